@@ -1,0 +1,205 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <stop_token>
+#include <type_traits>
+#include <utility>
+#include <verbline/result.hpp>
+#include <verbline/task.hpp>
+
+namespace verbline::detail {
+
+/// A point in time, or a span that is counted from the moment the waiting begins.
+class Deadline {
+ public:
+  explicit Deadline(Clock::time_point at) noexcept : value_(at.time_since_epoch()) {}
+
+  template <class Rep, class Period>
+  explicit Deadline(std::chrono::duration<Rep, Period> span) noexcept : relative_(true) {
+    // Compared as floating point, since `hours::max()` overflows the clock's own type.
+    constexpr std::chrono::hours century(24 * 365 * 100);
+    const std::chrono::duration<double> seconds = span;
+    if (seconds >= century) {
+      value_ = century;
+    } else if (seconds.count() > 0) {
+      value_ = std::chrono::ceil<Clock::duration>(span);
+    }
+  }
+
+  [[nodiscard]] Clock::time_point resolve() const noexcept {
+    return (relative_ ? Clock::now() : Clock::time_point()) + value_;
+  }
+
+ private:
+  Clock::duration value_{};
+  bool relative_ = false;
+};
+
+class Sleep final : public Operation, Timer {
+ public:
+  using Value = void;
+
+  explicit Sleep(Deadline end) noexcept : end_(end) {}
+  void start() { scheduler().start_timer(*this, end_.resolve()); }
+  void take() const noexcept {}
+
+ private:
+  void stop(Errc why) override;
+  void expire(Errc why) override;
+
+  Deadline end_;
+};
+
+class Yield final : public Operation, Waiter {
+ public:
+  using Value = void;
+
+  void start() noexcept { Operation::scheduler().defer(*this); }
+  void take() const noexcept {}
+
+ private:
+  void stop(Errc /*why*/) override {}  // It ends in the next turn anyway.
+  void wake() override { finish(); }
+};
+
+/// An operation that runs one other, and by default ends as that one does.
+template <class Inner>
+class Adaptor : public Operation, Waiter {
+ public:
+  using Value = typename Inner::Value;
+  static constexpr bool starts_when_cancelled = true;
+
+  explicit Adaptor(Inner inner) noexcept : inner_(std::move(inner)) {}
+  Value take() { return inner().take(); }
+
+ protected:
+  auto& inner() noexcept { return Unwrap::operation(inner_); }
+
+  /// Returns true if the inner operation is still pending.
+  bool start_inner(Errc why_cancelled) {
+    Waiter::scheduler = &Operation::scheduler();
+    cancelled = why_cancelled;
+    if (launch(inner(), *this)) {
+      wake();
+      return false;
+    }
+    return true;
+  }
+  bool start_inner() { return start_inner(waiter().cancelled); }
+
+  void stop(Errc why) override { inner().cancel(why); }
+  void wake() override { finish_with(inner().take_failure()); }
+
+  using Operation::scheduler;
+
+ private:
+  Inner inner_;
+};
+
+template <class Inner>
+class AsResult final : public Adaptor<Inner> {
+ public:
+  using Value = Result<typename Inner::Value>;
+  using Adaptor<Inner>::Adaptor;
+
+  void start() { this->start_inner(); }
+
+  Value take() {
+    if (const auto failure = this->inner().take_failure()) {
+      if (!failure->error) {
+        failure->raise();
+      }
+      return *std::move(failure->error);
+    }
+    if constexpr (std::is_void_v<typename Inner::Value>) {
+      return {};
+    } else {
+      return this->inner().take();
+    }
+  }
+
+ private:
+  void wake() override { this->finish(); }
+};
+
+template <class Inner>
+class Shielded final : public Adaptor<Inner> {
+ public:
+  using Adaptor<Inner>::Adaptor;
+
+  void start() { this->start_inner(no_error); }
+
+ private:
+  void stop(Errc /*why*/) override {}
+};
+
+template <class Inner>
+class Within final : public Adaptor<Inner>, Timer {
+ public:
+  Within(Deadline end, Inner inner) noexcept : Adaptor<Inner>(std::move(inner)), end_(end) {}
+  Within(Within&&) noexcept = default;
+  ~Within() override { disarm(); }
+
+  void start() {
+    if (this->start_inner()) {
+      this->scheduler().start_timer(*this, end_.resolve());
+    }
+  }
+
+ private:
+  void disarm() noexcept {
+    if (heap_index != unset) {
+      this->scheduler().stop_timer(*this);
+    }
+  }
+  void expire(Errc why) override { this->inner().cancel(why); }
+  void wake() override {
+    disarm();
+    Adaptor<Inner>::wake();
+  }
+
+  Deadline end_;
+};
+
+template <class Inner>
+class UntilStopped final : public Adaptor<Inner>, RemoteCall {
+ public:
+  UntilStopped(std::stop_token token, Inner inner) noexcept
+      : Adaptor<Inner>(std::move(inner)), token_(std::move(token)) {}
+  UntilStopped(UntilStopped&& other) noexcept
+      : Adaptor<Inner>(std::move(other)), token_(std::move(other.token_)) {}
+  ~UntilStopped() override { disarm(); }
+
+  void start() {
+    if (token_.stop_requested()) {
+      this->start_inner(Errc::cancelled);
+    } else if (this->start_inner()) {
+      callback_.emplace(token_, Relay{this});
+    }
+  }
+
+ private:
+  /// Runs on the thread that requests the stop.
+  struct Relay {
+    void operator()() const noexcept { self->scheduler().submit(*self); }
+    UntilStopped* self;
+  };
+
+  void disarm() noexcept {
+    if (callback_) {
+      callback_.reset();  // Waits for a relay that is running.
+      this->scheduler().withdraw(*this);
+    }
+  }
+  void call() override { this->inner().cancel(Errc::cancelled); }
+  void wake() override {
+    disarm();
+    Adaptor<Inner>::wake();
+  }
+
+  std::stop_token token_;
+  std::optional<std::stop_callback<Relay>> callback_;
+};
+
+}  // namespace verbline::detail

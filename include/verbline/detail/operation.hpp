@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <verbline/detail/scheduler.hpp>
+#include <verbline/error.hpp>
+
+namespace verbline::detail {
+
+/// How an operation failed: with an `Error`, or with whatever a task threw, or both.
+struct Failure {
+  std::optional<Error> error;
+  std::exception_ptr exception;
+
+  static std::unique_ptr<Failure> from_current_exception();
+  [[noreturn]] void raise() const;
+};
+
+/// The base of everything that can be awaited. A derived type adds:
+///   - `Value`, and `Value take()`, which is called once after a success;
+///   - `void start()`, which may finish the operation before it returns;
+///   - `stop`, below.
+/// An operation may move until it starts.
+class Operation {
+ public:
+  /// True in a type that starts even for a cancelled waiter, and deals with that itself.
+  static constexpr bool starts_when_cancelled = false;
+
+  Operation() = default;
+  Operation(Operation&& other) noexcept {
+    if (other.state_ != State::idle) {
+      state_ = State::done;
+    }
+    other.state_ = State::done;
+  }
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  Operation& operator=(Operation&&) = delete;
+  virtual ~Operation() = default;
+
+  /// Starts `operation`. Returns true if it is over already; otherwise `waiter` is woken later.
+  template <class Op>
+  static bool launch(Op& operation, Waiter& waiter) {
+    Operation& base = operation;
+    if (base.state_ != State::idle) [[unlikely]] {
+      throw_reused();
+    }
+    base.state_ = State::unwatched;
+    base.waiter_ = &waiter;
+    if (!Op::starts_when_cancelled && waiter.cancelled != no_error) [[unlikely]] {
+      base.refuse(waiter.cancelled);
+      return true;
+    }
+    operation.start();
+    if (base.state_ == State::done) {
+      return true;
+    }
+    base.state_ = State::pending;
+    return false;
+  }
+
+  [[nodiscard]] bool pending() const noexcept { return state_ == State::pending; }
+  [[nodiscard]] bool done() const noexcept { return state_ == State::done; }
+
+  /// Asks a pending operation to end soon. Its waiter is woken as usual.
+  void cancel(Errc why) {
+    if (pending()) {
+      stop(why);
+    }
+  }
+
+  /// Cancels a pending operation that is about to be destroyed, and wakes nobody.
+  void abandon() noexcept {
+    if (pending()) [[unlikely]] {
+      state_ = State::unwatched;
+      stop(Errc::cancelled);
+    }
+  }
+
+  void finish() noexcept {
+    if (std::exchange(state_, State::done) == State::pending) {
+      waiter_->scheduler->post(*waiter_);
+    }
+  }
+  void fail(Error error);
+  void finish_with(std::unique_ptr<Failure> failure) noexcept {
+    failure_ = std::move(failure);
+    finish();
+  }
+
+  [[nodiscard]] bool failed() const noexcept { return failure_ != nullptr; }
+  std::unique_ptr<Failure> take_failure() noexcept { return std::move(failure_); }
+  void raise_if_failed() const {
+    if (failed()) [[unlikely]] {
+      failure_->raise();
+    }
+  }
+
+  [[nodiscard]] Scheduler& scheduler() const noexcept { return *waiter_->scheduler; }
+
+ protected:
+  /// Ends the operation because of `why`: at once, or for a task or combinator as soon as what it
+  /// awaits has ended. It never waits for a peer's program and runs no user code.
+  virtual void stop(Errc why) = 0;
+
+  [[nodiscard]] Waiter& waiter() const noexcept { return *waiter_; }
+
+ private:
+  enum class State : std::uint8_t { idle, unwatched, pending, done };
+
+  [[noreturn]] static void throw_reused();
+  void refuse(Errc why);
+
+  Waiter* waiter_ = nullptr;
+  std::unique_ptr<Failure> failure_;
+  State state_ = State::idle;
+};
+
+/// The error of `operation` when it is stopped because of `why`.
+Error stopped_error(const char* operation, Errc why);
+
+}  // namespace verbline::detail

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <concepts>
+#include <coroutine>
+#include <cstddef>
+#include <optional>
+#include <utility>
+#include <verbline/detail/operation.hpp>
+
+namespace verbline::detail {
+
+/// Memory for coroutine frames, recycled within each thread.
+struct Recycled {
+  static void* operator new(std::size_t size);
+  static void operator delete(void* memory, std::size_t size) noexcept;
+};
+
+struct PromiseBase : Waiter, Recycled {
+  /// Wakes the parent through the ready queue. Symmetric transfer would overflow the stack
+  /// wherever the compiler makes no tail call of it.
+  struct FinalAwaiter : std::suspend_always {
+    template <class Promise>
+    void await_suspend(std::coroutine_handle<Promise> handle) const noexcept {
+      PromiseBase& promise = handle.promise();
+      promise.task->finish_with(std::move(promise.failure));
+    }
+  };
+
+  [[nodiscard]] std::suspend_always initial_suspend() const noexcept { return {}; }
+  [[nodiscard]] FinalAwaiter final_suspend() const noexcept { return {}; }
+  void unhandled_exception() { failure = Failure::from_current_exception(); }
+
+  void wake() final {
+    awaited = nullptr;
+    coroutine.resume();
+  }
+
+  std::coroutine_handle<> coroutine;
+  Operation* task = nullptr;
+  Operation* awaited = nullptr;
+  std::unique_ptr<Failure> failure;
+};
+
+template <class T>
+struct ValuePromise : PromiseBase {
+  void return_value(T result) { value.emplace(std::move(result)); }
+  T take() { return std::move(value).value(); }
+
+  std::optional<T> value;
+};
+
+template <>
+struct ValuePromise<void> : PromiseBase {
+  void return_void() const noexcept {}
+  void take() const noexcept {}
+};
+
+/// A coroutine as an operation. It owns the frame.
+template <class T>
+class Coroutine final : public Operation {
+ public:
+  using Value = T;
+
+  explicit Coroutine(ValuePromise<T>& promise) noexcept : promise_(&promise) {}
+  Coroutine(Coroutine&& other) noexcept
+      : Operation(std::move(other)), promise_(std::exchange(other.promise_, nullptr)) {}
+  ~Coroutine() override {
+    if (promise_ != nullptr) {
+      promise_->coroutine.destroy();
+    }
+  }
+
+  void start() {
+    promise_->task = this;
+    promise_->scheduler = &scheduler();
+    promise_->coroutine.resume();
+  }
+
+  T take() { return promise_->take(); }
+
+ private:
+  void stop(Errc why) override {
+    if (promise_->cancelled == no_error) {
+      promise_->cancelled = why;
+    }
+    if (promise_->awaited != nullptr) {
+      promise_->awaited->cancel(why);
+    }
+  }
+
+  ValuePromise<T>* promise_;
+};
+
+/// Ties one `co_await` to its operation, which stays where the expression put it.
+template <class Op>
+class Awaiter {
+ public:
+  explicit Awaiter(Op& operation) noexcept : operation_(&operation) {}
+
+  /// The operation starts in `await_suspend`, where its task's cancellation can be seen.
+  [[nodiscard]] bool await_ready() const noexcept { return false; }
+
+  template <std::derived_from<PromiseBase> Promise>
+  bool await_suspend(std::coroutine_handle<Promise> handle) {
+    PromiseBase& promise = handle.promise();
+    if (Operation::launch(*operation_, promise)) {
+      return promise.scheduler->yield_if_due(promise);
+    }
+    promise.awaited = operation_;
+    // A child task can cancel its parent while it is being started.
+    if (promise.cancelled != no_error) [[unlikely]] {
+      operation_->cancel(promise.cancelled);
+    }
+    return true;
+  }
+
+  typename Op::Value await_resume() {
+    operation_->raise_if_failed();
+    return operation_->take();
+  }
+
+ private:
+  Op* operation_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+namespace verbline::detail {
+
+/// A base for what can be neither copied nor moved.
+class Pinned {
+ public:
+  Pinned(const Pinned&) = delete;
+  Pinned(Pinned&&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+  Pinned& operator=(Pinned&&) = delete;
+
+ protected:
+  Pinned() = default;
+  ~Pinned() = default;
+};
+
+/// An object shared by `Ref`s. The count is not atomic: all belong to one worker.
+class Counted : Pinned {
+ public:
+  virtual ~Counted() = default;
+
+  void retain() noexcept { ++references_; }
+  void release() noexcept {
+    if (--references_ == 0) {
+      destroy();
+    }
+  }
+
+ private:
+  void destroy() noexcept;
+
+  std::size_t references_ = 0;
+};
+
+/// A share in a `Counted` object. `T` need only be complete where the object is reached.
+template <class T>
+class Ref {
+ public:
+  Ref() = default;
+  explicit Ref(T& object) noexcept : object_(&object) { object_->retain(); }
+  Ref(const Ref& other) noexcept : object_(other.object_) {
+    if (object_ != nullptr) {
+      object_->retain();
+    }
+  }
+  Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() {
+    if (object_ != nullptr) {
+      object_->release();
+    }
+  }
+
+  explicit operator bool() const noexcept { return object_ != nullptr; }
+  [[nodiscard]] T* get() const noexcept { return static_cast<T*>(object_); }
+  T* operator->() const noexcept { return get(); }
+  T& operator*() const noexcept { return *get(); }
+
+ private:
+  Counted* object_ = nullptr;
+};
+
+template <class T, class... Args>
+Ref<T> make_ref(Args&&... args) {
+  return Ref<T>(*new T(std::forward<Args>(args)...));
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,173 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <verbline/access.hpp>
+#include <verbline/bytes.hpp>
+#include <verbline/detail/operation.hpp>
+#include <verbline/tag.hpp>
+
+// The state of the library's own operations. It is in a header only so that it can live in the
+// awaiting coroutine's frame; the protocol alone reads and writes it.
+
+namespace verbline::detail {
+
+class Connection;
+class GrantState;
+class Hub;
+class Import;
+struct InboundMessage;
+
+/// One span, or a list of them.
+template <class Span>
+struct Buffers {
+  Buffers(Span buffer) noexcept : one(buffer) {}
+  Buffers(std::span<const Span> buffers) noexcept : many(buffers) {}
+
+  [[nodiscard]] std::span<const Span> list() const noexcept {
+    return many.empty() ? std::span<const Span>(&one, 1) : many;
+  }
+  [[nodiscard]] std::uint64_t size() const noexcept {
+    std::uint64_t total = one.size();
+    for (const Span& buffer : many) {
+      total += buffer.size();
+    }
+    return total;
+  }
+
+  Span one;
+  std::span<const Span> many;
+};
+
+/// A place in a list of buffers or pieces.
+struct Cursor {
+  std::size_t index = 0;
+  std::size_t offset = 0;
+};
+
+struct InQueue;
+struct InOrder;
+
+/// An operation on one endpoint. `InQueue` links it into the queue of its present step, and
+/// `InOrder` into the endpoint's list of all that is unfinished.
+struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
+  using Value = void;
+  enum class Kind : std::uint8_t { send, write, read, flush, close, until_closed };
+
+  Request(Ref<Connection> on, Kind what) noexcept : connection(std::move(on)), kind(what) {}
+  void take() const noexcept {}
+  void stop(Errc why) final;
+
+  Ref<Connection> connection;
+  /// What the peer's answers call it, while any are due.
+  std::uint64_t id = 0;
+  Kind kind;
+};
+
+struct SendRequest final : Request {
+  SendRequest(Ref<Connection> on, Tag label, Buffers<Bytes> buffers, bool until_matched) noexcept
+      : Request(std::move(on), Kind::send), tag(label), data(buffers), synchronous(until_matched) {}
+  void start();
+
+  Tag tag;
+  Buffers<Bytes> data;
+  bool synchronous;
+};
+
+/// A read or a write. Exactly one of `one`, `sources` and `targets` holds its pieces.
+struct AccessRequest final : Request {
+  AccessRequest(Ref<Connection> on, Kind what, Ref<Import> remote, TransferOptions how) noexcept
+      : Request(std::move(on), what), import(std::move(remote)), options(how) {}
+  void start();
+
+  Ref<Import> import;
+  TransferOptions options;
+  Piece one;
+  std::span<const Piece> sources;
+  std::span<const MutablePiece> targets;
+  /// The smallest range that holds every piece, and the sum of their sizes.
+  std::uint64_t low = 0;
+  std::uint64_t high = 0;
+  std::uint64_t length = 0;
+  Cursor issued;
+  Cursor landed;
+  std::uint32_t answers_due = 0;
+  bool begun = false;
+  bool fully_issued = false;
+  bool notice_due = false;
+};
+
+/// `flush`, `close` and `until_closed`.
+struct EndpointRequest final : Request {
+  using Request::Request;
+  void start();
+};
+
+/// What a receive or a probe is looking for.
+struct TagFilter {
+  Tag tag = 0;
+  TagMask mask = TagMask::exact;
+  PeerId sender = PeerId::none;
+};
+
+struct TagRequest : Operation, Hook<InQueue>, Hook<InOrder> {
+  using Value = TagInfo;
+
+  TagRequest(Ref<Hub> worker, Ref<Connection> from, Tag tag, TagMask mask) noexcept
+      : hub(std::move(worker)), connection(std::move(from)), filter{.tag = tag, .mask = mask} {}
+  [[nodiscard]] TagInfo take() const noexcept { return info; }
+
+  /// One of the two is set.
+  Ref<Hub> hub;
+  Ref<Connection> connection;
+  TagFilter filter;
+  TagInfo info;
+};
+
+struct ReceiveRequest final : TagRequest {
+  ReceiveRequest(Ref<Hub> worker, Ref<Connection> from, Tag tag, TagMask mask,
+                 Buffers<MutableBytes> buffers) noexcept
+      : TagRequest(std::move(worker), std::move(from), tag, mask), data(buffers) {}
+  void start();
+  void stop(Errc why) override;
+
+  Buffers<MutableBytes> data;
+  /// Its place in the order of posting.
+  std::uint64_t sequence = 0;
+  /// The message that it has matched, while that is still arriving.
+  InboundMessage* inbound = nullptr;
+};
+
+struct ProbeRequest final : TagRequest {
+  using TagRequest::TagRequest;
+  void start();
+  void stop(Errc why) override;
+};
+
+struct NoticeRequest final : Operation, Hook<> {
+  using Value = Notice;
+
+  explicit NoticeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
+  void start();
+  void stop(Errc why) override;
+  [[nodiscard]] Notice take() const noexcept { return notice; }
+
+  Ref<GrantState> grant;
+  Notice notice;
+};
+
+struct RevokeRequest final : Operation, Timer {
+  using Value = void;
+
+  explicit RevokeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
+  void start();
+  void stop(Errc why) override;
+  void expire(Errc why) override;
+  void take() const noexcept {}
+
+  Ref<GrantState> grant;
+};
+
+}  // namespace verbline::detail

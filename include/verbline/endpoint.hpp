@@ -1,0 +1,195 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <verbline/access.hpp>
+#include <verbline/bytes.hpp>
+#include <verbline/descriptor.hpp>
+#include <verbline/detail/requests.hpp>
+#include <verbline/tag.hpp>
+#include <verbline/task.hpp>
+#include <verbline/transport.hpp>
+
+namespace verbline {
+
+namespace detail {
+struct EndpointFactory;
+}  // namespace detail
+
+using TagSend = Awaitable<detail::SendRequest>;
+using TagReceive = Awaitable<detail::ReceiveRequest>;
+using TagProbe = Awaitable<detail::ProbeRequest>;
+using Transfer = Awaitable<detail::AccessRequest>;
+using EndpointWait = Awaitable<detail::EndpointRequest>;
+
+static_assert(std::is_trivially_copyable_v<TransferOptions>);
+
+/// A peer's grant, as seen through the endpoint that imported it. Copies are the same import. Use
+/// it on that endpoint's thread.
+class RemoteMemory {
+ public:
+  /// An empty handle. Transfers through it fail with `invalid_argument`.
+  RemoteMemory() = default;
+
+  [[nodiscard]] std::uint64_t size() const;
+  [[nodiscard]] Access access() const;
+
+  /// Known by the time the first read or write has succeeded.
+  [[nodiscard]] AccessPath path() const;
+
+ private:
+  friend class Endpoint;
+
+  explicit RemoteMemory(detail::Ref<detail::Import> import) noexcept : import_(std::move(import)) {}
+
+  detail::Ref<detail::Import> import_;
+};
+
+/// A connection to one peer. Use it on its worker's thread.
+///
+/// An endpoint from `connect` or `accept` owns the connection, and destroying it is an `abort`. One
+/// from `Worker::endpoint` only refers to it.
+///
+/// Buffers, and lists of buffers or pieces, must outlive their operation. Once that has ended, in
+/// whatever way, nothing touches them. Any number of operations may be in flight. When the peer
+/// dies or aborts they fail with `peer_lost`, and when either side closes, with `closed`.
+class Endpoint {
+ public:
+  /// An empty handle. Its operations fail with `invalid_argument`.
+  Endpoint() = default;
+  Endpoint(Endpoint&&) noexcept = default;
+  Endpoint& operator=(Endpoint&& other) noexcept;
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint();
+
+  /// Sends one message. Messages from one endpoint are matched in the order of their sends.
+  ///
+  /// A short message is done when it has left this process, and a long one when a receive has taken
+  /// it. Either waits while this endpoint's share of the receiver's budget is full. If the send is
+  /// cancelled, the receiver gets the whole message, or nothing, or `aborted`.
+  TagSend tag_send(Tag tag, Bytes data) {
+    return TagSend(std::in_place, connection_, tag, data, false);
+  }
+
+  /// Sends the buffers, joined, as one message.
+  TagSend tag_send(Tag tag, std::span<const Bytes> buffers) {
+    return TagSend(std::in_place, connection_, tag, buffers, false);
+  }
+
+  /// Like `tag_send`, but done only once a receive has matched the message, whatever its length.
+  TagSend tag_send_sync(Tag tag, Bytes data) {
+    return TagSend(std::in_place, connection_, tag, data, true);
+  }
+  TagSend tag_send_sync(Tag tag, std::span<const Bytes> buffers) {
+    return TagSend(std::in_place, connection_, tag, buffers, true);
+  }
+
+  /// Like `Worker::tag_recv`, but for this peer's messages alone. Those that arrived before the
+  /// connection ended are still given, and then it fails.
+  TagReceive tag_recv(Tag tag, MutableBytes buffer) {
+    return tag_recv(tag, TagMask::exact, buffer);
+  }
+  TagReceive tag_recv(Tag tag, TagMask mask, MutableBytes buffer) {
+    return TagReceive(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask, buffer);
+  }
+  TagReceive tag_recv(Tag tag, std::span<const MutableBytes> buffers) {
+    return tag_recv(tag, TagMask::exact, buffers);
+  }
+  TagReceive tag_recv(Tag tag, TagMask mask, std::span<const MutableBytes> buffers) {
+    return TagReceive(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask, buffers);
+  }
+
+  /// Like `Worker::tag_probe`, but for this peer's messages alone.
+  TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
+    return TagProbe(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask);
+  }
+
+  /// Opens one of the peer's grants. It returns at once; if the peer refuses the grant, transfers
+  /// through it fail with `access_denied`. Throws `invalid_argument` if the descriptor names no
+  /// grant, or another worker's.
+  [[nodiscard]] RemoteMemory import(const Descriptor& descriptor);
+
+  /// Writes `data` at `offset` in the grant. It is done when the bytes are in the peer's memory, so
+  /// a message sent after that cannot overtake them. Transfers that are in flight together have no
+  /// order.
+  ///
+  /// A revoked grant, a missing right or a range outside the grant fails with `access_denied`,
+  /// changes nothing, and leaves the endpoint usable. A write that is cancelled, or overtaken by
+  /// `revoke`, may land in part.
+  Transfer write(const RemoteMemory& memory, std::uint64_t offset, Bytes data,
+                 TransferOptions options = {}) {
+    return transfer(Kind::write, memory, options, &Request::one, Piece{offset, data});
+  }
+
+  /// Writes many pieces as one transfer. If one of them is refused, none is written.
+  Transfer write(const RemoteMemory& memory, std::span<const Piece> pieces,
+                 TransferOptions options = {}) {
+    return transfer(Kind::write, memory, options, &Request::sources, pieces);
+  }
+
+  /// Fills `buffer` from `offset` in the grant. It is refused as a write is. If it fails part-way,
+  /// the buffer's contents are unspecified.
+  Transfer read(const RemoteMemory& memory, std::uint64_t offset, MutableBytes buffer,
+                TransferOptions options = {}) {
+    return transfer(Kind::read, memory, options, &Request::one, Piece{offset, buffer});
+  }
+  Transfer read(const RemoteMemory& memory, std::span<const MutablePiece> pieces,
+                TransferOptions options = {}) {
+    return transfer(Kind::read, memory, options, &Request::targets, pieces);
+  }
+
+  /// Waits until every send, read and write that started earlier has ended, and the peer's worker
+  /// holds all their messages and notices. Those operations report their own failures.
+  EndpointWait flush() { return EndpointWait(std::in_place, connection_, Kind::flush); }
+
+  /// Refuses new sends and transfers, flushes, and ends the connection. Once it succeeds the peer
+  /// holds everything, and this process may exit. Cancelling it is an `abort`.
+  EndpointWait close() { return EndpointWait(std::in_place, connection_, Kind::close); }
+
+  /// Ends the connection at once. Pending operations fail with `closed` here and `peer_lost` there,
+  /// and messages that were sent but not flushed may be lost.
+  void abort() noexcept;
+
+  /// Waits for the connection to end. It succeeds if either side closed it gracefully.
+  EndpointWait until_closed() {
+    return EndpointWait(std::in_place, connection_, Kind::until_closed);
+  }
+
+  /// False once either side has begun to close, or the peer is known to be lost.
+  [[nodiscard]] bool is_open() const noexcept;
+
+  [[nodiscard]] PeerId id() const noexcept;
+
+  /// The peer as error messages name it, such as "peer 3 (127.0.0.1:7000, tcp)".
+  [[nodiscard]] std::string name() const;
+
+  /// The transport that the handshake chose, and a sentence on why, including any faster path that
+  /// is off.
+  [[nodiscard]] Transport transport() const;
+  [[nodiscard]] std::string transport_reason() const;
+
+ private:
+  friend detail::EndpointFactory;
+  using Kind = detail::Request::Kind;
+  using Request = detail::AccessRequest;
+
+  Endpoint(detail::Ref<detail::Connection> connection, bool owner) noexcept
+      : connection_(std::move(connection)), owner_(owner) {}
+
+  template <class Pieces>
+  Transfer transfer(Kind kind, const RemoteMemory& memory, TransferOptions options,
+                    Pieces Request::* field, Pieces pieces) {
+    Transfer operation(std::in_place, connection_, kind, memory.import_, options);
+    detail::Unwrap::operation(operation).*field = pieces;
+    return operation;
+  }
+
+  detail::Ref<detail::Connection> connection_;
+  bool owner_ = false;
+};
+
+}  // namespace verbline

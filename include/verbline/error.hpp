@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <type_traits>
+#include <verbline/peer_id.hpp>
+
+namespace verbline {
+
+/// Why an operation failed. Failures of the operating system carry their `errno` instead.
+enum class Errc : std::uint8_t {
+  cancelled = 1,     ///< A stop token, a scope or a sibling operation cancelled it.
+  timed_out,         ///< The deadline of `within` passed.
+  truncated,         ///< The message is longer than the buffer; see `Error::length`.
+  access_denied,     ///< A key, secret, range or right was refused.
+  revoked,           ///< The grant is revoked, so no more notices can come.
+  peer_lost,         ///< The peer died, aborted or cannot be reached any more.
+  closed,            ///< The endpoint, listener or worker was closed.
+  aborted,           ///< The other side cancelled this message part-way.
+  rejected,          ///< The listener turned the connection down.
+  unreachable,       ///< Nobody listens there, or the two sides share no transport.
+  bad_descriptor,    ///< The text holds no intact descriptor.
+  version_mismatch,  ///< The descriptor or the peer is of a version that this one cannot read.
+  protocol_error,    ///< The peer sent something that no Verbline sends.
+  invalid_argument,  ///< The call itself is wrong.
+  unsupported,       ///< This build or this machine cannot do it.
+};
+
+/// The category of `Errc`. `cancelled`, `timed_out`, `access_denied` and `invalid_argument` also
+/// compare equal to their `std::errc` counterparts.
+const std::error_category& error_category() noexcept;
+
+inline std::error_code make_error_code(Errc code) noexcept {
+  return {static_cast<int>(code), error_category()};
+}
+
+/// What every failure throws. `what()` is one line that names the operation, the peer and the
+/// cause.
+class Error : public std::system_error {
+ public:
+  Error(std::error_code code, const std::string& message, PeerId peer = PeerId::none,
+        std::uint64_t length = 0);
+
+  [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
+
+  /// The peer that the failure concerns, if any.
+  [[nodiscard]] PeerId peer() const noexcept { return peer_; }
+
+  /// For `truncated`, the real length of the message.
+  [[nodiscard]] std::uint64_t length() const noexcept { return length_; }
+
+ private:
+  std::runtime_error message_;  // Unlike a string, it copies without throwing.
+  PeerId peer_;
+  std::uint64_t length_;
+};
+
+}  // namespace verbline
+
+template <>
+struct std::is_error_code_enum<verbline::Errc> : std::true_type {};

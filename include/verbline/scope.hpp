@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <verbline/task.hpp>
+
+namespace verbline {
+
+class Scope;
+class Worker;
+
+namespace detail {
+class Join final : public Operation, public Hook<Join> {
+ public:
+  using Value = void;
+  static constexpr bool starts_when_cancelled = true;
+
+  explicit Join(Scope& scope) noexcept : scope_(&scope) {}
+  void start();
+  void take() const noexcept {}
+
+ private:
+  void stop(Errc why) override;
+
+  Scope* scope_;
+};
+}  // namespace detail
+
+/// Owns tasks that run side by side on one worker. Use it on that worker's thread.
+///
+/// Destroying a scope destroys the tasks that have not ended, which cancels their operations, so
+/// declare it after whatever they refer to. A task must not destroy its own scope.
+class Scope : detail::Pinned {
+ public:
+  explicit Scope(Worker& worker);
+  explicit Scope(detail::Scheduler& scheduler) noexcept;
+  ~Scope();
+
+  /// Runs `task` until it first has to wait, and from then on whenever the worker makes progress.
+  void spawn(Task<> task);
+
+  /// The same for any operation. Its value is dropped.
+  template <Operation A>
+  void spawn(A operation) {
+    spawn(drop_value(std::move(operation)));
+  }
+
+  /// Waits until every task has ended. If one has failed or fails meanwhile, the rest are cancelled
+  /// and its failure is thrown; until then, a failure disturbs no other task. Cancelling the wait
+  /// cancels the tasks. Afterwards the scope is as good as new.
+  Awaitable<detail::Join> join() { return Awaitable<detail::Join>(std::in_place, *this); }
+
+  /// Cancels every task, and those spawned before the next `join` ends. That `join` does not count
+  /// their cancellation as a failure.
+  void cancel();
+
+  /// How many tasks have not ended.
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+ private:
+  friend detail::Join;
+  struct Child;
+
+  template <class A>
+  static Task<> drop_value(A operation) {
+    static_cast<void>(co_await operation);
+  }
+
+  void child_ended(Child& child);
+  void cancel_children(Errc why);
+  void settle();
+
+  detail::Ref<detail::Scheduler> scheduler_;
+  detail::List<Child, Scope> children_;
+  detail::List<detail::Join, detail::Join> joins_;
+  std::unique_ptr<detail::Failure> failure_;
+  std::size_t size_ = 0;
+  Errc cancelled_ = detail::no_error;
+  bool cancel_called_ = false;
+};
+
+}  // namespace verbline

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace verbline {
+
+enum class Transport : std::uint8_t { shm, tcp, verbs };
+
+std::string_view to_string(Transport transport) noexcept;
+
+/// A set of transports. Where two sides share several, the order is shm, verbs, tcp.
+class Transports {
+ public:
+  constexpr Transports() = default;
+  constexpr Transports(Transport transport) noexcept : bits_(bit(transport)) {}
+  constexpr Transports(std::initializer_list<Transport> transports) noexcept {
+    for (const Transport transport : transports) {
+      insert(transport);
+    }
+  }
+
+  /// Reads a list such as "shm,tcp". An unknown name throws `invalid_argument`.
+  static Transports parse(std::string_view list);
+
+  [[nodiscard]] constexpr bool empty() const noexcept { return bits_ == 0; }
+  [[nodiscard]] constexpr bool contains(Transport transport) const noexcept {
+    return (bits_ & bit(transport)) != 0;
+  }
+  constexpr void insert(Transport transport) noexcept { bits_ |= bit(transport); }
+
+  bool operator==(const Transports&) const = default;
+
+ private:
+  static constexpr unsigned bit(Transport transport) noexcept {
+    return 1U << static_cast<unsigned>(transport);
+  }
+
+  unsigned bits_ = 0;
+};
+
+/// As in "shm,tcp".
+std::string to_string(Transports transports);
+
+}  // namespace verbline

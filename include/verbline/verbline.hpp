@@ -1,0 +1,23 @@
+#pragma once
+
+// The whole library.
+
+#include <verbline/access.hpp>
+#include <verbline/bytes.hpp>
+#include <verbline/combinators.hpp>
+#include <verbline/context.hpp>
+#include <verbline/descriptor.hpp>
+#include <verbline/endpoint.hpp>
+#include <verbline/error.hpp>
+#include <verbline/grant.hpp>
+#include <verbline/listener.hpp>
+#include <verbline/log_level.hpp>
+#include <verbline/peer_id.hpp>
+#include <verbline/region.hpp>
+#include <verbline/result.hpp>
+#include <verbline/scope.hpp>
+#include <verbline/socket_address.hpp>
+#include <verbline/tag.hpp>
+#include <verbline/task.hpp>
+#include <verbline/transport.hpp>
+#include <verbline/worker.hpp>

@@ -1,0 +1,224 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <verbline/context.hpp>
+#include <verbline/descriptor.hpp>
+#include <verbline/endpoint.hpp>
+#include <verbline/grant.hpp>
+#include <verbline/listener.hpp>
+#include <verbline/socket_address.hpp>
+#include <verbline/tag.hpp>
+#include <verbline/task.hpp>
+
+namespace verbline {
+
+namespace detail {
+class WorkerState;
+}  // namespace detail
+
+struct WorkerOptions {
+  /// The most memory that unmatched messages and unread notices take, from all peers together.
+  /// Past it, senders wait. At least 64 KiB.
+  std::size_t unmatched_budget = std::size_t{64} << 20U;
+  /// How long `run` polls in vain before it sleeps. It polls less where that does not pay, as when
+  /// the peer needs the same core.
+  std::chrono::nanoseconds spin = std::chrono::microseconds(100);
+  /// How long a host may be silent before its connections fail. At least 2 s.
+  std::chrono::milliseconds keep_alive = std::chrono::seconds(10);
+  /// How long an incoming connection may take over each half of its handshake.
+  std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
+};
+static_assert(std::is_trivially_copyable_v<WorkerOptions>);
+
+struct ConnectOptions {
+  /// Narrows the context's transports for this connection. Empty means all of them.
+  Transports transports{};
+  /// The listener's key, if it has one. It is copied.
+  std::string_view key{};
+};
+static_assert(std::is_trivially_copyable_v<ConnectOptions>);
+
+/// Which threads may use a worker.
+enum class ThreadMode : std::uint8_t {
+  serialized,  ///< Any thread, but one at a time.
+};
+
+/// Moves messages and runs tasks. A worker, with its endpoints, grants, listeners and tasks,
+/// belongs to one thread at a time; only `signal` and `post` are safe from any. Programs scale with
+/// a worker for each core. A forked child makes its own.
+///
+/// Nothing happens unless the worker makes progress: through `run`, `polling` or `progress`.
+/// Destroying it aborts its connections, revokes its grants and fails every pending operation with
+/// `closed`. The tasks that awaited those run within the destructor.
+class Worker {
+ public:
+  /// Opens no port until it is asked for an address, a grant or a listener.
+  explicit Worker(const Context& context, const WorkerOptions& options = {});
+  Worker(Worker&& other) noexcept;
+  Worker& operator=(Worker&& other) noexcept;
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  [[nodiscard]] const Context& context() const noexcept { return context_; }
+
+  // Connections
+
+  /// A descriptor with which any process can connect to this worker and send it messages.
+  [[nodiscard]] Descriptor address();
+
+  /// Listens on a socket address; port 0 picks a free one. It blocks while it resolves a name.
+  [[nodiscard]] Listener listen(const SocketAddress& address, const ListenOptions& options = {});
+  [[nodiscard]] Listener listen(std::string_view address, const ListenOptions& options = {});
+
+  /// Connects to the worker that the descriptor names, or that owns the grant that it names. That
+  /// may be this worker. The other side must make progress. Fails with `unreachable` if it is gone,
+  /// and with `access_denied` if the grant is revoked. The arguments are copied.
+  Task<Endpoint> connect(const Descriptor& descriptor, const ConnectOptions& options = {});
+
+  /// Connects to a listener, and waits until that accepts or rejects. The connection moves to
+  /// shared memory if both sides can. The arguments are copied.
+  Task<Endpoint> connect(const SocketAddress& address, const ConnectOptions& options = {});
+  Task<Endpoint> connect(std::string_view address, const ConnectOptions& options = {});
+
+  /// Gives the oldest peer that connected by descriptor and has not been given yet. Such peers are
+  /// served whether or not this is called. Of those that have left again, the last 1,024 are kept.
+  /// Cancelling consumes none.
+  Task<Endpoint> accept();
+
+  /// Refers to the connection `id` without owning it. If that has ended, operations on the result
+  /// fail, except for receiving the messages that it left.
+  [[nodiscard]] Endpoint endpoint(PeerId id);
+
+  /// Flushes every endpoint that is open; see `Endpoint::flush`. It waits for all, and then throws
+  /// the first failure, if any.
+  Task<> flush();
+
+  // Messages
+
+  /// Receives the oldest message whose tag equals `tag` in the bits of `mask`, from any peer. Of
+  /// the receives that fit a message, the one that started first gets it.
+  ///
+  /// `buffer` must outlive the operation. A longer message fails with `truncated`, is consumed and
+  /// leaves the buffer alone. Cancelling before a match consumes nothing; cancelling while a
+  /// message is arriving consumes it, and leaves the buffer's contents unspecified.
+  TagReceive tag_recv(Tag tag, TagMask mask, MutableBytes buffer) {
+    return TagReceive(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask, buffer);
+  }
+  TagReceive tag_recv(Tag tag, MutableBytes buffer) {
+    return tag_recv(tag, TagMask::exact, buffer);
+  }
+
+  /// Scatters one message over the buffers, in order. The list must outlive the operation too.
+  TagReceive tag_recv(Tag tag, TagMask mask, std::span<const MutableBytes> buffers) {
+    return TagReceive(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask, buffers);
+  }
+  TagReceive tag_recv(Tag tag, std::span<const MutableBytes> buffers) {
+    return tag_recv(tag, TagMask::exact, buffers);
+  }
+
+  /// Waits until there is a message that such a receive would get, and describes it without
+  /// consuming it. `endpoint(info.sender).tag_recv(info.tag, buffer)` then gets that message,
+  /// unless another receive was quicker or its sender has cancelled it.
+  TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
+    return TagProbe(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask);
+  }
+
+  /// The same without waiting. It makes no progress.
+  [[nodiscard]] std::optional<TagInfo> try_tag_probe(Tag tag, TagMask mask = TagMask::exact) const;
+
+  // Memory
+
+  /// Grants rights to all of `region`, or to the part that `options` give. Throws
+  /// `invalid_argument` if that lies outside the region, or the region does not allow the rights.
+  [[nodiscard]] Grant grant(const Region& region, Access access, const GrantOptions& options = {});
+
+  // Progress. A task must call none of `run`, `polling`, `progress`, `arm` and `wait` on its own
+  // worker; they throw `invalid_argument`.
+
+  /// Makes progress until `operation` has ended, and gives its value or throws its failure. With
+  /// nothing to do it spins briefly, and then sleeps.
+  template <Operation A>
+  typename A::Value run(A operation) {
+    return drive(operation, Idle::sleep);
+  }
+
+  /// Like `run`, but it never sleeps. For a thread that has a core to itself.
+  template <Operation A>
+  typename A::Value polling(A operation) {
+    return drive(operation, Idle::spin);
+  }
+
+  /// Does what can be done without waiting: moves data, fires timers and resumes tasks. Returns
+  /// zero if there was nothing to do.
+  std::size_t progress();
+
+  /// Prepares to sleep on `event_fd`. If it returns false there is work, so call `progress` and arm
+  /// again. After true, the fd becomes readable as soon as there is any.
+  [[nodiscard]] bool arm();
+
+  /// Arms, and blocks until there may be work, `signal` is called or `limit` passes. Returns false
+  /// in the last case. Call `progress` next.
+  bool wait(std::optional<std::chrono::nanoseconds> limit = std::nullopt);
+
+  /// For `poll` or `epoll`, level- or edge-triggered. Never read or close it.
+  [[nodiscard]] int event_fd() const;
+
+  /// Ends the present `wait`, or the next, and makes the event fd readable. Safe from any thread,
+  /// and from a signal handler.
+  void signal() noexcept;
+
+  /// Has `function` called on the worker's thread during progress, in the order of posting. Safe
+  /// from any thread. What it throws comes out of `run` or `progress`.
+  void post(std::function<void()> function);
+
+  // Introspection
+
+  [[nodiscard]] ThreadMode thread_mode() const noexcept { return ThreadMode::serialized; }
+
+  /// The memory that unmatched messages and unread notices take now.
+  [[nodiscard]] std::size_t unmatched_bytes() const;
+
+  /// Describes the transports, thresholds and endpoints, by default on standard error.
+  void print_info() const;
+  void print_info(std::ostream& out) const;
+
+ private:
+  friend class Scope;
+  enum class Idle : std::uint8_t { sleep, spin };
+
+  /// Waits on behalf of `run`.
+  struct Runner final : detail::Waiter {
+    void wake() override { woken = true; }
+    bool woken = false;
+  };
+
+  template <class A>
+  typename A::Value drive(A& awaitable, Idle idle) {
+    // The operation may refer to the runner until it is destroyed, so it must die first.
+    Runner runner;
+    A local = std::move(awaitable);
+    auto& operation = detail::Unwrap::operation(local);
+    drive(runner, idle, [&] { return detail::Operation::launch(operation, runner); });
+    operation.raise_if_failed();
+    return operation.take();
+  }
+  void drive(Runner& runner, Idle idle, const std::function<bool()>& launch);
+
+  [[nodiscard]] detail::WorkerState& state() const;
+
+  Context context_;
+  detail::Ref<detail::WorkerState> state_;
+  detail::Ref<detail::Hub> hub_;
+};
+
+}  // namespace verbline

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <verbline/bytes.hpp>
+
+namespace verbline::detail {
+
+// Frames are copied as structs, and both they and this codec are little-endian.
+static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8,
+              "Verbline needs a little-endian 64-bit machine");
+
+/// Appends fields to a growing buffer.
+class Encoder {
+ public:
+  template <std::unsigned_integral T>
+  void number(T value) {
+    bytes(bytes_of(value));
+  }
+
+  void bytes(Bytes data) {
+    const std::size_t at = buffer_.size();
+    buffer_.resize(at + data.size());
+    std::ranges::copy(data, buffer_.data() + at);
+  }
+
+  /// A length byte and up to 255 characters. The rest is dropped.
+  void text(std::string_view words) {
+    words = words.substr(0, UINT8_MAX);
+    number(static_cast<std::uint8_t>(words.size()));
+    bytes(bytes_of(words));
+  }
+
+  [[nodiscard]] Bytes view() const noexcept { return buffer_; }
+
+ private:
+  std::vector<std::byte> buffer_;
+};
+
+/// Reads fields from untrusted bytes. Past the end it gives zeros, and `ok` turns false for good.
+class Decoder {
+ public:
+  explicit Decoder(Bytes data) noexcept : rest_(data) {}
+
+  template <std::unsigned_integral T>
+  T number() noexcept {
+    return std::bit_cast<T>(array<sizeof(T)>());
+  }
+
+  template <std::size_t size>
+  std::array<std::byte, size> array() noexcept {
+    std::array<std::byte, size> value{};
+    std::ranges::copy(bytes(size), value.begin());
+    return value;
+  }
+
+  Bytes bytes(std::size_t size) noexcept {
+    if (size > rest_.size()) {
+      ok_ = false;
+      rest_ = {};
+      return {};
+    }
+    const Bytes taken = rest_.first(size);
+    rest_ = rest_.subspan(size);
+    return taken;
+  }
+
+  std::string text() { return std::string(text_of(bytes(number<std::uint8_t>()))); }
+
+  /// Marks the input as bad.
+  void reject() noexcept { ok_ = false; }
+
+  [[nodiscard]] bool ok() const noexcept { return ok_; }
+  [[nodiscard]] Bytes rest() const noexcept { return rest_; }
+
+ private:
+  Bytes rest_;
+  bool ok_ = true;
+};
+
+}  // namespace verbline::detail

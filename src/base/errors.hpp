@@ -1,0 +1,30 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <verbline/error.hpp>
+
+namespace verbline::detail {
+
+template <class... Args>
+Error make_error(Errc code, fmt::format_string<Args...> format, Args&&... args) {
+  return {code, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+/// The text of an `errno` value.
+std::string errno_text(int number = errno);
+
+/// "`doing`: the text of `number`".
+Error system_error(std::string_view doing, int number = errno);
+
+/// `cause`, with "`context`: " before its message.
+Error in_context(std::string_view context, const Error& cause, PeerId peer = PeerId::none);
+
+/// Text from a peer or a file, made safe for a terminal or a log: printable ASCII, cut if long.
+std::string printable(std::string_view text);
+
+}  // namespace verbline::detail

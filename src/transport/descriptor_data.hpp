@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+#include <verbline/access.hpp>
+#include <verbline/descriptor.hpp>
+#include <verbline/transport.hpp>
+
+#include "base/crypto.hpp"
+#include "transport/ip_address.hpp"
+
+namespace verbline::detail {
+
+/// How to reach a worker.
+struct WorkerAddress {
+  static constexpr std::size_t most_addresses = 32;
+
+  bool operator==(const WorkerAddress&) const = default;
+
+  /// Random. The name of the worker's Unix socket is made from it.
+  std::uint64_t worker_id = 0;
+  /// Equal for processes in the same network namespace of the same running kernel.
+  std::uint64_t network_id = 0;
+  Transports transports;
+  /// Where it takes TCP connections. Loopback ones serve only peers with the same `network_id`.
+  std::vector<IpAddress> addresses;
+};
+
+struct DescriptorData {
+  bool operator==(const DescriptorData&) const = default;
+
+  Descriptor::Kind kind = Descriptor::Kind::worker;
+  WorkerAddress worker;
+  /// The worker's secret or the grant's.
+  Secret secret{};
+
+  // For a grant only. The owner takes none of these on trust.
+  std::uint64_t grant_id = 0;
+  std::uint64_t size = 0;
+  Access access = Access::none;
+  bool strict = false;
+  bool allow_messages = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <verbline/socket_address.hpp>
+
+namespace verbline::detail {
+
+/// A numeric address and port.
+struct IpAddress {
+  enum class Family : std::uint8_t { v4 = 4, v6 = 6 };
+
+  static IpAddress loopback(Family family) noexcept;
+  static IpAddress wildcard(Family family) noexcept;
+
+  /// `address` is of the family `AF_INET` or `AF_INET6`. An IPv4-mapped one becomes IPv4.
+  static IpAddress from(const sockaddr& address) noexcept;
+
+  /// Fills `storage` and returns the length used.
+  socklen_t store(sockaddr_storage& storage) const noexcept;
+
+  [[nodiscard]] bool is_loopback() const noexcept;
+  [[nodiscard]] bool is_wildcard() const noexcept;
+  [[nodiscard]] bool is_link_local() const noexcept;
+  [[nodiscard]] SocketAddress socket_address() const;
+
+  bool operator==(const IpAddress&) const = default;
+
+  Family family = Family::v4;
+  /// In network order. IPv4 takes the first four, and the rest are zero.
+  std::array<std::byte, 16> bytes{};
+  std::uint16_t port = 0;
+  /// The interface of a link-local IPv6 address. It means nothing on another host.
+  std::uint32_t scope = 0;
+};
+
+std::string to_string(const IpAddress& address);
+
+}  // namespace verbline::detail
