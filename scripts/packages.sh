@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# The Debian 12 packages that each kind of work needs, and `need`, which installs them.
+
+# Prints the packages of the groups that it is given.
+packages_of() {
+  local group
+  for group; do
+    case $group in
+      library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev ;;
+      cli) echo libcli11-dev nlohmann-json3-dev ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev jq ;;
+      clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
+      lint) echo clang-format-19 clang-tidy-19 clang-tools-19 shellcheck jq ;;
+      bench) echo jq iproute2 ;;
+      ucx) echo ucx-utils ;;
+    esac
+  done | tr ' ' '\n' | sort -u
+}
+
+is_installed() {
+  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# Installs what is missing of the groups that it is given. Without apt, it only names them.
+need() {
+  local packages package missing=() as_root=()
+  mapfile -t packages < <(packages_of "$@")
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "dev: this needs your system's counterparts of these Debian packages: ${packages[*]}" >&2
+    return
+  fi
+  for package in "${packages[@]}"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "dev: there is no sudo here; as root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "dev: installing ${missing[*]}" >&2
+  # One broken source fails the update, though the packages may well be in another.
+  "${as_root[@]}" apt-get update -qq >&2 || echo "dev: going on with the lists at hand" >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}" >&2
+}
