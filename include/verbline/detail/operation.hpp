@@ -92,6 +92,7 @@ class Operation {
   }
 
   [[nodiscard]] bool failed() const noexcept { return failure_ != nullptr; }
+  [[nodiscard]] const Failure& failure() const noexcept { return *failure_; }
   std::unique_ptr<Failure> take_failure() noexcept { return std::move(failure_); }
   void raise_if_failed() const {
     if (failed()) [[unlikely]] {

@@ -56,6 +56,18 @@ struct RemoteCall : Hook<RemoteCall> {
 /// The part of a worker's loop that operations use.
 class Scheduler : public Counted {
  public:
+  /// Marks a stretch in which tasks run, and so the loop must not be entered again.
+  class UserCode : Pinned {
+   public:
+    explicit UserCode(Scheduler& scheduler) noexcept : scheduler_(scheduler) {
+      ++scheduler_->depth_;
+    }
+    ~UserCode() { --scheduler_->depth_; }
+
+   private:
+    Ref<Scheduler> scheduler_;
+  };
+
   /// Queues `waiter` to be woken in this turn of the loop, or in the next if none is running.
   void post(Waiter& waiter) noexcept {
     ready_.push_back(waiter);
@@ -105,6 +117,7 @@ class Scheduler : public Counted {
   List<Waiter> ready_;
   List<Waiter> deferred_;
   int streak_left_ = longest_streak;
+  int depth_ = 0;
   bool armed_ = false;
 };
 

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <verbline/task.hpp>
+
+namespace verbline::detail {
+
+/// Lets tasks of one worker wait until something has changed. They look for themselves what, so
+/// cancelling a wait consumes nothing. It must outlive its waits.
+class Condition {
+ public:
+  class Wait final : public Operation, public Hook<> {
+   public:
+    using Value = void;
+
+    Wait(Condition& condition, const char* name) noexcept : condition_(&condition), name_(name) {}
+    void start() noexcept { condition_->waits_.push_back(*this); }
+    void take() const noexcept {}
+
+   private:
+    void stop(Errc why) override {
+      unlink();
+      fail(stopped_error(name_, why));
+    }
+
+    Condition* condition_;
+    const char* name_;
+  };
+
+  /// `name` is the operation as its errors call it.
+  Awaitable<Wait> wait(const char* name) { return Awaitable<Wait>(std::in_place, *this, name); }
+
+  void notify_all() noexcept {
+    while (Wait* wait = waits_.pop_front()) {
+      wait->finish();
+    }
+  }
+
+ private:
+  List<Wait> waits_;
+};
+
+}  // namespace verbline::detail

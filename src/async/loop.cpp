@@ -1,0 +1,226 @@
+#include "async/loop.hpp"
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/barrier.hpp"
+#include "base/errors.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// Tasks that keep waking each other must not keep the loop from polling.
+constexpr std::size_t most_wakes_a_turn = 1024;
+
+/// A poller is parked once the turns that it has idled, times its cost and the number of active
+/// pollers, pass this. The more there are, the sooner each goes.
+constexpr std::uint64_t idle_allowance = 16384;
+
+}  // namespace
+
+long Loop::coarse_now() noexcept {
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_nsec ^ (now.tv_sec << 32);
+}
+
+std::size_t Loop::turn() {
+  const UserCode user_code(*this);
+  ++turns_;
+  std::size_t work = 0;
+  if (armed_ || effort_ >= interval_ || is_stale()) [[unlikely]] {
+    work += look_around(false);
+    park_idle();
+  }
+  if (mailbox_.has_mail()) [[unlikely]] {
+    work += mailbox_.deliver();
+  }
+  work += poll_all();
+  work += run_ready();
+  work += flush_all();
+  if (!retired_.empty()) [[unlikely]] {
+    retired_.clear();
+  }
+  return work;
+}
+
+std::size_t Loop::look_around(bool block) {
+  armed_ = false;
+  const std::size_t news = events_.dispatch(block);
+  last_tick_ = coarse_now();
+  effort_ = 0;
+  interval_ = news != 0 ? shortest_interval : std::min(2 * interval_, longest_interval);
+  return news + expire_timers();
+}
+
+std::size_t Loop::expire_timers() {
+  if (timers_.first() == nullptr) {
+    return 0;
+  }
+  const Clock::time_point now = Clock::now();
+  std::size_t expired = 0;
+  for (Timer* timer = timers_.first(); timer != nullptr && (timer->deadline <= now || shut_down_);
+       timer = timers_.first()) {
+    timers_.remove(*timer);
+    timer->expire(shut_down_ ? Errc::closed : Errc::timed_out);
+    ++expired;
+  }
+  return expired;
+}
+
+std::size_t Loop::poll_all() {
+  std::size_t work = 0;
+  ++effort_;
+  active_.for_each([&](Poller& poller) {
+    effort_ += poller.poll_cost_;
+    if (const std::size_t done = poller.poll(); done != 0) {
+      poller.last_busy_turn_ = turns_;
+      work += done;
+    }
+  });
+  return work;
+}
+
+std::size_t Loop::run_ready() {
+  ready_.splice(deferred_);
+  std::size_t woken = 0;
+  for (; woken < most_wakes_a_turn; ++woken) {
+    Waiter* waiter = ready_.pop_front();
+    if (waiter == nullptr) {
+      break;
+    }
+    streak_left_ = longest_streak;
+    waiter->wake();
+  }
+  return woken;
+}
+
+std::size_t Loop::flush_all() {
+  if (flushing_.empty()) {
+    return 0;
+  }
+  List<Poller, Flushing> due;
+  due.splice(flushing_);
+  std::size_t flushed = 0;
+  while (Poller* poller = due.pop_front()) {
+    poller->flush();
+    ++flushed;
+  }
+  return flushed;
+}
+
+void Loop::park_idle() {
+  std::uint64_t count = 0;
+  active_.for_each([&](Poller& /*poller*/) { ++count; });
+  if (count < 2) {
+    return;
+  }
+  List<Poller, Active> idle;
+  active_.for_each([&](Poller& poller) {
+    if ((turns_ - poller.last_busy_turn_) * poller.poll_cost_ * count > idle_allowance) {
+      poller.Hook<Active>::unlink();
+      idle.push_back(poller);
+    }
+  });
+  park(idle);
+}
+
+bool Loop::park(List<Poller, Active>& pollers) {
+  bool needs_barrier = false;
+  pollers.for_each([&](Poller& poller) { needs_barrier |= poller.prepare_to_park(); });
+  if (needs_barrier) {
+    heavy_barrier();
+  }
+  bool all_parked = true;
+  while (Poller* poller = pollers.pop_front()) {
+    if (!poller->try_park()) {
+      activate(*poller);
+      all_parked = false;
+    }
+  }
+  return all_parked;
+}
+
+bool Loop::prepare_to_sleep() {
+  if (!ready_.empty() || !deferred_.empty() || !flushing_.empty() || mailbox_.has_mail()) {
+    return false;
+  }
+  retired_.clear();
+  List<Poller, Active> all;
+  all.splice(active_);
+  if (!park(all)) {
+    return false;
+  }
+  if (const Timer* timer = timers_.first()) {
+    alarm_.ring_by(timer->deadline);
+  }
+  return true;
+}
+
+bool Loop::arm() {
+  // An edge-triggered watcher hears nothing of events that are already waiting.
+  look_around(false);
+  if (mailbox_.take_signal() || events_.overflowed()) {
+    return false;
+  }
+  armed_ = prepare_to_sleep();
+  return armed_;
+}
+
+void Loop::sleep() {
+  if (prepare_to_sleep()) {
+    look_around(true);
+  }
+}
+
+void Loop::shut_down() {
+  // A task that catches every error and tries again would keep this going for ever.
+  constexpr int most_rounds = 1000;
+  shut_down_ = true;
+  mailbox_.discard();
+  const bool inside_task = depth_ != 0;
+  const UserCode user_code(*this);
+  for (int round = 0; round < most_rounds; ++round) {
+    expire_timers();
+    if (inside_task || run_ready() == 0) {
+      break;
+    }
+  }
+  retired_.clear();
+}
+
+void Loop::forbid_reentry(const char* function) const {
+  if (depth_ != 0) [[unlikely]] {
+    throw make_error(Errc::invalid_argument,
+                     "{} was called from one of the worker's own tasks; use co_await there",
+                     function);
+  }
+}
+
+void Loop::retire(Poller& poller, Ref<Counted> owner) {
+  poller.Hook<Active>::unlink();
+  poller.Hook<Flushing>::unlink();
+  retired_.push_back(std::move(owner));
+}
+
+void Loop::start_timer(Timer& timer, Clock::time_point deadline) {
+  timer.deadline = deadline;
+  timers_.insert(timer);
+  if (armed_) {
+    alarm_.ring_by(deadline);
+  }
+}
+
+void Loop::report_unobserved(const char* what) noexcept {
+  if (!shut_down_) {
+    logger_.write(LogLevel::warning, "a task failed, and its scope was never joined: {}", what);
+  }
+}
+
+void Loop::interrupt_sleep() noexcept {
+  armed_ = false;
+  effort_ = interval_;
+  mailbox_.ring();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <verbline/detail/scheduler.hpp>
+
+namespace verbline::detail {
+
+/// Decides when an idle loop stops spinning and sleeps.
+///
+/// A spin that ends in sleep was wasted, and if the peer needs this core it also held the answer
+/// up. So after each wasted spin in a row, twice as many waits sleep at once; a spin that pays puts
+/// that right.
+class Spinner {
+ public:
+  explicit Spinner(std::chrono::nanoseconds limit) noexcept : limit_(limit) {}
+
+  void note_work() noexcept {
+    if (idle_turns_ != 0) {
+      idle_turns_ = 0;
+      penalty_ = 0;
+    }
+  }
+
+  /// Call it after each turn that found no work.
+  bool should_sleep() noexcept {
+    if (skips_left_ != 0) {
+      --skips_left_;
+      return true;
+    }
+    // Most waits end before the clock is read at all.
+    if (++idle_turns_ % turns_a_reading != 0) {
+      return false;
+    }
+    const Clock::time_point now = Clock::now();
+    if (idle_turns_ == turns_a_reading) {
+      began_ = now;
+    }
+    if (now - began_ < limit_) {
+      return false;
+    }
+    idle_turns_ = 0;
+    skips_left_ = penalty_;
+    penalty_ = std::min((2 * penalty_) + 1, most_skips);
+    return true;
+  }
+
+ private:
+  static constexpr std::uint64_t turns_a_reading = 32;
+  static constexpr std::uint32_t most_skips = 127;
+
+  std::chrono::nanoseconds limit_;
+  Clock::time_point began_;
+  std::uint64_t idle_turns_ = 0;
+  std::uint32_t penalty_ = 0;
+  std::uint32_t skips_left_ = 0;
+};
+
+}  // namespace verbline::detail

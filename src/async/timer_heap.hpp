@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+#include <verbline/detail/scheduler.hpp>
+
+namespace verbline::detail {
+
+/// Timers by deadline. Unlike the standard heap, it can remove any of them quickly.
+class TimerHeap {
+ public:
+  /// The one that is due first, or null.
+  [[nodiscard]] Timer* first() const noexcept { return timers_.empty() ? nullptr : timers_[0]; }
+
+  void insert(Timer& timer);
+
+  /// Does nothing to a timer that is not in the heap.
+  void remove(Timer& timer) noexcept;
+
+ private:
+  void place(Timer& timer, std::size_t index) noexcept;
+  void sift(Timer& timer, std::size_t index) noexcept;
+
+  std::vector<Timer*> timers_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,221 @@
+#include "backends/shm/gate.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+namespace verbline::detail::shm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A key is a serial number, a bit for its use, and the index of its entry. It never recurs.
+constexpr std::uint64_t mapped_bit = key_count;
+constexpr std::uint64_t serial_step = 2 * key_count;
+
+constexpr std::size_t index_of(std::uint64_t key) noexcept { return key % key_count; }
+
+/// Paces a wait for the peer's copy, which as a rule ends within microseconds.
+class Pacer {
+ public:
+  [[nodiscard]] auto waited() const noexcept { return std::chrono::steady_clock::now() - began_; }
+
+  /// Returns true when the wait has become long enough to ask what the peer is doing.
+  [[nodiscard]] bool pause() const noexcept {
+    if (waited() < 100us) {
+      return false;
+    }
+    // The peer may need this very core.
+    std::this_thread::sleep_for(50us);
+    return true;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+Gate::Gate(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
+           bool barriers)
+    : segment_(std::move(segment)),
+      peer_(std::move(peer)),
+      socket_(socket),
+      barriers_(barriers),
+      copy_error_(probe()) {}
+
+int Gate::probe() const noexcept {
+  const Greeting& greeting = segment_->peer().greeting;
+  std::uint64_t pid = 0;
+  const iovec local = local_range(bytes_of(pid));
+  const iovec remote = remote_range(greeting.probe_address.load(), sizeof pid);
+  if (::process_vm_readv(peer_->pid(), &local, 1, &remote, 1, 0) < 0) {
+    return errno;
+  }
+  return pid == greeting.pid.load() ? 0 : EFAULT;
+}
+
+std::uint64_t Gate::open_key(Use use) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || (free_.empty() && open_.size() == key_count)) {
+    return 0;
+  }
+  if (free_.empty()) {
+    open_.push_back(0);
+    free_.reserve(open_.capacity());  // So that closing a key cannot fail.
+    free_.push_back(static_cast<std::uint32_t>(open_.size() - 1));
+  }
+  const std::uint32_t index = free_.back();
+  free_.pop_back();
+  serial_ += serial_step;
+  const std::uint64_t key = serial_ | (use == Use::mapped ? mapped_bit : 0) | index;
+  open_[index] = key;
+  segment_->own_keys()[index].store(key, std::memory_order_release);
+  return key;
+}
+
+bool Gate::close_key(std::uint64_t key, Patience patience) noexcept {
+  if (is_defunct()) {
+    return true;
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    if (const std::size_t index = index_of(key); open_[index] == key) {
+      open_[index] = 0;
+      segment_->own_keys()[index].store(0);
+      free_.push_back(static_cast<std::uint32_t>(index));
+    }
+  }
+  const bool mapped = (key & mapped_bit) != 0;
+  fence(mapped);
+  stop_kernel_copy(key);
+  return !mapped || await_mapped_copy(key, patience);
+}
+
+void Gate::close_all() noexcept {
+  bool any_mapped = false;
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    if (open_.size() == 1) {
+      defunct_.store(true);
+      return;
+    }
+    KeyTable& table = segment_->own_keys();
+    table[0].store(1);
+    for (std::size_t index = 1; index < open_.size(); ++index) {
+      any_mapped |= (std::exchange(open_[index], 0) & mapped_bit) != 0;
+      table[index].store(0);
+    }
+  }
+  fence(any_mapped);
+  const Announcement& announcement = segment_->peer().announcement;
+  if (const std::uint64_t key = announcement.kernel_key.load(); key != 0) {
+    stop_kernel_copy(key);
+  }
+  const std::uint64_t key = announcement.mapped_key.load();
+  defunct_.store(key == 0 || await_mapped_copy(key, Patience::while_running));
+}
+
+void Gate::fence(bool against_mapped_copies) const noexcept {
+  if (against_mapped_copies && barriers_) {
+    heavy_barrier();
+  } else {
+    full_barrier();
+  }
+}
+
+void Gate::stop_kernel_copy(std::uint64_t key) const noexcept {
+  Announcement& announcement = segment_->peer().announcement;
+  if (announcement.kernel_key.load() != key) [[likely]] {
+    return;
+  }
+  const auto thread = static_cast<pid_t>(announcement.thread.load());
+  // If the copy has ended meanwhile this may hit the next one, which is then simply tried again.
+  std::atomic_ref(announcement.ranges[0].iov_len).store(SIZE_MAX);
+  const Pacer pacer;
+  while (announcement.kernel_key.load() == key && !(pacer.pause() && peer_->is_halted(thread))) {
+  }
+}
+
+bool Gate::await_mapped_copy(std::uint64_t key, Patience patience) const noexcept {
+  const Word& announced = segment_->peer().announcement.mapped_key;
+  const Pacer pacer;
+  while (announced.load() == key) {
+    if (!pacer.pause()) {
+      continue;
+    }
+    if (peer_->has_exited()) {
+      break;
+    }
+    // A thread that a debugger holds alone is not seen as halted, hence the limit.
+    if (patience == Patience::moment || pacer.waited() > 1s || peer_->is_halted(peer_->pid())) {
+      return announced.load() != key || peer_->has_exited();
+    }
+  }
+  return true;
+}
+
+Word& Gate::own_counter(std::uint64_t key) noexcept {
+  return segment_->own_counters()[index_of(key)];
+}
+
+Word& Gate::peer_counter(std::uint64_t key) noexcept {
+  return segment_->peer_counters()[index_of(key)];
+}
+
+bool Gate::peer_has_closed() const noexcept { return segment_->peer_keys()[0].load() != 0; }
+
+MappedKey Gate::mapped_key(std::uint64_t key) noexcept {
+  return {key, segment_->peer_keys()[index_of(key)], segment_->own().announcement.mapped_key,
+          barriers_};
+}
+
+bool Gate::peer_is_there() const noexcept {
+  // A peer that died or called exec has closed no key, and its pid may be another program's by now.
+  std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
+                                 {.fd = socket_, .events = POLLRDHUP, .revents = 0}}};
+  return ::poll(watches.data(), watches.size(), 0) == 0;
+}
+
+CopyResult Gate::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
+                      std::span<const iovec> remote) noexcept {
+  // Each attempt but the last was hit by the closing of another key.
+  constexpr int most_attempts = 8;
+  Announcement& announcement = segment_->own().announcement;
+  const Word& entry = segment_->peer_keys()[index_of(key)];
+  const auto call = direction == Direction::to_peer ? ::process_vm_writev : ::process_vm_readv;
+  ssize_t size = 0;
+  for (const iovec& range : local) {
+    size += static_cast<ssize_t>(range.iov_len);
+  }
+  for (int attempt = 0; attempt < most_attempts && can_copy() && peer_is_there(); ++attempt) {
+    std::ranges::copy(remote, announcement.ranges.begin());
+    announcement.thread.store(static_cast<std::uint64_t>(::gettid()), std::memory_order_relaxed);
+    announcement.kernel_key.store(key);
+    if (entry.load() != key) {
+      announcement.kernel_key.store(0, std::memory_order_release);
+      return peer_has_closed() ? CopyResult::failed : CopyResult::revoked;
+    }
+    const ssize_t copied = call(peer_->pid(), local.data(), local.size(),
+                                announcement.ranges.data(), remote.size(), 0);
+    announcement.kernel_key.store(0, std::memory_order_release);
+    if (copied == size) {
+      return CopyResult::copied;
+    }
+    if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
+      copy_error_ = errno;
+    }
+    if (copied >= 0 || errno != EINVAL) {
+      break;
+    }
+  }
+  return CopyResult::failed;
+}
+
+}  // namespace verbline::detail::shm

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/shm/segment.hpp"
+#include "transport/link.hpp"
+
+// A single-writer ring of frames. The reader finds a frame by the lap number in its slot, so a small
+// one costs a single cache line, and the writer reads the reader's position only when the ring seems
+// full. Each end keeps its own position, and no value from the other can take it out of bounds.
+
+namespace verbline::detail::shm {
+
+inline constexpr std::size_t largest_frame = 32 * kib;
+inline constexpr std::size_t inline_limit = sizeof(Slot::payload);
+
+constexpr std::uint16_t lap_of(std::uint64_t slot) noexcept {
+  return static_cast<std::uint16_t>((slot / slot_count) + 1);
+}
+
+/// Where a payload goes in the data ring, counted without wrapping. It is never split.
+constexpr std::uint64_t payload_start(std::uint64_t position, std::size_t size) noexcept {
+  return (position % data_size) + size > data_size ? round_up(position, data_size) : position;
+}
+
+constexpr std::uint64_t payload_end(std::uint64_t position, std::size_t size) noexcept {
+  return payload_start(position, size) + round_up(size, cache_line);
+}
+
+/// A `FrameHeader` as the two words of a slot.
+using HeaderWords = std::array<std::uint64_t, 2>;
+
+class RingWriter {
+ public:
+  explicit RingWriter(const Segment& segment) noexcept
+      : rings_(&segment.outgoing()), reader_(&segment.peer()) {}
+
+  bool has_room(std::size_t size) noexcept {
+    if (slot_ - slots_read_ >= slot_count) [[unlikely]] {
+      slots_read_ = reader_->slots_read.load(std::memory_order_acquire);
+      if (slot_ - slots_read_ >= slot_count) {
+        return false;
+      }
+    }
+    if (size > inline_limit && payload_end(data_, size) - data_read_ > data_size) {
+      data_read_ = reader_->data_read.load(std::memory_order_acquire);
+      return payload_end(data_, size) - data_read_ <= data_size;
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::byte* space(std::size_t size) const noexcept {
+    return size <= inline_limit ? rings_->slots[slot_ % slot_count].payload.data()
+                                : &rings_->data[payload_start(data_, size) % data_size];
+  }
+
+  void commit(FrameHeader header) noexcept {
+    if (header.size > inline_limit) {
+      data_ = payload_end(data_, header.size);
+    }
+    header.reserved = lap_of(slot_);
+    const auto words = std::bit_cast<HeaderWords>(header);
+    Slot& slot = rings_->slots[slot_++ % slot_count];
+    slot.word.store(words[1], std::memory_order_relaxed);
+    slot.head.store(words[0], std::memory_order_release);
+  }
+
+ private:
+  Rings* rings_;
+  const Control* reader_;
+  std::uint64_t slot_ = 0;
+  std::uint64_t data_ = 0;
+  std::uint64_t slots_read_ = 0;
+  std::uint64_t data_read_ = 0;
+};
+
+class RingReader {
+ public:
+  explicit RingReader(const Segment& segment) noexcept
+      : rings_(&segment.incoming()), own_(&segment.own()) {}
+
+  /// Reads the next frame's header, if it is there.
+  bool peek(FrameHeader& header) const noexcept {
+    const Slot& slot = rings_->slots[slot_ % slot_count];
+    const std::uint64_t head = slot.head.load(std::memory_order_acquire);
+    header = std::bit_cast<FrameHeader>(HeaderWords{head, slot.word.load(std::memory_order_relaxed)});
+    return header.reserved == lap_of(slot_);
+  }
+
+  /// `size` is at most `largest_frame`.
+  [[nodiscard]] Bytes payload(std::size_t size) const noexcept {
+    return {size <= inline_limit ? rings_->slots[slot_ % slot_count].payload.data()
+                                 : &rings_->data[payload_start(data_, size) % data_size],
+            size};
+  }
+
+  void advance(std::size_t size) noexcept {
+    ++slot_;
+    if (size > inline_limit) {
+      data_ = payload_end(data_, size);
+    }
+  }
+
+  /// Lets the writer reuse what has been read, once that is an eighth of either ring. A writer that
+  /// waits for room then gets it in stretches, well behind the lines that the reader is on. Returns
+  /// whether it did.
+  bool release() noexcept {
+    if (slot_ - released_slot_ < slot_count / 8 && data_ - released_data_ < data_size / 8) {
+      return false;
+    }
+    released_slot_ = slot_;
+    released_data_ = data_;
+    own_->data_read.store(data_, std::memory_order_release);
+    own_->slots_read.store(slot_, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  // What is held back must never keep the largest frame out of a ring that has been read.
+  static_assert((data_size / 8) + (2 * largest_frame) <= data_size);
+
+  const Rings* rings_;
+  Control* own_;
+  std::uint64_t slot_ = 0;
+  std::uint64_t data_ = 0;
+  std::uint64_t released_slot_ = 0;
+  std::uint64_t released_data_ = 0;
+};
+
+}  // namespace verbline::detail::shm

@@ -1,0 +1,216 @@
+#include "backends/shm/shm_link.hpp"
+
+#include <array>
+#include <utility>
+
+#include "backends/shm/unix_socket.hpp"
+#include "base/barrier.hpp"
+#include "base/errors.hpp"
+
+namespace verbline::detail::shm {
+namespace {
+
+constexpr std::size_t most_frames_a_poll = 256;
+constexpr std::size_t most_bytes_a_poll = data_size;
+
+/// After this many frames without parking, the peer is spared its fence at the price of a heavy
+/// barrier when this side next parks.
+constexpr std::size_t frames_to_sleep_heavily = 256;
+
+constexpr std::size_t most_files_waiting = 256;
+
+// What the socket carries.
+constexpr std::byte doorbell{'D'};
+constexpr std::byte file_mark{'F'};
+
+}  // namespace
+
+ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
+    : Link(link_traits),
+      segment_(std::make_shared<Segment>(std::move(segment))),
+      writer_(*segment_),
+      reader_(*segment_),
+      peer_sleep_(&segment_->peer().sleep),
+      barriers_(enlist_for_barriers()) {
+  const ucred peer = peer_credentials(socket);
+  if (peer.pid == 0) {
+    obstacle_ = "the peer is in another pid namespace";
+  } else if (process_ = Process::open(peer.pid); process_ == nullptr) {
+    obstacle_ = fmt::format("pidfd_open: {}", errno_text());
+  } else if (!direct) {
+    obstacle_ = "the settings turn it off";
+  } else if (peer.uid != ::geteuid()) {
+    obstacle_ = "the peer belongs to another user";
+  } else if (!process_->is_observable()) {
+    obstacle_ = "/proc does not show the peer's threads";
+  }
+
+  Control& own = segment_->own();
+  own.sleep.store(sleep_);
+  own.greeting.uses_barriers.store(barriers_ ? 1 : 0);
+  if (obstacle_.empty()) {
+    own.greeting.pid.store(static_cast<std::uint64_t>(::getpid()));
+    own.greeting.probe_address.store(address_of(&own.greeting.pid));
+    own.greeting.direct.store(1);
+  }
+}
+
+ShmLink::~ShmLink() {
+  unwatch();
+  // Closing is not enough while a forked child holds the socket too.
+  if (socket_ && !origin_.forked()) {
+    ::shutdown(socket_.get(), SHUT_RDWR);
+  }
+}
+
+std::string ShmLink::open(Fd socket) {
+  socket_ = std::move(socket);
+  const Greeting& greeting = segment_->peer().greeting;
+  barriers_ = barriers_ && greeting.uses_barriers.load() != 0;
+  if (obstacle_.empty() && greeting.direct.load() == 0) {
+    obstacle_ = "the peer does not take part";
+  }
+  std::string notes;
+  if (obstacle_.empty()) {
+    gate_ = std::make_shared<Gate>(segment_, process_, socket_.get(), barriers_);
+    if (!gate_->can_copy()) {
+      notes = fmt::format("; kernel copies are off (process_vm_readv: {})",
+                          errno_text(gate_->copy_error()));
+    }
+  } else {
+    notes = fmt::format("; direct access is off ({})", obstacle_);
+  }
+  return barriers_ ? notes : notes + "; each message is fenced (one side lacks membarrier)";
+}
+
+void ShmLink::attach(Loop& loop, FrameSink& sink) {
+  sink_ = &sink;
+  watch(loop.events(), socket_.get(), EPOLLIN);
+}
+
+std::byte* ShmLink::reserve(std::size_t size) {
+  if (!writer_.has_room(size)) [[unlikely]] {
+    refused_size_ = size;
+    return nullptr;
+  }
+  return writer_.space(size);
+}
+
+void ShmLink::commit(FrameHeader header) {
+  writer_.commit(header);
+  wake_peer(wake_for_frames);
+}
+
+inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
+  light_barrier();
+  if (peer_sleep_->load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    ring_if_asleep(reason);
+  }
+}
+
+void ShmLink::ring_if_asleep(std::uint64_t reason) noexcept {
+  full_barrier();
+  Word& sleep = segment_->peer().sleep;
+  if ((sleep.load(std::memory_order_relaxed) & reason) != 0 &&
+      (sleep.fetch_and(light_sleeper) & ~light_sleeper) != 0) {
+    // If the socket is full, the peer has a doorbell to read already.
+    ::send(socket_.get(), &doorbell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+}
+
+std::size_t ShmLink::poll() {
+  if ((sleep_ & wake_for_frames) != 0) [[unlikely]] {
+    set_sleep(light_sleeper);
+  }
+  std::size_t frames = 0;
+  std::size_t bytes = 0;
+  FrameHeader header;
+  while (reader_.peek(header)) {
+    if (header.size > largest_frame) [[unlikely]] {
+      throw make_error(Errc::protocol_error, "it sent a frame of {} bytes, where the limit is {}",
+                       header.size, largest_frame);
+    }
+    if (!sink_->on_frame(header, reader_.payload(header.size))) {
+      return frames + 1;
+    }
+    reader_.advance(header.size);
+    if (reader_.release()) {
+      wake_peer(wake_for_room);
+    }
+    if (sleep_ != 0) [[unlikely]] {
+      note_frames(1);
+    }
+    bytes += header.size;
+    if (++frames == most_frames_a_poll || bytes >= most_bytes_a_poll) {
+      break;
+    }
+  }
+  if (hung_up_ && frames == 0) [[unlikely]] {
+    throw make_error(Errc::peer_lost, "its process ended or dropped the connection");
+  }
+  return frames;
+}
+
+void ShmLink::note_frames(std::size_t count) noexcept {
+  frames_since_parked_ += count;
+  if (barriers_ && frames_since_parked_ >= frames_to_sleep_heavily) {
+    set_sleep(0);
+  }
+}
+
+void ShmLink::set_sleep(std::uint64_t bits) noexcept {
+  sleep_ = bits;
+  segment_->own().sleep.store(bits, std::memory_order_relaxed);
+}
+
+bool ShmLink::prepare_to_park(bool wants_room) {
+  const bool peer_fences = sleep_ != 0;
+  frames_since_parked_ = 0;
+  set_sleep(light_sleeper | wake_for_frames | (wants_room ? wake_for_room : 0));
+  full_barrier();
+  return !peer_fences;
+}
+
+bool ShmLink::try_park(bool wants_room) {
+  FrameHeader header;
+  if (hung_up_ || reader_.peek(header) || (wants_room && writer_.has_room(refused_size_))) {
+    set_sleep(light_sleeper);
+    return false;
+  }
+  return true;
+}
+
+bool ShmLink::on_event(std::uint32_t /*events*/) {
+  read_socket();
+  return sink_->on_activity();
+}
+
+bool ShmLink::read_socket() {
+  std::array<std::byte, 256> marks{};
+  Fd file;
+  const ssize_t got = receive_with_file(socket_, marks, file);
+  if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+    return false;
+  }
+  // The kernel ends a read with the byte that a file came with.
+  const bool has_file = got > 0 && marks[static_cast<std::size_t>(got) - 1] == file_mark;
+  if (got <= 0 || (has_file && (gate_ == nullptr || files_.size() == most_files_waiting))) {
+    hung_up_ = true;
+    unwatch();
+    return false;
+  }
+  if (has_file) {
+    files_.push_back(std::move(file));
+  }
+  return true;
+}
+
+bool ShmLink::send_file(const Fd& file) { return send_with_file(socket_, {&file_mark, 1}, file); }
+
+Fd ShmLink::take_file() {
+  while (files_.empty() && read_socket()) {
+  }
+  return files_.empty() ? Fd() : files_.pop_front();
+}
+
+}  // namespace verbline::detail::shm

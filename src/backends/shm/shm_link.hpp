@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "backends/shm/gate.hpp"
+#include "backends/shm/ring.hpp"
+#include "backends/shm/segment.hpp"
+#include "base/fifo.hpp"
+#include "base/process.hpp"
+#include "transport/link.hpp"
+
+namespace verbline::detail::shm {
+
+inline constexpr LinkTraits link_traits{.transport = Transport::shm,
+                                        .largest_frame = largest_frame,
+                                        .eager_limit = largest_frame,
+                                        .buffered = false,
+                                        .poll_cost = 1};
+
+/// Frames through rings in shared memory. A Unix socket beside them carries the doorbell of a parked
+/// link and memfds, and its end tells that the peer has gone.
+class ShmLink final : public Link, Watch {
+ public:
+  /// Publishes this side's greeting. `direct` says whether the settings allow direct access.
+  ShmLink(Segment segment, const Fd& socket, bool direct);
+  ~ShmLink() override;
+
+  /// Takes the socket over and reads the peer's greeting, once the handshake has ended. Returns a
+  /// phrase on which faster paths are off and why, or nothing.
+  std::string open(Fd socket);
+
+  /// Null if the peer's process cannot be watched.
+  [[nodiscard]] const std::shared_ptr<const Process>& process() const noexcept { return process_; }
+
+  void attach(Loop& loop, FrameSink& sink) override;
+  std::byte* reserve(std::size_t size) override;
+  void commit(FrameHeader header) override;
+  bool flush() override { return true; }
+  std::size_t poll() override;
+  bool prepare_to_park(bool wants_room) override;
+  bool try_park(bool wants_room) override;
+  [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return gate_; }
+  bool send_file(const Fd& file) override;
+  Fd take_file() override;
+
+ private:
+  bool on_event(std::uint32_t events) override;
+  bool read_socket();
+  void wake_peer(std::uint64_t reason) noexcept;
+  void ring_if_asleep(std::uint64_t reason) noexcept;
+  void set_sleep(std::uint64_t bits) noexcept;
+  void note_frames(std::size_t count) noexcept;
+
+  std::shared_ptr<const Segment> segment_;
+  RingWriter writer_;
+  RingReader reader_;
+  const Word* peer_sleep_;
+  FrameSink* sink_ = nullptr;
+  std::size_t refused_size_ = 0;
+  /// What this side last stored in its `sleep` word.
+  std::uint64_t sleep_ = light_sleeper;
+  std::size_t frames_since_parked_ = 0;
+  bool barriers_;
+  bool hung_up_ = false;
+
+  Fd socket_;
+  Origin origin_;
+  Fifo<Fd> files_;
+  std::shared_ptr<const Process> process_;
+  std::shared_ptr<Gate> gate_;
+  std::string obstacle_;
+};
+
+}  // namespace verbline::detail::shm

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "base/mapping.hpp"
+#include "transport/link.hpp"
+
+namespace verbline::detail::tcp {
+
+inline constexpr std::size_t largest_frame = 256 * kib;
+
+/// Gathers frames into one write. Headers and small payloads are copied together, and large ones
+/// are written from where they lie. What the socket does not take is copied, so that no buffer is
+/// borrowed for longer than one flush; a sender whose socket is full has the time.
+class FrameWriter {
+ public:
+  FrameWriter();
+
+  std::byte* reserve() noexcept;
+  void commit(FrameHeader header);
+  bool gather(FrameHeader header, std::span<const Bytes> parts);
+
+  /// Returns true if nothing is left. After an error of the socket that is never so.
+  bool flush(int socket) noexcept;
+
+  [[nodiscard]] bool is_empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] bool is_blocked() const noexcept { return blocked_; }
+
+  /// The `errno` of the write that failed, or zero.
+  [[nodiscard]] int error() const noexcept { return error_; }
+
+ private:
+  [[nodiscard]] bool has_room() const noexcept;
+  void append_staged(std::size_t size);
+  void stage(Bytes bytes);
+  void keep_unwritten(std::size_t written) noexcept;
+
+  /// One half stages, and the other holds what was left unwritten.
+  Mapping memory_;
+  std::size_t staged_ = 0;
+  std::vector<iovec> batch_;
+  std::size_t size_ = 0;
+  bool blocked_ = false;
+  int error_ = 0;
+};
+
+}  // namespace verbline::detail::tcp

@@ -1,0 +1,145 @@
+#include "backends/tcp/tcp_socket.hpp"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <string_view>
+#include <verbline/combinators.hpp>
+
+#include "async/fd_wait.hpp"
+#include "base/errors.hpp"
+
+namespace verbline::detail::tcp {
+namespace {
+
+/// `TCP_RTO_MAX_MS`, which Linux has had since 6.15.
+constexpr int longest_retry_option = 44;
+
+Fd open_socket(const IpAddress& address) {
+  const int family = address.family == IpAddress::Family::v4 ? AF_INET : AF_INET6;
+  return Fd(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+void set_option(const Fd& socket, int level, int option, int value) noexcept {
+  ::setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+bool call_with(int (*call)(int, const sockaddr*, socklen_t), const Fd& socket,
+               const IpAddress& address) noexcept {
+  sockaddr_storage storage{};
+  const socklen_t length = address.store(storage);
+  return socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0;
+}
+
+bool query(int (*call)(int, sockaddr*, socklen_t*), const Fd& socket, IpAddress& address) noexcept {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  if (call(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length) != 0) {
+    return false;
+  }
+  address = IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
+  return true;
+}
+
+Error unreachable(const IpAddress& address, int cause) {
+  if (cause == EMFILE || cause == ENFILE || cause == ENOMEM || cause == ENOBUFS) {
+    return system_error("opening a socket", cause);
+  }
+  return make_error(Errc::unreachable, "{} at {}",
+                    cause == ECONNREFUSED ? "nobody is listening" : errno_text(cause),
+                    to_string(address));
+}
+
+}  // namespace
+
+Fd listen_tcp(const IpAddress& address) {
+  Fd socket = open_socket(address);
+  if (socket) {
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address.family == IpAddress::Family::v6) {
+      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    }
+  }
+  if (!call_with(::bind, socket, address) || ::listen(socket.get(), SOMAXCONN) != 0) {
+    const int cause = errno;
+    throw system_error("listen on " + to_string(address), cause);
+  }
+  return socket;
+}
+
+Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds keep_alive) {
+  Fd socket = open_socket(address);
+  int cause = call_with(::connect, socket, address) ? 0 : errno;
+  if (cause == EINPROGRESS) {
+    // Not `within`, whose failure could not be told from that of the caller's own deadline.
+    const auto first = co_await when_any(until_writable(loop, socket.get()), sleep_for(keep_alive));
+    socklen_t size = sizeof cause;
+    cause = ETIMEDOUT;
+    if (std::get<0>(first.values)) {
+      ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &size);
+    }
+  }
+  // A connection to an unused local port can be given that very port as its own.
+  if (cause == 0 && local_address(socket) == address) {
+    cause = ECONNREFUSED;
+  }
+  if (cause != 0) {
+    throw unreachable(address, cause);
+  }
+  co_return socket;
+}
+
+void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept {
+  constexpr std::int64_t longest_option = 32767;
+  const auto seconds = std::min(keep_alive.count() / 1000, longest_option);
+  const int interval = std::max(1, static_cast<int>(seconds / 10));
+  const int probes = std::max(1, static_cast<int>(seconds * 6 / 10) / interval);
+  const int idle = std::max(1, static_cast<int>(seconds * 3 / 10));
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  // Keeps probes of a closed window frequent enough for `is_silent`.
+  set_option(socket, IPPROTO_TCP, longest_retry_option, std::min(idle, 120) * 1000);
+
+  // Loopback has no congestion to avoid, and pacing, as BBR does it, only costs timers there.
+  if (IpAddress peer; query(::getpeername, socket, peer) && peer.is_loopback()) {
+    constexpr std::string_view unpaced = "reno";
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  }
+}
+
+bool is_acknowledged(const Fd& socket) noexcept {
+  int queued = 0;
+  return ::ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0;
+}
+
+bool is_silent(const Fd& socket, std::chrono::milliseconds limit) noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+         (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
+         std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) >= limit.count();
+}
+
+IpAddress local_address(const Fd& socket) {
+  IpAddress address;
+  if (!query(::getsockname, socket, address)) {
+    throw system_error("getsockname");
+  }
+  return address;
+}
+
+IpAddress remote_address(const Fd& socket) {
+  IpAddress address;
+  if (!query(::getpeername, socket, address)) {
+    throw make_error(Errc::peer_lost, "the connection was reset");
+  }
+  return address;
+}
+
+}  // namespace verbline::detail::tcp

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <verbline/task.hpp>
+
+#include "async/loop.hpp"
+#include "base/fd.hpp"
+#include "transport/ip_address.hpp"
+
+// Non-blocking TCP sockets.
+
+namespace verbline::detail::tcp {
+
+/// The IPv6 wildcard takes IPv4 connections too.
+Fd listen_tcp(const IpAddress& address);
+
+/// Fails with `unreachable`, at the latest when the host has been silent for `keep_alive`.
+Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds keep_alive);
+
+/// Sets a connected socket up for low latency, and has the kernel probe an idle peer.
+void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept;
+
+/// Whether the peer has acknowledged all that was written.
+bool is_acknowledged(const Fd& socket) noexcept;
+
+/// Whether the peer's kernel has owed an answer for `limit`. A peer that merely does not read keeps
+/// answering probes, which is why `TCP_USER_TIMEOUT` is of no use: that ends such connections too.
+bool is_silent(const Fd& socket, std::chrono::milliseconds limit) noexcept;
+
+IpAddress local_address(const Fd& socket);
+IpAddress remote_address(const Fd& socket);
+
+}  // namespace verbline::detail::tcp

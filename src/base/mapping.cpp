@@ -1,0 +1,71 @@
+#include "base/mapping.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/errors.hpp"
+
+namespace verbline::detail {
+
+std::size_t page_size() noexcept { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
+
+Mapping::Mapping(int fd, std::uint64_t offset, std::size_t size, int protection, int flags) {
+  if (size == 0) {
+    return;
+  }
+  void* address = ::mmap(nullptr, size, protection, flags, fd, static_cast<off_t>(offset));
+  if (address == MAP_FAILED) {
+    throw system_error(fmt::format("mmap of {} bytes", size));
+  }
+  bytes_ = {static_cast<std::byte*>(address), size};
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) {
+    ::munmap(bytes_.data(), bytes_.size());
+  }
+}
+
+Mapping Mapping::shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable) {
+  return {file.get(), offset, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED};
+}
+
+Mapping Mapping::anonymous(std::size_t size) {
+  return {-1, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS};
+}
+
+Fd create_sealed_memfd(const char* name, std::size_t size) {
+  // The limit on file sizes covers memfds too, and passing it raises SIGXFSZ.
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    throw system_error(fmt::format("a memfd of {} bytes is over RLIMIT_FSIZE (ulimit -f)", size),
+                       EFBIG);
+  }
+  Fd file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file) {
+    throw system_error("memfd_create");
+  }
+  if (::ftruncate(file.get(), static_cast<off_t>(size)) != 0) {
+    throw system_error("ftruncate of a memfd");
+  }
+  if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    throw system_error("sealing a memfd");
+  }
+  return file;
+}
+
+bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept {
+  const int seals = ::fcntl(file.get(), F_GET_SEALS);
+  struct stat status {};
+  struct statfs system {};
+  // A file of huge pages can be sealed too, but a fault in it fails when the pool is empty.
+  return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(file.get(), &status) == 0 &&
+         static_cast<std::uint64_t>(status.st_size) >= size &&
+         ::fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <verbline/bytes.hpp>
+
+#include "base/fd.hpp"
+
+namespace verbline::detail {
+
+std::size_t page_size() noexcept;
+
+/// Owns a memory mapping.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  Mapping(const Mapping&) = delete;
+  ~Mapping();
+
+  /// Maps part of a file, shared. `offset` is a multiple of the page size.
+  static Mapping shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable);
+
+  /// Private zeroed memory, which takes no room until it is touched.
+  static Mapping anonymous(std::size_t size);
+
+  [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
+
+ private:
+  Mapping(int fd, std::uint64_t offset, std::size_t size, int protection, int flags);
+
+  MutableBytes bytes_;
+};
+
+/// An anonymous file whose size nobody can change, so that touching its mapping raises no SIGBUS.
+Fd create_sealed_memfd(const char* name, std::size_t size);
+
+/// Whether a peer's `file` is such a one, of at least `size` bytes.
+bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept;
+
+}  // namespace verbline::detail

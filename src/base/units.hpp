@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+
+namespace verbline::detail {
+
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = kib * kib;
+inline constexpr std::size_t cache_line = 64;
+
+constexpr std::size_t round_up(std::size_t value, std::size_t step) noexcept {
+  return (value + step - 1) / step * step;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,71 @@
+#include "memory/permit.hpp"
+
+#include <thread>
+
+#include "base/errors.hpp"
+
+namespace verbline::detail {
+
+Permit::Pin::Pin(Permit& permit) noexcept {
+  permit.pins_.fetch_add(1);
+  if (permit.revoked_.load()) {
+    permit.pins_.fetch_sub(1);
+  } else {
+    permit_ = &permit;
+  }
+}
+
+Permit::Pin::~Pin() {
+  if (permit_ != nullptr) {
+    permit_->pins_.fetch_sub(1);
+  }
+}
+
+std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& region,
+                                       std::uint64_t offset, Bounds bounds) {
+  const std::size_t size = region->bytes().size();
+  if (end_of(offset, bounds.size) > size) {
+    throw make_error(Errc::invalid_argument,
+                     "{} bytes at offset {} lie outside the region of {} bytes", bounds.size,
+                     offset, size);
+  }
+  if (!allows(Access::read | Access::write | Access::atomic, bounds.rights)) {
+    throw make_error(Errc::invalid_argument, "{:#x} is not a set of rights",
+                     static_cast<unsigned>(bounds.rights));
+  }
+  if (region->is_read_only() && !allows(Access::read, bounds.rights)) {
+    throw make_error(Errc::invalid_argument, "a read-only region cannot give the rights '{}'",
+                     to_string(bounds.rights));
+  }
+  auto permit = std::make_shared<Permit>(region, offset, bounds);
+  region->track(permit);
+  return permit;
+}
+
+void Permit::track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(keys_, [](const IssuedKey& each) { return each.issuer->is_defunct(); });
+  keys_.push_back({std::move(issuer), key});
+}
+
+void Permit::on_revoked(std::function<void()> function) {
+  const std::lock_guard lock(mutex_);
+  on_revoked_ = std::move(function);
+}
+
+bool Permit::revoke(Patience patience) noexcept {
+  revoked_.store(true);
+  while (pins_.load() != 0) {
+    std::this_thread::yield();
+  }
+  const std::lock_guard lock(mutex_);
+  if (on_revoked_) {
+    std::exchange(on_revoked_, nullptr)();
+  }
+  std::erase_if(keys_,
+                [&](const IssuedKey& each) { return each.issuer->close_key(each.key, patience); });
+  settled_.store(keys_.empty());
+  return keys_.empty();
+}
+
+}  // namespace verbline::detail

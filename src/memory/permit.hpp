@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+#include <verbline/detail/ref.hpp>
+
+#include "memory/bounds.hpp"
+#include "memory/region_state.hpp"
+
+namespace verbline::detail {
+
+/// How long to wait for a peer that is in the middle of a plain copy into mapped memory. A copy by
+/// the kernel is always waited for, since a stopped peer cannot be inside one.
+enum class Patience : std::uint8_t { moment, while_running };
+
+/// Keys with which one peer reaches this process's memory by itself. Safe to use from any thread.
+class KeyIssuer {
+ public:
+  virtual ~KeyIssuer() = default;
+
+  /// Invalidates `key`. Returns true once no access through it can happen any more; if not, it may
+  /// be called again.
+  virtual bool close_key(std::uint64_t key, Patience patience) noexcept = 0;
+
+  /// Whether the connection has ended, and no access through any key can happen any more.
+  [[nodiscard]] virtual bool is_defunct() const noexcept = 0;
+};
+
+/// Revocable rights to a range of a region. Any thread may revoke it.
+class Permit : Pinned {
+ public:
+  /// Holds revocation off while this process itself copies. Never keep one across user code, or
+  /// while waiting for anything.
+  class Pin {
+   public:
+    Pin() = default;
+    explicit Pin(Permit& permit) noexcept;
+    Pin(Pin&& other) noexcept : permit_(std::exchange(other.permit_, nullptr)) {}
+    Pin& operator=(Pin other) noexcept {
+      std::swap(permit_, other.permit_);
+      return *this;
+    }
+    Pin(const Pin&) = delete;
+    ~Pin();
+
+    /// False if the permit is revoked.
+    explicit operator bool() const noexcept { return permit_ != nullptr; }
+
+   private:
+    Permit* permit_ = nullptr;
+  };
+
+  /// Throws `invalid_argument` if the region lacks that range or cannot give those rights.
+  static std::shared_ptr<Permit> create(const std::shared_ptr<RegionState>& region,
+                                        std::uint64_t offset, Bounds bounds);
+
+  Permit(std::shared_ptr<RegionState> region, std::uint64_t offset, Bounds bounds) noexcept
+      : region_(std::move(region)), offset_(offset), bounds_(bounds) {}
+
+  [[nodiscard]] const RegionState& region() const noexcept { return *region_; }
+  [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
+  [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
+
+  /// The first byte. Touch the memory only while pinned.
+  [[nodiscard]] std::byte* data() const noexcept { return region_->bytes().data() + offset_; }
+
+  [[nodiscard]] bool is_revoked() const noexcept { return revoked_.load(); }
+  [[nodiscard]] bool is_settled() const noexcept { return settled_.load(); }
+
+  [[nodiscard]] Verdict check(Access wanted, std::uint64_t low, std::uint64_t high) const noexcept {
+    return is_revoked() ? Verdict::revoked : bounds_.check(wanted, low, high);
+  }
+
+  /// Has `key` closed on revocation. Call it while pinned.
+  void track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key);
+
+  /// Sets what is called, on the revoking thread, when the permit is first revoked. Once this has
+  /// returned, the earlier function is not running.
+  void on_revoked(std::function<void()> function);
+
+  /// Refuses new accesses. Returns true once none is in progress either.
+  bool revoke(Patience patience) noexcept;
+
+ private:
+  struct IssuedKey {
+    std::shared_ptr<KeyIssuer> issuer;
+    std::uint64_t key;
+  };
+
+  std::shared_ptr<RegionState> region_;
+  std::uint64_t offset_;
+  Bounds bounds_;
+  std::atomic<bool> revoked_ = false;
+  std::atomic<bool> settled_ = false;
+  std::atomic<std::uint32_t> pins_ = 0;
+  std::mutex mutex_;
+  std::vector<IssuedKey> keys_;
+  std::function<void()> on_revoked_;
+};
+
+}  // namespace verbline::detail

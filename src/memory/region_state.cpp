@@ -1,0 +1,90 @@
+#include "memory/region_state.hpp"
+
+#include <fcntl.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/units.hpp"
+#include "memory/permit.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// Nothing limits a memfd's size, so an absurd one would only end when the kernel kills something.
+void check_plausible(std::size_t size) {
+  struct sysinfo machine {};
+  if (::sysinfo(&machine) != 0) {
+    return;
+  }
+  const std::uint64_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
+  if (size > total) {
+    throw system_error(fmt::format("allocate {} bytes on a machine that has {}", size, total),
+                       ENOMEM);
+  }
+}
+
+/// Takes the pages now, so that a lack of them is an error here and not a SIGBUS later.
+void reserve_pages(const Fd& file, std::size_t size) {
+  // A signal undoes the whole of the call that it interrupts.
+  constexpr std::size_t step = 16 * mib;
+  for (std::size_t at = 0; at < size;) {
+    const std::size_t part = std::min(step, size - at);
+    if (::fallocate(file.get(), 0, static_cast<off_t>(at), static_cast<off_t>(part)) == 0) {
+      at += part;
+    } else if (errno == EOPNOTSUPP || errno == ENOSYS || errno == EPERM) {
+      return;
+    } else if (errno != EINTR) {
+      throw system_error(fmt::format("allocate {} bytes", size));
+    }
+  }
+}
+
+}  // namespace
+
+RegionState::RegionState(std::size_t size) {
+  check_plausible(size);
+  const std::size_t whole_pages = round_up(size, page_size());
+  try {
+    file_ = create_sealed_memfd("verbline-region", whole_pages);
+  } catch (const Error&) {
+    // Peers then reach it as they do registered memory.
+    mapping_ = Mapping::anonymous(whole_pages);
+  }
+  if (file_) {
+    reserve_pages(file_, whole_pages);
+    mapping_ = Mapping::shared(file_, 0, whole_pages, true);
+  }
+  bytes_ = {mapping_.data(), size};
+}
+
+void RegionState::track(const std::shared_ptr<Permit>& permit) {
+  const std::lock_guard lock(mutex_);
+  if (permits_.size() == permits_.capacity()) {
+    std::erase_if(permits_, [](const auto& each) { return each->is_settled(); });
+    permits_.reserve(2 * permits_.size());
+  }
+  permits_.push_back(permit);
+}
+
+void RegionState::close() noexcept {
+  if (!origin_.forked()) {
+    const std::lock_guard lock(mutex_);
+    bool settled = true;
+    for (const auto& permit : permits_) {
+      settled &= permit->revoke(Patience::while_running);
+    }
+    // Peers that still map the file would keep its pages alive. One that is stopped in the middle
+    // of a copy is left the pages that it expects.
+    if (file_ && settled && mapping_.size() != 0) {
+      ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                  static_cast<off_t>(mapping_.size()));
+    }
+  }
+  permits_.clear();
+  mapping_ = Mapping();
+  file_ = Fd();
+}
+
+}  // namespace verbline::detail

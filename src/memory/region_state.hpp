@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+#include <verbline/bytes.hpp>
+#include <verbline/detail/ref.hpp>
+
+#include "base/fd.hpp"
+#include "base/mapping.hpp"
+#include "base/process.hpp"
+
+namespace verbline::detail {
+
+class Permit;
+
+/// What stands behind a `Region`. Safe to use from any thread.
+class RegionState : Pinned {
+ public:
+  /// Allocates `size` bytes.
+  explicit RegionState(std::size_t size);
+
+  /// Registers the caller's memory.
+  RegionState(MutableBytes memory, bool read_only) noexcept
+      : bytes_(memory), read_only_(read_only) {}
+
+  [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
+  [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
+
+  /// The memfd behind allocated memory, if there is one. Use it only while a permit is pinned.
+  [[nodiscard]] const Fd& file() const noexcept { return file_; }
+
+  /// Has `permit` revoked when the region closes.
+  void track(const std::shared_ptr<Permit>& permit);
+
+  /// Revokes every permit, and frees allocated memory.
+  void close() noexcept;
+
+ private:
+  Fd file_;
+  Mapping mapping_;
+  MutableBytes bytes_;
+  bool read_only_ = false;
+  Origin origin_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Permit>> permits_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,20 @@
+#include "transport/link.hpp"
+
+#include "base/copy.hpp"
+
+namespace verbline::detail {
+
+bool Link::gather(FrameHeader header, std::span<const Bytes> parts) {
+  std::byte* space = reserve(header.size);
+  if (space == nullptr) {
+    return false;
+  }
+  for (const Bytes part : parts) {
+    copy_bytes(space, part);
+    space += part.size();
+  }
+  commit(header);
+  return true;
+}
+
+}  // namespace verbline::detail

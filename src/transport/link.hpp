@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <verbline/bytes.hpp>
+#include <verbline/detail/ref.hpp>
+#include <verbline/transport.hpp>
+
+#include "async/loop.hpp"
+#include "base/units.hpp"
+#include "transport/direct_access.hpp"
+
+namespace verbline::detail {
+
+/// What precedes each frame's payload. A link reads only `size`.
+struct FrameHeader {
+  std::uint32_t size = 0;
+  std::uint8_t type = 0;
+  std::uint8_t flags = 0;
+  /// A link's own.
+  std::uint16_t reserved = 0;
+  std::uint64_t word = 0;
+};
+static_assert(sizeof(FrameHeader) == 16);
+
+/// Every link carries frames of this size, and hands them over in one piece.
+inline constexpr std::size_t whole_frame_limit = 8 * kib;
+
+/// Where a link delivers. The peer may still be able to change the bytes that a sink is shown, so
+/// it copies before it checks. A sink throws to end the connection.
+class FrameSink {
+ public:
+  virtual ~FrameSink() = default;
+
+  /// Returns false to have the frame offered again by the next poll. Of a frame larger than
+  /// `whole_frame_limit`, `payload` may be only the start.
+  virtual bool on_frame(const FrameHeader& header, Bytes payload) = 0;
+
+  /// More of that payload.
+  virtual void on_payload(Bytes more) = 0;
+
+  /// Where the next bytes of that payload belong, so that the link can put them there itself. It
+  /// may be empty. The link calls `on_placed` next, with any count that fits.
+  virtual MutableBytes payload_space() = 0;
+  virtual void on_placed(std::size_t count) = 0;
+
+  /// The link needs polling. Returns false if it was being polled anyway.
+  virtual bool on_activity() noexcept = 0;
+};
+
+struct LinkTraits {
+  Transport transport = Transport::tcp;
+  /// The largest payload of one frame.
+  std::size_t largest_frame = 0;
+  /// The longest message that is best sent without asking the receiver first.
+  std::size_t eager_limit = 0;
+  /// Whether frames stay in this process until `flush`.
+  bool buffered = false;
+  /// See `Poller::poll_cost_`.
+  std::uint32_t poll_cost = 1;
+};
+
+/// An ordered, reliable stream of frames to and from one peer. It belongs to one worker, and
+/// destroying it hangs up.
+class Link : Pinned {
+ public:
+  explicit Link(const LinkTraits& traits) noexcept : traits_(traits) {}
+  virtual ~Link() = default;
+
+  [[nodiscard]] const LinkTraits& traits() const noexcept { return traits_; }
+
+  /// Called once, before anything below.
+  virtual void attach(Loop& loop, FrameSink& sink) = 0;
+
+  /// Room for a payload, or null if there is none now. `commit` comes next, with the same size.
+  virtual std::byte* reserve(std::size_t size) = 0;
+  virtual void commit(FrameHeader header) = 0;
+
+  /// Adds a frame whose payload is `parts`, joined, or returns false if there is no room now. The
+  /// link may borrow their bytes until the next `flush`.
+  virtual bool gather(FrameHeader header, std::span<const Bytes> parts);
+
+  /// Writes what it can, and keeps a copy of the rest. Returns true if nothing is left.
+  virtual bool flush() = 0;
+
+  /// Delivers a bounded batch, and returns zero if nothing came. Once everything that the peer sent
+  /// has been delivered, and only then, it throws the reason why the link has ended.
+  virtual std::size_t poll() = 0;
+
+  /// As in `Poller`. With `wants_room`, room for the frame that was last refused counts as work.
+  virtual bool prepare_to_park(bool wants_room) = 0;
+  virtual bool try_park(bool wants_room) = 0;
+
+  /// Null if the link has no way round its frames.
+  [[nodiscard]] virtual std::shared_ptr<DirectAccess> direct_access() const { return nullptr; }
+
+  /// Passes a memfd to the peer. It can be taken once any frame committed after this has arrived.
+  virtual bool send_file(const Fd& /*file*/) { return false; }
+  virtual Fd take_file() { return {}; }
+
+ private:
+  LinkTraits traits_;
+};
+
+}  // namespace verbline::detail
