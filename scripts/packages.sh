@@ -8,7 +8,7 @@ packages_of() {
     case $group in
       library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
-      tests) echo libgtest-dev libgmock-dev librapidcheck-dev jq ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev jq iproute2 ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       lint) echo clang-format-19 clang-tidy-19 clang-tools-19 shellcheck jq ;;
       bench) echo jq iproute2 ;;
