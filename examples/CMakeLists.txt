@@ -1,0 +1,10 @@
+# Each source here is one program, named example_NAME.
+add_custom_target(verbline_examples)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE verbline::verbline)
+  verbline_warnings(example_${name})
+  add_dependencies(verbline_examples example_${name})
+endforeach()

@@ -1,0 +1,191 @@
+// `bench`: settles the plan, brings the two sides together and prints the figures.
+
+#include <algorithm>
+
+#include "bench/measure.hpp"
+#include "bench/tests.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "exchange.hpp"
+#include "json.hpp"
+#include "pair.hpp"
+
+namespace cli {
+namespace {
+
+constexpr std::uint64_t largest_operation = std::uint64_t{1} << 40U;
+constexpr std::uint64_t widest_window = 65'536;
+
+const BenchTest& find_test(std::string_view name) {
+  std::string known;
+  for (const BenchTest& test : bench_tests()) {
+    if (test.name == name) {
+      return test;
+    }
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", test.name);
+  }
+  wrong_call("unknown test '{}'; the tests are {}", name, known);
+}
+
+/// Says what is wrong with a plan, or nothing.
+std::string fault_in(const BenchTest& test, const Plan& plan) {
+  if (plan.size == 0 || plan.size > largest_operation / test.pieces) {
+    return fmt::format("--size must be from 1 to {}", largest_operation / test.pieces);
+  }
+  if (plan.iterations == 0) {
+    return "--iterations must be at least 1";
+  }
+  if (plan.window == 0 || plan.window > widest_window) {
+    return fmt::format("--window must be from 1 to {}", widest_window);
+  }
+  if (plan.window > 1 && test.shape == BenchTest::Shape::ping_pong) {
+    return fmt::format("--window must be 1, since {} waits for each answer", test.name);
+  }
+  if (plan.memory != MemoryKind::user && plan.memory != MemoryKind::shared) {
+    return "--memory must be user or shared";
+  }
+  return {};
+}
+
+Plan make_plan(const BenchTest& test, const BenchOptions& options) {
+  const bool stream = test.shape == BenchTest::Shape::stream;
+  Plan plan{.size = options.size.value_or(test.default_size),
+            .window = options.window.value_or(stream ? 32 : 1),
+            .memory = options.memory.value_or(test.default_memory)};
+  // By default, about a second's work.
+  const std::uint64_t fitting =
+      2048 * mebibyte / test.pieces / std::max<std::uint64_t>(plan.size, 1);
+  plan.iterations = options.iterations.value_or(
+      std::clamp<std::uint64_t>(fitting, 10, stream ? 1'000'000 : 100'000));
+  if (const std::string fault = fault_in(test, plan); !fault.empty()) {
+    wrong_call("{}", fault);
+  }
+  return plan;
+}
+
+/// The leading side names the test and the plan, and the other answers with its objection, if any.
+vl::Task<> propose(const BenchTest& test, const Plan& plan, vl::Endpoint& peer) {
+  co_await peer.tag_send(name_tag, vl::bytes_of(test.name));
+  co_await peer.tag_send(plan_tag, vl::bytes_of(plan));
+  const std::string objection = co_await receive_text(peer, answer_tag);
+  if (!objection.empty()) {
+    fail("the listening side refused: {}", objection);
+  }
+}
+
+vl::Task<Plan> consider(const BenchTest& test, vl::Endpoint& peer, Seconds timeout) {
+  Plan plan;
+  const std::string name = co_await receive_text(peer, name_tag);
+  const vl::TagInfo message = co_await peer.tag_recv(plan_tag, vl::mutable_bytes_of(plan));
+  std::string objection = fault_in(test, plan);
+  if (message.length != sizeof plan) {
+    objection = "the two sides are of different versions";
+  } else if (name != test.name) {
+    objection = fmt::format("one side runs {} and the other {}", test.name, name);
+  }
+  co_await send_text(peer, answer_tag, objection);
+  if (!objection.empty()) {
+    co_await hang_up(peer, timeout);
+    fail("refused the connecting side: {}", objection);
+  }
+  co_return plan;
+}
+
+std::string describe(const Figures& figures) {
+  const Plan& plan = figures.plan;
+  std::string text =
+      fmt::format("{} over {}: {}, window {}, {} memory, {} iterations\n  latency    {:.3f} us",
+                  figures.test, figures.transport, format_size(plan.size), plan.window,
+                  to_string(plan.memory), plan.iterations, figures.latency_us);
+  if (figures.percentiles) {
+    text += fmt::format(" (p50 {:.3f}, p99 {:.3f})", figures.percentiles->p50_us,
+                        figures.percentiles->p99_us);
+  }
+  return text + fmt::format("\n  bandwidth  {:.4g} GB/s\n  rate       {:.4g} M/s\n  data       {}",
+                            figures.gb_per_s, figures.mmsg_per_s,
+                            figures.verified ? "verified" : "WRONG");
+}
+
+/// One `bench` command.
+class Run {
+ public:
+  explicit Run(const BenchOptions& options)
+      : options_(options),
+        test_(find_test(options.test)),
+        plan_(make_plan(test_, options)),
+        timeout_(options.connecting.timeout) {}
+
+  Figures perform() {
+    Half leader{std::bind_front(&Run::lead, this)};
+    Half follower{std::bind_front(&Run::follow, this)};
+    if (!options_.cpus.empty()) {
+      leader.cpu = options_.cpus.front();
+      follower.cpu = options_.cpus.back();
+      leader.busy_poll = follower.busy_poll = leader.cpu != follower.cpu;
+    }
+    if (options_.listen) {
+      run_alone(follower);
+    } else if (options_.connect) {
+      run_alone(leader);
+    } else {
+      run_pair(options_.connecting, leader, follower);
+    }
+    return figures_;
+  }
+
+ private:
+  void run_alone(const Half& half) {
+    pin_to(half.cpu);
+    vl::Worker worker(vl::Context({.transports = options_.connecting.transports}));
+    vl::Endpoint peer;
+    if (options_.listen) {
+      vl::Listener listener = worker.listen(*options_.listen);
+      print("listening on " + to_string(listener.address()));
+      peer = worker.run(listener.accept());
+    } else {
+      peer = worker.run(vl::within(timeout_, worker.connect(*options_.connect)));
+    }
+    run_half(half, worker, peer, timeout_);
+  }
+
+  vl::Task<> lead(vl::Worker& worker, vl::Endpoint& peer) {
+    co_await vl::within(timeout_, propose(test_, plan_, peer));
+    const Setting setting{worker, peer, plan_, true};
+    figures_ = co_await measure(test_, setting, timeout_);
+  }
+
+  vl::Task<> follow(vl::Worker& worker, vl::Endpoint& peer) {
+    plan_ = co_await vl::within(timeout_, consider(test_, peer, timeout_));
+    const Setting setting{worker, peer, plan_, false};
+    figures_ = co_await measure(test_, setting, timeout_);
+  }
+
+  const BenchOptions& options_;
+  const BenchTest& test_;
+  Plan plan_;
+  Seconds timeout_;
+  Figures figures_;
+};
+
+}  // namespace
+
+void bench(const BenchOptions& options) {
+  const Figures figures = Run(options).perform();
+  if (!options.listen) {
+    print(options.json ? to_json(figures) : describe(figures));
+  }
+  if (!figures.verified) {
+    fail("the data that arrived differs from what was sent");
+  }
+}
+
+std::string describe_bench_tests() {
+  std::string text = "Tests:";
+  for (const BenchTest& test : bench_tests()) {
+    text += fmt::format("\n  {:<11}{} ({}, {} memory)", test.name, test.summary,
+                        format_size(test.default_size), to_string(test.default_memory));
+  }
+  return text;
+}
+
+}  // namespace cli

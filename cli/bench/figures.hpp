@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace cli {
+
+enum class MemoryKind : std::uint64_t { user, shared };
+
+constexpr std::string_view to_string(MemoryKind kind) {
+  return kind == MemoryKind::shared ? "shared" : "user";
+}
+
+/// The settings of one run. It is sent to the other side as it is, so it has no padding.
+struct Plan {
+  std::uint64_t size = 0;
+  std::uint64_t iterations = 0;
+  std::uint64_t window = 1;
+  MemoryKind memory = MemoryKind::user;
+};
+
+struct Percentiles {
+  double p50_us = 0;
+  double p99_us = 0;
+};
+
+/// What one run found.
+struct Figures {
+  std::string_view test;
+  std::string_view transport;
+  Plan plan;
+  double latency_us = 0;
+  std::optional<Percentiles> percentiles;
+  double gb_per_s = 0;
+  double mmsg_per_s = 0;
+  bool verified = false;
+};
+
+}  // namespace cli

@@ -1,0 +1,104 @@
+#include "bench/measure.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace cli {
+namespace {
+
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+constexpr std::uint64_t most_samples = 100'000;
+constexpr int single_rounds = 2;
+
+/// The rounds of one run. Each moves fresh data, and checks it once the clock has stopped.
+class Rounds {
+ public:
+  Rounds(Side& side, vl::Endpoint& peer) : side_(side), peer_(peer) {}
+
+  /// Gives the time that `work` took.
+  vl::Task<Microseconds> play(vl::Task<> work) {
+    side_.load(++round_);
+    co_await meet();
+    const Clock::time_point start = Clock::now();
+    co_await work;
+    const Microseconds elapsed = Clock::now() - start;
+    co_await meet();
+    verified_ = side_.verify(round_) && verified_;
+    co_return elapsed;
+  }
+
+  /// Waits for the other side to get this far, and pools what the two have found.
+  vl::Task<> meet() {
+    const std::uint8_t ours = verified_ ? 1 : 0;
+    std::uint8_t theirs = 0;
+    co_await vl::when_all(peer_.tag_recv(meeting_tag, vl::mutable_bytes_of(theirs)),
+                          peer_.tag_send(meeting_tag, vl::bytes_of(ours)));
+    verified_ = verified_ && theirs == 1;
+  }
+
+  [[nodiscard]] bool verified() const noexcept { return verified_; }
+
+ private:
+  Side& side_;
+  vl::Endpoint& peer_;
+  std::uint64_t round_ = 0;
+  bool verified_ = true;
+};
+
+/// Times operations one by one. This is kept out of the mean's loop, which a clock read would slow.
+vl::Task<> take_samples(Side& side, std::vector<Clock::duration>& samples) {
+  Clock::time_point last = Clock::now();
+  for (Clock::duration& sample : samples) {
+    co_await side.run(1);
+    const Clock::time_point now = Clock::now();
+    sample = now - std::exchange(last, now);
+  }
+}
+
+/// By nearest rank.
+double percentile_us(std::vector<Clock::duration>& samples, std::size_t percent) {
+  const std::size_t rank = ((samples.size() * percent) + 99) / 100;
+  const auto sample = samples.begin() + static_cast<std::ptrdiff_t>(rank - 1);
+  std::ranges::nth_element(samples, sample);
+  return Microseconds(*sample).count();
+}
+
+}  // namespace
+
+vl::Task<Figures> measure(const BenchTest& test, Setting setting, Seconds timeout) {
+  const Plan& plan = setting.plan;
+  const double messages_each = test.shape == BenchTest::Shape::ping_pong ? 2 : 1;
+  const std::unique_ptr<Side> side = test.make_side(setting);
+  co_await vl::within(timeout, side->prepare());
+  Rounds rounds(*side, setting.peer);
+
+  co_await rounds.play(side->run((plan.iterations / 10) + 1));
+  const Microseconds elapsed = co_await rounds.play(side->run(plan.iterations));
+
+  Figures figures;
+  figures.test = test.name;
+  figures.transport = to_string(setting.peer.transport());
+  figures.plan = plan;
+  figures.latency_us = elapsed.count() / static_cast<double>(plan.iterations) / messages_each;
+  figures.mmsg_per_s = 1 / figures.latency_us;
+  figures.gb_per_s = figures.mmsg_per_s * static_cast<double>(plan.size * test.pieces) / 1e3;
+
+  if (test.shape != BenchTest::Shape::stream) {
+    std::vector<Clock::duration> samples(std::min(plan.iterations, most_samples));
+    vl::Task<> work = setting.leads ? take_samples(*side, samples) : side->run(samples.size());
+    co_await rounds.play(std::move(work));
+    figures.percentiles = {percentile_us(samples, 50) / messages_each,
+                           percentile_us(samples, 99) / messages_each};
+  }
+
+  // Many operations into one buffer could make up for each other's gaps; a single one cannot.
+  for (int round = 0; round < single_rounds; ++round) {
+    co_await rounds.play(side->run(1));
+  }
+  co_await rounds.meet();
+  figures.verified = rounds.verified();
+  co_return figures;
+}
+
+}  // namespace cli

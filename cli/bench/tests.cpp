@@ -1,0 +1,165 @@
+#include "bench/tests.hpp"
+
+#include <array>
+
+#include "pages.hpp"
+
+namespace cli {
+namespace {
+
+/// For a side whose worker does all there is to do.
+vl::Task<> nothing() { co_return; }
+
+class TagLatency final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    source_ = memory(plan_.size);
+    target_ = memory(plan_.size);
+    co_return;
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    return ping_pong(
+        count, [this] { return peer_.tag_send(data_tag, source_); },
+        [this] { return worker_.tag_recv(data_tag, target_); });
+  }
+};
+
+class TagBandwidth final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    (leads_ ? source_ : target_) = memory(plan_.size);
+    co_return;
+  }
+
+  vl::Task<> run(std::uint64_t count) override { return leads_ ? send(count) : receive(count); }
+
+ private:
+  vl::Task<> send(std::uint64_t count) {
+    const auto start = [this] { return peer_.tag_send(data_tag, source_); };
+    co_await in_window(count, start);
+    co_await worker_.tag_recv(arrived_tag, vl::MutableBytes());
+  }
+
+  vl::Task<> receive(std::uint64_t count) {
+    const auto start = [this] { return worker_.tag_recv(data_tag, target_); };
+    co_await in_window(count, start);
+    co_await peer_.tag_send(arrived_tag, vl::Bytes());
+  }
+};
+
+class WriteLatency final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    source_ = memory(plan_.size);
+    target_ = co_await granted_memory(plan_.size, vl::Access::write);
+    co_await import_grant();
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    return ping_pong(
+        count, [this] { return peer_.write(remote_, 0, source_, {.notify = 0}); },
+        [this] { return grant_.next_notice(); });
+  }
+};
+
+/// A write completes when its bytes are in the target's memory, so no message need say so.
+class WriteBandwidth final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    if (leads_) {
+      source_ = memory(plan_.size);
+      co_await import_grant();
+    } else {
+      target_ = co_await granted_memory(plan_.size, vl::Access::write);
+    }
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    return leads_ ? in_window(count, [this] { return peer_.write(remote_, 0, source_); })
+                  : nothing();
+  }
+};
+
+class ReadBandwidth final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    if (leads_) {
+      target_ = memory(plan_.size);
+      co_await import_grant();
+    } else {
+      source_ = co_await granted_memory(plan_.size, vl::Access::read);
+    }
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    return leads_ ? in_window(count, [this] { return peer_.read(remote_, 0, target_); })
+                  : nothing();
+  }
+};
+
+class Pages final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    if (leads_) {
+      source_ = memory(pages::count * plan_.size);
+      pieces_ = pages::scatter(source_);
+      co_await import_grant();
+    } else {
+      target_ = co_await granted_memory(pages::pool_slots * plan_.size, vl::Access::write);
+    }
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    if (leads_) {
+      return in_window(count, [this] { return peer_.write(remote_, pieces_, {.notify = 0}); });
+    }
+    return repeat(count, [this] { return grant_.next_notice(); });
+  }
+
+  void load(std::uint64_t round) override { pages::fill(source_, round); }
+
+  [[nodiscard]] bool verify(std::uint64_t round) const override {
+    return leads_ || pages::landed(target_, round);
+  }
+
+ private:
+  std::vector<vl::Piece> pieces_;
+};
+
+template <class T>
+std::unique_ptr<Side> make(const Setting& setting) {
+  return std::make_unique<T>(setting);
+}
+
+using enum BenchTest::Shape;
+using enum MemoryKind;
+
+constexpr auto tests = std::to_array<BenchTest>({
+    {"tag_lat", "Tagged messages, back and forth", ping_pong, 1, 8, user, make<TagLatency>},
+    {"tag_bw", "Tagged messages, one way", stream, 1, mebibyte, user, make<TagBandwidth>},
+    {"write_lat", "Writes with a notice, back and forth", ping_pong, 1, 8, shared,
+     make<WriteLatency>},
+    {"write_bw", "Writes into a grant", stream, 1, mebibyte, shared, make<WriteBandwidth>},
+    {"read_bw", "Reads from a grant", stream, 1, mebibyte, shared, make<ReadBandwidth>},
+    {"pages", "Writes of 2,000 scattered pages of --size, with a notice", batch, pages::count,
+     pages::usual_size, shared, make<Pages>},
+});
+
+}  // namespace
+
+std::span<const BenchTest> bench_tests() { return tests; }
+
+}  // namespace cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "bench/side.hpp"
+
+// To add a test, derive from `Side` in tests.cpp and give it a row in the table there.
+
+namespace cli {
+
+struct BenchTest {
+  enum class Shape : std::uint8_t {
+    /// One round trip at a time, which counts as two messages.
+    ping_pong,
+    /// A window of operations in one direction.
+    stream,
+    /// The same, but each is long enough to be timed alone as well.
+    batch,
+  };
+
+  std::string_view name;
+  std::string_view summary;
+  Shape shape;
+  /// How many times `--size` one operation moves.
+  std::uint64_t pieces;
+  std::uint64_t default_size;
+  MemoryKind default_memory;
+  std::unique_ptr<Side> (*make_side)(const Setting&);
+};
+
+std::span<const BenchTest> bench_tests();
+
+}  // namespace cli

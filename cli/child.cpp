@@ -1,0 +1,121 @@
+#include "child.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cmath>
+#include <csignal>
+
+namespace cli {
+namespace {
+
+/// An announcement ends with a newline, and the text of a failure has none.
+[[noreturn]] void run_child(const std::function<void(const Child::Announce&)>& body, pid_t parent,
+                            int pipe) noexcept {
+  const auto say = [pipe](const std::string& text) {
+    if (!write_all(pipe, vl::bytes_of(text))) {
+      ::_exit(1);
+    }
+  };
+  // The parent may have died before the request took effect.
+  if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) {
+    ::_exit(1);
+  }
+  try {
+    body([&](std::string_view line) { say(fmt::format("{}\n", line)); });
+  } catch (const std::exception& error) {
+    std::string text = error.what();
+    std::ranges::replace(text, '\n', ' ');
+    say(text);
+    ::_exit(1);
+  }
+  ::_exit(0);
+}
+
+}  // namespace
+
+Child::Child(const std::function<void(const Announce&)>& body) {
+  // Were it inherited as ignored, the child's status would be thrown away.
+  std::signal(SIGCHLD, SIG_DFL);
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
+    fail_errno("cannot make a pipe");
+  }
+  pipe_ = Fd(ends[0]);
+  const Fd child_end(ends[1]);
+  const pid_t parent = ::getpid();
+  pid_ = ::fork();
+  if (pid_ < 0) {
+    fail_errno("cannot start a second process");
+  }
+  if (pid_ == 0) {
+    run_child(body, parent, child_end.get());
+  }
+}
+
+Child::~Child() {
+  if (pid_ > 0) {
+    ::kill(pid_, SIGKILL);
+    reap();
+  }
+}
+
+std::string Child::announcement(Seconds timeout) {
+  while (heard_.find('\n') == std::string::npos) {
+    if (!hear_more(timeout)) {
+      join(timeout);
+      fail("the second process ended without a word");
+    }
+  }
+  std::string line = heard_.substr(0, heard_.find('\n'));
+  heard_.erase(0, line.size() + 1);
+  return line;
+}
+
+void Child::join(Seconds timeout) {
+  while (hear_more(timeout)) {
+  }
+  const int status = reap();
+  if (WIFSIGNALED(status)) {
+    fail("the second process was killed by signal {}", WTERMSIG(status));
+  }
+  if (!heard_.empty()) {
+    fail("in the second process: {}", heard_);
+  }
+  if (WEXITSTATUS(status) != 0) {
+    fail("the second process ended with status {}", WEXITSTATUS(status));
+  }
+}
+
+bool Child::hear_more(Seconds timeout) {
+  pollfd wanted{.fd = pipe_.get(), .events = POLLIN, .revents = 0};
+  const double milliseconds = std::min<double>(std::ceil(timeout.count() * 1e3), INT_MAX);
+  const int ready = ::poll(&wanted, 1, static_cast<int>(milliseconds));
+  if (ready == 0) {
+    fail("timed out waiting for the second process");
+  }
+  std::array<char, 4096> text{};
+  const ssize_t count = ready < 0 ? -1 : ::read(pipe_.get(), text.data(), text.size());
+  if (count > 0) {
+    heard_.append(text.data(), static_cast<std::size_t>(count));
+  } else if (count < 0 && errno != EINTR) {
+    fail_errno("cannot hear the second process");
+  }
+  return count != 0;
+}
+
+int Child::reap() noexcept {
+  int status = 0;
+  while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  pid_ = -1;
+  return status;
+}
+
+}  // namespace cli

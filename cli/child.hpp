@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "common.hpp"
+#include "fd.hpp"
+
+namespace cli {
+
+/// A forked process, which is killed when this object or this process ends. It prints nothing: its
+/// failure is thrown in the parent, so that the user sees one line.
+class Child {
+ public:
+  /// Hands one line to the parent.
+  using Announce = std::function<void(std::string_view)>;
+
+  explicit Child(const std::function<void(const Announce&)>& body);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  /// Waits for the line that the child announces.
+  std::string announcement(Seconds timeout);
+
+  /// Waits for the child to end, and throws if it failed.
+  void join(Seconds timeout);
+
+ private:
+  /// Returns false once the child has closed the pipe, which it does only by ending.
+  bool hear_more(Seconds timeout);
+  int reap() noexcept;
+
+  pid_t pid_ = -1;
+  Fd pipe_;
+  std::string heard_;
+};
+
+}  // namespace cli

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/figures.hpp"
+#include "common.hpp"
+
+// Each command throws if it fails.
+
+namespace cli {
+
+void demo(const Connecting& connecting);
+void info(bool json);
+void inspect(const std::string& descriptor);
+
+struct ExposeOptions {
+  std::string descriptor;
+  /// Either `input`, or `size` and `output`.
+  std::optional<std::string> input;
+  std::uint64_t size = 0;
+  std::string output;
+  vl::Transports transports;
+  Seconds timeout = Seconds::max();
+};
+void expose(const ExposeOptions& options);
+
+struct CopyOptions {
+  std::string descriptor;
+  std::string file;
+  Connecting connecting;
+};
+void write_file(const CopyOptions& options);
+void read_file(const CopyOptions& options);
+
+constexpr std::size_t longest_echo = 64 * mebibyte;
+void echo(const std::string& address, vl::Transports transports);
+
+struct PingOptions {
+  std::string address;
+  std::uint64_t size = 64;
+  std::uint64_t count = 10;
+  Connecting connecting;
+};
+void ping(const PingOptions& options);
+
+/// What is left empty takes the test's own default.
+struct BenchOptions {
+  std::string test;
+  std::optional<std::uint64_t> size;
+  std::optional<std::uint64_t> iterations;
+  std::optional<std::uint64_t> window;
+  std::optional<MemoryKind> memory;
+  /// For the side that measures, and then for the other.
+  std::vector<unsigned> cpus;
+  std::optional<std::string> listen;
+  std::optional<std::string> connect;
+  bool json = false;
+  Connecting connecting;
+};
+void bench(const BenchOptions& options);
+
+/// A line for each test, for `--help`.
+std::string describe_bench_tests();
+
+/// Runs the command that the arguments name, or prints the help that they ask for.
+void dispatch(int argc, const char* const* argv);
+
+}  // namespace cli

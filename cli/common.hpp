@@ -1,0 +1,51 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstddef>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+#include <verbline/error.hpp>
+#include <verbline/transport.hpp>
+
+namespace cli {
+
+namespace vl = verbline;
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr std::size_t kibibyte = 1024;
+constexpr std::size_t mebibyte = 1024 * kibibyte;
+
+/// The options of every command that connects.
+struct Connecting {
+  /// Empty leaves the choice to the library.
+  vl::Transports transports;
+  /// Bounds each wait for the peer and not the whole command, so it suits a file of any size.
+  Seconds timeout{30};
+};
+
+/// Ends the command with status 1.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// The same, with the text of `errno` appended.
+template <class... Args>
+[[noreturn]] void fail_errno(fmt::format_string<Args...> format, Args&&... args) {
+  const std::error_code code(errno, std::generic_category());
+  throw std::system_error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Ends the command with status 2.
+template <class... Args>
+[[noreturn]] void wrong_call(fmt::format_string<Args...> format, Args&&... args) {
+  throw vl::Error(vl::Errc::invalid_argument, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace cli

@@ -1,0 +1,168 @@
+// `write` and `read`.
+
+#include <algorithm>
+#include <verbline/verbline.hpp>
+
+#include "buffer.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "exchange.hpp"
+#include "file_protocol.hpp"
+#include "input_file.hpp"
+#include "output_file.hpp"
+
+namespace cli {
+namespace {
+
+/// Large enough to hide a round trip, and small enough to stay in the cache.
+constexpr std::size_t piece_size = 4 * mebibyte;
+
+vl::Descriptor load_grant(const std::string& path, vl::Access wanted) {
+  const vl::Descriptor descriptor = vl::Descriptor::load(path);
+  if (descriptor.kind() != vl::Descriptor::Kind::grant) {
+    fail("'{}' names a worker, not a grant", path);
+  }
+  if (!vl::allows(descriptor.access(), wanted)) {
+    fail("access denied: the grant in '{}' allows {}, not {}", path, to_string(descriptor.access()),
+         to_string(wanted));
+  }
+  return descriptor;
+}
+
+/// A connection to a grant's owner, once it is our turn.
+class Visit {
+ public:
+  Visit(const vl::Descriptor& descriptor, const Connecting& connecting)
+      : timeout_(connecting.timeout),
+        worker_(vl::Context({.transports = connecting.transports})),
+        owner_(run(worker_.connect(descriptor))),
+        memory_(owner_.import(descriptor)) {
+    const auto asked = run(vl::as_result(owner_.tag_send(file_protocol::turn_tag, vl::Bytes())));
+    owner_is_expose_ = asked.code() != vl::Errc::access_denied;
+    if (owner_is_expose_) {
+      asked.value();
+      expect("no turn at the grant, which another transfer may have taken",
+             file_protocol::turn_tag);
+    }
+    start_ = Clock::now();
+  }
+
+  void write(std::uint64_t offset, vl::Bytes data, vl::TransferOptions options) {
+    run(owner_.write(memory_, offset, data, options));
+  }
+
+  void read(std::uint64_t offset, vl::MutableBytes buffer, vl::TransferOptions options = {}) {
+    run(owner_.read(memory_, offset, buffer, options));
+  }
+
+  /// Bytes in the owner's memory are not yet a file.
+  void await_saving() {
+    std::string news(owner_is_expose_ ? file_protocol::saving : file_protocol::saved);
+    while (news == file_protocol::saving) {
+      news = expect("no word that the file was saved", file_protocol::outcome_tag);
+    }
+    if (news != file_protocol::saved) {
+      fail("the other side could not save the file: {}", news);
+    }
+  }
+
+  [[nodiscard]] std::string summary(std::uint64_t bytes) const {
+    return fmt::format("{} over {}", format_speed(bytes, Clock::now() - start_),
+                       to_string(owner_.transport()));
+  }
+
+  void leave() { worker_.run(hang_up(owner_, timeout_)); }
+
+ private:
+  template <vl::Operation A>
+  typename A::Value run(A operation) {
+    return worker_.run(vl::within(timeout_, std::move(operation)));
+  }
+
+  std::string expect(std::string_view otherwise, vl::Tag tag) {
+    const vl::Result<std::string> text = run(vl::as_result(receive_text(owner_, tag)));
+    if (!text) {
+      fail("{}: {}, {}", otherwise, text.code().message(), owner_.name());
+    }
+    return *text;
+  }
+
+  Seconds timeout_;
+  vl::Worker worker_;
+  vl::Endpoint owner_;
+  vl::RemoteMemory memory_;
+  Clock::time_point start_;
+  bool owner_is_expose_ = false;
+};
+
+std::uint64_t send_pieces(InputFile& input, std::uint64_t limit, Visit& visit) {
+  const Buffer buffer(piece_size);
+  ProgressBar progress(input.size());
+  std::uint64_t done = 0;
+  for (bool last = false; !last;) {
+    const vl::Bytes piece = input.read(buffer.bytes());
+    if (piece.size() > limit - done) {
+      fail("{} is larger than the grant of {} bytes", input.name(), limit);
+    }
+    last = piece.size() < buffer.size();
+    vl::TransferOptions options;
+    if (last) {
+      options.notify = done + piece.size();
+    }
+    visit.write(done, piece, options);
+    done += piece.size();
+    progress.show(done);
+  }
+  return done;
+}
+
+void fetch_pieces(Visit& visit, std::uint64_t size, OutputFile& output) {
+  const Buffer buffer(piece_size);
+  ProgressBar progress(size);
+  std::uint64_t done = 0;
+  // Even an empty grant is read once, to learn whether it still stands.
+  do {
+    const vl::MutableBytes piece = buffer.bytes().first(std::min(size - done, piece_size));
+    visit.read(done, piece);
+    output.write(piece);
+    done += piece.size();
+    progress.show(done);
+  } while (done < size);
+}
+
+}  // namespace
+
+void write_file(const CopyOptions& options) {
+  const vl::Descriptor descriptor = load_grant(options.descriptor, vl::Access::write);
+  InputFile input(options.file);
+  if (input.size().value_or(0) > descriptor.size()) {
+    fail("{} is larger than the grant: {} bytes, with room for {}", input.name(), *input.size(),
+         descriptor.size());
+  }
+  Visit visit(descriptor, options.connecting);
+  const std::string summary = visit.summary(send_pieces(input, descriptor.size(), visit));
+  visit.await_saving();
+  visit.leave();
+  print("wrote " + summary);
+}
+
+void read_file(const CopyOptions& options) {
+  const vl::Descriptor descriptor = load_grant(options.descriptor, vl::Access::read);
+  OutputFile output(options.file, descriptor.size());
+  Visit visit(descriptor, options.connecting);
+  fetch_pieces(visit, descriptor.size(), output);
+  const std::string summary = visit.summary(descriptor.size());
+  output.commit();
+  // The notice ends the offer, so it waits until the file is safe.
+  try {
+    visit.read(0, {}, {.notify = descriptor.size()});
+    visit.leave();
+  } catch (const vl::Error& error) {
+    report(fmt::format("the file is complete, but its owner was not told: {}", error.what()));
+  }
+  if (!output.is_standard_output()) {
+    print("read " + summary);
+  }
+}
+
+}  // namespace cli

@@ -1,0 +1,138 @@
+// `echo` and `ping`.
+
+#include <algorithm>
+#include <vector>
+#include <verbline/verbline.hpp>
+
+#include "buffer.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "exchange.hpp"
+#include "pattern.hpp"
+
+namespace cli {
+namespace {
+
+/// Serves one client. It goes on receiving while replies wait to be taken, so that a client may
+/// send several long messages before it receives any.
+class Echoer {
+ public:
+  Echoer(vl::Worker& worker, vl::Endpoint& client) : client_(client), replies_(worker) {}
+
+  /// Fails when the connection ends.
+  vl::Task<> run() {
+    for (;;) {
+      if (held_ > most_held) {
+        co_await replies_.join();
+      }
+      const auto message =
+          co_await vl::as_result(client_.tag_recv(0, vl::TagMask::any, inbox_.bytes()));
+      if (message.code() == vl::Errc::truncated) {
+        report(fmt::format("dropped a message of {} bytes from {}: the limit is {}",
+                           message.error().length(), client_.name(), format_size(longest_echo)));
+      } else if (message.code() != vl::Errc::aborted) {
+        answer(*message);
+      }
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_held = 4 * longest_echo;
+  static constexpr std::size_t longest_copied = mebibyte;
+  /// About what a waiting reply takes beside its bytes.
+  static constexpr std::size_t overhead = 512;
+
+  /// A spawned task runs at once, so the replies start, and are matched, in order.
+  void answer(const vl::TagInfo& message) {
+    if (message.length <= longest_copied) {
+      const vl::Bytes data = inbox_.bytes().first(message.length);
+      replies_.spawn(reply(message, std::vector<std::byte>(data.begin(), data.end())));
+    } else {
+      replies_.spawn(reply(message, std::exchange(inbox_, Buffer(longest_echo))));
+    }
+  }
+
+  template <class Storage>
+  vl::Task<> reply(vl::TagInfo message, Storage storage) {
+    held_ += message.length + overhead;
+    co_await client_.tag_send(message.tag, vl::Bytes(storage.data(), message.length));
+    held_ -= message.length + overhead;
+  }
+
+  vl::Endpoint& client_;
+  Buffer inbox_{longest_echo};
+  std::size_t held_ = 0;
+  vl::Scope replies_;
+};
+
+/// Whatever goes wrong with one client, the others are served.
+vl::Task<> serve_client(vl::Worker& worker, vl::Endpoint client) {
+  try {
+    Echoer echoer(worker, client);
+    const auto ended = co_await vl::as_result(echoer.run());
+    if (ended.code() != vl::Errc::closed) {
+      ended.value();
+    }
+    // The client's close has begun, and dropping the endpoint now would abort it.
+    co_await client.until_closed();
+  } catch (const std::exception& error) {
+    report(fmt::format("lost a client: {}", error.what()));
+  }
+}
+
+vl::Task<> serve_clients(vl::Worker& worker, vl::Listener& listener) {
+  vl::Scope clients(worker);
+  for (;;) {
+    vl::Endpoint client = co_await listener.accept();
+    clients.spawn(serve_client(worker, std::move(client)));
+  }
+}
+
+vl::Task<> send_pings(vl::Endpoint& server, const PingOptions& options) {
+  const Buffer sent(options.size);
+  const Buffer received(options.size);
+  Seconds least = Seconds::max();
+  Seconds most{};
+  Seconds total{};
+  for (vl::Tag tag = 0; tag < options.count; ++tag) {
+    fill_pattern(sent.bytes(), tag);
+    const Clock::time_point start = Clock::now();
+    const auto both = co_await vl::within(
+        options.connecting.timeout,
+        vl::when_all(server.tag_recv(tag, received.bytes()), server.tag_send(tag, sent.bytes())));
+    const Seconds elapsed = Clock::now() - start;
+    if (std::get<0>(both).length != options.size || !holds_pattern(received.bytes(), tag)) {
+      fail("reply {} from {} differs from what was sent", tag + 1, options.address);
+    }
+    least = std::min(least, elapsed);
+    most = std::max(most, elapsed);
+    total += elapsed;
+  }
+  co_await hang_up(server, options.connecting.timeout);
+  print(fmt::format("{} of {} from {} over {}: round trip min {:.1f}, mean {:.1f}, max {:.1f} us",
+                    options.count == 1 ? "1 reply" : fmt::format("{} replies", options.count),
+                    format_size(options.size), options.address, to_string(server.transport()),
+                    least.count() * 1e6, total.count() * 1e6 / static_cast<double>(options.count),
+                    most.count() * 1e6));
+}
+
+}  // namespace
+
+void echo(const std::string& address, vl::Transports transports) {
+  vl::Worker worker(vl::Context({.transports = transports}));
+  vl::Listener listener = worker.listen(address);
+  print("listening on " + to_string(listener.address()));
+  worker.run(serve_clients(worker, listener));
+}
+
+void ping(const PingOptions& options) {
+  if (options.size > longest_echo) {
+    wrong_call("--size: echo returns messages of up to {}", format_size(longest_echo));
+  }
+  vl::Worker worker(vl::Context({.transports = options.connecting.transports}));
+  vl::Endpoint server =
+      worker.run(vl::within(options.connecting.timeout, worker.connect(options.address)));
+  worker.run(send_pings(server, options));
+}
+
+}  // namespace cli

@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <filesystem>
+#include <verbline/verbline.hpp>
+
+#include "buffer.hpp"
+#include "commands.hpp"
+#include "console.hpp"
+#include "exchange.hpp"
+#include "file_protocol.hpp"
+#include "input_file.hpp"
+#include "output_file.hpp"
+
+namespace cli {
+namespace {
+
+/// How long a visitor whose transfer is complete may hold up the rest.
+constexpr Seconds patience{2};
+
+/// A grant that serves one visitor at a time, until one completes its transfer.
+class Exposure {
+ public:
+  Exposure(const vl::Context& context, const vl::Region& region, vl::Access access)
+      : worker_(context),
+        grant_(worker_.grant(region, access, {.allow_messages = true})),
+        size_(region.size()),
+        role_(access == vl::Access::write ? "writer" : "reader") {}
+
+  /// Saves the descriptor, waits for a complete transfer, revokes the grant and gives the length.
+  std::uint64_t await_transfer(const ExposeOptions& options) {
+    grant_.descriptor().save(options.descriptor);
+    report(fmt::format("granted {} in '{}'; waiting for a {}", format_size(size_),
+                       options.descriptor, role_));
+    const auto length = worker_.run(vl::as_result(vl::within(options.timeout, serve_visitors())));
+    if (length.code() == vl::Errc::timed_out) {
+      fail("timed out: no {} finished within {:g} s", role_, options.timeout.count());
+    }
+    worker_.run(grant_.revoke());
+    return *length;
+  }
+
+  /// A visitor that has left misses the news, but what it wrote is whole and worth saving.
+  void tell(std::string_view news) {
+    [[maybe_unused]] const auto told = worker_.run(vl::as_result(
+        vl::within(patience, visitor_.tag_send(file_protocol::outcome_tag, vl::bytes_of(news)))));
+  }
+
+  void dismiss() { worker_.run(hang_up(visitor_, patience)); }
+
+ private:
+  vl::Task<std::uint64_t> serve_visitors() {
+    for (;;) {
+      visitor_ = co_await worker_.accept();
+      const auto ended = co_await vl::when_any(grant_.next_notice(), vl::as_result(give_turn()));
+      std::optional<vl::Notice> notice = std::get<0>(ended.values);
+      if (!notice) {
+        notice = grant_.try_next_notice();
+      }
+      if (!notice) {
+        report(fmt::format("a {} left before it had finished, {}; still waiting", role_,
+                           visitor_.name()));
+        continue;
+      }
+      // A program that asks for no turn moves its file in a single transfer.
+      const std::uint64_t length = notice->sender == turn_holder_ ? notice->value : notice->length;
+      if (length <= size_) {
+        co_return length;
+      }
+      report(
+          fmt::format("a {} claims {} bytes, more than the grant; still waiting", role_, length));
+      visitor_.abort();
+    }
+  }
+
+  /// Ends when the visitor has gone.
+  vl::Task<> give_turn() {
+    co_await visitor_.tag_recv(file_protocol::turn_tag, vl::MutableBytes());
+    turn_holder_ = visitor_.id();
+    co_await visitor_.tag_send(file_protocol::turn_tag, vl::Bytes());
+    co_await visitor_.until_closed();
+  }
+
+  vl::Worker worker_;
+  vl::Grant grant_;
+  vl::Endpoint visitor_;
+  vl::PeerId turn_holder_ = vl::PeerId::none;
+  std::uint64_t size_;
+  std::string_view role_;
+};
+
+/// Syncs as it goes, so that the writer hears from us in good time however slow the disk is.
+void save(vl::Bytes data, OutputFile& output, Exposure& exposure) {
+  ProgressBar progress(data.size());
+  for (std::size_t done = 0; done < data.size();) {
+    const vl::Bytes part = data.subspan(done, std::min(data.size() - done, 64 * mebibyte));
+    output.write(part);
+    output.sync();
+    done += part.size();
+    progress.show(done);
+    exposure.tell(file_protocol::saving);
+  }
+  output.commit();
+}
+
+void receive_file(const vl::Context& context, const ExposeOptions& options) {
+  // Registered memory, because revoking allocated memory may have to wait for a stopped writer.
+  const Buffer buffer(options.size);
+  // The size is only a ceiling, so no room is set aside: a small file may fit where it would not.
+  OutputFile output(options.output, 0);
+  const vl::Region region = context.register_memory(buffer.bytes());
+  Exposure exposure(context, region, vl::Access::write);
+  const std::uint64_t length = exposure.await_transfer(options);
+  try {
+    save(buffer.bytes().first(length), output, exposure);
+  } catch (const std::exception& error) {
+    exposure.tell(error.what());
+    exposure.dismiss();
+    throw;
+  }
+  exposure.tell(file_protocol::saved);
+  exposure.dismiss();
+  if (!output.is_standard_output()) {
+    print(fmt::format("saved {} to {}", format_size(length), output.name()));
+  }
+}
+
+void offer_file(const vl::Context& context, const ExposeOptions& options) {
+  InputFile input(*options.input);
+  const vl::Region region = context.register_read_only(input.read_whole());
+  Exposure exposure(context, region, vl::Access::read);
+  const std::uint64_t length = exposure.await_transfer(options);
+  exposure.dismiss();
+  print(fmt::format("served {} of {}", format_size(length), input.name()));
+}
+
+bool same_file(const std::string& first, const std::string& second) {
+  namespace fs = std::filesystem;
+  std::error_code error;  // Whatever is wrong with a path is reported when it is opened.
+  const fs::path path = fs::weakly_canonical(fs::absolute(first, error), error);
+  return !error && path == fs::weakly_canonical(fs::absolute(second, error), error);
+}
+
+}  // namespace
+
+void expose(const ExposeOptions& options) {
+  if (same_file(options.descriptor, options.input.value_or(options.output))) {
+    wrong_call("'{}' cannot hold both the descriptor and the data", options.descriptor);
+  }
+  const vl::Context context({.transports = options.transports});
+  if (options.input) {
+    offer_file(context, options);
+  } else {
+    receive_file(context, options);
+  }
+}
+
+}  // namespace cli

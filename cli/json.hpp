@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <verbline/context.hpp>
+
+#include "bench/figures.hpp"
+
+// Every JSON form is here, so that only one file compiles the JSON library.
+
+namespace cli {
+
+std::string to_json(const verbline::ContextInfo& info);
+std::string to_json(const Figures& figures);
+
+}  // namespace cli

@@ -1,0 +1,69 @@
+#include "pair.hpp"
+
+#include <sched.h>
+
+#include <verbline/combinators.hpp>
+
+#include "child.hpp"
+#include "exchange.hpp"
+
+namespace cli {
+namespace {
+
+vl::Task<> fail_when_gone(vl::Endpoint& peer, Seconds timeout) {
+  co_await peer.until_closed();
+  // A peer that closes has said everything, but we may still have to read it.
+  co_await vl::sleep_for(timeout);
+  fail("{} left before the end", peer.name());
+}
+
+vl::Worker loopback_worker(const Connecting& connecting, const Half& half) {
+  pin_to(half.cpu);
+  return vl::Worker(vl::Context({.transports = connecting.transports, .interfaces = "lo"}));
+}
+
+}  // namespace
+
+void pin_to(std::optional<unsigned> cpu) {
+  if (!cpu) {
+    return;
+  }
+  cpu_set_t set{};
+  CPU_SET(*cpu, &set);
+  if (::sched_setaffinity(0, sizeof set, &set) != 0) {
+    fail("cannot run on CPU {}: it is absent, offline or not allowed to this process", *cpu);
+  }
+}
+
+void run_half(const Half& half, vl::Worker& worker, vl::Endpoint& peer, Seconds timeout) {
+  auto talk = vl::when_any(half.talk(worker, peer), fail_when_gone(peer, timeout));
+  if (half.busy_poll) {
+    worker.polling(std::move(talk));
+  } else {
+    worker.run(std::move(talk));
+  }
+  worker.run(hang_up(peer, timeout));
+}
+
+void run_pair(const Connecting& connecting, const Half& here, const Half& there) {
+  Child child([&](const Child::Announce& announce) {
+    vl::Worker worker = loopback_worker(connecting, there);
+    announce(worker.address().token());
+    vl::Endpoint peer = worker.run(worker.accept());
+    run_half(there, worker, peer, connecting.timeout);
+  });
+  vl::Worker worker = loopback_worker(connecting, here);
+  const vl::Descriptor address = vl::Descriptor::parse(child.announcement(connecting.timeout));
+  try {
+    vl::Endpoint peer = worker.run(vl::within(connecting.timeout, worker.connect(address)));
+    run_half(here, worker, peer, connecting.timeout);
+    child.join(connecting.timeout);
+  } catch (const vl::Error& error) {
+    if (error.code() == vl::Errc::peer_lost) {
+      child.join(connecting.timeout);  // It knows better what went wrong.
+    }
+    throw;
+  }
+}
+
+}  // namespace cli
