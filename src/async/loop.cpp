@@ -197,12 +197,6 @@ void Loop::forbid_reentry(const char* function) const {
   }
 }
 
-void Loop::retire(Poller& poller, Ref<Counted> owner) {
-  poller.Hook<Active>::unlink();
-  poller.Hook<Flushing>::unlink();
-  retired_.push_back(std::move(owner));
-}
-
 void Loop::start_timer(Timer& timer, Clock::time_point deadline) {
   timer.deadline = deadline;
   timers_.insert(timer);

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
+#include <verbline/detail/operation.hpp>
 #include <verbline/detail/scheduler.hpp>
 
 #include "async/alarm.hpp"
@@ -56,8 +58,21 @@ class Loop final : public Scheduler {
     }
   }
 
-  /// Takes a poller out of the loop for good. `owner` is released when no caller can be using it.
-  void retire(Poller& poller, Ref<Counted> owner);
+  /// Writes out what has been gathered, as the end of a turn does.
+  std::size_t flush_all();
+
+  /// Takes a poller out of the loop.
+  static void retire(Poller& poller) noexcept {
+    poller.Hook<Active>::unlink();
+    poller.Hook<Flushing>::unlink();
+  }
+
+  /// Drops `share` when no caller can be using its object.
+  void release_later(Ref<Counted> share) { retired_.push_back(std::move(share)); }
+
+  /// How pollers end the operations that they serve.
+  void finish(Operation& operation) noexcept { operation.finish(); }
+  void fail(Operation& operation, Error error) { operation.fail(std::move(error)); }
 
   void start_timer(Timer& timer, Clock::time_point deadline) override;
   void stop_timer(Timer& timer) noexcept override { timers_.remove(timer); }
@@ -78,7 +93,6 @@ class Loop final : public Scheduler {
   std::size_t expire_timers();
   std::size_t poll_all();
   std::size_t run_ready();
-  std::size_t flush_all();
   void park_idle();
   bool park(List<Poller, Active>& pollers);
   bool prepare_to_sleep();

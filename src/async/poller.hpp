@@ -27,7 +27,8 @@ class Poller : public Hook<Active>, public Hook<Flushing> {
   /// Asks for a wake-up. Returns true if a heavy barrier must come before `try_park`.
   virtual bool prepare_to_park() = 0;
 
-  /// Looks for work once more. If there is some, it withdraws the request and returns false.
+  /// Looks for work once more, and returns false if there is some. The next poll withdraws the
+  /// request.
   virtual bool try_park() = 0;
 
   [[nodiscard]] bool is_active() const noexcept { return Hook<Active>::linked(); }

@@ -2,8 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <unordered_map>
+#include <utility>
 
 #include "base/crypto.hpp"
+#include "base/recycler.hpp"
 
 namespace verbline::detail {
 
@@ -19,5 +23,10 @@ class SeededHash {
  private:
   std::uint64_t multiplier_ = random_value<std::uint64_t>() | 1U;
 };
+
+/// A map from ids that a peer chooses. It allocates nothing in a steady state.
+template <class T>
+using IdMap = std::unordered_map<std::uint64_t, T, SeededHash, std::equal_to<>,
+                                 RecyclingAllocator<std::pair<const std::uint64_t, T>>>;
 
 }  // namespace verbline::detail

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -42,6 +43,22 @@ bool file_contains(const std::string& path, std::string_view words) {
 }
 
 }  // namespace
+
+Origin::Origin() noexcept {
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
+}
+
+pid_t this_thread_id() noexcept {
+  thread_local struct {
+    Origin origin;
+    pid_t id = ::gettid();
+  } cached;
+  if (cached.origin.forked()) [[unlikely]] {
+    cached = {};
+  }
+  return cached.id;
+}
 
 Place Place::here() {
   const std::string boot_id = read_small_file("/proc/sys/kernel/random/boot_id");

@@ -27,11 +27,19 @@ constexpr bool same_id(std::uint64_t left, std::uint64_t right) noexcept {
 /// shared memory are still the parent's, so its destructor must only let go of them.
 class Origin {
  public:
-  [[nodiscard]] bool forked() const noexcept { return ::getpid() != pid_; }
+  Origin() noexcept;
+
+  [[nodiscard]] bool forked() const noexcept { return depth_ != fork_depth; }
 
  private:
-  pid_t pid_ = ::getpid();
+  /// How many forks lie between this process and the first that made an `Origin`.
+  static inline unsigned fork_depth = 0;
+
+  unsigned depth_ = fork_depth;
 };
+
+/// `gettid`, without the system call.
+pid_t this_thread_id() noexcept;
 
 /// Another process on this host, or this one.
 class Process {

@@ -79,6 +79,9 @@ class Link : Pinned {
   virtual std::byte* reserve(std::size_t size) = 0;
   virtual void commit(FrameHeader header) = 0;
 
+  /// Adds a frame with a copy of `payload`, or returns false if there is no room now.
+  virtual bool put(FrameHeader header, Bytes payload);
+
   /// Adds a frame whose payload is `parts`, joined, or returns false if there is no room now. The
   /// link may borrow their bytes until the next `flush`.
   virtual bool gather(FrameHeader header, std::span<const Bytes> parts);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <utility>
 
@@ -48,6 +49,8 @@ class Ref {
     }
   }
   Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  template <std::derived_from<T> Derived>
+  explicit Ref(Ref<Derived> other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
   Ref& operator=(Ref other) noexcept {
     std::swap(object_, other.object_);
     return *this;
@@ -64,6 +67,9 @@ class Ref {
   T& operator*() const noexcept { return *get(); }
 
  private:
+  template <class>
+  friend class Ref;
+
   Counted* object_ = nullptr;
 };
 

@@ -94,7 +94,6 @@ struct AccessRequest final : Request {
   Cursor issued;
   Cursor landed;
   std::uint32_t answers_due = 0;
-  bool begun = false;
   bool fully_issued = false;
   bool notice_due = false;
 };

@@ -80,7 +80,7 @@ std::uint64_t Gate::open_key(Use use) {
 }
 
 bool Gate::close_key(std::uint64_t key, Patience patience) noexcept {
-  if (is_defunct()) {
+  if (is_defunct() || origin_.forked()) {
     return true;
   }
   {
@@ -98,6 +98,9 @@ bool Gate::close_key(std::uint64_t key, Patience patience) noexcept {
 }
 
 void Gate::close_all() noexcept {
+  if (origin_.forked()) {
+    return;
+  }
   bool any_mapped = false;
   {
     const std::lock_guard lock(mutex_);
@@ -196,7 +199,7 @@ CopyResult Gate::copy(Direction direction, std::uint64_t key, std::span<const io
   }
   for (int attempt = 0; attempt < most_attempts && can_copy() && peer_is_there(); ++attempt) {
     std::ranges::copy(remote, announcement.ranges.begin());
-    announcement.thread.store(static_cast<std::uint64_t>(::gettid()), std::memory_order_relaxed);
+    announcement.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
     announcement.kernel_key.store(key);
     if (entry.load() != key) {
       announcement.kernel_key.store(0, std::memory_order_release);

@@ -56,6 +56,7 @@ class Gate final : public DirectAccess {
   int socket_;
   bool barriers_;
   int copy_error_;
+  Origin origin_;
   std::atomic<bool> defunct_ = false;
 
   std::mutex mutex_;

@@ -81,8 +81,6 @@ struct Rings {
 using KeyTable = std::array<Word, key_count>;
 
 struct Layout {
-
-
   std::array<KeyTable, 2> keys;
   std::array<Rings, 2> rings;
   std::array<std::array<Word, key_count>, 2> counters;

@@ -5,6 +5,7 @@
 
 #include "backends/shm/unix_socket.hpp"
 #include "base/barrier.hpp"
+#include "base/copy.hpp"
 #include "base/errors.hpp"
 
 namespace verbline::detail::shm {
@@ -101,6 +102,16 @@ void ShmLink::commit(FrameHeader header) {
   wake_peer(wake_for_frames);
 }
 
+bool ShmLink::put(FrameHeader header, Bytes payload) {
+  std::byte* space = reserve(payload.size());
+  if (space == nullptr) [[unlikely]] {
+    return false;
+  }
+  copy_bytes(space, payload);
+  commit(header);
+  return true;
+}
+
 inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
   light_barrier();
   if (peer_sleep_->load(std::memory_order_relaxed) != 0) [[unlikely]] {
@@ -173,11 +184,7 @@ bool ShmLink::prepare_to_park(bool wants_room) {
 
 bool ShmLink::try_park(bool wants_room) {
   FrameHeader header;
-  if (hung_up_ || reader_.peek(header) || (wants_room && writer_.has_room(refused_size_))) {
-    set_sleep(light_sleeper);
-    return false;
-  }
-  return true;
+  return !hung_up_ && !reader_.peek(header) && !(wants_room && writer_.has_room(refused_size_));
 }
 
 bool ShmLink::on_event(std::uint32_t /*events*/) {

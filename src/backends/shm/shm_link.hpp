@@ -38,6 +38,7 @@ class ShmLink final : public Link, Watch {
   void attach(Loop& loop, FrameSink& sink) override;
   std::byte* reserve(std::size_t size) override;
   void commit(FrameHeader header) override;
+  bool put(FrameHeader header, Bytes payload) override;
   bool flush() override { return true; }
   std::size_t poll() override;
   bool prepare_to_park(bool wants_room) override;

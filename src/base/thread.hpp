@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+namespace verbline::detail {
+
+/// Starts a thread of the library's own. It blocks every signal, so that those meant for the
+/// program still reach the program's threads. `name` has at most 15 characters.
+std::thread start_thread(const char* name, std::function<void()> body);
+
+}  // namespace verbline::detail

@@ -1,0 +1,416 @@
+#include "protocol/access_client.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "protocol/connection.hpp"
+#include "protocol/cursor.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// A read is asked for in parts, so that other answers are not held up for long, and a cancelled
+/// one is not sent in full.
+constexpr std::size_t largest_read = 1 * mib;
+constexpr std::size_t most_bytes_due = 8 * mib;
+
+/// Direct copies of about this size count as one more operation in a task's streak.
+constexpr std::size_t bytes_an_operation = 4 * kib;
+
+AccessRequest& as_access(Request& request) noexcept { return static_cast<AccessRequest&>(request); }
+
+Access right_for(const AccessRequest& access) noexcept {
+  return access.kind == Request::Kind::write ? Access::write : Access::read;
+}
+
+void measure(AccessRequest& access) noexcept {
+  access.low = UINT64_MAX;
+  for (std::size_t index = 0; index < piece_count(access); ++index) {
+    const Piece piece = piece_at(access, index);
+    access.low = std::min(access.low, piece.offset);
+    access.high = std::max(access.high, end_of(piece.offset, piece.data.size()));
+    access.length += piece.data.size();
+  }
+}
+
+Error refusal(const AccessRequest& access, Verdict verdict) {
+  const Bounds& bounds = access.import->bounds();
+  switch (verdict) {
+    case Verdict::no_right:
+      return make_error(Errc::access_denied, "the grant's rights are '{}'",
+                        to_string(bounds.rights));
+    case Verdict::out_of_bounds:
+      return make_error(Errc::access_denied, "bytes {} to {} are not all in the grant of {} bytes",
+                        access.low, access.high, bounds.size);
+    default:
+      return make_error(Errc::access_denied, "the grant is revoked, or was never the peer's");
+  }
+}
+
+}  // namespace
+
+void AccessRequest::start() {
+  if (!connection) [[unlikely]] {
+    fail(empty_handle(kind == Kind::write ? "write" : "read", "endpoint"));
+  } else {
+    connection->client().start(*this);
+  }
+}
+
+void AccessClient::add(Import& import) {
+  import.id = imports_.insert(import);
+  if (connection_->is_open()) {
+    unasked_.push_back(import);
+    connection_->want_to_send();
+  }
+}
+
+void AccessClient::remove(Import& import) noexcept {
+  import.unlink();
+  imports_.erase(import.id);
+}
+
+inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
+  const Import* import = access.import.get();
+  const Piece piece = access.one;
+  const std::size_t size = piece.data.size();
+  if (import == nullptr || import->mapped() == nullptr || &import->connection() != connection_ ||
+      !connection_->is_open() || access.options.notify || size - 1 >= bytes_an_operation ||
+      import->bounds().check(right_for(access), piece.offset, piece.offset + size) !=
+          Verdict::allowed) {
+    return false;
+  }
+  std::byte* remote = import->mapped() + piece.offset;
+  return import->mapped_key().with([&] {
+    if (access.kind == Request::Kind::write) {
+      copy_bytes(remote, piece.data);
+    } else {
+      copy_bytes(writable(piece).data(), {remote, size});
+    }
+  });
+}
+
+void AccessClient::start(AccessRequest& access) {
+  if (copy_at_once(access)) [[likely]] {
+    access.finish();
+    return;
+  }
+  if (!access.import || &access.import->connection() != connection_) {
+    connection_->refuse(access, make_error(Errc::invalid_argument,
+                                           "the remote memory was not imported by this endpoint"));
+    return;
+  }
+  if (!connection_->enlist(access)) {
+    return;
+  }
+  measure(access);
+  access.notice_due = access.options.notify.has_value();
+  route(access);
+  if (direct_.first() == &access) {
+    const std::size_t parts = 2;
+    access.scheduler().charge(static_cast<int>(
+        1 + (std::min(access.length, parts * DirectAccess::largest_copy) / bytes_an_operation)));
+    for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
+      copy_first();
+    }
+  }
+  if (!direct_.empty()) {
+    connection_->want_to_work();
+  }
+}
+
+void AccessClient::route(AccessRequest& access) {
+  Import& import = *access.import;
+  if (import.state() == Import::State::asking) {
+    import.waiting.push_back(access);
+    return;
+  }
+  const Verdict verdict = import.state() == Import::State::refused
+                              ? Verdict::revoked
+                              : import.bounds().check(right_for(access), access.low, access.high);
+  if (verdict != Verdict::allowed) {
+    deny(access, verdict);
+  } else if (import.path() == AccessPath::framed) {
+    use_frames(access);
+  } else {
+    direct_.push_back(access);
+  }
+}
+
+bool AccessClient::work() {
+  const bool any = !direct_.empty();
+  if (any) {
+    copy_first();
+  }
+  return any;
+}
+
+void AccessClient::copy_first() {
+  AccessRequest& access = as_access(*direct_.first());
+  Import& import = *access.import;
+  switch (import.state() == Import::State::open ? import.copy_some(access) : CopyResult::revoked) {
+    case CopyResult::copied:
+      if (is_at_end(access, access.issued)) {
+        direct_.pop_front();
+        conclude(access);
+      }
+      break;
+    case CopyResult::revoked:
+      import.refuse();
+      deny(access, Verdict::revoked);
+      break;
+    case CopyResult::failed:
+      direct_.pop_front();
+      access.issued = {};
+      use_frames(access);
+      break;
+  }
+}
+
+void AccessClient::use_frames(AccessRequest& access) {
+  access.id = in_frames_.insert(access);
+  framed_.push_back(access);
+  connection_->want_to_send();
+}
+
+void AccessClient::withdraw(AccessRequest& access) {
+  if (open_write_ == &access) {
+    open_write_ = nullptr;
+    connection_->control(frame(FrameType::put, 0, 0, flag::last));
+    expect({.asked = FrameType::put, .weight = 1});
+  }
+  if (access.id != 0) {
+    in_frames_.erase(std::exchange(access.id, 0));
+    if (framed_.first() == &access) {
+      connection_->want_to_send();
+    }
+  }
+}
+
+void AccessClient::close() noexcept {
+  imports_.for_each([](Import& import) {
+    import.unlink();
+    import.refuse();
+  });
+  due_.clear();
+}
+
+void AccessClient::produce() {
+  // An open write keeps the place in the window that it began with.
+  bool more = open_write_ != nullptr || produce_imports();
+  do {
+    Request* request = framed_.first();
+    more = more && request != nullptr &&
+           (request->kind == Request::Kind::write ? produce_write(as_access(*request))
+                                                  : produce_read(as_access(*request)));
+    produce_notices();
+    more = more && produce_imports();
+  } while (more);
+}
+
+bool AccessClient::produce_imports() {
+  while (Import* import = unasked_.first()) {
+    if (weight_due_ + import_weight > request_window ||
+        !connection_->output().put(frame(FrameType::import, import->grant_id(), sizeof(Digest)),
+                                   import->proof())) {
+      return false;
+    }
+    import->unlink();
+    expect({.asked = FrameType::import, .weight = import_weight, .id = import->id});
+  }
+  return true;
+}
+
+bool AccessClient::produce_write(AccessRequest& write) {
+  Output& output = connection_->output();
+  if (weight_due_ >= request_window) {
+    return false;
+  }
+  if (const std::uint64_t grant = write.import->grant_id(); grant != target_) {
+    if (!output.put(frame(FrameType::target, grant))) {
+      return false;
+    }
+    target_ = grant;
+  }
+  for (bool last = false; !last;) {
+    Cursor cursor = write.issued;
+    const Piece piece = next_piece(write, cursor, connection_->traits().largest_frame);
+    cursor.offset += piece.data.size();
+    last = is_at_end(write, cursor);
+    if (!output.put(frame(FrameType::put, piece.offset, piece.data.size(), last ? flag::last : 0),
+                    piece.data)) {
+      return false;
+    }
+    write.issued = cursor;
+    open_write_ = last ? nullptr : &write;
+  }
+  expect({.asked = FrameType::put, .weight = 1, .id = write.id});
+  ++write.answers_due;
+  issued(write);
+  return true;
+}
+
+bool AccessClient::produce_read(AccessRequest& read) {
+  if (bytes_due_ >= most_bytes_due || weight_due_ + 1 + most_ranges_a_read > request_window) {
+    return false;
+  }
+  std::array<Range, most_ranges_a_read> ranges;
+  std::uint32_t count = 0;
+  std::uint32_t bytes = 0;
+  Cursor cursor = read.issued;
+  for (; count < ranges.size() && bytes < largest_read && !is_at_end(read, cursor); ++count) {
+    const Piece piece = next_piece(read, cursor, largest_read - bytes);
+    ranges[count] = {.offset = piece.offset, .size = piece.data.size()};
+    cursor.offset += piece.data.size();
+    bytes += static_cast<std::uint32_t>(piece.data.size());
+  }
+  const Bytes payload = bytes_of(std::span(ranges).first(count));
+  std::byte* space = connection_->output().reserve(payload.size());
+  if (space == nullptr) {
+    return false;
+  }
+  copy_bytes(space, payload);
+  connection_->output().commit(frame(FrameType::read, read.import->grant_id(), payload.size()));
+  expect({.asked = FrameType::read, .weight = 1 + count, .bytes_left = bytes, .id = read.id});
+  ++read.answers_due;
+  read.issued = cursor;
+  if (is_at_end(read, read.issued)) {
+    issued(read);
+  }
+  return true;
+}
+
+void AccessClient::issued(AccessRequest& access) {
+  framed_.pop_front();
+  access.fully_issued = true;
+  // A write's notice can follow its bytes at once. The owner drops it if it refuses those.
+  if (access.kind == Request::Kind::write && access.notice_due) {
+    notices_.push_back(access);
+  }
+}
+
+void AccessClient::produce_notices() {
+  while (Request* request = notices_.first()) {
+    AccessRequest& access = as_access(*request);
+    const NoticeBody body{.value = access.options.notify.value_or(0), .length = access.length};
+    if (!connection_->wallet().ensure(notice_cost) ||
+        !connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body),
+                                   bytes_of(body))) {
+      return;
+    }
+    connection_->note_sent(notice_cost);
+    notices_.pop_front();
+    access.notice_due = false;
+    if (access.answers_due == 0) {
+      connection_->finish_when_flushed(access);
+    }
+  }
+}
+
+void AccessClient::expect(Due due) {
+  due_.push_back(due);
+  weight_due_ += due.weight;
+  bytes_due_ += due.bytes_left;
+}
+
+AccessClient::Due AccessClient::take_due() {
+  if (due_.empty()) {
+    violation("it answered a request that was never made");
+  }
+  const Due due = due_.pop_front();
+  weight_due_ -= due.weight;
+  bytes_due_ -= due.bytes_left;
+  if (!framed_.empty() || !unasked_.empty()) {
+    connection_->want_to_send();
+  }
+  return due;
+}
+
+void AccessClient::on_imported(const Imported& answer, bool has_file) {
+  const Due due = take_due();
+  if (due.asked != FrameType::import) {
+    violation("it answered a transfer as if it were an import");
+  }
+  const Fd file = has_file ? connection_->link().take_file() : Fd();
+  if (Import* import = imports_.find(due.id)) {
+    import->open(answer, file);
+    while (Request* request = import->waiting.pop_front()) {
+      route(as_access(*request));
+    }
+    connection_->want_to_work();
+  }
+}
+
+void AccessClient::on_answer(std::uint64_t verdict) {
+  const Due due = take_due();
+  const bool allowed = verdict == static_cast<std::uint64_t>(Verdict::allowed);
+  if (verdict > static_cast<std::uint64_t>(Verdict::out_of_bounds) ||
+      (allowed && due.asked != FrameType::put)) {
+    violation("it gave an answer that fits no request");
+  }
+  if (allowed) {
+    answered(due.id);
+  } else if (due.asked != FrameType::import) {
+    if (AccessRequest* access = in_frames_.find(due.id)) {
+      deny(*access, static_cast<Verdict>(verdict));
+    }
+  } else if (Import* import = imports_.find(due.id)) {
+    import->refuse();
+    while (Request* request = import->waiting.pop_front()) {
+      route(as_access(*request));
+    }
+  }
+}
+
+void AccessClient::on_got(const FrameHeader& header, Bytes payload) {
+  if (due_.empty() || due_.front().asked != FrameType::read ||
+      header.size > due_.front().bytes_left) {
+    violation("it sent bytes that no read asked for");
+  }
+  due_.front().bytes_left -= header.size;
+  bytes_due_ -= header.size;
+  connection_->inflow().begin(this, header.size, payload);
+}
+
+MutableBytes AccessClient::space() {
+  AccessRequest* read = in_frames_.find(due_.front().id);
+  return read != nullptr ? writable(next_piece(*read, read->landed)) : MutableBytes();
+}
+
+void AccessClient::placed(std::size_t count) {
+  in_frames_.find(due_.front().id)->landed.offset += count;
+}
+
+void AccessClient::frame_ended() {
+  if (due_.front().bytes_left == 0) {
+    answered(take_due().id);
+  }
+}
+
+void AccessClient::answered(std::uint64_t id) {
+  AccessRequest* access = in_frames_.find(id);
+  if (access != nullptr && --access->answers_due == 0 && access->fully_issued) {
+    withdraw(*access);
+    conclude(*access);
+  }
+}
+
+void AccessClient::conclude(AccessRequest& access) {
+  if (access.notice_due) {
+    if (!access.Hook<InQueue>::linked()) {
+      notices_.push_back(access);
+    }
+    connection_->want_to_send();
+  } else if (access.options.notify) {
+    connection_->finish_when_flushed(access);
+  } else {
+    connection_->finish(access);
+  }
+}
+
+void AccessClient::deny(AccessRequest& access, Verdict verdict) {
+  withdraw(access);
+  connection_->fail(access, refusal(access, verdict));
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/requests.hpp>
+
+#include "base/fifo.hpp"
+#include "base/slot_table.hpp"
+#include "protocol/frames.hpp"
+#include "protocol/import.hpp"
+#include "transport/inflow.hpp"
+
+namespace verbline::detail {
+
+/// The initiator's half of reads and writes on one connection.
+///
+/// A transfer is checked whole against the bounds that the owner gave for its import. It is then
+/// copied directly, or sent in frames, which the owner checks again one by one.
+class AccessClient final : Landing, Pinned {
+ public:
+  explicit AccessClient(Connection& connection) noexcept : connection_(&connection) {}
+
+  void add(Import& import);
+  void remove(Import& import) noexcept;
+
+  void start(AccessRequest& access);
+
+  /// Forgets a transfer that is about to fail. Nothing touches its buffers afterwards.
+  void withdraw(AccessRequest& access);
+
+  /// Lets go of the peer's memory. Every transfer has been withdrawn.
+  void close() noexcept;
+
+  void produce();
+
+  /// Copies a bounded part of one transfer. Returns false if there is none to copy.
+  bool work();
+
+  void on_imported(const Imported& answer, bool has_file);
+  void on_got(const FrameHeader& header, Bytes payload);
+  void on_answer(std::uint64_t verdict);
+
+ private:
+  /// An answer that is to come. Its import or transfer may be gone by then.
+  struct Due {
+    FrameType asked = FrameType::put;
+    std::uint32_t weight = 0;
+    std::uint32_t bytes_left = 0;
+    std::uint64_t id = 0;
+  };
+
+  MutableBytes space() override;
+  void placed(std::size_t count) override;
+  void frame_ended() override;
+
+  bool copy_at_once(AccessRequest& access) const noexcept;
+  void route(AccessRequest& access);
+  void copy_first();
+  void use_frames(AccessRequest& access);
+  bool produce_imports();
+  bool produce_write(AccessRequest& write);
+  bool produce_read(AccessRequest& read);
+  void produce_notices();
+  void expect(Due due);
+  Due take_due();
+  void issued(AccessRequest& access);
+  void answered(std::uint64_t id);
+  void conclude(AccessRequest& access);
+  void deny(AccessRequest& access, Verdict verdict);
+
+  Connection* connection_;
+  SlotTable<Import> imports_;
+  SlotTable<AccessRequest> in_frames_;
+  List<Import> unasked_;
+  List<Request, InQueue> direct_;
+  List<Request, InQueue> framed_;
+  List<Request, InQueue> notices_;
+  Fifo<Due> due_;
+  std::size_t weight_due_ = 0;
+  std::size_t bytes_due_ = 0;
+  /// The grant that `put` frames go to, and the write whose last one has not been sent.
+  std::uint64_t target_ = 0;
+  const AccessRequest* open_write_ = nullptr;
+};
+
+}  // namespace verbline::detail

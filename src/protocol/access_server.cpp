@@ -1,0 +1,226 @@
+#include "protocol/access_server.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "protocol/connection.hpp"
+#include "protocol/grant_state.hpp"
+#include "protocol/hub.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// Passes the memfd behind `permit`, for reading only if that is all that the permit allows.
+bool send_memory(Link& link, const Permit& permit) {
+  const Fd& file = permit.region().file();
+  if (!file) {
+    return false;
+  }
+  if (!allows(Access::read, permit.bounds().rights)) {
+    return link.send_file(file);
+  }
+  const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+  const Fd read_only(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return read_only && link.send_file(read_only);
+}
+
+}  // namespace
+
+AccessServer::Opened* AccessServer::find(std::uint64_t grant_id) {
+  const auto found = opened_.find(grant_id);
+  return found != opened_.end() ? &found->second : nullptr;
+}
+
+void AccessServer::owe(Answer answer) {
+  weight_owed_ += answer.weight;
+  if (weight_owed_ > request_window) {
+    violation("it has more requests unanswered than the window of {} allows", request_window);
+  }
+  answers_.push_back(answer);
+  connection_->want_to_send();
+}
+
+void AccessServer::on_import(std::uint64_t grant_id, const Digest& proof) {
+  const GrantState* grant = connection_->hub().find_grant(grant_id);
+  const bool proved =
+      grant != nullptr &&
+      same_digest(proof, import_proof(grant->data().secret, connection_->session().digest));
+  if (proved) {
+    if (opened_.size() >= prune_at_) {
+      std::erase_if(opened_, [](const auto& each) { return each.second.permit->is_revoked(); });
+      prune_at_ = (2 * opened_.size()) + 16;
+    }
+    opened_.try_emplace(grant_id, Opened{.permit = grant->permit(), .strict = grant->data().strict});
+  }
+  owe({.asked = FrameType::import,
+       .verdict = proved ? Verdict::allowed : Verdict::revoked,
+       .weight = import_weight,
+       .grant_id = grant_id});
+}
+
+void AccessServer::on_target(std::uint64_t grant_id) {
+  const Opened* grant = find(grant_id);
+  target_ = grant != nullptr ? grant->permit : nullptr;
+}
+
+void AccessServer::on_put(const FrameHeader& header, Bytes payload) {
+  rest_ = {.offset = header.word, .size = header.size};
+  last_ = (header.flags & flag::last) != 0;
+  if (verdict_ == Verdict::allowed) {
+    verdict_ = target_ != nullptr
+                   ? target_->check(Access::write, rest_.offset, end_of(rest_.offset, rest_.size))
+                   : Verdict::revoked;
+  }
+  connection_->inflow().begin(this, header.size, payload);
+}
+
+MutableBytes AccessServer::space() {
+  if (verdict_ != Verdict::allowed) {
+    return {};
+  }
+  pin_ = Permit::Pin(*target_);
+  if (!pin_) {
+    verdict_ = Verdict::revoked;
+    return {};
+  }
+  return {target_->data() + rest_.offset, rest_.size};
+}
+
+void AccessServer::placed(std::size_t count) {
+  pin_ = Permit::Pin();
+  rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
+}
+
+void AccessServer::frame_ended() {
+  if (last_) {
+    owe({.asked = FrameType::put, .verdict = std::exchange(verdict_, Verdict::allowed)});
+  }
+}
+
+void AccessServer::on_read(const FrameHeader& header, Bytes payload) {
+  const std::uint32_t count = header.size / sizeof(Range);
+  if (header.size % sizeof(Range) != 0 || count > most_ranges_a_read) {
+    violation("it sent a list of ranges of {} bytes", header.size);
+  }
+  std::uint64_t high = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    Range range;
+    std::memcpy(&range, payload.data() + (index * sizeof range), sizeof range);
+    high = std::max(high, end_of(range.offset, range.size));
+    ranges_.push_back(range);
+  }
+  const Opened* grant = find(header.word);
+  owe({.asked = FrameType::read,
+       .verdict = grant != nullptr ? grant->permit->check(Access::read, 0, high) : Verdict::revoked,
+       .weight = 1 + count,
+       .ranges = count,
+       .grant_id = header.word});
+}
+
+void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body) {
+  Connection& connection = *connection_;
+  connection.account().spend(notice_cost);
+  connection.note_received();
+  GrantState* grant = find(grant_id) != nullptr ? connection.hub().find_grant(grant_id) : nullptr;
+  if (grant != nullptr) {
+    grant->deliver({.sender = connection.id(), .value = body.value, .length = body.length},
+                   connection);
+  }
+}
+
+void AccessServer::produce() {
+  while (!answers_.empty() && send(answers_.front())) {
+    const Answer answer = answers_.pop_front();
+    weight_owed_ -= answer.weight;
+    for (std::uint32_t left = answer.ranges; left > 0; --left) {
+      ranges_.pop_front();
+    }
+  }
+}
+
+bool AccessServer::send(Answer& answer) {
+  if (!connection_->output().is_open()) {
+    return false;
+  }
+  if (answer.asked != FrameType::put && answer.verdict == Verdict::allowed) {
+    Opened* grant = find(answer.grant_id);
+    if (Permit::Pin pin = grant != nullptr ? Permit::Pin(*grant->permit) : Permit::Pin()) {
+      lent_.push_back(std::move(pin));
+      return answer.asked == FrameType::import ? send_imported(*grant)
+                                               : send_bytes(answer, *grant->permit);
+    }
+    answer.verdict = Verdict::revoked;
+  }
+  return connection_->output().put(
+      frame(FrameType::answer, static_cast<std::uint64_t>(answer.verdict)));
+}
+
+bool AccessServer::send_imported(Opened& grant) {
+  Connection& connection = *connection_;
+  std::byte* space = connection.output().reserve(sizeof(Imported));
+  if (space == nullptr) {
+    return false;
+  }
+  Permit& permit = *grant.permit;
+  Imported body;
+  body.size = permit.bounds().size;
+  body.rights = static_cast<std::uint64_t>(permit.bounds().rights);
+  if (connection.direct() != nullptr && !grant.strict && grant.key == 0) {
+    grant.key = connection.direct()->open_key(permit.region().file() ? DirectAccess::Use::mapped
+                                                                     : DirectAccess::Use::kernel);
+    if (grant.key != 0) {
+      permit.track_key(connection.link().direct_access(), grant.key);
+    }
+  }
+  bool has_file = false;
+  if (grant.key != 0) {
+    body.memory = {.address = address_of(permit.data()), .key = grant.key};
+    body.file_offset = permit.offset();
+    has_file = send_memory(connection.link(), permit);
+  }
+  copy_bytes(space, bytes_of(body));
+  connection.output().commit(
+      frame(FrameType::imported, 0, sizeof body, has_file ? flag::has_file : 0));
+  return true;
+}
+
+bool AccessServer::send_bytes(Answer& answer, const Permit& permit) {
+  const std::size_t limit = connection_->traits().largest_frame;
+  std::array<Bytes, most_ranges_a_read> parts;
+  do {
+    std::size_t count = 0;
+    std::size_t size = 0;
+    for (; count < answer.ranges && size < limit; ++count) {
+      const Range& range = ranges_[count];
+      parts[count] = {permit.data() + range.offset, std::min(range.size, limit - size)};
+      size += parts[count].size();
+    }
+    if (!connection_->output().gather(frame(FrameType::got, 0, size), {parts.data(), count})) {
+      return false;
+    }
+    for (const Bytes part : std::span(parts).first(count)) {
+      Range& range = ranges_.front();
+      range = {.offset = range.offset + part.size(), .size = range.size - part.size()};
+      if (range.size == 0) {
+        ranges_.pop_front();
+        --answer.ranges;
+      }
+    }
+  } while (answer.ranges != 0);
+  return true;
+}
+
+void AccessServer::close() noexcept {
+  pin_ = Permit::Pin();
+  lent_.clear();
+  target_.reset();
+  opened_.clear();
+  answers_.clear();
+  ranges_.clear();
+}
+
+}  // namespace verbline::detail

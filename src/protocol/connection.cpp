@@ -1,0 +1,175 @@
+#include "protocol/connection.hpp"
+
+#include <utility>
+
+#include "protocol/hub.hpp"
+
+// A connection's frames. Its requests and its end are in connection_requests.cpp.
+
+namespace verbline::detail {
+
+Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
+    : Channel(hub.loop(), wire),
+      hub_(&hub),
+      id_(id),
+      state_(State::open),
+      sends_at_once_(session.may_send && !traits().buffered),
+      session_(session),
+      direct_(link().direct_access()),
+      name_(fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id), wire.place,
+                        to_string(traits().transport))),
+      reason_(std::move(wire.reason)) {}
+
+Connection::Connection(Hub& hub, PeerId id)
+    : hub_(&hub),
+      id_(id),
+      cause_(make_error(Errc::closed, "the connection has ended, or never was")),
+      name_(fmt::format("peer {}", static_cast<std::uint64_t>(id))) {}
+
+bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
+  if (farewell_) [[unlikely]] {
+    violation("it sent a frame after its last");
+  }
+  if (header.type == static_cast<std::uint8_t>(FrameType::eager)) [[likely]] {
+    return receiver_.on_eager(header, payload);
+  }
+  on_rare_frame(header, payload);
+  return true;
+}
+
+void Connection::on_rare_frame(const FrameHeader& header, Bytes payload) {
+  const auto type = static_cast<FrameType>(header.type);
+  const std::uint64_t word = header.word;
+  const auto has = [&](std::uint8_t flag) { return (header.flags & flag) != 0; };
+  switch (type) {
+    case FrameType::announce:
+      return receiver_.on_announce(word, body_of<Announce>(header, payload));
+    case FrameType::data:
+      return receiver_.on_data(header, payload);
+    case FrameType::help:
+      return sender_.on_help(word, body_of<Exposure>(header, payload));
+    case FrameType::import:
+      return server_.on_import(word, body_of<Digest>(header, payload));
+    case FrameType::imported:
+      return client_.on_imported(body_of<Imported>(header, payload), has(flag::has_file));
+    case FrameType::put:
+      return server_.on_put(header, payload);
+    case FrameType::read:
+      return server_.on_read(header, payload);
+    case FrameType::got:
+      return client_.on_got(header, payload);
+    case FrameType::notice:
+      return server_.on_notice(word, body_of<NoticeBody>(header, payload));
+    default:
+      break;
+  }
+  if (header.size != 0) {
+    violation("it sent a frame of type {} with {} bytes", header.type, header.size);
+  }
+  switch (type) {
+    case FrameType::ready:
+      return sender_.on_ready(word);
+    case FrameType::done:
+      return sender_.on_done(word, has(flag::aborted));
+    case FrameType::abandon:
+      return receiver_.on_abandon(word);
+    case FrameType::credit:
+      return wallet_.on_credit(word, has(flag::capped));
+    case FrameType::starved:
+      return account_.on_starved(word);
+    case FrameType::reclaim:
+      return wallet_.on_reclaim();
+    case FrameType::refund:
+      return account_.on_refund(word);
+    case FrameType::target:
+      return server_.on_target(word);
+    case FrameType::answer:
+      return client_.on_answer(word);
+    case FrameType::ping:
+      pong_due_ = true;
+      return want_to_send();
+    case FrameType::pong:
+      return on_pong(word);
+    case FrameType::end:
+      farewell_ = {.graceful = has(flag::graceful), .received = word};
+      return;
+    default:
+      violation("it sent a frame of the unknown type {}", header.type);
+  }
+}
+
+void Connection::on_polled() {
+  if (farewell_) [[unlikely]] {
+    on_farewell(*farewell_);
+    return;
+  }
+  receiver_.on_polled();
+  account_.review();
+}
+
+void Connection::produce() {
+  if (has_ended()) {
+    return;
+  }
+  if (pong_due_ && output().put(frame(FrameType::pong, received_))) {
+    pong_due_ = false;
+  }
+  account_.produce();
+  // Each takes its turn at going first, since the first may use all the room that there is.
+  constexpr unsigned producers = 4;
+  ++rounds_;
+  for (unsigned turn = 0; turn < producers; ++turn) {
+    switch ((rounds_ + turn) % producers) {
+      case 0:
+        sender_.produce_messages();
+        break;
+      case 1:
+        sender_.produce_data();
+        break;
+      case 2:
+        server_.produce();
+        break;
+      default:
+        client_.produce();
+    }
+  }
+  wallet_.produce();
+  pass_barriers();
+}
+
+void Connection::on_flushed(bool drained) {
+  server_.on_flushed();
+  if (!drained) {
+    return;
+  }
+  while (Request* request = unflushed_.first()) {
+    finish(*request);
+  }
+  if (has_ended()) {
+    disconnect();
+  }
+}
+
+bool Connection::work() {
+  const bool pulled = receiver_.work();
+  const bool pushed = sender_.work();
+  return client_.work() || pulled || pushed;
+}
+
+void Connection::release(std::size_t cost) {
+  account_.release(cost);
+  if (!has_link()) [[unlikely]] {
+    forget_if_spent();
+  }
+}
+
+Error Connection::describe(std::string_view operation, const Error& cause) const {
+  return in_context(fmt::format("{} {}", operation, name_), cause, id_);
+}
+
+Error empty_handle(std::string_view operation, std::string_view handle) {
+  return make_error(Errc::invalid_argument, "{}: the {} is empty, or was moved from", operation,
+                    handle);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <verbline/detail/requests.hpp>
+
+#include "protocol/access_client.hpp"
+#include "protocol/access_server.hpp"
+#include "protocol/budget.hpp"
+#include "protocol/message_receiver.hpp"
+#include "protocol/message_sender.hpp"
+#include "transport/channel.hpp"
+
+namespace verbline::detail {
+
+/// What a handshake has established about the two sides.
+struct Session {
+  /// Unique to the connection, and known to both.
+  Digest digest{};
+  std::uint64_t peer_worker_id = 0;
+  /// Whether this side, and the peer, may send tagged messages.
+  bool may_send = true;
+  bool peer_may_send = true;
+};
+
+/// One endpoint's connection: hands frames to its four halves, keeps its requests in order for
+/// `flush` and `close`, and ends it.
+///
+/// Each side sends one `end` frame and nothing after it. A side that closes gracefully reads on
+/// until it has the other's, which that sends as soon as it has read this one's.
+class Connection final : public Counted, public Channel, public Hook<Hub> {
+ public:
+  Connection(Hub& hub, PeerId id, Wire wire, const Session& session);
+
+  /// Stands for a connection that has ended and been forgotten.
+  Connection(Hub& hub, PeerId id);
+
+  [[nodiscard]] PeerId id() const noexcept { return id_; }
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  [[nodiscard]] const std::string& reason() const noexcept { return reason_; }
+  [[nodiscard]] const Session& session() const noexcept { return session_; }
+
+  [[nodiscard]] bool is_open() const noexcept { return state_ == State::open; }
+  [[nodiscard]] bool has_ended() const noexcept { return state_ == State::ended; }
+
+  /// Why it has ended, or is closing.
+  [[nodiscard]] Error cause() const;
+
+  /// `cause` as the failure of an operation, which is named as in "write to".
+  [[nodiscard]] Error describe(std::string_view operation, const Error& cause) const;
+
+  void abort(std::string_view why) noexcept;
+
+  /// The hub is going. The connection has ended.
+  void detach() noexcept;
+
+  // For the hub and the halves
+
+  [[nodiscard]] bool has_hub() const noexcept { return hub_ != nullptr; }
+  [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
+  [[nodiscard]] DirectAccess* direct() const noexcept { return direct_.get(); }
+  Account& account() noexcept { return account_; }
+  Wallet& wallet() noexcept { return wallet_; }
+  MessageSender& sender() noexcept { return sender_; }
+  MessageReceiver& receiver() noexcept { return receiver_; }
+  AccessClient& client() noexcept { return client_; }
+
+  /// The receives and the probes that wait for this peer alone.
+  List<TagRequest, InOrder>& tied_receives() noexcept { return tied_receives_; }
+  List<TagRequest, InOrder>& tied_probes() noexcept { return tied_probes_; }
+
+  /// Whether a message may go straight into the link.
+  [[nodiscard]] bool sends_at_once() const noexcept { return sends_at_once_; }
+
+  /// Takes on a send or a transfer, or fails it and returns false.
+  bool enlist(Request& request);
+
+  /// Fails a request that has not been enlisted.
+  void refuse(Request& request, const Error& cause) const;
+
+  void start(EndpointRequest& request);
+  void cancel(Request& request, Errc why);
+  void finish(Request& request) noexcept;
+  void finish_when_flushed(Request& request) noexcept;
+  void fail(Request& request, const Error& cause);
+
+  /// Something that a `flush` or a `close` may be waiting for has ended.
+  void review_barriers() noexcept;
+
+  /// An `eager` or a `notice` frame has gone, or has come in full.
+  void note_sent(std::size_t cost) noexcept {
+    wallet_.spend(cost);
+    ++sent_;
+  }
+  void note_received() noexcept { ++received_; }
+
+  /// Throws unless the peer may send a message of this cost.
+  void admit_message(std::size_t cost) const {
+    if (!session_.peer_may_send) [[unlikely]] {
+      violation("it sent a message, which its grant does not allow");
+    }
+    account_.check(cost);
+  }
+
+  /// A message or a notice of the peer's no longer waits.
+  void release(std::size_t cost);
+
+ private:
+  enum class State : std::uint8_t { open, closing, ended };
+
+  /// The peer's `end` frame.
+  struct Farewell {
+    bool graceful = false;
+    std::uint64_t received = 0;
+  };
+
+  bool on_frame(const FrameHeader& header, Bytes payload) override;
+  void on_rare_frame(const FrameHeader& header, Bytes payload);
+  void on_polled() override;
+  void produce() override;
+  void on_flushed(bool drained) override;
+  bool work() override;
+  void on_broken(const Error& cause) override;
+
+  void pass_barriers();
+  void on_pong(std::uint64_t count);
+  void on_farewell(Farewell farewell);
+  void send_end(std::uint8_t flags);
+  void withdraw(Request& request);
+  void end(const Error& cause, bool peer_holds_all);
+  void disconnect() noexcept;
+  void conclude_wait(Request& request);
+  void forget_if_spent();
+
+  Hub* hub_;
+  PeerId id_;
+  State state_ = State::ended;
+  bool sends_at_once_ = false;
+  Session session_;
+  Account account_{*this};
+  Wallet wallet_{*this};
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+  /// How many of `sent_` the peer has been asked about, and is known to hold.
+  std::uint64_t pinged_ = 0;
+  std::uint64_t confirmed_ = 0;
+  std::shared_ptr<DirectAccess> direct_;
+  MessageSender sender_{*this};
+  MessageReceiver receiver_{*this};
+  AccessClient client_{*this};
+  AccessServer server_{*this};
+  unsigned rounds_ = 0;
+
+  List<Request, InOrder> unfinished_;
+  List<Request, InQueue> unflushed_;
+  List<Request, InQueue> unconfirmed_;
+  List<Request, InQueue> until_disconnected_;
+  List<TagRequest, InOrder> tied_receives_;
+  List<TagRequest, InOrder> tied_probes_;
+
+  bool pong_due_ = false;
+  std::optional<Farewell> farewell_;
+  std::optional<Error> cause_;
+  bool peer_holds_all_ = false;
+  std::string name_;
+  std::string reason_;
+};
+
+/// The failure of an operation on a handle that holds nothing.
+Error empty_handle(std::string_view operation, std::string_view handle);
+
+}  // namespace verbline::detail

@@ -1,0 +1,271 @@
+#include <string_view>
+
+#include "protocol/connection.hpp"
+#include "protocol/hub.hpp"
+
+// A connection's requests, and its end.
+
+namespace verbline::detail {
+namespace {
+
+using Kind = Request::Kind;
+
+std::string_view operation_name(Kind kind) noexcept {
+  switch (kind) {
+    case Kind::send:
+      return "tag_send to";
+    case Kind::write:
+      return "write to";
+    case Kind::read:
+      return "read from";
+    case Kind::flush:
+      return "flush to";
+    case Kind::close:
+      return "close of";
+    case Kind::until_closed:
+      break;
+  }
+  return "waiting for the close of";
+}
+
+bool is_barrier(const Request& request) noexcept {
+  return request.kind == Kind::flush || request.kind == Kind::close;
+}
+
+}  // namespace
+
+void Request::stop(Errc why) { connection->cancel(*this, why); }
+
+void EndpointRequest::start() {
+  if (!connection) {
+    fail(empty_handle("flush or close", "endpoint"));
+  } else {
+    connection->start(*this);
+  }
+}
+
+Error Connection::cause() const {
+  return cause_ ? *cause_ : make_error(Errc::closed, "the endpoint is being closed");
+}
+
+bool Connection::enlist(Request& request) {
+  if (!is_open()) {
+    refuse(request, cause());
+  } else if (request.kind == Kind::send && !session_.may_send) {
+    refuse(request, make_error(Errc::access_denied,
+                               "the grant that this connection was made with allows no messages"));
+  } else {
+    unfinished_.push_back(request);
+    return true;
+  }
+  return false;
+}
+
+void Connection::refuse(Request& request, const Error& cause) const {
+  request.fail(describe(operation_name(request.kind), cause));
+}
+
+void Connection::start(EndpointRequest& request) {
+  if (!has_link()) {
+    conclude_wait(request);
+  } else if (request.kind == Kind::until_closed || has_ended()) {
+    until_disconnected_.push_back(request);
+  } else if (request.kind == Kind::flush && unfinished_.empty() && confirmed_ == sent_) {
+    request.finish();
+  } else {
+    if (request.kind == Kind::close) {
+      state_ = State::closing;
+      sends_at_once_ = false;
+    }
+    unfinished_.push_back(request);
+    review_barriers();
+  }
+}
+
+void Connection::cancel(Request& request, Errc why) {
+  withdraw(request);
+  fail(request, Error(why, make_error_code(why).message()));
+  if (request.kind == Kind::close) {
+    abort("its close was cancelled");
+  }
+}
+
+void Connection::withdraw(Request& request) {
+  if (request.kind == Kind::send) {
+    sender_.withdraw(static_cast<SendRequest&>(request));
+  } else if (request.kind == Kind::write || request.kind == Kind::read) {
+    client_.withdraw(static_cast<AccessRequest&>(request));
+  }
+}
+
+void Connection::finish(Request& request) noexcept {
+  request.Hook<InQueue>::unlink();
+  request.Hook<InOrder>::unlink();
+  loop().finish(request);
+  review_barriers();
+}
+
+void Connection::finish_when_flushed(Request& request) noexcept {
+  if (!traits().buffered) {
+    finish(request);
+    return;
+  }
+  request.Hook<InQueue>::unlink();
+  unflushed_.push_back(request);
+  want_to_send();
+}
+
+void Connection::fail(Request& request, const Error& cause) {
+  request.Hook<InQueue>::unlink();
+  request.Hook<InOrder>::unlink();
+  loop().fail(request, describe(operation_name(request.kind), cause));
+  review_barriers();
+}
+
+void Connection::review_barriers() noexcept {
+  if (const Request* oldest = unfinished_.first(); oldest != nullptr && is_barrier(*oldest)) {
+    want_to_send();
+  }
+}
+
+void Connection::pass_barriers() {
+  Request* oldest = unfinished_.first();
+  for (; oldest != nullptr && oldest->kind == Kind::flush; oldest = unfinished_.first()) {
+    if (confirmed_ == sent_) {
+      finish(*oldest);
+      continue;
+    }
+    if (pinged_ != sent_) {
+      pinged_ = sent_;
+      control(frame(FrameType::ping));
+    }
+    oldest->id = sent_;
+    unconfirmed_.push_back(*unfinished_.pop_front());
+  }
+  if (oldest != nullptr && oldest->kind == Kind::close && !output().is_sealed() &&
+      !receiver_.is_busy() && !server_.is_busy()) {
+    send_end(flag::graceful);
+    receiver_.drop_unmatched();
+  }
+}
+
+void Connection::on_pong(std::uint64_t count) {
+  if (count > sent_) {
+    violation("it confirmed {} messages of {}", count, sent_);
+  }
+  confirmed_ = std::max(confirmed_, count);
+  while (!unconfirmed_.empty() && unconfirmed_.first()->id <= confirmed_) {
+    finish(*unconfirmed_.first());
+  }
+}
+
+void Connection::send_end(std::uint8_t flags) {
+  control(frame(FrameType::end, received_, 0, flags));
+  output().seal();
+}
+
+void Connection::on_farewell(Farewell farewell) {
+  if (has_ended()) {
+    return;
+  }
+  if (!farewell.graceful) {
+    end(make_error(Errc::peer_lost, "it aborted the connection"), farewell.received == sent_);
+    disconnect();
+    return;
+  }
+  const bool asked_here = state_ == State::closing;
+  send_end(flag::graceful);
+  end(make_error(Errc::closed, "{} closed the connection", asked_here ? "this side" : "the peer"),
+      true);
+  want_to_send();
+}
+
+void Connection::on_broken(const Error& cause) {
+  if (!has_ended()) {
+    // The peer's last word may have come in the same batch.
+    if (farewell_ && cause.code() != Errc::protocol_error) {
+      on_farewell(*farewell_);
+    } else {
+      end(cause, false);
+    }
+  }
+  disconnect();
+}
+
+void Connection::abort(std::string_view why) noexcept {
+  // One that has ended may still be writing its last frame, which the peer is waiting for.
+  if (!has_ended()) {
+    send_end(0);
+    end(make_error(Errc::closed, "{}", why), false);
+    disconnect();
+  }
+}
+
+void Connection::end(const Error& cause, bool peer_holds_all) {
+  loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
+                     "the connection to {} has ended: {}", name_, cause.what());
+  state_ = State::ended;
+  sends_at_once_ = false;
+  cause_ = cause;
+  peer_holds_all_ = peer_holds_all;
+  output().seal();
+  inflow().discard_rest();
+  if (direct_ != nullptr) {
+    direct_->close_all();
+  }
+
+  until_disconnected_.splice(unconfirmed_);
+  bool intact = true;
+  while (Request* request = unfinished_.first()) {
+    if (is_barrier(*request) && intact) {
+      until_disconnected_.push_back(*unfinished_.pop_front());
+    } else {
+      intact = false;
+      withdraw(*request);
+      fail(*request, cause);
+    }
+  }
+  client_.close();
+  server_.close();
+  receiver_.drop_all(cause);
+  hub_->fail_tied(*this);
+  account_.close();
+  direct_.reset();
+}
+
+void Connection::disconnect() noexcept {
+  if (!has_link()) {
+    return;
+  }
+  hang_up();
+  while (Request* request = until_disconnected_.pop_front()) {
+    conclude_wait(*request);
+  }
+  forget_if_spent();
+}
+
+void Connection::conclude_wait(Request& request) {
+  const bool succeeds =
+      request.kind == Kind::until_closed ? farewell_ && farewell_->graceful : peer_holds_all_;
+  if (hub_ == nullptr) {
+    succeeds ? request.finish() : refuse(request, cause());
+  } else if (succeeds) {
+    hub_->loop().finish(request);
+  } else {
+    hub_->loop().fail(request, describe(operation_name(request.kind), cause()));
+  }
+}
+
+void Connection::forget_if_spent() {
+  if (account_.held() == 0 && hub_ != nullptr) {
+    hub_->forget(id_);
+  }
+}
+
+void Connection::detach() noexcept {
+  disconnect();
+  Hook<Hub>::unlink();
+  hub_ = nullptr;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/crypto.hpp"
+#include "transport/link.hpp"
+
+// The frames of an endpoint's connection. Changing any of this changes the wire version.
+
+namespace verbline::detail {
+
+/// Each comment gives the header's word, and then the payload.
+enum class FrameType : std::uint8_t {
+  // Messages
+  eager = 1,  ///< Tag; the message.
+  announce,   ///< Tag; `Announce`.
+  ready,      ///< Send id. Asks for the message in `data` frames.
+  data,       ///< Send id; the next bytes.
+  help,       ///< Send id; `Exposure` of the receive buffer. Invites the sender to copy too.
+  done,       ///< Send id. With `flag::aborted` the receive was cancelled part-way.
+  abandon,    ///< Send id. The send was cancelled.
+
+  // Credit
+  credit,   ///< Bytes. With `flag::capped`, a message of the size asked for must be announced.
+  starved,  ///< The cost of the frame that waits.
+  reclaim,  ///< Asks for unused credit back.
+  refund,   ///< Bytes.
+
+  // One-sided access. `import`, `read` and the last `put` of a write are answered, in order.
+  import,    ///< Grant id; `import_proof`.
+  imported,  ///< Nothing; `Imported`. With `flag::has_file` a memfd came before it.
+  target,    ///< Grant id. The `put` frames that follow go to this grant.
+  put,       ///< Offset; bytes. `flag::last` ends the write.
+  read,      ///< Grant id; `Range`s.
+  got,       ///< Nothing; the next bytes that were read.
+  answer,    ///< `Verdict`. Ends a write, or refuses an import or the rest of a read.
+  notice,    ///< Grant id; `NoticeBody`.
+
+  // Lifecycle. The counts are of `eager` and `notice` frames.
+  ping,  ///< Asks for a `pong`.
+  pong,  ///< The count received.
+  end,   ///< The count received. Nothing follows it. Without `flag::graceful` it is an abort.
+};
+
+namespace flag {
+inline constexpr std::uint8_t aborted = 1;
+inline constexpr std::uint8_t capped = 1;
+inline constexpr std::uint8_t has_file = 1;
+inline constexpr std::uint8_t last = 1;
+inline constexpr std::uint8_t graceful = 1;
+}  // namespace flag
+
+constexpr FrameHeader frame(FrameType type, std::uint64_t word = 0, std::size_t size = 0,
+                            std::uint8_t flags = 0) noexcept {
+  return {.size = static_cast<std::uint32_t>(size),
+          .type = static_cast<std::uint8_t>(type),
+          .flags = flags,
+          .word = word};
+}
+
+/// Memory that the other side may copy to or from by itself, unless `key` is zero.
+struct Exposure {
+  std::uint64_t address = 0;
+  std::uint64_t key = 0;
+};
+
+struct Announce {
+  std::uint64_t id = 0;
+  std::uint64_t length = 0;
+  Exposure source;
+};
+
+struct Imported {
+  std::uint64_t size = 0;
+  std::uint64_t rights = 0;
+  Exposure memory;
+  std::uint64_t file_offset = 0;
+};
+
+struct Range {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+struct NoticeBody {
+  std::uint64_t value = 0;
+  std::uint64_t length = 0;
+};
+
+/// What frames cost in credit: about the memory that they take while they wait.
+inline constexpr std::size_t eager_overhead = 192;
+inline constexpr std::size_t announce_cost = 512;
+inline constexpr std::size_t notice_cost = 128;
+
+/// Unanswered requests may weigh this much together. A write weighs 1, and a read 1 more for each
+/// range.
+inline constexpr std::size_t request_window = 4096;
+inline constexpr std::size_t import_weight = 64;
+inline constexpr std::size_t most_ranges_a_read = 256;
+
+/// Shows that an importer knows a grant's secret, in a way that is good for one connection only.
+inline Digest import_proof(const Secret& secret, const Digest& session) {
+  return hmac(secret, {bytes_of("import"), session});
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,112 @@
+#include "protocol/grant_state.hpp"
+
+#include <chrono>
+#include <utility>
+
+#include "protocol/connection.hpp"
+#include "protocol/hub.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// Nothing tells when a stopped peer goes on, so a revocation that waits for one has to look.
+constexpr std::chrono::milliseconds revoke_retry(5);
+
+}  // namespace
+
+GrantState::GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData data)
+    : hub_(&hub), permit_(std::move(permit)), data_(std::move(data)) {
+  data_.grant_id = hub.add_grant(*this);
+  permit_->on_revoked([this, &loop = hub.loop()] { loop.submit(*this); });
+}
+
+void GrantState::deliver(const Notice& notice, Connection& from) {
+  if (NoticeRequest* request = waits_.pop_front()) {
+    request->notice = notice;
+    hub_->loop().finish(*request);
+  } else {
+    unread_.push_back({.notice = notice, .from = &from});
+    from.account().hold(notice_cost);
+  }
+}
+
+std::optional<Notice> GrantState::take_notice() {
+  if (unread_.empty()) {
+    return std::nullopt;
+  }
+  const Unread oldest = unread_.pop_front();
+  oldest.from->release(notice_cost);
+  return oldest.notice;
+}
+
+void GrantState::await_notice(NoticeRequest& request) {
+  if (const std::optional<Notice> notice = take_notice()) {
+    request.notice = *notice;
+    request.finish();
+  } else if (permit_->is_revoked()) {
+    request.fail(no_more_notices());
+  } else {
+    waits_.push_back(request);
+  }
+}
+
+void GrantState::cancel(NoticeRequest& request, Errc why) {
+  request.unlink();
+  request.fail(stopped_error("next_notice", why));
+}
+
+bool GrantState::revoke(Patience patience) {
+  permit_->on_revoked(nullptr);
+  const bool settled = permit_->revoke(patience);
+  if (hub_ != nullptr) {
+    hub_->remove_grant(data_.grant_id);
+  }
+  while (NoticeRequest* request = waits_.pop_front()) {
+    request->fail(no_more_notices());
+  }
+  return settled;
+}
+
+void GrantState::close(Errc why) noexcept {
+  if (hub_ == nullptr) {
+    return;
+  }
+  ended_by_ = why;
+  revoke(Patience::while_running);
+  while (take_notice()) {
+  }
+  hub_->loop().withdraw(*this);
+  Hook<Hub>::unlink();
+  hub_ = nullptr;
+}
+
+Error GrantState::no_more_notices() const {
+  return stopped_error("next_notice", ended_by_);
+}
+
+void NoticeRequest::start() { grant->await_notice(*this); }
+
+void NoticeRequest::stop(Errc why) { grant->cancel(*this, why); }
+
+void RevokeRequest::start() {
+  if (grant->revoke(Patience::moment)) {
+    finish();
+  } else {
+    scheduler().start_timer(*this, Clock::now() + revoke_retry);
+  }
+}
+
+void RevokeRequest::expire(Errc why) {
+  if (why == Errc::timed_out) {
+    start();
+  } else {
+    stop(why);
+  }
+}
+
+void RevokeRequest::stop(Errc why) {
+  scheduler().stop_timer(*this);
+  fail(stopped_error("revoke, while a peer was stopped in the middle of a copy", why));
+}
+
+}  // namespace verbline::detail

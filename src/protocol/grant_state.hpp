@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <verbline/detail/requests.hpp>
+
+#include "base/fifo.hpp"
+#include "memory/permit.hpp"
+#include "transport/descriptor_data.hpp"
+
+namespace verbline::detail {
+
+/// What stands behind a `Grant`: its permit, its secret and its notices.
+class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
+ public:
+  /// `data` lacks only the grant's id.
+  GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData data);
+
+  [[nodiscard]] const DescriptorData& data() const noexcept { return data_; }
+  [[nodiscard]] const std::shared_ptr<Permit>& permit() const noexcept { return permit_; }
+
+  /// If it has to wait, it is charged to `from`.
+  void deliver(const Notice& notice, Connection& from);
+
+  std::optional<Notice> take_notice();
+  void await_notice(NoticeRequest& request);
+  void cancel(NoticeRequest& request, Errc why);
+
+  /// As `Permit::revoke`.
+  bool revoke(Patience patience);
+
+  /// Revokes it, drops its notices and leaves the hub. Waits fail with `why`.
+  void close(Errc why) noexcept;
+
+ private:
+  struct Unread {
+    Notice notice;
+    Connection* from = nullptr;
+  };
+
+  /// The region was destroyed, perhaps on another thread.
+  void call() override { revoke(Patience::moment); }
+
+  [[nodiscard]] Error no_more_notices() const;
+
+  /// Null once it is closed.
+  Hub* hub_;
+  std::shared_ptr<Permit> permit_;
+  DescriptorData data_;
+  Fifo<Unread> unread_;
+  List<NoticeRequest> waits_;
+  Errc ended_by_ = Errc::revoked;
+};
+
+}  // namespace verbline::detail

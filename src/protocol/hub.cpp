@@ -1,0 +1,80 @@
+#include "protocol/hub.hpp"
+
+#include <utility>
+
+#include "protocol/grant_state.hpp"
+
+namespace verbline::detail {
+
+Ref<Connection> Hub::adopt(Wire wire, const Session& session) {
+  if (shut_down_) {
+    throw make_error(Errc::closed, "the worker was destroyed");
+  }
+  const PeerId id{++last_peer_};
+  auto connection = make_ref<Connection>(*this, id, std::move(wire), session);
+  known_.emplace(id, connection);
+  attached_connections_.push_back(*connection);
+  connection->account().open(budget_);
+  loop_->log().write(LogLevel::info, "connected to {}: {}", connection->name(),
+                     connection->reason());
+  return connection;
+}
+
+Ref<Connection> Hub::find(PeerId id) {
+  if (const auto found = known_.find(id); found != known_.end()) {
+    return found->second;
+  }
+  auto stand_in = make_ref<Connection>(*this, id);
+  attached_connections_.push_back(*stand_in);
+  return stand_in;
+}
+
+void Hub::forget(PeerId id) {
+  if (auto node = known_.extract(id)) {
+    loop_->release_later(Ref<Counted>(std::move(node.mapped())));
+  }
+}
+
+std::vector<Ref<Connection>> Hub::connections() const {
+  std::vector<Ref<Connection>> all;
+  all.reserve(known_.size());
+  for (const auto& [id, connection] : known_) {
+    all.push_back(connection);
+  }
+  return all;
+}
+
+std::uint64_t Hub::add_grant(GrantState& grant) {
+  grants_.emplace(++last_grant_, &grant);
+  attached_grants_.push_back(grant);
+  return last_grant_;
+}
+
+GrantState* Hub::find_grant(std::uint64_t id) const noexcept {
+  const auto found = grants_.find(id);
+  return found != grants_.end() && !found->second->permit()->is_revoked() ? found->second : nullptr;
+}
+
+void Hub::shut_down() noexcept {
+  shut_down_ = true;
+  // Connections end first, so that their peers hear of that and not of revoked grants.
+  attached_connections_.for_each(
+      [](Connection& connection) { connection.abort("the worker was destroyed"); });
+  while (GrantState* grant = attached_grants_.first()) {
+    grant->close(Errc::closed);
+  }
+  while (Parcel* parcel = waiting_.oldest()) {
+    const Parcel::Owner dropped = waiting_.remove(*parcel);
+    dropped->from->release(dropped->info.length + eager_overhead);
+  }
+  while (Connection* connection = attached_connections_.first()) {
+    connection->detach();
+  }
+  posted_.drain(
+      [&](ReceiveRequest& receive) { fail(receive, stopped_error("tag_recv", Errc::closed)); });
+  while (TagRequest* probe = probes_.pop_front()) {
+    fail(*probe, stopped_error("tag_probe", Errc::closed));
+  }
+}
+
+}  // namespace verbline::detail

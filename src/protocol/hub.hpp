@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+#include <verbline/detail/requests.hpp>
+
+#include "async/loop.hpp"
+#include "protocol/budget.hpp"
+#include "protocol/connection.hpp"
+#include "protocol/matcher.hpp"
+
+namespace verbline::detail {
+
+/// What a worker's connections share: the matcher, the budget and the grants.
+class Hub final : public Counted {
+ public:
+  Hub(Loop& loop, std::size_t budget) : loop_(loop), budget_(budget) {}
+
+  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
+  [[nodiscard]] const Budget& budget() const noexcept { return budget_; }
+
+  /// Aborts the connections, closes the grants and fails every operation.
+  void shut_down() noexcept;
+  [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
+
+  // Connections. One is known until it has ended and none of its messages or notices waits.
+
+  Ref<Connection> adopt(Wire wire, const Session& session);
+  Ref<Connection> find(PeerId id);
+  void forget(PeerId id);
+  [[nodiscard]] std::vector<Ref<Connection>> connections() const;
+
+  // Grants. One is known until it is revoked.
+
+  std::uint64_t add_grant(GrantState& grant);
+  void remove_grant(std::uint64_t id) noexcept { grants_.erase(id); }
+  [[nodiscard]] GrantState* find_grant(std::uint64_t id) const noexcept;
+
+  // Messages
+
+  PostedReceives& posted() noexcept { return posted_; }
+  WaitingMessages& waiting() noexcept { return waiting_; }
+
+  /// Gives a numbered receive the oldest message that fits, or has it wait.
+  void post(ReceiveRequest& receive);
+  void probe(ProbeRequest& probe);
+  [[nodiscard]] std::optional<TagInfo> peek(const TagFilter& filter) const noexcept;
+
+  /// Has a message wait, and tells the probes.
+  Parcel& shelve(Parcel::Owner parcel, PeerParcels& of_sender);
+
+  /// These end a receive that is not posted, or a probe.
+  void finish(TagRequest& request, const TagInfo& info) noexcept {
+    request.Hook<InOrder>::unlink();
+    request.info = info;
+    loop_->finish(request);
+  }
+  void fail(TagRequest& request, Error error);
+
+  /// Fails the receives and probes that wait for a connection that has ended.
+  void fail_tied(Connection& connection);
+
+ private:
+  Ref<Loop> loop_;
+  PostedReceives posted_;
+  WaitingMessages waiting_;
+  List<TagRequest, InQueue> probes_;
+  Budget budget_;
+  bool shut_down_ = false;
+
+  std::map<PeerId, Ref<Connection>> known_;
+  std::unordered_map<std::uint64_t, GrantState*> grants_;
+  /// All that point to this hub, known or not.
+  List<Connection, Hub> attached_connections_;
+  List<GrantState, Hub> attached_grants_;
+  std::uint64_t last_peer_ = 0;
+  std::uint64_t last_grant_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,127 @@
+#include <utility>
+
+#include "protocol/hub.hpp"
+
+// The way of a receive or a probe through the hub.
+
+namespace verbline::detail {
+namespace {
+
+/// The hub that `request` is made on. If there is none, it fails the request.
+Hub* hub_for(TagRequest& request, const char* operation) {
+  if (request.hub && !request.hub->is_shut_down()) [[likely]] {
+    return request.hub.get();
+  }
+  if (request.connection && request.connection->has_hub()) {
+    request.filter.sender = request.connection->id();
+    return &request.connection->hub();
+  }
+  request.fail(request.hub || request.connection ? stopped_error(operation, Errc::closed)
+                                                 : empty_handle(operation, "worker or endpoint"));
+  return nullptr;
+}
+
+Hub& hub_of(const TagRequest& pending) noexcept {
+  return pending.hub ? *pending.hub : pending.connection->hub();
+}
+
+const PeerParcels* parcels_for(const TagRequest& request) noexcept {
+  return request.connection ? &request.connection->receiver().parcels() : nullptr;
+}
+
+Error stopped(const TagRequest& request, const char* operation, Errc why) {
+  if (!request.connection) {
+    return stopped_error(operation, why);
+  }
+  return request.connection->describe(fmt::format("{} from", operation),
+                                      Error(why, make_error_code(why).message()));
+}
+
+}  // namespace
+
+void ReceiveRequest::start() {
+  if (Hub* at = hub_for(*this, "tag_recv")) [[likely]] {
+    at->posted().number(*this);
+    at->post(*this);
+  }
+}
+
+void ReceiveRequest::stop(Errc why) {
+  Hub& at = hub_of(*this);
+  if (inbound != nullptr) {
+    inbound->receiver->withdraw(*inbound);
+  } else {
+    at.posted().remove(*this);
+  }
+  at.fail(*this, stopped(*this, "tag_recv", why));
+}
+
+void ProbeRequest::start() {
+  if (Hub* at = hub_for(*this, "tag_probe")) {
+    at->probe(*this);
+  }
+}
+
+void ProbeRequest::stop(Errc why) { hub_of(*this).fail(*this, stopped(*this, "tag_probe", why)); }
+
+void Hub::post(ReceiveRequest& receive) {
+  Connection* sender = receive.connection.get();
+  if (Parcel* parcel = waiting_.find(receive.filter, parcels_for(receive))) {
+    parcel->from->receiver().deliver(*parcel, receive);
+  } else if (sender != nullptr && sender->has_ended()) [[unlikely]] {
+    fail(receive, sender->describe("tag_recv from", sender->cause()));
+  } else {
+    posted_.insert(receive);
+    if (sender != nullptr) {
+      sender->tied_receives().push_back(receive);
+    }
+  }
+}
+
+void Hub::probe(ProbeRequest& probe) {
+  Connection* sender = probe.connection.get();
+  if (const Parcel* parcel = waiting_.find(probe.filter, parcels_for(probe))) {
+    finish(probe, parcel->info);
+  } else if (sender != nullptr && sender->has_ended()) {
+    fail(probe, sender->describe("tag_probe from", sender->cause()));
+  } else {
+    probes_.push_back(probe);
+    if (sender != nullptr) {
+      sender->tied_probes().push_back(probe);
+    }
+  }
+}
+
+std::optional<TagInfo> Hub::peek(const TagFilter& filter) const noexcept {
+  const Parcel* parcel = waiting_.find(filter, nullptr);
+  return parcel != nullptr ? std::optional(parcel->info) : std::nullopt;
+}
+
+Parcel& Hub::shelve(Parcel::Owner parcel, PeerParcels& of_sender) {
+  Parcel& shelved = waiting_.insert(std::move(parcel), of_sender);
+  probes_.for_each([&](TagRequest& probe) {
+    if (fits(probe.filter, shelved.info)) {
+      probe.Hook<InQueue>::unlink();
+      finish(probe, shelved.info);
+    }
+  });
+  return shelved;
+}
+
+void Hub::fail(TagRequest& request, Error error) {
+  request.Hook<InQueue>::unlink();
+  request.Hook<InOrder>::unlink();
+  loop_->fail(request, std::move(error));
+}
+
+void Hub::fail_tied(Connection& connection) {
+  while (TagRequest* receive = connection.tied_receives().first()) {
+    posted_.remove(static_cast<ReceiveRequest&>(*receive));
+    fail(*receive, connection.describe("tag_recv from", connection.cause()));
+  }
+  while (TagRequest* probe = connection.tied_probes().first()) {
+    fail(*probe, connection.describe("tag_probe from", connection.cause()));
+  }
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,112 @@
+#include "protocol/import.hpp"
+
+#include <array>
+
+#include "protocol/connection.hpp"
+#include "protocol/cursor.hpp"
+
+namespace verbline::detail {
+
+Import::Import(Connection& connection, const DescriptorData& grant)
+    : connection_(connection),
+      bounds_{.size = grant.size, .rights = grant.access},
+      grant_id_(grant.grant_id),
+      proof_(import_proof(grant.secret, connection.session().digest)) {
+  connection.client().add(*this);
+}
+
+Import::~Import() { connection_->client().remove(*this); }
+
+void Import::open(const Imported& answer, const Fd& file) {
+  constexpr Access all_rights = Access::read | Access::write | Access::atomic;
+  if (answer.rights > static_cast<std::uint64_t>(all_rights) || answer.size > INT64_MAX) {
+    violation("it described a grant that cannot be");
+  }
+  state_ = State::open;
+  bounds_ = {.size = answer.size, .rights = static_cast<Access>(answer.rights)};
+  memory_ = answer.memory;
+  path_ = AccessPath::framed;
+  if (DirectAccess* direct = connection_->direct(); direct != nullptr && memory_.key != 0) {
+    mapped_key_ = direct->mapped_key(memory_.key);
+    if (map(answer, file)) {
+      path_ = AccessPath::mapped;
+    } else if (direct->can_copy()) {
+      path_ = AccessPath::kernel;
+    }
+  }
+}
+
+bool Import::map(const Imported& answer, const Fd& file) {
+  if (!file || answer.size == 0 || !is_sealed_memfd(file, end_of(answer.file_offset, answer.size))) {
+    return false;
+  }
+  const std::size_t lead = answer.file_offset % page_size();
+  try {
+    mapping_ = Mapping::shared(file, answer.file_offset - lead, lead + answer.size,
+                               !allows(Access::read, bounds_.rights));
+  } catch (const Error& error) {
+    connection_->loop().log().write(LogLevel::info, "a grant of {} is not mapped: {}",
+                                    connection_->name(), error.what());
+    return false;
+  }
+  mapped_ = mapping_.data() + lead;
+  return true;
+}
+
+void Import::refuse() noexcept {
+  state_ = State::refused;
+  mapped_ = nullptr;
+  mapping_ = Mapping();
+}
+
+CopyResult Import::copy_some(AccessRequest& access) const noexcept {
+  if (path_ == AccessPath::kernel && access.length != 0) {
+    return copy_by_kernel(access);
+  }
+  if (mapped_key_.with([&] { copy_mapped(access); })) {
+    return CopyResult::copied;
+  }
+  return connection_->direct()->peer_has_closed() ? CopyResult::failed : CopyResult::revoked;
+}
+
+void Import::copy_mapped(AccessRequest& access) const noexcept {
+  // Each piece counts for a little more than its size, so that tiny ones are bounded too.
+  for (std::size_t moved = 0; moved < DirectAccess::largest_copy; moved += cache_line) {
+    const Piece piece = next_piece(access, access.issued, DirectAccess::largest_copy);
+    const std::size_t size = piece.data.size();
+    if (size == 0) {
+      return;
+    }
+    if (access.kind == Request::Kind::write) {
+      copy_bytes(mapped_ + piece.offset, piece.data);
+    } else {
+      copy_bytes(writable(piece).data(), {mapped_ + piece.offset, size});
+    }
+    access.issued.offset += size;
+    moved += size;
+  }
+}
+
+CopyResult Import::copy_by_kernel(AccessRequest& access) const noexcept {
+  // NOLINTBEGIN(*-member-init): they are filled as far as they are used.
+  std::array<iovec, DirectAccess::most_ranges> local;
+  std::array<iovec, DirectAccess::most_ranges> remote;
+  // NOLINTEND(*-member-init)
+  std::size_t count = 0;
+  for (std::size_t left = DirectAccess::largest_copy; left != 0 && count < local.size(); ++count) {
+    const Piece piece = next_piece(access, access.issued, left);
+    if (piece.data.empty()) {
+      break;
+    }
+    local[count] = local_range(piece.data);
+    remote[count] = remote_range(memory_.address + piece.offset, piece.data.size());
+    access.issued.offset += piece.data.size();
+    left -= piece.data.size();
+  }
+  const auto direction =
+      access.kind == Request::Kind::write ? Direction::to_peer : Direction::from_peer;
+  return connection_->direct()->copy(direction, memory_.key, {local.data(), count},
+                                     {remote.data(), count});
+}
+
+}  // namespace verbline::detail

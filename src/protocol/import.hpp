@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/requests.hpp>
+
+#include "base/mapping.hpp"
+#include "memory/bounds.hpp"
+#include "protocol/frames.hpp"
+#include "transport/descriptor_data.hpp"
+#include "transport/direct_access.hpp"
+
+namespace verbline::detail {
+
+/// A peer's grant, and the way to its memory. Its hook is linked until the owner has been asked.
+class Import final : public Counted, public Hook<> {
+ public:
+  enum class State : std::uint8_t { asking, open, refused };
+
+  Import(Connection& connection, const DescriptorData& grant);
+  ~Import() override;
+
+  [[nodiscard]] Connection& connection() const noexcept { return *connection_; }
+  [[nodiscard]] std::uint64_t grant_id() const noexcept { return grant_id_; }
+  [[nodiscard]] const Digest& proof() const noexcept { return proof_; }
+  [[nodiscard]] State state() const noexcept { return state_; }
+  [[nodiscard]] AccessPath path() const noexcept { return path_; }
+
+  /// The descriptor's, until the owner has answered.
+  [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
+
+  /// Takes the owner's answer, and chooses the fastest path that works.
+  void open(const Imported& answer, const Fd& file);
+
+  /// Lets go of the peer's memory for good.
+  void refuse() noexcept;
+
+  /// Where the grant is mapped, or null. Touch it only under `mapped_key`.
+  [[nodiscard]] std::byte* mapped() const noexcept { return mapped_; }
+  [[nodiscard]] const MappedKey& mapped_key() const noexcept { return mapped_key_; }
+
+  /// Moves the next bounded part of `access`, on a path other than `framed`.
+  CopyResult copy_some(AccessRequest& access) const noexcept;
+
+  /// The client's name for it, and the transfers that wait for the owner's answer.
+  std::uint64_t id = 0;
+  List<Request, InQueue> waiting;
+
+ private:
+  bool map(const Imported& answer, const Fd& file);
+  void copy_mapped(AccessRequest& access) const noexcept;
+  CopyResult copy_by_kernel(AccessRequest& access) const noexcept;
+
+  Ref<Connection> connection_;
+  std::byte* mapped_ = nullptr;
+  MappedKey mapped_key_;
+  Bounds bounds_;
+  State state_ = State::asking;
+  AccessPath path_ = AccessPath::unknown;
+  std::uint64_t grant_id_;
+  Exposure memory_;
+  Mapping mapping_;
+  Digest proof_;
+};
+
+}  // namespace verbline::detail

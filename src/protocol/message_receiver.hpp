@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <verbline/detail/promise.hpp>
+#include <verbline/detail/requests.hpp>
+
+#include "base/hash.hpp"
+#include "protocol/frames.hpp"
+#include "protocol/matcher.hpp"
+#include "protocol/shared_copy.hpp"
+#include "transport/inflow.hpp"
+
+namespace verbline::detail {
+
+class MessageReceiver;
+
+/// A message whose bytes are not all here: an announced one, or an eager one that is still coming.
+struct InboundMessage : Hook<> {
+  MessageReceiver* receiver = nullptr;
+  TagInfo info;
+  /// The sender's name for it. An eager message has none.
+  std::uint64_t id = 0;
+  Exposure source;
+  /// It is in the matcher until it has a receive.
+  Parcel* parcel = nullptr;
+  ReceiveRequest* receive = nullptr;
+  std::optional<Pull> pull;
+  Cursor cursor;
+  std::uint64_t landed = 0;
+};
+
+/// The receiving half of tagged messages on one connection.
+class MessageReceiver final : Landing, Pinned {
+ public:
+  explicit MessageReceiver(Connection& connection) noexcept : connection_(&connection) {}
+
+  /// Returns false to have the frame offered again.
+  bool on_eager(const FrameHeader& header, Bytes payload);
+
+  void on_announce(Tag tag, const Announce& announce);
+  void on_data(const FrameHeader& header, Bytes payload);
+  void on_abandon(std::uint64_t id);
+  void on_polled() noexcept { has_matched_ = false; }
+
+  /// Gives `receive` a message of this peer that was waiting.
+  void deliver(Parcel& parcel, ReceiveRequest& receive);
+
+  /// Drops the message of a receive that is about to fail. Nothing touches its buffers afterwards.
+  void withdraw(InboundMessage& message);
+
+  /// Copies one piece. Returns false if no message is being copied.
+  bool work();
+
+  /// Whether a matched message is still arriving.
+  [[nodiscard]] bool is_busy() const noexcept { return arriving_ != 0; }
+
+  /// Gives up the announced messages that no receive has matched.
+  void drop_unmatched();
+
+  /// Gives up every message that is not here in full.
+  void drop_all(const Error& cause);
+
+  [[nodiscard]] const PeerParcels& parcels() const noexcept { return parcels_; }
+
+ private:
+  MutableBytes space() override;
+  void placed(std::size_t count) override;
+  void frame_ended() override;
+
+  bool on_unusual_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
+  void file(Parcel::Owner parcel);
+  void hand_over(ReceiveRequest& receive, const TagInfo& info, Bytes message);
+  bool check_room(ReceiveRequest& receive, const TagInfo& info);
+  void bind(InboundMessage& message, ReceiveRequest& receive) noexcept;
+  void fetch(InboundMessage& message, ReceiveRequest& receive);
+  void complete(InboundMessage& message);
+  void give_up(InboundMessage& message, const Error& cause);
+  void forget(InboundMessage& message);
+
+  Connection* connection_;
+  PeerParcels parcels_;
+  IdMap<InboundMessage> announced_;
+  List<InboundMessage> pulling_;
+  std::size_t arriving_ = 0;
+  bool has_matched_ = false;
+
+  /// Where the payload of the present frame goes: to a message's receive, or into a parcel.
+  InboundMessage* landing_ = nullptr;
+  Parcel::Owner filling_;
+  InboundMessage eager_;
+  bool frame_is_eager_ = false;
+};
+
+}  // namespace verbline::detail

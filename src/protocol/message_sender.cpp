@@ -1,0 +1,179 @@
+#include "protocol/message_sender.hpp"
+
+#include <array>
+#include <memory>
+
+#include "protocol/connection.hpp"
+#include "protocol/cursor.hpp"
+#include "protocol/shared_copy.hpp"
+
+namespace verbline::detail {
+
+void SendRequest::start() {
+  if (!connection) [[unlikely]] {
+    fail(empty_handle("tag_send", "endpoint"));
+  } else {
+    connection->sender().start(*this);
+  }
+}
+
+inline bool MessageSender::send_at_once(SendRequest& send) {
+  Connection& connection = *connection_;
+  const Bytes message = send.data.one;
+  const std::size_t cost = message.size() + eager_overhead;
+  if (!connection.sends_at_once() || !queued_.empty() || send.synchronous ||
+      !send.data.many.empty() || message.size() > connection.traits().eager_limit ||
+      !connection.wallet().has(cost) ||
+      !connection.output().send_now(frame(FrameType::eager, send.tag, message.size()), message)) {
+    return false;
+  }
+  connection.note_sent(cost);
+  connection.stay_awake();
+  return true;
+}
+
+void MessageSender::start(SendRequest& send) {
+  if (send_at_once(send)) [[likely]] {
+    send.finish();
+  } else if (connection_->enlist(send)) {
+    queued_.push_back(send);
+    connection_->want_to_send();
+  }
+}
+
+void MessageSender::withdraw(SendRequest& send) {
+  if (Outbound* outbound = announced_.find(send.id)) {
+    connection_->control(frame(FrameType::abandon, send.id));
+    release(*outbound);
+  } else if (queued_.first() == &send) {
+    // The next may need less credit than this one.
+    connection_->want_to_send();
+  }
+}
+
+void MessageSender::release(Outbound& outbound) noexcept {
+  const std::unique_ptr<Outbound> owner(&outbound);
+  if (outbound.key != 0) {
+    connection_->direct()->close_key(outbound.key, Patience::while_running);
+  }
+  announced_.erase(std::exchange(outbound.send->id, 0));
+}
+
+void MessageSender::produce_messages() {
+  while (Request* request = queued_.first()) {
+    auto& send = static_cast<SendRequest&>(*request);
+    const std::uint64_t length = send.data.size();
+    const bool eager = !send.synchronous && length <= connection_->traits().eager_limit &&
+                       !connection_->wallet().is_out_of_reach(length + eager_overhead);
+    if (!(eager ? send_eagerly(send, length) : announce(send, length))) {
+      return;
+    }
+  }
+}
+
+bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
+  const std::size_t cost = length + eager_overhead;
+  if (!connection_->wallet().ensure(cost) ||
+      !connection_->output().gather(frame(FrameType::eager, send.tag, length), send.data.list())) {
+    return false;
+  }
+  connection_->note_sent(cost);
+  connection_->finish_when_flushed(send);
+  return true;
+}
+
+bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
+  Connection& connection = *connection_;
+  std::byte* space = connection.wallet().ensure(announce_cost)
+                         ? connection.output().reserve(sizeof(Announce))
+                         : nullptr;
+  if (space == nullptr) {
+    return false;
+  }
+  auto owner = std::make_unique<Outbound>();
+  send.id = announced_.insert(*owner);
+  Outbound& outbound = *owner.release();
+  outbound.send = &send;
+  outbound.length = length;
+  Announce body{.id = send.id, .length = length, .source = {}};
+  const std::span<const Bytes> buffers = send.data.list();
+  if (connection.direct() != nullptr && buffers.size() == 1 &&
+      length > connection.traits().eager_limit) {
+    outbound.key = connection.direct()->open_key(DirectAccess::Use::kernel);
+    body.source = {.address = address_of(buffers[0].data()), .key = outbound.key};
+  }
+  copy_bytes(space, bytes_of(body));
+  connection.output().commit(frame(FrameType::announce, send.tag, sizeof body));
+  connection.wallet().spend(announce_cost);
+  send.Hook<InQueue>::unlink();
+  return true;
+}
+
+void MessageSender::produce_data() {
+  constexpr std::size_t most_parts = 128;
+  while (Outbound* outbound = streaming_.first()) {
+    std::array<Bytes, most_parts> parts;
+    std::size_t count = 0;
+    Cursor cursor = outbound->cursor;
+    const std::size_t size =
+        walk(outbound->send->data.list(), cursor, connection_->traits().largest_frame, most_parts,
+             [&](Bytes part) { parts[count++] = part; });
+    if (!connection_->output().gather(frame(FrameType::data, outbound->send->id, size),
+                                      {parts.data(), count})) {
+      return;
+    }
+    outbound->cursor = cursor;
+    outbound->sent += size;
+    if (outbound->sent == outbound->length) {
+      outbound->unlink();
+    }
+  }
+}
+
+bool MessageSender::work() {
+  Outbound* outbound = helping_.first();
+  if (outbound != nullptr &&
+      !push_piece(*connection_->direct(), outbound->send->data.list()[0], outbound->target)) {
+    outbound->unlink();
+  }
+  return outbound != nullptr;
+}
+
+void MessageSender::on_ready(std::uint64_t id) {
+  Outbound* outbound = announced_.find(id);
+  if (outbound == nullptr) {
+    return;
+  }
+  if (std::exchange(outbound->streamed, true)) {
+    violation("it asked for one message twice");
+  }
+  outbound->unlink();
+  streaming_.push_back(*outbound);
+  connection_->want_to_send();
+}
+
+void MessageSender::on_help(std::uint64_t id, Exposure target) {
+  Outbound* outbound = announced_.find(id);
+  if (outbound != nullptr && outbound->key != 0 && target.key != 0 && !outbound->linked() &&
+      connection_->direct()->can_copy()) {
+    outbound->target = target;
+    helping_.push_back(*outbound);
+    connection_->want_to_work();
+  }
+}
+
+void MessageSender::on_done(std::uint64_t id, bool aborted) {
+  Outbound* outbound = announced_.find(id);
+  if (outbound == nullptr) {
+    return;
+  }
+  SendRequest& send = *outbound->send;
+  release(*outbound);
+  if (aborted) {
+    connection_->fail(send, make_error(Errc::aborted, "its receive was cancelled part-way"));
+  } else {
+    connection_->finish(send);
+  }
+}
+
+}  // namespace verbline::detail

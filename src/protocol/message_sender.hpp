@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <verbline/detail/promise.hpp>
+#include <verbline/detail/requests.hpp>
+
+#include "base/slot_table.hpp"
+#include "protocol/frames.hpp"
+
+namespace verbline::detail {
+
+/// The sending half of tagged messages on one connection.
+///
+/// A short message goes whole, in an `eager` frame. A long or synchronous one is announced, and
+/// stays in its buffer until a receive matches it. The receiver then copies it, or asks for frames.
+class MessageSender : Pinned {
+ public:
+  explicit MessageSender(Connection& connection) noexcept : connection_(&connection) {}
+
+  void start(SendRequest& send);
+
+  /// Forgets a send that is about to fail. Nothing touches its buffers afterwards.
+  void withdraw(SendRequest& send);
+
+  void produce_messages();
+  void produce_data();
+
+  /// Helps the receiver with one piece. Returns false if there is nothing to help with.
+  bool work();
+
+  void on_ready(std::uint64_t id);
+  void on_help(std::uint64_t id, Exposure target);
+  void on_done(std::uint64_t id, bool aborted);
+
+ private:
+  /// An announced message. Its hook is in `streaming_` or `helping_`, or in neither.
+  struct Outbound : Hook<>, Recycled {
+    SendRequest* send = nullptr;
+    std::uint64_t length = 0;
+    std::uint64_t key = 0;
+    Exposure target;
+    Cursor cursor;
+    std::uint64_t sent = 0;
+    bool streamed = false;
+  };
+
+  bool send_at_once(SendRequest& send);
+  bool send_eagerly(SendRequest& send, std::uint64_t length);
+  bool announce(SendRequest& send, std::uint64_t length);
+  void release(Outbound& outbound) noexcept;
+
+  Connection* connection_;
+  List<Request, InQueue> queued_;
+  SlotTable<Outbound> announced_;
+  List<Outbound> streaming_;
+  List<Outbound> helping_;
+};
+
+}  // namespace verbline::detail

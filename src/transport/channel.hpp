@@ -1,0 +1,144 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <verbline/error.hpp>
+
+#include "async/loop.hpp"
+#include "base/errors.hpp"
+#include "base/process.hpp"
+#include "transport/inflow.hpp"
+#include "transport/link.hpp"
+#include "transport/output.hpp"
+
+namespace verbline::detail {
+
+/// What a handshake yields.
+struct Wire {
+  std::unique_ptr<Link> link;
+  /// The peer, if it is on this host and can be watched.
+  std::shared_ptr<const Process> process;
+  /// Where the peer is, as in "127.0.0.1:7000" or "process 123".
+  std::string place;
+  /// Why the link is of this transport.
+  std::string reason;
+};
+
+/// Ends the channel whose frame is being handled.
+template <class... Args>
+[[noreturn]] void violation(fmt::format_string<Args...> format, Args&&... args) {
+  throw make_error(Errc::protocol_error, format, std::forward<Args>(args)...);
+}
+
+/// A private copy of a payload that is one struct.
+template <class Body>
+Body body_of(const FrameHeader& header, Bytes payload) {
+  static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= whole_frame_limit);
+  if (header.size != sizeof(Body)) [[unlikely]] {
+    violation("it sent a frame of type {} with {} bytes, not {}", header.type, header.size,
+              sizeof(Body));
+  }
+  Body body;
+  std::memcpy(&body, payload.data(), sizeof body);
+  return body;
+}
+
+/// Drives one link within a loop: polls it, gives it frames when it has room, parks it, and notices
+/// when its peer is gone. What the frames mean is the derived class's business.
+class Channel : public Poller, protected FrameSink, Watch {
+ public:
+  /// One that has hung up already.
+  Channel() noexcept : output_(nullptr) {}
+  Channel(Loop& loop, Wire& wire);
+  ~Channel() override { unwatch(); }
+
+  [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
+
+  /// These are valid while there is a link.
+  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
+  [[nodiscard]] Link& link() const noexcept { return *link_; }
+
+  [[nodiscard]] const LinkTraits& traits() const noexcept { return traits_; }
+  Output& output() noexcept { return output_; }
+  Inflow& inflow() noexcept { return inflow_; }
+
+  /// Sends a small frame that never has to wait for room.
+  void control(FrameHeader header, Bytes payload = {}) {
+    output_.control(header, payload);
+    if (traits_.buffered || output_.has_control()) {
+      want_to_send();
+    }
+  }
+
+  /// Has `produce` called before this turn ends.
+  void want_to_send() noexcept {
+    if (has_link()) {
+      dirty_ = true;
+      loop_->request_flush(*this);
+    }
+  }
+
+  /// Has `work` called in each turn, until it finds nothing to do.
+  void want_to_work() noexcept {
+    working_ = true;
+    stay_awake();
+  }
+
+  /// Polls the link for a while, since an answer is likely.
+  void stay_awake() noexcept { loop_->activate(*this); }
+
+ protected:
+  /// Puts frames into the output.
+  virtual void produce() = 0;
+
+  /// The link borrows no bytes any more. With `drained`, all frames have left this process.
+  virtual void on_flushed(bool drained) = 0;
+
+  /// Does a bounded piece of whatever needs no frames. Returns false if there was none.
+  virtual bool work() = 0;
+
+  /// A batch of frames has been delivered.
+  virtual void on_polled() = 0;
+
+  /// The link is of no more use. This must call `hang_up`.
+  virtual void on_broken(const Error& cause) = 0;
+
+  /// Sends what fits now, and destroys the link. Not to be called from a frame's handler.
+  void hang_up() noexcept;
+
+ private:
+  std::size_t poll() final;
+  void flush() final;
+  bool prepare_to_park() final { return link_->prepare_to_park(dirty_); }
+  bool try_park() final;
+
+  void on_payload(Bytes more) final { inflow_.deliver(more); }
+  MutableBytes payload_space() final { return inflow_.space(); }
+  void on_placed(std::size_t count) final { inflow_.placed(count); }
+  bool on_activity() noexcept final;
+
+  bool on_event(std::uint32_t events) final;
+  void on_grace_over();
+  std::size_t pump();
+  void break_off() noexcept;
+
+  Loop* loop_ = nullptr;
+  std::unique_ptr<Link> link_;
+  LinkTraits traits_;
+  Output output_;
+  Inflow inflow_;
+  /// Whether there may be something to send, and whether that only waits for room.
+  bool dirty_ = false;
+  bool short_of_room_ = false;
+  bool working_ = false;
+  bool peer_is_dead_ = false;
+  std::shared_ptr<const Process> process_;
+  std::optional<MemberTimer<Channel, &Channel::on_grace_over>> grace_;
+  Origin origin_;
+};
+
+}  // namespace verbline::detail
