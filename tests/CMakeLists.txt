@@ -1,0 +1,43 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# The fixtures and `main`. Loops over large buffers are here, so it is optimised as the library is.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(verbline_test_support STATIC ${support_sources})
+target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(verbline_test_support PUBLIC verbline::verbline GTest::gtest)
+verbline_warnings(verbline_test_support)
+
+# Makes one executable of the sources in the folders that follow its name.
+function(verbline_test_program name)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE verbline_test_support rapidcheck)
+  verbline_warnings(${name})
+  # Test bodies run once, and optimising them takes far longer than that.
+  target_compile_options(${name} PRIVATE -O0)
+  if(name STREQUAL verbline_tests)
+    target_precompile_headers(${name} PRIVATE <gtest/gtest.h> <verbline/verbline.hpp>)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()
+
+# Through the public headers alone.
+verbline_test_program(verbline_tests library)
+# Apart from the rest, since it replaces the allocator.
+verbline_test_program(verbline_allocation_tests allocation)
+# With the library's private headers.
+verbline_test_program(verbline_internal_tests internal protocol)
+if(TARGET verbline_internal_tests)
+  target_include_directories(verbline_internal_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(verbline_internal_tests PRIVATE fmt::fmt)
+endif()
+
+if(VERBLINE_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()

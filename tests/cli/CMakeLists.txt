@@ -1,0 +1,45 @@
+add_test(NAME Project.LayerCheckCatchesViolations
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/check_layers_test.sh
+          ${PROJECT_SOURCE_DIR}/scripts/check-layers.sh)
+
+if(TARGET example_hello)
+  add_test(NAME Examples.HelloPrintsItsGreeting
+    COMMAND bash -c "said=$(\"$0\" 2>&1) && test \"$said\" = hello" $<TARGET_FILE:example_hello>)
+  set_tests_properties(Examples.HelloPrintsItsGreeting PROPERTIES
+    ENVIRONMENT VERBLINE_INTERFACES=lo TIMEOUT 60)
+  add_test(NAME Examples.ReadmeShowsHello
+    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/readme_test.sh
+            ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/examples/hello.cpp)
+endif()
+
+if(NOT TARGET verbline_cli)
+  return()
+endif()
+
+add_executable(cli_test_peer peer.cpp)
+target_link_libraries(cli_test_peer PRIVATE verbline::verbline)
+verbline_warnings(cli_test_peer)
+
+# In cases/, a function named test_NAME is one test, and one named each_NAME is a test for each
+# transport.
+file(GLOB suites CONFIGURE_DEPENDS cases/*.sh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suites})
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite STEM suite_name)
+  file(STRINGS ${suite} definitions REGEX "^(test|each)_[a-z0-9_]+\\(\\)")
+  foreach(definition IN LISTS definitions)
+    string(REGEX MATCH "^(test|each)_([a-z0-9_]+)" function "${definition}")
+    set(name Cli.${suite_name}.${CMAKE_MATCH_2})
+    set(run bash ${CMAKE_CURRENT_SOURCE_DIR}/run_case.sh
+            $<TARGET_FILE:verbline_cli> $<TARGET_FILE:cli_test_peer> ${suite} ${function})
+    if(CMAKE_MATCH_1 STREQUAL test)
+      add_test(NAME ${name} COMMAND ${run})
+      set_tests_properties(${name} PROPERTIES TIMEOUT 120)
+    else()
+      foreach(transport shm tcp)
+        add_test(NAME ${name}/${transport} COMMAND ${run} ${transport})
+        set_tests_properties(${name}/${transport} PROPERTIES TIMEOUT 120)
+      endforeach()
+    endif()
+  endforeach()
+endforeach()

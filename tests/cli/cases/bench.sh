@@ -1,0 +1,95 @@
+# shellcheck shell=bash disable=SC2154 # run_case.sh sets the variables.
+# `bench`. No speed is judged, only that the figures agree with each other.
+
+# Usage: measures TEST SIZE BYTES_A_MESSAGE OPTION...
+# shellcheck disable=SC2016 # The variables are jq's.
+measures() {
+  succeeds over bench "$1" --size "$2" --json "${@:4}"
+  json_holds '.verified and .transport == env.transport and .latency_us > 0'
+  json_holds '(.latency_us * .mmsg_per_s - 1 | fabs) < 1e-6'
+  json_holds '(.gb_per_s * 1e3 / .mmsg_per_s / $bytes - 1 | fabs) < 1e-6' --argjson bytes "$3"
+}
+
+# Usage: measures_every_size TEST OPTION...
+measures_every_size() {
+  local size memory
+  for memory in user shared; do
+    for size in 8 4099 300000; do
+      measures "$1" "$size" "$size" --memory "$memory" --iterations 50 "${@:2}"
+    done
+  done
+}
+
+each_latency_tests_verify_and_give_percentiles() {
+  local test
+  for test in tag_lat write_lat; do
+    measures_every_size "$test"
+    json_holds '0 < .p50_us and .p50_us <= .p99_us'
+  done
+}
+
+each_bandwidth_tests_verify() {
+  local test
+  for test in tag_bw write_bw read_bw; do
+    measures_every_size "$test" --window 7
+    json_holds '.window == 7 and .iterations == 50 and (has("p50_us") | not)'
+  done
+}
+
+each_pages_verify() {
+  measures pages 100 200000 --iterations 3 --memory shared
+  measures pages 1K 2048000 --iterations 3 --memory user --window 2
+}
+
+each_window_may_exceed_the_iterations() {
+  measures tag_bw 8 8 --iterations 1 --window 100
+}
+
+each_sides_may_share_one_cpu() {
+  local cpu
+  cpu=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
+  succeeds over bench tag_lat --iterations 100 --cpus "$cpu,$cpu"
+  matches "$output" "^tag_lat over $transport.*latency.*bandwidth.*verified$"
+}
+
+each_sides_may_start_apart() {
+  listen server verbline bench write_bw --listen 127.0.0.1:0
+  measures write_bw 64K 65536 --iterations 20 --connect "$address"
+  ends server 0
+}
+
+test_sides_of_different_tests_both_fail() {
+  listen server verbline bench tag_lat --listen 127.0.0.1:0
+  fails 1 'runs tag_lat and the other tag_bw' verbline bench tag_bw --connect "$address"
+  ends_saying server 1 'runs tag_lat and the other tag_bw'
+}
+
+# Sets `child`.
+has_child() {
+  child=$(grep -lsx "PPid:.$(pid_of "$1")" /proc/[0-9]*/status | cut -d / -f 3 || true)
+  [[ -n $child ]]
+}
+
+has_ended() { ! grep -qs '^State:.[^Z]' "/proc/$1/status"; }
+
+each_death_of_one_side_ends_the_other() {
+  start bench over bench write_lat --iterations 1000000000000
+  await has_child bench
+  kill -KILL "$child"
+  ends_saying bench 1 'second process was killed'
+
+  start bench over bench write_lat --iterations 1000000000000
+  await has_child bench
+  kills bench
+  await has_ended "$child"
+}
+
+test_bad_settings_are_refused() {
+  fails 2 "unknown test 'tag'.*tag_lat.*pages" verbline bench tag
+  fails 2 '--size' verbline bench tag_bw --size 0
+  fails 2 '--iterations' verbline bench tag_bw --iterations 0
+  fails 2 '--window must be 1' verbline bench tag_lat --window 2
+  fails 2 'user or shared' verbline bench tag_bw --memory gpu
+  fails 2 '--cpus' verbline bench tag_bw --cpus 0,x
+  fails 1 'CPU 99999' verbline bench tag_bw --cpus 99999,99999
+}

@@ -1,0 +1,124 @@
+// Plays the programs, other than the command itself, that the command may meet.
+
+#include <iostream>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+#include <verbline/verbline.hpp>
+
+namespace {
+
+namespace vl = verbline;
+
+using Arguments = std::vector<std::string>;
+using Message = std::vector<std::byte>;
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20U;
+
+/// FILE: saves the descriptor of a worker.
+vl::Task<> save_address(vl::Worker& worker, const Arguments& arguments) {
+  worker.address().save(arguments.at(0));
+  co_return;
+}
+
+/// FILE: saves the descriptor of a plain grant, and prints what is written there.
+vl::Task<> own(vl::Worker& worker, const Arguments& arguments) {
+  const vl::Region pool = worker.context().allocate(mebibyte);
+  vl::Grant grant = worker.grant(pool, vl::Access::write);
+  grant.descriptor().save(arguments.at(0));
+  vl::Endpoint writer = co_await worker.accept();
+  const vl::Notice notice = co_await grant.next_notice();
+  std::cout << vl::text_of(pool.bytes().first(notice.value));
+  co_await writer.until_closed();
+}
+
+/// FILE TEXT: writes the text into a grant as one transfer, without asking for a turn.
+vl::Task<> write_text(vl::Worker& worker, const Arguments& arguments) {
+  const vl::Descriptor descriptor = vl::Descriptor::load(arguments.at(0));
+  vl::Endpoint owner = co_await worker.connect(descriptor);
+  const vl::RemoteMemory memory = owner.import(descriptor);
+  co_await owner.write(memory, 0, vl::bytes_of(arguments.at(1)), {.notify = 42});
+  co_await owner.close();
+}
+
+/// ADDRESS: an echo that changes one bit of its first reply.
+vl::Task<> garble(vl::Worker& worker, const Arguments& arguments) {
+  vl::Listener listener = worker.listen(arguments.at(0));
+  std::cout << "listening on " << to_string(listener.address()) << '\n' << std::flush;
+  vl::Endpoint client = co_await listener.accept();
+  Message message(mebibyte);
+  const vl::TagInfo info = co_await client.tag_recv(0, vl::TagMask::any, message);
+  message.resize(info.length);
+  message.back() ^= std::byte{1};
+  co_await client.tag_send(info.tag, message);
+  co_await client.until_closed();
+}
+
+// The clients of an echo take ADDRESS TRANSPORT.
+
+vl::Task<vl::Endpoint> connect(vl::Worker& worker, const Arguments& arguments) {
+  return worker.connect(arguments.at(0), {.transports = vl::Transports::parse(arguments.at(1))});
+}
+
+vl::Task<> expect_reply(vl::Endpoint& echo, vl::Tag tag, const Message& sent) {
+  Message reply(sent.size());
+  const vl::TagInfo info = co_await echo.tag_recv(0, vl::TagMask::any, reply);
+  if (info.tag != tag || info.length != sent.size() || reply != sent) {
+    throw std::runtime_error("the wrong reply came for tag " + std::to_string(tag));
+  }
+}
+
+/// Sends short and long messages, and only then expects them back, in order.
+vl::Task<> burst(vl::Worker& worker, const Arguments& arguments) {
+  vl::Endpoint echo = co_await connect(worker, arguments);
+  std::vector<Message> messages;
+  for (std::size_t index = 0; index < 8; ++index) {
+    messages.emplace_back(index % 2 == 0 ? (3 * mebibyte) + index : index,
+                          static_cast<std::byte>(index + 1));
+    co_await echo.tag_send(~index, messages.back());
+  }
+  for (std::size_t index = 0; index < messages.size(); ++index) {
+    co_await expect_reply(echo, ~index, messages[index]);
+  }
+  co_await echo.close();
+}
+
+/// Sends one byte more than an echo takes, and expects a reply to the next message alone.
+vl::Task<> overlong(vl::Worker& worker, const Arguments& arguments) {
+  vl::Endpoint echo = co_await connect(worker, arguments);
+  const Message too_long((64 * mebibyte) + 1);
+  const Message next(1);
+  co_await echo.tag_send(1, too_long);
+  co_await echo.tag_send(2, next);
+  co_await expect_reply(echo, 2, next);
+  co_await echo.close();
+}
+
+/// Sends a long message, and never takes the reply.
+vl::Task<> idle(vl::Worker& worker, const Arguments& arguments) {
+  vl::Endpoint echo = co_await connect(worker, arguments);
+  const Message message(3 * mebibyte);
+  co_await echo.tag_send(1, message);
+  std::cout << "connected\n" << std::flush;
+  co_await echo.until_closed();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, vl::Task<> (*)(vl::Worker&, const Arguments&)> roles{
+      {"address", save_address}, {"own", own},           {"write", write_text}, {"garble", garble},
+      {"burst", burst},          {"overlong", overlong}, {"idle", idle}};
+  try {
+    Arguments arguments(argv + 1, argv + argc);
+    const auto role = roles.at(arguments.at(0));
+    arguments.erase(arguments.begin());
+    vl::Worker worker{vl::Context()};
+    worker.run(role(worker, arguments));
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

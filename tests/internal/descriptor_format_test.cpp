@@ -1,0 +1,138 @@
+#include <string>
+#include <vector>
+
+#include "support/fixture.hpp"
+#include "transport/descriptor_data.hpp"
+#include "transport/descriptor_payload.hpp"
+#include "transport/descriptor_token.hpp"
+
+// The format that docs/descriptors.md specifies, and descriptors that are well formed but untrue.
+
+namespace verbline::test {
+namespace {
+
+using detail::DescriptorData;
+using detail::IpAddress;
+
+/// Stored descriptors must stay readable, so this never changes.
+constexpr std::string_view example =
+    "vl1-144-0a0h248h0000000000h2400000000003g88000820c20a1g7104gm2rc1m70z0rj6csg00000000000g"
+    "00000000001g2086b0dqy0000411cp8v00000000000000000000000004000000-pp3ec52t4m3rh9s8";
+
+Buffer with_tail(Buffer payload, std::initializer_list<unsigned char> tail) {
+  for (const unsigned char byte : tail) {
+    payload.push_back(std::byte{byte});
+  }
+  return payload;
+}
+
+Descriptor parse(const Buffer& payload) { return Descriptor::parse(detail::make_token(payload)); }
+
+TEST(DescriptorFormat, ExampleOfTheSpecificationIsReadAndWrittenExactly) {
+  const Descriptor descriptor = Descriptor::parse(example);
+  EXPECT_EQ(descriptor.describe(),
+            "kind: grant\nsize: 4096 bytes\naccess: read, write\nstrict: yes\nmessages: no\n"
+            "grant: 0000000000003333\nworker: 0000000000001111\nnetwork: 0000000000002222\n"
+            "transports: shm,tcp\naddress: 127.0.0.1:7000\naddress: [::1]:7001\n");
+  EXPECT_EQ(descriptor.data().secret.back(), std::byte{15});
+  EXPECT_EQ(descriptor.token(), example);
+}
+
+TEST(DescriptorFormat, PayloadOfEveryLengthSurvivesTheToken) {
+  for (std::size_t size = 0; size < 100; ++size) {
+    ASSERT_EQ(detail::read_token(detail::make_token(pattern(size))), pattern(size));
+  }
+}
+
+TEST(DescriptorFormat, LaterVersionsMayAddOptionalRecordsAndFields) {
+  const Buffer payload = detail::read_token(example);
+  EXPECT_EQ(parse(with_tail(payload, {0x7f, 2, 1, 2, 0x7f, 0})), parse(payload));
+  const Descriptor longer = parse(with_tail(payload, {0x01, 8, 80, 0, 127, 0, 0, 1, 9, 9}));
+  EXPECT_TRUE(mentions(longer.describe(), "address: 127.0.0.1:80\n"));
+}
+
+TEST(DescriptorFormat, UnknownKindOrEssentialRecordIsOfANewerVersion) {
+  Buffer payload = detail::read_token(example);
+  EXPECT_TRUE(says(OUTCOME(parse(with_tail(payload, {0xff, 0}))), Errc::version_mismatch, "newer"));
+  payload[0] = std::byte{3};
+  EXPECT_TRUE(says(OUTCOME(parse(payload)), Errc::version_mismatch, "newer"));
+}
+
+TEST(DescriptorFormat, MalformedPayloadIsRefusedThoughItsChecksumHolds) {
+  const Buffer payload = detail::read_token(example);
+  DescriptorData bare = parse(payload).data();
+  bare.worker.addresses.clear();
+  const Buffer essentials = detail::encode_payload(bare);
+  std::vector<Buffer> payloads{with_tail(payload, {0x01, 3, 1, 2, 3}), with_tail(payload, {0x7f}),
+                               with_tail(payload, {0x7f, 200, 1})};
+  for (auto end = essentials.begin(); end != essentials.end(); ++end) {
+    payloads.emplace_back(essentials.begin(), end);
+  }
+  Buffer& repeated = payloads.emplace_back(payload);
+  repeated.insert(repeated.end(), essentials.begin() + 1, essentials.end());
+  payloads.emplace_back(payload)[0] = std::byte{1};
+  for (const Buffer& each : payloads) {
+    EXPECT_TRUE(says(OUTCOME(parse(each)), Errc::bad_descriptor, "malformed")) << each.size();
+  }
+}
+
+TEST(DescriptorFormat, AddressesPastTheLimitAreDropped) {
+  DescriptorData data = Descriptor::parse(example).data();
+  data.worker.addresses.resize(1000, IpAddress::loopback(IpAddress::Family::v4));
+  EXPECT_EQ(parse(detail::encode_payload(data)).data().worker.addresses.size(),
+            detail::WorkerAddress::most_addresses);
+}
+
+class UntrueDescriptors : public PairTest {
+ protected:
+  Outcome write(const DescriptorData& data, std::uint64_t offset = 0) {
+    return client.outcome(to_server.write(to_server.import(Descriptor(data)), offset, pattern(1)));
+  }
+  Outcome connect(const DescriptorData& data) {
+    return client.outcome(client.connect(Descriptor(data)));
+  }
+
+  static DescriptorData data_of(const Exposed& exposed) {
+    return exposed.grant.descriptor().data();
+  }
+};
+ON_ROUTES(UntrueDescriptors, memory_routes());
+
+TEST_P(UntrueDescriptors, ClaimOfMoreRightsOrBytesIsRefused) {
+  const Exposed readable(server, route(), small, Access::read);
+  DescriptorData more_rights = data_of(readable);
+  more_rights.access = Access::read | Access::write;
+  EXPECT_EQ(write(more_rights), Errc::access_denied);
+
+  const Exposed part(server, route(), 2 * small, Access::write, {.size = small});
+  DescriptorData more_bytes = data_of(part);
+  more_bytes.size = 2 * small;
+  EXPECT_EQ(write(more_bytes, small), Errc::access_denied);
+  EXPECT_TRUE(is_blank(readable.bytes));
+  EXPECT_TRUE(is_blank(part.bytes));
+}
+
+TEST_P(UntrueDescriptors, ClaimThatMessagesAreAllowedDeliversNone) {
+  const Exposed mute(server, route(), small);
+  DescriptorData data = data_of(mute);
+  data.allow_messages = true;
+  Endpoint holder = client.await(client.connect(Descriptor(data)));
+  EXPECT_NE(client.outcome(holder.tag_send_sync(1, Bytes())), success);
+  EXPECT_FALSE(server.try_tag_probe(1));
+}
+
+TEST_P(UntrueDescriptors, GrantsSecretOpensThatGrantAlone) {
+  const Exposed first(server, route(), small);
+  const Exposed second(server, route(), small);
+  DescriptorData other_grant = data_of(second);
+  DescriptorData worker = server.address().data();
+  other_grant.secret = worker.secret = data_of(first).secret;
+  EXPECT_EQ(write(other_grant), Errc::access_denied);
+  EXPECT_EQ(connect(other_grant), Errc::access_denied);
+  EXPECT_EQ(connect(worker), Errc::access_denied);
+  EXPECT_TRUE(is_blank(second.bytes));
+  EXPECT_EQ(write(data_of(second)), success);
+}
+
+}  // namespace
+}  // namespace verbline::test

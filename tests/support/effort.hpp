@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+
+namespace verbline::test {
+
+/// Whether `VERBLINE_TEST_LONG` is set, which asks for full counts and waits.
+bool is_long_run();
+
+/// A count or a time: `quick`, or `full` in a long run.
+template <class T>
+T effort(T quick, T full) {
+  return is_long_run() ? full : quick;
+}
+
+/// How long one wait may take before the test fails. It only ends a hang, and measures nothing.
+inline std::chrono::seconds patience() { return std::chrono::seconds(effort(60, 600)); }
+
+}  // namespace verbline::test

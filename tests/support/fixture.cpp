@@ -1,0 +1,99 @@
+#include "support/fixture.hpp"
+
+#include <set>
+#include <utility>
+
+namespace verbline::test {
+
+std::vector<Route> routes() {
+  return {{.name = "shm", .transport = Transport::shm, .direct = true},
+          {.name = "shm_indirect", .transport = Transport::shm, .direct = false},
+          {.name = "tcp", .transport = Transport::tcp, .direct = false}};
+}
+
+std::vector<Route> memory_routes() {
+  std::vector<Route> all;
+  for (const Route& route : routes()) {
+    all.push_back({route.name + "_registered", route.transport, route.direct, Backing::registered});
+    if (route.direct) {
+      all.push_back({route.name + "_allocated", route.transport, true, Backing::allocated});
+      all.push_back({route.name + "_strict", route.transport, true, Backing::strict});
+    }
+  }
+  return all;
+}
+
+ContextOptions Route::options() const { return {.transports = transport, .direct_access = direct}; }
+
+AccessPath Route::path() const {
+  if (!direct || backing == Backing::strict) {
+    return AccessPath::framed;
+  }
+  return backing == Backing::allocated ? AccessPath::mapped : AccessPath::kernel;
+}
+
+void PrintTo(const Route& route, std::ostream* out) { *out << route.name; }
+
+Ends join(Node& from, Node& to) {
+  Endpoint near = from.await(from.connect(to.address()));
+  return {std::move(near), to.await(to.accept())};
+}
+
+Pair::Pair(const Route& route, const WorkerOptions& options)
+    : client(route.options(), options), server(route.options(), options) {
+  reconnect();
+}
+
+void Pair::reconnect() {
+  Ends ends = join(client, server);
+  to_server = std::move(ends.near);
+  to_client = std::move(ends.far);
+}
+
+testing::AssertionResult Pair::works() {
+  for (const std::size_t size : {small, large}) {
+    if (auto result = delivers(client, to_server, server, size); !result) {
+      return result << " on the way to the server";
+    }
+    if (auto result = delivers(server, to_client, client, size); !result) {
+      return result << " on the way to the client";
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+Exposed::Exposed(Worker& owner, const Route& route, std::size_t size, Access access,
+                 GrantOptions options)
+    : own(route.backing == Backing::registered ? size : 0),
+      region(route.backing == Backing::registered ? owner.context().register_memory(own)
+                                                  : owner.context().allocate(size)),
+      bytes(region.bytes()) {
+  fill_blank(bytes);
+  options.strict = route.backing == Backing::strict;
+  grant = owner.grant(region, access, options);
+}
+
+testing::AssertionResult delivers(Node& from, Endpoint& endpoint, Node& to, std::size_t size) {
+  constexpr Tag tag = 0xde11'7e25;
+  const Buffer sent = pattern(size, size);
+  Buffer received = blank(size);
+  auto receive = to.start(to.tag_recv(tag, received));
+  if (auto result = is_one_of(from.outcome(endpoint.tag_send(tag, sent)), {success}); !result) {
+    return result << " in a send of " << size << " bytes";
+  }
+  return same(Bytes(received).first(receive.get().length), sent);
+}
+
+std::vector<std::size_t> telling_sizes(const Context& context) {
+  std::set<std::size_t> sizes;
+  const auto add_round = [&](std::size_t size) { sizes.insert({size - 1, size, size + 1}); };
+  for (std::size_t size = 1; size <= large; size *= 2) {
+    add_round(size);
+  }
+  for (const Threshold& threshold : context.info().thresholds) {
+    add_round(threshold.bytes);
+  }
+  return {sizes.begin(), sizes.end()};
+}
+
+}  // namespace verbline::test

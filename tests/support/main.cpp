@@ -1,0 +1,41 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "support/effort.hpp"
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the environment changes only while there is one thread.
+
+namespace verbline::test {
+namespace {
+
+/// Ends a test that hangs outside any wait of its own, with SIGALRM. A watchdog thread would make
+/// it unsafe to fork.
+class Deadline final : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override {
+    ::alarm(static_cast<unsigned>(3 * patience().count()));
+  }
+  void OnTestEnd(const testing::TestInfo& /*test*/) override { ::alarm(0); }
+};
+
+}  // namespace
+
+bool is_long_run() {
+  static const bool asked = std::getenv("VERBLINE_TEST_LONG") != nullptr;
+  return asked;
+}
+
+}  // namespace verbline::test
+
+int main(int argc, char** argv) {
+  ::setenv("VERBLINE_INTERFACES", "lo", 1);
+  ::unsetenv("VERBLINE_TRANSPORTS");
+  ::unsetenv("VERBLINE_DIRECT");
+  ::setenv("RC_PARAMS", "seed=1", 0);
+  testing::InitGoogleTest(&argc, argv);
+  testing::UnitTest::GetInstance()->listeners().Append(new verbline::test::Deadline);
+  return RUN_ALL_TESTS();
+}
+
+// NOLINTEND(concurrency-mt-unsafe)

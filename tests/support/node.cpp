@@ -1,0 +1,94 @@
+#include "support/node.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+#include <stdexcept>
+#include <vector>
+
+#include "support/effort.hpp"
+
+namespace verbline::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+thread_local std::vector<Node*> nodes;
+
+/// Returns true if no node had work, and all are armed.
+bool progress_or_arm() {
+  std::size_t work = 0;
+  for (Node* node : nodes) {
+    work += node->paused ? 0 : node->progress();
+  }
+  return work == 0 &&
+         std::ranges::all_of(nodes, [](Node* node) { return node->paused || node->arm(); });
+}
+
+/// Returns false if `limit` passed in silence.
+bool sleep_on_nodes(std::chrono::milliseconds limit, int fd) {
+  std::vector<pollfd> watches{{.fd = fd, .events = POLLIN, .revents = 0}};
+  for (const Node* node : nodes) {
+    watches.push_back({.fd = node->paused ? -1 : node->event_fd(), .events = POLLIN, .revents = 0});
+  }
+  return ::poll(watches.data(), watches.size(), static_cast<int>(limit.count())) != 0;
+}
+
+}  // namespace
+
+void drive_until(const std::function<bool()>& done, int fd) {
+  const auto deadline = Clock::now() + patience();
+  while (!done()) {
+    if (progress_or_arm() && !done() && !sleep_on_nodes(patience(), fd)) {
+      throw std::runtime_error("the wait timed out, with every worker asleep");
+    }
+    if (Clock::now() > deadline) {
+      throw std::runtime_error("the wait timed out, though the workers kept waking");
+    }
+  }
+}
+
+void settle() {
+  const auto deadline = Clock::now() + patience();
+  while (!progress_or_arm() || sleep_on_nodes({}, -1)) {
+    if (Clock::now() > deadline) {
+      throw std::runtime_error("the workers never came to rest");
+    }
+  }
+}
+
+void step(int turns) {
+  for (std::size_t turn = 0; std::cmp_less(turn, turns); ++turn) {
+    if (Node* node = nodes[turn % nodes.size()]; !node->paused) {
+      node->progress();
+    }
+  }
+}
+
+void forget_nodes() { nodes.clear(); }
+
+Node::Node(const ContextOptions& settings, const WorkerOptions& options)
+    : Node(Context(settings), options) {}
+
+Node::Node(const Context& shared, const WorkerOptions& options) : Worker(shared, options) {
+  nodes.push_back(this);
+}
+
+Node::~Node() { std::erase(nodes, this); }
+
+template class Pending<void>;
+template class Pending<TagInfo>;
+template class Pending<Notice>;
+template class Pending<Endpoint>;
+template Pending<void>::Pending(Worker&, Task<>);
+template Pending<void>::Pending(Worker&, TagSend);
+template Pending<void>::Pending(Worker&, Transfer);
+template Pending<void>::Pending(Worker&, EndpointWait);
+template Pending<void>::Pending(Worker&, Revoke);
+template Pending<TagInfo>::Pending(Worker&, TagReceive);
+template Pending<TagInfo>::Pending(Worker&, TagProbe);
+template Pending<Notice>::Pending(Worker&, NextNotice);
+template Pending<Endpoint>::Pending(Worker&, Task<Endpoint>);
+
+}  // namespace verbline::test
