@@ -12,7 +12,7 @@ namespace verbline {
 
 namespace detail {
 class ListenerState;
-struct Applicant;
+struct Application;
 }  // namespace detail
 
 struct ListenOptions {
@@ -25,7 +25,7 @@ static_assert(std::is_trivially_copyable_v<ListenOptions>);
 /// Destroying it unanswered rejects it. Use it on its worker's thread.
 class ConnectionRequest {
  public:
-  explicit ConnectionRequest(std::unique_ptr<detail::Applicant> applicant) noexcept;
+  explicit ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept;
   ConnectionRequest(ConnectionRequest&& other) noexcept;
   ConnectionRequest& operator=(ConnectionRequest&& other) noexcept;
   ConnectionRequest(const ConnectionRequest&) = delete;
@@ -42,7 +42,7 @@ class ConnectionRequest {
   void reject(std::string_view reason = {});
 
  private:
-  std::unique_ptr<detail::Applicant> applicant_;
+  std::unique_ptr<detail::Application> application_;
 };
 
 /// A listening socket. Use it on its worker's thread. Destroying it rejects the requests that it

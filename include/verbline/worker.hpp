@@ -199,6 +199,7 @@ class Worker {
   /// Waits on behalf of `run`.
   struct Runner final : detail::Waiter {
     void wake() override { woken = true; }
+    detail::Ref<detail::Scheduler> loop;
     bool woken = false;
   };
 

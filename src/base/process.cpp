@@ -98,7 +98,7 @@ bool Process::is_halted(pid_t thread) const {
 
 bool Process::is_frozen(pid_t thread) const {
   const std::string groups =
-      "\n" + read_small_file(fmt::format("/proc/{}/task/{}/cgroup", pid_, thread));
+      fmt::format("\n{}", read_small_file(fmt::format("/proc/{}/task/{}/cgroup", pid_, thread)));
   if (const std::string group = line_after(groups, "\n0::"); !group.empty()) {
     for (const char* root : {"/sys/fs/cgroup", "/sys/fs/cgroup/unified"}) {
       if (file_contains(root + group + "/cgroup.events", "frozen 1")) {

@@ -20,7 +20,7 @@ class Pinned {
 };
 
 /// An object shared by `Ref`s. The count is not atomic: all belong to one worker.
-class Counted : Pinned {
+class Counted : public Pinned {
  public:
   virtual ~Counted() = default;
 

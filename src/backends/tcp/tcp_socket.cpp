@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <string_view>
 #include <verbline/combinators.hpp>
+#include <verbline/scope.hpp>
 
+#include "async/condition.hpp"
 #include "async/fd_wait.hpp"
 #include "base/errors.hpp"
 
@@ -53,23 +55,6 @@ Error unreachable(const IpAddress& address, int cause) {
                     to_string(address));
 }
 
-}  // namespace
-
-Fd listen_tcp(const IpAddress& address) {
-  Fd socket = open_socket(address);
-  if (socket) {
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address.family == IpAddress::Family::v6) {
-      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    }
-  }
-  if (!call_with(::bind, socket, address) || ::listen(socket.get(), SOMAXCONN) != 0) {
-    const int cause = errno;
-    throw system_error("listen on " + to_string(address), cause);
-  }
-  return socket;
-}
-
 Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds keep_alive) {
   Fd socket = open_socket(address);
   int cause = call_with(::connect, socket, address) ? 0 : errno;
@@ -90,6 +75,68 @@ Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds ke
     throw unreachable(address, cause);
   }
   co_return socket;
+}
+
+struct Race {
+  Fd winner;
+  std::error_code failure = Errc::unreachable;
+  std::string causes;
+  Condition changed;
+};
+
+Task<> enter(Race& race, std::vector<IpAddress>& untried, IpAddress address, Task<Fd> attempt) {
+  Result<Fd> socket = co_await as_result(std::move(attempt));
+  if (race.winner) {
+    co_return;
+  }
+  std::erase(untried, address);
+  if (socket) {
+    race.winner = std::move(socket).value();
+  } else {
+    race.failure = socket.error().code();
+    race.causes += race.causes.empty() ? "" : "; ";
+    race.causes += socket.error().what();
+  }
+  race.changed.notify_all();
+}
+
+}  // namespace
+
+Fd listen_tcp(const IpAddress& address) {
+  Fd socket = open_socket(address);
+  if (socket) {
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address.family == IpAddress::Family::v6) {
+      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    }
+  }
+  if (!call_with(::bind, socket, address) || ::listen(socket.get(), SOMAXCONN) != 0) {
+    const int cause = errno;
+    throw system_error("listen on " + to_string(address), cause);
+  }
+  return socket;
+}
+
+Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
+                     std::chrono::milliseconds keep_alive) {
+  constexpr std::chrono::milliseconds head_start(250);
+  Race race;
+  Scope attempts(loop);
+  const std::vector<IpAddress> entrants = addresses;
+  for (auto next = entrants.begin(); !race.winner;) {
+    if (next != entrants.end()) {
+      attempts.spawn(enter(race, addresses, *next, connect_tcp(loop, *next, keep_alive)));
+      ++next;
+    }
+    if (attempts.size() != 0 && !race.winner) {
+      co_await when_any(race.changed.wait("connecting"),
+                        sleep_for(next != entrants.end() ? head_start : keep_alive));
+    }
+    if (addresses.empty() && !race.winner) {
+      throw Error(race.failure, race.causes);
+    }
+  }
+  co_return std::move(race.winner);
 }
 
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept {

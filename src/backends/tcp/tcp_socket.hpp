@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <vector>
 #include <verbline/task.hpp>
 
 #include "async/loop.hpp"
@@ -14,8 +15,11 @@ namespace verbline::detail::tcp {
 /// The IPv6 wildcard takes IPv4 connections too.
 Fd listen_tcp(const IpAddress& address);
 
-/// Fails with `unreachable`, at the latest when the host has been silent for `keep_alive`.
-Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds keep_alive);
+/// Connects to the first of `addresses` that answers, and removes that one and those that failed.
+/// Each has a head start over the next. Fails with `unreachable`, at the latest when all have been
+/// silent for `keep_alive`.
+Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
+                     std::chrono::milliseconds keep_alive);
 
 /// Sets a connected socket up for low latency, and has the kernel probe an idle peer.
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept;

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <verbline/task.hpp>
+
+#include "api/handshake.hpp"
+#include "api/parley.hpp"
+
+namespace verbline::detail {
+
+/// What a caller must prove, and what it may then do.
+struct Terms {
+  Digest key{};
+  bool may_send = true;
+};
+
+/// Gives the terms for a caller, or throws the refusal that the caller is to hear.
+using TermsFor = std::function<Terms(const Hello&)>;
+
+/// The answering side of a handshake. It has two halves, so that a program can decide in between.
+class Applicant : Pinned {
+ public:
+  Applicant(Loop& loop, Party party, Fd socket, Transport kind);
+
+  /// Rejects a caller that is still waiting for its ruling.
+  ~Applicant();
+
+  [[nodiscard]] const Parley& parley() const noexcept { return parley_; }
+  [[nodiscard]] const IpAddress& remote_address() const noexcept { return remote_; }
+
+  /// The first half. If the caller proves nothing it is refused, and this fails.
+  Task<> screen(const TermsFor& terms_for);
+
+  /// The second half, or the other way to end.
+  Task<Agreement> admit();
+  void refuse(Errc code, std::string_view reason) noexcept;
+
+ private:
+  Task<> hear_proof(const TermsFor& terms_for);
+  Task<Agreement> agree();
+  Fd open_offer(Ruling& ruling);
+  Fd take_side_socket(const Fd& offer, Fd& segment_file) const;
+
+  Ref<Loop> loop_;
+  Party party_;
+  Parley parley_;
+  IpAddress remote_;
+  Hello hello_;
+  Proofs proofs_;
+  bool may_send_ = false;
+  bool owed_a_ruling_ = false;
+  /// Why shm is out, once that is known.
+  std::string obstacle_;
+  Origin origin_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,42 @@
+#include <verbline/context.hpp>
+
+#include "api/settings.hpp"
+#include "base/errors.hpp"
+#include "memory/region_state.hpp"
+
+namespace verbline {
+namespace {
+
+std::shared_ptr<detail::RegionState> registered(MutableBytes memory, bool read_only) {
+  if (memory.data() == nullptr && !memory.empty()) {
+    throw detail::make_error(Errc::invalid_argument, "register_memory: the pointer is null");
+  }
+  return std::make_shared<detail::RegionState>(memory, read_only);
+}
+
+}  // namespace
+
+std::string_view version() noexcept { return VERBLINE_VERSION; }
+
+Context::Context(const ContextOptions& options)
+    : settings_(std::make_shared<const detail::Settings>(options)) {}
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static): memory belongs to a context's devices.
+
+Region Context::allocate(std::size_t size) const {
+  return Region(std::make_shared<detail::RegionState>(size));
+}
+
+Region Context::register_memory(MutableBytes memory) const {
+  return Region(registered(memory, false));
+}
+
+Region Context::register_read_only(Bytes memory) const {
+  return Region(registered({const_cast<std::byte*>(memory.data()), memory.size()}, true));
+}
+
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+Transports Context::transports() const noexcept { return settings_->transports; }
+
+}  // namespace verbline

@@ -1,0 +1,144 @@
+#include <fmt/format.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iterator>
+#include <verbline/context.hpp>
+
+#include "api/settings.hpp"
+#include "backends/shm/shm_link.hpp"
+#include "backends/tcp/tcp_link.hpp"
+#include "base/barrier.hpp"
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "transport/transport_bits.hpp"
+
+namespace verbline {
+namespace detail {
+namespace {
+
+/// A feature that works as `how` says, unless there is an obstacle.
+Feature feature(std::string_view name, std::string_view how, const std::string& obstacle) {
+  return {.name = std::string(name),
+          .support = obstacle.empty() ? Support::native : Support::unsupported,
+          .reason = obstacle.empty() ? std::string(how) : obstacle};
+}
+
+std::string watch_obstacle() {
+  return Process::open(::getpid()) != nullptr ? "" : "pidfd_open: " + errno_text();
+}
+
+std::string direct_obstacle(const Settings& settings) {
+  if (!settings.transports.contains(Transport::shm)) {
+    return "it needs shm";
+  }
+  if (!settings.direct) {
+    return "the settings turn direct access off";
+  }
+  const auto self = Process::open(::getpid());
+  if (self == nullptr) {
+    return watch_obstacle();
+  }
+  return self->is_observable() ? "" : "/proc does not show this process's threads";
+}
+
+std::string kernel_copy_obstacle() {
+  const int source = 1;
+  int copy = 0;
+  const iovec to = local_range(bytes_of(copy));
+  const iovec from = local_range(bytes_of(source));
+  if (::process_vm_readv(::getpid(), &to, 1, &from, 1, 0) < 0) {
+    return "process_vm_readv: " + errno_text();
+  }
+  const std::string scope = read_small_file("/proc/sys/kernel/yama/ptrace_scope");
+  const char level = scope.empty() ? '0' : scope[0];
+  if (level >= '3' || (level != '0' && ::geteuid() != 0)) {
+    return fmt::format("Yama's ptrace_scope is {}, so such copies go through the ring", level);
+  }
+  return {};
+}
+
+std::vector<Feature> features(const Settings& settings) {
+  const std::string direct = direct_obstacle(settings);
+  return {
+      feature("mapped copies", "a same-user peer maps allocated memory, and copies by itself",
+              direct),
+      feature("kernel copies", "large messages and registered memory take one copy, by the kernel",
+              direct.empty() ? kernel_copy_obstacle() : direct),
+      feature("fence-free sends", "a worker that goes to sleep pays for the fence, with membarrier",
+              enlist_for_barriers() ? "" : "membarrier: " + errno_text()),
+      feature("process watch", "a peer's death is seen even while its child holds the socket",
+              watch_obstacle()),
+  };
+}
+
+std::vector<Threshold> thresholds() {
+  return {
+      {"shm inline", shm::inline_limit, "a message up to this size takes one cache line"},
+      {"shm eager", shm::link_traits.eager_limit, "a longer message waits for its receive"},
+      {"tcp eager", tcp::link_traits.eager_limit, "a longer message waits for its receive"},
+      {"direct piece", DirectAccess::largest_copy, "the most that is copied under one key check"},
+  };
+}
+
+void append_table(std::string& text, std::string_view title, const std::vector<Feature>& rows) {
+  fmt::format_to(std::back_inserter(text), "{}\n", title);
+  for (const Feature& row : rows) {
+    fmt::format_to(std::back_inserter(text), "  {:<18} {:<12} {}\n", row.name,
+                   to_string(row.support), row.reason);
+  }
+}
+
+}  // namespace
+}  // namespace detail
+
+ContextInfo Context::info() const {
+  ContextInfo info;
+  for (const Transport transport : detail::all_transports) {
+    info.transports.push_back(detail::feature(
+        to_string(transport),
+        transport == Transport::shm ? "rings in shared memory, within one network namespace"
+                                    : "one connection for each peer, not encrypted",
+        transports().contains(transport) ? "" : settings_->why_not(transport)));
+  }
+  info.features = detail::features(*settings_);
+  info.thresholds = detail::thresholds();
+  for (const detail::Interface& interface : settings_->usable_interfaces()) {
+    NetworkInterface& entry = info.interfaces.emplace_back();
+    entry.name = interface.name;
+    for (const detail::IpAddress& address : interface.addresses) {
+      entry.addresses.push_back(address.socket_address().host());
+    }
+  }
+  return info;
+}
+
+std::string_view to_string(Support support) noexcept {
+  switch (support) {
+    case Support::native:
+      return "native";
+    case Support::emulated:
+      return "emulated";
+    case Support::unsupported:
+      break;
+  }
+  return "unsupported";
+}
+
+std::string to_string(const ContextInfo& info) {
+  std::string text;
+  detail::append_table(text, "Transports", info.transports);
+  detail::append_table(text, "Features", info.features);
+  text += "Thresholds, in bytes\n";
+  for (const Threshold& each : info.thresholds) {
+    text += fmt::format("  {:<18} {:<12} {}\n", each.name, each.bytes, each.meaning);
+  }
+  text += "Interfaces\n";
+  for (const NetworkInterface& each : info.interfaces) {
+    text += fmt::format("  {:<18} {}\n", each.name, fmt::join(each.addresses, ", "));
+  }
+  return text;
+}
+
+}  // namespace verbline

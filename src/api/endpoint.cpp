@@ -1,0 +1,72 @@
+#include <utility>
+#include <verbline/endpoint.hpp>
+
+#include "api/held.hpp"
+#include "protocol/connection.hpp"
+#include "protocol/import.hpp"
+
+namespace verbline {
+
+std::uint64_t RemoteMemory::size() const {
+  return held(import_, "size", "remote memory").bounds().size;
+}
+
+Access RemoteMemory::access() const {
+  return held(import_, "access", "remote memory").bounds().rights;
+}
+
+AccessPath RemoteMemory::path() const { return held(import_, "path", "remote memory").path(); }
+
+Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
+  Endpoint old(std::move(other));
+  std::swap(connection_, old.connection_);
+  std::swap(owner_, old.owner_);
+  return *this;
+}
+
+Endpoint::~Endpoint() {
+  if (connection_ && owner_) {
+    connection_->abort("its endpoint was destroyed");
+  }
+}
+
+RemoteMemory Endpoint::import(const Descriptor& descriptor) {
+  detail::Connection& connection = held(connection_, "import", "endpoint");
+  const auto refusal = [&](const char* why) {
+    return connection.describe("import from", Error(Errc::invalid_argument, why));
+  };
+  if (descriptor.kind() != Descriptor::Kind::grant) {
+    throw refusal("the descriptor names no grant");
+  }
+  const std::uint64_t peer = connection.session().peer_worker_id;
+  if (peer != 0 && peer != descriptor.data().worker.worker_id) {
+    throw refusal("the grant is another worker's");
+  }
+  return RemoteMemory(detail::make_ref<detail::Import>(connection, descriptor.data()));
+}
+
+void Endpoint::abort() noexcept {
+  if (connection_) {
+    connection_->abort("this side aborted the connection");
+  }
+}
+
+bool Endpoint::is_open() const noexcept { return connection_ && connection_->is_open(); }
+
+PeerId Endpoint::id() const noexcept { return connection_ ? connection_->id() : PeerId::none; }
+
+std::string Endpoint::name() const { return held(connection_, "name", "endpoint").name(); }
+
+Transport Endpoint::transport() const {
+  const detail::Connection& connection = held(connection_, "transport", "endpoint");
+  if (connection.session().peer_worker_id == 0) {
+    throw connection.describe("transport of", connection.cause());
+  }
+  return connection.traits().transport;
+}
+
+std::string Endpoint::transport_reason() const {
+  return held(connection_, "transport_reason", "endpoint").reason();
+}
+
+}  // namespace verbline

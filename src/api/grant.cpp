@@ -1,0 +1,39 @@
+#include <utility>
+#include <verbline/grant.hpp>
+
+#include "api/held.hpp"
+#include "protocol/grant_state.hpp"
+
+namespace verbline {
+
+Grant::Grant(detail::Ref<detail::GrantState> state) noexcept : state_(std::move(state)) {}
+
+Grant& Grant::operator=(Grant&& other) noexcept {
+  Grant old(std::move(other));
+  std::swap(state_, old.state_);
+  return *this;
+}
+
+Grant::~Grant() {
+  if (state_) {
+    state_->close(Errc::revoked);
+  }
+}
+
+Descriptor Grant::descriptor() const {
+  return Descriptor(held(state_, "descriptor", "grant").data());
+}
+
+NextNotice Grant::next_notice() {
+  return NextNotice(std::in_place, detail::Ref(held(state_, "next_notice", "grant")));
+}
+
+std::optional<Notice> Grant::try_next_notice() {
+  return held(state_, "try_next_notice", "grant").take_notice();
+}
+
+Revoke Grant::revoke() {
+  return Revoke(std::in_place, detail::Ref(held(state_, "revoke", "grant")));
+}
+
+}  // namespace verbline

@@ -1,0 +1,132 @@
+#include "api/handshake.hpp"
+
+#include <unistd.h>
+
+#include "base/errors.hpp"
+#include "transport/transport_bits.hpp"
+
+namespace verbline::detail {
+namespace {
+
+void encode(Encoder& out, const Introduction& side) {
+  out.number(to_bits(side.transports));
+  out.number(side.worker_id);
+  out.number(side.place.network_id);
+  out.number(side.place.pid_space_id);
+  out.number(side.pid);
+  out.bytes(side.nonce);
+}
+
+void decode(Decoder& in, Introduction& side) {
+  const auto bits = in.number<std::uint8_t>();
+  side.transports = transports_from_bits(bits);
+  side.worker_id = in.number<std::uint64_t>();
+  side.place.network_id = in.number<std::uint64_t>();
+  side.place.pid_space_id = in.number<std::uint64_t>();
+  side.pid = in.number<std::uint32_t>();
+  side.nonce = in.array<sizeof(Secret)>();
+  if (bits != to_bits(side.transports)) {
+    in.reject();
+  }
+}
+
+template <class Enum>
+Enum decode_enum(Decoder& in, Enum last) {
+  const auto value = in.number<std::uint8_t>();
+  if (value > static_cast<std::uint8_t>(last)) {
+    in.reject();
+    return last;
+  }
+  return static_cast<Enum>(value);
+}
+
+}  // namespace
+
+Introduction Introduction::of(const Party& party, Transports transports) {
+  return {.transports = transports,
+          .worker_id = party.worker_id,
+          .place = party.place,
+          .pid = static_cast<std::uint32_t>(::getpid()),
+          .nonce = random_value<Secret>()};
+}
+
+void encode(Encoder& out, const Hello& hello) {
+  encode(out, hello.caller);
+  out.number(static_cast<std::uint8_t>(hello.credential));
+  out.number(hello.worker_id);
+  out.number(hello.grant_id);
+}
+
+void decode(Decoder& in, Hello& hello) {
+  decode(in, hello.caller);
+  hello.credential = decode_enum(in, Credential::grant);
+  hello.worker_id = in.number<std::uint64_t>();
+  hello.grant_id = in.number<std::uint64_t>();
+}
+
+void encode(Encoder& out, const Challenge& challenge) { encode(out, challenge.answerer); }
+
+void decode(Decoder& in, Challenge& challenge) { decode(in, challenge.answerer); }
+
+void encode(Encoder& out, const Proof& proof) { out.bytes(proof.digest); }
+
+void decode(Decoder& in, Proof& proof) { proof.digest = in.array<sizeof(Digest)>(); }
+
+void encode(Encoder& out, const Ruling& ruling) {
+  out.number(static_cast<std::uint8_t>(ruling.refusal));
+  out.text(ruling.reason);
+  out.bytes(ruling.proof);
+  out.number(static_cast<std::uint8_t>(ruling.may_send));
+  out.number(ruling.offer);
+}
+
+void decode(Decoder& in, Ruling& ruling) {
+  ruling.refusal = decode_enum(in, Errc::unreachable);
+  if (ruling.refusal != no_error && ruling.refusal != Errc::access_denied &&
+      ruling.refusal != Errc::rejected && ruling.refusal != Errc::unreachable) {
+    in.reject();
+  }
+  ruling.reason = printable(in.text());
+  ruling.proof = in.array<sizeof(Digest)>();
+  ruling.may_send = in.number<std::uint8_t>() != 0;
+  ruling.offer = in.number<std::uint64_t>();
+}
+
+void encode(Encoder& out, const Choice& choice) {
+  out.number(static_cast<std::uint8_t>(choice.transport));
+  out.text(choice.obstacle);
+}
+
+void decode(Decoder& in, Choice& choice) {
+  choice.transport = decode_enum(in, Transport::tcp);
+  choice.obstacle = printable(in.text());
+}
+
+Proofs::Proofs(const Digest& key, const Hello& hello, const Challenge& challenge) : key_(key) {
+  Encoder transcript;
+  encode(transcript, hello);
+  encode(transcript, challenge);
+  session_ = sha256(transcript.view());
+}
+
+std::string shm_obstacle(const Party& party, Transports own, Transports peers,
+                         std::uint64_t peer_network_id) {
+  if (!party.settings->transports.contains(Transport::shm)) {
+    return party.settings->why_not(Transport::shm);
+  }
+  if (!own.contains(Transport::shm)) {
+    return "the options of this connection leave it out";
+  }
+  if (!may_be_near(party.place.network_id, peer_network_id)) {
+    return "the peer is on another host, or in another network namespace";
+  }
+  return peers.contains(Transport::shm) ? "" : "the peer does not offer it";
+}
+
+Error no_common_transport(Transports own, Transports peers, const std::string& obstacle) {
+  return make_error(Errc::unreachable,
+                    "no transport is common to this side ({}) and the peer ({}); shm is out: {}",
+                    to_string(own), to_string(peers), obstacle);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <verbline/error.hpp>
+#include <verbline/transport.hpp>
+
+#include "api/settings.hpp"
+#include "base/codec.hpp"
+#include "base/crypto.hpp"
+#include "base/process.hpp"
+#include "protocol/connection.hpp"
+
+// The messages that make a connection, in their order. Changing any changes the wire version.
+//
+//   caller                  answerer
+//   Hello          ->
+//                  <-       Challenge
+//   Proof          ->
+//                  <-       Ruling       (a listener's program decides first)
+//   Choice         ->                    (with the segment, if it is shm)
+//                  <-       Confirmation
+//
+// They go over a Unix socket if the caller expects shm to work, and otherwise over TCP. A TCP
+// handshake may still end on shm: the ruling then names a Unix socket, to which the caller brings
+// the segment and a ticket before it sends its choice.
+
+namespace verbline::detail {
+
+/// What a worker brings to its handshakes. Safe to read from any thread.
+struct Party {
+  std::shared_ptr<const Settings> settings;
+  std::uint64_t worker_id = 0;
+  Place place;
+  std::chrono::milliseconds keep_alive{};
+  std::chrono::milliseconds handshake_timeout{};
+};
+
+/// The outcome of a handshake.
+struct Agreement {
+  Wire wire;
+  Session session;
+};
+
+/// Whose secret a caller claims to know.
+enum class Credential : std::uint8_t { listener, worker, grant };
+
+/// What each side says of itself.
+struct Introduction {
+  static Introduction of(const Party& party, Transports transports);
+
+  Transports transports;
+  std::uint64_t worker_id = 0;
+  Place place;
+  std::uint32_t pid = 0;
+  Secret nonce{};
+};
+
+struct Hello {
+  Introduction caller;
+  Credential credential = Credential::listener;
+  /// The worker and the grant that a descriptor named.
+  std::uint64_t worker_id = 0;
+  std::uint64_t grant_id = 0;
+};
+
+struct Challenge {
+  Introduction answerer;
+};
+
+struct Proof {
+  Digest digest{};
+};
+
+struct Ruling {
+  Errc refusal = no_error;
+  std::string reason{};
+  Digest proof{};
+  bool may_send = false;
+  /// The name of a Unix socket, or zero.
+  std::uint64_t offer = 0;
+};
+
+/// The transport that the caller has set up, and why that is not shm.
+struct Choice {
+  Transport transport = Transport::tcp;
+  std::string obstacle{};
+};
+
+/// The same from the answerer. On a Unix socket, any transport but shm ends the handshake.
+using Confirmation = Choice;
+
+void encode(Encoder& out, const Hello& hello);
+void encode(Encoder& out, const Challenge& challenge);
+void encode(Encoder& out, const Proof& proof);
+void encode(Encoder& out, const Ruling& ruling);
+void encode(Encoder& out, const Choice& choice);
+
+void decode(Decoder& in, Hello& hello);
+void decode(Decoder& in, Challenge& challenge);
+void decode(Decoder& in, Proof& proof);
+void decode(Decoder& in, Ruling& ruling);
+void decode(Decoder& in, Choice& choice);
+
+/// The proofs that both sides can derive from one secret, which are good for one session.
+class Proofs {
+ public:
+  Proofs() = default;
+  Proofs(const Digest& key, const Hello& hello, const Challenge& challenge);
+
+  [[nodiscard]] const Digest& session() const noexcept { return session_; }
+  [[nodiscard]] Digest of_caller() const { return hmac(key_, {bytes_of("caller"), session_}); }
+  [[nodiscard]] Digest of_answerer() const { return hmac(key_, {bytes_of("answerer"), session_}); }
+  [[nodiscard]] Digest ticket() const { return hmac(key_, {bytes_of("ticket"), session_}); }
+
+ private:
+  Digest key_{};
+  Digest session_{};
+};
+
+/// Whether two places may share abstract Unix sockets and loopback.
+constexpr bool may_be_near(std::uint64_t network_id, std::uint64_t other) noexcept {
+  return network_id == 0 || other == 0 || network_id == other;
+}
+
+/// Why shm is out of the question with such a peer, or nothing if it is not.
+std::string shm_obstacle(const Party& party, Transports own, Transports peers,
+                         std::uint64_t peer_network_id);
+
+/// The failure when shm is out because of `obstacle`, and tcp is not common either.
+Error no_common_transport(Transports own, Transports peers, const std::string& obstacle);
+
+}  // namespace verbline::detail

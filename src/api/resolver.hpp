@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+#include <verbline/socket_address.hpp>
+#include <verbline/task.hpp>
+
+#include "async/loop.hpp"
+#include "transport/ip_address.hpp"
+
+namespace verbline::detail {
+
+/// The addresses of a host, of which there is at least one; or it throws `unreachable`. It blocks.
+std::vector<IpAddress> resolve_now(const SocketAddress& address);
+
+/// The same without blocking the loop. A name is looked up on a thread of its own.
+Task<std::vector<IpAddress>> resolve(Loop& loop, SocketAddress address);
+
+}  // namespace verbline::detail
