@@ -64,11 +64,12 @@ Plan make_plan(const BenchTest& test, const BenchOptions& options) {
 }
 
 /// The leading side names the test and the plan, and the other answers with its objection, if any.
-vl::Task<> propose(const BenchTest& test, const Plan& plan, vl::Endpoint& peer) {
+vl::Task<> propose(const BenchTest& test, const Plan& plan, vl::Endpoint& peer, Seconds timeout) {
   co_await peer.tag_send(name_tag, vl::bytes_of(test.name));
   co_await peer.tag_send(plan_tag, vl::bytes_of(plan));
   const std::string objection = co_await receive_text(peer, answer_tag);
   if (!objection.empty()) {
+    co_await hang_up(peer, timeout);
     fail("the listening side refused: {}", objection);
   }
 }
@@ -149,7 +150,7 @@ class Run {
   }
 
   vl::Task<> lead(vl::Worker& worker, vl::Endpoint& peer) {
-    co_await vl::within(timeout_, propose(test_, plan_, peer));
+    co_await vl::within(timeout_, propose(test_, plan_, peer, timeout_));
     const Setting setting{worker, peer, plan_, true};
     figures_ = co_await measure(test_, setting, timeout_);
   }

@@ -148,6 +148,8 @@ class Endpoint {
 
   /// Refuses new sends and transfers, flushes, and ends the connection. Once it succeeds the peer
   /// holds everything, and this process may exit. Cancelling it is an `abort`.
+  ///
+  /// Both this and `flush` also succeed if the peer aborts after it has got everything.
   EndpointWait close() { return EndpointWait(std::in_place, connection_, Kind::close); }
 
   /// Ends the connection at once. Pending operations fail with `closed` here and `peer_lost` there,

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "backends/shm/segment.hpp"
 #include "base/errors.hpp"
+#include "base/mapping.hpp"
 #include "base/text.hpp"
 #include "transport/transport_bits.hpp"
 
@@ -70,7 +70,7 @@ std::vector<std::string> parse_interfaces(std::string_view list) {
 
 std::string probe_shm() {
   try {
-    create_sealed_memfd("verbline-probe", sizeof(shm::Layout));
+    create_sealed_memfd("verbline-probe", 0);
     return {};
   } catch (const Error& error) {
     // A shortage may be over by the time that a connection is made.

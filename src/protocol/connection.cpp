@@ -142,6 +142,7 @@ void Connection::on_flushed(bool drained) {
   if (!drained) {
     return;
   }
+  frames_flushed_ = output().frames_sent();
   while (Request* request = unflushed_.first()) {
     finish(*request);
   }

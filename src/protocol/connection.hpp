@@ -90,7 +90,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// Something that a `flush` or a `close` may be waiting for has ended.
   void review_barriers() noexcept;
 
-  /// An `eager` or a `notice` frame has gone, or has come in full.
+  /// A frame that `flush` has to confirm has gone, or has come in full.
   void note_sent(std::size_t cost) noexcept {
     wallet_.spend(cost);
     ++sent_;
@@ -153,6 +153,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   AccessClient client_{*this};
   AccessServer server_{*this};
   unsigned rounds_ = 0;
+  std::size_t frames_flushed_ = 0;
 
   List<Request, InOrder> unfinished_;
   List<Request, InQueue> unflushed_;

@@ -106,7 +106,7 @@ void Connection::finish(Request& request) noexcept {
 }
 
 void Connection::finish_when_flushed(Request& request) noexcept {
-  if (!traits().buffered) {
+  if (!traits().buffered || output().frames_sent() == frames_flushed_) {
     finish(request);
     return;
   }
@@ -168,6 +168,10 @@ void Connection::on_farewell(Farewell farewell) {
   if (has_ended()) {
     return;
   }
+  // What the peer has counted has left this process, whatever else waits for a flush.
+  while (farewell.received == sent_ && !unflushed_.empty()) {
+    finish(*unflushed_.first());
+  }
   if (!farewell.graceful) {
     end(make_error(Errc::peer_lost, "it aborted the connection"), farewell.received == sent_);
     disconnect();
@@ -207,7 +211,6 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   state_ = State::ended;
   sends_at_once_ = false;
   cause_ = cause;
-  peer_holds_all_ = peer_holds_all;
   output().seal();
   inflow().discard_rest();
   if (direct_ != nullptr) {
@@ -225,6 +228,8 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
       fail(*request, cause);
     }
   }
+  // An abort that cut something off is a failure of every flush and close, however late.
+  peer_holds_all_ = peer_holds_all && (intact || cause.code() == Errc::closed);
   client_.close();
   server_.close();
   receiver_.drop_all(cause);

@@ -37,7 +37,7 @@ enum class FrameType : std::uint8_t {
   answer,    ///< `Verdict`. Ends a write, or refuses an import or the rest of a read.
   notice,    ///< Grant id; `NoticeBody`.
 
-  // Lifecycle. The counts are of `eager` and `notice` frames.
+  // Lifecycle. The counts are of `eager`, `abandon` and `notice` frames.
   ping,  ///< Asks for a `pong`.
   pong,  ///< The count received.
   end,   ///< The count received. Nothing follows it. Without `flag::graceful` it is an abort.

@@ -94,6 +94,7 @@ void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
 }
 
 void MessageReceiver::on_abandon(std::uint64_t id) {
+  connection_->note_received();
   if (const auto found = announced_.find(id); found != announced_.end()) {
     give_up(found->second, cancelled_by_sender());
   }

@@ -44,6 +44,7 @@ void MessageSender::start(SendRequest& send) {
 void MessageSender::withdraw(SendRequest& send) {
   if (Outbound* outbound = announced_.find(send.id)) {
     connection_->control(frame(FrameType::abandon, send.id));
+    connection_->note_sent(0);
     release(*outbound);
   } else if (queued_.first() == &send) {
     // The next may need less credit than this one.

@@ -82,6 +82,11 @@ class Unwrapped {
            is_alphanumeric(text_[at]);
   }
 
+  /// Whether something was dropped before any of these positions.
+  [[nodiscard]] bool has_gap(std::size_t begin, std::size_t end) const {
+    return begin > 0 && begin < text_.size() && unbroken(begin - 1) <= end - begin;
+  }
+
   /// How many characters follow `start` before something was dropped.
   [[nodiscard]] std::size_t unbroken(std::size_t start) const {
     std::size_t end = start + 1;
@@ -215,6 +220,10 @@ Error diagnose(const Unwrapped& input, const Header& header, std::size_t size) {
   }
   if (found < size) {
     return cut(fmt::format("it should have {} characters", size));
+  }
+  // A word after a token that lacks its last few symbols looks just like a wrapped line.
+  if (input.has_gap(header.start + size - checksum_symbols, header.start + size)) {
+    return altered("it does not match its checksum, which may be cut short");
   }
   return altered("it does not match its checksum");
 }

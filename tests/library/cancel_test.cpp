@@ -44,7 +44,7 @@ TEST_P(Cancelling, ReceiveBeforeAMatchConsumesNothing) {
   EXPECT_EQ(cancelled.outcome(), Errc::cancelled);
   EXPECT_EQ(probe.outcome(), Errc::cancelled);
   EXPECT_TRUE(
-      says(server.outcome(within(1ms, server.tag_recv(1, received))), Errc::timed_out, "receive"));
+      says(server.outcome(within(1ms, server.tag_recv(1, received))), Errc::timed_out, "tag_recv"));
 
   Buffer buffer = pattern(small);
   client.await(to_server.tag_send(1, buffer));

@@ -134,8 +134,10 @@ TEST_F(Descriptors, TokenMayBeInUtf16OfEitherOrder) {
 }
 
 TEST_F(Descriptors, EveryPrefixIsRefusedAsCut) {
+  // Prose that does not happen to complete the token.
+  const char* prose = token.ends_with("and") ? "\nyet that is all" : "\nand that is all, sorry";
   for (std::size_t size = 0; size < token.size(); ++size) {
-    for (const char* after : {"", "\r\n", "\nand that is all that I have got of it, sorry"}) {
+    for (const char* after : {"", "\r\n", prose}) {
       ASSERT_TRUE(says(parse(token.substr(0, size) + after), Errc::bad_descriptor,
                        size < 4 ? "missing" : "cut"))
           << size << after;

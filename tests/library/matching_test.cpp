@@ -185,7 +185,9 @@ class Machine {
     const auto match = oldest_for(step);
     const auto found = receiver_.try_tag_probe(step.tag, step.mask);
     RC_ASSERT(found.has_value() == (match != unmatched_.end()));
-    RC_ASSERT(!found.has_value() || *found == info_of(match->step));
+    if (found) {
+      RC_ASSERT(*found == info_of(match->step));
+    }
   }
 
   const Buffer source_ = pattern(sizes.back() + kib);

@@ -26,9 +26,7 @@ TcpLink::~TcpLink() {
 void TcpLink::attach(Loop& loop, FrameSink& sink) {
   sink_ = &sink;
   watch(loop.events(), socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET);
-  if (!local_address(socket_).is_loopback()) {
-    host_check_.emplace(loop, *this);
-  }
+  host_check_.emplace(loop, *this);
 }
 
 bool TcpLink::flush() {
