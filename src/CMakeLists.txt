@@ -9,4 +9,6 @@ target_include_directories(verbline
 target_link_libraries(verbline PUBLIC Threads::Threads PRIVATE fmt::fmt PkgConfig::gcrypt)
 set_source_files_properties(api/context.cpp PROPERTIES
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")
+# Packing the pointers of a list's links into vectors only lengthens the small-message path.
+target_compile_options(verbline PRIVATE -fno-tree-slp-vectorize)
 verbline_warnings(verbline)

@@ -28,8 +28,10 @@ void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launc
   loop.flush_all();
 
   detail::Spinner& spinner = self->spinner();
+  bool busy = true;
   while (!runner.woken) {
-    if (loop.turn() != 0) {
+    busy = loop.spin(!busy) != 0;
+    if (busy) {
       spinner.note_work();
     } else if (loop.is_shut_down()) [[unlikely]] {
       throw detail::stopped_error("run", Errc::closed);

@@ -24,20 +24,22 @@ long Loop::coarse_now() noexcept {
   return now.tv_nsec ^ (now.tv_sec << 32);
 }
 
-std::size_t Loop::turn() {
+std::size_t Loop::turn(std::uint32_t patience, bool stale) {
   const UserCode user_code(*this);
   ++turns_;
   std::size_t work = 0;
-  if (armed_ || effort_ >= interval_ || is_stale()) [[unlikely]] {
+  if (armed_ || effort_ >= interval_ || stale) [[unlikely]] {
     work += look_around(false);
     park_idle();
   }
   if (mailbox_.has_mail()) [[unlikely]] {
     work += mailbox_.deliver();
   }
-  work += poll_all();
+  work += poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? patience : 1);
   work += run_ready();
-  work += flush_all();
+  if (!flushing_.empty()) {
+    work += flush_all();
+  }
   if (!retired_.empty()) [[unlikely]] {
     retired_.clear();
   }
@@ -68,20 +70,23 @@ std::size_t Loop::expire_timers() {
   return expired;
 }
 
-std::size_t Loop::poll_all() {
+inline std::size_t Loop::poll_all(std::uint32_t patience) {
   std::size_t work = 0;
-  ++effort_;
-  active_.for_each([&](Poller& poller) {
-    effort_ += poller.poll_cost_;
-    if (const std::size_t done = poller.poll(); done != 0) {
-      poller.last_busy_turn_ = turns_;
-      work += done;
-    }
-  });
+  std::uint32_t cost = 0;
+  do {
+    active_.for_each([&](Poller& poller) {
+      cost += poller.poll_cost_;
+      if (const std::size_t done = poller.poll(); done != 0) {
+        poller.last_busy_turn_ = turns_;
+        work += done;
+      }
+    });
+  } while (work == 0 && cost < patience && !active_.empty());
+  effort_ += cost + 1;
   return work;
 }
 
-std::size_t Loop::run_ready() {
+inline std::size_t Loop::run_ready() {
   ready_.splice(deferred_);
   std::size_t woken = 0;
   for (; woken < most_wakes_a_turn; ++woken) {

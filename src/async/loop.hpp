@@ -25,7 +25,13 @@ class Loop final : public Scheduler {
   explicit Loop(Logger logger) : logger_(logger) {}
 
   /// Returns how much work it did.
-  std::size_t turn();
+  std::size_t turn() { return turn(1, is_stale()); }
+
+  /// A turn that polls for a moment longer if there is nothing to do. `after_idle_turn` says that no
+  /// time can have passed unnoticed, which spares a look at the clock.
+  std::size_t spin(bool after_idle_turn) {
+    return turn(polls_a_spin, !after_idle_turn && is_stale());
+  }
 
   /// Whether the last look at descriptors and timers is more than a tick ago.
   [[nodiscard]] bool is_stale() const noexcept { return coarse_now() != last_tick_; }
@@ -91,12 +97,14 @@ class Loop final : public Scheduler {
   void interrupt_sleep() noexcept override;
   std::size_t look_around(bool block);
   std::size_t expire_timers();
-  std::size_t poll_all();
+  std::size_t turn(std::uint32_t patience, bool stale);
+  std::size_t poll_all(std::uint32_t patience);
   std::size_t run_ready();
   void park_idle();
   bool park(List<Poller, Active>& pollers);
   bool prepare_to_sleep();
 
+  static constexpr std::uint32_t polls_a_spin = 32;
   static constexpr std::uint32_t shortest_interval = 16;
   static constexpr std::uint32_t longest_interval = 4096;
 

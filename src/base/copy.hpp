@@ -6,15 +6,23 @@
 
 namespace verbline::detail {
 
-/// `memcpy` that takes empty spans, and makes no call for the commonest small sizes.
-inline void copy_bytes(std::byte* to, Bytes from) noexcept {
+/// The commonest small sizes, which two moves can copy.
+constexpr bool is_tiny(std::size_t size) noexcept { return size >= 8 && size <= 16; }
+
+inline void copy_tiny(std::byte* to, Bytes from) noexcept {
   constexpr std::size_t word = 8;
-  const std::size_t size = from.size();
-  if (size >= word && size <= 2 * word) {
-    std::memcpy(to, from.data(), word);
-    std::memcpy(to + size - word, from.data() + size - word, word);
-  } else if (size != 0) {
-    std::memcpy(to, from.data(), size);
+  std::memcpy(to, from.data(), word);
+  if (from.size() != word) {
+    std::memcpy(to + from.size() - word, from.data() + from.size() - word, word);
+  }
+}
+
+/// `memcpy` that takes empty spans, and makes no call for tiny ones.
+inline void copy_bytes(std::byte* to, Bytes from) noexcept {
+  if (is_tiny(from.size())) {
+    copy_tiny(to, from);
+  } else if (!from.empty()) {
+    std::memcpy(to, from.data(), from.size());
   }
 }
 

@@ -92,7 +92,7 @@ inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
 
 void AccessClient::start(AccessRequest& access) {
   if (copy_at_once(access)) [[likely]] {
-    access.finish();
+    access.finish_at_once();
     return;
   }
   if (!access.import || &access.import->connection() != connection_) {

@@ -53,8 +53,9 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
   /// Gives up all but what is held, and the rest as it is released.
   void close();
 
+  [[nodiscard]] bool covers(std::size_t cost) const noexcept { return cost <= credit_; }
   void check(std::size_t cost) const {
-    if (cost > credit_) [[unlikely]] {
+    if (!covers(cost)) [[unlikely]] {
       violation("it spent {} bytes of credit, and had {}", cost, credit_);
     }
   }

@@ -27,17 +27,17 @@ Connection::Connection(Hub& hub, PeerId id)
       name_(fmt::format("peer {}", static_cast<std::uint64_t>(id))) {}
 
 bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
-  if (farewell_) [[unlikely]] {
-    violation("it sent a frame after its last");
-  }
-  if (header.type == static_cast<std::uint8_t>(FrameType::eager)) [[likely]] {
+  if (header.type == static_cast<std::uint8_t>(FrameType::eager) && !farewell_) [[likely]] {
     return receiver_.on_eager(header, payload);
   }
   on_rare_frame(header, payload);
   return true;
 }
 
-void Connection::on_rare_frame(const FrameHeader& header, Bytes payload) {
+[[gnu::noinline]] void Connection::on_rare_frame(const FrameHeader& header, Bytes payload) {
+  if (farewell_) {
+    violation("it sent a frame after its last");
+  }
   const auto type = static_cast<FrameType>(header.type);
   const std::uint64_t word = header.word;
   const auto has = [&](std::uint8_t flag) { return (header.flags & flag) != 0; };

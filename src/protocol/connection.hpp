@@ -97,6 +97,10 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   }
   void note_received() noexcept { ++received_; }
 
+  [[nodiscard]] bool admits_message(std::size_t cost) const noexcept {
+    return session_.peer_may_send && account_.covers(cost);
+  }
+
   /// Throws unless the peer may send a message of this cost.
   void admit_message(std::size_t cost) const {
     if (!session_.peer_may_send) [[unlikely]] {

@@ -37,12 +37,20 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
                                       Error(why, make_error_code(why).message()));
 }
 
+[[gnu::noinline]] void start_with_search(ReceiveRequest& receive) {
+  if (Hub* at = hub_for(receive, "tag_recv")) {
+    at->posted().number(receive);
+    at->post(receive);
+  }
+}
+
 }  // namespace
 
 void ReceiveRequest::start() {
-  if (Hub* at = hub_for(*this, "tag_recv")) [[likely]] {
-    at->posted().number(*this);
-    at->post(*this);
+  if (Hub* at = hub.get(); at != nullptr && !at->is_shut_down() && at->waiting().empty()) {
+    at->posted().append(*this);
+  } else {
+    start_with_search(*this);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "protocol/matcher.hpp"
 
+#include <algorithm>
 #include <new>
 
 #include "base/recycler.hpp"
@@ -18,7 +19,55 @@ Parcel* first_fit(const List<Parcel, Role>& parcels, const TagFilter& filter) no
 
 }  // namespace
 
-PostedReceives::Table& PostedReceives::add_table(const TagFilter& filter) {
+ReceiveRequest* PostedReceives::take_hashed(const TagInfo& message) noexcept {
+  ReceiveRequest* oldest = nullptr;
+  Table* home = nullptr;
+  for (Table& table : tables_) {
+    if (table.chains.empty()) {
+      continue;
+    }
+    ReceiveRequest* found = table.chains.find(
+        key(message.tag, table.mask, table.tied ? message.sender : PeerId::none),
+        [&](const ReceiveRequest& each) { return fits(each.filter, message); });
+    if (found != nullptr && (oldest == nullptr || found->sequence < oldest->sequence)) {
+      oldest = found;
+      home = &table;
+    }
+  }
+  if (oldest != nullptr) {
+    unhash(*home, *oldest);
+  }
+  return oldest;
+}
+
+void PostedReceives::remove(ReceiveRequest& receive) {
+  if (receive.sequence <= newest_hashed_) {
+    unhash(table_for(receive.filter), receive);
+  } else {
+    receive.Hook<InQueue>::unlink();
+  }
+}
+
+void PostedReceives::hash(ReceiveRequest& receive) {
+  table_for(receive.filter).chains.push_back(receive);
+  newest_hashed_ = receive.sequence;
+  ++hashed_;
+}
+
+void PostedReceives::unhash(Table& table, ReceiveRequest& receive) noexcept {
+  table.chains.remove(receive);
+  --hashed_;
+  if (table.chains.empty() && tables_.size() > tables_kept) [[unlikely]] {
+    drop_empty_tables();
+  }
+}
+
+PostedReceives::Table& PostedReceives::table_for(const TagFilter& filter) {
+  for (Table& table : tables_) {
+    if (table.mask == filter.mask && table.tied == (filter.sender != PeerId::none)) {
+      return table;
+    }
+  }
   if (tables_.size() >= tables_kept) {
     drop_empty_tables();
   }
@@ -32,7 +81,13 @@ void PostedReceives::drop_empty_tables() noexcept {
   std::erase_if(tables_, [](const Table& table) { return table.chains.empty(); });
 }
 
-void PostedReceives::insert_older(Table& table, ReceiveRequest& receive) {
+void PostedReceives::insert_older(ReceiveRequest& receive) {
+  while (ReceiveRequest* queued = queue_.pop_front()) {
+    hash(*queued);
+  }
+  Table& table = table_for(receive.filter);
+  newest_hashed_ = std::max(newest_hashed_, receive.sequence);
+  ++hashed_;
   const std::uint64_t key = key_of(receive);
   ReceiveRequest* newer = table.chains.find(key, [&](const ReceiveRequest& each) {
     return key_of(each) == key && each.sequence > receive.sequence;

@@ -21,47 +21,62 @@ constexpr bool fits(const TagFilter& filter, const TagInfo& message) noexcept {
          (filter.sender == PeerId::none || filter.sender == message.sender);
 }
 
-/// The receives that are posted. There is a hash table for each mask, with and without a sender, so
-/// a message costs one look-up for each mask in use, however many receives there are.
+/// The receives that are posted.
+///
+/// Most messages fit the oldest, so receives wait in a plain queue until a message passes them by.
+/// They then go into a hash table for their mask, with or without a sender. So a message costs one
+/// look-up for each mask in use, however many receives there are.
 class PostedReceives {
  public:
   /// Numbers the receive, as the newest.
   void number(ReceiveRequest& receive) noexcept { receive.sequence = ++sequence_; }
 
+  /// Numbers and inserts it.
+  void append(ReceiveRequest& receive) noexcept {
+    number(receive);
+    queue_.push_back(receive);
+  }
+
   void insert(ReceiveRequest& receive) {
-    Table& table = table_for(receive.filter);
-    if (receive.sequence == sequence_) [[likely]] {
-      table.chains.push_back(receive);
+    if (receive.sequence == sequence_ && sequence_ > newest_hashed_) {
+      queue_.push_back(receive);
     } else {
-      insert_older(table, receive);
+      insert_older(receive);
     }
   }
 
-  void remove(ReceiveRequest& receive) { remove(table_for(receive.filter), receive); }
+  void remove(ReceiveRequest& receive);
+
+  /// The oldest of all, if that is known without a search.
+  [[nodiscard]] ReceiveRequest* head() const noexcept {
+    return hashed_ == 0 ? queue_.first() : nullptr;
+  }
+  void pop_head() noexcept { queue_.pop_front(); }
 
   /// Removes and gives the oldest receive that fits, if any.
-  ReceiveRequest* take(const TagInfo& message) noexcept {
-    ReceiveRequest* oldest = nullptr;
-    Table* home = nullptr;
-    for (Table& table : tables_) {
-      ReceiveRequest* found = table.chains.find(
-          key(message.tag, table.mask, table.tied ? message.sender : PeerId::none),
-          [&](const ReceiveRequest& each) { return fits(each.filter, message); });
-      if (found != nullptr && (oldest == nullptr || found->sequence < oldest->sequence)) {
-        oldest = found;
-        home = &table;
+  ReceiveRequest* take(const TagInfo& message) {
+    if (hashed_ != 0) {
+      if (ReceiveRequest* receive = take_hashed(message)) {
+        return receive;
       }
     }
-    if (oldest != nullptr) {
-      remove(*home, *oldest);
+    while (ReceiveRequest* receive = queue_.pop_front()) {
+      if (fits(receive->filter, message)) [[likely]] {
+        return receive;
+      }
+      hash(*receive);
     }
-    return oldest;
+    return nullptr;
   }
 
   template <class Take>
   void drain(const Take& take) {
     for (Table& table : tables_) {
       table.chains.drain(take);
+    }
+    hashed_ = 0;
+    while (ReceiveRequest* receive = queue_.pop_front()) {
+      take(*receive);
     }
   }
 
@@ -83,24 +98,17 @@ class PostedReceives {
     HashChains<ReceiveRequest, InQueue, key_of> chains;
   };
 
-  Table& table_for(const TagFilter& filter) {
-    for (Table& table : tables_) {
-      if (table.mask == filter.mask && table.tied == (filter.sender != PeerId::none)) {
-        return table;
-      }
-    }
-    return add_table(filter);
-  }
-  void remove(Table& table, ReceiveRequest& receive) noexcept {
-    table.chains.remove(receive);
-    if (table.chains.empty() && tables_.size() > tables_kept) [[unlikely]] {
-      drop_empty_tables();
-    }
-  }
-  Table& add_table(const TagFilter& filter);
+  ReceiveRequest* take_hashed(const TagInfo& message) noexcept;
+  void hash(ReceiveRequest& receive);
+  void insert_older(ReceiveRequest& receive);
+  void unhash(Table& table, ReceiveRequest& receive) noexcept;
+  Table& table_for(const TagFilter& filter);
   void drop_empty_tables() noexcept;
-  static void insert_older(Table& table, ReceiveRequest& receive);
 
+  /// Each is newer than all that are hashed.
+  List<ReceiveRequest, InQueue> queue_;
+  std::size_t hashed_ = 0;
+  std::uint64_t newest_hashed_ = 0;
   std::vector<Table> tables_;
   std::uint64_t sequence_ = 0;
   SeededHash hash_;
@@ -134,6 +142,8 @@ using PeerParcels = List<Parcel, ByPeer>;
 /// The messages that wait for a receive.
 class WaitingMessages : Pinned {
  public:
+  [[nodiscard]] bool empty() const noexcept { return by_arrival_.empty(); }
+
   /// The oldest that fits. `of_sender` is the list of the filter's sender, if it names one.
   [[nodiscard]] Parcel* find(const TagFilter& filter, const PeerParcels* of_sender) const noexcept {
     return by_arrival_.empty() ? nullptr : search(filter, of_sender);

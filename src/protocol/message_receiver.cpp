@@ -22,6 +22,28 @@ Error cancelled_by_sender() {
 }  // namespace
 
 bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
+  // The commonest case, kept free of calls: a whole message for the oldest receive.
+  Connection& connection = *connection_;
+  Hub& hub = connection.hub();
+  ReceiveRequest* receive = hub.posted().head();
+  const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
+  const std::size_t cost = info.length + eager_overhead;
+  if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
+      info.length > receive->data.one.size() || !connection.admits_message(cost)) [[unlikely]] {
+    return match_eager(header, payload);
+  }
+  std::byte* buffer = receive->data.one.data();
+  connection.account().spend(cost);
+  connection.note_received();
+  has_matched_ = true;
+  hub.posted().pop_head();
+  // Its task runs only after this poll.
+  hub.finish(*receive, info);
+  copy_bytes(buffer, payload);
+  return true;
+}
+
+[[gnu::noinline]] bool MessageReceiver::match_eager(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   connection.admit_message(info.length + eager_overhead);

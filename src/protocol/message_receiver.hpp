@@ -68,6 +68,7 @@ class MessageReceiver final : Landing, Pinned {
   void placed(std::size_t count) override;
   void frame_ended() override;
 
+  bool match_eager(const FrameHeader& header, Bytes payload);
   bool on_unusual_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
   void file(Parcel::Owner parcel);
   void hand_over(ReceiveRequest& receive, const TagInfo& info, Bytes message);

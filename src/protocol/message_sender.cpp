@@ -9,16 +9,8 @@
 
 namespace verbline::detail {
 
-void SendRequest::start() {
-  if (!connection) [[unlikely]] {
-    fail(empty_handle("tag_send", "endpoint"));
-  } else {
-    connection->sender().start(*this);
-  }
-}
-
 inline bool MessageSender::send_at_once(SendRequest& send) {
-  Connection& connection = *connection_;
+  Connection& connection = *send.connection;
   const Bytes message = send.data.one;
   const std::size_t cost = message.size() + eager_overhead;
   if (!connection.sends_at_once() || !queued_.empty() || send.synchronous ||
@@ -32,12 +24,20 @@ inline bool MessageSender::send_at_once(SendRequest& send) {
   return true;
 }
 
-void MessageSender::start(SendRequest& send) {
-  if (send_at_once(send)) [[likely]] {
-    send.finish();
-  } else if (connection_->enlist(send)) {
-    queued_.push_back(send);
-    connection_->want_to_send();
+void SendRequest::start() {
+  if (connection && connection->sender().send_at_once(*this)) [[likely]] {
+    finish_at_once();
+  } else {
+    MessageSender::enqueue(*this);
+  }
+}
+
+[[gnu::noinline]] void MessageSender::enqueue(SendRequest& send) {
+  if (!send.connection) {
+    send.fail(empty_handle("tag_send", "endpoint"));
+  } else if (send.connection->enlist(send)) {
+    send.connection->sender().queued_.push_back(send);
+    send.connection->want_to_send();
   }
 }
 

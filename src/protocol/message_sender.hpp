@@ -17,7 +17,11 @@ class MessageSender : Pinned {
  public:
   explicit MessageSender(Connection& connection) noexcept : connection_(&connection) {}
 
-  void start(SendRequest& send);
+  /// Puts a short message straight into the link, if nothing is in its way.
+  bool send_at_once(SendRequest& send);
+
+  /// Takes on any other send, or fails it.
+  static void enqueue(SendRequest& send);
 
   /// Forgets a send that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(SendRequest& send);
@@ -44,7 +48,6 @@ class MessageSender : Pinned {
     bool streamed = false;
   };
 
-  bool send_at_once(SendRequest& send);
   bool send_eagerly(SendRequest& send, std::uint64_t length);
   bool announce(SendRequest& send, std::uint64_t length);
   void release(Outbound& outbound) noexcept;

@@ -43,7 +43,7 @@ class Operation {
 
   /// Starts `operation`. Returns true if it is over already; otherwise `waiter` is woken later.
   template <class Op>
-  static bool launch(Op& operation, Waiter& waiter) {
+  [[gnu::always_inline]] static bool launch(Op& operation, Waiter& waiter) {
     Operation& base = operation;
     if (base.state_ != State::idle) [[unlikely]] {
       throw_reused();
@@ -85,6 +85,8 @@ class Operation {
       waiter_->scheduler->post(*waiter_);
     }
   }
+  /// `finish`, from within `start`.
+  void finish_at_once() noexcept { state_ = State::done; }
   void fail(Error error);
   void finish_with(std::unique_ptr<Failure> failure) noexcept {
     failure_ = std::move(failure);

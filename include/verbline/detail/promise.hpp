@@ -101,7 +101,7 @@ class Awaiter {
   [[nodiscard]] bool await_ready() const noexcept { return false; }
 
   template <std::derived_from<PromiseBase> Promise>
-  bool await_suspend(std::coroutine_handle<Promise> handle) {
+  [[gnu::always_inline]] bool await_suspend(std::coroutine_handle<Promise> handle) {
     PromiseBase& promise = handle.promise();
     if (Operation::launch(*operation_, promise)) {
       return promise.scheduler->yield_if_due(promise);

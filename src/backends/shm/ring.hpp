@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "backends/shm/segment.hpp"
+#include "base/cpu.hpp"
 #include "transport/link.hpp"
 
 // A single-writer ring of frames. The reader finds a frame by the lap number in its slot, so a small
@@ -57,6 +58,9 @@ class RingWriter {
                                 : &rings_->data[payload_start(data_, size) % data_size];
   }
 
+  /// Whether a frame that needs only a slot is known to fit, without asking the reader.
+  [[nodiscard]] bool has_slot() const noexcept { return slot_ - slots_read_ < slot_count; }
+
   void commit(FrameHeader header) noexcept {
     if (header.size > inline_limit) {
       data_ = payload_end(data_, header.size);
@@ -66,6 +70,11 @@ class RingWriter {
     Slot& slot = rings_->slots[slot_++ % slot_count];
     slot.word.store(words[1], std::memory_order_relaxed);
     slot.head.store(words[0], std::memory_order_release);
+  }
+
+  /// Starts to claim the cache line of a slot that is yet to be written.
+  void prefetch(std::size_t ahead) const noexcept {
+    prefetch_for_write(&rings_->slots[(slot_ + ahead) % slot_count]);
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "backends/shm/shm_link.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -18,11 +19,20 @@ constexpr std::size_t most_bytes_a_poll = data_size;
 /// barrier when this side next parks.
 constexpr std::size_t frames_to_sleep_heavily = 256;
 
+/// This many frames in one direction, with none in the other, are taken for a stream.
+constexpr std::ptrdiff_t stream_length = 16;
+constexpr std::size_t slots_claimed_ahead = 16;
+constexpr int pauses_when_caught_up = 32;
+
 constexpr std::size_t most_files_waiting = 256;
 
 // What the socket carries.
 constexpr std::byte doorbell{'D'};
 constexpr std::byte file_mark{'F'};
+
+[[noreturn, gnu::noinline]] void throw_hung_up() {
+  throw make_error(Errc::peer_lost, "its process ended or dropped the connection");
+}
 
 }  // namespace
 
@@ -97,18 +107,24 @@ std::byte* ShmLink::reserve(std::size_t size) {
   return writer_.space(size);
 }
 
-void ShmLink::commit(FrameHeader header) {
+inline void ShmLink::publish(FrameHeader header) noexcept {
   writer_.commit(header);
+  run_ = std::max<std::ptrdiff_t>(run_, 0) + 1;
+  // Stores leave in order, so a stream would otherwise wait for one cache line after the other.
+  if (run_ >= stream_length) {
+    writer_.prefetch(slots_claimed_ahead);
+  }
   wake_peer(wake_for_frames);
 }
 
+void ShmLink::commit(FrameHeader header) { publish(header); }
+
 bool ShmLink::put(FrameHeader header, Bytes payload) {
-  std::byte* space = reserve(payload.size());
-  if (space == nullptr) [[unlikely]] {
-    return false;
+  if (!is_tiny(payload.size()) || !writer_.has_slot()) [[unlikely]] {
+    return Link::put(header, payload);
   }
-  copy_bytes(space, payload);
-  commit(header);
+  copy_tiny(writer_.space(payload.size()), payload);
+  publish(header);
   return true;
 }
 
@@ -119,7 +135,7 @@ inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
   }
 }
 
-void ShmLink::ring_if_asleep(std::uint64_t reason) noexcept {
+[[gnu::noinline]] void ShmLink::ring_if_asleep(std::uint64_t reason) noexcept {
   full_barrier();
   Word& sleep = segment_->peer().sleep;
   if ((sleep.load(std::memory_order_relaxed) & reason) != 0 &&
@@ -133,33 +149,63 @@ std::size_t ShmLink::poll() {
   if ((sleep_ & wake_for_frames) != 0) [[unlikely]] {
     set_sleep(light_sleeper);
   }
+  FrameHeader header;
+  if (caught_up_) [[unlikely]] {
+    // A reader on the writer's heels takes each cache line away before it is written.
+    caught_up_ = false;
+    for (int pause = 0; pause < pauses_when_caught_up; ++pause) {
+      relax();
+    }
+  }
+  if (reader_.peek(header)) {
+    return deliver(header);
+  }
+  if (hung_up_) [[unlikely]] {
+    throw_hung_up();
+  }
+  return 0;
+}
+
+[[gnu::noinline]] std::size_t ShmLink::deliver(FrameHeader header) {
+  // After an answer, a new question is likely, and a second frame is not.
+  const bool is_answer = run_ == 1;
+  if (is_answer) {
+    writer_.prefetch(0);
+  }
   std::size_t frames = 0;
   std::size_t bytes = 0;
-  FrameHeader header;
-  while (reader_.peek(header)) {
+  bool paused = false;
+  bool more = true;
+  while (more && frames < (is_answer ? 1 : most_frames_a_poll) && bytes < most_bytes_a_poll) {
     if (header.size > largest_frame) [[unlikely]] {
       throw make_error(Errc::protocol_error, "it sent a frame of {} bytes, where the limit is {}",
                        header.size, largest_frame);
     }
-    if (!sink_->on_frame(header, reader_.payload(header.size))) {
-      return frames + 1;
-    }
-    reader_.advance(header.size);
-    if (reader_.release()) {
-      wake_peer(wake_for_room);
-    }
-    if (sleep_ != 0) [[unlikely]] {
-      note_frames(1);
-    }
-    bytes += header.size;
-    if (++frames == most_frames_a_poll || bytes >= most_bytes_a_poll) {
+    paused = !sink_->on_frame(header, reader_.payload(header.size));
+    if (paused) {
       break;
     }
+    reader_.advance(header.size);
+    ++frames;
+    if (header.size > inline_limit) {
+      bytes += header.size;
+      release_room();
+    }
+    more = !is_answer && reader_.peek(header);
   }
-  if (hung_up_ && frames == 0) [[unlikely]] {
-    throw make_error(Errc::peer_lost, "its process ended or dropped the connection");
+  release_room();
+  run_ = std::min<std::ptrdiff_t>(run_, 0) - static_cast<std::ptrdiff_t>(frames);
+  caught_up_ = !more && run_ <= -stream_length;
+  if (sleep_ != 0) [[unlikely]] {
+    note_frames(frames);
   }
-  return frames;
+  return frames + (paused ? 1 : 0);
+}
+
+inline void ShmLink::release_room() noexcept {
+  if (reader_.release()) {
+    wake_peer(wake_for_room);
+  }
 }
 
 void ShmLink::note_frames(std::size_t count) noexcept {

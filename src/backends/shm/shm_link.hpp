@@ -50,6 +50,9 @@ class ShmLink final : public Link, Watch {
  private:
   bool on_event(std::uint32_t events) override;
   bool read_socket();
+  std::size_t deliver(FrameHeader header);
+  void release_room() noexcept;
+  void publish(FrameHeader header) noexcept;
   void wake_peer(std::uint64_t reason) noexcept;
   void ring_if_asleep(std::uint64_t reason) noexcept;
   void set_sleep(std::uint64_t bits) noexcept;
@@ -64,6 +67,9 @@ class ShmLink final : public Link, Watch {
   /// What this side last stored in its `sleep` word.
   std::uint64_t sleep_ = light_sleeper;
   std::size_t frames_since_parked_ = 0;
+  /// How many frames in a row were sent or, if negative, received.
+  std::ptrdiff_t run_ = 0;
+  bool caught_up_ = false;
   bool barriers_;
   bool hung_up_ = false;
 

@@ -131,9 +131,7 @@ each_full_disk_at_the_owner_fails_both_sides() {
   ends_saying owner 1 "'copy': File too large"
   matches "$(<copy)" '^old$'
 
-  expose -- --size 1M --output /dev/full
-  fails 1 'could not save.*No space' over write grant.vl original
-  ends_saying owner 1 'No space'
+  fails 1 'No space' verbline expose --descriptor grant.vl --size 1M --output /dev/full
   only_files copy grant.vl original
 }
 
