@@ -40,13 +40,15 @@ class TagBandwidth final : public Side {
 
  private:
   vl::Task<> send(std::uint64_t count) {
-    const auto start = [this] { return peer_.tag_send(data_tag, source_); };
+    const auto start = [&peer = peer_, data = source_] { return peer.tag_send(data_tag, data); };
     co_await in_window(count, start);
     co_await worker_.tag_recv(arrived_tag, vl::MutableBytes());
   }
 
   vl::Task<> receive(std::uint64_t count) {
-    const auto start = [this] { return worker_.tag_recv(data_tag, target_); };
+    const auto start = [&worker = worker_, buffer = target_] {
+      return worker.tag_recv(data_tag, buffer);
+    };
     co_await in_window(count, start);
     co_await peer_.tag_send(arrived_tag, vl::Bytes());
   }

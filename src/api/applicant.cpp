@@ -100,8 +100,8 @@ Task<Agreement> Applicant::agree() {
       obstacle_ = error.what();
     }
   }
-  parley_.say(Confirmation{.transport = link ? Transport::shm : Transport::tcp,
-                           .obstacle = obstacle_});
+  parley_.say(
+      Confirmation{.transport = link ? Transport::shm : Transport::tcp, .obstacle = obstacle_});
 
   const Introduction& peer = hello_.caller;
   const Transports own = party_.settings->transports;

@@ -21,7 +21,8 @@ std::string_view version() noexcept { return VERBLINE_VERSION; }
 Context::Context(const ContextOptions& options)
     : settings_(std::make_shared<const detail::Settings>(options)) {}
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): memory belongs to a context's devices.
+// NOLINTBEGIN(readability-convert-member-functions-to-static): memory belongs to a context's
+// devices.
 
 Region Context::allocate(std::size_t size) const {
   return Region(std::make_shared<detail::RegionState>(size));

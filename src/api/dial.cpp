@@ -31,7 +31,8 @@ class Call : Pinned {
     const unsigned own = to_bits(party.settings->transports);
     transports_ = transports_from_bits(wanted.empty() ? own : own & to_bits(wanted));
     if (transports_.empty()) {
-      throw make_error(Errc::unsupported, "the transports asked for ({}) are not the context's ({})",
+      throw make_error(Errc::unsupported,
+                       "the transports asked for ({}) are not the context's ({})",
                        to_string(wanted), to_string(party.settings->transports));
     }
   }
@@ -59,7 +60,8 @@ class Call : Pinned {
 
 Task<Agreement> Call::to_worker(const DescriptorData& target) {
   const WorkerAddress& worker = target.worker;
-  hello_.credential = target.kind == Descriptor::Kind::grant ? Credential::grant : Credential::worker;
+  hello_.credential =
+      target.kind == Descriptor::Kind::grant ? Credential::grant : Credential::worker;
   hello_.worker_id = worker.worker_id;
   hello_.grant_id = target.grant_id;
   const bool has_tcp =

@@ -46,7 +46,8 @@ Task<> flush_endpoints(Ref<WorkerState> worker) {
   std::vector<decltype(as_result(std::declval<EndpointWait>()))> flushes;
   for (Ref<detail::Connection>& connection : worker->hub().connections()) {
     if (connection->is_open()) {
-      flushes.push_back(as_result(detail::EndpointFactory::referring(std::move(connection)).flush()));
+      flushes.push_back(
+          as_result(detail::EndpointFactory::referring(std::move(connection)).flush()));
     }
   }
   const std::vector<Result<void>> results = co_await when_all(std::move(flushes));

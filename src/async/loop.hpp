@@ -27,8 +27,8 @@ class Loop final : public Scheduler {
   /// Returns how much work it did.
   std::size_t turn() { return turn(1, is_stale()); }
 
-  /// A turn that polls for a moment longer if there is nothing to do. `after_idle_turn` says that no
-  /// time can have passed unnoticed, which spares a look at the clock.
+  /// A turn that polls for a moment longer if there is nothing to do. `after_idle_turn` says that
+  /// no time can have passed unnoticed, which spares a look at the clock.
   std::size_t spin(bool after_idle_turn) {
     return turn(polls_a_spin, !after_idle_turn && is_stale());
   }

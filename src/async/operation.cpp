@@ -41,9 +41,9 @@ void Operation::throw_reused() {
 void Operation::refuse(Errc why) { fail(stopped_error("an operation was not started", why)); }
 
 Error stopped_error(const char* operation, Errc why) {
-  return make_error(why, "{}: {}", operation,
-                    why == Errc::closed ? "the worker was destroyed"
-                                        : make_error_code(why).message());
+  return make_error(
+      why, "{}: {}", operation,
+      why == Errc::closed ? "the worker was destroyed" : make_error_code(why).message());
 }
 
 void* Recycled::operator new(std::size_t size) { return take_block(size); }

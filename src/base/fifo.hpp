@@ -15,7 +15,9 @@ class Fifo {
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  T& operator[](std::size_t index) noexcept { return items_[(head_ + index) & (items_.size() - 1)]; }
+  T& operator[](std::size_t index) noexcept {
+    return items_[(head_ + index) & (items_.size() - 1)];
+  }
   T& front() noexcept { return items_[head_]; }
 
   void push_back(T item) {

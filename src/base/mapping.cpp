@@ -60,8 +60,8 @@ Fd create_sealed_memfd(const char* name, std::size_t size) {
 
 bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept {
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
-  struct stat status {};
-  struct statfs system {};
+  struct stat status{};
+  struct statfs system{};
   // A file of huge pages can be sealed too, but a fault in it fails when the pool is empty.
   return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(file.get(), &status) == 0 &&
          static_cast<std::uint64_t>(status.st_size) >= size &&

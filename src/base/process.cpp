@@ -19,7 +19,7 @@ namespace verbline::detail {
 namespace {
 
 std::uint64_t namespace_id(const std::string& boot_id, const char* path) {
-  struct stat status {};
+  struct stat status{};
   if (boot_id.empty() || ::stat(path, &status) != 0) {
     return 0;
   }

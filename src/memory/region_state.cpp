@@ -14,7 +14,7 @@ namespace {
 
 /// Nothing limits a memfd's size, so an absurd one would only end when the kernel kills something.
 void check_plausible(std::size_t size) {
-  struct sysinfo machine {};
+  struct sysinfo machine{};
   if (::sysinfo(&machine) != 0) {
     return;
   }

@@ -54,7 +54,8 @@ void AccessServer::on_import(std::uint64_t grant_id, const Digest& proof) {
       std::erase_if(opened_, [](const auto& each) { return each.second.permit->is_revoked(); });
       prune_at_ = (2 * opened_.size()) + 16;
     }
-    opened_.try_emplace(grant_id, Opened{.permit = grant->permit(), .strict = grant->data().strict});
+    opened_.try_emplace(grant_id,
+                        Opened{.permit = grant->permit(), .strict = grant->data().strict});
   }
   owe({.asked = FrameType::import,
        .verdict = proved ? Verdict::allowed : Verdict::revoked,

@@ -14,8 +14,8 @@
 
 namespace verbline::detail {
 
-/// The owner's half of reads and writes on one connection. It takes nothing on trust: a peer reaches
-/// only the grants whose secrets it has proved, and every frame is checked.
+/// The owner's half of reads and writes on one connection. It takes nothing on trust: a peer
+/// reaches only the grants whose secrets it has proved, and every frame is checked.
 class AccessServer final : Landing, Pinned {
  public:
   explicit AccessServer(Connection& connection) noexcept : connection_(&connection) {}

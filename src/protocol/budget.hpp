@@ -15,8 +15,8 @@ struct Hungry;
 /// A worker's memory for unmatched messages and unread notices, divided into a share for each peer.
 ///
 /// The shares never add up to more than the whole. One that its peer finds too small doubles, up to
-/// half of the whole, but only out of the first three quarters: the rest is kept for the base shares
-/// of newcomers. When a peer cannot get even an equal part, the larger shares are trimmed.
+/// half of the whole, but only out of the first three quarters: the rest is kept for the base
+/// shares of newcomers. When a peer cannot get even an equal part, the larger shares are trimmed.
 class Budget : Pinned {
  public:
   static constexpr std::size_t smallest = 64 * kib;
@@ -63,8 +63,9 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
   /// A frame has arrived.
   void spend(std::size_t cost) {
     check(cost);
-    credit_ -= cost;
+    spend_covered(cost);
   }
+  void spend_covered(std::size_t cost) noexcept { credit_ -= cost; }
 
   /// What was just spent has to wait in memory.
   void hold(std::size_t cost) noexcept {
@@ -74,6 +75,7 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
   void release(std::size_t cost);
 
   [[nodiscard]] std::size_t held() const noexcept { return held_; }
+  [[nodiscard]] std::size_t credit() const noexcept { return credit_; }
   [[nodiscard]] std::size_t share() const noexcept { return share_; }
 
   /// Asks the channel for a round if credit is due.

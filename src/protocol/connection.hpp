@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -60,6 +61,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   // For the hub and the halves
 
   [[nodiscard]] bool has_hub() const noexcept { return hub_ != nullptr; }
+  [[nodiscard]] Hub* find_hub() const noexcept { return hub_; }
   [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
   [[nodiscard]] DirectAccess* direct() const noexcept { return direct_.get(); }
   Account& account() noexcept { return account_; }
@@ -99,6 +101,29 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   [[nodiscard]] bool admits_message(std::size_t cost) const noexcept {
     return session_.peer_may_send && account_.covers(cost);
+  }
+
+  /// Gives `receive` the next frame, if that is a whole message that it fits. The peer is one that
+  /// may send messages.
+  bool take_message(ReceiveRequest& receive) {
+    const FramePattern pattern{.type = static_cast<std::uint8_t>(FrameType::eager),
+                               .word = receive.filter.tag,
+                               .mask = static_cast<std::uint64_t>(receive.filter.mask)};
+    const MutableBytes buffer = receive.data.one;
+    if (!account_.covers(eager_overhead)) {
+      return false;
+    }
+    const Taken taken = link().take(
+        pattern, buffer.first(std::min(buffer.size(), account_.credit() - eager_overhead)));
+    if (taken.size == Taken::nothing) {
+      return false;
+    }
+    receive.info = {.tag = taken.word, .length = taken.size, .sender = id_};
+    account_.spend_covered(taken.size + eager_overhead);
+    note_received();
+    receiver_.note_matched();
+    account_.review();
+    return true;
   }
 
   /// Throws unless the peer may send a message of this cost.

@@ -233,6 +233,9 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   client_.close();
   server_.close();
   receiver_.drop_all(cause);
+  if (hub_->backlogged == this) {
+    hub_->backlogged = nullptr;
+  }
   hub_->fail_tied(*this);
   account_.close();
   direct_.reset();

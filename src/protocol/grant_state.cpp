@@ -80,9 +80,7 @@ void GrantState::close(Errc why) noexcept {
   hub_ = nullptr;
 }
 
-Error GrantState::no_more_notices() const {
-  return stopped_error("next_notice", ended_by_);
-}
+Error GrantState::no_more_notices() const { return stopped_error("next_notice", ended_by_); }
 
 void NoticeRequest::start() { grant->await_notice(*this); }
 

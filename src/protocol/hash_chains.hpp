@@ -9,7 +9,8 @@
 
 namespace verbline::detail {
 
-/// An intrusive hash table in which items of one key keep their order. `key_of` gives an item's key.
+/// An intrusive hash table in which items of one key keep their order. `key_of` gives an item's
+/// key.
 template <class T, class Role, std::uint64_t (*key_of)(const T&) noexcept>
 class HashChains {
  public:

@@ -45,6 +45,9 @@ class Hub final : public Counted {
   PostedReceives& posted() noexcept { return posted_; }
   WaitingMessages& waiting() noexcept { return waiting_; }
 
+  /// The connection that last left a message in its link for want of a receive, or null.
+  Connection* backlogged = nullptr;
+
   /// Gives a numbered receive the oldest message that fits, or has it wait.
   void post(ReceiveRequest& receive);
   void probe(ProbeRequest& probe);

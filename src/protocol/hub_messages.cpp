@@ -44,10 +44,29 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
   }
 }
 
+/// Has a receive that nothing else competes with take its message straight from the link.
+bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
+  Connection* from = hub.backlogged;
+  if (from == nullptr || !hub.posted().empty() ||
+      (receive.connection && receive.connection.get() != from)) {
+    return false;
+  }
+  if (from->take_message(receive)) [[likely]] {
+    return true;
+  }
+  hub.backlogged = nullptr;
+  return false;
+}
+
 }  // namespace
 
 void ReceiveRequest::start() {
-  if (Hub* at = hub.get(); at != nullptr && !at->is_shut_down() && at->waiting().empty()) {
+  Hub* at = hub ? hub.get() : (connection ? connection->find_hub() : nullptr);
+  if (at == nullptr || at->is_shut_down() || !at->waiting().empty()) [[unlikely]] {
+    start_with_search(*this);
+  } else if (take_from_backlog(*at, *this)) {
+    finish_at_once();
+  } else if (hub) {
     at->posted().append(*this);
   } else {
     start_with_search(*this);

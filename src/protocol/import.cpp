@@ -37,7 +37,8 @@ void Import::open(const Imported& answer, const Fd& file) {
 }
 
 bool Import::map(const Imported& answer, const Fd& file) {
-  if (!file || answer.size == 0 || !is_sealed_memfd(file, end_of(answer.file_offset, answer.size))) {
+  if (!file || answer.size == 0 ||
+      !is_sealed_memfd(file, end_of(answer.file_offset, answer.size))) {
     return false;
   }
   const std::size_t lead = answer.file_offset % page_size();

@@ -26,9 +26,9 @@ ReceiveRequest* PostedReceives::take_hashed(const TagInfo& message) noexcept {
     if (table.chains.empty()) {
       continue;
     }
-    ReceiveRequest* found = table.chains.find(
-        key(message.tag, table.mask, table.tied ? message.sender : PeerId::none),
-        [&](const ReceiveRequest& each) { return fits(each.filter, message); });
+    ReceiveRequest* found =
+        table.chains.find(key(message.tag, table.mask, table.tied ? message.sender : PeerId::none),
+                          [&](const ReceiveRequest& each) { return fits(each.filter, message); });
     if (found != nullptr && (oldest == nullptr || found->sequence < oldest->sequence)) {
       oldest = found;
       home = &table;

@@ -51,6 +51,7 @@ class PostedReceives {
   [[nodiscard]] ReceiveRequest* head() const noexcept {
     return hashed_ == 0 ? queue_.first() : nullptr;
   }
+  [[nodiscard]] bool empty() const noexcept { return hashed_ == 0 && queue_.empty(); }
   void pop_head() noexcept { queue_.pop_front(); }
 
   /// Removes and gives the oldest receive that fits, if any.

@@ -33,7 +33,7 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
     return match_eager(header, payload);
   }
   std::byte* buffer = receive->data.one.data();
-  connection.account().spend(cost);
+  connection.account().spend_covered(cost);
   connection.note_received();
   has_matched_ = true;
   hub.posted().pop_head();
@@ -62,6 +62,7 @@ bool MessageReceiver::on_unusual_eager(const TagInfo& info, Bytes payload,
                                        ReceiveRequest* receive) {
   // The tasks that were just woken will likely post more receives, which saves a copy.
   if (receive == nullptr && has_matched_) {
+    connection_->hub().backlogged = connection_;
     return false;
   }
   Connection& connection = *connection_;
@@ -164,6 +165,7 @@ void MessageReceiver::file(Parcel::Owner parcel) {
 void MessageReceiver::deliver(Parcel& parcel, ReceiveRequest& receive) {
   const Parcel::Owner owner = connection_->hub().waiting().remove(parcel);
   if (parcel.announced == nullptr) {
+    has_matched_ = true;
     hand_over(receive, parcel.info, parcel.bytes());
     connection_->release(parcel.info.length + eager_overhead);
   } else {

@@ -41,6 +41,7 @@ class MessageReceiver final : Landing, Pinned {
   void on_announce(Tag tag, const Announce& announce);
   void on_data(const FrameHeader& header, Bytes payload);
   void on_abandon(std::uint64_t id);
+  void note_matched() noexcept { has_matched_ = true; }
   void on_polled() noexcept { has_matched_ = false; }
 
   /// Gives `receive` a message of this peer that was waiting.

@@ -98,9 +98,8 @@ Pull::Step Pull::step_together() noexcept {
 Pull::Step Pull::copy(std::size_t limit) noexcept {
   std::array<iovec, DirectAccess::most_ranges> local;  // NOLINT(*-member-init): filled as used.
   std::size_t count = 0;
-  const std::size_t size =
-      walk(buffers_, cursor_, std::min(limit, end_ - landed_), local.size(),
-           [&](MutableBytes part) { local[count++] = local_range(part); });
+  const std::size_t size = walk(buffers_, cursor_, std::min(limit, end_ - landed_), local.size(),
+                                [&](MutableBytes part) { local[count++] = local_range(part); });
   const iovec remote = remote_range(source_.address + landed_, size);
   switch (direct_->copy(Direction::from_peer, source_.key, {local.data(), count}, {&remote, 1})) {
     case CopyResult::copied:
@@ -124,7 +123,9 @@ bool push_piece(DirectAccess& direct, Bytes message, Exposure target) noexcept {
   const std::size_t piece = piece_size(message.size());
   const std::uint64_t pieces = piece_count(message.size());
   auto& shared = direct.peer_counter(target.key);
-  const auto is_ours = [&](std::uint64_t word) { return (word & mark_bits) == mark_of(target.key); };
+  const auto is_ours = [&](std::uint64_t word) {
+    return (word & mark_bits) == mark_of(target.key);
+  };
 
   std::uint64_t word = shared.load(std::memory_order_acquire);
   do {
@@ -134,7 +135,8 @@ bool push_piece(DirectAccess& direct, Bytes message, Exposure target) noexcept {
   } while (!shared.compare_exchange_weak(word, word + back_claim + busy));
 
   const std::uint64_t offset = (pieces - 1 - back_claims(word)) * piece;
-  const iovec local = local_range(message.subspan(offset, std::min(piece, message.size() - offset)));
+  const iovec local =
+      local_range(message.subspan(offset, std::min(piece, message.size() - offset)));
   const iovec remote = remote_range(target.address + offset, local.iov_len);
   const bool copied =
       direct.copy(Direction::to_peer, target.key, {&local, 1}, {&remote, 1}) == CopyResult::copied;

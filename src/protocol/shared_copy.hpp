@@ -9,8 +9,8 @@
 #include "transport/direct_access.hpp"
 
 // A large message between two processes that can reach each other's memory. Both may copy: the
-// receiver claims pieces from the front and the sender from the back, through one shared word, until
-// they meet. The receiver never depends on the sender, and takes over a piece that stalls.
+// receiver claims pieces from the front and the sender from the back, through one shared word,
+// until they meet. The receiver never depends on the sender, and takes over a piece that stalls.
 
 namespace verbline::detail {
 

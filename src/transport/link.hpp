@@ -26,6 +26,25 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 16);
 
+/// The frames whose type is `type`, and whose word equals `word` in the bits of `mask`.
+struct FramePattern {
+  [[nodiscard]] bool fits(const FrameHeader& header) const noexcept {
+    return header.type == type && ((header.word ^ word) & mask) == 0;
+  }
+
+  std::uint8_t type = 0;
+  std::uint64_t word = 0;
+  std::uint64_t mask = 0;
+};
+
+/// What `Link::take` took.
+struct Taken {
+  static constexpr std::uint64_t nothing = UINT64_MAX;
+
+  std::uint64_t size = nothing;
+  std::uint64_t word = 0;
+};
+
 /// Every link carries frames of this size, and hands them over in one piece.
 inline constexpr std::size_t whole_frame_limit = 8 * kib;
 
@@ -92,6 +111,12 @@ class Link : Pinned {
   /// Delivers a bounded batch, and returns zero if nothing came. Once everything that the peer sent
   /// has been delivered, and only then, it throws the reason why the link has ended.
   virtual std::size_t poll() = 0;
+
+  /// A short cut round `poll`, which a link may always decline. If the next frame is here in full,
+  /// fits `pattern` and has room in `buffer`, it is consumed into that.
+  virtual Taken take(const FramePattern& /*pattern*/, MutableBytes /*buffer*/) noexcept {
+    return {};
+  }
 
   /// As in `Poller`. With `wants_room`, room for the frame that was last refused counts as work.
   virtual bool prepare_to_park(bool wants_room) = 0;

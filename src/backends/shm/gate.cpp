@@ -199,7 +199,8 @@ CopyResult Gate::copy(Direction direction, std::uint64_t key, std::span<const io
   }
   for (int attempt = 0; attempt < most_attempts && can_copy() && peer_is_there(); ++attempt) {
     std::ranges::copy(remote, announcement.ranges.begin());
-    announcement.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
+    announcement.thread.store(static_cast<std::uint64_t>(this_thread_id()),
+                              std::memory_order_relaxed);
     announcement.kernel_key.store(key);
     if (entry.load() != key) {
       announcement.kernel_key.store(0, std::memory_order_release);

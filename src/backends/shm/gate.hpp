@@ -19,9 +19,9 @@ namespace verbline::detail::shm {
 /// announced. So either the accessor sees the key closed, or the owner sees the copy.
 ///
 /// An accessor may be stopped between its check and its copy. For a kernel copy the list of remote
-/// ranges is in the segment, and the owner makes the first length invalid. The kernel reads the list
-/// on entry and then refuses the whole call, and a stop takes effect only outside the call, so the
-/// owner need not wait for a thread that is halted.
+/// ranges is in the segment, and the owner makes the first length invalid. The kernel reads the
+/// list on entry and then refuses the whole call, and a stop takes effect only outside the call, so
+/// the owner need not wait for a thread that is halted.
 class Gate final : public DirectAccess {
  public:
   /// `socket` is the link's. It is used only by `copy`, and so only while the link lives.

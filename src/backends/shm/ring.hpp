@@ -9,9 +9,10 @@
 #include "base/cpu.hpp"
 #include "transport/link.hpp"
 
-// A single-writer ring of frames. The reader finds a frame by the lap number in its slot, so a small
-// one costs a single cache line, and the writer reads the reader's position only when the ring seems
-// full. Each end keeps its own position, and no value from the other can take it out of bounds.
+// A single-writer ring of frames. The reader finds a frame by the lap number in its slot, so a
+// small one costs a single cache line, and the writer reads the reader's position only when the
+// ring seems full. Each end keeps its own position, and no value from the other can take it out of
+// bounds.
 
 namespace verbline::detail::shm {
 
@@ -95,7 +96,8 @@ class RingReader {
   bool peek(FrameHeader& header) const noexcept {
     const Slot& slot = rings_->slots[slot_ % slot_count];
     const std::uint64_t head = slot.head.load(std::memory_order_acquire);
-    header = std::bit_cast<FrameHeader>(HeaderWords{head, slot.word.load(std::memory_order_relaxed)});
+    header =
+        std::bit_cast<FrameHeader>(HeaderWords{head, slot.word.load(std::memory_order_relaxed)});
     return header.reserved == lap_of(slot_);
   }
 
@@ -104,6 +106,10 @@ class RingReader {
     return {size <= inline_limit ? rings_->slots[slot_ % slot_count].payload.data()
                                  : &rings_->data[payload_start(data_, size) % data_size],
             size};
+  }
+
+  void prefetch(std::size_t ahead) const noexcept {
+    prefetch_for_read(&rings_->slots[(slot_ + ahead) % slot_count]);
   }
 
   void advance(std::size_t size) noexcept {

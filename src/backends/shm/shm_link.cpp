@@ -21,8 +21,8 @@ constexpr std::size_t frames_to_sleep_heavily = 256;
 
 /// This many frames in one direction, with none in the other, are taken for a stream.
 constexpr std::ptrdiff_t stream_length = 16;
-constexpr std::size_t slots_claimed_ahead = 16;
-constexpr int pauses_when_caught_up = 32;
+constexpr std::size_t slots_ahead = 8;
+constexpr int pauses_when_caught_up = 64;
 
 constexpr std::size_t most_files_waiting = 256;
 
@@ -112,7 +112,7 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
   run_ = std::max<std::ptrdiff_t>(run_, 0) + 1;
   // Stores leave in order, so a stream would otherwise wait for one cache line after the other.
   if (run_ >= stream_length) {
-    writer_.prefetch(slots_claimed_ahead);
+    writer_.prefetch(slots_ahead);
   }
   wake_peer(wake_for_frames);
 }
@@ -200,6 +200,23 @@ std::size_t ShmLink::poll() {
     note_frames(frames);
   }
   return frames + (paused ? 1 : 0);
+}
+
+Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
+  FrameHeader header;
+  if (!reader_.peek(header)) {
+    caught_up_ = run_ <= -stream_length;
+    return {};
+  }
+  if (!pattern.fits(header) || header.size > std::min(buffer.size(), largest_frame)) {
+    return {};
+  }
+  reader_.prefetch(slots_ahead);
+  copy_bytes(buffer.data(), reader_.payload(header.size));
+  reader_.advance(header.size);
+  run_ = std::min<std::ptrdiff_t>(run_, 0) - 1;
+  release_room();
+  return {.size = header.size, .word = header.word};
 }
 
 inline void ShmLink::release_room() noexcept {

@@ -20,8 +20,8 @@ inline constexpr LinkTraits link_traits{.transport = Transport::shm,
                                         .buffered = false,
                                         .poll_cost = 1};
 
-/// Frames through rings in shared memory. A Unix socket beside them carries the doorbell of a parked
-/// link and memfds, and its end tells that the peer has gone.
+/// Frames through rings in shared memory. A Unix socket beside them carries the doorbell of a
+/// parked link and memfds, and its end tells that the peer has gone.
 class ShmLink final : public Link, Watch {
  public:
   /// Publishes this side's greeting. `direct` says whether the settings allow direct access.
@@ -41,6 +41,7 @@ class ShmLink final : public Link, Watch {
   bool put(FrameHeader header, Bytes payload) override;
   bool flush() override { return true; }
   std::size_t poll() override;
+  Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override;
   bool prepare_to_park(bool wants_room) override;
   bool try_park(bool wants_room) override;
   [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return gate_; }

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "backends/tcp/frame_writer.hpp"
+#include "base/copy.hpp"
 #include "base/errors.hpp"
 
 namespace verbline::detail::tcp {
@@ -36,6 +37,21 @@ std::size_t FrameReader::poll(int socket, FrameSink& sink) {
     }
   }
   return work;
+}
+
+Taken FrameReader::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
+  FrameHeader header;
+  if (!paused_ || end_ - begin_ < sizeof header) {
+    return {};
+  }
+  std::memcpy(&header, buffer_.data() + begin_, sizeof header);
+  if (!pattern.fits(header) ||
+      header.size > std::min(buffer.size(), end_ - begin_ - sizeof header)) {
+    return {};
+  }
+  copy_bytes(buffer.data(), {buffer_.data() + begin_ + sizeof header, header.size});
+  begin_ += sizeof header + header.size;
+  return {.size = header.size, .word = header.word};
 }
 
 std::size_t FrameReader::read(int socket, FrameSink& sink) {

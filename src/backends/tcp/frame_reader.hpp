@@ -15,6 +15,9 @@ class FrameReader {
   /// As `Link::poll`, but the end of the stream only sets `has_ended`.
   std::size_t poll(int socket, FrameSink& sink);
 
+  /// As `Link::take`. It makes no system call.
+  Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept;
+
   /// Whether the socket had nothing more when it was last read, and no frame is waiting.
   [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_; }
   void note_readable() noexcept { socket_dry_ = false; }

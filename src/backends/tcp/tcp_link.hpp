@@ -33,6 +33,9 @@ class TcpLink final : public Link, Watch {
   }
   bool flush() override;
   std::size_t poll() override;
+  Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override {
+    return reader_.take(pattern, buffer);
+  }
   bool prepare_to_park(bool /*wants_room*/) override { return false; }
   bool try_park(bool wants_room) override;
 
