@@ -1,0 +1,135 @@
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "api/parley.hpp"
+#include "support/fixture.hpp"
+#include "support/raw_socket.hpp"
+
+// Handshakes that no Verbline of this version makes, from a caller and from an answerer.
+
+namespace verbline::test {
+namespace {
+
+using detail::Preamble;
+
+constexpr std::uint16_t newer = detail::wire_version + 1;
+
+Buffer joined(Bytes first, Bytes second) {
+  Buffer both(first.begin(), first.end());
+  both.insert(both.end(), second.begin(), second.end());
+  return both;
+}
+
+/// `extra` cuts the body short, or pads it with zeros.
+template <class Message>
+Buffer wire(const Message& message, int extra = 0, std::uint16_t version = detail::wire_version) {
+  detail::Encoder out;
+  encode(out, message);
+  const auto size = static_cast<std::uint16_t>(std::ssize(out.view()) + extra);
+  Buffer bytes = joined(bytes_of(Preamble{.version = version, .size = size}), out.view());
+  bytes.resize(sizeof(Preamble) + size);
+  return bytes;
+}
+
+template <class Message>
+std::vector<Buffer> malformed(const Message& good) {
+  Buffer unknown_transports = wire(good);
+  unknown_transports[sizeof(Preamble)] = std::byte{0xff};
+  return {wire(good, -1), wire(good, 1), unknown_transports, pattern(small),
+          joined(bytes_of(Preamble{.size = 0}), {}),
+          // No body follows, so these must be refused by their size alone.
+          joined(bytes_of(Preamble{.size = 1025}), {}),
+          joined(bytes_of(Preamble{.size = UINT16_MAX}), {})};
+}
+
+/// Every test ends by checking that the listener's next peer is a true one, and is served.
+class BadHandshakes : public testing::Test {
+ protected:
+  void TearDown() override {
+    auto accepted = server.start(listener.accept());
+    Endpoint to_server = client.await(client.connect(listener.address(), {.key = "key"}));
+    Endpoint to_client = accepted.get();
+    EXPECT_TRUE(delivers(client, to_server, server));
+    EXPECT_TRUE(delivers(server, to_client, client));
+  }
+
+  /// All that the listener says to a caller, up to where it hangs up.
+  Buffer reply_to(Bytes request) {
+    RawSocket socket = RawSocket::connected_to(listener.address().port());
+    socket.send(request);
+    Buffer reply;
+    for (Buffer more = socket.receive(); !more.empty() && reply.size() < mib;
+         more = socket.receive()) {
+      reply = joined(reply, more);
+    }
+    return reply;
+  }
+
+  Outcome connect_to_one_that_says(Bytes reply) {
+    RawSocket door = RawSocket::bound();
+    door.listen();
+    auto call = client.start(client.connect(door.address()));
+    RawSocket socket = door.accept();
+    EXPECT_FALSE(socket.receive().empty());
+    socket.send(reply);
+    return call.outcome();
+  }
+
+  Node client;
+  // Only a guard, never the timeout, may end a handshake.
+  Node server{ContextOptions{.log_level = LogLevel::warning}, {.handshake_timeout = 1h}};
+  Listener listener = server.listen("127.0.0.1:0", {.key = "key"});
+  detail::Introduction self{.transports = Transport::tcp, .worker_id = 1, .place = {}};
+  detail::Hello hello{.caller = self};
+  detail::Challenge challenge{.answerer = self};
+  std::string both_versions =
+      fmt::format("wire version {}, and this side {}", newer, detail::wire_version);
+};
+
+TEST_F(BadHandshakes, NewerCallerIsToldThisVersionAndIsLogged) {
+  testing::internal::CaptureStderr();
+  const Buffer reply = reply_to(wire(hello, 8, newer));
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), both_versions));
+  EXPECT_TRUE(same(reply, bytes_of(Preamble{.version = detail::wire_version, .size = 0})));
+}
+
+TEST_F(BadHandshakes, NewerAnswererFailsTheCallWithBothVersions) {
+  EXPECT_TRUE(says(connect_to_one_that_says(bytes_of(Preamble{.version = newer})),
+                   Errc::version_mismatch, both_versions));
+}
+
+TEST_F(BadHandshakes, MalformedOrOversizedMessageOfACallerGetsNoAnswer) {
+  for (const Buffer& request : malformed(hello)) {
+    EXPECT_EQ(reply_to(request).size(), 0U);
+  }
+  EXPECT_EQ(reply_to(joined(wire(hello), wire(detail::Proof{}, -1))).size(),
+            wire(challenge).size());
+}
+
+TEST_F(BadHandshakes, MalformedOrOversizedMessageOfAnAnswererFailsTheCall) {
+  for (const Buffer& reply : malformed(challenge)) {
+    EXPECT_EQ(connect_to_one_that_says(reply), Errc::protocol_error);
+  }
+  const Buffer ruling = wire(detail::Ruling{.refusal = Errc::truncated});
+  EXPECT_EQ(connect_to_one_that_says(joined(wire(challenge), ruling)), Errc::protocol_error);
+}
+
+TEST_F(BadHandshakes, CallerWithAWrongProofIsDeniedAndGetsNoProof) {
+  const Buffer reply = reply_to(joined(wire(hello), wire(detail::Proof{})));
+  detail::Decoder in(reply);
+  in.bytes(wire(challenge).size() + sizeof(Preamble));
+  detail::Ruling ruling;
+  decode(in, ruling);
+  EXPECT_TRUE(in.ok() && in.rest().empty());
+  EXPECT_EQ(ruling.refusal, Errc::access_denied);
+  EXPECT_EQ(ruling.proof, detail::Digest{});
+}
+
+TEST_F(BadHandshakes, AnswererWithAWrongProofFailsTheCall) {
+  const Buffer reply = joined(wire(challenge), wire(detail::Ruling{.may_send = true}));
+  EXPECT_TRUE(says(connect_to_one_that_says(reply), Errc::access_denied, "cannot prove"));
+}
+
+}  // namespace
+}  // namespace verbline::test

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <utility>
+
+#include "api/dial.hpp"
+#include "protocol/frames.hpp"
+#include "support/fixture.hpp"
+#include "transport/descriptor_data.hpp"
+
+namespace verbline::test {
+
+/// Makes a true handshake, and then sends whatever frames a test gives it. Its waits drive this
+/// thread's nodes.
+class MockPeer final : detail::FrameSink {
+ public:
+  MockPeer(const ContextOptions& options, const Descriptor& target) {
+    const detail::Party party{.settings = std::make_shared<const detail::Settings>(options),
+                              .worker_id = 1,
+                              .place = detail::Place::here(),
+                              .keep_alive = patience(),
+                              .handshake_timeout = patience()};
+    std::optional<Result<detail::Agreement>> result;
+    Scope scope(*loop_);
+    scope.spawn(record(detail::dial(*loop_, party, target, {}), result));
+    until([&] { return result.has_value(); });
+    detail::Agreement agreement = std::move(*result).value();
+    session_ = agreement.session.digest;
+    link_ = std::move(agreement.wire.link);
+    link_->attach(*loop_, *this);
+    credit_ = take(detail::FrameType::credit).word;
+  }
+
+  /// What the worker gave at the start.
+  [[nodiscard]] std::uint64_t credit() const { return credit_; }
+
+  [[nodiscard]] detail::Digest proof_for(const Descriptor& grant) const {
+    return detail::import_proof(grant.data().secret, session_);
+  }
+
+  /// The worker sees nothing before the next wait, so frames that fit the link arrive together.
+  void send(detail::FrameType type, std::uint64_t word = 0, Bytes payload = {},
+            std::uint8_t flags = 0) {
+    const detail::FrameHeader header = detail::frame(type, word, payload.size(), flags);
+    until([&] { return ended_ || link_->put(header, payload); });
+  }
+
+  /// Waits for the oldest frame of a type, and gives its header.
+  detail::FrameHeader take(detail::FrameType type) {
+    const auto find = [&] {
+      return std::ranges::find(inbox_, static_cast<std::uint8_t>(type), &detail::FrameHeader::type);
+    };
+    until([&] { return ended_ || find() != inbox_.end(); });
+    const auto found = find();
+    if (found == inbox_.end()) {
+      throw std::runtime_error("the worker hung up before the frame that was awaited");
+    }
+    const detail::FrameHeader header = *found;
+    inbox_.erase(found);
+    return header;
+  }
+
+  /// How many bytes of memory the worker has sent.
+  [[nodiscard]] std::size_t bytes_got() const { return bytes_got_; }
+
+  void await_hang_up() {
+    until([this] { return ended_; });
+  }
+
+ private:
+  static Task<> record(Task<detail::Agreement> call,
+                       std::optional<Result<detail::Agreement>>& slot) {
+    slot.emplace(co_await as_result(std::move(call)));
+  }
+
+  void until(const std::function<bool()>& done) {
+    const auto deadline = std::chrono::steady_clock::now() + patience();
+    while (!done()) {
+      if (std::chrono::steady_clock::now() > deadline) {
+        throw std::runtime_error("the mock peer's wait timed out");
+      }
+      if (link_) {
+        link_->flush();
+      }
+      settle();
+      // After `arm`, a turn is sure to look at the sockets.
+      loop_->arm();
+      loop_->turn();
+      if (link_ && !ended_) {
+        ended_ = OUTCOME(link_->poll()).error.has_value();
+      }
+    }
+  }
+
+  bool on_frame(const detail::FrameHeader& header, Bytes /*payload*/) override {
+    inbox_.push_back(header);
+    if (header.type == static_cast<std::uint8_t>(detail::FrameType::got)) {
+      bytes_got_ += header.size;
+    }
+    return true;
+  }
+  void on_payload(Bytes /*more*/) override {}
+  MutableBytes payload_space() override { return {}; }
+  void on_placed(std::size_t /*count*/) override {}
+  bool on_activity() noexcept override { return false; }
+
+  detail::Ref<detail::Loop> loop_ = detail::make_ref<detail::Loop>(detail::Logger());
+  std::unique_ptr<detail::Link> link_;
+  detail::Digest session_{};
+  std::deque<detail::FrameHeader> inbox_;
+  std::uint64_t credit_ = 0;
+  std::size_t bytes_got_ = 0;
+  bool ended_ = false;
+};
+
+}  // namespace verbline::test
