@@ -36,6 +36,9 @@ class Loop final : public Scheduler {
   /// Whether the last look at descriptors and timers is more than a tick ago.
   [[nodiscard]] bool is_stale() const noexcept { return coarse_now() != last_tick_; }
 
+  /// Changes every few milliseconds.
+  [[nodiscard]] long tick() const noexcept { return last_tick_; }
+
   /// Parks every poller, and returns true if there is no work. From then on, any work makes
   /// `events().fd()` readable.
   bool arm();

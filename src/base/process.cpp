@@ -97,6 +97,11 @@ bool Process::is_halted(pid_t thread) const {
 }
 
 bool Process::is_frozen(pid_t thread) const {
+  // This needs no view of the thread's cgroup, but not every kernel names its functions.
+  const std::string waits_in = read_small_file(fmt::format("/proc/{}/task/{}/wchan", pid_, thread));
+  if (waits_in.starts_with("do_freezer_trap") || waits_in.starts_with("__refrigerator")) {
+    return true;
+  }
   const std::string groups =
       fmt::format("\n{}", read_small_file(fmt::format("/proc/{}/task/{}/cgroup", pid_, thread)));
   if (const std::string group = line_after(groups, "\n0::"); !group.empty()) {

@@ -44,8 +44,12 @@ std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& regio
 
 void Permit::track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(keys_, [](const IssuedKey& each) { return each.issuer->is_defunct(); });
   keys_.push_back({std::move(issuer), key});
+}
+
+void Permit::forget_defunct_keys() noexcept {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(keys_, [](const IssuedKey& each) { return each.issuer->is_defunct(); });
 }
 
 void Permit::on_revoked(std::function<void()> function) {

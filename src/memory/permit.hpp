@@ -79,6 +79,9 @@ class Permit : Pinned {
   /// Has `key` closed on revocation. Call it while pinned.
   void track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key);
 
+  /// Lets go of the issuers whose connections have ended.
+  void forget_defunct_keys() noexcept;
+
   /// Sets what is called, on the revoking thread, when the permit is first revoked. Once this has
   /// returned, the earlier function is not running.
   void on_revoked(std::function<void()> function);

@@ -219,6 +219,11 @@ void AccessServer::close() noexcept {
   pin_ = Permit::Pin();
   lent_.clear();
   target_.reset();
+  for (const auto& [id, grant] : opened_) {
+    if (grant.key != 0) {
+      grant.permit->forget_defunct_keys();
+    }
+  }
   opened_.clear();
   answers_.clear();
   ranges_.clear();

@@ -22,17 +22,16 @@ std::size_t Budget::lendable() const noexcept {
 }
 
 void Budget::feed_hungry() {
-  while (Account* account = hungry_.first()) {
-    const bool fed = account->grow();
-    account->plan();
-    if (account->free() >= account->due_at_) {
-      account->channel_->want_to_send();
+  // One that cannot grow must not keep a newcomer behind it from its base share.
+  hungry_.for_each([](Account& account) {
+    if (account.grow()) {
+      account.Hook<Hungry>::unlink();
     }
-    if (!fed) {
-      return;
+    account.plan();
+    if (account.free() >= account.due_at_) {
+      account.channel_->want_to_send();
     }
-    account->Hook<Hungry>::unlink();
-  }
+  });
 }
 
 void Account::open(Budget& budget) {

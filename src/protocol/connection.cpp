@@ -35,6 +35,11 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
 }
 
 [[gnu::noinline]] void Connection::on_rare_frame(const FrameHeader& header, Bytes payload) {
+  if (farewell_ && header.type == static_cast<std::uint8_t>(FrameType::receipt) &&
+      header.size == 0) {
+    farewell_->received = header.word;
+    return;
+  }
   if (farewell_) {
     violation("it sent a frame after its last");
   }
@@ -103,7 +108,7 @@ void Connection::on_polled() {
     on_farewell(*farewell_);
     return;
   }
-  receiver_.on_polled();
+  receiver_.on_polled(loop().tick());
   account_.review();
 }
 
@@ -146,7 +151,7 @@ void Connection::on_flushed(bool drained) {
   while (Request* request = unflushed_.first()) {
     finish(*request);
   }
-  if (has_ended()) {
+  if (has_ended() && !awaits_receipt_) {
     disconnect();
   }
 }

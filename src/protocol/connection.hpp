@@ -30,8 +30,9 @@ struct Session {
 /// One endpoint's connection: hands frames to its four halves, keeps its requests in order for
 /// `flush` and `close`, and ends it.
 ///
-/// Each side sends one `end` frame and nothing after it. A side that closes gracefully reads on
-/// until it has the other's, which that sends as soon as it has read this one's.
+/// Each side sends one `end` frame, with the count of what it has received. A side that closes
+/// gracefully reads on until it has the other's, which that sends as soon as it has read this
+/// one's. What arrived in between is confirmed by a `receipt`.
 class Connection final : public Counted, public Channel, public Hook<Hub> {
  public:
   Connection(Hub& hub, PeerId id, Wire wire, const Session& session);
@@ -194,6 +195,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   bool pong_due_ = false;
   std::optional<Farewell> farewell_;
   std::optional<Error> cause_;
+  std::uint64_t received_at_end_ = 0;
+  bool awaits_receipt_ = false;
   bool peer_holds_all_ = false;
   std::string name_;
   std::string reason_;

@@ -160,12 +160,20 @@ void Connection::on_pong(std::uint64_t count) {
 }
 
 void Connection::send_end(std::uint8_t flags) {
-  control(frame(FrameType::end, received_, 0, flags));
-  output().seal();
+  if (!output().is_sealed()) {
+    control(frame(FrameType::end, received_, 0, flags));
+    output().seal();
+    received_at_end_ = received_;
+  }
 }
 
 void Connection::on_farewell(Farewell farewell) {
   if (has_ended()) {
+    if (awaits_receipt_ && farewell.received == sent_) {
+      awaits_receipt_ = false;
+      peer_holds_all_ = true;
+      want_to_send();
+    }
     return;
   }
   // What the peer has counted has left this process, whatever else waits for a flush.
@@ -179,8 +187,12 @@ void Connection::on_farewell(Farewell farewell) {
   }
   const bool asked_here = state_ == State::closing;
   send_end(flag::graceful);
+  if (received_at_end_ != received_) {
+    output().postscript(frame(FrameType::receipt, received_));
+  }
+  awaits_receipt_ = farewell.received != sent_;
   end(make_error(Errc::closed, "{} closed the connection", asked_here ? "this side" : "the peer"),
-      true);
+      !awaits_receipt_);
   want_to_send();
 }
 

@@ -38,9 +38,10 @@ enum class FrameType : std::uint8_t {
   notice,    ///< Grant id; `NoticeBody`.
 
   // Lifecycle. The counts are of `eager`, `abandon` and `notice` frames.
-  ping,  ///< Asks for a `pong`.
-  pong,  ///< The count received.
-  end,   ///< The count received. Nothing follows it. Without `flag::graceful` it is an abort.
+  ping,     ///< Asks for a `pong`.
+  pong,     ///< The count received.
+  end,      ///< The count received. Without `flag::graceful` it is an abort.
+  receipt,  ///< The count received, if that has risen since `end`. Nothing else follows `end`.
 };
 
 namespace flag {

@@ -60,8 +60,9 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
 
 bool MessageReceiver::on_unusual_eager(const TagInfo& info, Bytes payload,
                                        ReceiveRequest* receive) {
-  // The tasks that were just woken will likely post more receives, which saves a copy.
-  if (receive == nullptr && has_matched_) {
+  // The tasks that were just woken will likely post more receives, which saves a copy. But slow
+  // ones must not hold up the frames behind this one.
+  if (receive == nullptr && has_matched_ && polled_at_ == connection_->loop().tick()) {
     connection_->hub().backlogged = connection_;
     return false;
   }

@@ -42,7 +42,10 @@ class MessageReceiver final : Landing, Pinned {
   void on_data(const FrameHeader& header, Bytes payload);
   void on_abandon(std::uint64_t id);
   void note_matched() noexcept { has_matched_ = true; }
-  void on_polled() noexcept { has_matched_ = false; }
+  void on_polled(long tick) noexcept {
+    has_matched_ = false;
+    polled_at_ = tick;
+  }
 
   /// Gives `receive` a message of this peer that was waiting.
   void deliver(Parcel& parcel, ReceiveRequest& receive);
@@ -86,6 +89,7 @@ class MessageReceiver final : Landing, Pinned {
   List<InboundMessage> pulling_;
   std::size_t arriving_ = 0;
   bool has_matched_ = false;
+  long polled_at_ = 0;
 
   /// Where the payload of the present frame goes: to a message's receive, or into a parcel.
   InboundMessage* landing_ = nullptr;

@@ -43,8 +43,10 @@ void SendRequest::start() {
 
 void MessageSender::withdraw(SendRequest& send) {
   if (Outbound* outbound = announced_.find(send.id)) {
-    connection_->control(frame(FrameType::abandon, send.id));
-    connection_->note_sent(0);
+    if (!connection_->output().is_sealed()) {
+      connection_->control(frame(FrameType::abandon, send.id));
+      connection_->note_sent(0);
+    }
     release(*outbound);
   } else if (queued_.first() == &send) {
     // The next may need less credit than this one.

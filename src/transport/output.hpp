@@ -32,6 +32,13 @@ class Output {
   void seal() noexcept { sealed_ = true; }
   [[nodiscard]] bool is_sealed() const noexcept { return sealed_; }
 
+  /// Sends one more control frame after `seal`.
+  void postscript(FrameHeader header) {
+    sealed_ = link_ == nullptr;
+    control(header, {});
+    sealed_ = true;
+  }
+
   /// Forgets the link.
   void close() noexcept;
 

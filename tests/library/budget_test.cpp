@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <vector>
 
 #include "support/fixture.hpp"
@@ -216,6 +217,47 @@ TEST_P(Budget, BothSidesMayFloodEachOtherWhileReceiving) {
       finish(task);
     }
   }
+}
+
+TEST_P(Budget, SlowConsumerDoesNotHoldUpWhatIsBehindItsMessages) {
+  constexpr int count = 300;
+  for (int index = 0; index < count; ++index) {
+    client.await(to_server.tag_send(flood_tag, Bytes()));
+  }
+  client.await(to_server.flush());
+  for (int index = 0; index < count; ++index) {
+    server.run(server.tag_recv(flood_tag, MutableBytes()));
+    client.run(to_server.tag_send(flood_tag, Bytes()));
+  }
+  server.paused = true;
+  auto flush = client.start(to_server.flush());
+  int received = 0;
+  for (; received < count && flush.waits(); ++received) {
+    server.run(server.tag_recv(flood_tag, MutableBytes()));
+    client.await(sleep_for(5ms));
+  }
+  EXPECT_LT(received, count / 10);
+}
+
+TEST(SmallBudget, NewcomerGetsAFreedShareThoughAnOlderPeerWantsMore) {
+  Node clients;
+  Node server(ContextOptions(), {.unmatched_budget = 64 * kib});
+  std::deque<Ends> peers;
+  std::vector<Pending<void>> floods;
+  for (int index = 0; index < 70; ++index) {
+    floods.push_back(clients.start(flood(peers.emplace_back(join(clients, server)).near, 1000)));
+    settle();
+  }
+  Ends newcomer = join(clients, server);
+  auto receive = server.start(server.tag_recv(2, MutableBytes()));
+  auto send = clients.start(newcomer.near.tag_send(2, Bytes()));
+  for (std::size_t index = 5; index < peers.size(); ++index) {
+    peers[index].far.abort();
+    while (server.outcome(peers[index].far.tag_recv(flood_tag, MutableBytes())) ==
+           Errc::truncated) {
+    }
+  }
+  EXPECT_EQ(receive.outcome(), success);
 }
 
 }  // namespace

@@ -329,5 +329,28 @@ TEST(EmptyHandles, RefuseEverythingWithInvalidArgument) {
   }
 }
 
+TEST_P(Connections, FlushFailsIfAClosingPeerLeavesWithoutTheMessage) {
+  settle();
+  server.paused = true;
+  EXPECT_EQ(client.outcome(within(2ms, to_server.close())), Errc::timed_out);
+  auto send = server.start(to_client.tag_send(1, Bytes()));
+  auto flush = server.start(to_client.flush());
+  server.paused = false;
+  EXPECT_FALSE(send.outcome() == success && flush.outcome() == success);
+}
+
+TEST_P(Connections, MessageThatCrossesACloseIsConfirmed) {
+  settle();
+  server.paused = true;
+  auto close = client.start(to_server.close());
+  ASSERT_TRUE(close.waits());
+  server.run(to_client.tag_send(1, Bytes()));
+  auto flush = server.start(to_client.flush());
+  server.paused = false;
+  EXPECT_EQ(flush.outcome(), success);
+  EXPECT_EQ(close.outcome(), success);
+  EXPECT_TRUE(client.try_tag_probe(1));
+}
+
 }  // namespace
 }  // namespace verbline::test

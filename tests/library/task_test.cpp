@@ -363,5 +363,18 @@ TEST_F(Async, FailureThatNobodyJoinsIsLogged) {
   EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "as planned"));
 }
 
+TEST_F(Async, TaskMayBeDestroyedWhileItAwaitsOneThatLivesElsewhere) {
+  Task<int> plain = never();
+  auto limited = within(1h, never());
+  const auto await_it = [](auto& operation) -> Task<> { co_await operation; };
+  {
+    Scope scope(worker);
+    scope.spawn(await_it(plain));
+    scope.spawn(await_it(limited));
+  }
+  worker.run(sleep_for(1ms));
+  EXPECT_EQ(OUTCOME(worker.run(std::move(plain))), Errc::invalid_argument);
+}
+
 }  // namespace
 }  // namespace verbline::test

@@ -91,7 +91,8 @@ class Adaptor : public Operation, Waiter {
   void stop(Errc why) override { inner().cancel(why); }
   void wake() override { finish_with(inner().take_failure()); }
 
-  using Operation::scheduler;
+  /// Unlike its waiter, this is still there after `abandon`.
+  [[nodiscard]] Scheduler& scheduler() const noexcept { return *Waiter::scheduler; }
 
  private:
   Inner inner_;

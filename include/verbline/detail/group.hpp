@@ -49,7 +49,7 @@ class Group : public Operation {
   enum class Mode : std::uint8_t { all, any };
 
   explicit Group(Mode mode) noexcept : mode_(mode) {}
-  Group(Group&& other) noexcept : Operation(std::move(other)), mode_(other.mode_) {}
+  Group(Group&& other) noexcept : Operation(static_cast<Operation&&>(other)), mode_(other.mode_) {}
 
  protected:
   struct Member final : Waiter, Hook<Group> {

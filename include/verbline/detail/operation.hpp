@@ -72,16 +72,18 @@ class Operation {
     }
   }
 
-  /// Cancels a pending operation that is about to be destroyed, and wakes nobody.
+  /// Cancels a pending operation if it or its waiter is about to be destroyed, and wakes nobody.
   void abandon() noexcept {
     if (pending()) [[unlikely]] {
       state_ = State::unwatched;
+      waiter_->awaited = nullptr;
       stop(Errc::cancelled);
     }
   }
 
   void finish() noexcept {
     if (std::exchange(state_, State::done) == State::pending) {
+      waiter_->awaited = nullptr;
       waiter_->scheduler->post(*waiter_);
     }
   }

@@ -26,18 +26,22 @@ struct PromiseBase : Waiter, Recycled {
     }
   };
 
+  PromiseBase() = default;
+  ~PromiseBase() override {
+    // One that lives in this frame is gone by now.
+    if (awaited != nullptr) {
+      awaited->abandon();
+    }
+  }
+
   [[nodiscard]] std::suspend_always initial_suspend() const noexcept { return {}; }
   [[nodiscard]] FinalAwaiter final_suspend() const noexcept { return {}; }
   void unhandled_exception() { failure = Failure::from_current_exception(); }
 
-  void wake() final {
-    awaited = nullptr;
-    coroutine.resume();
-  }
+  void wake() final { coroutine.resume(); }
 
   std::coroutine_handle<> coroutine;
   Operation* task = nullptr;
-  Operation* awaited = nullptr;
   std::unique_ptr<Failure> failure;
 };
 
@@ -63,7 +67,8 @@ class Coroutine final : public Operation {
 
   explicit Coroutine(ValuePromise<T>& promise) noexcept : promise_(&promise) {}
   Coroutine(Coroutine&& other) noexcept
-      : Operation(std::move(other)), promise_(std::exchange(other.promise_, nullptr)) {}
+      : Operation(static_cast<Operation&&>(other)),
+        promise_(std::exchange(other.promise_, nullptr)) {}
   ~Coroutine() override {
     if (promise_ != nullptr) {
       promise_->coroutine.destroy();

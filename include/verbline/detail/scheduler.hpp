@@ -14,6 +14,7 @@ using Clock = std::chrono::steady_clock;
 /// The value of an `Errc` that holds no error.
 inline constexpr Errc no_error{};
 
+class Operation;
 class Scheduler;
 
 /// Whoever waits for an operation: a task, a combinator or a scope.
@@ -26,6 +27,8 @@ struct Waiter : Hook<> {
   virtual void wake() = 0;
 
   Scheduler* scheduler = nullptr;
+  /// Of a task: the operation that it is waiting for.
+  Operation* awaited = nullptr;
   /// Once set, operations started for this waiter fail at once.
   Errc cancelled = no_error;
 };
