@@ -115,7 +115,8 @@ CLI::Option* add(CLI::App& command, const std::string& name, const Syntax<T>& sy
     if (!value) {
       wrong_call("{}: '{}' is not {}", name, texts.at(0), syntax.expected);
     }
-    field = *value;
+    const T& parsed = *value;
+    field = parsed;
     return true;
   };
   return command.add_option(name, store, help)->type_name(syntax.name);

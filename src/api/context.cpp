@@ -21,9 +21,6 @@ std::string_view version() noexcept { return VERBLINE_VERSION; }
 Context::Context(const ContextOptions& options)
     : settings_(std::make_shared<const detail::Settings>(options)) {}
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): memory belongs to a context's
-// devices.
-
 Region Context::allocate(std::size_t size) const {
   return Region(std::make_shared<detail::RegionState>(size));
 }
@@ -35,8 +32,6 @@ Region Context::register_memory(MutableBytes memory) const {
 Region Context::register_read_only(Bytes memory) const {
   return Region(registered({const_cast<std::byte*>(memory.data()), memory.size()}, true));
 }
-
-// NOLINTEND(readability-convert-member-functions-to-static)
 
 Transports Context::transports() const noexcept { return settings_->transports; }
 

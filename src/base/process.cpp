@@ -28,6 +28,11 @@ std::uint64_t namespace_id(const std::string& boot_id, const char* path) {
   return Decoder(digest).number<std::uint64_t>();
 }
 
+struct ThreadId {
+  Origin origin;
+  pid_t id = ::gettid();
+};
+
 /// The rest of the line in `text` that follows `marker`.
 std::string line_after(std::string_view text, std::string_view marker) {
   const std::size_t found = text.find(marker);
@@ -50,10 +55,7 @@ Origin::Origin() noexcept {
 }
 
 pid_t this_thread_id() noexcept {
-  thread_local struct {
-    Origin origin;
-    pid_t id = ::gettid();
-  } cached;
+  thread_local ThreadId cached;
   if (cached.origin.forked()) [[unlikely]] {
     cached = {};
   }

@@ -25,7 +25,7 @@ struct FreeBlock {
 
 // Trivially destructible, so that blocks can still be given back while the thread ends.
 struct Cache {
-  std::array<FreeBlock*, largest / step + 1> lists;
+  std::array<FreeBlock*, (largest / step) + 1> lists;
   std::size_t bytes;
   bool has_cleaner;
 };

@@ -43,61 +43,85 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   if (farewell_) {
     violation("it sent a frame after its last");
   }
-  const auto type = static_cast<FrameType>(header.type);
   const std::uint64_t word = header.word;
   const auto has = [&](std::uint8_t flag) { return (header.flags & flag) != 0; };
-  switch (type) {
+  switch (static_cast<FrameType>(header.type)) {
     case FrameType::announce:
-      return receiver_.on_announce(word, body_of<Announce>(header, payload));
-    case FrameType::data:
-      return receiver_.on_data(header, payload);
-    case FrameType::help:
-      return sender_.on_help(word, body_of<Exposure>(header, payload));
-    case FrameType::import:
-      return server_.on_import(word, body_of<Digest>(header, payload));
-    case FrameType::imported:
-      return client_.on_imported(body_of<Imported>(header, payload), has(flag::has_file));
-    case FrameType::put:
-      return server_.on_put(header, payload);
-    case FrameType::read:
-      return server_.on_read(header, payload);
-    case FrameType::got:
-      return client_.on_got(header, payload);
-    case FrameType::notice:
-      return server_.on_notice(word, body_of<NoticeBody>(header, payload));
-    default:
+      receiver_.on_announce(word, body_of<Announce>(header, payload));
       break;
+    case FrameType::data:
+      receiver_.on_data(header, payload);
+      break;
+    case FrameType::help:
+      sender_.on_help(word, body_of<Exposure>(header, payload));
+      break;
+    case FrameType::import:
+      server_.on_import(word, body_of<Digest>(header, payload));
+      break;
+    case FrameType::imported:
+      client_.on_imported(body_of<Imported>(header, payload), has(flag::has_file));
+      break;
+    case FrameType::put:
+      server_.on_put(header, payload);
+      break;
+    case FrameType::read:
+      server_.on_read(header, payload);
+      break;
+    case FrameType::got:
+      client_.on_got(header, payload);
+      break;
+    case FrameType::notice:
+      server_.on_notice(word, body_of<NoticeBody>(header, payload));
+      break;
+    default:
+      on_bare_frame(header);
   }
+}
+
+void Connection::on_bare_frame(const FrameHeader& header) {
+  const std::uint64_t word = header.word;
+  const auto has = [&](std::uint8_t flag) { return (header.flags & flag) != 0; };
   if (header.size != 0) {
     violation("it sent a frame of type {} with {} bytes", header.type, header.size);
   }
-  switch (type) {
+  switch (static_cast<FrameType>(header.type)) {
     case FrameType::ready:
-      return sender_.on_ready(word);
+      sender_.on_ready(word);
+      break;
     case FrameType::done:
-      return sender_.on_done(word, has(flag::aborted));
+      sender_.on_done(word, has(flag::aborted));
+      break;
     case FrameType::abandon:
-      return receiver_.on_abandon(word);
+      receiver_.on_abandon(word);
+      break;
     case FrameType::credit:
-      return wallet_.on_credit(word, has(flag::capped));
+      wallet_.on_credit(word, has(flag::capped));
+      break;
     case FrameType::starved:
-      return account_.on_starved(word);
+      account_.on_starved(word);
+      break;
     case FrameType::reclaim:
-      return wallet_.on_reclaim();
+      wallet_.on_reclaim();
+      break;
     case FrameType::refund:
-      return account_.on_refund(word);
+      account_.on_refund(word);
+      break;
     case FrameType::target:
-      return server_.on_target(word);
+      server_.on_target(word);
+      break;
     case FrameType::answer:
-      return client_.on_answer(word);
+      client_.on_answer(word);
+      break;
     case FrameType::ping:
       pong_due_ = true;
-      return want_to_send();
+      want_to_send();
+      break;
     case FrameType::pong:
-      return on_pong(word);
+      on_pong(word);
+      break;
     case FrameType::end:
       farewell_ = {.graceful = has(flag::graceful), .received = word};
-      return;
+      break;
     default:
       violation("it sent a frame of the unknown type {}", header.type);
   }

@@ -149,6 +149,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   bool on_frame(const FrameHeader& header, Bytes payload) override;
   void on_rare_frame(const FrameHeader& header, Bytes payload);
+  void on_bare_frame(const FrameHeader& header);
   void on_polled() override;
   void produce() override;
   void on_flushed(bool drained) override;

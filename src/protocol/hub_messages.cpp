@@ -61,12 +61,11 @@ bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
 }  // namespace
 
 void ReceiveRequest::start() {
-  Hub* at = hub ? hub.get() : (connection ? connection->find_hub() : nullptr);
-  if (at == nullptr || at->is_shut_down() || !at->waiting().empty()) [[unlikely]] {
-    start_with_search(*this);
-  } else if (take_from_backlog(*at, *this)) {
+  Hub* at = connection ? connection->find_hub() : hub.get();
+  const bool nothing_waits = at != nullptr && !at->is_shut_down() && at->waiting().empty();
+  if (nothing_waits && take_from_backlog(*at, *this)) {
     finish_at_once();
-  } else if (hub) {
+  } else if (nothing_waits && !connection) {
     at->posted().append(*this);
   } else {
     start_with_search(*this);

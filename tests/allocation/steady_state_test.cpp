@@ -71,6 +71,15 @@ class SteadyState : public PairTest {
   /// Runs a task on each side for ever, and counts allocations once they have warmed up. The tasks
   /// count their rounds in `rounds`. The workers arm now and then, as if to sleep.
   void expect_no_allocation(Task<> on_client, Task<> on_server) {
+    // Whether a message ever has to wait for its receive is a matter of timing, so make sure.
+    Buffer buffer(small);
+    for (std::size_t size = 0; size <= small; ++size) {
+      client.await(to_server.tag_send(1, Bytes(buffer).first(size)));
+    }
+    client.await(to_server.flush());
+    while (server.try_tag_probe(1)) {
+      server.await(server.tag_recv(1, buffer));
+    }
     const auto first = client.start(std::move(on_client));
     const auto second = server.start(std::move(on_server));
     const auto run_until = [&](int goal) {

@@ -39,7 +39,7 @@ bool call_with(int (*call)(int, const sockaddr*, socklen_t), const Fd& socket,
 bool query(int (*call)(int, sockaddr*, socklen_t*), const Fd& socket, IpAddress& address) noexcept {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
-  if (call(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length) != 0) {
+  if (!socket || call(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length) != 0) {
     return false;
   }
   address = IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
