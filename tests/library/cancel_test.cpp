@@ -174,6 +174,7 @@ TEST_P(Cancelling, QueuedSendsOfEverySizeArriveWholeOrNotAtAll) {
   };
   Buffer data = original;
   std::vector<Pending<void>> sends;
+  sends.reserve(count);
   server.paused = true;
   for (Tag tag = 0; tag < count; ++tag) {
     sends.push_back(client.start(to_server.tag_send(tag, message(data, tag))));
