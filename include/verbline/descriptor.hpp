@@ -13,11 +13,12 @@ namespace detail {
 struct DescriptorData;
 }  // namespace detail
 
-/// Names a worker or a grant, with all that another process needs to reach it. It holds a secret:
-/// whoever has it can connect. A plain value, safe to copy and to share between threads.
+/// Names a worker, a grant or a queue pair, with all that another process needs to reach it. It
+/// holds a secret: whoever has it can connect. A plain value, safe to copy and to share between
+/// threads.
 class Descriptor {
  public:
-  enum class Kind : std::uint8_t { worker, grant };
+  enum class Kind : std::uint8_t { worker, grant, queue_pair };
 
   explicit Descriptor(detail::DescriptorData data);
   // Moving copies, so that no descriptor is ever empty.
@@ -44,7 +45,7 @@ class Descriptor {
 
   [[nodiscard]] Kind kind() const noexcept;
 
-  /// A grant's size and rights. A worker's descriptor has zero and none.
+  /// A grant's size and rights. Any other descriptor has zero and none.
   [[nodiscard]] std::uint64_t size() const noexcept;
   [[nodiscard]] Access access() const noexcept;
 

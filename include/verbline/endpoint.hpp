@@ -23,6 +23,7 @@ using TagSend = Awaitable<detail::SendRequest>;
 using TagReceive = Awaitable<detail::ReceiveRequest>;
 using TagProbe = Awaitable<detail::ProbeRequest>;
 using Transfer = Awaitable<detail::AccessRequest>;
+using Atomic = Awaitable<detail::AtomicRequest>;
 using EndpointWait = Awaitable<detail::EndpointRequest>;
 
 static_assert(std::is_trivially_copyable_v<TransferOptions>);
@@ -142,7 +143,19 @@ class Endpoint {
     return transfer(Kind::read, memory, options, &Request::targets, pieces);
   }
 
-  /// Waits until every send, read and write that started earlier has ended, and the peer's worker
+  /// These change the 64-bit word at `offset`, a multiple of 8, and give its old value. They need
+  /// the right `atomic`, and are refused as a write is; any other offset is an `invalid_argument`.
+  /// They are atomic with those of all other peers and queue pairs, and with the owner's own
+  /// through `std::atomic_ref`. One that is cancelled may yet take effect.
+  Atomic fetch_add(const RemoteMemory& memory, std::uint64_t offset, std::uint64_t addend) {
+    return Atomic(std::in_place, connection_, memory.import_, offset, addend, std::nullopt);
+  }
+  Atomic compare_swap(const RemoteMemory& memory, std::uint64_t offset, std::uint64_t expected,
+                      std::uint64_t desired) {
+    return Atomic(std::in_place, connection_, memory.import_, offset, desired, expected);
+  }
+
+  /// Waits until every send and transfer that started earlier has ended, and the peer's worker
   /// holds all their messages and notices. Those operations report their own failures.
   EndpointWait flush() { return EndpointWait(std::in_place, connection_, Kind::flush); }
 

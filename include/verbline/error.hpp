@@ -17,7 +17,7 @@ enum class Errc : std::uint8_t {
   access_denied,     ///< A key, secret, range or right was refused.
   revoked,           ///< The grant is revoked, so no more notices can come.
   peer_lost,         ///< The peer died, aborted or cannot be reached any more.
-  closed,            ///< The endpoint, listener or worker was closed.
+  closed,            ///< The endpoint, listener or worker was closed, or the worker stopped.
   aborted,           ///< The other side cancelled this message part-way.
   rejected,          ///< The listener turned the connection down.
   unreachable,       ///< Nobody listens there, or the two sides share no transport.
@@ -26,6 +26,7 @@ enum class Errc : std::uint8_t {
   protocol_error,    ///< The peer sent something that no Verbline sends.
   invalid_argument,  ///< The call itself is wrong.
   unsupported,       ///< This build or this machine cannot do it.
+  queue_full,        ///< A queue pair's queue has no room for what was posted.
 };
 
 /// The category of `Errc`. `cancelled`, `timed_out`, `access_denied` and `invalid_argument` also

@@ -10,6 +10,8 @@
 
 namespace verbline {
 
+class QueuePair;
+
 namespace detail {
 class ListenerState;
 struct Application;
@@ -38,6 +40,13 @@ class ConnectionRequest {
   /// over, so this object need not outlive it.
   Task<Endpoint> accept();
 
+  /// Whether the peer called `QueuePair::connect`. Accepting it in the wrong way rejects it, and
+  /// fails with `invalid_argument`.
+  [[nodiscard]] bool is_for_queue_pair() const;
+
+  /// Connects `queue_pair`, which is of the same worker and in the state `init`, to the peer's.
+  Task<> accept(QueuePair& queue_pair);
+
   /// The peer's `connect` fails with `rejected`, and with `reason` in its message.
   void reject(std::string_view reason = {});
 
@@ -63,8 +72,12 @@ class Listener {
   /// Gives the oldest request. Cancelling consumes none.
   Task<ConnectionRequest> next_request();
 
-  /// Accepts the next peer, passing over any that leave or stall during the handshake.
+  /// Accepts the next peer, passing over any that leave or stall during the handshake. Peers
+  /// that came for a queue pair are rejected.
   Task<Endpoint> accept();
+
+  /// Accepts the next peer that came for a queue pair, and rejects those before it that did not.
+  Task<> accept(QueuePair& queue_pair);
 
  private:
   friend class Worker;

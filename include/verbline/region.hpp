@@ -31,6 +31,7 @@ class Region {
 
  private:
   friend class Context;
+  friend class ProtectionDomain;
   friend class Worker;
 
   explicit Region(std::shared_ptr<detail::RegionState> state) noexcept;

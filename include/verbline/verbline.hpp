@@ -13,6 +13,7 @@
 #include <verbline/listener.hpp>
 #include <verbline/log_level.hpp>
 #include <verbline/peer_id.hpp>
+#include <verbline/queue_pair.hpp>
 #include <verbline/region.hpp>
 #include <verbline/result.hpp>
 #include <verbline/scope.hpp>

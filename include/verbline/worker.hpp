@@ -13,16 +13,19 @@
 #include <verbline/context.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/endpoint.hpp>
+#include <verbline/faults.hpp>
 #include <verbline/grant.hpp>
 #include <verbline/listener.hpp>
 #include <verbline/socket_address.hpp>
 #include <verbline/tag.hpp>
 #include <verbline/task.hpp>
+#include <verbline/work_request.hpp>
+#include <verbline/worker_state.hpp>
 
 namespace verbline {
 
 namespace detail {
-class WorkerState;
+class WorkerCore;
 }  // namespace detail
 
 struct WorkerOptions {
@@ -36,6 +39,12 @@ struct WorkerOptions {
   std::chrono::milliseconds keep_alive = std::chrono::seconds(10);
   /// How long an incoming connection may take over each half of its handshake.
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
+  /// Whether it begins in the state `running`, or `idle`.
+  bool running = true;
+  /// Whether its first grant or queue pair starts an agent: a thread that serves its peers while
+  /// the program does not poll. Without one, peers wait for the worker's progress.
+  bool agent = true;
+  FaultPlan faults{};
 };
 static_assert(std::is_trivially_copyable_v<WorkerOptions>);
 
@@ -56,7 +65,9 @@ enum class ThreadMode : std::uint8_t {
 /// belongs to one thread at a time; only `signal` and `post` are safe from any. Programs scale with
 /// a worker for each core. A forked child makes its own.
 ///
-/// Nothing happens unless the worker makes progress: through `run`, `polling` or `progress`.
+/// Tasks run only when the worker makes progress: through `run`, `polling` or `progress`. Data also
+/// moves in between, once there is an agent; see `WorkerOptions::agent`.
+///
 /// Destroying it aborts its connections, revokes its grants and fails every pending operation with
 /// `closed`. The tasks that awaited those run within the destructor.
 class Worker {
@@ -71,6 +82,33 @@ class Worker {
 
   [[nodiscard]] const Context& context() const noexcept { return context_; }
 
+  // Lifecycle
+
+  [[nodiscard]] WorkerState state() const;
+
+  /// Has `callback` told of each later change, in order, on the worker's thread. It may call
+  /// `start` and `stop`, but must not make progress or destroy the worker. If it throws, the worker
+  /// stops, and the exception comes out of `run` or `progress` once it is idle.
+  void on_state_change(std::function<void(WorkerState previous, WorkerState next)> callback);
+
+  /// Takes an idle worker to `starting`, and progress then takes it to `running`. In any other
+  /// state this throws `invalid_argument`.
+  void start();
+
+  /// The same, but it is `starting` until `setup` has ended. If that fails, the worker stops as it
+  /// does when the callback throws. A `stop` cancels it.
+  void start(Task<> setup);
+
+  /// Takes it to `stopping`: connections are aborted, grants revoked, listeners closed and queue
+  /// pairs put into error, and each operation in flight fails once, with `closed` or, on a queue
+  /// pair, as `flushed`. Only a `revoke` goes on waiting for a stopped peer. Progress then runs
+  /// their tasks and reaches `idle`. Until the next `start`, new operations fail with `closed`, and
+  /// descriptors from before never work again. If it is stopping or idle already, nothing happens.
+  void stop();
+
+  /// Waits until the worker is in that state, or has passed through it.
+  Task<> until(WorkerState state);
+
   // Connections
 
   /// A descriptor with which any process can connect to this worker and send it messages.
@@ -81,8 +119,9 @@ class Worker {
   [[nodiscard]] Listener listen(std::string_view address, const ListenOptions& options = {});
 
   /// Connects to the worker that the descriptor names, or that owns the grant that it names. That
-  /// may be this worker. The other side must make progress. Fails with `unreachable` if it is gone,
-  /// and with `access_denied` if the grant is revoked. The arguments are copied.
+  /// may be this worker. The other side must make progress, or have an agent. Fails with
+  /// `unreachable` if it is gone, and with `access_denied` if the grant is revoked. The arguments
+  /// are copied.
   Task<Endpoint> connect(const Descriptor& descriptor, const ConnectOptions& options = {});
 
   /// Connects to a listener, and waits until that accepts or rejects. The connection moves to
@@ -139,8 +178,18 @@ class Worker {
   // Memory
 
   /// Grants rights to all of `region`, or to the part that `options` give. Throws
-  /// `invalid_argument` if that lies outside the region, or the region does not allow the rights.
+  /// `invalid_argument` if that lies outside the region, the region does not allow the rights, or
+  /// they include `atomic` and the range does not start at a multiple of 8.
   [[nodiscard]] Grant grant(const Region& region, Access access, const GrantOptions& options = {});
+
+  // Queue pairs
+
+  /// Gives the oldest event of this worker's queue pairs and their queues. The last 1,024 are kept.
+  /// Cancelling consumes none.
+  Task<AsyncEvent> next_event();
+
+  /// The same without waiting. It makes no progress.
+  std::optional<AsyncEvent> try_next_event();
 
   // Progress. A task must call none of `run`, `polling`, `progress`, `arm` and `wait` on its own
   // worker; they throw `invalid_argument`.
@@ -193,6 +242,8 @@ class Worker {
   void print_info(std::ostream& out) const;
 
  private:
+  friend class CompletionQueue;
+  friend class ProtectionDomain;
   friend class Scope;
   enum class Idle : std::uint8_t { sleep, spin };
 
@@ -215,10 +266,10 @@ class Worker {
   }
   void drive(Runner& runner, Idle idle, const std::function<bool()>& launch);
 
-  [[nodiscard]] detail::WorkerState& state() const;
+  [[nodiscard]] detail::WorkerCore& core() const;
 
   Context context_;
-  detail::Ref<detail::WorkerState> state_;
+  detail::Ref<detail::WorkerCore> core_;
   detail::Ref<detail::Hub> hub_;
 };
 

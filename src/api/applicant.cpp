@@ -50,7 +50,7 @@ Task<> Applicant::hear_proof(const TermsFor& terms_for) {
     proofs_ = Proofs(terms.key, hello_, challenge);
     may_send_ = terms.may_send;
     if (!same_digest(proof.digest, proofs_.of_caller())) {
-      throw Error(Errc::access_denied, hello_.credential == Credential::listener
+      throw Error(Errc::access_denied, is_for_listener(hello_.credential)
                                            ? "the key is not the listener's"
                                            : "the descriptor's secret is wrong");
     }
@@ -70,11 +70,13 @@ Task<> Applicant::hear_proof(const TermsFor& terms_for) {
   }
 }
 
-Task<Agreement> Applicant::admit() { co_return co_await within(party_.handshake_timeout, agree()); }
+Task<Agreement> Applicant::admit(std::vector<std::byte> offer) {
+  co_return co_await within(party_.handshake_timeout, agree(offer));
+}
 
-Task<Agreement> Applicant::agree() {
+Task<Agreement> Applicant::agree(const std::vector<std::byte>& offer) {
   Ruling ruling{.proof = proofs_.of_answerer(), .may_send = may_send_};
-  const Fd offer = open_offer(ruling);
+  const Fd side_door = open_side_door(ruling);
   owed_a_ruling_ = false;
   parley_.say(ruling);
   Choice choice;
@@ -87,8 +89,8 @@ Task<Agreement> Applicant::agree() {
   } else if (obstacle_.empty()) {
     try {
       Fd file = parley_.take_file();
-      if (offer) {
-        side_socket = take_side_socket(offer, file);
+      if (side_door) {
+        side_socket = take_side_socket(side_door, file);
       }
       if (!file) {
         throw system_error("receiving the segment", EMFILE);
@@ -100,12 +102,13 @@ Task<Agreement> Applicant::agree() {
       obstacle_ = error.what();
     }
   }
-  parley_.say(
-      Confirmation{.transport = link ? Transport::shm : Transport::tcp, .obstacle = obstacle_});
+  parley_.say(Confirmation{
+      .transport = link ? Transport::shm : Transport::tcp, .obstacle = obstacle_, .offer = offer});
 
   const Introduction& peer = hello_.caller;
   const Transports own = party_.settings->transports;
   Agreement agreement;
+  agreement.offer = std::move(choice.offer);
   agreement.session = {
       .digest = proofs_.session(), .peer_worker_id = peer.worker_id, .peer_may_send = may_send_};
   if (link) {
@@ -119,27 +122,27 @@ Task<Agreement> Applicant::agree() {
   co_return agreement;
 }
 
-Fd Applicant::open_offer(Ruling& ruling) {
+Fd Applicant::open_side_door(Ruling& ruling) {
   if (parley_.kind() == Transport::shm || !obstacle_.empty()) {
     return {};
   }
   try {
     const std::uint64_t name = random_value<std::uint64_t>() | 1U;
-    Fd offer = shm::listen_unix(name);
-    ruling.offer = name;
-    return offer;
+    Fd side_door = shm::listen_unix(name);
+    ruling.socket_name = name;
+    return side_door;
   } catch (const Error& error) {
     obstacle_ = error.what();
     return {};
   }
 }
 
-Fd Applicant::take_side_socket(const Fd& offer, Fd& segment_file) const {
+Fd Applicant::take_side_socket(const Fd& side_door, Fd& segment_file) const {
   // The caller has sent its ticket before its choice, so there is nothing to wait for. Any process
   // can connect to the socket, though.
   constexpr int most_strangers = 64;
   for (int tried = 0; tried < most_strangers; ++tried) {
-    Fd socket(::accept4(offer.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Fd socket(::accept4(side_door.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket) {
       throw system_error("accepting the caller's Unix socket");
     }

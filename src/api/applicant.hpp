@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 #include <verbline/task.hpp>
 
 #include "api/handshake.hpp"
@@ -31,18 +32,20 @@ class Applicant : Pinned {
   [[nodiscard]] const Parley& parley() const noexcept { return parley_; }
   [[nodiscard]] const IpAddress& remote_address() const noexcept { return remote_; }
 
+  [[nodiscard]] const Hello& hello() const noexcept { return hello_; }
+
   /// The first half. If the caller proves nothing it is refused, and this fails.
   Task<> screen(const TermsFor& terms_for);
 
   /// The second half, or the other way to end.
-  Task<Agreement> admit();
+  Task<Agreement> admit(std::vector<std::byte> offer = {});
   void refuse(Errc code, std::string_view reason) noexcept;
 
  private:
   Task<> hear_proof(const TermsFor& terms_for);
-  Task<Agreement> agree();
-  Fd open_offer(Ruling& ruling);
-  Fd take_side_socket(const Fd& offer, Fd& segment_file) const;
+  Task<Agreement> agree(const std::vector<std::byte>& offer);
+  Fd open_side_door(Ruling& ruling);
+  Fd take_side_socket(const Fd& side_door, Fd& segment_file) const;
 
   Ref<Loop> loop_;
   Party party_;

@@ -70,6 +70,11 @@ std::vector<Feature> features(const Settings& settings) {
               enlist_for_barriers() ? "" : "membarrier: " + errno_text()),
       feature("process watch", "a peer's death is seen even while its child holds the socket",
               watch_obstacle()),
+      {.name = "queue pairs",
+       .support = Support::emulated,
+       .reason = "the rules of verbs in software, over shm and tcp"},
+      feature("atomics", "by the initiator's CPU in mapped memory, and otherwise by the owner's",
+              ""),
   };
 }
 

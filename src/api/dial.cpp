@@ -10,7 +10,6 @@
 #include "api/resolver.hpp"
 #include "backends/shm/unix_socket.hpp"
 #include "backends/tcp/tcp_socket.hpp"
-#include "transport/descriptor_data.hpp"
 #include "transport/transport_bits.hpp"
 
 namespace verbline::detail {
@@ -26,8 +25,10 @@ bool is_detour(const Error& error) noexcept {
 /// One attempt to connect, over as many sockets as it takes.
 class Call : Pinned {
  public:
-  Call(Loop& loop, const Party& party, Transports wanted, const Digest& key)
-      : loop_(&loop), party_(&party), key_(key) {
+  Call(Loop& loop, const Party& party, Transports wanted, const Claim& claim)
+      : loop_(&loop), party_(&party), claim_(&claim) {
+    hello_.credential = claim.credential;
+    hello_.object_id = claim.object_id;
     const unsigned own = to_bits(party.settings->transports);
     transports_ = transports_from_bits(wanted.empty() ? own : own & to_bits(wanted));
     if (transports_.empty()) {
@@ -37,7 +38,7 @@ class Call : Pinned {
     }
   }
 
-  Task<Agreement> to_worker(const DescriptorData& target);
+  Task<Agreement> to_worker(const WorkerAddress& worker);
   Task<Agreement> over_tcp(std::vector<IpAddress> addresses);
 
  private:
@@ -48,7 +49,7 @@ class Call : Pinned {
 
   Loop* loop_;
   const Party* party_;
-  Digest key_;
+  const Claim* claim_;
   Transports transports_;
   Hello hello_;
   /// Why shm is out, once that is known.
@@ -58,12 +59,8 @@ class Call : Pinned {
   Fd side_socket_;
 };
 
-Task<Agreement> Call::to_worker(const DescriptorData& target) {
-  const WorkerAddress& worker = target.worker;
-  hello_.credential =
-      target.kind == Descriptor::Kind::grant ? Credential::grant : Credential::worker;
+Task<Agreement> Call::to_worker(const WorkerAddress& worker) {
   hello_.worker_id = worker.worker_id;
-  hello_.grant_id = target.grant_id;
   const bool has_tcp =
       transports_.contains(Transport::tcp) && worker.transports.contains(Transport::tcp);
   obstacle_ = shm_obstacle(*party_, transports_, worker.transports, worker.network_id);
@@ -142,7 +139,7 @@ Task<Agreement> Call::shake_hands(Parley& parley) {
   Challenge challenge;
   co_await parley.hear(challenge);
   const Introduction& peer = challenge.answerer;
-  const Proofs proofs(key_, hello_, challenge);
+  const Proofs proofs(claim_->key, hello_, challenge);
   parley.say(Proof{proofs.of_caller()});
 
   Ruling ruling;
@@ -160,7 +157,9 @@ Task<Agreement> Call::shake_hands(Parley& parley) {
   if (obstacle_.empty()) {
     set_up_shm(parley, ruling, proofs);
   }
-  const Choice choice{.transport = link_ ? Transport::shm : Transport::tcp, .obstacle = obstacle_};
+  const Choice choice{.transport = link_ ? Transport::shm : Transport::tcp,
+                      .obstacle = obstacle_,
+                      .offer = claim_->offer};
   const Fd file = std::move(segment_file_);
   const Fd none;
   parley.say(choice, parley.kind() == Transport::shm ? file : none);
@@ -168,6 +167,7 @@ Task<Agreement> Call::shake_hands(Parley& parley) {
   co_await parley.hear(confirmation);
 
   Agreement agreement;
+  agreement.offer = std::move(confirmation.offer);
   agreement.session = {
       .digest = proofs.session(), .peer_worker_id = peer.worker_id, .may_send = ruling.may_send};
   if (link_ && confirmation.transport == Transport::shm) {
@@ -190,7 +190,7 @@ Task<Agreement> Call::shake_hands(Parley& parley) {
 void Call::set_up_shm(const Parley& parley, const Ruling& ruling, const Proofs& proofs) {
   try {
     if (parley.kind() == Transport::tcp) {
-      side_socket_ = shm::connect_unix(ruling.offer);
+      side_socket_ = shm::connect_unix(ruling.socket_name);
       if (!side_socket_) {
         throw system_error("connecting to the peer's Unix socket");
       }
@@ -210,14 +210,29 @@ void Call::set_up_shm(const Parley& parley, const Ruling& ruling, const Proofs& 
 
 }  // namespace
 
-Task<Agreement> dial(Loop& loop, const Party& party, Descriptor descriptor, Transports wanted) {
-  Call call(loop, party, wanted, sha256(descriptor.data().secret));
-  co_return co_await call.to_worker(descriptor.data());
+Task<Agreement> dial(Loop& loop, const Party& party, const Descriptor& descriptor,
+                     Transports wanted) {
+  const DescriptorData& data = descriptor.data();
+  Claim claim{.credential = Credential::worker, .key = sha256(data.secret)};
+  if (data.kind == Descriptor::Kind::grant) {
+    claim.credential = Credential::grant;
+    claim.object_id = data.grant_id;
+  } else if (data.kind == Descriptor::Kind::queue_pair) {
+    claim.credential = Credential::queue_pair;
+    claim.object_id = data.queue_pair;
+  }
+  return dial(loop, party, data.worker, std::move(claim), wanted);
 }
 
-Task<Agreement> dial(Loop& loop, const Party& party, SocketAddress address, Digest key,
+Task<Agreement> dial(Loop& loop, Party party, WorkerAddress worker, Claim claim,
                      Transports wanted) {
-  Call call(loop, party, wanted, key);
+  Call call(loop, party, wanted, claim);
+  co_return co_await call.to_worker(worker);
+}
+
+Task<Agreement> dial(Loop& loop, Party party, SocketAddress address, Claim claim,
+                     Transports wanted) {
+  Call call(loop, party, wanted, claim);
   std::vector<IpAddress> addresses = co_await resolve(loop, std::move(address));
   for (IpAddress& each : addresses) {
     if (each.is_wildcard()) {

@@ -1,20 +1,32 @@
 #pragma once
 
-#include <string>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
 #include <verbline/descriptor.hpp>
 #include <verbline/socket_address.hpp>
 #include <verbline/task.hpp>
 
 #include "api/handshake.hpp"
 #include "async/loop.hpp"
+#include "transport/descriptor_data.hpp"
 
 // The calling side of a connection. `wanted` narrows the party's transports, unless it is empty.
 
 namespace verbline::detail {
 
-Task<Agreement> dial(Loop& loop, const Party& party, Descriptor descriptor, Transports wanted);
+/// What a caller says that it knows, and brings along.
+struct Claim {
+  Credential credential = Credential::listener;
+  std::uint64_t object_id = 0;
+  Digest key{};
+  std::vector<std::byte> offer{};
+};
 
-Task<Agreement> dial(Loop& loop, const Party& party, SocketAddress address, Digest key,
+Task<Agreement> dial(Loop& loop, const Party& party, const Descriptor& descriptor,
+                     Transports wanted);
+Task<Agreement> dial(Loop& loop, Party party, WorkerAddress worker, Claim claim, Transports wanted);
+Task<Agreement> dial(Loop& loop, Party party, SocketAddress address, Claim claim,
                      Transports wanted);
 
 }  // namespace verbline::detail

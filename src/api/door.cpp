@@ -29,9 +29,10 @@ Door::Door(Loop& loop, Party party, TermsFor terms_for, Welcome welcome)
       party_(std::move(party)),
       terms_for_(std::move(terms_for)),
       welcome_(std::move(welcome)),
-      tasks_(loop) {}
+      tasks_(loop),
+      takers_(std::in_place, loop) {}
 
-void Door::serve(const Fd& socket, Transport kind) { tasks_.spawn(take_callers(socket, kind)); }
+void Door::serve(const Fd& socket, Transport kind) { takers_->spawn(take_callers(socket, kind)); }
 
 Task<> Door::take_callers(const Fd& socket, Transport kind) {
   while (true) {

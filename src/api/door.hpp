@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <verbline/scope.hpp>
 
 #include "api/applicant.hpp"
@@ -21,6 +22,9 @@ class Door : Pinned {
   /// `socket` must outlive the door. It is a Unix one for shm.
   void serve(const Fd& socket, Transport kind);
 
+  /// Leaves new callers to another door. Those that are in are still seen to.
+  void stop_taking() noexcept { takers_.reset(); }
+
  private:
   struct Visit : Hook<> {
     const Applicant* applicant = nullptr;
@@ -38,6 +42,7 @@ class Door : Pinned {
   Welcome welcome_;
   List<Visit> visits_;
   Scope tasks_;
+  std::optional<Scope> takers_;
 };
 
 }  // namespace verbline::detail

@@ -7,15 +7,25 @@
 
 namespace verbline {
 
+using detail::Entry;
+
 std::uint64_t RemoteMemory::size() const {
-  return held(import_, "size", "remote memory").bounds().size;
+  const detail::Import& import = held(import_, "size", "remote memory");
+  const Entry entry(import.connection().baton());
+  return import.bounds().size;
 }
 
 Access RemoteMemory::access() const {
-  return held(import_, "access", "remote memory").bounds().rights;
+  const detail::Import& import = held(import_, "access", "remote memory");
+  const Entry entry(import.connection().baton());
+  return import.bounds().rights;
 }
 
-AccessPath RemoteMemory::path() const { return held(import_, "path", "remote memory").path(); }
+AccessPath RemoteMemory::path() const {
+  const detail::Import& import = held(import_, "path", "remote memory");
+  const Entry entry(import.connection().baton());
+  return import.path();
+}
 
 Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
   Endpoint old(std::move(other));
@@ -26,6 +36,7 @@ Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
 
 Endpoint::~Endpoint() {
   if (connection_ && owner_) {
+    const Entry entry(connection_->baton());
     connection_->abort("its endpoint was destroyed");
   }
 }
@@ -42,16 +53,21 @@ RemoteMemory Endpoint::import(const Descriptor& descriptor) {
   if (peer != 0 && peer != descriptor.data().worker.worker_id) {
     throw refusal("the grant is another worker's");
   }
+  const Entry entry(connection.baton());
   return RemoteMemory(detail::make_ref<detail::Import>(connection, descriptor.data()));
 }
 
 void Endpoint::abort() noexcept {
   if (connection_) {
+    const Entry entry(connection_->baton());
     connection_->abort("this side aborted the connection");
   }
 }
 
-bool Endpoint::is_open() const noexcept { return connection_ && connection_->is_open(); }
+bool Endpoint::is_open() const noexcept {
+  const Entry entry(connection_ ? connection_->baton() : nullptr);
+  return connection_ && connection_->is_open();
+}
 
 PeerId Endpoint::id() const noexcept { return connection_ ? connection_->id() : PeerId::none; }
 

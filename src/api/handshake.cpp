@@ -54,14 +54,14 @@ void encode(Encoder& out, const Hello& hello) {
   encode(out, hello.caller);
   out.number(static_cast<std::uint8_t>(hello.credential));
   out.number(hello.worker_id);
-  out.number(hello.grant_id);
+  out.number(hello.object_id);
 }
 
 void decode(Decoder& in, Hello& hello) {
   decode(in, hello.caller);
-  hello.credential = decode_enum(in, Credential::grant);
+  hello.credential = decode_enum(in, Credential::listener_for_queue_pair);
   hello.worker_id = in.number<std::uint64_t>();
-  hello.grant_id = in.number<std::uint64_t>();
+  hello.object_id = in.number<std::uint64_t>();
 }
 
 void encode(Encoder& out, const Challenge& challenge) { encode(out, challenge.answerer); }
@@ -77,7 +77,7 @@ void encode(Encoder& out, const Ruling& ruling) {
   out.text(ruling.reason);
   out.bytes(ruling.proof);
   out.number(static_cast<std::uint8_t>(ruling.may_send));
-  out.number(ruling.offer);
+  out.number(ruling.socket_name);
 }
 
 void decode(Decoder& in, Ruling& ruling) {
@@ -89,17 +89,21 @@ void decode(Decoder& in, Ruling& ruling) {
   ruling.reason = printable(in.text());
   ruling.proof = in.array<sizeof(Digest)>();
   ruling.may_send = in.number<std::uint8_t>() != 0;
-  ruling.offer = in.number<std::uint64_t>();
+  ruling.socket_name = in.number<std::uint64_t>();
 }
 
 void encode(Encoder& out, const Choice& choice) {
   out.number(static_cast<std::uint8_t>(choice.transport));
   out.text(choice.obstacle);
+  out.number(static_cast<std::uint16_t>(choice.offer.size()));
+  out.bytes(choice.offer);
 }
 
 void decode(Decoder& in, Choice& choice) {
   choice.transport = decode_enum(in, Transport::tcp);
   choice.obstacle = printable(in.text());
+  const Bytes offer = in.bytes(in.number<std::uint16_t>());
+  choice.offer.assign(offer.begin(), offer.end());
 }
 
 Proofs::Proofs(const Digest& key, const Hello& hello, const Challenge& challenge) : key_(key) {

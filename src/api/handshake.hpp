@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 #include <verbline/error.hpp>
 #include <verbline/transport.hpp>
 
@@ -42,10 +43,23 @@ struct Party {
 struct Agreement {
   Wire wire;
   Session session;
+  /// See `Choice::offer`.
+  std::vector<std::byte> offer;
 };
 
 /// Whose secret a caller claims to know.
-enum class Credential : std::uint8_t { listener, worker, grant };
+enum class Credential : std::uint8_t {
+  listener,
+  worker,
+  grant,
+  queue_pair,
+  raw_queue_pair,
+  listener_for_queue_pair,
+};
+
+constexpr bool is_for_listener(Credential credential) noexcept {
+  return credential == Credential::listener || credential == Credential::listener_for_queue_pair;
+}
 
 /// What each side says of itself.
 struct Introduction {
@@ -61,9 +75,9 @@ struct Introduction {
 struct Hello {
   Introduction caller;
   Credential credential = Credential::listener;
-  /// The worker and the grant that a descriptor named.
+  /// The worker, and the grant or queue pair, that a descriptor named.
   std::uint64_t worker_id = 0;
-  std::uint64_t grant_id = 0;
+  std::uint64_t object_id = 0;
 };
 
 struct Challenge {
@@ -80,13 +94,15 @@ struct Ruling {
   Digest proof{};
   bool may_send = false;
   /// The name of a Unix socket, or zero.
-  std::uint64_t offer = 0;
+  std::uint64_t socket_name = 0;
 };
 
 /// The transport that the caller has set up, and why that is not shm.
 struct Choice {
   Transport transport = Transport::tcp;
   std::string obstacle{};
+  /// Between queue pairs that meet at a listener, the payload of this side's descriptor.
+  std::vector<std::byte> offer{};
 };
 
 /// The same from the answerer. On a Unix socket, any transport but shm ends the handshake.

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <verbline/detail/ref.hpp>
 
-#include "protocol/connection.hpp"
+#include "base/errors.hpp"
 
 namespace verbline::detail {
 

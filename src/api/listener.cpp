@@ -8,6 +8,19 @@ namespace verbline {
 
 using detail::ListenerState;
 
+namespace {
+
+detail::Application& unanswered(const std::unique_ptr<detail::Application>& application,
+                                const char* call) {
+  if (application == nullptr) {
+    throw detail::make_error(Errc::invalid_argument, "{}: the request has been answered already",
+                             call);
+  }
+  return *application;
+}
+
+}  // namespace
+
 ConnectionRequest::ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept
     : application_(std::move(application)) {}
 ConnectionRequest::ConnectionRequest(ConnectionRequest&& other) noexcept = default;
@@ -15,20 +28,24 @@ ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexc
 ConnectionRequest::~ConnectionRequest() = default;
 
 SocketAddress ConnectionRequest::remote_address() const {
-  if (application_ == nullptr) {
-    throw Error(Errc::invalid_argument, "remote_address: the request has been answered already");
-  }
-  return application_->applicant->remote_address().socket_address();
+  return unanswered(application_, "remote_address").applicant->remote_address().socket_address();
 }
 
 Task<Endpoint> ConnectionRequest::accept() { return detail::admit(std::move(application_)); }
 
+bool ConnectionRequest::is_for_queue_pair() const {
+  return unanswered(application_, "is_for_queue_pair").is_for_queue_pair();
+}
+
+Task<> ConnectionRequest::accept(QueuePair& queue_pair) {
+  detail::Pairing pairing = queue_pair.pairing();
+  return detail::admit(std::move(application_), std::move(pairing));
+}
+
 void ConnectionRequest::reject(std::string_view reason) {
-  if (application_ == nullptr) {
-    throw Error(Errc::invalid_argument, "reject: the request has been answered already");
-  }
+  detail::Applicant& applicant = *unanswered(application_, "reject").applicant;
   if (!reason.empty()) {
-    application_->applicant->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
+    applicant.refuse(Errc::rejected, fmt::format("rejected: {}", reason));
   }
   application_.reset();
 }
@@ -55,6 +72,11 @@ Task<ConnectionRequest> Listener::next_request() {
 
 Task<Endpoint> Listener::accept() {
   return ListenerState::accept(detail::Ref(held(state_, "accept", "listener")));
+}
+
+Task<> Listener::accept(QueuePair& queue_pair) {
+  return ListenerState::accept(detail::Ref(held(state_, "accept", "listener")),
+                               queue_pair.pairing());
 }
 
 }  // namespace verbline

@@ -37,29 +37,61 @@ Fd listen_on(const Settings& settings, const SocketAddress& address) {
   }
 }
 
-}  // namespace
-
-Task<Endpoint> admit(std::unique_ptr<Application> application) {
+void check_acceptable(Application* application, bool with_queue_pair) {
   if (application == nullptr) {
     throw make_error(Errc::invalid_argument, "accept: the request has been answered already");
   }
   application->worker->check_alive("accept");
-  Result<Agreement> agreement = co_await as_result(application->applicant->admit());
-  if (!agreement) {
-    throw in_context("accept of " + to_string(application->applicant->remote_address()),
-                     agreement.error());
+  if (application->is_for_queue_pair() != with_queue_pair) {
+    application->applicant->refuse(
+        Errc::rejected, with_queue_pair ? "the listener accepts a queue pair, not an endpoint"
+                                        : "the listener accepts an endpoint, not a queue pair");
+    throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
+                     with_queue_pair ? "an endpoint" : "a queue pair");
   }
-  co_return application->worker->adopt(std::move(agreement).value());
 }
 
-ListenerState::ListenerState(WorkerState& worker, const SocketAddress& address,
-                             std::string_view key)
+Task<Agreement> shake_hands(Application& application, std::vector<std::byte> offer) {
+  Applicant& applicant = *application.applicant;
+  Task<Agreement> handshake = applicant.admit(std::move(offer));
+  Result<Agreement> agreement =
+      co_await as_result(application.worker->unless_stopped(std::move(handshake)));
+  if (!agreement) {
+    throw in_context("accept of " + to_string(applicant.remote_address()), agreement.error());
+  }
+  co_return std::move(agreement).value();
+}
+
+void check_same_worker(const WorkerCore& worker, const Pairing& queue_pair) {
+  if (&worker != &queue_pair.worker()) {
+    throw make_error(Errc::invalid_argument, "accept: the queue pair is another worker's");
+  }
+}
+
+}  // namespace
+
+Task<Endpoint> admit(std::unique_ptr<Application> application) {
+  check_acceptable(application.get(), false);
+  Task<Agreement> handshake = shake_hands(*application, {});
+  Agreement agreement = co_await std::move(handshake);
+  co_return application->worker->adopt(std::move(agreement));
+}
+
+Task<> admit(std::unique_ptr<Application> application, Pairing queue_pair) {
+  check_acceptable(application.get(), true);
+  check_same_worker(*application->worker, queue_pair);
+  Task<Agreement> handshake = shake_hands(*application, queue_pair.offer());
+  const Agreement agreement = co_await std::move(handshake);
+  queue_pair.take_up(agreement.offer, application->applicant->hello().caller.transports);
+}
+
+ListenerState::ListenerState(WorkerCore& worker, const SocketAddress& address, std::string_view key)
     : worker_(worker),
       socket_(listen_on(*worker.party().settings, address)),
       address_(tcp::local_address(socket_)),
       admissions_(std::in_place, worker.loop()) {
   const auto terms_for = [digest = sha256(bytes_of(key))](const Hello& hello) {
-    if (hello.credential != Credential::listener) {
+    if (!is_for_listener(hello.credential)) {
       throw make_error(Errc::unreachable, "the worker is gone, and a listener has its port");
     }
     return Terms{.key = digest};
@@ -99,6 +131,24 @@ Task<ConnectionRequest> ListenerState::next_request(Ref<ListenerState> self) {
     self->check_open("next_request");
   }
   co_return ConnectionRequest(self->take_oldest());
+}
+
+Task<> ListenerState::accept(Ref<ListenerState> self, Pairing queue_pair) {
+  check_same_worker(*self->worker_, queue_pair);
+  while (true) {
+    self->check_open("accept");
+    static_cast<void>(queue_pair.offer());  // Its own faults are not the peer's.
+    if (self->waiting_.empty()) {
+      co_await self->changed_.wait("accept");
+      continue;
+    }
+    Task<> admission = admit(self->take_oldest(), queue_pair);
+    const Result<void> admitted = co_await as_result(std::move(admission));
+    if (admitted) {
+      co_return;
+    }
+    self->worker_->loop().log().write(LogLevel::info, "{}", admitted.error().what());
+  }
 }
 
 Task<Endpoint> ListenerState::accept(Ref<ListenerState> self) {

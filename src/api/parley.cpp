@@ -12,7 +12,7 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t largest_body = 1024;
+constexpr std::size_t largest_body = 2048;
 
 }  // namespace
 

@@ -8,30 +8,34 @@
 #include "api/dial.hpp"
 #include "api/held.hpp"
 #include "api/listener_state.hpp"
-#include "api/worker_state.hpp"
+#include "api/worker_core.hpp"
+#include "engine/queue.hpp"
 #include "protocol/grant_state.hpp"
 
-// A worker's connections and grants. How it makes progress is in worker_progress.cpp.
+// A worker's connections and grants. Its states, and how it makes progress, are in
+// worker_progress.cpp.
 
 namespace verbline {
 namespace {
 
+using detail::Entry;
 using detail::Ref;
-using detail::WorkerState;
+using detail::WorkerCore;
 
 // These tasks hold a share in the worker's state, since the worker may move or go while they wait.
 
-Task<Endpoint> connect_by(Ref<WorkerState> worker, std::string target,
+Task<Endpoint> connect_by(Ref<WorkerCore> worker, std::string target,
                           Task<detail::Agreement> handshake) {
   worker->check_alive("connect");
-  Result<detail::Agreement> agreement = co_await as_result(std::move(handshake));
+  Result<detail::Agreement> agreement =
+      co_await as_result(worker->unless_stopped(std::move(handshake)));
   if (!agreement) {
     throw detail::in_context("connect to " + target, agreement.error());
   }
   co_return worker->adopt(std::move(agreement).value());
 }
 
-Task<Endpoint> next_arrival(Ref<WorkerState> worker) {
+Task<Endpoint> next_arrival(Ref<WorkerCore> worker) {
   while (true) {
     worker->check_alive("accept");
     if (std::optional<Endpoint> endpoint = worker->take_arrival()) {
@@ -41,14 +45,37 @@ Task<Endpoint> next_arrival(Ref<WorkerState> worker) {
   }
 }
 
-Task<> flush_endpoints(Ref<WorkerState> worker) {
+std::optional<AsyncEvent> take_event(const WorkerCore& worker) {
+  const Entry entry(worker.loop());
+  return worker.device().take_event();
+}
+
+Task<AsyncEvent> next_event_of(Ref<WorkerCore> worker) {
+  while (true) {
+    if (const std::optional<AsyncEvent> event = take_event(*worker)) {
+      co_return *event;
+    }
+    worker->check_alive("next_event");
+    co_await worker->device().reported().wait("next_event");
+  }
+}
+
+std::vector<Endpoint> open_endpoints(const WorkerCore& worker) {
+  const Entry entry(worker.loop());
+  std::vector<Endpoint> endpoints;
+  for (Ref<detail::Connection>& connection : worker.hub().connections()) {
+    if (connection->is_open()) {
+      endpoints.push_back(detail::EndpointFactory::referring(std::move(connection)));
+    }
+  }
+  return endpoints;
+}
+
+Task<> flush_endpoints(Ref<WorkerCore> worker) {
   worker->check_alive("flush");
   std::vector<decltype(as_result(std::declval<EndpointWait>()))> flushes;
-  for (Ref<detail::Connection>& connection : worker->hub().connections()) {
-    if (connection->is_open()) {
-      flushes.push_back(
-          as_result(detail::EndpointFactory::referring(std::move(connection)).flush()));
-    }
+  for (Endpoint& endpoint : open_endpoints(*worker)) {
+    flushes.push_back(as_result(endpoint.flush()));
   }
   const std::vector<Result<void>> results = co_await when_all(std::move(flushes));
   for (const Result<void>& result : results) {
@@ -56,41 +83,54 @@ Task<> flush_endpoints(Ref<WorkerState> worker) {
   }
 }
 
+std::string describe(WorkerCore& worker) {
+  const Entry entry(worker.loop());
+  const detail::Hub& hub = worker.hub();
+  std::string text =
+      fmt::format("Worker {:016x}, {}\n  unmatched: {} of {} bytes\n", worker.party().worker_id,
+                  to_string(worker.lifecycle().state()), hub.budget().held(), hub.budget().total());
+  for (const Ref<detail::Connection>& connection : hub.connections()) {
+    text += fmt::format("  {}: {}\n", connection->name(),
+                        connection->is_open() ? connection->reason() : connection->cause().what());
+  }
+  worker.device().for_each_queue([&](const detail::Queue& queue) {
+    text += fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.state()));
+  });
+  return text;
+}
+
 }  // namespace
 
-Scope::Scope(Worker& worker) : Scope(worker.state().loop()) {}
+Scope::Scope(Worker& worker) : Scope(worker.core().loop()) {}
 
 Worker::Worker(const Context& context, const WorkerOptions& options)
     : context_(context),
-      state_(detail::make_ref<WorkerState>(context.settings_, options)),
-      hub_(state_->hub()) {}
+      core_(detail::make_ref<WorkerCore>(context.settings_, options)),
+      hub_(core_->hub()) {}
 
 Worker::Worker(Worker&& other) noexcept = default;
 
 Worker& Worker::operator=(Worker&& other) noexcept {
   Worker old(std::move(other));
   std::swap(context_, old.context_);
-  std::swap(state_, old.state_);
+  std::swap(core_, old.core_);
   std::swap(hub_, old.hub_);
   return *this;
 }
 
 Worker::~Worker() {
-  if (state_) {
-    state_->shut_down();
+  if (core_) {
+    core_->shut_down();
   }
 }
 
-WorkerState& Worker::state() const { return held(state_, "this call", "worker"); }
+WorkerCore& Worker::core() const { return held(core_, "this call", "worker"); }
 
-Descriptor Worker::address() {
-  state().check_alive("address");
-  return Descriptor(state().address());
-}
+Descriptor Worker::address() { return Descriptor(core().gateway("address").address()); }
 
 Listener Worker::listen(const SocketAddress& address, const ListenOptions& options) {
-  state().check_alive("listen");
-  return Listener(detail::make_ref<detail::ListenerState>(state(), address, options.key));
+  core().check_alive("listen");
+  return Listener(detail::make_ref<detail::ListenerState>(core(), address, options.key));
 }
 
 Listener Worker::listen(std::string_view address, const ListenOptions& options) {
@@ -98,36 +138,42 @@ Listener Worker::listen(std::string_view address, const ListenOptions& options) 
 }
 
 Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOptions& options) {
-  WorkerState& self = state();
-  return connect_by(state_, fmt::format("worker {:016x}", descriptor.data().worker.worker_id),
+  WorkerCore& self = core();
+  if (descriptor.kind() == Descriptor::Kind::queue_pair) {
+    throw Error(Errc::invalid_argument,
+                "connect: the descriptor names a queue pair, which only a queue pair connects to");
+  }
+  return connect_by(core_, fmt::format("worker {:016x}", descriptor.data().worker.worker_id),
                     dial(self.loop(), self.party(), descriptor, options.transports));
 }
 
 Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOptions& options) {
-  WorkerState& self = state();
-  return connect_by(state_, detail::printable(to_string(address)),
-                    dial(self.loop(), self.party(), address, detail::sha256(bytes_of(options.key)),
-                         options.transports));
+  WorkerCore& self = core();
+  return connect_by(core_, detail::printable(to_string(address)),
+                    dial(self.loop(), self.party(), address,
+                         {.key = detail::sha256(bytes_of(options.key))}, options.transports));
 }
 
 Task<Endpoint> Worker::connect(std::string_view address, const ConnectOptions& options) {
   return connect(SocketAddress::parse(address), options);
 }
 
-Task<Endpoint> Worker::accept() { return next_arrival(Ref(state())); }
+Task<Endpoint> Worker::accept() { return next_arrival(Ref(core())); }
 
 Endpoint Worker::endpoint(PeerId id) {
-  return detail::EndpointFactory::referring(state().hub().find(id));
+  const Entry entry(core().loop());
+  return detail::EndpointFactory::referring(core().hub().find(id));
 }
 
-Task<> Worker::flush() { return flush_endpoints(Ref(state())); }
+Task<> Worker::flush() { return flush_endpoints(Ref(core())); }
 
 std::optional<TagInfo> Worker::try_tag_probe(Tag tag, TagMask mask) const {
-  return state().hub().peek({.tag = tag, .mask = mask});
+  const Entry entry(core().loop());
+  return core().hub().peek({.tag = tag, .mask = mask});
 }
 
 Grant Worker::grant(const Region& region, Access access, const GrantOptions& options) {
-  state().check_alive("grant");
+  detail::Gateway& gateway = core().gateway("grant");
   if (region.state_ == nullptr) {
     throw detail::empty_handle("grant", "region");
   }
@@ -135,33 +181,34 @@ Grant Worker::grant(const Region& region, Access access, const GrantOptions& opt
   const detail::Bounds bounds{.size = options.size.value_or(rest), .rights = access};
   try {
     auto permit = detail::Permit::create(region.state_, options.offset, bounds);
-    detail::DescriptorData data = state().address();
+    detail::DescriptorData data = gateway.served_address();
     data.kind = Descriptor::Kind::grant;
     data.secret = detail::random_value<detail::Secret>();
     data.size = bounds.size;
     data.access = access;
     data.strict = options.strict;
     data.allow_messages = options.allow_messages;
+    const Entry entry(core().loop());
     return Grant(
-        detail::make_ref<detail::GrantState>(state().hub(), std::move(permit), std::move(data)));
+        detail::make_ref<detail::GrantState>(core().hub(), std::move(permit), std::move(data)));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }
 }
 
-std::size_t Worker::unmatched_bytes() const { return state().hub().budget().held(); }
+Task<AsyncEvent> Worker::next_event() { return next_event_of(Ref(core())); }
+
+std::optional<AsyncEvent> Worker::try_next_event() { return take_event(core()); }
+
+std::size_t Worker::unmatched_bytes() const {
+  const Entry entry(core().loop());
+  return core().hub().budget().held();
+}
 
 void Worker::print_info() const { print_info(std::cerr); }
 
 void Worker::print_info(std::ostream& out) const {
-  const detail::Hub& hub = state().hub();
-  out << to_string(context_.info())
-      << fmt::format("Worker {:016x}\n  unmatched: {} of {} bytes\n", state().party().worker_id,
-                     hub.budget().held(), hub.budget().total());
-  for (const Ref<detail::Connection>& connection : hub.connections()) {
-    out << fmt::format("  {}: {}\n", connection->name(),
-                       connection->is_open() ? connection->reason() : connection->cause().what());
-  }
+  out << to_string(context_.info()) << describe(core());
 }
 
 }  // namespace verbline

@@ -1,18 +1,23 @@
-#include <poll.h>
-
-#include <algorithm>
 #include <utility>
 #include <verbline/worker.hpp>
 
-#include "api/worker_state.hpp"
+#include "api/worker_core.hpp"
 
 namespace verbline {
 
 using detail::Loop;
 
+namespace {
+
+Task<> until_in(detail::Ref<detail::WorkerCore> worker, WorkerState state) {
+  co_await worker->lifecycle().until(state);
+}
+
+}  // namespace
+
 void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launch) {
   // A task may destroy this worker.
-  const detail::Ref self(state());
+  const detail::Ref self(core());
   Loop& loop = self->loop();
   loop.forbid_reentry(idle == Idle::sleep ? "run" : "polling");
   runner.loop = detail::Ref<detail::Scheduler>(loop);
@@ -25,7 +30,7 @@ void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launc
     const Loop::UserCode user_code(loop);
     runner.woken = launch();
   }
-  loop.flush_all();
+  loop.flush_outside_tasks();
 
   detail::Spinner& spinner = self->spinner();
   bool busy = true;
@@ -41,36 +46,43 @@ void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launc
   }
 }
 
+WorkerState Worker::state() const { return core().lifecycle().state(); }
+
+void Worker::on_state_change(std::function<void(WorkerState, WorkerState)> callback) {
+  core().lifecycle().set_callback(std::move(callback));
+}
+
+void Worker::start() { core().lifecycle().start(std::nullopt); }
+
+void Worker::start(Task<> setup) { core().lifecycle().start(std::move(setup)); }
+
+void Worker::stop() { core().lifecycle().stop(); }
+
+Task<> Worker::until(WorkerState state) { return until_in(detail::Ref(core()), state); }
+
 std::size_t Worker::progress() {
-  Loop& loop = state().loop();
+  Loop& loop = core().loop();
   loop.forbid_reentry("progress");
   return loop.turn();
 }
 
 bool Worker::arm() {
-  Loop& loop = state().loop();
+  Loop& loop = core().loop();
   loop.forbid_reentry("arm");
   return loop.arm();
 }
 
 bool Worker::wait(std::optional<std::chrono::nanoseconds> limit) {
-  Loop& loop = state().loop();
+  Loop& loop = core().loop();
   loop.forbid_reentry("wait");
-  if (!loop.arm()) {
-    return true;
-  }
-  pollfd watch{.fd = loop.events().fd(), .events = POLLIN, .revents = 0};
-  const timespec span =
-      detail::to_timespec(std::max(limit.value_or(std::chrono::nanoseconds()), {}));
-  const bool woken = ::ppoll(&watch, 1, limit ? &span : nullptr, nullptr) != 0;
-  return loop.mailbox().take_signal() || woken;
+  return loop.wait(limit);
 }
 
-int Worker::event_fd() const { return state().loop().events().fd(); }
+int Worker::event_fd() const { return core().loop().events().fd(); }
 
 void Worker::signal() noexcept {
-  if (state_) {
-    state_->loop().mailbox().signal();
+  if (core_) {
+    core_->loop().mailbox().signal();
   }
 }
 
@@ -78,7 +90,7 @@ void Worker::post(std::function<void()> function) {
   if (!function) {
     throw Error(Errc::invalid_argument, "post: the function is empty");
   }
-  state().loop().mailbox().post(std::move(function));
+  core().loop().mailbox().post(std::move(function));
 }
 
 }  // namespace verbline

@@ -5,8 +5,8 @@
 namespace verbline::detail {
 
 /// Lets tasks of one worker wait until something has changed. They look for themselves what, so
-/// cancelling a wait consumes nothing. It must outlive its waits.
-class Condition {
+/// cancelling a wait consumes nothing. It must outlive its waits. Its hook is for `Loop::notify`.
+class Condition : public Hook<Condition> {
  public:
   class Wait final : public Operation, public Hook<> {
    public:

@@ -5,10 +5,20 @@
 #include "base/errors.hpp"
 
 namespace verbline::detail {
+namespace {
 
-void Watch::watch(EventSet& set, int fd, std::uint32_t events) {
+constexpr std::uint64_t link_bit = 1;
+
+}  // namespace
+
+std::uint64_t Watch::token() const noexcept {
+  return reinterpret_cast<std::uintptr_t>(this) | (purpose_ == For::link ? link_bit : 0);
+}
+
+void Watch::watch(EventSet& set, int fd, std::uint32_t events, For purpose) {
   unwatch();
-  epoll_event event{.events = events, .data = {.ptr = this}};
+  purpose_ = purpose;
+  epoll_event event{.events = events, .data = {.u64 = token()}};
   if (::epoll_ctl(set.fd(), EPOLL_CTL_ADD, fd, &event) != 0) {
     throw system_error("epoll_ctl");
   }
@@ -24,12 +34,19 @@ void Watch::unwatch() noexcept {
   if (!set_->origin_.forked()) {
     ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
   }
-  for (epoll_event& event : set_->undelivered_) {
-    if (event.data.ptr == this) {
-      event.data.ptr = nullptr;
-    }
+  set_->batch_.forget(token());
+  if (purpose_ == For::link) {
+    set_->agents_batch_.forget(token());
   }
   set_ = nullptr;
+}
+
+void EventSet::Batch::forget(std::uint64_t token) const noexcept {
+  for (epoll_event& event : undelivered) {
+    if (event.data.u64 == token) {
+      event.data.u64 = 0;
+    }
+  }
 }
 
 EventSet::EventSet() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
@@ -38,19 +55,33 @@ EventSet::EventSet() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
   }
 }
 
-std::size_t EventSet::dispatch(bool block) {
-  const int count =
-      ::epoll_wait(fd(), events_.data(), static_cast<int>(events_.size()), block ? -1 : 0);
+std::size_t EventSet::dispatch(bool block) { return deliver(batch_, block, false); }
+
+std::size_t EventSet::dispatch_services() {
+  // The tasks' events come round again behind the rest, so a full batch may hide a link's.
+  constexpr int most_batches = 64;
+  std::size_t news = deliver(agents_batch_, false, true);
+  for (int batches = 1; agents_batch_.overflowed && batches < most_batches; ++batches) {
+    news += deliver(agents_batch_, false, true);
+  }
+  return news;
+}
+
+std::size_t EventSet::deliver(Batch& batch, bool block, bool links_only) const {
+  const int count = ::epoll_wait(fd(), batch.events.data(), static_cast<int>(batch.events.size()),
+                                 block ? -1 : 0);
   if (count < 0 && errno != EINTR) {
     throw system_error("epoll_wait");
   }
-  undelivered_ = std::span(events_).first(static_cast<std::size_t>(std::max(count, 0)));
-  overflowed_ = undelivered_.size() == events_.size();
+  batch.undelivered = std::span(batch.events).first(static_cast<std::size_t>(std::max(count, 0)));
+  batch.overflowed = batch.undelivered.size() == batch.events.size();
   std::size_t news = 0;
-  while (!undelivered_.empty()) {
-    const epoll_event event = undelivered_.front();
-    undelivered_ = undelivered_.subspan(1);
-    if (event.data.ptr != nullptr && static_cast<Watch*>(event.data.ptr)->on_event(event.events)) {
+  while (!batch.undelivered.empty()) {
+    const epoll_event event = batch.undelivered.front();
+    batch.undelivered = batch.undelivered.subspan(1);
+    const std::uint64_t token = event.data.u64;
+    if (token != 0 && (!links_only || (token & link_bit) != 0) &&
+        reinterpret_cast<Watch*>(token & ~link_bit)->on_event(event.events)) {
       ++news;
     }
   }

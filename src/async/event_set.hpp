@@ -23,7 +23,11 @@ class Watch {
   Watch(Watch&& /*other*/) noexcept {}
   virtual ~Watch() { unwatch(); }
 
-  void watch(EventSet& set, int fd, std::uint32_t events);
+  /// A watch for the program's tasks is level-triggered. One for a link is touched only under the
+  /// baton, and the agent serves it too.
+  enum class For : std::uint8_t { tasks, link };
+
+  void watch(EventSet& set, int fd, std::uint32_t events, For purpose = For::tasks);
   void unwatch() noexcept;
 
   /// Runs no user code. Returns whether this was news, rather than something that polling would
@@ -31,8 +35,14 @@ class Watch {
   virtual bool on_event(std::uint32_t events) = 0;
 
  private:
+  friend EventSet;
+
+  /// What epoll knows it by. The agent can tell the purpose from it, without touching the watch.
+  [[nodiscard]] std::uint64_t token() const noexcept;
+
   EventSet* set_ = nullptr;
   int fd_ = -1;
+  For purpose_ = For::tasks;
 };
 
 /// An epoll set.
@@ -45,17 +55,29 @@ class EventSet : Pinned {
   /// Delivers events, first waiting for one if `block` is set. Returns how many were news.
   std::size_t dispatch(bool block);
 
-  /// Whether the last dispatch may have left events behind.
-  [[nodiscard]] bool overflowed() const noexcept { return overflowed_; }
+  /// For the agent: delivers the events of links, and leaves the rest for the worker.
+  std::size_t dispatch_services();
+
+  /// Whether the last `dispatch` may have left events behind.
+  [[nodiscard]] bool overflowed() const noexcept { return batch_.overflowed; }
 
  private:
   friend Watch;
 
+  struct Batch {
+    void forget(std::uint64_t token) const noexcept;
+
+    std::array<epoll_event, 64> events{};
+    std::span<epoll_event> undelivered;
+    bool overflowed = false;
+  };
+
+  std::size_t deliver(Batch& batch, bool block, bool links_only) const;
+
   Fd epoll_;
   Origin origin_;
-  std::array<epoll_event, 64> events_{};
-  std::span<epoll_event> undelivered_;
-  bool overflowed_ = false;
+  Batch batch_;
+  Batch agents_batch_;
 };
 
 }  // namespace verbline::detail

@@ -1,5 +1,7 @@
 #include "async/loop.hpp"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <ctime>
 
@@ -26,44 +28,67 @@ long Loop::coarse_now() noexcept {
 
 std::size_t Loop::turn(std::uint32_t patience, bool stale) {
   const UserCode user_code(*this);
-  ++turns_;
-  std::size_t work = 0;
-  if (armed_ || effort_ >= interval_ || stale) [[unlikely]] {
-    work += look_around(false);
-    park_idle();
-  }
+  std::size_t work = begin_turn(patience, stale);
   if (mailbox_.has_mail()) [[unlikely]] {
     work += mailbox_.deliver();
   }
-  work += poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? patience : 1);
   work += run_ready();
-  if (!flushing_.empty()) {
-    work += flush_all();
+  return work + end_turn();
+}
+
+void Loop::serve() {
+  if (!armed_) {
+    begin_turn(1, is_stale());
+    end_turn();
   }
+}
+
+inline std::size_t Loop::begin_turn(std::uint32_t patience, bool stale) {
+  const Entry entry(*this);
+  turns_.store(turns() + 1, std::memory_order_relaxed);
+  std::size_t work = 0;
+  if (armed_ || effort_ >= interval_ || stale || agent_has_worked_) [[unlikely]] {
+    work += look_around(false);
+    park_idle();
+  }
+  return work + poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? patience : 1);
+}
+
+inline std::size_t Loop::end_turn() {
+  const Entry entry(*this);
+  const std::size_t work = flushing_.empty() ? 0 : flush_all();
   if (!retired_.empty()) [[unlikely]] {
     retired_.clear();
   }
   return work;
 }
 
+void Loop::flush_outside_tasks() {
+  if (depth_ == 0) {
+    const Entry entry(*this);
+    flush_all();
+  }
+}
+
 std::size_t Loop::look_around(bool block) {
-  armed_ = false;
-  const std::size_t news = events_.dispatch(block);
+  armed_ = awaited_ = false;
+  const std::size_t news = events_.dispatch(block) + (agent_has_worked_ ? 1 : 0);
+  agent_has_worked_ = false;
   last_tick_ = coarse_now();
   effort_ = 0;
   interval_ = news != 0 ? shortest_interval : std::min(2 * interval_, longest_interval);
-  return news + expire_timers();
+  return news + run_chores() + expire(service_timers_) + expire(timers_);
 }
 
-std::size_t Loop::expire_timers() {
-  if (timers_.first() == nullptr) {
+std::size_t Loop::expire(TimerHeap& timers) const {
+  if (timers.first() == nullptr) {
     return 0;
   }
   const Clock::time_point now = Clock::now();
   std::size_t expired = 0;
-  for (Timer* timer = timers_.first(); timer != nullptr && (timer->deadline <= now || shut_down_);
-       timer = timers_.first()) {
-    timers_.remove(*timer);
+  for (Timer* timer = timers.first(); timer != nullptr && (timer->deadline <= now || shut_down_);
+       timer = timers.first()) {
+    timers.remove(*timer);
     timer->expire(shut_down_ ? Errc::closed : Errc::timed_out);
     ++expired;
   }
@@ -77,7 +102,7 @@ inline std::size_t Loop::poll_all(std::uint32_t patience) {
     active_.for_each([&](Poller& poller) {
       cost += poller.poll_cost_;
       if (const std::size_t done = poller.poll(); done != 0) {
-        poller.last_busy_turn_ = turns_;
+        poller.last_busy_turn_ = turns();
         work += done;
       }
     });
@@ -101,9 +126,6 @@ inline std::size_t Loop::run_ready() {
 }
 
 std::size_t Loop::flush_all() {
-  if (flushing_.empty()) {
-    return 0;
-  }
   List<Poller, Flushing> due;
   due.splice(flushing_);
   std::size_t flushed = 0;
@@ -122,7 +144,7 @@ void Loop::park_idle() {
   }
   List<Poller, Active> idle;
   active_.for_each([&](Poller& poller) {
-    if ((turns_ - poller.last_busy_turn_) * poller.poll_cost_ * count > idle_allowance) {
+    if ((turns() - poller.last_busy_turn_) * poller.poll_cost_ * count > idle_allowance) {
       poller.Hook<Active>::unlink();
       idle.push_back(poller);
     }
@@ -146,34 +168,62 @@ bool Loop::park(List<Poller, Active>& pollers) {
   return all_parked;
 }
 
+bool Loop::park_all() {
+  List<Poller, Active> all;
+  all.splice(active_);
+  return park(all);
+}
+
 bool Loop::prepare_to_sleep() {
   if (!ready_.empty() || !deferred_.empty() || !flushing_.empty() || mailbox_.has_mail()) {
     return false;
   }
   retired_.clear();
-  List<Poller, Active> all;
-  all.splice(active_);
-  if (!park(all)) {
+  if (!park_all()) {
     return false;
   }
-  if (const Timer* timer = timers_.first()) {
-    alarm_.ring_by(timer->deadline);
+  for (const Timer* timer : {timers_.first(), service_timers_.first()}) {
+    if (timer != nullptr) {
+      alarm_.ring_by(timer->deadline);
+    }
   }
   return true;
 }
 
 bool Loop::arm() {
+  const Entry entry(*this);
+  // The program may have looked for these before they happened.
+  const bool unseen = agent_has_worked_ || has_chores();
   // An edge-triggered watcher hears nothing of events that are already waiting.
   look_around(false);
-  if (mailbox_.take_signal() || events_.overflowed()) {
+  if (mailbox_.take_signal() || events_.overflowed() || unseen) {
     return false;
   }
-  armed_ = prepare_to_sleep();
+  armed_ = awaited_ = prepare_to_sleep();
   return armed_;
 }
 
+bool Loop::wait(std::optional<std::chrono::nanoseconds> limit) {
+  const Entry entry(*this);
+  if (!arm()) {
+    return true;
+  }
+  const Resting resting(*this);
+  pollfd watch{.fd = events_.fd(), .events = POLLIN, .revents = 0};
+  const timespec span = to_timespec(std::max(limit.value_or(std::chrono::nanoseconds()), {}));
+  const bool woken = ::ppoll(&watch, 1, limit ? &span : nullptr, nullptr) != 0;
+  // The program knows of the work now, so `serve` may go ahead.
+  if (woken) {
+    armed_ = false;
+    effort_ = interval_;
+  }
+  return mailbox_.take_signal() || woken;
+}
+
 void Loop::sleep() {
+  const Entry entry(*this);
   if (prepare_to_sleep()) {
+    const Resting resting(*this);
     look_around(true);
   }
 }
@@ -186,7 +236,7 @@ void Loop::shut_down() {
   const bool inside_task = depth_ != 0;
   const UserCode user_code(*this);
   for (int round = 0; round < most_rounds; ++round) {
-    expire_timers();
+    expire(timers_);
     if (inside_task || run_ready() == 0) {
       break;
     }

@@ -1,13 +1,20 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 #include <verbline/detail/operation.hpp>
 #include <verbline/detail/scheduler.hpp>
 
 #include "async/alarm.hpp"
+#include "async/baton.hpp"
+#include "async/condition.hpp"
 #include "async/event_set.hpp"
 #include "async/mailbox.hpp"
 #include "async/poller.hpp"
@@ -20,9 +27,14 @@ namespace verbline::detail {
 /// flushes what those have written. File descriptors and timers need a system call and the clock,
 /// so they are looked at only now and then: after a sleep, after a number of turns that shrinks
 /// while they bring news, and at each tick of the kernel's coarse clock.
-class Loop final : public Scheduler {
+///
+/// Tasks, their timers and the ready queue belong to the worker's thread. Pollers belong to whoever
+/// holds the baton. What they end under the agent is kept, and ended when the worker next enters.
+class Loop final : public Scheduler, public Baton {
  public:
   explicit Loop(Logger logger) : logger_(logger) {}
+
+  // For the worker's thread
 
   /// Returns how much work it did.
   std::size_t turn() { return turn(1, is_stale()); }
@@ -33,15 +45,23 @@ class Loop final : public Scheduler {
     return turn(polls_a_spin, !after_idle_turn && is_stale());
   }
 
+  /// A turn that runs no task. It does nothing to an armed loop, which stays ready to sleep.
+  void serve();
+
+  /// Writes out what has been gathered, unless a task is running: the end of its turn will.
+  void flush_outside_tasks();
+
   /// Whether the last look at descriptors and timers is more than a tick ago.
   [[nodiscard]] bool is_stale() const noexcept { return coarse_now() != last_tick_; }
 
-  /// Changes every few milliseconds.
-  [[nodiscard]] long tick() const noexcept { return last_tick_; }
+  [[nodiscard]] bool has_ready_tasks() const noexcept { return !ready_.empty(); }
 
   /// Parks every poller, and returns true if there is no work. From then on, any work makes
   /// `events().fd()` readable.
   bool arm();
+
+  /// Arms and blocks, as `Worker::wait`.
+  bool wait(std::optional<std::chrono::nanoseconds> limit);
 
   /// Blocks until there may be work.
   void sleep();
@@ -52,23 +72,33 @@ class Loop final : public Scheduler {
   /// Throws if a task of this loop is running, naming `function` as the culprit.
   void forbid_reentry(const char* function) const;
 
+  void start_timer(Timer& timer, Clock::time_point deadline) override;
+  void stop_timer(Timer& timer) noexcept override { timers_.remove(timer); }
+  void report_unobserved(const char* what) noexcept override;
+  [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
+
+  /// What wakes the agent, or null.
+  void set_agent_bell(const Mailbox* bell) noexcept { agent_bell_ = bell; }
+
+  // For whoever holds the baton
+
+  /// Changes every few milliseconds.
+  [[nodiscard]] long tick() const noexcept { return last_tick_; }
+
   void activate(Poller& poller) noexcept {
     if (!poller.is_active()) [[unlikely]] {
-      poller.last_busy_turn_ = turns_;
+      poller.last_busy_turn_ = turns();
       active_.push_back(poller);
-      note_work();
+      note_service();
     }
   }
 
   void request_flush(Poller& poller) noexcept {
     if (!poller.Hook<Flushing>::linked()) {
       flushing_.push_back(poller);
-      note_work();
+      note_service();
     }
   }
-
-  /// Writes out what has been gathered, as the end of a turn does.
-  std::size_t flush_all();
 
   /// Takes a poller out of the loop.
   static void retire(Poller& poller) noexcept {
@@ -79,55 +109,129 @@ class Loop final : public Scheduler {
   /// Drops `share` when no caller can be using its object.
   void release_later(Ref<Counted> share) { retired_.push_back(std::move(share)); }
 
-  /// How pollers end the operations that they serve.
-  void finish(Operation& operation) noexcept { operation.finish(); }
-  void fail(Operation& operation, Error error) { operation.fail(std::move(error)); }
+  /// How pollers end the operations that they serve. So an operation's `stop` may find it done,
+  /// once it has entered.
+  void finish(Operation& operation) noexcept {
+    if (agent_holds()) [[unlikely]] {
+      finish_later(operation);
+    } else {
+      operation.finish();
+    }
+  }
+  void fail(Operation& operation, Error error);
 
-  void start_timer(Timer& timer, Clock::time_point deadline) override;
-  void stop_timer(Timer& timer) noexcept override { timers_.remove(timer); }
+  /// A task that looks under the baton and then waits must not enter in between.
+  void notify(Condition& condition) noexcept;
+
+  void start_service_timer(Timer& timer, Clock::time_point deadline);
+  void stop_service_timer(Timer& timer) noexcept { service_timers_.remove(timer); }
+
+  // For the agent
+
+  [[nodiscard]] std::uint64_t turns() const noexcept {
+    return turns_.load(std::memory_order_relaxed);
+  }
+
+  /// If the worker is asleep inside the library, this has it ring the agent when it wakes.
+  bool ring_on_waking() noexcept;
+
+  /// These three need the baton. The first tells whether the worker has armed since its last turn.
+  [[nodiscard]] bool is_awaited() const noexcept { return awaited_; }
+  std::size_t serve_for_worker();
+  bool park_for_worker(Clock::time_point& timer_due);
+
+  // For any thread
+
+  /// Has `chore` run soon by whoever holds the baton.
+  void hand_in(std::function<void()> chore);
+  [[nodiscard]] bool has_chores() const noexcept { return has_chores_; }
+  std::vector<std::function<void()>> take_chores() noexcept;
+
   void submit(RemoteCall& call) noexcept override { mailbox_.submit(call); }
   void withdraw(RemoteCall& call) noexcept override { mailbox_.withdraw(call); }
-  void report_unobserved(const char* what) noexcept override;
 
   EventSet& events() noexcept { return events_; }
   Mailbox& mailbox() noexcept { return mailbox_; }
   [[nodiscard]] const Logger& log() const noexcept { return logger_; }
-  [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
 
  private:
+  enum class Rest : std::uint8_t { awake, asleep, both_asleep };
+
+  /// Marks a sleep under the baton, during which the agent need not look.
+  class Resting : Pinned {
+   public:
+    explicit Resting(Loop& loop) noexcept;
+    ~Resting();
+
+   private:
+    Loop* loop_;
+  };
+
+  struct End {
+    Operation* operation = nullptr;
+    std::optional<Error> error;
+  };
+
   static long coarse_now() noexcept;
 
+  void note_service() noexcept {
+    if (!agent_holds()) {
+      note_work();
+    }
+  }
   void interrupt_sleep() noexcept override;
   std::size_t look_around(bool block);
-  std::size_t expire_timers();
+  std::size_t expire(TimerHeap& timers) const;
   std::size_t turn(std::uint32_t patience, bool stale);
+  std::size_t begin_turn(std::uint32_t patience, bool stale);
+  std::size_t end_turn();
   std::size_t poll_all(std::uint32_t patience);
   std::size_t run_ready();
+  std::size_t flush_all();
   void park_idle();
+  bool park_all();
   bool park(List<Poller, Active>& pollers);
   bool prepare_to_sleep();
+
+  void finish_later(Operation& operation) noexcept;
+  std::size_t run_chores() noexcept;
+  void ring_agent() const noexcept;
+  void on_taken_back() noexcept override;
 
   static constexpr std::uint32_t polls_a_spin = 32;
   static constexpr std::uint32_t shortest_interval = 16;
   static constexpr std::uint32_t longest_interval = 4096;
+
+  List<Poller, Active> active_;
+  List<Poller, Flushing> flushing_;
+  std::vector<Ref<Counted>> retired_;
+  std::atomic<std::uint64_t> turns_ = 0;
+  /// The cost of the polls since the last look around, and the cost at which the next is due.
+  std::uint32_t effort_ = 0;
+  std::uint32_t interval_ = shortest_interval;
+  long last_tick_ = 0;
+  bool shut_down_ = false;
+  bool awaited_ = false;
+  /// Since the worker last looked around.
+  bool agent_has_worked_ = false;
 
   Logger logger_;
   EventSet events_;
   Mailbox mailbox_{events_};
   Alarm alarm_{events_};
   TimerHeap timers_;
-  List<Poller, Active> active_;
-  List<Poller, Flushing> flushing_;
-  std::vector<Ref<Counted>> retired_;
-  std::uint64_t turns_ = 0;
-  /// The cost of the polls since the last look around, and the cost at which the next is due.
-  std::uint32_t effort_ = 0;
-  std::uint32_t interval_ = shortest_interval;
-  long last_tick_ = 0;
-  bool shut_down_ = false;
+  TimerHeap service_timers_;
+
+  const Mailbox* agent_bell_ = nullptr;
+  std::atomic<Rest> rest_ = Rest::awake;
+  std::vector<End> ends_;
+  List<Condition, Condition> notified_;
+  std::mutex chores_mutex_;
+  std::vector<std::function<void()>> chores_;
+  std::atomic<bool> has_chores_ = false;
 };
 
-/// Calls a member function at a time. It is stopped when destroyed, and silent at shutdown.
+/// Calls a member function at a time, under the baton. It is stopped when destroyed.
 template <class Owner, void (Owner::*handler)()>
 class MemberTimer final : Timer {
  public:
@@ -137,17 +241,13 @@ class MemberTimer final : Timer {
   /// Does nothing if it is running already.
   void start(Clock::duration delay) {
     if (heap_index == unset) {
-      loop_->start_timer(*this, Clock::now() + delay);
+      loop_->start_service_timer(*this, Clock::now() + delay);
     }
   }
-  void stop() noexcept { loop_->stop_timer(*this); }
+  void stop() noexcept { loop_->stop_service_timer(*this); }
 
  private:
-  void expire(Errc why) override {
-    if (why == Errc::timed_out) {
-      (owner_->*handler)();
-    }
-  }
+  void expire(Errc /*why*/) override { (owner_->*handler)(); }
 
   Loop* loop_;
   Owner* owner_;

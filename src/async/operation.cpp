@@ -43,7 +43,7 @@ void Operation::refuse(Errc why) { fail(stopped_error("an operation was not star
 Error stopped_error(const char* operation, Errc why) {
   return make_error(
       why, "{}: {}", operation,
-      why == Errc::closed ? "the worker was destroyed" : make_error_code(why).message());
+      why == Errc::closed ? "the worker was stopped or destroyed" : make_error_code(why).message());
 }
 
 void* Recycled::operator new(std::size_t size) { return take_block(size); }

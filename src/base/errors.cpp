@@ -41,6 +41,8 @@ class Category final : public std::error_category {
         return "invalid argument";
       case Errc::unsupported:
         return "unsupported";
+      case Errc::queue_full:
+        return "queue full";
     }
     return "unknown error";
   }
@@ -82,6 +84,11 @@ Error system_error(std::string_view doing, int number) {
 Error in_context(std::string_view context, const Error& cause, PeerId peer) {
   return {cause.code(), fmt::format("{}: {}", context, cause.what()),
           peer == PeerId::none ? cause.peer() : peer, cause.length()};
+}
+
+Error empty_handle(std::string_view operation, std::string_view handle) {
+  return make_error(Errc::invalid_argument, "{}: the {} is empty, or was moved from", operation,
+                    handle);
 }
 
 std::string printable(std::string_view text) {

@@ -24,6 +24,9 @@ Error system_error(std::string_view doing, int number = errno);
 /// `cause`, with "`context`: " before its message.
 Error in_context(std::string_view context, const Error& cause, PeerId peer = PeerId::none);
 
+/// The failure of an operation on a handle that holds nothing.
+Error empty_handle(std::string_view operation, std::string_view handle);
+
 /// Text from a peer or a file, made safe for a terminal or a log: printable ASCII, cut if long.
 std::string printable(std::string_view text);
 

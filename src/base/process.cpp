@@ -55,7 +55,7 @@ Origin::Origin() noexcept {
 }
 
 pid_t this_thread_id() noexcept {
-  thread_local ThreadId cached;
+  static thread_local ThreadId cached;
   if (cached.origin.forked()) [[unlikely]] {
     cached = {};
   }

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/errors.hpp"
+#include "memory/atomic.hpp"
 
 namespace verbline::detail {
 
@@ -36,6 +37,11 @@ std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& regio
   if (region->is_read_only() && !allows(Access::read, bounds.rights)) {
     throw make_error(Errc::invalid_argument, "a read-only region cannot give the rights '{}'",
                      to_string(bounds.rights));
+  }
+  if (allows(bounds.rights, Access::atomic) &&
+      !is_word_aligned(reinterpret_cast<std::uintptr_t>(region->bytes().data()) + offset)) {
+    throw make_error(Errc::invalid_argument,
+                     "the right 'atomic' needs a range whose address is a multiple of 8");
   }
   auto permit = std::make_shared<Permit>(region, offset, bounds);
   region->track(permit);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "memory/atomic.hpp"
 #include "protocol/connection.hpp"
 #include "protocol/cursor.hpp"
 
@@ -20,6 +21,9 @@ constexpr std::size_t bytes_an_operation = 4 * kib;
 AccessRequest& as_access(Request& request) noexcept { return static_cast<AccessRequest&>(request); }
 
 Access right_for(const AccessRequest& access) noexcept {
+  if (access.kind == Request::Kind::atomic) {
+    return Access::atomic;
+  }
   return access.kind == Request::Kind::write ? Access::write : Access::read;
 }
 
@@ -53,6 +57,17 @@ void AccessRequest::start() {
   if (!connection) [[unlikely]] {
     fail(empty_handle(kind == Kind::write ? "write" : "read", "endpoint"));
   } else {
+    const Entry entry(connection->baton());
+    connection->client().start(*this);
+  }
+}
+
+void AtomicRequest::start() {
+  if (!connection) [[unlikely]] {
+    fail(empty_handle(expected ? "compare_swap" : "fetch_add", "endpoint"));
+  } else {
+    const Entry entry(connection->baton());
+    one.data = bytes_of(old);
     connection->client().start(*this);
   }
 }
@@ -70,19 +85,28 @@ void AccessClient::remove(Import& import) noexcept {
   imports_.erase(import.id);
 }
 
-inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
+inline const Import* AccessClient::mapping_for(const AccessRequest& access,
+                                               Access right) const noexcept {
   const Import* import = access.import.get();
   const Piece piece = access.one;
+  const bool usable = import != nullptr && &import->connection() == connection_ &&
+                      import->mapped() != nullptr && connection_->is_open() &&
+                      import->bounds().check(right, piece.offset,
+                                             piece.offset + piece.data.size()) == Verdict::allowed;
+  return usable ? import : nullptr;
+}
+
+inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
+  const Piece piece = access.one;
   const std::size_t size = piece.data.size();
-  if (import == nullptr || import->mapped() == nullptr || &import->connection() != connection_ ||
-      !connection_->is_open() || access.options.notify || size - 1 >= bytes_an_operation ||
-      import->bounds().check(right_for(access), piece.offset, piece.offset + size) !=
-          Verdict::allowed) {
+  const bool writes = access.kind == Request::Kind::write;
+  const Import* import = mapping_for(access, writes ? Access::write : Access::read);
+  if (import == nullptr || access.options.notify || size - 1 >= bytes_an_operation) {
     return false;
   }
   std::byte* remote = import->mapped() + piece.offset;
   return import->mapped_key().with([&] {
-    if (access.kind == Request::Kind::write) {
+    if (writes) {
       copy_bytes(remote, piece.data);
     } else {
       copy_bytes(writable(piece).data(), {remote, size});
@@ -93,8 +117,30 @@ inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
 void AccessClient::start(AccessRequest& access) {
   if (copy_at_once(access)) [[likely]] {
     access.finish_at_once();
+  } else {
+    take_on(access);
+  }
+}
+
+void AccessClient::start(AtomicRequest& atomic) {
+  const std::uint64_t offset = atomic.one.offset;
+  if (!is_word_aligned(offset)) [[unlikely]] {
+    connection_->refuse(
+        atomic, make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8", offset));
     return;
   }
+  const Import* import = mapping_for(atomic, Access::atomic);
+  if (import != nullptr && is_word_aligned(address_of(import->mapped())) &&
+      import->mapped_key().with([&] {
+        atomic.old = apply_atomic(import->mapped() + offset, atomic.operand, atomic.expected);
+      })) [[likely]] {
+    atomic.finish_at_once();
+  } else {
+    take_on(atomic);
+  }
+}
+
+[[gnu::noinline]] void AccessClient::take_on(AccessRequest& access) {
   if (!access.import || &access.import->connection() != connection_) {
     connection_->refuse(access, make_error(Errc::invalid_argument,
                                            "the remote memory was not imported by this endpoint"));
@@ -130,7 +176,7 @@ void AccessClient::route(AccessRequest& access) {
                               : import.bounds().check(right_for(access), access.low, access.high);
   if (verdict != Verdict::allowed) {
     deny(access, verdict);
-  } else if (import.path() == AccessPath::framed) {
+  } else if (!import.is_direct(access)) {
     use_frames(access);
   } else {
     direct_.push_back(access);
@@ -200,12 +246,32 @@ void AccessClient::produce() {
   bool more = open_write_ != nullptr || produce_imports();
   do {
     Request* request = framed_.first();
-    more = more && request != nullptr &&
-           (request->kind == Request::Kind::write ? produce_write(as_access(*request))
-                                                  : produce_read(as_access(*request)));
+    more = more && request != nullptr && produce_next(as_access(*request));
     produce_notices();
     more = more && produce_imports();
   } while (more);
+}
+
+bool AccessClient::produce_next(AccessRequest& access) {
+  if (access.kind == Request::Kind::atomic) {
+    return produce_atomic(static_cast<AtomicRequest&>(access));
+  }
+  return access.kind == Request::Kind::write ? produce_write(access) : produce_read(access);
+}
+
+bool AccessClient::produce_atomic(AtomicRequest& atomic) {
+  const AtomicBody body{.offset = atomic.one.offset,
+                        .operand = atomic.operand,
+                        .expected = atomic.expected.value_or(0)};
+  const FrameHeader header = frame(FrameType::atomic, atomic.import->grant_id(), sizeof body,
+                                   atomic.expected ? flag::compare : 0);
+  if (weight_due_ >= request_window || !connection_->output().put(header, bytes_of(body))) {
+    return false;
+  }
+  expect({.asked = FrameType::read, .weight = 1, .bytes_left = sizeof atomic.old, .id = atomic.id});
+  ++atomic.answers_due;
+  issued(atomic);
+  return true;
 }
 
 bool AccessClient::produce_imports() {

@@ -12,7 +12,7 @@
 
 namespace verbline::detail {
 
-/// The initiator's half of reads and writes on one connection.
+/// The initiator's half of reads, writes and atomics on one connection.
 ///
 /// A transfer is checked whole against the bounds that the owner gave for its import. It is then
 /// copied directly, or sent in frames, which the owner checks again one by one.
@@ -24,6 +24,7 @@ class AccessClient final : Landing, Pinned {
   void remove(Import& import) noexcept;
 
   void start(AccessRequest& access);
+  void start(AtomicRequest& atomic);
 
   /// Forgets a transfer that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(AccessRequest& access);
@@ -53,7 +54,11 @@ class AccessClient final : Landing, Pinned {
   void placed(std::size_t count) override;
   void frame_ended() override;
 
+  [[nodiscard]] const Import* mapping_for(const AccessRequest& access, Access right) const noexcept;
   bool copy_at_once(AccessRequest& access) const noexcept;
+  void take_on(AccessRequest& access);
+  bool produce_next(AccessRequest& access);
+  bool produce_atomic(AtomicRequest& atomic);
   void route(AccessRequest& access);
   void copy_first();
   void use_frames(AccessRequest& access);

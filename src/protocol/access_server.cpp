@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "memory/atomic.hpp"
 #include "protocol/connection.hpp"
 #include "protocol/grant_state.hpp"
 #include "protocol/hub.hpp"
@@ -122,6 +123,24 @@ void AccessServer::on_read(const FrameHeader& header, Bytes payload) {
        .grant_id = header.word});
 }
 
+void AccessServer::on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare) {
+  if (!is_word_aligned(body.offset)) {
+    violation("it asked for an atomic operation at the offset {}", body.offset);
+  }
+  Answer answer{.asked = FrameType::atomic, .verdict = Verdict::revoked};
+  const Opened* grant = find(grant_id);
+  if (const Permit::Pin pin = grant != nullptr ? Permit::Pin(*grant->permit) : Permit::Pin()) {
+    const Permit& permit = *grant->permit;
+    answer.verdict =
+        permit.check(Access::atomic, body.offset, end_of(body.offset, sizeof answer.old));
+    if (answer.verdict == Verdict::allowed) {
+      answer.old = apply_atomic(permit.data() + body.offset, body.operand,
+                                compare ? std::optional(body.expected) : std::nullopt);
+    }
+  }
+  owe(answer);
+}
+
 void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body) {
   Connection& connection = *connection_;
   connection.account().spend(notice_cost);
@@ -146,6 +165,10 @@ void AccessServer::produce() {
 bool AccessServer::send(Answer& answer) {
   if (!connection_->output().is_open()) {
     return false;
+  }
+  if (answer.asked == FrameType::atomic && answer.verdict == Verdict::allowed) {
+    return connection_->output().put(frame(FrameType::got, 0, sizeof answer.old),
+                                     bytes_of(answer.old));
   }
   if (answer.asked != FrameType::put && answer.verdict == Verdict::allowed) {
     Opened* grant = find(answer.grant_id);

@@ -14,8 +14,8 @@
 
 namespace verbline::detail {
 
-/// The owner's half of reads and writes on one connection. It takes nothing on trust: a peer
-/// reaches only the grants whose secrets it has proved, and every frame is checked.
+/// The owner's half of reads, writes and atomics on one connection. It takes nothing on trust: a
+/// peer reaches only the grants whose secrets it has proved, and every frame is checked.
 class AccessServer final : Landing, Pinned {
  public:
   explicit AccessServer(Connection& connection) noexcept : connection_(&connection) {}
@@ -24,6 +24,7 @@ class AccessServer final : Landing, Pinned {
   void on_target(std::uint64_t grant_id);
   void on_put(const FrameHeader& header, Bytes payload);
   void on_read(const FrameHeader& header, Bytes payload);
+  void on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare);
   void on_notice(std::uint64_t grant_id, const NoticeBody& body);
 
   void produce();
@@ -51,6 +52,8 @@ class AccessServer final : Landing, Pinned {
     /// How many of `ranges_` are this read's.
     std::uint32_t ranges = 0;
     std::uint64_t grant_id = 0;
+    /// What an atomic found.
+    std::uint64_t old = 0;
   };
 
   MutableBytes space() override;

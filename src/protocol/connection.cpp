@@ -11,6 +11,7 @@ namespace verbline::detail {
 Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
     : Channel(hub.loop(), wire),
       hub_(&hub),
+      baton_(&hub.loop()),
       id_(id),
       state_(State::open),
       sends_at_once_(session.may_send && !traits().buffered),
@@ -22,9 +23,16 @@ Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
 
 Connection::Connection(Hub& hub, PeerId id)
     : hub_(&hub),
+      baton_(&hub.loop()),
       id_(id),
       cause_(make_error(Errc::closed, "the connection has ended, or never was")),
       name_(fmt::format("peer {}", static_cast<std::uint64_t>(id))) {}
+
+void Connection::destroy() noexcept {
+  // The last share in one that is private goes under the baton anyway, perhaps the agent's.
+  const Entry entry(exposed_ ? baton_ : nullptr);
+  delete this;
+}
 
 bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   if (header.type == static_cast<std::uint8_t>(FrameType::eager) && !farewell_) [[likely]] {
@@ -66,6 +74,9 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       break;
     case FrameType::read:
       server_.on_read(header, payload);
+      break;
+    case FrameType::atomic:
+      server_.on_atomic(word, body_of<AtomicBody>(header, payload), has(flag::compare));
       break;
     case FrameType::got:
       client_.on_got(header, payload);
@@ -195,11 +206,6 @@ void Connection::release(std::size_t cost) {
 
 Error Connection::describe(std::string_view operation, const Error& cause) const {
   return in_context(fmt::format("{} {}", operation, name_), cause, id_);
-}
-
-Error empty_handle(std::string_view operation, std::string_view handle) {
-  return make_error(Errc::invalid_argument, "{}: the {} is empty, or was moved from", operation,
-                    handle);
 }
 
 }  // namespace verbline::detail

@@ -56,6 +56,14 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   void abort(std::string_view why) noexcept;
 
+  /// What to enter before calling anything else here, but for what never changes. It is null once
+  /// the connection has left its hub.
+  [[nodiscard]] Baton* baton() const noexcept { return baton_; }
+
+  /// The program is getting a share in it.
+  void expose() noexcept { exposed_ = true; }
+  [[nodiscard]] bool is_private() const noexcept override { return !exposed_; }
+
   /// The hub is going. The connection has ended.
   void detach() noexcept;
 
@@ -147,6 +155,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     std::uint64_t received = 0;
   };
 
+  void destroy() noexcept override;
   bool on_frame(const FrameHeader& header, Bytes payload) override;
   void on_rare_frame(const FrameHeader& header, Bytes payload);
   void on_bare_frame(const FrameHeader& header);
@@ -167,6 +176,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void forget_if_spent();
 
   Hub* hub_;
+  Baton* baton_;
   PeerId id_;
   State state_ = State::ended;
   bool sends_at_once_ = false;
@@ -193,6 +203,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   List<TagRequest, InOrder> tied_receives_;
   List<TagRequest, InOrder> tied_probes_;
 
+  bool exposed_ = false;
   bool pong_due_ = false;
   std::optional<Farewell> farewell_;
   std::optional<Error> cause_;
@@ -202,8 +213,5 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   std::string name_;
   std::string reason_;
 };
-
-/// The failure of an operation on a handle that holds nothing.
-Error empty_handle(std::string_view operation, std::string_view handle);
 
 }  // namespace verbline::detail

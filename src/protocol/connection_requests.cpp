@@ -18,6 +18,8 @@ std::string_view operation_name(Kind kind) noexcept {
       return "write to";
     case Kind::read:
       return "read from";
+    case Kind::atomic:
+      return "atomic operation on";
     case Kind::flush:
       return "flush to";
     case Kind::close:
@@ -34,12 +36,18 @@ bool is_barrier(const Request& request) noexcept {
 
 }  // namespace
 
-void Request::stop(Errc why) { connection->cancel(*this, why); }
+void Request::stop(Errc why) {
+  const Entry entry(connection->baton());
+  if (!done()) {
+    connection->cancel(*this, why);
+  }
+}
 
 void EndpointRequest::start() {
   if (!connection) {
     fail(empty_handle("flush or close", "endpoint"));
   } else {
+    const Entry entry(connection->baton());
     connection->start(*this);
   }
 }
@@ -93,7 +101,8 @@ void Connection::cancel(Request& request, Errc why) {
 void Connection::withdraw(Request& request) {
   if (request.kind == Kind::send) {
     sender_.withdraw(static_cast<SendRequest&>(request));
-  } else if (request.kind == Kind::write || request.kind == Kind::read) {
+  } else if (request.kind == Kind::write || request.kind == Kind::read ||
+             request.kind == Kind::atomic) {
     client_.withdraw(static_cast<AccessRequest&>(request));
   }
 }
@@ -286,6 +295,7 @@ void Connection::detach() noexcept {
   disconnect();
   Hook<Hub>::unlink();
   hub_ = nullptr;
+  baton_ = nullptr;
 }
 
 }  // namespace verbline::detail

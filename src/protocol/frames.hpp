@@ -27,7 +27,8 @@ enum class FrameType : std::uint8_t {
   reclaim,  ///< Asks for unused credit back.
   refund,   ///< Bytes.
 
-  // One-sided access. `import`, `read` and the last `put` of a write are answered, in order.
+  // One-sided access. `import`, `read`, `atomic` and the last `put` of a write are answered, in
+  // order.
   import,    ///< Grant id; `import_proof`.
   imported,  ///< Nothing; `Imported`. With `flag::has_file` a memfd came before it.
   target,    ///< Grant id. The `put` frames that follow go to this grant.
@@ -36,6 +37,7 @@ enum class FrameType : std::uint8_t {
   got,       ///< Nothing; the next bytes that were read.
   answer,    ///< `Verdict`. Ends a write, or refuses an import or the rest of a read.
   notice,    ///< Grant id; `NoticeBody`.
+  atomic,    ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is `got`.
 
   // Lifecycle. The counts are of `eager`, `abandon` and `notice` frames.
   ping,     ///< Asks for a `pong`.
@@ -47,6 +49,7 @@ enum class FrameType : std::uint8_t {
 namespace flag {
 inline constexpr std::uint8_t aborted = 1;
 inline constexpr std::uint8_t capped = 1;
+inline constexpr std::uint8_t compare = 1;
 inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
 inline constexpr std::uint8_t graceful = 1;
@@ -84,6 +87,12 @@ struct Range {
   std::uint64_t size = 0;
 };
 
+struct AtomicBody {
+  std::uint64_t offset = 0;
+  std::uint64_t operand = 0;
+  std::uint64_t expected = 0;
+};
+
 struct NoticeBody {
   std::uint64_t value = 0;
   std::uint64_t length = 0;
@@ -94,8 +103,8 @@ inline constexpr std::size_t eager_overhead = 192;
 inline constexpr std::size_t announce_cost = 512;
 inline constexpr std::size_t notice_cost = 128;
 
-/// Unanswered requests may weigh this much together. A write weighs 1, and a read 1 more for each
-/// range.
+/// Unanswered requests may weigh this much together. A write or an atomic weighs 1, and a read 1
+/// more for each range.
 inline constexpr std::size_t request_window = 4096;
 inline constexpr std::size_t import_weight = 64;
 inline constexpr std::size_t most_ranges_a_read = 256;

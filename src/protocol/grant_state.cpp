@@ -20,6 +20,8 @@ GrantState::GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData 
   permit_->on_revoked([this, &loop = hub.loop()] { loop.submit(*this); });
 }
 
+Baton* GrantState::baton() const noexcept { return hub_ != nullptr ? &hub_->loop() : nullptr; }
+
 void GrantState::deliver(const Notice& notice, Connection& from) {
   if (NoticeRequest* request = waits_.pop_front()) {
     request->notice = notice;
@@ -31,6 +33,7 @@ void GrantState::deliver(const Notice& notice, Connection& from) {
 }
 
 std::optional<Notice> GrantState::take_notice() {
+  const Entry entry(baton());
   if (unread_.empty()) {
     return std::nullopt;
   }
@@ -40,6 +43,7 @@ std::optional<Notice> GrantState::take_notice() {
 }
 
 void GrantState::await_notice(NoticeRequest& request) {
+  const Entry entry(baton());
   if (const std::optional<Notice> notice = take_notice()) {
     request.notice = *notice;
     request.finish();
@@ -51,11 +55,15 @@ void GrantState::await_notice(NoticeRequest& request) {
 }
 
 void GrantState::cancel(NoticeRequest& request, Errc why) {
-  request.unlink();
-  request.fail(stopped_error("next_notice", why));
+  const Entry entry(baton());
+  if (!request.done()) {
+    request.unlink();
+    request.fail(stopped_error("next_notice", why));
+  }
 }
 
 bool GrantState::revoke(Patience patience) {
+  const Entry entry(baton());
   permit_->on_revoked(nullptr);
   const bool settled = permit_->revoke(patience);
   if (hub_ != nullptr) {
@@ -71,6 +79,7 @@ void GrantState::close(Errc why) noexcept {
   if (hub_ == nullptr) {
     return;
   }
+  const Entry entry(baton());
   ended_by_ = why;
   revoke(Patience::while_running);
   while (take_notice()) {

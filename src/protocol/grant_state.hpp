@@ -4,13 +4,15 @@
 #include <optional>
 #include <verbline/detail/requests.hpp>
 
+#include "async/baton.hpp"
 #include "base/fifo.hpp"
 #include "memory/permit.hpp"
 #include "transport/descriptor_data.hpp"
 
 namespace verbline::detail {
 
-/// What stands behind a `Grant`: its permit, its secret and its notices.
+/// What stands behind a `Grant`: its permit, its secret and its notices. Its functions
+/// enter the baton for themselves, except for `deliver` and the constructor.
 class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
  public:
   /// `data` lacks only the grant's id.
@@ -41,6 +43,7 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   /// The region was destroyed, perhaps on another thread.
   void call() override { revoke(Patience::moment); }
 
+  [[nodiscard]] Baton* baton() const noexcept;
   [[nodiscard]] Error no_more_notices() const;
 
   /// Null once it is closed.

@@ -8,7 +8,7 @@ namespace verbline::detail {
 
 Ref<Connection> Hub::adopt(Wire wire, const Session& session) {
   if (shut_down_) {
-    throw make_error(Errc::closed, "the worker was destroyed");
+    throw stopped_error("connecting", Errc::closed);
   }
   const PeerId id{++last_peer_};
   auto connection = make_ref<Connection>(*this, id, std::move(wire), session);
@@ -45,9 +45,24 @@ std::vector<Ref<Connection>> Hub::connections() const {
 }
 
 std::uint64_t Hub::add_grant(GrantState& grant) {
+  const std::lock_guard lock(grants_mutex_);
   grants_.emplace(++last_grant_, &grant);
   attached_grants_.push_back(grant);
   return last_grant_;
+}
+
+void Hub::remove_grant(std::uint64_t id) noexcept {
+  const std::lock_guard lock(grants_mutex_);
+  grants_.erase(id);
+}
+
+std::optional<GrantPass> Hub::pass_for(std::uint64_t grant_id) const {
+  const std::lock_guard lock(grants_mutex_);
+  const GrantState* grant = find_grant(grant_id);
+  if (grant == nullptr) {
+    return std::nullopt;
+  }
+  return GrantPass{.secret = grant->data().secret, .allow_messages = grant->data().allow_messages};
 }
 
 GrantState* Hub::find_grant(std::uint64_t id) const noexcept {
@@ -59,7 +74,7 @@ void Hub::shut_down() noexcept {
   shut_down_ = true;
   // Connections end first, so that their peers hear of that and not of revoked grants.
   attached_connections_.for_each(
-      [](Connection& connection) { connection.abort("the worker was destroyed"); });
+      [](Connection& connection) { connection.abort("the worker was stopped or destroyed"); });
   while (GrantState* grant = attached_grants_.first()) {
     grant->close(Errc::closed);
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -15,7 +16,14 @@
 
 namespace verbline::detail {
 
-/// What a worker's connections share: the matcher, the budget and the grants.
+/// What a caller with a grant's descriptor must know, and may do.
+struct GrantPass {
+  Secret secret{};
+  bool allow_messages = false;
+};
+
+/// What a worker's connections share: the matcher, the budget and the grants. Use it under the
+/// baton.
 class Hub final : public Counted {
  public:
   Hub(Loop& loop, std::size_t budget) : loop_(loop), budget_(budget) {}
@@ -25,6 +33,7 @@ class Hub final : public Counted {
 
   /// Aborts the connections, closes the grants and fails every operation.
   void shut_down() noexcept;
+  void reopen() noexcept { shut_down_ = false; }
   [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
 
   // Connections. One is known until it has ended and none of its messages or notices waits.
@@ -37,8 +46,11 @@ class Hub final : public Counted {
   // Grants. One is known until it is revoked.
 
   std::uint64_t add_grant(GrantState& grant);
-  void remove_grant(std::uint64_t id) noexcept { grants_.erase(id); }
+  void remove_grant(std::uint64_t id) noexcept;
   [[nodiscard]] GrantState* find_grant(std::uint64_t id) const noexcept;
+
+  /// This one needs no baton.
+  [[nodiscard]] std::optional<GrantPass> pass_for(std::uint64_t grant_id) const;
 
   // Messages
 
@@ -76,7 +88,9 @@ class Hub final : public Counted {
   bool shut_down_ = false;
 
   std::map<PeerId, Ref<Connection>> known_;
+  /// Changing it takes both the baton and the mutex.
   std::unordered_map<std::uint64_t, GrantState*> grants_;
+  mutable std::mutex grants_mutex_;
   /// All that point to this hub, known or not.
   List<Connection, Hub> attached_connections_;
   List<GrantState, Hub> attached_grants_;

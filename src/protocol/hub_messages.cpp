@@ -21,9 +21,12 @@ Hub* hub_for(TagRequest& request, const char* operation) {
   return nullptr;
 }
 
-Hub& hub_of(const TagRequest& pending) noexcept {
-  return pending.hub ? *pending.hub : pending.connection->hub();
+/// Null if the handle is empty, or its connection has left the hub.
+Hub* hub_of(const TagRequest& request) noexcept {
+  return request.connection ? request.connection->find_hub() : request.hub.get();
 }
+
+Baton* baton_of(const Hub* hub) noexcept { return hub != nullptr ? &hub->loop() : nullptr; }
 
 const PeerParcels* parcels_for(const TagRequest& request) noexcept {
   return request.connection ? &request.connection->receiver().parcels() : nullptr;
@@ -61,7 +64,8 @@ bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
 }  // namespace
 
 void ReceiveRequest::start() {
-  Hub* at = connection ? connection->find_hub() : hub.get();
+  Hub* at = hub_of(*this);
+  const Entry entry(baton_of(at));
   const bool nothing_waits = at != nullptr && !at->is_shut_down() && at->waiting().empty();
   if (nothing_waits && take_from_backlog(*at, *this)) {
     finish_at_once();
@@ -73,7 +77,11 @@ void ReceiveRequest::start() {
 }
 
 void ReceiveRequest::stop(Errc why) {
-  Hub& at = hub_of(*this);
+  Hub& at = *hub_of(*this);
+  const Entry entry(at.loop());
+  if (done()) {
+    return;
+  }
   if (inbound != nullptr) {
     inbound->receiver->withdraw(*inbound);
   } else {
@@ -84,11 +92,18 @@ void ReceiveRequest::stop(Errc why) {
 
 void ProbeRequest::start() {
   if (Hub* at = hub_for(*this, "tag_probe")) {
+    const Entry entry(at->loop());
     at->probe(*this);
   }
 }
 
-void ProbeRequest::stop(Errc why) { hub_of(*this).fail(*this, stopped(*this, "tag_probe", why)); }
+void ProbeRequest::stop(Errc why) {
+  Hub& at = *hub_of(*this);
+  const Entry entry(at.loop());
+  if (!done()) {
+    at.fail(*this, stopped(*this, "tag_probe", why));
+  }
+}
 
 void Hub::post(ReceiveRequest& receive) {
   Connection* sender = receive.connection.get();

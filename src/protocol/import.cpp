@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "memory/atomic.hpp"
 #include "protocol/connection.hpp"
 #include "protocol/cursor.hpp"
 
@@ -16,6 +17,11 @@ Import::Import(Connection& connection, const DescriptorData& grant)
 }
 
 Import::~Import() { connection_->client().remove(*this); }
+
+void Import::destroy() noexcept {
+  const Entry entry(connection_->baton());
+  delete this;
+}
 
 void Import::open(const Imported& answer, const Fd& file) {
   constexpr Access all_rights = Access::read | Access::write | Access::atomic;
@@ -60,6 +66,13 @@ void Import::refuse() noexcept {
   mapping_ = Mapping();
 }
 
+bool Import::is_direct(const AccessRequest& access) const noexcept {
+  if (access.kind == Request::Kind::atomic) {
+    return path_ == AccessPath::mapped && is_word_aligned(address_of(mapped_));
+  }
+  return path_ != AccessPath::framed;
+}
+
 CopyResult Import::copy_some(AccessRequest& access) const noexcept {
   if (path_ == AccessPath::kernel && access.length != 0) {
     return copy_by_kernel(access);
@@ -71,6 +84,12 @@ CopyResult Import::copy_some(AccessRequest& access) const noexcept {
 }
 
 void Import::copy_mapped(AccessRequest& access) const noexcept {
+  if (access.kind == Request::Kind::atomic) {
+    auto& atomic = static_cast<AtomicRequest&>(access);
+    atomic.old = apply_atomic(mapped_ + atomic.one.offset, atomic.operand, atomic.expected);
+    atomic.issued.offset = sizeof atomic.old;
+    return;
+  }
   // Each piece counts for a little more than its size, so that tiny ones are bounded too.
   for (std::size_t moved = 0; moved < DirectAccess::largest_copy; moved += cache_line) {
     const Piece piece = next_piece(access, access.issued, DirectAccess::largest_copy);

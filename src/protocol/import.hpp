@@ -39,7 +39,10 @@ class Import final : public Counted, public Hook<> {
   [[nodiscard]] std::byte* mapped() const noexcept { return mapped_; }
   [[nodiscard]] const MappedKey& mapped_key() const noexcept { return mapped_key_; }
 
-  /// Moves the next bounded part of `access`, on a path other than `framed`.
+  /// Whether `access` can do without frames.
+  [[nodiscard]] bool is_direct(const AccessRequest& access) const noexcept;
+
+  /// Moves the next bounded part of `access`, which is direct.
   CopyResult copy_some(AccessRequest& access) const noexcept;
 
   /// The client's name for it, and the transfers that wait for the owner's answer.
@@ -47,6 +50,7 @@ class Import final : public Counted, public Hook<> {
   List<Request, InQueue> waiting;
 
  private:
+  void destroy() noexcept override;
   bool map(const Imported& answer, const Fd& file);
   void copy_mapped(AccessRequest& access) const noexcept;
   CopyResult copy_by_kernel(AccessRequest& access) const noexcept;

@@ -25,7 +25,12 @@ inline bool MessageSender::send_at_once(SendRequest& send) {
 }
 
 void SendRequest::start() {
-  if (connection && connection->sender().send_at_once(*this)) [[likely]] {
+  if (!connection) [[unlikely]] {
+    MessageSender::enqueue(*this);
+    return;
+  }
+  const Entry entry(connection->baton());
+  if (connection->sender().send_at_once(*this)) [[likely]] {
     finish_at_once();
   } else {
     MessageSender::enqueue(*this);

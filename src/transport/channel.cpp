@@ -22,7 +22,7 @@ Channel::Channel(Loop& loop, Wire& wire)
   poll_cost_ = traits_.poll_cost;
   link_->attach(loop, *this);
   if (process_ != nullptr) {
-    watch(loop.events(), process_->exit_fd(), EPOLLIN);
+    watch(loop.events(), process_->exit_fd(), EPOLLIN, For::link);
   }
   stay_awake();
 }

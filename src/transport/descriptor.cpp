@@ -62,6 +62,8 @@ std::string Descriptor::describe() const {
         "kind: grant\nsize: {} bytes\naccess: {}\nstrict: {}\nmessages: {}\ngrant: {:016x}\n",
         size(), to_string(access()), yes_or_no(data_->strict), yes_or_no(data_->allow_messages),
         data_->grant_id);
+  } else if (kind() == Kind::queue_pair) {
+    lines = fmt::format("kind: queue pair\nnumber: {:#x}\n", data_->queue_pair);
   } else {
     lines = "kind: worker\n";
   }

@@ -32,7 +32,7 @@ struct DescriptorData {
 
   Descriptor::Kind kind = Descriptor::Kind::worker;
   WorkerAddress worker;
-  /// The worker's secret or the grant's.
+  /// The secret of the worker, the grant or the queue pair.
   Secret secret{};
 
   // For a grant only. The owner takes none of these on trust.
@@ -41,6 +41,10 @@ struct DescriptorData {
   Access access = Access::none;
   bool strict = false;
   bool allow_messages = false;
+
+  // For a queue pair only.
+  std::uint32_t queue_pair = 0;
+  std::uint32_t psn = 0;
 };
 
 }  // namespace verbline::detail

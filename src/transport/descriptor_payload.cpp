@@ -1,6 +1,7 @@
 #include "transport/descriptor_payload.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bitset>
 #include <cstdint>
 #include <tuple>
@@ -13,8 +14,9 @@ namespace verbline::detail {
 namespace {
 
 // Stored descriptors hold these numbers, so none may change or be used again.
-constexpr std::uint8_t worker_kind = 1;
-constexpr std::uint8_t grant_kind = 2;
+// A kind's number is its place here, counted from 1.
+constexpr std::array kinds{Descriptor::Kind::worker, Descriptor::Kind::grant,
+                           Descriptor::Kind::queue_pair};
 
 /// A reader skips an unknown record unless its tag has this bit.
 constexpr std::uint8_t essential = 0x80;
@@ -23,6 +25,7 @@ constexpr std::uint8_t ipv6_record = 0x02;
 constexpr std::uint8_t worker_record = 0x81;
 constexpr std::uint8_t secret_record = 0x82;
 constexpr std::uint8_t grant_record = 0x83;
+constexpr std::uint8_t queue_pair_record = 0x84;
 
 constexpr unsigned strict_flag = 1;
 constexpr unsigned messages_flag = 2;
@@ -91,6 +94,13 @@ void get_grant(Decoder& body, DescriptorData& data) {
   data.allow_messages = (flags & messages_flag) != 0;
 }
 
+void put_queue_pair(Encoder& out, const DescriptorData& data) {
+  Encoder body;
+  body.number(data.queue_pair);
+  body.number(data.psn);
+  put_record(out, queue_pair_record, body.view());
+}
+
 Error malformed(std::string_view how) {
   return make_error(Errc::bad_descriptor, "the descriptor is malformed: {}", how);
 }
@@ -119,6 +129,10 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
     case grant_record:
       get_grant(body, data);
       break;
+    case queue_pair_record:
+      data.queue_pair = body.number<std::uint32_t>();
+      data.psn = body.number<std::uint32_t>();
+      break;
     default:
       if ((tag & essential) != 0) {
         throw newer("record", tag);
@@ -129,13 +143,14 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
 }  // namespace
 
 std::vector<std::byte> encode_payload(const DescriptorData& data) {
-  const bool grant = data.kind == Descriptor::Kind::grant;
   Encoder out;
-  out.number(grant ? grant_kind : worker_kind);
+  out.number(static_cast<std::uint8_t>(std::ranges::find(kinds, data.kind) - kinds.begin() + 1));
   put_worker(out, data.worker);
   put_record(out, secret_record, data.secret);
-  if (grant) {
+  if (data.kind == Descriptor::Kind::grant) {
     put_grant(out, data);
+  } else if (data.kind == Descriptor::Kind::queue_pair) {
+    put_queue_pair(out, data);
   }
   for (const IpAddress& address : data.worker.addresses) {
     put_address(out, address);
@@ -149,11 +164,11 @@ DescriptorData decode_payload(Bytes payload) {
   if (kind == 0) {
     throw malformed("it has no kind");
   }
-  if (kind > grant_kind) {
+  if (kind > kinds.size()) {
     throw newer("kind", kind);
   }
   DescriptorData data;
-  data.kind = kind == grant_kind ? Descriptor::Kind::grant : Descriptor::Kind::worker;
+  data.kind = kinds[kind - 1U];
   std::bitset<UINT8_MAX + 1> seen;
   while (!in.rest().empty()) {
     const auto tag = in.number<std::uint8_t>();
@@ -167,7 +182,9 @@ DescriptorData decode_payload(Bytes payload) {
     }
     seen.set(tag);
   }
-  if (!seen[worker_record] || !seen[secret_record] || seen[grant_record] != (kind == grant_kind)) {
+  if (!seen[worker_record] || !seen[secret_record] ||
+      seen[grant_record] != (data.kind == Descriptor::Kind::grant) ||
+      seen[queue_pair_record] != (data.kind == Descriptor::Kind::queue_pair)) {
     throw malformed("its records are not those of its kind");
   }
   return data;

@@ -35,6 +35,11 @@ bool sleep_on_nodes(std::chrono::milliseconds limit, int fd) {
   return ::poll(watches.data(), watches.size(), static_cast<int>(limit.count())) != 0;
 }
 
+WorkerOptions with_help(WorkerOptions options, Helped helped) {
+  options.agent = helped == Helped::by_agent;
+  return options;
+}
+
 }  // namespace
 
 void drive_until(const std::function<bool()>& done, int fd) {
@@ -68,10 +73,11 @@ void step(int turns) {
 
 void forget_nodes() { nodes.clear(); }
 
-Node::Node(const ContextOptions& settings, const WorkerOptions& options)
-    : Node(Context(settings), options) {}
+Node::Node(const ContextOptions& settings, const WorkerOptions& options, Helped helped)
+    : Node(Context(settings), options, helped) {}
 
-Node::Node(const Context& shared, const WorkerOptions& options) : Worker(shared, options) {
+Node::Node(const Context& shared, const WorkerOptions& options, Helped helped)
+    : Worker(shared, with_help(options, helped)) {
   nodes.push_back(this);
 }
 

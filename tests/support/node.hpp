@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -71,11 +72,17 @@ class Pending {
   std::unique_ptr<State> state_;
 };
 
+/// Whether a node may have an agent. Without one, nothing happens unless the test drives it.
+enum class Helped : std::uint8_t { no, by_agent };
+
 /// A worker that the thread which made it drives whenever it waits.
 class Node : public Worker {
  public:
-  explicit Node(const ContextOptions& settings = {}, const WorkerOptions& options = {});
-  explicit Node(const Context& shared, const WorkerOptions& options = {});
+  /// `helped` takes the place of `options.agent`.
+  explicit Node(const ContextOptions& settings = {}, const WorkerOptions& options = {},
+                Helped helped = Helped::no);
+  explicit Node(const Context& shared, const WorkerOptions& options = {},
+                Helped helped = Helped::no);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();

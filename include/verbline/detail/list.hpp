@@ -64,6 +64,7 @@ class List {
     return static_cast<T*>(hook);
   }
 
+  void push_front(Hook<Role>& hook) noexcept { insert_before(*head_.next_, hook); }
   void push_back(Hook<Role>& hook) noexcept { insert_before(head_, hook); }
 
   static void insert_before(Hook<Role>& place, Hook<Role>& hook) noexcept {

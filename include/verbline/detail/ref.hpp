@@ -31,9 +31,16 @@ class Counted : public Pinned {
     }
   }
 
- private:
-  void destroy() noexcept;
+  /// Its `Handle` is going.
+  virtual void disown() noexcept {}
 
+  /// Whether the program has never had a share in it, so that a worker's agent may drop one.
+  [[nodiscard]] virtual bool is_private() const noexcept { return false; }
+
+ protected:
+  virtual void destroy() noexcept;
+
+ private:
   std::size_t references_ = 0;
 };
 
@@ -63,6 +70,7 @@ class Ref {
 
   explicit operator bool() const noexcept { return object_ != nullptr; }
   [[nodiscard]] T* get() const noexcept { return static_cast<T*>(object_); }
+  [[nodiscard]] Counted* counted() const noexcept { return object_; }
   T* operator->() const noexcept { return get(); }
   T& operator*() const noexcept { return *get(); }
 

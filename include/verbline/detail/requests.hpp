@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <verbline/access.hpp>
@@ -54,7 +55,7 @@ struct InOrder;
 /// `InOrder` into the endpoint's list of all that is unfinished.
 struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   using Value = void;
-  enum class Kind : std::uint8_t { send, write, read, flush, close, until_closed };
+  enum class Kind : std::uint8_t { send, write, read, atomic, flush, close, until_closed };
 
   Request(Ref<Connection> on, Kind what) noexcept : connection(std::move(on)), kind(what) {}
   void take() const noexcept {}
@@ -77,7 +78,7 @@ struct SendRequest final : Request {
 };
 
 /// A read or a write. Exactly one of `one`, `sources` and `targets` holds its pieces.
-struct AccessRequest final : Request {
+struct AccessRequest : Request {
   AccessRequest(Ref<Connection> on, Kind what, Ref<Import> remote, TransferOptions how) noexcept
       : Request(std::move(on), what), import(std::move(remote)), options(how) {}
   void start();
@@ -96,6 +97,25 @@ struct AccessRequest final : Request {
   std::uint32_t answers_due = 0;
   bool fully_issued = false;
   bool notice_due = false;
+};
+
+/// A fetch-and-add, or with `expected` a compare-and-swap. It is read into `old`.
+struct AtomicRequest final : AccessRequest {
+  using Value = std::uint64_t;
+
+  AtomicRequest(Ref<Connection> on, Ref<Import> remote, std::uint64_t offset, std::uint64_t value,
+                std::optional<std::uint64_t> if_equal) noexcept
+      : AccessRequest(std::move(on), Kind::atomic, std::move(remote), {}),
+        operand(value),
+        expected(if_equal) {
+    one.offset = offset;
+  }
+  void start();
+  [[nodiscard]] std::uint64_t take() const noexcept { return old; }
+
+  std::uint64_t operand;
+  std::optional<std::uint64_t> expected;
+  std::uint64_t old = 0;
 };
 
 /// `flush`, `close` and `until_closed`.

@@ -96,7 +96,7 @@ std::string ShmLink::open(Fd socket) {
 
 void ShmLink::attach(Loop& loop, FrameSink& sink) {
   sink_ = &sink;
-  watch(loop.events(), socket_.get(), EPOLLIN);
+  watch(loop.events(), socket_.get(), EPOLLIN, For::link);
 }
 
 std::byte* ShmLink::reserve(std::size_t size) {

@@ -1,0 +1,71 @@
+#include <verbline/completion_queue.hpp>
+
+#include "api/held.hpp"
+#include "api/worker_core.hpp"
+#include "engine/completions.hpp"
+
+namespace verbline {
+namespace {
+
+using detail::Completions;
+using detail::Entry;
+
+std::size_t take(Completions& queue, std::span<Completion> completions) {
+  const Entry entry(queue.device().loop());
+  return queue.take(completions);
+}
+
+Task<Completion> next_of(detail::Ref<Completions> queue) {
+  Completion completion;
+  while (take(*queue, {&completion, 1}) == 0) {
+    if (queue->is_destroyed()) {
+      throw Error(Errc::closed, "next: the completion queue was destroyed");
+    }
+    if (!queue->device().is_running()) {
+      throw detail::stopped_error("next", Errc::closed);
+    }
+    co_await queue->changed().wait("next");
+  }
+  co_return completion;
+}
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Worker& worker, std::size_t capacity) {
+  if (capacity == 0) {
+    throw Error(Errc::invalid_argument, "a completion queue's capacity must not be zero");
+  }
+  const Entry entry(worker.core().loop());
+  queue_ = detail::Handle(detail::make_ref<Completions>(worker.core().device(), capacity));
+}
+
+std::uint32_t CompletionQueue::number() const {
+  return held(queue_.share(), "number", "completion queue").number();
+}
+
+std::size_t CompletionQueue::poll(std::span<Completion> completions) {
+  Completions& queue = held(queue_.share(), "poll", "completion queue");
+  if (const std::size_t count = take(queue, completions); count != 0) {
+    return count;
+  }
+  queue.device().loop().serve();
+  return take(queue, completions);
+}
+
+Task<Completion> CompletionQueue::next() {
+  return next_of(detail::Ref(held(queue_.share(), "next", "completion queue")));
+}
+
+void CompletionQueue::request_notification(NotifyOn which) {
+  Completions& queue = held(queue_.share(), "request_notification", "completion queue");
+  const Entry entry(queue.device().loop());
+  queue.request_notification(which);
+}
+
+bool CompletionQueue::take_notification() {
+  Completions& queue = held(queue_.share(), "take_notification", "completion queue");
+  const Entry entry(queue.device().loop());
+  return queue.take_notification();
+}
+
+}  // namespace verbline

@@ -1,0 +1,140 @@
+#include "api/pairing.hpp"
+
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "api/dial.hpp"
+#include "api/held.hpp"
+#include "transport/descriptor_payload.hpp"
+
+// In raw parameters the LID is a TCP port, and the GID its IP address in the form of IPv6. A worker
+// that has no TCP port has the LID zero, and its id in the second half of the GID.
+
+namespace verbline::detail {
+namespace {
+
+using Gid = decltype(QueuePairParameters::gid);
+
+constexpr std::size_t ipv4_size = 4;
+constexpr std::size_t worker_id_offset = 8;
+
+Gid to_gid(const IpAddress& address) noexcept {
+  if (address.family == IpAddress::Family::v6) {
+    return address.bytes;
+  }
+  Gid gid{};
+  gid[10] = gid[11] = std::byte{0xff};
+  std::copy_n(address.bytes.begin(), ipv4_size, gid.end() - ipv4_size);
+  return gid;
+}
+
+IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
+  sockaddr_storage storage{};
+  IpAddress{.family = IpAddress::Family::v6, .bytes = gid, .port = port}.store(storage);
+  return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
+}
+
+}  // namespace
+
+Pairing::Pairing(Ref<WorkerCore> worker, Ref<Queue> queue)
+    : worker_(std::move(worker)), queue_(std::move(queue)) {
+  held(queue_, "connecting", "queue pair");
+}
+
+DescriptorData Pairing::describe() const {
+  DescriptorData data = worker_->gateway("descriptor").served_address();
+  const Entry entry(queue_->loop());
+  data.kind = Descriptor::Kind::queue_pair;
+  data.secret = queue_->open(false);
+  data.queue_pair = queue_->number();
+  data.psn = queue_->psn();
+  return data;
+}
+
+QueuePairParameters Pairing::parameters() const {
+  const WorkerAddress worker = worker_->gateway("parameters").served_address().worker;
+  const Entry entry(queue_->loop());
+  queue_->open(true);
+  QueuePairParameters parameters{.number = queue_->number(), .psn = queue_->psn()};
+  if (worker.addresses.empty()) {
+    std::memcpy(&parameters.gid[worker_id_offset], &worker.worker_id, sizeof worker.worker_id);
+    return parameters;
+  }
+  // Loopback comes first, and is the last resort.
+  const IpAddress& address = worker.addresses[worker.addresses.size() > 1 ? 1 : 0];
+  parameters.gid = to_gid(address);
+  parameters.lid = address.port;
+  return parameters;
+}
+
+void Pairing::connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dial) const {
+  Gateway& gateway = worker_->gateway("connect");
+  gateway.served_address();
+  std::stop_token wanted;
+  {
+    const Entry entry(queue_->loop());
+    wanted = queue_->connect(number, psn);
+  }
+  gateway.call_for(*queue_, std::move(wanted), std::move(dial));
+}
+
+void Pairing::connect(const Descriptor& peer, Transports wanted) const {
+  if (peer.kind() != Descriptor::Kind::queue_pair) {
+    throw queue_->describe("connect",
+                           Error(Errc::invalid_argument, "the descriptor names no queue pair"));
+  }
+  connect(peer.data().queue_pair, peer.data().psn, [peer, wanted](Loop& loop, const Party& party) {
+    return dial(loop, party, peer, wanted);
+  });
+}
+
+void Pairing::connect(const QueuePairParameters& peer) const {
+  if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits || peer.gid == Gid{}) {
+    throw queue_->describe(
+        "connect", Error(Errc::invalid_argument,
+                         "the number and the PSN must have 24 bits, and the GID must not be zero"));
+  }
+  connect(peer.number, peer.psn, [peer](Loop& loop, const Party& party) {
+    Claim claim{.credential = Credential::raw_queue_pair,
+                .object_id = peer.number,
+                .key = raw_key(peer.number, peer.psn)};
+    if (peer.lid != 0) {
+      return dial(loop, party, from_gid(peer.gid, peer.lid).socket_address(), std::move(claim), {});
+    }
+    WorkerAddress worker;
+    worker.transports = Transport::shm;
+    std::memcpy(&worker.worker_id, &peer.gid[worker_id_offset], sizeof worker.worker_id);
+    return dial(loop, party, std::move(worker), std::move(claim), {});
+  });
+}
+
+std::vector<std::byte> Pairing::offer() const {
+  worker_->check_alive("connect");
+  {
+    const Entry entry(queue_->loop());
+    queue_->check_unconnected();
+  }
+  return encode_payload(describe());
+}
+
+void Pairing::take_up(Bytes offer, Transports wanted) const {
+  connect(Descriptor(decode_payload(offer)), wanted);
+}
+
+Task<> Pairing::call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted) {
+  WorkerCore& worker = *self.worker_;
+  Claim claim{.credential = Credential::listener_for_queue_pair, .key = key, .offer = self.offer()};
+  Task<Agreement> handshake =
+      dial(worker.loop(), worker.party(), address, std::move(claim), wanted);
+  const Result<Agreement> agreement =
+      co_await as_result(worker.unless_stopped(std::move(handshake)));
+  if (!agreement) {
+    throw in_context("connect to " + printable(to_string(address)), agreement.error());
+  }
+  self.take_up(agreement.value().offer, wanted);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+#include <verbline/queue_pair.hpp>
+
+#include "api/worker_core.hpp"
+#include "engine/queue.hpp"
+
+namespace verbline::detail {
+
+/// The ways in which a queue pair is named, and connected to another.
+class Pairing {
+ public:
+  /// Throws `invalid_argument` for an empty handle.
+  Pairing(Ref<WorkerCore> worker, Ref<Queue> queue);
+
+  [[nodiscard]] const WorkerCore& worker() const noexcept { return *worker_; }
+
+  [[nodiscard]] DescriptorData describe() const;
+  [[nodiscard]] QueuePairParameters parameters() const;
+
+  void connect(const Descriptor& peer, Transports wanted) const;
+  void connect(const QueuePairParameters& peer) const;
+
+  /// What goes to the peer in a listener's handshake. It throws if this cannot be connected.
+  [[nodiscard]] std::vector<std::byte> offer() const;
+
+  /// Connects to what the peer has offered.
+  void take_up(Bytes offer, Transports wanted) const;
+
+  static Task<> call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted);
+
+ private:
+  void connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dial) const;
+
+  Ref<WorkerCore> worker_;
+  Ref<Queue> queue_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,137 @@
+#include "api/worker_core.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "api/listener_state.hpp"
+#include "transport/faulty_link.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::ptrdiff_t most_departed = 1024;
+
+Party make_party(std::shared_ptr<const Settings> settings, const WorkerOptions& options) {
+  using namespace std::chrono_literals;
+  if (options.unmatched_budget < Budget::smallest) {
+    throw make_error(Errc::invalid_argument, "unmatched_budget is {} bytes, and the least is {}",
+                     options.unmatched_budget, Budget::smallest);
+  }
+  if (options.keep_alive < 2s) {
+    throw make_error(Errc::invalid_argument, "keep_alive is {} ms, and the least is 2 s",
+                     options.keep_alive.count());
+  }
+  if (options.handshake_timeout <= 0ms) {
+    throw make_error(Errc::invalid_argument, "handshake_timeout is {} ms, and must be positive",
+                     options.handshake_timeout.count());
+  }
+  check_plan(options.faults);
+  return {.settings = std::move(settings),
+          .place = Place::here(),
+          // No arithmetic on it may overflow.
+          .keep_alive = std::min<std::chrono::milliseconds>(options.keep_alive, 24h),
+          .handshake_timeout = options.handshake_timeout};
+}
+
+}  // namespace
+
+WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options)
+    : options_(options),
+      party_(make_party(std::move(settings), options)),
+      loop_(make_ref<Loop>(party_.settings->logger)),
+      hub_(make_ref<Hub>(*loop_, options.unmatched_budget)),
+      device_(make_ref<Device>(*loop_)),
+      spinner_(options.spin),
+      lifecycle_(*loop_, *this, options.running ? WorkerState::running : WorkerState::idle) {
+  options.running ? open() : close();
+}
+
+void WorkerCore::open() {
+  // So descriptors from before a stop name a worker that is gone.
+  party_.worker_id = random_value<std::uint64_t>() | 1U;
+  gateway_ = std::make_unique<Gateway>(party_, *hub_, *device_, options_,
+                                       [this](Agreement made) { on_arrival(std::move(made)); });
+  hub_->reopen();
+  device_->start();
+}
+
+void WorkerCore::close() noexcept {
+  const Entry entry(*loop_);
+  gateway_.reset();
+  while (ListenerState* listener = listeners_.first()) {
+    listener->close("the worker was stopped or destroyed");
+  }
+  hub_->shut_down();
+  device_->stop();
+  arrivals_.clear();
+  arrived_.notify_all();
+  stopped_.notify_all();
+}
+
+void WorkerCore::shut_down() noexcept {
+  close();
+  lifecycle_.abandon();
+  loop_->shut_down();
+}
+
+void WorkerCore::check_alive(const char* operation) const {
+  if (gateway_ == nullptr) {
+    throw stopped_error(operation, Errc::closed);
+  }
+}
+
+Gateway& WorkerCore::gateway(const char* operation) {
+  check_alive(operation);
+  return *gateway_;
+}
+
+Task<Agreement> WorkerCore::unless_stopped(Task<Agreement> handshake) {
+  check_alive("the handshake");
+  auto first = co_await when_any(stopped_.wait("the handshake"), std::move(handshake));
+  if (std::get<0>(first.values) || gateway_ == nullptr) {
+    throw stopped_error("the handshake", Errc::closed);
+  }
+  co_return *std::move(std::get<1>(first.values));
+}
+
+void WorkerCore::on_arrival(Agreement agreement) {
+  gateway_->disturb(agreement.wire);
+  arrivals_.push_back(hub_->adopt(std::move(agreement.wire), agreement.session));
+  forget_departed();
+  loop_->notify(arrived_);
+}
+
+void WorkerCore::forget_departed() {
+  if (std::ssize(arrivals_) <= most_departed) {
+    return;
+  }
+  const auto has_left = [](const Ref<Connection>& each) { return !each->has_link(); };
+  std::ptrdiff_t excess = std::ranges::count_if(arrivals_, has_left) - most_departed;
+  std::erase_if(arrivals_, [&](Ref<Connection>& each) {
+    if (!has_left(each) || excess-- <= 0) {
+      return false;
+    }
+    // This may be the agent, and the program may have a share in it too.
+    loop_->release_later(Ref<Counted>(std::move(each)));
+    return true;
+  });
+}
+
+Endpoint WorkerCore::adopt(Agreement agreement) {
+  const Entry entry(*loop_);
+  gateway("connecting").disturb(agreement.wire);
+  return EndpointFactory::owning(hub_->adopt(std::move(agreement.wire), agreement.session));
+}
+
+std::optional<Endpoint> WorkerCore::take_arrival() {
+  const Entry entry(*loop_);
+  if (arrivals_.empty()) {
+    return std::nullopt;
+  }
+  Endpoint oldest = EndpointFactory::owning(std::move(arrivals_.front()));
+  arrivals_.pop_front();
+  return oldest;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <verbline/combinators.hpp>
+#include <verbline/endpoint.hpp>
+#include <verbline/worker.hpp>
+
+#include "api/gateway.hpp"
+#include "api/lifecycle.hpp"
+#include "async/condition.hpp"
+#include "async/spinner.hpp"
+
+namespace verbline::detail {
+
+/// These need the baton.
+struct EndpointFactory {
+  static Endpoint owning(Ref<Connection> connection) noexcept {
+    connection->expose();
+    return {std::move(connection), true};
+  }
+  static Endpoint referring(Ref<Connection> connection) noexcept {
+    connection->expose();
+    return {std::move(connection), false};
+  }
+};
+
+/// What stands behind a `Worker`. Its tasks, listeners and queue pairs may keep it alive after
+/// `shut_down`.
+class WorkerCore final : public Counted, Lifecycle::Subject {
+ public:
+  WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options);
+
+  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
+  [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
+  [[nodiscard]] Device& device() const noexcept { return *device_; }
+  [[nodiscard]] const Party& party() const noexcept { return party_; }
+  Spinner& spinner() noexcept { return spinner_; }
+  Lifecycle& lifecycle() noexcept { return lifecycle_; }
+
+  /// The listeners, which close when the worker stops.
+  List<ListenerState, WorkerCore>& listeners() noexcept { return listeners_; }
+
+  /// These two throw `closed`, in the name of `operation`, if the worker is stopped or destroyed.
+  void check_alive(const char* operation) const;
+  Gateway& gateway(const char* operation);
+
+  /// Runs a handshake, which fails with `closed` if the worker stops first. Whoever awaits it keeps
+  /// the worker's core alive.
+  Task<Agreement> unless_stopped(Task<Agreement> handshake);
+
+  Endpoint adopt(Agreement agreement);
+
+  /// The oldest peer that came by descriptor and has not been given out, if any.
+  std::optional<Endpoint> take_arrival();
+  Condition& arrived() noexcept { return arrived_; }
+
+  void shut_down() noexcept;
+
+ private:
+  void open() override;
+  void close() noexcept override;
+  void on_arrival(Agreement agreement);
+  void forget_departed();
+
+  WorkerOptions options_;
+  Party party_;
+  Ref<Loop> loop_;
+  Ref<Hub> hub_;
+  Ref<Device> device_;
+  Spinner spinner_;
+  std::deque<Ref<Connection>> arrivals_;
+  Condition arrived_;
+  Condition stopped_;
+  List<ListenerState, WorkerCore> listeners_;
+  /// There is one while it is starting or running.
+  std::unique_ptr<Gateway> gateway_;
+  Lifecycle lifecycle_;
+};
+
+}  // namespace verbline::detail

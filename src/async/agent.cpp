@@ -1,0 +1,141 @@
+#include "async/agent.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <utility>
+
+#include "base/fork_gate.hpp"
+#include "base/thread.hpp"
+
+namespace verbline::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto look_interval = 4ms;
+constexpr auto longest_spin = 50us;
+
+/// A worker that is armed wakes for the same events as its agent, and gets this long to come.
+constexpr auto head_start = 1ms;
+
+constexpr Clock::time_point never = Clock::time_point::max();
+
+}  // namespace
+
+Agent::Agent(Loop& worker)
+    : worker_(&worker), own_(make_ref<Loop>(worker.log())), tasks_(*own_), spinner_(longest_spin) {}
+
+Agent::~Agent() { stop(); }
+
+void Agent::start() {
+  NoFork::prepare();
+  worker_->expect_agent();
+  thread_ = std::make_unique<std::thread>(start_thread("verbline-agent", [this] { run(); }));
+  worker_->set_agent_bell(&own_->mailbox());
+}
+
+void Agent::stop() noexcept {
+  if (thread_ == nullptr) {
+    return;
+  }
+  worker_->set_agent_bell(nullptr);
+  if (origin_.forked()) {
+    // The thread is the parent's, so it can be neither joined nor detached.
+    [[maybe_unused]] static const std::thread* volatile abandoned = nullptr;
+    abandoned = thread_.release();
+  } else {
+    stopping_ = true;
+    own_->mailbox().signal();
+    thread_->join();
+    thread_.reset();
+  }
+  unwatch();
+}
+
+void Agent::spawn(std::function<Task<>()> make) {
+  own_->mailbox().post([this, make = std::move(make)] { tasks_.spawn(make()); });
+}
+
+void Agent::run() noexcept {
+  while (!stopping_) {
+    try {
+      step();
+    } catch (const std::exception& error) {
+      own_->log().write(LogLevel::error, "the agent has to try again: {}", error.what());
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+}
+
+void Agent::step() {
+  Clock::time_point until;
+  {
+    const NoFork working;
+    own_->turn();
+    // Arming reads the bells, so what they announce is looked at afterwards.
+    const bool idle = own_->arm();
+    const Clock::time_point now = Clock::now();
+    until = standing_in_ ? stand_in(now) : keep_watch(now);
+    if (!idle || until <= now || stopping_) {
+      return;
+    }
+  }
+  pollfd watch{.fd = own_->events().fd(), .events = POLLIN, .revents = 0};
+  const timespec span = to_timespec(std::max(until - Clock::now(), {}));
+  ::ppoll(&watch, 1, until == never ? nullptr : &span, nullptr);
+}
+
+Clock::time_point Agent::keep_watch(Clock::time_point now) {
+  if (now < next_look_) {
+    return next_look_;
+  }
+  next_look_ = now + look_interval;
+  if (std::exchange(turns_seen_, worker_->turns()) != turns_seen_) {
+    return next_look_;
+  }
+  if (worker_->ring_on_waking()) {
+    return never;
+  }
+  // Edges only, since what is not the agent's to serve keeps the set readable.
+  watch(own_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
+  standing_in_ = worker_->try_claim();
+  if (!standing_in_) {
+    unwatch();
+    return next_look_;
+  }
+  return serve_at_ = now;
+}
+
+Clock::time_point Agent::stand_in(Clock::time_point now) {
+  if (worker_->has_chores()) {
+    serve_at_ = now;
+  }
+  if (const Clock::time_point due = std::min(serve_at_, timer_due_);
+      now < due && worker_->is_claimed()) {
+    return due;
+  }
+  const Baton::Stretch stretch(*worker_);
+  if (!stretch) {
+    standing_in_ = false;
+    unwatch();
+    return next_look_ = now + look_interval;
+  }
+  worker_is_armed_ = worker_->is_awaited();
+  serve_at_ = now;
+  if (worker_->serve_for_worker() != 0) {
+    spinner_.note_work();
+  } else if (spinner_.should_sleep() && worker_->park_for_worker(timer_due_)) {
+    serve_at_ = never;
+  }
+  return std::min(serve_at_, timer_due_);
+}
+
+bool Agent::on_event(std::uint32_t /*events*/) {
+  serve_at_ = std::min(serve_at_, Clock::now() + (worker_is_armed_ ? head_start : 0ms));
+  return true;
+}
+
+}  // namespace verbline::detail

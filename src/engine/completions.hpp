@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <verbline/completion_queue.hpp>
+
+#include "engine/device.hpp"
+
+namespace verbline::detail {
+
+/// What stands behind a `CompletionQueue`.
+class Completions final : public Counted, public Hook<Device> {
+ public:
+  /// The places in a send queue that polling a completion gives back.
+  struct Places {
+    void release() const noexcept {
+      if (taken != nullptr) {
+        *taken -= count;
+      }
+    }
+
+    std::uint32_t* taken = nullptr;
+    std::uint32_t count = 0;
+  };
+
+  Completions(Device& device, std::size_t capacity);
+
+  [[nodiscard]] Device& device() const noexcept { return *device_; }
+  [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
+  [[nodiscard]] bool is_destroyed() const noexcept { return !linked(); }
+  Condition& changed() noexcept { return changed_; }
+
+  void add(const Completion& completion, bool solicited, Places places);
+  std::size_t take(std::span<Completion> completions) noexcept;
+
+  /// Drops one queue pair's completions, without giving their places back.
+  void purge(std::uint32_t queue_pair) noexcept;
+
+  void request_notification(NotifyOn which) noexcept;
+  bool take_notification() noexcept { return std::exchange(notified_, false); }
+
+  void disown() noexcept override;
+
+ private:
+  struct Held {
+    Completion completion;
+    Places places;
+  };
+
+  void on_overrun();
+
+  Ref<Device> device_;
+  std::uint32_t number_;
+  std::size_t capacity_;
+  Fifo<Held> held_;
+  Condition changed_;
+  std::optional<NotifyOn> notify_on_;
+  bool notified_ = false;
+  bool overrun_ = false;
+  bool overrun_reported_ = false;
+  /// An overrun happens in the middle of a queue pair's work, so its consequences come later.
+  MemberTimer<Completions, &Completions::on_overrun> aftermath_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,122 @@
+#include "engine/key_table.hpp"
+
+#include "base/errors.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr unsigned tag_bits = 8;
+constexpr std::uint32_t last_index = 0xff'ffff;
+
+Reach reach(const KeyEntry& entry, std::uint64_t address, std::uint64_t length,
+            MemoryAccess wanted) noexcept {
+  // An address below the start wraps round to an offset that no bounds allow.
+  const std::uint64_t offset = address - entry.address;
+  const Bounds bounds{.size = entry.bytes.size()};
+  if (!allows(entry.access, wanted) ||
+      bounds.check(Access::none, offset, end_of(offset, length)) != Verdict::allowed) {
+    return {};
+  }
+  Reach allowed{.bytes = entry.bytes.subspan(offset, length), .pin = {}};
+  if (entry.permit != nullptr) {
+    allowed.pin = Permit::Pin(*entry.permit);
+    if (!allowed.pin) {
+      return {};
+    }
+  }
+  return allowed;
+}
+
+}  // namespace
+
+void KeyEntry::unbind() noexcept {
+  Hook<OfRegion>::unlink();
+  Hook<OfQueuePair>::unlink();
+  binder = nullptr;
+  permit.reset();
+}
+
+void KeyTable::insert(KeyEntry& entry) {
+  if (entries_.size() == last_index - 1) {
+    throw system_error("making a key", ENOMEM);
+  }
+  const auto tag = random_value<std::uint8_t>();
+  // Neither zero nor all ones is ever a key.
+  do {
+    last_index_ = (last_index_ + 1) & last_index;
+  } while (last_index_ == 0 || last_index_ == last_index ||
+           !entries_.try_emplace(last_index_, &entry).second);
+  entry.key = (last_index_ << tag_bits) | tag;
+}
+
+void KeyTable::erase(KeyEntry& entry) noexcept {
+  entry.windows.for_each([](KeyEntry& window) { window.unbind(); });
+  entry.unbind();
+  entries_.erase(entry.key >> tag_bits);
+}
+
+KeyEntry* KeyTable::find_by_index(std::uint32_t key) const noexcept {
+  const auto found = entries_.find(key >> tag_bits);
+  return found != entries_.end() ? found->second : nullptr;
+}
+
+KeyEntry* KeyTable::find(std::uint32_t key) const noexcept {
+  KeyEntry* entry = find_by_index(key);
+  return entry != nullptr && entry->key == key ? entry : nullptr;
+}
+
+Reach KeyTable::local(std::uint32_t domain, LocalBuffer buffer,
+                      MemoryAccess wanted) const noexcept {
+  const KeyEntry* entry = find(buffer.key);
+  if (entry == nullptr || entry->domain != domain || entry->is_window) {
+    return {};
+  }
+  return reach(*entry, buffer.address, buffer.length, wanted);
+}
+
+Reach KeyTable::remote(std::uint32_t domain, const BoundWindows& windows, RemoteAddress start,
+                       std::uint64_t length, MemoryAccess wanted) const noexcept {
+  const KeyEntry* entry = find(start.key);
+  if (entry == nullptr || entry->domain != domain ||
+      (entry->is_window && entry->binder != &windows)) {
+    return {};
+  }
+  return reach(*entry, start.address, length, wanted);
+}
+
+bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key,
+                    LocalBuffer range, MemoryAccess access) noexcept {
+  KeyEntry* window = find_by_index(key);
+  if (window == nullptr || !window->is_window || window->domain != domain || window->is_bound()) {
+    return false;
+  }
+  const bool changes =
+      allows(access, MemoryAccess::remote_write) || allows(access, MemoryAccess::remote_atomic);
+  const Reach part =
+      local(domain, range,
+            MemoryAccess::bind_window | (changes ? MemoryAccess::local_write : MemoryAccess::none));
+  if (!part) {
+    return false;
+  }
+  KeyEntry& region = *find(range.key);
+  window->key = key;
+  window->access = access;
+  window->bytes = part.bytes;
+  window->address = allows(access, MemoryAccess::zero_based) ? 0 : range.address;
+  window->permit = region.permit;
+  window->binder = &windows;
+  windows.push_back(*window);
+  region.windows.push_back(*window);
+  return true;
+}
+
+bool KeyTable::invalidate(const BoundWindows& windows, std::uint32_t key) noexcept {
+  KeyEntry* window = find(key);
+  if (window == nullptr || window->binder != &windows) {
+    return false;
+  }
+  window->unbind();
+  return true;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "engine/key_table.hpp"
+#include "transport/channel.hpp"
+
+namespace verbline::detail {
+
+class Queue;
+
+/// One end of one of a queue pair's links.
+class Lane : public Counted, public Channel, protected Landing {
+ public:
+  Lane(Loop& loop, Wire& wire, Queue& queue) : Channel(loop, wire), queue_(&queue) {}
+
+  [[nodiscard]] bool is_private() const noexcept final { return true; }
+
+  /// Leaves its queue pair. Not to be called while another link is being polled.
+  void drop() noexcept { hang_up(); }
+
+ protected:
+  [[nodiscard]] Queue& queue() const noexcept { return *queue_; }
+
+  /// Keeps memory from going away while the link may be borrowing it.
+  Bytes lend(Reach reach) {
+    if (reach.pin) {
+      lent_.push_back(std::move(reach.pin));
+    }
+    return reach.bytes;
+  }
+
+  /// The same between a `space` and its `placed`.
+  MutableBytes hold(Reach reach) noexcept {
+    held_ = std::move(reach.pin);
+    return reach.bytes;
+  }
+  void let_go() noexcept { held_ = Permit::Pin(); }
+
+  virtual void on_lost(const Error& cause) = 0;
+
+ private:
+  void on_flushed(bool /*drained*/) final { lent_.clear(); }
+  bool work() final { return false; }
+  void on_broken(const Error& cause) final {
+    loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
+                       "a queue pair's link has ended: {}", cause.what());
+    hang_up();
+    let_go();
+    lent_.clear();
+    on_lost(cause);
+  }
+
+  Queue* queue_;
+  std::vector<Permit::Pin> lent_;
+  Permit::Pin held_;
+};
+
+}  // namespace verbline::detail

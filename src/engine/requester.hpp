@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/frames.hpp"
+#include "engine/lane.hpp"
+#include "engine/work.hpp"
+
+namespace verbline::detail {
+
+/// Sends a queue pair's requests, and completes them as the answers come.
+class Requester final : public Lane {
+ public:
+  Requester(Loop& loop, Wire& wire, Queue& queue);
+
+  /// The queue pair is about to flush its requests. Nothing more is sent or completed.
+  void halt() noexcept;
+
+ private:
+  bool on_frame(const FrameHeader& header, Bytes payload) override;
+  void on_polled() override;
+  void produce() override;
+  void on_lost(const Error& cause) override;
+
+  MutableBytes space() override;
+  void placed(std::size_t count) override;
+  void frame_ended() override;
+
+  // These return whether to go on sending.
+  bool begin_next();
+  bool refuse(Status fault, const Work& work);
+  bool send_head(const Work& work);
+  bool send_rest();
+
+  Work& confirm_up_to(std::uint64_t number);
+  void confirm(std::uint64_t count);
+  void on_result(const FrameHeader& header, Bytes payload);
+  void on_nak(std::uint64_t number, Status status);
+  void on_again(std::uint64_t number, Status status);
+
+  /// The number of the oldest request that is out.
+  std::uint64_t oldest_ = 0;
+  std::size_t fetches_ = 0;
+  bool halted_ = false;
+  bool turned_away_ = false;
+  bool restart_due_ = false;
+
+  /// The newest request that is out, while some of its bytes are not.
+  const Work* sending_ = nullptr;
+  Walk source_;
+  std::uint64_t unsent_ = 0;
+
+  // The result that is coming in
+  Walk target_;
+  std::uint64_t promised_ = 0;
+  bool target_refused_ = false;
+};
+
+}  // namespace verbline::detail

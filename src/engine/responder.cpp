@@ -1,0 +1,325 @@
+#include "engine/responder.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "engine/queue.hpp"
+#include "memory/atomic.hpp"
+
+namespace verbline::detail {
+
+using engine::frame;
+using engine::FrameType;
+
+namespace {
+
+MemoryAccess right_for(Opcode opcode) noexcept {
+  if (is_send(opcode)) {
+    return MemoryAccess::none;
+  }
+  if (is_atomic(opcode)) {
+    return MemoryAccess::remote_atomic;
+  }
+  return opcode == Opcode::read ? MemoryAccess::remote_read : MemoryAccess::remote_write;
+}
+
+/// Whether a request is one that a requester could have made, if `size` bytes follow its head.
+bool is_well_formed(const engine::RequestHead& head, std::size_t size) noexcept {
+  const auto opcode = static_cast<Opcode>(head.opcode);
+  if (is_atomic(opcode)) {
+    return head.length == sizeof(std::uint64_t) && size == sizeof(engine::Operands);
+  }
+  const bool is_short = carries_data(opcode) && head.length <= engine::longest_short_message;
+  return !is_local(opcode) && head.length <= longest_message &&
+         size == (is_short ? head.length : 0);
+}
+
+}  // namespace
+
+bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
+  const auto type = static_cast<FrameType>(header.type);
+  if (type == FrameType::request && state_ == State::serving) [[likely]] {
+    return on_request(header, payload);
+  }
+  if (type == FrameType::data && state_ == State::serving) {
+    on_data(header, payload);
+  } else if (type == FrameType::request || type == FrameType::data) {
+    inflow().begin(nullptr, header.size, payload);
+  } else if (type == FrameType::hello && header.size == 0 && caller_ == 0) {
+    caller_ = header.word;
+  } else if (type == FrameType::restart && header.size == 0 && state_ == State::resumed &&
+             !resume_due_) {
+    state_ = State::serving;
+  } else {
+    violation("it sent a frame of type {} with {} bytes out of turn", header.type, header.size);
+  }
+  return true;
+}
+
+bool Responder::on_request(const FrameHeader& header, Bytes payload) {
+  if (unplaced_ != 0 || header.size < sizeof head_ || header.size > whole_frame_limit) {
+    violation("it sent a request of {} bytes, or within another", header.size);
+  }
+  std::memcpy(&head_, payload.data(), sizeof head_);
+  payload = payload.subspan(sizeof head_);
+  if (!is_well_formed(head_, payload.size())) {
+    violation("it sent a malformed request with the opcode {}", head_.opcode);
+  }
+  place_ = {header.word, head_.key};
+
+  if (!queue().admit(*this)) [[unlikely]] {
+    turn_away(Status::retries_exceeded);
+  } else if (!allows(queue().options().remote_access, right_for(opcode()))) [[unlikely]] {
+    refuse(Status::remote_invalid_request);
+  } else if (takes_receive(opcode()) && queue().receives().empty()) {
+    // The program has just been given receives back, and will likely post more.
+    if (has_received_) {
+      return false;
+    }
+    turn_away(Status::rnr_retries_exceeded);
+    queue().receives().await_receive(*this);
+  } else if (is_send(opcode())) {
+    begin_send(payload);
+  } else if (carries_data(opcode())) {
+    begin_write(payload);
+  } else if (opcode() == Opcode::read) {
+    serve_read();
+  } else {
+    engine::Operands operands;
+    std::memcpy(&operands, payload.data(), sizeof operands);
+    serve_atomic(operands);
+  }
+  return true;
+}
+
+void Responder::begin_send(Bytes start) {
+  Receives& receives = queue().receives();
+  receive_ = receives.take();
+  target_ = Walk(queue().device().keys(), receives.domain(), *receive_);
+  if (head_.length > receive_->length) {
+    refuse(Status::remote_invalid_request, Status::local_length_error);
+  } else if (!target_.allows(head_.length)) {
+    refuse_message();
+  } else {
+    begin_message(start);
+  }
+}
+
+void Responder::begin_write(Bytes start) {
+  if (takes_receive(opcode())) {
+    receive_ = queue().receives().take();
+  }
+  // A short one is checked by its only copy.
+  if (start.size() != head_.length &&
+      !queue().reach(place_, head_.length, MemoryAccess::remote_write)) {
+    refuse_message();
+  } else {
+    begin_message(start);
+  }
+}
+
+void Responder::begin_message(Bytes start) {
+  unplaced_ = head_.length;
+  unannounced_ = head_.length - start.size();
+  target_refused_ = false;
+  if (unannounced_ == 0) {
+    inflow().begin(this, start.size(), start);
+  }
+}
+
+void Responder::on_data(const FrameHeader& header, Bytes payload) {
+  if (header.size == 0 || header.size > unannounced_) {
+    violation("it sent bytes that are of no request");
+  }
+  unannounced_ -= header.size;
+  inflow().begin(this, header.size, payload);
+}
+
+MutableBytes Responder::space() {
+  if (target_refused_) {
+    return {};
+  }
+  const MutableBytes room =
+      hold(is_send(opcode()) ? target_.next(unplaced_)
+                             : queue().reach(place_, unplaced_, MemoryAccess::remote_write));
+  target_refused_ = room.empty();
+  return room;
+}
+
+void Responder::placed(std::size_t count) {
+  let_go();
+  unplaced_ -= count;
+  place_.address += count;
+  if (is_send(opcode())) {
+    target_.advance(count);
+  }
+}
+
+void Responder::frame_ended() {
+  if (target_refused_) [[unlikely]] {
+    refuse_message();
+  } else if (unplaced_ == 0) {
+    finish_message();
+  }
+}
+
+void Responder::finish_message() {
+  if (receive_ != nullptr) {
+    Completion completion{
+        .opcode = is_send(opcode()) ? Opcode::receive : Opcode::receive_write_with_immediate,
+        .length = head_.length};
+    if (opcode() == Opcode::send_with_invalidate) {
+      if (!queue().invalidate(head_.key)) {
+        // A card sends no answer to this, so the requester finds out as it does of any error here.
+        turn_away(Status::retries_exceeded);
+        queue().fail_receive(std::move(receive_), Status::window_bind_error);
+        return;
+      }
+      completion.invalidated_key = head_.key;
+    } else if (opcode() != Opcode::send) {
+      completion.immediate = head_.immediate;
+    }
+    has_received_ = true;
+    queue().complete_receive(std::move(receive_), completion, head_.solicited != 0);
+  }
+  ++done_;
+  want_to_send();
+}
+
+void Responder::serve_read() {
+  if (head_.length == 0) {
+    finish_message();
+  } else if (!queue().reach(place_, head_.length, MemoryAccess::remote_read)) {
+    refuse_access();
+  } else {
+    owe({.request = done_, .from = place_, .left = head_.length, .old = std::nullopt});
+  }
+}
+
+void Responder::serve_atomic(const engine::Operands& operands) {
+  const Reach word = queue().reach(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
+  // Behind a zero-based window, an aligned address may still lead to a word that is not.
+  if (!is_word_aligned(place_.address) || !is_word_aligned(address_of(word.bytes.data()))) {
+    refuse(Status::remote_invalid_request);
+  } else if (!word) {
+    refuse_access();
+  } else {
+    const bool compares = opcode() == Opcode::compare_swap;
+    owe({.request = done_,
+         .old = apply_atomic(word.bytes.data(), operands.operand,
+                             compares ? std::optional(operands.expected) : std::nullopt)});
+  }
+}
+
+void Responder::owe(const Result& result) {
+  if (results_.size() == engine::most_fetches) {
+    violation("it has more than {} reads and atomics unanswered", engine::most_fetches);
+  }
+  results_.push_back(result);
+  ++done_;
+  want_to_send();
+}
+
+void Responder::produce() {
+  while (!results_.empty()) {
+    if (!send(results_.front())) {
+      return;
+    }
+  }
+  if (verdict_) {
+    if (!output().put(*verdict_)) {
+      return;
+    }
+    verdict_.reset();
+    confirmed_ = done_;
+  }
+  if (confirmed_ != done_ && output().put(frame(FrameType::ack, done_))) {
+    confirmed_ = done_;
+  }
+  resume_due_ = resume_due_ && !output().put(frame(FrameType::resume));
+}
+
+bool Responder::send(Result& result) {
+  const std::uint64_t size = std::min(result.left, traits().largest_frame);
+  const Bytes bytes = result.old
+                          ? bytes_of(*result.old)
+                          : lend(queue().reach(result.from, size, MemoryAccess::remote_read));
+  if (bytes.empty()) [[unlikely]] {
+    done_ = result.request;
+    results_.clear();
+    // A receive that a later request has taken is flushed with the rest.
+    if (Work::Owner receive = abandon()) {
+      queue().receives().put_back(std::move(receive));
+    }
+    refuse_access();
+    return true;
+  }
+  if (!output().put(frame(FrameType::result, result.request, bytes.size()), bytes)) {
+    return false;
+  }
+  result.from.address += size;
+  result.left -= size;
+  if (result.left == 0) {
+    confirmed_ = results_.pop_front().request + 1;
+  }
+  return true;
+}
+
+void Responder::turn_away(Status status) noexcept {
+  state_ = State::turning_away;
+  verdict_ = frame(FrameType::again, done_, 0, static_cast<std::uint8_t>(status));
+  want_to_send();
+}
+
+void Responder::resume() noexcept {
+  Hook<Receives>::unlink();
+  if (state_ == State::turning_away) {
+    state_ = State::resumed;
+    resume_due_ = true;
+    want_to_send();
+  }
+}
+
+void Responder::refuse(Status status, Status receive_status) {
+  state_ = State::failed;
+  resume_due_ = false;
+  verdict_ = frame(FrameType::nak, done_, 0, static_cast<std::uint8_t>(status));
+  want_to_send();
+  if (receive_ != nullptr) {
+    queue().fail_receive(std::move(receive_), receive_status);
+  } else {
+    queue().enter_error(fmt::format("it refused the peer's request with {}", to_string(status)));
+  }
+}
+
+void Responder::refuse_access() {
+  queue().device().report(AsyncEvent::Kind::access_error, queue().number());
+  refuse(Status::remote_access_error);
+}
+
+void Responder::refuse_message() {
+  if (is_send(opcode())) {
+    refuse(Status::remote_operation_error, Status::local_protection_error);
+  } else if (receive_ != nullptr) {
+    refuse(Status::remote_access_error, Status::local_access_error);
+  } else {
+    refuse_access();
+  }
+}
+
+Work::Owner Responder::abandon() noexcept {
+  inflow().discard_rest();
+  if (state_ == State::serving && unplaced_ != 0) {
+    turn_away(Status::retries_exceeded);
+  } else if (Hook<Receives>::linked()) {
+    // Or it would wait for a receive for ever.
+    resume();
+  }
+  unplaced_ = unannounced_ = 0;
+  return std::move(receive_);
+}
+
+void Responder::on_lost(const Error& /*cause*/) { queue().lose_responder(*this); }
+
+}  // namespace verbline::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "base/fifo.hpp"
+#include "engine/frames.hpp"
+#include "engine/lane.hpp"
+#include "engine/work.hpp"
+
+namespace verbline::detail {
+
+class Receives;
+
+/// Carries out a peer's requests, in order, and takes none of them on trust. Its hook is linked
+/// while it waits for a receive.
+class Responder final : public Lane, public Hook<Receives> {
+ public:
+  using Lane::Lane;
+
+  /// Which queue pair the peer says that it is. Zero until it has.
+  [[nodiscard]] std::uint64_t caller() const noexcept { return caller_; }
+
+  /// Asks for the request that it has turned away, if any.
+  void resume() noexcept;
+
+  /// Gives up the message that is coming in, and returns its receive, if it has one.
+  Work::Owner abandon() noexcept;
+
+ private:
+  enum class State : std::uint8_t { serving, turning_away, resumed, failed };
+
+  /// What a read or an atomic is owed.
+  struct Result {
+    std::uint64_t request = 0;
+    RemoteAddress from{0, 0};
+    std::uint64_t left = 0;
+    std::optional<std::uint64_t> old;
+  };
+
+  bool on_frame(const FrameHeader& header, Bytes payload) override;
+  void on_polled() override { has_received_ = false; }
+  void produce() override;
+  void on_lost(const Error& cause) override;
+
+  MutableBytes space() override;
+  void placed(std::size_t count) override;
+  void frame_ended() override;
+
+  bool on_request(const FrameHeader& header, Bytes payload);
+  void on_data(const FrameHeader& header, Bytes payload);
+  void begin_send(Bytes start);
+  void begin_write(Bytes start);
+  void begin_message(Bytes start);
+  void finish_message();
+  void serve_read();
+  void serve_atomic(const engine::Operands& operands);
+  void owe(const Result& result);
+  bool send(Result& result);
+
+  [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(head_.opcode); }
+  void turn_away(Status status) noexcept;
+  void refuse(Status status, Status receive_status = Status::success);
+  void refuse_access();
+  void refuse_message();
+
+  std::uint64_t caller_ = 0;
+  State state_ = State::serving;
+  /// Whether this poll has completed a receive.
+  bool has_received_ = false;
+
+  /// How many requests have been carried out, and how many of those the peer has been told of.
+  std::uint64_t done_ = 0;
+  std::uint64_t confirmed_ = 0;
+  Fifo<Result> results_;
+  /// A `nak` or an `again`, which follows the results.
+  std::optional<FrameHeader> verdict_;
+  bool resume_due_ = false;
+
+  // The request that is coming in
+  engine::RequestHead head_;
+  RemoteAddress place_{0, 0};
+  Work::Owner receive_;
+  Walk target_;
+  /// How many of its bytes have yet to be in a frame, and to land.
+  std::uint64_t unannounced_ = 0;
+  std::uint64_t unplaced_ = 0;
+  bool target_refused_ = false;
+};
+
+}  // namespace verbline::detail

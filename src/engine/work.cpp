@@ -1,0 +1,109 @@
+#include "engine/work.hpp"
+
+#include <algorithm>
+#include <new>
+
+#include "base/copy.hpp"
+#include "base/errors.hpp"
+#include "base/recycler.hpp"
+
+namespace verbline::detail {
+namespace {
+
+MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept {
+  return {reinterpret_cast<std::byte*>(address), length};
+}
+
+Work::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
+  std::uint64_t length = 0;
+  for (const LocalBuffer& buffer : buffers) {
+    length += buffer.length;
+  }
+  const std::size_t size =
+      sizeof(Work) + (copy ? sizeof(LocalBuffer) + length : buffers.size_bytes());
+  Work::Owner work(new (take_block(size)) Work);
+  work->block_size = static_cast<std::uint32_t>(size);
+  work->length = length;
+  auto* list = reinterpret_cast<LocalBuffer*>(work.get() + 1);
+  if (copy && length != 0) {
+    auto* bytes = reinterpret_cast<std::byte*>(list + 1);
+    new (list)
+        LocalBuffer(reinterpret_cast<std::uintptr_t>(bytes), static_cast<std::uint32_t>(length), 0);
+    work->buffer_count = 1;
+    for (const LocalBuffer& buffer : buffers) {
+      copy_bytes(bytes, bytes_at(buffer.address, buffer.length));
+      bytes += buffer.length;
+    }
+    return work;
+  }
+  for (const LocalBuffer& buffer : buffers) {
+    if (buffer.length != 0) {
+      new (list + work->buffer_count++) LocalBuffer(buffer);
+    }
+  }
+  return work;
+}
+
+}  // namespace
+
+void Work::Deleter::operator()(Work* work) const noexcept {
+  const std::size_t size = work->block_size;
+  work->~Work();
+  give_block(work, size);
+}
+
+Work::Owner Work::create(const WorkRequest::Fields& request) {
+  Owner work = with_buffers(request.local.list(), request.options.inline_data);
+  work->opcode = request.opcode;
+  work->access = request.access;
+  work->immediate = request.immediate;
+  work->options = request.options;
+  work->remote = request.remote;
+  work->operand = request.operand;
+  work->expected = request.expected;
+  return work;
+}
+
+Work::Owner Work::create(const ReceiveWorkRequest& request) {
+  Owner work = with_buffers(request.buffers.list(), false);
+  work->options.id = request.id;
+  return work;
+}
+
+void check_buffer_count(const BufferList& buffers, std::uint32_t limit) {
+  if (buffers.list().size() > limit) [[unlikely]] {
+    throw make_error(Errc::invalid_argument, "a request has {} buffers, and max_buffers is {}",
+                     buffers.list().size(), limit);
+  }
+}
+
+bool Walk::allows(std::uint64_t length) const noexcept {
+  for (Walk ahead = *this; length != 0;) {
+    const Reach part = ahead.next(length);
+    if (!part) {
+      return false;
+    }
+    ahead.advance(part.bytes.size());
+    length -= part.bytes.size();
+  }
+  return true;
+}
+
+Reach Walk::next(std::uint64_t limit) const noexcept {
+  const LocalBuffer& buffer = work_->buffers()[index_];
+  const auto length =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(limit, buffer.length - offset_));
+  if (work_->options.inline_data) {
+    return {.bytes = bytes_at(buffer.address + offset_, length), .pin = {}};
+  }
+  // All of the buffer must be in the region, however little of it is used.
+  Reach whole =
+      keys_->local(domain_, buffer,
+                   carries_data(work_->opcode) ? MemoryAccess::none : MemoryAccess::local_write);
+  if (whole) {
+    whole.bytes = whole.bytes.subspan(offset_, length);
+  }
+  return whole;
+}
+
+}  // namespace verbline::detail

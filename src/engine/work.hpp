@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <verbline/detail/queue_requests.hpp>
+#include <verbline/work_request.hpp>
+
+#include "engine/key_table.hpp"
+
+namespace verbline::detail {
+
+inline constexpr std::uint32_t most_buffers = 32;
+inline constexpr std::uint32_t most_inline_bytes = 1024;
+inline constexpr std::uint64_t longest_message = std::uint64_t{1} << 31U;
+
+constexpr bool is_send(Opcode opcode) noexcept { return opcode <= Opcode::send_with_invalidate; }
+constexpr bool carries_data(Opcode opcode) noexcept { return opcode < Opcode::read; }
+constexpr bool is_local(Opcode opcode) noexcept { return opcode >= Opcode::bind_window; }
+constexpr bool is_atomic(Opcode opcode) noexcept {
+  return opcode == Opcode::compare_swap || opcode == Opcode::fetch_add;
+}
+constexpr bool takes_receive(Opcode opcode) noexcept {
+  return is_send(opcode) || opcode == Opcode::write_with_immediate;
+}
+
+/// A request in a queue. Its buffers, without the empty ones, follow it in memory, and then the
+/// bytes of an inline request.
+struct Work : Hook<> {
+  struct Deleter {
+    void operator()(Work* work) const noexcept;
+  };
+  using Owner = std::unique_ptr<Work, Deleter>;
+
+  static Owner create(const WorkRequest::Fields& request);
+  static Owner create(const ReceiveWorkRequest& request);
+
+  [[nodiscard]] std::span<const LocalBuffer> buffers() const noexcept {
+    return {reinterpret_cast<const LocalBuffer*>(this + 1), buffer_count};
+  }
+
+  /// Whether the peer answers it with bytes.
+  [[nodiscard]] bool fetches() const noexcept { return !carries_data(opcode) && length != 0; }
+
+  Opcode opcode = Opcode::receive;
+  MemoryAccess access = MemoryAccess::none;
+  /// It takes no place in its queue, and its completion goes to `awaiter` unless that has left.
+  bool is_awaited = false;
+  std::uint32_t buffer_count = 0;
+  std::uint32_t block_size = 0;
+  std::uint32_t immediate = 0;
+  std::uint64_t length = 0;
+  RequestOptions options;
+  RemoteAddress remote{0, 0};
+  std::uint64_t operand = 0;
+  std::uint64_t expected = 0;
+  AwaitedRequest* awaiter = nullptr;
+};
+
+/// Takes the first of a list over. Null if there is none.
+inline Work::Owner take_first(List<Work>& list) noexcept { return Work::Owner(list.pop_front()); }
+
+/// Throws `invalid_argument` if the list is longer than `limit`.
+void check_buffer_count(const BufferList& buffers, std::uint32_t limit);
+
+/// A walk through a request's buffers. Each step checks its key anew, since that may have gone.
+class Walk {
+ public:
+  Walk() = default;
+  Walk(const KeyTable& keys, std::uint32_t domain, const Work& work) noexcept
+      : keys_(&keys), work_(&work), domain_(domain) {}
+
+  /// Whether the keys allow the next `length` bytes, which the buffers hold.
+  [[nodiscard]] bool allows(std::uint64_t length) const noexcept;
+
+  /// The next bytes of one buffer, of which there are some; nothing if its key refuses.
+  [[nodiscard]] Reach next(std::uint64_t limit) const noexcept;
+
+  /// Moves on within what `next` gave.
+  void advance(std::size_t count) noexcept {
+    offset_ += static_cast<std::uint32_t>(count);
+    if (offset_ == work_->buffers()[index_].length) {
+      ++index_;
+      offset_ = 0;
+    }
+  }
+
+ private:
+  const KeyTable* keys_ = nullptr;
+  const Work* work_ = nullptr;
+  std::uint32_t domain_ = 0;
+  std::uint32_t index_ = 0;
+  std::uint32_t offset_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <random>
+#include <verbline/faults.hpp>
+
+#include "transport/link.hpp"
+
+namespace verbline::detail {
+
+/// Throws `invalid_argument` unless the plan makes sense.
+void check_plan(const FaultPlan& plan);
+
+/// Holds up, or breaks on, the frames that come in over another link. It hides that link's short
+/// cuts, so that everything is a frame.
+class FaultyLink final : public Link, FrameSink {
+ public:
+  /// `ordinal` tells the links of one plan apart.
+  FaultyLink(std::unique_ptr<Link> inner, const FaultPlan& plan, std::uint64_t ordinal);
+
+  void attach(Loop& loop, FrameSink& sink) override;
+  std::byte* reserve(std::size_t size) override { return inner_->reserve(size); }
+  void commit(FrameHeader header) override { inner_->commit(header); }
+  bool put(FrameHeader header, Bytes payload) override { return inner_->put(header, payload); }
+  bool gather(FrameHeader header, std::span<const Bytes> parts) override {
+    return inner_->gather(header, parts);
+  }
+  bool flush() override { return inner_->flush(); }
+  std::size_t poll() override { return holding_ ? 0 : inner_->poll(); }
+  bool prepare_to_park(bool wants_room) override { return inner_->prepare_to_park(wants_room); }
+  bool try_park(bool wants_room) override { return holding_ || inner_->try_park(wants_room); }
+  Fd take_file() override { return inner_->take_file(); }
+
+ private:
+  bool on_frame(const FrameHeader& header, Bytes payload) override;
+  void on_payload(Bytes more) override { sink_->on_payload(more); }
+  MutableBytes payload_space() override { return sink_->payload_space(); }
+  void on_placed(std::size_t count) override { sink_->on_placed(count); }
+  bool on_activity() noexcept override { return sink_->on_activity(); }
+
+  /// From 0 up to, but not including, 1.
+  double draw() noexcept;
+  void release();
+
+  std::unique_ptr<Link> inner_;
+  FrameSink* sink_ = nullptr;
+  FaultPlan plan_;
+  std::mt19937_64 random_;
+  /// Whether the fate of the next frame has been drawn.
+  bool decided_ = false;
+  bool holding_ = false;
+  std::optional<MemberTimer<FaultyLink, &FaultyLink::release>> delay_;
+};
+
+}  // namespace verbline::detail
