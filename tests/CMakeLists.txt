@@ -9,9 +9,11 @@ target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_D
 target_link_libraries(verbline_test_support PUBLIC verbline::verbline GTest::gtest)
 verbline_warnings(verbline_test_support)
 
-# Makes one executable of the sources in the folders that follow its name.
+# Makes one executable of the sources in the folders that follow its name. PRECOMPILE pays for a
+# program of many files, and LABEL gives each of its tests a ctest label.
 function(verbline_test_program name)
-  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  cmake_parse_arguments(PARSE_ARGV 1 arg PRECOMPILE LABEL "")
+  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   if(NOT sources)
     return()
@@ -21,14 +23,20 @@ function(verbline_test_program name)
   verbline_warnings(${name})
   # Test bodies run once, and optimising them takes far longer than that.
   target_compile_options(${name} PRIVATE -O0)
-  if(name STREQUAL verbline_tests)
+  if(arg_PRECOMPILE)
     target_precompile_headers(${name} PRIVATE <gtest/gtest.h> <verbline/verbline.hpp>)
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  if(arg_LABEL)
+    set(properties PROPERTIES LABELS ${arg_LABEL})
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    ${properties})
 endfunction()
 
 # Through the public headers alone.
-verbline_test_program(verbline_tests library)
+verbline_test_program(verbline_tests library PRECOMPILE)
+# The semantics of verbs, which every back end of queue pairs must keep.
+verbline_test_program(verbline_conformance_tests conformance PRECOMPILE LABEL conformance)
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
 # With the library's private headers.
