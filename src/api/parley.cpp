@@ -10,12 +10,6 @@
 #include "backends/tcp/tcp_socket.hpp"
 
 namespace verbline::detail {
-namespace {
-
-constexpr std::size_t largest_body = 2048;
-
-}  // namespace
-
 void Parley::send(Bytes body, const Fd& file) const {
   const Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
   Encoder message;

@@ -17,6 +17,9 @@ namespace verbline::detail {
 /// Covers the handshake, the frames and the layout of a segment.
 inline constexpr std::uint16_t wire_version = 1;
 
+/// The longest message of a handshake. It has room for a descriptor with all its addresses.
+inline constexpr std::uint16_t largest_body = 2048;
+
 /// What precedes each message of a handshake, in every version.
 struct Preamble {
   static constexpr std::uint32_t verbline = 0x4e4c4256;  // "VBLN"

@@ -98,6 +98,10 @@ class Queue final : public Counted {
 
   /// Whether the requests of `responder` are to be carried out. Between two resets, only one's are.
   bool admit(Responder& responder) noexcept;
+  [[nodiscard]] bool would_admit(const Responder& responder) const noexcept {
+    return state_ == QueuePairState::ready_to_send &&
+           (has_admitted_ ? admitted_ == &responder : responder.caller() == peer_);
+  }
   [[nodiscard]] Receives& receives() const noexcept { return *receives_; }
   [[nodiscard]] Reach reach(RemoteAddress start, std::uint64_t length,
                             MemoryAccess wanted) const noexcept {

@@ -52,6 +52,7 @@ std::stop_token Queue::connect(std::uint32_t peer_number, std::uint32_t peer_psn
   state_ = QueuePairState::ready_to_send;
   peer_ = engine::identity(peer_number, peer_psn);
   for (const Ref<Responder>& responder : responders_) {
+    responder->distrust_backlog();
     responder->resume();
   }
   return dialling_.get_token();
@@ -93,14 +94,12 @@ void Queue::attach_responder(Wire wire) {
 }
 
 bool Queue::admit(Responder& responder) noexcept {
-  if (state_ != QueuePairState::ready_to_send) {
+  if (!would_admit(responder)) [[unlikely]] {
     return false;
   }
-  if (!has_admitted_ && responder.caller() == peer_) [[unlikely]] {
-    has_admitted_ = true;
-    admitted_ = &responder;
-  }
-  return admitted_ == &responder;
+  has_admitted_ = true;
+  admitted_ = &responder;
+  return true;
 }
 
 void Queue::lose_responder(Responder& responder) {

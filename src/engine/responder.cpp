@@ -68,8 +68,11 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   }
   place_ = {header.word, head_.key};
 
-  if (!queue().admit(*this)) [[unlikely]] {
+  if (!is_fresh_ || !queue().admit(*this)) [[unlikely]] {
     turn_away(Status::retries_exceeded);
+    if (queue().would_admit(*this)) {
+      resume();
+    }
   } else if (!allows(queue().options().remote_access, right_for(opcode()))) [[unlikely]] {
     refuse(Status::remote_invalid_request);
   } else if (takes_receive(opcode()) && queue().receives().empty()) {
@@ -173,6 +176,7 @@ void Responder::finish_message() {
       if (!queue().invalidate(head_.key)) {
         // A card sends no answer to this, so the requester finds out as it does of any error here.
         turn_away(Status::retries_exceeded);
+        state_ = State::failed;
         queue().fail_receive(std::move(receive_), Status::window_bind_error);
         return;
       }
@@ -268,6 +272,7 @@ bool Responder::send(Result& result) {
 
 void Responder::turn_away(Status status) noexcept {
   state_ = State::turning_away;
+  resume_due_ = false;
   verdict_ = frame(FrameType::again, done_, 0, static_cast<std::uint8_t>(status));
   want_to_send();
 }
@@ -276,7 +281,7 @@ void Responder::resume() noexcept {
   Hook<Receives>::unlink();
   if (state_ == State::turning_away) {
     state_ = State::resumed;
-    resume_due_ = true;
+    resume_due_ = is_fresh_ = true;
     want_to_send();
   }
 }
@@ -310,7 +315,11 @@ void Responder::refuse_message() {
 
 Work::Owner Responder::abandon() noexcept {
   inflow().discard_rest();
-  if (state_ == State::serving && unplaced_ != 0) {
+  if (state_ != State::failed && (unplaced_ != 0 || !results_.empty())) {
+    // After a fault of the peer's, the requests before it are still answered. Here they are not.
+    Hook<Receives>::unlink();
+    done_ = results_.empty() ? done_ : results_.front().request;
+    results_.clear();
     turn_away(Status::retries_exceeded);
   } else if (Hook<Receives>::linked()) {
     // Or it would wait for a receive for ever.

@@ -25,7 +25,11 @@ class Responder final : public Lane, public Hook<Receives> {
   /// Asks for the request that it has turned away, if any.
   void resume() noexcept;
 
-  /// Gives up the message that is coming in, and returns its receive, if it has one.
+  /// What is in the link already must not be carried out, unless the peer sends it again.
+  void distrust_backlog() noexcept { is_fresh_ = false; }
+
+  /// Gives up the results that it owes and the message that is coming in, and returns its receive,
+  /// if it has one.
   Work::Owner abandon() noexcept;
 
  private:
@@ -67,6 +71,9 @@ class Responder final : public Lane, public Hook<Receives> {
 
   std::uint64_t caller_ = 0;
   State state_ = State::serving;
+  /// Whether what comes now was sent since the queue pair was connected. A link may outlive both
+  /// its requester and a reset, so its first request is always asked for again.
+  bool is_fresh_ = false;
   /// Whether this poll has completed a receive.
   bool has_received_ = false;
 

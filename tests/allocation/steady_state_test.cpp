@@ -148,12 +148,13 @@ TEST_P(SteadyState, BurstsThatArriveBeforeTheirReceives) {
   expect_no_allocation(send(to_server), receive(server, rounds));
 }
 
-TEST_P(SteadyState, SmallWritesReadsAndNotices) {
+TEST_P(SteadyState, SmallWritesReadsAtomicsAndNotices) {
   const auto access = [](Endpoint& peer, RemoteMemory memory) -> Task<> {
     const TransferOptions notify{.notify = 1};
     for (std::uint64_t word = 0;; ++word) {
       co_await peer.write(memory, 0, bytes_of(word), notify);
       co_await peer.read(memory, 0, mutable_bytes_of(word));
+      co_await peer.fetch_add(memory, 0, 1);
       co_await peer.flush();
     }
   };
@@ -162,9 +163,40 @@ TEST_P(SteadyState, SmallWritesReadsAndNotices) {
       co_await grant.next_notice();
     }
   };
-  Exposed target(server, route(), small);
+  Exposed target(server, route(), small, Access::read | Access::write | Access::atomic);
   expect_no_allocation(access(to_server, to_server.import(target.grant.descriptor())),
                        listen(target.grant, rounds));
+}
+
+TEST_P(SteadyState, QueuePairRequestsPostedAndAwaited) {
+  struct Side {
+    explicit Side(Worker& worker) : domain(worker), completions(worker) {}
+
+    Buffer bytes = Buffer(small);
+    ProtectionDomain domain;
+    MemoryRegion memory = domain.register_memory(
+        bytes, MemoryAccess::local_write | MemoryAccess::remote_write | MemoryAccess::remote_read);
+    CompletionQueue completions;
+    QueuePair queue_pair{domain, {.send_completions = &completions}};
+  };
+  const auto request = [](Side& side, RemoteAddress remote) -> Task<> {
+    for (;;) {
+      side.queue_pair.post(WorkRequest::write(side.memory.local(), remote, {.signalled = true}));
+      co_await side.queue_pair.execute(WorkRequest::read(side.memory.local(), remote));
+      co_await side.queue_pair.execute(WorkRequest::send(side.memory.local()));
+      co_await side.completions.next();
+    }
+  };
+  const auto receive = [](Side& side, int& count) -> Task<> {
+    for (;; ++count) {
+      co_await side.queue_pair.receive(side.memory.local());
+    }
+  };
+  Side near(client);
+  Side far(server);
+  near.queue_pair.connect(far.queue_pair.descriptor());
+  far.queue_pair.connect(near.queue_pair.descriptor());
+  expect_no_allocation(request(near, far.memory.remote()), receive(far, rounds));
 }
 
 }  // namespace

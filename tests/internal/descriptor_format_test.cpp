@@ -38,6 +38,20 @@ TEST(DescriptorFormat, ExampleOfTheSpecificationIsReadAndWrittenExactly) {
   EXPECT_EQ(descriptor.token(), example);
 }
 
+TEST(DescriptorFormat, QueuePairIsReadAndWrittenAsSpecified) {
+  const Buffer worker =
+      with_tail({}, {3, 0x81, 17, 0x11, 0x11, 0, 0, 0, 0, 0, 0, 0x22, 0x22, 0, 0, 0, 0, 0, 0, 1});
+  const Buffer payload =
+      with_tail(with_tail(worker, {0x82, 16, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}),
+                {0x84, 8, 0x56, 0x34, 0x12, 0, 0xef, 0xcd, 0xab, 0});
+  const Descriptor descriptor = parse(payload);
+  EXPECT_EQ(descriptor.describe(),
+            "kind: queue pair\nnumber: 0x123456\nworker: 0000000000001111\n"
+            "network: 0000000000002222\ntransports: shm\n");
+  EXPECT_EQ(descriptor.data().psn, 0xabcdefU);
+  EXPECT_EQ(detail::encode_payload(descriptor.data()), payload);
+}
+
 TEST(DescriptorFormat, PayloadOfEveryLengthSurvivesTheToken) {
   for (std::size_t size = 0; size < 100; ++size) {
     ASSERT_EQ(detail::read_token(detail::make_token(pattern(size))), pattern(size));
@@ -54,7 +68,7 @@ TEST(DescriptorFormat, LaterVersionsMayAddOptionalRecordsAndFields) {
 TEST(DescriptorFormat, UnknownKindOrEssentialRecordIsOfANewerVersion) {
   Buffer payload = detail::read_token(example);
   EXPECT_TRUE(says(OUTCOME(parse(with_tail(payload, {0xff, 0}))), Errc::version_mismatch, "newer"));
-  payload[0] = std::byte{3};
+  payload[0] = std::byte{4};
   EXPECT_TRUE(says(OUTCOME(parse(payload)), Errc::version_mismatch, "newer"));
 }
 
@@ -71,6 +85,7 @@ TEST(DescriptorFormat, MalformedPayloadIsRefusedThoughItsChecksumHolds) {
   Buffer& repeated = payloads.emplace_back(payload);
   repeated.insert(repeated.end(), essentials.begin() + 1, essentials.end());
   payloads.emplace_back(payload)[0] = std::byte{1};
+  payloads.emplace_back(payload)[0] = std::byte{3};
   for (const Buffer& each : payloads) {
     EXPECT_TRUE(says(OUTCOME(parse(each)), Errc::bad_descriptor, "malformed")) << each.size();
   }

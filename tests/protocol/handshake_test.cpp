@@ -39,7 +39,7 @@ std::vector<Buffer> malformed(const Message& good) {
   return {wire(good, -1), wire(good, 1), unknown_transports, pattern(small),
           joined(bytes_of(Preamble{.size = 0}), {}),
           // No body follows, so these must be refused by their size alone.
-          joined(bytes_of(Preamble{.size = 1025}), {}),
+          joined(bytes_of(Preamble{.size = detail::largest_body + 1}), {}),
           joined(bytes_of(Preamble{.size = UINT16_MAX}), {})};
 }
 

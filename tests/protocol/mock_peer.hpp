@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "api/dial.hpp"
+#include "api/ports.hpp"
 #include "protocol/frames.hpp"
 #include "support/fixture.hpp"
 #include "transport/descriptor_data.hpp"
@@ -20,21 +21,37 @@ namespace verbline::test {
 /// thread's nodes.
 class MockPeer final : detail::FrameSink {
  public:
+  /// Its own, as a queue pair.
+  static constexpr std::uint32_t number = 2;
+  static constexpr std::uint32_t psn = 3;
+
+  /// Calls a worker, a grant's owner or a queue pair.
   MockPeer(const ContextOptions& options, const Descriptor& target) {
-    const detail::Party party{.settings = std::make_shared<const detail::Settings>(options),
-                              .worker_id = 1,
-                              .place = detail::Place::here(),
-                              .keep_alive = patience(),
-                              .handshake_timeout = patience()};
     std::optional<Result<detail::Agreement>> result;
     Scope scope(*loop_);
-    scope.spawn(record(detail::dial(*loop_, party, target, {}), result));
+    scope.spawn(record(detail::dial(*loop_, party(options), target, {}), result));
     until([&] { return result.has_value(); });
-    detail::Agreement agreement = std::move(*result).value();
-    session_ = agreement.session.digest;
-    link_ = std::move(agreement.wire.link);
-    link_->attach(*loop_, *this);
-    credit_ = take(detail::FrameType::credit).word;
+    adopt(std::move(*result).value());
+    if (target.kind() != Descriptor::Kind::queue_pair) {
+      credit_ = take(detail::FrameType::credit).word;
+    }
+  }
+
+  /// Has `caller` connect to it, as to a queue pair.
+  MockPeer(const ContextOptions& options, QueuePair& caller) {
+    const detail::Ports ports(party(options));
+    detail::Door door(
+        *loop_, party(options),
+        [](const detail::Hello& /*hello*/) {
+          return detail::Terms{.key = detail::sha256(detail::Secret{})};
+        },
+        [this](std::unique_ptr<detail::Applicant> each) { return welcome(std::move(each)); });
+    ports.serve_through(door);
+    caller.connect(Descriptor({.kind = Descriptor::Kind::queue_pair,
+                               .worker = ports.address(),
+                               .queue_pair = number,
+                               .psn = psn}));
+    until([&] { return link_ != nullptr && caller.transport(); });
   }
 
   /// What the worker gave at the start.
@@ -47,12 +64,18 @@ class MockPeer final : detail::FrameSink {
   /// The worker sees nothing before the next wait, so frames that fit the link arrive together.
   void send(detail::FrameType type, std::uint64_t word = 0, Bytes payload = {},
             std::uint8_t flags = 0) {
-    const detail::FrameHeader header = detail::frame(type, word, payload.size(), flags);
+    send(detail::frame(type, word, 0, flags), payload);
+  }
+  void send(detail::FrameHeader header, Bytes payload = {}) {
+    header.size = static_cast<std::uint32_t>(payload.size());
     until([&] { return ended_ || link_->put(header, payload); });
   }
 
+  void flush() { link_->flush(); }
+
   /// Waits for the oldest frame of a type, and gives its header.
-  detail::FrameHeader take(detail::FrameType type) {
+  template <class Type>
+  detail::FrameHeader take(Type type) {
     const auto find = [&] {
       return std::ranges::find(inbox_, static_cast<std::uint8_t>(type), &detail::FrameHeader::type);
     };
@@ -74,6 +97,25 @@ class MockPeer final : detail::FrameSink {
   }
 
  private:
+  static detail::Party party(const ContextOptions& options) {
+    return {.settings = std::make_shared<const detail::Settings>(options),
+            .worker_id = static_cast<std::uint64_t>(::getpid()),
+            .place = detail::Place::here(),
+            .keep_alive = patience(),
+            .handshake_timeout = patience()};
+  }
+
+  void adopt(detail::Agreement agreement) {
+    session_ = agreement.session.digest;
+    link_ = std::move(agreement.wire.link);
+    link_->attach(*loop_, *this);
+  }
+
+  Task<> welcome(std::unique_ptr<detail::Applicant> applicant) {
+    detail::Agreement agreement = co_await applicant->admit();
+    adopt(std::move(agreement));
+  }
+
   static Task<> record(Task<detail::Agreement> call,
                        std::optional<Result<detail::Agreement>>& slot) {
     slot.emplace(co_await as_result(std::move(call)));
