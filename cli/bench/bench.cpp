@@ -29,6 +29,9 @@ const BenchTest& find_test(std::string_view name) {
 
 /// Says what is wrong with a plan, or nothing.
 std::string fault_in(const BenchTest& test, const Plan& plan) {
+  if (test.size_is_fixed && plan.size != test.default_size) {
+    return fmt::format("--size must be {} for {}", test.default_size, test.name);
+  }
   if (plan.size == 0 || plan.size > largest_operation / test.pieces) {
     return fmt::format("--size must be from 1 to {}", largest_operation / test.pieces);
   }

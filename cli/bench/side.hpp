@@ -63,15 +63,21 @@ class Side {
   /// Sets `remote_`.
   vl::Task<> import_grant();
 
-  /// Awaits `start()` `count` times, with the plan's window of them in flight.
-  template <class Start>
-  vl::Task<> in_window(std::uint64_t count, Start start) {
+  /// Shares `count` operations out among as many tasks `play(share)` as the plan's window is wide.
+  template <class Play>
+  vl::Task<> in_lanes(std::uint64_t count, Play play) {
     vl::Scope lanes(worker_);
     const std::uint64_t width = std::min(plan_.window, count);
     for (std::uint64_t lane = 0; lane < width; ++lane) {
-      lanes.spawn(repeat((count / width) + (lane < count % width ? 1 : 0), start));
+      lanes.spawn(play((count / width) + (lane < count % width ? 1 : 0)));
     }
     co_await lanes.join();
+  }
+
+  /// Awaits `start()` `count` times, with the plan's window of them in flight.
+  template <class Start>
+  vl::Task<> in_window(std::uint64_t count, Start start) {
+    return in_lanes(count, [start](std::uint64_t share) { return repeat(share, start); });
   }
 
   template <class Start>

@@ -1,6 +1,7 @@
 #include "bench/tests.hpp"
 
 #include <array>
+#include <cstring>
 
 #include "pages.hpp"
 
@@ -110,6 +111,46 @@ class ReadBandwidth final : public Side {
   }
 };
 
+/// Adds 1 to a counter that starts at 0 and runs on from round to round.
+class FetchAdd final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    if (leads_) {
+      co_await import_grant();
+    } else {
+      target_ = co_await granted_memory(plan_.size, vl::Access::atomic);
+    }
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    added_ += count;
+    return leads_ ? in_lanes(count, [this](std::uint64_t share) { return add(share); }) : nothing();
+  }
+
+  /// The counter must have reached `added_`, and have given each number below that once.
+  [[nodiscard]] bool verify(std::uint64_t /*round*/) const override {
+    if (leads_) {
+      return 2 * sum_of_old_values_ == added_ * (added_ - 1);
+    }
+    std::uint64_t counter = 0;
+    std::memcpy(&counter, target_.data(), sizeof counter);
+    return counter == added_;
+  }
+
+ private:
+  vl::Task<> add(std::uint64_t count) {
+    for (; count > 0; --count) {
+      const std::uint64_t old = co_await peer_.fetch_add(remote_, 0, 1);
+      sum_of_old_values_ += old;
+    }
+  }
+
+  std::uint64_t added_ = 0;
+  std::uint64_t sum_of_old_values_ = 0;
+};
+
 class Pages final : public Side {
  public:
   using Side::Side;
@@ -156,7 +197,9 @@ constexpr auto tests = std::to_array<BenchTest>({
      make<WriteLatency>},
     {"write_bw", "Writes into a grant", stream, 1, mebibyte, shared, make<WriteBandwidth>},
     {"read_bw", "Reads from a grant", stream, 1, mebibyte, shared, make<ReadBandwidth>},
-    {"pages", "Writes of 2,000 scattered pages of --size, with a notice", batch, pages::count,
+    {"fetch_add", "Atomic additions to a counter in a grant", serial, 1, 8, shared, make<FetchAdd>,
+     true},
+    {"pages", "Writes of 2,000 scattered pages of --size, with a notice", serial, pages::count,
      pages::usual_size, shared, make<Pages>},
 });
 

@@ -16,8 +16,8 @@ struct BenchTest {
     ping_pong,
     /// A window of operations in one direction.
     stream,
-    /// The same, but each is long enough to be timed alone as well.
-    batch,
+    /// The same, but by default one at a time, and each is timed alone as well.
+    serial,
   };
 
   std::string_view name;
@@ -28,6 +28,8 @@ struct BenchTest {
   std::uint64_t default_size;
   MemoryKind default_memory;
   std::unique_ptr<Side> (*make_side)(const Setting&);
+  /// Whether `default_size` is the only one.
+  bool size_is_fixed = false;
 };
 
 std::span<const BenchTest> bench_tests();

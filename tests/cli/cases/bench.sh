@@ -36,6 +36,15 @@ each_bandwidth_tests_verify() {
   done
 }
 
+each_fetch_add_verifies_its_counter() {
+  local memory
+  for memory in user shared; do
+    measures fetch_add 8 8 --iterations 500 --memory "$memory"
+    json_holds '.window == 1 and 0 < .p50_us and .p50_us <= .p99_us'
+    measures fetch_add 8 8 --iterations 500 --memory "$memory" --window 7
+  done
+}
+
 each_pages_verify() {
   measures pages 100 200000 --iterations 3 --memory shared
   measures pages 1K 2048000 --iterations 3 --memory user --window 2
@@ -87,6 +96,7 @@ each_death_of_one_side_ends_the_other() {
 test_bad_settings_are_refused() {
   fails 2 "unknown test 'tag'.*tag_lat.*pages" verbline bench tag
   fails 2 '--size' verbline bench tag_bw --size 0
+  fails 2 '--size must be 8 for fetch_add' verbline bench fetch_add --size 16
   fails 2 '--iterations' verbline bench tag_bw --iterations 0
   fails 2 '--window must be 1' verbline bench tag_lat --window 2
   fails 2 'user or shared' verbline bench tag_bw --memory gpu

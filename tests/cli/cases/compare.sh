@@ -40,6 +40,14 @@ test_missed_targets_and_absent_tests_are_named() {
   matches "$output" 'Not run.*tcp read_bw'
 }
 
+test_command_offers_the_test_of_every_row() {
+  local test
+  succeeds verbline bench --help
+  while read -r _ test _; do
+    matches "$output" $'\n'"  $test "
+  done < <(tail -n +2 "${suite%/*}/../../../bench/targets.tsv")
+}
+
 test_failed_run_gives_no_ratio() {
   stand_in ours 2 2
   stand_in ucx
