@@ -22,6 +22,13 @@ vl::Task<> save_address(vl::Worker& worker, const Arguments& arguments) {
   co_return;
 }
 
+/// FILE: saves the descriptor of a queue pair.
+vl::Task<> save_queue_pair(vl::Worker& worker, const Arguments& arguments) {
+  vl::ProtectionDomain domain(worker);
+  vl::QueuePair(domain).descriptor().save(arguments.at(0));
+  co_return;
+}
+
 /// FILE: saves the descriptor of a plain grant, and prints what is written there.
 vl::Task<> own(vl::Worker& worker, const Arguments& arguments) {
   const vl::Region pool = worker.context().allocate(mebibyte);
@@ -108,8 +115,14 @@ vl::Task<> idle(vl::Worker& worker, const Arguments& arguments) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, vl::Task<> (*)(vl::Worker&, const Arguments&)> roles{
-      {"address", save_address}, {"own", own},           {"write", write_text}, {"garble", garble},
-      {"burst", burst},          {"overlong", overlong}, {"idle", idle}};
+      {"address", save_address},
+      {"queue_pair", save_queue_pair},
+      {"own", own},
+      {"write", write_text},
+      {"garble", garble},
+      {"burst", burst},
+      {"overlong", overlong},
+      {"idle", idle}};
   try {
     Arguments arguments(argv + 1, argv + argc);
     const auto role = roles.at(arguments.at(0));

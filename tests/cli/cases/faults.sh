@@ -53,12 +53,15 @@ each_descriptor_of_the_wrong_kind_is_refused() {
   random_file original 10
   succeeds peer address worker.vl
   fails 1 'names a worker' over write worker.vl original
+  succeeds peer queue_pair pair.vl
+  fails 1 "'pair.vl' names a queue pair, not a grant" over write pair.vl original
+  fails 1 "'pair.vl' names a queue pair, not a grant" over read pair.vl fetched
   expose -- --input original
   fails 1 'allows read, not write' over write grant.vl original
   kills owner
   expose -- --size 1K --output copy
   fails 1 'allows write, not read' over read grant.vl fetched
-  only_files grant.vl original worker.vl
+  only_files grant.vl original pair.vl worker.vl
 }
 
 each_unreadable_input_is_named() {

@@ -88,6 +88,12 @@ test_inspect_needs_no_owner_and_keeps_the_secret() {
   [[ ${output,,} != *"$(tr '[:upper:]' '[:lower:]' <grant.vl)"* ]] || fail 'the token is shown'
 }
 
+test_inspect_knows_a_queue_pair() {
+  succeeds peer queue_pair pair.vl
+  succeeds verbline inspect pair.vl
+  matches "$output" 'kind: queue pair'
+}
+
 test_inspect_reads_a_pasted_descriptor() {
   local expected
   expose -- --size 1K --output copy
