@@ -23,6 +23,9 @@ verbline_warnings(cli_test_peer)
 # In cases/, a function named test_NAME is one test, and one named each_NAME is a test for each
 # transport.
 file(GLOB suites CONFIGURE_DEPENDS cases/*.sh)
+if(NOT TARGET verbline_examples)
+  list(FILTER suites EXCLUDE REGEX "/examples\\.sh$")
+endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suites})
 foreach(suite IN LISTS suites)
   cmake_path(GET suite STEM suite_name)

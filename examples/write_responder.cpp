@@ -1,0 +1,27 @@
+// Lets write_requester write into its memory, and prints what was written.
+
+#include "common.hpp"
+
+namespace {
+
+void respond(vl::Worker& worker) {
+  Text text{};
+  vl::ProtectionDomain domain(worker);
+  vl::MemoryRegion region = domain.register_memory(
+      vl::mutable_bytes_of(text), vl::MemoryAccess::local_write | vl::MemoryAccess::remote_write);
+  export_memory(region.remote());
+
+  vl::QueuePair queue_pair(domain);
+  worker.run(export_and_connect(queue_pair, "responder.vl", "requester.vl"));
+
+  // Nothing polls here. The write lands all the same, as it would on a card.
+  std::clog << "Press Enter once the requester has finished\n";
+  std::cin.get();
+
+  region.deregister();  // Now no more can land.
+  std::cout << "The requester wrote: " << view_of(text) << '\n';
+}
+
+}  // namespace
+
+int main() { return run_example(respond); }

@@ -1,0 +1,47 @@
+# shellcheck shell=bash disable=SC2154 # run_case.sh sets the variables.
+# The requesters and responders in examples/, each pair as two processes.
+
+# The examples are built into the command's folder.
+example() { VERBLINE_TRANSPORTS=$transport exec "${verbline_program%/*}/example_$1"; }
+
+# Usage: ends_printing NAME TEXT    It must have logged a worker's whole life.
+ends_printing() {
+  ends "$1" 0
+  matches "$(stdout_of "$1")" "^$2$"
+  matches "$(sed -n 's/^Worker: //p' "$logs/$1.err" | paste -sd ,)" \
+    '^idle -> starting,starting -> running,running -> stopping,stopping -> idle$'
+}
+
+# Usage: one_sided OPERATION REQUESTER_TEXT RESPONDER_TEXT    Enter is pressed only at the end.
+one_sided() {
+  mkfifo "$scratch/keyboard"
+  exec 8<>"$scratch/keyboard"
+  start responder from "$scratch/keyboard" example "$1_responder"
+  start requester example "$1_requester"
+  ends_printing requester "$2"
+  await_line responder err '^Press Enter'
+  [[ $(stderr_of responder) != *stopping* ]] || fail 'the responder did not wait'
+  echo >&8
+  ends_printing responder "$3"
+  only_files
+}
+
+each_write_lands_while_the_responder_waits_for_a_key() {
+  one_sided write 'Wrote: Hello through a write' 'The requester wrote: Hello through a write'
+}
+
+each_read_is_served_while_the_responder_waits_for_a_key() {
+  one_sided read 'Read: Hello through a read' 'Offering: Hello through a read'
+}
+
+each_send_carries_its_immediate_whichever_side_starts() {
+  local order
+  for order in 'requester responder' 'responder requester'; do
+    start "${order% *}" example "send_${order% *}"
+    await_line "${order% *}" err '; waiting for '
+    start "${order#* }" example "send_${order#* }"
+    ends_printing requester 'Sent: Hello through a send'
+    ends_printing responder $'Received: Hello through a send\nImmediate: 42'
+    only_files
+  done
+}
