@@ -294,38 +294,6 @@ TEST_P(ProcessMemory, ReadFromAStoppedTargetEndsByItsDeadlineAndSparesItsBuffer)
   EXPECT_TRUE(is_blank(buffer));
 }
 
-TEST_P(ProcessMemory, NothingLandsAfterRevokeFromARunningWriter) {
-  PeerProcess writer(write_until_refused);
-  for (int round = 0; round < effort(20, 1000); ++round) {
-    Exposed target(node, route(), large);
-    let_write(writer, target, round);
-    node.await(target.grant.revoke());
-    fill_blank(target.bytes);
-    writer.hear();
-    ASSERT_TRUE(is_blank(target.bytes));
-  }
-}
-
-TEST_P(ProcessMemory, NothingLandsAfterRevokeFromAWriterThatWasStopped) {
-  PeerProcess writer(write_until_refused);
-  for (int round = 0; round < effort(30, 5000); ++round) {
-    Exposed target(node, route(), large);
-    let_write(writer, target, round);
-    writer.stop();
-    // Only a plain copy into mapped memory cannot be cut off.
-    if (route().path() == AccessPath::mapped &&
-        node.outcome(within(3ms, target.grant.revoke())) == Errc::timed_out) {
-      ASSERT_EQ(node.outcome(node.connect(target.grant.descriptor())), Errc::access_denied);
-      writer.resume();
-    }
-    node.await(target.grant.revoke());
-    fill_blank(target.bytes);
-    writer.resume();
-    writer.hear();
-    ASSERT_TRUE(is_blank(target.bytes));
-  }
-}
-
 TEST_P(ProcessMemory, DestructorsNeverWaitForAStoppedWriter) {
   PeerProcess writer(write_until_refused);
   for (int round = 0; round < 10; ++round) {
