@@ -1,4 +1,5 @@
 #include <array>
+#include <span>
 #include <vector>
 
 #include "conformance/fixture.hpp"
@@ -8,14 +9,20 @@
 namespace verbline::test {
 namespace {
 
-CONFORMANCE_SUITE(LocalFaults);
+/// Aligned words that do not lie wholly in `region`, whose size is no multiple of 8.
+std::array<std::uint64_t, 5> words_outside(const MemoryRegion& region) {
+  const std::uint64_t start = region.remote().address;
+  const std::uint64_t last = start + (region.bytes().size() / 8 * 8);
+  return {start - 8, last, last + 8, 0, ~std::uint64_t{7}};
+}
 
-TEST_P(LocalFaults, BadKeyFailsTheRequesterAlone) {
-  for (const Miskeyed& bad : requester.miskeyed(source)) {
-    SCOPED_TRACE(bad.why);
-    for_each(remote_opcodes, [&](Opcode opcode) {
+class LocalFaults : public Conformance {
+ protected:
+  /// A request with `local` must fail on its own side alone, and leave `source` as it is.
+  void expect_unusable(std::span<const Opcode> opcodes, BufferList local) {
+    for_each(opcodes, [&](Opcode opcode) {
       expect_message(opcode);
-      expect_fails(request(opcode, bad.local), Status::local_protection_error);
+      expect_fails(request(opcode, local), Status::local_protection_error);
       if (is_atomic(opcode)) {
         set_word(target.bytes, 0, word_at(blank(8)));  // It may have run.
       }
@@ -23,56 +30,38 @@ TEST_P(LocalFaults, BadKeyFailsTheRequesterAlone) {
       EXPECT_TRUE(same(source.bytes, pattern(page)));
     });
   }
+};
+ON_ROUTES(LocalFaults, back_ends());
+
+TEST_P(LocalFaults, BadKeyFailsTheRequesterAlone) {
+  for (const Miskeyed& bad : requester.miskeyed(source)) {
+    SCOPED_TRACE(bad.why);
+    expect_unusable(remote_opcodes, bad.local);
+  }
 }
 
 TEST_P(LocalFaults, ResultBufferNeedsLocalWrite) {
-  const Memory constant(requester.domain, 8, MemoryAccess::remote_read);
-  for_each(fetches, [&](Opcode opcode) {
-    set_word(target.bytes, 0, 5);
-    expect_fails(request(opcode, constant.local()), Status::local_protection_error);
-    set_word(target.bytes, 0, word_at(blank(8)));
-    expect_responder_unaware();
-    EXPECT_TRUE(is_blank(constant.bytes));
-  });
+  const MemoryRegion constant =
+      requester.domain.register_memory(source.bytes, MemoryAccess::remote_read);
+  expect_unusable(fetches, constant.local(0, 8));
 }
 
 TEST_P(LocalFaults, BufferMustLieInItsRegion) {
   const MemoryRegion middle =
-      requester.domain.register_memory(MutableBytes(source.bytes).subspan(64, 64), all_rights);
-  const std::uint64_t start = middle.local().address;
-  for (const std::uint64_t address :
-       {start - 1, start + 57, start + 64, std::uint64_t{0}, ~std::uint64_t{3}}) {
-    SCOPED_TRACE(address - start);
-    for_each(remote_opcodes, [&](Opcode opcode) {
-      expect_message(opcode);
-      expect_fails(request(opcode, LocalBuffer(address, 8, middle.local_key())),
-                   Status::local_protection_error);
-      if (is_atomic(opcode)) {
-        set_word(target.bytes, 0, word_at(blank(8)));
-      }
-      expect_responder_unaware();
-      EXPECT_TRUE(same(source.bytes, pattern(page)));
-    });
+      requester.domain.register_memory(MutableBytes(source.bytes).subspan(64, 63), all_rights);
+  for (const std::uint64_t address : words_outside(middle)) {
+    SCOPED_TRACE(address);
+    expect_unusable(remote_opcodes, LocalBuffer(address, 8, middle.local_key()));
   }
 }
 
 TEST_P(LocalFaults, OneBadEntryFailsTheWholeList) {
   const std::array list{source.local(0, 100), source.local(page - 1, 2), source.local(200, 100)};
-  for_each(transfers, [&](Opcode opcode) {
-    expect_message(opcode);
-    expect_fails(request(opcode, list), Status::local_protection_error);
-    expect_responder_unaware();
-    EXPECT_TRUE(same(source.bytes, pattern(page)));
-  });
+  expect_unusable(transfers, list);
 }
 
 TEST_P(LocalFaults, UnregisteredMemoryNeedsTheInlineFlag) {
-  for_each(carriers, [&](Opcode opcode) {
-    expect_message(opcode);
-    expect_fails(request(opcode, LocalBuffer::unregistered(source.part(0, 8))),
-                 Status::local_protection_error);
-    expect_responder_unaware();
-  });
+  expect_unusable(remote_opcodes, LocalBuffer::unregistered(source.part(0, 8)));
 }
 
 TEST_P(LocalFaults, AtomicTakesExactlyEightBytes) {
@@ -108,7 +97,8 @@ TEST_P(LocalFaults, RequestsBeforeTheFaultSucceed) {
   EXPECT_TRUE(target.holds_only(source.part(0, 16)));
 }
 
-CONFORMANCE_SUITE(RemoteFaults);
+using RemoteFaults = Conformance;
+ON_ROUTES(RemoteFaults, back_ends());
 
 TEST_P(RemoteFaults, BadKeyIsRefused) {
   for (const Miskeyed& bad : responder.miskeyed(target)) {
@@ -120,11 +110,9 @@ TEST_P(RemoteFaults, BadKeyIsRefused) {
 
 TEST_P(RemoteFaults, RangeMustLieInTheRegion) {
   const MemoryRegion middle =
-      responder.domain.register_memory(MutableBytes(target.bytes).subspan(64, 60), all_rights);
-  const std::uint64_t start = middle.remote().address;
-  for (const std::uint64_t address :
-       {start - 8, start + 56, start + 64, std::uint64_t{0}, ~std::uint64_t{7}}) {
-    SCOPED_TRACE(address - start);
+      responder.domain.register_memory(MutableBytes(target.bytes).subspan(64, 63), all_rights);
+  for (const std::uint64_t address : words_outside(middle)) {
+    SCOPED_TRACE(address);
     for_each(accesses, [&](Opcode opcode) {
       expect_access_refused(opcode, source.local(0, 8), {address, middle.remote_key()});
     });

@@ -24,7 +24,8 @@ Completion spin_on(CompletionQueue& queue, CompletionQueue* other = nullptr) {
   return found.front();
 }
 
-CONFORMANCE_SUITE(Completions);
+using Completions = Conformance;
+ON_ROUTES(Completions, back_ends());
 
 TEST_P(Completions, PollTakesTheOldestAndNoMoreThanFit) {
   for (std::uint64_t id = 0; id < 5; ++id) {

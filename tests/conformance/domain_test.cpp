@@ -7,7 +7,8 @@
 namespace verbline::test {
 namespace {
 
-CONFORMANCE_SUITE(Domains);
+using Domains = Conformance;
+ON_ROUTES(Domains, back_ends());
 
 TEST_P(Domains, RegionDescribesItsMemory) {
   const auto start = reinterpret_cast<std::uintptr_t>(source.bytes.data());

@@ -78,8 +78,3 @@ class Conformance : public RouteTest {
 };
 
 }  // namespace verbline::test
-
-/// Declares a suite of `TEST_P`s, which run on each back end.
-#define CONFORMANCE_SUITE(suite) \
-  using suite = Conformance;     \
-  ON_ROUTES(suite, back_ends())

@@ -29,6 +29,8 @@ class Interruptions : public Conformance {
         Memory& own = &side == &requester ? near : far;
         const Memory& other = &side == &requester ? far : near;
         const bool is_source = (opcode == Opcode::read) == (&own == &far);
+        // The first request of a connection may take longer to get going.
+        ASSERT_EQ(requester.run(WorkRequest::write({}, far.remote())), success);
         responder.post_receive(far.local(), 1);
         auto transfer = requester.start(make_request(opcode, near.local(), far.remote()));
         step(moment);
@@ -96,7 +98,8 @@ TEST_P(Interruptions, NoByteMovesThroughADeregisteredRemoteKey) {
   });
 }
 
-CONFORMANCE_SUITE(Cancelling);
+using Cancelling = Conformance;
+ON_ROUTES(Cancelling, back_ends());
 
 TEST_P(Cancelling, RequestPutsTheQueuePairIntoErrorAndFlushesTheRest) {
   requester.qp.post(WorkRequest::send({}, {.id = 1}));
@@ -136,7 +139,8 @@ TEST_P(Cancelling, RequestThatNeverStartedHarmsNothing) {
   expect_responder_unaware();
 }
 
-CONFORMANCE_SUITE(Endings);
+using Endings = Conformance;
+ON_ROUTES(Endings, back_ends());
 
 TEST_P(Endings, DestroyedQueuePairTakesItsOwnCompletionsAndNoOthers) {
   QueuePair other = requester.make();

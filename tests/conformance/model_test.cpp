@@ -137,7 +137,8 @@ class Lane {
   std::vector<Completion> arrivals_;
 };
 
-CONFORMANCE_SUITE(Model);
+using Model = Conformance;
+ON_ROUTES(Model, back_ends());
 
 TEST_P(Model, RandomRequestsHaveTheEffectOfRunningOneByOne) {
   for (std::uint64_t seed = 1; seed <= effort(20U, 2000U); ++seed) {

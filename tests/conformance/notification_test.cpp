@@ -96,7 +96,8 @@ TEST_P(Notifications, MakeTheEventFdReadableWithoutAnyTraffic) {
   EXPECT_FALSE(responder.receive_cq.take_notification());
 }
 
-CONFORMANCE_SUITE(Events);
+using Events = Conformance;
+ON_ROUTES(Events, back_ends());
 
 TEST_P(Events, CancelledWaitConsumesNone) {
   auto cancelled = responder.node.start(responder.node.next_event());

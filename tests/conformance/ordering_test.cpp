@@ -182,7 +182,8 @@ TEST_P(Ordering, BindBehindAFailureNeverRuns) {
   EXPECT_FALSE(window.is_bound());
 }
 
-CONFORMANCE_SUITE(Values);
+using Values = Conformance;
+ON_ROUTES(Values, back_ends());
 
 TEST_P(Values, ImmediatesArriveUnchanged) {
   for (const std::uint32_t value : {0U, 1U, 0x0102'0304U, 0xffff'ffffU}) {

@@ -66,6 +66,7 @@ TEST_P(Posting, ReceiveQueueHoldsItsCapacity) {
 TEST_P(Posting, AwaitedRequestsNeverFindTheQueueFull) {
   renew({.send_capacity = 1}, {.receive_capacity = 1});
   std::vector<Pending<Completion>> pending;
+  pending.reserve(600);
   ASSERT_EQ(post(WorkRequest::send({})), success);
   for (int count = 0; count < 300; ++count) {
     pending.push_back(requester.start(WorkRequest::send({})));
@@ -145,7 +146,8 @@ TEST_P(Posting, BeforeConnectingOnlyReceivesAreTaken) {
   expect_responder_unaware();
 }
 
-CONFORMANCE_SUITE(Flushing);
+using Flushing = Conformance;
+ON_ROUTES(Flushing, back_ends());
 
 TEST_P(Flushing, ErrorFlushesEverythingOutstandingInOrderSignalledOrNot) {
   requester.qp.post(WorkRequest::send({}, {.id = 0}));

@@ -65,7 +65,8 @@ TEST_P(ReceiveFaults, AwaitedReceiveThrowsItsStatus) {
   EXPECT_TRUE(responder.has_no_completion());
 }
 
-CONFORMANCE_SUITE(ReceiverNotReady);
+using ReceiverNotReady = Conformance;
+ON_ROUTES(ReceiverNotReady, back_ends());
 
 TEST_P(ReceiverNotReady, FiniteRetriesFailTheRequesterAlone) {
   for (const std::uint8_t retries : std::array<std::uint8_t, 3>{0, 1, 6}) {

@@ -7,7 +7,8 @@
 namespace verbline::test {
 namespace {
 
-CONFORMANCE_SUITE(Resetting);
+using Resetting = Conformance;
+ON_ROUTES(Resetting, back_ends());
 
 TEST_P(Resetting, BothSidesRecoverFromAFaultWithTheirOldDescriptors) {
   const Descriptor near = requester.qp.descriptor();
