@@ -61,7 +61,9 @@ void Worker::stop() { core().lifecycle().stop(); }
 Task<> Worker::until(WorkerState state) { return until_in(detail::Ref(core()), state); }
 
 std::size_t Worker::progress() {
-  Loop& loop = core().loop();
+  // A task may destroy this worker.
+  const detail::Ref self(core());
+  Loop& loop = self->loop();
   loop.forbid_reentry("progress");
   return loop.turn();
 }

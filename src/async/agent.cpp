@@ -15,8 +15,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto look_interval = 4ms;
+constexpr std::chrono::microseconds look_interval = 4ms;
 constexpr auto longest_spin = 50us;
+
+/// A worker that takes the baton back may not go on to make progress, and its peers are busy.
+constexpr std::chrono::microseconds second_look = 500us;
 
 /// A worker that is armed wakes for the same events as its agent, and gets this long to come.
 constexpr auto head_start = 1ms;
@@ -93,7 +96,8 @@ Clock::time_point Agent::keep_watch(Clock::time_point now) {
     return next_look_;
   }
   next_look_ = now + look_interval;
-  if (std::exchange(turns_seen_, worker_->turns()) != turns_seen_) {
+  const std::uint64_t turns = worker_->turns();
+  if (std::exchange(turns_seen_, turns) != turns) {
     return next_look_;
   }
   if (worker_->ring_on_waking()) {
@@ -101,12 +105,7 @@ Clock::time_point Agent::keep_watch(Clock::time_point now) {
   }
   // Edges only, since what is not the agent's to serve keeps the set readable.
   watch(own_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
-  standing_in_ = worker_->try_claim();
-  if (!standing_in_) {
-    unwatch();
-    return next_look_;
-  }
-  return serve_at_ = now;
+  return serve(now, Baton::Claim::anew);
 }
 
 Clock::time_point Agent::stand_in(Clock::time_point now) {
@@ -117,16 +116,21 @@ Clock::time_point Agent::stand_in(Clock::time_point now) {
       now < due && worker_->is_claimed()) {
     return due;
   }
-  const Baton::Stretch stretch(*worker_);
-  if (!stretch) {
-    standing_in_ = false;
+  return serve(now, Baton::Claim::standing);
+}
+
+Clock::time_point Agent::serve(Clock::time_point now, Baton::Claim claim) {
+  const Baton::Stretch stretch(*worker_, claim);
+  standing_in_ = static_cast<bool>(stretch);
+  if (!standing_in_) {
     unwatch();
-    return next_look_ = now + look_interval;
+    return next_look_ = now + (std::exchange(found_work_, false) ? second_look : look_interval);
   }
   worker_is_armed_ = worker_->is_awaited();
   serve_at_ = now;
   if (worker_->serve_for_worker() != 0) {
     spinner_.note_work();
+    found_work_ = true;
   } else if (spinner_.should_sleep() && worker_->park_for_worker(timer_due_)) {
     serve_at_ = never;
   }

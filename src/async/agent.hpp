@@ -41,6 +41,7 @@ class Agent final : Watch, Pinned {
   // These give the time until which the thread may sleep.
   Clock::time_point keep_watch(Clock::time_point now);
   Clock::time_point stand_in(Clock::time_point now);
+  Clock::time_point serve(Clock::time_point now, Baton::Claim claim);
 
   Loop* worker_;
   Ref<Loop> own_;
@@ -52,6 +53,7 @@ class Agent final : Watch, Pinned {
   Clock::time_point serve_at_ = Clock::time_point::max();
   Clock::time_point timer_due_ = Clock::time_point::max();
   bool standing_in_ = false;
+  bool found_work_ = false;
   bool worker_is_armed_ = false;
   std::atomic<bool> stopping_ = false;
   Origin origin_;

@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "base/cpu.hpp"
+
 namespace verbline::detail {
 
-Baton::Stretch::Stretch(Baton& baton) : baton_(&baton), lock_(baton.mutex_) {
-  if (baton.granted_ && baton.is_claimed()) {
+Baton::Stretch::Stretch(Baton& baton, Claim claim) : baton_(&baton), lock_(baton.mutex_) {
+  if (claim == Claim::anew ? baton.try_claim() : baton.granted_ && baton.is_claimed()) {
     baton.agent_holds_ = true;
   } else {
     lock_.unlock();
@@ -24,11 +26,7 @@ void Baton::expect_agent() noexcept {
   }
 }
 
-bool Baton::try_claim() {
-  if (entries_.load(std::memory_order_relaxed) != 0) {
-    return false;
-  }
-  const std::lock_guard lock(mutex_);
+bool Baton::try_claim() noexcept {
   if (granted_) {
     return false;  // The worker is on its way to end the last claim.
   }
@@ -37,21 +35,33 @@ bool Baton::try_claim() {
   } else {
     heavy_barrier();
   }
-  granted_ = entries_.load(std::memory_order_acquire) == 0;
-  if (!granted_) {
-    flags_.fetch_and(~claimed);
+  // A worker that is inside for a moment will be outside, or waiting, from the next moment on.
+  constexpr int most_looks = 1000;
+  for (int looks = 0; looks < most_looks; ++looks) {
+    if (entries_.load(std::memory_order_acquire) == 0) {
+      granted_ = true;
+      return true;
+    }
+    relax();
   }
-  return granted_;
+  flags_.fetch_and(~claimed);
+  return false;
 }
 
-void Baton::contend() noexcept {
+void Baton::contend(std::uint32_t outer_entries) noexcept {
+  if (outer_entries != 0) {
+    return;  // It holds the baton already, and the agent can see that.
+  }
   full_barrier();
   if (!is_claimed()) {
     return;
   }
   // First, so that the agent begins no other stretch: the mutex is not fair.
   flags_.fetch_and(~claimed);
+  entries_.store(0, std::memory_order_release);
   std::unique_lock lock(mutex_);
+  entries_.store(1, std::memory_order_release);
+  flags_.fetch_and(~claimed);
   const bool was_granted = std::exchange(granted_, false);
   lock.unlock();
   if (was_granted) {

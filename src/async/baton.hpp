@@ -15,7 +15,8 @@ namespace verbline::detail {
 /// The worker marks itself as inside, and then looks for the agent's claim. The agent makes its
 /// claim, pays for both fences with a heavy barrier, and then looks for the mark. So at least one
 /// sees the other. A claim stands until the worker next enters; meanwhile the agent works in
-/// stretches under a mutex, and the worker waits for the present one at most.
+/// stretches under a mutex, and the worker waits for the present one at most. Each claim is good
+/// for one stretch at least, so a worker that keeps entering cannot shut the agent out.
 class Baton {
  public:
   /// Holds the baton for the worker's thread. These nest, and none is kept while user code runs.
@@ -42,7 +43,7 @@ class Baton {
       baton_->entries_.store(outer_entries_ + 1, std::memory_order_release);
       light_barrier();
       if (baton_->flags_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-        baton_->contend();
+        baton_->contend(outer_entries_);
       }
     }
 
@@ -50,10 +51,13 @@ class Baton {
     std::uint32_t outer_entries_ = 0;
   };
 
-  /// Holds it for the agent, if the agent's claim stands.
+  enum class Claim : std::uint8_t { anew, standing };
+
+  /// Holds it for the agent. A new claim fails if the worker stays inside, and a standing one if
+  /// the worker has entered since.
   class Stretch : Pinned {
    public:
-    explicit Stretch(Baton& baton);
+    Stretch(Baton& baton, Claim claim);
     ~Stretch();
 
     explicit operator bool() const noexcept { return lock_.owns_lock(); }
@@ -69,8 +73,6 @@ class Baton {
   /// For the worker's thread, before an agent starts.
   void expect_agent() noexcept;
 
-  /// For the agent. It fails while the worker is inside.
-  bool try_claim();
   [[nodiscard]] bool is_claimed() const noexcept { return (flags_.load() & claimed) != 0; }
 
  protected:
@@ -88,7 +90,8 @@ class Baton {
   /// There are no heavy barriers, so the worker must fence for itself.
   static constexpr std::uint32_t unaided = 2;
 
-  void contend() noexcept;
+  bool try_claim() noexcept;
+  void contend(std::uint32_t outer_entries) noexcept;
 
   std::atomic<std::uint32_t> entries_ = 0;
   std::atomic<std::uint32_t> flags_ = 0;

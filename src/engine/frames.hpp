@@ -30,14 +30,6 @@ enum class FrameType : std::uint8_t {
   resume,  ///< Nothing. Asks for a `restart`.
 };
 
-constexpr FrameHeader frame(FrameType type, std::uint64_t word = 0, std::size_t size = 0,
-                            std::uint8_t flags = 0) noexcept {
-  return {.size = static_cast<std::uint32_t>(size),
-          .type = static_cast<std::uint8_t>(type),
-          .flags = flags,
-          .word = word};
-}
-
 constexpr std::uint64_t identity(std::uint32_t number, std::uint32_t psn) noexcept {
   return (std::uint64_t{number} << 32U) | psn;
 }

@@ -145,19 +145,27 @@ void Queue::advance() {
 }
 
 void Queue::wait_for_peer(Status status) {
-  const Clock::time_point now = Clock::now();
+  stop_waiting();
   const bool lacks_receive = status == Status::rnr_retries_exceeded;
   if (std::exchange(waiting_with_, status) != status) {
-    waiting_until_ =
-        now + (lacks_receive ? options_.rnr_retries * options_.rnr_delay : options_.retry_timeout);
+    patience_left_ =
+        lacks_receive ? options_.rnr_retries * options_.rnr_delay : options_.retry_timeout;
   }
   if (lacks_receive && options_.rnr_retries == retry_for_ever) {
     return;
   }
-  if (waiting_until_ <= now && requester_) {
+  if (patience_left_.count() <= 0) {
     fail_oldest(status);
   } else {
-    patience_.start(waiting_until_ - now);
+    waiting_since_ = Clock::now();
+    patience_.start(patience_left_);
+  }
+}
+
+void Queue::stop_waiting() noexcept {
+  if (waiting_since_) {
+    patience_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
+    patience_.stop();
   }
 }
 
@@ -237,7 +245,7 @@ void Queue::enter_error(std::string why) {
   }
   cause_ = std::move(why);
   loop().log().write(LogLevel::info, "queue pair {:#x} is in error: {}", number_, cause_);
-  patience_.stop();
+  stop_waiting();
   if (requester_) {
     requester_->halt();
   }

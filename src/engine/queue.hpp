@@ -92,7 +92,7 @@ class Queue final : public Counted {
   /// The oldest request fails with `status` unless `stop_waiting` comes in time. Waits for one
   /// request and one reason add up.
   void wait_for_peer(Status status);
-  void stop_waiting() noexcept { patience_.stop(); }
+  void stop_waiting() noexcept;
 
   // For its responders
 
@@ -161,7 +161,8 @@ class Queue final : public Counted {
   bool disconnected_ = false;
 
   Status waiting_with_ = Status::success;
-  Clock::time_point waiting_until_;
+  Clock::duration patience_left_{};
+  std::optional<Clock::time_point> waiting_since_;
   MemberTimer<Queue, &Queue::on_patience_spent> patience_;
 };
 

@@ -7,7 +7,6 @@
 
 namespace verbline::detail {
 
-using engine::frame;
 using engine::FrameType;
 
 Requester::Requester(Loop& loop, Wire& wire, Queue& queue) : Lane(loop, wire, queue) {
@@ -157,6 +156,10 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
 void Requester::on_polled() {
   if (!halted_) {
     queue().advance();
+  }
+  // It may have been refused while others were before it.
+  if (sending_ != nullptr) {
+    want_to_send();
   }
 }
 

@@ -9,7 +9,6 @@
 
 namespace verbline::detail {
 
-using engine::frame;
 using engine::FrameType;
 
 namespace {

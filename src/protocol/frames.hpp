@@ -55,14 +55,6 @@ inline constexpr std::uint8_t last = 1;
 inline constexpr std::uint8_t graceful = 1;
 }  // namespace flag
 
-constexpr FrameHeader frame(FrameType type, std::uint64_t word = 0, std::size_t size = 0,
-                            std::uint8_t flags = 0) noexcept {
-  return {.size = static_cast<std::uint32_t>(size),
-          .type = static_cast<std::uint8_t>(type),
-          .flags = flags,
-          .word = word};
-}
-
 /// Memory that the other side may copy to or from by itself, unless `key` is zero.
 struct Exposure {
   std::uint64_t address = 0;

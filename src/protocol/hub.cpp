@@ -25,7 +25,8 @@ Ref<Connection> Hub::find(PeerId id) {
     return found->second;
   }
   auto stand_in = make_ref<Connection>(*this, id);
-  attached_connections_.push_back(*stand_in);
+  // After a shutdown, nothing would detach it before the hub goes.
+  shut_down_ ? stand_in->detach() : attached_connections_.push_back(*stand_in);
   return stand_in;
 }
 

@@ -26,6 +26,16 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 16);
 
+/// `Type` is the enum of whichever protocol the link carries.
+template <class Type>
+constexpr FrameHeader frame(Type type, std::uint64_t word = 0, std::size_t size = 0,
+                            std::uint8_t flags = 0) noexcept {
+  return {.size = static_cast<std::uint32_t>(size),
+          .type = static_cast<std::uint8_t>(type),
+          .flags = flags,
+          .word = word};
+}
+
 /// The frames whose type is `type`, and whose word equals `word` in the bits of `mask`.
 struct FramePattern {
   [[nodiscard]] bool fits(const FrameHeader& header) const noexcept {

@@ -98,6 +98,36 @@ TEST_P(Interruptions, NoByteMovesThroughADeregisteredRemoteKey) {
   });
 }
 
+TEST_P(Interruptions, RequestThatLosesItsKeyBehindAnotherFailsInItsTurn) {
+  expect_works();
+  Memory from(requester.domain, 16 * mib);
+  const Memory to(responder.domain, 16 * mib);
+  responder.node.paused = true;
+  requester.qp.post(request(Opcode::write, {.id = 1, .signalled = true}));
+  requester.qp.post(WorkRequest::write(from.local(), to.remote(), {.id = 2}));
+  from.region.deregister();
+  settle();
+  responder.node.paused = false;
+  EXPECT_TRUE(requester.sent(1));
+  EXPECT_TRUE(requester.sent(2, Status::local_protection_error));
+}
+
+TEST_P(Interruptions, PeerThatIsMerelyBusyDoesNotUseUpTheRetryTimeout) {
+  constexpr auto timeout = 500ms;
+  renew_unconnected({.retry_timeout = timeout});
+  responder.qp.connect(requester.qp.descriptor());
+  requester.qp.connect(responder.qp.descriptor());
+  requester.qp.post(request(Opcode::write, {.id = 1, .signalled = true}));
+  for (int turn = 0; turn < 1'000'000 && !requester.qp.transport(); ++turn) {
+    responder.node.progress();
+    requester.node.progress();
+  }
+  responder.node.paused = true;
+  requester.node.await(sleep_for(timeout + 50ms));
+  responder.node.paused = false;
+  EXPECT_TRUE(requester.sent(1));
+}
+
 using Cancelling = Conformance;
 ON_ROUTES(Cancelling, back_ends());
 

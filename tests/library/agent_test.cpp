@@ -1,8 +1,11 @@
+#include <sys/syscall.h>
+
 #include <ctime>
 #include <iostream>
 #include <memory>
 #include <thread>
 
+#include "support/system.hpp"
 #include "support/threads.hpp"
 #include "support/traffic.hpp"
 
@@ -112,6 +115,32 @@ TEST_P(AbsentOwner, ServesTransfersAndFindsItsMessagesAndNoticesInOrderAfterward
     owner.tell();
     EXPECT_EQ(messages.outcome(), success);
     node.await(peer.close());
+    owner.tell();
+    owner.join();
+  }
+}
+
+TEST_P(AbsentOwner, IsReachedWhileItKeepsCallingInWithoutMakingProgress) {
+  for (const bool has_barriers : {true, false}) {
+    SCOPED_TRACE(has_barriers);
+    PeerProcess owner([has_barriers](Channel& test) {
+      if (!has_barriers) {
+        forbid_system_calls({SYS_membarrier}, EPERM);
+      }
+      Worker own{Context(options())};
+      Exposed target(own, route(), stream_room, every_right);
+      test.tell(target.grant.descriptor());
+      const Clock::time_point deadline = Clock::now() + patience();
+      while (!target.grant.try_next_notice()) {
+        ASSERT_TRUE(Clock::now() < deadline);
+      }
+      test.hear_without_progress();
+    });
+    const Descriptor grant = owner.hear_descriptor();
+    Endpoint peer = node.await(node.connect(grant));
+    const RemoteMemory memory = peer.import(grant);
+    node.await(stream_transfers(peer, memory, rounds(20)));
+    node.await(peer.write(memory, 8, pattern(1), {.notify = 1}));
     owner.tell();
     owner.join();
   }

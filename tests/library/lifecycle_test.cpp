@@ -209,5 +209,35 @@ TEST_F(Lifecycle, CallbackThatThrowsStopsTheWorker) {
   }
 }
 
+TEST(Destruction, SetupTaskMayDestroyItsWorkerUnderProgress) {
+  auto worker = std::make_unique<Worker>(Context(), WorkerOptions{.running = false});
+  bool went_on = false;
+  const auto destroy = [](std::unique_ptr<Worker>& own, bool& after) -> Task<> {
+    co_await yield();
+    own.reset();
+    after = true;
+  };
+  worker->start(destroy(worker, went_on));
+  for (int turn = 0; turn < 100 && worker != nullptr; ++turn) {
+    worker->progress();
+  }
+  EXPECT_TRUE(went_on);
+}
+
+TEST(Destruction, EndpointThatATaskTakesMeanwhileMayOutliveTheWorker) {
+  Endpoint late;
+  auto worker = std::make_unique<Worker>(Context());
+  const auto take = [](Worker& own, Endpoint& slot) -> Task<> {
+    const Result<TagInfo> received = co_await as_result(own.tag_recv(1, MutableBytes()));
+    EXPECT_FALSE(received);
+    slot = own.endpoint(PeerId{1});
+  };
+  Scope scope(*worker);
+  scope.spawn(take(*worker, late));
+  worker.reset();
+  EXPECT_EQ(late.id(), PeerId{1});
+  EXPECT_FALSE(late.is_open());
+}
+
 }  // namespace
 }  // namespace verbline::test

@@ -9,8 +9,8 @@
 namespace verbline::test {
 namespace {
 
+using detail::frame;
 using detail::FrameHeader;
-using detail::engine::frame;
 using detail::engine::FrameType;
 using detail::engine::RequestHead;
 
