@@ -70,6 +70,19 @@ class Baton {
   Baton(const Baton&) = delete;
   Baton& operator=(const Baton&) = delete;
 
+  /// A cheaper entry for the start of an operation, which is never inside another. It runs
+  /// `short_cut` and gives its result, or gives false if entering would take any effort.
+  template <class ShortCut>
+  [[gnu::always_inline]] bool try_quickly(const ShortCut& short_cut) {
+    struct Leave {
+      ~Leave() { entries->store(0, std::memory_order_release); }
+      std::atomic<std::uint32_t>* entries;
+    } const leave{&entries_};
+    entries_.store(1, std::memory_order_release);
+    light_barrier();
+    return flags_.load(std::memory_order_relaxed) == 0 && short_cut();
+  }
+
   /// For the worker's thread, before an agent starts.
   void expect_agent() noexcept;
 

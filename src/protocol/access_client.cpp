@@ -28,13 +28,18 @@ Access right_for(const AccessRequest& access) noexcept {
 }
 
 void measure(AccessRequest& access) noexcept {
-  access.low = UINT64_MAX;
+  AccessProgress& progress = access.progress.emplace();
   for (std::size_t index = 0; index < piece_count(access); ++index) {
     const Piece piece = piece_at(access, index);
-    access.low = std::min(access.low, piece.offset);
-    access.high = std::max(access.high, end_of(piece.offset, piece.data.size()));
-    access.length += piece.data.size();
+    progress.low = std::min(progress.low, piece.offset);
+    progress.high = std::max(progress.high, end_of(piece.offset, piece.data.size()));
+    progress.length += piece.data.size();
   }
+  progress.notice_due = access.options.notify.has_value();
+}
+
+NoticeBody notice_of(const AccessRequest& access) noexcept {
+  return {.value = access.options.notify.value_or(0), .length = access.progress->length};
 }
 
 Error refusal(const AccessRequest& access, Verdict verdict) {
@@ -45,32 +50,22 @@ Error refusal(const AccessRequest& access, Verdict verdict) {
                         to_string(bounds.rights));
     case Verdict::out_of_bounds:
       return make_error(Errc::access_denied, "bytes {} to {} are not all in the grant of {} bytes",
-                        access.low, access.high, bounds.size);
+                        access.progress->low, access.progress->high, bounds.size);
     default:
       return make_error(Errc::access_denied, "the grant is revoked, or was never the peer's");
   }
 }
 
+[[gnu::noinline]] void take_on(AccessRequest& access, const char* operation) {
+  if (!access.connection) {
+    access.fail(empty_handle(operation, "endpoint"));
+  } else {
+    const Entry entry(access.connection->baton());
+    access.connection->client().start(access);
+  }
+}
+
 }  // namespace
-
-void AccessRequest::start() {
-  if (!connection) [[unlikely]] {
-    fail(empty_handle(kind == Kind::write ? "write" : "read", "endpoint"));
-  } else {
-    const Entry entry(connection->baton());
-    connection->client().start(*this);
-  }
-}
-
-void AtomicRequest::start() {
-  if (!connection) [[unlikely]] {
-    fail(empty_handle(expected ? "compare_swap" : "fetch_add", "endpoint"));
-  } else {
-    const Entry entry(connection->baton());
-    one.data = bytes_of(old);
-    connection->client().start(*this);
-  }
-}
 
 void AccessClient::add(Import& import) {
   import.id = imports_.insert(import);
@@ -114,33 +109,45 @@ inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
   });
 }
 
-void AccessClient::start(AccessRequest& access) {
-  if (copy_at_once(access)) [[likely]] {
-    access.finish_at_once();
+inline bool AccessClient::apply_at_once(AtomicRequest& atomic) const noexcept {
+  const Import* import = mapping_for(atomic, Access::atomic);
+  if (import == nullptr || !is_word_aligned(address_of(import->mapped()) | atomic.one.offset)) {
+    return false;
+  }
+  return import->mapped_key().with([&] {
+    atomic.old =
+        apply_atomic(import->mapped() + atomic.one.offset, atomic.operand, atomic.expected);
+  });
+}
+
+void AccessRequest::start() {
+  Baton* baton = connection ? connection->baton() : nullptr;
+  if (baton != nullptr &&
+      baton->try_quickly([this] { return connection->client().copy_at_once(*this); })) [[likely]] {
+    finish_at_once();
   } else {
-    take_on(access);
+    take_on(*this, kind == Kind::write ? "write" : "read");
   }
 }
 
-void AccessClient::start(AtomicRequest& atomic) {
-  const std::uint64_t offset = atomic.one.offset;
-  if (!is_word_aligned(offset)) [[unlikely]] {
-    connection_->refuse(
-        atomic, make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8", offset));
+void AtomicRequest::start() {
+  one.data = bytes_of(old);
+  Baton* baton = connection ? connection->baton() : nullptr;
+  if (baton != nullptr &&
+      baton->try_quickly([this] { return connection->client().apply_at_once(*this); })) [[likely]] {
+    finish_at_once();
+  } else {
+    take_on(*this, expected ? "compare_swap" : "fetch_add");
+  }
+}
+
+void AccessClient::start(AccessRequest& access) {
+  if (access.kind == Request::Kind::atomic && !is_word_aligned(access.one.offset)) {
+    connection_->refuse(access,
+                        make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
+                                   access.one.offset));
     return;
   }
-  const Import* import = mapping_for(atomic, Access::atomic);
-  if (import != nullptr && is_word_aligned(address_of(import->mapped())) &&
-      import->mapped_key().with([&] {
-        atomic.old = apply_atomic(import->mapped() + offset, atomic.operand, atomic.expected);
-      })) [[likely]] {
-    atomic.finish_at_once();
-  } else {
-    take_on(atomic);
-  }
-}
-
-[[gnu::noinline]] void AccessClient::take_on(AccessRequest& access) {
   if (!access.import || &access.import->connection() != connection_) {
     connection_->refuse(access, make_error(Errc::invalid_argument,
                                            "the remote memory was not imported by this endpoint"));
@@ -150,12 +157,12 @@ void AccessClient::start(AtomicRequest& atomic) {
     return;
   }
   measure(access);
-  access.notice_due = access.options.notify.has_value();
   route(access);
   if (direct_.first() == &access) {
     const std::size_t parts = 2;
     access.scheduler().charge(static_cast<int>(
-        1 + (std::min(access.length, parts * DirectAccess::largest_copy) / bytes_an_operation)));
+        1 + (std::min(access.progress->length, parts * DirectAccess::largest_copy) /
+             bytes_an_operation)));
     for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
       copy_first();
     }
@@ -171,9 +178,10 @@ void AccessClient::route(AccessRequest& access) {
     import.waiting.push_back(access);
     return;
   }
-  const Verdict verdict = import.state() == Import::State::refused
-                              ? Verdict::revoked
-                              : import.bounds().check(right_for(access), access.low, access.high);
+  const Verdict verdict =
+      import.state() == Import::State::refused
+          ? Verdict::revoked
+          : import.bounds().check(right_for(access), access.progress->low, access.progress->high);
   if (verdict != Verdict::allowed) {
     deny(access, verdict);
   } else if (!import.is_direct(access)) {
@@ -196,7 +204,7 @@ void AccessClient::copy_first() {
   Import& import = *access.import;
   switch (import.state() == Import::State::open ? import.copy_some(access) : CopyResult::revoked) {
     case CopyResult::copied:
-      if (is_at_end(access, access.issued)) {
+      if (is_at_end(access, access.progress->issued)) {
         direct_.pop_front();
         conclude(access);
       }
@@ -207,7 +215,7 @@ void AccessClient::copy_first() {
       break;
     case CopyResult::failed:
       direct_.pop_front();
-      access.issued = {};
+      access.progress->issued = {};
       use_frames(access);
       break;
   }
@@ -269,7 +277,7 @@ bool AccessClient::produce_atomic(AtomicRequest& atomic) {
     return false;
   }
   expect({.asked = FrameType::read, .weight = 1, .bytes_left = sizeof atomic.old, .id = atomic.id});
-  ++atomic.answers_due;
+  ++atomic.progress->answers_due;
   issued(atomic);
   return true;
 }
@@ -299,7 +307,7 @@ bool AccessClient::produce_write(AccessRequest& write) {
     target_ = grant;
   }
   for (bool last = false; !last;) {
-    Cursor cursor = write.issued;
+    Cursor cursor = write.progress->issued;
     const Piece piece = next_piece(write, cursor, connection_->traits().largest_frame);
     cursor.offset += piece.data.size();
     last = is_at_end(write, cursor);
@@ -307,11 +315,11 @@ bool AccessClient::produce_write(AccessRequest& write) {
                     piece.data)) {
       return false;
     }
-    write.issued = cursor;
+    write.progress->issued = cursor;
     open_write_ = last ? nullptr : &write;
   }
   expect({.asked = FrameType::put, .weight = 1, .id = write.id});
-  ++write.answers_due;
+  ++write.progress->answers_due;
   issued(write);
   return true;
 }
@@ -323,7 +331,7 @@ bool AccessClient::produce_read(AccessRequest& read) {
   std::array<Range, most_ranges_a_read> ranges;
   std::uint32_t count = 0;
   std::uint32_t bytes = 0;
-  Cursor cursor = read.issued;
+  Cursor cursor = read.progress->issued;
   for (; count < ranges.size() && bytes < largest_read && !is_at_end(read, cursor); ++count) {
     const Piece piece = next_piece(read, cursor, largest_read - bytes);
     ranges[count] = {.offset = piece.offset, .size = piece.data.size()};
@@ -338,9 +346,9 @@ bool AccessClient::produce_read(AccessRequest& read) {
   copy_bytes(space, payload);
   connection_->output().commit(frame(FrameType::read, read.import->grant_id(), payload.size()));
   expect({.asked = FrameType::read, .weight = 1 + count, .bytes_left = bytes, .id = read.id});
-  ++read.answers_due;
-  read.issued = cursor;
-  if (is_at_end(read, read.issued)) {
+  ++read.progress->answers_due;
+  read.progress->issued = cursor;
+  if (is_at_end(read, read.progress->issued)) {
     issued(read);
   }
   return true;
@@ -348,17 +356,31 @@ bool AccessClient::produce_read(AccessRequest& read) {
 
 void AccessClient::issued(AccessRequest& access) {
   framed_.pop_front();
-  access.fully_issued = true;
+  access.progress->fully_issued = true;
   // A write's notice can follow its bytes at once. The owner drops it if it refuses those.
-  if (access.kind == Request::Kind::write && access.notice_due) {
+  if (access.kind == Request::Kind::write && access.progress->notice_due) {
     notices_.push_back(access);
   }
+}
+
+bool AccessClient::notify_at_once(const AccessRequest& access) {
+  Connection& connection = *connection_;
+  const NoticeBody body = notice_of(access);
+  if (connection.traits().buffered || !connection.is_open() || !notices_.empty() ||
+      !connection.wallet().has(notice_cost) ||
+      !connection.output().send_now(
+          frame(FrameType::notice, access.import->grant_id(), sizeof body), bytes_of(body))) {
+    return false;
+  }
+  connection.note_sent(notice_cost);
+  connection.stay_awake();
+  return true;
 }
 
 void AccessClient::produce_notices() {
   while (Request* request = notices_.first()) {
     AccessRequest& access = as_access(*request);
-    const NoticeBody body{.value = access.options.notify.value_or(0), .length = access.length};
+    const NoticeBody body = notice_of(access);
     if (!connection_->wallet().ensure(notice_cost) ||
         !connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body),
                                    bytes_of(body))) {
@@ -366,8 +388,8 @@ void AccessClient::produce_notices() {
     }
     connection_->note_sent(notice_cost);
     notices_.pop_front();
-    access.notice_due = false;
-    if (access.answers_due == 0) {
+    access.progress->notice_due = false;
+    if (access.progress->answers_due == 0) {
       connection_->finish_when_flushed(access);
     }
   }
@@ -440,11 +462,11 @@ void AccessClient::on_got(const FrameHeader& header, Bytes payload) {
 
 MutableBytes AccessClient::space() {
   AccessRequest* read = in_frames_.find(due_.front().id);
-  return read != nullptr ? writable(next_piece(*read, read->landed)) : MutableBytes();
+  return read != nullptr ? writable(next_piece(*read, read->progress->landed)) : MutableBytes();
 }
 
 void AccessClient::placed(std::size_t count) {
-  in_frames_.find(due_.front().id)->landed.offset += count;
+  in_frames_.find(due_.front().id)->progress->landed.offset += count;
 }
 
 void AccessClient::frame_ended() {
@@ -455,14 +477,16 @@ void AccessClient::frame_ended() {
 
 void AccessClient::answered(std::uint64_t id) {
   AccessRequest* access = in_frames_.find(id);
-  if (access != nullptr && --access->answers_due == 0 && access->fully_issued) {
+  if (access != nullptr && --access->progress->answers_due == 0 && access->progress->fully_issued) {
     withdraw(*access);
     conclude(*access);
   }
 }
 
 void AccessClient::conclude(AccessRequest& access) {
-  if (access.notice_due) {
+  if (access.progress->notice_due && notify_at_once(access)) {
+    connection_->finish(access);
+  } else if (access.progress->notice_due) {
     if (!access.Hook<InQueue>::linked()) {
       notices_.push_back(access);
     }

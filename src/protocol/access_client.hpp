@@ -23,8 +23,12 @@ class AccessClient final : Landing, Pinned {
   void add(Import& import);
   void remove(Import& import) noexcept;
 
+  /// These carry out a small request on mapped memory, or return false.
+  bool copy_at_once(AccessRequest& access) const noexcept;
+  bool apply_at_once(AtomicRequest& atomic) const noexcept;
+
+  /// Takes on any request, or fails it.
   void start(AccessRequest& access);
-  void start(AtomicRequest& atomic);
 
   /// Forgets a transfer that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(AccessRequest& access);
@@ -55,8 +59,6 @@ class AccessClient final : Landing, Pinned {
   void frame_ended() override;
 
   [[nodiscard]] const Import* mapping_for(const AccessRequest& access, Access right) const noexcept;
-  bool copy_at_once(AccessRequest& access) const noexcept;
-  void take_on(AccessRequest& access);
   bool produce_next(AccessRequest& access);
   bool produce_atomic(AtomicRequest& atomic);
   void route(AccessRequest& access);
@@ -65,6 +67,7 @@ class AccessClient final : Landing, Pinned {
   bool produce_imports();
   bool produce_write(AccessRequest& write);
   bool produce_read(AccessRequest& read);
+  bool notify_at_once(const AccessRequest& access);
   void produce_notices();
   void expect(Due due);
   Due take_due();

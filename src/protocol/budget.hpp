@@ -125,6 +125,7 @@ class Wallet {
 
   [[nodiscard]] bool has(std::size_t cost) const noexcept { return cost <= balance_; }
   void spend(std::size_t cost) noexcept { balance_ -= cost; }
+  void take_back(std::size_t cost) noexcept { balance_ += cost; }
 
   /// Like `has`, but if there is too little it asks for more.
   bool ensure(std::size_t cost);

@@ -106,6 +106,10 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     wallet_.spend(cost);
     ++sent_;
   }
+  void note_unsent(std::size_t cost) noexcept {
+    wallet_.take_back(cost);
+    --sent_;
+  }
   void note_received() noexcept { ++received_; }
 
   [[nodiscard]] bool admits_message(std::size_t cost) const noexcept {

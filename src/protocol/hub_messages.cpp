@@ -26,8 +26,6 @@ Hub* hub_of(const TagRequest& request) noexcept {
   return request.connection ? request.connection->find_hub() : request.hub.get();
 }
 
-Baton* baton_of(const Hub* hub) noexcept { return hub != nullptr ? &hub->loop() : nullptr; }
-
 const PeerParcels* parcels_for(const TagRequest& request) noexcept {
   return request.connection ? &request.connection->receiver().parcels() : nullptr;
 }
@@ -42,6 +40,7 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
 
 [[gnu::noinline]] void start_with_search(ReceiveRequest& receive) {
   if (Hub* at = hub_for(receive, "tag_recv")) {
+    const Entry entry(at->loop());
     at->posted().number(receive);
     at->post(receive);
   }
@@ -65,13 +64,20 @@ bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
 
 void ReceiveRequest::start() {
   Hub* at = hub_of(*this);
-  const Entry entry(baton_of(at));
-  const bool nothing_waits = at != nullptr && !at->is_shut_down() && at->waiting().empty();
-  if (nothing_waits && take_from_backlog(*at, *this)) {
-    finish_at_once();
-  } else if (nothing_waits && !connection) {
-    at->posted().append(*this);
-  } else {
+  const bool started = at != nullptr && at->loop().try_quickly([this, at] {
+    if (at->is_shut_down() || !at->waiting().empty()) {
+      return false;
+    }
+    if (take_from_backlog(*at, *this)) {
+      finish_at_once();
+      return true;
+    }
+    if (!connection) {
+      at->posted().append(*this);
+    }
+    return !connection;
+  });
+  if (!started) {
     start_with_search(*this);
   }
 }

@@ -74,7 +74,7 @@ bool Import::is_direct(const AccessRequest& access) const noexcept {
 }
 
 CopyResult Import::copy_some(AccessRequest& access) const noexcept {
-  if (path_ == AccessPath::kernel && access.length != 0) {
+  if (path_ == AccessPath::kernel && access.progress->length != 0) {
     return copy_by_kernel(access);
   }
   if (mapped_key_.with([&] { copy_mapped(access); })) {
@@ -87,12 +87,12 @@ void Import::copy_mapped(AccessRequest& access) const noexcept {
   if (access.kind == Request::Kind::atomic) {
     auto& atomic = static_cast<AtomicRequest&>(access);
     atomic.old = apply_atomic(mapped_ + atomic.one.offset, atomic.operand, atomic.expected);
-    atomic.issued.offset = sizeof atomic.old;
+    atomic.progress->issued.offset = sizeof atomic.old;
     return;
   }
   // Each piece counts for a little more than its size, so that tiny ones are bounded too.
   for (std::size_t moved = 0; moved < DirectAccess::largest_copy; moved += cache_line) {
-    const Piece piece = next_piece(access, access.issued, DirectAccess::largest_copy);
+    const Piece piece = next_piece(access, access.progress->issued, DirectAccess::largest_copy);
     const std::size_t size = piece.data.size();
     if (size == 0) {
       return;
@@ -102,7 +102,7 @@ void Import::copy_mapped(AccessRequest& access) const noexcept {
     } else {
       copy_bytes(writable(piece).data(), {mapped_ + piece.offset, size});
     }
-    access.issued.offset += size;
+    access.progress->issued.offset += size;
     moved += size;
   }
 }
@@ -114,13 +114,13 @@ CopyResult Import::copy_by_kernel(AccessRequest& access) const noexcept {
   // NOLINTEND(*-member-init)
   std::size_t count = 0;
   for (std::size_t left = DirectAccess::largest_copy; left != 0 && count < local.size(); ++count) {
-    const Piece piece = next_piece(access, access.issued, left);
+    const Piece piece = next_piece(access, access.progress->issued, left);
     if (piece.data.empty()) {
       break;
     }
     local[count] = local_range(piece.data);
     remote[count] = remote_range(memory_.address + piece.offset, piece.data.size());
-    access.issued.offset += piece.data.size();
+    access.progress->issued.offset += piece.data.size();
     left -= piece.data.size();
   }
   const auto direction =

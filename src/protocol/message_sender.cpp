@@ -9,40 +9,50 @@
 
 namespace verbline::detail {
 
-inline bool MessageSender::send_at_once(SendRequest& send) {
+[[gnu::always_inline]] inline bool MessageSender::send_at_once(SendRequest& send) {
   Connection& connection = *send.connection;
   const Bytes message = send.data.one;
   const std::size_t cost = message.size() + eager_overhead;
-  if (!connection.sends_at_once() || !queued_.empty() || send.synchronous ||
-      !send.data.many.empty() || message.size() > connection.traits().eager_limit ||
-      !connection.wallet().has(cost) ||
-      !connection.output().send_now(frame(FrameType::eager, send.tag, message.size()), message)) {
+  if (!connection.sends_at_once() || !connection.is_active() || !queued_.empty() ||
+      send.synchronous || !send.data.many.empty() ||
+      message.size() > connection.traits().eager_limit || !connection.wallet().has(cost)) {
     return false;
   }
+  // Counted first, so that no register has to be saved across the call: stores bound the rate.
   connection.note_sent(cost);
-  connection.stay_awake();
-  return true;
+  if (connection.output().send_now(frame(FrameType::eager, send.tag, message.size()), message))
+      [[likely]] {
+    return true;
+  }
+  send.connection->note_unsent(send.data.one.size() + eager_overhead);
+  return false;
 }
 
 void SendRequest::start() {
-  if (!connection) [[unlikely]] {
-    MessageSender::enqueue(*this);
-    return;
-  }
-  const Entry entry(connection->baton());
-  if (connection->sender().send_at_once(*this)) [[likely]] {
+  Baton* baton = connection ? connection->baton() : nullptr;
+  if (baton != nullptr &&
+      baton->try_quickly([this] { return connection->sender().send_at_once(*this); })) [[likely]] {
     finish_at_once();
   } else {
-    MessageSender::enqueue(*this);
+    MessageSender::take_on(*this);
   }
 }
 
-[[gnu::noinline]] void MessageSender::enqueue(SendRequest& send) {
+[[gnu::noinline]] void MessageSender::take_on(SendRequest& send) {
   if (!send.connection) {
     send.fail(empty_handle("tag_send", "endpoint"));
-  } else if (send.connection->enlist(send)) {
-    send.connection->sender().queued_.push_back(send);
-    send.connection->want_to_send();
+    return;
+  }
+  Connection& connection = *send.connection;
+  const Entry entry(connection.baton());
+  if (connection.is_open()) {
+    connection.stay_awake();
+  }
+  if (connection.sender().send_at_once(send)) {
+    send.finish_at_once();
+  } else if (connection.enlist(send)) {
+    connection.sender().queued_.push_back(send);
+    connection.want_to_send();
   }
 }
 

@@ -17,11 +17,11 @@ class MessageSender : Pinned {
  public:
   explicit MessageSender(Connection& connection) noexcept : connection_(&connection) {}
 
-  /// Puts a short message straight into the link, if nothing is in its way.
+  /// Puts a short message straight into a link that is being polled, if nothing is in its way.
   bool send_at_once(SendRequest& send);
 
-  /// Takes on any other send, or fails it.
-  static void enqueue(SendRequest& send);
+  /// Enters the baton and takes on any send, or fails it.
+  static void take_on(SendRequest& send);
 
   /// Forgets a send that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(SendRequest& send);

@@ -77,6 +77,18 @@ struct SendRequest final : Request {
   bool synchronous;
 };
 
+struct AccessProgress {
+  /// The smallest range that holds every piece, and the sum of their sizes.
+  std::uint64_t low = UINT64_MAX;
+  std::uint64_t high = 0;
+  std::uint64_t length = 0;
+  Cursor issued;
+  Cursor landed;
+  std::uint32_t answers_due = 0;
+  bool fully_issued = false;
+  bool notice_due = false;
+};
+
 /// A read or a write. Exactly one of `one`, `sources` and `targets` holds its pieces.
 struct AccessRequest : Request {
   AccessRequest(Ref<Connection> on, Kind what, Ref<Import> remote, TransferOptions how) noexcept
@@ -88,15 +100,8 @@ struct AccessRequest : Request {
   Piece one;
   std::span<const Piece> sources;
   std::span<const MutablePiece> targets;
-  /// The smallest range that holds every piece, and the sum of their sizes.
-  std::uint64_t low = 0;
-  std::uint64_t high = 0;
-  std::uint64_t length = 0;
-  Cursor issued;
-  Cursor landed;
-  std::uint32_t answers_due = 0;
-  bool fully_issued = false;
-  bool notice_due = false;
+  /// Most small requests end at once, and are quicker for not having to clear this.
+  std::optional<AccessProgress> progress;
 };
 
 /// A fetch-and-add, or with `expected` a compare-and-swap. It is read into `old`.
