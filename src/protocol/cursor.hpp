@@ -53,6 +53,10 @@ inline void scatter(const Buffers<MutableBytes>& buffers, Bytes message) noexcep
   });
 }
 
+inline AccessRequest& as_access(Request& request) noexcept {
+  return static_cast<AccessRequest&>(request);
+}
+
 inline std::size_t piece_count(const AccessRequest& request) noexcept {
   return std::max<std::size_t>(1, request.sources.size() + request.targets.size());
 }

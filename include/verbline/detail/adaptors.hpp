@@ -169,7 +169,7 @@ class UntilStopped final : public Adaptor<Inner>, RemoteCall {
   UntilStopped(std::stop_token token, Inner inner) noexcept
       : Adaptor<Inner>(std::move(inner)), token_(std::move(token)) {}
   UntilStopped(UntilStopped&& other) noexcept
-      : Adaptor<Inner>(std::move(other)), token_(std::move(other.token_)) {}
+      : Adaptor<Inner>(static_cast<Adaptor<Inner>&&>(other)), token_(std::move(other.token_)) {}
   ~UntilStopped() override { disarm(); }
 
   void start() {
