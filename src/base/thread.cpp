@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
+#include <condition_variable>
 #include <csignal>
+#include <mutex>
 #include <system_error>
 #include <utility>
 #include <verbline/detail/ref.hpp>
@@ -29,11 +31,22 @@ class SignalsBlocked : Pinned {
 
 std::thread start_thread(const char* name, std::function<void()> body) {
   const SignalsBlocked inherited;
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool running = false;
   try {
-    return std::thread([name, body = std::move(body)] {
+    std::thread thread([&, name, body = std::move(body)] {
       ::pthread_setname_np(::pthread_self(), name);
+      {
+        const std::lock_guard lock(mutex);
+        running = true;
+        changed.notify_one();
+      }
       body();
     });
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [&] { return running; });
+    return thread;
   } catch (const std::system_error& error) {
     throw system_error(fmt::format("starting the thread {}", name), error.code().value());
   }

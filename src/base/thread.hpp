@@ -7,6 +7,9 @@ namespace verbline::detail {
 
 /// Starts a thread of the library's own. It blocks every signal, so that those meant for the
 /// program still reach the program's threads. `name` has at most 15 characters.
+///
+/// It returns once the thread runs. While a thread starts it may hold a lock of the allocator,
+/// which a `fork` would copy, and not every allocator guards against that.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 }  // namespace verbline::detail
