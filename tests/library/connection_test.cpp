@@ -339,16 +339,22 @@ TEST_P(Connections, FlushFailsIfAClosingPeerLeavesWithoutTheMessage) {
   EXPECT_FALSE(send.outcome() == success && flush.outcome() == success);
 }
 
+/// The client closes after the server has polled, and before the server's turn has ended.
+Task<> send_across_a_close(Pair& pair, std::optional<Pending<void>>& close) {
+  co_await yield();
+  pair.server.paused = true;
+  close.emplace(pair.client.start(pair.to_server.close()));
+  EXPECT_TRUE(close->waits());
+  pair.server.paused = false;
+  co_await when_all(pair.to_client.tag_send(1, Bytes()), pair.to_client.flush());
+}
+
 TEST_P(Connections, MessageThatCrossesACloseIsConfirmed) {
   settle();
-  server.paused = true;
-  auto close = client.start(to_server.close());
-  ASSERT_TRUE(close.waits());
-  server.run(to_client.tag_send(1, Bytes()));
-  auto flush = server.start(to_client.flush());
-  server.paused = false;
-  EXPECT_EQ(flush.outcome(), success);
-  EXPECT_EQ(close.outcome(), success);
+  std::optional<Pending<void>> close;
+  EXPECT_EQ(server.outcome(send_across_a_close(*this, close)), success);
+  ASSERT_TRUE(close);
+  EXPECT_EQ(close->outcome(), success);
   EXPECT_TRUE(client.try_tag_probe(1));
 }
 
