@@ -22,10 +22,7 @@ void Receives::post(std::span<const ReceiveWorkRequest> requests) {
 
 void Receives::post(AwaitedReceive& awaited) {
   check_buffer_count(awaited.buffers, max_buffers_);
-  awaited.work = Work::create(ReceiveWorkRequest(awaited.buffers)).release();
-  awaited.work->is_awaited = true;
-  awaited.work->awaiter = &awaited;
-  works_.push_back(*awaited.work);
+  works_.push_back(tie_to_awaiter(Work::create(ReceiveWorkRequest(awaited.buffers)), awaited));
   feed_starved();
 }
 

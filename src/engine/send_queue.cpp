@@ -11,10 +11,7 @@ void SendQueue::check(const WorkRequest::Fields& request) const {
     throw make_error(Errc::invalid_argument, "only sends and writes can be inline, not a {}",
                      to_string(request.opcode));
   }
-  std::uint64_t length = 0;
-  for (const LocalBuffer& buffer : request.local.list()) {
-    length += buffer.length;
-  }
+  const std::uint64_t length = length_of(request.local.list());
   if (length > options_->max_inline) {
     throw make_error(Errc::invalid_argument, "an inline request has {} bytes, and max_inline is {}",
                      length, options_->max_inline);
@@ -39,10 +36,7 @@ void SendQueue::post(std::span<const WorkRequest> requests) {
 
 void SendQueue::post(AwaitedWork& awaited) {
   check(awaited.request.fields());
-  awaited.work = Work::create(awaited.request.fields()).release();
-  awaited.work->is_awaited = true;
-  awaited.work->awaiter = &awaited;
-  unsent_.push_back(*awaited.work);
+  unsent_.push_back(tie_to_awaiter(Work::create(awaited.request.fields()), awaited));
 }
 
 }  // namespace verbline::detail

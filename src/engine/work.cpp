@@ -15,10 +15,7 @@ MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept {
 }
 
 Work::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
-  std::uint64_t length = 0;
-  for (const LocalBuffer& buffer : buffers) {
-    length += buffer.length;
-  }
+  const std::uint64_t length = length_of(buffers);
   const std::size_t size =
       sizeof(Work) + (copy ? sizeof(LocalBuffer) + length : buffers.size_bytes());
   Work::Owner work(new (take_block(size)) Work);
@@ -68,6 +65,21 @@ Work::Owner Work::create(const ReceiveWorkRequest& request) {
   Owner work = with_buffers(request.buffers.list(), false);
   work->options.id = request.id;
   return work;
+}
+
+Work& tie_to_awaiter(Work::Owner work, AwaitedRequest& awaited) noexcept {
+  work->is_awaited = true;
+  work->awaiter = &awaited;
+  awaited.work = work.release();
+  return *awaited.work;
+}
+
+std::uint64_t length_of(std::span<const LocalBuffer> buffers) noexcept {
+  std::uint64_t length = 0;
+  for (const LocalBuffer& buffer : buffers) {
+    length += buffer.length;
+  }
+  return length;
 }
 
 void check_buffer_count(const BufferList& buffers, std::uint32_t limit) {

@@ -61,6 +61,11 @@ struct Work : Hook<> {
 /// Takes the first of a list over. Null if there is none.
 inline Work::Owner take_first(List<Work>& list) noexcept { return Work::Owner(list.pop_front()); }
 
+/// Makes `work` the entry of an awaited request, and gives it up to the queue that it will go in.
+Work& tie_to_awaiter(Work::Owner work, AwaitedRequest& awaited) noexcept;
+
+std::uint64_t length_of(std::span<const LocalBuffer> buffers) noexcept;
+
 /// Throws `invalid_argument` if the list is longer than `limit`.
 void check_buffer_count(const BufferList& buffers, std::uint32_t limit);
 

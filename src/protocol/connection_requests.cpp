@@ -1,6 +1,7 @@
 #include <string_view>
 
 #include "protocol/connection.hpp"
+#include "protocol/cursor.hpp"
 #include "protocol/hub.hpp"
 
 // A connection's requests, and its end.
@@ -103,7 +104,7 @@ void Connection::withdraw(Request& request) {
     sender_.withdraw(static_cast<SendRequest&>(request));
   } else if (request.kind == Kind::write || request.kind == Kind::read ||
              request.kind == Kind::atomic) {
-    client_.withdraw(static_cast<AccessRequest&>(request));
+    client_.withdraw(as_access(request));
   }
 }
 
