@@ -56,6 +56,12 @@ std::set<int> fds_since(const std::set<int>& before) {
   return fds;
 }
 
+/// Whether a memfd whose name starts with `name` is mapped. The name alone could be part of the
+/// path of this program.
+testing::AssertionResult maps_memfd(const std::string& name) {
+  return mentions(read_file("/proc/self/maps"), "/memfd:" + name);
+}
+
 TEST_P(Guest, SignalDispositionsAndMaskStayAsTheyWere) {
   const auto before = signal_settings();
   use_everything(route(), [&] { EXPECT_EQ(signal_settings(), before); });
@@ -75,13 +81,17 @@ TEST_P(Guest, SendingToAPeerThatHasGoneRaisesNoSigpipe) {
 }
 
 TEST_P(Guest, WorkersLeaveNoFdOrMappingBehind) {
-  use_everything(route());
+  use_everything(route(), [] {
+    if (route().transport == Transport::shm) {
+      EXPECT_TRUE(maps_memfd("verbline-link"));
+    }
+  });
   const std::set<int> before = open_fds();
   for (int round = 0; round < effort(50, 500); ++round) {
     use_everything(route());
   }
   EXPECT_EQ(open_fds(), before);
-  EXPECT_FALSE(mentions(read_file("/proc/self/maps"), "verbline-"));
+  EXPECT_FALSE(maps_memfd("verbline-"));
 }
 
 TEST_P(Guest, ConnectionsAndGrantsLeaveNoFdBehindInALivingWorker) {
@@ -101,7 +111,7 @@ TEST_P(Guest, ConnectionsAndGrantsLeaveNoFdBehindInALivingWorker) {
   ASSERT_TRUE(pair.works());
   settle();
   EXPECT_EQ(open_fds().size(), before.size());
-  EXPECT_FALSE(mentions(read_file("/proc/self/maps"), "verbline-region"));
+  EXPECT_FALSE(maps_memfd("verbline-region"));
 }
 
 TEST_P(Guest, EveryFdClosesOnExecAndNoneIsAFileOnDisk) {
