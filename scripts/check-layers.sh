@@ -8,7 +8,7 @@
 set -euo pipefail
 cd "${1:-$(dirname "${BASH_SOURCE[0]}")/..}"
 
-layers=(base async offload memory transport engine backends protocol ucx api)
+layers=(base async offload memory transport queues engine backends protocol ucx api)
 declare -A rank
 for index in "${!layers[@]}"; do
   rank[${layers[index]}]=$index

@@ -16,7 +16,8 @@ class Worker;
 
 namespace detail {
 class Domain;
-class KeyedMemory;
+class KeyedRegion;
+class KeyedWindow;
 class WorkerCore;
 }  // namespace detail
 
@@ -45,7 +46,7 @@ class MemoryRegion {
  private:
   friend class ProtectionDomain;
 
-  detail::Handle<detail::KeyedMemory> memory_;
+  detail::Handle<detail::KeyedRegion> memory_;
 };
 
 /// A type 2 window. `WorkRequest::bind_window` gives it a range and rights, and destroying it
@@ -63,7 +64,7 @@ class MemoryWindow {
  private:
   friend class ProtectionDomain;
 
-  detail::Handle<detail::KeyedMemory> memory_;
+  detail::Handle<detail::KeyedWindow> memory_;
 };
 
 /// A key works only on the queue pairs of the domain that made it.

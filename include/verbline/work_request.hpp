@@ -45,6 +45,9 @@ enum class Status : std::uint8_t {
   remote_operation_error,  ///< `REM_OP_ERR`
   retries_exceeded,        ///< `RETRY_EXC_ERR`
   rnr_retries_exceeded,    ///< `RNR_RETRY_EXC_ERR`
+  // From a card only
+  local_operation_error,  ///< `LOC_QP_OP_ERR`, or a request that its driver would not post
+  device_error,           ///< Any other, such as `FATAL_ERR` and `BAD_RESP_ERR`
 };
 
 /// The names as they are spelt here.

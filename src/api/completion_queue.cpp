@@ -2,7 +2,7 @@
 
 #include "api/held.hpp"
 #include "api/worker_core.hpp"
-#include "engine/completions.hpp"
+#include "queues/completions.hpp"
 
 namespace verbline {
 namespace {
@@ -36,7 +36,7 @@ CompletionQueue::CompletionQueue(Worker& worker, std::size_t capacity) {
     throw Error(Errc::invalid_argument, "a completion queue's capacity must not be zero");
   }
   const Entry entry(worker.core().loop());
-  queue_ = detail::Handle(detail::make_ref<Completions>(worker.core().device(), capacity));
+  queue_ = detail::Handle(worker.core().device().make_completions(capacity));
 }
 
 std::uint32_t CompletionQueue::number() const {

@@ -3,7 +3,6 @@
 #include <utility>
 #include <verbline/combinators.hpp>
 
-#include "engine/queue.hpp"
 #include "transport/faulty_link.hpp"
 
 namespace verbline::detail {
@@ -12,7 +11,7 @@ Digest raw_key(std::uint32_t number, std::uint32_t psn) {
   return sha256(bytes_of(engine::identity(number, psn)));
 }
 
-Gateway::Gateway(Party party, Hub& hub, Device& device, const WorkerOptions& options,
+Gateway::Gateway(Party party, Hub& hub, SoftDevice& device, const WorkerOptions& options,
                  OnArrival on_arrival)
     : party_(std::move(party)),
       hub_(&hub),
@@ -112,14 +111,14 @@ Task<> Gateway::welcome(Loop& loop, std::unique_ptr<Applicant> applicant) {
     co_return;
   }
   hand_over(loop, [this, agreement, number = static_cast<std::uint32_t>(hello.object_id)] {
-    if (Queue* queue = device_->find(number)) {
+    if (auto* queue = static_cast<LinkedQueue*>(device_->find(number))) {
       disturb(agreement->wire);
       queue->attach_responder(std::move(agreement->wire));
     }
   });
 }
 
-void Gateway::call_for(Queue& queue, std::stop_token wanted, Dial dial) {
+void Gateway::call_for(LinkedQueue& queue, std::stop_token wanted, Dial dial) {
   if (!agent_) {
     calls_.spawn(call(*loop_, &queue, std::move(wanted), std::move(dial)));
     return;
@@ -129,7 +128,7 @@ void Gateway::call_for(Queue& queue, std::stop_token wanted, Dial dial) {
   });
 }
 
-Task<> Gateway::call(Loop& loop, Queue* queue, std::stop_token wanted, Dial dial) {
+Task<> Gateway::call(Loop& loop, LinkedQueue* queue, std::stop_token wanted, Dial dial) {
   Task<Agreement> attempt = dial(loop, party_);
   Result<Agreement> ended = co_await as_result(until_stopped(wanted, std::move(attempt)));
   const auto result = std::make_shared<Result<Agreement>>(std::move(ended));

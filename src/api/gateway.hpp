@@ -10,7 +10,7 @@
 #include "api/door.hpp"
 #include "api/ports.hpp"
 #include "async/agent.hpp"
-#include "engine/device.hpp"
+#include "engine/linked_queue.hpp"
 #include "protocol/hub.hpp"
 
 namespace verbline::detail {
@@ -25,7 +25,7 @@ class Gateway : Pinned {
   /// Makes a call on the given loop. It may be run on the agent's thread.
   using Dial = std::function<Task<Agreement>(Loop&, const Party&)>;
 
-  Gateway(Party party, Hub& hub, Device& device, const WorkerOptions& options,
+  Gateway(Party party, Hub& hub, SoftDevice& device, const WorkerOptions& options,
           OnArrival on_arrival);
   ~Gateway();
 
@@ -36,7 +36,7 @@ class Gateway : Pinned {
   DescriptorData served_address();
 
   /// Gives `queue` its link to the peer, or the reason why not, unless `wanted` is stopped first.
-  void call_for(Queue& queue, std::stop_token wanted, Dial dial);
+  void call_for(LinkedQueue& queue, std::stop_token wanted, Dial dial);
 
   /// Applies the fault plan to a new link. It needs the baton.
   void disturb(Wire& wire);
@@ -47,7 +47,7 @@ class Gateway : Pinned {
   [[nodiscard]] Terms terms_for(const Hello& hello) const;
   [[nodiscard]] Terms terms_for_queue_pair(const Hello& hello) const;
   Task<> welcome(Loop& loop, std::unique_ptr<Applicant> applicant);
-  Task<> call(Loop& loop, Queue* queue, std::stop_token wanted, Dial dial);
+  Task<> call(Loop& loop, LinkedQueue* queue, std::stop_token wanted, Dial dial);
 
   /// Runs `chore` under the baton: at once, unless `from` is the agent's loop.
   void hand_over(const Loop& from, std::function<void()> chore);
@@ -55,7 +55,7 @@ class Gateway : Pinned {
   Party party_;
   Secret secret_ = random_value<Secret>();
   Hub* hub_;
-  Device* device_;
+  SoftDevice* device_;
   Loop* loop_;
   OnArrival on_arrival_;
   FaultPlan faults_;

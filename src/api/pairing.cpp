@@ -48,7 +48,7 @@ DescriptorData Pairing::describe() const {
   DescriptorData data = worker_->gateway("descriptor").served_address();
   const Entry entry(queue_->loop());
   data.kind = Descriptor::Kind::queue_pair;
-  data.secret = queue_->open(false);
+  data.secret = linked().open(false);
   data.queue_pair = queue_->number();
   data.psn = queue_->psn();
   return data;
@@ -57,7 +57,7 @@ DescriptorData Pairing::describe() const {
 QueuePairParameters Pairing::parameters() const {
   const WorkerAddress worker = worker_->gateway("parameters").served_address().worker;
   const Entry entry(queue_->loop());
-  queue_->open(true);
+  linked().open(true);
   QueuePairParameters parameters{.number = queue_->number(), .psn = queue_->psn()};
   if (worker.addresses.empty()) {
     std::memcpy(&parameters.gid[worker_id_offset], &worker.worker_id, sizeof worker.worker_id);
@@ -76,9 +76,9 @@ void Pairing::connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dia
   std::stop_token wanted;
   {
     const Entry entry(queue_->loop());
-    wanted = queue_->connect(number, psn);
+    wanted = linked().connect(number, psn);
   }
-  gateway.call_for(*queue_, std::move(wanted), std::move(dial));
+  gateway.call_for(linked(), std::move(wanted), std::move(dial));
 }
 
 void Pairing::connect(const Descriptor& peer, Transports wanted) const {

@@ -6,7 +6,7 @@
 #include <verbline/queue_pair.hpp>
 
 #include "api/worker_core.hpp"
-#include "engine/queue.hpp"
+#include "queues/queue.hpp"
 
 namespace verbline::detail {
 
@@ -33,6 +33,7 @@ class Pairing {
   static Task<> call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted);
 
  private:
+  [[nodiscard]] LinkedQueue& linked() const noexcept { return static_cast<LinkedQueue&>(*queue_); }
   void connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dial) const;
 
   Ref<WorkerCore> worker_;

@@ -4,13 +4,15 @@
 
 #include "api/held.hpp"
 #include "api/worker_core.hpp"
-#include "engine/keyed_memory.hpp"
+#include "queues/domain.hpp"
 
 namespace verbline {
 namespace {
 
+using detail::address_of;
 using detail::Entry;
-using detail::KeyedMemory;
+using detail::KeyedRegion;
+using detail::KeyedWindow;
 using detail::make_error;
 
 std::uint32_t as_length(std::size_t length) {
@@ -21,8 +23,24 @@ std::uint32_t as_length(std::size_t length) {
   return static_cast<std::uint32_t>(length);
 }
 
-const detail::KeyEntry& region_of(const detail::Handle<KeyedMemory>& memory, const char* call) {
-  return held(memory.share(), call, "memory region").entry();
+const KeyedRegion& region_of(const detail::Handle<KeyedRegion>& memory, const char* call) {
+  return held(memory.share(), call, "memory region");
+}
+
+detail::Ref<detail::Domain> new_domain(detail::Device& device) {
+  const Entry entry(device.loop());
+  return device.make_domain();
+}
+
+detail::Handle<KeyedRegion> new_region(detail::Domain& domain, MutableBytes memory,
+                                       MemoryAccess access,
+                                       std::shared_ptr<detail::Permit> permit) {
+  const Entry entry(domain.device().loop());
+  try {
+    return detail::Handle(domain.make_region(memory, access, std::move(permit)));
+  } catch (const Error& error) {
+    throw detail::in_context("register_memory", error);
+  }
 }
 
 void check_rights(MemoryAccess access) {
@@ -41,65 +59,67 @@ void check_rights(MemoryAccess access) {
 }  // namespace
 
 LocalBuffer LocalBuffer::unregistered(Bytes bytes) {
-  return {detail::address_of(bytes.data()), as_length(bytes.size()), 0};
+  return {address_of(bytes.data()), as_length(bytes.size()), 0};
 }
 
 MutableBytes MemoryRegion::bytes() const { return region_of(memory_, "bytes").bytes; }
 
-std::uint32_t MemoryRegion::local_key() const { return region_of(memory_, "local_key").key; }
+std::uint32_t MemoryRegion::local_key() const { return region_of(memory_, "local_key").local_key; }
 
-std::uint32_t MemoryRegion::remote_key() const { return region_of(memory_, "remote_key").key; }
+std::uint32_t MemoryRegion::remote_key() const {
+  return region_of(memory_, "remote_key").remote_key;
+}
 
 LocalBuffer MemoryRegion::local() const { return local(0, bytes().size()); }
 
 LocalBuffer MemoryRegion::local(std::size_t offset, std::size_t length) const {
-  const detail::KeyEntry& region = region_of(memory_, "local");
-  return {region.address + offset, as_length(length), region.key};
+  const KeyedRegion& region = region_of(memory_, "local");
+  return {address_of(region.bytes.data()) + offset, as_length(length), region.local_key};
 }
 
 RemoteAddress MemoryRegion::remote(std::size_t offset) const {
-  const detail::KeyEntry& region = region_of(memory_, "remote");
-  return {region.address + offset, region.key};
+  const KeyedRegion& region = region_of(memory_, "remote");
+  return {address_of(region.bytes.data()) + offset, region.remote_key};
 }
 
 void MemoryRegion::deregister() {
   // It keeps the loop alive until the baton is let go.
   const detail::Ref memory(held(memory_.share(), "deregister", "memory region"));
   const Entry entry(memory->loop());
-  if (!memory->entry().windows.empty()) {
+  if (memory->has_windows()) {
     throw detail::system_error("deregister, while a window is bound to the region", EBUSY);
   }
   memory_ = {};
 }
 
 std::uint32_t MemoryWindow::key(std::uint8_t tag) const {
-  const KeyedMemory& window = held(memory_.share(), "key", "window");
+  KeyedWindow& window = held(memory_.share(), "key", "window");
   const Entry entry(window.loop());
-  return (window.entry().key & ~std::uint32_t{UINT8_MAX}) | tag;
+  return (window.key() & ~std::uint32_t{UINT8_MAX}) | tag;
 }
 
 bool MemoryWindow::is_bound() const {
-  const KeyedMemory& window = held(memory_.share(), "is_bound", "window");
+  KeyedWindow& window = held(memory_.share(), "is_bound", "window");
   const Entry entry(window.loop());
-  return window.entry().is_bound();
+  return window.is_bound();
 }
 
 ProtectionDomain::ProtectionDomain(Worker& worker)
-    : domain_(detail::make_ref<detail::Domain>(worker.core().device())), worker_(worker.core()) {}
+    : domain_(new_domain(worker.core().device())), worker_(worker.core()) {}
 
 MemoryRegion ProtectionDomain::register_memory(MutableBytes memory, MemoryAccess access) {
-  const detail::Domain& domain = held(domain_.share(), "register_memory", "domain");
+  detail::Domain& domain = held(domain_.share(), "register_memory", "domain");
   check_rights(access);
   if (memory.data() == nullptr && !memory.empty()) {
     throw make_error(Errc::invalid_argument, "register_memory: the pointer is null");
   }
   MemoryRegion keyed;
-  keyed.memory_ = detail::Handle(detail::make_ref<KeyedMemory>(domain, memory, access, nullptr));
+  keyed.memory_ = new_region(domain, memory, access, nullptr);
   return keyed;
 }
 
 MemoryRegion ProtectionDomain::register_memory(const Region& region, MemoryAccess access) {
-  const detail::Domain& domain = held(domain_.share(), "register_memory", "domain");
+  detail::Domain& domain = held(domain_.share(), "register_memory", "domain");
   check_rights(access);
   if (region.state_ == nullptr) {
     throw detail::empty_handle("register_memory", "region");
@@ -107,15 +127,15 @@ MemoryRegion ProtectionDomain::register_memory(const Region& region, MemoryAcces
   const Access rights = allows(access, MemoryAccess::local_write) ? Access::write : Access::read;
   auto permit = detail::Permit::create(region.state_, 0, {.size = region.size(), .rights = rights});
   MemoryRegion keyed;
-  keyed.memory_ = detail::Handle(
-      detail::make_ref<KeyedMemory>(domain, region.bytes(), access, std::move(permit)));
+  keyed.memory_ = new_region(domain, region.bytes(), access, std::move(permit));
   return keyed;
 }
 
 MemoryWindow ProtectionDomain::create_window() {
+  detail::Domain& domain = held(domain_.share(), "create_window", "domain");
+  const Entry entry(domain.device().loop());
   MemoryWindow window;
-  window.memory_ = detail::Handle(
-      detail::make_ref<KeyedMemory>(held(domain_.share(), "create_window", "domain")));
+  window.memory_ = detail::Handle(domain.make_window());
   return window;
 }
 

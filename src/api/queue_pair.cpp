@@ -61,11 +61,12 @@ void post_to(const Ref<Queue>& handle, std::span<const Request> requests) {
 }  // namespace
 
 SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, std::size_t capacity) {
-  const detail::Domain& own = held(domain.domain_.share(), "SharedReceiveQueue", "domain");
+  detail::Domain& own = held(domain.domain_.share(), "SharedReceiveQueue", "domain");
   if (capacity == 0) {
     throw make_error(Errc::invalid_argument, "a shared receive queue's capacity must not be zero");
   }
-  queue_ = detail::Handle(detail::make_ref<detail::Receives>(own, capacity, detail::most_buffers));
+  const Entry entry(own.device().loop());
+  queue_ = detail::Handle(own.make_shared_receives(capacity));
 }
 
 std::uint32_t SharedReceiveQueue::number() const {
@@ -91,7 +92,7 @@ void SharedReceiveQueue::set_limit(std::size_t count) {
 
 QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
     : worker_(domain.worker_) {
-  const detail::Domain& own = held(domain.domain_.share(), "QueuePair", "domain");
+  detail::Domain& own = held(domain.domain_.share(), "QueuePair", "domain");
   const detail::Device& device = own.device();
   detail::Attachments queues;
   if (const CompletionQueue* queue = options.send_completions) {
@@ -104,7 +105,7 @@ QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
     queues.shared_receives = of_device(queue->queue_.share(), "shared_receives", device);
   }
   const Entry entry(device.loop());
-  queue_pair_ = detail::Handle(detail::make_ref<Queue>(own, checked(options), std::move(queues)));
+  queue_pair_ = detail::Handle(own.make_queue(checked(options), std::move(queues)));
 }
 
 detail::Pairing QueuePair::pairing() const { return {worker_, queue_pair_.share()}; }
@@ -114,14 +115,16 @@ std::uint32_t QueuePair::number() const {
 }
 
 QueuePairState QueuePair::state() const {
-  const Queue& queue = held(queue_pair_.share(), "state", "queue pair");
+  Queue& queue = held(queue_pair_.share(), "state", "queue pair");
   const Entry entry(queue.loop());
+  queue.refresh();
   return queue.state();
 }
 
 std::string QueuePair::error_reason() const {
-  const Queue& queue = held(queue_pair_.share(), "error_reason", "queue pair");
+  Queue& queue = held(queue_pair_.share(), "error_reason", "queue pair");
   const Entry entry(queue.loop());
+  queue.refresh();
   return queue.state() == QueuePairState::error ? queue.cause() : std::string();
 }
 

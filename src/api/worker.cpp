@@ -9,8 +9,8 @@
 #include "api/held.hpp"
 #include "api/listener_state.hpp"
 #include "api/worker_core.hpp"
-#include "engine/queue.hpp"
 #include "protocol/grant_state.hpp"
+#include "queues/queue.hpp"
 
 // A worker's connections and grants. Its states, and how it makes progress, are in
 // worker_progress.cpp.

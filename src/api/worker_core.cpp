@@ -41,7 +41,7 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
       party_(make_party(std::move(settings), options)),
       loop_(make_ref<Loop>(party_.settings->logger)),
       hub_(make_ref<Hub>(*loop_, options.unmatched_budget)),
-      device_(make_ref<Device>(*loop_)),
+      device_(make_ref<SoftDevice>(*loop_)),
       spinner_(options.spin),
       lifecycle_(*loop_, *this, options.running ? WorkerState::running : WorkerState::idle) {
   options.running ? open() : close();

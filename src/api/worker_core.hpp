@@ -69,7 +69,7 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   Party party_;
   Ref<Loop> loop_;
   Ref<Hub> hub_;
-  Ref<Device> device_;
+  Ref<SoftDevice> device_;
   Spinner spinner_;
   std::deque<Ref<Connection>> arrivals_;
   Condition arrived_;

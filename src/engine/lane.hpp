@@ -8,12 +8,12 @@
 
 namespace verbline::detail {
 
-class Queue;
+class LinkedQueue;
 
 /// One end of one of a queue pair's links.
 class Lane : public Counted, public Channel, protected Landing {
  public:
-  Lane(Loop& loop, Wire& wire, Queue& queue) : Channel(loop, wire), queue_(&queue) {}
+  Lane(Loop& loop, Wire& wire, LinkedQueue& queue) : Channel(loop, wire), queue_(&queue) {}
 
   [[nodiscard]] bool is_private() const noexcept final { return true; }
 
@@ -21,7 +21,7 @@ class Lane : public Counted, public Channel, protected Landing {
   void drop() noexcept { hang_up(); }
 
  protected:
-  [[nodiscard]] Queue& queue() const noexcept { return *queue_; }
+  [[nodiscard]] LinkedQueue& queue() const noexcept { return *queue_; }
 
   /// Keeps memory from going away while the link may be borrowing it.
   Bytes lend(Reach reach) {
@@ -52,7 +52,7 @@ class Lane : public Counted, public Channel, protected Landing {
     on_lost(cause);
   }
 
-  Queue* queue_;
+  LinkedQueue* queue_;
   std::vector<Permit::Pin> lent_;
   Permit::Pin held_;
 };

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/queue.hpp"
+#include "engine/linked_queue.hpp"
 
 namespace verbline::detail {
 
 using engine::FrameType;
 
-Requester::Requester(Loop& loop, Wire& wire, Queue& queue) : Lane(loop, wire, queue) {
+Requester::Requester(Loop& loop, Wire& wire, LinkedQueue& queue) : Lane(loop, wire, queue) {
   control(frame(FrameType::hello, engine::identity(queue.number(), queue.psn())));
 }
 
@@ -40,8 +40,7 @@ bool Requester::begin_next() {
   }
   source_ = queue().walk(*work);
   Status fault = Status::success;
-  if (is_atomic(work->opcode) ? work->length != sizeof(std::uint64_t)
-                              : work->length > longest_message) {
+  if (!work->has_valid_length(longest_message)) {
     fault = Status::local_length_error;
   } else if (carries_data(work->opcode) && !source_.allows(work->length)) {
     // The buffers of a read or an atomic are checked when its result comes, as a card does.
@@ -169,7 +168,7 @@ void Requester::confirm(std::uint64_t count) {
     if (work == nullptr || work == sending_ || work->fetches()) {
       violation("it confirmed a request that it cannot have finished");
     }
-    queue().complete_oldest();
+    queue().confirm_oldest();
   }
 }
 
@@ -234,7 +233,7 @@ void Requester::frame_ended() {
     promised_ = 0;
     --fetches_;
     ++oldest_;
-    queue().complete_oldest();
+    queue().confirm_oldest();
   }
 }
 

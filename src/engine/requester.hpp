@@ -5,14 +5,14 @@
 
 #include "engine/frames.hpp"
 #include "engine/lane.hpp"
-#include "engine/work.hpp"
+#include "engine/walk.hpp"
 
 namespace verbline::detail {
 
 /// Sends a queue pair's requests, and completes them as the answers come.
 class Requester final : public Lane {
  public:
-  Requester(Loop& loop, Wire& wire, Queue& queue);
+  Requester(Loop& loop, Wire& wire, LinkedQueue& queue);
 
   /// The queue pair is about to flush its requests. Nothing more is sent or completed.
   void halt() noexcept;

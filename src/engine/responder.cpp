@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "engine/queue.hpp"
+#include "engine/linked_queue.hpp"
 #include "memory/atomic.hpp"
 
 namespace verbline::detail {
@@ -74,13 +74,13 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
     }
   } else if (!allows(queue().options().remote_access, right_for(opcode()))) [[unlikely]] {
     refuse(Status::remote_invalid_request);
-  } else if (takes_receive(opcode()) && queue().receives().empty()) {
+  } else if (takes_receive(opcode()) && queue().inbox().empty()) {
     // The program has just been given receives back, and will likely post more.
     if (has_received_) {
       return false;
     }
     turn_away(Status::rnr_retries_exceeded);
-    queue().receives().await_receive(*this);
+    queue().inbox().await_receive(*this);
   } else if (is_send(opcode())) {
     begin_send(payload);
   } else if (carries_data(opcode())) {
@@ -96,9 +96,9 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
 }
 
 void Responder::begin_send(Bytes start) {
-  Receives& receives = queue().receives();
+  LinkedReceives& receives = queue().inbox();
   receive_ = receives.take();
-  target_ = Walk(queue().device().keys(), receives.domain(), *receive_);
+  target_ = Walk(queue().keys(), receives.domain(), *receive_);
   if (head_.length > receive_->length) {
     refuse(Status::remote_invalid_request, Status::local_length_error);
   } else if (!target_.allows(head_.length)) {
@@ -110,7 +110,7 @@ void Responder::begin_send(Bytes start) {
 
 void Responder::begin_write(Bytes start) {
   if (takes_receive(opcode())) {
-    receive_ = queue().receives().take();
+    receive_ = queue().inbox().take();
   }
   // A short one is checked by its only copy.
   if (start.size() != head_.length &&
@@ -253,7 +253,7 @@ bool Responder::send(Result& result) {
     results_.clear();
     // A receive that a later request has taken is flushed with the rest.
     if (Work::Owner receive = abandon()) {
-      queue().receives().put_back(std::move(receive));
+      queue().inbox().put_back(std::move(receive));
     }
     refuse_access();
     return true;
@@ -277,7 +277,7 @@ void Responder::turn_away(Status status) noexcept {
 }
 
 void Responder::resume() noexcept {
-  Hook<Receives>::unlink();
+  Hook<LinkedReceives>::unlink();
   if (state_ == State::turning_away) {
     state_ = State::resumed;
     resume_due_ = is_fresh_ = true;
@@ -316,11 +316,11 @@ Work::Owner Responder::abandon() noexcept {
   inflow().discard_rest();
   if (state_ != State::failed && (unplaced_ != 0 || !results_.empty())) {
     // After a fault of the peer's, the requests before it are still answered. Here they are not.
-    Hook<Receives>::unlink();
+    Hook<LinkedReceives>::unlink();
     done_ = results_.empty() ? done_ : results_.front().request;
     results_.clear();
     turn_away(Status::retries_exceeded);
-  } else if (Hook<Receives>::linked()) {
+  } else if (Hook<LinkedReceives>::linked()) {
     // Or it would wait for a receive for ever.
     resume();
   }

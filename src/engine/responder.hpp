@@ -7,15 +7,15 @@
 #include "base/fifo.hpp"
 #include "engine/frames.hpp"
 #include "engine/lane.hpp"
-#include "engine/work.hpp"
+#include "engine/walk.hpp"
 
 namespace verbline::detail {
 
-class Receives;
+class LinkedReceives;
 
 /// Carries out a peer's requests, in order, and takes none of them on trust. Its hook is linked
 /// while it waits for a receive.
-class Responder final : public Lane, public Hook<Receives> {
+class Responder final : public Lane, public Hook<LinkedReceives> {
  public:
   using Lane::Lane;
 

@@ -1,7 +1,7 @@
-#include "engine/receives.hpp"
+#include "queues/receives.hpp"
 
-#include "engine/queue.hpp"
-#include "engine/responder.hpp"
+#include "base/errors.hpp"
+#include "queues/queue.hpp"
 
 namespace verbline::detail {
 
@@ -9,44 +9,45 @@ void Receives::post(std::span<const ReceiveWorkRequest> requests) {
   for (const ReceiveWorkRequest& request : requests) {
     check_buffer_count(request.buffers, max_buffers_);
   }
-  if (requests.size() > capacity_ - std::min(size_, capacity_)) {
+  if (requests.size() > room()) {
+    collect();
+  }
+  if (requests.size() > room()) {
     throw make_error(Errc::queue_full, "the receive queue holds {} of {} requests, and {} came",
                      size_, capacity_, requests.size());
   }
+  Work* first = nullptr;
   for (const ReceiveWorkRequest& request : requests) {
-    works_.push_back(*Work::create(request).release());
+    Work& receive = *Work::create(request).release();
+    works_.push_back(receive);
     ++size_;
+    first = first != nullptr ? first : &receive;
   }
-  feed_starved();
+  if (first != nullptr) {
+    on_added(*first);
+  }
 }
 
 void Receives::post(AwaitedReceive& awaited) {
   check_buffer_count(awaited.buffers, max_buffers_);
-  works_.push_back(tie_to_awaiter(Work::create(ReceiveWorkRequest(awaited.buffers)), awaited));
-  feed_starved();
+  Work& receive = tie_to_awaiter(Work::create(ReceiveWorkRequest(awaited.buffers)), awaited);
+  works_.push_back(receive);
+  on_added(receive);
 }
 
-Work::Owner Receives::take() {
-  Work::Owner oldest = take_first(works_);
-  if (oldest != nullptr && !oldest->is_awaited && --size_ < limit_) {
+Work::Owner Receives::take(Work& receive) {
+  receive.unlink();
+  if (!receive.is_awaited && --size_ < limit_) {
     limit_ = 0;
     device_->report(AsyncEvent::Kind::receive_limit_reached, number_);
   }
-  return oldest;
+  return Work::Owner(&receive);
 }
 
-void Receives::put_back(Work::Owner receive) noexcept {
+void Receives::put_back(Work::Owner receive) {
   size_ += receive->is_awaited ? 0U : 1U;
   works_.push_front(*receive.release());
-  feed_starved();
-}
-
-void Receives::await_receive(Responder& responder) noexcept { starved_.push_back(responder); }
-
-void Receives::feed_starved() noexcept {
-  while (Responder* responder = starved_.pop_front()) {
-    responder->resume();
-  }
+  on_added(*works_.first());
 }
 
 void Receives::set_limit(std::size_t count) {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <verbline/queue_pair.hpp>
 
-#include "engine/completions.hpp"
-#include "engine/work.hpp"
+#include "queues/completions.hpp"
+#include "queues/work.hpp"
 
 namespace verbline::detail {
 

@@ -1,6 +1,6 @@
-#include "engine/completions.hpp"
+#include "queues/completions.hpp"
 
-#include "engine/queue.hpp"
+#include "queues/queue.hpp"
 
 namespace verbline::detail {
 
@@ -23,17 +23,23 @@ void Completions::add(const Completion& completion, bool solicited, Places place
     return;
   }
   held_.push_back({.completion = completion, .places = places});
-  Loop& loop = device_->loop();
-  loop.notify(changed_);
+  device_->loop().notify(changed_);
   if (notify_on_ &&
       (*notify_on_ == NotifyOn::any || solicited || completion.status != Status::success)) {
-    notify_on_.reset();
-    notified_ = true;
-    loop.mailbox().signal();
+    notify();
   }
 }
 
-std::size_t Completions::take(std::span<Completion> completions) noexcept {
+void Completions::notify() noexcept {
+  notify_on_.reset();
+  notified_ = true;
+  device_->loop().mailbox().signal();
+}
+
+std::size_t Completions::take(std::span<Completion> completions) {
+  if (held_.size() < completions.size()) {
+    collect();
+  }
   std::size_t count = 0;
   for (; count < completions.size() && !held_.empty(); ++count) {
     const Held oldest = held_.pop_front();
@@ -51,7 +57,7 @@ void Completions::purge(std::uint32_t queue_pair) noexcept {
   }
 }
 
-void Completions::request_notification(NotifyOn which) noexcept {
+void Completions::request_notification(NotifyOn which) {
   // As on a card, a second request cannot narrow the first.
   if (notify_on_ != NotifyOn::any) {
     notify_on_ = which;

@@ -1,4 +1,4 @@
-#include "engine/send_queue.hpp"
+#include "queues/send_queue.hpp"
 
 namespace verbline::detail {
 

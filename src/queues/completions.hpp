@@ -6,12 +6,12 @@
 #include <span>
 #include <verbline/completion_queue.hpp>
 
-#include "engine/device.hpp"
+#include "queues/device.hpp"
 
 namespace verbline::detail {
 
 /// What stands behind a `CompletionQueue`.
-class Completions final : public Counted, public Hook<Device> {
+class Completions : public Counted, public Hook<Device> {
  public:
   /// The places in a send queue that polling a completion gives back.
   struct Places {
@@ -33,15 +33,24 @@ class Completions final : public Counted, public Hook<Device> {
   Condition& changed() noexcept { return changed_; }
 
   void add(const Completion& completion, bool solicited, Places places);
-  std::size_t take(std::span<Completion> completions) noexcept;
+  std::size_t take(std::span<Completion> completions);
 
   /// Drops one queue pair's completions, without giving their places back.
   void purge(std::uint32_t queue_pair) noexcept;
 
-  void request_notification(NotifyOn which) noexcept;
-  bool take_notification() noexcept { return std::exchange(notified_, false); }
+  virtual void request_notification(NotifyOn which);
+  virtual bool take_notification() { return std::exchange(notified_, false); }
 
   void disown() noexcept override;
+
+ protected:
+  /// Has the completions that a card holds added.
+  virtual void collect() {}
+
+  [[nodiscard]] std::optional<NotifyOn> notify_on() const noexcept { return notify_on_; }
+
+  /// Gives the notification that was requested.
+  void notify() noexcept;
 
  private:
   struct Held {

@@ -1,13 +1,11 @@
-#include "engine/queue.hpp"
+#include "queues/queue.hpp"
 
 #include <utility>
 
-// A queue pair's requests. Its links are in queue_links.cpp.
+#include "base/errors.hpp"
 
 namespace verbline::detail {
 namespace {
-
-constexpr std::uint8_t retry_for_ever = 7;
 
 std::string_view explanation(Status status) noexcept {
   switch (status) {
@@ -27,6 +25,10 @@ std::string_view explanation(Status status) noexcept {
       return "the peer's receive has a bad buffer";
     case Status::rnr_retries_exceeded:
       return "the peer posted no receive in time";
+    case Status::local_operation_error:
+      return "the device could not carry the request out, as when one of its keys is wrong";
+    case Status::device_error:
+      return "the device has failed, or the peer's answer made no sense to it";
     default:
       return "the peer did not take it in time: it is in error, or not connected to this one";
   }
@@ -64,8 +66,26 @@ void AwaitedRequest::stop(Errc why) {
   }
 }
 
+Queue::Queue(Device& device, std::uint32_t number, const QueuePairOptions& options,
+             Attachments attachments, Ref<Receives> receives)
+    : device_(device),
+      number_(number),
+      options_(options),
+      send_completions_(std::move(attachments.send_completions)),
+      receive_completions_(std::move(attachments.receive_completions)),
+      shares_receives_(attachments.shared_receives),
+      receives_(std::move(receives)) {}
+
 Error Queue::describe(std::string_view operation, const Error& cause) const {
   return in_context(fmt::format("{} on queue pair {:#x}", operation, number_), cause);
+}
+
+void Queue::check_unconnected() const {
+  if (state_ != QueuePairState::init) {
+    throw describe("connect",
+                   make_error(Errc::invalid_argument, "it is in the state {}; reset it first",
+                              to_string(state_)));
+  }
 }
 
 void Queue::check_can_send() const {
@@ -86,13 +106,13 @@ void Queue::post(std::span<const WorkRequest> requests) {
     throw make_error(Errc::invalid_argument, "its options name no send_completions");
   }
   sends_.post(requests);
-  advance();
+  state_ == QueuePairState::error ? flush() : advance();
 }
 
 void Queue::post(AwaitedWork& awaited) {
   check_can_send();
   sends_.post(awaited);
-  advance();
+  state_ == QueuePairState::error ? flush() : advance();
 }
 
 void Queue::post(std::span<const ReceiveWorkRequest> requests) {
@@ -119,61 +139,6 @@ void Queue::cancel(AwaitedRequest& awaited, Errc why) {
   awaited.fail(
       describe(to_string(awaited.work->opcode), Error(why, make_error_code(why).message())));
   enter_error("one of its requests was cancelled");
-}
-
-void Queue::advance() {
-  while (state_ == QueuePairState::ready_to_send) {
-    const Work* next = sends_.next_to_send();
-    if (next == nullptr) {
-      return;
-    }
-    if (next->opcode == Opcode::bind_window && sends_.oldest_out() == nullptr) {
-      const bool bound =
-          next->length != 0 && device_->keys().bind(domain_, windows_, next->remote.key,
-                                                    next->buffers().front(), next->access);
-      bound ? complete_oldest() : fail_oldest(Status::window_bind_error);
-    } else if (next->opcode == Opcode::local_invalidate && sends_.oldest_out() == nullptr) {
-      invalidate(next->remote.key) ? complete_oldest() : fail_oldest(Status::window_bind_error);
-    } else if (unreachable_) {
-      fail_oldest(Status::retries_exceeded);
-    } else {
-      requester_ ? requester_->want_to_send() : wait_for_peer(Status::retries_exceeded);
-      return;
-    }
-  }
-  flush();
-}
-
-void Queue::wait_for_peer(Status status) {
-  stop_waiting();
-  const bool lacks_receive = status == Status::rnr_retries_exceeded;
-  if (std::exchange(waiting_with_, status) != status) {
-    patience_left_ =
-        lacks_receive ? options_.rnr_retries * options_.rnr_delay : options_.retry_timeout;
-  }
-  if (lacks_receive && options_.rnr_retries == retry_for_ever) {
-    return;
-  }
-  if (patience_left_.count() <= 0) {
-    fail_oldest(status);
-  } else {
-    waiting_since_ = Clock::now();
-    patience_.start(patience_left_);
-  }
-}
-
-void Queue::stop_waiting() noexcept {
-  if (waiting_since_) {
-    patience_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
-    patience_.stop();
-  }
-}
-
-void Queue::on_patience_spent() { fail_oldest(waiting_with_); }
-
-void Queue::complete_oldest() {
-  waiting_with_ = Status::success;
-  complete_send(sends_.take_oldest(), Status::success);
 }
 
 void Queue::fail_oldest(Status status) {
@@ -245,14 +210,7 @@ void Queue::enter_error(std::string why) {
   }
   cause_ = std::move(why);
   loop().log().write(LogLevel::info, "queue pair {:#x} is in error: {}", number_, cause_);
-  stop_waiting();
-  if (requester_) {
-    requester_->halt();
-  }
-  if (Work::Owner receive = admitted_ != nullptr ? admitted_->abandon() : nullptr) {
-    complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
-                     false);
-  }
+  halt();
   flush();
   if (shares_receives_ && !dropping_) {
     device_->report(AsyncEvent::Kind::last_receive_reached, number_);
@@ -267,6 +225,39 @@ void Queue::flush() {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);
   }
+}
+
+void Queue::drop_all(const char* why) noexcept {
+  dropping_ = true;
+  enter_error(why);
+  dropping_ = false;
+  for (Completions* queue : {send_completions_.get(), receive_completions_.get()}) {
+    if (queue != nullptr) {
+      queue->purge(number_);
+    }
+  }
+  sends_.free_places();
+}
+
+void Queue::reset() {
+  drop_all("it was reset");
+  state_ = QueuePairState::init;
+  transport_.reset();
+  unreachable_.reset();
+}
+
+void Queue::on_worker_stopped() noexcept {
+  enter_error("its worker was stopped or destroyed");
+  psn_ = random_psn();
+}
+
+void Queue::disown() noexcept {
+  const Entry entry(loop());
+  drop_all("it was destroyed");
+  on_destroyed();
+  device_->remove(number_);
+  // Requests that have yet to start may still hold it, and are flushed.
+  send_completions_ = receive_completions_ = Ref<Completions>();
 }
 
 }  // namespace verbline::detail

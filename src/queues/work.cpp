@@ -1,6 +1,5 @@
-#include "engine/work.hpp"
+#include "queues/work.hpp"
 
-#include <algorithm>
 #include <new>
 
 #include "base/copy.hpp"
@@ -9,10 +8,6 @@
 
 namespace verbline::detail {
 namespace {
-
-MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept {
-  return {reinterpret_cast<std::byte*>(address), length};
-}
 
 Work::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
   const std::uint64_t length = length_of(buffers);
@@ -87,35 +82,6 @@ void check_buffer_count(const BufferList& buffers, std::uint32_t limit) {
     throw make_error(Errc::invalid_argument, "a request has {} buffers, and max_buffers is {}",
                      buffers.list().size(), limit);
   }
-}
-
-bool Walk::allows(std::uint64_t length) const noexcept {
-  for (Walk ahead = *this; length != 0;) {
-    const Reach part = ahead.next(length);
-    if (!part) {
-      return false;
-    }
-    ahead.advance(part.bytes.size());
-    length -= part.bytes.size();
-  }
-  return true;
-}
-
-Reach Walk::next(std::uint64_t limit) const noexcept {
-  const LocalBuffer& buffer = work_->buffers()[index_];
-  const auto length =
-      static_cast<std::uint32_t>(std::min<std::uint64_t>(limit, buffer.length - offset_));
-  if (work_->options.inline_data) {
-    return {.bytes = bytes_at(buffer.address + offset_, length), .pin = {}};
-  }
-  // All of the buffer must be in the region, however little of it is used.
-  Reach whole =
-      keys_->local(domain_, buffer,
-                   carries_data(work_->opcode) ? MemoryAccess::none : MemoryAccess::local_write);
-  if (whole) {
-    whole.bytes = whole.bytes.subspan(offset_, length);
-  }
-  return whole;
 }
 
 }  // namespace verbline::detail

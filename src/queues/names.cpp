@@ -36,7 +36,7 @@ std::string_view to_string(Status status) noexcept {
   return name_at(status, "success", "local_length_error", "local_protection_error",
                  "local_access_error", "flushed", "window_bind_error", "remote_invalid_request",
                  "remote_access_error", "remote_operation_error", "retries_exceeded",
-                 "rnr_retries_exceeded");
+                 "rnr_retries_exceeded", "local_operation_error", "device_error");
 }
 
 std::string_view to_string(AsyncEvent::Kind kind) noexcept {

@@ -4,10 +4,9 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <verbline/detail/list.hpp>
 #include <verbline/detail/queue_requests.hpp>
 #include <verbline/work_request.hpp>
-
-#include "engine/key_table.hpp"
 
 namespace verbline::detail {
 
@@ -23,6 +22,10 @@ constexpr bool is_atomic(Opcode opcode) noexcept {
 }
 constexpr bool takes_receive(Opcode opcode) noexcept {
   return is_send(opcode) || opcode == Opcode::write_with_immediate;
+}
+
+inline MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept {
+  return {reinterpret_cast<std::byte*>(address), length};
 }
 
 /// A request in a queue. Its buffers, without the empty ones, follow it in memory, and then the
@@ -42,6 +45,11 @@ struct Work : Hook<> {
 
   /// Whether the peer answers it with bytes.
   [[nodiscard]] bool fetches() const noexcept { return !carries_data(opcode) && length != 0; }
+
+  /// Whether its length is right for its opcode, where a message has at most `longest` bytes.
+  [[nodiscard]] bool has_valid_length(std::uint64_t longest) const noexcept {
+    return is_atomic(opcode) ? length == sizeof(std::uint64_t) : length <= longest;
+  }
 
   Opcode opcode = Opcode::receive;
   MemoryAccess access = MemoryAccess::none;
@@ -68,35 +76,5 @@ std::uint64_t length_of(std::span<const LocalBuffer> buffers) noexcept;
 
 /// Throws `invalid_argument` if the list is longer than `limit`.
 void check_buffer_count(const BufferList& buffers, std::uint32_t limit);
-
-/// A walk through a request's buffers. Each step checks its key anew, since that may have gone.
-class Walk {
- public:
-  Walk() = default;
-  Walk(const KeyTable& keys, std::uint32_t domain, const Work& work) noexcept
-      : keys_(&keys), work_(&work), domain_(domain) {}
-
-  /// Whether the keys allow the next `length` bytes, which the buffers hold.
-  [[nodiscard]] bool allows(std::uint64_t length) const noexcept;
-
-  /// The next bytes of one buffer, of which there are some; nothing if its key refuses.
-  [[nodiscard]] Reach next(std::uint64_t limit) const noexcept;
-
-  /// Moves on within what `next` gave.
-  void advance(std::size_t count) noexcept {
-    offset_ += static_cast<std::uint32_t>(count);
-    if (offset_ == work_->buffers()[index_].length) {
-      ++index_;
-      offset_ = 0;
-    }
-  }
-
- private:
-  const KeyTable* keys_ = nullptr;
-  const Work* work_ = nullptr;
-  std::uint32_t domain_ = 0;
-  std::uint32_t index_ = 0;
-  std::uint32_t offset_ = 0;
-};
 
 }  // namespace verbline::detail

@@ -4,25 +4,21 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/device.hpp"
-#include "engine/work.hpp"
+#include "queues/device.hpp"
+#include "queues/work.hpp"
 
 namespace verbline::detail {
 
-class Responder;
-
 /// A receive queue: a queue pair's own, or what stands behind a `SharedReceiveQueue`.
-class Receives final : public Counted {
+class Receives : public Counted {
  public:
-  Receives(const Domain& domain, std::size_t capacity, std::uint32_t max_buffers) noexcept
-      : device_(domain.device()),
-        domain_(domain.number()),
-        number_(device_->new_number()),
+  Receives(Device& device, std::size_t capacity, std::uint32_t max_buffers) noexcept
+      : device_(device),
+        number_(device.new_number()),
         max_buffers_(max_buffers),
         capacity_(capacity) {}
 
   [[nodiscard]] Device& device() const noexcept { return *device_; }
-  [[nodiscard]] std::uint32_t domain() const noexcept { return domain_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] bool empty() const noexcept { return works_.empty(); }
 
@@ -31,24 +27,32 @@ class Receives final : public Counted {
   void post(AwaitedReceive& awaited);
 
   /// The oldest, or null.
-  Work::Owner take();
+  Work::Owner take() { return works_.empty() ? nullptr : take(*works_.first()); }
+  Work::Owner take(Work& receive);
 
   /// Returns one whose message never came in full.
-  void put_back(Work::Owner receive) noexcept;
-
-  /// Has `responder` resumed when there is a receive.
-  void await_receive(Responder& responder) noexcept;
+  void put_back(Work::Owner receive);
 
   void set_limit(std::size_t count);
 
   /// For a shared one.
   void disown() noexcept override;
 
+ protected:
+  /// `first` and those after it in `works` have just been added.
+  virtual void on_added(Work& first) = 0;
+
+  /// Has the receives that a card has filled taken.
+  virtual void collect() {}
+
+  [[nodiscard]] const List<Work>& works() const noexcept { return works_; }
+
  private:
-  void feed_starved() noexcept;
+  [[nodiscard]] std::size_t room() const noexcept {
+    return size_ < capacity_ ? capacity_ - size_ : 0;
+  }
 
   Ref<Device> device_;
-  std::uint32_t domain_;
   std::uint32_t number_;
   std::uint32_t max_buffers_;
   std::size_t capacity_;
@@ -56,7 +60,6 @@ class Receives final : public Counted {
   std::size_t size_ = 0;
   std::size_t limit_ = 0;
   List<Work> works_;
-  List<Responder, Receives> starved_;
 };
 
 }  // namespace verbline::detail

@@ -1,0 +1,133 @@
+#include "engine/soft_device.hpp"
+
+#include <memory>
+#include <utility>
+
+#include "engine/linked_queue.hpp"
+
+namespace verbline::detail {
+namespace {
+
+class SoftRegion final : public KeyedRegion {
+ public:
+  SoftRegion(SoftDevice& device, std::uint32_t domain, MutableBytes memory, MemoryAccess access,
+             std::shared_ptr<Permit> permit)
+      : device_(device) {
+    entry_.domain = domain;
+    entry_.access = access;
+    entry_.bytes = bytes = memory;
+    entry_.address = address_of(memory.data());
+    entry_.permit = std::move(permit);
+    device.keys().insert(entry_);
+    local_key = remote_key = entry_.key;
+  }
+
+  [[nodiscard]] Loop& loop() const noexcept override { return device_->loop(); }
+  bool has_windows() override { return !entry_.windows.empty(); }
+
+  void disown() noexcept override {
+    const Entry inside(loop());
+    if (entry_.permit != nullptr) {
+      entry_.permit->revoke(Patience::moment);
+    }
+    device_->keys().erase(entry_);
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  KeyEntry entry_;
+};
+
+class SoftWindow final : public KeyedWindow {
+ public:
+  SoftWindow(SoftDevice& device, std::uint32_t domain) : device_(device) {
+    entry_.domain = domain;
+    entry_.is_window = true;
+    device.keys().insert(entry_);
+  }
+
+  [[nodiscard]] Loop& loop() const noexcept override { return device_->loop(); }
+  std::uint32_t key() override { return entry_.key; }
+  bool is_bound() override { return entry_.is_bound(); }
+
+  void disown() noexcept override {
+    const Entry inside(loop());
+    device_->keys().erase(entry_);
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  KeyEntry entry_;
+};
+
+class SoftDomain final : public Domain {
+ public:
+  explicit SoftDomain(SoftDevice& device) noexcept
+      : device_(device), number_(device.new_number()) {}
+
+  [[nodiscard]] Device& device() const noexcept override { return *device_; }
+
+  Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
+                               std::shared_ptr<Permit> permit) override {
+    return Ref<KeyedRegion>(
+        make_ref<SoftRegion>(*device_, number_, bytes, access, std::move(permit)));
+  }
+  Ref<KeyedWindow> make_window() override {
+    return Ref<KeyedWindow>(make_ref<SoftWindow>(*device_, number_));
+  }
+  Ref<Receives> make_shared_receives(std::size_t capacity) override {
+    return Ref<Receives>(make_ref<LinkedReceives>(*device_, number_, capacity, most_buffers));
+  }
+  Ref<Queue> make_queue(const QueuePairOptions& options, Attachments attachments) override {
+    return Ref<Queue>(make_ref<LinkedQueue>(*device_, number_, options, attachments));
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  std::uint32_t number_;
+};
+
+}  // namespace
+
+Ref<Domain> SoftDevice::make_domain() { return Ref<Domain>(make_ref<SoftDomain>(*this)); }
+
+Ref<Completions> SoftDevice::make_completions(std::size_t capacity) {
+  return make_ref<Completions>(*this, capacity);
+}
+
+void SoftDevice::stop() noexcept {
+  Device::stop();
+  const std::lock_guard lock(passes_mutex_);
+  passes_.clear();
+}
+
+void SoftDevice::remove(std::uint32_t number) noexcept {
+  Device::remove(number);
+  const std::lock_guard lock(passes_mutex_);
+  passes_.erase(number);
+}
+
+std::uint32_t SoftDevice::free_queue_number() {
+  // Verbs keeps 0 and 1 for management, and the last number for multicast.
+  constexpr std::uint32_t first = 2;
+  if (queue_count() == mask_of_24_bits - first) {
+    throw system_error("creating a queue pair", ENOMEM);
+  }
+  do {
+    last_queue_ = (last_queue_ + 1) & mask_of_24_bits;
+  } while (last_queue_ < first || last_queue_ == mask_of_24_bits || find(last_queue_) != nullptr);
+  return last_queue_;
+}
+
+void SoftDevice::set_pass(std::uint32_t number, const QueuePass& pass) {
+  const std::lock_guard lock(passes_mutex_);
+  passes_[number] = pass;
+}
+
+std::optional<QueuePass> SoftDevice::pass_for(std::uint64_t number) const {
+  const std::lock_guard lock(passes_mutex_);
+  const auto found = passes_.find(number);
+  return found != passes_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <verbline/queue_pair.hpp>
+
+#include "memory/permit.hpp"
+#include "queues/device.hpp"
+
+namespace verbline::detail {
+
+class Receives;
+
+/// The queues that a queue pair is made with. Any may be null.
+struct Attachments {
+  Ref<Completions> send_completions;
+  Ref<Completions> receive_completions;
+  Ref<Receives> shared_receives;
+};
+
+/// What stands behind a `MemoryRegion`. Its bytes and keys never change, and need no baton.
+class KeyedRegion : public Counted {
+ public:
+  [[nodiscard]] virtual Loop& loop() const noexcept = 0;
+  [[nodiscard]] virtual bool has_windows() = 0;
+
+  MutableBytes bytes;
+  std::uint32_t local_key = 0;
+  std::uint32_t remote_key = 0;
+};
+
+/// What stands behind a `MemoryWindow`.
+class KeyedWindow : public Counted {
+ public:
+  [[nodiscard]] virtual Loop& loop() const noexcept = 0;
+
+  /// Its low 8 bits mean nothing.
+  [[nodiscard]] virtual std::uint32_t key() = 0;
+  [[nodiscard]] virtual bool is_bound() = 0;
+};
+
+/// What stands behind a `ProtectionDomain`. Its arguments have been checked, and are of its device.
+class Domain : public Counted {
+ public:
+  [[nodiscard]] virtual Device& device() const noexcept = 0;
+
+  /// `permit` is set if the memory is a `Region`'s, which any thread may destroy.
+  virtual Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
+                                       std::shared_ptr<Permit> permit) = 0;
+  virtual Ref<KeyedWindow> make_window() = 0;
+  virtual Ref<Receives> make_shared_receives(std::size_t capacity) = 0;
+
+  /// The pointers in `options` are not used.
+  virtual Ref<Queue> make_queue(const QueuePairOptions& options, Attachments attachments) = 0;
+};
+
+}  // namespace verbline::detail
