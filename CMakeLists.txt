@@ -4,6 +4,7 @@ project(verbline VERSION 0.1.0 DESCRIPTION "Moves memory between processes" LANG
 option(VERBLINE_BUILD_CLI "Build the verbline command" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(VERBLINE_VERBS "Build the back end for RDMA devices, which needs rdma-core" ON)
 option(VERBLINE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -23,6 +24,13 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(gcrypt REQUIRED IMPORTED_TARGET libgcrypt)
+if(VERBLINE_VERBS)
+  pkg_check_modules(rdma IMPORTED_TARGET libibverbs>=1.11 librdmacm)
+  if(NOT rdma_FOUND)
+    message(FATAL_ERROR "The verbs back end needs rdma-core 32 or later (libibverbs-dev and "
+      "librdmacm-dev). Install it, or leave the back end out with -DVERBLINE_VERBS=OFF.")
+  endif()
+endif()
 
 add_subdirectory(src)
 if(VERBLINE_BUILD_CLI)

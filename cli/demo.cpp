@@ -101,8 +101,7 @@ vl::Task<> fill_pool(vl::Endpoint& peer, Seconds timeout) {
 }  // namespace
 
 void demo(const Connecting& connecting) {
-  const vl::Transports at_hand =
-      vl::Context({.transports = connecting.transports, .interfaces = "lo"}).transports();
+  const vl::Transports at_hand = vl::Context({.transports = connecting.transports}).transports();
   const Half writer{[&](vl::Worker& /*worker*/, vl::Endpoint& peer) {
     return fill_pool(peer, connecting.timeout);
   }};

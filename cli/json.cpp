@@ -25,11 +25,9 @@ std::string dump(const Json& json, int indent) {
 }  // namespace
 
 std::string to_json(const verbline::ContextInfo& info) {
-  Json json{{"version", verbline::version()},
-            {"transports", list_of(info.transports)},
-            {"features", list_of(info.features)},
-            {"thresholds", Json::array()},
-            {"interfaces", Json::array()}};
+  Json json{{"version", verbline::version()},   {"transports", list_of(info.transports)},
+            {"devices", list_of(info.devices)}, {"features", list_of(info.features)},
+            {"thresholds", Json::array()},      {"interfaces", Json::array()}};
   for (const verbline::Threshold& threshold : info.thresholds) {
     json["thresholds"].push_back(
         {{"name", threshold.name}, {"bytes", threshold.bytes}, {"meaning", threshold.meaning}});

@@ -17,9 +17,12 @@ vl::Task<> fail_when_gone(vl::Endpoint& peer, Seconds timeout) {
   fail("{} left before the end", peer.name());
 }
 
-vl::Worker loopback_worker(const Connecting& connecting, const Half& half) {
+vl::Worker local_worker(const Connecting& connecting, const Half& half) {
   pin_to(half.cpu);
-  return vl::Worker(vl::Context({.transports = connecting.transports, .interfaces = "lo"}));
+  // A card is on an interface of its own, so for verbs the settings decide.
+  const bool on_card = connecting.transports.contains(vl::Transport::verbs);
+  return vl::Worker(
+      vl::Context({.transports = connecting.transports, .interfaces = on_card ? "" : "lo"}));
 }
 
 }  // namespace
@@ -47,12 +50,12 @@ void run_half(const Half& half, vl::Worker& worker, vl::Endpoint& peer, Seconds 
 
 void run_pair(const Connecting& connecting, const Half& here, const Half& there) {
   Child child([&](const Child::Announce& announce) {
-    vl::Worker worker = loopback_worker(connecting, there);
+    vl::Worker worker = local_worker(connecting, there);
     announce(worker.address().token());
     vl::Endpoint peer = worker.run(worker.accept());
     run_half(there, worker, peer, connecting.timeout);
   });
-  vl::Worker worker = loopback_worker(connecting, here);
+  vl::Worker worker = local_worker(connecting, here);
   const vl::Descriptor address = vl::Descriptor::parse(child.announcement(connecting.timeout));
   try {
     vl::Endpoint peer = worker.run(vl::within(connecting.timeout, worker.connect(address)));

@@ -1,14 +1,37 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(verbline ${sources})
-add_library(verbline::verbline ALIAS verbline)
+file(GLOB verbs_sources CONFIGURE_DEPENDS backends/verbs/*.cpp)
+# The choice of a port needs no rdma-core.
+list(FILTER verbs_sources EXCLUDE REGEX "/port\\.cpp$")
+list(REMOVE_ITEM sources ${verbs_sources})
+list(FILTER verbs_sources EXCLUDE REGEX "/absent\\.cpp$")
 
-target_compile_features(verbline PUBLIC cxx_std_20)
-target_include_directories(verbline
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(verbline PUBLIC Threads::Threads PRIVATE fmt::fmt PkgConfig::gcrypt)
+function(verbline_library target)
+  add_library(${target} ${ARGN})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PUBLIC Threads::Threads PRIVATE fmt::fmt PkgConfig::gcrypt)
+  # Packing the pointers of a list's links into vectors only lengthens the small-message path.
+  target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize)
+  verbline_warnings(${target})
+  if(BUILD_SHARED_LIBS)
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  endif()
+endfunction()
+
+verbline_library(verbline ${sources})
+add_library(verbline::verbline ALIAS verbline)
 set_source_files_properties(api/context.cpp PROPERTIES
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")
-# Packing the pointers of a list's links into vectors only lengthens the small-message path.
-target_compile_options(verbline PRIVATE -fno-tree-slp-vectorize)
-verbline_warnings(verbline)
+
+# The library takes one of these two. The rest of it is the same either way.
+verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL backends/verbs/absent.cpp)
+if(VERBLINE_VERBS)
+  verbline_library(verbline_verbs OBJECT ${verbs_sources})
+  target_link_libraries(verbline_verbs PRIVATE PkgConfig::rdma)
+  target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_verbs>)
+  target_link_libraries(verbline PRIVATE $<LINK_ONLY:PkgConfig::rdma>)
+else()
+  target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_without_verbs>)
+endif()

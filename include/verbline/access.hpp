@@ -55,6 +55,7 @@ enum class AccessPath : std::uint8_t {
   mapped,   ///< A plain copy to or from memory that is mapped here.
   kernel,   ///< One copy between the two processes, made by the kernel.
   framed,   ///< In frames, which the owner's worker checks and serves.
+  device,   ///< By RDMA, which the owner's card checks and serves.
 };
 
 std::string_view to_string(AccessPath path) noexcept;

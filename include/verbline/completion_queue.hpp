@@ -46,6 +46,9 @@ class CompletionQueue {
 
   /// Has the next such completion signal the worker, once: its event fd becomes readable, and
   /// `Worker::wait` returns. Completions that are here already do not count, so poll after this.
+  ///
+  /// A card cannot tell solicited completions from others while a task awaits this queue, or one of
+  /// its requests, so then any completion may notify.
   void request_notification(NotifyOn which = NotifyOn::any);
 
   /// Whether that has happened since this last returned true.

@@ -19,6 +19,24 @@ namespace detail {
 struct Settings;
 }  // namespace detail
 
+/// How the transport `verbs` uses a card. A field that is left empty takes its value from the
+/// environment, as `mtu` does from `VERBLINE_VERBS_MTU`, or else from what the device reports.
+struct VerbsOptions {
+  /// As "mlx5_0", or with a port as "mlx5_0:2". By default, the active port with the best GID.
+  std::string_view device{};
+  /// By default, RoCE v2 before v1, and an IPv4 address before others.
+  std::optional<std::uint32_t> gid_index{};
+  /// In bytes: 256, 512, 1024, 2048 or 4096. By default, the port's active MTU.
+  std::optional<std::uint32_t> mtu{};
+  /// How many reads and atomics of a queue pair may be unanswered. By default, up to 16.
+  std::optional<std::uint32_t> read_depth{};
+  /// The most bytes that the card is given inline. By default, up to 256.
+  std::optional<std::uint32_t> max_inline{};
+  /// Up to 15 and up to 255; both are 0 by default. They put packets in a lossless class.
+  std::optional<std::uint32_t> service_level{};
+  std::optional<std::uint32_t> traffic_class{};
+};
+
 /// A field that is left empty takes its value from the environment variable named beside it.
 struct ContextOptions {
   /// The transports to use (`VERBLINE_TRANSPORTS`, as "shm,tcp"). By default, all that work here.
@@ -29,8 +47,10 @@ struct ContextOptions {
   /// `VERBLINE_LOG`. By default, `warning`.
   std::optional<LogLevel> log_level{};
   /// Whether a same-user peer on shm may copy straight to and from this process, and this process
-  /// to and from such a peer (`VERBLINE_DIRECT`, "on" or "off"). On by default.
+  /// to and from such a peer; and whether endpoints on verbs read and write by RDMA
+  /// (`VERBLINE_DIRECT`, "on" or "off"). On by default.
   std::optional<bool> direct_access{};
+  VerbsOptions verbs{};
 };
 static_assert(std::is_trivially_copyable_v<ContextOptions>);
 
@@ -61,6 +81,8 @@ struct NetworkInterface {
 struct ContextInfo {
   /// One for each `Transport`, under its name.
   std::vector<Feature> transports;
+  /// One for each port of each RDMA device, as "mlx5_0:1". At most one is in use, and `native`.
+  std::vector<Feature> devices;
   std::vector<Feature> features;
   std::vector<Threshold> thresholds;
   /// The interfaces that are up and that the settings allow.
@@ -90,7 +112,8 @@ class Context {
   /// A forked child shares it with its parent.
   [[nodiscard]] Region allocate(std::size_t size) const;
 
-  /// Makes the caller's own memory grantable. It must outlive the region. Nothing is pinned.
+  /// Makes the caller's own memory grantable. It must outlive the region. Nothing is pinned
+  /// until a card first uses it; from then on, transfers from and into it register nothing.
   [[nodiscard]] Region register_memory(MutableBytes memory) const;
 
   /// The same for memory that must not be written. It can be granted for reading only.

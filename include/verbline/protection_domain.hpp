@@ -56,7 +56,8 @@ class MemoryWindow {
   MemoryWindow() = default;
 
   /// The key that has `tag` in its low 8 bits. Change the tag for each bind, so that the last key
-  /// goes stale.
+  /// goes stale. On a card the rest of the key changes when the region or the queue pair that it is
+  /// bound to is destroyed.
   [[nodiscard]] std::uint32_t key(std::uint8_t tag) const;
 
   [[nodiscard]] bool is_bound() const;
@@ -74,12 +75,13 @@ class ProtectionDomain {
   explicit ProtectionDomain(Worker& worker);
 
   /// `memory` must outlive the result. Throws `invalid_argument` for `remote_write` or
-  /// `remote_atomic` without `local_write`.
+  /// `remote_atomic` without `local_write`. A card pins it, within `RLIMIT_MEMLOCK`.
   [[nodiscard]] MemoryRegion register_memory(MutableBytes memory, MemoryAccess access);
 
   /// The same for memory that may also be granted. Destroying `region` ends the key.
   [[nodiscard]] MemoryRegion register_memory(const Region& region, MemoryAccess access);
 
+  /// Throws `unsupported` on a card that has no type 2 windows.
   [[nodiscard]] MemoryWindow create_window();
 
  private:

@@ -76,29 +76,34 @@ struct QueuePairOptions {
       MemoryAccess::remote_write | MemoryAccess::remote_read | MemoryAccess::remote_atomic;
 
   /// A send that finds no receive waits for one for `rnr_retries` times `rnr_delay`, and then fails
-  /// with `rnr_retries_exceeded`. As in verbs, 7 means for ever.
+  /// with `rnr_retries_exceeded`. As in verbs, 7 means for ever. On a card the delay is the
+  /// one in the receiver's options.
   std::uint8_t rnr_retries = 7;
   std::chrono::microseconds rnr_delay = std::chrono::milliseconds(1);
   /// A request waits this long for a peer that is not connected to this queue pair, or is in error,
-  /// and then fails with `retries_exceeded`. It does so at once if the peer is gone. A peer whose
-  /// process is merely busy or stopped is waited for, once it has been reached.
+  /// and then fails with `retries_exceeded`. In software it does so at once if the peer is gone,
+  /// and a peer that is merely busy or stopped is waited for, once it has been reached. A card
+  /// tries 8 times in about this long, so a lost packet costs an eighth of it.
   std::chrono::milliseconds retry_timeout = std::chrono::seconds(4);
 };
 static_assert(std::is_trivially_copyable_v<QueuePairOptions>);
 
-/// What plain verbs programs tell each other. On shm and tcp, `gid` and `lid` say where the worker
-/// is, and `number` and `psn` are the secret.
+/// What plain verbs programs tell each other. On a card these are the real values. On shm and tcp,
+/// `gid` and `lid` say where the worker is, and `number` and `psn` are the secret.
 struct QueuePairParameters {
   std::array<std::byte, 16> gid{};
   std::uint16_t lid = 0;
-  /// In place of padding, so that sending its bytes gives nothing else away.
-  std::uint16_t reserved = 0;
+  /// In bytes; the smaller of the two sides' is used. Zero stands for the same as this side's.
+  std::uint16_t mtu = 0;
   /// These two have 24 bits each.
   std::uint32_t number = 0;
   std::uint32_t psn = 0;
+  /// How many reads and atomics it serves at a time (`max_dest_rd_atomic`). Zero stands for one.
+  std::uint32_t read_depth = 0;
 
   bool operator==(const QueuePairParameters&) const = default;
 };
+static_assert(std::has_unique_object_representations_v<QueuePairParameters>);
 
 enum class QueuePairState : std::uint8_t {
   init,           ///< Not connected. Receives may be posted.
@@ -111,6 +116,9 @@ std::ostream& operator<<(std::ostream& out, QueuePairState state);
 
 /// A reliable connected queue pair, with the semantics of verbs: requests run and complete in
 /// order, and the first failure puts it into error. Use it on its worker's thread.
+///
+/// It is one of a card's if the context has the transport `verbs`, and otherwise runs in software
+/// over shm or tcp. Its peer must be of the same kind.
 ///
 /// Destroying it drops its posted requests and unpolled completions, fails the awaited ones as
 /// `flushed` and invalidates the windows that it bound. Nothing touches their buffers afterwards.
@@ -181,10 +189,7 @@ class QueuePair {
   }
 
  private:
-  friend class ConnectionRequest;
-  friend class Listener;
-
-  [[nodiscard]] detail::Pairing pairing() const;
+  friend class detail::Pairing;
 
   detail::Handle<detail::Queue> queue_pair_;
   detail::Ref<detail::WorkerCore> worker_;

@@ -14,6 +14,7 @@
 #include <verbline/log_level.hpp>
 #include <verbline/peer_id.hpp>
 #include <verbline/queue_pair.hpp>
+#include <verbline/rdma_cm.hpp>
 #include <verbline/region.hpp>
 #include <verbline/result.hpp>
 #include <verbline/scope.hpp>

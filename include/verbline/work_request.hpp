@@ -287,7 +287,7 @@ struct AsyncEvent {
     last_receive_reached,   ///< `QP_LAST_WQE_REACHED`: it takes no more from its shared queue.
     completion_overrun,     ///< `CQ_ERR`
     receive_limit_reached,  ///< `SRQ_LIMIT_REACHED`
-    disconnected,           ///< The peer's queue pair is gone or was reset. The state is unchanged.
+    disconnected,           ///< The peer is gone or was reset. On a card, only rdma_cm tells.
   };
 
   Kind kind = Kind::access_error;

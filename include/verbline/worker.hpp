@@ -19,6 +19,7 @@
 #include <verbline/socket_address.hpp>
 #include <verbline/tag.hpp>
 #include <verbline/task.hpp>
+#include <verbline/verbs_counters.hpp>
 #include <verbline/work_request.hpp>
 #include <verbline/worker_state.hpp>
 
@@ -242,9 +243,13 @@ class Worker {
   void print_info() const;
   void print_info(std::ostream& out) const;
 
+  /// All zero without a card.
+  [[nodiscard]] VerbsCounters verbs_counters() const;
+
  private:
   friend class CompletionQueue;
   friend class ProtectionDomain;
+  friend class RdmaCmListener;
   friend class Scope;
   enum class Idle : std::uint8_t { sleep, spin };
 

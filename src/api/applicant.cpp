@@ -56,8 +56,7 @@ Task<> Applicant::hear_proof(const TermsFor& terms_for) {
     }
     const Introduction& peer = hello_.caller;
     obstacle_ = shm_obstacle(party_, own, peer.transports, peer.place.network_id);
-    if (!obstacle_.empty() &&
-        !(own.contains(Transport::tcp) && peer.transports.contains(Transport::tcp))) {
+    if (!obstacle_.empty() && !share_network_transport(own, peer.transports)) {
       throw make_error(Errc::unreachable,
                        "no transport works between the caller ({}) and the listener ({})",
                        to_string(peer.transports), to_string(own));
@@ -102,22 +101,32 @@ Task<Agreement> Applicant::agree(const std::vector<std::byte>& offer) {
       obstacle_ = error.what();
     }
   }
-  parley_.say(Confirmation{
-      .transport = link ? Transport::shm : Transport::tcp, .obstacle = obstacle_, .offer = offer});
-
   const Introduction& peer = hello_.caller;
   const Transports own = party_.settings->transports;
+  VerbsAttempt verbs;
+  if (choice.transport == Transport::verbs && parley_.kind() == Transport::tcp &&
+      own.contains(Transport::verbs)) {
+    verbs.begin(party_);
+  }
+  verbs.connect(choice);
+  Confirmation confirmation{
+      .transport = link ? Transport::shm : Transport::tcp, .obstacle = obstacle_, .offer = offer};
+  verbs.describe(confirmation);
+  parley_.say(confirmation);
+  if (verbs.is_alive()) {
+    Choice last;
+    co_await parley_.hear(last);
+    verbs.follow(last);
+  }
+
   Agreement agreement;
   agreement.offer = std::move(choice.offer);
   agreement.session = {
       .digest = proofs_.session(), .peer_worker_id = peer.worker_id, .peer_may_send = may_send_};
   if (link) {
     agreement.wire = parley_.into_shm(std::move(link), std::move(side_socket));
-  } else if (parley_.kind() == Transport::tcp && own.contains(Transport::tcp) &&
-             peer.transports.contains(Transport::tcp)) {
-    agreement.wire = parley_.into_tcp(party_, peer, obstacle_);
-  } else {
-    throw no_common_transport(own, peer.transports, obstacle_);
+  } else if (needs_link(hello_.credential)) {
+    agreement.wire = parley_.into_network(party_, own, peer, obstacle_, verbs);
   }
   co_return agreement;
 }

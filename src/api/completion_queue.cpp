@@ -15,9 +15,19 @@ std::size_t take(Completions& queue, std::span<Completion> completions) {
   return queue.take(completions);
 }
 
+/// Takes one, or prepares for a wait.
+bool take_or_expect(Completions& queue, Completion& completion) {
+  const Entry entry(queue.device().loop());
+  if (queue.take({&completion, 1}) != 0) {
+    return true;
+  }
+  queue.expect_wait();
+  return false;
+}
+
 Task<Completion> next_of(detail::Ref<Completions> queue) {
   Completion completion;
-  while (take(*queue, {&completion, 1}) == 0) {
+  while (!take_or_expect(*queue, completion)) {
     if (queue->is_destroyed()) {
       throw Error(Errc::closed, "next: the completion queue was destroyed");
     }

@@ -14,6 +14,15 @@ std::shared_ptr<detail::RegionState> registered(MutableBytes memory, bool read_o
   return std::make_shared<detail::RegionState>(memory, read_only);
 }
 
+std::shared_ptr<detail::RegionState> listed(std::shared_ptr<detail::RegionState> region,
+                                            const detail::Settings& settings) {
+  if (settings.regions != nullptr) {
+    settings.regions->add(region);
+    region->note_listed(settings.regions);
+  }
+  return region;
+}
+
 }  // namespace
 
 std::string_view version() noexcept { return VERBLINE_VERSION; }
@@ -22,15 +31,16 @@ Context::Context(const ContextOptions& options)
     : settings_(std::make_shared<const detail::Settings>(options)) {}
 
 Region Context::allocate(std::size_t size) const {
-  return Region(std::make_shared<detail::RegionState>(size));
+  return Region(listed(std::make_shared<detail::RegionState>(size), *settings_));
 }
 
 Region Context::register_memory(MutableBytes memory) const {
-  return Region(registered(memory, false));
+  return Region(listed(registered(memory, false), *settings_));
 }
 
 Region Context::register_read_only(Bytes memory) const {
-  return Region(registered({const_cast<std::byte*>(memory.data()), memory.size()}, true));
+  return Region(
+      listed(registered({const_cast<std::byte*>(memory.data()), memory.size()}, true), *settings_));
 }
 
 Transports Context::transports() const noexcept { return settings_->transports; }

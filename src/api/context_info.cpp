@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include "api/settings.hpp"
 #include "backends/shm/shm_link.hpp"
 #include "backends/tcp/tcp_link.hpp"
+#include "backends/verbs/back_end.hpp"
 #include "base/barrier.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -59,6 +61,71 @@ std::string kernel_copy_obstacle() {
   return {};
 }
 
+std::string transport_manner(Transport transport, const Settings& settings) {
+  if (transport == Transport::verbs && settings.cards.chosen) {
+    return fmt::format("RC queue pairs of {}; this has been run on Soft-RoCE only",
+                       settings.cards.chosen->name());
+  }
+  return transport == Transport::shm ? "rings in shared memory, within one network namespace"
+                                     : "one connection for each peer, not encrypted";
+}
+
+std::vector<Feature> devices(const verbs::Survey& cards) {
+  std::vector<Feature> rows;
+  for (const verbs::Port& port : cards.ports) {
+    if (cards.chosen && cards.chosen->name() == port.name()) {
+      rows.push_back(
+          feature(port.name(),
+                  fmt::format("{}, {} reads at a time, {} bytes inline", describe(*cards.chosen),
+                              cards.chosen->read_depth, cards.chosen->max_inline),
+                  ""));
+    } else {
+      rows.push_back(feature(
+          port.name(), "",
+          port.obstacle.empty() ? "another is in use; see VERBLINE_VERBS_DEVICE" : port.obstacle));
+    }
+  }
+  return rows;
+}
+
+std::string pinning_manner() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY
+             ? "the card reads and writes the buffers themselves"
+             : fmt::format(
+                   "the card reads and writes the buffers, within the RLIMIT_MEMLOCK of {} KiB",
+                   limit.rlim_cur / kib);
+}
+
+/// The rows that depend on whether there is a card.
+std::vector<Feature> card_features(const Settings& settings) {
+  const std::optional<verbs::Port>& port = settings.cards.chosen;
+  if (!port) {
+    const auto emulated = [](const char* name, const char* how) {
+      return Feature{.name = name, .support = Support::emulated, .reason = how};
+    };
+    return {emulated("queue pairs", "the rules of verbs in software, over shm and tcp"),
+            emulated("windows", "type 2, in software"),
+            emulated("queue-pair atomics", "by the responder's CPU"),
+            feature("RDMA transfers", "", "it needs verbs"),
+            feature("rdma_cm", "", "it needs verbs")};
+  }
+  const auto lacking = [&](bool has, const char* what) {
+    return has ? "" : fmt::format("{} has no {}", port->device, what);
+  };
+  return {feature("queue pairs", "the card's own; its peers must be on cards too", ""),
+          feature("windows", "the card's, of type 2",
+                  lacking(port->has_windows, "type 2 windows; grants need none")),
+          feature("queue-pair atomics", "the card's, which need not exclude a CPU's",
+                  lacking(port->has_atomics, "atomics")),
+          feature("RDMA transfers", pinning_manner(),
+                  settings.direct ? "" : "the settings turn direct access off"),
+          feature("rdma_cm", "queue pairs connect to programs that use librdmacm",
+                  ::access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0
+                      ? ""
+                      : "/dev/infiniband/rdma_cm: " + errno_text())};
+}
+
 std::vector<Feature> features(const Settings& settings) {
   const std::string direct = direct_obstacle(settings);
   return {
@@ -70,9 +137,6 @@ std::vector<Feature> features(const Settings& settings) {
               enlist_for_barriers() ? "" : "membarrier: " + errno_text()),
       feature("process watch", "a peer's death is seen even while its child holds the socket",
               watch_obstacle()),
-      {.name = "queue pairs",
-       .support = Support::emulated,
-       .reason = "the rules of verbs in software, over shm and tcp"},
       feature("atomics", "by the initiator's CPU in mapped memory, and otherwise by the owner's",
               ""),
   };
@@ -83,6 +147,9 @@ std::vector<Threshold> thresholds() {
       {"shm inline", shm::inline_limit, "a message up to this size takes one cache line"},
       {"shm eager", shm::link_traits.eager_limit, "a longer message waits for its receive"},
       {"tcp eager", tcp::link_traits.eager_limit, "a longer message waits for its receive"},
+      {"verbs bounce", verbs::segment_size,
+       "a longer unregistered buffer is registered, not copied"},
+      {"verbs eager", verbs::eager_limit, "a longer message waits for its receive"},
       {"direct piece", DirectAccess::largest_copy, "the most that is copied under one key check"},
   };
 }
@@ -101,13 +168,13 @@ void append_table(std::string& text, std::string_view title, const std::vector<F
 ContextInfo Context::info() const {
   ContextInfo info;
   for (const Transport transport : detail::all_transports) {
-    info.transports.push_back(detail::feature(
-        to_string(transport),
-        transport == Transport::shm ? "rings in shared memory, within one network namespace"
-                                    : "one connection for each peer, not encrypted",
-        transports().contains(transport) ? "" : settings_->why_not(transport)));
+    info.transports.push_back(
+        detail::feature(to_string(transport), detail::transport_manner(transport, *settings_),
+                        transports().contains(transport) ? "" : settings_->why_not(transport)));
   }
+  info.devices = detail::devices(settings_->cards);
   info.features = detail::features(*settings_);
+  std::ranges::move(detail::card_features(*settings_), std::back_inserter(info.features));
   info.thresholds = detail::thresholds();
   for (const detail::Interface& interface : settings_->usable_interfaces()) {
     NetworkInterface& entry = info.interfaces.emplace_back();
@@ -134,6 +201,9 @@ std::string_view to_string(Support support) noexcept {
 std::string to_string(const ContextInfo& info) {
   std::string text;
   detail::append_table(text, "Transports", info.transports);
+  if (!info.devices.empty()) {
+    detail::append_table(text, "Devices", info.devices);
+  }
   detail::append_table(text, "Features", info.features);
   text += "Thresholds, in bytes\n";
   for (const Threshold& each : info.thresholds) {

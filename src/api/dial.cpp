@@ -61,19 +61,18 @@ class Call : Pinned {
 
 Task<Agreement> Call::to_worker(const WorkerAddress& worker) {
   hello_.worker_id = worker.worker_id;
-  const bool has_tcp =
-      transports_.contains(Transport::tcp) && worker.transports.contains(Transport::tcp);
+  const bool has_network = share_network_transport(transports_, worker.transports);
   obstacle_ = shm_obstacle(*party_, transports_, worker.transports, worker.network_id);
   if (obstacle_.empty()) {
     auto result = co_await as_result(over_unix(worker.worker_id));
-    if (result || !has_tcp || !is_detour(result.error())) {
+    if (result || !has_network || !is_detour(result.error())) {
       co_return std::move(result).value();
     }
     obstacle_ = result.error().what();
-  } else if (!has_tcp) {
+  } else if (!has_network) {
     throw no_common_transport(transports_, worker.transports, obstacle_);
   }
-  transports_ = Transport::tcp;
+  transports_ = transports_from_bits(to_bits(transports_) & ~unsigned{to_bits(Transport::shm)});
   Task<Agreement> attempt = over_tcp(routes_to(worker));
   co_return co_await std::move(attempt);
 }
@@ -157,14 +156,27 @@ Task<Agreement> Call::shake_hands(Parley& parley) {
   if (obstacle_.empty()) {
     set_up_shm(parley, ruling, proofs);
   }
-  const Choice choice{.transport = link_ ? Transport::shm : Transport::tcp,
-                      .obstacle = obstacle_,
-                      .offer = claim_->offer};
+  VerbsAttempt verbs;
+  if (!link_ && parley.kind() == Transport::tcp && needs_link(hello_.credential) &&
+      transports_.contains(Transport::verbs) && peer.transports.contains(Transport::verbs)) {
+    verbs.begin(*party_);
+  }
+  Choice choice{.transport = link_ ? Transport::shm : Transport::tcp,
+                .obstacle = obstacle_,
+                .offer = claim_->offer};
+  verbs.describe(choice);
   const Fd file = std::move(segment_file_);
   const Fd none;
   parley.say(choice, parley.kind() == Transport::shm ? file : none);
   Confirmation confirmation;
   co_await parley.hear(confirmation);
+  verbs.connect(confirmation);
+  if (confirmation.transport == Transport::verbs) {
+    co_await verbs.prove();
+    Choice last;
+    verbs.describe(last);
+    parley.say(last);
+  }
 
   Agreement agreement;
   agreement.offer = std::move(confirmation.offer);
@@ -180,10 +192,9 @@ Task<Agreement> Call::shake_hands(Parley& parley) {
   if (parley.kind() == Transport::shm) {
     throw Error(Errc::unreachable, obstacle_);
   }
-  if (!transports_.contains(Transport::tcp) || !peer.transports.contains(Transport::tcp)) {
-    throw no_common_transport(transports_, peer.transports, obstacle_);
+  if (needs_link(hello_.credential)) {
+    agreement.wire = parley.into_network(*party_, transports_, peer, obstacle_, verbs);
   }
-  agreement.wire = parley.into_tcp(*party_, peer, obstacle_);
   co_return agreement;
 }
 

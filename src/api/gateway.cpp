@@ -11,11 +11,11 @@ Digest raw_key(std::uint32_t number, std::uint32_t psn) {
   return sha256(bytes_of(engine::identity(number, psn)));
 }
 
-Gateway::Gateway(Party party, Hub& hub, SoftDevice& device, const WorkerOptions& options,
+Gateway::Gateway(Party party, Hub& hub, SoftDevice* device, const WorkerOptions& options,
                  OnArrival on_arrival)
     : party_(std::move(party)),
       hub_(&hub),
-      device_(&device),
+      device_(device),
       loop_(&hub.loop()),
       on_arrival_(std::move(on_arrival)),
       faults_(options.faults),
@@ -89,7 +89,8 @@ Terms Gateway::terms_for(const Hello& hello) const {
 }
 
 Terms Gateway::terms_for_queue_pair(const Hello& hello) const {
-  const std::optional<QueuePass> pass = device_->pass_for(hello.object_id);
+  const std::optional<QueuePass> pass =
+      device_ != nullptr ? device_->pass_for(hello.object_id) : std::nullopt;
   if (hello.credential == Credential::queue_pair) {
     if (!pass) {
       throw make_error(Errc::unreachable, "the queue pair is gone");

@@ -25,7 +25,8 @@ class Gateway : Pinned {
   /// Makes a call on the given loop. It may be run on the agent's thread.
   using Dial = std::function<Task<Agreement>(Loop&, const Party&)>;
 
-  Gateway(Party party, Hub& hub, SoftDevice& device, const WorkerOptions& options,
+  /// `device` is null if the worker's queue pairs are on a card, where no caller comes for them.
+  Gateway(Party party, Hub& hub, SoftDevice* device, const WorkerOptions& options,
           OnArrival on_arrival);
   ~Gateway();
 

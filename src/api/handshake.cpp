@@ -30,6 +30,16 @@ void decode(Decoder& in, Introduction& side) {
   }
 }
 
+void encode_block(Encoder& out, Bytes block) {
+  out.number(static_cast<std::uint16_t>(block.size()));
+  out.bytes(block);
+}
+
+std::vector<std::byte> decode_block(Decoder& in) {
+  const Bytes block = in.bytes(in.number<std::uint16_t>());
+  return {block.begin(), block.end()};
+}
+
 template <class Enum>
 Enum decode_enum(Decoder& in, Enum last) {
   const auto value = in.number<std::uint8_t>();
@@ -95,15 +105,17 @@ void decode(Decoder& in, Ruling& ruling) {
 void encode(Encoder& out, const Choice& choice) {
   out.number(static_cast<std::uint8_t>(choice.transport));
   out.text(choice.obstacle);
-  out.number(static_cast<std::uint16_t>(choice.offer.size()));
-  out.bytes(choice.offer);
+  encode_block(out, choice.offer);
+  encode_block(out, choice.queue_pairs);
+  out.text(choice.verbs_obstacle);
 }
 
 void decode(Decoder& in, Choice& choice) {
-  choice.transport = decode_enum(in, Transport::tcp);
+  choice.transport = decode_enum(in, Transport::verbs);
   choice.obstacle = printable(in.text());
-  const Bytes offer = in.bytes(in.number<std::uint16_t>());
-  choice.offer.assign(offer.begin(), offer.end());
+  choice.offer = decode_block(in);
+  choice.queue_pairs = decode_block(in);
+  choice.verbs_obstacle = printable(in.text());
 }
 
 Proofs::Proofs(const Digest& key, const Hello& hello, const Challenge& challenge) : key_(key) {
@@ -127,7 +139,12 @@ std::string shm_obstacle(const Party& party, Transports own, Transports peers,
   return peers.contains(Transport::shm) ? "" : "the peer does not offer it";
 }
 
-Error no_common_transport(Transports own, Transports peers, const std::string& obstacle) {
+Error no_common_transport(Transports own, Transports peers, const std::string& obstacle,
+                          const std::string& verbs_obstacle) {
+  if (!verbs_obstacle.empty()) {
+    return make_error(Errc::unreachable, "verbs has failed, and tcp is not allowed: {}",
+                      verbs_obstacle);
+  }
   return make_error(Errc::unreachable,
                     "no transport is common to this side ({}) and the peer ({}); shm is out: {}",
                     to_string(own), to_string(peers), obstacle);

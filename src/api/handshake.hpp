@@ -9,6 +9,7 @@
 #include <verbline/transport.hpp>
 
 #include "api/settings.hpp"
+#include "backends/verbs/back_end.hpp"
 #include "base/codec.hpp"
 #include "base/crypto.hpp"
 #include "base/process.hpp"
@@ -23,10 +24,11 @@
 //                  <-       Ruling       (a listener's program decides first)
 //   Choice         ->                    (with the segment, if it is shm)
 //                  <-       Confirmation
+//   Choice         ->                    (only after a confirmation of verbs: whether that works)
 //
 // They go over a Unix socket if the caller expects shm to work, and otherwise over TCP. A TCP
 // handshake may still end on shm: the ruling then names a Unix socket, to which the caller brings
-// the segment and a ticket before it sends its choice.
+// the segment and a ticket before it sends its choice. One that ends on verbs keeps its socket.
 
 namespace verbline::detail {
 
@@ -37,6 +39,8 @@ struct Party {
   Place place;
   std::chrono::milliseconds keep_alive{};
   std::chrono::milliseconds handshake_timeout{};
+  /// Null unless the settings have verbs.
+  std::shared_ptr<verbs::LinkMaker> card{};
 };
 
 /// The outcome of a handshake.
@@ -59,6 +63,11 @@ enum class Credential : std::uint8_t {
 
 constexpr bool is_for_listener(Credential credential) noexcept {
   return credential == Credential::listener || credential == Credential::listener_for_queue_pair;
+}
+
+/// Queue pairs that meet at a listener only trade descriptors there.
+constexpr bool needs_link(Credential credential) noexcept {
+  return credential != Credential::listener_for_queue_pair;
 }
 
 /// What each side says of itself.
@@ -103,6 +112,9 @@ struct Choice {
   std::string obstacle{};
   /// Between queue pairs that meet at a listener, the payload of this side's descriptor.
   std::vector<std::byte> offer{};
+  /// For verbs, the queue pairs of its link; or why setting them up has failed.
+  std::vector<std::byte> queue_pairs{};
+  std::string verbs_obstacle{};
 };
 
 /// The same from the answerer. On a Unix socket, any transport but shm ends the handshake.
@@ -145,7 +157,14 @@ constexpr bool may_be_near(std::uint64_t network_id, std::uint64_t other) noexce
 std::string shm_obstacle(const Party& party, Transports own, Transports peers,
                          std::uint64_t peer_network_id);
 
-/// The failure when shm is out because of `obstacle`, and tcp is not common either.
-Error no_common_transport(Transports own, Transports peers, const std::string& obstacle);
+/// Whether the two have a transport in common that a handshake over TCP leads to.
+constexpr bool share_network_transport(Transports own, Transports peers) noexcept {
+  return (own.contains(Transport::tcp) && peers.contains(Transport::tcp)) ||
+         (own.contains(Transport::verbs) && peers.contains(Transport::verbs));
+}
+
+/// The failure when shm is out because of `obstacle`, and nothing else has worked either.
+Error no_common_transport(Transports own, Transports peers, const std::string& obstacle,
+                          const std::string& verbs_obstacle = {});
 
 }  // namespace verbline::detail

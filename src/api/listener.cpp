@@ -7,19 +7,7 @@
 namespace verbline {
 
 using detail::ListenerState;
-
-namespace {
-
-detail::Application& unanswered(const std::unique_ptr<detail::Application>& application,
-                                const char* call) {
-  if (application == nullptr) {
-    throw detail::make_error(Errc::invalid_argument, "{}: the request has been answered already",
-                             call);
-  }
-  return *application;
-}
-
-}  // namespace
+using detail::unanswered;
 
 ConnectionRequest::ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept
     : application_(std::move(application)) {}
@@ -38,7 +26,7 @@ bool ConnectionRequest::is_for_queue_pair() const {
 }
 
 Task<> ConnectionRequest::accept(QueuePair& queue_pair) {
-  detail::Pairing pairing = queue_pair.pairing();
+  detail::Pairing pairing = detail::Pairing::of(queue_pair);
   return detail::admit(std::move(application_), std::move(pairing));
 }
 
@@ -76,7 +64,7 @@ Task<Endpoint> Listener::accept() {
 
 Task<> Listener::accept(QueuePair& queue_pair) {
   return ListenerState::accept(detail::Ref(held(state_, "accept", "listener")),
-                               queue_pair.pairing());
+                               detail::Pairing::of(queue_pair));
 }
 
 }  // namespace verbline

@@ -10,8 +10,9 @@
 #include "api/held.hpp"
 #include "transport/descriptor_payload.hpp"
 
-// In raw parameters the LID is a TCP port, and the GID its IP address in the form of IPv6. A worker
-// that has no TCP port has the LID zero, and its id in the second half of the GID.
+// In the raw parameters of a queue pair in software, the LID is a TCP port, and the GID its IP
+// address in the form of IPv6. A worker that has no TCP port has the LID zero, and its id in the
+// second half of the GID.
 
 namespace verbline::detail {
 namespace {
@@ -39,12 +40,41 @@ IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
 
 }  // namespace
 
-Pairing::Pairing(Ref<WorkerCore> worker, Ref<Queue> queue)
-    : worker_(std::move(worker)), queue_(std::move(queue)) {
-  held(queue_, "connecting", "queue pair");
+Pairing Pairing::of(const QueuePair& queue_pair) {
+  return {queue_pair.worker_,
+          Ref(held(queue_pair.queue_pair_.share(), "connecting", "queue pair"))};
+}
+
+verbs::CardPair& Pairing::for_rdma_cm() const {
+  static_cast<void>(worker_->card());
+  return on_card();
+}
+
+void Pairing::check_kind(bool peer_is_on_card) const {
+  if (peer_is_on_card != worker_->has_card()) {
+    throw queue_->describe(
+        "connect",
+        make_error(Errc::unreachable,
+                   "{} queue pair is on a card and the other in software; leave verbs out of that "
+                   "side's VERBLINE_TRANSPORTS to have both in software",
+                   peer_is_on_card ? "the peer's" : "this"));
+  }
 }
 
 DescriptorData Pairing::describe() const {
+  if (worker_->has_card()) {
+    // No port is opened, and the secret opens nothing.
+    const QueuePairParameters own = parameters();
+    const Party& party = worker_->party();
+    return {.kind = Descriptor::Kind::queue_pair,
+            .worker = {.worker_id = party.worker_id,
+                       .network_id = party.place.network_id,
+                       .transports = Transport::verbs,
+                       .addresses = {}},
+            .queue_pair = own.number,
+            .psn = own.psn,
+            .card = verbs::port_of(own)};
+  }
   DescriptorData data = worker_->gateway("descriptor").served_address();
   const Entry entry(queue_->loop());
   data.kind = Descriptor::Kind::queue_pair;
@@ -55,6 +85,11 @@ DescriptorData Pairing::describe() const {
 }
 
 QueuePairParameters Pairing::parameters() const {
+  if (worker_->has_card()) {
+    worker_->check_alive("parameters");
+    const Entry entry(queue_->loop());
+    return on_card().parameters();
+  }
   const WorkerAddress worker = worker_->gateway("parameters").served_address().worker;
   const Entry entry(queue_->loop());
   linked().open(true);
@@ -86,17 +121,32 @@ void Pairing::connect(const Descriptor& peer, Transports wanted) const {
     throw queue_->describe("connect",
                            Error(Errc::invalid_argument, "the descriptor names no queue pair"));
   }
-  connect(peer.data().queue_pair, peer.data().psn, [peer, wanted](Loop& loop, const Party& party) {
+  const DescriptorData& data = peer.data();
+  check_kind(data.card.has_value());
+  if (data.card) {
+    connect(verbs::pair_at(*data.card, data.queue_pair, data.psn));
+    return;
+  }
+  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const Party& party) {
     return dial(loop, party, peer, wanted);
   });
 }
 
 void Pairing::connect(const QueuePairParameters& peer) const {
-  if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits || peer.gid == Gid{}) {
+  // On InfiniBand, a LID will do.
+  if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits ||
+      (peer.gid == Gid{} && !worker_->has_card())) {
     throw queue_->describe(
         "connect", Error(Errc::invalid_argument,
                          "the number and the PSN must have 24 bits, and the GID must not be zero"));
   }
+  if (worker_->has_card()) {
+    worker_->check_alive("connect");
+    const Entry entry(queue_->loop());
+    on_card().connect(peer);
+    return;
+  }
+  check_kind(peer.mtu != 0);
   connect(peer.number, peer.psn, [peer](Loop& loop, const Party& party) {
     Claim claim{.credential = Credential::raw_queue_pair,
                 .object_id = peer.number,

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 #include <verbline/queue_pair.hpp>
 
@@ -14,7 +15,7 @@ namespace verbline::detail {
 class Pairing {
  public:
   /// Throws `invalid_argument` for an empty handle.
-  Pairing(Ref<WorkerCore> worker, Ref<Queue> queue);
+  static Pairing of(const QueuePair& queue_pair);
 
   [[nodiscard]] const WorkerCore& worker() const noexcept { return *worker_; }
 
@@ -30,10 +31,23 @@ class Pairing {
   /// Connects to what the peer has offered.
   void take_up(Bytes offer, Transports wanted) const;
 
+  /// Throws as `WorkerCore::card` does.
+  [[nodiscard]] verbs::CardPair& for_rdma_cm() const;
+
   static Task<> call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted);
 
  private:
+  Pairing(Ref<WorkerCore> worker, Ref<Queue> queue) noexcept
+      : worker_(std::move(worker)), queue_(std::move(queue)) {}
+
+  // It is the one or the other, as its worker has a card or not.
+  [[nodiscard]] verbs::CardPair& on_card() const noexcept {
+    return static_cast<verbs::CardPair&>(*queue_);
+  }
   [[nodiscard]] LinkedQueue& linked() const noexcept { return static_cast<LinkedQueue&>(*queue_); }
+
+  /// Throws unless the peer is of the same kind.
+  void check_kind(bool peer_is_on_card) const;
   void connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dial) const;
 
   Ref<WorkerCore> worker_;

@@ -62,13 +62,27 @@ bool Parley::has_hung_up() const noexcept {
   return ::poll(&watch, 1, 0) > 0;
 }
 
-Wire Parley::into_tcp(const Party& party, const Introduction& peer, const std::string& obstacle) {
+Wire Parley::into_network(const Party& party, Transports own, const Introduction& peer,
+                          const std::string& obstacle, VerbsAttempt& verbs) {
+  const bool has_tcp = own.contains(Transport::tcp) && peer.transports.contains(Transport::tcp);
+  if (kind_ != Transport::tcp || (!verbs.is_alive() && !has_tcp)) {
+    throw no_common_transport(own, peer.transports, obstacle, verbs.obstacle());
+  }
   Wire wire;
   wire.place = to_string(tcp::remote_address(socket_));
   wire.reason = "shm is not used: " + obstacle;
   // A false pid could only end this very connection.
   if (same_id(party.place.pid_space_id, peer.place.pid_space_id)) {
     wire.process = Process::open(static_cast<pid_t>(peer.pid));
+  }
+  if (verbs.is_alive()) {
+    wire.link = verbs.finish(std::move(socket_));
+    return wire;
+  }
+  if (!verbs.obstacle().empty()) {
+    wire.reason += "; verbs is not used: " + verbs.obstacle();
+    loop_->log().write(LogLevel::warning, "the connection to {} falls back from verbs to tcp: {}",
+                       wire.place, verbs.obstacle());
   }
   wire.link = std::make_unique<tcp::TcpLink>(std::move(socket_), party.keep_alive);
   return wire;

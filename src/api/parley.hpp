@@ -8,6 +8,7 @@
 #include <verbline/task.hpp>
 
 #include "api/handshake.hpp"
+#include "api/verbs_attempt.hpp"
 #include "async/loop.hpp"
 #include "backends/shm/shm_link.hpp"
 #include "base/fd.hpp"
@@ -64,8 +65,10 @@ class Parley {
 
   [[nodiscard]] bool has_hung_up() const noexcept;
 
-  /// These end the handshake. `obstacle` is why it does not end on shm.
-  Wire into_tcp(const Party& party, const Introduction& peer, const std::string& obstacle);
+  /// These end the handshake. The first is on verbs if that attempt is alive, and otherwise on tcp
+  /// if `own` and the peer allow that. `obstacle` is why it does not end on shm.
+  Wire into_network(const Party& party, Transports own, const Introduction& peer,
+                    const std::string& obstacle, VerbsAttempt& verbs);
   Wire into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket);
 
  private:

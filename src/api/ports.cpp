@@ -5,6 +5,7 @@
 
 #include "backends/shm/unix_socket.hpp"
 #include "backends/tcp/tcp_socket.hpp"
+#include "transport/transport_bits.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -30,17 +31,16 @@ Ports::Ports(const Party& party) {
   address_.worker_id = party.worker_id;
   address_.network_id = party.place.network_id;
   std::optional<Error> failure;
-  for (const Transport transport : {Transport::shm, Transport::tcp}) {
+  // The handshake of verbs goes over TCP, so the two share their ports.
+  for (const Transport transport : all_transports) {
     if (!settings.transports.contains(transport)) {
       continue;
     }
     try {
       if (transport == Transport::shm) {
         unix_ = shm::listen_unix(party.worker_id);
-      } else if (settings.interfaces.empty()) {
-        open_everywhere(settings);
-      } else {
-        open_on_each(settings);
+      } else if (tcp_.empty()) {
+        settings.interfaces.empty() ? open_everywhere(settings) : open_on_each(settings);
       }
       address_.transports.insert(transport);
     } catch (const Error& error) {

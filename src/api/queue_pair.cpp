@@ -10,6 +10,7 @@ namespace {
 
 using detail::Entry;
 using detail::make_error;
+using detail::Pairing;
 using detail::Queue;
 using detail::Ref;
 
@@ -108,8 +109,6 @@ QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
   queue_pair_ = detail::Handle(own.make_queue(checked(options), std::move(queues)));
 }
 
-detail::Pairing QueuePair::pairing() const { return {worker_, queue_pair_.share()}; }
-
 std::uint32_t QueuePair::number() const {
   return held(queue_pair_.share(), "number", "queue pair").number();
 }
@@ -134,17 +133,17 @@ std::optional<Transport> QueuePair::transport() const {
   return queue.transport();
 }
 
-Descriptor QueuePair::descriptor() { return Descriptor(pairing().describe()); }
+Descriptor QueuePair::descriptor() { return Descriptor(Pairing::of(*this).describe()); }
 
-QueuePairParameters QueuePair::parameters() { return pairing().parameters(); }
+QueuePairParameters QueuePair::parameters() { return Pairing::of(*this).parameters(); }
 
-void QueuePair::connect(const Descriptor& peer) { pairing().connect(peer, {}); }
+void QueuePair::connect(const Descriptor& peer) { Pairing::of(*this).connect(peer, {}); }
 
-void QueuePair::connect(const QueuePairParameters& peer) { pairing().connect(peer); }
+void QueuePair::connect(const QueuePairParameters& peer) { Pairing::of(*this).connect(peer); }
 
 Task<> QueuePair::connect(const SocketAddress& listener, const ConnectOptions& options) {
-  return detail::Pairing::call_listener(pairing(), listener, detail::sha256(bytes_of(options.key)),
-                                        options.transports);
+  return Pairing::call_listener(Pairing::of(*this), listener, detail::sha256(bytes_of(options.key)),
+                                options.transports);
 }
 
 Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& options) {

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <charconv>
 #include <cstdlib>
 #include <string_view>
 
+#include "backends/verbs/back_end.hpp"
 #include "base/errors.hpp"
 #include "base/mapping.hpp"
 #include "base/text.hpp"
@@ -68,6 +71,54 @@ std::vector<std::string> parse_interfaces(std::string_view list) {
   return names;
 }
 
+std::optional<std::uint32_t> parse_number(std::string_view text) {
+  std::uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) {
+    throw make_error(Errc::invalid_argument, "'{}' is not a whole number", printable(text));
+  }
+  return value;
+}
+
+/// A number from `option`, or else from the environment.
+std::optional<std::uint32_t> number_within(std::optional<std::uint32_t> option, const char* name,
+                                           const char* variable, std::uint32_t least,
+                                           std::uint32_t most) {
+  const auto value = option ? option : from_environment(variable, option, parse_number);
+  if (value && (*value < least || *value > most)) {
+    throw make_error(Errc::invalid_argument, "{} is {}, and must be from {} to {}",
+                     option ? name : variable, *value, least, most);
+  }
+  return value;
+}
+
+verbs::Wishes wishes_of(const VerbsOptions& options, const Settings& settings) {
+  const auto as_string = [](std::string_view text) { return std::string(text); };
+  verbs::Wishes wishes{
+      .device = options.device.empty()
+                    ? from_environment("VERBLINE_VERBS_DEVICE", std::string(), as_string)
+                    : std::string(options.device),
+      .gid_index =
+          number_within(options.gid_index, "gid_index", "VERBLINE_VERBS_GID_INDEX", 0, 255),
+      .mtu = number_within(options.mtu, "mtu", "VERBLINE_VERBS_MTU", 256, 4096),
+      .read_depth =
+          number_within(options.read_depth, "read_depth", "VERBLINE_VERBS_READ_DEPTH", 1, 255),
+      .max_inline =
+          number_within(options.max_inline, "max_inline", "VERBLINE_VERBS_MAX_INLINE", 0, 1024),
+      .service_level = number_within(options.service_level, "service_level",
+                                     "VERBLINE_VERBS_SERVICE_LEVEL", 0, 15),
+      .traffic_class = number_within(options.traffic_class, "traffic_class",
+                                     "VERBLINE_VERBS_TRAFFIC_CLASS", 0, 255),
+      .interfaces = settings.interfaces,
+      .confined = settings.is_confined()};
+  if (wishes.mtu && !std::has_single_bit(*wishes.mtu)) {
+    throw make_error(Errc::invalid_argument,
+                     "unknown MTU {}; the known ones are 256, 512, 1024, 2048 and 4096",
+                     *wishes.mtu);
+  }
+  return wishes;
+}
+
 std::string probe_shm() {
   try {
     create_sealed_memfd("verbline-probe", 0);
@@ -98,12 +149,18 @@ Settings::Settings(const ContextOptions& options)
       options.transports.empty()
           ? from_environment("VERBLINE_TRANSPORTS", Transports(), Transports::parse)
           : options.transports;
+  const verbs::Wishes wishes = wishes_of(options.verbs, *this);
+  if (asked.empty() || asked.contains(Transport::verbs)) {
+    cards = verbs::survey(wishes);
+    regions = cards.chosen ? std::make_shared<RegionIndex>() : nullptr;
+  }
   std::vector<std::string> obstacles;
   for (const Transport transport : all_transports) {
     if (!asked.empty() && !asked.contains(transport)) {
       continue;
     }
-    if (transport == Transport::tcp || (transport == Transport::shm && shm_obstacle.empty())) {
+    if (transport == Transport::tcp || (transport == Transport::shm && shm_obstacle.empty()) ||
+        (transport == Transport::verbs && cards.chosen)) {
       transports.insert(transport);
     } else {
       obstacles.push_back(fmt::format("{}: {}", to_string(transport), why_not(transport)));
@@ -116,8 +173,8 @@ Settings::Settings(const ContextOptions& options)
 }
 
 std::string Settings::why_not(Transport transport) const {
-  if (transport == Transport::verbs) {
-    return "this build has no verbs back end";
+  if (transport == Transport::verbs && !cards.obstacle.empty()) {
+    return cards.obstacle;
   }
   return transport == Transport::shm && !shm_obstacle.empty() ? shm_obstacle
                                                               : "the settings leave it out";

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 #include <verbline/context.hpp>
 
 #include "api/interfaces.hpp"
+#include "backends/verbs/port.hpp"
 #include "base/log.hpp"
+#include "memory/region_index.hpp"
 
 namespace verbline::detail {
 
@@ -33,6 +36,9 @@ struct Settings {
   bool direct = true;
   /// What keeps shm from working here, if anything does.
   std::string shm_obstacle;
+  /// A port is chosen, and regions are indexed, only if `transports` has verbs.
+  verbs::Survey cards;
+  std::shared_ptr<RegionIndex> regions;
 };
 
 }  // namespace verbline::detail

@@ -205,6 +205,18 @@ std::size_t Worker::unmatched_bytes() const {
   return core().hub().budget().held();
 }
 
+VerbsCounters Worker::verbs_counters() const {
+  const detail::verbs::Counters& counts = core().counters();
+  return {.doorbells = counts.doorbells,
+          .requests = counts.requests,
+          .inline_requests = counts.inline_requests,
+          .receive_doorbells = counts.receive_doorbells,
+          .send_completions = counts.send_completions,
+          .receive_completions = counts.receive_completions,
+          .copied_bytes = counts.copied_bytes,
+          .registrations = counts.registrations};
+}
+
 void Worker::print_info() const { print_info(std::cerr); }
 
 void Worker::print_info(std::ostream& out) const {

@@ -41,7 +41,9 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
       party_(make_party(std::move(settings), options)),
       loop_(make_ref<Loop>(party_.settings->logger)),
       hub_(make_ref<Hub>(*loop_, options.unmatched_budget)),
-      device_(make_ref<SoftDevice>(*loop_)),
+      device_(has_card()
+                  ? Ref<Device>(verbs::make_card(*loop_, *party_.settings->cards.chosen, counters_))
+                  : Ref<Device>(make_ref<SoftDevice>(*loop_))),
       spinner_(options.spin),
       lifecycle_(*loop_, *this, options.running ? WorkerState::running : WorkerState::idle) {
   options.running ? open() : close();
@@ -50,7 +52,15 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
 void WorkerCore::open() {
   // So descriptors from before a stop name a worker that is gone.
   party_.worker_id = random_value<std::uint64_t>() | 1U;
-  gateway_ = std::make_unique<Gateway>(party_, *hub_, *device_, options_,
+  if (const Settings& settings = *party_.settings; has_card()) {
+    party_.card = verbs::make_link_maker({.port = *settings.cards.chosen,
+                                          .counters = counters_,
+                                          .regions = settings.regions,
+                                          .keep_alive = party_.keep_alive,
+                                          .direct = settings.direct});
+  }
+  auto* in_software = has_card() ? nullptr : static_cast<SoftDevice*>(device_.get());
+  gateway_ = std::make_unique<Gateway>(party_, *hub_, in_software, options_,
                                        [this](Agreement made) { on_arrival(std::move(made)); });
   hub_->reopen();
   device_->start();
@@ -63,6 +73,9 @@ void WorkerCore::close() noexcept {
     listener->close("the worker was stopped or destroyed");
   }
   hub_->shut_down();
+  if (party_.card != nullptr) {
+    party_.card->close();
+  }
   device_->stop();
   arrivals_.clear();
   arrived_.notify_all();
@@ -84,6 +97,15 @@ void WorkerCore::check_alive(const char* operation) const {
 Gateway& WorkerCore::gateway(const char* operation) {
   check_alive(operation);
   return *gateway_;
+}
+
+verbs::Card& WorkerCore::card() const {
+  check_alive("rdma_cm");
+  if (!has_card()) {
+    throw make_error(Errc::unsupported, "rdma_cm needs the transport verbs: {}",
+                     party_.settings->why_not(Transport::verbs));
+  }
+  return static_cast<verbs::Card&>(*device_);
 }
 
 Task<Agreement> WorkerCore::unless_stopped(Task<Agreement> handshake) {

@@ -37,6 +37,8 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] const Party& party() const noexcept { return party_; }
+  [[nodiscard]] bool has_card() const noexcept { return party_.settings->cards.chosen.has_value(); }
+  [[nodiscard]] const verbs::Counters& counters() const noexcept { return *counters_; }
   Spinner& spinner() noexcept { return spinner_; }
   Lifecycle& lifecycle() noexcept { return lifecycle_; }
 
@@ -46,6 +48,9 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   /// These two throw `closed`, in the name of `operation`, if the worker is stopped or destroyed.
   void check_alive(const char* operation) const;
   Gateway& gateway(const char* operation);
+
+  /// Its device, for rdma_cm. Throws `unsupported` unless that is a card, and `closed` as above.
+  [[nodiscard]] verbs::Card& card() const;
 
   /// Runs a handshake, which fails with `closed` if the worker stops first. Whoever awaits it keeps
   /// the worker's core alive.
@@ -69,7 +74,8 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   Party party_;
   Ref<Loop> loop_;
   Ref<Hub> hub_;
-  Ref<SoftDevice> device_;
+  std::shared_ptr<verbs::Counters> counters_ = std::make_shared<verbs::Counters>();
+  Ref<Device> device_;
   Spinner spinner_;
   std::deque<Ref<Connection>> arrivals_;
   Condition arrived_;

@@ -29,6 +29,8 @@ class Condition : public Hook<Condition> {
   /// `name` is the operation as its errors call it.
   Awaitable<Wait> wait(const char* name) { return Awaitable<Wait>(std::in_place, *this, name); }
 
+  [[nodiscard]] bool is_awaited() const noexcept { return !waits_.empty(); }
+
   void notify_all() noexcept {
     while (Wait* wait = waits_.pop_front()) {
       wait->finish();

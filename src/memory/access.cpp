@@ -24,6 +24,8 @@ std::string_view to_string(AccessPath path) noexcept {
       return "kernel";
     case AccessPath::framed:
       return "framed";
+    case AccessPath::device:
+      return "device";
     case AccessPath::unknown:
       break;
   }

@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/units.hpp"
 #include "memory/permit.hpp"
+#include "memory/region_index.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -69,6 +70,9 @@ void RegionState::track(const std::shared_ptr<Permit>& permit) {
 }
 
 void RegionState::close() noexcept {
+  if (index_ != nullptr) {
+    std::exchange(index_, nullptr)->remove(*this);
+  }
   if (!origin_.forked()) {
     const std::lock_guard lock(mutex_);
     bool settled = true;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 #include <verbline/bytes.hpp>
 #include <verbline/detail/ref.hpp>
@@ -14,6 +15,7 @@
 namespace verbline::detail {
 
 class Permit;
+class RegionIndex;
 
 /// What stands behind a `Region`. Safe to use from any thread.
 class RegionState : Pinned {
@@ -34,6 +36,9 @@ class RegionState : Pinned {
   /// Has `permit` revoked when the region closes.
   void track(const std::shared_ptr<Permit>& permit);
 
+  /// Has it taken out of `index` when it closes.
+  void note_listed(std::shared_ptr<RegionIndex> index) noexcept { index_ = std::move(index); }
+
   /// Revokes every permit, and frees allocated memory.
   void close() noexcept;
 
@@ -42,6 +47,7 @@ class RegionState : Pinned {
   Mapping mapping_;
   MutableBytes bytes_;
   bool read_only_ = false;
+  std::shared_ptr<RegionIndex> index_;
   Origin origin_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Permit>> permits_;

@@ -1,6 +1,8 @@
 #include "protocol/access_client.hpp"
 
 #include <algorithm>
+#include <memory>
+#include <utility>
 
 #include "memory/atomic.hpp"
 #include "protocol/connection.hpp"
@@ -56,6 +58,22 @@ Error refusal(const AccessRequest& access, Verdict verdict) {
 }
 
 }  // namespace
+
+class AccessClient::Job final : public DmaJob, public Recycled {
+ public:
+  Job(AccessClient& client, AccessRequest& access) noexcept
+      : DmaJob(direction_of(access), access.import->memory()), client_(&client), access_(&access) {}
+
+ private:
+  Piece peek(std::size_t limit) override {
+    return next_piece(*access_, access_->progress->issued, limit);
+  }
+  void advance(std::size_t count) override { access_->progress->issued.offset += count; }
+  void on_end(End end) override { client_->on_job_ended(*access_, end); }
+
+  AccessClient* client_;
+  AccessRequest* access_;
+};
 
 void AccessClient::add(Import& import) {
   import.id = imports_.insert(import);
@@ -174,6 +192,10 @@ void AccessClient::route(AccessRequest& access) {
           : import.bounds().check(right_for(access), access.progress->low, access.progress->high);
   if (verdict != Verdict::allowed) {
     deny(access, verdict);
+  } else if (import.is_for_card(access)) {
+    access.progress->job = new Job(*this, access);
+    connection_->dma()->submit(*access.progress->job);
+    connection_->want_to_send();
   } else if (!import.is_direct(access)) {
     use_frames(access);
   } else {
@@ -211,6 +233,22 @@ void AccessClient::copy_first() {
   }
 }
 
+void AccessClient::on_job_ended(AccessRequest& access, DmaJob::End end) {
+  withdraw(access);
+  switch (end) {
+    case DmaJob::End::moved:
+      conclude(access);
+      break;
+    case DmaJob::End::refused:
+      access.import->refuse();
+      deny(access, Verdict::revoked);
+      break;
+    case DmaJob::End::undone:
+      access.progress->issued = {};
+      use_frames(access);
+  }
+}
+
 void AccessClient::use_frames(AccessRequest& access) {
   access.id = in_frames_.insert(access);
   framed_.push_back(access);
@@ -218,6 +256,9 @@ void AccessClient::use_frames(AccessRequest& access) {
 }
 
 void AccessClient::withdraw(AccessRequest& access) {
+  if (const std::unique_ptr<DmaJob> job{std::exchange(access.progress->job, nullptr)}) {
+    connection_->dma()->withdraw(*job);
+  }
   if (open_write_ == &access) {
     open_write_ = nullptr;
     connection_->control(frame(FrameType::put, 0, 0, flag::last));

@@ -15,7 +15,7 @@ namespace verbline::detail {
 /// The initiator's half of reads, writes and atomics on one connection.
 ///
 /// A transfer is checked whole against the bounds that the owner gave for its import. It is then
-/// copied directly, or sent in frames, which the owner checks again one by one.
+/// copied directly, given to a card, or sent in frames, which the owner checks again one by one.
 class AccessClient final : Landing, Pinned {
  public:
   explicit AccessClient(Connection& connection) noexcept : connection_(&connection) {}
@@ -46,6 +46,8 @@ class AccessClient final : Landing, Pinned {
   void on_answer(std::uint64_t verdict);
 
  private:
+  class Job;
+
   /// An answer that is to come. Its import or transfer may be gone by then.
   struct Due {
     FrameType asked = FrameType::put;
@@ -63,6 +65,7 @@ class AccessClient final : Landing, Pinned {
   bool produce_atomic(AtomicRequest& atomic);
   void route(AccessRequest& access);
   void copy_first();
+  void on_job_ended(AccessRequest& access, DmaJob::End end);
   void use_frames(AccessRequest& access);
   bool produce_imports();
   bool produce_write(AccessRequest& write);

@@ -183,6 +183,27 @@ bool AccessServer::send(Answer& answer) {
       frame(FrameType::answer, static_cast<std::uint64_t>(answer.verdict)));
 }
 
+Exposure AccessServer::expose(Permit& permit) {
+  const Bounds& bounds = permit.bounds();
+  Exposure memory;
+  std::shared_ptr<KeyIssuer> issuer;
+  if (DirectAccess* direct = connection_->direct()) {
+    memory = {.address = address_of(permit.data()),
+              .key = direct->open_key(permit.region().file() ? DirectAccess::Use::mapped
+                                                             : DirectAccess::Use::kernel)};
+    issuer = connection_->link().direct_access();
+  } else if (Dma* dma = connection_->dma();
+             dma != nullptr && bounds.size != 0 && !allows(Access::atomic, bounds.rights)) {
+    memory = dma->expose({permit.data(), bounds.size}, bounds.rights);
+    issuer = dma->issuer();
+  }
+  if (memory.key == 0) {
+    return {};
+  }
+  permit.track_key(std::move(issuer), memory.key);
+  return memory;
+}
+
 bool AccessServer::send_imported(Opened& grant) {
   Connection& connection = *connection_;
   std::byte* space = connection.output().reserve(sizeof(Imported));
@@ -193,16 +214,12 @@ bool AccessServer::send_imported(Opened& grant) {
   Imported body;
   body.size = permit.bounds().size;
   body.rights = static_cast<std::uint64_t>(permit.bounds().rights);
-  if (connection.direct() != nullptr && !grant.strict && grant.key == 0) {
-    grant.key = connection.direct()->open_key(permit.region().file() ? DirectAccess::Use::mapped
-                                                                     : DirectAccess::Use::kernel);
-    if (grant.key != 0) {
-      permit.track_key(connection.link().direct_access(), grant.key);
-    }
+  if (!grant.strict && grant.memory.key == 0) {
+    grant.memory = expose(permit);
   }
+  body.memory = grant.memory;
   bool has_file = false;
-  if (grant.key != 0) {
-    body.memory = {.address = address_of(permit.data()), .key = grant.key};
+  if (grant.memory.key != 0 && connection.direct() != nullptr) {
     body.file_offset = permit.offset();
     has_file = send_memory(connection.link(), permit);
   }
@@ -243,7 +260,7 @@ void AccessServer::close() noexcept {
   lent_.clear();
   target_.reset();
   for (const auto& [id, grant] : opened_) {
-    if (grant.key != 0) {
+    if (grant.memory.key != 0) {
       grant.permit->forget_defunct_keys();
     }
   }

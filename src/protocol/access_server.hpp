@@ -42,7 +42,7 @@ class AccessServer final : Landing, Pinned {
   struct Opened {
     std::shared_ptr<Permit> permit;
     bool strict = false;
-    std::uint64_t key = 0;
+    Exposure memory{};
   };
 
   struct Answer {
@@ -63,6 +63,9 @@ class AccessServer final : Landing, Pinned {
   [[nodiscard]] Opened* find(std::uint64_t grant_id);
   void owe(Answer answer);
   bool send(Answer& answer);
+
+  /// Lets the peer reach the memory by itself, if the link has a way. The permit is pinned.
+  Exposure expose(Permit& permit);
   bool send_imported(Opened& grant);
   bool send_bytes(Answer& answer, const Permit& permit);
 

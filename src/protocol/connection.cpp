@@ -17,6 +17,7 @@ Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
       sends_at_once_(session.may_send && !traits().buffered),
       session_(session),
       direct_(link().direct_access()),
+      dma_(link().dma()),
       name_(fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id), wire.place,
                         to_string(traits().transport))),
       reason_(std::move(wire.reason)) {}

@@ -73,6 +73,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   [[nodiscard]] Hub* find_hub() const noexcept { return hub_; }
   [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
   [[nodiscard]] DirectAccess* direct() const noexcept { return direct_.get(); }
+  [[nodiscard]] Dma* dma() const noexcept { return dma_; }
   Account& account() noexcept { return account_; }
   Wallet& wallet() noexcept { return wallet_; }
   MessageSender& sender() noexcept { return sender_; }
@@ -193,6 +194,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   std::uint64_t pinged_ = 0;
   std::uint64_t confirmed_ = 0;
   std::shared_ptr<DirectAccess> direct_;
+  Dma* dma_ = nullptr;
   MessageSender sender_{*this};
   MessageReceiver receiver_{*this};
   AccessClient client_{*this};

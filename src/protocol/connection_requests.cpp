@@ -238,6 +238,9 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   if (direct_ != nullptr) {
     direct_->close_all();
   }
+  if (dma_ != nullptr) {
+    dma_->close();
+  }
 
   until_disconnected_.splice(unconfirmed_);
   bool intact = true;
@@ -261,6 +264,7 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   hub_->fail_tied(*this);
   account_.close();
   direct_.reset();
+  dma_ = nullptr;
 }
 
 void Connection::disconnect() noexcept {

@@ -6,6 +6,7 @@
 #include <verbline/detail/requests.hpp>
 
 #include "base/copy.hpp"
+#include "transport/direct_access.hpp"
 
 // Walking through an operation's buffers. To move on, add to the cursor's offset.
 
@@ -55,6 +56,10 @@ inline void scatter(const Buffers<MutableBytes>& buffers, Bytes message) noexcep
 
 inline AccessRequest& as_access(Request& request) noexcept {
   return static_cast<AccessRequest&>(request);
+}
+
+inline Direction direction_of(const AccessRequest& request) noexcept {
+  return request.kind == Request::Kind::write ? Direction::to_peer : Direction::from_peer;
 }
 
 inline std::size_t piece_count(const AccessRequest& request) noexcept {

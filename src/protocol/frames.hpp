@@ -55,12 +55,6 @@ inline constexpr std::uint8_t last = 1;
 inline constexpr std::uint8_t graceful = 1;
 }  // namespace flag
 
-/// Memory that the other side may copy to or from by itself, unless `key` is zero.
-struct Exposure {
-  std::uint64_t address = 0;
-  std::uint64_t key = 0;
-};
-
 struct Announce {
   std::uint64_t id = 0;
   std::uint64_t length = 0;

@@ -39,6 +39,8 @@ void Import::open(const Imported& answer, const Fd& file) {
     } else if (direct->can_copy()) {
       path_ = AccessPath::kernel;
     }
+  } else if (connection_->dma() != nullptr && memory_.key != 0) {
+    path_ = AccessPath::device;
   }
 }
 
@@ -70,7 +72,13 @@ bool Import::is_direct(const AccessRequest& access) const noexcept {
   if (access.kind == Request::Kind::atomic) {
     return path_ == AccessPath::mapped && is_word_aligned(address_of(mapped_));
   }
-  return path_ != AccessPath::framed;
+  return path_ == AccessPath::mapped || path_ == AccessPath::kernel;
+}
+
+bool Import::is_for_card(const AccessRequest& access) const noexcept {
+  // A card's atomics need not exclude the CPU's, and it checks no key for a transfer of no bytes.
+  return path_ == AccessPath::device && access.kind != Request::Kind::atomic &&
+         access.progress->length != 0;
 }
 
 CopyResult Import::copy_some(AccessRequest& access) const noexcept {
@@ -123,9 +131,7 @@ CopyResult Import::copy_by_kernel(AccessRequest& access) const noexcept {
     access.progress->issued.offset += piece.data.size();
     left -= piece.data.size();
   }
-  const auto direction =
-      access.kind == Request::Kind::write ? Direction::to_peer : Direction::from_peer;
-  return connection_->direct()->copy(direction, memory_.key, {local.data(), count},
+  return connection_->direct()->copy(direction_of(access), memory_.key, {local.data(), count},
                                      {remote.data(), count});
 }
 

@@ -39,8 +39,10 @@ class Import final : public Counted, public Hook<> {
   [[nodiscard]] std::byte* mapped() const noexcept { return mapped_; }
   [[nodiscard]] const MappedKey& mapped_key() const noexcept { return mapped_key_; }
 
-  /// Whether `access` can do without frames.
+  /// Whether `access` can do without frames: by `copy_some`, or as a job for a card.
   [[nodiscard]] bool is_direct(const AccessRequest& access) const noexcept;
+  [[nodiscard]] bool is_for_card(const AccessRequest& access) const noexcept;
+  [[nodiscard]] Exposure memory() const noexcept { return memory_; }
 
   /// Moves the next bounded part of `access`, which is direct.
   CopyResult copy_some(AccessRequest& access) const noexcept;

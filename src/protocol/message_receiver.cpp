@@ -21,6 +21,22 @@ Error cancelled_by_sender() {
 
 }  // namespace
 
+Fetch::Fetch(Dma& dma, InboundMessage& message) noexcept
+    : DmaJob(Direction::from_peer, message.source), dma_(&dma), message_(&message) {}
+
+Piece Fetch::peek(std::size_t limit) {
+  const MutableBytes room = next_span(message_->receive->data.list(), cursor_);
+  return {.offset = asked_,
+          .data = room.first(std::min({room.size(), limit, message_->info.length - asked_}))};
+}
+
+void Fetch::advance(std::size_t count) {
+  cursor_.offset += count;
+  asked_ += count;
+}
+
+void Fetch::on_end(End end) { message_->receiver->on_fetched(*message_, end); }
+
 bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   // The commonest case, kept free of calls: a whole message for the oldest receive.
   Connection& connection = *connection_;
@@ -109,7 +125,7 @@ void MessageReceiver::on_announce(Tag tag, const Announce& announce) {
 void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
   const auto found = announced_.find(header.word);
   landing_ = found != announced_.end() ? &found->second : nullptr;
-  if (landing_ != nullptr && (landing_->receive == nullptr || landing_->pull ||
+  if (landing_ != nullptr && (landing_->receive == nullptr || landing_->pull || landing_->fetch ||
                               header.size > landing_->info.length - landing_->landed)) {
     violation("it sent bytes of a message that were not asked for");
   }
@@ -223,9 +239,27 @@ void MessageReceiver::fetch(InboundMessage& message, ReceiveRequest& receive) {
     }
     pulling_.push_back(message);
     connection.want_to_work();
+  } else if (Dma* dma = connection.dma(); message.source.key != 0 && dma != nullptr) {
+    message.fetch = std::make_unique<Fetch>(*dma, message);
+    dma->submit(*message.fetch);
+    connection.want_to_send();
   } else {
     connection.control(frame(FrameType::ready, message.id));
     connection.stay_awake();
+  }
+}
+
+void MessageReceiver::on_fetched(InboundMessage& message, DmaJob::End end) {
+  switch (end) {
+    case DmaJob::End::moved:
+      complete(message);
+      break;
+    case DmaJob::End::refused:
+      give_up(message, cancelled_by_sender());
+      break;
+    case DmaJob::End::undone:
+      message.fetch.reset();
+      connection_->control(frame(FrameType::ready, message.id));
   }
 }
 
@@ -275,7 +309,8 @@ void MessageReceiver::withdraw(InboundMessage& message) {
 
 void MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
   ReceiveRequest* receive = message.receive;
-  const bool begun = message.landed != 0 || (message.pull && message.pull->has_begun());
+  const bool begun = message.landed != 0 || (message.pull && message.pull->has_begun()) ||
+                     (message.fetch && message.fetch->has_begun());
   forget(message);
   if (receive == nullptr) {
     return;
@@ -288,6 +323,7 @@ void MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
 }
 
 void MessageReceiver::forget(InboundMessage& message) {
+  message.fetch.reset();
   if (landing_ == &message) {
     landing_ = nullptr;
   }

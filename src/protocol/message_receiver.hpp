@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <verbline/detail/promise.hpp>
 #include <verbline/detail/requests.hpp>
@@ -14,6 +15,26 @@
 namespace verbline::detail {
 
 class MessageReceiver;
+struct InboundMessage;
+
+/// The reading of an announced message by a card. Destroying it withdraws it.
+class Fetch final : public DmaJob, public Recycled {
+ public:
+  Fetch(Dma& dma, InboundMessage& message) noexcept;
+  ~Fetch() override { dma_->withdraw(*this); }
+
+  [[nodiscard]] bool has_begun() const noexcept { return asked_ != 0; }
+
+ private:
+  Piece peek(std::size_t limit) override;
+  void advance(std::size_t count) override;
+  void on_end(End end) override;
+
+  Dma* dma_;
+  InboundMessage* message_;
+  Cursor cursor_;
+  std::uint64_t asked_ = 0;
+};
 
 /// A message whose bytes are not all here: an announced one, or an eager one that is still coming.
 struct InboundMessage : Hook<> {
@@ -26,6 +47,7 @@ struct InboundMessage : Hook<> {
   Parcel* parcel = nullptr;
   ReceiveRequest* receive = nullptr;
   std::optional<Pull> pull;
+  std::unique_ptr<Fetch> fetch;
   Cursor cursor;
   std::uint64_t landed = 0;
 };
@@ -41,6 +63,7 @@ class MessageReceiver final : Landing, Pinned {
   void on_announce(Tag tag, const Announce& announce);
   void on_data(const FrameHeader& header, Bytes payload);
   void on_abandon(std::uint64_t id);
+  void on_fetched(InboundMessage& message, DmaJob::End end);
   void note_matched() noexcept { has_matched_ = true; }
   void on_polled(long tick) noexcept {
     has_matched_ = false;

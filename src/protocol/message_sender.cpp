@@ -71,7 +71,9 @@ void MessageSender::withdraw(SendRequest& send) {
 
 void MessageSender::release(Outbound& outbound) noexcept {
   const std::unique_ptr<Outbound> owner(&outbound);
-  if (outbound.key != 0) {
+  if (outbound.key != 0 && connection_->dma() != nullptr) {
+    connection_->dma()->issuer()->close_key(outbound.key, Patience::while_running);
+  } else if (outbound.key != 0) {
     connection_->direct()->close_key(outbound.key, Patience::while_running);
   }
   announced_.erase(std::exchange(outbound.send->id, 0));
@@ -115,10 +117,14 @@ bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
   outbound.length = length;
   Announce body{.id = send.id, .length = length, .source = {}};
   const std::span<const Bytes> buffers = send.data.list();
-  if (connection.direct() != nullptr && buffers.size() == 1 &&
-      length > connection.traits().eager_limit) {
-    outbound.key = connection.direct()->open_key(DirectAccess::Use::kernel);
-    body.source = {.address = address_of(buffers[0].data()), .key = outbound.key};
+  if (buffers.size() == 1 && length > connection.traits().eager_limit) {
+    if (Dma* dma = connection.dma()) {
+      body.source = dma->expose(buffers[0], Access::read);
+    } else if (DirectAccess* direct = connection.direct()) {
+      body.source = {.address = address_of(buffers[0].data()),
+                     .key = direct->open_key(DirectAccess::Use::kernel)};
+    }
+    outbound.key = body.source.key;
   }
   copy_bytes(space, bytes_of(body));
   connection.output().commit(frame(FrameType::announce, send.tag, sizeof body));
@@ -173,7 +179,7 @@ void MessageSender::on_ready(std::uint64_t id) {
 void MessageSender::on_help(std::uint64_t id, Exposure target) {
   Outbound* outbound = announced_.find(id);
   if (outbound != nullptr && outbound->key != 0 && target.key != 0 && !outbound->linked() &&
-      connection_->direct()->can_copy()) {
+      connection_->direct() != nullptr && connection_->direct()->can_copy()) {
     outbound->target = target;
     helping_.push_back(*outbound);
     connection_->want_to_work();

@@ -41,6 +41,9 @@ class Completions : public Counted, public Hook<Device> {
   virtual void request_notification(NotifyOn which);
   virtual bool take_notification() { return std::exchange(notified_, false); }
 
+  /// A task is about to wait for `changed`.
+  virtual void expect_wait() {}
+
   void disown() noexcept override;
 
  protected:
@@ -48,6 +51,8 @@ class Completions : public Counted, public Hook<Device> {
   virtual void collect() {}
 
   [[nodiscard]] std::optional<NotifyOn> notify_on() const noexcept { return notify_on_; }
+
+  [[nodiscard]] bool is_awaited() const noexcept { return changed_.is_awaited(); }
 
   /// Gives the notification that was requested.
   void notify() noexcept;

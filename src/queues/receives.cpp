@@ -61,6 +61,7 @@ void Receives::set_limit(std::size_t count) {
 void Receives::disown() noexcept {
   const Entry entry(device_->loop());
   limit_ = 0;
+  destroyed_ = true;
   device_->for_each_queue([this](Queue& queue) {
     if (&queue.receives() == this) {
       queue.enter_error("its shared receive queue was destroyed");

@@ -22,6 +22,9 @@ class Receives : public Counted {
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] bool empty() const noexcept { return works_.empty(); }
 
+  /// Whether it is a shared one whose handle has gone.
+  [[nodiscard]] bool is_destroyed() const noexcept { return destroyed_; }
+
   /// All or none.
   void post(std::span<const ReceiveWorkRequest> requests);
   void post(AwaitedReceive& awaited);
@@ -59,6 +62,7 @@ class Receives : public Counted {
   /// Without the awaited ones.
   std::size_t size_ = 0;
   std::size_t limit_ = 0;
+  bool destroyed_ = false;
   List<Work> works_;
 };
 

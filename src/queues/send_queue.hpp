@@ -21,6 +21,7 @@ class SendQueue : Pinned {
 
   [[nodiscard]] Work* oldest_out() const noexcept { return out_.first(); }
   [[nodiscard]] Work* next_to_send() const noexcept { return unsent_.first(); }
+  [[nodiscard]] Work* after(const Work& unsent) const noexcept { return unsent_.after(unsent); }
   void note_sent() noexcept { out_.push_back(*unsent_.pop_front()); }
 
   /// Has all that are out sent again.

@@ -64,6 +64,10 @@ std::string Descriptor::describe() const {
         data_->grant_id);
   } else if (kind() == Kind::queue_pair) {
     lines = fmt::format("kind: queue pair\nnumber: {:#x}\n", data_->queue_pair);
+    if (const auto& card = data_->card) {
+      lines += fmt::format("gid: {}\nlid: {}\nmtu: {}\n", detail::gid_text(card->gid), card->lid,
+                           card->mtu);
+    }
   } else {
     lines = "kind: worker\n";
   }

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 #include <verbline/access.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/transport.hpp>
 
+#include "base/codec.hpp"
 #include "base/crypto.hpp"
 #include "transport/ip_address.hpp"
 
@@ -27,6 +30,19 @@ struct WorkerAddress {
   std::vector<IpAddress> addresses;
 };
 
+/// Where a queue pair on a card is, as in `QueuePairParameters`.
+struct CardPort {
+  bool operator==(const CardPort&) const = default;
+
+  std::array<std::byte, 16> gid{};
+  std::uint16_t lid = 0;
+  std::uint16_t mtu = 0;
+  std::uint32_t read_depth = 0;
+};
+
+void encode(Encoder& out, const CardPort& port);
+void decode(Decoder& in, CardPort& port);
+
 struct DescriptorData {
   bool operator==(const DescriptorData&) const = default;
 
@@ -45,6 +61,8 @@ struct DescriptorData {
   // For a queue pair only.
   std::uint32_t queue_pair = 0;
   std::uint32_t psn = 0;
+  /// If it is on a card. Its number and PSN are the two above.
+  std::optional<CardPort> card{};
 };
 
 }  // namespace verbline::detail

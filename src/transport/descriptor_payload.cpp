@@ -26,6 +26,7 @@ constexpr std::uint8_t worker_record = 0x81;
 constexpr std::uint8_t secret_record = 0x82;
 constexpr std::uint8_t grant_record = 0x83;
 constexpr std::uint8_t queue_pair_record = 0x84;
+constexpr std::uint8_t card_record = 0x85;
 
 constexpr unsigned strict_flag = 1;
 constexpr unsigned messages_flag = 2;
@@ -99,6 +100,11 @@ void put_queue_pair(Encoder& out, const DescriptorData& data) {
   body.number(data.queue_pair);
   body.number(data.psn);
   put_record(out, queue_pair_record, body.view());
+  if (data.card) {
+    Encoder port;
+    encode(port, *data.card);
+    put_record(out, card_record, port.view());
+  }
 }
 
 Error malformed(std::string_view how) {
@@ -133,6 +139,9 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
       data.queue_pair = body.number<std::uint32_t>();
       data.psn = body.number<std::uint32_t>();
       break;
+    case card_record:
+      decode(body, data.card.emplace());
+      break;
     default:
       if ((tag & essential) != 0) {
         throw newer("record", tag);
@@ -141,6 +150,20 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
 }
 
 }  // namespace
+
+void encode(Encoder& out, const CardPort& port) {
+  out.bytes(port.gid);
+  out.number(port.lid);
+  out.number(port.mtu);
+  out.number(port.read_depth);
+}
+
+void decode(Decoder& in, CardPort& port) {
+  port.gid = in.array<sizeof port.gid>();
+  port.lid = in.number<std::uint16_t>();
+  port.mtu = in.number<std::uint16_t>();
+  port.read_depth = in.number<std::uint32_t>();
+}
 
 std::vector<std::byte> encode_payload(const DescriptorData& data) {
   Encoder out;
@@ -184,7 +207,8 @@ DescriptorData decode_payload(Bytes payload) {
   }
   if (!seen[worker_record] || !seen[secret_record] ||
       seen[grant_record] != (data.kind == Descriptor::Kind::grant) ||
-      seen[queue_pair_record] != (data.kind == Descriptor::Kind::queue_pair)) {
+      seen[queue_pair_record] != (data.kind == Descriptor::Kind::queue_pair) ||
+      (seen[card_record] && !seen[queue_pair_record])) {
     throw malformed("its records are not those of its kind");
   }
   return data;

@@ -15,6 +15,12 @@ namespace verbline::detail {
 
 enum class Direction : std::uint8_t { to_peer, from_peer };
 
+/// Memory that the other side may copy to or from by itself, unless `key` is zero.
+struct Exposure {
+  std::uint64_t address = 0;
+  std::uint64_t key = 0;
+};
+
 enum class CopyResult : std::uint8_t {
   copied,
   revoked,  ///< The key is closed. Nothing was copied.

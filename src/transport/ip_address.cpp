@@ -81,4 +81,9 @@ SocketAddress IpAddress::socket_address() const {
 
 std::string to_string(const IpAddress& address) { return to_string(address.socket_address()); }
 
+std::string gid_text(const std::array<std::byte, 16>& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return ::inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
+}
+
 }  // namespace verbline::detail

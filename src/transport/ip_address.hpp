@@ -40,4 +40,7 @@ struct IpAddress {
 
 std::string to_string(const IpAddress& address);
 
+/// A card's address, in the form of IPv6.
+std::string gid_text(const std::array<std::byte, 16>& gid);
+
 }  // namespace verbline::detail

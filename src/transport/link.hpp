@@ -12,6 +12,7 @@
 #include "async/loop.hpp"
 #include "base/units.hpp"
 #include "transport/direct_access.hpp"
+#include "transport/dma.hpp"
 
 namespace verbline::detail {
 
@@ -134,6 +135,9 @@ class Link : Pinned {
 
   /// Null if the link has no way round its frames.
   [[nodiscard]] virtual std::shared_ptr<DirectAccess> direct_access() const { return nullptr; }
+
+  /// The same for a card's way, which lasts as long as the link.
+  [[nodiscard]] virtual Dma* dma() noexcept { return nullptr; }
 
   /// Passes a memfd to the peer. It can be taken once any frame committed after this has arrived.
   virtual bool send_file(const Fd& /*file*/) { return false; }

@@ -5,6 +5,9 @@
 namespace verbline::test {
 
 std::vector<Route> back_ends() {
+  if (is_verbs_run()) {
+    return {verbs_route()};
+  }
   return {{.name = "shm", .transport = Transport::shm, .direct = true},
           {.name = "tcp", .transport = Transport::tcp}};
 }

@@ -7,6 +7,10 @@ namespace verbline::test {
 /// Whether `VERBLINE_TEST_LONG` is set, which asks for full counts and waits.
 bool is_long_run();
 
+/// Whether `VERBLINE_TEST_VERBS` is set, which has the suites run on a card instead of on shm and
+/// tcp. Its value is the interfaces that they may use, as "lo,dummy0".
+bool is_verbs_run();
+
 /// A count or a time: `quick`, or `full` in a long run.
 template <class T>
 T effort(T quick, T full) {

@@ -5,7 +5,12 @@
 
 namespace verbline::test {
 
+Route verbs_route() { return {.name = "verbs", .transport = Transport::verbs, .direct = true}; }
+
 std::vector<Route> routes() {
+  if (is_verbs_run()) {
+    return {verbs_route()};
+  }
   return {{.name = "shm", .transport = Transport::shm, .direct = true},
           {.name = "shm_indirect", .transport = Transport::shm, .direct = false},
           {.name = "tcp", .transport = Transport::tcp, .direct = false}};
@@ -28,6 +33,9 @@ ContextOptions Route::options() const { return {.transports = transport, .direct
 AccessPath Route::path() const {
   if (!direct || backing == Backing::strict) {
     return AccessPath::framed;
+  }
+  if (on_card()) {
+    return AccessPath::device;
   }
   return backing == Backing::allocated ? AccessPath::mapped : AccessPath::kernel;
 }

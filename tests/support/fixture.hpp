@@ -28,6 +28,8 @@ struct Route {
   /// The path that reads and writes take between processes of one user.
   [[nodiscard]] AccessPath path() const;
 
+  [[nodiscard]] bool on_card() const { return transport == Transport::verbs; }
+
   std::string name;
   Transport transport = Transport::shm;
   bool direct = false;
@@ -35,6 +37,8 @@ struct Route {
 };
 
 void PrintTo(const Route& route, std::ostream* out);
+
+Route verbs_route();
 
 /// Add a route here, and every suite runs on it.
 std::vector<Route> routes();

@@ -26,10 +26,16 @@ bool is_long_run() {
   return asked;
 }
 
+bool is_verbs_run() {
+  static const bool asked = std::getenv("VERBLINE_TEST_VERBS") != nullptr;
+  return asked;
+}
+
 }  // namespace verbline::test
 
 int main(int argc, char** argv) {
-  ::setenv("VERBLINE_INTERFACES", "lo", 1);
+  const char* interfaces = std::getenv("VERBLINE_TEST_VERBS");
+  ::setenv("VERBLINE_INTERFACES", interfaces != nullptr ? interfaces : "lo", 1);
   ::unsetenv("VERBLINE_TRANSPORTS");
   ::unsetenv("VERBLINE_DIRECT");
   ::setenv("RC_PARAMS", "seed=1", 0);

@@ -16,6 +16,7 @@
 namespace verbline::detail {
 
 class Connection;
+class DmaJob;
 class GrantState;
 class Hub;
 class Import;
@@ -84,6 +85,8 @@ struct AccessProgress {
   std::uint64_t length = 0;
   Cursor issued;
   Cursor landed;
+  /// Set while a card has it.
+  DmaJob* job = nullptr;
   std::uint32_t answers_due = 0;
   bool fully_issued = false;
   bool notice_due = false;

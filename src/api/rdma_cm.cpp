@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <utility>
+#include <verbline/combinators.hpp>
+#include <verbline/rdma_cm.hpp>
+
+#include "api/held.hpp"
+#include "api/pairing.hpp"
+#include "api/resolver.hpp"
+
+namespace verbline {
+namespace {
+
+using detail::Pairing;
+using detail::unanswered;
+using detail::verbs::CmRequest;
+using detail::verbs::PrivateData;
+
+Task<PrivateData> call(Pairing pairing, SocketAddress listener, PrivateData data,
+                       std::chrono::milliseconds resolve_timeout) {
+  try {
+    detail::verbs::CardPair& pair = pairing.for_rdma_cm();
+    const std::vector<detail::IpAddress> addresses =
+        co_await detail::resolve(pair.loop(), listener);
+    Task<PrivateData> attempt = pair.call(addresses.front(), std::move(data), resolve_timeout);
+    co_return co_await std::move(attempt);
+  } catch (const Error& error) {
+    throw detail::in_context("rdma_cm_connect to " + detail::printable(to_string(listener)), error);
+  }
+}
+
+Task<> answer(Pairing pairing, std::unique_ptr<CmRequest> request, PrivateData data) {
+  const std::string peer = to_string(request->remote_address);
+  try {
+    Task<> attempt = pairing.for_rdma_cm().answer(std::move(request), std::move(data));
+    co_await std::move(attempt);
+  } catch (const Error& error) {
+    throw detail::in_context("accept of " + peer, error);
+  }
+}
+
+Task<RdmaCmRequest> next_of(Task<std::unique_ptr<CmRequest>> next) {
+  std::unique_ptr<CmRequest> request = co_await std::move(next);
+  co_return RdmaCmRequest(std::move(request));
+}
+
+}  // namespace
+
+Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, const SocketAddress& listener,
+                                             const RdmaCmOptions& options) {
+  using namespace std::chrono_literals;
+  if (options.resolve_timeout <= 0ms) {
+    throw Error(Errc::invalid_argument, "rdma_cm_connect: resolve_timeout must be positive");
+  }
+  return call(Pairing::of(queue_pair), listener,
+              PrivateData(options.private_data.begin(), options.private_data.end()),
+              std::min<std::chrono::milliseconds>(options.resolve_timeout, 24h));
+}
+
+Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, std::string_view listener,
+                                             const RdmaCmOptions& options) {
+  return rdma_cm_connect(queue_pair, SocketAddress::parse(listener), options);
+}
+
+RdmaCmRequest::RdmaCmRequest(std::unique_ptr<CmRequest> request) noexcept
+    : request_(std::move(request)) {}
+RdmaCmRequest::RdmaCmRequest(RdmaCmRequest&& other) noexcept = default;
+RdmaCmRequest& RdmaCmRequest::operator=(RdmaCmRequest&& other) noexcept = default;
+RdmaCmRequest::~RdmaCmRequest() = default;
+
+SocketAddress RdmaCmRequest::remote_address() const {
+  return unanswered(request_, "remote_address").remote_address.socket_address();
+}
+
+Bytes RdmaCmRequest::private_data() const {
+  return unanswered(request_, "private_data").private_data;
+}
+
+Task<> RdmaCmRequest::accept(QueuePair& queue_pair, Bytes private_data) {
+  unanswered(request_, "accept");
+  Pairing pairing = Pairing::of(queue_pair);
+  PrivateData data(private_data.begin(), private_data.end());
+  return answer(std::move(pairing), std::move(request_), std::move(data));
+}
+
+void RdmaCmRequest::reject(Bytes private_data) {
+  unanswered(request_, "reject").reject(private_data);
+  request_.reset();
+}
+
+RdmaCmListener::RdmaCmListener(Worker& worker, const SocketAddress& address) {
+  detail::WorkerCore& core = worker.core();
+  try {
+    detail::verbs::Card& card = core.card();
+    const detail::IpAddress local = detail::resolve_now(address).front();
+    if (!local.is_wildcard() && !core.party().settings->allows_local(local)) {
+      throw Error(Errc::invalid_argument,
+                  "that is on none of the interfaces that the settings allow");
+    }
+    const detail::Entry entry(core.loop());
+    listener_ = detail::Handle(card.listen(local));
+  } catch (const Error& error) {
+    throw detail::in_context("listen by rdma_cm on " + detail::printable(to_string(address)),
+                             error);
+  }
+}
+
+SocketAddress RdmaCmListener::address() const {
+  return detail::held(listener_.share(), "address", "listener").address().socket_address();
+}
+
+Task<RdmaCmRequest> RdmaCmListener::next_request() {
+  return next_of(detail::held(listener_.share(), "next_request", "listener").next());
+}
+
+}  // namespace verbline

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backends/verbs/card_device.hpp"
+#include "backends/verbs/card_receives.hpp"
+#include "base/mapping.hpp"
+
+namespace verbline::detail::verbs {
+
+/// A program's queue pair on a card. Each request is one of the card's, and nothing is added.
+///
+/// Its state `error` is the card's RESET, reached through ERR: only then is it sure that the card
+/// has let go of every buffer. So the card's flushes only tell which requests did not finish, and
+/// the base class completes those.
+class CardQueue final : public CardPair, Client {
+ public:
+  /// The places in the card's send queue beyond the capacity. One is kept for a marker.
+  static constexpr std::uint32_t extra_room = awaited_room + 1;
+
+  static Ref<CardQueue> create(CardDevice& device, std::shared_ptr<Keys> keys,
+                               const QueuePairOptions& options, Attachments attachments);
+
+  [[nodiscard]] QueuePairParameters parameters() const override;
+  void connect(const QueuePairParameters& peer) override;
+  Task<PrivateData> call(IpAddress listener, PrivateData data,
+                         std::chrono::milliseconds resolve_timeout) override;
+  Task<> answer(std::unique_ptr<CmRequest> request, PrivateData data) override;
+
+  void refresh() override;
+  void reset() override;
+
+  // For its receives, and for rdma_cm
+
+  [[nodiscard]] CardDevice& card() const noexcept { return static_cast<CardDevice&>(device()); }
+  RcPair& pair() noexcept { return *pair_; }
+  void note_receive(const Work& receive) noexcept;
+  using Queue::shares_receives;
+
+  /// Takes `id` on for an attempt to connect. It closes it when it is reset or destroyed.
+  void adopt(std::shared_ptr<CmId> id);
+  void connect(RcPair::Step to_receive, RcPair::Step to_send);
+
+ private:
+  /// A request that is not to reach the card, and what it fails with in its turn.
+  struct Refusal {
+    std::uint64_t number = 0;
+    Status status = Status::success;
+  };
+
+  CardQueue(CardDevice& device, std::shared_ptr<Keys> keys, RcPair pair,
+            const QueuePairOptions& options, const Attachments& attachments);
+
+  [[nodiscard]] CardReceives& inbox() const noexcept {
+    return static_cast<CardReceives&>(receives());
+  }
+  [[nodiscard]] Persistence persistence() const noexcept;
+  void on_connected() noexcept;
+  void on_destroyed() noexcept override;
+  void end_cm(const char* why) noexcept;
+
+  // Posting, in card_queue_posting.cpp
+  void advance() override;
+  Status post_some();
+  Status translate(const Work& work, SendList& list);
+  LocalBuffer stage(const Work& work, std::uint64_t number);
+  void refuse_next(Status status);
+
+  // Completing, in card_queue_completing.cpp
+  void on_completion(const ibv_wc& completion) override;
+  void on_async_event(ibv_event_type event) override;
+  void on_sent(const ibv_wc& completion);
+  void on_received(const ibv_wc& completion);
+  void complete_before(std::uint64_t number);
+  void note_ended(const Work& work) noexcept;
+  void notice_error();
+  void drain();
+  void halt() override;
+  void await_flushes();
+
+  std::shared_ptr<Keys> keys_;
+  QueuePump* send_pump_;
+  QueuePump* receive_pump_;
+  /// Where inline bytes go that the card cannot take inline: a place for each request.
+  Mapping staging_;
+  Mr staging_key_;
+  std::optional<RcPair> pair_;
+  std::shared_ptr<CmId> cm_;
+
+  std::uint32_t depth_;
+  /// Requests are numbered. These are the oldest that is out, and the next to go out.
+  std::uint64_t oldest_ = 0;
+  std::uint64_t next_ = 0;
+  std::uint64_t last_signalled_ = 0;
+  std::optional<Refusal> refusal_;
+  Outstanding sends_out_;
+  Outstanding receives_out_;
+
+  /// What has been seen since it was last reset.
+  struct Course {
+    bool connected = false;
+    bool noticing_error = false;
+    bool sends_flushed = false;
+    bool marker_seen = false;
+    bool last_receive_seen = false;
+    std::size_t receives_flushed = 0;
+    bool halted = false;
+  } course_;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,237 @@
+#include <endian.h>
+
+#include <thread>
+#include <utility>
+
+#include "backends/verbs/card_queue.hpp"
+
+// How a card's completions and events end the requests of a queue pair.
+
+namespace verbline::detail::verbs {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint64_t marker = UINT64_MAX >> 1U;
+
+/// A card flushes within microseconds. This only bounds the wait for one that has failed.
+constexpr auto longest_flush = 1s;
+
+/// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
+constexpr auto longest_release = 10ms;
+
+Status to_status(ibv_wc_status status) noexcept {
+  switch (status) {
+    case IBV_WC_LOC_LEN_ERR:
+      return Status::local_length_error;
+    case IBV_WC_LOC_QP_OP_ERR:
+      return Status::local_operation_error;
+    case IBV_WC_LOC_PROT_ERR:
+      return Status::local_protection_error;
+    case IBV_WC_WR_FLUSH_ERR:
+      return Status::flushed;
+    case IBV_WC_MW_BIND_ERR:
+      return Status::window_bind_error;
+    case IBV_WC_LOC_ACCESS_ERR:
+      return Status::local_access_error;
+    case IBV_WC_REM_INV_REQ_ERR:
+      return Status::remote_invalid_request;
+    case IBV_WC_REM_ACCESS_ERR:
+      return Status::remote_access_error;
+    case IBV_WC_REM_OP_ERR:
+      return Status::remote_operation_error;
+    case IBV_WC_RETRY_EXC_ERR:
+      return Status::retries_exceeded;
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+      return Status::rnr_retries_exceeded;
+    default:
+      return Status::device_error;
+  }
+}
+
+Completion arrival_of(const ibv_wc& completion) noexcept {
+  Completion arrival{.opcode = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM
+                                   ? Opcode::receive_write_with_immediate
+                                   : Opcode::receive,
+                     .length = completion.byte_len};
+  if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    arrival.immediate = be32toh(completion.imm_data);
+  } else if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
+    arrival.invalidated_key = completion.invalidated_rkey;
+  }
+  return arrival;
+}
+
+}  // namespace
+
+void CardQueue::note_receive(const Work& receive) noexcept {
+  receives_out_.add(receive);
+  receive_pump_->outstanding.add(receive);
+  receive_pump_->wake();
+}
+
+void CardQueue::on_completion(const ibv_wc& completion) {
+  if (course_.halted) [[unlikely]] {
+    return;
+  }
+  is_receive(completion) ? on_received(completion) : on_sent(completion);
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
+    notice_error();
+  }
+}
+
+void CardQueue::note_ended(const Work& work) noexcept {
+  ++oldest_;
+  sends_out_.remove(work);
+  send_pump_->outstanding.remove(work);
+}
+
+void CardQueue::complete_before(std::uint64_t number) {
+  while (oldest_ < std::min(number, next_)) {
+    const Work& work = *sends().oldest_out();
+    if (work.opcode == Opcode::bind_window) {
+      keys_->on_bound(work.remote.key);
+    } else if (work.opcode == Opcode::local_invalidate) {
+      keys_->on_invalidated(work.remote.key);
+    }
+    note_ended(work);
+    complete_oldest();
+  }
+}
+
+void CardQueue::on_sent(const ibv_wc& completion) {
+  const std::uint64_t number = send_number(completion);
+  course_.marker_seen |= number == marker;
+  if (course_.sends_flushed || number < oldest_) [[unlikely]] {
+    return;
+  }
+  if (completion.status == IBV_WC_SUCCESS) [[likely]] {
+    complete_before(number + 1);
+    advance();
+    return;
+  }
+  // A card reports each request that has not succeeded, so those before this one have.
+  complete_before(number);
+  course_.sends_flushed = true;
+  if (completion.status != IBV_WC_WR_FLUSH_ERR && number != marker) {
+    note_ended(*sends().oldest_out());
+    fail_oldest(refusal_ && refusal_->number == number ? refusal_->status
+                                                       : to_status(completion.status));
+  }
+}
+
+void CardQueue::on_received(const ibv_wc& completion) {
+  const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
+  if (flushed && !shares_receives()) [[unlikely]] {
+    ++course_.receives_flushed;
+    return;
+  }
+  Work::Owner receive = inbox().take_back(entry_of<Work>(completion.wr_id));
+  if (!shares_receives()) {
+    receives_out_.remove(*receive);
+    receive_pump_->outstanding.remove(*receive);
+  }
+  if (completion.status == IBV_WC_SUCCESS) [[likely]] {
+    const Completion arrival = arrival_of(completion);
+    complete_receive(std::move(receive), arrival, false);
+    inbox().hand_over();
+    if (arrival.invalidated_key) {
+      // The completion of its bind may still wait there.
+      send_pump_->drain();
+      keys_->on_invalidated(*arrival.invalidated_key);
+    }
+  } else if (flushed && is_dropping()) {
+    inbox().put_back(std::move(receive));
+  } else if (flushed) {
+    complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
+                     false);
+  } else {
+    fail_receive(std::move(receive), to_status(completion.status));
+  }
+}
+
+void CardQueue::on_async_event(ibv_event_type event) {
+  if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
+    course_.last_receive_seen = true;
+  } else if (event == IBV_EVENT_QP_ACCESS_ERR) {
+    device().report(AsyncEvent::Kind::access_error, number());
+  } else if (event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_DEVICE_FATAL) {
+    device().report(AsyncEvent::Kind::queue_pair_fatal, number());
+  }
+  // An event may be from before a reset, or of another's queue.
+  if (state_ == QueuePairState::error || !pair_->is_in_error()) {
+    return;
+  }
+  if (event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_REQ_ERR) {
+    enter_error(
+        fmt::format("it refused the peer's request with {}",
+                    to_string(event == IBV_EVENT_QP_ACCESS_ERR ? Status::remote_access_error
+                                                               : Status::remote_invalid_request)));
+  } else {
+    notice_error();
+  }
+}
+
+void CardQueue::drain() {
+  send_pump_->drain();
+  receive_pump_->drain();
+}
+
+void CardQueue::notice_error() {
+  if (state_ == QueuePairState::error || std::exchange(course_.noticing_error, true)) {
+    return;
+  }
+  // The cause may be in the other queue, or an event.
+  drain();
+  card().dispatcher().read_async_events();
+  enter_error("the device put it into error, as it does when it refuses the peer's request");
+}
+
+void CardQueue::refresh() {
+  if (state_ == QueuePairState::ready_to_send) {
+    drain();
+  }
+  if (state_ == QueuePairState::ready_to_send && pair_->is_in_error()) {
+    notice_error();
+  }
+}
+
+void CardQueue::halt() {
+  if (course_.connected && !pair_->is_inherited()) {
+    pair_->set_error();
+    await_flushes();
+  }
+  pair_->stop();
+  drain();
+  course_.halted = true;
+  send_pump_->outstanding.remove(std::exchange(sends_out_, {}));
+  receive_pump_->outstanding.remove(std::exchange(receives_out_, {}));
+  last_signalled_ = oldest_ = next_;
+  refusal_.reset();
+  keys_->on_halted(number());
+  if (!shares_receives()) {
+    inbox().serve(nullptr);
+  }
+}
+
+void CardQueue::await_flushes() {
+  // Unsignalled requests that have succeeded give no completion, so a marker shows the end.
+  const bool marked =
+      oldest_ != next_ && !course_.sends_flushed && pair_->post_empty_write(send_id(marker));
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration waited{}; waited < longest_flush; waited = Clock::now() - start) {
+    if (shares_receives()) {
+      card().dispatcher().read_async_events();
+    }
+    drain();
+    const bool receives_done = shares_receives()
+                                   ? course_.last_receive_seen || waited > longest_release
+                                   : course_.receives_flushed >= inbox().handed();
+    if (receives_done && (!marked || course_.marker_seen)) {
+      return;
+    }
+    std::this_thread::yield();
+  }
+}
+
+}  // namespace verbline::detail::verbs

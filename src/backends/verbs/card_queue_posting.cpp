@@ -1,0 +1,163 @@
+#include <endian.h>
+
+#include "backends/verbs/card_queue.hpp"
+#include "base/copy.hpp"
+#include "base/errors.hpp"
+
+// How the requests of a queue pair become a card's.
+
+namespace verbline::detail::verbs {
+namespace {
+
+ibv_wr_opcode to_verbs(Opcode opcode) noexcept {
+  constexpr std::array opcodes{IBV_WR_SEND,
+                               IBV_WR_SEND_WITH_IMM,
+                               IBV_WR_SEND_WITH_INV,
+                               IBV_WR_RDMA_WRITE,
+                               IBV_WR_RDMA_WRITE_WITH_IMM,
+                               IBV_WR_RDMA_READ,
+                               IBV_WR_ATOMIC_CMP_AND_SWP,
+                               IBV_WR_ATOMIC_FETCH_AND_ADD,
+                               IBV_WR_BIND_MW,
+                               IBV_WR_LOCAL_INV};
+  return opcodes[static_cast<std::size_t>(opcode)];
+}
+
+void fill_operands(const Work& work, ibv_send_wr& request) noexcept {
+  if (work.opcode == Opcode::send_with_invalidate || work.opcode == Opcode::local_invalidate) {
+    request.invalidate_rkey = work.remote.key;
+  } else if (is_atomic(work.opcode)) {
+    const bool compares = work.opcode == Opcode::compare_swap;
+    request.wr.atomic = {.remote_addr = work.remote.address,
+                         .compare_add = compares ? work.expected : work.operand,
+                         .swap = compares ? work.operand : 0,
+                         .rkey = work.remote.key};
+  } else {
+    request.imm_data = htobe32(work.immediate);
+    request.wr.rdma = {.remote_addr = work.remote.address, .rkey = work.remote.key};
+  }
+}
+
+}  // namespace
+
+void CardQueue::advance() {
+  while (state_ == QueuePairState::ready_to_send && !refusal_ &&
+         sends().next_to_send() != nullptr && next_ - oldest_ < depth_) {
+    if (const Status fault = post_some(); fault != Status::success) [[unlikely]] {
+      refuse_next(fault);
+    }
+    send_pump_->wake();
+  }
+}
+
+/// Posts one list. Returns the fault of the request that is next then, if it has one.
+Status CardQueue::post_some() {
+  SendList list;
+  Status fault = Status::success;
+  std::unique_lock<std::recursive_mutex> keys_held;
+  for (const Work* work = sends().next_to_send();
+       work != nullptr && next_ + list.size() - oldest_ < depth_ &&
+       list.has_room(work->buffer_count);
+       work = sends().after(*work)) {
+    if (work->opcode == Opcode::bind_window) {
+      // A bind names its window by the key of the bind before, so a list holds only one.
+      if (keys_held) {
+        break;
+      }
+      keys_held = keys_->hold();
+    }
+    fault = translate(*work, list);
+    if (fault != Status::success) {
+      break;
+    }
+  }
+  const Posted posted = pair_->post(list);
+  for (const ibv_send_wr& request : list.requests().first(posted.count)) {
+    if (request.opcode == IBV_WR_BIND_MW) {
+      request.bind_mw.mw->rkey = request.bind_mw.rkey;
+    }
+    sends_out_.add(*sends().next_to_send());
+    send_pump_->outstanding.add(*sends().next_to_send());
+    sends().note_sent();
+  }
+  next_ += posted.count;
+  return posted.error != 0 ? Status::local_operation_error : fault;
+}
+
+Status CardQueue::translate(const Work& work, SendList& list) {
+  const Port& port = card().port();
+  const std::uint64_t place = next_ + list.size();
+  ibv_send_wr bind{};
+  if (work.opcode == Opcode::bind_window && !keys_->prepare_bind(work, number(), bind)) {
+    return Status::window_bind_error;
+  }
+  if (!is_local(work.opcode) &&
+      !work.has_valid_length(std::min<std::uint64_t>(longest_message, port.longest_message))) {
+    return Status::local_length_error;
+  }
+  std::span<const LocalBuffer> buffers =
+      is_local(work.opcode) ? std::span<const LocalBuffer>() : work.buffers();
+  const bool is_inline = work.options.inline_data && work.length <= port.max_inline;
+  LocalBuffer staged(0, 0, 0);
+  if (work.options.inline_data && !is_inline) {
+    try {
+      staged = stage(work, place);
+    } catch (const Error& error) {
+      loop().log().write(LogLevel::warning, "an inline request fails: {}", error.what());
+      return Status::local_operation_error;
+    }
+    buffers = {&staged, 1};
+  }
+
+  ibv_send_wr& request = list.add(send_id(place), buffers);
+  request.opcode = to_verbs(work.opcode);
+  request.bind_mw = bind.bind_mw;
+  fill_operands(work, request);
+  // Only a completion frees the card's places, and tells what has become of a window.
+  const bool signalled = work.options.signalled || work.is_awaited || options().signal_all ||
+                         is_local(work.opcode) || place - last_signalled_ >= depth_ - 1;
+  last_signalled_ = signalled ? place : last_signalled_;
+  request.send_flags = (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U) |
+                       (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) |
+                       (work.options.fence ? unsigned{IBV_SEND_FENCE} : 0U) |
+                       (work.options.solicited ? unsigned{IBV_SEND_SOLICITED} : 0U);
+  return Status::success;
+}
+
+LocalBuffer CardQueue::stage(const Work& work, std::uint64_t number) {
+  const std::size_t room = options().max_inline;
+  if (!staging_key_) {
+    staging_ = Mapping::anonymous(depth_ * room);
+    staging_key_ =
+        card().adapter()->register_memory(keys_->domain(), {staging_.data(), staging_.size()}, 0);
+  }
+  const LocalBuffer source = work.buffers().front();
+  std::byte* place = staging_.data() + (number % depth_ * room);
+  copy_bytes(place, bytes_at(source.address, source.length));
+  Counters::add(card().adapter()->counters().copied_bytes, source.length);
+  return {address_of(place), source.length, staging_key_->lkey};
+}
+
+void CardQueue::refuse_next(Status status) {
+  if (sends().oldest_out() == nullptr) {
+    fail_oldest(status);
+    return;
+  }
+  // Those before it may be unsignalled, so only the card knows when its turn has come. It takes a
+  // send from the address zero in its place, which fails without a packet.
+  const LocalBuffer nowhere(0, 1, 0);
+  SendList list;
+  ibv_send_wr& request = list.add(send_id(next_), {&nowhere, 1});
+  request.opcode = IBV_WR_SEND;
+  request.send_flags = IBV_SEND_SIGNALED | IBV_SEND_FENCE;
+  if (const int error = pair_->post(list).error; error != 0) {
+    enter_error("the device refused a request: " + errno_text(error));
+    return;
+  }
+  refusal_ = {.number = next_++, .status = status};
+  sends_out_.add(*sends().next_to_send());
+  send_pump_->outstanding.add(*sends().next_to_send());
+  sends().note_sent();
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "backends/verbs/keys.hpp"
+#include "backends/verbs/rc_pair.hpp"
+#include "queues/receives.hpp"
+
+namespace verbline::detail::verbs {
+
+class CardQueue;
+
+/// A card's queue has room for this many awaited requests beside the posted ones. More wait here.
+inline constexpr std::uint32_t awaited_room = 64;
+
+/// A receive queue on a card.
+class CardReceives final : public Receives {
+ public:
+  /// A queue pair's own.
+  CardReceives(Device& device, std::size_t capacity, std::uint32_t max_buffers) noexcept
+      : Receives(device, capacity, max_buffers), depth_(capacity + awaited_room) {}
+
+  /// A shared one.
+  CardReceives(Device& device, const Adapter& adapter, std::shared_ptr<Keys> keys,
+               std::size_t capacity);
+
+  /// Null unless it is a shared one.
+  [[nodiscard]] ibv_srq* shared_queue() const noexcept { return shared_.get(); }
+
+  /// How many the card holds, at most and now.
+  [[nodiscard]] std::size_t depth() const noexcept { return depth_; }
+  [[nodiscard]] std::size_t handed() const noexcept { return handed_; }
+
+  /// Its own receives go to `owner` from now on. With null, they are left to be flushed.
+  void serve(CardQueue* owner) noexcept;
+
+  /// Takes one that the card has done with.
+  Work::Owner take_back(Work& receive);
+
+  /// Gives the card those that it has room for.
+  void hand_over();
+
+ private:
+  void on_added(Work& first) override;
+  void collect() override { device().refresh(); }
+
+  std::shared_ptr<Keys> keys_;
+  const Adapter* adapter_ = nullptr;
+  Srq shared_;
+  CardQueue* owner_ = nullptr;
+  std::size_t depth_;
+  std::size_t handed_ = 0;
+  /// The first that the card does not have yet.
+  Work* next_ = nullptr;
+};
+
+}  // namespace verbline::detail::verbs

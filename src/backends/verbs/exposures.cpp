@@ -1,0 +1,46 @@
+#include "backends/verbs/exposures.hpp"
+
+#include <utility>
+
+#include "base/errors.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+/// An address lies as far into a huge page as the memory does, so that the card can use those.
+constexpr std::size_t alignment = 2 * mib;
+
+}  // namespace
+
+Exposure Exposures::open(Bytes memory, Access rights) {
+  const unsigned access =
+      (allows(rights, Access::read) ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
+      (allows(rights, Access::write) ? unsigned{IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE}
+                                     : 0U);
+  const std::lock_guard lock(mutex_);
+  const std::uint64_t address = free_address_ + alignment + (address_of(memory.data()) % alignment);
+  if (end_of(address, memory.size()) > INT64_MAX) {
+    throw make_error(Errc::unsupported, "the connection has used up its addresses");
+  }
+  Mr region = adapter_->register_memory(domain_, memory, access, address);
+  free_address_ = round_up(address + memory.size(), alignment);
+  serial_ = serial_ == UINT32_MAX ? 1 : serial_ + 1;
+  const std::uint64_t key = (std::uint64_t{serial_} << 32U) | region->rkey;
+  open_.emplace(key, std::move(region));
+  return {.address = address, .key = key};
+}
+
+bool Exposures::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
+  // Deregistering returns only once the card has done with the memory.
+  const std::lock_guard lock(mutex_);
+  open_.erase(key);
+  return true;
+}
+
+void Exposures::close_all() noexcept {
+  const std::lock_guard lock(mutex_);
+  open_.clear();
+  closed_ = true;
+}
+
+}  // namespace verbline::detail::verbs

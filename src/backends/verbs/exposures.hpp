@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "backends/verbs/adapter.hpp"
+
+namespace verbline::detail::verbs {
+
+/// One peer's protection domain, and the memory that is open to that peer. Safe to use from any
+/// thread.
+///
+/// A card hands the same 32-bit key out again, and a peer may still hold it from before. So each
+/// exposure also gets addresses that no other has had, and an old key with an old address finds
+/// nothing. A peer that guesses finds only what it has been given anyway.
+class Exposures final : public KeyIssuer {
+ public:
+  explicit Exposures(std::shared_ptr<const Adapter> adapter)
+      : adapter_(std::move(adapter)), domain_(adapter_->make_domain()) {}
+
+  [[nodiscard]] const Pd& domain() const noexcept { return domain_; }
+
+  /// The low half of its key is the card's. Throws if the memory cannot be registered.
+  Exposure open(Bytes memory, Access rights);
+
+  bool close_key(std::uint64_t key, Patience patience) noexcept override;
+  void close_all() noexcept;
+  [[nodiscard]] bool is_defunct() const noexcept override { return closed_; }
+
+ private:
+  std::shared_ptr<const Adapter> adapter_;
+  Pd domain_;
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, Mr> open_;
+  std::uint64_t free_address_ = 0;
+  std::uint32_t serial_ = 0;
+  std::atomic<bool> closed_ = false;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "backends/verbs/fabric.hpp"
+#include "base/fifo.hpp"
+
+namespace verbline::detail::verbs {
+
+/// Packs frames into segments. A frame up to `whole_frame_limit` lies in one, and a longer one goes
+/// on in the next.
+class FramePacker : Pinned {
+ public:
+  explicit FramePacker(Fabric& fabric) noexcept : fabric_(&fabric) {}
+  ~FramePacker() { clear(); }
+
+  /// As in `Link`.
+  std::byte* reserve(std::size_t size);
+  void commit(FrameHeader header) noexcept;
+  bool gather(FrameHeader header, std::span<const Bytes> parts);
+
+  /// Whether the last frame was refused for want of segments, rather than of credit.
+  [[nodiscard]] bool is_starved() const noexcept { return starved_; }
+
+  [[nodiscard]] bool empty() const noexcept { return packed_.empty(); }
+
+  /// Gives the oldest segment up. No more is put into it.
+  Segment& take() noexcept { return *packed_.pop_front(); }
+
+  void clear() noexcept;
+
+ private:
+  [[nodiscard]] Segment& last() noexcept { return *packed_[packed_.size() - 1]; }
+
+  /// Has the last segment hold the start of such a frame, and the pool the rest.
+  bool make_room(std::size_t size);
+
+  Fabric* fabric_;
+  Fifo<Segment*> packed_;
+  bool starved_ = false;
+};
+
+/// Takes them apart again.
+class FrameUnpacker : Pinned {
+ public:
+  explicit FrameUnpacker(Fabric& fabric) noexcept : fabric_(&fabric) {}
+  ~FrameUnpacker() { clear(); }
+
+  void add(Segment& segment) { arrived_.push_back(&segment); }
+  [[nodiscard]] bool empty() const noexcept { return arrived_.empty(); }
+
+  /// Delivers the rest of the oldest segment. Returns false if the sink left a frame for later.
+  bool deliver_oldest(FrameSink& sink);
+
+  void clear() noexcept;
+
+ private:
+  Fabric* fabric_;
+  Fifo<Segment*> arrived_;
+  std::size_t offset_ = 0;
+  std::size_t payload_left_ = 0;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,154 @@
+#include "backends/verbs/keys.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/errors.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+constexpr unsigned tag_bits = 8;
+
+}  // namespace
+
+unsigned to_access_flags(MemoryAccess access) noexcept {
+  using enum MemoryAccess;
+  static_assert(static_cast<unsigned>(local_write) == IBV_ACCESS_LOCAL_WRITE &&
+                static_cast<unsigned>(remote_write) == IBV_ACCESS_REMOTE_WRITE &&
+                static_cast<unsigned>(remote_read) == IBV_ACCESS_REMOTE_READ &&
+                static_cast<unsigned>(remote_atomic) == IBV_ACCESS_REMOTE_ATOMIC &&
+                static_cast<unsigned>(bind_window) == IBV_ACCESS_MW_BIND &&
+                static_cast<unsigned>(zero_based) == IBV_ACCESS_ZERO_BASED);
+  return static_cast<unsigned>(access);
+}
+
+void free_window(ibv_mw* window) noexcept { ibv_dealloc_mw(window); }
+
+Keys::Keys(std::shared_ptr<const Adapter> adapter)
+    : adapter_(std::move(adapter)), domain_(adapter_->make_domain()) {}
+
+const ibv_mr& Keys::add_region(MutableBytes bytes, MemoryAccess access) {
+  Mr region = adapter_->register_memory(domain_, bytes, to_access_flags(access));
+  const std::lock_guard lock(mutex_);
+  const std::uint32_t key = region->lkey;
+  return *(regions_[key] = std::move(region));
+}
+
+template <class Test>
+void Keys::unbind_if(const Test& test) noexcept {
+  std::erase_if(windows_, [&](const auto& each) {
+    Window& window = *each.second;
+    if (!(window.bound && test(*window.bound)) && std::ranges::none_of(window.posted, test)) {
+      return false;
+    }
+    window = Window();
+    return true;
+  });
+}
+
+bool Keys::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
+  const std::lock_guard lock(mutex_);
+  unbind_if([&](Binding binding) { return binding.region == key; });
+  regions_.erase(static_cast<std::uint32_t>(key));
+  return true;
+}
+
+bool Keys::has_windows(std::uint32_t region) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(windows_, [&](const auto& each) {
+    return each.second->bound && each.second->bound->region == region;
+  });
+}
+
+std::uint32_t Keys::key_of(Window& window) {
+  const std::lock_guard lock(mutex_);
+  if (!window.handle) {
+    if (!adapter_->port().has_windows) {
+      throw make_error(Errc::unsupported, "{} has no type 2 windows", adapter_->port().device);
+    }
+    window.handle =
+        own<decltype(window.handle)>(ibv_alloc_mw(domain_.get(), IBV_MW_TYPE_2), "ibv_alloc_mw");
+    window.key = window.handle->rkey;
+    windows_[window.key >> tag_bits] = &window;
+  }
+  return window.key;
+}
+
+bool Keys::is_bound(const Window& window) const {
+  const std::lock_guard lock(mutex_);
+  return window.bound.has_value();
+}
+
+void Keys::remove(Window& window) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (window.handle) {
+    windows_.erase(window.key >> tag_bits);
+  }
+  window = Window();
+}
+
+Keys::Window* Keys::find(std::uint32_t key) const noexcept {
+  const auto found = windows_.find(key >> tag_bits);
+  return found != windows_.end() ? found->second : nullptr;
+}
+
+bool Keys::prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr& request) {
+  const std::lock_guard lock(mutex_);
+  Window* window = find(bind.remote.key);
+  if (window == nullptr || bind.length == 0) {
+    return false;
+  }
+  const LocalBuffer range = bind.buffers().front();
+  const auto region = regions_.find(range.key);
+  if (region == regions_.end()) {
+    return false;
+  }
+  // Some cards let a window reach beyond its region.
+  const Bounds bounds{.size = region->second->length};
+  const std::uint64_t offset = range.address - address_of(region->second->addr);
+  if (bounds.check(Access::none, offset, end_of(offset, range.length)) != Verdict::allowed) {
+    return false;
+  }
+  request.bind_mw.mw = window->handle.get();
+  request.bind_mw.rkey = bind.remote.key;
+  request.bind_mw.bind_info = {.mr = region->second.get(),
+                               .addr = range.address,
+                               .length = range.length,
+                               .mw_access_flags = to_access_flags(bind.access)};
+  window->posted.push_back({.region = range.key, .queue_pair = queue_pair});
+  return true;
+}
+
+void Keys::on_bound(std::uint32_t key) {
+  const std::lock_guard lock(mutex_);
+  if (Window* window = find(key); window != nullptr && !window->posted.empty()) {
+    window->key = key;
+    window->bound = window->posted.front();
+    window->posted.erase(window->posted.begin());
+  }
+}
+
+void Keys::on_invalidated(std::uint32_t key) {
+  const std::lock_guard lock(mutex_);
+  if (Window* window = find(key); window != nullptr && window->key == key) {
+    window->bound.reset();
+  }
+}
+
+void Keys::on_halted(std::uint32_t queue_pair) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [index, window] : windows_) {
+    if (std::erase_if(window->posted,
+                      [&](Binding each) { return each.queue_pair == queue_pair; }) != 0) {
+      window->handle->rkey = window->key;
+    }
+  }
+}
+
+void Keys::unbind_all_of(std::uint32_t queue_pair) noexcept {
+  const std::lock_guard lock(mutex_);
+  unbind_if([&](Binding binding) { return binding.queue_pair == queue_pair; });
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,62 @@
+#include <sys/socket.h>
+
+#include "backends/verbs/line.hpp"
+#include "base/errors.hpp"
+
+// A line's timer, and what becomes of it after its link.
+
+namespace verbline::detail::verbs {
+namespace {
+
+/// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
+constexpr std::chrono::milliseconds longest_release(10);
+
+}  // namespace
+
+void Line::hang_up() noexcept {
+  sink_ = nullptr;
+  phase_ = Phase::parting;
+  packer_.clear();
+  unpacker_.clear();
+  ::send(socket_.get(), &segments_sent_, sizeof segments_sent_, MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (signalled_ != posted_ && !peer_hung_up_) {
+    probe();
+  }
+  timer_->stop();
+  timer_->start(fabric_->keep_alive() / 2);
+  fabric_->pump().wake();
+  go_on_ending();
+}
+
+void Line::go_on_ending() noexcept {
+  if (phase_ == Phase::parting && (completed_ == posted_ || peer_hung_up_ || failure_)) {
+    on_timer();
+  }
+}
+
+void Line::on_timer() {
+  timer_->stop();
+  switch (phase_) {
+    case Phase::open:
+      if (peer_hung_up_ && std::exchange(has_waited_for_last_, true)) {
+        fail(make_error(Errc::peer_lost, "its last frames never came"));
+      }
+      // The peer's card answers by itself, however busy its program is.
+      if (completed_ >= signalled_) {
+        probe();
+      }
+      timer_->start(fabric_->keep_alive() / 4);
+      break;
+    case Phase::parting:
+      phase_ = Phase::releasing;
+      pair_->set_error();
+      unwatch();
+      timer_->start(longest_release);
+      break;
+    default:
+      phase_ = Phase::spent;
+      fabric_->note_spent();
+  }
+}
+
+}  // namespace verbline::detail::verbs

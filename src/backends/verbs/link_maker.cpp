@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <mutex>
+#include <utility>
+#include <verbline/combinators.hpp>
+
+#include "backends/verbs/verbs_link.hpp"
+#include "base/codec.hpp"
+#include "base/errors.hpp"
+
+// A handshake's part in making a link.
+
+namespace verbline::detail::verbs {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Two cards that are on different networks have cost a handshake this much before it turns to TCP.
+constexpr auto longest_proof = 3s;
+
+/// A side's queue pairs, in the order of its offer.
+enum Role : std::uint8_t { for_frames, as_initiator, as_target, roles };
+
+LinkParts::Target make_target(const Fabric& fabric) {
+  const Adapter& adapter = *fabric.adapter();
+  auto exposures = std::make_shared<Exposures>(fabric.adapter());
+  Cq completions =
+      own<Cq>(ibv_create_cq(adapter.context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
+  RcPair pair(adapter, {.domain = exposures->domain().get(),
+                        .send_completions = completions.get(),
+                        .receive_completions = completions.get(),
+                        .remote_access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ});
+  return {.exposures = std::move(exposures),
+          .completions = std::move(completions),
+          .pair = std::move(pair)};
+}
+
+class LinkProspect final : public Prospect {
+ public:
+  LinkProspect(const std::shared_ptr<Fabric>& fabric, bool direct)
+      : parts_{.fabric = fabric,
+               .frames = RcPair(*fabric->adapter(), Line::shape(*fabric)),
+               .initiator = RcPair(*fabric->adapter(), Mover::shape(*fabric)),
+               .target = make_target(*fabric),
+               .peers_initiator = {},
+               .peers_target = {}},
+        direct_(direct) {}
+
+  [[nodiscard]] std::vector<std::byte> offer() const override {
+    Encoder out;
+    encode(out, port_of(parts_.frames.parameters(0)));
+    const std::array pairs{&parts_.frames, &parts_.initiator, &parts_.target.pair};
+    for (std::size_t role = 0; role < roles; ++role) {
+      out.number(pairs[role]->number());
+      out.number(psns_[role]);
+    }
+    return {out.view().begin(), out.view().end()};
+  }
+
+  void connect(Bytes offer) override {
+    Decoder in(offer);
+    CardPort port;
+    decode(in, port);
+    std::array<QueuePairParameters, roles> peers;
+    for (QueuePairParameters& peer : peers) {
+      const std::uint32_t number = in.number<std::uint32_t>() & mask_of_24_bits;
+      peer = pair_at(port, number, in.number<std::uint32_t>() & mask_of_24_bits);
+    }
+    if (!in.ok() || !in.rest().empty()) {
+      throw make_error(Errc::protocol_error, "the peer's offer of queue pairs is malformed");
+    }
+    const Persistence persistence = parts_.fabric->persistence();
+    parts_.peers_initiator = peers[as_initiator];
+    parts_.peers_target = peers[as_target];
+    parts_.frames.connect(peers[for_frames], psns_[for_frames], persistence);
+    parts_.initiator.connect(peers[as_target], psns_[as_initiator], persistence);
+    parts_.target.pair.connect(peers[as_initiator], psns_[as_target], persistence);
+  }
+
+  Task<> prove() override {
+    // The other completion queue is the baton's.
+    const bool posted = parts_.target.pair.post_empty_write(0);
+    const Clock::time_point limit = Clock::now() + longest_proof;
+    ibv_wc completion{};
+    int count = 0;
+    for (auto pause = 20us; posted && Clock::now() < limit; pause = std::min(2 * pause, 10'000us)) {
+      count = ibv_poll_cq(parts_.target.completions.get(), 1, &completion);
+      if (count != 0) {
+        break;
+      }
+      co_await sleep_for(pause);
+    }
+    if (count != 1 || completion.status != IBV_WC_SUCCESS) {
+      throw make_error(Errc::unreachable, "the peer's card at {} does not answer {}",
+                       gid_text(parts_.peers_target.gid), parts_.fabric->adapter()->port().name());
+    }
+  }
+
+  std::unique_ptr<Link> finish(Fd socket) override {
+    return std::make_unique<VerbsLink>(std::move(parts_), std::move(socket), direct_);
+  }
+
+ private:
+  LinkParts parts_;
+  std::array<std::uint32_t, roles> psns_{random_psn(), random_psn(), random_psn()};
+  bool direct_;
+};
+
+class LazyFabric final : public LinkMaker {
+ public:
+  explicit LazyFabric(LinkSettings settings) noexcept : settings_(std::move(settings)) {}
+
+  std::unique_ptr<Prospect> prepare() override {
+    const std::lock_guard lock(mutex_);
+    if (fabric_ == nullptr) {
+      fabric_ = std::make_shared<Fabric>(settings_);
+    }
+    return std::make_unique<LinkProspect>(fabric_, settings_.direct);
+  }
+
+  void close() noexcept override {
+    const std::lock_guard lock(mutex_);
+    if (fabric_ != nullptr) {
+      std::exchange(fabric_, nullptr)->close();
+    }
+  }
+
+ private:
+  LinkSettings settings_;
+  std::mutex mutex_;
+  std::shared_ptr<Fabric> fabric_;
+};
+
+}  // namespace
+
+std::shared_ptr<LinkMaker> make_link_maker(LinkSettings settings) {
+  return std::make_shared<LazyFabric>(std::move(settings));
+}
+
+}  // namespace verbline::detail::verbs

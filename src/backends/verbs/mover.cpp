@@ -1,0 +1,276 @@
+#include "backends/verbs/mover.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "base/copy.hpp"
+#include "base/errors.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+// These bound the memory that is pinned for a transfer, and the time that withdrawing one takes.
+constexpr std::size_t largest_request = 1 * mib;
+constexpr std::size_t most_bytes_in_flight = 4 * mib;
+
+/// How long a withdrawal waits for the next completion, before it takes the way for broken.
+constexpr std::chrono::milliseconds longest_silence(500);
+
+}  // namespace
+
+RcPair::Shape Mover::shape(Fabric& fabric) {
+  // The right to write is for the probe of the handshake, which names no memory.
+  return {.domain = fabric.domain().get(),
+          .send_completions = fabric.pump().queue(),
+          .receive_completions = fabric.pump().queue(),
+          .sends = depth,
+          .max_inline = fabric.adapter()->port().max_inline,
+          .remote_access = IBV_ACCESS_REMOTE_WRITE};
+}
+
+Mover::Mover(Fabric& fabric, Line& line, RcPair pair, const QueuePairParameters& target)
+    : fabric_(&fabric), line_(&line), pair_(std::move(pair)), target_(target) {}
+
+Mover::~Mover() {
+  if (attached_) {
+    close();
+    fabric_->dispatcher().remove(pair_.number());
+    fabric_->pump().shrink(depth);
+  }
+}
+
+void Mover::attach() {
+  attached_ = true;
+  fabric_->pump().enlarge(depth);
+  fabric_->dispatcher().add(pair_.number(), *this);
+}
+
+bool Mover::can_issue() const noexcept {
+  return state_ == State::ready && !queued_.empty() && flight_.size() < depth &&
+         bytes_in_flight_ < most_bytes_in_flight;
+}
+
+void Mover::flush() {
+  if (!can_issue()) {
+    return;
+  }
+  SendList list;
+  starved_ = false;
+  std::size_t signalled_at = bytes_in_flight_;
+  while (can_issue() && list.has_room() && issue(*queued_.first(), list)) {
+    // Room comes back while the rest is still on its way.
+    if (bytes_in_flight_ - signalled_at >= largest_request || list.size() == depth / 2) {
+      list.requests().back().send_flags |= IBV_SEND_SIGNALED;
+      signalled_at = bytes_in_flight_;
+    }
+  }
+  if (list.size() == 0) {
+    return;
+  }
+  list.requests().back().send_flags |= IBV_SEND_SIGNALED;
+  if (const int error = pair_.post(list).error; error != 0) [[unlikely]] {
+    close();
+    line_->fail(
+        make_error(Errc::peer_lost, "the device refused a transfer: {}", errno_text(error)));
+  }
+}
+
+/// Nothing if the bytes are better copied, or have to be.
+std::optional<std::uint32_t> Mover::local_key(DmaJob& job, Slot& slot) {
+  try {
+    if (const auto key = fabric_->region_keys().find(slot.local, slot.reads)) {
+      return key;
+    }
+  } catch (const Error& error) {
+    fabric_->note_unregistered(error);
+  }
+  if (slot.local.size() <= segment_size || job.is_unregistrable) {
+    return std::nullopt;
+  }
+  try {
+    slot.registration = fabric_->adapter()->register_memory(
+        fabric_->domain(), slot.local, slot.reads ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
+    return slot.registration->lkey;
+  } catch (const Error& error) {
+    fabric_->note_unregistered(error);
+    job.is_unregistrable = true;
+    return std::nullopt;
+  }
+}
+
+bool Mover::issue(DmaJob& job, SendList& list) {
+  const Port& port = fabric_->adapter()->port();
+  const Piece piece = job.peek(std::min<std::size_t>(largest_request, port.longest_message));
+  Slot slot;
+  slot.job = &job;
+  slot.key = job.remote.key;
+  slot.local = piece.data;
+  slot.reads = job.direction == Direction::from_peer;
+  const bool is_inline = !slot.reads && piece.data.size() <= port.max_inline;
+  LocalBuffer buffer = LocalBuffer::unregistered(piece.data);
+  if (const auto key = is_inline ? std::nullopt : local_key(job, slot)) {
+    buffer.key = *key;
+    slot.borrows = true;
+  } else if (!is_inline) {
+    if (!fabric_->has_segments(1)) {
+      starved_ = true;
+      line_->retry_soon();
+      return false;
+    }
+    slot.local = piece.data.first(std::min(piece.data.size(), segment_size));
+    slot.bounce = &fabric_->outgoing().take();
+    buffer = slot.bounce->buffer(slot.local.size());
+    if (!slot.reads) {
+      copy_bytes(slot.bounce->data, slot.local);
+    }
+    Counters::add(fabric_->adapter()->counters().copied_bytes, slot.local.size());
+  }
+
+  ibv_send_wr& request = list.add(send_id(oldest_ + flight_.size()), {&buffer, 1});
+  request.opcode = slot.reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+  request.wr.rdma = {.remote_addr = job.remote.address + piece.offset,
+                     .rkey = static_cast<std::uint32_t>(job.remote.key)};
+  const bool fences =
+      std::exchange(read_since_fence_, slot.reads) && !slot.reads && reads_in_flight_ != 0;
+  request.send_flags =
+      (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (fences ? unsigned{IBV_SEND_FENCE} : 0U);
+
+  ++job.in_flight;
+  job.advance(slot.local.size());
+  bytes_in_flight_ += slot.local.size();
+  reads_in_flight_ += slot.reads ? 1 : 0;
+  flight_.push_back(std::move(slot));
+  if (job.peek(1).data.empty()) {
+    job.unlink();
+  }
+  return true;
+}
+
+void Mover::retire_oldest(bool moved) noexcept {
+  const Slot slot = flight_.pop_front();
+  ++oldest_;
+  bytes_in_flight_ -= slot.local.size();
+  reads_in_flight_ -= slot.reads ? 1 : 0;
+  if (slot.bounce != nullptr) {
+    if (moved && slot.reads && slot.job != nullptr) {
+      copy_bytes(const_cast<std::byte*>(slot.local.data()), {slot.bounce->data, slot.local.size()});
+    }
+    fabric_->outgoing().give(*slot.bounce);
+  }
+  if (slot.job != nullptr && --slot.job->in_flight == 0 && moved && !slot.job->linked()) {
+    end(*slot.job, DmaJob::End::moved);
+  }
+}
+
+void Mover::end(DmaJob& job, DmaJob::End how) noexcept {
+  job.unlink();
+  job.ending = how;
+  ended_.push_back(job);
+}
+
+void Mover::on_completion(const ibv_wc& completion) {
+  const std::uint64_t number = send_number(completion);
+  // The rest of a pair that has been stopped is of no interest.
+  if (number - oldest_ >= flight_.size()) {
+    return;
+  }
+  const bool moved = completion.status == IBV_WC_SUCCESS;
+  while (oldest_ < number + (moved ? 1 : 0)) {
+    retire_oldest(true);
+  }
+  if (completion.status == IBV_WC_REM_ACCESS_ERR) {
+    rebuild(flight_.front().key);
+  } else if (!moved) {
+    close();
+    line_->fail(make_error(Errc::peer_lost, "a transfer failed ({})",
+                           ibv_wc_status_str(completion.status)));
+  }
+  line_->note_activity();
+}
+
+void Mover::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
+  pair_.stop();
+  while (!flight_.empty()) {
+    if (const Slot& slot = flight_.front(); slot.job != nullptr) {
+      end(*slot.job, slot.key == refused_key ? DmaJob::End::refused : DmaJob::End::undone);
+    }
+    retire_oldest(false);
+  }
+  queued_.for_each([&](DmaJob& job) {
+    if (job.remote.key == refused_key) {
+      end(job, DmaJob::End::refused);
+    }
+  });
+  state_ = State::rebuilding;
+  psn_ = random_psn();
+  line_->say(Line::Word::rebuild, psn_);
+}
+
+std::size_t Mover::poll() {
+  if (const auto psn = line_->hear(Line::Word::rebuilt); psn && state_ == State::rebuilding) {
+    target_.psn = *psn;
+    pair_.initialise();
+    pair_.connect(target_, psn_, fabric_->persistence());
+    state_ = State::ready;
+  }
+  std::size_t count = 0;
+  for (; DmaJob* job = ended_.pop_front(); ++count) {
+    job->on_end(job->ending);
+  }
+  flush();
+  return count;
+}
+
+void Mover::withdraw(DmaJob& job) noexcept {
+  job.unlink();
+  std::optional<std::uint64_t> last_borrowed;
+  for (std::size_t index = 0; job.in_flight != 0; ++index) {
+    if (Slot& slot = flight_[index]; slot.job == &job) {
+      slot.job = nullptr;
+      --job.in_flight;
+      last_borrowed = slot.borrows ? std::optional(oldest_ + index) : last_borrowed;
+    }
+  }
+  if (last_borrowed && !pair_.is_inherited()) {
+    await_return(*last_borrowed);
+  }
+}
+
+void Mover::await_return(std::uint64_t number) noexcept {
+  std::uint64_t seen = oldest_;
+  Clock::time_point limit = Clock::now() + longest_silence;
+  for (fabric_->pump().drain(); oldest_ <= number; fabric_->pump().drain()) {
+    if (std::exchange(seen, oldest_) != oldest_) {
+      limit = Clock::now() + longest_silence;
+    } else if (line_->read_socket()) {
+      close();
+    } else if (Clock::now() > limit) {
+      take_back_by_force();
+    }
+    std::this_thread::yield();
+  }
+}
+
+void Mover::take_back_by_force() noexcept {
+  // Nobody can tell what has become of another job's writes.
+  for (std::size_t index = 0; index < flight_.size(); ++index) {
+    if (flight_[index].job != nullptr && !flight_[index].reads) {
+      close();
+      line_->fail(make_error(Errc::peer_lost, "it did not answer while a transfer was cancelled"));
+      return;
+    }
+  }
+  rebuild(std::nullopt);
+}
+
+void Mover::close() noexcept {
+  if (std::exchange(state_, State::closed) != State::closed) {
+    pair_.stop();
+  }
+  while (!flight_.empty()) {
+    retire_oldest(false);
+  }
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "backends/verbs/line.hpp"
+
+namespace verbline::detail::verbs {
+
+/// Carries out a link's `DmaJob`s, on a queue pair that has nothing else to lose.
+///
+/// A refused access puts that queue pair into error. All that was behind it is then known not to
+/// have been written, since a write waits for the reads before it, and the pair is rebuilt. After
+/// any other failure nothing is known, and the link ends.
+class Mover final : Client, Pinned {
+ public:
+  /// The shape of its queue pair.
+  static RcPair::Shape shape(Fabric& fabric);
+
+  /// `pair` is connected to `target`.
+  Mover(Fabric& fabric, Line& line, RcPair pair, const QueuePairParameters& target);
+  ~Mover() override;
+
+  void attach();
+
+  /// As in `Dma`.
+  void submit(DmaJob& job) noexcept { queued_.push_back(job); }
+  void withdraw(DmaJob& job) noexcept;
+  void close() noexcept;
+
+  /// Posts what there is room for.
+  void flush();
+
+  /// Tells the jobs that have ended, and returns how many.
+  std::size_t poll();
+
+  [[nodiscard]] bool is_idle() const noexcept {
+    return ended_.empty() && (!can_issue() || starved_);
+  }
+
+ private:
+  enum class State : std::uint8_t { ready, rebuilding, closed };
+
+  /// A request that the card holds.
+  struct Slot {
+    /// Null once it is withdrawn.
+    DmaJob* job = nullptr;
+    std::uint64_t key = 0;
+    Bytes local;
+    bool reads = false;
+    /// Whether the card reaches into the job's own buffer.
+    bool borrows = false;
+    Segment* bounce = nullptr;
+    Mr registration;
+  };
+
+  static constexpr std::uint32_t depth = 64;
+
+  [[nodiscard]] bool can_issue() const noexcept;
+  bool issue(DmaJob& job, SendList& list);
+  std::optional<std::uint32_t> local_key(DmaJob& job, Slot& slot);
+  void retire_oldest(bool moved) noexcept;
+  void end(DmaJob& job, DmaJob::End how) noexcept;
+  void await_return(std::uint64_t number) noexcept;
+  void take_back_by_force() noexcept;
+  void rebuild(std::optional<std::uint64_t> refused_key) noexcept;
+
+  void on_completion(const ibv_wc& completion) override;
+  void on_async_event(ibv_event_type /*event*/) override {}
+
+  Fabric* fabric_;
+  Line* line_;
+  RcPair pair_;
+  QueuePairParameters target_;
+  State state_ = State::ready;
+  std::uint32_t psn_ = 0;
+  bool attached_ = false;
+  bool starved_ = false;
+
+  /// Jobs of which some has yet to be posted, and jobs that have yet to be told of their end.
+  List<DmaJob, DmaJob> queued_;
+  List<DmaJob, DmaJob> ended_;
+  Fifo<Slot> flight_;
+  /// The number of the first of `flight_`.
+  std::uint64_t oldest_ = 0;
+  std::size_t bytes_in_flight_ = 0;
+  std::size_t reads_in_flight_ = 0;
+  bool read_since_fence_ = false;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,220 @@
+#include "backends/verbs/rc_pair.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/errors.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+constexpr std::uint8_t retries = 7;
+constexpr std::uint8_t hop_limit = 64;
+
+/// A try lasts 4.096 us times 2 to the power of the code. Zero would mean for ever.
+std::uint8_t timeout_code(std::chrono::nanoseconds total) noexcept {
+  std::uint8_t code = 1;
+  while (code < 31 && (retries + 1) * (std::int64_t{4096} << code) < total.count()) {
+    ++code;
+  }
+  return code;
+}
+
+/// The codes 1 to 31 stand for 10, 20, 30, 40, 60, 80, 120 us and so on, and 0 for the longest.
+std::uint8_t rnr_timer_code(std::chrono::microseconds delay) noexcept {
+  for (unsigned code = 1; code <= 31; ++code) {
+    const std::int64_t span = code == 1 ? 10 : (code % 2 == 0 ? 10L : 15L) << (code / 2);
+    if (span >= delay.count()) {
+      return static_cast<std::uint8_t>(code);
+    }
+  }
+  return 0;
+}
+
+ibv_ah_attr path_to(const Port& port, const QueuePairParameters& peer) {
+  constexpr std::size_t subnet_prefix = 8;
+  const bool has_gid = peer.gid != decltype(peer.gid){};
+  const bool is_roce = port.gid.kind != Gid::Kind::infiniband;
+  if (is_roce ? !has_gid : peer.lid == 0) {
+    throw make_error(Errc::invalid_argument, "on {} the peer's {} must not be zero",
+                     is_roce ? "RoCE" : "InfiniBand", is_roce ? "GID" : "LID");
+  }
+  ibv_ah_attr path{};
+  path.dlid = peer.lid;
+  path.sl = port.service_level;
+  path.port_num = port.number;
+  if (is_roce ||
+      (has_gid && std::memcmp(peer.gid.data(), port.gid.value.data(), subnet_prefix) != 0)) {
+    path.is_global = 1;
+    std::memcpy(&path.grh.dgid, peer.gid.data(), peer.gid.size());
+    path.grh.sgid_index = static_cast<std::uint8_t>(port.gid.index);
+    path.grh.hop_limit = hop_limit;
+    path.grh.traffic_class = port.traffic_class;
+  }
+  return path;
+}
+
+template <class Request, class Post>
+Posted post_list(RequestList<Request>& list, Counters::Count& doorbells,
+                 const Post& post) noexcept {
+  if (list.size() == 0) {
+    return {};
+  }
+  Request* first = list.requests().data();
+  Request* refused = nullptr;
+  Counters::add(doorbells);
+  const int error = post(first, &refused);
+  if (error == 0) {
+    return {.count = list.size(), .error = 0};
+  }
+  return {.count = refused != nullptr ? static_cast<std::size_t>(refused - first) : 0,
+          .error = error};
+}
+
+}  // namespace
+
+Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept {
+  return post_list(list, adapter.counters().receive_doorbells,
+                   [&](ibv_recv_wr* first, ibv_recv_wr** refused) {
+                     return ibv_post_srq_recv(queue, first, refused);
+                   });
+}
+
+RcPair::RcPair(const Adapter& adapter, const Shape& shape)
+    : adapter_(&adapter), remote_access_(shape.remote_access) {
+  ibv_qp_init_attr wanted{};
+  wanted.send_cq = shape.send_completions;
+  wanted.recv_cq = shape.receive_completions;
+  wanted.srq = shape.shared_receives;
+  const bool shares = shape.shared_receives != nullptr;
+  wanted.cap = {.max_send_wr = shape.sends,
+                .max_recv_wr = shares ? 0 : shape.receives,
+                .max_send_sge = shape.buffers,
+                .max_recv_sge = shares ? 0 : shape.buffers,
+                .max_inline_data = shape.max_inline};
+  wanted.qp_type = IBV_QPT_RC;
+  pair_ = own<decltype(pair_)>(ibv_create_qp(shape.domain, &wanted), "ibv_create_qp");
+  initialise();
+}
+
+QueuePairParameters RcPair::parameters(std::uint32_t psn) const noexcept {
+  const Port& port = adapter_->port();
+  return {.gid = port.gid.value,
+          .lid = port.lid,
+          .mtu = static_cast<std::uint16_t>(port.mtu),
+          .number = number(),
+          .psn = psn,
+          .read_depth = port.read_depth};
+}
+
+void RcPair::modify(Step step, const char* doing) {
+  if (is_inherited()) {
+    throw make_error(Errc::invalid_argument, "the queue pair is the parent process's");
+  }
+  if (const int error = ibv_modify_qp(pair_.get(), &step.attributes, step.mask); error != 0) {
+    throw system_error(doing, error);
+  }
+}
+
+void RcPair::move_to(ibv_qp_state state) noexcept {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = state;
+  // Every state leads to these two. It fails only if the device has, and then moves nothing.
+  if (!is_inherited()) {
+    ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE);
+  }
+}
+
+void RcPair::initialise(std::uint16_t partition_index) {
+  Step step{.mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS};
+  step.attributes.qp_state = IBV_QPS_INIT;
+  step.attributes.pkey_index = partition_index;
+  step.attributes.port_num = adapter_->port().number;
+  step.attributes.qp_access_flags = remote_access_;
+  modify(step, "ibv_modify_qp to INIT");
+}
+
+void RcPair::connect(const QueuePairParameters& peer, std::uint32_t psn,
+                     const Persistence& persistence) {
+  const Port& port = adapter_->port();
+  if (peer.mtu != 0 && (peer.mtu < 256 || peer.mtu > 4096 || !std::has_single_bit(peer.mtu))) {
+    throw make_error(Errc::invalid_argument,
+                     "the peer's MTU is {}, and none of 256, 512, 1024, 2048 and 4096", peer.mtu);
+  }
+  const std::uint32_t mtu = peer.mtu != 0 ? std::min<std::uint32_t>(peer.mtu, port.mtu) : port.mtu;
+  Step to_receive{.mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
+  to_receive.attributes.ah_attr = path_to(port, peer);
+  to_receive.attributes.path_mtu = static_cast<ibv_mtu>(std::countr_zero(mtu / 128));
+  to_receive.attributes.dest_qp_num = peer.number;
+  to_receive.attributes.rq_psn = peer.psn;
+  Step to_send{.mask = IBV_QP_SQ_PSN};
+  to_send.attributes.sq_psn = psn;
+  to_send.attributes.max_rd_atomic =
+      static_cast<std::uint8_t>(std::min(std::max(peer.read_depth, 1U), port.read_depth));
+  connect(to_receive, to_send, persistence);
+}
+
+void RcPair::connect(Step to_receive, Step to_send, const Persistence& persistence) {
+  const auto read_depth = static_cast<std::uint8_t>(adapter_->port().read_depth);
+  to_receive.mask |= IBV_QP_STATE | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  to_receive.attributes.qp_state = IBV_QPS_RTR;
+  to_receive.attributes.max_dest_rd_atomic = read_depth;
+  to_receive.attributes.min_rnr_timer = rnr_timer_code(persistence.rnr_delay);
+  modify(to_receive, "ibv_modify_qp to RTR, which finds the way to the peer");
+
+  to_send.mask |=
+      IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+  to_send.attributes.qp_state = IBV_QPS_RTS;
+  to_send.attributes.timeout = timeout_code(persistence.retry_timeout);
+  to_send.attributes.retry_cnt = retries;
+  to_send.attributes.rnr_retry = persistence.rnr_retries;
+  to_send.attributes.max_rd_atomic = std::min(to_send.attributes.max_rd_atomic, read_depth);
+  modify(to_send, "ibv_modify_qp to RTS");
+}
+
+bool RcPair::is_in_error() const noexcept {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr shape{};
+  return !is_inherited() && (ibv_query_qp(pair_.get(), &attributes, IBV_QP_STATE, &shape) != 0 ||
+                             attributes.qp_state == IBV_QPS_ERR);
+}
+
+Posted RcPair::post(SendList& list) noexcept {
+  if (is_inherited()) [[unlikely]] {
+    return {.count = 0, .error = EBADF};
+  }
+  Counters& counters = adapter_->counters();
+  const Posted posted =
+      post_list(list, counters.doorbells, [&](ibv_send_wr* first, ibv_send_wr** refused) {
+        return ibv_post_send(pair_.get(), first, refused);
+      });
+  if (posted.count != 0) {
+    const auto inlined = std::ranges::count_if(
+        list.requests().first(posted.count),
+        [](const ibv_send_wr& request) { return (request.send_flags & IBV_SEND_INLINE) != 0; });
+    Counters::add(counters.requests, posted.count);
+    Counters::add(counters.inline_requests, static_cast<std::uint64_t>(inlined));
+  }
+  return posted;
+}
+
+Posted RcPair::post(ReceiveList& list) noexcept {
+  if (is_inherited()) [[unlikely]] {
+    return {.count = 0, .error = EBADF};
+  }
+  return post_list(list, adapter_->counters().receive_doorbells,
+                   [&](ibv_recv_wr* first, ibv_recv_wr** refused) {
+                     return ibv_post_recv(pair_.get(), first, refused);
+                   });
+}
+
+bool RcPair::post_empty_write(std::uint64_t id) noexcept {
+  SendList list;
+  ibv_send_wr& request = list.add(id, {});
+  request.opcode = IBV_WR_RDMA_WRITE;
+  request.send_flags = IBV_SEND_SIGNALED;
+  return post(list).error == 0;
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,65 @@
+#include "backends/verbs/region_keys.hpp"
+
+#include <utility>
+
+namespace verbline::detail::verbs {
+namespace {
+
+/// Its permit closes it once, under a mutex.
+class Registration final : public KeyIssuer {
+ public:
+  explicit Registration(Mr region) noexcept : region_(std::move(region)) {}
+
+  bool close_key(std::uint64_t /*key*/, Patience /*patience*/) noexcept override {
+    region_.reset();
+    return true;
+  }
+  [[nodiscard]] bool is_defunct() const noexcept override { return false; }
+
+ private:
+  Mr region_;
+};
+
+}  // namespace
+
+std::optional<std::uint32_t> RegionKeys::find(Bytes buffer, bool writable) {
+  const Known* known = find_enclosing(known_, buffer.data(), [&](const Known& each) {
+    return encloses(each.bytes, buffer) &&
+           each.permit->check(writable ? Access::write : Access::read, 0, 0) == Verdict::allowed;
+  });
+  if (known != nullptr) {
+    return known->key;
+  }
+  const std::shared_ptr<RegionState> region = regions_->find(buffer, writable);
+  return region != nullptr ? add(region) : std::nullopt;
+}
+
+std::optional<std::uint32_t> RegionKeys::add(const std::shared_ptr<RegionState>& region) {
+  std::erase_if(known_, [](const auto& each) { return each.second.permit->is_settled(); });
+  const Bytes bytes = region->bytes();
+  const bool writable = !region->is_read_only();
+  const auto permit = Permit::create(
+      region, 0,
+      {.size = bytes.size(), .rights = writable ? Access::read | Access::write : Access::read});
+  Known& known =
+      known_.emplace(bytes.data(), Known{.bytes = bytes, .permit = permit, .key = {}})->second;
+  if (const Permit::Pin pin{*permit}) {
+    Mr key = adapter_->register_memory(*domain_, bytes,
+                                       writable ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
+    const std::uint32_t local_key = key->lkey;
+    permit->track_key(std::make_shared<Registration>(std::move(key)), local_key);
+    known.key = local_key;
+  }
+  return known.key;
+}
+
+void RegionKeys::clear() noexcept {
+  for (const auto& [start, known] : known_) {
+    if (!origin_.forked()) {
+      known.permit->revoke(Patience::moment);
+    }
+  }
+  known_.clear();
+}
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "backends/verbs/adapter.hpp"
+
+namespace verbline::detail::verbs {
+
+/// The local keys of a context's regions. A region is registered when a buffer in it is first used,
+/// and deregistered when it is destroyed, on whichever thread. No other memory is remembered, so no
+/// key can go stale.
+class RegionKeys : Pinned {
+ public:
+  RegionKeys(const Adapter& adapter, const Pd& domain,
+             std::shared_ptr<RegionIndex> regions) noexcept
+      : adapter_(&adapter), domain_(&domain), regions_(std::move(regions)) {}
+  ~RegionKeys() { clear(); }
+
+  /// Nothing if `buffer` is in no region, or that cannot be registered. The first time that it
+  /// cannot, this throws the reason.
+  std::optional<std::uint32_t> find(Bytes buffer, bool writable);
+
+  void clear() noexcept;
+
+ private:
+  struct Known {
+    Bytes bytes;
+    std::shared_ptr<Permit> permit;
+    std::optional<std::uint32_t> key;
+  };
+
+  std::optional<std::uint32_t> add(const std::shared_ptr<RegionState>& region);
+
+  const Adapter* adapter_;
+  const Pd* domain_;
+  std::shared_ptr<RegionIndex> regions_;
+  std::multimap<const std::byte*, Known> known_;
+  Origin origin_;
+};
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,166 @@
+#include <net/if.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/verbs/rc_pair.hpp"
+#include "base/errors.hpp"
+
+// What the devices of this machine report.
+
+namespace verbline::detail::verbs {
+namespace {
+
+/// No device reports how much it can send inline, so these are tried in turn.
+constexpr std::array<std::uint32_t, 6> inline_sizes{256, 208, 128, 64, 32, 0};
+
+std::uint32_t as_count(int reported) noexcept {
+  return static_cast<std::uint32_t>(std::max(reported, 0));
+}
+
+std::vector<Gid> gids_of(ibv_context* context, std::uint8_t port, int table_size) {
+  // A table may have room for a thousand, of which the first few are in use.
+  constexpr std::uint32_t longest_gap = 16;
+  std::vector<Gid> gids;
+  std::uint32_t gap = 0;
+  for (std::uint32_t index = 0; index < std::min(as_count(table_size), 256U) && gap < longest_gap;
+       ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, port, index, &entry, 0) != 0) {
+      ++gap;
+      continue;
+    }
+    gap = 0;
+    Gid& gid = gids.emplace_back();
+    gid.index = index;
+    std::memcpy(gid.value.data(), &entry.gid, gid.value.size());
+    if (entry.gid_type != IBV_GID_TYPE_IB) {
+      gid.kind = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? Gid::Kind::roce_v2 : Gid::Kind::roce_v1;
+      std::array<char, IF_NAMESIZE> name{};
+      gid.interface =
+          ::if_indextoname(entry.ndev_ifindex, name.data()) != nullptr ? name.data() : "";
+    }
+  }
+  return gids;
+}
+
+Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_t number) {
+  Port port;
+  port.device = ibv_get_device_name(context->device);
+  port.number = number;
+  ibv_port_attr facts{};
+  if (const int error = ibv_query_port(context, number, &facts); error != 0) {
+    port.obstacle = "ibv_query_port: " + errno_text(error);
+    return port;
+  }
+  if (context->device->transport_type != IBV_TRANSPORT_IB) {
+    port.obstacle = "it is neither InfiniBand nor RoCE";
+  } else if (facts.state != IBV_PORT_ACTIVE) {
+    port.obstacle = fmt::format("its state is {}", ibv_port_state_str(facts.state));
+  }
+  port.gids = gids_of(context, number, facts.gid_tbl_len);
+  port.lid = facts.lid;
+  port.mtu = 128U << static_cast<unsigned>(facts.active_mtu);
+  port.read_depth =
+      std::min({as_count(device.max_qp_rd_atom), as_count(device.max_qp_init_rd_atom), 255U});
+  port.max_buffers = as_count(device.max_sge);
+  port.max_requests = as_count(device.max_qp_wr);
+  port.max_shared_buffers = as_count(device.max_srq_sge);
+  port.max_shared_requests = device.max_srq > 0 ? as_count(device.max_srq_wr) : 0;
+  port.max_completions = as_count(device.max_cqe);
+  port.longest_message = facts.max_msg_sz;
+  port.has_windows = (device.device_cap_flags &
+                      (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  port.has_atomics = device.atomic_cap != IBV_ATOMIC_NONE;
+  return port;
+}
+
+std::vector<Port> list_ports() {
+  std::vector<Port> ports;
+  const DeviceList list;
+  for (ibv_device* device : list.devices()) {
+    const OpenDevice context(ibv_open_device(device));
+    ibv_device_attr facts{};
+    if (const int error = context ? ibv_query_device(context.get(), &facts) : errno;
+        !context || error != 0) {
+      Port& port = ports.emplace_back();
+      port.device = ibv_get_device_name(device);
+      port.number = 1;
+      port.obstacle = "it cannot be opened: " + errno_text(error);
+      continue;
+    }
+    for (unsigned number = 1; number <= facts.phys_port_cnt; ++number) {
+      ports.push_back(query_port(context.get(), facts, static_cast<std::uint8_t>(number)));
+    }
+  }
+  return ports;
+}
+
+/// Whether the device makes a reliable queue pair that sends so much inline.
+bool makes_pair(const Adapter& adapter, std::uint32_t max_inline) {
+  const Pd domain = adapter.make_domain();
+  const Cq completions =
+      own<Cq>(ibv_create_cq(adapter.context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
+  try {
+    const RcPair pair(adapter, {.domain = domain.get(),
+                                .send_completions = completions.get(),
+                                .receive_completions = completions.get(),
+                                .max_inline = max_inline});
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != std::errc::invalid_argument && error.code() != std::errc::not_supported &&
+        error.code() != std::errc::function_not_supported) {
+      throw;
+    }
+    return false;
+  }
+}
+
+/// Nothing if it makes no reliable queue pair at all.
+std::optional<std::uint32_t> inline_limit(const Port& port, const Wishes& wishes) {
+  const Adapter adapter(port, std::make_shared<Counters>());
+  if (wishes.max_inline && makes_pair(adapter, *wishes.max_inline)) {
+    return wishes.max_inline;
+  }
+  const auto* size = std::ranges::find_if(
+      inline_sizes, [&](std::uint32_t each) { return makes_pair(adapter, each); });
+  return size != inline_sizes.end() ? std::optional(*size) : std::nullopt;
+}
+
+}  // namespace
+
+Survey survey(const Wishes& wishes) {
+  if (::access("/sys/class/infiniband_verbs", F_OK) != 0 &&
+      ::access("/dev/infiniband", F_OK) != 0) {
+    return {.ports = {},
+            .chosen = std::nullopt,
+            .obstacle = "there is no RDMA device: the kernel has not loaded ib_uverbs"};
+  }
+  // Each round but the last rules one port out.
+  Survey found = choose(list_ports(), wishes);
+  for (; found.chosen; found = choose(std::move(found.ports), wishes)) {
+    std::string obstacle = "it has no reliable connected (RC) queue pairs";
+    std::optional<std::uint32_t> limit;
+    try {
+      limit = inline_limit(*found.chosen, wishes);
+    } catch (const Error& error) {
+      obstacle = error.what();
+    }
+    if (!limit) {
+      std::ranges::find(found.ports, found.chosen->name(), &Port::name)->obstacle = obstacle;
+      continue;
+    }
+    if (wishes.max_inline && limit != wishes.max_inline) {
+      throw make_error(Errc::invalid_argument,
+                       "the verbs setting max_inline is {}, which {} refuses; it takes {}",
+                       *wishes.max_inline, found.chosen->name(), *limit);
+    }
+    found.chosen->max_inline = *limit;
+    break;
+  }
+  return found;
+}
+
+}  // namespace verbline::detail::verbs

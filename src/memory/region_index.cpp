@@ -1,0 +1,32 @@
+#include "memory/region_index.hpp"
+
+#include <algorithm>
+
+#include "memory/region_state.hpp"
+
+namespace verbline::detail {
+
+void RegionIndex::add(const std::shared_ptr<RegionState>& region) {
+  const std::lock_guard lock(mutex_);
+  regions_.emplace(region->bytes().data(), region);
+}
+
+void RegionIndex::remove(const RegionState& region) noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto [first, last] = regions_.equal_range(region.bytes().data());
+  const auto place =
+      std::find_if(first, last, [&](const auto& each) { return each.second.get() == &region; });
+  if (place != last) {
+    regions_.erase(place);
+  }
+}
+
+std::shared_ptr<RegionState> RegionIndex::find(Bytes buffer, bool writable) const {
+  const std::lock_guard lock(mutex_);
+  const auto* found = find_enclosing(regions_, buffer.data(), [&](const auto& region) {
+    return encloses(region->bytes(), buffer) && !(writable && region->is_read_only());
+  });
+  return found != nullptr ? *found : nullptr;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <verbline/bytes.hpp>
+
+namespace verbline::detail {
+
+class RegionState;
+
+/// The value of the entry of `by_start` for which `holds` is true, among the nearest that start at
+/// or before `address`; or null. Regions may overlap, so the very nearest need not be the one.
+template <class Map, class Holds>
+const typename Map::mapped_type* find_enclosing(const Map& by_start, const std::byte* address,
+                                                const Holds& holds) {
+  constexpr int most_looks = 8;
+  auto place = by_start.upper_bound(address);
+  for (int looks = 0; looks < most_looks && place != by_start.begin(); ++looks) {
+    if (holds((--place)->second)) {
+      return &place->second;
+    }
+  }
+  return nullptr;
+}
+
+inline bool encloses(Bytes whole, Bytes part) noexcept {
+  const auto offset = reinterpret_cast<std::uintptr_t>(part.data()) -
+                      reinterpret_cast<std::uintptr_t>(whole.data());
+  return offset <= whole.size() && part.size() <= whole.size() - offset;
+}
+
+/// A context's regions by address. A region leaves it before its memory can go, so it is never
+/// stale. Safe to use from any thread.
+class RegionIndex {
+ public:
+  void add(const std::shared_ptr<RegionState>& region);
+  void remove(const RegionState& region) noexcept;
+
+  /// A region that holds all of `buffer` and, if asked, may be written. Null if there is none.
+  [[nodiscard]] std::shared_ptr<RegionState> find(Bytes buffer, bool writable) const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::multimap<const std::byte*, std::shared_ptr<RegionState>> regions_;
+};
+
+}  // namespace verbline::detail
