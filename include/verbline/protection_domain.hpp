@@ -57,7 +57,7 @@ class MemoryWindow {
 
   /// The key that has `tag` in its low 8 bits. Change the tag for each bind, so that the last key
   /// goes stale. On a card the rest of the key changes when the region or the queue pair that it is
-  /// bound to is destroyed.
+  /// bound to is destroyed, and when a bind of it is flushed.
   [[nodiscard]] std::uint32_t key(std::uint8_t tag) const;
 
   [[nodiscard]] bool is_bound() const;

@@ -82,8 +82,8 @@ struct QueuePairOptions {
   std::chrono::microseconds rnr_delay = std::chrono::milliseconds(1);
   /// A request waits this long for a peer that is not connected to this queue pair, or is in error,
   /// and then fails with `retries_exceeded`. In software it does so at once if the peer is gone,
-  /// and a peer that is merely busy or stopped is waited for, once it has been reached. A card
-  /// tries 8 times in about this long, so a lost packet costs an eighth of it.
+  /// and waits for one that is merely busy or stopped, once it has reached it. A card tries 8 times
+  /// in up to twice this long, so a lost packet costs an eighth.
   std::chrono::milliseconds retry_timeout = std::chrono::seconds(4);
 };
 static_assert(std::is_trivially_copyable_v<QueuePairOptions>);

@@ -19,10 +19,16 @@ std::array<std::uint64_t, 5> words_outside(const MemoryRegion& region) {
 class LocalFaults : public Conformance {
  protected:
   /// A request with `local` must fail on its own side alone, and leave `source` as it is.
-  void expect_unusable(std::span<const Opcode> opcodes, BufferList local) {
+  void expect_unusable(std::span<const Opcode> opcodes, BufferList local,
+                       bool has_bad_key = false) {
     for_each(opcodes, [&](Opcode opcode) {
       expect_message(opcode);
-      expect_fails(request(opcode, local), Status::local_protection_error);
+      expect_fails(request(opcode, local),
+                   has_bad_key ? bad_key_status(opcode) : Status::local_protection_error);
+      if (opcode == Opcode::read && local.list().size() > 1 &&
+          departs(Departure::list_checked_late)) {
+        fill_pattern(source.bytes);
+      }
       if (is_atomic(opcode)) {
         set_word(target.bytes, 0, word_at(blank(8)));  // It may have run.
       }
@@ -36,7 +42,7 @@ ON_ROUTES(LocalFaults, back_ends());
 TEST_P(LocalFaults, BadKeyFailsTheRequesterAlone) {
   for (const Miskeyed& bad : requester.miskeyed(source)) {
     SCOPED_TRACE(bad.why);
-    expect_unusable(remote_opcodes, bad.local);
+    expect_unusable(remote_opcodes, bad.local, true);
   }
 }
 
@@ -61,7 +67,7 @@ TEST_P(LocalFaults, OneBadEntryFailsTheWholeList) {
 }
 
 TEST_P(LocalFaults, UnregisteredMemoryNeedsTheInlineFlag) {
-  expect_unusable(remote_opcodes, LocalBuffer::unregistered(source.part(0, 8)));
+  expect_unusable(remote_opcodes, LocalBuffer::unregistered(source.part(0, 8)), true);
 }
 
 TEST_P(LocalFaults, AtomicTakesExactlyEightBytes) {
@@ -151,7 +157,7 @@ TEST_P(RemoteFaults, WithBothKeysBadAWriteFailsLocallyAndAFetchRemotely) {
       expect_access_refused(opcode, local, remote);
     } else {
       expect_message(opcode);
-      expect_fails(make_request(opcode, local, remote), Status::local_protection_error);
+      expect_fails(make_request(opcode, local, remote), bad_key_status(opcode));
       expect_responder_unaware();
     }
   });
@@ -167,7 +173,7 @@ TEST_P(RemoteFaults, QueuePairNeedsTheRightAndNoOther) {
     renew({}, {.remote_access = without(remote_rights, right_for(opcode))});
     responder.post_receive(inbox.local(), 5);
     expect_fails(request(opcode), Status::remote_invalid_request);
-    ASSERT_EQ(responder.qp.state(), QueuePairState::error);
+    ASSERT_TRUE(responder.has_failed());
     EXPECT_TRUE(responder.received(5, Status::flushed));
     EXPECT_TRUE(responder.is_quiet());
     expect_untouched();
@@ -190,8 +196,14 @@ TEST_P(RemoteFaults, MisalignedAtomicIsInvalidWhateverItsKeys) {
                                Miskeyed{"a bad local key", bad, target.remote(7)}}) {
     SCOPED_TRACE(keys.why);
     for_each(atomics, [&](Opcode opcode) {
-      expect_fails(make_request(opcode, keys.local, keys.remote), Status::remote_invalid_request);
-      EXPECT_EQ(responder.qp.state(), QueuePairState::error);
+      const WorkRequest misaligned = make_request(opcode, keys.local, keys.remote);
+      if (departs(Departure::misaligned_atomic)) {
+        expect_fails(misaligned, Status::local_operation_error);
+        expect_responder_unaware();
+      } else {
+        expect_fails(misaligned, Status::remote_invalid_request);
+        EXPECT_TRUE(responder.has_failed());
+      }
       expect_untouched();
       EXPECT_TRUE(same(source.bytes, pattern(page)));
     });

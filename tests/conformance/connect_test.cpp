@@ -8,7 +8,7 @@ namespace {
 
 class Connecting : public Conformance {
  protected:
-  Connecting() { renew_unconnected({.retry_timeout = never}, {.retry_timeout = never}); }
+  Connecting() { renew_unconnected({.retry_timeout = 1h}, {.retry_timeout = 1h}); }
 };
 ON_ROUTES(Connecting, back_ends());
 
@@ -30,7 +30,7 @@ TEST_P(Connecting, DescriptorsTravelThroughFiles) {
 TEST_P(Connecting, RequestWaitsForAPeerThatConnectsLater) {
   for (const Opcode opcode : accesses) {
     SCOPED_TRACE(opcode);
-    renew_unconnected({.retry_timeout = never});
+    renew_unconnected({.retry_timeout = never(Departure::lost_packets_wait)});
     expect_message(opcode);
     requester.qp.connect(responder.qp.descriptor());
     auto early = requester.start(request(opcode));
@@ -65,7 +65,7 @@ TEST_P(Connecting, PeerThatIsGoneFailsTheFirstRequestAtOnce) {
   const Descriptor destroyed = responder.make().descriptor();
   const Descriptor ended = Side(route()).make().descriptor();
   for (const Descriptor& gone : {destroyed, ended}) {
-    renew_unconnected({.retry_timeout = never});
+    renew_unconnected({.retry_timeout = never(Departure::no_word_of_a_lost_peer)});
     requester.qp.connect(gone);
     EXPECT_EQ(requester.run(request(Opcode::write)), Status::retries_exceeded);
     EXPECT_EQ(requester.qp.state(), QueuePairState::error);
@@ -96,6 +96,13 @@ TEST_P(Connecting, WrongNumberOrSequenceNumberGetsNowhere) {
     wrong.*field ^= 0x400U;
     responder.qp.connect(requester.qp.parameters());
     requester.qp.connect(wrong);
+    if (field == &QueuePairParameters::psn && departs(Departure::psn_is_no_secret)) {
+      // Whether it seems old or early, it is not carried out.
+      static_cast<void>(responder.node.outcome(within(
+          10 * soon, responder.qp.execute(WorkRequest::write(target.local(), source.remote())))));
+      EXPECT_TRUE(same(source.bytes, pattern(page)));
+      continue;
+    }
     EXPECT_EQ(requester.run(request(Opcode::write)), Status::retries_exceeded);
     expect_untouched();
   }
@@ -125,7 +132,7 @@ TEST_P(Connecting, ThirdQueuePairGetsNothingAndDisturbsNothing) {
 }
 
 TEST_P(Connecting, ThirdQueuePairThatCameFirstDoesNotTakeThePeersPlace) {
-  QueuePair third = requester.make({.retry_timeout = never});
+  QueuePair third = requester.make({.retry_timeout = 1h});
   third.connect(responder.qp.descriptor());
   third.post(request(Opcode::write));
   drive_until([&] { return third.transport().has_value(); });

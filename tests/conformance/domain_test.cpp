@@ -94,7 +94,7 @@ TEST_P(Domains, ReceiveWhoseRegionHasGoneFails) {
   responder.post_receive(inbox.local(), 1);
   inbox.region.deregister();
   expect_fails(request(Opcode::send), Status::remote_operation_error);
-  EXPECT_TRUE(responder.received(1, Status::local_protection_error));
+  EXPECT_TRUE(responder.received(1, of_receive(Status::local_protection_error)));
   expect_untouched();
 }
 
@@ -105,7 +105,7 @@ TEST_P(Domains, WaitingSendWhoseRegionHasGoneFails) {
   source.region.deregister();
   responder.post_receive({}, 1);
   responder.post_receive(inbox.local(), 2);
-  EXPECT_EQ(sending.outcome(), Status::local_protection_error);
+  EXPECT_EQ(sending.outcome(), bad_key_status(Opcode::send));
   EXPECT_TRUE(responder.received(1));
   expect_responder_unaware();
 }

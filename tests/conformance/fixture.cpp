@@ -12,6 +12,17 @@ std::vector<Route> back_ends() {
           {.name = "tcp", .transport = Transport::tcp}};
 }
 
+std::chrono::milliseconds never(Departure but_for, std::chrono::milliseconds instead) {
+  return unless<std::chrono::milliseconds>(but_for, instead, 1h);
+}
+
+Status bad_key_status(Opcode opcode) {
+  const Status usual = opcode == Opcode::local_invalidate ? Status::window_bind_error
+                                                          : Status::local_protection_error;
+  return is_fetch(opcode) ? usual
+                          : unless(Departure::bad_key_status, Status::local_operation_error, usual);
+}
+
 Conformance::Conformance() { renew(); }
 
 void Conformance::renew(const QueuePairOptions& near, const QueuePairOptions& far) {
@@ -99,8 +110,14 @@ void Conformance::expect_responder_unaware() {
 void Conformance::expect_access_refused(Opcode opcode, LocalBuffer local, RemoteAddress remote) {
   expect_message(opcode);
   expect_fails(make_request(opcode, local, remote, {.id = 1}), Status::remote_access_error);
-  ASSERT_EQ(responder.qp.state(), QueuePairState::error);
-  if (is_message(opcode)) {
+  ASSERT_TRUE(responder.has_failed());
+  if (departs(Departure::no_access_event)) {
+    if (is_message(opcode)) {
+      const Status status = responder.next_receive().status;
+      EXPECT_TRUE(status == Status::remote_access_error || status == Status::flushed) << status;
+    }
+    EXPECT_TRUE(responder.is_quiet());
+  } else if (is_message(opcode)) {
     const Completion receive = responder.next_receive();
     EXPECT_EQ(receive.id, receive_id);
     EXPECT_TRUE(receive.status == Status::local_access_error ||

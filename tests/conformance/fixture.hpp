@@ -9,6 +9,7 @@
 
 #include "conformance/requests.hpp"
 #include "conformance/side.hpp"
+#include "support/departures.hpp"
 
 // The suite uses the public API alone, so that any back end can run it.
 
@@ -17,9 +18,21 @@ namespace verbline::test {
 /// Add a back end here, and the whole suite runs on it.
 std::vector<Route> back_ends();
 
-/// For `retry_timeout`: one that a test waits out, and one that it must not need to.
+/// For `retry_timeout`: one that a test waits out, and one that it must not need to unless there is
+/// that departure.
 inline constexpr std::chrono::milliseconds soon = 10ms;
-inline constexpr std::chrono::milliseconds never = 1h;
+std::chrono::milliseconds never(Departure but_for, std::chrono::milliseconds instead = 900ms);
+
+/// What a request with a bad local key fails with.
+Status bad_key_status(Opcode opcode);
+
+/// What a send and its faulty receive fail with, where the rule is `usual`.
+inline Status of_sender(Status usual) {
+  return unless(Departure::receive_fault_status, Status::remote_operation_error, usual);
+}
+inline Status of_receive(Status usual) {
+  return unless(Departure::receive_fault_status, Status::local_operation_error, usual);
+}
 
 /// The size of the fixture's memory.
 inline constexpr std::size_t page = 4 * kib;

@@ -88,8 +88,9 @@ TEST_P(Interruptions, ResponderInErrorLetsGoOfItsMemory) {
 void deregister(Memory& memory, Pending<Completion>& /*transfer*/) { memory.region.deregister(); }
 
 TEST_P(Interruptions, NoByteMovesThroughADeregisteredLocalKey) {
-  expect_cuts_off(requester, deregister,
-                  [](const Outcome& outcome) { return outcome == Status::local_protection_error; });
+  expect_cuts_off(requester, deregister, [](const Outcome& outcome) {
+    return outcome == Status::local_protection_error || outcome == bad_key_status(Opcode::write);
+  });
 }
 
 TEST_P(Interruptions, NoByteMovesThroughADeregisteredRemoteKey) {
@@ -100,16 +101,20 @@ TEST_P(Interruptions, NoByteMovesThroughADeregisteredRemoteKey) {
 
 TEST_P(Interruptions, RequestThatLosesItsKeyBehindAnotherFailsInItsTurn) {
   expect_works();
-  Memory from(requester.domain, 16 * mib);
-  const Memory to(responder.domain, 16 * mib);
+  // Pausing does not hold a card up, but the lack of a receive does.
+  const bool by_itself = departs(Departure::needs_no_progress);
+  Memory from(requester.domain, by_itself ? large : 16 * mib);
+  const Memory to(responder.domain, from.bytes.size());
   responder.node.paused = true;
-  requester.qp.post(request(Opcode::write, {.id = 1, .signalled = true}));
+  requester.qp.post(
+      request(by_itself ? Opcode::send : Opcode::write, {.id = 1, .signalled = true}));
   requester.qp.post(WorkRequest::write(from.local(), to.remote(), {.id = 2}));
   from.region.deregister();
   settle();
   responder.node.paused = false;
+  responder.post_receive(inbox.local(), 1);
   EXPECT_TRUE(requester.sent(1));
-  EXPECT_TRUE(requester.sent(2, Status::local_protection_error));
+  EXPECT_TRUE(requester.sent(2, bad_key_status(Opcode::write)));
 }
 
 TEST_P(Interruptions, PeerThatIsMerelyBusyDoesNotUseUpTheRetryTimeout) {
@@ -197,7 +202,7 @@ TEST_P(Endings, HandlesMayGoInAnyOrderWithRequestsInFlight) {
     QueuePair pair(
         domain,
         {.send_completions = &queue, .receive_completions = &queue, .shared_receives = &shared});
-    renew_unconnected({.retry_timeout = never});
+    renew_unconnected({.retry_timeout = never(Departure::no_word_of_a_lost_peer, soon)});
     connect(requester.qp, pair);
     const Memory data(requester.domain, large);
     shared.post(ReceiveWorkRequest(memory.local()));
@@ -220,6 +225,7 @@ TEST_P(Endings, HandlesMayGoInAnyOrderWithRequestsInFlight) {
 }
 
 TEST_P(Endings, StoppingTheWorkerFlushesAndARestartTakesAReset) {
+  renew({.retry_timeout = never(Departure::no_word_of_a_lost_peer)});
   const Descriptor old = responder.qp.descriptor();
   responder.post_receive({}, 1);
   responder.node.stop();
@@ -254,7 +260,7 @@ TEST_P(Endings, KilledPeerFailsTheOldestRequestAtOnceAndFlushesTheRest) {
     test.tell();
     test.hear();
   });
-  renew_unconnected({.retry_timeout = never});
+  renew_unconnected({.retry_timeout = never(Departure::no_word_of_a_lost_peer)});
   requester.qp.connect(peer.hear_descriptor());
   peer.tell(requester.qp.descriptor());
   ASSERT_EQ(requester.run(WorkRequest::send(source.local())), success);
@@ -267,7 +273,9 @@ TEST_P(Endings, KilledPeerFailsTheOldestRequestAtOnceAndFlushesTheRest) {
   EXPECT_TRUE(requester.sent(2, Status::retries_exceeded));
   EXPECT_TRUE(requester.sent(3, Status::flushed));
   EXPECT_TRUE(requester.received(1, Status::flushed));
-  EXPECT_TRUE(requester.reports(AsyncEvent::Kind::disconnected));
+  EXPECT_TRUE(departs(Departure::no_word_of_a_lost_peer)
+                  ? requester.is_quiet()
+                  : requester.reports(AsyncEvent::Kind::disconnected));
 }
 
 }  // namespace

@@ -213,7 +213,8 @@ TEST_P(Flushing, ReasonNamesTheFirstFailureUntilAReset) {
   expect_access_refused(Opcode::read, source.local(), target.remote(1));
   for (Side* side : {&requester, &responder}) {
     side->qp.set_error();
-    EXPECT_TRUE(mentions(side->qp.error_reason(), "remote_access_error"));
+    const bool is_told = side == &requester || !departs(Departure::no_access_event);
+    EXPECT_TRUE(mentions(side->qp.error_reason(), is_told ? "remote_access_error" : "refuses"));
     EXPECT_TRUE(mentions(side->run(WorkRequest::send({})).message(), side->qp.error_reason()));
     side->qp.reset();
     EXPECT_EQ(side->qp.error_reason(), "");
@@ -235,7 +236,9 @@ TEST_P(Flushing, ErrorLeavesAnotherQueuePairOfTheSameWorkersAlone) {
   EXPECT_EQ(
       requester.node.outcome(near.execute(WorkRequest::write(source.local(), target.remote(1)))),
       Status::remote_access_error);
-  EXPECT_EQ(responder.next_event(), (AsyncEvent{AsyncEvent::Kind::access_error, far.number()}));
+  if (!departs(Departure::no_access_event)) {
+    EXPECT_EQ(responder.next_event(), (AsyncEvent{AsyncEvent::Kind::access_error, far.number()}));
+  }
   expect_works();
 }
 

@@ -14,10 +14,10 @@ class ReceiveFaults : public Conformance {
                         Status receiver) {
     responder.post_receive(buffers, 1);
     responder.post_receive(inbox.local(), 2);
-    expect_fails(request(opcode, data), sender);
-    EXPECT_TRUE(responder.received(1, receiver));
+    expect_fails(request(opcode, data), of_sender(sender));
+    EXPECT_TRUE(responder.received(1, of_receive(receiver)));
     EXPECT_TRUE(responder.received(2, Status::flushed));
-    EXPECT_EQ(responder.qp.state(), QueuePairState::error);
+    EXPECT_TRUE(responder.has_failed());
     expect_untouched();
   }
 
@@ -60,8 +60,8 @@ TEST_P(ReceiveFaults, MemoryWithoutLocalWriteFailsBothSides) {
 
 TEST_P(ReceiveFaults, AwaitedReceiveThrowsItsStatus) {
   auto receive = responder.start_receive(inbox.local(0, 7));
-  EXPECT_EQ(requester.run(request(Opcode::send)), Status::remote_invalid_request);
-  EXPECT_EQ(receive.outcome(), Status::local_length_error);
+  EXPECT_EQ(requester.run(request(Opcode::send)), of_sender(Status::remote_invalid_request));
+  EXPECT_EQ(receive.outcome(), of_receive(Status::local_length_error));
   EXPECT_TRUE(responder.has_no_completion());
 }
 
@@ -118,7 +118,11 @@ TEST_P(ReceiverNotReady, SevenRetriesOutlastEveryTimeout) {
     EXPECT_TRUE(responder.received(receive_id));
     EXPECT_TRUE((is_send(opcode) ? inbox : target).holds_only(source.part(0, 8)));
   };
-  for_each(messages, check, {.rnr_retries = 7, .rnr_delay = 100us, .retry_timeout = soon});
+  for_each(messages, check,
+           {.rnr_retries = 7,
+            .rnr_delay = 100us,
+            .retry_timeout =
+                unless<std::chrono::milliseconds>(Departure::rnr_uses_up_retries, 1min, soon)});
 }
 
 TEST_P(ReceiverNotReady, ManyRequestsWaitBehindAndRunOnceInOrder) {

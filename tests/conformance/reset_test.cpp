@@ -51,7 +51,7 @@ TEST_P(Resetting, DropsRequestsAndCompletionsAndFreesTheirPlaces) {
 TEST_P(Resetting, PeerHearsOfAResetOrDestructionAndKeepsItsStateUntilItSends) {
   for (const bool destroy : {false, true}) {
     SCOPED_TRACE(destroy);
-    renew({.retry_timeout = never});
+    renew({.retry_timeout = never(Departure::no_word_of_a_lost_peer)});
     expect_works();
     requester.post_receive({}, 1);
     if (destroy) {
@@ -59,7 +59,9 @@ TEST_P(Resetting, PeerHearsOfAResetOrDestructionAndKeepsItsStateUntilItSends) {
     } else {
       responder.qp.reset();
     }
-    EXPECT_TRUE(requester.reports(AsyncEvent::Kind::disconnected));
+    if (!departs(Departure::no_word_of_a_lost_peer)) {
+      EXPECT_TRUE(requester.reports(AsyncEvent::Kind::disconnected));
+    }
     EXPECT_TRUE(requester.is_quiet());
     EXPECT_EQ(requester.qp.state(), QueuePairState::ready_to_send);
     EXPECT_EQ(requester.run(request(Opcode::write)), Status::retries_exceeded);
@@ -74,7 +76,9 @@ TEST_P(Resetting, OneSideAloneIsNotEnoughOnceRequestsHaveFlowed) {
   ASSERT_EQ(requester.run(WorkRequest::send({})), success);
   requester.qp.reset();
   requester.qp.connect(responder.qp.descriptor());
-  EXPECT_EQ(requester.run(request(Opcode::write)), Status::retries_exceeded);
+  EXPECT_EQ(
+      requester.run(request(Opcode::write)),
+      unless(Departure::duplicates_are_acknowledged, Status::success, Status::retries_exceeded));
   expect_untouched();
 }
 

@@ -114,8 +114,8 @@ TEST_P(SharedReceives, ErrorOfOneQueuePairFlushesNoneAndSaysThatItTakesNoMore) {
 
 TEST_P(SharedReceives, OneThatIsTooSmallFailsOnlyTheQueuePairThatTookIt) {
   post_receives(0, 2);
-  expect_fails(WorkRequest::send(source.local(0, 9)), Status::remote_invalid_request);
-  EXPECT_TRUE(responder.received(0, Status::local_length_error));
+  expect_fails(WorkRequest::send(source.local(0, 9)), of_sender(Status::remote_invalid_request));
+  EXPECT_TRUE(responder.received(0, of_receive(Status::local_length_error)));
   EXPECT_TRUE(responder.reports(Kind::last_receive_reached));
   EXPECT_EQ(send_on_second(source.local(0, 8)).outcome(), success);
   EXPECT_EQ(responder.next_send().id, 1U);
@@ -126,13 +126,17 @@ TEST_P(SharedReceives, KeysAreCheckedAgainstTheQueuesOwnDomain) {
   SharedReceiveQueue apart(other);
   const Memory memory(other, 8);
   renew({}, {.shared_receives = &apart});
-  apart.post(
-      std::array{ReceiveWorkRequest(memory.local(), 1), ReceiveWorkRequest(inbox.local(), 2)});
+  const bool own_counts = !departs(Departure::shared_queue_domain);
+  const Memory twin(responder.domain, 8);
+  const Memory refused(other, 8);
+  const Memory& good = own_counts ? memory : twin;
+  apart.post(std::array{ReceiveWorkRequest(good.local(), 1),
+                        ReceiveWorkRequest(own_counts ? inbox.local() : refused.local(), 2)});
   EXPECT_EQ(requester.run(request(Opcode::send)), success);
   EXPECT_TRUE(responder.received(1));
-  EXPECT_TRUE(memory.holds_only(source.part(0, 8)));
+  EXPECT_TRUE(good.holds_only(source.part(0, 8)));
   expect_fails(request(Opcode::send), Status::remote_operation_error);
-  EXPECT_TRUE(responder.received(2, Status::local_protection_error));
+  EXPECT_TRUE(responder.received(2, of_receive(Status::local_protection_error)));
   expect_untouched();
 }
 

@@ -98,6 +98,14 @@ testing::AssertionResult Side::is_quiet() {
   return result;
 }
 
+testing::AssertionResult Side::has_failed() {
+  const auto deadline = std::chrono::steady_clock::now() + patience();
+  while (qp.transport() == Transport::verbs && qp.state() != QueuePairState::error &&
+         std::chrono::steady_clock::now() < deadline) {
+  }
+  return testing::AssertionResult(qp.state() == QueuePairState::error) << "it is " << qp.state();
+}
+
 Outcome Side::run(const WorkRequest& request) { return start(request).outcome(); }
 
 Pending<Completion> Side::start(const WorkRequest& request) {

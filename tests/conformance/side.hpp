@@ -74,6 +74,9 @@ class Side {
   testing::AssertionResult has_no_completion();
   testing::AssertionResult is_quiet();
 
+  /// Whether `qp` is in error. A card may tell the peer of a fault a moment before it is.
+  testing::AssertionResult has_failed();
+
   /// Awaits a request on `qp`.
   Outcome run(const WorkRequest& request);
   Pending<Completion> start(const WorkRequest& request);

@@ -78,6 +78,14 @@ TEST_P(Windows, RangeOutsideIsRefused) {
   for (const MemoryAccess base : {MemoryAccess::none, MemoryAccess::zero_based}) {
     for (const std::uint64_t offset : {~std::uint64_t{7}, std::uint64_t{56}, std::uint64_t{64}}) {
       SCOPED_TRACE(offset);
+      if (departs(Departure::window_bounds)) {
+        renew();
+        const RemoteAddress place =
+            responder.bind(window, target.local(64, 60), remote_rights | base);
+        expect_reaches(place + offset, 64 + offset);
+        expect_access_refused(Opcode::write, source.local(0, 8), place + (page - 64));
+        continue;
+      }
       expect_all_refused([&] {
         return responder.bind(window, target.local(64, 60), remote_rights | base) + offset;
       });
@@ -143,7 +151,7 @@ TEST_P(Windows, KeyIsNoLocalKey) {
   const MemoryWindow own = requester.domain.create_window();
   const RemoteAddress place = requester.bind(own, source.local());
   expect_fails(WorkRequest::write(LocalBuffer(place.address, 8, place.key), target.remote()),
-               Status::local_protection_error);
+               bad_key_status(Opcode::write));
   expect_responder_unaware();
 }
 
@@ -203,11 +211,24 @@ TEST_P(Windows, SendWithInvalidateOfAWrongKeyFailsTheReceiveAndGetsNoAnswer) {
     renew({.retry_timeout = soon});
     responder.bind(window, target.local(), remote_rights, 1);
     responder.post_receive(inbox.local(), 1);
-    const auto start = std::chrono::steady_clock::now();
-    expect_fails(WorkRequest::send_with_invalidate(source.local(), key), Status::retries_exceeded);
-    EXPECT_GE(std::chrono::steady_clock::now() - start, soon);
-    EXPECT_TRUE(responder.received(1, Status::window_bind_error));
-    EXPECT_EQ(responder.qp.state(), QueuePairState::error);
+    const WorkRequest wrong = WorkRequest::send_with_invalidate(source.local(), key);
+    if (key == others.key(1) && departs(Departure::window_of_any_queue_pair)) {
+      EXPECT_EQ(requester.run(wrong), success);
+      EXPECT_EQ(responder.next_receive().invalidated_key, key);
+      responder.node.await(
+          far.execute(WorkRequest::bind_window(others.key(1), target.local(), remote_rights)));
+      continue;
+    }
+    if (departs(Departure::wrong_invalidate_is_acknowledged)) {
+      EXPECT_EQ(requester.run(wrong), success);
+      EXPECT_TRUE(responder.received(1, Status::remote_invalid_request));
+    } else {
+      const auto start = std::chrono::steady_clock::now();
+      expect_fails(wrong, Status::retries_exceeded);
+      EXPECT_GE(std::chrono::steady_clock::now() - start, soon);
+      EXPECT_TRUE(responder.received(1, Status::window_bind_error));
+    }
+    EXPECT_TRUE(responder.has_failed());
     EXPECT_TRUE(window.is_bound());
     EXPECT_TRUE(others.is_bound());
     EXPECT_TRUE(is_blank(target.bytes));
@@ -221,7 +242,9 @@ class Binding : public Conformance {
 
   void expect_rejected(const WorkRequest& faulty) {
     const bool was_bound = window.is_bound();
-    expect_fails(faulty, Status::window_bind_error);
+    expect_fails(faulty, faulty.opcode() == Opcode::local_invalidate
+                             ? bad_key_status(faulty.opcode())
+                             : Status::window_bind_error);
     expect_responder_unaware();
     EXPECT_EQ(window.is_bound(), was_bound);
     renew();
@@ -275,7 +298,12 @@ TEST_P(Binding, InvalidateOnAnotherQueuePairIsRejected) {
   const QueuePair binder = std::move(requester.qp);
   const QueuePair peer = std::move(responder.qp);
   renew();
-  expect_rejected(WorkRequest::local_invalidate(place.key));
+  if (departs(Departure::window_of_any_queue_pair)) {
+    EXPECT_EQ(requester.run(WorkRequest::local_invalidate(place.key)), success);
+    EXPECT_FALSE(window.is_bound());
+  } else {
+    expect_rejected(WorkRequest::local_invalidate(place.key));
+  }
 }
 
 TEST_P(Binding, InvalidateWithAWrongKeyIsRejected) {

@@ -18,6 +18,7 @@ T effort(T quick, T full) {
 }
 
 /// How long one wait may take before the test fails. It only ends a hang, and measures nothing.
-inline std::chrono::seconds patience() { return std::chrono::seconds(effort(60, 600)); }
+/// `VERBLINE_TEST_PATIENCE` sets it, in seconds.
+std::chrono::seconds patience();
 
 }  // namespace verbline::test

@@ -55,8 +55,10 @@ void drive_until(const std::function<bool()>& done, int fd) {
 }
 
 void settle() {
+  // A card works by itself, while every node sleeps.
+  const std::chrono::milliseconds lull(is_verbs_run() ? 5 : 0);
   const auto deadline = Clock::now() + patience();
-  while (!progress_or_arm() || sleep_on_nodes({}, -1)) {
+  while (!progress_or_arm() || sleep_on_nodes(lull, -1)) {
     if (Clock::now() > deadline) {
       throw std::runtime_error("the workers never came to rest");
     }

@@ -49,14 +49,17 @@ Status to_status(ibv_wc_status status) noexcept {
   }
 }
 
-Completion arrival_of(const ibv_wc& completion) noexcept {
+Completion arrival_of(const ibv_wc& completion, const Port& port) noexcept {
+  // Soft-RoCE passes the kernel's flag on, which has another meaning here.
+  const unsigned invalidated =
+      port.is_soft_roce ? unsigned{IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK} : unsigned{IBV_WC_WITH_INV};
   Completion arrival{.opcode = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM
                                    ? Opcode::receive_write_with_immediate
                                    : Opcode::receive,
                      .length = completion.byte_len};
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
     arrival.immediate = be32toh(completion.imm_data);
-  } else if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
+  } else if ((completion.wc_flags & invalidated) != 0) {
     arrival.invalidated_key = completion.invalidated_rkey;
   }
   return arrival;
@@ -114,9 +117,13 @@ void CardQueue::on_sent(const ibv_wc& completion) {
   complete_before(number);
   course_.sends_flushed = true;
   if (completion.status != IBV_WC_WR_FLUSH_ERR && number != marker) {
-    note_ended(*sends().oldest_out());
-    fail_oldest(refusal_ && refusal_->number == number ? refusal_->status
-                                                       : to_status(completion.status));
+    const Work& work = *sends().oldest_out();
+    const bool was_refused = refusal_ && refusal_->number == number;
+    if (work.opcode == Opcode::bind_window && !was_refused) {
+      keys_->on_bind_failed(work.remote.key);
+    }
+    note_ended(work);
+    fail_oldest(was_refused ? refusal_->status : to_status(completion.status));
   }
 }
 
@@ -132,7 +139,7 @@ void CardQueue::on_received(const ibv_wc& completion) {
     receive_pump_->outstanding.remove(*receive);
   }
   if (completion.status == IBV_WC_SUCCESS) [[likely]] {
-    const Completion arrival = arrival_of(completion);
+    const Completion arrival = arrival_of(completion, card().port());
     complete_receive(std::move(receive), arrival, false);
     inbox().hand_over();
     if (arrival.invalidated_key) {

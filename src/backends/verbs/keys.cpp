@@ -10,6 +10,16 @@ namespace {
 
 constexpr unsigned tag_bits = 8;
 
+using Field = std::uint32_t Keys::Binding::*;
+
+bool is_posted(const Keys::Window& window, Field field, std::uint32_t value) noexcept {
+  return std::ranges::find(window.posted, value, field) != window.posted.end();
+}
+
+bool involves(const Keys::Window& window, Field field, std::uint32_t value) noexcept {
+  return (window.bound && (*window.bound).*field == value) || is_posted(window, field, value);
+}
+
 }  // namespace
 
 unsigned to_access_flags(MemoryAccess access) noexcept {
@@ -39,7 +49,7 @@ template <class Test>
 void Keys::unbind_if(const Test& test) noexcept {
   std::erase_if(windows_, [&](const auto& each) {
     Window& window = *each.second;
-    if (!(window.bound && test(*window.bound)) && std::ranges::none_of(window.posted, test)) {
+    if (!test(window)) {
       return false;
     }
     window = Window();
@@ -49,7 +59,9 @@ void Keys::unbind_if(const Test& test) noexcept {
 
 bool Keys::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
   const std::lock_guard lock(mutex_);
-  unbind_if([&](Binding binding) { return binding.region == key; });
+  unbind_if([&](const Window& window) {
+    return involves(window, &Binding::region, static_cast<std::uint32_t>(key));
+  });
   regions_.erase(static_cast<std::uint32_t>(key));
   return true;
 }
@@ -129,6 +141,14 @@ void Keys::on_bound(std::uint32_t key) {
   }
 }
 
+void Keys::on_bind_failed(std::uint32_t key) {
+  const std::lock_guard lock(mutex_);
+  if (Window* window = find(key); window != nullptr && !window->posted.empty()) {
+    window->handle->rkey = window->key;
+    window->posted.erase(window->posted.begin());
+  }
+}
+
 void Keys::on_invalidated(std::uint32_t key) {
   const std::lock_guard lock(mutex_);
   if (Window* window = find(key); window != nullptr && window->key == key) {
@@ -138,17 +158,14 @@ void Keys::on_invalidated(std::uint32_t key) {
 
 void Keys::on_halted(std::uint32_t queue_pair) noexcept {
   const std::lock_guard lock(mutex_);
-  for (const auto& [index, window] : windows_) {
-    if (std::erase_if(window->posted,
-                      [&](Binding each) { return each.queue_pair == queue_pair; }) != 0) {
-      window->handle->rkey = window->key;
-    }
-  }
+  unbind_if(
+      [&](const Window& window) { return is_posted(window, &Binding::queue_pair, queue_pair); });
 }
 
 void Keys::unbind_all_of(std::uint32_t queue_pair) noexcept {
   const std::lock_guard lock(mutex_);
-  unbind_if([&](Binding binding) { return binding.queue_pair == queue_pair; });
+  unbind_if(
+      [&](const Window& window) { return involves(window, &Binding::queue_pair, queue_pair); });
 }
 
 }  // namespace verbline::detail::verbs

@@ -57,9 +57,10 @@ class Keys final : public KeyIssuer {
   /// Fills in a bind, or returns false if it names a window or a region that is not here.
   bool prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr& request);
   void on_bound(std::uint32_t key);
+  void on_bind_failed(std::uint32_t key);
   void on_invalidated(std::uint32_t key);
 
-  /// The binds that the queue pair has posted will never happen.
+  /// A bind that was flushed may have been carried out all the same, so its window is unbound.
   void on_halted(std::uint32_t queue_pair) noexcept;
   void unbind_all_of(std::uint32_t queue_pair) noexcept;
 

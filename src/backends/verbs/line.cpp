@@ -21,6 +21,13 @@ std::size_t place_of(Line::Word word) noexcept { return word == Line::Word::rebu
 
 }  // namespace
 
+Error loss_of(const ibv_wc& failure) {
+  return make_error(Errc::peer_lost, "{} ({})",
+                    failure.status == IBV_WC_RETRY_EXC_ERR ? "its card has stopped answering"
+                                                           : "the connection failed",
+                    ibv_wc_status_str(failure.status));
+}
+
 RcPair::Shape Line::shape(Fabric& fabric) {
   // Probes need the right to write, though they name no memory.
   return {.domain = fabric.domain().get(),
@@ -55,8 +62,9 @@ Line::~Line() {
   }
 }
 
-void Line::attach(Loop& loop, FrameSink& sink) {
+void Line::attach(Loop& loop, FrameSink& sink, std::function<void()> on_tick) {
   sink_ = &sink;
+  on_tick_ = std::move(on_tick);
   retry_.emplace(loop, *this);
   timer_.emplace(loop, *this).start(fabric_->keep_alive() / 4);
   fabric_->pump().enlarge(depth);
@@ -209,10 +217,7 @@ void Line::on_completion(const ibv_wc& completion) {
     if (is_receive(completion)) {
       fabric_->recycle(entry_of<Segment>(completion.wr_id));
     }
-    fail(make_error(Errc::peer_lost, "{} ({})",
-                    completion.status == IBV_WC_RETRY_EXC_ERR ? "its host has stopped answering"
-                                                              : "the connection failed",
-                    ibv_wc_status_str(completion.status)));
+    fail(loss_of(completion));
   } else if (is_receive(completion)) {
     on_received(completion);
   } else {

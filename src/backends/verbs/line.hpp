@@ -2,11 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "backends/verbs/frame_packer.hpp"
 
 namespace verbline::detail::verbs {
+
+/// Why a link ends, when one of its requests has failed.
+Error loss_of(const ibv_wc& failure);
 
 /// The queue pair on which a link's frames travel, with their credit, and the socket beside it.
 ///
@@ -27,7 +31,8 @@ class Line final : Client, Watch, Pinned {
   Line(Fabric& fabric, RcPair pair, Fd socket);
   ~Line() override;
 
-  void attach(Loop& loop, FrameSink& sink);
+  /// `on_tick` is called four times in each keep-alive time.
+  void attach(Loop& loop, FrameSink& sink, std::function<void()> on_tick);
 
   FramePacker& packer() noexcept { return packer_; }
 
@@ -99,6 +104,7 @@ class Line final : Client, Watch, Pinned {
   std::optional<RcPair> pair_;
   Fd socket_;
   FrameSink* sink_ = nullptr;
+  std::function<void()> on_tick_;
   FramePacker packer_;
   FrameUnpacker unpacker_;
   Fifo<Lent> lent_;

@@ -41,10 +41,11 @@ void Line::on_timer() {
       if (peer_hung_up_ && std::exchange(has_waited_for_last_, true)) {
         fail(make_error(Errc::peer_lost, "its last frames never came"));
       }
-      // The peer's card answers by itself, however busy its program is.
-      if (completed_ >= signalled_) {
+      // An idle line would keep the segments of its last, unsignalled sends.
+      if (!lent_.empty() && completed_ >= signalled_) {
         probe();
       }
+      on_tick_();
       timer_->start(fabric_->keep_alive() / 4);
       break;
     case Phase::parting:

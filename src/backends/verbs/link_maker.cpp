@@ -71,7 +71,10 @@ class LinkProspect final : public Prospect {
     const Persistence persistence = parts_.fabric->persistence();
     parts_.peers_initiator = peers[as_initiator];
     parts_.peers_target = peers[as_target];
-    parts_.frames.connect(peers[for_frames], psns_[for_frames], persistence);
+    // A busy peer may be out of receives for long. The probes go on the initiator.
+    Persistence patient = persistence;
+    patient.endless_on_soft_roce = true;
+    parts_.frames.connect(peers[for_frames], psns_[for_frames], patient);
     parts_.initiator.connect(peers[as_target], psns_[as_initiator], persistence);
     parts_.target.pair.connect(peers[as_initiator], psns_[as_target], persistence);
   }

@@ -76,6 +76,12 @@ void Mover::flush() {
   }
 }
 
+void Mover::probe() {
+  if (state_ == State::ready && flight_.empty() && pair_.post_empty_write(send_id(oldest_))) {
+    flight_.push_back({});
+  }
+}
+
 /// Nothing if the bytes are better copied, or have to be.
 std::optional<std::uint32_t> Mover::local_key(DmaJob& job, Slot& slot) {
   try {
@@ -157,6 +163,7 @@ void Mover::retire_oldest(bool moved) noexcept {
       copy_bytes(const_cast<std::byte*>(slot.local.data()), {slot.bounce->data, slot.local.size()});
     }
     fabric_->outgoing().give(*slot.bounce);
+    starved_ = false;
   }
   if (slot.job != nullptr && --slot.job->in_flight == 0 && moved && !slot.job->linked()) {
     end(*slot.job, DmaJob::End::moved);
@@ -183,10 +190,11 @@ void Mover::on_completion(const ibv_wc& completion) {
     rebuild(flight_.front().key);
   } else if (!moved) {
     close();
-    line_->fail(make_error(Errc::peer_lost, "a transfer failed ({})",
-                           ibv_wc_status_str(completion.status)));
+    line_->fail(loss_of(completion));
   }
-  line_->note_activity();
+  if (!is_idle()) {
+    line_->note_activity();
+  }
 }
 
 void Mover::rebuild(std::optional<std::uint64_t> refused_key) noexcept {

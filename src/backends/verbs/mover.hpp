@@ -32,6 +32,9 @@ class Mover final : Client, Pinned {
   /// Posts what there is room for.
   void flush();
 
+  /// Has the peer's card answer an empty write, which it does however busy its program is.
+  void probe();
+
   /// Tells the jobs that have ended, and returns how many.
   std::size_t poll();
 

@@ -60,6 +60,7 @@ struct Port {
   std::uint32_t longest_message = 0;
   bool has_windows = false;
   bool has_atomics = false;
+  bool is_soft_roce = false;
 
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;

@@ -9,11 +9,10 @@
 namespace verbline::detail::verbs {
 namespace {
 
-constexpr std::uint8_t retries = 7;
 constexpr std::uint8_t hop_limit = 64;
 
 /// A try lasts 4.096 us times 2 to the power of the code. Zero would mean for ever.
-std::uint8_t timeout_code(std::chrono::nanoseconds total) noexcept {
+std::uint8_t timeout_code(std::chrono::nanoseconds total, int retries) noexcept {
   std::uint8_t code = 1;
   while (code < 31 && (retries + 1) * (std::int64_t{4096} << code) < total.count()) {
     ++code;
@@ -166,7 +165,10 @@ void RcPair::connect(Step to_receive, Step to_send, const Persistence& persisten
   to_send.mask |=
       IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   to_send.attributes.qp_state = IBV_QPS_RTS;
-  to_send.attributes.timeout = timeout_code(persistence.retry_timeout);
+  // Soft-RoCE takes 7 to mean for ever.
+  const std::uint8_t retries =
+      adapter_->port().is_soft_roce && !persistence.endless_on_soft_roce ? 6 : 7;
+  to_send.attributes.timeout = timeout_code(persistence.retry_timeout, retries);
   to_send.attributes.retry_cnt = retries;
   to_send.attributes.rnr_retry = persistence.rnr_retries;
   to_send.attributes.max_rd_atomic = std::min(to_send.attributes.max_rd_atomic, read_depth);

@@ -78,6 +78,8 @@ Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept;
 /// How long a queue pair keeps trying.
 struct Persistence {
   std::chrono::nanoseconds retry_timeout{};
+  /// Soft-RoCE uses up its retries while it waits for a receive too, unless they never run out.
+  bool endless_on_soft_roce = false;
   std::uint8_t rnr_retries = 7;
   /// What it asks of a peer whose message finds no receive here.
   std::chrono::microseconds rnr_delay{};

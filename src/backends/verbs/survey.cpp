@@ -16,6 +16,8 @@ namespace {
 /// No device reports how much it can send inline, so these are tried in turn.
 constexpr std::array<std::uint32_t, 6> inline_sizes{256, 208, 128, 64, 32, 0};
 
+constexpr std::uint32_t soft_roce_vendor = 0xff'ffff;
+
 std::uint32_t as_count(int reported) noexcept {
   return static_cast<std::uint32_t>(std::max(reported, 0));
 }
@@ -74,6 +76,7 @@ Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_
   port.has_windows = (device.device_cap_flags &
                       (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   port.has_atomics = device.atomic_cap != IBV_ATOMIC_NONE;
+  port.is_soft_roce = device.vendor_id == soft_roce_vendor;
   return port;
 }
 

@@ -33,7 +33,7 @@ void VerbsLink::attach(Loop& loop, FrameSink& sink) {
   fabric_->add_link(loop);
   attached_ = true;
   mover_.attach();
-  line_->attach(loop, sink);
+  line_->attach(loop, sink, [this] { mover_.probe(); });
 }
 
 bool VerbsLink::flush() {

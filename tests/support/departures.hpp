@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+namespace verbline::test {
+
+/// Where a run on a card gives something other than the suites otherwise expect. The table in
+/// departures.cpp says what.
+enum class Departure : std::uint8_t {
+  no_word_of_a_lost_peer,
+  lost_packets_wait,
+  needs_no_progress,
+  duplicates_are_acknowledged,
+  psn_is_no_secret,
+  bad_key_status,
+  no_access_event,
+  misaligned_atomic,
+  list_checked_late,
+  receive_fault_status,
+  window_bounds,
+  window_of_any_queue_pair,
+  rnr_uses_up_retries,
+  shared_queue_domain,
+  wrong_invalidate_is_acknowledged,
+};
+
+/// Whether this run has that departure. If so, the test's output names it.
+bool departs(Departure departure);
+
+/// `usual`, or `instead` where it departs.
+template <class T>
+T unless(Departure departure, T instead, T usual) {
+  return departs(departure) ? instead : usual;
+}
+
+}  // namespace verbline::test
