@@ -8,9 +8,8 @@ packages_of() {
     case $group in
       library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev ;;
       verbs) echo libibverbs-dev librdmacm-dev ibverbs-providers ;;
-      guest)
-        echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-utils rdmacm-utils
-        ;;
+      verbs_tools) echo ibverbs-utils rdmacm-utils ;;
+      guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
       tests) echo libgtest-dev libgmock-dev librapidcheck-dev jq iproute2 ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;

@@ -10,9 +10,10 @@ target_link_libraries(verbline_test_support PUBLIC verbline::verbline GTest::gte
 verbline_warnings(verbline_test_support)
 
 # Makes one executable of the sources in the folders that follow its name. PRECOMPILE pays for a
-# program of many files, and LABEL gives each of its tests a ctest label.
+# program of many files, LABEL gives each of its tests a ctest label, and NEEDS_CARD keeps it out of
+# ctest.
 function(verbline_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg PRECOMPILE LABEL "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "PRECOMPILE;NEEDS_CARD" LABEL "")
   list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   if(NOT sources)
@@ -29,8 +30,10 @@ function(verbline_test_program name)
   if(arg_LABEL)
     set(properties PROPERTIES LABELS ${arg_LABEL})
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    ${properties})
+  if(NOT arg_NEEDS_CARD)
+    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+      ${properties})
+  endif()
 endfunction()
 
 # Through the public headers alone.
@@ -44,6 +47,14 @@ verbline_test_program(verbline_internal_tests internal protocol)
 if(TARGET verbline_internal_tests)
   target_include_directories(verbline_internal_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(verbline_internal_tests PRIVATE fmt::fmt)
+endif()
+# What only a card can show. verbs/run.sh runs it, and verbs/spy.cpp has the wrappers.
+if(VERBLINE_VERBS)
+  verbline_test_program(verbline_verbs_tests verbs PRECOMPILE NEEDS_CARD)
+  target_link_libraries(verbline_verbs_tests PRIVATE fmt::fmt PkgConfig::rdma)
+  foreach(function open_device query_device create_qp destroy_qp modify_qp reg_mr_iova2)
+    target_link_options(verbline_verbs_tests PRIVATE LINKER:--wrap=ibv_${function})
+  endforeach()
 endif()
 
 if(VERBLINE_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)

@@ -12,6 +12,7 @@ namespace verbline {
 /// What happens to the Nth frame of the worker's Mth connection depends only on the plan. Frames
 /// are never reordered or damaged, since no transport does that. A worker whose plan is out of
 /// range throws `invalid_argument`.
+/// It does not reach queue pairs that are on a card.
 struct FaultPlan {
   std::uint64_t seed = 0;
   /// The chance, from 0 to 1, that a frame and all behind it are held up, for up to

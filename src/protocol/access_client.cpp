@@ -235,18 +235,15 @@ void AccessClient::copy_first() {
 
 void AccessClient::on_job_ended(AccessRequest& access, DmaJob::End end) {
   withdraw(access);
-  switch (end) {
-    case DmaJob::End::moved:
-      conclude(access);
-      break;
-    case DmaJob::End::refused:
-      access.import->refuse();
-      deny(access, Verdict::revoked);
-      break;
-    case DmaJob::End::undone:
-      access.progress->issued = {};
-      use_frames(access);
+  if (end == DmaJob::End::moved) {
+    conclude(access);
+    return;
   }
+  if (end == DmaJob::End::refused) {
+    access.import->leave_card();
+  }
+  access.progress->issued = {};
+  use_frames(access);
 }
 
 void AccessClient::use_frames(AccessRequest& access) {

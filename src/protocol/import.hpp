@@ -35,6 +35,9 @@ class Import final : public Counted, public Hook<> {
   /// Lets go of the peer's memory for good.
   void refuse() noexcept;
 
+  /// The peer's card has refused the key.
+  void leave_card() noexcept { path_ = AccessPath::framed; }
+
   /// Where the grant is mapped, or null. Touch it only under `mapped_key`.
   [[nodiscard]] std::byte* mapped() const noexcept { return mapped_; }
   [[nodiscard]] const MappedKey& mapped_key() const noexcept { return mapped_key_; }

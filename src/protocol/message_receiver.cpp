@@ -33,6 +33,7 @@ Piece Fetch::peek(std::size_t limit) {
 void Fetch::advance(std::size_t count) {
   cursor_.offset += count;
   asked_ += count;
+  message_->touched = true;
 }
 
 void Fetch::on_end(End end) { message_->receiver->on_fetched(*message_, end); }
@@ -250,16 +251,11 @@ void MessageReceiver::fetch(InboundMessage& message, ReceiveRequest& receive) {
 }
 
 void MessageReceiver::on_fetched(InboundMessage& message, DmaJob::End end) {
-  switch (end) {
-    case DmaJob::End::moved:
-      complete(message);
-      break;
-    case DmaJob::End::refused:
-      give_up(message, cancelled_by_sender());
-      break;
-    case DmaJob::End::undone:
-      message.fetch.reset();
-      connection_->control(frame(FrameType::ready, message.id));
+  if (end == DmaJob::End::moved) {
+    complete(message);
+  } else {
+    message.fetch.reset();
+    connection_->control(frame(FrameType::ready, message.id));
   }
 }
 
@@ -309,8 +305,8 @@ void MessageReceiver::withdraw(InboundMessage& message) {
 
 void MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
   ReceiveRequest* receive = message.receive;
-  const bool begun = message.landed != 0 || (message.pull && message.pull->has_begun()) ||
-                     (message.fetch && message.fetch->has_begun());
+  const bool begun =
+      message.landed != 0 || (message.pull && message.pull->has_begun()) || message.touched;
   forget(message);
   if (receive == nullptr) {
     return;

@@ -23,8 +23,6 @@ class Fetch final : public DmaJob, public Recycled {
   Fetch(Dma& dma, InboundMessage& message) noexcept;
   ~Fetch() override { dma_->withdraw(*this); }
 
-  [[nodiscard]] bool has_begun() const noexcept { return asked_ != 0; }
-
  private:
   Piece peek(std::size_t limit) override;
   void advance(std::size_t count) override;
@@ -50,6 +48,8 @@ struct InboundMessage : Hook<> {
   std::unique_ptr<Fetch> fetch;
   Cursor cursor;
   std::uint64_t landed = 0;
+  /// Whether a card may have written to the receive's buffer.
+  bool touched = false;
 };
 
 /// The receiving half of tagged messages on one connection.

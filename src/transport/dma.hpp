@@ -13,10 +13,12 @@ namespace verbline::detail {
 /// A transfer to or from memory that the peer has exposed. Withdraw it before destroying it.
 class DmaJob : public Hook<DmaJob> {
  public:
+  /// Unless it has `moved`, frames take it over, and the peer says what is wrong: a card also
+  /// refuses the keys of a process that is dying.
   enum class End : std::uint8_t {
     moved,
-    refused,  ///< The key is closed. Part may have been moved before that.
-    undone,   ///< None of it was written, if it is a write. Frames may take it over.
+    refused,  ///< The key is closed for good. Part may have been moved before that.
+    undone,   ///< None of it was written, if it is a write.
   };
 
   DmaJob(Direction way, Exposure memory) noexcept : direction(way), remote(memory) {}

@@ -21,7 +21,7 @@ target_link_libraries(cli_test_peer PRIVATE verbline::verbline)
 verbline_warnings(cli_test_peer)
 
 # In cases/, a function named test_NAME is one test, and one named each_NAME is a test for each
-# transport.
+# transport. ../verbs/run.sh runs those on verbs, and the ones named card_NAME.
 file(GLOB suites CONFIGURE_DEPENDS cases/*.sh)
 if(NOT TARGET verbline_examples)
   list(FILTER suites EXCLUDE REGEX "/examples\\.sh$")

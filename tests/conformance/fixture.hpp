@@ -9,7 +9,6 @@
 
 #include "conformance/requests.hpp"
 #include "conformance/side.hpp"
-#include "support/departures.hpp"
 
 // The suite uses the public API alone, so that any back end can run it.
 

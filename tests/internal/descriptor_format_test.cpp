@@ -50,6 +50,12 @@ TEST(DescriptorFormat, QueuePairIsReadAndWrittenAsSpecified) {
             "network: 0000000000002222\ntransports: shm\n");
   EXPECT_EQ(descriptor.data().psn, 0xabcdefU);
   EXPECT_EQ(detail::encode_payload(descriptor.data()), payload);
+
+  const Buffer on_card = with_tail(payload, {0x85, 24,  0, 0, 0, 0, 0, 0, 0, 0,  0, 0, 0xff,
+                                             0xff, 192, 0, 2, 1, 7, 0, 0, 4, 16, 0, 0, 0});
+  EXPECT_TRUE(mentions(parse(on_card).describe(), "gid: ::ffff:192.0.2.1\nlid: 7\nmtu: 1024\n"));
+  EXPECT_EQ(parse(on_card).data().card->read_depth, 16U);
+  EXPECT_EQ(detail::encode_payload(parse(on_card).data()), on_card);
 }
 
 TEST(DescriptorFormat, PayloadOfEveryLengthSurvivesTheToken) {

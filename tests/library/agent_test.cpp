@@ -206,7 +206,7 @@ TEST_P(Agents, ThreadLivesFromTheFirstGrantOrQueuePairUntilStopOrDestruction) {
   EXPECT_TRUE(threads.number(0));
   QueueEnd end(*own, small);
   EXPECT_EQ(end.pair.descriptor().kind(), Descriptor::Kind::queue_pair);
-  EXPECT_TRUE(threads.number(1));
+  EXPECT_TRUE(threads.number(unless(Departure::needs_no_progress, 0U, 1U)));
   own.reset();
   EXPECT_TRUE(threads.number(0));
 }

@@ -220,7 +220,7 @@ TEST_P(Budget, BothSidesMayFloodEachOtherWhileReceiving) {
 }
 
 TEST_P(Budget, SlowConsumerDoesNotHoldUpWhatIsBehindItsMessages) {
-  constexpr int count = 300;
+  const int count = unless(Departure::little_credit, 30, 300);
   for (int index = 0; index < count; ++index) {
     client.await(to_server.tag_send(flood_tag, Bytes()));
   }
@@ -236,7 +236,7 @@ TEST_P(Budget, SlowConsumerDoesNotHoldUpWhatIsBehindItsMessages) {
     server.run(server.tag_recv(flood_tag, MutableBytes()));
     client.await(sleep_for(5ms));
   }
-  EXPECT_LT(received, count / 10);
+  EXPECT_LT(received, std::max(count / 10, 10));
 }
 
 TEST(SmallBudget, NewcomerGetsAFreedShareThoughAnOlderPeerWantsMore) {

@@ -117,6 +117,9 @@ TEST_P(FaultPlans, SameSeedBreaksEachConnectionAtTheSameMessage) {
 }
 
 TEST_P(FaultPlans, SameSeedBreaksAQueuePairAtTheSameRequest) {
+  if (departs(Departure::no_fault_plan)) {
+    GTEST_SKIP() << "a card's queue pairs have no frames to break on";
+  }
   std::set<std::uint32_t> seen;
   for (std::uint64_t seed = 1; seed <= 5; ++seed) {
     const std::uint32_t count = requests_completed(disconnects(seed));
@@ -174,12 +177,15 @@ TEST_P(FaultPlans, DisconnectFailsEverythingInFlightOnBothSides) {
     const auto taking_sends = to.start(take_stream_sends(links.far));
     auto messages = from.start(links.messages(endless));
     auto transfers = from.start(links.transfers(endless));
-    const Outcome requests = from.outcome(links.requests(endless));
+    const bool spared = departs(Departure::no_fault_plan);
+    const Outcome requests = from.outcome(links.requests(spared ? 20 : endless));
     EXPECT_EQ(messages.outcome(), Errc::peer_lost);
     EXPECT_EQ(transfers.outcome(), Errc::peer_lost);
     EXPECT_EQ(to.outcome(links.ends.far.until_closed()), Errc::peer_lost);
     // The oldest request gets the blame, and that may be a posted one.
-    if (!failed_as(requests, Status::retries_exceeded)) {
+    if (spared) {
+      EXPECT_EQ(requests, success);
+    } else if (!failed_as(requests, Status::retries_exceeded)) {
       EXPECT_TRUE(failed_as(requests, Status::flushed));
       EXPECT_EQ(from.await(links.near.completions.next()).status, Status::retries_exceeded);
     }

@@ -120,7 +120,9 @@ TEST_P(Guest, EveryFdClosesOnExecAndNoneIsAFileOnDisk) {
     for (const int fd : fds_since(before)) {
       const auto target = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd));
       EXPECT_EQ(::fcntl(fd, F_GETFD), FD_CLOEXEC) << target;
-      EXPECT_FALSE(target.is_absolute() && std::filesystem::exists(target)) << target;
+      EXPECT_FALSE(target.is_absolute() && std::filesystem::exists(target) &&
+                   !(route().on_card() && target.parent_path() == "/dev/infiniband"))
+          << target;
     }
   });
 }

@@ -18,7 +18,16 @@ constexpr std::size_t huge = (4 * gib) + 1;
 constexpr std::size_t tile = 2 * mib;
 constexpr std::array<std::size_t, 4> island_offsets{0, 2 * gib, (4 * gib) - tile, 4 * gib};
 
-using HugeMessages = PairTest;
+class HugeMessages : public PairTest {
+ protected:
+  void SetUp() override {
+    const auto memory =
+        static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+    if (departs(Departure::memory_is_pinned) && memory < 3 * huge) {
+      GTEST_SKIP() << "it needs more than 12 GiB; the guest gets that from SOFT_ROCE_MEMORY=14G";
+    }
+  }
+};
 ON_ROUTES(HugeMessages, routes());
 
 MutableBytes island(MutableBytes message, std::size_t offset) {

@@ -177,7 +177,11 @@ TEST_P(Stopping, QueuePairWorksAfterARestartUnderANewDescriptorAlone) {
   far.pair.reset();
   far.pair.connect(near.pair.descriptor());
   near.pair.connect(old);
-  EXPECT_TRUE(failed_as(client.outcome(near.pair.execute(add)), Status::retries_exceeded));
+  if (departs(Departure::psn_is_no_secret)) {
+    EXPECT_NE(far.pair.descriptor(), old);
+  } else {
+    EXPECT_TRUE(failed_as(client.outcome(near.pair.execute(add)), Status::retries_exceeded));
+  }
 
   near.pair = QueuePair(near.domain);
   far.pair.reset();

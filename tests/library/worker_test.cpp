@@ -187,6 +187,26 @@ TEST(Settings, TransportThatCannotWorkIsAnErrorOnlyIfItIsTheOnlyOne) {
   EXPECT_EQ(Context({.transports = Transports::parse("verbs,tcp")}).transports(), Transport::tcp);
 }
 
+TEST(Settings, OfVerbsAreCheckedWithOrWithoutACard) {
+  for (const auto& [name, value] :
+       {std::pair{"VERBLINE_VERBS_MTU", "1500"}, std::pair{"VERBLINE_VERBS_GID_INDEX", "-1"},
+        std::pair{"VERBLINE_VERBS_READ_DEPTH", "0"}, std::pair{"VERBLINE_VERBS_MAX_INLINE", "1K"},
+        std::pair{"VERBLINE_VERBS_SERVICE_LEVEL", "16"},
+        std::pair{"VERBLINE_VERBS_TRAFFIC_CLASS", "256"}}) {
+    const ScopedVariable variable(name, value);
+    EXPECT_TRUE(says(OUTCOME(Context()), Errc::invalid_argument, value));
+  }
+}
+
+TEST(Settings, WithoutVerbsRdmaCmSaysWhyItCannotWork) {
+  Node node({.transports = Transport::tcp});
+  ProtectionDomain domain(node);
+  QueuePair pair(domain);
+  EXPECT_TRUE(says(OUTCOME(RdmaCmListener(node, "127.0.0.1:0")), Errc::unsupported, "verbs"));
+  EXPECT_TRUE(says(node.outcome(rdma_cm_connect(pair, "127.0.0.1:1")), Errc::unsupported, "verbs"));
+  EXPECT_EQ(node.verbs_counters(), VerbsCounters());
+}
+
 TEST(Settings, LogLevelDecidesWhatReachesStandardError) {
   const auto log_of_a_connection = [] {
     testing::internal::CaptureStderr();

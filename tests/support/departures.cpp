@@ -40,7 +40,16 @@ constexpr std::array table{
     Row{Departure::duplicates_are_acknowledged, On::any_card,
         "A request with an old PSN is taken for a repeat, and acknowledged without effect."},
     Row{Departure::psn_is_no_secret, On::any_card,
-        "The peer's PSN only numbers the requests that come from it."},
+        "The peer's PSN only numbers the requests that come from it, so a queue pair's old "
+        "descriptor still names it."},
+    Row{Departure::no_fault_plan, On::any_card,
+        "A fault plan does not reach a card's queue pairs, which have no frames."},
+    Row{Departure::little_credit, On::any_card,
+        "A worker that does not poll takes 64 separate sends of a peer, where a socket or a ring "
+        "takes thousands."},
+    Row{Departure::memory_is_pinned, On::any_card,
+        "A granted range and a long message are pinned whole, so the machine must have the "
+        "memory."},
     Row{Departure::bad_key_status, On::soft_roce,
         "A send or a write with a bad local key, and an invalidate with a wrong key, fail with "
         "LOC_QP_OP_ERR."},

@@ -10,6 +10,7 @@
 #include <verbline/verbline.hpp>
 
 #include "support/data.hpp"
+#include "support/departures.hpp"
 #include "support/effort.hpp"
 #include "support/node.hpp"
 #include "support/outcome.hpp"

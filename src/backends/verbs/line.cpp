@@ -47,14 +47,10 @@ Line::Line(Fabric& fabric, RcPair pair, Fd socket)
       unpacker_(fabric) {}
 
 Line::~Line() {
-  unwatch();
+  close_socket();
   if (timer_) {
     fabric_->dispatcher().remove(pair_->number());
     fabric_->pump().shrink(depth);
-  }
-  // Closing alone is not enough while a forked child holds the socket too.
-  if (!pair_->is_inherited()) {
-    ::shutdown(socket_.get(), SHUT_RDWR);
   }
   pair_.reset();
   while (!lent_.empty()) {
@@ -281,7 +277,7 @@ bool Line::on_event(std::uint32_t /*events*/) {
 }
 
 bool Line::read_socket() noexcept {
-  while (!peer_hung_up_ && !pair_->is_inherited()) {
+  while (socket_ && !peer_hung_up_ && !pair_->is_inherited()) {
     const MutableBytes room = MutableBytes(from_socket_).subspan(socket_bytes_);
     const ssize_t got = ::recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) {

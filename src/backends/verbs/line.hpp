@@ -99,6 +99,7 @@ class Line final : Client, Watch, Pinned {
   void on_timer();
   void on_retry() { note_activity(); }
   void go_on_ending() noexcept;
+  void close_socket() noexcept;
 
   Fabric* fabric_;
   std::optional<RcPair> pair_;

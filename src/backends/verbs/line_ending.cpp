@@ -28,6 +28,15 @@ void Line::hang_up() noexcept {
   go_on_ending();
 }
 
+void Line::close_socket() noexcept {
+  unwatch();
+  // Closing alone is not enough while a forked child holds the socket too.
+  if (socket_ && !pair_->is_inherited()) {
+    ::shutdown(socket_.get(), SHUT_RDWR);
+  }
+  socket_ = Fd();
+}
+
 void Line::go_on_ending() noexcept {
   if (phase_ == Phase::parting && (completed_ == posted_ || peer_hung_up_ || failure_)) {
     on_timer();
@@ -51,7 +60,7 @@ void Line::on_timer() {
     case Phase::parting:
       phase_ = Phase::releasing;
       pair_->set_error();
-      unwatch();
+      close_socket();
       timer_->start(longest_release);
       break;
     default:

@@ -48,7 +48,8 @@ void Mover::attach() {
 
 bool Mover::can_issue() const noexcept {
   return state_ == State::ready && !queued_.empty() && flight_.size() < depth &&
-         bytes_in_flight_ < most_bytes_in_flight;
+         bytes_in_flight_ < most_bytes_in_flight &&
+         (reads_in_flight_ == 0 || queued_.first()->direction == Direction::from_peer);
 }
 
 void Mover::flush() {
@@ -133,14 +134,15 @@ bool Mover::issue(DmaJob& job, SendList& list) {
     Counters::add(fabric_->adapter()->counters().copied_bytes, slot.local.size());
   }
 
+  if (slot.reads && reads_in_flight_ == 0 && list.size() != 0) {
+    // So that a read which stalls leaves no doubt about the writes before it.
+    list.requests().back().send_flags |= IBV_SEND_SIGNALED;
+  }
   ibv_send_wr& request = list.add(send_id(oldest_ + flight_.size()), {&buffer, 1});
   request.opcode = slot.reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
   request.wr.rdma = {.remote_addr = job.remote.address + piece.offset,
                      .rkey = static_cast<std::uint32_t>(job.remote.key)};
-  const bool fences =
-      std::exchange(read_since_fence_, slot.reads) && !slot.reads && reads_in_flight_ != 0;
-  request.send_flags =
-      (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (fences ? unsigned{IBV_SEND_FENCE} : 0U);
+  request.send_flags = is_inline ? unsigned{IBV_SEND_INLINE} : 0U;
 
   ++job.in_flight;
   job.advance(slot.local.size());
@@ -188,6 +190,9 @@ void Mover::on_completion(const ibv_wc& completion) {
   }
   if (completion.status == IBV_WC_REM_ACCESS_ERR) {
     rebuild(flight_.front().key);
+  } else if (completion.status == IBV_WC_RETRY_EXC_ERR && flight_.front().reads) {
+    // The refusal of a read that had begun may go unheard, and on Soft-RoCE it always does.
+    give_up_waiting(loss_of(completion));
   } else if (!moved) {
     close();
     line_->fail(loss_of(completion));
@@ -254,18 +259,19 @@ void Mover::await_return(std::uint64_t number) noexcept {
     } else if (line_->read_socket()) {
       close();
     } else if (Clock::now() > limit) {
-      take_back_by_force();
+      give_up_waiting(
+          Error(Errc::peer_lost, "its card did not answer while a transfer was cancelled"));
     }
     std::this_thread::yield();
   }
 }
 
-void Mover::take_back_by_force() noexcept {
+void Mover::give_up_waiting(const Error& cause) noexcept {
   // Nobody can tell what has become of another job's writes.
   for (std::size_t index = 0; index < flight_.size(); ++index) {
     if (flight_[index].job != nullptr && !flight_[index].reads) {
       close();
-      line_->fail(make_error(Errc::peer_lost, "it did not answer while a transfer was cancelled"));
+      line_->fail(cause);
       return;
     }
   }

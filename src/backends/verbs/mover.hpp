@@ -10,9 +10,9 @@ namespace verbline::detail::verbs {
 
 /// Carries out a link's `DmaJob`s, on a queue pair that has nothing else to lose.
 ///
-/// A refused access puts that queue pair into error. All that was behind it is then known not to
-/// have been written, since a write waits for the reads before it, and the pair is rebuilt. After
-/// any other failure nothing is known, and the link ends.
+/// A refused access puts that queue pair into error, and it is rebuilt. Nothing behind the refusal
+/// has run: a write is not posted while a read is out, so it cannot have overtaken one. A card that
+/// falls silent leaves the fate of writes unknown, and if there are any the link ends.
 class Mover final : Client, Pinned {
  public:
   /// The shape of its queue pair.
@@ -66,7 +66,7 @@ class Mover final : Client, Pinned {
   void retire_oldest(bool moved) noexcept;
   void end(DmaJob& job, DmaJob::End how) noexcept;
   void await_return(std::uint64_t number) noexcept;
-  void take_back_by_force() noexcept;
+  void give_up_waiting(const Error& cause) noexcept;
   void rebuild(std::optional<std::uint64_t> refused_key) noexcept;
 
   void on_completion(const ibv_wc& completion) override;
@@ -89,7 +89,6 @@ class Mover final : Client, Pinned {
   std::uint64_t oldest_ = 0;
   std::size_t bytes_in_flight_ = 0;
   std::size_t reads_in_flight_ = 0;
-  bool read_since_fence_ = false;
 };
 
 }  // namespace verbline::detail::verbs

@@ -68,6 +68,18 @@ each_demo_keeps_to_one_transport() {
   matches "$(grep -v '^ ' <<<"$output")" "^$transport: [^"$'\n'"]*$"
 }
 
+card_demo_includes_verbs() {
+  local steps='.*messages.*write.*verified every page.*late write +refused'
+  succeeds verbline demo
+  matches "$output" "^shm: $steps.*"$'\n'"verbs: $steps.*"$'\n'"tcp: $steps"
+}
+
+card_info_names_the_port_and_its_gid() {
+  succeeds verbline info --json
+  json_holds '.transports[] | select(.name == "verbs").support == "native"'
+  json_holds '[.devices[] | select(.support == "native").reason | test("GID [0-9]+ .*MTU")] == [true]'
+}
+
 test_info_lists_transports_with_reasons() {
   succeeds verbline info
   matches "$output" 'shm.*tcp'

@@ -1,0 +1,107 @@
+#include <arpa/inet.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backends/verbs/port.hpp"
+#include "support/fixture.hpp"
+
+// The choice among RDMA ports and GIDs, on machines that are made up.
+
+namespace verbline::test {
+namespace {
+
+using detail::verbs::choose;
+using detail::verbs::Gid;
+using detail::verbs::Port;
+using detail::verbs::Wishes;
+
+Wishes wishes(const std::function<void(Wishes&)>& change) {
+  Wishes made;
+  change(made);
+  return made;
+}
+
+Port port(const char* device, const std::vector<std::pair<const char*, Gid::Kind>>& gids,
+          const char* interface = "eth0") {
+  Port made;
+  made.device = device;
+  made.number = 1;
+  made.mtu = 1024;
+  made.read_depth = 64;
+  for (const auto& [text, kind] : gids) {
+    Gid gid{.index = static_cast<std::uint32_t>(made.gids.size()),
+            .value = {},
+            .kind = kind,
+            .interface = interface};
+    ::inet_pton(AF_INET6, text, gid.value.data());
+    made.gids.push_back(gid);
+  }
+  return made;
+}
+
+/// As a ConnectX fills its table.
+Port roce(const char* device, const char* interface = "eth0") {
+  using enum Gid::Kind;
+  return port(device,
+              {{"fe80::1", roce_v1},
+               {"fe80::1", roce_v2},
+               {"2001:db8::1", roce_v1},
+               {"2001:db8::1", roce_v2},
+               {"::ffff:192.0.2.1", roce_v1},
+               {"::ffff:192.0.2.1", roce_v2}},
+              interface);
+}
+
+TEST(PortChoice, TakesRoceV2FirstAndARoutableAddressBeforeALinkLocalOne) {
+  Port card = roce("mlx5_0");
+  for (const std::uint32_t best : {5U, 3U, 1U, 0U}) {
+    EXPECT_EQ(choose({card}, {}).chosen->gid.index, best);
+    std::erase_if(card.gids, [&](const Gid& gid) { return gid.index == best; });
+  }
+}
+
+TEST(PortChoice, TakesTheFirstUsablePortAndSaysWhyNotTheOthers) {
+  Port down = roce("mlx5_0");
+  down.obstacle = "its state is down";
+  const auto survey = choose({down, port("mlx5_1", {}), roce("mlx5_2"), roce("mlx5_3")}, {});
+  EXPECT_EQ(survey.chosen->name(), "mlx5_2:1");
+  EXPECT_EQ(survey.ports[1].obstacle, "it has no GID");
+  EXPECT_TRUE(mentions(choose({down}, {}).obstacle, "mlx5_0:1: its state is down"));
+  EXPECT_TRUE(mentions(choose({}, {}).obstacle, "no RDMA device"));
+}
+
+TEST(PortChoice, KeepsToTheInterfacesThatAreAllowed) {
+  const Port infiniband = port("mlx5_2", {{"fe80::2", Gid::Kind::infiniband}}, "");
+  const Wishes second = wishes([](Wishes& each) { each.interfaces = {"lo", "eth1"}; });
+  EXPECT_EQ(choose({roce("mlx5_0"), roce("mlx5_1", "eth1")}, second).chosen->device, "mlx5_1");
+  EXPECT_EQ(choose({roce("mlx5_0"), infiniband}, second).chosen->device, "mlx5_2");
+  const Wishes confined = wishes([](Wishes& each) {
+    each.interfaces = {"lo"};
+    each.confined = true;
+  });
+  EXPECT_FALSE(choose({roce("mlx5_0"), infiniband}, confined).chosen);
+}
+
+TEST(PortChoice, FollowsTheSettingsAsFarAsThePortCan) {
+  const std::vector ports{roce("mlx5_0"), roce("mlx5_1")};
+  EXPECT_EQ(choose(ports, {}).chosen->read_depth, 16U);
+  const Port chosen = *choose(ports, wishes([](Wishes& each) {
+                                each.device = "mlx5_1:1";
+                                each.gid_index = 2;
+                                each.mtu = 512;
+                                each.read_depth = 64;
+                              }))
+                           .chosen;
+  EXPECT_EQ(describe(chosen), "RoCE v1 on eth0, GID 2 (2001:db8::1), MTU 512");
+  EXPECT_EQ(chosen.device, "mlx5_1");
+  EXPECT_EQ(chosen.read_depth, 64U);
+  EXPECT_TRUE(says(OUTCOME(choose(ports, wishes([](Wishes& each) { each.mtu = 2048; }))),
+                   Errc::invalid_argument, "the most on mlx5_0:1 is 1024"));
+  EXPECT_TRUE(says(OUTCOME(choose(ports, wishes([](Wishes& each) { each.device = "mlx5_1:2"; }))),
+                   Errc::invalid_argument, "mlx5_0:1, mlx5_1:1"));
+}
+
+}  // namespace
+}  // namespace verbline::test

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Runs every suite on this machine's RDMA card. Traffic stays between this machine's own processes.
+# Usage: run.sh BIN_FOLDER INTERFACES [PATTERN]
+# INTERFACES are lo and the card's, as "lo,eth0". PATTERN is a glob that picks tests by name.
+set -euo pipefail
+
+usage='usage: run.sh BIN_FOLDER INTERFACES [PATTERN]'
+bin=$(realpath "${1:?$usage}")
+export VERBLINE_TEST_VERBS=${2:?$usage} VERBLINE_INTERFACES=$2
+pattern=${3-*}
+cli=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../cli
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+
+# Without a card this fails with the reason, so that nothing passes by running no test.
+VERBLINE_TRANSPORTS=verbs "$bin/verbline" info | sed -n '/^Devices/,/^Features/{/^ /p}'
+
+failed=()
+ran=0
+
+# Usage: suite PROGRAM FILTER
+suite() {
+  local names
+  names=$("$bin/$1" --gtest_list_tests --gtest_filter="$2" |
+    awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }' |
+    while read -r name; do
+      # shellcheck disable=SC2053 # It is a pattern.
+      [[ $name != $pattern ]] || echo "$name"
+    done)
+  [[ -n $names ]] || return 0
+  ran=$((ran + $(wc -l <<<"$names")))
+  "$bin/$1" --gtest_filter="${names//$'\n'/:}" | tee -a "$log" | grep -v '^\[---\|^$\|^Note:' ||
+    failed+=("$1")
+}
+
+suite verbline_conformance_tests '*/verbs'
+suite verbline_tests '*/verbs*'
+suite verbline_verbs_tests '*'
+
+for cases in "$cli"/cases/*.sh; do
+  while read -r function; do
+    name=Cli.$(basename "$cases" .sh).${function#*_}/verbs
+    # shellcheck disable=SC2053
+    [[ $name == $pattern ]] || continue
+    ran=$((ran + 1)) start=$SECONDS
+    if timeout 600 bash "$cli/run_case.sh" "$bin/verbline" "$bin/cli_test_peer" "$cases" \
+      "$function" verbs </dev/null; then
+      echo "[       OK ] $name ($((SECONDS - start)) s)"
+    else
+      echo "[  FAILED  ] $name"
+      failed+=("$name")
+    fi
+  done < <(grep -oE '^(each|card)_[a-z0-9_]+' "$cases")
+done
+
+echo 'Departures, with the number of tests that met each:'
+sed -n 's/^\[ DEPARTS  \] //p' "$log" | sort | uniq -c
+echo "$ran tests, of which $(grep -c '^\[  SKIPPED \].* ms)$' "$log" || true) were skipped, as said above"
+if ((ran == 0 || ${#failed[@]} > 0)); then
+  echo "FAILED: ${failed[*]-no test has that name}" >&2
+  exit 1
+fi
