@@ -42,7 +42,7 @@ struct WorkerOptions {
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
   /// Whether it begins in the state `running`, or `idle`.
   bool running = true;
-  /// Whether its first grant, or first queue pair to be named or connected, starts an agent: a
+  /// Whether its first grant, or first queue pair in software to be named or connected, starts an agent: a
   /// thread that serves its peers while the program does not poll. Without one, peers wait for the
   /// worker's progress.
   bool agent = true;
