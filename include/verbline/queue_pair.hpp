@@ -164,7 +164,7 @@ class QueuePair {
   void set_error();
 
   /// Drops its requests and completions as destroying it does, and returns to `init`. Windows stay
-  /// bound.
+  /// bound. A card that cannot do that throws `unsupported`, and the queue pair stays in error.
   void reset();
 
   // Requests. Their buffers are in use until they, or a later request of the same queue, complete.

@@ -17,7 +17,8 @@
 // a context with the transport `verbs`, and fails with `unsupported` otherwise. Use it on its
 // worker's thread.
 //
-// Resetting or destroying a queue pair disconnects it, and its peer gets the event `disconnected`.
+// Resetting or destroying a queue pair disconnects it, as the end of its process does. Its peer
+// then gets the event `disconnected`, and goes into error.
 
 namespace verbline {
 
@@ -29,6 +30,8 @@ class CmRequest;
 struct RdmaCmOptions {
   /// For the listener's program: up to 56 bytes. They are copied.
   Bytes private_data{};
+  /// If set, it gets the private data of a rejection. It must outlive the task.
+  std::vector<std::byte>* rejection = nullptr;
   /// How long it may take to find the peer's address, and then the route.
   std::chrono::milliseconds resolve_timeout = std::chrono::seconds(2);
 };

@@ -106,7 +106,7 @@ QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
     queues.shared_receives = of_device(queue->queue_.share(), "shared_receives", device);
   }
   const Entry entry(device.loop());
-  queue_pair_ = detail::Handle(own.make_queue(checked(options), std::move(queues)));
+  queue_pair_ = detail::Handle(own.make_queue(checked(options), queues));
 }
 
 std::uint32_t QueuePair::number() const {

@@ -15,13 +15,12 @@ using detail::unanswered;
 using detail::verbs::CmRequest;
 using detail::verbs::PrivateData;
 
-Task<PrivateData> call(Pairing pairing, SocketAddress listener, PrivateData data,
-                       std::chrono::milliseconds resolve_timeout) {
+Task<PrivateData> call(Pairing pairing, SocketAddress listener, detail::verbs::CmCall how) {
   try {
     detail::verbs::CardPair& pair = pairing.for_rdma_cm();
     const std::vector<detail::IpAddress> addresses =
         co_await detail::resolve(pair.loop(), listener);
-    Task<PrivateData> attempt = pair.call(addresses.front(), std::move(data), resolve_timeout);
+    Task<PrivateData> attempt = pair.call(addresses.front(), std::move(how));
     co_return co_await std::move(attempt);
   } catch (const Error& error) {
     throw detail::in_context("rdma_cm_connect to " + detail::printable(to_string(listener)), error);
@@ -51,9 +50,11 @@ Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, const Socket
   if (options.resolve_timeout <= 0ms) {
     throw Error(Errc::invalid_argument, "rdma_cm_connect: resolve_timeout must be positive");
   }
-  return call(Pairing::of(queue_pair), listener,
-              PrivateData(options.private_data.begin(), options.private_data.end()),
-              std::min<std::chrono::milliseconds>(options.resolve_timeout, 24h));
+  return call(
+      Pairing::of(queue_pair), listener,
+      {.data = PrivateData(options.private_data.begin(), options.private_data.end()),
+       .rejection = options.rejection,
+       .resolve_timeout = std::min<std::chrono::milliseconds>(options.resolve_timeout, 24h)});
 }
 
 Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, std::string_view listener,

@@ -78,7 +78,7 @@ class SoftDomain final : public Domain {
   Ref<Receives> make_shared_receives(std::size_t capacity) override {
     return Ref<Receives>(make_ref<LinkedReceives>(*device_, number_, capacity, most_buffers));
   }
-  Ref<Queue> make_queue(const QueuePairOptions& options, Attachments attachments) override {
+  Ref<Queue> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
     return Ref<Queue>(make_ref<LinkedQueue>(*device_, number_, options, attachments));
   }
 

@@ -52,7 +52,8 @@ class Domain : public Counted {
   virtual Ref<Receives> make_shared_receives(std::size_t capacity) = 0;
 
   /// The pointers in `options` are not used.
-  virtual Ref<Queue> make_queue(const QueuePairOptions& options, Attachments attachments) = 0;
+  virtual Ref<Queue> make_queue(const QueuePairOptions& options,
+                                const Attachments& attachments) = 0;
 };
 
 }  // namespace verbline::detail

@@ -44,10 +44,11 @@ Work::Owner Receives::take(Work& receive) {
   return Work::Owner(&receive);
 }
 
-void Receives::put_back(Work::Owner receive) {
+void Receives::put_back(Work::Owner receive, Place place) {
   size_ += receive->is_awaited ? 0U : 1U;
-  works_.push_front(*receive.release());
-  on_added(*works_.first());
+  Work& work = *receive.release();
+  place == Place::first ? works_.push_front(work) : works_.push_back(work);
+  on_added(work);
 }
 
 void Receives::set_limit(std::size_t count) {

@@ -33,8 +33,9 @@ class Receives : public Counted {
   Work::Owner take() { return works_.empty() ? nullptr : take(*works_.first()); }
   Work::Owner take(Work& receive);
 
-  /// Returns one whose message never came in full.
-  void put_back(Work::Owner receive);
+  /// Returns one whose message never came in full. A card can only take it behind the others.
+  enum class Place : std::uint8_t { first, last };
+  void put_back(Work::Owner receive, Place place = Place::first);
 
   void set_limit(std::size_t count);
 

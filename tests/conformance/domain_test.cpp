@@ -99,6 +99,7 @@ TEST_P(Domains, ReceiveWhoseRegionHasGoneFails) {
 }
 
 TEST_P(Domains, WaitingSendWhoseRegionHasGoneFails) {
+  renew_for_late_fault();
   requester.qp.post(WorkRequest::send({}));
   auto sending = requester.start(request(Opcode::send, {.fence = true}));
   EXPECT_TRUE(sending.waits());

@@ -42,6 +42,12 @@ void Conformance::renew_unconnected(const QueuePairOptions& near, const QueuePai
   fill_blank(inbox.bytes);
 }
 
+void Conformance::renew_for_late_fault() {
+  if (departs(Departure::local_fault_stops_retries)) {
+    renew({}, {.rnr_delay = 655ms});
+  }
+}
+
 void Conformance::for_each(std::span<const Opcode> opcodes,
                            const std::function<void(Opcode)>& check, const QueuePairOptions& near,
                            const QueuePairOptions& far) {

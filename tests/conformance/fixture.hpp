@@ -48,6 +48,10 @@ class Conformance : public RouteTest {
   void renew(const QueuePairOptions& near = {}, const QueuePairOptions& far = {});
   void renew_unconnected(const QueuePairOptions& near = {}, const QueuePairOptions& far = {});
 
+  /// For a test that breaks a request behind a waiting send, and then posts the receive. Where that
+  /// departs, it makes sure that the send is not tried again in between.
+  void renew_for_late_fault();
+
   /// Runs `check` for each opcode, each time after `renew` with these options.
   void for_each(std::span<const Opcode> opcodes, const std::function<void(Opcode)>& check,
                 const QueuePairOptions& near = {}, const QueuePairOptions& far = {});

@@ -100,6 +100,7 @@ TEST_P(Interruptions, NoByteMovesThroughADeregisteredRemoteKey) {
 }
 
 TEST_P(Interruptions, RequestThatLosesItsKeyBehindAnotherFailsInItsTurn) {
+  renew_for_late_fault();
   expect_works();
   // Pausing does not hold a card up, but the lack of a receive does.
   const bool by_itself = departs(Departure::needs_no_progress);

@@ -40,7 +40,7 @@ class Lane {
 
   /// Posts a few of the planned requests or receives. Returns false once all are posted.
   bool post_some() {
-    if (below(2) == 0 && !receives_.empty()) {
+    if ((below(2) == 0 || departs(Departure::fence_deadlock)) && !receives_.empty()) {
       to_.qp.post(receives_.front());
       receives_.erase(receives_.begin());
     } else {

@@ -1,4 +1,5 @@
 #include <array>
+#include <set>
 #include <vector>
 
 #include "conformance/fixture.hpp"
@@ -119,6 +120,26 @@ TEST_P(SharedReceives, OneThatIsTooSmallFailsOnlyTheQueuePairThatTookIt) {
   EXPECT_TRUE(responder.reports(Kind::last_receive_reached));
   EXPECT_EQ(send_on_second(source.local(0, 8)).outcome(), success);
   EXPECT_EQ(responder.next_send().id, 1U);
+}
+
+TEST_P(SharedReceives, OneThatWasPartlyFilledWhenItsQueuePairWentIsUsedAgainAndNoneTwice) {
+  const Memory near(requester.domain, 16 * page);
+  const Memory far(responder.domain, 3 * near.bytes.size());
+  for (std::uint64_t id = 0; id < 3; ++id) {
+    shared.post(ReceiveWorkRequest(far.local(id * near.bytes.size(), near.bytes.size()), id));
+  }
+  // A card sends the first entry before it looks at the second.
+  const std::array list{near.local(0, 8 * page), requester.miskeyed(source).front().local};
+  EXPECT_EQ(requester.run(WorkRequest::send(list)), bad_key_status(Opcode::send));
+  settle();
+  responder.qp = QueuePair();
+  std::set<std::uint64_t> used;
+  for (int count = 0; count < 3; ++count) {
+    ASSERT_EQ(send_on_second(source.local(0, 8)).outcome(), success);
+    used.insert(responder.next_send().id);
+  }
+  EXPECT_EQ(used.size(), 3U);
+  EXPECT_TRUE(send_on_second(source.local(0, 8)).waits());
 }
 
 TEST_P(SharedReceives, KeysAreCheckedAgainstTheQueuesOwnDomain) {

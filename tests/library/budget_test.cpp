@@ -220,23 +220,26 @@ TEST_P(Budget, BothSidesMayFloodEachOtherWhileReceiving) {
 }
 
 TEST_P(Budget, SlowConsumerDoesNotHoldUpWhatIsBehindItsMessages) {
-  const int count = unless(Departure::little_credit, 30, 300);
+  constexpr int count = 300;
+  const int backlog = unless(Departure::little_credit, 60, count);
   for (int index = 0; index < count; ++index) {
     client.await(to_server.tag_send(flood_tag, Bytes()));
   }
   client.await(to_server.flush());
   for (int index = 0; index < count; ++index) {
     server.run(server.tag_recv(flood_tag, MutableBytes()));
-    client.run(to_server.tag_send(flood_tag, Bytes()));
+    if (index >= count - backlog) {
+      client.run(to_server.tag_send(flood_tag, Bytes()));
+    }
   }
   server.paused = true;
   auto flush = client.start(to_server.flush());
   int received = 0;
-  for (; received < count && flush.waits(); ++received) {
+  for (; received < backlog && flush.waits(); ++received) {
     server.run(server.tag_recv(flood_tag, MutableBytes()));
     client.await(sleep_for(5ms));
   }
-  EXPECT_LT(received, std::max(count / 10, 10));
+  EXPECT_LT(received, count / 10);
 }
 
 TEST(SmallBudget, NewcomerGetsAFreedShareThoughAnOlderPeerWantsMore) {

@@ -73,6 +73,10 @@ constexpr std::array table{
         "The keys of a shared queue's receives are checked against the queue pair's domain."},
     Row{Departure::wrong_invalidate_is_acknowledged, On::soft_roce,
         "A send with invalidate of a wrong key succeeds, and its receive gets REM_INV_REQ_ERR."},
+    Row{Departure::fence_deadlock, On::soft_roce,
+        "A fenced request that found no receive waits for ever for the reads behind it."},
+    Row{Departure::local_fault_stops_retries, On::soft_roce,
+        "Once a request has failed locally, those before it are never sent again."},
 };
 
 bool is_soft_roce() {

@@ -25,6 +25,8 @@ enum class Departure : std::uint8_t {
   rnr_uses_up_retries,
   shared_queue_domain,
   wrong_invalidate_is_acknowledged,
+  fence_deadlock,
+  local_fault_stops_retries,
 };
 
 /// Whether this run has that departure. If so, the test's output names it.

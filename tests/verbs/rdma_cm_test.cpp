@@ -73,9 +73,11 @@ TEST_F(RdmaCm, PrivateDataThatDoesNotFitIsRefused) {
 }
 
 TEST_F(RdmaCm, RejectionGivesItsReasonAndLeavesTheQueuePairFree) {
-  auto refused = knock();
+  Buffer reason;
+  auto refused = knock({.rejection = &reason});
   next_request().reject(bytes_of("no room"sv));
   EXPECT_TRUE(says(refused.outcome(), Errc::rejected, "no room"));
+  EXPECT_TRUE(text_of(reason).starts_with("no room\0"sv));
   auto dropped = knock();
   next_request();
   EXPECT_EQ(dropped.outcome(), Errc::rejected);
@@ -98,9 +100,11 @@ TEST_F(RdmaCm, ResetOrDestructionIsAnEventAtThePeerAndBothMayConnectAgain) {
   for (const bool destroy : {false, true}) {
     expect_connects();
     EXPECT_EQ(knock().outcome(), Errc::invalid_argument);
+    auto receiving = server.start(far.pair.receive(far.region.local()));
     destroy ? static_cast<void>(near.pair = QueuePair(near.domain)) : near.pair.reset();
     EXPECT_EQ(server.await(server.next_event()),
               (AsyncEvent{AsyncEvent::Kind::disconnected, far.pair.number()}));
+    EXPECT_TRUE(failed_as(receiving.outcome(), Status::flushed));
     far.pair.reset();
   }
   expect_connects();

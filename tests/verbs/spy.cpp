@@ -65,7 +65,8 @@ WRAP(ibv_create_qp);
 ibv_qp* spy_on_ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* shape) {
   if (spy != nullptr &&
       (spy->lacks_reliable_pairs || shape->cap.max_inline_data > spy->most_inline)) {
-    errno = spy->lacks_reliable_pairs ? EOPNOTSUPP : EINVAL;
+    // Broadcom's driver refuses an inline size without setting errno.
+    errno = spy->lacks_reliable_pairs ? EOPNOTSUPP : errno;
     return nullptr;
   }
   ibv_qp* pair = real_ibv_create_qp(domain, shape);

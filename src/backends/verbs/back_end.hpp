@@ -61,6 +61,13 @@ inline QueuePairParameters pair_at(const CardPort& port, std::uint32_t number,
 
 using PrivateData = std::vector<std::byte>;
 
+/// As in `RdmaCmOptions`.
+struct CmCall {
+  PrivateData data;
+  PrivateData* rejection = nullptr;
+  std::chrono::milliseconds resolve_timeout{};
+};
+
 /// A peer that has called through rdma_cm. Destroying it unanswered rejects it.
 class CmRequest : Pinned {
  public:
@@ -87,8 +94,7 @@ class CardPair : public Queue {
   virtual void connect(const QueuePairParameters& peer) = 0;
 
   // These go through rdma_cm. Their tasks hold a share in the queue pair.
-  virtual Task<PrivateData> call(IpAddress listener, PrivateData data,
-                                 std::chrono::milliseconds resolve_timeout) = 0;
+  virtual Task<PrivateData> call(IpAddress listener, CmCall how) = 0;
   virtual Task<> answer(std::unique_ptr<CmRequest> request, PrivateData data) = 0;
 
  protected:

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <unordered_map>
 
 #include "backends/verbs/pump.hpp"
 #include "queues/completions.hpp"
@@ -40,12 +42,29 @@ class QueuePump : public Pump {
  public:
   using Pump::Pump;
 
+  /// A queue pair comes or goes that takes up to `depth` receives from the queue of that number.
+  /// Those that share a queue need room for it only once.
+  void add_receives(std::uint32_t queue, std::size_t depth) {
+    if (users_[queue]++ == 0) {
+      enlarge(depth);
+    }
+  }
+  void remove_receives(std::uint32_t queue, std::size_t depth) noexcept {
+    if (const auto found = users_.find(queue); --found->second == 0) {
+      users_.erase(found);
+      shrink(depth);
+    }
+  }
+
   Outstanding outstanding;
 
  protected:
   [[nodiscard]] Interest interest() const noexcept override {
     return outstanding.all != 0 ? Interest::any : Interest::none;
   }
+
+ private:
+  std::unordered_map<std::uint32_t, std::size_t> users_;
 };
 
 /// A `CompletionQueue` on a card.
@@ -55,7 +74,7 @@ class QueuePump : public Pump {
 class CardCompletions final : public Completions, public QueuePump {
  public:
   CardCompletions(Device& device, Dispatcher& dispatcher, std::size_t capacity)
-      : Completions(device, capacity), QueuePump(dispatcher) {}
+      : Completions(device, capacity), QueuePump(dispatcher, capacity) {}
 
   void request_notification(NotifyOn which) override {
     // What has come so far does not count.

@@ -105,7 +105,7 @@ class CardDomain final : public Domain {
     return Ref<Receives>(make_ref<CardReceives>(*device_, *device_->adapter(), keys_, capacity));
   }
 
-  Ref<Queue> make_queue(const QueuePairOptions& options, Attachments attachments) override {
+  Ref<Queue> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
     const Port& port = device_->port();
     const std::uint32_t most =
         port.max_requests - std::min(port.max_requests, CardQueue::extra_room);
@@ -113,7 +113,7 @@ class CardDomain final : public Domain {
     check_fits("receive_capacity", options.receive_capacity, most, port);
     QueuePairOptions fitted = options;
     fitted.max_buffers = std::min(options.max_buffers, port.max_buffers);
-    return Ref<Queue>(CardQueue::create(*device_, keys_, fitted, std::move(attachments)));
+    return Ref<Queue>(CardQueue::create(*device_, keys_, fitted, attachments));
   }
 
  private:
@@ -140,7 +140,7 @@ QueuePump& CardDevice::pump_for(Completions* queue) {
   if (queue != nullptr) {
     return static_cast<CardCompletions&>(*queue);
   }
-  return spare_pump_ ? *spare_pump_ : spare_pump_.emplace(*dispatcher_);
+  return spare_pump_ ? *spare_pump_ : spare_pump_.emplace(*dispatcher_, 0);
 }
 
 Ref<Domain> CardDevice::make_domain() {

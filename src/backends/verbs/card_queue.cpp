@@ -11,7 +11,7 @@
 namespace verbline::detail::verbs {
 
 Ref<CardQueue> CardQueue::create(CardDevice& device, std::shared_ptr<Keys> keys,
-                                 const QueuePairOptions& options, Attachments attachments) {
+                                 const QueuePairOptions& options, const Attachments& attachments) {
   constexpr unsigned remote_rights =
       IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   const auto* shared = static_cast<CardReceives*>(attachments.shared_receives.get());
@@ -43,7 +43,7 @@ CardQueue::CardQueue(CardDevice& device, std::shared_ptr<Keys> keys, RcPair pair
       pair_(std::move(pair)),
       depth_(options.send_capacity + awaited_room) {
   send_pump_->enlarge(depth_ + 1);
-  receive_pump_->enlarge(inbox().depth());
+  receive_pump_->add_receives(inbox().number(), inbox().depth());
   if (!shares_receives()) {
     inbox().serve(this);
   }
@@ -93,9 +93,8 @@ void CardQueue::on_connected() noexcept {
   }
 }
 
-Task<PrivateData> CardQueue::call(IpAddress listener, PrivateData data,
-                                  std::chrono::milliseconds resolve_timeout) {
-  return call_by_cm(Ref(*this), listener, std::move(data), resolve_timeout);
+Task<PrivateData> CardQueue::call(IpAddress listener, CmCall how) {
+  return call_by_cm(Ref(*this), listener, std::move(how));
 }
 
 Task<> CardQueue::answer(std::unique_ptr<CmRequest> request, PrivateData data) {
@@ -121,8 +120,13 @@ void CardQueue::reset() {
     // The card still holds the receives that were dropped.
     throw describe("reset", Error(Errc::closed, "its shared receive queue was destroyed"));
   }
-  // If this fails, it stays in error.
-  pair_->initialise();
+  try {
+    pair_->initialise();
+  } catch (const Error& error) {
+    throw describe("reset", make_error(Errc::unsupported,
+                                       "{} cannot use a queue pair again, so make another ({})",
+                                       card().port().device, error.what()));
+  }
   Queue::reset();
   course_ = {};
   if (!shares_receives()) {
@@ -136,7 +140,7 @@ void CardQueue::on_destroyed() noexcept {
   card().dispatcher().remove(number());
   pair_.reset();
   send_pump_->shrink(depth_ + 1);
-  receive_pump_->shrink(inbox().depth());
+  receive_pump_->remove_receives(inbox().number(), inbox().depth());
   staging_key_.reset();
 }
 

@@ -22,12 +22,11 @@ class CardQueue final : public CardPair, Client {
   static constexpr std::uint32_t extra_room = awaited_room + 1;
 
   static Ref<CardQueue> create(CardDevice& device, std::shared_ptr<Keys> keys,
-                               const QueuePairOptions& options, Attachments attachments);
+                               const QueuePairOptions& options, const Attachments& attachments);
 
   [[nodiscard]] QueuePairParameters parameters() const override;
   void connect(const QueuePairParameters& peer) override;
-  Task<PrivateData> call(IpAddress listener, PrivateData data,
-                         std::chrono::milliseconds resolve_timeout) override;
+  Task<PrivateData> call(IpAddress listener, CmCall how) override;
   Task<> answer(std::unique_ptr<CmRequest> request, PrivateData data) override;
 
   void refresh() override;

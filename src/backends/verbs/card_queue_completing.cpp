@@ -143,12 +143,10 @@ void CardQueue::on_received(const ibv_wc& completion) {
     complete_receive(std::move(receive), arrival, false);
     inbox().hand_over();
     if (arrival.invalidated_key) {
-      // The completion of its bind may still wait there.
-      send_pump_->drain();
       keys_->on_invalidated(*arrival.invalidated_key);
     }
   } else if (flushed && is_dropping()) {
-    inbox().put_back(std::move(receive));
+    inbox().put_back(std::move(receive), Receives::Place::last);
   } else if (flushed) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);

@@ -50,9 +50,12 @@ Error failure_of(const CmId::Event& event) {
                     reason.empty() ? "" : ": ", printable(reason));
 }
 
-Task<PrivateData> expect(CmId& id, rdma_cm_event_type type) {
+Task<PrivateData> expect(CmId& id, rdma_cm_event_type type, PrivateData* rejection = nullptr) {
   CmId::Event event = co_await id.next();
   if (event.type != type) {
+    if (rejection != nullptr) {
+      *rejection = event.data;
+    }
     throw failure_of(event);
   }
   co_return std::move(event.data);
@@ -196,10 +199,9 @@ Ref<CmListener> listen_by_cm(CardDevice& device, const IpAddress& address) {
   return Ref<CmListener>(make_ref<Listening>(device, address));
 }
 
-Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, PrivateData data,
-                             std::chrono::milliseconds resolve_timeout) {
-  rdma_conn_param terms = terms_of(*queue, data, longest_request);
-  const auto timeout = static_cast<int>(resolve_timeout.count());
+Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, CmCall how) {
+  rdma_conn_param terms = terms_of(*queue, how.data, longest_request);
+  const auto timeout = static_cast<int>(how.resolve_timeout.count());
   std::unique_ptr<CmId> none;
   Attempt attempt(*queue, none);
   CmId& id = attempt.id();
@@ -216,7 +218,7 @@ Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, PrivateDa
   check(rdma_resolve_route(id.get(), timeout), "rdma_resolve_route");
   co_await expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
   check(rdma_connect(id.get(), &terms), "rdma_connect");
-  PrivateData reply = co_await expect(id, RDMA_CM_EVENT_CONNECT_RESPONSE);
+  PrivateData reply = co_await expect(id, RDMA_CM_EVENT_CONNECT_RESPONSE, how.rejection);
   const Entry entry(queue->loop());
   connect_as_agreed(*queue, id.get());
   check(rdma_establish(id.get()), "rdma_establish");

@@ -41,7 +41,8 @@ class CmId final : public Hook<CardDevice>, Watch {
   /// Waits for the oldest event. Cancelling consumes none.
   Task<Event> next();
 
-  /// From now on, the peer's leaving is an event of that queue pair.
+  /// From now on, the peer's leaving is an event of that queue pair, and puts it into error. The
+  /// queue pair closes this before it goes.
   void report_to(std::uint32_t queue_pair);
 
   /// Disconnects or rejects. `why` is a literal.
@@ -63,8 +64,7 @@ class CmId final : public Hook<CardDevice>, Watch {
 
 Ref<CmListener> listen_by_cm(CardDevice& device, const IpAddress& address);
 
-Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, PrivateData data,
-                             std::chrono::milliseconds resolve_timeout);
+Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, CmCall how);
 Task<> answer_by_cm(Ref<CardQueue> queue, std::unique_ptr<CmRequest> request, PrivateData data);
 
 }  // namespace verbline::detail::verbs

@@ -8,8 +8,8 @@
 namespace verbline::detail::verbs {
 namespace {
 
-/// More callers than this are rejected.
-constexpr std::size_t most_waiting = 1024;
+/// More callers than this are rejected, since each takes a file descriptor.
+constexpr std::size_t most_waiting = 128;
 
 }  // namespace
 
@@ -51,6 +51,10 @@ bool CmId::on_event(std::uint32_t /*events*/) {
   Id caller(is_request ? raw->id : nullptr);
   // Destroying or moving an id waits for this.
   rdma_ack_cm_event(raw);
+  // Before it is answered, a caller has no news but that it has given up.
+  std::erase_if(events_, [](const Event& each) {
+    return each.caller != nullptr && !each.caller->events_.empty();
+  });
   try {
     if (is_request && events_.size() < most_waiting) {
       event.caller = std::make_unique<CmId>(*device_, std::move(caller));
@@ -72,6 +76,7 @@ void CmId::take(Event event) {
     // The peer waits for this answer.
     rdma_disconnect(id_.get());
     device_->report(AsyncEvent::Kind::disconnected, *queue_pair_);
+    device_->find(*queue_pair_)->enter_error("its peer has disconnected");
   }
 }
 

@@ -73,7 +73,7 @@ class Fabric final : Client, Pinned {
   SegmentPool incoming_{*adapter_, domain_};
   RegionKeys region_keys_;
   Dispatcher dispatcher_{*adapter_, this};
-  Pump pump_{dispatcher_};
+  Pump pump_{dispatcher_, 3072};
   std::size_t most_incoming_;
   Srq shared_queue_;
 

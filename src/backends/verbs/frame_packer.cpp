@@ -19,18 +19,20 @@ bool FramePacker::make_room(std::size_t size) {
   const std::size_t room = empty() ? 0 : segment_size - last().size;
   const bool starts_here = room >= (size <= whole_frame_limit ? whole : sizeof(FrameHeader));
   const std::size_t beyond = whole - (starts_here ? std::min(room, whole) : 0);
-  starved_ = false;
   if (beyond == 0) {
     return true;
   }
   if (packed_.size() >= most_packed) {
     return false;
   }
-  starved_ = !fabric_->has_segments(round_up(beyond, segment_size) / segment_size);
-  if (!starved_ && !starts_here) {
+  if (!fabric_->has_segments(round_up(beyond, segment_size) / segment_size)) {
+    starved_ = true;
+    return false;
+  }
+  if (!starts_here) {
     packed_.push_back(&fabric_->outgoing().take());
   }
-  return !starved_;
+  return true;
 }
 
 std::byte* FramePacker::reserve(std::size_t size) {

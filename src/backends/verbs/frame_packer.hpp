@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include "backends/verbs/fabric.hpp"
 #include "base/fifo.hpp"
@@ -20,8 +21,8 @@ class FramePacker : Pinned {
   void commit(FrameHeader header) noexcept;
   bool gather(FrameHeader header, std::span<const Bytes> parts);
 
-  /// Whether the last frame was refused for want of segments, rather than of credit.
-  [[nodiscard]] bool is_starved() const noexcept { return starved_; }
+  /// Whether a frame has been refused for want of segments since this was last asked.
+  bool take_starved() noexcept { return std::exchange(starved_, false); }
 
   [[nodiscard]] bool empty() const noexcept { return packed_.empty(); }
 

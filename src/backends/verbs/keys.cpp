@@ -128,7 +128,8 @@ bool Keys::prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr&
                                .addr = range.address,
                                .length = range.length,
                                .mw_access_flags = to_access_flags(bind.access)};
-  window->posted.push_back({.region = range.key, .queue_pair = queue_pair});
+  window->posted.push_back(
+      {.region = range.key, .queue_pair = queue_pair, .key = bind.remote.key, .is_void = false});
   return true;
 }
 
@@ -136,7 +137,9 @@ void Keys::on_bound(std::uint32_t key) {
   const std::lock_guard lock(mutex_);
   if (Window* window = find(key); window != nullptr && !window->posted.empty()) {
     window->key = key;
-    window->bound = window->posted.front();
+    if (!window->posted.front().is_void) {
+      window->bound = window->posted.front();
+    }
     window->posted.erase(window->posted.begin());
   }
 }
@@ -151,8 +154,15 @@ void Keys::on_bind_failed(std::uint32_t key) {
 
 void Keys::on_invalidated(std::uint32_t key) {
   const std::lock_guard lock(mutex_);
-  if (Window* window = find(key); window != nullptr && window->key == key) {
+  Window* window = find(key);
+  if (window == nullptr) {
+    return;
+  }
+  if (window->bound && window->key == key) {
     window->bound.reset();
+  } else if (const auto bind = std::ranges::find(window->posted, key, &Binding::key);
+             bind != window->posted.end()) {
+    bind->is_void = true;
   }
 }
 

@@ -24,6 +24,9 @@ class Keys final : public KeyIssuer {
   struct Binding {
     std::uint32_t region = 0;
     std::uint32_t queue_pair = 0;
+    std::uint32_t key = 0;
+    /// The peer's invalidation has been heard of before the completion of the bind.
+    bool is_void = false;
   };
 
   struct Window {

@@ -106,8 +106,8 @@ bool Line::flush() {
   };
   SendList list;
   for (const Word word : {Word::rebuild, Word::rebuilt}) {
-    if (auto& psn = to_say_[place_of(word)]; psn && places() >= spare_places) {
-      add(list, word, *std::exchange(psn, std::nullopt), {});
+    if (auto& number = to_say_[place_of(word)]; number && places() >= spare_places) {
+      add(list, word, *std::exchange(number, std::nullopt), {});
     }
   }
   while (can_post_frames() && list.has_room()) {
@@ -179,11 +179,11 @@ bool Line::awaits_segments() const noexcept {
 bool Line::is_idle(bool wants_room) const noexcept {
   return unpacker_.empty() && !failure_ && (!peer_hung_up_ || awaits_segments()) &&
          !can_post_frames() && !has_words_due() && !heard_[0] && !heard_[1] &&
-         (!wants_room || !packer_.empty() || packer_.is_starved());
+         (!wants_room || !packer_.empty());
 }
 
-void Line::say(Word word, std::uint32_t psn) noexcept {
-  to_say_[place_of(word)] = psn;
+void Line::say(Word word, std::uint32_t number) noexcept {
+  to_say_[place_of(word)] = number;
   note_activity();
 }
 
@@ -222,7 +222,7 @@ void Line::on_completion(const ibv_wc& completion) {
       fabric_->outgoing().give(*lent_.pop_front().segment);
     }
     // A probe's answer is no reason to poll.
-    if (sink_ == nullptr || can_post_frames() || has_words_due() || packer_.is_starved()) {
+    if (sink_ == nullptr || can_post_frames() || has_words_due()) {
       note_activity();
     }
   }

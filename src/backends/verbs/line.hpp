@@ -21,8 +21,8 @@ class Line final : Client, Watch, Pinned {
   enum class Word : std::uint8_t {
     frames,   ///< The credit that is given back. Only this has a payload, and needs credit.
     credit,   ///< The same.
-    rebuild,  ///< A PSN: the sender's one-sided pair has failed, and starts again with this.
-    rebuilt,  ///< A PSN: the other end of that pair is ready.
+    rebuild,  ///< The number of the sender's new initiator, since the last has failed.
+    rebuilt,  ///< The number of the target that is connected to that.
   };
 
   /// The shape of its queue pair.
@@ -47,8 +47,8 @@ class Line final : Client, Watch, Pinned {
 
   // For the one-sided half of its link
 
-  /// These take `rebuild` or `rebuilt`, and carry the PSN.
-  void say(Word word, std::uint32_t psn) noexcept;
+  /// These take `rebuild` or `rebuilt`, and carry its number.
+  void say(Word word, std::uint32_t number) noexcept;
   std::optional<std::uint32_t> hear(Word word) noexcept;
 
   void note_activity() noexcept;

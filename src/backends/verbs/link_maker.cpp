@@ -20,35 +20,20 @@ constexpr auto longest_proof = 3s;
 /// A side's queue pairs, in the order of its offer.
 enum Role : std::uint8_t { for_frames, as_initiator, as_target, roles };
 
-LinkParts::Target make_target(const Fabric& fabric) {
-  const Adapter& adapter = *fabric.adapter();
-  auto exposures = std::make_shared<Exposures>(fabric.adapter());
-  Cq completions =
-      own<Cq>(ibv_create_cq(adapter.context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
-  RcPair pair(adapter, {.domain = exposures->domain().get(),
-                        .send_completions = completions.get(),
-                        .receive_completions = completions.get(),
-                        .remote_access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ});
-  return {.exposures = std::move(exposures),
-          .completions = std::move(completions),
-          .pair = std::move(pair)};
-}
-
 class LinkProspect final : public Prospect {
  public:
   LinkProspect(const std::shared_ptr<Fabric>& fabric, bool direct)
       : parts_{.fabric = fabric,
                .frames = RcPair(*fabric->adapter(), Line::shape(*fabric)),
                .initiator = RcPair(*fabric->adapter(), Mover::shape(*fabric)),
-               .target = make_target(*fabric),
-               .peers_initiator = {},
-               .peers_target = {}},
+               .initiators_ends = {},
+               .target = Target(fabric->adapter())},
         direct_(direct) {}
 
   [[nodiscard]] std::vector<std::byte> offer() const override {
     Encoder out;
     encode(out, port_of(parts_.frames.parameters(0)));
-    const std::array pairs{&parts_.frames, &parts_.initiator, &parts_.target.pair};
+    const std::array pairs{&parts_.frames, &parts_.initiator, &*parts_.target.pair};
     for (std::size_t role = 0; role < roles; ++role) {
       out.number(pairs[role]->number());
       out.number(psns_[role]);
@@ -69,19 +54,19 @@ class LinkProspect final : public Prospect {
       throw make_error(Errc::protocol_error, "the peer's offer of queue pairs is malformed");
     }
     const Persistence persistence = parts_.fabric->persistence();
-    parts_.peers_initiator = peers[as_initiator];
-    parts_.peers_target = peers[as_target];
+    parts_.target.ends = {.peer = peers[as_initiator], .psn = psns_[as_target]};
+    parts_.initiators_ends = {.peer = peers[as_target], .psn = psns_[as_initiator]};
     // A busy peer may be out of receives for long. The probes go on the initiator.
     Persistence patient = persistence;
     patient.endless_on_soft_roce = true;
     parts_.frames.connect(peers[for_frames], psns_[for_frames], patient);
     parts_.initiator.connect(peers[as_target], psns_[as_initiator], persistence);
-    parts_.target.pair.connect(peers[as_initiator], psns_[as_target], persistence);
+    parts_.target.pair->connect(peers[as_initiator], psns_[as_target], persistence);
   }
 
   Task<> prove() override {
     // The other completion queue is the baton's.
-    const bool posted = parts_.target.pair.post_empty_write(0);
+    const bool posted = parts_.target.pair->post_empty_write(0);
     const Clock::time_point limit = Clock::now() + longest_proof;
     ibv_wc completion{};
     int count = 0;
@@ -94,7 +79,8 @@ class LinkProspect final : public Prospect {
     }
     if (count != 1 || completion.status != IBV_WC_SUCCESS) {
       throw make_error(Errc::unreachable, "the peer's card at {} does not answer {}",
-                       gid_text(parts_.peers_target.gid), parts_.fabric->adapter()->port().name());
+                       gid_text(parts_.target.ends.peer.gid),
+                       parts_.fabric->adapter()->port().name());
     }
   }
 

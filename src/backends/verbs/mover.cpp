@@ -29,13 +29,12 @@ RcPair::Shape Mover::shape(Fabric& fabric) {
           .remote_access = IBV_ACCESS_REMOTE_WRITE};
 }
 
-Mover::Mover(Fabric& fabric, Line& line, RcPair pair, const QueuePairParameters& target)
-    : fabric_(&fabric), line_(&line), pair_(std::move(pair)), target_(target) {}
+Mover::Mover(Fabric& fabric, Line& line, RcPair pair, const Ends& ends)
+    : fabric_(&fabric), line_(&line), pair_(std::move(pair)), ends_(ends) {}
 
 Mover::~Mover() {
   if (attached_) {
     close();
-    fabric_->dispatcher().remove(pair_.number());
     fabric_->pump().shrink(depth);
   }
 }
@@ -43,7 +42,7 @@ Mover::~Mover() {
 void Mover::attach() {
   attached_ = true;
   fabric_->pump().enlarge(depth);
-  fabric_->dispatcher().add(pair_.number(), *this);
+  fabric_->dispatcher().add(pair_->number(), *this);
 }
 
 bool Mover::can_issue() const noexcept {
@@ -70,7 +69,7 @@ void Mover::flush() {
     return;
   }
   list.requests().back().send_flags |= IBV_SEND_SIGNALED;
-  if (const int error = pair_.post(list).error; error != 0) [[unlikely]] {
+  if (const int error = pair_->post(list).error; error != 0) [[unlikely]] {
     close();
     line_->fail(
         make_error(Errc::peer_lost, "the device refused a transfer: {}", errno_text(error)));
@@ -78,7 +77,7 @@ void Mover::flush() {
 }
 
 void Mover::probe() {
-  if (state_ == State::ready && flight_.empty() && pair_.post_empty_write(send_id(oldest_))) {
+  if (state_ == State::ready && flight_.empty() && pair_->post_empty_write(send_id(oldest_))) {
     flight_.push_back({});
   }
 }
@@ -203,7 +202,7 @@ void Mover::on_completion(const ibv_wc& completion) {
 }
 
 void Mover::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
-  pair_.stop();
+  drop_pair();
   while (!flight_.empty()) {
     if (const Slot& slot = flight_.front(); slot.job != nullptr) {
       end(*slot.job, slot.key == refused_key ? DmaJob::End::refused : DmaJob::End::undone);
@@ -215,20 +214,30 @@ void Mover::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
       end(job, DmaJob::End::refused);
     }
   });
-  state_ = State::rebuilding;
-  psn_ = random_psn();
-  line_->say(Line::Word::rebuild, psn_);
+  state_ = State::failed;
+  line_->note_activity();
+}
+
+void Mover::drop_pair() noexcept {
+  if (pair_) {
+    fabric_->dispatcher().remove(pair_->number());
+    pair_.reset();
+  }
 }
 
 std::size_t Mover::poll() {
-  if (const auto psn = line_->hear(Line::Word::rebuilt); psn && state_ == State::rebuilding) {
-    target_.psn = *psn;
-    pair_.initialise();
-    pair_.connect(target_, psn_, fabric_->persistence());
+  if (const auto number = line_->hear(Line::Word::rebuilt); number && state_ == State::rebuilding) {
+    ends_.renew(*number);
+    pair_->connect(ends_.peer, ends_.psn, fabric_->persistence());
     state_ = State::ready;
+  } else if (state_ == State::failed) {
+    fabric_->dispatcher().add(pair_.emplace(*fabric_->adapter(), shape(*fabric_)).number(), *this);
+    line_->say(Line::Word::rebuild, pair_->number());
+    state_ = State::rebuilding;
   }
   std::size_t count = 0;
-  for (; DmaJob* job = ended_.pop_front(); ++count) {
+  while (DmaJob* job = ended_.pop_front()) {
+    ++count;
     job->on_end(job->ending);
   }
   flush();
@@ -245,17 +254,22 @@ void Mover::withdraw(DmaJob& job) noexcept {
       last_borrowed = slot.borrows ? std::optional(oldest_ + index) : last_borrowed;
     }
   }
-  if (last_borrowed && !pair_.is_inherited()) {
+  if (last_borrowed && !origin_.forked()) {
     await_return(*last_borrowed);
   }
 }
 
 void Mover::await_return(std::uint64_t number) noexcept {
+  // Where giving up would end the link, the card gets the time to send a lost packet again.
+  const std::chrono::nanoseconds patience =
+      has_writes_out() ? std::max<std::chrono::nanoseconds>(longest_silence,
+                                                            fabric_->persistence().retry_timeout)
+                       : longest_silence;
   std::uint64_t seen = oldest_;
-  Clock::time_point limit = Clock::now() + longest_silence;
+  Clock::time_point limit = Clock::now() + patience;
   for (fabric_->pump().drain(); oldest_ <= number; fabric_->pump().drain()) {
     if (std::exchange(seen, oldest_) != oldest_) {
-      limit = Clock::now() + longest_silence;
+      limit = Clock::now() + patience;
     } else if (line_->read_socket()) {
       close();
     } else if (Clock::now() > limit) {
@@ -266,22 +280,27 @@ void Mover::await_return(std::uint64_t number) noexcept {
   }
 }
 
-void Mover::give_up_waiting(const Error& cause) noexcept {
-  // Nobody can tell what has become of another job's writes.
+bool Mover::has_writes_out() noexcept {
   for (std::size_t index = 0; index < flight_.size(); ++index) {
     if (flight_[index].job != nullptr && !flight_[index].reads) {
-      close();
-      line_->fail(cause);
-      return;
+      return true;
     }
   }
-  rebuild(std::nullopt);
+  return false;
+}
+
+void Mover::give_up_waiting(const Error& cause) noexcept {
+  if (has_writes_out()) {
+    close();
+    line_->fail(cause);
+  } else {
+    rebuild(std::nullopt);
+  }
 }
 
 void Mover::close() noexcept {
-  if (std::exchange(state_, State::closed) != State::closed) {
-    pair_.stop();
-  }
+  state_ = State::closed;
+  drop_pair();
   while (!flight_.empty()) {
     retire_oldest(false);
   }

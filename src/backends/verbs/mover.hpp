@@ -8,6 +8,21 @@
 
 namespace verbline::detail::verbs {
 
+/// One of a link's two pairs for transfers, as its two ends name it. When it has failed, both make
+/// new queue pairs, since not every card can use one again.
+struct Ends {
+  /// The other end has made its new one. Each side works out the same new PSNs.
+  void renew(std::uint32_t peers_number) noexcept {
+    constexpr std::uint32_t stride = 0x9e'3779;
+    peer.number = peers_number;
+    peer.psn = (peer.psn + stride) & mask_of_24_bits;
+    psn = (psn + stride) & mask_of_24_bits;
+  }
+
+  QueuePairParameters peer;
+  std::uint32_t psn = 0;
+};
+
 /// Carries out a link's `DmaJob`s, on a queue pair that has nothing else to lose.
 ///
 /// A refused access puts that queue pair into error, and it is rebuilt. Nothing behind the refusal
@@ -18,8 +33,8 @@ class Mover final : Client, Pinned {
   /// The shape of its queue pair.
   static RcPair::Shape shape(Fabric& fabric);
 
-  /// `pair` is connected to `target`.
-  Mover(Fabric& fabric, Line& line, RcPair pair, const QueuePairParameters& target);
+  /// `pair` is connected.
+  Mover(Fabric& fabric, Line& line, RcPair pair, const Ends& ends);
   ~Mover() override;
 
   void attach();
@@ -39,11 +54,11 @@ class Mover final : Client, Pinned {
   std::size_t poll();
 
   [[nodiscard]] bool is_idle() const noexcept {
-    return ended_.empty() && (!can_issue() || starved_);
+    return state_ != State::failed && ended_.empty() && (!can_issue() || starved_);
   }
 
  private:
-  enum class State : std::uint8_t { ready, rebuilding, closed };
+  enum class State : std::uint8_t { ready, failed, rebuilding, closed };
 
   /// A request that the card holds.
   struct Slot {
@@ -67,6 +82,8 @@ class Mover final : Client, Pinned {
   void end(DmaJob& job, DmaJob::End how) noexcept;
   void await_return(std::uint64_t number) noexcept;
   void give_up_waiting(const Error& cause) noexcept;
+  [[nodiscard]] bool has_writes_out() noexcept;
+  void drop_pair() noexcept;
   void rebuild(std::optional<std::uint64_t> refused_key) noexcept;
 
   void on_completion(const ibv_wc& completion) override;
@@ -74,10 +91,11 @@ class Mover final : Client, Pinned {
 
   Fabric* fabric_;
   Line* line_;
-  RcPair pair_;
-  QueuePairParameters target_;
+  /// Destroying it is what makes sure that the card has let go of every buffer.
+  std::optional<RcPair> pair_;
+  Ends ends_;
   State state_ = State::ready;
-  std::uint32_t psn_ = 0;
+  Origin origin_;
   bool attached_ = false;
   bool starved_ = false;
 

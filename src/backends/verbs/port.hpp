@@ -47,6 +47,8 @@ struct Port {
   Gid gid;
   std::uint16_t lid = 0;
   std::uint32_t mtu = 0;
+  /// Every packet must name its GIDs, as on a virtual function of an InfiniBand card.
+  bool needs_route_header = false;
 
   /// How many reads and atomics of one queue pair may be unanswered.
   std::uint32_t read_depth = 0;

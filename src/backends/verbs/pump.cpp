@@ -8,13 +8,14 @@
 namespace verbline::detail::verbs {
 namespace {
 
-constexpr std::uint32_t first_size = 1023;
+constexpr std::size_t headroom = 1023;
 
 }  // namespace
 
-Pump::Pump(Dispatcher& dispatcher) : dispatcher_(&dispatcher) {
+Pump::Pump(Dispatcher& dispatcher, std::size_t capacity) : dispatcher_(&dispatcher) {
   const Adapter& adapter = dispatcher.adapter();
-  const auto size = static_cast<int>(std::min(first_size, adapter.port().max_completions));
+  const std::size_t most = adapter.port().max_completions;
+  const auto size = static_cast<int>(std::min(std::min(capacity, most) + headroom, most));
   queue_ = own<Cq>(ibv_create_cq(adapter.context(), size, this, dispatcher.channel(), 0),
                    "ibv_create_cq");
   poll_cost_ = 4;

@@ -12,8 +12,8 @@ namespace verbline::detail::verbs {
 /// notification when it is parked. It grows with its queue pairs, so that it cannot overrun.
 class Pump : public Poller {
  public:
-  /// This needs no baton.
-  explicit Pump(Dispatcher& dispatcher);
+  /// This needs no baton. Some cards cannot grow a queue, so it starts with `capacity` and more.
+  Pump(Dispatcher& dispatcher, std::size_t capacity);
 
   [[nodiscard]] ibv_cq* queue() const noexcept { return queue_.get(); }
 

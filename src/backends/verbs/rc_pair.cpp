@@ -35,15 +35,16 @@ ibv_ah_attr path_to(const Port& port, const QueuePairParameters& peer) {
   constexpr std::size_t subnet_prefix = 8;
   const bool has_gid = peer.gid != decltype(peer.gid){};
   const bool is_roce = port.gid.kind != Gid::Kind::infiniband;
-  if (is_roce ? !has_gid : peer.lid == 0) {
-    throw make_error(Errc::invalid_argument, "on {} the peer's {} must not be zero",
-                     is_roce ? "RoCE" : "InfiniBand", is_roce ? "GID" : "LID");
+  const bool needs_gid = is_roce || port.needs_route_header;
+  if ((needs_gid && !has_gid) || (!is_roce && peer.lid == 0)) {
+    throw make_error(Errc::invalid_argument, "on {} the peer's {} must not be zero", port.name(),
+                     needs_gid && !has_gid ? "GID" : "LID");
   }
   ibv_ah_attr path{};
   path.dlid = peer.lid;
   path.sl = port.service_level;
   path.port_num = port.number;
-  if (is_roce ||
+  if (needs_gid ||
       (has_gid && std::memcmp(peer.gid.data(), port.gid.value.data(), subnet_prefix) != 0)) {
     path.is_global = 1;
     std::memcpy(&path.grh.dgid, peer.gid.data(), peer.gid.size());
@@ -93,6 +94,8 @@ RcPair::RcPair(const Adapter& adapter, const Shape& shape)
                 .max_recv_sge = shares ? 0 : shape.buffers,
                 .max_inline_data = shape.max_inline};
   wanted.qp_type = IBV_QPT_RC;
+  // Some drivers refuse a shape without saying why.
+  errno = EINVAL;
   pair_ = own<decltype(pair_)>(ibv_create_qp(shape.domain, &wanted), "ibv_create_qp");
   initialise();
 }

@@ -14,7 +14,7 @@ namespace verbline::detail::verbs {
 namespace {
 
 /// No device reports how much it can send inline, so these are tried in turn.
-constexpr std::array<std::uint32_t, 6> inline_sizes{256, 208, 128, 64, 32, 0};
+constexpr std::array<std::uint32_t, 7> inline_sizes{256, 208, 128, 96, 64, 32, 0};
 
 constexpr std::uint32_t soft_roce_vendor = 0xff'ffff;
 
@@ -64,6 +64,7 @@ Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_
   }
   port.gids = gids_of(context, number, facts.gid_tbl_len);
   port.lid = facts.lid;
+  port.needs_route_header = (facts.flags & IBV_QPF_GRH_REQUIRED) != 0;
   port.mtu = 128U << static_cast<unsigned>(facts.active_mtu);
   port.read_depth =
       std::min({as_count(device.max_qp_rd_atom), as_count(device.max_qp_init_rd_atom), 255U});
@@ -113,7 +114,9 @@ bool makes_pair(const Adapter& adapter, std::uint32_t max_inline) {
                                 .max_inline = max_inline});
     return true;
   } catch (const Error& error) {
-    if (error.code() != std::errc::invalid_argument && error.code() != std::errc::not_supported &&
+    // Whatever is wrong with any size is wrong with none too.
+    if (max_inline == 0 && error.code() != std::errc::invalid_argument &&
+        error.code() != std::errc::not_supported &&
         error.code() != std::errc::function_not_supported) {
       throw;
     }

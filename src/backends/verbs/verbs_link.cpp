@@ -13,13 +13,27 @@ constexpr LinkTraits link_traits{.transport = Transport::verbs,
 
 }  // namespace
 
+Target::Target(const std::shared_ptr<const Adapter>& adapter)
+    : exposures(std::make_shared<Exposures>(adapter)),
+      completions(
+          own<Cq>(ibv_create_cq(adapter->context(), 1, nullptr, nullptr, 0), "ibv_create_cq")) {
+  renew(*adapter);
+}
+
+RcPair& Target::renew(const Adapter& adapter) {
+  return pair.emplace(
+      adapter, RcPair::Shape{.domain = exposures->domain().get(),
+                             .send_completions = completions.get(),
+                             .receive_completions = completions.get(),
+                             .remote_access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ});
+}
+
 VerbsLink::VerbsLink(LinkParts parts, Fd socket, bool direct)
     : Link(link_traits),
       fabric_(std::move(parts.fabric)),
       line_(std::make_unique<Line>(*fabric_, std::move(parts.frames), std::move(socket))),
-      mover_(*fabric_, *line_, std::move(parts.initiator), parts.peers_target),
+      mover_(*fabric_, *line_, std::move(parts.initiator), parts.initiators_ends),
       target_(std::move(parts.target)),
-      peers_initiator_(parts.peers_initiator),
       direct_(direct) {}
 
 VerbsLink::~VerbsLink() {
@@ -38,21 +52,20 @@ void VerbsLink::attach(Loop& loop, FrameSink& sink) {
 
 bool VerbsLink::flush() {
   mover_.flush();
-  if (line_->packer().is_starved()) [[unlikely]] {
+  starved_ = line_->packer().take_starved();
+  if (starved_) [[unlikely]] {
     line_->retry_soon();
   }
-  return line_->flush();
+  // A link that claims to be drained is offered the refused frame again at once.
+  return line_->flush() && !starved_;
 }
 
 std::size_t VerbsLink::poll() {
-  if (const auto psn = line_->hear(Line::Word::rebuild); psn && !target_.exposures->is_defunct())
-      [[unlikely]] {
-    const std::uint32_t own_psn = random_psn();
-    peers_initiator_.psn = *psn;
-    target_.pair.stop();
-    target_.pair.initialise();
-    target_.pair.connect(peers_initiator_, own_psn, fabric_->persistence());
-    line_->say(Line::Word::rebuilt, own_psn);
+  if (const auto number = line_->hear(Line::Word::rebuild); number && target_.pair) [[unlikely]] {
+    target_.ends.renew(*number);
+    target_.renew(*fabric_->adapter())
+        .connect(target_.ends.peer, target_.ends.psn, fabric_->persistence());
+    line_->say(Line::Word::rebuilt, target_.pair->number());
   }
   // A transfer that has ended did so before the frames that have come since.
   if (const std::size_t ended = mover_.poll(); ended != 0) {
@@ -72,11 +85,8 @@ Exposure VerbsLink::expose(Bytes memory, Access rights) {
 
 void VerbsLink::close() noexcept {
   mover_.close();
-  if (!target_.exposures->is_defunct()) {
-    // First, so that the peer never takes the end of the link for a revocation.
-    target_.pair.stop();
-    target_.exposures->close_all();
-  }
+  target_.pair.reset();
+  target_.exposures->close_all();
 }
 
 }  // namespace verbline::detail::verbs

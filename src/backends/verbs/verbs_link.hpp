@@ -1,28 +1,34 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "backends/verbs/exposures.hpp"
 #include "backends/verbs/mover.hpp"
 
 namespace verbline::detail::verbs {
 
+/// The queue pair that a peer's transfers arrive on, in a domain that is that peer's alone.
+struct Target {
+  explicit Target(const std::shared_ptr<const Adapter>& adapter);
+
+  /// Replaces it with one that is not connected.
+  RcPair& renew(const Adapter& adapter);
+
+  std::shared_ptr<Exposures> exposures;
+  /// Only the probe of the handshake completes here.
+  Cq completions;
+  std::optional<RcPair> pair;
+  Ends ends;
+};
+
 /// A link's three queue pairs, which are connected.
 struct LinkParts {
-  /// The one that the peer's transfers arrive on, in a domain that is the peer's alone.
-  struct Target {
-    std::shared_ptr<Exposures> exposures;
-    /// Only the probe of the handshake completes here.
-    Cq completions;
-    RcPair pair;
-  };
-
   std::shared_ptr<Fabric> fabric;
   RcPair frames;
   RcPair initiator;
+  Ends initiators_ends;
   Target target;
-  QueuePairParameters peers_initiator;
-  QueuePairParameters peers_target;
 };
 
 /// Frames and one-sided transfers over a card.
@@ -40,7 +46,9 @@ class VerbsLink final : public Link, Dma {
   bool flush() override;
   std::size_t poll() override;
   bool prepare_to_park(bool /*wants_room*/) override { return false; }
-  bool try_park(bool wants_room) override { return line_->is_idle(wants_room) && mover_.is_idle(); }
+  bool try_park(bool wants_room) override {
+    return line_->is_idle(wants_room && !starved_) && mover_.is_idle();
+  }
   [[nodiscard]] Dma* dma() noexcept override { return direct_ ? this : nullptr; }
 
  private:
@@ -53,10 +61,10 @@ class VerbsLink final : public Link, Dma {
   std::shared_ptr<Fabric> fabric_;
   std::unique_ptr<Line> line_;
   Mover mover_;
-  LinkParts::Target target_;
-  QueuePairParameters peers_initiator_;
+  Target target_;
   bool direct_;
   bool attached_ = false;
+  bool starved_ = false;
 };
 
 }  // namespace verbline::detail::verbs

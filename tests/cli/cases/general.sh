@@ -64,13 +64,13 @@ test_demo_shows_every_step_on_every_transport() {
 }
 
 each_demo_keeps_to_one_transport() {
-  succeeds over demo
+  succeeds over demo --timeout 300
   matches "$(grep -v '^ ' <<<"$output")" "^$transport: [^"$'\n'"]*$"
 }
 
 card_demo_includes_verbs() {
   local steps='.*messages.*write.*verified every page.*late write +refused'
-  succeeds verbline demo
+  succeeds verbline demo --timeout 300
   matches "$output" "^shm: $steps.*"$'\n'"verbs: $steps.*"$'\n'"tcp: $steps"
 }
 
