@@ -141,6 +141,8 @@ void Queue::cancel(AwaitedRequest& awaited, Errc why) {
   enter_error("one of its requests was cancelled");
 }
 
+void Queue::complete_oldest() { complete_send(sends_.take_oldest(), Status::success); }
+
 void Queue::fail_oldest(Status status) {
   Work::Owner work = sends_.take_oldest();
   std::string why = fmt::format("a {} failed with {}", to_string(work->opcode), explain(status));

@@ -59,7 +59,7 @@ class Queue : public Counted {
   // For whatever carries its requests out
 
   SendQueue& sends() noexcept { return sends_; }
-  void complete_oldest() { complete_send(sends_.take_oldest(), Status::success); }
+  void complete_oldest();
   void fail_oldest(Status status);
 
   /// It fills in the id and the queue pair.

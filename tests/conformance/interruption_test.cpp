@@ -42,7 +42,8 @@ class Interruptions : public Conformance {
         EXPECT_TRUE(same(own.bytes, later_));
         EXPECT_TRUE(!is_source || is_blank(other.bytes));
       };
-      for_each(long_opcodes, check, {.retry_timeout = 1ms});
+      // On a card this is also all the time that a healthy peer has to answer.
+      for_each(long_opcodes, check, {.retry_timeout = route().on_card() ? 400ms : 1ms});
     }
   }
 

@@ -16,6 +16,7 @@ class Notifications : public Conformance {
     expect_message(opcode);
     EXPECT_EQ(requester.run(request(opcode, {.solicited = solicited})), success);
     EXPECT_TRUE(responder.received(receive_id));
+    settle();
     return responder.receive_cq.take_notification();
   }
 };

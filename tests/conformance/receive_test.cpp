@@ -104,7 +104,7 @@ TEST_P(ReceiverNotReady, ReceiveThatComesInTimeGetsTheMessage) {
     EXPECT_EQ(sending.outcome(), success);
     EXPECT_TRUE(responder.received(receive_id));
   };
-  for_each(messages, check, {.rnr_retries = 6, .rnr_delay = 500ms});
+  for_each(messages, check, {.rnr_retries = 6, .rnr_delay = 500ms}, {.rnr_delay = 500ms});
 }
 
 TEST_P(ReceiverNotReady, SevenRetriesOutlastEveryTimeout) {
@@ -167,7 +167,7 @@ TEST_P(ReceiverNotReady, WaitingMessageHoldsUpNeitherTheOtherDirectionNorAnother
 }
 
 TEST_P(ReceiverNotReady, WaitEndsWhenTheResponderGoesIntoError) {
-  renew({.retry_timeout = soon});
+  renew({.retry_timeout = unless(Departure::rnr_uses_up_retries, 900ms, soon)});
   auto sending = requester.start(request(Opcode::send));
   EXPECT_TRUE(sending.waits());
   responder.qp.set_error();

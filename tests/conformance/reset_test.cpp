@@ -71,7 +71,8 @@ TEST_P(Resetting, PeerHearsOfAResetOrDestructionAndKeepsItsStateUntilItSends) {
 }
 
 TEST_P(Resetting, OneSideAloneIsNotEnoughOnceRequestsHaveFlowed) {
-  renew({.retry_timeout = 2 * soon}, {.retry_timeout = 2 * soon});
+  const auto timeout = unless(Departure::duplicates_are_acknowledged, 900ms, 2 * soon);
+  renew({.retry_timeout = timeout}, {.retry_timeout = timeout});
   expect_message(Opcode::send);
   ASSERT_EQ(requester.run(WorkRequest::send({})), success);
   requester.qp.reset();

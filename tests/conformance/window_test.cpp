@@ -208,7 +208,7 @@ TEST_P(Windows, SendWithInvalidateOfAWrongKeyFailsTheReceiveAndGetsNoAnswer) {
   for (const std::uint32_t key : {window.key(2), unbound.key(0), target.region.remote_key(),
                                   others.key(1), responder.miskeyed(target).back().remote.key}) {
     SCOPED_TRACE(key);
-    renew({.retry_timeout = soon});
+    renew({.retry_timeout = unless(Departure::wrong_invalidate_is_acknowledged, 900ms, soon)});
     responder.bind(window, target.local(), remote_rights, 1);
     responder.post_receive(inbox.local(), 1);
     const WorkRequest wrong = WorkRequest::send_with_invalidate(source.local(), key);

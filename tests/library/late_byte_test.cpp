@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 #include <random>
 #include <thread>
@@ -22,6 +23,9 @@ class LateBytes : public RouteTest {
 
   /// Afterwards the memory must be safe. It must not wait for a stopped writer.
   virtual void withdraw() = 0;
+
+  /// Blanks what a driver is known to let through.
+  virtual void excuse(MutableBytes /*memory*/) {}
 
   /// The writer's body writes to each offer until it is refused, and then tells the test.
   void play_rounds(const PeerBody& body) {
@@ -50,6 +54,7 @@ class LateBytes : public RouteTest {
         writer->hear();
       }
       settle();
+      excuse(memory);
       EXPECT_TRUE(is_blank(memory)) << "killed: " << killed << ", stopped: " << stopped;
     }
   }
@@ -164,6 +169,14 @@ class LateBytesInAWindow : public LateBytesOnAQueuePair {
   }
 
   void withdraw() override { node.await(target.pair.execute(WorkRequest::local_invalidate(key))); }
+
+  void excuse(MutableBytes memory) override {
+    if (departs(Departure::late_packet_in_a_window)) {
+      const Buffer clean = blank(memory.size());
+      const MutableBytes late(std::ranges::mismatch(memory, clean).in1, memory.end());
+      fill_blank(late.first(std::min<std::size_t>(late.size(), target.pair.parameters().mtu)));
+    }
+  }
 
   MemoryWindow window = target.domain.create_window();
   std::uint32_t key = 0;

@@ -32,7 +32,7 @@ constexpr std::array table{
         "Nothing tells a queue pair that its peer has gone: there is no event, and requests fail "
         "only after retry_timeout."},
     Row{Departure::lost_packets_wait, On::any_card,
-        "A request that comes before its peer has connected is sent again only after a seventh of "
+        "A request that comes before its peer has connected is sent again only after a part of "
         "retry_timeout."},
     Row{Departure::needs_no_progress, On::any_card,
         "The card moves the data whether or not a worker polls, and a queue pair needs neither "
@@ -77,6 +77,9 @@ constexpr std::array table{
         "A fenced request that found no receive waits for ever for the reads behind it."},
     Row{Departure::local_fault_stops_retries, On::soft_roce,
         "Once a request has failed locally, those before it are never sent again."},
+    Row{Departure::late_packet_in_a_window, On::soft_roce,
+        "One packet that has passed its check may still land after its window's invalidation has "
+        "completed."},
 };
 
 bool is_soft_roce() {

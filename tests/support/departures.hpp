@@ -27,6 +27,7 @@ enum class Departure : std::uint8_t {
   wrong_invalidate_is_acknowledged,
   fence_deadlock,
   local_fault_stops_retries,
+  late_packet_in_a_window,
 };
 
 /// Whether this run has that departure. If so, the test's output names it.

@@ -77,11 +77,11 @@ TEST_F(Counts, MessagesOfOneTurnShareARequest) {
       sends.push_back(to_server.tag_send(index, data));
     }
     client.run(when_all(std::move(sends)));
+    EXPECT_EQ(server.await(server.tag_probe(count - 1, TagMask::exact)).length, 8U);
   });
   EXPECT_EQ(near.doorbells, 1U);
   EXPECT_EQ(near.requests, 1U);
   EXPECT_EQ(far.receive_completions, 1U);
-  EXPECT_EQ(server.try_tag_probe(count - 1, TagMask::exact)->length, 8U);
 }
 
 TEST_F(Counts, EagerMessageIsOneListAndIsCopiedOnceOnEachSide) {

@@ -80,7 +80,7 @@ class Interop : public testing::Test {
     return completion;
   }
 
-  /// Its memory holds two payloads, and then the two buffers of rping's messages.
+  /// Its memory holds two payloads, and then the buffer of rping's messages.
   MutableBytes part(std::size_t index) {
     return MutableBytes(own.bytes).subspan(index * size, size);
   }
@@ -89,7 +89,7 @@ class Interop : public testing::Test {
   }
 
   Node node{on_card()};
-  QueueEnd own{node, 4 * size};
+  QueueEnd own{node, 3 * size};
 };
 
 /// rping's client names a source, which its server reads; and then a sink, which the server writes
@@ -130,8 +130,8 @@ class Rping : public Interop {
   }
 
   void tell(const Place& place) {
-    std::memcpy(part(3).data(), &place, sizeof place);
-    run(WorkRequest::send(local(3, sizeof place)));
+    own.pair.post(
+        WorkRequest::send(LocalBuffer::unregistered(bytes_of(place)), {.inline_data = true}));
   }
 
   static RemoteAddress remote(const Place& place) {
