@@ -42,9 +42,9 @@ struct WorkerOptions {
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
   /// Whether it begins in the state `running`, or `idle`.
   bool running = true;
-  /// Whether its first grant, or first queue pair in software to be named or connected, starts an agent: a
-  /// thread that serves its peers while the program does not poll. Without one, peers wait for the
-  /// worker's progress.
+  /// Whether its first grant, or first queue pair in software to be named or connected, starts an
+  /// agent: a thread that serves its peers while the program does not poll. Without one, peers wait
+  /// for the worker's progress.
   bool agent = true;
   FaultPlan faults{};
 };
