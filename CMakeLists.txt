@@ -24,10 +24,11 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(gcrypt REQUIRED IMPORTED_TARGET libgcrypt)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 if(VERBLINE_VERBS)
-  pkg_check_modules(rdma IMPORTED_TARGET libibverbs>=1.11 librdmacm)
+  pkg_check_modules(rdma IMPORTED_TARGET libibverbs librdmacm libmlx5>=1.24.44)
   if(NOT rdma_FOUND)
-    message(FATAL_ERROR "The verbs back end needs rdma-core 32 or later (libibverbs-dev and "
+    message(FATAL_ERROR "The verbs back end needs rdma-core 44 or later (libibverbs-dev and "
       "librdmacm-dev). Install it, or leave the back end out with -DVERBLINE_VERBS=OFF.")
   endif()
 endif()

@@ -6,5 +6,6 @@ add_executable(verbline_cli ${sources})
 set_target_properties(verbline_cli PROPERTIES OUTPUT_NAME verbline)
 target_include_directories(verbline_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbline_cli
-  PRIVATE verbline::verbline fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE verbline::verbline fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json
+          PkgConfig::gcrypt PkgConfig::isal)
 verbline_warnings(verbline_cli)

@@ -256,6 +256,7 @@ class Grammar {
     add(app, "--size", a_size, bench_.size, "Bytes in each operation");
     add(app, "--iterations", a_count, bench_.iterations, "Timed operations, after a tenth as many");
     add(app, "--window", a_count, bench_.window, "Operations in flight (default 32 for *_bw)");
+    add(app, "--block", a_size, bench_.block, "Bytes in each block of a transform (default 4096)");
     add(app, "--memory", a_memory, bench_.memory, "Ordinary buffers, or memory from allocate");
     add(app, "--cpus", two_cpus, bench_.cpus, "Pin the measuring side to A and the other to B");
     auto* listen = add(app, "--listen", an_address, bench_.listen,

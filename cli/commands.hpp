@@ -52,6 +52,7 @@ struct BenchOptions {
   std::optional<std::uint64_t> size;
   std::optional<std::uint64_t> iterations;
   std::optional<std::uint64_t> window;
+  std::optional<std::uint64_t> block;
   std::optional<MemoryKind> memory;
   /// For the side that measures, and then for the other.
   std::vector<unsigned> cpus;

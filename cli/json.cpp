@@ -56,4 +56,20 @@ std::string to_json(const Figures& figures) {
   return dump(json, -1);
 }
 
+std::string to_json(const TransformFigures& figures) {
+  return dump({{"test", figures.test},
+               {"transport", "none"},
+               {"size", figures.size},
+               {"block", figures.block},
+               {"iterations", figures.iterations},
+               {"latency_us", figures.latency_us},
+               {"gb_per_s", figures.gb_per_s},
+               {"mmsg_per_s", 1 / figures.latency_us},
+               {"bare", figures.bare},
+               {"bare_gb_per_s", figures.bare_gb_per_s},
+               {"ratio", figures.ratio()},
+               {"verified", figures.verified}},
+              -1);
+}
+
 }  // namespace cli

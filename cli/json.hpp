@@ -11,5 +11,6 @@ namespace cli {
 
 std::string to_json(const verbline::ContextInfo& info);
 std::string to_json(const Figures& figures);
+std::string to_json(const TransformFigures& figures);
 
 }  // namespace cli

@@ -6,12 +6,12 @@ packages_of() {
   local group
   for group; do
     case $group in
-      library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev ;;
+      library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev libisal-dev ;;
       verbs) echo libibverbs-dev librdmacm-dev ibverbs-providers ;;
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
-      tests) echo libgtest-dev libgmock-dev librapidcheck-dev jq iproute2 ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       lint) echo clang-format-19 clang-tidy-19 clang-tools-19 shellcheck jq ;;
       bench) echo jq iproute2 ;;

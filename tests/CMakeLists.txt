@@ -1,12 +1,15 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 # The fixtures and `main`. Loops over large buffers are here, so it is optimised as the library is.
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp conformance/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")
 add_library(verbline_test_support STATIC ${support_sources})
 target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(verbline_test_support PUBLIC verbline::verbline GTest::gtest)
+target_link_libraries(verbline_test_support
+  PUBLIC verbline::verbline GTest::gtest PRIVATE PkgConfig::gcrypt)
 verbline_warnings(verbline_test_support)
 
 # Makes one executable of the sources in the folders that follow its name. PRECOMPILE pays for a
@@ -16,6 +19,7 @@ function(verbline_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "PRECOMPILE;NEEDS_CARD" LABEL "")
   list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  list(REMOVE_ITEM sources ${support_sources})
   if(NOT sources)
     return()
   endif()
@@ -40,6 +44,11 @@ endfunction()
 verbline_test_program(verbline_tests library PRECOMPILE)
 # The semantics of verbs, which every back end of queue pairs must keep.
 verbline_test_program(verbline_conformance_tests conformance PRECOMPILE LABEL conformance)
+# Mkeys, signatures, crypto, copies, raw WQEs and DC, on every back end.
+verbline_test_program(verbline_offload_tests offload PRECOMPILE LABEL offloads)
+# The files in the folder that OFFLOAD_VECTORS names.
+verbline_test_program(verbline_vector_tests vectors LABEL vectors)
+target_link_libraries(verbline_vector_tests PRIVATE nlohmann_json::nlohmann_json)
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
 # With the library's private headers.
@@ -55,6 +64,10 @@ if(VERBLINE_VERBS)
   foreach(function open_device query_device create_qp destroy_qp modify_qp reg_mr_iova2)
     target_link_options(verbline_verbs_tests PRIVATE LINKER:--wrap=ibv_${function})
   endforeach()
+  # What the library asks of an mlx5. The stand-in defines rdma-core's functions for itself.
+  verbline_test_program(verbline_mlx5_tests mlx5 LABEL mlx5)
+  target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt PkgConfig::rdma)
+  target_link_options(verbline_mlx5_tests PRIVATE LINKER:--wrap=access)
 endif()
 
 if(VERBLINE_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)

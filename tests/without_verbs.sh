@@ -13,7 +13,7 @@ trap 'build_with ON' EXIT
 build_with OFF
 
 libraries=$(ldd "$command")
-if grep -E 'libibverbs|librdmacm' <<<"$libraries"; then
+if grep -E 'libibverbs|librdmacm|libmlx5' <<<"$libraries"; then
   echo 'FAILED: the command still needs rdma-core' >&2
   exit 1
 fi

@@ -4,6 +4,7 @@
 
 #include "bench/measure.hpp"
 #include "bench/tests.hpp"
+#include "bench/transforms.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "exchange.hpp"
@@ -23,6 +24,9 @@ const BenchTest& find_test(std::string_view name) {
       return test;
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", test.name);
+  }
+  for (const TransformTest& test : transform_tests()) {
+    known += fmt::format(", {}", test.name);
   }
   wrong_call("unknown test '{}'; the tests are {}", name, known);
 }
@@ -51,6 +55,9 @@ std::string fault_in(const BenchTest& test, const Plan& plan) {
 }
 
 Plan make_plan(const BenchTest& test, const BenchOptions& options) {
+  if (options.block) {
+    wrong_call("--block is for the transforms, and not for {}", test.name);
+  }
   const bool stream = test.shape == BenchTest::Shape::stream;
   Plan plan{.size = options.size.value_or(test.default_size),
             .window = options.window.value_or(stream ? 32 : 1),
@@ -110,7 +117,26 @@ std::string describe(const Figures& figures) {
                             figures.verified ? "verified" : "WRONG");
 }
 
-/// One `bench` command.
+std::string describe(const TransformFigures& figures) {
+  return fmt::format(
+      "{}: {} in blocks of {}, {} iterations\n  bandwidth  {:.4g} GB/s\n"
+      "  bare loop  {:.4g} GB/s ({})\n  ratio      {:.2f}\n  data       {}",
+      figures.test, format_size(figures.size), figures.block, figures.iterations, figures.gb_per_s,
+      figures.bare_gb_per_s, figures.bare, figures.ratio(),
+      figures.verified ? "verified" : "WRONG");
+}
+
+template <class Found>
+void conclude(const Found& figures, const BenchOptions& options) {
+  if (!options.listen) {
+    print(options.json ? to_json(figures) : describe(figures));
+  }
+  if (!figures.verified) {
+    fail("the data that arrived differs from what was sent");
+  }
+}
+
+/// One `bench` command with two sides.
 class Run {
  public:
   explicit Run(const BenchOptions& options)
@@ -174,12 +200,12 @@ class Run {
 }  // namespace
 
 void bench(const BenchOptions& options) {
-  const Figures figures = Run(options).perform();
-  if (!options.listen) {
-    print(options.json ? to_json(figures) : describe(figures));
-  }
-  if (!figures.verified) {
-    fail("the data that arrived differs from what was sent");
+  const std::span<const TransformTest> transforms = transform_tests();
+  const auto transform = std::ranges::find(transforms, options.test, &TransformTest::name);
+  if (transform != transforms.end()) {
+    conclude(measure(*transform, options), options);
+  } else {
+    conclude(Run(options).perform(), options);
   }
 }
 
@@ -188,6 +214,10 @@ std::string describe_bench_tests() {
   for (const BenchTest& test : bench_tests()) {
     text += fmt::format("\n  {:<11}{} ({}, {} memory)", test.name, test.summary,
                         format_size(test.default_size), to_string(test.default_memory));
+  }
+  text += "\nTransforms, each beside a bare loop of ISA-L or libgcrypt (256 KiB):";
+  for (const TransformTest& test : transform_tests()) {
+    text += fmt::format("\n  {:<11}{}", test.name, test.summary);
   }
   return text;
 }

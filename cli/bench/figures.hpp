@@ -37,4 +37,20 @@ struct Figures {
   bool verified = false;
 };
 
+/// What one run of a transform found. Sizes and rates count the data, without fields.
+struct TransformFigures {
+  [[nodiscard]] double ratio() const { return gb_per_s / bare_gb_per_s; }
+
+  std::string_view test;
+  std::uint64_t block = 0;
+  std::uint64_t size = 0;
+  std::uint64_t iterations = 0;
+  double latency_us = 0;
+  double gb_per_s = 0;
+  /// The fastest bare loop that does the same.
+  std::string_view bare{};
+  double bare_gb_per_s = 0;
+  bool verified = false;
+};
+
 }  // namespace cli

@@ -13,6 +13,7 @@ class Worker;
 
 namespace detail {
 class Completions;
+class QueueMaker;
 }  // namespace detail
 
 /// Which completions end a wait for a notification.
@@ -55,7 +56,7 @@ class CompletionQueue {
   bool take_notification();
 
  private:
-  friend class QueuePair;
+  friend class detail::QueueMaker;
 
   detail::Handle<detail::Completions> queue_;
 };

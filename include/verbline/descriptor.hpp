@@ -13,12 +13,12 @@ namespace detail {
 struct DescriptorData;
 }  // namespace detail
 
-/// Names a worker, a grant or a queue pair, with all that another process needs to reach it. It
-/// holds a secret: whoever has it can connect. A plain value, safe to copy and to share between
-/// threads.
+/// Names a worker, a grant, a queue pair or a DC target, with all that another process needs to
+/// reach it. It holds a secret: whoever has it can connect. A plain value, safe to copy and to
+/// share between threads.
 class Descriptor {
  public:
-  enum class Kind : std::uint8_t { worker, grant, queue_pair };
+  enum class Kind : std::uint8_t { worker, grant, queue_pair, dc_target };
 
   explicit Descriptor(detail::DescriptorData data);
   // Moving copies, so that no descriptor is ever empty.

@@ -18,6 +18,7 @@ namespace detail {
 class Domain;
 class KeyedRegion;
 class KeyedWindow;
+class QueueMaker;
 class WorkerCore;
 }  // namespace detail
 
@@ -85,7 +86,8 @@ class ProtectionDomain {
   [[nodiscard]] MemoryWindow create_window();
 
  private:
-  friend class QueuePair;
+  friend class detail::QueueMaker;
+  friend class Mkey;
   friend class SharedReceiveQueue;
 
   detail::Handle<detail::Domain> domain_;

@@ -23,6 +23,7 @@ namespace verbline {
 
 namespace detail {
 class Pairing;
+class QueueMaker;
 }  // namespace detail
 
 using Execution = Awaitable<detail::AwaitedWork>;
@@ -49,7 +50,7 @@ class SharedReceiveQueue {
   void set_limit(std::size_t count);
 
  private:
-  friend class QueuePair;
+  friend class detail::QueueMaker;
 
   detail::Handle<detail::Receives> queue_;
 };
@@ -70,6 +71,14 @@ struct QueuePairOptions {
   std::uint32_t max_buffers = 16;
   std::uint32_t max_inline = 256;
   bool signal_all = false;
+
+  /// Whether it can configure and invalidate mkeys, copy and post raw WQEs; a card must know that
+  /// from the start. A layout then has up to `(max_inline + 4) / 16` entries, and one fewer if it
+  /// is interleaved. Any queue pair can move bytes through an mkey.
+  bool offloads = false;
+  /// Once one of its requests has met a signature error, it stops before the next one that is
+  /// fenced, in the state `send_queue_drained`. It needs `offloads`.
+  bool signature_pipelining = false;
 
   /// What the peer may ask for at all.
   MemoryAccess remote_access =
@@ -106,9 +115,10 @@ struct QueuePairParameters {
 static_assert(std::has_unique_object_representations_v<QueuePairParameters>);
 
 enum class QueuePairState : std::uint8_t {
-  init,           ///< Not connected. Receives may be posted.
-  ready_to_send,  ///< Connected.
-  error,          ///< Every request completes as `flushed`, until `reset`.
+  init,                ///< Not connected. Receives may be posted.
+  ready_to_send,       ///< Connected.
+  error,               ///< Every request completes as `flushed`, until `reset`.
+  send_queue_drained,  ///< `SQD`: it serves its peer, and its own requests wait for `resume`.
 };
 
 std::string_view to_string(QueuePairState state) noexcept;
@@ -166,6 +176,15 @@ class QueuePair {
   /// Drops its requests and completions as destroying it does, and returns to `init`. Windows stay
   /// bound. A card that cannot do that throws `unsupported`, and the queue pair stays in error.
   void reset();
+
+  // These two throw `invalid_argument` unless it is in the state `send_queue_drained`.
+
+  /// Has the posted requests with this id do nothing, and gives their number. They still complete,
+  /// successfully and under their own opcodes.
+  std::size_t cancel_posted(std::uint64_t id);
+
+  /// Returns to `ready_to_send`.
+  void resume();
 
   // Requests. Their buffers are in use until they, or a later request of the same queue, complete.
 

@@ -9,11 +9,15 @@
 #include <string_view>
 #include <system_error>
 #include <type_traits>
+#include <variant>
 #include <verbline/bytes.hpp>
 
 // What goes into a queue pair, and what comes out. All of it is plain values.
 
 namespace verbline {
+
+class DcAddress;
+struct MkeyConfig;
 
 enum class Opcode : std::uint8_t {
   send,
@@ -26,6 +30,9 @@ enum class Opcode : std::uint8_t {
   fetch_add,
   bind_window,
   local_invalidate,
+  configure_mkey,  ///< mlx5's `DRIVER1`
+  copy,            ///< `DRIVER3`
+  raw_wqe,         ///< `DRIVER2`
   // In completions only
   receive,
   receive_write_with_immediate,
@@ -45,9 +52,8 @@ enum class Status : std::uint8_t {
   remote_operation_error,  ///< `REM_OP_ERR`
   retries_exceeded,        ///< `RETRY_EXC_ERR`
   rnr_retries_exceeded,    ///< `RNR_RETRY_EXC_ERR`
-  // From a card only
-  local_operation_error,  ///< `LOC_QP_OP_ERR`, or a request that its driver would not post
-  device_error,           ///< Any other, such as `FATAL_ERR` and `BAD_RESP_ERR`
+  local_operation_error,   ///< `LOC_QP_OP_ERR`: a malformed WQE, or what a driver would not post
+  device_error,            ///< From a card only: any other, such as `FATAL_ERR`
 };
 
 /// The names as they are spelt here.
@@ -58,7 +64,7 @@ std::ostream& operator<<(std::ostream& out, Status status);
 
 std::error_code make_error_code(Status status) noexcept;
 
-/// The rights of a memory region, a window or a queue pair. Combine them with `|`.
+/// The rights of a region, a window, an mkey or a queue pair. Combine them with `|`.
 enum class MemoryAccess : std::uint8_t {
   none = 0,  ///< Local reading, which is always allowed.
   local_write = 1,
@@ -76,7 +82,7 @@ constexpr bool allows(MemoryAccess rights, MemoryAccess wanted) noexcept {
   return (rights | wanted) == rights;
 }
 
-/// One entry of a scatter-gather list. `MemoryRegion::local` makes them.
+/// One entry of a scatter-gather list. `MemoryRegion::local` and `Mkey::local` make them.
 struct LocalBuffer {
   constexpr LocalBuffer(std::uint64_t start, std::uint32_t size, std::uint32_t local_key) noexcept
       : address(start), length(size), key(local_key) {}
@@ -87,6 +93,13 @@ struct LocalBuffer {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t key;
+};
+
+/// One entry of an interleaved layout. In each round it supplies the bytes of `first`, and then
+/// moves on by their length and `skip`. The two together are at most 65535.
+struct InterleavedEntry {
+  LocalBuffer first;
+  std::uint32_t skip = 0;
 };
 
 /// A place in the peer's memory. `MemoryRegion::remote` makes them; send them as you like.
@@ -162,7 +175,7 @@ class WorkRequest {
              .options = options}};
   }
 
-  /// Also invalidates one of the receiver's windows.
+  /// Also invalidates one of the receiver's windows or mkeys.
   static constexpr WorkRequest send_with_invalidate(BufferList data, std::uint32_t key,
                                                     RequestOptions options = {}) noexcept {
     return {{.opcode = Opcode::send_with_invalidate,
@@ -224,10 +237,79 @@ class WorkRequest {
              .options = options}};
   }
 
-  /// Unbinds a window that this queue pair has bound under `key`.
+  /// Unbinds a window that this queue pair has bound under `key`, or invalidates an mkey.
   static constexpr WorkRequest local_invalidate(std::uint32_t key,
                                                 RequestOptions options = {}) noexcept {
     return {{.opcode = Opcode::local_invalidate, .remote = {0, key}, .options = options}};
+  }
+
+  // The following need `QueuePairOptions::offloads`, as does invalidating an mkey. What they refer
+  // to must live until they have been posted or have started. Posting checks it, and throws
+  // `invalid_argument` with the name of a field that is wrong.
+
+  /// Changes the mkey whose `Mkey::key` is `key`. The next request may use it without waiting.
+  static constexpr WorkRequest configure_mkey(std::uint32_t key, const MkeyConfig& config,
+                                              RequestOptions options = {}) noexcept {
+    return {{.opcode = Opcode::configure_mkey,
+             .remote = {0, key},
+             .options = options,
+             .attachment = &config}};
+  }
+  static WorkRequest configure_mkey(std::uint32_t key, const MkeyConfig&& config,
+                                    RequestOptions options = {}) = delete;
+
+  /// These two configure the rights and the layout in one call.
+  static constexpr WorkRequest map_list(std::uint32_t key, MemoryAccess access, BufferList list,
+                                        RequestOptions options = {}) noexcept {
+    return {{.opcode = Opcode::configure_mkey,
+             .local = list,
+             .remote = {0, key},
+             .access = access,
+             .options = options}};
+  }
+  static constexpr WorkRequest map_interleaved(std::uint32_t key, MemoryAccess access,
+                                               std::span<const InterleavedEntry> entries,
+                                               std::uint32_t repeat_count,
+                                               RequestOptions options = {}) noexcept {
+    return {{.opcode = Opcode::configure_mkey,
+             .remote = {0, key},
+             .operand = repeat_count,
+             .access = access,
+             .options = options,
+             .attachment = entries}};
+  }
+
+  /// Copies between two local buffers of one length, from 1 byte to 2 GiB, which lie apart. Fence a
+  /// later request that needs the result.
+  static constexpr WorkRequest copy(LocalBuffer from, LocalBuffer to,
+                                    RequestOptions options = {}) noexcept {
+    return {{.opcode = Opcode::copy,
+             .local = from,
+             .remote = {to.address, to.key},
+             .operand = to.length,
+             .options = options}};
+  }
+
+  /// A work queue entry in the byte layout of mlx5, whose own flags apply. One that is malformed
+  /// fails with `local_operation_error`.
+  static constexpr WorkRequest raw_wqe(Bytes wqe, std::uint64_t id = 0) noexcept {
+    return {{.opcode = Opcode::raw_wqe, .options = {.id = id}, .attachment = wqe}};
+  }
+
+  /// This request as a `DcInitiator` needs it: with its target and its stream.
+  [[nodiscard]] constexpr WorkRequest to(const DcAddress& target,
+                                         std::uint16_t stream = 0) const noexcept {
+    WorkRequest addressed = on_stream(stream);
+    addressed.fields_.target = &target;
+    return addressed;
+  }
+  WorkRequest to(const DcAddress&& target, std::uint16_t stream = 0) const = delete;
+
+  /// The same for one that stays on this side, such as a `copy`.
+  [[nodiscard]] constexpr WorkRequest on_stream(std::uint16_t stream) const noexcept {
+    WorkRequest streamed = *this;
+    streamed.fields_.stream = stream;
+    return streamed;
   }
 
   [[nodiscard]] constexpr Opcode opcode() const noexcept { return fields_.opcode; }
@@ -242,7 +324,11 @@ class WorkRequest {
     std::uint64_t operand = 0;
     std::uint64_t expected = 0;
     MemoryAccess access = MemoryAccess::none;
+    std::uint16_t stream = 0;
     RequestOptions options{};
+    const DcAddress* target = nullptr;
+    std::variant<std::monostate, const MkeyConfig*, std::span<const InterleavedEntry>, Bytes>
+        attachment{};
   };
   [[nodiscard]] constexpr const Fields& fields() const noexcept { return fields_; }
 
@@ -288,6 +374,7 @@ struct AsyncEvent {
     completion_overrun,     ///< `CQ_ERR`
     receive_limit_reached,  ///< `SRQ_LIMIT_REACHED`
     disconnected,           ///< The peer is gone or was reset. On a card, only rdma_cm tells.
+    send_queue_drained,     ///< `SQ_DRAINED`: a signature error has stopped its send queue.
   };
 
   Kind kind = Kind::access_error;

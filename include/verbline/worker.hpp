@@ -25,6 +25,8 @@
 
 namespace verbline {
 
+class Mkey;
+
 namespace detail {
 class WorkerCore;
 }  // namespace detail
@@ -183,6 +185,11 @@ class Worker {
   /// `invalid_argument` if that lies outside the region, the region does not allow the rights, or
   /// they include `atomic` and the range does not start at a multiple of 8.
   [[nodiscard]] Grant grant(const Region& region, Access access, const GrantOptions& options = {});
+
+  /// The same for the wire bytes of one of this worker's mkeys, as far as it reaches now. The mkey
+  /// must have the remote rights. The grant is strict, so holders see only transformed bytes. It
+  /// follows the mkey when that is reconfigured, and is revoked when that is destroyed.
+  [[nodiscard]] Grant grant(const Mkey& mkey, Access access, const GrantOptions& options = {});
 
   // Queue pairs
 

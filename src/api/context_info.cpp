@@ -14,6 +14,7 @@
 #include "base/barrier.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "offload/routines.hpp"
 #include "transport/transport_bits.hpp"
 
 namespace verbline {
@@ -126,6 +127,31 @@ std::vector<Feature> card_features(const Settings& settings) {
                       : "/dev/infiniband/rdma_cm: " + errno_text())};
 }
 
+/// A feature that the card has or else, if there is a way, the processor stands in for.
+Feature offload(const char* name, bool is_native, const std::string& instead) {
+  return {.name = name,
+          .support = is_native ? Support::native : Support::emulated,
+          .reason = is_native ? "by the card, through mlx5dv; not yet run on hardware" : instead};
+}
+
+std::vector<Feature> offload_features(const std::optional<verbs::Port>& port) {
+  const verbs::Offloads card = port ? port->offloads : verbs::Offloads();
+  const std::string staged =
+      port ? ", through staging buffers; peers reach them by grants alone" : "";
+  Feature dc = offload("DC", card.dc, "over a bounded cache of connections");
+  if (port && !card.dc) {
+    dc = feature("DC", "", port->device + " has none; it is emulated over shm and tcp");
+  }
+  return {
+      offload("mkeys", card.mkeys, "lists and interleaved layouts, by the CPU" + staged),
+      offload("signatures", card.has_signatures(),
+              fmt::format("by ISA-L, and CRC64 with {}{}", crc64_routines().front().name, staged)),
+      offload("AES-XTS", card.crypto, "by libgcrypt" + staged),
+      offload("memcpy requests", card.longest_copy != 0, "by the CPU"),
+      offload("raw WQEs", card.is_mlx5, "decoded and checked by the CPU"),
+      std::move(dc)};
+}
+
 std::vector<Feature> features(const Settings& settings) {
   const std::string direct = direct_obstacle(settings);
   return {
@@ -175,6 +201,8 @@ ContextInfo Context::info() const {
   info.devices = detail::devices(settings_->cards);
   info.features = detail::features(*settings_);
   std::ranges::move(detail::card_features(*settings_), std::back_inserter(info.features));
+  std::ranges::move(detail::offload_features(settings_->cards.chosen),
+                    std::back_inserter(info.features));
   info.thresholds = detail::thresholds();
   for (const detail::Interface& interface : settings_->usable_interfaces()) {
     NetworkInterface& entry = info.interfaces.emplace_back();

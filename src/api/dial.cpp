@@ -228,7 +228,7 @@ Task<Agreement> dial(Loop& loop, const Party& party, const Descriptor& descripto
   if (data.kind == Descriptor::Kind::grant) {
     claim.credential = Credential::grant;
     claim.object_id = data.grant_id;
-  } else if (data.kind == Descriptor::Kind::queue_pair) {
+  } else if (data.has_queue()) {
     claim.credential = Credential::queue_pair;
     claim.object_id = data.queue_pair;
   }

@@ -3,6 +3,7 @@
 #include <utility>
 #include <verbline/combinators.hpp>
 
+#include "api/dial.hpp"
 #include "transport/faulty_link.hpp"
 
 namespace verbline::detail {
@@ -20,13 +21,23 @@ Gateway::Gateway(Party party, Hub& hub, SoftDevice* device, const WorkerOptions&
       on_arrival_(std::move(on_arrival)),
       faults_(options.faults),
       wants_agent_(options.agent),
-      calls_(*loop_) {}
+      calls_(*loop_) {
+  if (device_ != nullptr) {
+    device_->call = [this](Sender& sender, std::stop_token wanted, const Descriptor& target) {
+      call_for(sender, std::move(wanted),
+               [target](Loop& loop, const Party& own) { return dial(loop, own, target, {}); });
+    };
+  }
+}
 
 Gateway::~Gateway() {
   if (agent_) {
     agent_->stop();
   }
   loop_->take_chores();
+  if (device_ != nullptr) {
+    device_->call = nullptr;
+  }
 }
 
 DescriptorData Gateway::address() {
@@ -112,37 +123,37 @@ Task<> Gateway::welcome(Loop& loop, std::unique_ptr<Applicant> applicant) {
     co_return;
   }
   hand_over(loop, [this, agreement, number = static_cast<std::uint32_t>(hello.object_id)] {
-    if (auto* queue = static_cast<LinkedQueue*>(device_->find(number))) {
+    if (auto* queue = static_cast<SoftQueue*>(device_->find(number))) {
       disturb(agreement->wire);
       queue->attach_responder(std::move(agreement->wire));
     }
   });
 }
 
-void Gateway::call_for(LinkedQueue& queue, std::stop_token wanted, Dial dial) {
+void Gateway::call_for(Sender& sender, std::stop_token wanted, Dial dial) {
   if (!agent_) {
-    calls_.spawn(call(*loop_, &queue, std::move(wanted), std::move(dial)));
+    calls_.spawn(call(*loop_, &sender, std::move(wanted), std::move(dial)));
     return;
   }
-  agent_->spawn([this, &queue, wanted = std::move(wanted), dial = std::move(dial)] {
-    return call(agent_->loop(), &queue, wanted, dial);
+  agent_->spawn([this, &sender, wanted = std::move(wanted), dial = std::move(dial)] {
+    return call(agent_->loop(), &sender, wanted, dial);
   });
 }
 
-Task<> Gateway::call(Loop& loop, LinkedQueue* queue, std::stop_token wanted, Dial dial) {
+Task<> Gateway::call(Loop& loop, Sender* sender, std::stop_token wanted, Dial dial) {
   Task<Agreement> attempt = dial(loop, party_);
   Result<Agreement> ended = co_await as_result(until_stopped(wanted, std::move(attempt)));
   const auto result = std::make_shared<Result<Agreement>>(std::move(ended));
-  hand_over(loop, [this, queue, wanted, result] {
-    // The queue pair stops the token, under the baton, before it goes.
+  hand_over(loop, [this, sender, wanted, result] {
+    // The sender stops the token, under the baton, before it goes.
     if (wanted.stop_requested()) {
       return;
     }
     if (*result) {
       disturb(result->value().wire);
-      queue->attach_requester(std::move(result->value().wire));
+      sender->attach_requester(std::move(result->value().wire));
     } else {
-      queue->lose_requester(result->error());
+      sender->lose_requester(result->error());
     }
   });
 }

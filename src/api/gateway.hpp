@@ -10,7 +10,7 @@
 #include "api/door.hpp"
 #include "api/ports.hpp"
 #include "async/agent.hpp"
-#include "engine/linked_queue.hpp"
+#include "engine/sender.hpp"
 #include "protocol/hub.hpp"
 
 namespace verbline::detail {
@@ -36,8 +36,8 @@ class Gateway : Pinned {
   /// The same for something that peers are to reach while the program does not poll.
   DescriptorData served_address();
 
-  /// Gives `queue` its link to the peer, or the reason why not, unless `wanted` is stopped first.
-  void call_for(LinkedQueue& queue, std::stop_token wanted, Dial dial);
+  /// Gives `sender` its link to the peer, or the reason why not, unless `wanted` is stopped first.
+  void call_for(Sender& sender, std::stop_token wanted, Dial dial);
 
   /// Applies the fault plan to a new link. It needs the baton.
   void disturb(Wire& wire);
@@ -48,7 +48,7 @@ class Gateway : Pinned {
   [[nodiscard]] Terms terms_for(const Hello& hello) const;
   [[nodiscard]] Terms terms_for_queue_pair(const Hello& hello) const;
   Task<> welcome(Loop& loop, std::unique_ptr<Applicant> applicant);
-  Task<> call(Loop& loop, LinkedQueue* queue, std::stop_token wanted, Dial dial);
+  Task<> call(Loop& loop, Sender* sender, std::stop_token wanted, Dial dial);
 
   /// Runs `chore` under the baton: at once, unless `from` is the agent's loop.
   void hand_over(const Loop& from, std::function<void()> chore);

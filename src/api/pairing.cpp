@@ -78,7 +78,7 @@ DescriptorData Pairing::describe() const {
   DescriptorData data = worker_->gateway("descriptor").served_address();
   const Entry entry(queue_->loop());
   data.kind = Descriptor::Kind::queue_pair;
-  data.secret = linked().open(false);
+  data.secret = static_cast<SoftQueue&>(*queue_).open(false);
   data.queue_pair = queue_->number();
   data.psn = queue_->psn();
   return data;

@@ -7,13 +7,17 @@
 #include <verbline/queue_pair.hpp>
 
 #include "api/worker_core.hpp"
-#include "queues/queue.hpp"
+#include "engine/linked_queue.hpp"
 
 namespace verbline::detail {
 
 /// The ways in which a queue pair is named, and connected to another.
 class Pairing {
  public:
+  /// Of a DC target, only `describe` may be called.
+  Pairing(Ref<WorkerCore> worker, Ref<Queue> queue) noexcept
+      : worker_(std::move(worker)), queue_(std::move(queue)) {}
+
   /// Throws `invalid_argument` for an empty handle.
   static Pairing of(const QueuePair& queue_pair);
 
@@ -37,9 +41,6 @@ class Pairing {
   static Task<> call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted);
 
  private:
-  Pairing(Ref<WorkerCore> worker, Ref<Queue> queue) noexcept
-      : worker_(std::move(worker)), queue_(std::move(queue)) {}
-
   // It is the one or the other, as its worker has a card or not.
   [[nodiscard]] verbs::CardPair& on_card() const noexcept {
     return static_cast<verbs::CardPair&>(*queue_);

@@ -5,23 +5,17 @@
 #include "api/held.hpp"
 #include "api/worker_core.hpp"
 #include "queues/domain.hpp"
+#include "queues/work.hpp"
 
 namespace verbline {
 namespace {
 
 using detail::address_of;
+using detail::as_length;
 using detail::Entry;
 using detail::KeyedRegion;
 using detail::KeyedWindow;
 using detail::make_error;
-
-std::uint32_t as_length(std::size_t length) {
-  if (length > UINT32_MAX) {
-    throw make_error(Errc::invalid_argument, "a buffer of {} bytes is too long for one entry",
-                     length);
-  }
-  return static_cast<std::uint32_t>(length);
-}
 
 const KeyedRegion& region_of(const detail::Handle<KeyedRegion>& memory, const char* call) {
   return held(memory.share(), call, "memory region");

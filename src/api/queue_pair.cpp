@@ -1,9 +1,7 @@
-#include <algorithm>
-#include <chrono>
 #include <verbline/queue_pair.hpp>
 
-#include "api/held.hpp"
 #include "api/pairing.hpp"
+#include "api/queue_maker.hpp"
 
 namespace verbline {
 namespace {
@@ -12,52 +10,6 @@ using detail::Entry;
 using detail::make_error;
 using detail::Pairing;
 using detail::Queue;
-using detail::Ref;
-
-void check_at_most(const char* name, std::uint64_t value, std::uint64_t most) {
-  if (value > most) {
-    throw make_error(Errc::invalid_argument, "{} is {}, and the most is {}", name, value, most);
-  }
-}
-
-QueuePairOptions checked(QueuePairOptions options) {
-  check_at_most("max_buffers", options.max_buffers, detail::most_buffers);
-  check_at_most("max_inline", options.max_inline, detail::most_inline_bytes);
-  check_at_most("rnr_retries", options.rnr_retries, 7);
-  if (options.max_buffers == 0 || options.rnr_delay.count() < 0 ||
-      options.retry_timeout.count() <= 0) {
-    throw make_error(Errc::invalid_argument,
-                     "max_buffers and retry_timeout must be positive, and rnr_delay not negative");
-  }
-  if (options.shared_receives != nullptr && options.receive_completions == nullptr) {
-    throw make_error(Errc::invalid_argument, "shared_receives needs receive_completions");
-  }
-  // No arithmetic on them may overflow.
-  constexpr std::chrono::hours year(24 * 365);
-  options.rnr_delay = std::min<std::chrono::microseconds>(options.rnr_delay, year);
-  options.retry_timeout = std::min<std::chrono::milliseconds>(options.retry_timeout, year);
-  return options;
-}
-
-template <class T>
-Ref<T> of_device(const Ref<T>& queue, const char* option, const detail::Device& device) {
-  if (&held(queue, option, "queue").device() != &device) {
-    throw make_error(Errc::invalid_argument, "{}: the queue is another worker's", option);
-  }
-  return queue;
-}
-
-template <class Request>
-void post_to(const Ref<Queue>& handle, std::span<const Request> requests) {
-  Queue& queue = held(handle, "post", "queue pair");
-  const Entry entry(queue.loop());
-  try {
-    queue.post(requests);
-  } catch (const Error& error) {
-    throw queue.describe("post", error);
-  }
-  queue.loop().flush_outside_tasks();
-}
 
 }  // namespace
 
@@ -92,39 +44,19 @@ void SharedReceiveQueue::set_limit(std::size_t count) {
 }
 
 QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
-    : worker_(domain.worker_) {
-  detail::Domain& own = held(domain.domain_.share(), "QueuePair", "domain");
-  const detail::Device& device = own.device();
-  detail::Attachments queues;
-  if (const CompletionQueue* queue = options.send_completions) {
-    queues.send_completions = of_device(queue->queue_.share(), "send_completions", device);
-  }
-  if (const CompletionQueue* queue = options.receive_completions) {
-    queues.receive_completions = of_device(queue->queue_.share(), "receive_completions", device);
-  }
-  if (const SharedReceiveQueue* queue = options.shared_receives) {
-    queues.shared_receives = of_device(queue->queue_.share(), "shared_receives", device);
-  }
-  const Entry entry(device.loop());
-  queue_pair_ = detail::Handle(own.make_queue(checked(options), queues));
-}
+    : queue_pair_(detail::QueueMaker::make("QueuePair", domain, options)),
+      worker_(detail::QueueMaker::worker_of(domain)) {}
 
 std::uint32_t QueuePair::number() const {
   return held(queue_pair_.share(), "number", "queue pair").number();
 }
 
 QueuePairState QueuePair::state() const {
-  Queue& queue = held(queue_pair_.share(), "state", "queue pair");
-  const Entry entry(queue.loop());
-  queue.refresh();
-  return queue.state();
+  return state_of(held(queue_pair_.share(), "state", "queue pair"));
 }
 
 std::string QueuePair::error_reason() const {
-  Queue& queue = held(queue_pair_.share(), "error_reason", "queue pair");
-  const Entry entry(queue.loop());
-  queue.refresh();
-  return queue.state() == QueuePairState::error ? queue.cause() : std::string();
+  return error_reason_of(held(queue_pair_.share(), "error_reason", "queue pair"));
 }
 
 std::optional<Transport> QueuePair::transport() const {
@@ -162,12 +94,25 @@ void QueuePair::reset() {
   queue.reset();
 }
 
+std::size_t QueuePair::cancel_posted(std::uint64_t id) {
+  Queue& queue = held(queue_pair_.share(), "cancel_posted", "queue pair");
+  const Entry entry(queue.loop());
+  return queue.cancel_posted(id);
+}
+
+void QueuePair::resume() {
+  Queue& queue = held(queue_pair_.share(), "resume", "queue pair");
+  const Entry entry(queue.loop());
+  queue.resume();
+  queue.loop().flush_outside_tasks();
+}
+
 void QueuePair::post(std::span<const WorkRequest> requests) {
-  post_to(queue_pair_.share(), requests);
+  post_to(held(queue_pair_.share(), "post", "queue pair"), requests);
 }
 
 void QueuePair::post(std::span<const ReceiveWorkRequest> requests) {
-  post_to(queue_pair_.share(), requests);
+  post_to(held(queue_pair_.share(), "post", "queue pair"), requests);
 }
 
 }  // namespace verbline

@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 #include <verbline/combinators.hpp>
+#include <verbline/mkey.hpp>
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
 
@@ -94,9 +95,38 @@ std::string describe(WorkerCore& worker) {
                         connection->is_open() ? connection->reason() : connection->cause().what());
   }
   worker.device().for_each_queue([&](const detail::Queue& queue) {
-    text += fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.state()));
+    text += fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.shown_state()));
   });
   return text;
+}
+
+detail::Bounds bounds_within(std::uint64_t size, Access access, const GrantOptions& options) {
+  return {.size = options.size.value_or(size - std::min(options.offset, size)), .rights = access};
+}
+
+Ref<detail::GrantState> issue(WorkerCore& worker, std::shared_ptr<detail::Permit> permit,
+                              const GrantOptions& options) {
+  detail::DescriptorData data = worker.gateway("grant").served_address();
+  data.kind = Descriptor::Kind::grant;
+  data.secret = detail::random_value<detail::Secret>();
+  data.size = permit->bounds().size;
+  data.access = permit->bounds().rights;
+  data.strict = options.strict || permit->mkey() != nullptr;
+  data.allow_messages = options.allow_messages;
+  const Entry entry(worker.loop());
+  return detail::make_ref<detail::GrantState>(worker.hub(), std::move(permit), std::move(data));
+}
+
+std::shared_ptr<detail::Permit> permit_for(const WorkerCore& worker, const detail::KeyedMkey& mkey,
+                                           Access access, const GrantOptions& options) {
+  if (&mkey.device() != &worker.device()) {
+    throw Error(Errc::invalid_argument, "the mkey is another worker's");
+  }
+  const Entry entry(worker.loop());
+  worker.device().refresh();
+  return detail::Permit::create(
+      mkey.state, options.offset,
+      bounds_within(mkey.state->settings()->wire_size(), access, options));
 }
 
 }  // namespace
@@ -139,6 +169,10 @@ Listener Worker::listen(std::string_view address, const ListenOptions& options) 
 
 Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOptions& options) {
   WorkerCore& self = core();
+  if (descriptor.kind() == Descriptor::Kind::dc_target) {
+    throw Error(Errc::invalid_argument,
+                "connect: the descriptor names a DC target, which only a DC initiator reaches");
+  }
   if (descriptor.kind() == Descriptor::Kind::queue_pair) {
     throw Error(Errc::invalid_argument,
                 "connect: the descriptor names a queue pair, which only a queue pair connects to");
@@ -173,24 +207,24 @@ std::optional<TagInfo> Worker::try_tag_probe(Tag tag, TagMask mask) const {
 }
 
 Grant Worker::grant(const Region& region, Access access, const GrantOptions& options) {
-  detail::Gateway& gateway = core().gateway("grant");
+  core().check_alive("grant");
   if (region.state_ == nullptr) {
     throw detail::empty_handle("grant", "region");
   }
-  const std::uint64_t rest = region.size() - std::min(options.offset, region.size());
-  const detail::Bounds bounds{.size = options.size.value_or(rest), .rights = access};
   try {
-    auto permit = detail::Permit::create(region.state_, options.offset, bounds);
-    detail::DescriptorData data = gateway.served_address();
-    data.kind = Descriptor::Kind::grant;
-    data.secret = detail::random_value<detail::Secret>();
-    data.size = bounds.size;
-    data.access = access;
-    data.strict = options.strict;
-    data.allow_messages = options.allow_messages;
-    const Entry entry(core().loop());
+    const detail::Bounds bounds = bounds_within(region.size(), access, options);
     return Grant(
-        detail::make_ref<detail::GrantState>(core().hub(), std::move(permit), std::move(data)));
+        issue(core(), detail::Permit::create(region.state_, options.offset, bounds), options));
+  } catch (const Error& error) {
+    throw detail::in_context("grant", error);
+  }
+}
+
+Grant Worker::grant(const Mkey& mkey, Access access, const GrantOptions& options) {
+  core().check_alive("grant");
+  const detail::KeyedMkey& keyed = held(mkey.mkey_.share(), "grant", "mkey");
+  try {
+    return Grant(issue(core(), permit_for(core(), keyed, access, options), options));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }

@@ -11,8 +11,7 @@ namespace verbline::detail {
 namespace {
 
 Digest hash(unsigned flags, std::initializer_list<Bytes> first, std::initializer_list<Bytes> rest) {
-  // All that a library may do of libgcrypt's set-up; the rest is left to the program.
-  static const char* const version = gcry_check_version(nullptr);
+  const char* version = start_gcrypt();
   std::vector<gcry_buffer_t> buffers;
   for (const auto& parts : {first, rest}) {
     for (const Bytes part : parts) {
@@ -31,6 +30,11 @@ Digest hash(unsigned flags, std::initializer_list<Bytes> first, std::initializer
 }
 
 }  // namespace
+
+const char* start_gcrypt() noexcept {
+  static const char* const version = gcry_check_version(nullptr);
+  return version;
+}
 
 void fill_random(MutableBytes out) {
   while (!out.empty()) {

@@ -11,6 +11,10 @@ namespace verbline::detail {
 using Secret = std::array<std::byte, 16>;
 using Digest = std::array<std::byte, 32>;
 
+/// Does all that a library may do of libgcrypt's set-up, and gives its version. The rest is left to
+/// the program.
+const char* start_gcrypt() noexcept;
+
 /// Fills `out` from the kernel's random generator.
 void fill_random(MutableBytes out);
 

@@ -17,7 +17,7 @@ namespace verbline::detail::engine {
 /// Each comment gives the header's word, and then the payload.
 enum class FrameType : std::uint8_t {
   // From the requester
-  hello = 64,  ///< `identity` of its queue pair.
+  hello = 64,  ///< `identity` of its queue pair, or a DC initiator's key.
   request,     ///< Remote address; `RequestHead`, then `Operands` or all of a short message.
   data,        ///< Nothing; the next bytes of a long message.
   restart,     ///< Nothing. The request that was turned away comes next.

@@ -8,25 +8,6 @@ namespace {
 constexpr unsigned tag_bits = 8;
 constexpr std::uint32_t last_index = 0xff'ffff;
 
-Reach reach(const KeyEntry& entry, std::uint64_t address, std::uint64_t length,
-            MemoryAccess wanted) noexcept {
-  // An address below the start wraps round to an offset that no bounds allow.
-  const std::uint64_t offset = address - entry.address;
-  const Bounds bounds{.size = entry.bytes.size()};
-  if (!allows(entry.access, wanted) ||
-      bounds.check(Access::none, offset, end_of(offset, length)) != Verdict::allowed) {
-    return {};
-  }
-  Reach allowed{.bytes = entry.bytes.subspan(offset, length), .pin = {}};
-  if (entry.permit != nullptr) {
-    allowed.pin = Permit::Pin(*entry.permit);
-    if (!allowed.pin) {
-      return {};
-    }
-  }
-  return allowed;
-}
-
 }  // namespace
 
 void KeyEntry::unbind() noexcept {
@@ -65,13 +46,18 @@ KeyEntry* KeyTable::find(std::uint32_t key) const noexcept {
   return entry != nullptr && entry->key == key ? entry : nullptr;
 }
 
-Reach KeyTable::local(std::uint32_t domain, LocalBuffer buffer,
-                      MemoryAccess wanted) const noexcept {
-  const KeyEntry* entry = find(buffer.key);
+std::shared_ptr<MkeyState> KeyTable::find_mkey(std::uint32_t domain,
+                                               std::uint32_t key) const noexcept {
+  const KeyEntry* entry = find(key);
+  return entry != nullptr && entry->domain == domain ? entry->mkey : nullptr;
+}
+
+Reach KeyTable::local(std::uint32_t domain, Layout::Run range, MemoryAccess wanted) const noexcept {
+  const KeyEntry* entry = find(range.key);
   if (entry == nullptr || entry->domain != domain || entry->is_window) {
     return {};
   }
-  return reach(*entry, buffer.address, buffer.length, wanted);
+  return entry->reach(range.address, range.length, wanted);
 }
 
 Reach KeyTable::remote(std::uint32_t domain, const BoundWindows& windows, RemoteAddress start,
@@ -81,7 +67,7 @@ Reach KeyTable::remote(std::uint32_t domain, const BoundWindows& windows, Remote
       (entry->is_window && entry->binder != &windows)) {
     return {};
   }
-  return reach(*entry, start.address, length, wanted);
+  return entry->reach(start.address, length, wanted);
 }
 
 bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key,
@@ -93,7 +79,7 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   const bool changes =
       allows(access, MemoryAccess::remote_write) || allows(access, MemoryAccess::remote_atomic);
   const Reach part =
-      local(domain, range,
+      local(domain, {range.key, range.address, range.length},
             MemoryAccess::bind_window | (changes ? MemoryAccess::local_write : MemoryAccess::none));
   if (!part) {
     return false;

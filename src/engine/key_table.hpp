@@ -7,7 +7,7 @@
 #include <verbline/work_request.hpp>
 
 #include "base/hash.hpp"
-#include "memory/permit.hpp"
+#include "memory/mkey_state.hpp"
 
 namespace verbline::detail {
 
@@ -18,33 +18,21 @@ struct KeyEntry;
 /// The windows that one queue pair has bound. Its address stands for the queue pair.
 using BoundWindows = List<KeyEntry, OfQueuePair>;
 
-/// A region or a window. The high 24 bits of its key are its own, and the low 8 are a tag.
-struct KeyEntry : Hook<OfRegion>, Hook<OfQueuePair> {
+/// A region, a window or an mkey. The high 24 bits of its key are its own, and the low 8 are a tag.
+struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
   [[nodiscard]] bool is_bound() const noexcept { return binder != nullptr; }
   void unbind() noexcept;
 
   std::uint32_t key = 0;
   std::uint32_t domain = 0;
   bool is_window = false;
-  MemoryAccess access = MemoryAccess::none;
-  MutableBytes bytes;
-  /// What requests call the first byte.
-  std::uint64_t address = 0;
-  /// Set if the memory is a `Region`'s, which any thread may destroy.
-  std::shared_ptr<Permit> permit;
+  /// Set for an mkey, whose own `bytes` are none.
+  std::shared_ptr<MkeyState> mkey;
 
   /// Of a region.
   List<KeyEntry, OfRegion> windows;
   /// Of a window that is bound.
   const BoundWindows* binder = nullptr;
-};
-
-/// Memory that a key has allowed. Keep it only while copying.
-struct Reach {
-  explicit operator bool() const noexcept { return !bytes.empty(); }
-
-  MutableBytes bytes;
-  Permit::Pin pin;
 };
 
 /// A device's keys. A key's own bits come round again only after 16 million others.
@@ -56,8 +44,11 @@ class KeyTable : Pinned {
   /// Unbinds it, or the windows that are bound to it.
   void erase(KeyEntry& entry) noexcept;
 
-  // These take ranges that are not empty.
-  [[nodiscard]] Reach local(std::uint32_t domain, LocalBuffer buffer,
+  [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t domain,
+                                                     std::uint32_t key) const noexcept;
+
+  // These take ranges that are not empty, and refuse mkeys.
+  [[nodiscard]] Reach local(std::uint32_t domain, Layout::Run range,
                             MemoryAccess wanted) const noexcept;
   [[nodiscard]] Reach remote(std::uint32_t domain, const BoundWindows& windows, RemoteAddress start,
                              std::uint64_t length, MemoryAccess wanted) const noexcept;
@@ -73,6 +64,26 @@ class KeyTable : Pinned {
 
   IdMap<KeyEntry*> entries_;
   std::uint32_t last_index_ = random_value<std::uint32_t>();
+};
+
+/// One domain's part of a table.
+class SoftKeys final : public DomainKeys {
+ public:
+  SoftKeys(KeyTable& table, std::uint32_t domain) noexcept : table_(&table), domain_(domain) {}
+
+  [[nodiscard]] KeyTable& table() const noexcept { return *table_; }
+  [[nodiscard]] std::uint32_t domain() const noexcept { return domain_; }
+
+  [[nodiscard]] Reach reach(Layout::Run range, MemoryAccess wanted) const noexcept override {
+    return table_->local(domain_, range, wanted);
+  }
+  [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept override {
+    return table_->find_mkey(domain_, key);
+  }
+
+ private:
+  KeyTable* table_;
+  std::uint32_t domain_;
 };
 
 }  // namespace verbline::detail

@@ -1,19 +1,19 @@
 #pragma once
 
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "engine/key_table.hpp"
+#include "queues/passage.hpp"
 #include "transport/channel.hpp"
 
 namespace verbline::detail {
 
-class LinkedQueue;
-
 /// One end of one of a queue pair's links.
 class Lane : public Counted, public Channel, protected Landing {
  public:
-  Lane(Loop& loop, Wire& wire, LinkedQueue& queue) : Channel(loop, wire), queue_(&queue) {}
+  using Channel::Channel;
 
   [[nodiscard]] bool is_private() const noexcept final { return true; }
 
@@ -21,8 +21,6 @@ class Lane : public Counted, public Channel, protected Landing {
   void drop() noexcept { hang_up(); }
 
  protected:
-  [[nodiscard]] LinkedQueue& queue() const noexcept { return *queue_; }
-
   /// Keeps memory from going away while the link may be borrowing it.
   Bytes lend(Reach reach) {
     if (reach.pin) {
@@ -52,7 +50,6 @@ class Lane : public Counted, public Channel, protected Landing {
     on_lost(cause);
   }
 
-  LinkedQueue* queue_;
   std::vector<Permit::Pin> lent_;
   Permit::Pin held_;
 };

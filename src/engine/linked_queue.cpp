@@ -1,6 +1,5 @@
 #include "engine/linked_queue.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace verbline::detail {
@@ -9,61 +8,36 @@ namespace {
 /// Callers that are not the peer, or not yet, each hold a link. The oldest makes way.
 constexpr std::size_t most_responders = 8;
 
-constexpr std::uint8_t retry_for_ever = 7;
-
 }  // namespace
 
 LinkedQueue::LinkedQueue(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
                          const Attachments& attachments)
-    : Queue(device, device.free_queue_number(), options, attachments,
-            attachments.shared_receives
-                ? attachments.shared_receives
-                : Ref<Receives>(make_ref<LinkedReceives>(device, domain, options.receive_capacity,
-                                                         options.max_buffers))),
-      device_(&device),
-      domain_(domain),
-      patience_(device.loop(), *this) {
+    : SoftQueue(device, domain, options, attachments), Sender(*this, sends()) {
   device.add(*this);
-}
-
-const Secret& LinkedQueue::open(bool raw) {
-  if (raw) {
-    pass_.raw_psn = psn();
-  }
-  device_->set_pass(number(), pass_);
-  return pass_.secret;
 }
 
 std::stop_token LinkedQueue::connect(std::uint32_t peer_number, std::uint32_t peer_psn) {
   check_unconnected();
-  dialling_ = std::stop_source();
   state_ = QueuePairState::ready_to_send;
   peer_ = engine::identity(peer_number, peer_psn);
   for (const Ref<Responder>& responder : responders_) {
     responder->distrust_backlog();
     responder->resume();
   }
-  return dialling_.get_token();
+  return begin_call();
 }
 
-void LinkedQueue::attach_requester(Wire wire) {
-  try {
-    requester_ = make_ref<Requester>(loop(), wire, *this);
-  } catch (const Error& error) {
-    lose_requester(error);
-    return;
-  }
-  transport_ = requester_->traits().transport;
-  stop_waiting();
+void LinkedQueue::on_attached() {
+  transport_ = requester()->traits().transport;
   if (state_ == QueuePairState::error) {
-    requester_->halt();
+    halt_requester();
   }
   advance();
 }
 
 void LinkedQueue::lose_requester(const Error& cause) {
-  unreachable_ = fmt::format("the peer cannot be reached: {}", cause.what());
-  if (requester_) {
+  unreachable_ = unreachable_because(cause);
+  if (requester() != nullptr) {
     note_disconnected();
   }
   drop_requester();
@@ -92,6 +66,7 @@ bool LinkedQueue::admit(Responder& responder) noexcept {
 
 void LinkedQueue::lose_responder(Responder& responder) {
   if (admitted_ == &responder) {
+    admitted_ = nullptr;
     note_disconnected();
   }
   drop_responder(responder);
@@ -99,98 +74,33 @@ void LinkedQueue::lose_responder(Responder& responder) {
 
 void LinkedQueue::note_disconnected() {
   if (!std::exchange(disconnected_, true)) {
-    device_->report(AsyncEvent::Kind::disconnected, number());
-  }
-}
-
-void LinkedQueue::drop_requester() noexcept {
-  dialling_.request_stop();
-  if (requester_) {
-    requester_->drop();
-    loop().release_later(Ref<Counted>(std::move(requester_)));
-  }
-}
-
-void LinkedQueue::drop_responder(Responder& responder) noexcept {
-  responder.drop();
-  if (Work::Owner receive = responder.abandon()) {
-    receives().put_back(std::move(receive));
-  }
-  if (admitted_ == &responder) {
-    admitted_ = nullptr;
-  }
-  const auto place = std::ranges::find(responders_, &responder, &Ref<Responder>::get);
-  loop().release_later(Ref<Counted>(std::move(*place)));
-  responders_.erase(place);
-}
-
-void LinkedQueue::drop_responders() noexcept {
-  while (!responders_.empty()) {
-    drop_responder(*responders_.back());
+    device().report(AsyncEvent::Kind::disconnected, number());
   }
 }
 
 void LinkedQueue::advance() {
   while (state_ == QueuePairState::ready_to_send) {
     const Work* next = sends().next_to_send();
-    if (next == nullptr) {
+    const bool is_first = sends().oldest_out() == nullptr;
+    if (next == nullptr || (is_first && stops_before(*next))) {
       return;
     }
-    if (next->opcode == Opcode::bind_window && sends().oldest_out() == nullptr) {
-      const bool bound = next->length != 0 && keys().bind(domain_, windows_, next->remote.key,
-                                                          next->buffers().front(), next->access);
-      bound ? confirm_oldest() : fail_oldest(Status::window_bind_error);
-    } else if (next->opcode == Opcode::local_invalidate && sends().oldest_out() == nullptr) {
-      invalidate(next->remote.key) ? confirm_oldest() : fail_oldest(Status::window_bind_error);
+    if (is_local(next->opcode) && is_first) {
+      const Ending ending = run_local(*next);
+      ending.status == Status::success ? confirm_oldest() : give_up(ending);
     } else if (unreachable_) {
       fail_oldest(Status::retries_exceeded);
     } else {
-      requester_ ? requester_->want_to_send() : wait_for_peer(Status::retries_exceeded);
+      send_line();
       return;
     }
   }
 }
 
-void LinkedQueue::wait_for_peer(Status status) {
-  stop_waiting();
-  const bool lacks_receive = status == Status::rnr_retries_exceeded;
-  if (std::exchange(waiting_with_, status) != status) {
-    patience_left_ =
-        lacks_receive ? options().rnr_retries * options().rnr_delay : options().retry_timeout;
-  }
-  if (lacks_receive && options().rnr_retries == retry_for_ever) {
-    return;
-  }
-  if (patience_left_.count() <= 0) {
-    fail_oldest(status);
-  } else {
-    waiting_since_ = Clock::now();
-    patience_.start(patience_left_);
-  }
-}
-
-void LinkedQueue::stop_waiting() noexcept {
-  if (waiting_since_) {
-    patience_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
-    patience_.stop();
-  }
-}
-
-void LinkedQueue::on_patience_spent() { fail_oldest(waiting_with_); }
-
-void LinkedQueue::confirm_oldest() {
-  waiting_with_ = Status::success;
-  complete_oldest();
-}
-
 void LinkedQueue::halt() {
-  stop_waiting();
-  if (requester_) {
-    requester_->halt();
-  }
-  if (Work::Owner receive = admitted_ != nullptr ? admitted_->abandon() : nullptr) {
-    complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
-                     false);
+  halt_requester();
+  if (admitted_ != nullptr) {
+    flush_receive_of(*admitted_);
   }
 }
 
@@ -198,7 +108,7 @@ void LinkedQueue::drop_all(const char* why) noexcept {
   // First, so that a shared queue gets back a receive that was being filled. A caller that has not
   // been served may be a peer that was reset first, so it stays.
   if (admitted_ != nullptr) {
-    drop_responder(*admitted_);
+    drop_responder(*std::exchange(admitted_, nullptr));
   }
   Queue::drop_all(why);
   drop_requester();
@@ -207,19 +117,12 @@ void LinkedQueue::drop_all(const char* why) noexcept {
 void LinkedQueue::reset() {
   Queue::reset();
   has_admitted_ = disconnected_ = false;
-  waiting_with_ = Status::success;
 }
 
 void LinkedQueue::on_worker_stopped() noexcept {
-  Queue::on_worker_stopped();
+  SoftQueue::on_worker_stopped();
+  admitted_ = nullptr;
   drop_requester();
-  drop_responders();
-  pass_ = {.secret = random_value<Secret>(), .raw_psn = std::nullopt};
-}
-
-void LinkedQueue::on_destroyed() noexcept {
-  drop_responders();
-  windows_.for_each([](KeyEntry& window) { window.unbind(); });
 }
 
 }  // namespace verbline::detail

@@ -11,11 +11,11 @@ namespace verbline::detail {
 /// A receive queue that responders draw on.
 class LinkedReceives final : public Receives {
  public:
-  LinkedReceives(Device& device, std::uint32_t domain, std::size_t capacity,
+  LinkedReceives(Device& device, SoftKeys keys, std::size_t capacity,
                  std::uint32_t max_buffers) noexcept
-      : Receives(device, capacity, max_buffers), domain_(domain) {}
+      : Receives(device, capacity, max_buffers), keys_(std::move(keys)) {}
 
-  [[nodiscard]] std::uint32_t domain() const noexcept { return domain_; }
+  [[nodiscard]] const SoftKeys& keys() const noexcept { return keys_; }
 
   /// Has `responder` resumed when there is a receive.
   void await_receive(Responder& responder) noexcept { starved_.push_back(responder); }
@@ -27,7 +27,7 @@ class LinkedReceives final : public Receives {
     }
   }
 
-  std::uint32_t domain_;
+  SoftKeys keys_;
   List<Responder, LinkedReceives> starved_;
 };
 

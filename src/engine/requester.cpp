@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/linked_queue.hpp"
+#include "engine/sender.hpp"
+#include "queues/local_work.hpp"
 
 namespace verbline::detail {
 
 using engine::FrameType;
 
-Requester::Requester(Loop& loop, Wire& wire, LinkedQueue& queue) : Lane(loop, wire, queue) {
-  control(frame(FrameType::hello, engine::identity(queue.number(), queue.psn())));
+Requester::Requester(Loop& loop, Wire& wire, Sender& sender) : Lane(loop, wire), sender_(&sender) {
+  control(frame(FrameType::hello, sender.greeting()));
 }
 
 void Requester::halt() noexcept {
@@ -19,7 +20,7 @@ void Requester::halt() noexcept {
   inflow().discard_rest();
 }
 
-void Requester::on_lost(const Error& cause) { queue().lose_requester(cause); }
+void Requester::on_lost(const Error& cause) { sender_->lose_requester(cause); }
 
 void Requester::produce() {
   if (restart_due_ && !halted_) {
@@ -30,24 +31,36 @@ void Requester::produce() {
   }
 }
 
+Obstacle Requester::approach(const Work& work, Way way, Walk& walk,
+                             std::unique_ptr<Passage>& passage) const {
+  const SoftQueue& queue = sender_->owner();
+  walk = queue.walk(work);
+  passage.reset();
+  if (walk.allows(work.length)) [[likely]] {
+    return Obstacle::none;
+  }
+  passage = std::make_unique<Passage>(queue.domain_keys(), work.buffers(), way, work.length);
+  return passage->obstacle();
+}
+
 bool Requester::begin_next() {
-  SendQueue& sends = queue().sends();
+  WorkLine& sends = sender_->line();
   const Work* work = sends.next_to_send();
   if (work == nullptr || is_local(work->opcode) ||
-      (work->options.fence && sends.oldest_out() != nullptr) ||
+      (work->options.fence &&
+       (sends.oldest_out() != nullptr || sender_->owner().stops_before(*work))) ||
       (work->fetches() && fetches_ == engine::most_fetches)) {
     return false;
   }
-  source_ = queue().walk(*work);
-  Status fault = Status::success;
-  if (!work->has_valid_length(longest_message)) {
-    fault = Status::local_length_error;
-  } else if (carries_data(work->opcode) && !source_.allows(work->length)) {
-    // The buffers of a read or an atomic are checked when its result comes, as a card does.
-    fault = Status::local_protection_error;
+  if (!work->has_valid_length(longest_message)) [[unlikely]] {
+    return refuse({.status = Status::local_length_error}, *work);
   }
-  if (fault != Status::success) [[unlikely]] {
-    return refuse(fault, *work);
+  // The buffers of a read or an atomic are checked when its result comes, as a card does.
+  if (carries_data(work->opcode)) {
+    if (const Obstacle obstacle = approach(*work, Way::to_wire, source_, source_passage_);
+        obstacle != Obstacle::none) [[unlikely]] {
+      return refuse(ending_for(obstacle), *work);
+    }
   }
   if (!send_head(*work)) {
     return false;
@@ -57,10 +70,10 @@ bool Requester::begin_next() {
   return true;
 }
 
-bool Requester::refuse(Status fault, const Work& work) {
+bool Requester::refuse(const Ending& fault, const Work& work) {
   // Those before it complete first, and then it gets another look.
-  if (const Work* oldest = queue().sends().oldest_out(); oldest == nullptr || oldest == &work) {
-    queue().fail_oldest(fault);
+  if (const Work* oldest = sender_->line().oldest_out(); oldest == nullptr || oldest == &work) {
+    sender_->give_up(fault);
   }
   return false;
 }
@@ -85,25 +98,59 @@ bool Requester::send_head(const Work& work) {
   if (is_atomic(work.opcode)) {
     copy_bytes(place, bytes_of(operands));
   }
-  for (std::uint64_t left = is_short ? length : 0; left != 0;) {
-    const Reach part = source_.next(left);
-    if (!part) [[unlikely]] {
-      return refuse(Status::local_protection_error, work);
-    }
-    copy_bytes(place, part.bytes);
-    source_.advance(part.bytes.size());
-    place += part.bytes.size();
-    left -= part.bytes.size();
+  if (is_short && length != 0 && !gather({place, length})) [[unlikely]] {
+    return refuse(ending_for(Obstacle::refused), work);
   }
   output().commit(frame(FrameType::request, work.remote.address, size));
   if (!is_short) {
     sending_ = &work;
     unsent_ = length;
+    source_refused_ = false;
+  }
+  return true;
+}
+
+bool Requester::gather(MutableBytes into) {
+  if (source_passage_ != nullptr) [[unlikely]] {
+    const bool gathered = source_passage_->read(into);
+    if (source_passage_->has_signature_error()) {
+      sender_->owner().note_signature_error();
+    }
+    return gathered;
+  }
+  while (!into.empty()) {
+    const Reach part = source_.next(into.size());
+    if (!part) [[unlikely]] {
+      return false;
+    }
+    copy_bytes(into.data(), part.bytes);
+    source_.advance(part.bytes.size());
+    into = into.subspan(part.bytes.size());
+  }
+  return true;
+}
+
+bool Requester::send_transformed() {
+  const std::size_t size = std::min(unsent_, whole_frame_limit);
+  std::byte* place = output().reserve(size);
+  if (place == nullptr) {
+    return false;
+  }
+  if (source_refused_ || !gather({place, size})) {
+    source_refused_ = true;
+    return refuse(ending_for(Obstacle::refused), *sending_);
+  }
+  output().commit(frame(FrameType::data, 0, size));
+  if ((unsent_ -= size) == 0) {
+    sending_ = nullptr;
   }
   return true;
 }
 
 bool Requester::send_rest() {
+  if (source_passage_ != nullptr) {
+    return send_transformed();
+  }
   std::array<Bytes, most_buffers> parts;
   std::size_t count = 0;
   std::size_t size = 0;
@@ -111,7 +158,7 @@ bool Requester::send_rest() {
   for (const std::uint64_t limit = std::min(unsent_, traits().largest_frame); size < limit;) {
     const Bytes part = lend(walk.next(limit - size));
     if (part.empty()) [[unlikely]] {
-      return refuse(Status::local_protection_error, *sending_);
+      return refuse(ending_for(Obstacle::refused), *sending_);
     }
     walk.advance(part.size());
     parts[count++] = part;
@@ -145,7 +192,7 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
   } else if (type == FrameType::resume && turned_away_) {
     turned_away_ = false;
     restart_due_ = true;
-    queue().stop_waiting();
+    sender_->stop_waiting();
   } else {
     violation("it sent an answer of type {}, which fits nothing", header.type);
   }
@@ -154,7 +201,7 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
 
 void Requester::on_polled() {
   if (!halted_) {
-    queue().advance();
+    sender_->go_on();
   }
   // It may have been refused while others were before it.
   if (sending_ != nullptr) {
@@ -164,17 +211,17 @@ void Requester::on_polled() {
 
 void Requester::confirm(std::uint64_t count) {
   for (; oldest_ != count; ++oldest_) {
-    const Work* work = queue().sends().oldest_out();
+    const Work* work = sender_->line().oldest_out();
     if (work == nullptr || work == sending_ || work->fetches()) {
       violation("it confirmed a request that it cannot have finished");
     }
-    queue().confirm_oldest();
+    sender_->confirm_oldest();
   }
 }
 
 Work& Requester::confirm_up_to(std::uint64_t number) {
   confirm(number);
-  Work* work = queue().sends().oldest_out();
+  Work* work = sender_->line().oldest_out();
   if (work == nullptr) {
     violation("it answered a request that was never made");
   }
@@ -186,7 +233,7 @@ void Requester::on_nak(std::uint64_t number, Status status) {
     violation("it failed a request with the status {}", static_cast<unsigned>(status));
   }
   confirm_up_to(number);
-  queue().fail_oldest(status);
+  sender_->give_up({.status = status});
 }
 
 void Requester::on_again(std::uint64_t number, Status status) {
@@ -198,8 +245,8 @@ void Requester::on_again(std::uint64_t number, Status status) {
   sending_ = nullptr;
   fetches_ = 0;
   promised_ = 0;
-  queue().sends().rewind();
-  queue().wait_for_peer(status);
+  sender_->line().rewind();
+  sender_->wait_for_peer(status);
 }
 
 void Requester::on_result(const FrameHeader& header, Bytes payload) {
@@ -208,32 +255,41 @@ void Requester::on_result(const FrameHeader& header, Bytes payload) {
     violation("it sent bytes that no request asked for");
   }
   if (promised_ == 0) {
-    target_ = queue().walk(work);
-    target_refused_ = !target_.allows(work.length);
+    target_obstacle_ = approach(work, Way::to_memory, target_, target_passage_);
   }
   promised_ += header.size;
   inflow().begin(this, header.size, payload);
 }
 
 MutableBytes Requester::space() {
-  const MutableBytes room = target_refused_ ? MutableBytes() : hold(target_.next(longest_message));
-  target_refused_ = room.empty();
+  if (target_obstacle_ != Obstacle::none) [[unlikely]] {
+    return {};
+  }
+  const MutableBytes room =
+      target_passage_ != nullptr ? target_passage_->space() : hold(target_.next(longest_message));
+  target_obstacle_ = room.empty() ? Obstacle::refused : Obstacle::none;
   return room;
 }
 
 void Requester::placed(std::size_t count) {
-  let_go();
-  target_.advance(count);
+  if (target_passage_ == nullptr) [[likely]] {
+    let_go();
+    target_.advance(count);
+  } else if (!target_passage_->placed(count)) {
+    target_obstacle_ = Obstacle::refused;
+  } else if (target_passage_->has_signature_error()) {
+    sender_->owner().note_signature_error();
+  }
 }
 
 void Requester::frame_ended() {
-  if (target_refused_) {
-    queue().fail_oldest(Status::local_protection_error);
-  } else if (promised_ == queue().sends().oldest_out()->length) {
+  if (target_obstacle_ != Obstacle::none) {
+    sender_->give_up(ending_for(target_obstacle_));
+  } else if (promised_ == sender_->line().oldest_out()->length) {
     promised_ = 0;
     --fetches_;
     ++oldest_;
-    queue().confirm_oldest();
+    sender_->confirm_oldest();
   }
 }
 

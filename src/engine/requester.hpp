@@ -9,10 +9,13 @@
 
 namespace verbline::detail {
 
+class Sender;
+struct Ending;
+
 /// Sends a queue pair's requests, and completes them as the answers come.
 class Requester final : public Lane {
  public:
-  Requester(Loop& loop, Wire& wire, LinkedQueue& queue);
+  Requester(Loop& loop, Wire& wire, Sender& sender);
 
   /// The queue pair is about to flush its requests. Nothing more is sent or completed.
   void halt() noexcept;
@@ -29,9 +32,14 @@ class Requester final : public Lane {
 
   // These return whether to go on sending.
   bool begin_next();
-  bool refuse(Status fault, const Work& work);
+  bool refuse(const Ending& fault, const Work& work);
   bool send_head(const Work& work);
   bool send_rest();
+  bool send_transformed();
+  bool gather(MutableBytes into);
+
+  /// Sets up `walk` or, if that is refused, `passage`. Returns what is in the way of that.
+  Obstacle approach(const Work& work, Way way, Walk& walk, std::unique_ptr<Passage>& passage) const;
 
   Work& confirm_up_to(std::uint64_t number);
   void confirm(std::uint64_t count);
@@ -39,6 +47,7 @@ class Requester final : public Lane {
   void on_nak(std::uint64_t number, Status status);
   void on_again(std::uint64_t number, Status status);
 
+  Sender* sender_;
   /// The number of the oldest request that is out.
   std::uint64_t oldest_ = 0;
   std::size_t fetches_ = 0;
@@ -49,12 +58,15 @@ class Requester final : public Lane {
   /// The newest request that is out, while some of its bytes are not.
   const Work* sending_ = nullptr;
   Walk source_;
+  std::unique_ptr<Passage> source_passage_;
   std::uint64_t unsent_ = 0;
+  bool source_refused_ = false;
 
   // The result that is coming in
   Walk target_;
+  std::unique_ptr<Passage> target_passage_;
   std::uint64_t promised_ = 0;
-  bool target_refused_ = false;
+  Obstacle target_obstacle_ = Obstacle::none;
 };
 
 }  // namespace verbline::detail

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "engine/linked_queue.hpp"
+#include "engine/soft_queue.hpp"
 #include "memory/atomic.hpp"
 
 namespace verbline::detail {
@@ -35,6 +35,9 @@ bool is_well_formed(const engine::RequestHead& head, std::size_t size) noexcept 
 }
 
 }  // namespace
+
+Responder::Responder(Loop& loop, Wire& wire, SoftQueue& queue)
+    : Lane(loop, wire), queue_(&queue), is_fresh_(queue.dc().has_value()) {}
 
 bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   const auto type = static_cast<FrameType>(header.type);
@@ -72,6 +75,8 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
     if (queue().would_admit(*this)) {
       resume();
     }
+  } else if (queue().dc() && queue().dc()->key != caller_) [[unlikely]] {
+    refuse(Status::remote_access_error);
   } else if (!allows(queue().options().remote_access, right_for(opcode()))) [[unlikely]] {
     refuse(Status::remote_invalid_request);
   } else if (takes_receive(opcode()) && queue().inbox().empty()) {
@@ -95,16 +100,35 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   return true;
 }
 
+std::unique_ptr<Passage> Responder::through_mkey(RemoteAddress start, std::uint32_t length,
+                                                 Way way) const {
+  const DomainKeys& keys = queue().domain_keys();
+  if (keys.find_mkey(start.key) == nullptr) {
+    return nullptr;
+  }
+  auto passage = std::make_unique<Passage>(
+      keys, LocalBuffer(start.address, length, start.key), way,
+      way == Way::to_memory ? MemoryAccess::remote_write : MemoryAccess::remote_read);
+  return passage->obstacle() == Obstacle::none ? std::move(passage) : nullptr;
+}
+
 void Responder::begin_send(Bytes start) {
   LinkedReceives& receives = queue().inbox();
   receive_ = receives.take();
-  target_ = Walk(queue().keys(), receives.domain(), *receive_);
-  if (head_.length > receive_->length) {
-    refuse(Status::remote_invalid_request, Status::local_length_error);
-  } else if (!target_.allows(head_.length)) {
-    refuse_message();
-  } else {
+  target_ = Walk(receives.keys(), *receive_);
+  target_passage_.reset();
+  Status fault = head_.length > receive_->length ? Status::local_length_error : Status::success;
+  if (fault == Status::success && !target_.allows(head_.length)) [[unlikely]] {
+    target_passage_ = std::make_unique<Passage>(receives.keys(), receive_->buffers(),
+                                                Way::to_memory, head_.length);
+    fault = local_status(target_passage_->obstacle());
+  }
+  if (fault == Status::success) [[likely]] {
     begin_message(start);
+  } else if (fault == Status::local_length_error) {
+    refuse(Status::remote_invalid_request, fault);
+  } else {
+    refuse_message();
   }
 }
 
@@ -112,13 +136,15 @@ void Responder::begin_write(Bytes start) {
   if (takes_receive(opcode())) {
     receive_ = queue().inbox().take();
   }
-  // A short one is checked by its only copy.
-  if (start.size() != head_.length &&
-      !queue().reach(place_, head_.length, MemoryAccess::remote_write)) {
-    refuse_message();
-  } else {
-    begin_message(start);
+  target_passage_.reset();
+  if (head_.length != 0 && !queue().reach(place_, head_.length, MemoryAccess::remote_write)) {
+    target_passage_ = through_mkey(place_, head_.length, Way::to_memory);
+    if (target_passage_ == nullptr) {
+      refuse_message();
+      return;
+    }
   }
+  begin_message(start);
 }
 
 void Responder::begin_message(Bytes start) {
@@ -142,9 +168,13 @@ MutableBytes Responder::space() {
   if (target_refused_) {
     return {};
   }
-  const MutableBytes room =
-      hold(is_send(opcode()) ? target_.next(unplaced_)
-                             : queue().reach(place_, unplaced_, MemoryAccess::remote_write));
+  MutableBytes room;
+  if (target_passage_ != nullptr) [[unlikely]] {
+    room = target_passage_->space();
+  } else {
+    room = hold(is_send(opcode()) ? target_.next(unplaced_)
+                                  : queue().reach(place_, unplaced_, MemoryAccess::remote_write));
+  }
   target_refused_ = room.empty();
   return room;
 }
@@ -153,7 +183,9 @@ void Responder::placed(std::size_t count) {
   let_go();
   unplaced_ -= count;
   place_.address += count;
-  if (is_send(opcode())) {
+  if (target_passage_ != nullptr) [[unlikely]] {
+    target_refused_ = !target_passage_->placed(count);
+  } else if (is_send(opcode())) {
     target_.advance(count);
   }
 }
@@ -167,16 +199,18 @@ void Responder::frame_ended() {
 }
 
 void Responder::finish_message() {
+  target_passage_.reset();
   if (receive_ != nullptr) {
     Completion completion{
         .opcode = is_send(opcode()) ? Opcode::receive : Opcode::receive_write_with_immediate,
         .length = head_.length};
     if (opcode() == Opcode::send_with_invalidate) {
-      if (!queue().invalidate(head_.key)) {
+      if (!queue().invalidate_for_peer(head_.key)) {
         // A card sends no answer to this, so the requester finds out as it does of any error here.
         turn_away(Status::retries_exceeded);
         state_ = State::failed;
-        queue().fail_receive(std::move(receive_), Status::window_bind_error);
+        queue().on_refused(Status::retries_exceeded, std::move(receive_),
+                           Status::window_bind_error);
         return;
       }
       completion.invalidated_key = head_.key;
@@ -193,16 +227,26 @@ void Responder::finish_message() {
 void Responder::serve_read() {
   if (head_.length == 0) {
     finish_message();
-  } else if (!queue().reach(place_, head_.length, MemoryAccess::remote_read)) {
+    return;
+  }
+  const bool is_of_mkey = !queue().reach(place_, head_.length, MemoryAccess::remote_read);
+  if (is_of_mkey && through_mkey(place_, head_.length, Way::to_wire) == nullptr) {
     refuse_access();
   } else {
-    owe({.request = done_, .from = place_, .left = head_.length, .old = std::nullopt});
+    owe({.request = done_,
+         .from = place_,
+         .left = head_.length,
+         .old = std::nullopt,
+         .is_of_mkey = is_of_mkey});
   }
 }
 
 void Responder::serve_atomic(const engine::Operands& operands) {
-  const Reach word = queue().reach(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
-  // Behind a zero-based window, an aligned address may still lead to a word that is not.
+  Reach word = queue().reach(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
+  if (const auto mkey = word ? nullptr : queue().domain_keys().find_mkey(place_.key)) {
+    word = mkey->word_at(place_.address);
+  }
+  // Behind a zero-based window or an mkey, an aligned address may still lead to a word that is not.
   if (!is_word_aligned(place_.address) || !is_word_aligned(address_of(word.bytes.data()))) {
     refuse(Status::remote_invalid_request);
   } else if (!word) {
@@ -244,29 +288,61 @@ void Responder::produce() {
 }
 
 bool Responder::send(Result& result) {
+  if (result.is_of_mkey) [[unlikely]] {
+    return send_transformed(result);
+  }
   const std::uint64_t size = std::min(result.left, traits().largest_frame);
   const Bytes bytes = result.old
                           ? bytes_of(*result.old)
                           : lend(queue().reach(result.from, size, MemoryAccess::remote_read));
   if (bytes.empty()) [[unlikely]] {
-    done_ = result.request;
-    results_.clear();
-    // A receive that a later request has taken is flushed with the rest.
-    if (Work::Owner receive = abandon()) {
-      queue().inbox().put_back(std::move(receive));
-    }
-    refuse_access();
+    refuse_result(result);
     return true;
   }
   if (!output().put(frame(FrameType::result, result.request, bytes.size()), bytes)) {
     return false;
   }
+  note_sent(result, size);
+  return true;
+}
+
+bool Responder::send_transformed(Result& result) {
+  const std::size_t size = std::min(result.left, whole_frame_limit);
+  std::byte* place = output().reserve(size);
+  if (place == nullptr) {
+    return false;
+  }
+  if (source_passage_ == nullptr) {
+    source_passage_ =
+        through_mkey(result.from, static_cast<std::uint32_t>(result.left), Way::to_wire);
+  }
+  if (source_passage_ == nullptr || !source_passage_->read({place, size})) {
+    refuse_result(result);
+    return true;
+  }
+  output().commit(frame(FrameType::result, result.request, size));
+  note_sent(result, size);
+  return true;
+}
+
+void Responder::note_sent(Result& result, std::uint64_t size) noexcept {
   result.from.address += size;
   result.left -= size;
   if (result.left == 0) {
     confirmed_ = results_.pop_front().request + 1;
+    source_passage_.reset();
   }
-  return true;
+}
+
+void Responder::refuse_result(const Result& result) {
+  done_ = result.request;
+  results_.clear();
+  source_passage_.reset();
+  // A receive that a later request has taken is flushed with the rest.
+  if (Work::Owner receive = abandon()) {
+    queue().inbox().put_back(std::move(receive));
+  }
+  refuse_access();
 }
 
 void Responder::turn_away(Status status) noexcept {
@@ -290,11 +366,7 @@ void Responder::refuse(Status status, Status receive_status) {
   resume_due_ = false;
   verdict_ = frame(FrameType::nak, done_, 0, static_cast<std::uint8_t>(status));
   want_to_send();
-  if (receive_ != nullptr) {
-    queue().fail_receive(std::move(receive_), receive_status);
-  } else {
-    queue().enter_error(fmt::format("it refused the peer's request with {}", to_string(status)));
-  }
+  queue().on_refused(status, std::move(receive_), receive_status);
 }
 
 void Responder::refuse_access() {
@@ -319,6 +391,7 @@ Work::Owner Responder::abandon() noexcept {
     Hook<LinkedReceives>::unlink();
     done_ = results_.empty() ? done_ : results_.front().request;
     results_.clear();
+    source_passage_.reset();
     turn_away(Status::retries_exceeded);
   } else if (Hook<LinkedReceives>::linked()) {
     // Or it would wait for a receive for ever.

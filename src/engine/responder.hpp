@@ -12,14 +12,15 @@
 namespace verbline::detail {
 
 class LinkedReceives;
+class SoftQueue;
 
 /// Carries out a peer's requests, in order, and takes none of them on trust. Its hook is linked
 /// while it waits for a receive.
 class Responder final : public Lane, public Hook<LinkedReceives> {
  public:
-  using Lane::Lane;
+  Responder(Loop& loop, Wire& wire, SoftQueue& queue);
 
-  /// Which queue pair the peer says that it is. Zero until it has.
+  /// Which queue pair the peer says that it is, or the key of a DC target. Zero until it has.
   [[nodiscard]] std::uint64_t caller() const noexcept { return caller_; }
 
   /// Asks for the request that it has turned away, if any.
@@ -41,6 +42,7 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
     RemoteAddress from{0, 0};
     std::uint64_t left = 0;
     std::optional<std::uint64_t> old;
+    bool is_of_mkey = false;
   };
 
   bool on_frame(const FrameHeader& header, Bytes payload) override;
@@ -62,18 +64,28 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   void serve_atomic(const engine::Operands& operands);
   void owe(const Result& result);
   bool send(Result& result);
+  bool send_transformed(Result& result);
+  void note_sent(Result& result, std::uint64_t size) noexcept;
+  void refuse_result(const Result& result);
 
+  /// The way through the mkey at `start`. Null if there is none, or it refuses.
+  [[nodiscard]] std::unique_ptr<Passage> through_mkey(RemoteAddress start, std::uint32_t length,
+                                                      Way way) const;
+
+  [[nodiscard]] SoftQueue& queue() const noexcept { return *queue_; }
   [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(head_.opcode); }
   void turn_away(Status status) noexcept;
   void refuse(Status status, Status receive_status = Status::success);
   void refuse_access();
   void refuse_message();
 
+  SoftQueue* queue_;
   std::uint64_t caller_ = 0;
   State state_ = State::serving;
   /// Whether what comes now was sent since the queue pair was connected. A link may outlive both
-  /// its requester and a reset, so its first request is always asked for again.
-  bool is_fresh_ = false;
+  /// its requester and a reset, so its first request is always asked for again. A DC target
+  /// has no resets.
+  bool is_fresh_;
   /// Whether this poll has completed a receive.
   bool has_received_ = false;
 
@@ -81,6 +93,8 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   std::uint64_t done_ = 0;
   std::uint64_t confirmed_ = 0;
   Fifo<Result> results_;
+  /// For the first of them, once its bytes have begun to come through an mkey.
+  std::unique_ptr<Passage> source_passage_;
   /// A `nak` or an `again`, which follows the results.
   std::optional<FrameHeader> verdict_;
   bool resume_due_ = false;
@@ -90,6 +104,7 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   RemoteAddress place_{0, 0};
   Work::Owner receive_;
   Walk target_;
+  std::unique_ptr<Passage> target_passage_;
   /// How many of its bytes have yet to be in a frame, and to land.
   std::uint64_t unannounced_ = 0;
   std::uint64_t unplaced_ = 0;

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "engine/linked_queue.hpp"
+#include "engine/soft_initiator.hpp"
+#include "engine/soft_target.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -60,6 +62,30 @@ class SoftWindow final : public KeyedWindow {
   KeyEntry entry_;
 };
 
+class SoftMkey final : public KeyedMkey {
+ public:
+  SoftMkey(SoftDevice& device, std::uint32_t domain, const MkeyOptions& options)
+      : device_(device), keys_(device.keys(), domain) {
+    entry_.domain = domain;
+    entry_.mkey = state = std::make_shared<MkeyState>(keys_, options);
+    device.keys().insert(entry_);
+    key = entry_.key;
+  }
+
+  [[nodiscard]] Device& device() const noexcept override { return *device_; }
+
+  void disown() noexcept override {
+    const Entry inside(device_->loop());
+    state->destroy();
+    device_->keys().erase(entry_);
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  SoftKeys keys_;
+  KeyEntry entry_;
+};
+
 class SoftDomain final : public Domain {
  public:
   explicit SoftDomain(SoftDevice& device) noexcept
@@ -75,11 +101,21 @@ class SoftDomain final : public Domain {
   Ref<KeyedWindow> make_window() override {
     return Ref<KeyedWindow>(make_ref<SoftWindow>(*device_, number_));
   }
+  Ref<KeyedMkey> make_mkey(const MkeyOptions& options) override {
+    return Ref<KeyedMkey>(make_ref<SoftMkey>(*device_, number_, options));
+  }
   Ref<Receives> make_shared_receives(std::size_t capacity) override {
-    return Ref<Receives>(make_ref<LinkedReceives>(*device_, number_, capacity, most_buffers));
+    return Ref<Receives>(make_ref<LinkedReceives>(*device_, SoftKeys(device_->keys(), number_),
+                                                  capacity, most_buffers));
   }
   Ref<Queue> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
-    return Ref<Queue>(make_ref<LinkedQueue>(*device_, number_, options, attachments));
+    if (!attachments.dc) {
+      return Ref<Queue>(make_ref<LinkedQueue>(*device_, number_, options, attachments));
+    }
+    if (attachments.dc->key) {
+      return Ref<Queue>(make_ref<SoftTarget>(*device_, number_, options, attachments));
+    }
+    return Ref<Queue>(make_ref<SoftInitiator>(*device_, number_, options, attachments));
   }
 
  private:

@@ -2,14 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <unordered_map>
+#include <verbline/descriptor.hpp>
 
 #include "engine/key_table.hpp"
 #include "queues/device.hpp"
 
 namespace verbline::detail {
+
+class Sender;
 
 /// What lets a caller through to a queue pair.
 struct QueuePass {
@@ -18,7 +23,7 @@ struct QueuePass {
   std::optional<std::uint32_t> raw_psn;
 };
 
-/// A worker's RDMA device in software. Its queue pairs are `LinkedQueue`s.
+/// A worker's RDMA device in software. Its queue pairs are `SoftQueue`s.
 class SoftDevice final : public Device {
  public:
   using Device::Device;
@@ -31,6 +36,10 @@ class SoftDevice final : public Device {
   void remove(std::uint32_t number) noexcept override;
 
   std::uint32_t free_queue_number();
+
+  /// Calls the DC target of a descriptor for `Sender`, under the baton. It is set while the worker
+  /// runs.
+  std::function<void(Sender&, std::stop_token, const Descriptor&)> call;
 
   void set_pass(std::uint32_t number, const QueuePass& pass);
 

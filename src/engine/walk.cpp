@@ -25,7 +25,7 @@ Reach Walk::next(std::uint64_t limit) const noexcept {
   }
   // All of the buffer must be in the region, however little of it is used.
   Reach whole =
-      keys_->local(domain_, buffer,
+      keys_->reach({buffer.key, buffer.address, buffer.length},
                    carries_data(work_->opcode) ? MemoryAccess::none : MemoryAccess::local_write);
   if (whole) {
     whole.bytes = whole.bytes.subspan(offset_, length);

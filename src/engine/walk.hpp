@@ -9,11 +9,11 @@
 namespace verbline::detail {
 
 /// A walk through a request's buffers. Each step checks its key anew, since that may have gone.
+/// It refuses mkeys, for which there is the slower `Passage`.
 class Walk {
  public:
   Walk() = default;
-  Walk(const KeyTable& keys, std::uint32_t domain, const Work& work) noexcept
-      : keys_(&keys), work_(&work), domain_(domain) {}
+  Walk(const SoftKeys& keys, const Work& work) noexcept : keys_(&keys), work_(&work) {}
 
   /// Whether the keys allow the next `length` bytes, which the buffers hold.
   [[nodiscard]] bool allows(std::uint64_t length) const noexcept;
@@ -31,9 +31,8 @@ class Walk {
   }
 
  private:
-  const KeyTable* keys_ = nullptr;
+  const SoftKeys* keys_ = nullptr;
   const Work* work_ = nullptr;
-  std::uint32_t domain_ = 0;
   std::uint32_t index_ = 0;
   std::uint32_t offset_ = 0;
 };

@@ -6,7 +6,7 @@
 namespace verbline::detail {
 
 /// The answer to a remote access. The values go on the wire.
-enum class Verdict : std::uint8_t { allowed, revoked, no_right, out_of_bounds };
+enum class Verdict : std::uint8_t { allowed, revoked, no_right, out_of_bounds, refused_by_mkey };
 
 /// A size and rights: all that an access is checked against, once its key is known to be good.
 struct Bounds {

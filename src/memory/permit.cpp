@@ -4,8 +4,32 @@
 
 #include "base/errors.hpp"
 #include "memory/atomic.hpp"
+#include "memory/mkey_state.hpp"
 
 namespace verbline::detail {
+namespace {
+
+void check_bounds(const char* whole, std::uint64_t size, std::uint64_t offset, Bounds bounds) {
+  if (end_of(offset, bounds.size) > size) {
+    throw make_error(Errc::invalid_argument, "{} bytes at offset {} lie outside the {} of {} bytes",
+                     bounds.size, offset, whole, size);
+  }
+  if (!allows(Access::read | Access::write | Access::atomic, bounds.rights)) {
+    throw make_error(Errc::invalid_argument, "{:#x} is not a set of rights",
+                     static_cast<unsigned>(bounds.rights));
+  }
+}
+
+Access remote_rights_in(MemoryAccess access) noexcept {
+  const auto if_has = [&](MemoryAccess wanted, Access right) {
+    return allows(access, wanted) ? right : Access::none;
+  };
+  return if_has(MemoryAccess::remote_read, Access::read) |
+         if_has(MemoryAccess::remote_write, Access::write) |
+         if_has(MemoryAccess::remote_atomic, Access::atomic);
+}
+
+}  // namespace
 
 Permit::Pin::Pin(Permit& permit) noexcept {
   permit.pins_.fetch_add(1);
@@ -24,16 +48,7 @@ Permit::Pin::~Pin() {
 
 std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& region,
                                        std::uint64_t offset, Bounds bounds) {
-  const std::size_t size = region->bytes().size();
-  if (end_of(offset, bounds.size) > size) {
-    throw make_error(Errc::invalid_argument,
-                     "{} bytes at offset {} lie outside the region of {} bytes", bounds.size,
-                     offset, size);
-  }
-  if (!allows(Access::read | Access::write | Access::atomic, bounds.rights)) {
-    throw make_error(Errc::invalid_argument, "{:#x} is not a set of rights",
-                     static_cast<unsigned>(bounds.rights));
-  }
+  check_bounds("region", region->bytes().size(), offset, bounds);
   if (region->is_read_only() && !allows(Access::read, bounds.rights)) {
     throw make_error(Errc::invalid_argument, "a read-only region cannot give the rights '{}'",
                      to_string(bounds.rights));
@@ -43,8 +58,32 @@ std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& regio
     throw make_error(Errc::invalid_argument,
                      "the right 'atomic' needs a range whose address is a multiple of 8");
   }
-  auto permit = std::make_shared<Permit>(region, offset, bounds);
+  auto permit = std::make_shared<Permit>(region, nullptr, offset, bounds);
   region->track(permit);
+  return permit;
+}
+
+std::shared_ptr<Permit> Permit::create(const std::shared_ptr<MkeyState>& mkey, std::uint64_t offset,
+                                       Bounds bounds) {
+  const MkeySettings& settings = *mkey->settings();
+  if (settings.layout.size() == 0) {
+    throw Error(Errc::invalid_argument, "the mkey has no layout yet");
+  }
+  check_bounds("mkey", settings.wire_size(), offset, bounds);
+  if (const Access rights = remote_rights_in(settings.access); !allows(rights, bounds.rights)) {
+    throw make_error(Errc::invalid_argument,
+                     "the mkey's remote rights are '{}', so it cannot give '{}'", to_string(rights),
+                     to_string(bounds.rights));
+  }
+  if (allows(bounds.rights, Access::atomic) &&
+      (!settings.recipe.is_plain() || !is_word_aligned(offset))) {
+    throw Error(
+        Errc::invalid_argument,
+        "the right 'atomic' needs an mkey without a signature or crypto, and an offset that "
+        "is a multiple of 8");
+  }
+  auto permit = std::make_shared<Permit>(nullptr, mkey, offset, bounds);
+  mkey->track(permit);
   return permit;
 }
 

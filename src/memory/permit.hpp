@@ -14,6 +14,8 @@
 
 namespace verbline::detail {
 
+class MkeyState;
+
 /// How long to wait for a peer that is in the middle of a plain copy into mapped memory. A copy by
 /// the kernel is always waited for, since a stopped peer cannot be inside one.
 enum class Patience : std::uint8_t { moment, while_running };
@@ -31,7 +33,7 @@ class KeyIssuer {
   [[nodiscard]] virtual bool is_defunct() const noexcept = 0;
 };
 
-/// Revocable rights to a range of a region. Any thread may revoke it.
+/// Revocable rights to a range of a region or an mkey. Any thread may revoke that of a region.
 class Permit : Pinned {
  public:
   /// Holds revocation off while this process itself copies. Never keep one across user code, or
@@ -58,10 +60,16 @@ class Permit : Pinned {
   /// Throws `invalid_argument` if the region lacks that range or cannot give those rights.
   static std::shared_ptr<Permit> create(const std::shared_ptr<RegionState>& region,
                                         std::uint64_t offset, Bounds bounds);
+  static std::shared_ptr<Permit> create(const std::shared_ptr<MkeyState>& mkey,
+                                        std::uint64_t offset, Bounds bounds);
 
-  Permit(std::shared_ptr<RegionState> region, std::uint64_t offset, Bounds bounds) noexcept
-      : region_(std::move(region)), offset_(offset), bounds_(bounds) {}
+  /// One of the two is null.
+  Permit(std::shared_ptr<RegionState> region, std::shared_ptr<MkeyState> mkey, std::uint64_t offset,
+         Bounds bounds) noexcept
+      : region_(std::move(region)), mkey_(std::move(mkey)), offset_(offset), bounds_(bounds) {}
 
+  /// If there is one, there is neither a `region` nor `data`.
+  [[nodiscard]] const std::shared_ptr<MkeyState>& mkey() const noexcept { return mkey_; }
   [[nodiscard]] const RegionState& region() const noexcept { return *region_; }
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
   [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
@@ -96,6 +104,7 @@ class Permit : Pinned {
   };
 
   std::shared_ptr<RegionState> region_;
+  std::shared_ptr<MkeyState> mkey_;
   std::uint64_t offset_;
   Bounds bounds_;
   std::atomic<bool> revoked_ = false;

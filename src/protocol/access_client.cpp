@@ -34,9 +34,12 @@ void measure(AccessRequest& access) noexcept {
   progress.notice_due = access.options.notify.has_value();
 }
 
-Error refusal(const AccessRequest& access, Verdict verdict) {
+Error refusal(const AccessRequest& access, Judgement judgement) {
   const Bounds& bounds = access.import->bounds();
-  switch (verdict) {
+  switch (judgement.verdict) {
+    case Verdict::refused_by_mkey:
+      return make_error(Errc::access_denied, "the grant's mkey refuses it: {}",
+                        explain(judgement.obstacle));
     case Verdict::no_right:
       return make_error(Errc::access_denied, "the grant's rights are '{}'",
                         to_string(bounds.rights));
@@ -290,9 +293,9 @@ void AccessClient::conclude(AccessRequest& access) {
   }
 }
 
-void AccessClient::deny(AccessRequest& access, Verdict verdict) {
+void AccessClient::deny(AccessRequest& access, Judgement judgement) {
   withdraw(access);
-  connection_->fail(access, refusal(access, verdict));
+  connection_->fail(access, refusal(access, judgement));
 }
 
 }  // namespace verbline::detail

@@ -41,9 +41,9 @@ class AccessClient final : Landing, Pinned {
   /// Copies a bounded part of one transfer. Returns false if there is none to copy.
   bool work();
 
-  void on_imported(const Imported& answer, bool has_file);
+  void on_imported(const Imported& answer, std::uint8_t flags);
   void on_got(const FrameHeader& header, Bytes payload);
-  void on_answer(std::uint64_t verdict);
+  void on_answer(std::uint64_t verdict, std::uint8_t obstacle);
 
  private:
   class Job;
@@ -52,7 +52,7 @@ class AccessClient final : Landing, Pinned {
   struct Due {
     FrameType asked = FrameType::put;
     std::uint32_t weight = 0;
-    std::uint32_t bytes_left = 0;
+    std::uint64_t bytes_left = 0;
     std::uint64_t id = 0;
   };
 
@@ -68,6 +68,7 @@ class AccessClient final : Landing, Pinned {
   void on_job_ended(AccessRequest& access, DmaJob::End end);
   void use_frames(AccessRequest& access);
   bool produce_imports();
+  bool produce_vets(AccessRequest& access);
   bool produce_write(AccessRequest& write);
   bool produce_read(AccessRequest& read);
   bool notify_at_once(const AccessRequest& access);
@@ -77,7 +78,7 @@ class AccessClient final : Landing, Pinned {
   void issued(AccessRequest& access);
   void answered(std::uint64_t id);
   void conclude(AccessRequest& access);
-  void deny(AccessRequest& access, Verdict verdict);
+  void deny(AccessRequest& access, Judgement judgement);
 
   Connection* connection_;
   SlotTable<Import> imports_;

@@ -18,6 +18,48 @@ NoticeBody notice_of(const AccessRequest& access) noexcept {
   return {.value = access.options.notify.value_or(0), .length = access.progress->length};
 }
 
+/// The next ranges of a transfer, for one frame.
+struct Ranges {
+  /// Stops at `limit` bytes.
+  Ranges(const AccessRequest& access, Cursor from, std::size_t limit) noexcept : end(from) {
+    for (; count < list.size() && bytes < limit && !is_at_end(access, end); ++count) {
+      const Piece piece = next_piece(access, end, limit - bytes);
+      list[count] = {.offset = piece.offset, .size = piece.data.size()};
+      end.offset += piece.data.size();
+      bytes += piece.data.size();
+    }
+  }
+
+  bool send(Output& output, FrameType type, std::uint64_t grant_id, std::uint8_t flags) const {
+    const Bytes payload = bytes_of(std::span(list).first(count));
+    std::byte* space = output.reserve(payload.size());
+    if (space != nullptr) {
+      copy_bytes(space, payload);
+      output.commit(frame(type, grant_id, payload.size(), flags));
+    }
+    return space != nullptr;
+  }
+
+  std::array<Range, most_ranges_a_read> list;
+  std::uint32_t count = 0;
+  std::uint64_t bytes = 0;
+  Cursor end;
+};
+
+bool announce_piece(Output& output, const AccessRequest& write, Cursor cursor) {
+  const Piece piece = next_piece(write, cursor);
+  if (cursor.offset != 0 || piece.data.empty()) {
+    return true;
+  }
+  const Range range{.offset = piece.offset, .size = piece.data.size()};
+  std::byte* space = output.reserve(sizeof range);
+  if (space != nullptr) {
+    copy_bytes(space, bytes_of(range));
+    output.commit(frame(FrameType::piece, 0, sizeof range));
+  }
+  return space != nullptr;
+}
+
 }  // namespace
 
 void AccessClient::produce() {
@@ -34,6 +76,9 @@ void AccessClient::produce() {
 bool AccessClient::produce_next(AccessRequest& access) {
   if (access.kind == Request::Kind::atomic) {
     return produce_atomic(static_cast<AtomicRequest&>(access));
+  }
+  if (access.import->is_of_mkey() && piece_count(access) > 1 && !produce_vets(access)) {
+    return false;
   }
   return access.kind == Request::Kind::write ? produce_write(access) : produce_read(access);
 }
@@ -66,6 +111,24 @@ bool AccessClient::produce_imports() {
   return true;
 }
 
+/// Returns true once the owner has allowed every piece, so that a refused batch changes nothing.
+bool AccessClient::produce_vets(AccessRequest& access) {
+  AccessProgress& progress = *access.progress;
+  while (!is_at_end(access, progress.vetted)) {
+    const Ranges ranges(access, progress.vetted, SIZE_MAX);
+    if (weight_due_ >= request_window ||
+        !ranges.send(connection_->output(), FrameType::vet, access.import->grant_id(),
+                     access.kind == Request::Kind::write ? flag::for_write : 0)) {
+      return false;
+    }
+    expect({.asked = FrameType::put, .weight = 1, .id = access.id});
+    ++progress.answers_due;
+    progress.vetted = ranges.end;
+  }
+  progress.is_vetted |= progress.answers_due == 0;
+  return progress.is_vetted;
+}
+
 bool AccessClient::produce_write(AccessRequest& write) {
   Output& output = connection_->output();
   if (weight_due_ >= request_window) {
@@ -79,6 +142,9 @@ bool AccessClient::produce_write(AccessRequest& write) {
   }
   for (bool last = false; !last;) {
     Cursor cursor = write.progress->issued;
+    if (write.import->is_of_mkey() && !announce_piece(output, write, cursor)) {
+      return false;
+    }
     const Piece piece = next_piece(write, cursor, connection_->traits().largest_frame);
     cursor.offset += piece.data.size();
     last = is_at_end(write, cursor);
@@ -99,26 +165,17 @@ bool AccessClient::produce_read(AccessRequest& read) {
   if (bytes_due_ >= most_bytes_due || weight_due_ + 1 + most_ranges_a_read > request_window) {
     return false;
   }
-  std::array<Range, most_ranges_a_read> ranges;
-  std::uint32_t count = 0;
-  std::uint32_t bytes = 0;
-  Cursor cursor = read.progress->issued;
-  for (; count < ranges.size() && bytes < largest_read && !is_at_end(read, cursor); ++count) {
-    const Piece piece = next_piece(read, cursor, largest_read - bytes);
-    ranges[count] = {.offset = piece.offset, .size = piece.data.size()};
-    cursor.offset += piece.data.size();
-    bytes += static_cast<std::uint32_t>(piece.data.size());
-  }
-  const Bytes payload = bytes_of(std::span(ranges).first(count));
-  std::byte* space = connection_->output().reserve(payload.size());
-  if (space == nullptr) {
+  const Ranges ranges(read, read.progress->issued,
+                      read.import->is_of_mkey() ? SIZE_MAX : largest_read);
+  if (!ranges.send(connection_->output(), FrameType::read, read.import->grant_id(), 0)) {
     return false;
   }
-  copy_bytes(space, payload);
-  connection_->output().commit(frame(FrameType::read, read.import->grant_id(), payload.size()));
-  expect({.asked = FrameType::read, .weight = 1 + count, .bytes_left = bytes, .id = read.id});
+  expect({.asked = FrameType::read,
+          .weight = 1 + ranges.count,
+          .bytes_left = ranges.bytes,
+          .id = read.id});
   ++read.progress->answers_due;
-  read.progress->issued = cursor;
+  read.progress->issued = ranges.end;
   if (is_at_end(read, read.progress->issued)) {
     issued(read);
   }
@@ -128,8 +185,10 @@ bool AccessClient::produce_read(AccessRequest& read) {
 void AccessClient::issued(AccessRequest& access) {
   framed_.pop_front();
   access.progress->fully_issued = true;
-  // A write's notice can follow its bytes at once. The owner drops it if it refuses those.
-  if (access.kind == Request::Kind::write && access.progress->notice_due) {
+  // A write's notice can follow its bytes at once. The owner drops it if it refuses those,
+  // which it does only for a revoked grant unless that is of an mkey.
+  if (access.kind == Request::Kind::write && access.progress->notice_due &&
+      !access.import->is_of_mkey()) {
     notices_.push_back(access);
   }
 }
@@ -185,14 +244,14 @@ AccessClient::Due AccessClient::take_due() {
   return due;
 }
 
-void AccessClient::on_imported(const Imported& answer, bool has_file) {
+void AccessClient::on_imported(const Imported& answer, std::uint8_t flags) {
   const Due due = take_due();
   if (due.asked != FrameType::import) {
     violation("it answered a transfer as if it were an import");
   }
-  const Fd file = has_file ? connection_->link().take_file() : Fd();
+  const Fd file = (flags & flag::has_file) != 0 ? connection_->link().take_file() : Fd();
   if (Import* import = imports_.find(due.id)) {
-    import->open(answer, file);
+    import->open(answer, file, (flags & flag::of_mkey) != 0);
     while (Request* request = import->waiting.pop_front()) {
       route(as_access(*request));
     }
@@ -200,10 +259,10 @@ void AccessClient::on_imported(const Imported& answer, bool has_file) {
   }
 }
 
-void AccessClient::on_answer(std::uint64_t verdict) {
+void AccessClient::on_answer(std::uint64_t verdict, std::uint8_t obstacle) {
   const Due due = take_due();
   const bool allowed = verdict == static_cast<std::uint64_t>(Verdict::allowed);
-  if (verdict > static_cast<std::uint64_t>(Verdict::out_of_bounds) ||
+  if (verdict > static_cast<std::uint64_t>(Verdict::refused_by_mkey) ||
       (allowed && due.asked != FrameType::put)) {
     violation("it gave an answer that fits no request");
   }
@@ -211,7 +270,9 @@ void AccessClient::on_answer(std::uint64_t verdict) {
     answered(due.id);
   } else if (due.asked != FrameType::import) {
     if (AccessRequest* access = in_frames_.find(due.id)) {
-      deny(*access, static_cast<Verdict>(verdict));
+      Judgement judgement(static_cast<Verdict>(verdict));
+      judgement.obstacle = static_cast<Obstacle>(obstacle);
+      deny(*access, judgement);
     }
   } else if (Import* import = imports_.find(due.id)) {
     import->refuse();

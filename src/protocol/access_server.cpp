@@ -29,6 +29,13 @@ bool send_memory(Link& link, const Permit& permit) {
   return read_only && link.send_file(read_only);
 }
 
+Reach word_of(const Permit& permit, std::uint64_t offset) noexcept {
+  if (permit.mkey() != nullptr) {
+    return permit.mkey()->word_at(permit.offset() + offset);
+  }
+  return {.bytes = {permit.data() + offset, sizeof(std::uint64_t)}, .pin = {}};
+}
+
 }  // namespace
 
 AccessServer::Opened* AccessServer::find(std::uint64_t grant_id) {
@@ -59,7 +66,7 @@ void AccessServer::on_import(std::uint64_t grant_id, const Digest& proof) {
                         Opened{.permit = grant->permit(), .strict = grant->data().strict});
   }
   owe({.asked = FrameType::import,
-       .verdict = proved ? Verdict::allowed : Verdict::revoked,
+       .judgement = proved ? Verdict::allowed : Verdict::revoked,
        .weight = import_weight,
        .grant_id = grant_id});
 }
@@ -67,57 +74,84 @@ void AccessServer::on_import(std::uint64_t grant_id, const Digest& proof) {
 void AccessServer::on_target(std::uint64_t grant_id) {
   const Opened* grant = find(grant_id);
   target_ = grant != nullptr ? grant->permit : nullptr;
+  mkey_write_.close();
 }
 
 void AccessServer::on_put(const FrameHeader& header, Bytes payload) {
   rest_ = {.offset = header.word, .size = header.size};
   last_ = (header.flags & flag::last) != 0;
-  if (verdict_ == Verdict::allowed) {
-    verdict_ = target_ != nullptr
-                   ? target_->check(Access::write, rest_.offset, end_of(rest_.offset, rest_.size))
-                   : Verdict::revoked;
+  if (judgement_) {
+    judgement_ = target_ != nullptr
+                     ? target_->check(Access::write, rest_.offset, end_of(rest_.offset, rest_.size))
+                     : Verdict::revoked;
+  }
+  if (judgement_ && target_->mkey() != nullptr && rest_.size != 0) [[unlikely]] {
+    judgement_ = enter_piece();
   }
   connection_->inflow().begin(this, header.size, payload);
 }
 
 MutableBytes AccessServer::space() {
-  if (verdict_ != Verdict::allowed) {
+  if (!judgement_) {
     return {};
   }
   pin_ = Permit::Pin(*target_);
   if (!pin_) {
-    verdict_ = Verdict::revoked;
+    judgement_ = Verdict::revoked;
     return {};
   }
-  return {target_->data() + rest_.offset, rest_.size};
+  if (target_->mkey() == nullptr) [[likely]] {
+    return {target_->data() + rest_.offset, rest_.size};
+  }
+  const MutableBytes room = mkey_write_.space();
+  if (room.empty()) {
+    pin_ = Permit::Pin();
+    judgement_ = Obstacle::refused;
+  }
+  return room;
 }
 
 void AccessServer::placed(std::size_t count) {
+  if (target_->mkey() != nullptr && !mkey_write_.placed(count)) [[unlikely]] {
+    judgement_ = Obstacle::refused;
+  }
   pin_ = Permit::Pin();
   rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
 }
 
 void AccessServer::frame_ended() {
   if (last_) {
-    owe({.asked = FrameType::put, .verdict = std::exchange(verdict_, Verdict::allowed)});
+    mkey_write_.close();
+    owe({.asked = FrameType::put, .judgement = std::exchange(judgement_, {})});
   }
 }
 
-void AccessServer::on_read(const FrameHeader& header, Bytes payload) {
+std::uint32_t AccessServer::range_count(const FrameHeader& header) {
   const std::uint32_t count = header.size / sizeof(Range);
   if (header.size % sizeof(Range) != 0 || count > most_ranges_a_read) {
     violation("it sent a list of ranges of {} bytes", header.size);
   }
+  return count;
+}
+
+Range AccessServer::range_at(Bytes payload, std::size_t index) noexcept {
+  Range range;
+  std::memcpy(&range, payload.data() + (index * sizeof range), sizeof range);
+  return range;
+}
+
+void AccessServer::on_read(const FrameHeader& header, Bytes payload) {
+  const std::uint32_t count = range_count(header);
   std::uint64_t high = 0;
   for (std::size_t index = 0; index < count; ++index) {
-    Range range;
-    std::memcpy(&range, payload.data() + (index * sizeof range), sizeof range);
+    const Range range = range_at(payload, index);
     high = std::max(high, end_of(range.offset, range.size));
     ranges_.push_back(range);
   }
   const Opened* grant = find(header.word);
   owe({.asked = FrameType::read,
-       .verdict = grant != nullptr ? grant->permit->check(Access::read, 0, high) : Verdict::revoked,
+       .judgement =
+           grant != nullptr ? grant->permit->check(Access::read, 0, high) : Verdict::revoked,
        .weight = 1 + count,
        .ranges = count,
        .grant_id = header.word});
@@ -127,15 +161,18 @@ void AccessServer::on_atomic(std::uint64_t grant_id, const AtomicBody& body, boo
   if (!is_word_aligned(body.offset)) {
     violation("it asked for an atomic operation at the offset {}", body.offset);
   }
-  Answer answer{.asked = FrameType::atomic, .verdict = Verdict::revoked};
+  Answer answer{.asked = FrameType::atomic, .judgement = Verdict::revoked};
   const Opened* grant = find(grant_id);
   if (const Permit::Pin pin = grant != nullptr ? Permit::Pin(*grant->permit) : Permit::Pin()) {
     const Permit& permit = *grant->permit;
-    answer.verdict =
+    answer.judgement =
         permit.check(Access::atomic, body.offset, end_of(body.offset, sizeof answer.old));
-    if (answer.verdict == Verdict::allowed) {
-      answer.old = apply_atomic(permit.data() + body.offset, body.operand,
+    const Reach word = answer.judgement ? word_of(permit, body.offset) : Reach();
+    if (word && is_word_aligned(address_of(word.bytes.data()))) {
+      answer.old = apply_atomic(word.bytes.data(), body.operand,
                                 compare ? std::optional(body.expected) : std::nullopt);
+    } else if (answer.judgement) {
+      answer.judgement = Obstacle::no_word;
     }
   }
   owe(answer);
@@ -156,6 +193,7 @@ void AccessServer::produce() {
   while (!answers_.empty() && send(answers_.front())) {
     const Answer answer = answers_.pop_front();
     weight_owed_ -= answer.weight;
+    mkey_read_.close();
     for (std::uint32_t left = answer.ranges; left > 0; --left) {
       ranges_.pop_front();
     }
@@ -166,21 +204,26 @@ bool AccessServer::send(Answer& answer) {
   if (!connection_->output().is_open()) {
     return false;
   }
-  if (answer.asked == FrameType::atomic && answer.verdict == Verdict::allowed) {
+  if (answer.asked == FrameType::atomic && answer.judgement) {
     return connection_->output().put(frame(FrameType::got, 0, sizeof answer.old),
                                      bytes_of(answer.old));
   }
-  if (answer.asked != FrameType::put && answer.verdict == Verdict::allowed) {
+  if (answer.asked != FrameType::put && answer.judgement) {
     Opened* grant = find(answer.grant_id);
     if (Permit::Pin pin = grant != nullptr ? Permit::Pin(*grant->permit) : Permit::Pin()) {
       lent_.push_back(std::move(pin));
-      return answer.asked == FrameType::import ? send_imported(*grant)
-                                               : send_bytes(answer, *grant->permit);
+      if (answer.asked == FrameType::import) {
+        return send_imported(*grant);
+      }
+      return grant->permit->mkey() != nullptr && answer.ranges != 0
+                 ? send_transformed(answer, *grant->permit)
+                 : send_bytes(answer, *grant->permit);
     }
-    answer.verdict = Verdict::revoked;
+    answer.judgement = Verdict::revoked;
   }
-  return connection_->output().put(
-      frame(FrameType::answer, static_cast<std::uint64_t>(answer.verdict)));
+  return connection_->output().put(frame(FrameType::answer,
+                                         static_cast<std::uint64_t>(answer.judgement.verdict), 0,
+                                         static_cast<std::uint8_t>(answer.judgement.obstacle)));
 }
 
 Exposure AccessServer::expose(Permit& permit) {
@@ -218,14 +261,13 @@ bool AccessServer::send_imported(Opened& grant) {
     grant.memory = expose(permit);
   }
   body.memory = grant.memory;
-  bool has_file = false;
+  std::uint8_t flags = permit.mkey() != nullptr ? flag::of_mkey : 0;
   if (grant.memory.key != 0 && connection.direct() != nullptr) {
     body.file_offset = permit.offset();
-    has_file = send_memory(connection.link(), permit);
+    flags = send_memory(connection.link(), permit) ? flag::has_file : 0;
   }
   copy_bytes(space, bytes_of(body));
-  connection.output().commit(
-      frame(FrameType::imported, 0, sizeof body, has_file ? flag::has_file : 0));
+  connection.output().commit(frame(FrameType::imported, 0, sizeof body, flags));
   return true;
 }
 
@@ -259,6 +301,8 @@ void AccessServer::close() noexcept {
   pin_ = Permit::Pin();
   lent_.clear();
   target_.reset();
+  mkey_read_.close();
+  mkey_write_.close();
   for (const auto& [id, grant] : opened_) {
     if (grant.memory.key != 0) {
       grant.permit->forget_defunct_keys();

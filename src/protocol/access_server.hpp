@@ -3,13 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 #include <verbline/detail/requests.hpp>
 
 #include "base/fifo.hpp"
 #include "base/hash.hpp"
 #include "memory/permit.hpp"
-#include "protocol/frames.hpp"
+#include "protocol/mkey_access.hpp"
 #include "transport/inflow.hpp"
 
 namespace verbline::detail {
@@ -25,6 +26,8 @@ class AccessServer final : Landing, Pinned {
   void on_put(const FrameHeader& header, Bytes payload);
   void on_read(const FrameHeader& header, Bytes payload);
   void on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare);
+  void on_vet(const FrameHeader& header, Bytes payload);
+  void on_piece(Range piece) noexcept { piece_ = piece; }
   void on_notice(std::uint64_t grant_id, const NoticeBody& body);
 
   void produce();
@@ -47,7 +50,7 @@ class AccessServer final : Landing, Pinned {
 
   struct Answer {
     FrameType asked = FrameType::put;
-    Verdict verdict = Verdict::allowed;
+    Judgement judgement{};
     std::uint32_t weight = 1;
     /// How many of `ranges_` are this read's.
     std::uint32_t ranges = 0;
@@ -69,6 +72,14 @@ class AccessServer final : Landing, Pinned {
   bool send_imported(Opened& grant);
   bool send_bytes(Answer& answer, const Permit& permit);
 
+  static std::uint32_t range_count(const FrameHeader& header);
+  static Range range_at(Bytes payload, std::size_t index) noexcept;
+
+  // In access_server_mkeys.cpp
+  [[nodiscard]] Judgement judge(const Permit& permit, Access wanted, Range range) const noexcept;
+  Judgement enter_piece();
+  bool send_transformed(Answer& answer, const Permit& permit);
+
   Connection* connection_;
   IdMap<Opened> opened_;
   std::size_t prune_at_ = 0;
@@ -76,13 +87,17 @@ class AccessServer final : Landing, Pinned {
   Fifo<Range> ranges_;
   std::size_t weight_owed_ = 0;
   std::vector<Permit::Pin> lent_;
+  MkeyAccess mkey_read_{Way::to_wire};
 
   // The write that is coming in
   std::shared_ptr<Permit> target_;
   Permit::Pin pin_;
   Range rest_;
-  Verdict verdict_ = Verdict::allowed;
+  Judgement judgement_;
   bool last_ = false;
+  /// The range that the peer is about to begin with, if the grant is of an mkey.
+  std::optional<Range> piece_;
+  MkeyAccess mkey_write_{Way::to_memory};
 };
 
 }  // namespace verbline::detail

@@ -68,7 +68,7 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       server_.on_import(word, body_of<Digest>(header, payload));
       break;
     case FrameType::imported:
-      client_.on_imported(body_of<Imported>(header, payload), has(flag::has_file));
+      client_.on_imported(body_of<Imported>(header, payload), header.flags);
       break;
     case FrameType::put:
       server_.on_put(header, payload);
@@ -78,6 +78,12 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       break;
     case FrameType::atomic:
       server_.on_atomic(word, body_of<AtomicBody>(header, payload), has(flag::compare));
+      break;
+    case FrameType::vet:
+      server_.on_vet(header, payload);
+      break;
+    case FrameType::piece:
+      server_.on_piece(body_of<Range>(header, payload));
       break;
     case FrameType::got:
       client_.on_got(header, payload);
@@ -122,7 +128,7 @@ void Connection::on_bare_frame(const FrameHeader& header) {
       server_.on_target(word);
       break;
     case FrameType::answer:
-      client_.on_answer(word);
+      client_.on_answer(word, header.flags);
       break;
     case FrameType::ping:
       pong_due_ = true;

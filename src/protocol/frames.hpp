@@ -4,6 +4,8 @@
 #include <cstdint>
 
 #include "base/crypto.hpp"
+#include "memory/bounds.hpp"
+#include "offload/recipe.hpp"
 #include "transport/link.hpp"
 
 // The frames of an endpoint's connection. Changing any of this changes the wire version.
@@ -35,7 +37,8 @@ enum class FrameType : std::uint8_t {
   put,       ///< Offset; bytes. `flag::last` ends the write.
   read,      ///< Grant id; `Range`s.
   got,       ///< Nothing; the next bytes that were read.
-  answer,    ///< `Verdict`. Ends a write, or refuses an import or the rest of a read.
+  answer,    ///< `Verdict`, with an `Obstacle` in the flags. Ends a write or a `vet`, or refuses an
+             ///< import or the rest of a read.
   notice,    ///< Grant id; `NoticeBody`.
   atomic,    ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is `got`.
 
@@ -44,6 +47,11 @@ enum class FrameType : std::uint8_t {
   pong,     ///< The count received.
   end,      ///< The count received. Without `flag::graceful` it is an abort.
   receipt,  ///< The count received, if that has risen since `end`. Nothing else follows `end`.
+
+  // For a grant whose `imported` has `flag::of_mkey`. Its ranges are never split.
+  vet,    ///< Grant id; `Range`s. Asks whether they could be read or, with `flag::for_write`,
+          ///< written.
+  piece,  ///< Nothing; the `Range` that the next `put` frames fill.
 };
 
 namespace flag {
@@ -52,6 +60,8 @@ inline constexpr std::uint8_t capped = 1;
 inline constexpr std::uint8_t compare = 1;
 inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
+inline constexpr std::uint8_t of_mkey = 2;
+inline constexpr std::uint8_t for_write = 1;
 inline constexpr std::uint8_t graceful = 1;
 }  // namespace flag
 
@@ -71,6 +81,19 @@ struct Imported {
 struct Range {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+};
+
+/// A verdict, with its reason if it is an mkey's.
+struct Judgement {
+  constexpr Judgement(Verdict plain = Verdict::allowed) noexcept : verdict(plain) {}
+  constexpr Judgement(Obstacle reason) noexcept
+      : verdict(reason == Obstacle::none ? Verdict::allowed : Verdict::refused_by_mkey),
+        obstacle(reason) {}
+
+  explicit constexpr operator bool() const noexcept { return verdict == Verdict::allowed; }
+
+  Verdict verdict;
+  Obstacle obstacle = Obstacle::none;
 };
 
 struct AtomicBody {

@@ -23,12 +23,13 @@ void Import::destroy() noexcept {
   delete this;
 }
 
-void Import::open(const Imported& answer, const Fd& file) {
+void Import::open(const Imported& answer, const Fd& file, bool of_mkey) {
   constexpr Access all_rights = Access::read | Access::write | Access::atomic;
   if (answer.rights > static_cast<std::uint64_t>(all_rights) || answer.size > INT64_MAX) {
     violation("it described a grant that cannot be");
   }
   state_ = State::open;
+  is_of_mkey_ = of_mkey;
   bounds_ = {.size = answer.size, .rights = static_cast<Access>(answer.rights)};
   memory_ = answer.memory;
   path_ = AccessPath::framed;

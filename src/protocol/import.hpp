@@ -29,8 +29,11 @@ class Import final : public Counted, public Hook<> {
   /// The descriptor's, until the owner has answered.
   [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
 
+  /// Whether the grant is of an mkey, whose rules only its owner knows.
+  [[nodiscard]] bool is_of_mkey() const noexcept { return is_of_mkey_; }
+
   /// Takes the owner's answer, and chooses the fastest path that works.
-  void open(const Imported& answer, const Fd& file);
+  void open(const Imported& answer, const Fd& file, bool of_mkey);
 
   /// Lets go of the peer's memory for good.
   void refuse() noexcept;
@@ -66,6 +69,7 @@ class Import final : public Counted, public Hook<> {
   Bounds bounds_;
   State state_ = State::asking;
   AccessPath path_ = AccessPath::unknown;
+  bool is_of_mkey_ = false;
   std::uint64_t grant_id_;
   Exposure memory_;
   Mapping mapping_;

@@ -3,20 +3,32 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <verbline/dc.hpp>
 #include <verbline/queue_pair.hpp>
 
-#include "memory/permit.hpp"
+#include "memory/mkey_state.hpp"
 #include "queues/device.hpp"
 
 namespace verbline::detail {
 
 class Receives;
 
-/// The queues that a queue pair is made with. Any may be null.
+/// What makes a queue pair one half of DC.
+struct DcRole {
+  /// Set for a target.
+  std::optional<std::uint64_t> key{};
+  // For an initiator
+  std::optional<DcStreams> streams{};
+  std::uint32_t max_connections = 0;
+};
+
+/// What a queue pair is made with. Any may be empty.
 struct Attachments {
   Ref<Completions> send_completions;
   Ref<Completions> receive_completions;
   Ref<Receives> shared_receives;
+  std::optional<DcRole> dc;
 };
 
 /// What stands behind a `MemoryRegion`. Its bytes and keys never change, and need no baton.
@@ -40,6 +52,22 @@ class KeyedWindow : public Counted {
   [[nodiscard]] virtual bool is_bound() = 0;
 };
 
+/// What gives an `Mkey` its key on a device. The two members never change, and need no baton.
+class KeyedMkey : public Counted {
+ public:
+  [[nodiscard]] virtual Device& device() const noexcept = 0;
+  [[nodiscard]] virtual Support support() const noexcept { return Support::emulated; }
+
+  /// Throws `unsupported` if no peer's queue pair can reach it.
+  virtual void check_remote() const {}
+
+  /// The signature error that a card holds for it.
+  virtual std::optional<SignatureError> take_card_error() { return std::nullopt; }
+
+  std::shared_ptr<MkeyState> state;
+  std::uint32_t key = 0;
+};
+
 /// What stands behind a `ProtectionDomain`. Its arguments have been checked, and are of its device.
 class Domain : public Counted {
  public:
@@ -49,6 +77,7 @@ class Domain : public Counted {
   virtual Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
                                        std::shared_ptr<Permit> permit) = 0;
   virtual Ref<KeyedWindow> make_window() = 0;
+  virtual Ref<KeyedMkey> make_mkey(const MkeyOptions& options) = 0;
   virtual Ref<Receives> make_shared_receives(std::size_t capacity) = 0;
 
   /// The pointers in `options` are not used.

@@ -29,7 +29,8 @@ class StatusCategory final : public std::error_category {
 std::string_view to_string(Opcode opcode) noexcept {
   return name_at(opcode, "send", "send_with_immediate", "send_with_invalidate", "write",
                  "write_with_immediate", "read", "compare_swap", "fetch_add", "bind_window",
-                 "local_invalidate", "receive", "receive_write_with_immediate");
+                 "local_invalidate", "configure_mkey", "copy", "raw_wqe", "receive",
+                 "receive_write_with_immediate");
 }
 
 std::string_view to_string(Status status) noexcept {
@@ -41,11 +42,12 @@ std::string_view to_string(Status status) noexcept {
 
 std::string_view to_string(AsyncEvent::Kind kind) noexcept {
   return name_at(kind, "access_error", "queue_pair_fatal", "last_receive_reached",
-                 "completion_overrun", "receive_limit_reached", "disconnected");
+                 "completion_overrun", "receive_limit_reached", "disconnected",
+                 "send_queue_drained");
 }
 
 std::string_view to_string(QueuePairState state) noexcept {
-  return name_at(state, "init", "ready_to_send", "error");
+  return name_at(state, "init", "ready_to_send", "error", "send_queue_drained");
 }
 
 std::ostream& operator<<(std::ostream& out, Opcode opcode) { return out << to_string(opcode); }

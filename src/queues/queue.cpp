@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "queues/work_maker.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -74,7 +75,8 @@ Queue::Queue(Device& device, std::uint32_t number, const QueuePairOptions& optio
       send_completions_(std::move(attachments.send_completions)),
       receive_completions_(std::move(attachments.receive_completions)),
       shares_receives_(attachments.shared_receives),
-      receives_(std::move(receives)) {}
+      receives_(std::move(receives)),
+      dc_(attachments.dc) {}
 
 Error Queue::describe(std::string_view operation, const Error& cause) const {
   return in_context(fmt::format("{} on queue pair {:#x}", operation, number_), cause);
@@ -84,7 +86,7 @@ void Queue::check_unconnected() const {
   if (state_ != QueuePairState::init) {
     throw describe("connect",
                    make_error(Errc::invalid_argument, "it is in the state {}; reset it first",
-                              to_string(state_)));
+                              to_string(shown_state())));
   }
 }
 
@@ -103,15 +105,20 @@ void Queue::check_own_receives() const {
 void Queue::post(std::span<const WorkRequest> requests) {
   check_can_send();
   if (!send_completions_) [[unlikely]] {
-    throw make_error(Errc::invalid_argument, "its options name no send_completions");
+    throw make_error(Errc::invalid_argument, "its options name no {}",
+                     dc_ ? "completions" : "send_completions");
   }
-  sends_.post(requests);
+  WorkLine posted;
+  for (const WorkRequest& request : requests) {
+    posted.add(make_work(*this, request.fields()));
+  }
+  sends_.post(posted, requests.size());
   state_ == QueuePairState::error ? flush() : advance();
 }
 
 void Queue::post(AwaitedWork& awaited) {
   check_can_send();
-  sends_.post(awaited);
+  sends_.add(Work::Owner(&tie_to_awaiter(make_work(*this, awaited.request.fields()), awaited)));
   state_ == QueuePairState::error ? flush() : advance();
 }
 
@@ -137,17 +144,59 @@ void Queue::post(AwaitedReceive& awaited) {
 void Queue::cancel(AwaitedRequest& awaited, Errc why) {
   awaited.work->awaiter = nullptr;
   awaited.fail(
-      describe(to_string(awaited.work->opcode), Error(why, make_error_code(why).message())));
+      describe(to_string(awaited.work->shown), Error(why, make_error_code(why).message())));
   enter_error("one of its requests was cancelled");
 }
 
-void Queue::complete_oldest() { complete_send(sends_.take_oldest(), Status::success); }
+void Queue::note_drained() {
+  if (!std::exchange(drained_, true)) {
+    device_->report(AsyncEvent::Kind::send_queue_drained, number_);
+  }
+}
 
-void Queue::fail_oldest(Status status) {
+void Queue::check_drained(const char* operation) {
+  refresh();
+  if (!drained_) {
+    throw describe(operation,
+                   make_error(Errc::invalid_argument, "it is in the state {}, not {}",
+                              to_string(state_), to_string(QueuePairState::send_queue_drained)));
+  }
+}
+
+std::size_t Queue::cancel_posted(std::uint64_t id) {
+  check_drained("cancel_posted");
+  std::size_t count = cancel_sent(id);
+  for (Work* work = sends_.next_to_send(); work != nullptr; work = sends_.after(*work)) {
+    if (work->is_posted_as(id)) {
+      work->cancel();
+      ++count;
+    }
+  }
+  return count;
+}
+
+void Queue::resume() {
+  check_drained("resume");
+  on_resumed();
+  must_drain_ = drained_ = false;
+  advance();
+}
+
+Error Queue::healthy_stream(std::uint16_t id) {
+  return make_error(Errc::invalid_argument, "stream {} is not in error", id);
+}
+
+void Queue::reset_stream(std::uint16_t id) { throw healthy_stream(id); }
+
+std::string Queue::failure_of(const Work& work, Status status, std::string_view why) const {
+  return fmt::format("a {} failed with {}", to_string(work.shown), explain(status, why));
+}
+
+void Queue::fail_oldest(Status status, std::string_view why) {
   Work::Owner work = sends_.take_oldest();
-  std::string why = fmt::format("a {} failed with {}", to_string(work->opcode), explain(status));
-  complete_send(std::move(work), status);
-  enter_error(std::move(why));
+  std::string failure = failure_of(*work, status, why);
+  complete_send(std::move(work), status, why);
+  enter_error(std::move(failure));
 }
 
 void Queue::fail_receive(Work::Owner receive, Status status) {
@@ -155,16 +204,17 @@ void Queue::fail_receive(Work::Owner receive, Status status) {
   enter_error(fmt::format("a receive failed with {}", explain(status)));
 }
 
-void Queue::complete_send(Work::Owner work, Status status) {
-  const bool moved = status == Status::success && !is_local(work->opcode);
+void Queue::complete_send(Work::Owner work, Status status, std::string_view why) {
+  const bool moved =
+      status == Status::success && (!is_local(work->opcode) || work->opcode == Opcode::copy);
   const Completion completion{.id = work->options.id,
                               .status = status,
-                              .opcode = work->opcode,
+                              .opcode = work->shown,
                               .length = moved ? static_cast<std::uint32_t>(work->length) : 0,
                               .queue_pair = number_};
   if (work->is_awaited) {
     sends_.places_of_ended().release();
-    tell_awaiter(*work, completion);
+    tell_awaiter(*work, completion, why);
     return;
   }
   sends_.note_ended();
@@ -183,7 +233,7 @@ void Queue::complete_receive(Work::Owner receive, Completion completion, bool so
   }
 }
 
-void Queue::tell_awaiter(const Work& work, const Completion& completion) {
+void Queue::tell_awaiter(const Work& work, const Completion& completion, std::string_view why) {
   if (work.awaiter == nullptr) {
     return;
   }
@@ -193,15 +243,15 @@ void Queue::tell_awaiter(const Work& work, const Completion& completion) {
     loop().finish(*work.awaiter);
     return;
   }
-  loop().fail(*work.awaiter, describe(to_string(work.opcode), Error(status, explain(status))));
+  loop().fail(*work.awaiter, describe(to_string(work.shown), Error(status, explain(status, why))));
 }
 
-std::string Queue::explain(Status status) const {
-  std::string_view why = explanation(status);
-  if (status == Status::flushed) {
+std::string Queue::explain(Status status, std::string_view why) const {
+  if (why.empty() && status == Status::flushed) {
     why = cause_;
-  } else if (status == Status::retries_exceeded && unreachable_) {
-    why = *unreachable_;
+  } else if (why.empty()) {
+    why = status == Status::retries_exceeded && unreachable_ ? std::string_view(*unreachable_)
+                                                             : explanation(status);
   }
   return fmt::format("{}: {}", to_string(status), why);
 }
@@ -211,6 +261,7 @@ void Queue::enter_error(std::string why) {
     return;
   }
   cause_ = std::move(why);
+  must_drain_ = drained_ = false;
   loop().log().write(LogLevel::info, "queue pair {:#x} is in error: {}", number_, cause_);
   halt();
   flush();

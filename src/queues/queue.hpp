@@ -27,6 +27,14 @@ class Queue : public Counted {
   [[nodiscard]] std::optional<Transport> transport() const noexcept { return transport_; }
   [[nodiscard]] Receives& receives() const noexcept { return *receives_; }
 
+  [[nodiscard]] const std::optional<DcRole>& dc() const noexcept { return dc_; }
+  [[nodiscard]] virtual const DomainKeys& domain_keys() const noexcept = 0;
+
+  /// The state as a program sees it.
+  [[nodiscard]] QueuePairState shown_state() const noexcept {
+    return drained_ ? QueuePairState::send_queue_drained : state_;
+  }
+
   /// Why it last went into error.
   [[nodiscard]] const std::string& cause() const noexcept { return cause_; }
 
@@ -49,6 +57,17 @@ class Queue : public Counted {
   void post(AwaitedReceive& awaited);
   void cancel(AwaitedRequest& awaited, Errc why);
 
+  /// Throws if the device cannot carry out a request that has details.
+  virtual void vet(const Work& /*work*/) const {}
+
+  /// These two throw unless its send queue is drained.
+  std::size_t cancel_posted(std::uint64_t id);
+  void resume();
+
+  // Of a DC initiator that is not in error
+  virtual void reset_stream(std::uint16_t id);
+  [[nodiscard]] virtual std::size_t connection_count() const noexcept { return 0; }
+
   /// Flushes every request. Those that are awaited are told `why`.
   void enter_error(std::string why);
 
@@ -59,8 +78,21 @@ class Queue : public Counted {
   // For whatever carries its requests out
 
   SendQueue& sends() noexcept { return sends_; }
-  void complete_oldest();
-  void fail_oldest(Status status);
+
+  /// `why` takes the place of what the status alone would explain.
+  void complete_send(Work::Owner work, Status status, std::string_view why = {});
+  void fail_oldest(Status status, std::string_view why = {});
+
+  /// One of its own requests has met a wrong field.
+  void note_signature_error() noexcept { must_drain_ = options_.signature_pipelining; }
+
+  /// Whether `next`, with all before it completed, has to wait for `resume`.
+  bool stops_before(const Work& next) {
+    if (must_drain_ && next.options.fence) [[unlikely]] {
+      note_drained();
+    }
+    return drained_;
+  }
 
   /// It fills in the id and the queue pair.
   void complete_receive(Work::Owner receive, Completion completion, bool solicited);
@@ -85,6 +117,16 @@ class Queue : public Counted {
   /// Ends every request, the posted ones without a completion, and takes back its completions.
   virtual void drop_all(const char* why) noexcept;
 
+  /// Has the requests with this id that a card holds do nothing, and gives their number.
+  virtual std::size_t cancel_sent(std::uint64_t /*id*/) { return 0; }
+  virtual void on_resumed() {}
+  void note_drained();
+
+  /// As in "a send failed with ...".
+  [[nodiscard]] std::string failure_of(const Work& work, Status status, std::string_view why) const;
+  static Error healthy_stream(std::uint16_t id);
+
+  [[nodiscard]] bool must_drain() const noexcept { return must_drain_; }
   [[nodiscard]] bool shares_receives() const noexcept { return shares_receives_; }
   [[nodiscard]] bool is_dropping() const noexcept { return dropping_; }
 
@@ -96,9 +138,9 @@ class Queue : public Counted {
  private:
   void check_can_send() const;
   void check_own_receives() const;
-  void complete_send(Work::Owner work, Status status);
-  [[nodiscard]] std::string explain(Status status) const;
-  void tell_awaiter(const Work& work, const Completion& completion);
+  void check_drained(const char* operation);
+  [[nodiscard]] std::string explain(Status status, std::string_view why = {}) const;
+  void tell_awaiter(const Work& work, const Completion& completion, std::string_view why = {});
   void flush();
 
   Ref<Device> device_;
@@ -109,10 +151,13 @@ class Queue : public Counted {
   Ref<Completions> receive_completions_;
   bool shares_receives_;
   Ref<Receives> receives_;
-  SendQueue sends_{options_};
+  std::optional<DcRole> dc_;
+  SendQueue sends_{options_.send_capacity};
   std::string cause_;
   /// Posted requests end without a completion.
   bool dropping_ = false;
+  bool must_drain_ = false;
+  bool drained_ = false;
 };
 
 }  // namespace verbline::detail

@@ -1,27 +1,36 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <span>
 #include <utility>
-#include <verbline/queue_pair.hpp>
 
 #include "queues/completions.hpp"
 #include "queues/work.hpp"
 
 namespace verbline::detail {
 
-/// A queue pair's requests: those that are out, then those that are not, and the places they take.
-class SendQueue : Pinned {
+/// Requests in their order: those that are out, then those that are not. It owns them.
+class WorkLine : Pinned {
  public:
-  explicit SendQueue(const QueuePairOptions& options) noexcept : options_(&options) {}
+  WorkLine() = default;
+  ~WorkLine() {
+    while (take_oldest() != nullptr) {
+    }
+  }
 
-  /// All or none.
-  void post(std::span<const WorkRequest> requests);
-  void post(AwaitedWork& awaited);
+  void add(Work::Owner work) noexcept { unsent_.push_back(*work.release()); }
 
+  /// Moves all of `later` to the end of this line, as not sent.
+  void append(WorkLine& later) noexcept {
+    unsent_.splice(later.out_);
+    unsent_.splice(later.unsent_);
+  }
+
+  [[nodiscard]] bool empty() const noexcept { return out_.empty() && unsent_.empty(); }
   [[nodiscard]] Work* oldest_out() const noexcept { return out_.first(); }
   [[nodiscard]] Work* next_to_send() const noexcept { return unsent_.first(); }
   [[nodiscard]] Work* after(const Work& unsent) const noexcept { return unsent_.after(unsent); }
+  [[nodiscard]] const List<Work>& out() const noexcept { return out_; }
   void note_sent() noexcept { out_.push_back(*unsent_.pop_front()); }
 
   /// Has all that are out sent again.
@@ -33,6 +42,19 @@ class SendQueue : Pinned {
   /// Null if it is empty.
   Work::Owner take_oldest() noexcept { return take_first(out_.empty() ? unsent_ : out_); }
 
+ private:
+  List<Work> out_;
+  List<Work> unsent_;
+};
+
+/// A queue pair's requests, and the places that the posted ones take.
+class SendQueue : public WorkLine {
+ public:
+  explicit SendQueue(std::uint32_t capacity) noexcept : capacity_(capacity) {}
+
+  /// Takes all `count` of `posted`, or throws `queue_full`.
+  void post(WorkLine& posted, std::size_t count);
+
   // A request that has ended keeps its place until a completion is polled or given to a task.
   void note_ended() noexcept { ++ended_; }
   Completions::Places places_of_ended() noexcept {
@@ -43,11 +65,7 @@ class SendQueue : Pinned {
   void free_places() noexcept { taken_ = ended_ = 0; }
 
  private:
-  void check(const WorkRequest::Fields& request) const;
-
-  const QueuePairOptions* options_;
-  List<Work> out_;
-  List<Work> unsent_;
+  std::uint32_t capacity_;
   std::uint32_t taken_ = 0;
   std::uint32_t ended_ = 0;
 };

@@ -5,6 +5,7 @@
 #include "base/copy.hpp"
 #include "base/errors.hpp"
 #include "base/recycler.hpp"
+#include "queues/work_details.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -44,9 +45,18 @@ void Work::Deleter::operator()(Work* work) const noexcept {
   give_block(work, size);
 }
 
+void Work::DetailsDeleter::operator()(WorkDetails* details) const noexcept { delete details; }
+
+WorkDetails& details_of(Work& work) {
+  if (work.details == nullptr) {
+    work.details.reset(new WorkDetails);
+  }
+  return *work.details;
+}
+
 Work::Owner Work::create(const WorkRequest::Fields& request) {
   Owner work = with_buffers(request.local.list(), request.options.inline_data);
-  work->opcode = request.opcode;
+  work->opcode = work->shown = request.opcode;
   work->access = request.access;
   work->immediate = request.immediate;
   work->options = request.options;
@@ -67,6 +77,14 @@ Work& tie_to_awaiter(Work::Owner work, AwaitedRequest& awaited) noexcept {
   work->awaiter = &awaited;
   awaited.work = work.release();
   return *awaited.work;
+}
+
+std::uint32_t as_length(std::size_t length) {
+  if (length > UINT32_MAX) {
+    throw make_error(Errc::invalid_argument, "a buffer of {} bytes is too long for one entry",
+                     length);
+  }
+  return static_cast<std::uint32_t>(length);
 }
 
 std::uint64_t length_of(std::span<const LocalBuffer> buffers) noexcept {

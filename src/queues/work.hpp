@@ -14,6 +14,9 @@ inline constexpr std::uint32_t most_buffers = 32;
 inline constexpr std::uint32_t most_inline_bytes = 1024;
 inline constexpr std::uint64_t longest_message = std::uint64_t{1} << 31U;
 
+/// A request that does nothing but complete. No other has this opcode, once it has been decoded.
+inline constexpr Opcode no_operation = Opcode::raw_wqe;
+
 constexpr bool is_send(Opcode opcode) noexcept { return opcode <= Opcode::send_with_invalidate; }
 constexpr bool carries_data(Opcode opcode) noexcept { return opcode < Opcode::read; }
 constexpr bool is_local(Opcode opcode) noexcept { return opcode >= Opcode::bind_window; }
@@ -28,11 +31,16 @@ inline MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept
   return {reinterpret_cast<std::byte*>(address), length};
 }
 
+struct WorkDetails;
+
 /// A request in a queue. Its buffers, without the empty ones, follow it in memory, and then the
 /// bytes of an inline request.
 struct Work : Hook<> {
   struct Deleter {
     void operator()(Work* work) const noexcept;
+  };
+  struct DetailsDeleter {
+    void operator()(WorkDetails* details) const noexcept;
   };
   using Owner = std::unique_ptr<Work, Deleter>;
 
@@ -51,11 +59,24 @@ struct Work : Hook<> {
     return is_atomic(opcode) ? length == sizeof(std::uint64_t) : length <= longest;
   }
 
+  [[nodiscard]] bool is_posted_as(std::uint64_t id) const noexcept {
+    return !is_awaited && options.id == id;
+  }
+
+  /// Has it do nothing but complete.
+  void cancel() noexcept {
+    opcode = no_operation;
+    details.reset();
+  }
+
+  /// What it does, and what its completion says.
   Opcode opcode = Opcode::receive;
+  Opcode shown = Opcode::receive;
   MemoryAccess access = MemoryAccess::none;
   /// It takes no place in its queue, and its completion goes to `awaiter` unless that has left.
   bool is_awaited = false;
-  std::uint32_t buffer_count = 0;
+  std::uint16_t stream = 0;
+  std::uint16_t buffer_count = 0;
   std::uint32_t block_size = 0;
   std::uint32_t immediate = 0;
   std::uint64_t length = 0;
@@ -64,6 +85,8 @@ struct Work : Hook<> {
   std::uint64_t operand = 0;
   std::uint64_t expected = 0;
   AwaitedRequest* awaiter = nullptr;
+  /// Null for most.
+  std::unique_ptr<WorkDetails, DetailsDeleter> details;
 };
 
 /// Takes the first of a list over. Null if there is none.
@@ -71,6 +94,9 @@ inline Work::Owner take_first(List<Work>& list) noexcept { return Work::Owner(li
 
 /// Makes `work` the entry of an awaited request, and gives it up to the queue that it will go in.
 Work& tie_to_awaiter(Work::Owner work, AwaitedRequest& awaited) noexcept;
+
+/// Throws `invalid_argument` if it does not fit.
+std::uint32_t as_length(std::size_t length);
 
 std::uint64_t length_of(std::span<const LocalBuffer> buffers) noexcept;
 

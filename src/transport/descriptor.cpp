@@ -62,8 +62,9 @@ std::string Descriptor::describe() const {
         "kind: grant\nsize: {} bytes\naccess: {}\nstrict: {}\nmessages: {}\ngrant: {:016x}\n",
         size(), to_string(access()), yes_or_no(data_->strict), yes_or_no(data_->allow_messages),
         data_->grant_id);
-  } else if (kind() == Kind::queue_pair) {
-    lines = fmt::format("kind: queue pair\nnumber: {:#x}\n", data_->queue_pair);
+  } else if (data_->has_queue()) {
+    lines = fmt::format("kind: {}\nnumber: {:#x}\n",
+                        kind() == Kind::dc_target ? "DC target" : "queue pair", data_->queue_pair);
     if (const auto& card = data_->card) {
       lines += fmt::format("gid: {}\nlid: {}\nmtu: {}\n", detail::gid_text(card->gid), card->lid,
                            card->mtu);
@@ -86,6 +87,8 @@ std::uint64_t Descriptor::size() const noexcept { return data_->size; }
 
 Access Descriptor::access() const noexcept { return data_->access; }
 
-bool Descriptor::operator==(const Descriptor& other) const { return *data_ == *other.data_; }
+bool Descriptor::operator==(const Descriptor& other) const {
+  return data_ == other.data_ || *data_ == *other.data_;
+}
 
 }  // namespace verbline

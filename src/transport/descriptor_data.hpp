@@ -46,9 +46,13 @@ void decode(Decoder& in, CardPort& port);
 struct DescriptorData {
   bool operator==(const DescriptorData&) const = default;
 
+  [[nodiscard]] bool has_queue() const noexcept {
+    return kind == Descriptor::Kind::queue_pair || kind == Descriptor::Kind::dc_target;
+  }
+
   Descriptor::Kind kind = Descriptor::Kind::worker;
   WorkerAddress worker;
-  /// The secret of the worker, the grant or the queue pair.
+  /// The secret of the worker, the grant, the queue pair or the DC target.
   Secret secret{};
 
   // For a grant only. The owner takes none of these on trust.
@@ -58,11 +62,13 @@ struct DescriptorData {
   bool strict = false;
   bool allow_messages = false;
 
-  // For a queue pair only.
+  // For a queue pair or a DC target only.
   std::uint32_t queue_pair = 0;
   std::uint32_t psn = 0;
   /// If it is on a card. Its number and PSN are the two above.
   std::optional<CardPort> card{};
+  /// For a DC target only.
+  std::uint64_t dc_key = 0;
 };
 
 }  // namespace verbline::detail

@@ -16,7 +16,7 @@ namespace {
 // Stored descriptors hold these numbers, so none may change or be used again.
 // A kind's number is its place here, counted from 1.
 constexpr std::array kinds{Descriptor::Kind::worker, Descriptor::Kind::grant,
-                           Descriptor::Kind::queue_pair};
+                           Descriptor::Kind::queue_pair, Descriptor::Kind::dc_target};
 
 /// A reader skips an unknown record unless its tag has this bit.
 constexpr std::uint8_t essential = 0x80;
@@ -27,6 +27,7 @@ constexpr std::uint8_t secret_record = 0x82;
 constexpr std::uint8_t grant_record = 0x83;
 constexpr std::uint8_t queue_pair_record = 0x84;
 constexpr std::uint8_t card_record = 0x85;
+constexpr std::uint8_t dc_key_record = 0x86;
 
 constexpr unsigned strict_flag = 1;
 constexpr unsigned messages_flag = 2;
@@ -105,6 +106,9 @@ void put_queue_pair(Encoder& out, const DescriptorData& data) {
     encode(port, *data.card);
     put_record(out, card_record, port.view());
   }
+  if (data.kind == Descriptor::Kind::dc_target) {
+    put_record(out, dc_key_record, bytes_of(data.dc_key));
+  }
 }
 
 Error malformed(std::string_view how) {
@@ -142,6 +146,9 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
     case card_record:
       decode(body, data.card.emplace());
       break;
+    case dc_key_record:
+      data.dc_key = body.number<std::uint64_t>();
+      break;
     default:
       if ((tag & essential) != 0) {
         throw newer("record", tag);
@@ -172,7 +179,7 @@ std::vector<std::byte> encode_payload(const DescriptorData& data) {
   put_record(out, secret_record, data.secret);
   if (data.kind == Descriptor::Kind::grant) {
     put_grant(out, data);
-  } else if (data.kind == Descriptor::Kind::queue_pair) {
+  } else if (data.has_queue()) {
     put_queue_pair(out, data);
   }
   for (const IpAddress& address : data.worker.addresses) {
@@ -207,7 +214,8 @@ DescriptorData decode_payload(Bytes payload) {
   }
   if (!seen[worker_record] || !seen[secret_record] ||
       seen[grant_record] != (data.kind == Descriptor::Kind::grant) ||
-      seen[queue_pair_record] != (data.kind == Descriptor::Kind::queue_pair) ||
+      seen[queue_pair_record] != data.has_queue() ||
+      seen[dc_key_record] != (data.kind == Descriptor::Kind::dc_target) ||
       (seen[card_record] && !seen[queue_pair_record])) {
     throw malformed("its records are not those of its kind");
   }

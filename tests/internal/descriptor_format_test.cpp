@@ -58,6 +58,22 @@ TEST(DescriptorFormat, QueuePairIsReadAndWrittenAsSpecified) {
   EXPECT_EQ(detail::encode_payload(parse(on_card).data()), on_card);
 }
 
+TEST(DescriptorFormat, DcTargetIsReadAndWrittenAsSpecified) {
+  const Buffer worker =
+      with_tail({}, {4, 0x81, 17, 0x11, 0x11, 0, 0, 0, 0, 0, 0, 0x22, 0x22, 0, 0, 0, 0, 0, 0, 1});
+  const Buffer keyless =
+      with_tail(with_tail(worker, {0x82, 16, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}),
+                {0x84, 8, 0x56, 0x34, 0x12, 0, 0, 0, 0, 0});
+  const Buffer payload = with_tail(keyless, {0x86, 8, 1, 2, 3, 4, 5, 6, 7, 8});
+  const DcAddress address(parse(payload));
+  EXPECT_EQ(address.descriptor().describe(),
+            "kind: DC target\nnumber: 0x123456\nworker: 0000000000001111\n"
+            "network: 0000000000002222\ntransports: shm\n");
+  EXPECT_EQ(address.key(), 0x0807'0605'0403'0201U);
+  EXPECT_EQ(detail::encode_payload(address.descriptor().data()), payload);
+  EXPECT_TRUE(says(OUTCOME(parse(keyless)), Errc::bad_descriptor, "malformed"));
+}
+
 TEST(DescriptorFormat, PayloadOfEveryLengthSurvivesTheToken) {
   for (std::size_t size = 0; size < 100; ++size) {
     ASSERT_EQ(detail::read_token(detail::make_token(pattern(size))), pattern(size));
@@ -74,7 +90,7 @@ TEST(DescriptorFormat, LaterVersionsMayAddOptionalRecordsAndFields) {
 TEST(DescriptorFormat, UnknownKindOrEssentialRecordIsOfANewerVersion) {
   Buffer payload = detail::read_token(example);
   EXPECT_TRUE(says(OUTCOME(parse(with_tail(payload, {0xff, 0}))), Errc::version_mismatch, "newer"));
-  payload[0] = std::byte{4};
+  payload[0] = std::byte{5};
   EXPECT_TRUE(says(OUTCOME(parse(payload)), Errc::version_mismatch, "newer"));
 }
 

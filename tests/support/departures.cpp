@@ -50,6 +50,10 @@ constexpr std::array table{
     Row{Departure::memory_is_pinned, On::any_card,
         "A granted range and a long message are pinned whole, so the machine must have the "
         "memory."},
+    Row{Departure::no_remote_mkeys, On::any_card,
+        "A peer's requests cannot name an mkey that is emulated, since the card serves them."},
+    Row{Departure::staged_receive_is_acknowledged, On::any_card,
+        "A send succeeds although the emulated mkey of its receive refuses the bytes."},
     Row{Departure::bad_key_status, On::soft_roce,
         "A send or a write with a bad local key, and an invalidate with a wrong key, fail with "
         "LOC_QP_OP_ERR."},

@@ -15,6 +15,8 @@ enum class Departure : std::uint8_t {
   no_fault_plan,
   little_credit,
   memory_is_pinned,
+  no_remote_mkeys,
+  staged_receive_is_acknowledged,
   bad_key_status,
   no_access_event,
   misaligned_atomic,

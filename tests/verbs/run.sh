@@ -34,6 +34,8 @@ suite() {
 }
 
 suite verbline_conformance_tests '*/verbs'
+suite verbline_offload_tests '*/verbs'
+suite verbline_vector_tests '*/verbs'
 suite verbline_tests '*/verbs*'
 suite verbline_verbs_tests '*'
 

@@ -51,6 +51,7 @@ class List {
 
   /// These give null at the end of the list.
   [[nodiscard]] T* first() const noexcept { return item(head_.next_); }
+  [[nodiscard]] T* last() const noexcept { return item(head_.previous_); }
   [[nodiscard]] T* after(const Hook<Role>& hook) const noexcept { return item(hook.next_); }
 
   T* pop_front() noexcept {

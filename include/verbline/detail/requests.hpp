@@ -85,9 +85,12 @@ struct AccessProgress {
   std::uint64_t length = 0;
   Cursor issued;
   Cursor landed;
+  /// How far the owner of an mkey has been asked about the pieces.
+  Cursor vetted;
   /// Set while a card has it.
   DmaJob* job = nullptr;
   std::uint32_t answers_due = 0;
+  bool is_vetted = false;
   bool fully_issued = false;
   bool notice_due = false;
 };

@@ -5,16 +5,19 @@
 
 #include <utility>
 
+#include "backends/verbs/mlx5_survey.hpp"
 #include "base/errors.hpp"
 
 namespace verbline::detail::verbs {
 namespace {
 
-OpenDevice open_device(const std::string& name) {
+OpenDevice open_device(const Port& port) {
+  const std::string& name = port.device;
   const DeviceList list;
   for (ibv_device* device : list.devices()) {
     if (name == ibv_get_device_name(device)) {
-      return own<OpenDevice>(ibv_open_device(device), "ibv_open_device");
+      return port.offloads.mkeys ? own<OpenDevice>(open_for_mkeys(device), "mlx5dv_open_device")
+                                 : own<OpenDevice>(ibv_open_device(device), "ibv_open_device");
     }
   }
   throw make_error(Errc::unsupported, "the RDMA device {} has gone", name);
@@ -54,9 +57,13 @@ DeviceList::~DeviceList() {
 }
 
 Adapter::Adapter(Port port, std::shared_ptr<Counters> counters)
-    : port_(std::move(port)), counters_(std::move(counters)), context_(open_device(port_.device)) {}
+    : port_(std::move(port)), counters_(std::move(counters)), context_(open_device(port_)) {}
 
 Pd Adapter::make_domain() const { return own<Pd>(ibv_alloc_pd(context()), "ibv_alloc_pd"); }
+
+Cq Adapter::make_smallest_queue() const {
+  return own<Cq>(ibv_create_cq(context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
+}
 
 Srq Adapter::make_shared_queue(const Pd& domain, std::uint32_t requests,
                                std::uint32_t buffers) const {

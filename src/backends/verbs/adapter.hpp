@@ -74,6 +74,8 @@ class Adapter : Pinned {
   [[nodiscard]] Counters& counters() const noexcept { return *counters_; }
 
   [[nodiscard]] Pd make_domain() const;
+  /// For a queue pair that is made only to see whether it can be.
+  [[nodiscard]] Cq make_smallest_queue() const;
   [[nodiscard]] Srq make_shared_queue(const Pd& domain, std::uint32_t requests,
                                       std::uint32_t buffers) const;
 

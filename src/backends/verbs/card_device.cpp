@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/verbs/card_mkey.hpp"
 #include "backends/verbs/card_queue.hpp"
 #include "backends/verbs/cm.hpp"
 #include "base/errors.hpp"
@@ -21,7 +22,7 @@ class CardRegion final : public KeyedRegion {
       return;
     }
     const Permit::Pin pin = permit_ != nullptr ? Permit::Pin(*permit_) : Permit::Pin();
-    const ibv_mr& region = keys_->add_region(memory, access);
+    const ibv_mr& region = keys_->add_region(memory, access, permit_);
     local_key = region.lkey;
     remote_key = region.rkey;
     if (permit_ != nullptr) {
@@ -37,6 +38,8 @@ class CardRegion final : public KeyedRegion {
   }
 
   void disown() noexcept override {
+    // The agent may be moving its bytes through an mkey.
+    const Entry inside(loop());
     if (permit_ != nullptr) {
       permit_->revoke(Patience::moment);
     } else if (!bytes.empty()) {
@@ -80,6 +83,25 @@ void check_fits(const char* name, std::uint64_t value, std::uint64_t most, const
   }
 }
 
+void check_dc(const DcRole& role, const Port& port) {
+  const Offloads& offloads = port.offloads;
+  if (!offloads.dc) {
+    throw make_error(Errc::unsupported,
+                     "{} has no DC; leave verbs out of VERBLINE_TRANSPORTS to have it in software",
+                     port.device);
+  }
+  if (!role.streams) {
+    return;
+  }
+  if (offloads.log_most_concurrent_streams == 0) {
+    throw make_error(Errc::unsupported, "{} has no DC streams", port.device);
+  }
+  check_fits("streams.concurrent", role.streams->concurrent,
+             std::uint64_t{1} << offloads.log_most_concurrent_streams, port);
+  check_fits("streams.error_limit", role.streams->error_limit,
+             std::uint64_t{1} << offloads.log_most_errored_streams, port);
+}
+
 class CardDomain final : public Domain {
  public:
   explicit CardDomain(CardDevice& device)
@@ -97,6 +119,10 @@ class CardDomain final : public Domain {
     return Ref<KeyedWindow>(make_ref<CardWindow>(*device_, keys_));
   }
 
+  Ref<KeyedMkey> make_mkey(const MkeyOptions& options) override {
+    return Ref<KeyedMkey>(make_ref<CardMkey>(*device_, keys_, options));
+  }
+
   Ref<Receives> make_shared_receives(std::size_t capacity) override {
     const Port& port = device_->port();
     if (port.max_shared_requests != 0) {
@@ -107,6 +133,9 @@ class CardDomain final : public Domain {
 
   Ref<Queue> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
     const Port& port = device_->port();
+    if (attachments.dc) {
+      check_dc(*attachments.dc, port);
+    }
     const std::uint32_t most =
         port.max_requests - std::min(port.max_requests, CardQueue::extra_room);
     check_fits("send_capacity", options.send_capacity, most, port);

@@ -9,12 +9,25 @@
 // The life of a queue pair on a card: its making, its connecting and its end.
 
 namespace verbline::detail::verbs {
+namespace {
+
+Persistence persistence_of(const QueuePairOptions& options) noexcept {
+  return {.retry_timeout = options.retry_timeout,
+          .rnr_retries = options.rnr_retries,
+          .rnr_delay = options.rnr_delay};
+}
+
+}  // namespace
 
 Ref<CardQueue> CardQueue::create(CardDevice& device, std::shared_ptr<Keys> keys,
                                  const QueuePairOptions& options, const Attachments& attachments) {
   constexpr unsigned remote_rights =
       IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   const auto* shared = static_cast<CardReceives*>(attachments.shared_receives.get());
+  std::optional<RcPair::Extension> mlx5;
+  if (device.port().offloads.is_mlx5 && (options.offloads || attachments.dc)) {
+    mlx5 = {.dc = attachments.dc, .pipelining = options.signature_pipelining};
+  }
   RcPair pair(
       *device.adapter(),
       {.domain = keys->domain().get(),
@@ -24,8 +37,13 @@ Ref<CardQueue> CardQueue::create(CardDevice& device, std::shared_ptr<Keys> keys,
        .sends = options.send_capacity + extra_room,
        .receives = options.receive_capacity + awaited_room,
        .buffers = options.max_buffers,
-       .max_inline = std::min(options.max_inline, device.port().max_inline),
-       .remote_access = to_access_flags(options.remote_access) & remote_rights});
+       .max_inline =
+           mlx5 ? options.max_inline : std::min(options.max_inline, device.port().max_inline),
+       .remote_access = to_access_flags(options.remote_access) & remote_rights,
+       .mlx5 = mlx5});
+  if (attachments.dc) {
+    pair.start_dc(persistence_of(options));
+  }
   return Ref<CardQueue>(
       *new CardQueue(device, std::move(keys), std::move(pair), options, attachments));
 }
@@ -35,20 +53,26 @@ CardQueue::CardQueue(CardDevice& device, std::shared_ptr<Keys> keys, RcPair pair
     : CardPair(device, pair.number(), options, attachments,
                attachments.shared_receives
                    ? attachments.shared_receives
-                   : Ref<Receives>(make_ref<CardReceives>(device, options.receive_capacity,
+                   : Ref<Receives>(make_ref<CardReceives>(device, keys, options.receive_capacity,
                                                           options.max_buffers))),
       keys_(std::move(keys)),
       send_pump_(&device.pump_for(attachments.send_completions.get())),
       receive_pump_(&device.pump_for(attachments.receive_completions.get())),
       pair_(std::move(pair)),
       depth_(options.send_capacity + awaited_room) {
-  send_pump_->enlarge(depth_ + 1);
+  if (options.offloads && device.port().offloads.is_mlx5) {
+    mlx5_ = std::make_unique<Mlx5Poster>(*pair_, keys_, dc() && dc()->streams);
+  }
+  send_pump_->enlarge(most_due());
   receive_pump_->add_receives(inbox().number(), inbox().depth());
   if (!shares_receives()) {
     inbox().serve(this);
   }
   device.dispatcher().add(number(), *this);
   device.add(*this);
+  if (dc()) {
+    on_connected();
+  }
 }
 
 QueuePairParameters CardQueue::parameters() const {
@@ -58,16 +82,10 @@ QueuePairParameters CardQueue::parameters() const {
   return pair_->parameters(psn());
 }
 
-Persistence CardQueue::persistence() const noexcept {
-  return {.retry_timeout = options().retry_timeout,
-          .rnr_retries = options().rnr_retries,
-          .rnr_delay = options().rnr_delay};
-}
-
 void CardQueue::connect(const QueuePairParameters& peer) {
   check_unconnected();
   try {
-    pair_->connect(peer, psn(), persistence());
+    pair_->connect(peer, psn(), persistence_of(options()));
   } catch (const Error& error) {
     throw describe("connect", error);
   }
@@ -77,7 +95,7 @@ void CardQueue::connect(const QueuePairParameters& peer) {
 
 void CardQueue::connect(RcPair::Step to_receive, RcPair::Step to_send) {
   check_unconnected();
-  pair_->connect(to_receive, to_send, persistence());
+  pair_->connect(to_receive, to_send, persistence_of(options()));
   on_connected();
 }
 
@@ -122,6 +140,9 @@ void CardQueue::reset() {
   }
   try {
     pair_->initialise();
+    if (dc()) {
+      pair_->start_dc(persistence_of(options()));
+    }
   } catch (const Error& error) {
     throw describe("reset", make_error(Errc::unsupported,
                                        "{} cannot use a queue pair again, so make another ({})",
@@ -132,14 +153,19 @@ void CardQueue::reset() {
   if (!shares_receives()) {
     inbox().serve(this);
   }
+  if (dc()) {
+    streams_in_error_.clear();
+    on_connected();
+  }
 }
 
 void CardQueue::on_destroyed() noexcept {
   end_cm("the queue pair was destroyed");
   keys_->unbind_all_of(number());
   card().dispatcher().remove(number());
+  send_pump_->shrink(most_due());
+  mlx5_.reset();
   pair_.reset();
-  send_pump_->shrink(depth_ + 1);
   receive_pump_->remove_receives(inbox().number(), inbox().depth());
   staging_key_.reset();
 }

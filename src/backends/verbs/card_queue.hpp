@@ -3,15 +3,18 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "backends/verbs/card_device.hpp"
 #include "backends/verbs/card_receives.hpp"
+#include "backends/verbs/mlx5_pair.hpp"
 #include "base/mapping.hpp"
 
 namespace verbline::detail::verbs {
 
-/// A program's queue pair on a card. Each request is one of the card's, and nothing is added.
+/// A program's queue pair on a card, or one half of DC. Each request is one of the card's, or an
+/// offload that the processor does in its turn, and nothing is added.
 ///
 /// Its state `error` is the card's RESET, reached through ERR: only then is it sure that the card
 /// has let go of every buffer. So the card's flushes only tell which requests did not finish, and
@@ -31,6 +34,9 @@ class CardQueue final : public CardPair, Client {
 
   void refresh() override;
   void reset() override;
+  [[nodiscard]] const DomainKeys& domain_keys() const noexcept override { return *keys_; }
+  void vet(const Work& work) const override;
+  void reset_stream(std::uint16_t id) override;
 
   // For its receives, and for rdma_cm
 
@@ -47,7 +53,7 @@ class CardQueue final : public CardPair, Client {
   /// A request that is not to reach the card, and what it fails with in its turn.
   struct Refusal {
     std::uint64_t number = 0;
-    Status status = Status::success;
+    Ending ending;
   };
 
   CardQueue(CardDevice& device, std::shared_ptr<Keys> keys, RcPair pair,
@@ -56,24 +62,54 @@ class CardQueue final : public CardPair, Client {
   [[nodiscard]] CardReceives& inbox() const noexcept {
     return static_cast<CardReceives&>(receives());
   }
-  [[nodiscard]] Persistence persistence() const noexcept;
+  [[nodiscard]] bool is_target() const noexcept { return dc() && dc()->key; }
+
+  /// The most completions that its send queue can have due.
+  [[nodiscard]] std::size_t most_due() const noexcept {
+    return (depth_ + 1) * (mlx5_ != nullptr ? places_a_configure : 1);
+  }
   void on_connected() noexcept;
   void on_destroyed() noexcept override;
   void end_cm(const char* why) noexcept;
 
   // Posting, in card_queue_posting.cpp
   void advance() override;
-  Status post_some();
-  Status translate(const Work& work, SendList& list);
+  Ending post_some();
+  Ending translate(Work& work, SendList& list);
+  [[nodiscard]] unsigned flags_for(const Work& work, std::uint64_t number, bool is_inline);
   LocalBuffer stage(const Work& work, std::uint64_t number);
-  void refuse_next(Status status);
+  void refuse_next(Ending ending);
+
+  // Offloads, in card_queue_offloads.cpp
+  [[nodiscard]] bool passes_through(const Work& work) const noexcept;
+  [[nodiscard]] bool is_for_processor(const Work& work) const noexcept;
+
+  /// Whether the request with that number is fenced behind something that the card knows nothing
+  /// of.
+  bool waits_here(const Work& work, std::uint64_t number);
+
+  /// Returns false if it is not its turn yet.
+  bool run_on_processor(const Work& work);
+  Ending stage_mkeys(Work& work);
+
+  /// Does the processor's part of a request that the card has carried out.
+  Ending conclude_offloads(const Work& work);
+  std::size_t cancel_sent(std::uint64_t id) override;
+  void on_resumed() override;
+
+  /// Fails the oldest request and returns true, if the card goes on with other streams.
+  bool fails_stream_alone(Status status);
 
   // Completing, in card_queue_completing.cpp
   void on_completion(const ibv_wc& completion) override;
   void on_async_event(ibv_event_type event) override;
   void on_sent(const ibv_wc& completion);
   void on_received(const ibv_wc& completion);
-  void complete_before(std::uint64_t number);
+  void on_arrival(Work::Owner receive, const Completion& arrival);
+  void refuse_receive(Work::Owner receive, Status status);
+
+  /// Returns false if one of them has failed after all.
+  bool complete_before(std::uint64_t number);
   void note_ended(const Work& work) noexcept;
   void notice_error();
   void drain();
@@ -87,6 +123,8 @@ class CardQueue final : public CardPair, Client {
   Mapping staging_;
   Mr staging_key_;
   std::optional<RcPair> pair_;
+  /// Set if it has offloads, and the card is an mlx5.
+  std::unique_ptr<Mlx5Poster> mlx5_;
   std::shared_ptr<CmId> cm_;
 
   std::uint32_t depth_;
@@ -94,6 +132,9 @@ class CardQueue final : public CardPair, Client {
   std::uint64_t oldest_ = 0;
   std::uint64_t next_ = 0;
   std::uint64_t last_signalled_ = 0;
+  /// A fenced request waits here until those before this number have completed.
+  std::uint64_t fence_until_ = 0;
+  std::set<std::uint16_t> streams_in_error_;
   std::optional<Refusal> refusal_;
   Outstanding sends_out_;
   Outstanding receives_out_;
@@ -106,6 +147,7 @@ class CardQueue final : public CardPair, Client {
     bool marker_seen = false;
     bool last_receive_seen = false;
     std::size_t receives_flushed = 0;
+    bool card_is_drained = false;
     bool halted = false;
   } course_;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/verbs/card_queue.hpp"
+#include "queues/passage.hpp"
 
 // How a card's completions and events end the requests of a queue pair.
 
@@ -78,7 +79,8 @@ void CardQueue::on_completion(const ibv_wc& completion) {
     return;
   }
   is_receive(completion) ? on_received(completion) : on_sent(completion);
-  if (completion.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
+  // A DC initiator also flushes the requests of one stream.
+  if (completion.status == IBV_WC_WR_FLUSH_ERR && (!dc() || course_.sends_flushed)) [[unlikely]] {
     notice_error();
   }
 }
@@ -89,7 +91,7 @@ void CardQueue::note_ended(const Work& work) noexcept {
   send_pump_->outstanding.remove(work);
 }
 
-void CardQueue::complete_before(std::uint64_t number) {
+bool CardQueue::complete_before(std::uint64_t number) {
   while (oldest_ < std::min(number, next_)) {
     const Work& work = *sends().oldest_out();
     if (work.opcode == Opcode::bind_window) {
@@ -98,8 +100,16 @@ void CardQueue::complete_before(std::uint64_t number) {
       keys_->on_invalidated(work.remote.key);
     }
     note_ended(work);
-    complete_oldest();
+    if (work.details != nullptr) [[unlikely]] {
+      if (const Ending ending = conclude_offloads(work); ending.status != Status::success) {
+        course_.sends_flushed = true;
+        fail_oldest(ending.status, ending.why);
+        return false;
+      }
+    }
+    complete_send(sends().take_oldest(), Status::success);
   }
+  return true;
 }
 
 void CardQueue::on_sent(const ibv_wc& completion) {
@@ -114,7 +124,9 @@ void CardQueue::on_sent(const ibv_wc& completion) {
     return;
   }
   // A card reports each request that has not succeeded, so those before this one have.
-  complete_before(number);
+  if (!complete_before(number) || fails_stream_alone(to_status(completion.status))) {
+    return;
+  }
   course_.sends_flushed = true;
   if (completion.status != IBV_WC_WR_FLUSH_ERR && number != marker) {
     const Work& work = *sends().oldest_out();
@@ -123,7 +135,8 @@ void CardQueue::on_sent(const ibv_wc& completion) {
       keys_->on_bind_failed(work.remote.key);
     }
     note_ended(work);
-    fail_oldest(was_refused ? refusal_->status : to_status(completion.status));
+    const Ending ending = was_refused ? refusal_->ending : Ending{to_status(completion.status)};
+    fail_oldest(ending.status, ending.why);
   }
 }
 
@@ -139,19 +152,38 @@ void CardQueue::on_received(const ibv_wc& completion) {
     receive_pump_->outstanding.remove(*receive);
   }
   if (completion.status == IBV_WC_SUCCESS) [[likely]] {
-    const Completion arrival = arrival_of(completion, card().port());
-    complete_receive(std::move(receive), arrival, false);
+    on_arrival(std::move(receive), arrival_of(completion, card().port()));
     inbox().hand_over();
-    if (arrival.invalidated_key) {
-      keys_->on_invalidated(*arrival.invalidated_key);
-    }
   } else if (flushed && is_dropping()) {
     inbox().put_back(std::move(receive), Receives::Place::last);
   } else if (flushed) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);
   } else {
-    fail_receive(std::move(receive), to_status(completion.status));
+    refuse_receive(std::move(receive), to_status(completion.status));
+  }
+}
+
+void CardQueue::on_arrival(Work::Owner receive, const Completion& arrival) {
+  if (arrival.invalidated_key) {
+    keys_->on_invalidated(*arrival.invalidated_key);
+    if (keys_->card_mkey(*arrival.invalidated_key) != nullptr) {
+      keys_->find_mkey(*arrival.invalidated_key)->invalidate();
+    }
+  }
+  Staged* staged = arrival.opcode == Opcode::receive ? Staged::of(*receive) : nullptr;
+  const Status status =
+      staged != nullptr ? local_status(staged->transfer(*receive, Way::to_memory, arrival.length))
+                        : Status::success;
+  status == Status::success ? complete_receive(std::move(receive), arrival, false)
+                            : refuse_receive(std::move(receive), status);
+}
+
+void CardQueue::refuse_receive(Work::Owner receive, Status status) {
+  if (is_target()) {
+    complete_receive(std::move(receive), {.status = status, .opcode = Opcode::receive}, false);
+  } else {
+    fail_receive(std::move(receive), status);
   }
 }
 
@@ -162,6 +194,11 @@ void CardQueue::on_async_event(ibv_event_type event) {
     device().report(AsyncEvent::Kind::access_error, number());
   } else if (event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_DEVICE_FATAL) {
     device().report(AsyncEvent::Kind::queue_pair_fatal, number());
+  } else if (event == IBV_EVENT_SQ_DRAINED && state_ == QueuePairState::ready_to_send) {
+    // The signature error comes among the completions.
+    drain();
+    course_.card_is_drained = true;
+    note_drained();
   }
   // An event may be from before a reset, or of another's queue.
   if (state_ == QueuePairState::error || !pair_->is_in_error()) {
@@ -196,17 +233,26 @@ void CardQueue::refresh() {
   if (state_ == QueuePairState::ready_to_send) {
     drain();
   }
+  if (options().signature_pipelining) {
+    card().dispatcher().read_async_events();
+  }
   if (state_ == QueuePairState::ready_to_send && pair_->is_in_error()) {
     notice_error();
   }
 }
 
 void CardQueue::halt() {
-  if (course_.connected && !pair_->is_inherited()) {
-    pair_->set_error();
-    await_flushes();
+  if (is_target()) {
+    // It has no state in which it refuses all.
+    drain();
+    pair_.reset();
+  } else {
+    if (course_.connected && !pair_->is_inherited()) {
+      pair_->set_error();
+      await_flushes();
+    }
+    pair_->stop();
   }
-  pair_->stop();
   drain();
   course_.halted = true;
   send_pump_->outstanding.remove(std::exchange(sends_out_, {}));
@@ -221,8 +267,8 @@ void CardQueue::halt() {
 
 void CardQueue::await_flushes() {
   // Unsignalled requests that have succeeded give no completion, so a marker shows the end.
-  const bool marked =
-      oldest_ != next_ && !course_.sends_flushed && pair_->post_empty_write(send_id(marker));
+  const bool marked = !options().offloads && oldest_ != next_ && !course_.sends_flushed &&
+                      pair_->post_empty_write(send_id(marker));
   const Clock::time_point start = Clock::now();
   for (Clock::duration waited{}; waited < longest_flush; waited = Clock::now() - start) {
     if (shares_receives()) {
@@ -232,7 +278,9 @@ void CardQueue::await_flushes() {
     const bool receives_done = shares_receives()
                                    ? course_.last_receive_seen || waited > longest_release
                                    : course_.receives_flushed >= inbox().handed();
-    if (receives_done && (!marked || course_.marker_seen)) {
+    const bool sends_done = options().offloads ? oldest_ == next_ || course_.sends_flushed
+                                               : !marked || course_.marker_seen;
+    if (receives_done && sends_done) {
       return;
     }
     std::this_thread::yield();

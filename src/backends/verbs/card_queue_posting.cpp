@@ -43,22 +43,39 @@ void fill_operands(const Work& work, ibv_send_wr& request) noexcept {
 void CardQueue::advance() {
   while (state_ == QueuePairState::ready_to_send && !refusal_ &&
          sends().next_to_send() != nullptr && next_ - oldest_ < depth_) {
-    if (const Status fault = post_some(); fault != Status::success) [[unlikely]] {
-      refuse_next(fault);
+    const std::uint64_t before = next_;
+    if (const Work& work = *sends().next_to_send(); is_for_processor(work)) [[unlikely]] {
+      if (!run_on_processor(work)) {
+        return;
+      }
+      continue;
     }
+    Ending fault = post_some();
     send_pump_->wake();
+    // With offloads every request is signalled, so a faulty one can wait here for its turn.
+    if (fault.status != Status::success && (oldest_ == next_ || !options().offloads)) [[unlikely]] {
+      refuse_next(std::move(fault));
+    } else if (next_ == before) {
+      return;
+    }
   }
 }
 
 /// Posts one list. Returns the fault of the request that is next then, if it has one.
-Status CardQueue::post_some() {
+Ending CardQueue::post_some() {
   SendList list;
-  Status fault = Status::success;
+  Ending fault;
   std::unique_lock<std::recursive_mutex> keys_held;
-  for (const Work* work = sends().next_to_send();
+  for (Work* work = sends().next_to_send();
        work != nullptr && next_ + list.size() - oldest_ < depth_ &&
-       list.has_room(work->buffer_count);
+       list.has_room(work->buffer_count) && !is_for_processor(*work) &&
+       !waits_here(*work, next_ + list.size());
        work = sends().after(*work)) {
+    // The driver may refuse a configuration, and then takes nothing of its list.
+    const bool goes_alone = work->opcode == Opcode::configure_mkey;
+    if (goes_alone && list.size() != 0) {
+      break;
+    }
     if (work->opcode == Opcode::bind_window) {
       // A bind names its window by the key of the bind before, so a list holds only one.
       if (keys_held) {
@@ -67,11 +84,11 @@ Status CardQueue::post_some() {
       keys_held = keys_->hold();
     }
     fault = translate(*work, list);
-    if (fault != Status::success) {
+    if (fault.status != Status::success || goes_alone) {
       break;
     }
   }
-  const Posted posted = pair_->post(list);
+  const Posted posted = mlx5_ != nullptr ? mlx5_->post(list, sends()) : pair_->post(list);
   for (const ibv_send_wr& request : list.requests().first(posted.count)) {
     if (request.opcode == IBV_WR_BIND_MW) {
       request.bind_mw.mw->rkey = request.bind_mw.rkey;
@@ -81,19 +98,30 @@ Status CardQueue::post_some() {
     sends().note_sent();
   }
   next_ += posted.count;
-  return posted.error != 0 ? Status::local_operation_error : fault;
+  if (posted.error != 0) {
+    return {.status = Status::local_operation_error,
+            .why = "the driver refused it, as it does if one of its keys is wrong: " +
+                   errno_text(posted.error)};
+  }
+  return fault;
 }
 
-Status CardQueue::translate(const Work& work, SendList& list) {
+Ending CardQueue::translate(Work& work, SendList& list) {
   const Port& port = card().port();
   const std::uint64_t place = next_ + list.size();
+  if (work.opcode >= Opcode::configure_mkey || passes_through(work)) [[unlikely]] {
+    ibv_send_wr& request = list.add(send_id(place), {});
+    request.opcode = IBV_WR_DRIVER1;
+    request.send_flags = flags_for(work, place, false);
+    return {};
+  }
   ibv_send_wr bind{};
   if (work.opcode == Opcode::bind_window && !keys_->prepare_bind(work, number(), bind)) {
-    return Status::window_bind_error;
+    return {.status = Status::window_bind_error};
   }
   if (!is_local(work.opcode) &&
       !work.has_valid_length(std::min<std::uint64_t>(longest_message, port.longest_message))) {
-    return Status::local_length_error;
+    return {.status = Status::local_length_error};
   }
   std::span<const LocalBuffer> buffers =
       is_local(work.opcode) ? std::span<const LocalBuffer>() : work.buffers();
@@ -104,8 +132,14 @@ Status CardQueue::translate(const Work& work, SendList& list) {
       staged = stage(work, place);
     } catch (const Error& error) {
       loop().log().write(LogLevel::warning, "an inline request fails: {}", error.what());
-      return Status::local_operation_error;
+      return {.status = Status::local_operation_error};
     }
+    buffers = {&staged, 1};
+  } else if (!buffers.empty() && Staged::is_needed(*keys_, work)) [[unlikely]] {
+    if (Ending fault = stage_mkeys(work); fault.status != Status::success) {
+      return fault;
+    }
+    staged = Staged::of(work)->buffer();
     buffers = {&staged, 1};
   }
 
@@ -113,15 +147,23 @@ Status CardQueue::translate(const Work& work, SendList& list) {
   request.opcode = to_verbs(work.opcode);
   request.bind_mw = bind.bind_mw;
   fill_operands(work, request);
+  request.send_flags = flags_for(work, place, is_inline);
+  return {};
+}
+
+unsigned CardQueue::flags_for(const Work& work, std::uint64_t number, bool is_inline) {
+  // The processor may have to finish a read, or to wait for its bytes before it stages others.
+  const bool is_watched = work.fetches() && keys_->has_emulated_mkeys();
+  fence_until_ = is_watched ? number + 1 : fence_until_;
   // Only a completion frees the card's places, and tells what has become of a window.
   const bool signalled = work.options.signalled || work.is_awaited || options().signal_all ||
-                         is_local(work.opcode) || place - last_signalled_ >= depth_ - 1;
-  last_signalled_ = signalled ? place : last_signalled_;
-  request.send_flags = (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U) |
-                       (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) |
-                       (work.options.fence ? unsigned{IBV_SEND_FENCE} : 0U) |
-                       (work.options.solicited ? unsigned{IBV_SEND_SOLICITED} : 0U);
-  return Status::success;
+                         options().offloads || is_watched || is_local(work.opcode) ||
+                         number - last_signalled_ >= depth_ - 1;
+  last_signalled_ = signalled ? number : last_signalled_;
+  return (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U) |
+         (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) |
+         (work.options.fence ? unsigned{IBV_SEND_FENCE} : 0U) |
+         (work.options.solicited ? unsigned{IBV_SEND_SOLICITED} : 0U);
 }
 
 LocalBuffer CardQueue::stage(const Work& work, std::uint64_t number) {
@@ -138,9 +180,9 @@ LocalBuffer CardQueue::stage(const Work& work, std::uint64_t number) {
   return {address_of(place), source.length, staging_key_->lkey};
 }
 
-void CardQueue::refuse_next(Status status) {
+void CardQueue::refuse_next(Ending ending) {
   if (sends().oldest_out() == nullptr) {
-    fail_oldest(status);
+    fail_oldest(ending.status, ending.why);
     return;
   }
   // Those before it may be unsignalled, so only the card knows when its turn has come. It takes a
@@ -154,7 +196,7 @@ void CardQueue::refuse_next(Status status) {
     enter_error("the device refused a request: " + errno_text(error));
     return;
   }
-  refusal_ = {.number = next_++, .status = status};
+  refusal_ = {.number = next_++, .ending = std::move(ending)};
   sends_out_.add(*sends().next_to_send());
   send_pump_->outstanding.add(*sends().next_to_send());
   sends().note_sent();

@@ -42,13 +42,28 @@ Work::Owner CardReceives::take_back(Work& receive) {
   return take(receive);
 }
 
+void CardReceives::add_to(ReceiveList& list, Work& receive) {
+  if (Staged::is_needed(*keys_, receive)) [[unlikely]] {
+    try {
+      const LocalBuffer staged = Staged::attach(keys_, receive).buffer();
+      list.add(receive_id(&receive), {&staged, 1});
+      return;
+    } catch (const Error& error) {
+      // The card refuses the mkey's key when a message comes.
+      device().loop().log().write(LogLevel::warning, "a receive into an mkey will fail: {}",
+                                  error.what());
+    }
+  }
+  list.add(receive_id(&receive), receive.buffers());
+}
+
 void CardReceives::hand_over() {
   while (next_ != nullptr && handed_ < depth_) {
     ReceiveList list;
-    for (const Work* work = next_;
+    for (Work* work = next_;
          work != nullptr && handed_ + list.size() < depth_ && list.has_room(work->buffer_count);
          work = works().after(*work)) {
-      list.add(receive_id(work), work->buffers());
+      add_to(list, *work);
     }
     const Posted posted =
         shared_ ? verbs::post(*adapter_, shared_.get(), list) : owner_->pair().post(list);

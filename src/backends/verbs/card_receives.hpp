@@ -19,8 +19,11 @@ inline constexpr std::uint32_t awaited_room = 64;
 class CardReceives final : public Receives {
  public:
   /// A queue pair's own.
-  CardReceives(Device& device, std::size_t capacity, std::uint32_t max_buffers) noexcept
-      : Receives(device, capacity, max_buffers), depth_(capacity + awaited_room) {}
+  CardReceives(Device& device, std::shared_ptr<Keys> keys, std::size_t capacity,
+               std::uint32_t max_buffers) noexcept
+      : Receives(device, capacity, max_buffers),
+        keys_(std::move(keys)),
+        depth_(capacity + awaited_room) {}
 
   /// A shared one.
   CardReceives(Device& device, const Adapter& adapter, std::shared_ptr<Keys> keys,
@@ -43,6 +46,7 @@ class CardReceives final : public Receives {
   void hand_over();
 
  private:
+  void add_to(ReceiveList& list, Work& receive);
   void on_added(Work& first) override;
   void collect() override { device().refresh(); }
 

@@ -10,7 +10,8 @@ constexpr int most_events_a_read = 1024;
 
 bool is_of_queue_pair(ibv_event_type event) noexcept {
   return event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_QP_REQ_ERR ||
-         event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_LAST_WQE_REACHED;
+         event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_LAST_WQE_REACHED ||
+         event == IBV_EVENT_SQ_DRAINED;
 }
 
 }  // namespace

@@ -38,11 +38,49 @@ void free_window(ibv_mw* window) noexcept { ibv_dealloc_mw(window); }
 Keys::Keys(std::shared_ptr<const Adapter> adapter)
     : adapter_(std::move(adapter)), domain_(adapter_->make_domain()) {}
 
-const ibv_mr& Keys::add_region(MutableBytes bytes, MemoryAccess access) {
+const ibv_mr& Keys::add_region(MutableBytes bytes, MemoryAccess access,
+                               std::shared_ptr<Permit> permit) {
   Mr region = adapter_->register_memory(domain_, bytes, to_access_flags(access));
   const std::lock_guard lock(mutex_);
   const std::uint32_t key = region->lkey;
-  return *(regions_[key] = std::move(region));
+  RegionEntry& entry = regions_[key] = {.handle = std::move(region),
+                                        .memory = {.access = access,
+                                                   .bytes = bytes,
+                                                   .address = address_of(bytes.data()),
+                                                   .permit = std::move(permit)}};
+  return *entry.handle;
+}
+
+Reach Keys::reach(Layout::Run range, MemoryAccess wanted) const noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto found = regions_.find(range.key);
+  return found != regions_.end() ? found->second.memory.reach(range.address, range.length, wanted)
+                                 : Reach();
+}
+
+void Keys::add_mkey(std::uint32_t key, std::shared_ptr<MkeyState> state, mlx5dv_mkey* own) {
+  mkeys_[key] = {.state = std::move(state), .own = own};
+  emulated_mkeys_ += own == nullptr ? 1 : 0;
+}
+
+void Keys::remove_mkey(std::uint32_t key) noexcept {
+  emulated_mkeys_ -= is_emulated(key) ? 1U : 0U;
+  mkeys_.erase(key);
+}
+
+std::shared_ptr<MkeyState> Keys::find_mkey(std::uint32_t key) const noexcept {
+  const auto found = mkeys_.find(key);
+  return found != mkeys_.end() ? found->second.state : nullptr;
+}
+
+mlx5dv_mkey* Keys::card_mkey(std::uint32_t key) const noexcept {
+  const auto found = mkeys_.find(key);
+  return found != mkeys_.end() ? found->second.own : nullptr;
+}
+
+bool Keys::is_emulated(std::uint32_t key) const noexcept {
+  const auto found = mkeys_.find(key);
+  return found != mkeys_.end() && found->second.own == nullptr;
 }
 
 template <class Test>
@@ -117,14 +155,15 @@ bool Keys::prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr&
     return false;
   }
   // Some cards let a window reach beyond its region.
-  const Bounds bounds{.size = region->second->length};
-  const std::uint64_t offset = range.address - address_of(region->second->addr);
+  const KeyedMemory& memory = region->second.memory;
+  const Bounds bounds{.size = memory.bytes.size()};
+  const std::uint64_t offset = range.address - memory.address;
   if (bounds.check(Access::none, offset, end_of(offset, range.length)) != Verdict::allowed) {
     return false;
   }
   request.bind_mw.mw = window->handle.get();
   request.bind_mw.rkey = bind.remote.key;
-  request.bind_mw.bind_info = {.mr = region->second.get(),
+  request.bind_mw.bind_info = {.mr = region->second.handle.get(),
                                .addr = range.address,
                                .length = range.length,
                                .mw_access_flags = to_access_flags(bind.access)};

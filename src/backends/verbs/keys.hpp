@@ -7,7 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backends/verbs/adapter.hpp"
+#include "backends/verbs/staging.hpp"
+
+struct mlx5dv_mkey;
 
 namespace verbline::detail::verbs {
 
@@ -16,9 +18,10 @@ unsigned to_access_flags(MemoryAccess access) noexcept;
 /// `ibv_dealloc_mw` is static, so no type in a header can name it.
 void free_window(ibv_mw* window) noexcept;
 
-/// A card's protection domain, with its regions and windows. Verbs refuses to destroy what a window
-/// is bound to, so this follows the binds. Any thread may use it, since any may destroy a `Region`.
-class Keys final : public KeyIssuer {
+/// A card's protection domain, with its regions, windows and mkeys. Verbs refuses to destroy what a
+/// window is bound to, so this follows the binds. Any thread may use it, since any may destroy a
+/// `Region`.
+class Keys final : public KeyIssuer, public DomainKeys {
  public:
   /// Where a window is bound, or will be if a request succeeds.
   struct Binding {
@@ -40,10 +43,11 @@ class Keys final : public KeyIssuer {
 
   explicit Keys(std::shared_ptr<const Adapter> adapter);
 
+  [[nodiscard]] const Adapter& adapter() const noexcept { return *adapter_; }
   [[nodiscard]] const Pd& domain() const noexcept { return domain_; }
 
   /// The result lasts until `close_key` of its local key.
-  const ibv_mr& add_region(MutableBytes bytes, MemoryAccess access);
+  const ibv_mr& add_region(MutableBytes bytes, MemoryAccess access, std::shared_ptr<Permit> permit);
   bool close_key(std::uint64_t key, Patience patience) noexcept override;
   [[nodiscard]] bool is_defunct() const noexcept override { return false; }
   [[nodiscard]] bool has_windows(std::uint32_t region) const;
@@ -67,7 +71,30 @@ class Keys final : public KeyIssuer {
   void on_halted(std::uint32_t queue_pair) noexcept;
   void unbind_all_of(std::uint32_t queue_pair) noexcept;
 
+  // The rest needs the baton.
+
+  [[nodiscard]] Reach reach(Layout::Run range, MemoryAccess wanted) const noexcept override;
+  [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept override;
+
+  /// `own` is null for one that is emulated.
+  void add_mkey(std::uint32_t key, std::shared_ptr<MkeyState> state, mlx5dv_mkey* own);
+  void remove_mkey(std::uint32_t key) noexcept;
+  [[nodiscard]] mlx5dv_mkey* card_mkey(std::uint32_t key) const noexcept;
+  [[nodiscard]] bool is_emulated(std::uint32_t key) const noexcept;
+  [[nodiscard]] bool has_emulated_mkeys() const noexcept { return emulated_mkeys_ != 0; }
+  std::vector<StagingBuffer>& spare_staging() noexcept { return spare_staging_; }
+
  private:
+  struct RegionEntry {
+    Mr handle;
+    KeyedMemory memory;
+  };
+
+  struct MkeyEntry {
+    std::shared_ptr<MkeyState> state;
+    mlx5dv_mkey* own = nullptr;
+  };
+
   [[nodiscard]] Window* find(std::uint32_t key) const noexcept;
 
   template <class Test>
@@ -76,9 +103,12 @@ class Keys final : public KeyIssuer {
   std::shared_ptr<const Adapter> adapter_;
   Pd domain_;
   mutable std::recursive_mutex mutex_;
-  std::unordered_map<std::uint32_t, Mr> regions_;
+  std::unordered_map<std::uint32_t, RegionEntry> regions_;
   /// By the high 24 bits of their keys.
   std::unordered_map<std::uint32_t, Window*> windows_;
+  std::unordered_map<std::uint32_t, MkeyEntry> mkeys_;
+  std::size_t emulated_mkeys_ = 0;
+  std::vector<StagingBuffer> spare_staging_;
 };
 
 }  // namespace verbline::detail::verbs

@@ -35,6 +35,24 @@ struct Gid {
   std::string interface;
 };
 
+/// What a device offers through `mlx5dv`. The three masks are its own.
+struct Offloads {
+  [[nodiscard]] bool has_signatures() const noexcept { return dif_guards != 0 || crc_types != 0; }
+
+  bool is_mlx5 = false;
+  bool mkeys = false;
+  std::uint64_t block_sizes = 0;
+  std::uint32_t dif_guards = 0;
+  std::uint32_t crc_types = 0;
+  bool crypto = false;
+  /// An encrypting mkey may cover only one data unit.
+  bool crypto_in_one_unit = false;
+  std::uint64_t longest_copy = 0;
+  bool dc = false;
+  std::uint8_t log_most_concurrent_streams = 0;
+  std::uint8_t log_most_errored_streams = 0;
+};
+
 /// One port of one device: what it reports, and then what is chosen for it.
 struct Port {
   [[nodiscard]] std::string name() const;
@@ -63,6 +81,8 @@ struct Port {
   bool has_windows = false;
   bool has_atomics = false;
   bool is_soft_roce = false;
+  /// Known only for the port that is chosen.
+  Offloads offloads;
 
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "backends/verbs/mlx5_pair.hpp"
 #include "base/errors.hpp"
 
 namespace verbline::detail::verbs {
@@ -31,6 +32,29 @@ std::uint8_t rnr_timer_code(std::chrono::microseconds delay) noexcept {
   return 0;
 }
 
+ibv_mtu mtu_code(std::uint32_t bytes) noexcept {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
+
+template <class Request, class Post>
+Posted post_list(RequestList<Request>& list, Counters::Count& doorbells,
+                 const Post& post) noexcept {
+  if (list.size() == 0) {
+    return {};
+  }
+  Request* first = list.requests().data();
+  Request* refused = nullptr;
+  Counters::add(doorbells);
+  const int error = post(first, &refused);
+  if (error == 0) {
+    return {.count = list.size(), .error = 0};
+  }
+  return {.count = refused != nullptr ? static_cast<std::size_t>(refused - first) : 0,
+          .error = error};
+}
+
+}  // namespace
+
 ibv_ah_attr path_to(const Port& port, const QueuePairParameters& peer) {
   constexpr std::size_t subnet_prefix = 8;
   const bool has_gid = peer.gid != decltype(peer.gid){};
@@ -55,24 +79,15 @@ ibv_ah_attr path_to(const Port& port, const QueuePairParameters& peer) {
   return path;
 }
 
-template <class Request, class Post>
-Posted post_list(RequestList<Request>& list, Counters::Count& doorbells,
-                 const Post& post) noexcept {
-  if (list.size() == 0) {
-    return {};
+void count_requests(Counters& counters, std::span<const ibv_send_wr> requests) noexcept {
+  if (!requests.empty()) {
+    const auto inlined = std::ranges::count_if(requests, [](const ibv_send_wr& request) {
+      return (request.send_flags & IBV_SEND_INLINE) != 0;
+    });
+    Counters::add(counters.requests, requests.size());
+    Counters::add(counters.inline_requests, static_cast<std::uint64_t>(inlined));
   }
-  Request* first = list.requests().data();
-  Request* refused = nullptr;
-  Counters::add(doorbells);
-  const int error = post(first, &refused);
-  if (error == 0) {
-    return {.count = list.size(), .error = 0};
-  }
-  return {.count = refused != nullptr ? static_cast<std::size_t>(refused - first) : 0,
-          .error = error};
 }
-
-}  // namespace
 
 Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept {
   return post_list(list, adapter.counters().receive_doorbells,
@@ -82,7 +97,9 @@ Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept 
 }
 
 RcPair::RcPair(const Adapter& adapter, const Shape& shape)
-    : adapter_(&adapter), remote_access_(shape.remote_access) {
+    : adapter_(&adapter),
+      remote_access_(shape.remote_access),
+      is_initiator_(shape.mlx5 && shape.mlx5->dc && !shape.mlx5->dc->key) {
   ibv_qp_init_attr wanted{};
   wanted.send_cq = shape.send_completions;
   wanted.recv_cq = shape.receive_completions;
@@ -96,7 +113,10 @@ RcPair::RcPair(const Adapter& adapter, const Shape& shape)
   wanted.qp_type = IBV_QPT_RC;
   // Some drivers refuse a shape without saying why.
   errno = EINVAL;
-  pair_ = own<decltype(pair_)>(ibv_create_qp(shape.domain, &wanted), "ibv_create_qp");
+  pair_ = shape.mlx5 ? own<decltype(pair_)>(
+                           create_mlx5_pair(adapter.port(), shape, wanted),
+                           "mlx5dv_create_qp, which may need a smaller max_inline or max_buffers")
+                     : own<decltype(pair_)>(ibv_create_qp(shape.domain, &wanted), "ibv_create_qp");
   initialise();
 }
 
@@ -129,7 +149,8 @@ void RcPair::move_to(ibv_qp_state state) noexcept {
 }
 
 void RcPair::initialise(std::uint16_t partition_index) {
-  Step step{.mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS};
+  Step step{.mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+                    (is_initiator_ ? 0 : IBV_QP_ACCESS_FLAGS)};
   step.attributes.qp_state = IBV_QPS_INIT;
   step.attributes.pkey_index = partition_index;
   step.attributes.port_num = adapter_->port().number;
@@ -147,7 +168,7 @@ void RcPair::connect(const QueuePairParameters& peer, std::uint32_t psn,
   const std::uint32_t mtu = peer.mtu != 0 ? std::min<std::uint32_t>(peer.mtu, port.mtu) : port.mtu;
   Step to_receive{.mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
   to_receive.attributes.ah_attr = path_to(port, peer);
-  to_receive.attributes.path_mtu = static_cast<ibv_mtu>(std::countr_zero(mtu / 128));
+  to_receive.attributes.path_mtu = mtu_code(mtu);
   to_receive.attributes.dest_qp_num = peer.number;
   to_receive.attributes.rq_psn = peer.psn;
   Step to_send{.mask = IBV_QP_SQ_PSN};
@@ -164,7 +185,35 @@ void RcPair::connect(Step to_receive, Step to_send, const Persistence& persisten
   to_receive.attributes.max_dest_rd_atomic = read_depth;
   to_receive.attributes.min_rnr_timer = rnr_timer_code(persistence.rnr_delay);
   modify(to_receive, "ibv_modify_qp to RTR, which finds the way to the peer");
+  begin_to_send(to_send, persistence);
+}
 
+void RcPair::start_dc(const Persistence& persistence) {
+  const Port& port = adapter_->port();
+  // The path gives only this side's port and GID.
+  Step to_receive{.mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
+                          (is_initiator_ ? 0 : IBV_QP_MIN_RNR_TIMER)};
+  to_receive.attributes.qp_state = IBV_QPS_RTR;
+  to_receive.attributes.ah_attr = path_to(port, parameters(0));
+  to_receive.attributes.path_mtu = mtu_code(port.mtu);
+  to_receive.attributes.min_rnr_timer = rnr_timer_code(persistence.rnr_delay);
+  modify(to_receive, "ibv_modify_qp to RTR");
+  if (is_initiator_) {
+    Step to_send{.mask = IBV_QP_SQ_PSN};
+    to_send.attributes.max_rd_atomic = UINT8_MAX;
+    begin_to_send(to_send, persistence);
+  }
+}
+
+void RcPair::resume() {
+  Step step{.mask = IBV_QP_STATE | IBV_QP_CUR_STATE};
+  step.attributes.qp_state = IBV_QPS_RTS;
+  step.attributes.cur_qp_state = IBV_QPS_SQD;
+  modify(step, "ibv_modify_qp from SQD to RTS");
+}
+
+void RcPair::begin_to_send(Step to_send, const Persistence& persistence) {
+  const auto read_depth = static_cast<std::uint8_t>(adapter_->port().read_depth);
   to_send.mask |=
       IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   to_send.attributes.qp_state = IBV_QPS_RTS;
@@ -194,13 +243,7 @@ Posted RcPair::post(SendList& list) noexcept {
       post_list(list, counters.doorbells, [&](ibv_send_wr* first, ibv_send_wr** refused) {
         return ibv_post_send(pair_.get(), first, refused);
       });
-  if (posted.count != 0) {
-    const auto inlined = std::ranges::count_if(
-        list.requests().first(posted.count),
-        [](const ibv_send_wr& request) { return (request.send_flags & IBV_SEND_INLINE) != 0; });
-    Counters::add(counters.requests, posted.count);
-    Counters::add(counters.inline_requests, static_cast<std::uint64_t>(inlined));
-  }
+  count_requests(counters, list.requests().first(posted.count));
   return posted;
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "backends/verbs/adapter.hpp"
@@ -75,6 +76,12 @@ struct Posted {
 
 Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept;
 
+/// Adds requests that have been posted to the counts.
+void count_requests(Counters& counters, std::span<const ibv_send_wr> requests) noexcept;
+
+/// Throws `invalid_argument` if `peer` lacks what this kind of port needs.
+ibv_ah_attr path_to(const Port& port, const QueuePairParameters& peer);
+
 /// How long a queue pair keeps trying.
 struct Persistence {
   std::chrono::nanoseconds retry_timeout{};
@@ -85,9 +92,15 @@ struct Persistence {
   std::chrono::microseconds rnr_delay{};
 };
 
-/// A reliable connected queue pair of a card. In a forked child it does nothing.
+/// A reliable connected queue pair of a card, or one half of DC. In a forked child it does nothing.
 class RcPair {
  public:
+  /// What takes `mlx5dv` to make.
+  struct Extension {
+    std::optional<DcRole> dc{};
+    bool pipelining = false;
+  };
+
   struct Shape {
     ibv_pd* domain = nullptr;
     ibv_cq* send_completions = nullptr;
@@ -99,12 +112,14 @@ class RcPair {
     std::uint32_t max_inline = 0;
     /// Of `ibv_access_flags`.
     unsigned remote_access = 0;
+    std::optional<Extension> mlx5{};
   };
 
-  /// It starts in the state INIT.
+  /// It starts in the state INIT. A DC target has a number only after `start_dc`.
   RcPair(const Adapter& adapter, const Shape& shape);
 
   [[nodiscard]] const Adapter& adapter() const noexcept { return *adapter_; }
+  [[nodiscard]] ibv_qp* get() const noexcept { return pair_.get(); }
   [[nodiscard]] std::uint32_t number() const noexcept { return pair_->qp_num; }
   [[nodiscard]] bool is_inherited() const noexcept { return pair_.get_deleter().origin.forked(); }
   [[nodiscard]] QueuePairParameters parameters(std::uint32_t psn) const noexcept;
@@ -116,6 +131,12 @@ class RcPair {
     int mask = 0;
   };
   void connect(Step to_receive, Step to_send, const Persistence& persistence);
+
+  /// Takes a DC initiator from INIT to RTS, and a target to RTR.
+  void start_dc(const Persistence& persistence);
+
+  /// Takes it from SQD to RTS.
+  void resume();
 
   /// Takes it to INIT, from RESET or INIT.
   void initialise(std::uint16_t partition_index = 0);
@@ -137,9 +158,11 @@ class RcPair {
  private:
   void move_to(ibv_qp_state state) noexcept;
   void modify(Step step, const char* doing);
+  void begin_to_send(Step to_send, const Persistence& persistence);
 
   const Adapter* adapter_;
   unsigned remote_access_;
+  bool is_initiator_;
   Owned<ibv_qp, ibv_destroy_qp> pair_;
 };
 

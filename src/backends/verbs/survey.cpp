@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "backends/verbs/mlx5_survey.hpp"
 #include "backends/verbs/rc_pair.hpp"
 #include "base/errors.hpp"
 
@@ -105,8 +106,7 @@ std::vector<Port> list_ports() {
 /// Whether the device makes a reliable queue pair that sends so much inline.
 bool makes_pair(const Adapter& adapter, std::uint32_t max_inline) {
   const Pd domain = adapter.make_domain();
-  const Cq completions =
-      own<Cq>(ibv_create_cq(adapter.context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
+  const Cq completions = adapter.make_smallest_queue();
   try {
     const RcPair pair(adapter, {.domain = domain.get(),
                                 .send_completions = completions.get(),
@@ -150,6 +150,7 @@ Survey survey(const Wishes& wishes) {
     std::string obstacle = "it has no reliable connected (RC) queue pairs";
     std::optional<std::uint32_t> limit;
     try {
+      found.chosen->offloads = find_offloads(*found.chosen);
       limit = inline_limit(*found.chosen, wishes);
     } catch (const Error& error) {
       obstacle = error.what();

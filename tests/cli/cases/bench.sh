@@ -103,3 +103,24 @@ test_bad_settings_are_refused() {
   fails 2 '--cpus' verbline bench tag_bw --cpus 0,x
   fails 1 'CPU 99999' verbline bench tag_bw --cpus 99999,99999
 }
+
+test_transforms_verify_against_their_bare_loops() {
+  local test block
+  for test in dif crc32c crc64 xts dif_xts; do
+    for block in 512 520 4096; do
+      succeeds verbline bench "$test" --block "$block" --iterations 3 --json
+      json_holds ".verified and .block == $block and .size % .block == 0"
+      json_holds '(.ratio * .bare_gb_per_s / .gb_per_s - 1 | fabs) < 1e-6'
+      json_holds '(.gb_per_s * 1e3 * .latency_us / .size - 1 | fabs) < 1e-6'
+    done
+  done
+  succeeds verbline bench dif --size 8K --iterations 1
+  matches "$output" '^dif: 8 KiB in blocks of 4096.*bare loop.*crc16_t10dif.*ratio.*verified$'
+}
+
+test_bad_settings_of_a_transform_are_refused() {
+  fails 2 '--block must be one of 512, ' verbline bench dif --block 1K
+  fails 2 '--size must be a multiple' verbline bench xts --size 5000
+  fails 2 'no other side' verbline bench crc64 --transport tcp
+  fails 2 '--block is for the transforms' verbline bench tag_bw --block 512
+}

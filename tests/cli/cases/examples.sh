@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # run_case.sh sets the variables.
-# The requesters and responders in examples/, each pair as two processes.
+# The programs in examples/. A requester and its responder run as two processes.
 
 # The examples are built into the command's folder.
 example() { VERBLINE_TRANSPORTS=$transport exec "${verbline_program%/*}/example_$1"; }
@@ -44,4 +44,14 @@ each_send_carries_its_immediate_whichever_side_starts() {
     ends_printing responder $'Received: Hello through a send\nImmediate: 42'
     only_files
   done
+}
+
+each_storage_names_the_block_with_a_flipped_bit() {
+  start storage example storage
+  ends storage 0
+  matches "$(stdout_of storage)" "^Target: flipping a bit of block 11
+Client: read what it wrote, and the target calls it intact
+Target: block 11 has the guard 0x[0-9a-f]+, and should have 0x[0-9a-f]+
+Client: read something else, and the target calls it damaged
+The disk holds no plaintext$"
 }

@@ -1,0 +1,145 @@
+#include <bit>
+#include <verbline/dc.hpp>
+
+#include "api/pairing.hpp"
+#include "api/queue_maker.hpp"
+
+namespace verbline {
+namespace {
+
+using detail::Entry;
+using detail::make_error;
+using detail::Queue;
+using detail::QueueMaker;
+
+const Descriptor& of_target(const Descriptor& descriptor) {
+  if (descriptor.kind() != Descriptor::Kind::dc_target) {
+    throw Error(Errc::invalid_argument, "DcAddress: the descriptor names no DC target");
+  }
+  return descriptor;
+}
+
+void check_power_of_two(const char* name, std::uint32_t value) {
+  constexpr std::uint32_t stream_ids = 1U << 16U;
+  if (!std::has_single_bit(value) || value > stream_ids) {
+    throw make_error(Errc::invalid_argument, "{} is {}, and no power of two up to {}", name, value,
+                     stream_ids);
+  }
+}
+
+/// In software, an initiator's calls are the agent's if there is one.
+void prepare_to_call(detail::WorkerCore& worker, const char* operation) {
+  detail::Gateway& gateway = worker.gateway(operation);
+  if (!worker.has_card()) {
+    gateway.served_address();
+  }
+}
+
+Queue& initiator(const detail::Handle<Queue>& handle, const char* operation) {
+  return held(handle.share(), operation, "DC initiator");
+}
+
+}  // namespace
+
+DcAddress::DcAddress(const Descriptor& target) : DcAddress(target, target.data().dc_key) {}
+
+DcAddress::DcAddress(const Descriptor& target, std::uint64_t key)
+    : target_(of_target(target)), key_(key) {}
+
+std::uint32_t DcAddress::number() const noexcept { return target_.data().queue_pair; }
+
+DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
+    : worker_(QueueMaker::worker_of(domain)) {
+  if (options.shared_receives == nullptr || options.completions == nullptr) {
+    throw Error(Errc::invalid_argument, "a DC target needs shared_receives and completions");
+  }
+  held(worker_, "DcTarget", "domain").check_alive("DcTarget");
+  queue_ = QueueMaker::make(
+      "DcTarget", domain,
+      {.receive_completions = options.completions,
+       .shared_receives = options.shared_receives,
+       .remote_access = options.remote_access},
+      detail::DcRole{.key = options.key.value_or(detail::random_value<std::uint64_t>())});
+}
+
+std::uint32_t DcTarget::number() const {
+  return held(queue_.share(), "number", "DC target").number();
+}
+
+Descriptor DcTarget::descriptor() {
+  Queue& queue = held(queue_.share(), "descriptor", "DC target");
+  if (const std::string reason = error_reason_of(queue); !reason.empty()) {
+    throw make_error(Errc::closed, "descriptor: the DC target has ended: {}", reason);
+  }
+  detail::DescriptorData data = detail::Pairing(worker_, queue_.share()).describe();
+  data.kind = Descriptor::Kind::dc_target;
+  data.psn = 0;
+  data.dc_key = *queue.dc()->key;
+  return Descriptor(std::move(data));
+}
+
+DcInitiator::DcInitiator(ProtectionDomain& domain, const DcInitiatorOptions& options)
+    : worker_(QueueMaker::worker_of(domain)) {
+  if (options.streams) {
+    check_power_of_two("streams.concurrent", options.streams->concurrent);
+    check_power_of_two("streams.error_limit", options.streams->error_limit);
+  }
+  if (options.max_connections == 0) {
+    throw Error(Errc::invalid_argument, "max_connections must not be zero");
+  }
+  prepare_to_call(held(worker_, "DcInitiator", "domain"), "DcInitiator");
+  queue_ = QueueMaker::make(
+      "DcInitiator", domain,
+      {.send_completions = options.completions,
+       .send_capacity = options.send_capacity,
+       .receive_capacity = 0,
+       .max_buffers = options.max_buffers,
+       .max_inline = options.max_inline,
+       .signal_all = options.signal_all,
+       .offloads = true,
+       .rnr_retries = options.rnr_retries,
+       .rnr_delay = options.rnr_delay,
+       .retry_timeout = options.retry_timeout},
+      detail::DcRole{.streams = options.streams, .max_connections = options.max_connections});
+}
+
+std::uint32_t DcInitiator::number() const { return initiator(queue_, "number").number(); }
+
+QueuePairState DcInitiator::state() const { return state_of(initiator(queue_, "state")); }
+
+std::string DcInitiator::error_reason() const {
+  return error_reason_of(initiator(queue_, "error_reason"));
+}
+
+void DcInitiator::post(std::span<const WorkRequest> requests) {
+  post_to(initiator(queue_, "post"), requests);
+}
+
+void DcInitiator::reset_stream(std::uint16_t stream) {
+  Queue& queue = initiator(queue_, "reset_stream");
+  const Entry entry(queue.loop());
+  queue.refresh();
+  try {
+    if (queue.state() == QueuePairState::error) {
+      throw Error(Errc::invalid_argument, "the initiator itself is in error; reset it");
+    }
+    queue.reset_stream(stream);
+  } catch (const Error& error) {
+    throw queue.describe("reset_stream", error);
+  }
+}
+
+void DcInitiator::reset() {
+  Queue& queue = initiator(queue_, "reset");
+  prepare_to_call(*worker_, "reset");
+  const Entry entry(queue.loop());
+  queue.reset();
+}
+
+std::size_t DcInitiator::connections() const {
+  const Queue& queue = initiator(queue_, "connections");
+  const Entry entry(queue.loop());
+  return queue.connection_count();
+}
+
+}  // namespace verbline

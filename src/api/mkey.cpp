@@ -1,0 +1,55 @@
+#include <verbline/mkey.hpp>
+
+#include "api/held.hpp"
+#include "base/units.hpp"
+#include "queues/domain.hpp"
+#include "queues/work.hpp"
+
+namespace verbline {
+
+using detail::Entry;
+using detail::KeyedMkey;
+
+Mkey::Mkey(ProtectionDomain& domain, const MkeyOptions& options) {
+  detail::Domain& own = held(domain.domain_.share(), "Mkey", "domain");
+  if (options.max_entries == 0 || options.max_entries > detail::most_layout_entries) {
+    throw detail::make_error(Errc::invalid_argument, "max_entries is {}, and must be from 1 to {}",
+                             options.max_entries, detail::most_layout_entries);
+  }
+  MkeyOptions rounded = options;
+  rounded.max_entries = static_cast<std::uint32_t>(detail::round_up(options.max_entries, 4));
+  const Entry entry(own.device().loop());
+  mkey_ = detail::Handle(own.make_mkey(rounded));
+}
+
+std::uint32_t Mkey::key() const { return held(mkey_.share(), "key", "mkey").key; }
+
+LocalBuffer Mkey::local(std::uint64_t offset, std::size_t length) const {
+  return {offset, detail::as_length(length), held(mkey_.share(), "local", "mkey").key};
+}
+
+RemoteAddress Mkey::remote(std::uint64_t offset) const {
+  const KeyedMkey& mkey = held(mkey_.share(), "remote", "mkey");
+  mkey.check_remote();
+  return {offset, mkey.key};
+}
+
+std::uint64_t Mkey::size() const {
+  const KeyedMkey& mkey = held(mkey_.share(), "size", "mkey");
+  const Entry entry(mkey.device().loop());
+  mkey.device().refresh();
+  return mkey.state->settings()->wire_size();
+}
+
+Support Mkey::support() const { return held(mkey_.share(), "support", "mkey").support(); }
+
+std::optional<SignatureError> Mkey::check() {
+  KeyedMkey& mkey = held(mkey_.share(), "check", "mkey");
+  const Entry entry(mkey.device().loop());
+  // A card tells of an error among the completions.
+  mkey.device().refresh();
+  const std::optional<SignatureError> error = mkey.state->take_error();
+  return error ? error : mkey.take_card_error();
+}
+
+}  // namespace verbline

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stop_token>
+
+#include "engine/requester.hpp"
+#include "engine/soft_queue.hpp"
+
+namespace verbline::detail {
+
+/// A line of requests to one peer: its link, and its patience with that peer.
+class Sender {
+ public:
+  Sender(SoftQueue& owner, WorkLine& line) noexcept;
+  virtual ~Sender() = default;
+
+  [[nodiscard]] SoftQueue& owner() const noexcept { return *owner_; }
+  [[nodiscard]] WorkLine& line() const noexcept { return *line_; }
+
+  /// A call ends in one of these two, unless its token is stopped first.
+  void attach_requester(Wire wire);
+  virtual void lose_requester(const Error& cause) = 0;
+
+  // For its requester
+
+  /// What it says in its `hello`.
+  [[nodiscard]] virtual std::uint64_t greeting() const noexcept = 0;
+
+  /// Answers have come, so the next requests may be due.
+  virtual void go_on() = 0;
+  void confirm_oldest();
+
+  /// Fails the oldest request. The requester is halted.
+  virtual void give_up(const Ending& ending) = 0;
+
+  /// The oldest request fails with `status` unless `stop_waiting` comes in time. Waits for one
+  /// request and one reason add up.
+  void wait_for_peer(Status status);
+  void stop_waiting() noexcept;
+
+ protected:
+  std::stop_token begin_call();
+
+  /// Null until the call has succeeded, and once the link has been dropped.
+  [[nodiscard]] const Requester* requester() const noexcept { return requester_.get(); }
+  virtual void on_attached() = 0;
+
+  /// Has the requests of its line sent, once it has a link.
+  void send_line();
+  void halt_requester() noexcept;
+  void drop_requester() noexcept;
+
+ private:
+  void on_patience_spent() { give_up({.status = waiting_with_}); }
+
+  SoftQueue* owner_;
+  WorkLine* line_;
+  std::stop_source calling_{std::nostopstate};
+  Ref<Requester> requester_;
+
+  Status waiting_with_ = Status::success;
+  Clock::duration patience_left_{};
+  std::optional<Clock::time_point> waiting_since_;
+  MemberTimer<Sender, &Sender::on_patience_spent> patience_;
+};
+
+/// The reason why requests fail, once a link has been lost to `cause`.
+std::string unreachable_because(const Error& cause);
+
+}  // namespace verbline::detail

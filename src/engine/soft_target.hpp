@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "engine/soft_queue.hpp"
+
+namespace verbline::detail {
+
+/// A DC target in software. Each link is an initiator's, and fails alone.
+class SoftTarget final : public SoftQueue {
+ public:
+  SoftTarget(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+             const Attachments& attachments)
+      : SoftQueue(device, domain, options, attachments) {
+    state_ = QueuePairState::ready_to_send;
+    device.add(*this);
+  }
+
+ private:
+  void attach_responder(Wire wire) override {
+    responders_.push_back(make_ref<Responder>(loop(), wire, *this));
+  }
+
+  [[nodiscard]] bool would_admit(const Responder& /*responder*/) const noexcept override {
+    return state_ == QueuePairState::ready_to_send;
+  }
+
+  void on_refused(Status /*status*/, Work::Owner receive, Status receive_status) override {
+    if (receive != nullptr) {
+      complete_receive(std::move(receive), {.status = receive_status, .opcode = Opcode::receive},
+                       false);
+    }
+  }
+
+  void advance() override {}
+
+  void halt() override {
+    for (const Ref<Responder>& responder : responders_) {
+      flush_receive_of(*responder);
+    }
+  }
+
+  void drop_all(const char* why) noexcept override {
+    // First, so that the shared queue gets back the receives that were being filled.
+    on_destroyed();
+    Queue::drop_all(why);
+  }
+};
+
+}  // namespace verbline::detail

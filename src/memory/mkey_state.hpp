@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+#include <verbline/detail/list.hpp>
+#include <verbline/mkey.hpp>
+
+#include "memory/domain_keys.hpp"
+#include "offload/recipe.hpp"
+
+namespace verbline::detail {
+
+inline constexpr std::uint32_t most_layout_entries = 64;
+
+/// All that an mkey has been configured with. It never changes: a request replaces it.
+struct MkeySettings {
+  [[nodiscard]] std::uint64_t wire_size() const noexcept { return recipe.wire_size(layout.size()); }
+
+  MemoryAccess access = MemoryAccess::none;
+  Layout layout;
+  Recipe recipe;
+};
+
+/// A request that will configure or invalidate an mkey. Later ones build on it while it exists.
+class MkeyChange : public Hook<MkeyChange> {
+ public:
+  /// Throws `invalid_argument`, naming the field, unless the result would be valid.
+  MkeyChange(std::shared_ptr<MkeyState> mkey, const MkeyConfig& config);
+
+  /// One that invalidates.
+  explicit MkeyChange(std::shared_ptr<MkeyState> mkey);
+
+  [[nodiscard]] MkeyState& mkey() const noexcept { return *mkey_; }
+  [[nodiscard]] const MkeySettings& settings() const noexcept { return *settings_; }
+
+  /// Returns false if the mkey has been destroyed.
+  bool apply() noexcept;
+
+ private:
+  std::shared_ptr<MkeyState> mkey_;
+  std::shared_ptr<const MkeySettings> settings_;
+  bool configures_;
+};
+
+/// What stands behind an `Mkey`, on any device. It is used under the baton, and requests and grants
+/// may keep it after it has been destroyed.
+class MkeyState : Pinned {
+ public:
+  /// `keys` lasts until `destroy`.
+  MkeyState(const DomainKeys& keys, const MkeyOptions& options);
+
+  [[nodiscard]] const MkeyOptions& options() const noexcept { return options_; }
+  [[nodiscard]] const std::shared_ptr<const MkeySettings>& settings() const noexcept {
+    return settings_;
+  }
+
+  /// Whether the mkey allows a transfer, and where that lies. `wanted` is of the mkey's own rights.
+  Obstacle locate(Way way, Span wire, MemoryAccess wanted, Extent& extent) const noexcept;
+
+  /// The word of a remote atomic. Nothing unless it lies in one piece, and is not transformed.
+  [[nodiscard]] Reach word_at(std::uint64_t offset) const noexcept;
+
+  /// A run of its present layout.
+  [[nodiscard]] Reach reach(Layout::Run run, Way way) const noexcept {
+    return keys_->reach(run,
+                        way == Way::to_memory ? MemoryAccess::local_write : MemoryAccess::none);
+  }
+
+  /// What its errors are of, even once it has been invalidated.
+  [[nodiscard]] const Signature& last_signature() const noexcept { return last_signature_; }
+
+  void note(const SignatureError& error) noexcept;
+  std::optional<SignatureError> take_error() noexcept { return std::exchange(error_, {}); }
+
+  /// Has `permit` revoked when it is destroyed.
+  void track(const std::shared_ptr<Permit>& permit);
+
+  void invalidate() noexcept;
+  void destroy() noexcept;
+
+ private:
+  friend class MkeyChange;
+
+  void check(const MkeySettings& settings, bool has_new_layout) const;
+
+  /// Null once it has been destroyed.
+  const DomainKeys* keys_;
+  MkeyOptions options_;
+  std::shared_ptr<const MkeySettings> blank_ = std::make_shared<const MkeySettings>();
+  std::shared_ptr<const MkeySettings> settings_ = blank_;
+  List<MkeyChange, MkeyChange> changes_;
+  Signature last_signature_;
+  std::optional<SignatureError> error_;
+  bool records_errors_ = false;
+  std::vector<std::weak_ptr<Permit>> permits_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+
+#include "base/units.hpp"
+#include "offload/stages.hpp"
+
+namespace verbline::detail {
+
+/// Takes one transfer through the steps of a recipe, a cache-sized piece at a time.
+class Pipeline : Pinned {
+ public:
+  static constexpr std::size_t piece = 8 * kib;
+
+  /// The most that `size` bytes can bring out, with what each stage has held back.
+  static constexpr std::size_t most_output(std::size_t size) noexcept {
+    const std::size_t all = size + (most_stages * largest_unit);
+    return all + (all / 32);
+  }
+
+  /// `recipe` is not plain, has located `extent`, and outlives this.
+  Pipeline(const Recipe& recipe, Way way, const Extent& extent) noexcept;
+
+  /// Takes the next bytes, and returns how many it has written to `out`: nothing if the key has
+  /// been destroyed. The cipher leaves secrets in `out` for a moment, so no peer may be able to see
+  /// that.
+  std::optional<std::size_t> run(Bytes in, std::byte* out) noexcept;
+
+  [[nodiscard]] std::optional<SignatureError> error() const noexcept {
+    return signing_[0] ? signing_[0]->error() : std::nullopt;
+  }
+
+ private:
+  static constexpr std::size_t most_stages = 3;
+  static constexpr std::size_t scratch_size = 24 * kib;
+
+  void add_signature(const Signature& signature, Way way, const Extent& extent) noexcept;
+  std::size_t run_stages(Bytes in, std::byte* out) noexcept;
+
+  XtsKey* key_ = nullptr;
+  std::optional<CipherStage> ciphering_;
+  /// Blocks of two sizes take two stages.
+  std::array<std::optional<SignatureStage>, 2> signing_;
+  std::array<Stage*, most_stages> stages_{};
+  std::size_t stage_count_ = 0;
+  std::array<std::array<std::byte, scratch_size>, most_stages - 1> scratch_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,149 @@
+#include "offload/recipe.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "offload/fields.hpp"
+
+namespace verbline::detail {
+namespace {
+
+using Domain = std::optional<SignatureDomain>;
+
+/// No sum of sizes below this overflows.
+constexpr std::uint64_t largest_size = std::uint64_t{1} << 62U;
+
+constexpr std::uint64_t cipher_block = 16;
+
+std::uint64_t stride_of(const SignatureDomain& domain) noexcept {
+  return domain.block_size + field_size(domain.type);
+}
+
+std::uint64_t with_fields(const Domain& domain, std::uint64_t data) noexcept {
+  return domain ? data + (data / domain->block_size * field_size(domain->type)) : data;
+}
+
+/// The data among `size` bytes. If `fields_are_due`, a block counts as whole only with its field.
+std::uint64_t without_fields(const Domain& domain, std::uint64_t size,
+                             bool fields_are_due) noexcept {
+  if (!domain) {
+    return size;
+  }
+  const std::uint64_t longest_rest = domain->block_size - (fields_are_due ? 1 : 0);
+  return (size / stride_of(*domain) * domain->block_size) +
+         std::min(size % stride_of(*domain), longest_rest);
+}
+
+Obstacle check_cipher(const Cipher& cipher, Span seen) noexcept {
+  const std::uint64_t unit = cipher.data_unit_size;
+  if (seen.offset % unit != 0) {
+    return Obstacle::misaligned;
+  }
+  if (cipher.secret->is_wiped()) {
+    return Obstacle::no_key;
+  }
+  if (cipher.secret->tag() && cipher.secret->tag() != cipher.key_tag) {
+    return Obstacle::wrong_key_tag;
+  }
+  const std::uint64_t rest = seen.length % unit;
+  const bool fits = rest == 0 || (seen.length % cipher_block == 0 && rest >= cipher_block &&
+                                  rest <= unit - cipher_block);
+  return fits ? Obstacle::none : Obstacle::cipher_length;
+}
+
+}  // namespace
+
+std::string_view explain(Obstacle obstacle) noexcept {
+  switch (obstacle) {
+    case Obstacle::refused:
+      return "a key was refused";
+    case Obstacle::unusable:
+      return "the mkey has no layout, or a region of that is gone or may not be written";
+    case Obstacle::no_right:
+      return "the mkey's access does not allow it";
+    case Obstacle::out_of_bounds:
+      return "the range goes past the end";
+    case Obstacle::misaligned:
+      return "it starts inside a block or a data unit, or ends inside a field";
+    case Obstacle::no_key:
+      return "the encryption key was destroyed, or never configured";
+    case Obstacle::wrong_key_tag:
+      return "crypto.key_tag is not the key's";
+    case Obstacle::cipher_length:
+      return "a length that is not whole data units must be a multiple of 16, and its last unit "
+             "must be at least 16 bytes long and 16 short of a whole one";
+    case Obstacle::no_word:
+      return "an atomic needs the right, and an aligned word that is neither split nor transformed";
+    case Obstacle::none:
+      break;
+  }
+  return "no reason is known";
+}
+
+Cipher::Cipher(const Crypto& crypto) : Crypto(crypto) {
+  if (key == nullptr || key->state() == nullptr) {
+    throw Error(Errc::invalid_argument, "crypto.key is null, or an empty handle");
+  }
+  if (order > SignatureOrder::after_crypto) {
+    throw Error(Errc::invalid_argument, "crypto.order has no known value");
+  }
+  check_block_size("crypto.data_unit_size", data_unit_size);
+  secret = std::exchange(key, nullptr)->state();
+}
+
+void Recipe::check() const {
+  if (!signature) {
+    return;
+  }
+  check_signature(*signature);
+  if (cipher && signature->memory && signature->wire &&
+      cipher->encrypt_on_tx == (cipher->order == SignatureOrder::after_crypto)) {
+    throw make_error(Errc::invalid_argument,
+                     "crypto.order must be {} if encrypt_on_tx is {} and both sides have fields",
+                     cipher->encrypt_on_tx ? "before_crypto" : "after_crypto",
+                     cipher->encrypt_on_tx);
+  }
+}
+
+bool Recipe::ciphers_memory() const noexcept {
+  // The cipher never sees the fields of the side that has the plaintext, whatever the order says.
+  if (signature && (cipher->encrypt_on_tx ? signature->memory : signature->wire)) {
+    return !cipher->encrypt_on_tx;
+  }
+  return cipher->order == SignatureOrder::after_crypto;
+}
+
+std::uint64_t Recipe::wire_size(std::uint64_t memory_size) const noexcept {
+  return signature
+             ? with_fields(signature->wire, without_fields(signature->memory, memory_size, true))
+             : memory_size;
+}
+
+std::uint64_t Recipe::memory_size(std::uint64_t wire_size) const noexcept {
+  return signature
+             ? with_fields(signature->memory, without_fields(signature->wire, wire_size, false))
+             : wire_size;
+}
+
+Obstacle Recipe::locate(Span wire, Extent& extent) const noexcept {
+  if (wire.offset > largest_size || wire.length > largest_size) {
+    return Obstacle::out_of_bounds;
+  }
+  extent = {.memory = wire, .data = wire, .wire = wire};
+  if (signature) {
+    const Domain& outer = signature->wire;
+    const Domain& inner = signature->memory;
+    extent.data = {.offset = without_fields(outer, wire.offset, false),
+                   .length = without_fields(outer, wire.length, false)};
+    if ((outer && (wire.offset % stride_of(*outer) != 0 ||
+                   wire.length % stride_of(*outer) > outer->block_size)) ||
+        (inner && extent.data.offset % inner->block_size != 0)) {
+      return Obstacle::misaligned;
+    }
+    extent.memory = {.offset = with_fields(inner, extent.data.offset),
+                     .length = with_fields(inner, extent.data.length)};
+  }
+  return cipher ? check_cipher(*cipher, ciphers_memory() ? extent.memory : wire) : Obstacle::none;
+}
+
+}  // namespace verbline::detail

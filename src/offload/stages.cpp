@@ -1,0 +1,120 @@
+#include "offload/stages.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace verbline::detail {
+namespace {
+
+Stage::Side side_of(const SignatureStage::Plan& plan, const std::optional<SignatureDomain>& domain,
+                    std::uint64_t total) noexcept {
+  const std::size_t block_size = (plan.from ? plan.from : plan.to)->block_size;
+  return {.unit = block_size + (domain ? field_size(domain->type) : 0), .total = total};
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(*-member-init): `held_` is filled as far as it is used.
+Stage::Stage(Side in, Side out) noexcept
+    : in_unit_(in.unit),
+      out_unit_(out.unit),
+      units_left_(std::min(in.total / in.unit, out.total / out.unit)),
+      in_rest_(in.total - (units_left_ * in.unit)),
+      out_rest_(out.total - (units_left_ * out.unit)) {}
+
+std::size_t Stage::run(Bytes in, std::byte* out) noexcept {
+  std::size_t written = 0;
+  while (!in.empty()) {
+    const std::size_t wanted = units_left_ != 0 ? in_unit_ : in_rest_;
+    Bytes ready = in;
+    if (held_size_ != 0 || in.size() < wanted) {
+      const std::size_t more = std::min(in.size(), wanted - held_size_);
+      std::memcpy(held_.data() + held_size_, in.data(), more);
+      in = in.subspan(more);
+      if ((held_size_ += more) < wanted) {
+        break;
+      }
+      ready = {held_.data(), std::exchange(held_size_, 0)};
+    }
+    if (units_left_ == 0) {
+      run_rest(ready, {out + written, out_rest_});
+      return written + out_rest_;
+    }
+    const std::size_t count = std::min(ready.size() / in_unit_, units_left_);
+    run_units(ready.data(), count, out + written);
+    units_left_ -= count;
+    written += count * out_unit_;
+    if (ready.data() != held_.data()) {
+      in = in.subspan(count * in_unit_);
+    }
+  }
+  return written;
+}
+
+SignatureStage::SignatureStage(const Signature& signature, const Plan& plan) noexcept
+    : Stage(side_of(plan, plan.from, plan.in_total), side_of(plan, plan.to, plan.out_total)),
+      from_(plan.from),
+      to_(plan.to),
+      block_size_((from_ ? from_ : to_)->block_size()),
+      check_mask_(widen_mask(signature.check_mask)),
+      copy_mask_(widen_mask(copy_mask_of(signature))),
+      first_(plan.data_offset / block_size_),
+      next_(first_) {}
+
+std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t guard) noexcept {
+  const std::uint64_t stored = from_->load(block + block_size_);
+  const std::uint64_t wanted = from_->field(guard, next_);
+  if (stored != wanted && !error_) [[unlikely]] {
+    if ((error_ = from_->compare(wanted, stored, check_mask_))) {
+      error_->block = next_ - first_;
+      error_->offset = ((error_->block + 1) * input_unit()) - 1;
+    }
+  }
+  return stored;
+}
+
+void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
+  if (!from_) {
+    to_->add(in, count, std::exchange(next_, next_ + count), out);
+    return;
+  }
+  for (; count > 0; --count, ++next_, in += input_unit()) {
+    const std::uint64_t guard = from_->copy(in, out);
+    const std::uint64_t stored = check(in, guard);
+    out += block_size_;
+    if (to_) {
+      const std::uint64_t fresh =
+          to_->field(to_->has_guard_of(*from_) ? guard : to_->guard({in, block_size_}), next_);
+      to_->store((stored & copy_mask_) | (fresh & ~copy_mask_), out);
+      out += to_->size();
+    }
+  }
+}
+
+void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
+  // The wire may end between a block and its field, where memory still has one.
+  const Bytes data = in.first(std::min(in.size(), block_size_));
+  std::memcpy(out.data(), data.data(), data.size());
+  if (in.size() > data.size()) {
+    check(in.data(), from_->guard(data));
+  } else if (out.size() > data.size()) {
+    to_->store(to_->field(to_->guard(data), next_), out.data() + block_size_);
+  }
+}
+
+CipherStage::CipherStage(const Cipher& cipher, Way way, Span seen) noexcept
+    : Stage({.unit = cipher.data_unit_size, .total = seen.length},
+            {.unit = cipher.data_unit_size, .total = seen.length}),
+      encrypts_(cipher.encrypt_on_tx == (way == Way::to_wire)),
+      tweak_(cipher.initial_tweak + (seen.offset / cipher.data_unit_size)) {}
+
+void CipherStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
+  lease->run(encrypts_, std::exchange(tweak_, tweak_ + count), input_unit(), count, in, out);
+}
+
+void CipherStage::run_rest(Bytes in, MutableBytes out) noexcept {
+  lease->run(encrypts_, tweak_, in.size(), 1, in.data(), out.data());
+}
+
+}  // namespace verbline::detail

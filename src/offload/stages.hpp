@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "offload/fields.hpp"
+#include "offload/recipe.hpp"
+
+namespace verbline::detail {
+
+/// The most that a stage holds back.
+inline constexpr std::size_t largest_unit = largest_block + largest_field;
+
+/// One step of a transfer. It takes its input in pieces of any size, and works on whole units.
+class Stage : Pinned {
+ public:
+  struct Side {
+    std::size_t unit = 0;
+    std::uint64_t total = 0;
+  };
+
+  virtual ~Stage() = default;
+
+  /// Returns how many bytes it has written to `out`.
+  std::size_t run(Bytes in, std::byte* out) noexcept;
+
+  [[nodiscard]] std::size_t input_unit() const noexcept { return in_unit_; }
+
+ protected:
+  Stage(Side in, Side out) noexcept;
+
+  virtual void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept = 0;
+
+  /// For a last unit that is short on either side.
+  virtual void run_rest(Bytes in, MutableBytes out) noexcept = 0;
+
+ private:
+  std::size_t in_unit_;
+  std::size_t out_unit_;
+  std::uint64_t units_left_;
+  std::size_t in_rest_;
+  std::size_t out_rest_;
+  std::size_t held_size_ = 0;
+  std::array<std::byte, largest_unit> held_;
+};
+
+/// Checks and removes the fields of one domain, adds those of another, or does both for blocks of
+/// one size.
+class SignatureStage final : public Stage {
+ public:
+  struct Plan {
+    std::optional<SignatureDomain> from;
+    std::optional<SignatureDomain> to;
+    std::uint64_t in_total = 0;
+    std::uint64_t out_total = 0;
+    std::uint64_t data_offset = 0;
+  };
+
+  SignatureStage(const Signature& signature, const Plan& plan) noexcept;
+
+  [[nodiscard]] const std::optional<SignatureError>& error() const noexcept { return error_; }
+
+ private:
+  void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept override;
+  void run_rest(Bytes in, MutableBytes out) noexcept override;
+
+  /// Checks the field that follows `block`, and gives it.
+  std::uint64_t check(const std::byte* block, std::uint64_t guard) noexcept;
+
+  std::optional<Fields> from_;
+  std::optional<Fields> to_;
+  std::size_t block_size_;
+  std::uint64_t check_mask_;
+  std::uint64_t copy_mask_;
+  /// Blocks are counted from the start of the mkey.
+  std::uint64_t first_;
+  std::uint64_t next_;
+  std::optional<SignatureError> error_;
+};
+
+class CipherStage final : public Stage {
+ public:
+  CipherStage(const Cipher& cipher, Way way, Span seen) noexcept;
+
+  /// Held during each `run`.
+  std::optional<XtsKey::Lease> lease;
+
+ private:
+  void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept override;
+  void run_rest(Bytes in, MutableBytes out) noexcept override;
+
+  bool encrypts_;
+  Tweak tweak_;
+};
+
+}  // namespace verbline::detail

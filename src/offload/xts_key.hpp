@@ -1,0 +1,79 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+#include <verbline/crypto.hpp>
+#include <verbline/detail/ref.hpp>
+
+#include "base/mapping.hpp"
+
+struct gcry_cipher_handle;
+
+namespace verbline::detail {
+
+/// What stands behind an `EncryptionKey`. Any thread may use it.
+class XtsKey : Pinned {
+ public:
+  /// A cipher for one thread. It holds `wipe` off, so never keep one while waiting for anything.
+  class Lease : Pinned {
+   public:
+    explicit Lease(XtsKey& key) noexcept;
+    ~Lease();
+
+    /// False if the key has been wiped, or there is no memory for a cipher.
+    explicit operator bool() const noexcept { return cipher_ != nullptr; }
+
+    /// Works on `count` data units of 16 bytes to 16 MiB each.
+    void run(bool encrypt, Tweak tweak, std::size_t unit, std::size_t count, const std::byte* from,
+             std::byte* to) const noexcept;
+
+   private:
+    XtsKey* key_;
+    gcry_cipher_handle* cipher_;
+  };
+
+  /// A card's own copy of the key. Destroying it destroys that.
+  class Copy : Pinned {
+   public:
+    virtual ~Copy() = default;
+  };
+
+  XtsKey(Bytes key, std::optional<KeyTag> tag);
+  ~XtsKey() { wipe(); }
+
+  [[nodiscard]] const std::optional<KeyTag>& tag() const noexcept { return tag_; }
+  [[nodiscard]] bool is_wiped() const noexcept;
+
+  /// Calls `use` with the copy that belongs to `owner`, which `make` makes of the key's bytes the
+  /// first time. Returns false instead if the key has been wiped.
+  bool with_copy(const void* owner, const std::function<std::unique_ptr<Copy>(Bytes)>& make,
+                 const std::function<void(Copy&)>& use);
+
+  void wipe() noexcept;
+
+ private:
+  gcry_cipher_handle* open_cipher() const;
+  gcry_cipher_handle* borrow() noexcept;
+  void give_back(gcry_cipher_handle* cipher) noexcept;
+
+  std::optional<KeyTag> tag_;
+  std::size_t size_;
+  mutable std::mutex mutex_;
+  std::condition_variable returned_;
+  /// A page of its own, until it is wiped.
+  Mapping secret_;
+  bool wiped_ = false;
+  std::size_t lent_ = 0;
+  std::vector<gcry_cipher_handle*> idle_;
+  std::vector<std::pair<const void*, std::unique_ptr<Copy>>> copies_;
+};
+
+/// Whether two buffers share a byte.
+bool overlap(Bytes one, Bytes other) noexcept;
+
+}  // namespace verbline::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "queues/work_details.hpp"
+
+namespace verbline::detail {
+
+/// Has the processor carry out a local request that is not a window's.
+Ending run_offload(Queue& queue, const Work& work);
+
+/// How a request ends when that is in the way of one of its own buffers.
+Ending ending_for(Obstacle obstacle);
+
+}  // namespace verbline::detail
