@@ -1,14 +1,10 @@
 #include "offload/fields.hpp"
 
-#include <isa-l/crc.h>
-
 #include <algorithm>
 #include <climits>
-#include <cstring>
 #include <ostream>
 
 #include "base/errors.hpp"
-#include "offload/routines.hpp"
 
 namespace verbline {
 namespace detail {
@@ -17,40 +13,17 @@ namespace {
 constexpr std::uint64_t app_tag_bits = 0x0000'ffff'0000'0000;
 constexpr std::uint64_t ref_tag_bits = 0x0000'0000'ffff'ffff;
 
-// ISA-L does not write through this.
-unsigned char* for_isal(const std::byte* data) noexcept {
-  return reinterpret_cast<unsigned char*>(const_cast<std::byte*>(data));
-}
-
-std::uint64_t update_t10dif(std::uint64_t state, Bytes data) noexcept {
-  return crc16_t10dif(static_cast<std::uint16_t>(state), for_isal(data.data()), data.size());
-}
-
-std::uint64_t update_crc32(std::uint64_t state, Bytes data) noexcept {
-  // This one inverts the register on its way in and out.
-  return ~crc32_ieee(~static_cast<std::uint32_t>(state), for_isal(data.data()), data.size());
-}
-
-std::uint64_t update_crc32c(std::uint64_t state, Bytes data) noexcept {
-  return crc32_iscsi(for_isal(data.data()), static_cast<int>(data.size()),
-                     static_cast<std::uint32_t>(state));
-}
-
 bool has_dif_crc(const SignatureDomain& domain) noexcept {
   return domain.type == SignatureType::t10dif && domain.guard == DifGuard::crc;
 }
 
-auto update_for(const SignatureDomain& domain) noexcept {
-  switch (domain.type) {
-    case SignatureType::crc32:
-      return &update_crc32;
-    case SignatureType::crc32c:
-      return &update_crc32c;
-    case SignatureType::crc64_xp10:
-      return crc64_routines().front().update;
-    default:
-      return has_dif_crc(domain) ? &update_t10dif : ip_checksum_routines().front().update;
+/// Null for the guards that ISA-L has.
+decltype(GuardRoutine::update) own_routine_for(const SignatureDomain& domain) noexcept {
+  if (domain.type == SignatureType::crc64_xp10) {
+    return crc64_routines().front().update;
   }
+  const bool is_checksum = domain.type == SignatureType::t10dif && !has_dif_crc(domain);
+  return is_checksum ? ip_checksum_routines().front().update : nullptr;
 }
 
 bool are_alike(const Signature& signature) noexcept {
@@ -112,46 +85,12 @@ void check_signature(const Signature& signature) {
 
 Fields::Fields(const SignatureDomain& domain) noexcept
     : domain_(domain),
-      update_(update_for(domain)),
+      own_routine_(own_routine_for(domain)),
       inversion_(has_dif_crc(domain) ? 0 : seed_of_ones(domain.type)) {}
 
-std::uint64_t Fields::guard(Bytes data) const noexcept {
-  return update_(domain_.seed, data) ^ inversion_;
-}
-
 bool Fields::has_guard_of(const Fields& other) const noexcept {
-  return update_ == other.update_ && domain_.seed == other.domain_.seed;
-}
-
-std::uint64_t Fields::field(std::uint64_t guard, std::uint64_t index) const noexcept {
-  if (domain_.type == SignatureType::t10dif) {
-    const std::uint64_t ref_tag = domain_.ref_tag + (domain_.ref_remap ? index : 0);
-    return (guard << 48U) | (std::uint64_t{domain_.app_tag} << 32U) | (ref_tag & ref_tag_bits);
-  }
-  return domain_.type == SignatureType::crc32 ? guard << 32U : __builtin_bswap64(guard);
-}
-
-std::uint64_t Fields::copy(const std::byte* from, std::byte* to) const noexcept {
-  std::memcpy(to, from, block_size());
-  return guard({from, block_size()});
-}
-
-void Fields::add(const std::byte* from, std::size_t count, std::uint64_t index,
-                 std::byte* to) const noexcept {
-  for (; count > 0; --count, from += block_size(), to += block_size() + size()) {
-    store(field(copy(from, to), index++), to + block_size());
-  }
-}
-
-std::uint64_t Fields::load(const std::byte* at) const noexcept {
-  std::uint64_t bytes = 0;
-  size() == sizeof bytes ? std::memcpy(&bytes, at, sizeof bytes) : std::memcpy(&bytes, at, 4);
-  return __builtin_bswap64(bytes);
-}
-
-void Fields::store(std::uint64_t field, std::byte* at) const noexcept {
-  const std::uint64_t bytes = __builtin_bswap64(field);
-  size() == sizeof bytes ? std::memcpy(at, &bytes, sizeof bytes) : std::memcpy(at, &bytes, 4);
+  return domain_.type == other.domain_.type && own_routine_ == other.own_routine_ &&
+         domain_.seed == other.domain_.seed;
 }
 
 std::optional<SignatureError> Fields::compare(std::uint64_t wanted, std::uint64_t stored,

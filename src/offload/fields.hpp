@@ -1,11 +1,15 @@
 #pragma once
 
-#include <array>
+#include <isa-l/crc.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string_view>
 #include <verbline/signature.hpp>
+
+#include "offload/routines.hpp"
 
 namespace verbline::detail {
 
@@ -20,36 +24,71 @@ inline constexpr std::size_t largest_block = block_sizes.back();
 inline constexpr std::size_t largest_field = 8;
 
 /// The fields of one domain. A field is held as a word whose highest byte is its first.
+///
+/// A short block takes some 20 ns, so what each one needs is inline, and its calls are direct.
 class Fields {
  public:
   explicit Fields(const SignatureDomain& domain) noexcept;
 
+  /// A copy for a loop in which its own type is a constant, so that the branches on that fall away.
+  [[nodiscard]] Fields known_as(SignatureType type) const noexcept {
+    Fields copy = *this;
+    copy.domain_.type = type;
+    return copy;
+  }
+
+  [[nodiscard]] SignatureType type() const noexcept { return domain_.type; }
   [[nodiscard]] std::size_t block_size() const noexcept { return domain_.block_size; }
   [[nodiscard]] std::size_t size() const noexcept { return field_size(domain_.type); }
 
-  [[nodiscard]] std::uint64_t guard(Bytes data) const noexcept;
-  [[nodiscard]] std::uint64_t field(std::uint64_t guard, std::uint64_t index) const noexcept;
+  [[nodiscard]] std::uint64_t guard(Bytes data) const noexcept {
+    return register_after(data) ^ inversion_;
+  }
   [[nodiscard]] bool has_guard_of(const Fields& other) const noexcept;
 
-  /// Copies `count` blocks, from the one with that index on, and adds a field to each.
-  void add(const std::byte* from, std::size_t count, std::uint64_t index,
-           std::byte* to) const noexcept;
+  [[nodiscard]] std::uint64_t field(std::uint64_t guard, std::uint64_t index) const noexcept {
+    if (domain_.type == SignatureType::t10dif) {
+      const auto ref_tag =
+          static_cast<std::uint32_t>(domain_.ref_tag + (domain_.ref_remap ? index : 0));
+      return (guard << 48U) | (std::uint64_t{domain_.app_tag} << 32U) | ref_tag;
+    }
+    return domain_.type == SignatureType::crc32 ? guard << 32U : __builtin_bswap64(guard);
+  }
 
-  /// Copies a block, and gives its guard.
-  std::uint64_t copy(const std::byte* from, std::byte* to) const noexcept;
+  [[nodiscard]] std::uint64_t load(const std::byte* at) const noexcept {
+    std::uint64_t bytes = 0;
+    size() == sizeof bytes ? std::memcpy(&bytes, at, sizeof bytes) : std::memcpy(&bytes, at, 4);
+    return __builtin_bswap64(bytes);
+  }
 
-  [[nodiscard]] std::uint64_t load(const std::byte* at) const noexcept;
-  void store(std::uint64_t field, std::byte* at) const noexcept;
+  void store(std::uint64_t field, std::byte* at) const noexcept {
+    const std::uint64_t bytes = __builtin_bswap64(field);
+    size() == sizeof bytes ? std::memcpy(at, &bytes, sizeof bytes) : std::memcpy(at, &bytes, 4);
+  }
 
   /// What is wrong with `stored` in the bytes of `mask`, if anything. The place is left unset.
   [[nodiscard]] std::optional<SignatureError> compare(std::uint64_t wanted, std::uint64_t stored,
                                                       std::uint64_t mask) const noexcept;
 
  private:
-  using Update = std::uint64_t (*)(std::uint64_t, Bytes) noexcept;
+  [[nodiscard]] std::uint64_t register_after(Bytes data) const noexcept {
+    if (own_routine_ != nullptr) [[unlikely]] {
+      return own_routine_(domain_.seed, data);
+    }
+    // ISA-L does not write through this.
+    auto* bytes = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(data.data()));
+    const auto seed = static_cast<std::uint32_t>(domain_.seed);
+    if (domain_.type == SignatureType::t10dif) {
+      return crc16_t10dif(static_cast<std::uint16_t>(seed), bytes, data.size());
+    }
+    // The second inverts the register on its way in and out.
+    return domain_.type == SignatureType::crc32c
+               ? crc32_iscsi(bytes, static_cast<int>(data.size()), seed)
+               : ~crc32_ieee(~seed, bytes, data.size());
+  }
 
   SignatureDomain domain_;
-  Update update_;
+  decltype(GuardRoutine::update) own_routine_;
   /// What the register is inverted with at the end.
   std::uint64_t inversion_;
 };

@@ -5,29 +5,47 @@
 
 namespace verbline::detail {
 
+namespace {
+
+/// Whether its data units are the blocks of its only domain, without their fields.
+bool ciphers_bare_blocks(const Recipe& recipe) noexcept {
+  const auto& [memory, wire, check_mask, copy_mask] = *recipe.signature;
+  const auto& seen = recipe.ciphers_memory() ? memory : wire;
+  return !seen && (memory ? memory : wire)->block_size == recipe.cipher->data_unit_size;
+}
+
+}  // namespace
+
 // NOLINTNEXTLINE(*-member-init): `scratch_` is filled as far as it is used.
 Pipeline::Pipeline(const Recipe& recipe, Way way, const Extent& extent) noexcept {
   static_assert(most_output(piece) <= scratch_size);
-  const bool ciphers_first = recipe.cipher && recipe.ciphers_memory() == (way == Way::to_wire);
-  if (recipe.signature && !ciphers_first) {
+  if (!recipe.cipher) {
     add_signature(*recipe.signature, way, extent);
+    return;
   }
-  if (recipe.cipher) {
-    key_ = recipe.cipher->secret.get();
-    stages_[stage_count_++] = &ciphering_.emplace(
-        *recipe.cipher, way, recipe.ciphers_memory() ? extent.memory : extent.wire);
-  }
-  if (recipe.signature && ciphers_first) {
+  CipherStage& cipher = ciphering_.emplace(*recipe.cipher, way,
+                                           recipe.ciphers_memory() ? extent.memory : extent.wire);
+  if (!recipe.signature) {
+    stages_[stage_count_++] = &cipher;
+  } else if (ciphers_bare_blocks(recipe)) {
+    add_signature(*recipe.signature, way, extent, &cipher);
+  } else if (recipe.ciphers_memory() == (way == Way::to_wire)) {
+    stages_[stage_count_++] = &cipher;
     add_signature(*recipe.signature, way, extent);
+  } else {
+    add_signature(*recipe.signature, way, extent);
+    stages_[stage_count_++] = &cipher;
   }
 }
 
-void Pipeline::add_signature(const Signature& signature, Way way, const Extent& extent) noexcept {
+void Pipeline::add_signature(const Signature& signature, Way way, const Extent& extent,
+                             CipherStage* cipher) noexcept {
   SignatureStage::Plan first{.from = signature.memory,
                              .to = signature.wire,
                              .in_total = extent.memory.length,
                              .out_total = extent.wire.length,
-                             .data_offset = extent.data.offset};
+                             .data_offset = extent.data.offset,
+                             .cipher = cipher};
   if (way == Way::to_memory) {
     std::swap(first.from, first.to);
     std::swap(first.in_total, first.out_total);
@@ -48,9 +66,8 @@ std::optional<std::size_t> Pipeline::run(Bytes in, std::byte* out) noexcept {
   if (!ciphering_) {
     return run_stages(in, out);
   }
-  const auto written =
-      ciphering_->lease.emplace(*key_) ? std::optional(run_stages(in, out)) : std::nullopt;
-  ciphering_->lease.reset();
+  const auto written = ciphering_->take_key() ? std::optional(run_stages(in, out)) : std::nullopt;
+  ciphering_->return_key();
   return written;
 }
 

@@ -36,10 +36,10 @@ class Pipeline : Pinned {
   static constexpr std::size_t most_stages = 3;
   static constexpr std::size_t scratch_size = 24 * kib;
 
-  void add_signature(const Signature& signature, Way way, const Extent& extent) noexcept;
+  void add_signature(const Signature& signature, Way way, const Extent& extent,
+                     CipherStage* cipher = nullptr) noexcept;
   std::size_t run_stages(Bytes in, std::byte* out) noexcept;
 
-  XtsKey* key_ = nullptr;
   std::optional<CipherStage> ciphering_;
   /// Blocks of two sizes take two stages.
   std::array<std::optional<SignatureStage>, 2> signing_;

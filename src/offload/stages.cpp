@@ -56,13 +56,14 @@ SignatureStage::SignatureStage(const Signature& signature, const Plan& plan) noe
     : Stage(side_of(plan, plan.from, plan.in_total), side_of(plan, plan.to, plan.out_total)),
       from_(plan.from),
       to_(plan.to),
+      cipher_(plan.cipher),
       block_size_((from_ ? from_ : to_)->block_size()),
       check_mask_(widen_mask(signature.check_mask)),
       copy_mask_(widen_mask(copy_mask_of(signature))),
       first_(plan.data_offset / block_size_),
       next_(first_) {}
 
-std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t guard) noexcept {
+inline std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t guard) noexcept {
   const std::uint64_t stored = from_->load(block + block_size_);
   const std::uint64_t wanted = from_->field(guard, next_);
   if (stored != wanted && !error_) [[unlikely]] {
@@ -74,18 +75,52 @@ std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t guard)
   return stored;
 }
 
+inline void SignatureStage::move(Bytes data, std::byte* out) noexcept {
+  if (cipher_ != nullptr) {
+    cipher_->apply(data, out);
+  } else {
+    std::memcpy(out, data.data(), data.size());
+  }
+}
+
+template <SignatureType type, bool is_ciphered>
+void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out) noexcept {
+  const Fields fields = to_->known_as(type);
+  const std::size_t size = block_size_;
+  for (std::uint64_t index = std::exchange(next_, next_ + count); count > 0; --count, ++index) {
+    if constexpr (is_ciphered) {
+      cipher_->apply({in, size}, out);
+    } else {
+      std::memcpy(out, in, size);
+    }
+    fields.store(fields.field(fields.guard({is_ciphered ? out : in, size}), index), out + size);
+    in += size;
+    out += size + fields.size();
+  }
+}
+
 void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
   if (!from_) {
-    to_->add(in, count, std::exchange(next_, next_ + count), out);
+    using enum SignatureType;
+    static constexpr std::array loops{
+        std::array{&SignatureStage::add<t10dif, false>, &SignatureStage::add<t10dif, true>},
+        std::array{&SignatureStage::add<crc32, false>, &SignatureStage::add<crc32, true>},
+        std::array{&SignatureStage::add<crc32c, false>, &SignatureStage::add<crc32c, true>},
+        std::array{&SignatureStage::add<crc64_xp10, false>,
+                   &SignatureStage::add<crc64_xp10, true>}};
+    const auto loop = loops[static_cast<std::size_t>(to_->type())][cipher_ != nullptr ? 1 : 0];
+    (this->*loop)(in, count, out);
     return;
   }
   for (; count > 0; --count, ++next_, in += input_unit()) {
-    const std::uint64_t guard = from_->copy(in, out);
-    const std::uint64_t stored = check(in, guard);
+    const Bytes data(in, block_size_);
+    move(data, out);
     out += block_size_;
+    const std::uint64_t guard = from_->guard(data);
+    const std::uint64_t stored = check(in, guard);
     if (to_) {
       const std::uint64_t fresh =
-          to_->field(to_->has_guard_of(*from_) ? guard : to_->guard({in, block_size_}), next_);
+          to_->field(to_->has_guard_of(*from_) ? guard : to_->guard(data), next_);
       to_->store((stored & copy_mask_) | (fresh & ~copy_mask_), out);
       out += to_->size();
     }
@@ -95,26 +130,27 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
 void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
   // The wire may end between a block and its field, where memory still has one.
   const Bytes data = in.first(std::min(in.size(), block_size_));
-  std::memcpy(out.data(), data.data(), data.size());
+  move(data, out.data());
   if (in.size() > data.size()) {
     check(in.data(), from_->guard(data));
   } else if (out.size() > data.size()) {
-    to_->store(to_->field(to_->guard(data), next_), out.data() + block_size_);
+    to_->store(to_->field(to_->guard(out.first(block_size_)), next_), &out[block_size_]);
   }
 }
 
 CipherStage::CipherStage(const Cipher& cipher, Way way, Span seen) noexcept
     : Stage({.unit = cipher.data_unit_size, .total = seen.length},
             {.unit = cipher.data_unit_size, .total = seen.length}),
+      key_(cipher.secret.get()),
       encrypts_(cipher.encrypt_on_tx == (way == Way::to_wire)),
       tweak_(cipher.initial_tweak + (seen.offset / cipher.data_unit_size)) {}
 
 void CipherStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
-  lease->run(encrypts_, std::exchange(tweak_, tweak_ + count), input_unit(), count, in, out);
+  for (const std::size_t unit = input_unit(); count > 0; --count, in += unit, out += unit) {
+    apply({in, unit}, out);
+  }
 }
 
-void CipherStage::run_rest(Bytes in, MutableBytes out) noexcept {
-  lease->run(encrypts_, tweak_, in.size(), 1, in.data(), out.data());
-}
+void CipherStage::run_rest(Bytes in, MutableBytes out) noexcept { apply(in, out.data()); }
 
 }  // namespace verbline::detail

@@ -46,6 +46,30 @@ class Stage : Pinned {
   std::array<std::byte, largest_unit> held_;
 };
 
+class CipherStage final : public Stage {
+ public:
+  CipherStage(const Cipher& cipher, Way way, Span seen) noexcept;
+
+  /// It works only between these two. The first returns false if the key has been destroyed.
+  bool take_key() noexcept { return static_cast<bool>(lease_.emplace(*key_, tweak_)); }
+  void return_key() noexcept { lease_.reset(); }
+
+  /// Works on the next data unit of the transfer.
+  void apply(Bytes in, std::byte* out) noexcept {
+    lease_->run(encrypts_, in, out);
+    tweak_ = tweak_ + 1;
+  }
+
+ private:
+  void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept override;
+  void run_rest(Bytes in, MutableBytes out) noexcept override;
+
+  XtsKey* key_;
+  std::optional<XtsKey::Lease> lease_;
+  bool encrypts_;
+  Tweak tweak_;
+};
+
 /// Checks and removes the fields of one domain, adds those of another, or does both for blocks of
 /// one size.
 class SignatureStage final : public Stage {
@@ -56,6 +80,9 @@ class SignatureStage final : public Stage {
     std::uint64_t in_total = 0;
     std::uint64_t out_total = 0;
     std::uint64_t data_offset = 0;
+    /// If there is one domain, this may move the blocks in place of a copy. Its units are blocks,
+    /// and it sees no field.
+    CipherStage* cipher = nullptr;
   };
 
   SignatureStage(const Signature& signature, const Plan& plan) noexcept;
@@ -66,11 +93,19 @@ class SignatureStage final : public Stage {
   void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept override;
   void run_rest(Bytes in, MutableBytes out) noexcept override;
 
+  /// `run_units` for blocks that come without fields.
+  template <SignatureType type, bool is_ciphered>
+  void add(const std::byte* in, std::size_t count, std::byte* out) noexcept;
+
+  /// Copies data, or has the cipher move it.
+  void move(Bytes data, std::byte* out) noexcept;
+
   /// Checks the field that follows `block`, and gives it.
   std::uint64_t check(const std::byte* block, std::uint64_t guard) noexcept;
 
   std::optional<Fields> from_;
   std::optional<Fields> to_;
+  CipherStage* cipher_;
   std::size_t block_size_;
   std::uint64_t check_mask_;
   std::uint64_t copy_mask_;
@@ -78,21 +113,6 @@ class SignatureStage final : public Stage {
   std::uint64_t first_;
   std::uint64_t next_;
   std::optional<SignatureError> error_;
-};
-
-class CipherStage final : public Stage {
- public:
-  CipherStage(const Cipher& cipher, Way way, Span seen) noexcept;
-
-  /// Held during each `run`.
-  std::optional<XtsKey::Lease> lease;
-
- private:
-  void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept override;
-  void run_rest(Bytes in, MutableBytes out) noexcept override;
-
-  bool encrypts_;
-  Tweak tweak_;
 };
 
 }  // namespace verbline::detail

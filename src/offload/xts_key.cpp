@@ -30,11 +30,11 @@ void run_one(const std::shared_ptr<XtsKey>& key, bool encrypt, Tweak tweak, Byte
   if (from.data() != to.data() && overlap(from, to)) {
     throw make_error(Errc::invalid_argument, "{}: the buffers overlap in part", operation);
   }
-  const XtsKey::Lease cipher(*key);
+  const XtsKey::Lease cipher(*key, tweak);
   if (!cipher) {
     throw system_error(operation, ENOMEM);
   }
-  cipher.run(encrypt, tweak, from.size(), 1, from.data(), to.data());
+  cipher.run(encrypt, from, to.data());
 }
 
 }  // namespace
@@ -45,7 +45,11 @@ bool overlap(Bytes one, Bytes other) noexcept {
          before(other.data(), one.data() + one.size());
 }
 
-XtsKey::Lease::Lease(XtsKey& key) noexcept : key_(&key), cipher_(key.borrow()) {}
+XtsKey::Lease::Lease(XtsKey& key, Tweak tweak) noexcept : key_(&key), cipher_(key.borrow()) {
+  if (cipher_ != nullptr) {
+    gcry_cipher_setiv(cipher_, &tweak, sizeof tweak);
+  }
+}
 
 XtsKey::Lease::~Lease() {
   if (cipher_ != nullptr) {
@@ -53,13 +57,12 @@ XtsKey::Lease::~Lease() {
   }
 }
 
-void XtsKey::Lease::run(bool encrypt, Tweak tweak, std::size_t unit, std::size_t count,
-                        const std::byte* from, std::byte* to) const noexcept {
+void XtsKey::Lease::run(bool encrypt, Bytes from, std::byte* to) const noexcept {
   // These fail only for a size that is out of range. Each call adds one to the tweak.
-  gcry_cipher_setiv(cipher_, &tweak, sizeof tweak);
-  const auto step = encrypt ? gcry_cipher_encrypt : gcry_cipher_decrypt;
-  for (; count > 0; --count, from += unit, to += unit) {
-    step(cipher_, to, unit, from, unit);
+  if (encrypt) {
+    gcry_cipher_encrypt(cipher_, to, from.size(), from.data(), from.size());
+  } else {
+    gcry_cipher_decrypt(cipher_, to, from.size(), from.data(), from.size());
   }
 }
 

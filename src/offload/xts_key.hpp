@@ -22,15 +22,15 @@ class XtsKey : Pinned {
   /// A cipher for one thread. It holds `wipe` off, so never keep one while waiting for anything.
   class Lease : Pinned {
    public:
-    explicit Lease(XtsKey& key) noexcept;
+    /// `tweak` is that of the first data unit.
+    Lease(XtsKey& key, Tweak tweak) noexcept;
     ~Lease();
 
     /// False if the key has been wiped, or there is no memory for a cipher.
     explicit operator bool() const noexcept { return cipher_ != nullptr; }
 
-    /// Works on `count` data units of 16 bytes to 16 MiB each.
-    void run(bool encrypt, Tweak tweak, std::size_t unit, std::size_t count, const std::byte* from,
-             std::byte* to) const noexcept;
+    /// Works on the next data unit, of 16 bytes to 16 MiB.
+    void run(bool encrypt, Bytes from, std::byte* to) const noexcept;
 
    private:
     XtsKey* key_;

@@ -89,10 +89,11 @@ std::string names_up_to(Enum last) {
 }
 
 TEST(Names, OfOpcodes) {
-  EXPECT_EQ(names_up_to(Opcode::receive_write_with_immediate),
-            "send send_with_immediate send_with_invalidate write write_with_immediate read "
-            "compare_swap fetch_add bind_window local_invalidate receive "
-            "receive_write_with_immediate");
+  EXPECT_EQ(
+      names_up_to(Opcode::receive_write_with_immediate),
+      "send send_with_immediate send_with_invalidate write write_with_immediate read "
+      "compare_swap fetch_add bind_window local_invalidate configure_mkey copy raw_wqe receive "
+      "receive_write_with_immediate");
 }
 
 TEST(Names, OfStatuses) {

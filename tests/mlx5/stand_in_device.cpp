@@ -1,3 +1,4 @@
+#include <net/if.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -162,7 +163,8 @@ int(ibv_query_port)(ibv_context* /*context*/, std::uint8_t /*port*/, _compat_ibv
 
 int _ibv_query_gid_ex(ibv_context* /*context*/, std::uint32_t /*port*/, std::uint32_t /*index*/,
                       ibv_gid_entry* entry, std::uint32_t /*flags*/, std::size_t /*size*/) {
-  entry->gid_type = IBV_GID_TYPE_IB;
+  entry->gid_type = IBV_GID_TYPE_ROCE_V2;
+  entry->ndev_ifindex = ::if_nametoindex("lo");
   entry->gid.raw[0] = 0xfe;
   return 0;
 }

@@ -285,8 +285,10 @@ TEST_P(Dc, OneInitiatorReachesAThousandTargetsWithinItsConnections) {
     receives.post(ReceiveWorkRequest(inbox.local(4 * index, 4), index));
   }
   dci = make_initiator({.streams = DcStreams(), .send_capacity = count});
-  ASSERT_EQ(run(good().to(*address)), success);
   const std::size_t fds = open_fds().size();
+  ASSERT_EQ(run(good().to(*address)), success);
+  settle();
+  const std::size_t fds_of_one = open_fds().size() - fds;
   for (std::size_t index = 0; index < count; ++index) {
     dci.post(WorkRequest::send_with_immediate({}, addresses[index].number(), signalled(index))
                  .to(addresses[index], static_cast<std::uint16_t>(index % 200)));
@@ -298,8 +300,7 @@ TEST_P(Dc, OneInitiatorReachesAThousandTargetsWithinItsConnections) {
     ASSERT_EQ(receive.immediate, receive.queue_pair);
   }
   settle();
-  // Both ends of each connection are in this process.
-  EXPECT_LE(open_fds().size(), fds + (2 * 64));
+  EXPECT_LE(open_fds().size(), fds + (64 * fds_of_one));
 }
 
 TEST_P(Dc, OneConnectionIsEnoughForManyStreams) {

@@ -60,6 +60,10 @@ model::Recipe any_recipe(Dice& dice) {
   const bool before = has_both ? crypto.encrypt_on_tx : dice.one_in(2);
   crypto.order = before ? SignatureOrder::before_crypto : SignatureOrder::after_crypto;
   crypto.data_unit_size = any_block_size(dice);
+  if (recipe.signature && dice.one_in(2)) {
+    const Domain& memory = recipe.signature->memory;
+    crypto.data_unit_size = (memory ? memory : recipe.signature->wire)->block_size;
+  }
   crypto.initial_tweak.low = dice.one_in(2) ? UINT64_MAX - dice.below(4) : dice.word();
   crypto.initial_tweak.high = dice.one_in(4) ? UINT64_MAX : dice.word();
   recipe.key = pattern(dice.one_in(2) ? 32 : 64, dice.word());
