@@ -20,8 +20,9 @@ constexpr std::size_t piece_size = 4 * mebibyte;
 vl::Descriptor load_grant(const std::string& path, vl::Access wanted) {
   const vl::Descriptor descriptor = vl::Descriptor::load(path);
   if (descriptor.kind() != vl::Descriptor::Kind::grant) {
+    constexpr std::array kinds{"worker", "grant", "queue pair", "DC target"};
     fail("'{}' names a {}, not a grant", path,
-         descriptor.kind() == vl::Descriptor::Kind::worker ? "worker" : "queue pair");
+         kinds.at(static_cast<std::size_t>(descriptor.kind())));
   }
   if (!vl::allows(descriptor.access(), wanted)) {
     fail("access denied: the grant in '{}' allows {}, not {}", path, to_string(descriptor.access()),

@@ -253,7 +253,10 @@ std::vector<std::byte> read_token(std::string_view text) {
     throw diagnose(input, header, size);
   }
   if (input.within_word(header.start) || input.within_word(header.start + size)) {
-    throw altered("other letters or digits are joined to it");
+    // The word after a cut token may happen to begin with the symbols that it lacks.
+    throw altered(input.has_gap(header.start + checked, header.start + size)
+                      ? "other letters or digits are joined to it, or it is cut short"
+                      : "other letters or digits are joined to it");
   }
   return from_base32(data);
 }

@@ -145,6 +145,13 @@ TEST_F(Descriptors, EveryPrefixIsRefusedAsCut) {
   }
 }
 
+TEST_F(Descriptors, CutTokenIsCalledSoThoughTheNextWordBeginsWithWhatItLacks) {
+  for (std::size_t lost = 1; lost <= 16; ++lost) {
+    EXPECT_TRUE(says(parse(std::string(token).insert(token.size() - lost, "\n") + "ish"),
+                     Errc::bad_descriptor, "cut"));
+  }
+}
+
 TEST_F(Descriptors, TokenThatLostALineIsRefusedAsCut) {
   EXPECT_TRUE(
       says(parse(wrap(std::string(token).erase(40, 40), 40, "\n")), Errc::bad_descriptor, "cut"));
