@@ -33,7 +33,8 @@ struct Tweak {
 /// `RLIMIT_MEMLOCK` allows, out of swap.
 ///
 /// Destroying it wipes every copy that the library has made. From then on, transfers through an
-/// mkey or a `Transform` that was configured with it fail.
+/// mkey or a `Transform` that was configured with it fail. So they do in a forked child, which
+/// makes its own.
 class EncryptionKey {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
@@ -50,7 +51,7 @@ class EncryptionKey {
   ~EncryptionKey();
 
   /// These work on one data unit of 16 bytes to 16 MiB. `to` has the size of `from`, and is either
-  /// the same memory or apart from it.
+  /// the same memory or apart from it. It holds secrets while the cipher works in it.
   void encrypt(Tweak tweak, Bytes from, MutableBytes to) const;
   void decrypt(Tweak tweak, Bytes from, MutableBytes to) const;
 

@@ -46,6 +46,9 @@ struct DcTargetOptions {
   /// As in `QueuePairOptions`.
   MemoryAccess remote_access =
       MemoryAccess::remote_write | MemoryAccess::remote_read | MemoryAccess::remote_atomic;
+  /// In software, the most connections that it takes. An initiator that comes for one more finds it
+  /// absent.
+  std::uint32_t max_connections = 1024;
 };
 static_assert(std::is_trivially_copyable_v<DcTargetOptions>);
 
@@ -115,6 +118,8 @@ class DcInitiator {
   [[nodiscard]] std::string error_reason() const;
   void post(std::span<const WorkRequest> requests);
   void post(const WorkRequest& request) { post({&request, 1}); }
+
+  /// Cancelling it puts the whole initiator into error. For a deadline on one stream, post instead.
   Execution execute(const WorkRequest& request) {
     return Execution(std::in_place, queue_.share(), request);
   }

@@ -30,7 +30,8 @@ struct MkeyOptions {
 };
 static_assert(std::is_trivially_copyable_v<MkeyOptions>);
 
-/// What `WorkRequest::configure_mkey` changes. Whatever is left empty stays as it is.
+/// What `WorkRequest::configure_mkey` changes. Whatever is left empty stays as it is. An empty one
+/// disturbs no transfer, and only has signature errors recorded again.
 struct MkeyConfig {
   /// Any of `local_write`, `remote_read`, `remote_write` and `remote_atomic`.
   std::optional<MemoryAccess> access{};

@@ -39,7 +39,8 @@ class Transform {
   /// `offset` says where in a longer stream `wire` lies, which sets the tags and tweaks.
   ///
   /// `memory` has `memory_size(wire.size())` bytes. The two lie apart, or are the same if there is
-  /// no signature. What an mkey would refuse throws `invalid_argument`, and changes nothing.
+  /// no signature. What an mkey would refuse throws `invalid_argument`, and changes nothing. The
+  /// cipher works in the target buffer, so no one else may be able to see that meanwhile.
   [[nodiscard]] std::optional<SignatureError> to_wire(Bytes memory, MutableBytes wire,
                                                       std::uint64_t offset = 0) const;
   [[nodiscard]] std::optional<SignatureError> to_memory(Bytes wire, MutableBytes memory,

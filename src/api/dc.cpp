@@ -12,7 +12,7 @@ using detail::make_error;
 using detail::Queue;
 using detail::QueueMaker;
 
-const Descriptor& of_target(const Descriptor& descriptor) {
+Descriptor of_target(const Descriptor& descriptor) {
   if (descriptor.kind() != Descriptor::Kind::dc_target) {
     throw Error(Errc::invalid_argument, "DcAddress: the descriptor names no DC target");
   }
@@ -53,13 +53,17 @@ DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
   if (options.shared_receives == nullptr || options.completions == nullptr) {
     throw Error(Errc::invalid_argument, "a DC target needs shared_receives and completions");
   }
+  if (options.max_connections == 0) {
+    throw Error(Errc::invalid_argument, "max_connections must not be zero");
+  }
   held(worker_, "DcTarget", "domain").check_alive("DcTarget");
   queue_ = QueueMaker::make(
       "DcTarget", domain,
       {.receive_completions = options.completions,
        .shared_receives = options.shared_receives,
        .remote_access = options.remote_access},
-      detail::DcRole{.key = options.key.value_or(detail::random_value<std::uint64_t>())});
+      detail::DcRole{.key = options.key.value_or(detail::random_value<std::uint64_t>()),
+                     .max_connections = options.max_connections});
 }
 
 std::uint32_t DcTarget::number() const {

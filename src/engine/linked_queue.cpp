@@ -24,6 +24,7 @@ std::stop_token LinkedQueue::connect(std::uint32_t peer_number, std::uint32_t pe
     responder->distrust_backlog();
     responder->resume();
   }
+  renew_patience();
   return begin_call();
 }
 

@@ -141,7 +141,8 @@ bool Requester::send_transformed() {
     return refuse(ending_for(Obstacle::refused), *sending_);
   }
   output().commit(frame(FrameType::data, 0, size));
-  if ((unsent_ -= size) == 0) {
+  unsent_ -= size;
+  if (unsent_ == 0) {
     sending_ = nullptr;
   }
   return true;

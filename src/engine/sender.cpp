@@ -18,7 +18,6 @@ Sender::Sender(SoftQueue& owner, WorkLine& line) noexcept
 
 std::stop_token Sender::begin_call() {
   calling_ = std::stop_source();
-  waiting_with_ = Status::success;
   return calling_.get_token();
 }
 
@@ -53,7 +52,7 @@ void Sender::drop_requester() noexcept {
 }
 
 void Sender::confirm_oldest() {
-  waiting_with_ = Status::success;
+  renew_patience();
   owner_->complete_send(line_->take_oldest(), Status::success);
 }
 

@@ -42,6 +42,9 @@ class Sender {
  protected:
   std::stop_token begin_call();
 
+  /// The next wait gets all of its time. None is running.
+  void renew_patience() noexcept { waiting_with_ = Status::success; }
+
   /// Null until the call has succeeded, and once the link has been dropped.
   [[nodiscard]] const Requester* requester() const noexcept { return requester_.get(); }
   virtual void on_attached() = 0;

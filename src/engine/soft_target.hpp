@@ -19,7 +19,12 @@ class SoftTarget final : public SoftQueue {
 
  private:
   void attach_responder(Wire wire) override {
-    responders_.push_back(make_ref<Responder>(loop(), wire, *this));
+    if (responders_.size() < dc()->max_connections) {
+      responders_.push_back(make_ref<Responder>(loop(), wire, *this));
+    } else {
+      loop().log().write(LogLevel::info, "DC target {:#x} has max_connections, and turns {} away",
+                         number(), wire.place);
+    }
   }
 
   [[nodiscard]] bool would_admit(const Responder& /*responder*/) const noexcept override {

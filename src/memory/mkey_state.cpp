@@ -8,62 +8,84 @@
 namespace verbline::detail {
 namespace {
 
-void merge_layout(const MkeyConfig& config, MkeySettings& settings) {
+std::optional<Layout> layout_of(const MkeyConfig& config) {
   if (!config.list.empty() && !config.interleaved.empty()) {
     throw Error(Errc::invalid_argument, "list and interleaved are both set, and it has one layout");
   }
   if (!config.interleaved.empty()) {
-    settings.layout = Layout(config.interleaved, config.repeat_count);
-  } else if (config.repeat_count != 1) {
+    return Layout(config.interleaved, config.repeat_count);
+  }
+  if (config.repeat_count != 1) {
     throw Error(Errc::invalid_argument, "repeat_count is set, and interleaved is empty");
-  } else if (!config.list.empty()) {
-    settings.layout = Layout(config.list);
   }
-}
-
-MkeySettings merged(MkeySettings settings, const MkeyConfig& config) {
-  settings.access = config.access.value_or(settings.access);
-  merge_layout(config, settings);
-  if (config.signature || config.reset_signature) {
-    settings.recipe.signature = config.signature;
-  }
-  if (config.crypto) {
-    settings.recipe.cipher.emplace(*config.crypto);
-  }
-  return settings;
+  return config.list.empty() ? std::nullopt : std::optional(Layout(config.list));
 }
 
 }  // namespace
 
 MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey, const MkeyConfig& config)
-    : mkey_(std::move(mkey)), configures_(true) {
+    : mkey_(std::move(mkey)),
+      configures_(true),
+      access_(config.access),
+      layout_(layout_of(config)),
+      replaces_signature_(config.signature || config.reset_signature),
+      recipe_{.signature = config.signature, .cipher = std::optional<Cipher>(config.crypto)} {
   const MkeyChange* earlier = mkey_->changes_.last();
-  settings_ = std::make_shared<const MkeySettings>(
-      merged(earlier != nullptr ? earlier->settings() : *mkey_->settings_, config));
-  mkey_->check(*settings_, !config.list.empty() || !config.interleaved.empty());
+  build_on(earlier != nullptr ? earlier->settings_ : mkey_->settings_);
+  if (layout_) {
+    mkey_->check_regions(*layout_);
+  }
   mkey_->changes_.push_back(*this);
 }
 
 MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey)
-    : mkey_(std::move(mkey)), settings_(mkey_->blank_), configures_(false) {
+    : mkey_(std::move(mkey)), configures_(false), settings_(mkey_->blank_) {
   mkey_->changes_.push_back(*this);
 }
 
-bool MkeyChange::apply() noexcept {
-  unlink();
-  if (mkey_->keys_ == nullptr) {
-    return false;
+void MkeyChange::build_on(std::shared_ptr<const MkeySettings> base) {
+  if (!access_ && !layout_ && !replaces_signature_ && !recipe_.cipher) {
+    // Transfers that are under way then notice nothing.
+    settings_ = base;
+  } else {
+    auto merged = std::make_shared<const MkeySettings>(MkeySettings{
+        .access = access_.value_or(base->access),
+        .layout = layout_ ? *layout_ : base->layout,
+        .recipe = {.signature = replaces_signature_ ? recipe_.signature : base->recipe.signature,
+                   .cipher = recipe_.cipher ? recipe_.cipher : base->recipe.cipher}});
+    mkey_->check(*merged);
+    settings_ = std::move(merged);
   }
+  base_ = std::move(base);
+}
+
+bool MkeyChange::concerns_usable() const noexcept {
+  const MkeySettings& now = *mkey_->settings_;
+  return (layout_ || now.layout.size() != 0) &&
+         (!mkey_->options_.crypto || recipe_.cipher || now.recipe.cipher);
+}
+
+void MkeyChange::rebase() {
+  if (mkey_->keys_ == nullptr) {
+    throw Error(Errc::closed, "the mkey was destroyed");
+  }
+  if (configures_ && base_ != mkey_->settings_) {
+    build_on(mkey_->settings_);
+  }
+}
+
+void MkeyChange::apply() {
+  unlink();
+  rebase();
   mkey_->settings_ = settings_;
   mkey_->last_signature_ = settings_->recipe.signature.value_or(mkey_->last_signature_);
   mkey_->records_errors_ |= configures_;
-  return true;
 }
 
 MkeyState::MkeyState(const DomainKeys& keys, const MkeyOptions& options)
     : keys_(&keys), options_(options) {}
 
-void MkeyState::check(const MkeySettings& settings, bool has_new_layout) const {
+void MkeyState::check(const MkeySettings& settings) const {
   using enum MemoryAccess;
   if (!allows(local_write | remote_write | remote_read | remote_atomic, settings.access)) {
     throw make_error(Errc::invalid_argument, "access is {:#x}, which is not an mkey's rights",
@@ -85,8 +107,11 @@ void MkeyState::check(const MkeySettings& settings, bool has_new_layout) const {
                      "{} covers {} bytes, and with a signature or crypto must be under 4 GiB",
                      layout.name(), layout.size());
   }
-  for (std::size_t index = 0; has_new_layout && index < layout.entries().size(); ++index) {
-    if (!keys_->reach(layout.reach_of(layout.entries()[index]), none)) {
+}
+
+void MkeyState::check_regions(const Layout& layout) const {
+  for (std::size_t index = 0; index < layout.entries().size(); ++index) {
+    if (!keys_->reach(layout.reach_of(layout.entries()[index]), MemoryAccess::none)) {
       throw make_error(Errc::invalid_argument,
                        "{}[{}] does not lie within a region of the mkey's domain", layout.name(),
                        index);

@@ -23,7 +23,8 @@ struct MkeySettings {
   Recipe recipe;
 };
 
-/// A request that will configure or invalidate an mkey. Later ones build on it while it exists.
+/// A request that will configure or invalidate an mkey. Later ones are checked against its outcome
+/// while it exists, but each is applied to what the mkey has when its turn comes.
 class MkeyChange : public Hook<MkeyChange> {
  public:
   /// Throws `invalid_argument`, naming the field, unless the result would be valid.
@@ -33,15 +34,31 @@ class MkeyChange : public Hook<MkeyChange> {
   explicit MkeyChange(std::shared_ptr<MkeyState> mkey);
 
   [[nodiscard]] MkeyState& mkey() const noexcept { return *mkey_; }
+
+  /// Its outcome, as far as that is known.
   [[nodiscard]] const MkeySettings& settings() const noexcept { return *settings_; }
 
-  /// Returns false if the mkey has been destroyed.
-  bool apply() noexcept;
+  /// Whether the mkey could move bytes before or after it, if it were applied now.
+  [[nodiscard]] bool concerns_usable() const noexcept;
+
+  /// Works the outcome out for what the mkey has now. Throws if that is invalid, or it is
+  /// destroyed.
+  void rebase();
+
+  /// Throws as `rebase` does.
+  void apply();
 
  private:
+  void build_on(std::shared_ptr<const MkeySettings> base);
+
   std::shared_ptr<MkeyState> mkey_;
-  std::shared_ptr<const MkeySettings> settings_;
   bool configures_;
+  std::optional<MemoryAccess> access_;
+  std::optional<Layout> layout_;
+  bool replaces_signature_ = false;
+  Recipe recipe_;
+  std::shared_ptr<const MkeySettings> base_;
+  std::shared_ptr<const MkeySettings> settings_;
 };
 
 /// What stands behind an `Mkey`, on any device. It is used under the baton, and requests and grants
@@ -83,7 +100,8 @@ class MkeyState : Pinned {
  private:
   friend class MkeyChange;
 
-  void check(const MkeySettings& settings, bool has_new_layout) const;
+  void check(const MkeySettings& settings) const;
+  void check_regions(const Layout& layout) const;
 
   /// Null once it has been destroyed.
   const DomainKeys* keys_;

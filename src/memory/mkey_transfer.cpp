@@ -100,7 +100,8 @@ bool MkeyTransfer::placed(std::size_t count) noexcept {
   if (!part) {
     return false;
   }
-  if (part.bytes.size() != most) {
+  // A peer may have the memory mapped, and must not watch the cipher at work.
+  if (part.bytes.size() != most || settings_->recipe.cipher) {
     return transform(in, workshop_->output.data(), written) &&
            scatter({workshop_->output.data(), written});
   }

@@ -66,7 +66,7 @@ std::string_view explain(Obstacle obstacle) noexcept {
     case Obstacle::misaligned:
       return "it starts inside a block or a data unit, or ends inside a field";
     case Obstacle::no_key:
-      return "the encryption key was destroyed, or never configured";
+      return "the encryption key was destroyed, is the parent process's, or was never configured";
     case Obstacle::wrong_key_tag:
       return "crypto.key_tag is not the key's";
     case Obstacle::cipher_length:

@@ -32,7 +32,8 @@ std::size_t Stage::run(Bytes in, std::byte* out) noexcept {
       const std::size_t more = std::min(in.size(), wanted - held_size_);
       std::memcpy(held_.data() + held_size_, in.data(), more);
       in = in.subspan(more);
-      if ((held_size_ += more) < wanted) {
+      held_size_ += more;
+      if (held_size_ < wanted) {
         break;
       }
       ready = {held_.data(), std::exchange(held_size_, 0)};
@@ -67,7 +68,8 @@ inline std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t
   const std::uint64_t stored = from_->load(block + block_size_);
   const std::uint64_t wanted = from_->field(guard, next_);
   if (stored != wanted && !error_) [[unlikely]] {
-    if ((error_ = from_->compare(wanted, stored, check_mask_))) {
+    error_ = from_->compare(wanted, stored, check_mask_);
+    if (error_) {
       error_->block = next_ - first_;
       error_->offset = ((error_->block + 1) * input_unit()) - 1;
     }

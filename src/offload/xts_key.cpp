@@ -31,6 +31,9 @@ void run_one(const std::shared_ptr<XtsKey>& key, bool encrypt, Tweak tweak, Byte
     throw make_error(Errc::invalid_argument, "{}: the buffers overlap in part", operation);
   }
   const XtsKey::Lease cipher(*key, tweak);
+  if (key->is_wiped()) {
+    throw make_error(Errc::invalid_argument, "{}: the key is the parent process's", operation);
+  }
   if (!cipher) {
     throw system_error(operation, ENOMEM);
   }
@@ -75,6 +78,7 @@ XtsKey::XtsKey(Bytes key, std::optional<KeyTag> tag) : tag_(tag), size_(key.size
   idle_.reserve(1);
   secret_ = Mapping::anonymous(page_size());
   ::madvise(secret_.data(), secret_.size(), MADV_DONTDUMP);
+  ::madvise(secret_.data(), secret_.size(), MADV_WIPEONFORK);
   ::mlock(secret_.data(), secret_.size());
   std::ranges::copy(key, secret_.data());
   try {
@@ -102,6 +106,9 @@ gcry_cipher_handle* XtsKey::open_cipher() const {
 }
 
 gcry_cipher_handle* XtsKey::borrow() noexcept {
+  if (origin_.forked()) {
+    return nullptr;
+  }
   const std::lock_guard lock(mutex_);
   if (wiped_) {
     return nullptr;
@@ -129,12 +136,18 @@ void XtsKey::give_back(gcry_cipher_handle* cipher) noexcept {
 }
 
 bool XtsKey::is_wiped() const noexcept {
+  if (origin_.forked()) {
+    return true;
+  }
   const std::lock_guard lock(mutex_);
   return wiped_;
 }
 
 bool XtsKey::with_copy(const void* owner, const std::function<std::unique_ptr<Copy>(Bytes)>& make,
                        const std::function<void(Copy&)>& use) {
+  if (origin_.forked()) {
+    return false;
+  }
   const std::lock_guard lock(mutex_);
   if (wiped_) {
     return false;
@@ -148,11 +161,17 @@ bool XtsKey::with_copy(const void* owner, const std::function<std::unique_ptr<Co
 }
 
 void XtsKey::wipe() noexcept {
-  std::unique_lock lock(mutex_);
+  // In a child, the threads that had the lock or a cipher are gone.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (!origin_.forked()) {
+    lock.lock();
+  } else if (!lock.try_lock()) {
+    return;
+  }
   if (std::exchange(wiped_, true)) {
     return;
   }
-  returned_.wait(lock, [this] { return lent_ == 0; });
+  returned_.wait(lock, [this] { return lent_ == 0 || origin_.forked(); });
   // Closing a cipher wipes its round keys.
   std::ranges::for_each(std::exchange(idle_, {}), gcry_cipher_close);
   copies_.clear();

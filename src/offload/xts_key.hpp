@@ -11,6 +11,7 @@
 #include <verbline/detail/ref.hpp>
 
 #include "base/mapping.hpp"
+#include "base/process.hpp"
 
 struct gcry_cipher_handle;
 
@@ -63,6 +64,7 @@ class XtsKey : Pinned {
 
   std::optional<KeyTag> tag_;
   std::size_t size_;
+  Origin origin_;
   mutable std::mutex mutex_;
   std::condition_variable returned_;
   /// A page of its own, until it is wiped.

@@ -18,7 +18,7 @@ class Receives;
 struct DcRole {
   /// Set for a target.
   std::optional<std::uint64_t> key{};
-  // For an initiator
+  /// For an initiator.
   std::optional<DcStreams> streams{};
   std::uint32_t max_connections = 0;
 };

@@ -38,10 +38,20 @@ Ending run_offload(Queue& queue, const Work& work) {
     return copy(queue, work);
   }
   if (MkeyChange* change = change_of(work)) {
-    return change->apply() ? Ending()
-                           : Ending{Status::local_protection_error, "the mkey was destroyed"};
+    return ending_of(*change, &MkeyChange::apply);
   }
   return work.details != nullptr ? work.details->fault : Ending();
+}
+
+Ending ending_of(MkeyChange& change, void (MkeyChange::*step)()) {
+  try {
+    (change.*step)();
+    return {};
+  } catch (const Error& error) {
+    return {.status = error.code() == Errc::closed ? Status::local_protection_error
+                                                   : Status::local_operation_error,
+            .why = error.what()};
+  }
 }
 
 Ending ending_for(Obstacle obstacle) {

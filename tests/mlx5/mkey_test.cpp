@@ -107,13 +107,12 @@ TEST_F(Mlx5Mkeys, OneCallFormsStayOneCall) {
 
 TEST_F(Mlx5Mkeys, RandomConfigurationsReachTheCardFieldForField) {
   start();
-  const Mkey mkey(side->domain, {.signature = true, .crypto = true});
   const std::array list{memory->local()};
   for (std::uint64_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const Scenario scenario(seed);
     const auto& [signature, crypto] = scenario.options();
-    EXPECT_EQ(given(WorkRequest::local_invalidate(mkey.key())).builder, "local_inv");
+    const Mkey mkey(side->domain, {.signature = true, .crypto = crypto.has_value()});
     const mlx5::Request got =
         configured(mkey, {.list = list, .signature = signature, .crypto = crypto});
     EXPECT_EQ(got.builder, "mkey_configure");
@@ -153,7 +152,8 @@ TEST_F(Mlx5Mkeys, KeyIsOnTheCardOnceAndLeavesItWhenDestroyed) {
   EncryptionKey key(pattern(32), tag);
   const Mkey mkey(side->domain, encrypting);
   const auto tag_sent = [&](std::optional<KeyTag> claimed) {
-    const MkeyConfig config{.crypto = Crypto{.key = &key, .key_tag = claimed}};
+    const std::array list{memory->local()};
+    const MkeyConfig config{.list = list, .crypto = Crypto{.key = &key, .key_tag = claimed}};
     return std::bit_cast<KeyTag>(configured(mkey, config).crypto.value().keytag);
   };
   EXPECT_EQ(tag_sent(tag), tag);
@@ -168,20 +168,54 @@ TEST_F(Mlx5Mkeys, KeyIsOnTheCardOnceAndLeavesItWhenDestroyed) {
                    "destroyed"));
 }
 
-TEST_F(Mlx5Mkeys, NoRightReachesWhatTheCardRemembersFromBeforeAnInvalidation) {
+TEST_F(Mlx5Mkeys, CardsKeyStaysFreeUntilItsSettingsAreWhole) {
   start();
   const Mkey mkey(side->domain, encrypting);
-  EXPECT_EQ(configured(mkey, {.access = mkey_rights}).access, 0U);
-  EXPECT_EQ(configured(mkey, {.list = std::array{memory->local()}}).access, 0U);
+  const std::array list{memory->local()};
+  for (const MkeyConfig& part : {MkeyConfig{.access = mkey_rights}, MkeyConfig{.list = list}}) {
+    ASSERT_EQ(side->run(WorkRequest::configure_mkey(mkey.key(), part)), success);
+  }
+  EXPECT_TRUE(card.requests.empty());
   const EncryptionKey key(pattern(32));
-  EXPECT_EQ(configured(mkey, {.crypto = Crypto{.key = &key}}).access, 0xfU);
+  const mlx5::Request whole = configured(mkey, {.crypto = Crypto{.key = &key}});
+  EXPECT_EQ(whole.access, 0xfU);
+  EXPECT_TRUE(is_only(whole.buffers, list[0]));
+}
+
+TEST_F(Mlx5Mkeys, ChangesInOneListBuildOnEachOther) {
+  start();
+  const Mkey mkey(side->domain);
+  const MkeyConfig rights{.access = MemoryAccess::remote_read};
+  const WorkRequest narrow = WorkRequest::configure_mkey(mkey.key(), rights);
+  side->qp.post(std::array{WorkRequest::map_list(mkey.key(), mkey_rights, memory->local()), narrow,
+                           WorkRequest::local_invalidate(mkey.key()), narrow});
+  EXPECT_TRUE(side->has_no_completion());
+  ASSERT_EQ(card.requests.size(), 3U);
+  EXPECT_EQ(card.requests[1].access, IBV_ACCESS_REMOTE_READ);
+  EXPECT_TRUE(is_only(card.requests[1].buffers, memory->local()));
+  EXPECT_EQ(card.requests[2].builder, "local_inv");
+}
+
+TEST_F(Mlx5Mkeys, QueuedChangeMissesAnotherMkeyOfTheSameNumber) {
+  start();
+  Mkey mkey(side->domain);
+  const std::uint32_t number = mkey.key();
+  const WorkRequest map = WorkRequest::map_list(number, mkey_rights, memory->local(), {.id = 2});
+  side->qp.post(std::array{map, map});
+  mkey = Mkey();
+  card.last_number = (number >> 8U) - 1;
+  mkey = Mkey(side->domain);
+  ASSERT_EQ(mkey.key(), number);
+  EXPECT_TRUE(side->sent(2, Status::local_protection_error));
+  EXPECT_EQ(card.requests.size(), 1U);
 }
 
 TEST_F(Mlx5Mkeys, CardsErrorComesWithItsBlock) {
   start();
   Mkey mkey(side->domain, signing);
   const SignatureDomain crc{.type = SignatureType::crc32c, .block_size = 4096};
-  configured(mkey, {.signature = Signature{.memory = crc, .wire = dif}});
+  configured(mkey, {.list = std::array{memory->local()},
+                    .signature = Signature{.memory = crc, .wire = dif}});
   EXPECT_EQ(mkey.check(), std::nullopt);
   card.mkeys.at(mkey.key())->error = {
       .err_type = MLX5DV_MKEY_SIG_BLOCK_BAD_REFTAG,
@@ -233,6 +267,13 @@ TEST_F(Mlx5Mkeys, CardThatWantsWrappedKeysLeavesCryptoToTheProcessor) {
   given(WorkRequest::send(mkey.local(0, 512)));
   EXPECT_TRUE(same(sent, model::xts(secret, true, {}, memory->part(0, 512))));
   EXPECT_TRUE(card.deks.empty());
+
+  // What is staged beside it waits for the card's own mkey.
+  const Mkey own(side->domain);
+  const std::array both{mkey.local(0, 512), own.local(0, 8)};
+  side->qp.post(WorkRequest::map_list(own.key(), mkey_rights, memory->local()));
+  card.outcome = nullptr;
+  EXPECT_EQ(side->run(WorkRequest::send(both)), success);
 }
 
 TEST_F(Mlx5Mkeys, CardWithoutDevxLeavesThemAllToTheProcessor) {

@@ -172,6 +172,10 @@ TEST_F(Mlx5Dc, StreamFailsAloneUntilTheLimit) {
   EXPECT_EQ(write(0, 300), Status::remote_access_error);
   EXPECT_EQ(write(5, 300), Status::flushed);
   EXPECT_EQ(write(5, 2), success);
+  const WorkRequest copy = WorkRequest::copy(memory->local(0, 8), memory->local(8, 8));
+  EXPECT_EQ(run(copy.on_stream(300)), Status::flushed);
+  EXPECT_EQ(run(copy.on_stream(2)), success);
+  EXPECT_NE(card.requests.back().builder, "memcpy");
   EXPECT_EQ(OUTCOME(dci.reset_stream(2)), Errc::invalid_argument);
   dci.reset_stream(300);
   EXPECT_EQ(write(5, 300), success);

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <atomic>
-#include <fstream>
 #include <sstream>
 #include <thread>
 
 #include "conformance/offloads.hpp"
 #include "support/offload_model.hpp"
+#include "support/peer.hpp"
 #include "support/system.hpp"
 
 // The life of an encryption key, and who may see what.
@@ -170,6 +170,17 @@ TEST(EncryptionKeys, BadSizesAndEmptyHandlesAreRefused) {
   EXPECT_TRUE(
       says(OUTCOME(EncryptionKey().encrypt({}, all, all)), Errc::invalid_argument, "empty"));
   EXPECT_TRUE(is_blank(buffer));
+}
+
+TEST(EncryptionKeys, ForkedChildCannotUseItsParentsAndMayDestroyThem) {
+  EncryptionKey key(pattern(32));
+  Buffer unit = pattern(512);
+  PeerProcess([&](Channel& /*test*/) {
+    EXPECT_TRUE(says(OUTCOME(key.encrypt({}, unit, unit)), Errc::invalid_argument, "parent"));
+    key = EncryptionKey(pattern(32));
+    EXPECT_EQ(OUTCOME(key.encrypt({}, unit, unit)), success);
+  }).join();
+  EXPECT_EQ(OUTCOME(key.encrypt({}, unit, unit)), success);
 }
 
 TEST(EncryptionKeys, MayBeDestroyedWhileOtherThreadsUseThem) {

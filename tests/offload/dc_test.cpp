@@ -166,6 +166,31 @@ TEST_P(Dc, AbsentTargetExceedsTheRetries) {
   }
 }
 
+TEST_P(Dc, TargetThatNeverAnswersItsFirstCallExceedsTheRetries) {
+  if (departs(Departure::needs_no_progress)) {
+    return;
+  }
+  dci = make_initiator({.retry_timeout = soon});
+  responder.node.paused = true;
+  EXPECT_EQ(run(good().to(*address)), Status::retries_exceeded);
+  responder.node.paused = false;
+  expect_untouched();
+}
+
+TEST_P(Dc, TargetTakesNoMoreThanItsConnections) {
+  dct = make_target({.max_connections = 1});
+  address.emplace(dct.descriptor());
+  ASSERT_EQ(run(good().to(*address)), success);
+  DcInitiator other = make_initiator();
+  EXPECT_EQ(requester.node.outcome(other.execute(good().to(*address))),
+            route().on_card() ? Status::success : Status::retries_exceeded);
+  EXPECT_EQ(run(good().to(*address)), success);
+  dci = DcInitiator();
+  settle();
+  other.reset();
+  EXPECT_EQ(requester.node.outcome(other.execute(good().to(*address))), success);
+}
+
 TEST_P(Dc, KilledTargetFailsOnlyItsOwnStream) {
   PeerProcess peer([](Channel& test) {
     Side side(route());

@@ -115,6 +115,17 @@ TEST_P(MkeyGrants, FollowsItsMkeyAndEndsWithIt) {
   EXPECT_TRUE(is_blank(stored.bytes));
 }
 
+TEST_P(MkeyGrants, EmptyConfigurationDisturbsNoTransfer) {
+  const RemoteMemory memory = open();
+  const Buffer data = pattern(blocks * 512);
+  for (const int moment : {2, 3, 5}) {
+    auto write = holder.start(endpoint.write(memory, 0, data));
+    step(moment);
+    ASSERT_EQ(configure(mkey, {}), success);
+    EXPECT_EQ(write.outcome(), success) << moment;
+  }
+}
+
 TEST_P(MkeyGrants, NoByteLandsAfterARevokeOrACancel) {
   const Buffer data = pattern(blocks * 512);
   for (const int moment : {0, 2, 3, 5, 9, 30}) {

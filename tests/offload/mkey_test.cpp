@@ -251,6 +251,23 @@ TEST_P(Mkeys, FlushedConfigurationChangesNothing) {
   EXPECT_EQ(mkey.size(), 16U);
 }
 
+TEST_P(Mkeys, QueuedConfigurationRevivesNothingThatWasInvalidatedMeanwhile) {
+  if (mkey.support() == Support::native) {
+    GTEST_SKIP() << "a card holds the configuration, and the library cannot mend it there";
+  }
+  ASSERT_EQ(configure(mkey, {.list = two}), success);
+  auto send = requester.start(WorkRequest::send({}));
+  const MkeyConfig rights{.access = mkey_rights};
+  auto queued = requester.start(WorkRequest::configure_mkey(mkey.key(), rights));
+  QueuePair other = requester.make(offloading);
+  other.connect(other.descriptor());
+  ASSERT_EQ(requester.node.outcome(other.execute(WorkRequest::local_invalidate(mkey.key()))),
+            success);
+  responder.post_receive({}, 1);
+  ASSERT_EQ(queued.outcome(), success);
+  EXPECT_EQ(mkey.size(), 0U);
+}
+
 TEST_P(Mkeys, EntriesAreLimitedByTheInlineSizeToo) {
   renew({.max_inline = 60, .offloads = true});
   mkey = Mkey(requester.domain, {.max_entries = 5});

@@ -68,7 +68,7 @@ TEST_P(Signatures, NoSecondErrorIsRecordedUntilItIsConfiguredAgain) {
   ASSERT_TRUE(mkey.check());
   wire_of(mkey);
   EXPECT_EQ(mkey.check(), std::nullopt);
-  ASSERT_EQ(configure(mkey, {.signature = Signature{.memory = dif}}), success);
+  ASSERT_EQ(configure(mkey, {}), success);
   wire_of(mkey);
   EXPECT_EQ(mkey.check().value().kind, Kind::guard);
 }
@@ -156,6 +156,18 @@ TEST_P(Signatures, CancelledRequestsCompleteAndDoNothing) {
   EXPECT_EQ(responder.next_receive().length, 3U);
   EXPECT_EQ(mkey.size(), data.size());
   expect_works();
+}
+
+TEST_P(Signatures, CancelledConfigurationLeavesNoTraceInALaterOne) {
+  ASSERT_NO_FATAL_FAILURE(stop_at_an_error());
+  const MkeyConfig plain{.reset_signature = true};
+  const MkeyConfig rights{.access = mkey_rights};
+  requester.qp.post(WorkRequest::configure_mkey(mkey.key(), plain, {.id = 7}));
+  auto later = requester.start(WorkRequest::configure_mkey(mkey.key(), rights));
+  EXPECT_EQ(requester.qp.cancel_posted(7), 1U);
+  requester.qp.resume();
+  ASSERT_EQ(later.outcome(), success);
+  EXPECT_EQ(mkey.size(), data.size());
 }
 
 TEST_P(Signatures, DrainedQueuePairServesItsPeerAndCanGoOn) {

@@ -84,6 +84,10 @@ class CardQueue final : public CardPair, Client {
   [[nodiscard]] bool passes_through(const Work& work) const noexcept;
   [[nodiscard]] bool is_for_processor(const Work& work) const noexcept;
 
+  /// Whether the processor must know the outcome of a change to an mkey that is out, to post
+  /// `work`.
+  bool needs_earlier_change(const Work& work);
+
   /// Whether the request with that number is fenced behind something that the card knows nothing
   /// of.
   bool waits_here(const Work& work, std::uint64_t number);

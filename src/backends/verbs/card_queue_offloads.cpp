@@ -30,17 +30,36 @@ bool CardQueue::passes_through(const Work& work) const noexcept {
 }
 
 bool CardQueue::is_for_processor(const Work& work) const noexcept {
-  if (change_of(work) != nullptr) {
-    return keys_->card_mkey(work.remote.key) == nullptr;
+  if (const MkeyChange* change = change_of(work)) {
+    // Any configuration would revive on the card what it remembers from before an invalidation. And
+    // the number of an mkey that is gone may be another's.
+    return keys_->card_mkey(work.remote.key) == nullptr || !change->concerns_usable() ||
+           keys_->find_mkey(work.remote.key).get() != &change->mkey();
   }
   if (work.opcode == Opcode::copy) {
-    return work.length > card().port().offloads.longest_copy || Staged::is_needed(*keys_, work) ||
-           keys_->is_emulated(work.remote.key);
+    // The driver puts every copy on stream 0.
+    return work.length > card().port().offloads.longest_copy || work.stream != 0 ||
+           Staged::is_needed(*keys_, work) || keys_->is_emulated(work.remote.key);
   }
   return work.opcode == no_operation && !passes_through(work);
 }
 
+bool CardQueue::needs_earlier_change(const Work& work) {
+  const MkeyChange* own = change_of(work);
+  bool needs = false;
+  if (own != nullptr || Staged::is_needed(*keys_, work)) {
+    sends().out().for_each([&](const Work& earlier) {
+      const MkeyChange* other = change_of(earlier);
+      needs |= other != nullptr && (own == nullptr || &other->mkey() == &own->mkey());
+    });
+  }
+  return needs;
+}
+
 bool CardQueue::waits_here(const Work& work, std::uint64_t number) {
+  if (mlx5_ != nullptr && needs_earlier_change(work)) [[unlikely]] {
+    return true;
+  }
   if (!work.options.fence) [[likely]] {
     return false;
   }
@@ -50,6 +69,11 @@ bool CardQueue::waits_here(const Work& work, std::uint64_t number) {
 bool CardQueue::run_on_processor(const Work& work) {
   if (oldest_ != next_ || stops_before(work)) {
     return false;
+  }
+  if (streams_in_error_.contains(work.stream)) {
+    const std::string why = fmt::format("stream {} is in error", work.stream);
+    complete_send(sends().take_oldest(), Status::flushed, why);
+    return true;
   }
   const Ending ending = run_offload(*this, work);
   ending.status == Status::success ? complete_send(sends().take_oldest(), ending.status)
@@ -75,7 +99,9 @@ Ending CardQueue::stage_mkeys(Work& work) {
 
 Ending CardQueue::conclude_offloads(const Work& work) {
   if (MkeyChange* change = change_of(work)) {
-    change->apply();
+    // The card has done it, and an mkey that has been destroyed since changes nothing about that.
+    const Ending ending = ending_of(*change, &MkeyChange::apply);
+    return ending.status == Status::local_protection_error ? Ending() : ending;
   }
   Staged* staged = Staged::of(work);
   if (staged == nullptr || !work.fetches()) {

@@ -3,6 +3,7 @@
 #include "backends/verbs/card_queue.hpp"
 #include "base/copy.hpp"
 #include "base/errors.hpp"
+#include "queues/local_work.hpp"
 
 // How the requests of a queue pair become a card's.
 
@@ -71,8 +72,9 @@ Ending CardQueue::post_some() {
        list.has_room(work->buffer_count) && !is_for_processor(*work) &&
        !waits_here(*work, next_ + list.size());
        work = sends().after(*work)) {
-    // The driver may refuse a configuration, and then takes nothing of its list.
-    const bool goes_alone = work->opcode == Opcode::configure_mkey;
+    // The driver may refuse a configuration, and then takes nothing of its list. Besides, later
+    // requests may have to find it out.
+    const bool goes_alone = change_of(*work) != nullptr;
     if (goes_alone && list.size() != 0) {
       break;
     }
@@ -109,6 +111,11 @@ Ending CardQueue::post_some() {
 Ending CardQueue::translate(Work& work, SendList& list) {
   const Port& port = card().port();
   const std::uint64_t place = next_ + list.size();
+  if (MkeyChange* change = change_of(work)) [[unlikely]] {
+    if (Ending fault = ending_of(*change, &MkeyChange::rebase); fault.status != Status::success) {
+      return fault;
+    }
+  }
   if (work.opcode >= Opcode::configure_mkey || passes_through(work)) [[unlikely]] {
     ibv_send_wr& request = list.add(send_id(place), {});
     request.opcode = IBV_WR_DRIVER1;

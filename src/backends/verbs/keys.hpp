@@ -9,7 +9,7 @@
 
 #include "backends/verbs/staging.hpp"
 
-struct mlx5dv_mkey;
+struct mlx5dv_mkey;  // NOLINT(readability-identifier-naming): it is rdma-core's.
 
 namespace verbline::detail::verbs {
 

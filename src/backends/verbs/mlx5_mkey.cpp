@@ -222,20 +222,16 @@ bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5
     }
     return true;
   }
-  // After an invalidation the card still has the old layout, which no right may then reach.
-  const bool has_layout = entries.count != 0;
   mlx5dv_mkey_conf_attr attributes{};
   attributes.conf_flags =
       options.signature && !recipe.signature ? unsigned{MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR} : 0U;
-  const int setters =
-      1 + (has_layout ? 1 : 0) + (recipe.signature ? 1 : 0) + (recipe.cipher ? 1 : 0);
+  const int setters = 2 + (recipe.signature ? 1 : 0) + (recipe.cipher ? 1 : 0);
   mlx5dv_wr_mkey_configure(pair, mkey, static_cast<std::uint8_t>(setters), &attributes);
-  const bool is_usable = has_layout && (!options.crypto || recipe.cipher);
-  mlx5dv_wr_set_mkey_access_flags(pair, is_usable ? rights : 0);
+  mlx5dv_wr_set_mkey_access_flags(pair, rights);
   if (layout.is_interleaved()) {
     mlx5dv_wr_set_mkey_layout_interleaved(pair, layout.rounds(), entries.count,
                                           entries.interleaved.data());
-  } else if (has_layout) {
+  } else {
     mlx5dv_wr_set_mkey_layout_list(pair, entries.count, entries.list.data());
   }
   if (recipe.signature) {

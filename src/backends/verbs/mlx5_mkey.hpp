@@ -24,7 +24,8 @@ Mlx5Mkey make_card_mkey(const Pd& domain, const MkeyOptions& options);
 void prepare_card_for(const std::shared_ptr<Keys>& keys, const MkeySettings& settings);
 
 /// Adds the request that gives `mkey` all of the settings of `configure`, so that it keeps nothing
-/// from before an invalidation. Returns false if their encryption key has been destroyed.
+/// from before an invalidation. They make it usable. Returns false if their encryption key has been
+/// destroyed.
 bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5dv_mkey* mkey,
                      const WorkDetails& configure);
 

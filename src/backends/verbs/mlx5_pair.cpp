@@ -52,27 +52,34 @@ void build_operation(ibv_qp_ex* pair, const ibv_send_wr& request) noexcept {
   const auto& atomic = request.wr.atomic;
   switch (request.opcode) {
     case IBV_WR_SEND_WITH_IMM:
-      return ibv_wr_send_imm(pair, request.imm_data);
+      ibv_wr_send_imm(pair, request.imm_data);
+      break;
     case IBV_WR_SEND_WITH_INV:
-      return ibv_wr_send_inv(pair, request.invalidate_rkey);
+      ibv_wr_send_inv(pair, request.invalidate_rkey);
+      break;
     case IBV_WR_RDMA_WRITE:
-      return ibv_wr_rdma_write(pair, key, address);
+      ibv_wr_rdma_write(pair, key, address);
+      break;
     case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return ibv_wr_rdma_write_imm(pair, key, address, request.imm_data);
+      ibv_wr_rdma_write_imm(pair, key, address, request.imm_data);
+      break;
     case IBV_WR_RDMA_READ:
-      return ibv_wr_rdma_read(pair, key, address);
+      ibv_wr_rdma_read(pair, key, address);
+      break;
     case IBV_WR_ATOMIC_CMP_AND_SWP:
-      return ibv_wr_atomic_cmp_swp(pair, atomic.rkey, atomic.remote_addr, atomic.compare_add,
-                                   atomic.swap);
+      ibv_wr_atomic_cmp_swp(pair, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap);
+      break;
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return ibv_wr_atomic_fetch_add(pair, atomic.rkey, atomic.remote_addr, atomic.compare_add);
+      ibv_wr_atomic_fetch_add(pair, atomic.rkey, atomic.remote_addr, atomic.compare_add);
+      break;
     case IBV_WR_BIND_MW:
-      return ibv_wr_bind_mw(pair, request.bind_mw.mw, request.bind_mw.rkey,
-                            &request.bind_mw.bind_info);
+      ibv_wr_bind_mw(pair, request.bind_mw.mw, request.bind_mw.rkey, &request.bind_mw.bind_info);
+      break;
     case IBV_WR_LOCAL_INV:
-      return ibv_wr_local_inv(pair, request.invalidate_rkey);
+      ibv_wr_local_inv(pair, request.invalidate_rkey);
+      break;
     default:
-      return ibv_wr_send(pair);
+      ibv_wr_send(pair);
   }
 }
 

@@ -9,7 +9,7 @@
 #include "backends/verbs/rc_pair.hpp"
 #include "queues/send_queue.hpp"
 
-struct mlx5dv_qp_ex;
+struct mlx5dv_qp_ex;  // NOLINT(readability-identifier-naming): it is rdma-core's.
 
 namespace verbline::detail::verbs {
 
