@@ -5,6 +5,11 @@ option(VERBLINE_BUILD_CLI "Build the verbline command" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_VERBS "Build the back end for RDMA devices, which needs rdma-core" ON)
+find_path(VERBLINE_UCX_INCLUDE_DIR ucp/api/ucp.h DOC "Where the headers of UCX are")
+if(VERBLINE_UCX_INCLUDE_DIR)
+  set(has_ucx ON)
+endif()
+option(VERBLINE_UCX "Build the component for UCX peers, which loads UCX on first use" ${has_ucx})
 option(VERBLINE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -31,6 +36,11 @@ if(VERBLINE_VERBS)
     message(FATAL_ERROR "The verbs back end needs rdma-core 44 or later (libibverbs-dev and "
       "librdmacm-dev). Install it, or leave the back end out with -DVERBLINE_VERBS=OFF.")
   endif()
+endif()
+
+if(VERBLINE_UCX AND NOT VERBLINE_UCX_INCLUDE_DIR)
+  message(FATAL_ERROR "The UCX component needs the headers of UCX 1.13 or later (libucx-dev). "
+    "Install them, or leave it out with -DVERBLINE_UCX=OFF.")
 endif()
 
 add_subdirectory(src)

@@ -13,11 +13,20 @@
 namespace cli {
 namespace {
 
+bool speaks_ucx(const vl::Endpoint& peer) { return peer.transport() == vl::Transport::ucx; }
+
+/// UCX does not say who sent a tag, so any is taken for that of the only peer.
+vl::TagReceive receive_from(vl::Worker& worker, vl::Endpoint& peer, vl::Tag tag, vl::TagMask mask,
+                            vl::MutableBytes buffer) {
+  return speaks_ucx(peer) ? worker.tag_recv(tag, mask, buffer) : peer.tag_recv(tag, mask, buffer);
+}
+
 /// Serves one client. It goes on receiving while replies wait to be taken, so that a client may
 /// send several long messages before it receives any.
 class Echoer {
  public:
-  Echoer(vl::Worker& worker, vl::Endpoint& client) : client_(client), replies_(worker) {}
+  Echoer(vl::Worker& worker, vl::Endpoint& client)
+      : worker_(worker), client_(client), replies_(worker) {}
 
   /// Fails when the connection ends.
   vl::Task<> run() {
@@ -25,8 +34,8 @@ class Echoer {
       if (held_ > most_held) {
         co_await replies_.join();
       }
-      const auto message =
-          co_await vl::as_result(client_.tag_recv(0, vl::TagMask::any, inbox_.bytes()));
+      const auto message = co_await vl::as_result(
+          receive_from(worker_, client_, 0, vl::TagMask::any, inbox_.bytes()));
       if (message.code() == vl::Errc::truncated) {
         report(fmt::format("dropped a message of {} bytes from {}: the limit is {}",
                            message.error().length(), client_.name(), format_size(longest_echo)));
@@ -59,6 +68,7 @@ class Echoer {
     held_ -= message.length + overhead;
   }
 
+  vl::Worker& worker_;
   vl::Endpoint& client_;
   Buffer inbox_{longest_echo};
   std::size_t held_ = 0;
@@ -80,15 +90,29 @@ vl::Task<> serve_client(vl::Worker& worker, vl::Endpoint client) {
   }
 }
 
+/// A UCX client's close looks like its death, so neither is reported.
+vl::Task<> serve_ucx_client(vl::Worker& worker, vl::Endpoint client) {
+  Echoer echoer(worker, client);
+  co_await vl::when_any(vl::as_result(echoer.run()), vl::as_result(client.until_closed()));
+  // What it has left behind is not for the next, which can send nothing before it is accepted.
+  while (const std::optional<vl::TagInfo> left = worker.try_tag_probe(0, vl::TagMask::any)) {
+    static_cast<void>(co_await vl::as_result(worker.tag_recv(left->tag, vl::MutableBytes())));
+  }
+}
+
 vl::Task<> serve_clients(vl::Worker& worker, vl::Listener& listener) {
   vl::Scope clients(worker);
   for (;;) {
     vl::Endpoint client = co_await listener.accept();
-    clients.spawn(serve_client(worker, std::move(client)));
+    if (speaks_ucx(client)) {
+      co_await serve_ucx_client(worker, std::move(client));
+    } else {
+      clients.spawn(serve_client(worker, std::move(client)));
+    }
   }
 }
 
-vl::Task<> send_pings(vl::Endpoint& server, const PingOptions& options) {
+vl::Task<> send_pings(vl::Worker& worker, vl::Endpoint& server, const PingOptions& options) {
   const Buffer sent(options.size);
   const Buffer received(options.size);
   Seconds least = Seconds::max();
@@ -99,7 +123,8 @@ vl::Task<> send_pings(vl::Endpoint& server, const PingOptions& options) {
     const Clock::time_point start = Clock::now();
     const auto both = co_await vl::within(
         options.connecting.timeout,
-        vl::when_all(server.tag_recv(tag, received.bytes()), server.tag_send(tag, sent.bytes())));
+        vl::when_all(receive_from(worker, server, tag, vl::TagMask::exact, received.bytes()),
+                     server.tag_send(tag, sent.bytes())));
     const Seconds elapsed = Clock::now() - start;
     if (std::get<0>(both).length != options.size || !holds_pattern(received.bytes(), tag)) {
       fail("reply {} from {} differs from what was sent", tag + 1, options.address);
@@ -132,7 +157,7 @@ void ping(const PingOptions& options) {
   vl::Worker worker(vl::Context({.transports = options.connecting.transports}));
   vl::Endpoint server =
       worker.run(vl::within(options.connecting.timeout, worker.connect(options.address)));
-  worker.run(send_pings(server, options));
+  worker.run(send_pings(worker, server, options));
 }
 
 }  // namespace cli

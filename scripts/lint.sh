@@ -18,7 +18,7 @@ fi
 code=()
 shell=()
 while IFS= read -r file; do
-  if [[ $file == *.[ch]pp ]]; then
+  if [[ $file == *.[ch]pp || $file == *.c ]]; then
     code+=("$file")
   elif [[ $file == *.sh ]] || { [[ -x $file ]] && grep -qIE '^#!.*\b(ba)?sh$' "$file"; }; then
     shell+=("$file")

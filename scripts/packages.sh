@@ -7,6 +7,7 @@ packages_of() {
   for group; do
     case $group in
       library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev libisal-dev ;;
+      interop) echo libucx-dev libasio-dev ;;
       verbs) echo libibverbs-dev librdmacm-dev ibverbs-providers ;;
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;

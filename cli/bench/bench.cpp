@@ -165,6 +165,10 @@ class Run {
 
  private:
   void run_alone(const Half& half) {
+    const std::string& address = options_.listen ? *options_.listen : *options_.connect;
+    if (vl::SocketAddress::parse(address).protocol() == vl::SocketAddress::Protocol::ucx) {
+      wrong_call("bench measures Verbline's own transports; ucx_perftest measures UCX");
+    }
     pin_to(half.cpu);
     vl::Worker worker(vl::Context({.transports = options_.connecting.transports}));
     vl::Endpoint peer;

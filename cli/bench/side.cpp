@@ -36,6 +36,15 @@ vl::Task<vl::MutableBytes> Side::granted_memory(std::size_t size, vl::Access acc
   co_return bytes;
 }
 
+vl::Task<> Side::then_confirm(vl::Task<> work) {
+  co_await work;
+  if (leads_) {
+    co_await worker_.tag_recv(arrived_tag, vl::MutableBytes());
+  } else {
+    co_await peer_.tag_send(arrived_tag, vl::Bytes());
+  }
+}
+
 vl::Task<> Side::import_grant() {
   const std::string token = co_await receive_text(peer_, grant_tag);
   remote_ = peer_.import(vl::Descriptor::parse(token));

@@ -63,6 +63,9 @@ class Side {
   /// Sets `remote_`.
   vl::Task<> import_grant();
 
+  /// Runs `work`, and then the receiving side tells the leading one that it has everything.
+  vl::Task<> then_confirm(vl::Task<> work);
+
   /// Shares `count` operations out among as many tasks `play(share)` as the plan's window is wide.
   template <class Play>
   vl::Task<> in_lanes(std::uint64_t count, Play play) {

@@ -37,21 +37,86 @@ class TagBandwidth final : public Side {
     co_return;
   }
 
-  vl::Task<> run(std::uint64_t count) override { return leads_ ? send(count) : receive(count); }
-
- private:
-  vl::Task<> send(std::uint64_t count) {
-    const auto start = [&peer = peer_, data = source_] { return peer.tag_send(data_tag, data); };
-    co_await in_window(count, start);
-    co_await worker_.tag_recv(arrived_tag, vl::MutableBytes());
-  }
-
-  vl::Task<> receive(std::uint64_t count) {
-    const auto start = [&worker = worker_, buffer = target_] {
+  vl::Task<> run(std::uint64_t count) override {
+    const auto send = [&peer = peer_, data = source_] { return peer.tag_send(data_tag, data); };
+    const auto receive = [&worker = worker_, buffer = target_] {
       return worker.tag_recv(data_tag, buffer);
     };
-    co_await in_window(count, start);
-    co_await peer_.tag_send(arrived_tag, vl::Bytes());
+    return then_confirm(leads_ ? in_window(count, send) : in_window(count, receive));
+  }
+};
+
+/// The payload goes to the receiver's buffer, as that of a tagged message does.
+class ActiveSide : public Side {
+ public:
+  using Side::Side;
+
+ protected:
+  static constexpr vl::AmId id = 0;
+
+  vl::Task<> take(std::uint64_t count, bool answers) {
+    for (; count > 0; --count) {
+      vl::ActiveMessage message = co_await worker_.am_recv(id);
+      co_await message.fetch(target_);
+      if (answers) {
+        co_await peer_.am_send(id, {}, source_);
+      }
+    }
+  }
+};
+
+class ActiveLatency final : public ActiveSide {
+ public:
+  using ActiveSide::ActiveSide;
+
+  vl::Task<> prepare() override {
+    source_ = memory(plan_.size);
+    target_ = memory(plan_.size);
+    co_return;
+  }
+
+  vl::Task<> run(std::uint64_t count) override { return leads_ ? ask(count) : take(count, true); }
+
+ private:
+  vl::Task<> ask(std::uint64_t count) {
+    co_await peer_.am_send(id, {}, source_);
+    co_await take(count - 1, true);
+    co_await take(1, false);
+  }
+};
+
+class ActiveBandwidth final : public ActiveSide {
+ public:
+  using ActiveSide::ActiveSide;
+
+  vl::Task<> prepare() override {
+    (leads_ ? source_ : target_) = memory(plan_.size);
+    co_return;
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    if (leads_) {
+      const auto start = [&peer = peer_, data = source_] { return peer.am_send(id, {}, data); };
+      return then_confirm(in_window(count, start));
+    }
+    return then_confirm(
+        in_lanes(count, [this](std::uint64_t share) { return take(share, false); }));
+  }
+};
+
+class StreamBandwidth final : public Side {
+ public:
+  using Side::Side;
+
+  vl::Task<> prepare() override {
+    (leads_ ? source_ : target_) = memory(plan_.size);
+    co_return;
+  }
+
+  vl::Task<> run(std::uint64_t count) override {
+    return then_confirm(
+        leads_ ? in_window(count, [this] { return peer_.stream_send(source_); })
+               : in_window(count, [this] { return peer_.stream_recv_exactly(target_); }));
   }
 };
 
@@ -193,6 +258,9 @@ using enum MemoryKind;
 constexpr auto tests = std::to_array<BenchTest>({
     {"tag_lat", "Tagged messages, back and forth", ping_pong, 1, 8, user, make<TagLatency>},
     {"tag_bw", "Tagged messages, one way", stream, 1, mebibyte, user, make<TagBandwidth>},
+    {"am_lat", "Active messages, back and forth", ping_pong, 1, 8, user, make<ActiveLatency>},
+    {"am_bw", "Active messages, one way", stream, 1, mebibyte, user, make<ActiveBandwidth>},
+    {"stream_bw", "Sends into the byte stream", stream, 1, mebibyte, user, make<StreamBandwidth>},
     {"write_lat", "Writes with a notice, back and forth", ping_pong, 1, 8, shared,
      make<WriteLatency>},
     {"write_bw", "Writes into a grant", stream, 1, mebibyte, shared, make<WriteBandwidth>},

@@ -79,7 +79,7 @@ struct NetworkInterface {
 
 /// What a context can do on this machine.
 struct ContextInfo {
-  /// One for each `Transport`, under its name.
+  /// One for each `Transport` but `ucx`, under its name.
   std::vector<Feature> transports;
   /// One for each port of each RDMA device, as "mlx5_0:1". At most one is in use, and `native`.
   std::vector<Feature> devices;

@@ -6,12 +6,14 @@
 #include <type_traits>
 #include <utility>
 #include <verbline/access.hpp>
+#include <verbline/active_message.hpp>
 #include <verbline/bytes.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/detail/requests.hpp>
 #include <verbline/tag.hpp>
 #include <verbline/task.hpp>
 #include <verbline/transport.hpp>
+#include <verbline/ucx.hpp>
 
 namespace verbline {
 
@@ -22,6 +24,9 @@ struct EndpointFactory;
 using TagSend = Awaitable<detail::SendRequest>;
 using TagReceive = Awaitable<detail::ReceiveRequest>;
 using TagProbe = Awaitable<detail::ProbeRequest>;
+using StreamSend = Awaitable<detail::StreamSendRequest>;
+using StreamReceive = Awaitable<detail::StreamReceiveRequest>;
+using StreamReceiveSome = Awaitable<detail::StreamSomeRequest>;
 using Transfer = Awaitable<detail::AccessRequest>;
 using Atomic = Awaitable<detail::AtomicRequest>;
 using EndpointWait = Awaitable<detail::EndpointRequest>;
@@ -109,10 +114,53 @@ class Endpoint {
     return TagProbe(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask);
   }
 
+  /// Sends an active message to the peer's queue `id`; see `Worker::am_recv`. Those of one endpoint
+  /// arrive in the order of their sends. `header` has up to `longest_am_header` bytes.
+  ///
+  /// It waits and is cancelled as `tag_send` is. A short message is done when it has left this
+  /// process, and a long one when its payload has been fetched or declined.
+  AmSend am_send(AmId id, Bytes header, Bytes payload = {}) {
+    return AmSend(std::in_place, connection_, id, header, payload);
+  }
+
+  // Each direction has one stream of bytes, which keeps no order with messages. Its sends, and its
+  // receives, are served in the order in which they start.
+
+  /// Done when all of `data` has left this process. It waits while the peer has 4 MiB unread, or
+  /// this endpoint's share of its budget is full.
+  ///
+  /// Cancelling it before a byte has gone changes nothing. Later, that breaks the stream: the peer
+  /// reads what has gone, and then both sides fail with `aborted`.
+  StreamSend stream_send(Bytes data) {
+    return StreamSend(std::in_place, connection_, Kind::stream_send, data);
+  }
+
+  /// Ends this side's stream after the sends before it. All else goes on, and so does the peer's.
+  StreamSend stream_shutdown() {
+    return StreamSend(std::in_place, connection_, Kind::stream_shutdown, Bytes());
+  }
+
+  /// Waits for at least one byte, and gives how many it has put in `buffer`: zero once the peer has
+  /// shut its stream down or closed the connection. Bytes that arrived before the peer was lost are
+  /// still given. Cancelling consumes nothing.
+  StreamReceiveSome stream_recv_some(MutableBytes buffer) {
+    return StreamReceiveSome(std::in_place, connection_, buffer);
+  }
+
+  /// Fills `buffer`, or fails with `closed` if the stream ends first. One that fails or is
+  /// cancelled consumes nothing, and leaves the buffer's contents unspecified.
+  StreamReceive stream_recv_exactly(MutableBytes buffer) {
+    return StreamReceive(std::in_place, connection_, buffer);
+  }
+
   /// Opens one of the peer's grants. It returns at once; if the peer refuses the grant, transfers
   /// through it fail with `access_denied`. Throws `invalid_argument` if the descriptor names no
   /// grant, or another worker's.
   [[nodiscard]] RemoteMemory import(const Descriptor& descriptor);
+
+  /// Opens the memory of a UCX peer. Transfers are checked against the key's size on this side
+  /// alone, and can have no notice. Throws `invalid_argument` on any other endpoint.
+  [[nodiscard]] RemoteMemory import(const UcxKey& key);
 
   /// Writes `data` at `offset` in the grant. It is done when the bytes are in the peer's memory, so
   /// a message sent after that cannot overtake them. Transfers that are in flight together have no
@@ -166,7 +214,8 @@ class Endpoint {
   EndpointWait close() { return EndpointWait(std::in_place, connection_, Kind::close); }
 
   /// Ends the connection at once. Pending operations fail with `closed` here and `peer_lost` there,
-  /// and messages that were sent but not flushed may be lost.
+  /// and messages that were sent but not flushed may be lost. Unread bytes of the stream are
+  /// dropped.
   void abort() noexcept;
 
   /// Waits for the connection to end. It succeeds if either side closed it gracefully.

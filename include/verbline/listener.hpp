@@ -13,13 +13,15 @@ namespace verbline {
 class QueuePair;
 
 namespace detail {
-class ListenerState;
-struct Application;
+class Application;
+class Listening;
 }  // namespace detail
 
 struct ListenOptions {
   /// If not empty, only peers that prove they know this key get in. It is copied.
   std::string_view key{};
+  /// For a `ucx://` address, which takes no key.
+  UcxOptions ucx{};
 };
 static_assert(std::is_trivially_copyable_v<ListenOptions>);
 
@@ -47,7 +49,8 @@ class ConnectionRequest {
   /// Connects `queue_pair`, which is of the same worker and in the state `init`, to the peer's.
   Task<> accept(QueuePair& queue_pair);
 
-  /// The peer's `connect` fails with `rejected`, and with `reason` in its message.
+  /// The peer's `connect` fails with `rejected`, and with `reason` in its message unless it is
+  /// a UCX peer.
   void reject(std::string_view reason = {});
 
  private:
@@ -82,9 +85,9 @@ class Listener {
  private:
   friend class Worker;
 
-  explicit Listener(detail::Ref<detail::ListenerState> state) noexcept;
+  explicit Listener(detail::Ref<detail::Listening> state) noexcept;
 
-  detail::Ref<detail::ListenerState> state_;
+  detail::Ref<detail::Listening> state_;
 };
 
 }  // namespace verbline

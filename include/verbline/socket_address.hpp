@@ -10,20 +10,26 @@ namespace verbline {
 /// when it is used.
 class SocketAddress {
  public:
-  /// `host` has no brackets.
-  SocketAddress(std::string host, std::uint16_t port);
+  /// What the listener there speaks.
+  enum class Protocol : std::uint8_t { verbline, ucx };
 
-  /// Reads "HOST:PORT" or "[::1]:PORT". Anything else throws `invalid_argument`.
+  /// `host` has no brackets.
+  SocketAddress(std::string host, std::uint16_t port, Protocol protocol = Protocol::verbline);
+
+  /// Reads "HOST:PORT" or "[::1]:PORT", perhaps after "ucx://". Anything else throws
+  /// `invalid_argument`.
   static SocketAddress parse(std::string_view text);
 
   [[nodiscard]] const std::string& host() const noexcept { return host_; }
   [[nodiscard]] std::uint16_t port() const noexcept { return port_; }
+  [[nodiscard]] Protocol protocol() const noexcept { return protocol_; }
 
   bool operator==(const SocketAddress&) const = default;
 
  private:
   std::string host_;
   std::uint16_t port_;
+  Protocol protocol_;
 };
 
 /// The form that `SocketAddress::parse` reads.

@@ -7,7 +7,8 @@
 
 namespace verbline {
 
-enum class Transport : std::uint8_t { shm, tcp, verbs };
+/// `ucx` is that of an endpoint whose peer speaks UCP. The address chooses it, and no setting does.
+enum class Transport : std::uint8_t { shm, tcp, verbs, ucx };
 
 std::string_view to_string(Transport transport) noexcept;
 

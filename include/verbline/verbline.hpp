@@ -3,6 +3,7 @@
 // The whole library.
 
 #include <verbline/access.hpp>
+#include <verbline/active_message.hpp>
 #include <verbline/bytes.hpp>
 #include <verbline/combinators.hpp>
 #include <verbline/context.hpp>
@@ -11,6 +12,7 @@
 #include <verbline/descriptor.hpp>
 #include <verbline/endpoint.hpp>
 #include <verbline/error.hpp>
+#include <verbline/fd.hpp>
 #include <verbline/grant.hpp>
 #include <verbline/listener.hpp>
 #include <verbline/log_level.hpp>
@@ -27,4 +29,5 @@
 #include <verbline/task.hpp>
 #include <verbline/transform.hpp>
 #include <verbline/transport.hpp>
+#include <verbline/ucx.hpp>
 #include <verbline/worker.hpp>

@@ -32,7 +32,7 @@ class WorkerCore;
 }  // namespace detail
 
 struct WorkerOptions {
-  /// The most memory that unmatched messages and unread notices take, from all peers together.
+  /// The most memory that unread messages, streams and notices take, from all peers together.
   /// Past it, senders wait. At least 64 KiB.
   std::size_t unmatched_budget = std::size_t{64} << 20U;
   /// How long `run` polls in vain before it sleeps. It polls less where that does not pay, as when
@@ -57,6 +57,8 @@ struct ConnectOptions {
   Transports transports{};
   /// The listener's key, if it has one. It is copied.
   std::string_view key{};
+  /// For a `ucx://` address, which takes neither of the two above.
+  UcxOptions ucx{};
 };
 static_assert(std::is_trivially_copyable_v<ConnectOptions>);
 
@@ -179,6 +181,10 @@ class Worker {
   /// The same without waiting. It makes no progress.
   [[nodiscard]] std::optional<TagInfo> try_tag_probe(Tag tag, TagMask mask = TagMask::exact) const;
 
+  /// Gives the oldest active message with this id, from any peer. Until then they count against the
+  /// budget. Cancelling consumes none.
+  AmReceive am_recv(AmId id) { return AmReceive(std::in_place, hub_, id); }
+
   // Memory
 
   /// Grants rights to all of `region`, or to the part that `options` give. Throws
@@ -190,6 +196,19 @@ class Worker {
   /// must have the remote rights. The grant is strict, so holders see only transformed bytes. It
   /// follows the mkey when that is reconfigured, and is revoked when that is destroyed.
   [[nodiscard]] Grant grant(const Mkey& mkey, Access access, const GrantOptions& options = {});
+
+  // UCX peers. `listen` and `connect` reach them too, given a `ucx://` address. All of these throw
+  // `unsupported` if UCX is not installed, or was left out of the build.
+
+  /// What a UCP program connects to. Its messages then arrive; for a stream, connect back.
+  [[nodiscard]] UcxAddress ucx_address();
+
+  /// Connects to a UCP worker, which must make progress meanwhile. The arguments are copied.
+  Task<Endpoint> connect(const UcxAddress& address, const UcxOptions& options = {});
+
+  /// Opens `region` to the puts, gets and atomics of UCX peers. That cannot be revoked, so the
+  /// worker takes the region over, and destroys it when it stops.
+  [[nodiscard]] UcxKey export_to_ucx(Region region);
 
   // Queue pairs
 
@@ -243,7 +262,7 @@ class Worker {
 
   [[nodiscard]] ThreadMode thread_mode() const noexcept { return ThreadMode::serialized; }
 
-  /// The memory that unmatched messages and unread notices take now.
+  /// The memory that unread messages, streams and notices take now, but for those of UCX peers.
   [[nodiscard]] std::size_t unmatched_bytes() const;
 
   /// Describes the transports, thresholds and endpoints, by default on standard error.

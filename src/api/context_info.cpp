@@ -16,6 +16,7 @@
 #include "base/text.hpp"
 #include "offload/routines.hpp"
 #include "transport/transport_bits.hpp"
+#include "ucx/back_end.hpp"
 
 namespace verbline {
 namespace detail {
@@ -168,6 +169,24 @@ std::vector<Feature> features(const Settings& settings) {
   };
 }
 
+/// UCX itself is not asked, since loading it installs signal handlers.
+std::vector<Feature> ucx_features() {
+  const std::string version = ucx::built_against();
+  if (version.empty()) {
+    return {feature("UCX peers", "", "this build has no UCX component")};
+  }
+  return {
+      feature("UCX peers",
+              fmt::format("built against UCX {}, which is loaded on first use", version), ""),
+      {.name = "UCX cancelling",
+       .support = Support::emulated,
+       .reason = "every buffer is copied, so it is free at once; what UCX has still arrives"},
+      feature("UCX key checks", "", "UCX checks no key or bound, and cannot revoke an export"),
+      feature("UCX budget", "", "UCX holds no sender back, so unread messages take any memory"),
+      feature("UCX tag senders", "", "UCX does not say who sent a tagged message"),
+      feature("UCX half-close", "", "UCX cannot end one direction of a stream, nor give notices")};
+}
+
 std::vector<Threshold> thresholds() {
   return {
       {"shm inline", shm::inline_limit, "a message up to this size takes one cache line"},
@@ -176,6 +195,7 @@ std::vector<Threshold> thresholds() {
       {"verbs bounce", verbs::segment_size,
        "a longer unregistered buffer is registered, not copied"},
       {"verbs eager", verbs::eager_limit, "a longer message waits for its receive"},
+      {"am eager", whole_frame_limit, "a longer active message has its payload fetched"},
       {"direct piece", DirectAccess::largest_copy, "the most that is copied under one key check"},
   };
 }
@@ -203,6 +223,7 @@ ContextInfo Context::info() const {
   std::ranges::move(detail::card_features(*settings_), std::back_inserter(info.features));
   std::ranges::move(detail::offload_features(settings_->cards.chosen),
                     std::back_inserter(info.features));
+  std::ranges::move(detail::ucx_features(), std::back_inserter(info.features));
   info.thresholds = detail::thresholds();
   for (const detail::Interface& interface : settings_->usable_interfaces()) {
     NetworkInterface& entry = info.interfaces.emplace_back();

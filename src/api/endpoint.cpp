@@ -49,6 +49,9 @@ RemoteMemory Endpoint::import(const Descriptor& descriptor) {
   if (descriptor.kind() != Descriptor::Kind::grant) {
     throw refusal("the descriptor names no grant");
   }
+  if (connection.is_foreign()) {
+    throw refusal("a UCX peer has no grants; import its UcxKey");
+  }
   const std::uint64_t peer = connection.session().peer_worker_id;
   if (peer != 0 && peer != descriptor.data().worker.worker_id) {
     throw refusal("the grant is another worker's");

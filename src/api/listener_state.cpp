@@ -6,7 +6,6 @@
 #include <utility>
 #include <verbline/combinators.hpp>
 
-#include "api/resolver.hpp"
 #include "backends/tcp/tcp_socket.hpp"
 
 namespace verbline::detail {
@@ -19,16 +18,10 @@ constexpr std::chrono::milliseconds stall(100);
 
 /// Listens on the first of the host's addresses that this machine has.
 Fd listen_on(const Settings& settings, const SocketAddress& address) {
-  const std::vector<IpAddress> candidates = resolve_now(address);
+  const std::vector<IpAddress> candidates = addresses_to_listen_on(settings, address);
   for (std::size_t index = 0;; ++index) {
-    const IpAddress& each = candidates[index];
     try {
-      if (!each.is_wildcard() && !settings.allows_local(each)) {
-        throw make_error(Errc::invalid_argument,
-                         "listen on {}: that is on none of the interfaces that the settings allow",
-                         to_string(each));
-      }
-      return tcp::listen_tcp(each);
+      return tcp::listen_tcp(candidates[index]);
     } catch (const Error& error) {
       if (index + 1 == candidates.size() || error.code() == std::errc::address_in_use) {
         throw;
@@ -37,56 +30,71 @@ Fd listen_on(const Settings& settings, const SocketAddress& address) {
   }
 }
 
-void check_acceptable(Application* application, bool with_queue_pair) {
-  if (application == nullptr) {
-    throw make_error(Errc::invalid_argument, "accept: the request has been answered already");
-  }
-  application->worker->check_alive("accept");
-  if (application->is_for_queue_pair() != with_queue_pair) {
-    application->applicant->refuse(
-        Errc::rejected, with_queue_pair ? "the listener accepts a queue pair, not an endpoint"
-                                        : "the listener accepts an endpoint, not a queue pair");
-    throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
-                     with_queue_pair ? "an endpoint" : "a queue pair");
-  }
-}
-
-Task<Agreement> shake_hands(Application& application, std::vector<std::byte> offer) {
-  Applicant& applicant = *application.applicant;
-  Task<Agreement> handshake = applicant.admit(std::move(offer));
-  Result<Agreement> agreement =
-      co_await as_result(application.worker->unless_stopped(std::move(handshake)));
-  if (!agreement) {
-    throw in_context("accept of " + to_string(applicant.remote_address()), agreement.error());
-  }
-  co_return std::move(agreement).value();
-}
-
 void check_same_worker(const WorkerCore& worker, const Pairing& queue_pair) {
   if (&worker != &queue_pair.worker()) {
     throw make_error(Errc::invalid_argument, "accept: the queue pair is another worker's");
   }
 }
 
+class OwnApplication final : public Application {
+ public:
+  OwnApplication(Ref<WorkerCore> worker, std::unique_ptr<Applicant> applicant) noexcept
+      : worker_(std::move(worker)), applicant_(std::move(applicant)) {}
+
+  [[nodiscard]] SocketAddress remote_address() const override {
+    return applicant_->remote_address().socket_address();
+  }
+  [[nodiscard]] bool is_for_queue_pair() const noexcept override {
+    return applicant_->hello().credential == Credential::listener_for_queue_pair;
+  }
+  void explain(std::string_view reason) override {
+    applicant_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
+  }
+
+  Task<Endpoint> admit() override {
+    check_acceptable(false);
+    Task<Agreement> handshake = shake_hands({});
+    Agreement agreement = co_await std::move(handshake);
+    co_return worker_->adopt(std::move(agreement));
+  }
+
+  Task<> admit(Pairing queue_pair) override {
+    check_acceptable(true);
+    check_same_worker(*worker_, queue_pair);
+    Task<Agreement> handshake = shake_hands(queue_pair.offer());
+    const Agreement agreement = co_await std::move(handshake);
+    queue_pair.take_up(agreement.offer, applicant_->hello().caller.transports);
+  }
+
+ private:
+  void check_acceptable(bool with_queue_pair) {
+    worker_->check_alive("accept");
+    if (is_for_queue_pair() != with_queue_pair) {
+      applicant_->refuse(Errc::rejected,
+                         with_queue_pair ? "the listener accepts a queue pair, not an endpoint"
+                                         : "the listener accepts an endpoint, not a queue pair");
+      throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
+                       with_queue_pair ? "an endpoint" : "a queue pair");
+    }
+  }
+
+  Task<Agreement> shake_hands(std::vector<std::byte> offer) {
+    Task<Agreement> handshake = applicant_->admit(std::move(offer));
+    Result<Agreement> agreement = co_await as_result(worker_->unless_stopped(std::move(handshake)));
+    if (!agreement) {
+      throw in_context("accept of " + to_string(applicant_->remote_address()), agreement.error());
+    }
+    co_return std::move(agreement).value();
+  }
+
+  Ref<WorkerCore> worker_;
+  std::unique_ptr<Applicant> applicant_;
+};
+
 }  // namespace
 
-Task<Endpoint> admit(std::unique_ptr<Application> application) {
-  check_acceptable(application.get(), false);
-  Task<Agreement> handshake = shake_hands(*application, {});
-  Agreement agreement = co_await std::move(handshake);
-  co_return application->worker->adopt(std::move(agreement));
-}
-
-Task<> admit(std::unique_ptr<Application> application, Pairing queue_pair) {
-  check_acceptable(application.get(), true);
-  check_same_worker(*application->worker, queue_pair);
-  Task<Agreement> handshake = shake_hands(*application, queue_pair.offer());
-  const Agreement agreement = co_await std::move(handshake);
-  queue_pair.take_up(agreement.offer, application->applicant->hello().caller.transports);
-}
-
 ListenerState::ListenerState(WorkerCore& worker, const SocketAddress& address, std::string_view key)
-    : worker_(worker),
+    : Listening(worker),
       socket_(listen_on(*worker.party().settings, address)),
       address_(tcp::local_address(socket_)),
       admissions_(std::in_place, worker.loop()) {
@@ -100,7 +108,6 @@ ListenerState::ListenerState(WorkerCore& worker, const SocketAddress& address, s
       .emplace(worker.loop(), worker.party(), terms_for,
                [this](std::unique_ptr<Applicant> caller) { return enqueue(std::move(caller)); })
       .serve(socket_, Transport::tcp);
-  worker.listeners().push_back(*this);
 }
 
 Task<> ListenerState::enqueue(std::unique_ptr<Applicant> applicant) {
@@ -116,63 +123,57 @@ Task<> ListenerState::enqueue(std::unique_ptr<Applicant> applicant) {
   co_return;
 }
 
-std::unique_ptr<Application> ListenerState::take_oldest() {
-  auto application = std::make_unique<Application>();
-  application->worker = worker_;
-  application->applicant = std::move(waiting_.front());
+std::unique_ptr<Application> ListenerState::take_application() {
+  if (waiting_.empty()) {
+    return nullptr;
+  }
+  auto application = std::make_unique<OwnApplication>(worker_, std::move(waiting_.front()));
   waiting_.pop_front();
   return application;
 }
 
-Task<ConnectionRequest> ListenerState::next_request(Ref<ListenerState> self) {
-  self->check_open("next_request");
-  while (self->waiting_.empty()) {
-    co_await self->changed_.wait("next_request");
-    self->check_open("next_request");
-  }
-  co_return ConnectionRequest(self->take_oldest());
-}
-
-Task<> ListenerState::accept(Ref<ListenerState> self, Pairing queue_pair) {
-  check_same_worker(*self->worker_, queue_pair);
+Task<> ListenerState::accept(Pairing queue_pair) {
+  check_same_worker(*worker_, queue_pair);
   while (true) {
-    self->check_open("accept");
+    check_open("accept");
     static_cast<void>(queue_pair.offer());  // Its own faults are not the peer's.
-    if (self->waiting_.empty()) {
-      co_await self->changed_.wait("accept");
+    if (waiting_.empty()) {
+      co_await changed_.wait("accept");
       continue;
     }
-    Task<> admission = admit(self->take_oldest(), queue_pair);
+    const std::unique_ptr<Application> application = take_application();
+    Task<> admission = application->admit(queue_pair);
     const Result<void> admitted = co_await as_result(std::move(admission));
     if (admitted) {
       co_return;
     }
-    self->worker_->loop().log().write(LogLevel::info, "{}", admitted.error().what());
+    worker_->loop().log().write(LogLevel::info, "{}", admitted.error().what());
   }
 }
 
-Task<Endpoint> ListenerState::accept(Ref<ListenerState> self) {
-  self->check_open("accept");
-  while (self->admitted_.empty()) {
-    const Clock::time_point stalled_at = self->last_admission_began_ + stall;
-    if (self->waiting_.empty()) {
-      co_await self->changed_.wait("accept");
+Task<Endpoint> ListenerState::accept() {
+  check_open("accept");
+  while (admitted_.empty()) {
+    const Clock::time_point stalled_at = last_admission_began_ + stall;
+    if (waiting_.empty()) {
+      co_await changed_.wait("accept");
     } else if (Clock::now() < stalled_at) {
-      co_await when_any(self->changed_.wait("accept"), sleep_until(stalled_at));
-    } else if (self->admissions_) {
+      co_await when_any(changed_.wait("accept"), sleep_until(stalled_at));
+    } else if (admissions_) {
       // Apart from this task, so that cancelling it loses no peer.
-      self->admissions_->spawn(self->admit_oldest());
+      admissions_->spawn(admit_oldest());
     }
-    self->check_open("accept");
+    check_open("accept");
   }
-  Endpoint oldest = std::move(self->admitted_.front());
-  self->admitted_.pop_front();
+  Endpoint oldest = std::move(admitted_.front());
+  admitted_.pop_front();
   co_return oldest;
 }
 
 Task<> ListenerState::admit_oldest() {
   last_admission_began_ = Clock::now();
-  Result<Endpoint> endpoint = co_await as_result(admit(take_oldest()));
+  const std::unique_ptr<Application> application = take_application();
+  Result<Endpoint> endpoint = co_await as_result(application->admit());
   if (endpoint) {
     admitted_.push_back(std::move(endpoint).value());
   } else {
@@ -182,18 +183,7 @@ Task<> ListenerState::admit_oldest() {
   changed_.notify_all();
 }
 
-void ListenerState::check_open(const char* operation) const {
-  if (closed_because_ != nullptr) {
-    throw make_error(Errc::closed, "{}: {}", operation, closed_because_);
-  }
-}
-
-void ListenerState::close(const char* why) noexcept {
-  if (closed_because_ != nullptr) {
-    return;
-  }
-  closed_because_ = why;
-  unlink();
+void ListenerState::on_closed() noexcept {
   door_.reset();
   admissions_.reset();
   waiting_.clear();
@@ -203,7 +193,6 @@ void ListenerState::close(const char* why) noexcept {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
   socket_ = Fd();
-  changed_.notify_all();
 }
 
 }  // namespace verbline::detail

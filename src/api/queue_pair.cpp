@@ -2,6 +2,7 @@
 
 #include "api/pairing.hpp"
 #include "api/queue_maker.hpp"
+#include "api/resolver.hpp"
 
 namespace verbline {
 namespace {
@@ -74,6 +75,7 @@ void QueuePair::connect(const Descriptor& peer) { Pairing::of(*this).connect(pee
 void QueuePair::connect(const QueuePairParameters& peer) { Pairing::of(*this).connect(peer); }
 
 Task<> QueuePair::connect(const SocketAddress& listener, const ConnectOptions& options) {
+  detail::refuse_ucx("connect", listener);
   return Pairing::call_listener(Pairing::of(*this), listener, detail::sha256(bytes_of(options.key)),
                                 options.transports);
 }

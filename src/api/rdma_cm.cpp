@@ -47,6 +47,7 @@ Task<RdmaCmRequest> next_of(Task<std::unique_ptr<CmRequest>> next) {
 Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, const SocketAddress& listener,
                                              const RdmaCmOptions& options) {
   using namespace std::chrono_literals;
+  detail::refuse_ucx("rdma_cm_connect", listener);
   if (options.resolve_timeout <= 0ms) {
     throw Error(Errc::invalid_argument, "rdma_cm_connect: resolve_timeout must be positive");
   }
@@ -89,6 +90,7 @@ void RdmaCmRequest::reject(Bytes private_data) {
 }
 
 RdmaCmListener::RdmaCmListener(Worker& worker, const SocketAddress& address) {
+  detail::refuse_ucx("RdmaCmListener", address);
   detail::WorkerCore& core = worker.core();
   try {
     detail::verbs::Card& card = core.card();

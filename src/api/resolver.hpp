@@ -9,6 +9,9 @@
 
 namespace verbline::detail {
 
+/// Throws `invalid_argument`, in the name of `operation`, for a `ucx://` address.
+void refuse_ucx(const char* operation, const SocketAddress& address);
+
 /// The addresses of a host, of which there is at least one; or it throws `unreachable`. It blocks.
 std::vector<IpAddress> resolve_now(const SocketAddress& address);
 

@@ -9,6 +9,7 @@
 #include "api/dial.hpp"
 #include "api/held.hpp"
 #include "api/listener_state.hpp"
+#include "api/ucx_peers.hpp"
 #include "api/worker_core.hpp"
 #include "protocol/grant_state.hpp"
 #include "queues/queue.hpp"
@@ -160,7 +161,11 @@ Descriptor Worker::address() { return Descriptor(core().gateway("address").addre
 
 Listener Worker::listen(const SocketAddress& address, const ListenOptions& options) {
   core().check_alive("listen");
-  return Listener(detail::make_ref<detail::ListenerState>(core(), address, options.key));
+  if (address.protocol() == SocketAddress::Protocol::ucx) {
+    return Listener(listen_for_ucx(core(), address, options));
+  }
+  return Listener(Ref<detail::Listening>(
+      detail::make_ref<detail::ListenerState>(core(), address, options.key)));
 }
 
 Listener Worker::listen(std::string_view address, const ListenOptions& options) {
@@ -183,6 +188,9 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
 
 Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOptions& options) {
   WorkerCore& self = core();
+  if (address.protocol() == SocketAddress::Protocol::ucx) {
+    return connect_to_ucx(self, address, options);
+  }
   return connect_by(core_, detail::printable(to_string(address)),
                     dial(self.loop(), self.party(), address,
                          {.key = detail::sha256(bytes_of(options.key))}, options.transports));

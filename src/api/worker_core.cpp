@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "api/listener_state.hpp"
+#include "api/listening.hpp"
 #include "transport/faulty_link.hpp"
 
 namespace verbline::detail {
@@ -69,10 +69,12 @@ void WorkerCore::open() {
 void WorkerCore::close() noexcept {
   const Entry entry(*loop_);
   gateway_.reset();
-  while (ListenerState* listener = listeners_.first()) {
+  while (Listening* listener = listeners_.first()) {
     listener->close("the worker was stopped or destroyed");
   }
   hub_->shut_down();
+  station_.reset();
+  exported_.clear();
   if (party_.card != nullptr) {
     party_.card->close();
   }
@@ -97,6 +99,25 @@ void WorkerCore::check_alive(const char* operation) const {
 Gateway& WorkerCore::gateway(const char* operation) {
   check_alive(operation);
   return *gateway_;
+}
+
+ucx::Station& WorkerCore::station(const char* operation) {
+  check_alive(operation);
+  if (station_ == nullptr) {
+    try {
+      station_ = ucx::Station::open(*hub_, party_.settings->is_confined());
+    } catch (const Error& error) {
+      throw in_context(operation, error);
+    }
+  }
+  return *station_;
+}
+
+UcxKey WorkerCore::export_to_ucx(Region region) {
+  exported_.reserve(exported_.size() + 1);
+  UcxKey key = station("export_to_ucx").expose(region.bytes());
+  exported_.push_back(std::move(region));
+  return key;
 }
 
 verbs::Card& WorkerCore::card() const {

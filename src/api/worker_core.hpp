@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 #include <verbline/combinators.hpp>
 #include <verbline/endpoint.hpp>
 #include <verbline/worker.hpp>
@@ -12,6 +13,7 @@
 #include "api/lifecycle.hpp"
 #include "async/condition.hpp"
 #include "async/spinner.hpp"
+#include "ucx/back_end.hpp"
 
 namespace verbline::detail {
 
@@ -43,11 +45,15 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   Lifecycle& lifecycle() noexcept { return lifecycle_; }
 
   /// The listeners, which close when the worker stops.
-  List<ListenerState, WorkerCore>& listeners() noexcept { return listeners_; }
+  List<Listening, WorkerCore>& listeners() noexcept { return listeners_; }
 
   /// These two throw `closed`, in the name of `operation`, if the worker is stopped or destroyed.
   void check_alive(const char* operation) const;
   Gateway& gateway(const char* operation);
+
+  /// These two need the baton. The first opens it when it is first needed, and throws as above.
+  ucx::Station& station(const char* operation);
+  UcxKey export_to_ucx(Region region);
 
   /// Its device, for rdma_cm. Throws `unsupported` unless that is a card, and `closed` as above.
   [[nodiscard]] verbs::Card& card() const;
@@ -80,7 +86,10 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   std::deque<Ref<Connection>> arrivals_;
   Condition arrived_;
   Condition stopped_;
-  List<ListenerState, WorkerCore> listeners_;
+  List<Listening, WorkerCore> listeners_;
+  /// They outlast the station that has opened them to peers.
+  std::vector<Region> exported_;
+  std::unique_ptr<ucx::Station> station_;
   /// There is one while it is starting or running.
   std::unique_ptr<Gateway> gateway_;
   Lifecycle lifecycle_;

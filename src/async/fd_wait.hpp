@@ -12,8 +12,10 @@ class FdWait final : public Operation, Watch, Timer {
  public:
   using Value = void;
 
-  FdWait(Loop& loop, int fd, std::uint32_t events) noexcept
-      : loop_(&loop), fd_(fd), events_(events) {}
+  /// `name` is the operation as its errors call it.
+  FdWait(Loop& loop, int fd, std::uint32_t events,
+         const char* name = "waiting for the other side") noexcept
+      : loop_(&loop), fd_(fd), events_(events), name_(name) {}
 
   void start() {
     watch(loop_->events(), fd_, events_);
@@ -34,13 +36,14 @@ class FdWait final : public Operation, Watch, Timer {
   }
   void stop(Errc why) override {
     disarm();
-    fail(stopped_error("waiting for the other side", why));
+    fail(stopped_error(name_, why));
   }
   void expire(Errc why) override { stop(why); }
 
   Loop* loop_;
   int fd_;
   std::uint32_t events_;
+  const char* name_;
 };
 
 inline Awaitable<FdWait> until_readable(Loop& loop, int fd) {

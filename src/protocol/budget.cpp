@@ -1,6 +1,7 @@
 #include "protocol/budget.hpp"
 
 #include <algorithm>
+#include <verbline/active_message.hpp>
 
 #include "protocol/frames.hpp"
 
@@ -62,11 +63,12 @@ void Account::release(std::size_t cost) {
   review();
 }
 
-void Account::on_starved(std::size_t cost) {
+void Account::on_starved(std::size_t cost, bool firm) {
+  need_is_firm_ = firm && cost <= announce_cost + longest_am_header;
   const std::size_t most = budget_->total_ / 2;
   // If the credit suffices, some of it is still on its way.
   need_ = cost > credit_ ? cost : 0;
-  if (limit_ == unlimited || share_ < smallest_share) {
+  if (limit_ == unlimited || share_ < least_share()) {
     limit_ = unlimited;
     wanted_ = std::min(most, std::max({2 * share_, 4 * std::min(cost, most), smallest_share}));
     if (!grow() && !Hook<Hungry>::linked()) {
@@ -97,10 +99,11 @@ bool Account::grow() noexcept {
   const std::size_t lent = std::min(wanted_, share_ + budget.lendable());
   const std::size_t base = std::min(budget.base_share(), share_ + budget.total_ - budget.promised_);
   resize(std::max({share_, lent, base}));
-  return share_ >= std::min(wanted_, std::max(budget.fair_share(), smallest_share));
+  return share_ >= std::min(wanted_, std::max(budget.fair_share(), least_share()));
 }
 
 void Account::trim_to(std::size_t limit) {
+  limit = std::max(limit, need_is_firm_ ? need_ : 0);
   if (share_ > limit && limit_ > limit && !Hook<Hungry>::linked()) {
     limit_ = limit;
     reclaim_due_ = true;
@@ -123,7 +126,13 @@ void Account::settle() {
   }
 }
 
-bool Account::is_capped() const noexcept { return need_ > std::max(share_ / 2, announce_cost); }
+bool Account::is_capped() const noexcept {
+  return !need_is_firm_ && need_ > std::max(share_ / 2, announce_cost);
+}
+
+std::size_t Account::least_share() const noexcept {
+  return std::max(smallest_share, need_is_firm_ ? need_ : 0);
+}
 
 void Account::plan() noexcept {
   if (limit_ != unlimited) {
@@ -150,9 +159,10 @@ void Account::produce() {
   }
 }
 
-bool Wallet::ensure(std::size_t cost) {
+bool Wallet::ensure(std::size_t cost, bool firm) {
   const bool must_ask = !awaiting_credit_ || cost < asked_for_;
-  if (!has(cost) && must_ask && channel_->output().put(frame(FrameType::starved, cost))) {
+  if (!has(cost) && must_ask &&
+      channel_->output().put(frame(FrameType::starved, cost, 0, firm ? flag::firm : 0))) {
     awaiting_credit_ = true;
     asked_for_ = cost;
   }

@@ -12,7 +12,7 @@ namespace verbline::detail {
 class Account;
 struct Hungry;
 
-/// A worker's memory for unmatched messages and unread notices, divided into a share for each peer.
+/// A worker's memory for unread messages, streams and notices, divided into a share for each peer.
 ///
 /// The shares never add up to more than the whole. One that its peer finds too small doubles, up to
 /// half of the whole, but only out of the first three quarters: the rest is kept for the base
@@ -88,7 +88,7 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
   /// Sends the credit that is due.
   void produce();
 
-  void on_starved(std::size_t cost);
+  void on_starved(std::size_t cost, bool firm);
   void on_refund(std::size_t amount);
 
  private:
@@ -97,6 +97,7 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
 
   [[nodiscard]] std::size_t free() const noexcept { return share_ - credit_ - held_; }
   [[nodiscard]] bool is_capped() const noexcept;
+  [[nodiscard]] std::size_t least_share() const noexcept;
   void resize(std::size_t share) noexcept;
   bool grow() noexcept;
   void trim_to(std::size_t limit);
@@ -115,6 +116,7 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
   /// The size to which the share is growing or shrinking.
   std::size_t wanted_ = 0;
   std::size_t limit_ = unlimited;
+  bool need_is_firm_ = false;
   bool reclaim_due_ = false;
 };
 
@@ -127,8 +129,10 @@ class Wallet {
   void spend(std::size_t cost) noexcept { balance_ -= cost; }
   void take_back(std::size_t cost) noexcept { balance_ += cost; }
 
-  /// Like `has`, but if there is too little it asks for more.
-  bool ensure(std::size_t cost);
+  [[nodiscard]] std::size_t balance() const noexcept { return balance_; }
+
+  /// Like `has`, but if there is too little it asks for more. The peer never caps a `firm` request.
+  bool ensure(std::size_t cost, bool firm = false);
 
   /// Whether the peer has said that it cannot give this much.
   [[nodiscard]] bool is_out_of_reach(std::size_t cost) const noexcept {

@@ -18,8 +18,9 @@ Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
       session_(session),
       direct_(link().direct_access()),
       dma_(link().dma()),
-      name_(fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id), wire.place,
-                        to_string(traits().transport))),
+      name_(id == PeerId::none ? wire.place
+                               : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
+                                             wire.place, to_string(traits().transport))),
       reason_(std::move(wire.reason)) {}
 
 Connection::Connection(Hub& hub, PeerId id)
@@ -39,6 +40,9 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   if (header.type == static_cast<std::uint8_t>(FrameType::eager) && !farewell_) [[likely]] {
     return receiver_.on_eager(header, payload);
   }
+  if (header.type == static_cast<std::uint8_t>(FrameType::stream) && !farewell_) {
+    return stream_in_.on_data(header, payload);
+  }
   on_rare_frame(header, payload);
   return true;
 }
@@ -57,6 +61,12 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   switch (static_cast<FrameType>(header.type)) {
     case FrameType::announce:
       receiver_.on_announce(word, body_of<Announce>(header, payload));
+      break;
+    case FrameType::active:
+      receiver_.on_active(header, payload);
+      break;
+    case FrameType::active_announce:
+      receiver_.on_active_announce(header, payload);
       break;
     case FrameType::data:
       receiver_.on_data(header, payload);
@@ -112,11 +122,17 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     case FrameType::abandon:
       receiver_.on_abandon(word);
       break;
+    case FrameType::stream_end:
+      stream_in_.on_end(has(flag::aborted));
+      break;
+    case FrameType::drained:
+      stream_out_.on_drained(word);
+      break;
     case FrameType::credit:
       wallet_.on_credit(word, has(flag::capped));
       break;
     case FrameType::starved:
-      account_.on_starved(word);
+      account_.on_starved(word, has(flag::firm));
       break;
     case FrameType::reclaim:
       wallet_.on_reclaim();
@@ -151,6 +167,7 @@ void Connection::on_polled() {
     return;
   }
   receiver_.on_polled(loop().tick());
+  stream_in_.on_pause();
   account_.review();
 }
 
@@ -162,8 +179,9 @@ void Connection::produce() {
     pong_due_ = false;
   }
   account_.produce();
+  stream_in_.produce();
   // Each takes its turn at going first, since the first may use all the room that there is.
-  constexpr unsigned producers = 4;
+  constexpr unsigned producers = 5;
   ++rounds_;
   for (unsigned turn = 0; turn < producers; ++turn) {
     switch ((rounds_ + turn) % producers) {
@@ -175,6 +193,9 @@ void Connection::produce() {
         break;
       case 2:
         server_.produce();
+        break;
+      case 3:
+        stream_out_.produce();
         break;
       default:
         client_.produce();

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <verbline/active_message.hpp>
 #include <verbline/detail/requests.hpp>
 
 #include "protocol/access_client.hpp"
@@ -13,6 +14,8 @@
 #include "protocol/budget.hpp"
 #include "protocol/message_receiver.hpp"
 #include "protocol/message_sender.hpp"
+#include "protocol/stream_receiver.hpp"
+#include "protocol/stream_sender.hpp"
 #include "transport/channel.hpp"
 
 namespace verbline::detail {
@@ -22,12 +25,13 @@ struct Session {
   /// Unique to the connection, and known to both.
   Digest digest{};
   std::uint64_t peer_worker_id = 0;
-  /// Whether this side, and the peer, may send tagged messages.
+  /// Whether this side, and the peer, may send messages and a stream.
   bool may_send = true;
   bool peer_may_send = true;
+  std::size_t longest_header = longest_am_header;
 };
 
-/// One endpoint's connection: hands frames to its four halves, keeps its requests in order for
+/// One endpoint's connection: hands frames to its halves, keeps its requests in order for
 /// `flush` and `close`, and ends it.
 ///
 /// Each side sends one `end` frame, with the count of what it has received. A side that closes
@@ -47,6 +51,9 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   [[nodiscard]] bool is_open() const noexcept { return state_ == State::open; }
   [[nodiscard]] bool has_ended() const noexcept { return state_ == State::ended; }
+
+  /// Whether its link plays the peer's part, for one that speaks UCP.
+  [[nodiscard]] bool is_foreign() const noexcept { return traits().transport == Transport::ucx; }
 
   /// Why it has ended, or is closing.
   [[nodiscard]] Error cause() const;
@@ -78,6 +85,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   Wallet& wallet() noexcept { return wallet_; }
   MessageSender& sender() noexcept { return sender_; }
   MessageReceiver& receiver() noexcept { return receiver_; }
+  StreamSender& stream_out() noexcept { return stream_out_; }
+  StreamReceiver& stream_in() noexcept { return stream_in_; }
   AccessClient& client() noexcept { return client_; }
 
   /// The receives and the probes that wait for this peer alone.
@@ -170,6 +179,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   bool work() override;
   void on_broken(const Error& cause) override;
 
+  [[nodiscard]] std::optional<Error> objection_to(const Request& request) const;
   void pass_barriers();
   void on_pong(std::uint64_t count);
   void on_farewell(Farewell farewell);
@@ -199,6 +209,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   MessageReceiver receiver_{*this};
   AccessClient client_{*this};
   AccessServer server_{*this};
+  StreamSender stream_out_{*this};
+  StreamReceiver stream_in_{*this};
   unsigned rounds_ = 0;
   std::size_t frames_flushed_ = 0;
 

@@ -15,6 +15,14 @@ std::string_view operation_name(Kind kind) noexcept {
   switch (kind) {
     case Kind::send:
       return "tag_send to";
+    case Kind::am_send:
+      return "am_send to";
+    case Kind::stream_send:
+      return "stream_send to";
+    case Kind::stream_shutdown:
+      return "stream_shutdown to";
+    case Kind::stream_recv:
+      return "stream_recv from";
     case Kind::write:
       return "write to";
     case Kind::read:
@@ -57,17 +65,41 @@ Error Connection::cause() const {
   return cause_ ? *cause_ : make_error(Errc::closed, "the endpoint is being closed");
 }
 
-bool Connection::enlist(Request& request) {
+std::optional<Error> Connection::objection_to(const Request& request) const {
   if (!is_open()) {
-    refuse(request, cause());
-  } else if (request.kind == Kind::send && !session_.may_send) {
-    refuse(request, make_error(Errc::access_denied,
-                               "the grant that this connection was made with allows no messages"));
-  } else {
-    unfinished_.push_back(request);
-    return true;
+    return cause();
   }
-  return false;
+  if (request.kind <= Kind::stream_shutdown && !session_.may_send) {
+    return make_error(Errc::access_denied,
+                      "the grant that this connection was made with allows no messages");
+  }
+  if (request.kind == Kind::am_send) {
+    const std::size_t size = static_cast<const ActiveSendRequest&>(request).header.size();
+    if (size > session_.longest_header) {
+      return make_error(Errc::invalid_argument, "the header has {} bytes, and the most is {}", size,
+                        session_.longest_header);
+    }
+  }
+  if (!is_foreign()) [[likely]] {
+    return std::nullopt;
+  }
+  if (request.kind == Kind::stream_shutdown) {
+    return make_error(Errc::unsupported, "UCX cannot close one direction of a stream");
+  }
+  if ((request.kind == Kind::write || request.kind == Kind::read) &&
+      static_cast<const AccessRequest&>(request).options.notify) {
+    return make_error(Errc::unsupported, "UCX has no notices; send a message afterwards");
+  }
+  return std::nullopt;
+}
+
+bool Connection::enlist(Request& request) {
+  if (const std::optional<Error> objection = objection_to(request)) [[unlikely]] {
+    refuse(request, *objection);
+    return false;
+  }
+  unfinished_.push_back(request);
+  return true;
 }
 
 void Connection::refuse(Request& request, const Error& cause) const {
@@ -96,12 +128,18 @@ void Connection::cancel(Request& request, Errc why) {
   fail(request, Error(why, make_error_code(why).message()));
   if (request.kind == Kind::close) {
     abort("its close was cancelled");
+  } else if (request.kind == Kind::stream_recv) {
+    stream_in_.on_pause();
   }
 }
 
 void Connection::withdraw(Request& request) {
-  if (request.kind == Kind::send) {
+  if (request.kind == Kind::send || request.kind == Kind::am_send) {
     sender_.withdraw(static_cast<SendRequest&>(request));
+  } else if (request.kind == Kind::stream_send) {
+    stream_out_.withdraw(static_cast<StreamSendRequest&>(request));
+  } else if (request.kind == Kind::stream_recv) {
+    stream_in_.withdraw(static_cast<StreamReceiveRequest&>(request));
   } else if (request.kind == Kind::write || request.kind == Kind::read ||
              request.kind == Kind::atomic) {
     client_.withdraw(as_access(request));
@@ -196,6 +234,9 @@ void Connection::on_farewell(Farewell farewell) {
     return;
   }
   const bool asked_here = state_ == State::closing;
+  if (!asked_here) {
+    stream_in_.on_closed();
+  }
   send_end(flag::graceful);
   if (received_at_end_ != received_) {
     output().postscript(frame(FrameType::receipt, received_));
@@ -225,6 +266,7 @@ void Connection::abort(std::string_view why) noexcept {
     end(make_error(Errc::closed, "{}", why), false);
     disconnect();
   }
+  stream_in_.discard();
 }
 
 void Connection::end(const Error& cause, bool peer_holds_all) {
@@ -258,6 +300,7 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   client_.close();
   server_.close();
   receiver_.drop_all(cause);
+  stream_in_.on_connection_ended();
   if (hub_->backlogged == this) {
     hub_->backlogged = nullptr;
   }

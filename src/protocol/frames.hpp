@@ -25,7 +25,7 @@ enum class FrameType : std::uint8_t {
 
   // Credit
   credit,   ///< Bytes. With `flag::capped`, a message of the size asked for must be announced.
-  starved,  ///< The cost of the frame that waits.
+  starved,  ///< The cost of the frame that waits. With `flag::firm` it has no cheaper form.
   reclaim,  ///< Asks for unused credit back.
   refund,   ///< Bytes.
 
@@ -42,7 +42,8 @@ enum class FrameType : std::uint8_t {
   notice,    ///< Grant id; `NoticeBody`.
   atomic,    ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is `got`.
 
-  // Lifecycle. The counts are of `eager`, `abandon` and `notice` frames.
+  // Lifecycle. The counts are of `eager`, `abandon`, `notice`, `active`, `stream` and `stream_end`
+  // frames.
   ping,     ///< Asks for a `pong`.
   pong,     ///< The count received.
   end,      ///< The count received. Without `flag::graceful` it is an abort.
@@ -52,11 +53,21 @@ enum class FrameType : std::uint8_t {
   vet,    ///< Grant id; `Range`s. Asks whether they could be read or, with `flag::for_write`,
           ///< written.
   piece,  ///< Nothing; the `Range` that the next `put` frames fill.
+
+  // Active messages. The frames from `ready` to `abandon` serve an announced payload too.
+  active,           ///< `ActiveWord`; the header, and the payload.
+  active_announce,  ///< `ActiveWord`; `Announce`, and the header.
+
+  // The byte stream
+  stream,      ///< Nothing; the next bytes.
+  stream_end,  ///< With `flag::aborted`, a send was cancelled part-way.
+  drained,     ///< The cost of `stream` frames that the program has taken.
 };
 
 namespace flag {
 inline constexpr std::uint8_t aborted = 1;
 inline constexpr std::uint8_t capped = 1;
+inline constexpr std::uint8_t firm = 1;
 inline constexpr std::uint8_t compare = 1;
 inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
@@ -69,6 +80,19 @@ struct Announce {
   std::uint64_t id = 0;
   std::uint64_t length = 0;
   Exposure source;
+};
+
+struct ActiveWord {
+  constexpr ActiveWord(std::uint64_t of, std::size_t size) noexcept
+      : id(static_cast<std::uint16_t>(of)), header_size(static_cast<std::uint16_t>(size)) {}
+  explicit constexpr ActiveWord(std::uint64_t word) noexcept : ActiveWord(word, word >> 16U) {}
+
+  [[nodiscard]] constexpr std::uint64_t word() const noexcept {
+    return id | (std::uint64_t{header_size} << 16U);
+  }
+
+  std::uint16_t id;
+  std::uint16_t header_size;
 };
 
 struct Imported {
@@ -111,6 +135,10 @@ struct NoticeBody {
 inline constexpr std::size_t eager_overhead = 192;
 inline constexpr std::size_t announce_cost = 512;
 inline constexpr std::size_t notice_cost = 128;
+
+/// The `stream` frames that have not been drained may cost this much together. So a slow reader
+/// holds up its stream, and leaves credit for messages.
+inline constexpr std::size_t stream_window = 4 * mib;
 
 /// Unanswered requests may weigh this much together. A write or an atomic weighs 1, and a read 1
 /// more for each range.

@@ -7,27 +7,39 @@
 namespace verbline::detail {
 
 Ref<Connection> Hub::adopt(Wire wire, const Session& session) {
+  return adopt_as(PeerId{++last_peer_}, std::move(wire), session);
+}
+
+void Hub::adopt_anonymous(Wire wire, const Session& session) {
+  adopt_as(PeerId::none, std::move(wire), session);
+}
+
+Ref<Connection> Hub::adopt_as(PeerId id, Wire wire, const Session& session) {
   if (shut_down_) {
     throw stopped_error("connecting", Errc::closed);
   }
-  const PeerId id{++last_peer_};
   auto connection = make_ref<Connection>(*this, id, std::move(wire), session);
   known_.emplace(id, connection);
   attached_connections_.push_back(*connection);
-  connection->account().open(budget_);
+  connection->account().open(connection->is_foreign() ? foreign_budget_ : budget_);
   loop_->log().write(LogLevel::info, "connected to {}: {}", connection->name(),
                      connection->reason());
   return connection;
 }
 
 Ref<Connection> Hub::find(PeerId id) {
-  if (const auto found = known_.find(id); found != known_.end()) {
-    return found->second;
+  if (Connection* connection = id != PeerId::none ? known(id) : nullptr) {
+    return Ref(*connection);
   }
   auto stand_in = make_ref<Connection>(*this, id);
   // After a shutdown, nothing would detach it before the hub goes.
   shut_down_ ? stand_in->detach() : attached_connections_.push_back(*stand_in);
   return stand_in;
+}
+
+Connection* Hub::known(PeerId id) const noexcept {
+  const auto found = known_.find(id);
+  return found != known_.end() ? found->second.get() : nullptr;
 }
 
 void Hub::forget(PeerId id) {
@@ -40,7 +52,9 @@ std::vector<Ref<Connection>> Hub::connections() const {
   std::vector<Ref<Connection>> all;
   all.reserve(known_.size());
   for (const auto& [id, connection] : known_) {
-    all.push_back(connection);
+    if (id != PeerId::none) {
+      all.push_back(connection);
+    }
   }
   return all;
 }
@@ -83,6 +97,7 @@ void Hub::shut_down() noexcept {
     const Parcel::Owner dropped = waiting_.remove(*parcel);
     dropped->from->release(dropped->info.length + eager_overhead);
   }
+  letters_.shut_down();
   while (Connection* connection = attached_connections_.first()) {
     connection->detach();
   }

@@ -12,6 +12,7 @@
 #include "async/loop.hpp"
 #include "protocol/budget.hpp"
 #include "protocol/connection.hpp"
+#include "protocol/letters.hpp"
 #include "protocol/matcher.hpp"
 
 namespace verbline::detail {
@@ -26,7 +27,7 @@ struct GrantPass {
 /// baton.
 class Hub final : public Counted {
  public:
-  Hub(Loop& loop, std::size_t budget) : loop_(loop), budget_(budget) {}
+  Hub(Loop& loop, std::size_t budget) : loop_(loop), letters_(loop), budget_(budget) {}
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] const Budget& budget() const noexcept { return budget_; }
@@ -40,6 +41,13 @@ class Hub final : public Counted {
 
   Ref<Connection> adopt(Wire wire, const Session& session);
   Ref<Connection> find(PeerId id);
+
+  /// The same for the messages whose senders UCX does not name. Its id is `PeerId::none`.
+  void adopt_anonymous(Wire wire, const Session& session);
+
+  /// Null if it is not known. This touches no share.
+  [[nodiscard]] Connection* known(PeerId id) const noexcept;
+
   void forget(PeerId id);
   [[nodiscard]] std::vector<Ref<Connection>> connections() const;
 
@@ -55,6 +63,7 @@ class Hub final : public Counted {
   // Messages
 
   PostedReceives& posted() noexcept { return posted_; }
+  LetterBoxes& letters() noexcept { return letters_; }
   WaitingMessages& waiting() noexcept { return waiting_; }
 
   /// The connection that last left a message in its link for want of a receive, or null.
@@ -80,11 +89,16 @@ class Hub final : public Counted {
   void fail_tied(Connection& connection);
 
  private:
+  Ref<Connection> adopt_as(PeerId id, Wire wire, const Session& session);
+
   Ref<Loop> loop_;
   PostedReceives posted_;
   WaitingMessages waiting_;
   List<TagRequest, InQueue> probes_;
+  LetterBoxes letters_;
   Budget budget_;
+  /// UCX cannot hold a sender back, so its peers draw on one without an end.
+  Budget foreign_budget_{std::size_t{1} << 62U};
   bool shut_down_ = false;
 
   std::map<PeerId, Ref<Connection>> known_;

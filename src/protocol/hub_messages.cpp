@@ -12,6 +12,12 @@ Hub* hub_for(TagRequest& request, const char* operation) {
   if (request.hub && !request.hub->is_shut_down()) [[likely]] {
     return request.hub.get();
   }
+  if (request.connection && request.connection->is_foreign()) [[unlikely]] {
+    request.fail(request.connection->describe(
+        fmt::format("{} from", operation),
+        Error(Errc::unsupported, "UCX does not name a tag's sender; ask the worker instead")));
+    return nullptr;
+  }
   if (request.connection && request.connection->has_hub()) {
     request.filter.sender = request.connection->id();
     return &request.connection->hub();
@@ -93,7 +99,7 @@ void ReceiveRequest::stop(Errc why) {
   } else {
     at.posted().remove(*this);
   }
-  at.fail(*this, stopped(*this, "tag_recv", why));
+  at.fail(*this, stopped(*this, name(), why));
 }
 
 void ProbeRequest::start() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <verbline/detail/requests.hpp>
 
 #include "base/mapping.hpp"
@@ -56,6 +57,8 @@ class Import final : public Counted, public Hook<> {
   /// The client's name for it, and the transfers that wait for the owner's answer.
   std::uint64_t id = 0;
   List<Request, InQueue> waiting;
+  /// What its link needs for as long as it lives.
+  std::shared_ptr<void> keep;
 
  private:
   void destroy() noexcept override;

@@ -75,11 +75,13 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   return true;
 }
 
+bool MessageReceiver::expects_receives() const noexcept {
+  return has_matched_ && polled_at_ == connection_->loop().tick();
+}
+
 bool MessageReceiver::on_unusual_eager(const TagInfo& info, Bytes payload,
                                        ReceiveRequest* receive) {
-  // The tasks that were just woken will likely post more receives, which saves a copy. But slow
-  // ones must not hold up the frames behind this one.
-  if (receive == nullptr && has_matched_ && polled_at_ == connection_->loop().tick()) {
+  if (receive == nullptr && expects_receives()) {
     connection_->hub().backlogged = connection_;
     return false;
   }
@@ -100,26 +102,34 @@ bool MessageReceiver::on_unusual_eager(const TagInfo& info, Bytes payload,
   return true;
 }
 
-void MessageReceiver::on_announce(Tag tag, const Announce& announce) {
+InboundMessage* MessageReceiver::admit(Tag tag, const Announce& announce, std::size_t cost) {
   Connection& connection = *connection_;
-  connection.admit_message(announce_cost);
-  connection.account().spend(announce_cost);
+  connection.admit_message(cost);
+  connection.account().spend(cost);
   if (announce.id == 0 || announced_.contains(announce.id)) {
     violation("it announced a message under an id that is in use");
   }
   if (connection.output().is_sealed()) {
-    return;
+    return nullptr;
   }
-  const TagInfo info{.tag = tag, .length = announce.length, .sender = connection.id()};
   InboundMessage& message = announced_[announce.id];
-  message.info = info;
+  message.info = {.tag = tag, .length = announce.length, .sender = connection.id()};
   message.id = announce.id;
   message.source = announce.source;
-  if (ReceiveRequest* receive = connection.hub().posted().take(info)) {
-    fetch(message, *receive);
+  return &message;
+}
+
+void MessageReceiver::on_announce(Tag tag, const Announce& announce) {
+  InboundMessage* message = admit(tag, announce, announce_cost);
+  if (message == nullptr) {
+    return;
+  }
+  Hub& hub = connection_->hub();
+  if (ReceiveRequest* receive = hub.posted().take(message->info)) {
+    fetch(*message, *receive);
   } else {
-    message.parcel = &connection.hub().shelve(Parcel::create(connection, info, &message), parcels_);
-    connection.account().hold(announce_cost);
+    message->parcel = &hub.shelve(Parcel::create(*connection_, message->info, message), parcels_);
+    connection_->account().hold(announce_cost);
   }
 }
 
@@ -311,8 +321,9 @@ void MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
   if (receive == nullptr) {
     return;
   }
-  if (begun) {
-    connection_->hub().fail(*receive, connection_->describe("tag_recv from", cause));
+  if (begun || receive->is_fetch()) {
+    connection_->hub().fail(*receive,
+                            connection_->describe(fmt::format("{} from", receive->name()), cause));
   } else {
     connection_->hub().post(*receive);
   }
@@ -332,17 +343,20 @@ void MessageReceiver::forget(InboundMessage& message) {
     connection_->hub().waiting().remove(*message.parcel);
     connection_->release(announce_cost);
   }
+  if (message.letter != nullptr) {
+    message.letter->drop();
+  }
   if (const std::uint64_t id = message.id; id != 0) {
     announced_.erase(id);
   }
 }
 
 void MessageReceiver::drop_unmatched() {
-  parcels_.for_each([&](Parcel& parcel) {
-    if (parcel.announced != nullptr) {
-      forget(*parcel.announced);
+  for (auto place = announced_.begin(); place != announced_.end();) {
+    if (InboundMessage& message = place++->second; message.receive == nullptr) {
+      forget(message);
     }
-  });
+  }
 }
 
 void MessageReceiver::drop_all(const Error& cause) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <verbline/detail/message_requests.hpp>
 #include <verbline/detail/promise.hpp>
 #include <verbline/detail/requests.hpp>
 
@@ -43,6 +44,8 @@ struct InboundMessage : Hook<> {
   Exposure source;
   /// It is in the matcher until it has a receive.
   Parcel* parcel = nullptr;
+  /// The same for an active message, until the program has that.
+  Letter* letter = nullptr;
   ReceiveRequest* receive = nullptr;
   std::optional<Pull> pull;
   std::unique_ptr<Fetch> fetch;
@@ -52,7 +55,7 @@ struct InboundMessage : Hook<> {
   bool touched = false;
 };
 
-/// The receiving half of tagged messages on one connection.
+/// The receiving half of tagged and active messages on one connection.
 class MessageReceiver final : Landing, Pinned {
  public:
   explicit MessageReceiver(Connection& connection) noexcept : connection_(&connection) {}
@@ -69,6 +72,16 @@ class MessageReceiver final : Landing, Pinned {
     has_matched_ = false;
     polled_at_ = tick;
   }
+
+  /// Whether tasks that were just woken will likely post receives, which saves a copy. But slow
+  /// ones must not hold up the frames behind.
+  [[nodiscard]] bool expects_receives() const noexcept;
+
+  // Active messages, in message_receiver_active.cpp
+  void on_active(const FrameHeader& header, Bytes payload);
+  void on_active_announce(const FrameHeader& header, Bytes payload);
+  void fetch(const Letter& letter, ReceiveRequest& receive);
+  void decline(const Letter& letter);
 
   /// Gives `receive` a message of this peer that was waiting.
   void deliver(Parcel& parcel, ReceiveRequest& receive);
@@ -97,6 +110,9 @@ class MessageReceiver final : Landing, Pinned {
 
   bool match_eager(const FrameHeader& header, Bytes payload);
   bool on_unusual_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
+  /// Null if this side has said its last.
+  InboundMessage* admit(Tag tag, const Announce& announce, std::size_t cost);
+  [[nodiscard]] InboundMessage* payload_of(const Letter& letter) noexcept;
   void file(Parcel::Owner parcel);
   void hand_over(ReceiveRequest& receive, const TagInfo& info, Bytes message);
   bool check_room(ReceiveRequest& receive, const TagInfo& info);

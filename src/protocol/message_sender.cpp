@@ -8,14 +8,55 @@
 #include "protocol/shared_copy.hpp"
 
 namespace verbline::detail {
+namespace {
+
+/// What a message's first frame has besides its data or its announcement.
+struct Envelope {
+  explicit Envelope(const SendRequest& send) noexcept
+      : is_active(send.kind == Request::Kind::am_send),
+        header(is_active ? static_cast<const ActiveSendRequest&>(send).header : Bytes()),
+        word(is_active ? ActiveWord(send.tag, header.size()).word() : send.tag) {}
+
+  bool is_active;
+  Bytes header;
+  std::uint64_t word;
+};
+
+}  // namespace
+
+[[gnu::always_inline]] inline bool MessageSender::may_send_at_once(
+    Connection& connection, std::size_t cost) const noexcept {
+  return connection.sends_at_once() && connection.is_active() && queued_.empty() &&
+         connection.wallet().has(cost);
+}
+
+[[gnu::always_inline]] inline bool MessageSender::send_at_once(ActiveSendRequest& send) {
+  const Bytes payload = send.data.one;
+  const std::size_t size = send.header.size() + payload.size();
+  std::array<std::byte, 256> joined;  // NOLINT(*-member-init): it is filled as far as it is used.
+  if (size > joined.size() || !may_send_at_once(*connection_, size + eager_overhead)) {
+    return false;
+  }
+  Bytes whole = payload;
+  if (!send.header.empty()) {
+    copy_bytes(joined.data(), send.header);
+    copy_bytes(joined.data() + send.header.size(), payload);
+    whole = Bytes(joined).first(size);
+  }
+  const std::uint64_t word = ActiveWord(send.tag, send.header.size()).word();
+  if (!connection_->output().send_now(frame(FrameType::active, word, size), whole)) {
+    return false;
+  }
+  connection_->note_sent(size + eager_overhead);
+  return true;
+}
 
 [[gnu::always_inline]] inline bool MessageSender::send_at_once(SendRequest& send) {
   Connection& connection = *send.connection;
   const Bytes message = send.data.one;
   const std::size_t cost = message.size() + eager_overhead;
-  if (!connection.sends_at_once() || !connection.is_active() || !queued_.empty() ||
-      send.synchronous || !send.data.many.empty() ||
-      message.size() > connection.traits().eager_limit || !connection.wallet().has(cost)) {
+  if (!may_send_at_once(connection, cost) || send.synchronous || !send.data.many.empty() ||
+      message.size() > connection.traits().eager_limit) {
     return false;
   }
   // Counted first, so that no register has to be saved across the call: stores bound the rate.
@@ -38,9 +79,20 @@ void SendRequest::start() {
   }
 }
 
+void ActiveSendRequest::start() {
+  Baton* baton = connection ? connection->baton() : nullptr;
+  if (baton != nullptr &&
+      baton->try_quickly([this] { return connection->sender().send_at_once(*this); })) [[likely]] {
+    finish_at_once();
+  } else {
+    MessageSender::take_on(*this);
+  }
+}
+
 [[gnu::noinline]] void MessageSender::take_on(SendRequest& send) {
+  const bool is_active = send.kind == Request::Kind::am_send;
   if (!send.connection) {
-    send.fail(empty_handle("tag_send", "endpoint"));
+    send.fail(empty_handle(is_active ? "am_send" : "tag_send", "endpoint"));
     return;
   }
   Connection& connection = *send.connection;
@@ -48,7 +100,8 @@ void SendRequest::start() {
   if (connection.is_open()) {
     connection.stay_awake();
   }
-  if (connection.sender().send_at_once(send)) {
+  if (is_active ? connection.sender().send_at_once(static_cast<ActiveSendRequest&>(send))
+                : connection.sender().send_at_once(send)) {
     send.finish_at_once();
   } else if (connection.enlist(send)) {
     connection.sender().queued_.push_back(send);
@@ -83,8 +136,14 @@ void MessageSender::produce_messages() {
   while (Request* request = queued_.first()) {
     auto& send = static_cast<SendRequest&>(*request);
     const std::uint64_t length = send.data.size();
-    const bool eager = !send.synchronous && length <= connection_->traits().eager_limit &&
-                       !connection_->wallet().is_out_of_reach(length + eager_overhead);
+    const Envelope envelope(send);
+    const std::uint64_t size = envelope.header.size() + length;
+    // An active message arrives in one piece, or else its payload is worth fetching.
+    const std::size_t limit =
+        envelope.is_active ? whole_frame_limit : connection_->traits().eager_limit;
+    const bool is_bare = envelope.is_active && length == 0;
+    const bool eager = is_bare || (!send.synchronous && size <= limit &&
+                                   !connection_->wallet().is_out_of_reach(size + eager_overhead));
     if (!(eager ? send_eagerly(send, length) : announce(send, length))) {
       return;
     }
@@ -92,9 +151,14 @@ void MessageSender::produce_messages() {
 }
 
 bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
-  const std::size_t cost = length + eager_overhead;
-  if (!connection_->wallet().ensure(cost) ||
-      !connection_->output().gather(frame(FrameType::eager, send.tag, length), send.data.list())) {
+  const auto [is_active, header, word] = Envelope(send);
+  const std::size_t size = header.size() + length;
+  const std::size_t cost = size + eager_overhead;
+  const std::array both{header, send.data.one};
+  if (!connection_->wallet().ensure(cost, is_active && length == 0) ||
+      !connection_->output().gather(
+          frame(is_active ? FrameType::active : FrameType::eager, word, size),
+          is_active ? std::span<const Bytes>(both) : send.data.list())) {
     return false;
   }
   connection_->note_sent(cost);
@@ -104,9 +168,11 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
 
 bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
   Connection& connection = *connection_;
-  std::byte* space = connection.wallet().ensure(announce_cost)
-                         ? connection.output().reserve(sizeof(Announce))
-                         : nullptr;
+  const auto [is_active, header, word] = Envelope(send);
+  const std::size_t size = sizeof(Announce) + header.size();
+  const std::size_t cost = announce_cost + header.size();
+  std::byte* space =
+      connection.wallet().ensure(cost, is_active) ? connection.output().reserve(size) : nullptr;
   if (space == nullptr) {
     return false;
   }
@@ -127,8 +193,10 @@ bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
     outbound.key = body.source.key;
   }
   copy_bytes(space, bytes_of(body));
-  connection.output().commit(frame(FrameType::announce, send.tag, sizeof body));
-  connection.wallet().spend(announce_cost);
+  copy_bytes(space + sizeof body, header);
+  connection.output().commit(
+      frame(is_active ? FrameType::active_announce : FrameType::announce, word, size));
+  connection.wallet().spend(cost);
   send.Hook<InQueue>::unlink();
   return true;
 }

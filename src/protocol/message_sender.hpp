@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <verbline/detail/message_requests.hpp>
 #include <verbline/detail/promise.hpp>
 #include <verbline/detail/requests.hpp>
 
@@ -9,7 +10,7 @@
 
 namespace verbline::detail {
 
-/// The sending half of tagged messages on one connection.
+/// The sending half of tagged and active messages on one connection.
 ///
 /// A short message goes whole, in an `eager` frame. A long or synchronous one is announced, and
 /// stays in its buffer until a receive matches it. The receiver then copies it, or asks for frames.
@@ -19,6 +20,7 @@ class MessageSender : Pinned {
 
   /// Puts a short message straight into a link that is being polled, if nothing is in its way.
   bool send_at_once(SendRequest& send);
+  bool send_at_once(ActiveSendRequest& send);
 
   /// Enters the baton and takes on any send, or fails it.
   static void take_on(SendRequest& send);
@@ -50,6 +52,7 @@ class MessageSender : Pinned {
 
   bool send_eagerly(SendRequest& send, std::uint64_t length);
   bool announce(SendRequest& send, std::uint64_t length);
+  [[nodiscard]] bool may_send_at_once(Connection& connection, std::size_t cost) const noexcept;
   void release(Outbound& outbound) noexcept;
 
   Connection* connection_;

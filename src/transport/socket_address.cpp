@@ -5,18 +5,25 @@
 #include "base/errors.hpp"
 
 namespace verbline {
+namespace {
 
-SocketAddress::SocketAddress(std::string host, std::uint16_t port)
-    : host_(std::move(host)), port_(port) {}
+constexpr std::string_view ucx_scheme = "ucx://";
+
+}  // namespace
+
+SocketAddress::SocketAddress(std::string host, std::uint16_t port, Protocol protocol)
+    : host_(std::move(host)), port_(port), protocol_(protocol) {}
 
 SocketAddress SocketAddress::parse(std::string_view text) {
-  const auto bad = [&](std::string_view why) {
+  const auto bad = [text](std::string_view why) {
     return detail::make_error(Errc::invalid_argument,
                               "bad address '{}': {}; write HOST:PORT or [::1]:PORT",
                               detail::printable(text), why);
   };
+  const bool is_ucx = text.starts_with(ucx_scheme);
+  text.remove_prefix(is_ucx ? ucx_scheme.size() : 0);
   if (text.find("://") != std::string_view::npos) {
-    throw bad("this build knows no address scheme");
+    throw bad("the only known scheme is ucx://");
   }
   const std::size_t colon = text.rfind(':');
   if (colon == std::string_view::npos || text.back() == ']') {
@@ -40,14 +47,16 @@ SocketAddress SocketAddress::parse(std::string_view text) {
   if (error != std::errc() || end != digits.end()) {
     throw bad("the port is not a number from 0 to 65535");
   }
-  return {std::string(host), port};
+  return {std::string(host), port, is_ucx ? Protocol::ucx : Protocol::verbline};
 }
 
 std::string to_string(const SocketAddress& address) {
+  const std::string_view scheme =
+      address.protocol() == SocketAddress::Protocol::ucx ? ucx_scheme : "";
   if (address.host().find(':') != std::string::npos) {
-    return fmt::format("[{}]:{}", address.host(), address.port());
+    return fmt::format("{}[{}]:{}", scheme, address.host(), address.port());
   }
-  return fmt::format("{}:{}", address.host(), address.port());
+  return fmt::format("{}{}:{}", scheme, address.host(), address.port());
 }
 
 }  // namespace verbline

@@ -15,6 +15,8 @@ std::string_view to_string(Transport transport) noexcept {
       return "tcp";
     case Transport::verbs:
       return "verbs";
+    case Transport::ucx:
+      return "ucx";
   }
   return "unknown";
 }

@@ -7,7 +7,7 @@ verbline_program=$(realpath "$1")
 peer_program=$(realpath "$2")
 suite=$(realpath "$3")
 export transport=${5-}
-export VERBLINE_INTERFACES=${VERBLINE_TEST_VERBS-lo} LC_ALL=C
+export VERBLINE_INTERFACES=${VERBLINE_TEST_VERBS-lo} UCX_NET_DEVICES=lo LC_ALL=C
 unset VERBLINE_TRANSPORTS VERBLINE_LOG VERBLINE_DIRECT
 
 scratch=$(mktemp -d)

@@ -94,13 +94,41 @@ TEST_P(BadFrames, UnknownTypeEndsTheConnection) {
 
 TEST_P(BadFrames, WrongSizeEndsTheConnection) {
   for (const FrameType type :
-       {announce, ready, help, done, abandon, credit, starved, reclaim, refund, import, imported,
-        target, read, answer, notice, ping, pong, end}) {
+       {announce, ready,  help, done,   abandon, credit, starved, reclaim, refund,     import,
+        imported, target, read, answer, notice,  ping,   pong,    end,     stream_end, drained}) {
     mock->send(type, 0, pattern(1));
     EXPECT_TRUE(is_dropped(" 1 bytes")) << static_cast<int>(type);
     mock->send(type, 0, pattern(16 * kib));
     EXPECT_TRUE(is_dropped(" 16384 bytes")) << static_cast<int>(type);
   }
+}
+
+TEST_P(BadFrames, ActiveMessageWhoseSizesDisagreeEndsTheConnection) {
+  mock->send(active, detail::ActiveWord(1, 9).word(), pattern(8));
+  EXPECT_TRUE(is_dropped("its header"));
+  mock->send(active, 1, pattern(16 * kib));
+  EXPECT_TRUE(is_dropped("16384 bytes"));
+  mock->send(active_announce, 1, pattern(sizeof(detail::Announce) - 1));
+  EXPECT_TRUE(is_dropped("its header"));
+}
+
+TEST_P(BadFrames, PayloadWhoseNameIsGivenToAnotherMessageIsNotFetched) {
+  const detail::Announce body{.id = 1, .length = small, .source = {}};
+  mock->send(active_announce, 1, bytes_of(body));
+  mock->flush();
+  ActiveMessage message = server.await(server.am_recv(1));
+  mock->send(abandon, 1);
+  mock->send(announce, 5, bytes_of(body));
+  mock->flush();
+  server.await(server.tag_probe(5));
+  Buffer buffer(small);
+  EXPECT_EQ(server.outcome(message.fetch(buffer)), Errc::aborted);
+}
+
+TEST_P(BadFrames, BytesAfterTheEndOfAStreamEndTheConnection) {
+  mock->send(stream_end);
+  mock->send(stream, 0, pattern(1));
+  EXPECT_TRUE(is_dropped("stream"));
 }
 
 TEST_P(BadFrames, OverspentCreditEndsTheConnection) {
@@ -116,7 +144,7 @@ TEST_P(BadFrames, OverspentCreditEndsTheConnection) {
 
 TEST_P(BadFrames, MessageOnAGrantThatAllowsNoneEndsTheConnection) {
   const detail::Announce body{.id = 1, .length = large, .source = {}};
-  for (const FrameType type : {eager, announce}) {
+  for (const FrameType type : {eager, announce, active, active_announce, stream}) {
     Buffer buffer = blank(large);
     auto receive = server.start(server.tag_recv(1, buffer));
     connect(grant);
@@ -205,9 +233,10 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
   const auto word = [&] { return random() % 8 == 0 ? random() : words[random() % words.size()]; };
   // Mostly frames that a connection survives, so that the rest meet it in many states.
   const std::vector<std::pair<FrameType, std::size_t>> shapes{
-      {put, 1},    {put, 600},   {read, 2},    {read, 4},   {target, 0},
-      {notice, 2}, {eager, 9},   {ping, 0},    {import, 4}, {help, 2},
-      {ready, 0},  {abandon, 0}, {starved, 0}, {credit, 0}, {reclaim, 0}};
+      {put, 1},    {put, 600},   {read, 2},    {read, 4},           {target, 0},
+      {notice, 2}, {eager, 9},   {ping, 0},    {import, 4},         {help, 2},
+      {ready, 0},  {abandon, 0}, {starved, 0}, {credit, 0},         {reclaim, 0},
+      {active, 9}, {stream, 9},  {drained, 0}, {active_announce, 4}};
   int violations = 0;
   for (int round = 0; round < effort(40, 2000); ++round) {
     open(grant);
@@ -215,7 +244,7 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
     for (int count = 0; count < 40; ++count) {
       auto [type, size] = shapes[random() % shapes.size()];
       if (random() % 16 == 0) {
-        type = static_cast<FrameType>(random() % 24);
+        type = static_cast<FrameType>(random() % 32);
         size = random() % 6;
       }
       std::vector<std::uint64_t> body(size);

@@ -42,6 +42,7 @@ bool is_verbs_run() {
 int main(int argc, char** argv) {
   const char* interfaces = std::getenv("VERBLINE_TEST_VERBS");
   ::setenv("VERBLINE_INTERFACES", interfaces != nullptr ? interfaces : "lo", 1);
+  ::setenv("UCX_NET_DEVICES", "lo", 1);
   ::unsetenv("VERBLINE_TRANSPORTS");
   ::unsetenv("VERBLINE_DIRECT");
   ::setenv("RC_PARAMS", "seed=1", 0);

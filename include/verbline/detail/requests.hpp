@@ -56,7 +56,19 @@ struct InOrder;
 /// `InOrder` into the endpoint's list of all that is unfinished.
 struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   using Value = void;
-  enum class Kind : std::uint8_t { send, write, read, atomic, flush, close, until_closed };
+  enum class Kind : std::uint8_t {
+    send,
+    am_send,
+    stream_send,
+    stream_shutdown,
+    stream_recv,
+    write,
+    read,
+    atomic,
+    flush,
+    close,
+    until_closed,
+  };
 
   Request(Ref<Connection> on, Kind what) noexcept : connection(std::move(on)), kind(what) {}
   void take() const noexcept {}
@@ -68,7 +80,7 @@ struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   Kind kind;
 };
 
-struct SendRequest final : Request {
+struct SendRequest : Request {
   SendRequest(Ref<Connection> on, Tag label, Buffers<Bytes> buffers, bool until_matched) noexcept
       : Request(std::move(on), Kind::send), tag(label), data(buffers), synchronous(until_matched) {}
   void start();
@@ -156,12 +168,16 @@ struct TagRequest : Operation, Hook<InQueue>, Hook<InOrder> {
   TagInfo info;
 };
 
-struct ReceiveRequest final : TagRequest {
+struct ReceiveRequest : TagRequest {
   ReceiveRequest(Ref<Hub> worker, Ref<Connection> from, Tag tag, TagMask mask,
                  Buffers<MutableBytes> buffers) noexcept
       : TagRequest(std::move(worker), std::move(from), tag, mask), data(buffers) {}
   void start();
-  void stop(Errc why) override;
+  void stop(Errc why) final;
+
+  /// Whether it is for the payload of one active message, and no other.
+  [[nodiscard]] virtual bool is_fetch() const noexcept { return false; }
+  [[nodiscard]] const char* name() const noexcept { return is_fetch() ? "fetch" : "tag_recv"; }
 
   Buffers<MutableBytes> data;
   /// Its place in the order of posting.

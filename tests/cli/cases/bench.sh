@@ -22,7 +22,7 @@ measures_every_size() {
 
 each_latency_tests_verify_and_give_percentiles() {
   local test
-  for test in tag_lat write_lat; do
+  for test in tag_lat am_lat write_lat; do
     measures_every_size "$test"
     json_holds '0 < .p50_us and .p50_us <= .p99_us'
   done
@@ -30,7 +30,7 @@ each_latency_tests_verify_and_give_percentiles() {
 
 each_bandwidth_tests_verify() {
   local test
-  for test in tag_bw write_bw read_bw; do
+  for test in tag_bw am_bw stream_bw write_bw read_bw; do
     measures_every_size "$test" --window 7
     json_holds '.window == 7 and .iterations == 50 and (has("p50_us") | not)'
   done

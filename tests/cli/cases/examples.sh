@@ -55,3 +55,13 @@ Target: block 11 has the guard 0x[0-9a-f]+, and should have 0x[0-9a-f]+
 Client: read something else, and the target calls it damaged
 The disk holds no plaintext$"
 }
+
+each_epoll_loop_drives_a_worker() {
+  succeeds example epoll
+  matches "$output" $'^Tick 1\nTick 2\nTick 3$'
+}
+
+each_asio_context_drives_a_worker() {
+  succeeds example asio
+  matches "$output" $'^The timer cancelled the receive\nHello from Asio$'
+}

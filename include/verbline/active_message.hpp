@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <verbline/bytes.hpp>
+#include <verbline/detail/message_requests.hpp>
+#include <verbline/peer_id.hpp>
+#include <verbline/task.hpp>
+
+namespace verbline {
+
+/// Names one of a worker's queues of active messages.
+using AmId = std::uint16_t;
+
+inline constexpr std::size_t longest_am_header = 4096;
+
+using AmSend = Awaitable<detail::ActiveSendRequest>;
+using AmReceive = Awaitable<detail::ActiveReceiveRequest>;
+using AmFetch = Awaitable<detail::FetchRequest>;
+
+/// What `Worker::am_recv` gives. Use it on that worker's thread.
+///
+/// A short payload comes with it. A long one stays with its sender, which waits, until it is
+/// fetched or declined. Destroying the message declines it.
+class ActiveMessage {
+ public:
+  /// An empty handle. Its functions throw `invalid_argument`.
+  ActiveMessage() = default;
+  ActiveMessage(ActiveMessage&&) noexcept = default;
+  ActiveMessage& operator=(ActiveMessage&&) noexcept = default;
+  ActiveMessage(const ActiveMessage&) = delete;
+  ActiveMessage& operator=(const ActiveMessage&) = delete;
+  ~ActiveMessage() = default;
+
+  [[nodiscard]] AmId id() const;
+
+  /// `PeerId::none` for a UCX peer that has not asked for a reply.
+  [[nodiscard]] PeerId sender() const;
+
+  /// It lasts as long as the message, and is aligned for any scalar.
+  [[nodiscard]] Bytes header() const;
+
+  /// The size of the payload.
+  [[nodiscard]] std::uint64_t size() const;
+
+  /// The payload, if it came along. It lasts as long as the message.
+  [[nodiscard]] std::optional<Bytes> payload() const;
+
+  /// Puts the payload, wherever it is, at the start of `buffer`, which must outlive the operation.
+  /// If that is too small it fails with `truncated`, and can be tried again. Otherwise a long
+  /// payload can be fetched once: cancelling gives it up, and fails its send with `aborted`.
+  AmFetch fetch(MutableBytes buffer);
+
+  /// Lets the send of a long payload succeed without moving it. The header stays.
+  void decline();
+
+  /// `Endpoint::am_send` to the sender. It does not need this message to stay. Throws `unsupported`
+  /// if there is no sender.
+  AmSend reply(AmId id, Bytes header, Bytes payload = {}) const;
+
+ private:
+  friend detail::ActiveReceiveRequest;
+
+  explicit ActiveMessage(detail::Ref<detail::Letter> letter) noexcept
+      : letter_(std::move(letter)) {}
+
+  detail::Ref<detail::Letter> letter_;
+};
+
+}  // namespace verbline

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <verbline/detail/requests.hpp>
+
+// The state of the operations on streams and active messages.
+
+namespace verbline {
+class ActiveMessage;
+}  // namespace verbline
+
+namespace verbline::detail {
+
+class Letter;
+
+/// A send, or with the kind `stream_shutdown` the end.
+struct StreamSendRequest final : Request {
+  StreamSendRequest(Ref<Connection> on, Kind what, Bytes bytes) noexcept
+      : Request(std::move(on), what), rest(bytes) {}
+  void start();
+
+  Bytes rest;
+  bool has_begun = false;
+};
+
+struct StreamReceiveRequest : Request {
+  StreamReceiveRequest(Ref<Connection> on, MutableBytes into, bool until_full = true) noexcept
+      : Request(std::move(on), Kind::stream_recv), buffer(into), is_exact(until_full) {}
+  void start();
+
+  MutableBytes buffer;
+  std::size_t filled = 0;
+  bool is_exact;
+};
+
+struct StreamSomeRequest final : StreamReceiveRequest {
+  using Value = std::size_t;
+
+  StreamSomeRequest(Ref<Connection> on, MutableBytes into) noexcept
+      : StreamReceiveRequest(std::move(on), into, false) {}
+  [[nodiscard]] std::size_t take() const noexcept { return filled; }
+};
+
+/// Its tag is the id, and its data the payload.
+struct ActiveSendRequest final : SendRequest {
+  ActiveSendRequest(Ref<Connection> on, std::uint16_t to, Bytes head, Bytes payload) noexcept
+      : SendRequest(std::move(on), to, payload, false), header(head) {
+    kind = Kind::am_send;
+  }
+  void start();
+
+  Bytes header;
+};
+
+struct ActiveReceiveRequest final : Operation, Hook<> {
+  using Value = ActiveMessage;
+
+  ActiveReceiveRequest(Ref<Hub> worker, std::uint16_t of) noexcept
+      : hub(std::move(worker)), id(of) {}
+  void start();
+  void stop(Errc why) override;
+  ActiveMessage take() noexcept;
+
+  /// It outlives the letter, which may yet have to be declined.
+  Ref<Hub> hub;
+  Ref<Letter> letter;
+  std::uint16_t id;
+};
+
+/// The receive of an active message's payload.
+struct FetchRequest final : ReceiveRequest {
+  using Value = void;
+
+  FetchRequest(Ref<Hub> worker, Ref<Letter> of, MutableBytes buffer) noexcept
+      : ReceiveRequest(std::move(worker), {}, 0, TagMask::exact, buffer), letter(std::move(of)) {}
+  void start();
+  void take() const noexcept {}
+  [[nodiscard]] bool is_fetch() const noexcept override { return true; }
+
+  Ref<Letter> letter;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,48 @@
+#include <fcntl.h>
+
+#include <verbline/fd.hpp>
+
+#include "async/fd_wait.hpp"
+#include "base/errors.hpp"
+
+namespace verbline {
+namespace {
+
+/// Gives the loop of the task that awaits it.
+struct OwnLoop final : detail::Operation {
+  using Value = detail::Loop*;
+
+  void start() noexcept {
+    loop = static_cast<detail::Loop*>(&scheduler());
+    finish_at_once();
+  }
+  void stop(Errc /*why*/) override {}
+  [[nodiscard]] detail::Loop* take() const noexcept { return loop; }
+
+  detail::Loop* loop = nullptr;
+};
+
+Task<> until(const char* operation, int fd, std::uint32_t events) {
+  detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
+  // An epoll set takes each descriptor once, and its duplicates as others.
+  const detail::Fd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy) {
+    throw detail::system_error(fmt::format("{} of the file descriptor {}", operation, fd));
+  }
+  try {
+    co_await Awaitable<detail::FdWait>(std::in_place, *loop, copy.get(), events, operation);
+  } catch (const Error& error) {
+    // That is how epoll refuses what is always ready.
+    if (error.code() != std::errc::operation_not_permitted) {
+      throw;
+    }
+  }
+}
+
+}  // namespace
+
+Task<> until_readable(int fd) { return until("until_readable", fd, EPOLLIN); }
+
+Task<> until_writable(int fd) { return until("until_writable", fd, EPOLLOUT); }
+
+}  // namespace verbline

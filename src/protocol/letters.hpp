@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <unordered_map>
+#include <verbline/active_message.hpp>
+
+#include "async/loop.hpp"
+
+// Active messages that have arrived, and the receives that wait for them.
+
+namespace verbline::detail {
+
+/// One active message. Its header follows it in memory, and then its payload unless that has only
+/// been announced. Until a receive has it, there is no share in it.
+class alignas(16) Letter final : public Counted, public Hook<> {
+ public:
+  /// `bytes` are copied.
+  static Letter& create(Connection& from, AmId id, Bytes bytes, std::size_t header_size);
+
+  [[nodiscard]] Bytes bytes() const noexcept {
+    return {reinterpret_cast<const std::byte*>(this + 1), size_};
+  }
+  [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
+  [[nodiscard]] bool is_announced() const noexcept { return send_id != 0; }
+
+  /// What it takes of its sender's credit.
+  [[nodiscard]] std::size_t cost() const noexcept;
+
+  /// The connection of its sender, or null if that has been forgotten. It needs the baton.
+  [[nodiscard]] Connection* connection() const noexcept;
+
+  /// Gives up a payload that has been neither fetched nor declined.
+  void decline();
+
+  /// Destroys one that is waiting, and frees its credit.
+  void drop();
+
+  Hub* hub = nullptr;
+  /// Set once the program has it.
+  Ref<Hub> share_in_hub;
+  PeerId sender = PeerId::none;
+  std::uint64_t payload_size = 0;
+  /// The sender's name for an announced payload.
+  std::uint64_t send_id = 0;
+  /// These two are set only while it waits.
+  Connection* from = nullptr;
+  InboundMessage* announced = nullptr;
+  AmId id = 0;
+  bool is_settled = false;
+
+ private:
+  void destroy() noexcept override;
+
+  std::uint16_t header_size_ = 0;
+  std::uint32_t size_ = 0;
+};
+
+/// A worker's queue for each id. Use it under the baton.
+class LetterBoxes : Pinned {
+ public:
+  explicit LetterBoxes(Loop& loop) noexcept : loop_(&loop) {}
+
+  /// Gives a new letter, whose cost has been spent, to the oldest receive, or has it wait.
+  void deliver(Letter& letter);
+
+  /// Gives `receive` the oldest letter, or has it wait.
+  void post(ActiveReceiveRequest& receive);
+
+  /// Drops the letters, and fails the receives.
+  void shut_down();
+
+ private:
+  /// One of the two is empty.
+  struct Box {
+    List<Letter> letters;
+    List<ActiveReceiveRequest> receives;
+  };
+
+  Box& box_of(AmId id) {
+    if (last_box_ == nullptr || id != last_id_) [[unlikely]] {
+      last_box_ = &boxes_[id];
+      last_id_ = id;
+    }
+    return *last_box_;
+  }
+
+  void hand_over(Letter& letter, ActiveReceiveRequest& receive) noexcept;
+
+  Loop* loop_;
+  std::unordered_map<AmId, Box> boxes_;
+  Box* last_box_ = nullptr;
+  AmId last_id_ = 0;
+};
+
+}  // namespace verbline::detail

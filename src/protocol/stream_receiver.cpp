@@ -1,0 +1,198 @@
+#include "protocol/stream_receiver.hpp"
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "base/recycler.hpp"
+#include "protocol/connection.hpp"
+
+namespace verbline::detail {
+
+StreamReceiver::Chunk::Owner StreamReceiver::Chunk::create(std::size_t size, std::size_t cost) {
+  static_assert(sizeof(Chunk) + cache_line <= eager_overhead);
+  Owner chunk(new (take_block(sizeof(Chunk) + size)) Chunk);
+  chunk->size = size;
+  chunk->cost = cost;
+  return chunk;
+}
+
+void StreamReceiver::Chunk::Deleter::operator()(Chunk* chunk) const noexcept {
+  const std::size_t whole = sizeof(Chunk) + chunk->size;
+  chunk->~Chunk();
+  give_block(chunk, whole);
+}
+
+StreamReceiver::~StreamReceiver() {
+  chunks_.for_each([](Chunk& chunk) { Chunk::Deleter()(&chunk); });
+}
+
+void StreamReceiveRequest::start() {
+  if (!connection) {
+    fail(empty_handle("stream_recv", "endpoint"));
+    return;
+  }
+  const Entry entry(connection->baton());
+  connection->stream_in().start(*this);
+}
+
+void StreamReceiver::start(StreamReceiveRequest& receive) {
+  if (receive.buffer.empty() && !receive.is_exact) {
+    connection_->refuse(
+        receive,
+        Error(Errc::invalid_argument, "the buffer is empty, and zero bytes mean the stream's end"));
+  } else if (!connection_->has_hub() || connection_->session().peer_worker_id == 0) {
+    connection_->refuse(receive, connection_->cause());
+  } else {
+    waiting_.push_back(receive);
+    serve();
+  }
+}
+
+void StreamReceiver::withdraw(StreamReceiveRequest& receive) {
+  receive.Hook<InQueue>::unlink();
+  if (receive.filled != 0) {
+    // It is no larger than the program's own buffer, and takes no credit.
+    Chunk::Owner chunk = Chunk::create(receive.filled, 0);
+    copy_bytes(chunk->rest().data(), receive.buffer.first(std::exchange(receive.filled, 0)));
+    chunks_.push_front(*chunk.release());
+  }
+}
+
+bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
+  Connection& connection = *connection_;
+  const std::size_t cost = header.size + eager_overhead;
+  connection.admit_message(cost);
+  if (state_ != State::open || header.size == 0) {
+    violation("it sent {} bytes of a stream that is empty or has ended", header.size);
+  }
+  if (waiting_.empty() && chunks_.empty() && connection.receiver().expects_receives()) {
+    return false;
+  }
+  connection.account().spend_covered(cost);
+  frame_left_ = header.size;
+  frame_cost_ = cost;
+  connection.inflow().begin(this, header.size, payload);
+  return true;
+}
+
+void StreamReceiver::on_end(bool aborted) {
+  connection_->note_received();
+  if (state_ == State::open) {
+    state_ = aborted ? State::broken : State::ended;
+  }
+}
+
+MutableBytes StreamReceiver::space() {
+  if (StreamReceiveRequest* receive = oldest(); receive != nullptr && filling_ == nullptr) {
+    const MutableBytes room = receive->buffer.subspan(receive->filled);
+    return room.first(std::min(room.size(), frame_left_));
+  }
+  if (filling_ == nullptr) {
+    filling_ = Chunk::create(frame_left_, frame_left_ + eager_overhead);
+    frame_cost_ -= filling_->cost;
+    connection_->account().hold(filling_->cost);
+  }
+  return filling_->rest();
+}
+
+void StreamReceiver::placed(std::size_t count) {
+  frame_left_ -= count;
+  if (filling_ != nullptr) {
+    filling_->position += count;
+    return;
+  }
+  StreamReceiveRequest& receive = *oldest();
+  receive.filled += count;
+  if (receive.filled == receive.buffer.size()) {
+    connection_->receiver().note_matched();
+    serve();
+  }
+}
+
+void StreamReceiver::frame_ended() {
+  connection_->note_received();
+  note_drained(frame_cost_);
+  if (filling_ != nullptr) {
+    filling_->position = 0;
+    chunks_.push_back(*filling_.release());
+    on_pause();
+  }
+}
+
+void StreamReceiver::serve() {
+  while (StreamReceiveRequest* receive = oldest()) {
+    fill(*receive);
+    if (receive->filled == receive->buffer.size() || (receive->filled != 0 && !receive->is_exact)) {
+      connection_->finish(*receive);
+    } else if (state_ != State::open || connection_->has_ended()) {
+      conclude(*receive);
+    } else {
+      return;
+    }
+  }
+}
+
+void StreamReceiver::fill(StreamReceiveRequest& receive) {
+  while (!chunks_.empty() && receive.filled != receive.buffer.size()) {
+    Chunk& chunk = *chunks_.first();
+    const std::size_t count = std::min(chunk.rest().size(), receive.buffer.size() - receive.filled);
+    copy_bytes(&receive.buffer[receive.filled], chunk.rest().first(count));
+    receive.filled += count;
+    chunk.position += count;
+    if (chunk.rest().empty()) {
+      retire(Chunk::Owner(&chunk));
+    }
+  }
+}
+
+void StreamReceiver::conclude(StreamReceiveRequest& receive) {
+  if (state_ == State::ended && !receive.is_exact) {
+    connection_->finish(receive);
+    return;
+  }
+  Error cause = connection_->cause();
+  if (state_ == State::ended) {
+    cause = make_error(Errc::closed, "the stream ends after {} of the {} bytes", receive.filled,
+                       receive.buffer.size());
+  } else if (state_ == State::broken) {
+    cause = Error(Errc::aborted, "the sender cancelled a send part-way, which broke the stream");
+  }
+  withdraw(receive);
+  connection_->fail(receive, cause);
+}
+
+void StreamReceiver::retire(Chunk::Owner chunk) {
+  if (const std::size_t cost = chunk->cost; cost != 0) {
+    note_drained(cost);
+    connection_->release(cost);
+  }
+}
+
+void StreamReceiver::note_drained(std::size_t cost) noexcept {
+  if ((drained_ += cost) >= stream_window / 4) {
+    connection_->want_to_send();
+  }
+}
+
+void StreamReceiver::produce() {
+  if (drained_ >= stream_window / 4 &&
+      connection_->output().put(frame(FrameType::drained, drained_))) {
+    drained_ = 0;
+  }
+}
+
+void StreamReceiver::on_connection_ended() {
+  if (filling_ != nullptr) {
+    retire(std::move(filling_));
+  }
+  serve();
+}
+
+void StreamReceiver::discard() {
+  // What is dropped must not pass for the stream's end.
+  state_ = chunks_.empty() ? state_ : State::open;
+  chunks_.for_each([&](Chunk& chunk) { retire(Chunk::Owner(&chunk)); });
+}
+
+}  // namespace verbline::detail

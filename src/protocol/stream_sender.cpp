@@ -1,0 +1,107 @@
+#include "protocol/stream_sender.hpp"
+
+#include <algorithm>
+
+#include "protocol/connection.hpp"
+
+namespace verbline::detail {
+
+void StreamSendRequest::start() {
+  if (!connection) {
+    fail(empty_handle("stream_send", "endpoint"));
+    return;
+  }
+  const Entry entry(connection->baton());
+  connection->stream_out().start(*this);
+}
+
+void StreamSender::start(StreamSendRequest& send) {
+  if (send_at_once(send)) {
+    send.finish_at_once();
+  } else if (connection_->enlist(send)) {
+    queued_.push_back(send);
+    connection_->want_to_send();
+  }
+}
+
+bool StreamSender::send_at_once(StreamSendRequest& send) {
+  Connection& connection = *connection_;
+  const std::size_t size = send.rest.size();
+  const std::size_t cost = size + eager_overhead;
+  if (!connection.sends_at_once() || state_ != State::open || !queued_.empty() || size == 0 ||
+      size > whole_frame_limit || undrained_ + cost > stream_window ||
+      !connection.wallet().has(cost) ||
+      !connection.output().send_now(frame(FrameType::stream, 0, size), send.rest)) {
+    return false;
+  }
+  undrained_ += cost;
+  connection.note_sent(cost);
+  connection.stay_awake();
+  return true;
+}
+
+void StreamSender::withdraw(StreamSendRequest& send) {
+  if (send.has_begun && !send.rest.empty()) {
+    state_ = State::broken;
+    if (!connection_->output().is_sealed()) {
+      connection_->control(frame(FrameType::stream_end, 0, 0, flag::aborted));
+      connection_->note_sent(0);
+    }
+  }
+  connection_->want_to_send();
+}
+
+void StreamSender::produce() {
+  while (Request* request = queued_.first()) {
+    auto& send = static_cast<StreamSendRequest&>(*request);
+    const bool ends = send.kind == Request::Kind::stream_shutdown;
+    if (state_ == State::broken) {
+      connection_->fail(
+          send,
+          Error(Errc::aborted, "an earlier send was cancelled part-way, which broke the stream"));
+    } else if (state_ == State::shut_down && !ends) {
+      connection_->fail(send, Error(Errc::closed, "the stream has been shut down"));
+    } else if (!(ends ? send_end() : send_part(send))) {
+      return;
+    } else if (send.rest.empty()) {
+      connection_->finish_when_flushed(send);
+    }
+  }
+}
+
+bool StreamSender::send_part(StreamSendRequest& send) {
+  if (send.rest.empty()) {
+    return true;
+  }
+  Wallet& wallet = connection_->wallet();
+  std::size_t cost =
+      std::min(send.rest.size(), connection_->traits().largest_frame) + eager_overhead;
+  if (wallet.is_out_of_reach(cost)) {
+    cost = std::max(wallet.balance(), announce_cost);
+  }
+  const Bytes part = send.rest.first(cost - eager_overhead);
+  if (undrained_ + cost > stream_window || !wallet.ensure(cost) ||
+      !connection_->output().put(frame(FrameType::stream, 0, part.size()), part)) {
+    return false;
+  }
+  undrained_ += cost;
+  connection_->note_sent(cost);
+  send.rest = send.rest.subspan(part.size());
+  send.has_begun = true;
+  return true;
+}
+
+bool StreamSender::send_end() {
+  if (state_ == State::open && connection_->output().put(frame(FrameType::stream_end))) {
+    state_ = State::shut_down;
+    connection_->note_sent(0);
+  }
+  return state_ == State::shut_down;
+}
+
+void StreamSender::on_drained(std::uint64_t cost) noexcept {
+  undrained_ -= std::min(cost, undrained_);
+  connection_->want_to_send();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/message_requests.hpp>
+
+namespace verbline::detail {
+
+/// The sending half of one connection's byte stream.
+class StreamSender : Pinned {
+ public:
+  explicit StreamSender(Connection& connection) noexcept : connection_(&connection) {}
+
+  void start(StreamSendRequest& send);
+
+  /// Forgets a request that is about to fail. If a part of it has gone, that breaks the stream.
+  void withdraw(StreamSendRequest& send);
+
+  void produce();
+  void on_drained(std::uint64_t cost) noexcept;
+
+ private:
+  enum class State : std::uint8_t { open, shut_down, broken };
+
+  bool send_at_once(StreamSendRequest& send);
+  bool send_part(StreamSendRequest& send);
+  bool send_end();
+
+  Connection* connection_;
+  List<Request, InQueue> queued_;
+  /// The cost of what the peer's program is not known to have taken.
+  std::size_t undrained_ = 0;
+  /// As of the frames that have gone.
+  State state_ = State::open;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,20 @@
+#include "protocol/import.hpp"
+#include "ucx/back_end.hpp"
+
+// Takes the place of this folder in a build without UCX.
+
+namespace verbline::detail::ucx {
+
+std::string built_against() { return {}; }
+
+std::unique_ptr<Station> Station::open(Hub& /*hub*/, bool /*is_confined*/) {
+  throw Error(
+      Errc::unsupported,
+      "this build has no UCX component; install libucx-dev, and build with VERBLINE_UCX=ON");
+}
+
+Ref<Import> import(Connection& /*connection*/, const UcxKey& /*key*/) {
+  throw Error(Errc::unsupported, "this build has no UCX component");
+}
+
+}  // namespace verbline::detail::ucx

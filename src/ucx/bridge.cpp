@@ -1,0 +1,226 @@
+#include "ucx/bridge.hpp"
+
+#include <algorithm>
+#include <utility>
+
+// A bridge as a link, and its end.
+
+namespace verbline::detail::ucx {
+namespace {
+
+constexpr LinkTraits link_traits{.transport = Transport::ucx,
+                                 .largest_frame = 1 * mib,
+                                 .eager_limit = 64 * kib,
+                                 .buffered = true};
+
+/// The credit for short messages and parts of the stream that UCX has not finished with.
+constexpr std::size_t most_unfinished = 8 * mib;
+
+Error ending_of(ucs_status_t status, bool was_established) {
+  const char* text = ucp().status_string(status);
+  if (!was_established) {
+    return make_error(status == UCS_ERR_REJECTED ? Errc::rejected : Errc::unreachable,
+                      "UCX says: {}", text);
+  }
+  return make_error(Errc::peer_lost, "it closed or died, which UCX does not tell apart: {}", text);
+}
+
+}  // namespace
+
+Bridge::Bridge(Ucp& station, ucp_ep_h endpoint, Manner manner)
+    : Link(link_traits),
+      station_(&station),
+      endpoint_(endpoint),
+      is_anonymous_(endpoint == nullptr),
+      is_established_(!manner.is_caller),
+      greeting_left_(manner.skips_greeting ? 4 : 0),
+      counted_(manner.is_caller ? 1 : 0),
+      credit_due_(most_unfinished) {}
+
+Bridge::~Bridge() {
+  while (Job* job = awaited_.pop_front()) {
+    job->then = nullptr;
+  }
+  if (is_anonymous_ || endpoint_ != nullptr) {
+    station_->forget(endpoint_);
+  }
+  if (station_->is_inherited()) {
+    return;
+  }
+  for (const auto& [id, offer] : offers_) {
+    discard(*station_, offer);
+  }
+  if (endpoint_ != nullptr) {
+    close(*job_of(0), UCP_EP_CLOSE_FLAG_FORCE);
+  }
+}
+
+void Bridge::close(Job& job, std::uint32_t flags) {
+  station_->forget(endpoint_);
+  keys_.clear();
+  ucp_request_param_t param = job.for_send();
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+  param.flags = flags;
+  ucs_status_ptr_t result = ucp().ep_close_nbx(endpoint_, &param);
+  // Only an endpoint that handles its peer's failure can be closed by force.
+  if (reinterpret_cast<std::intptr_t>(result) == UCS_ERR_INVALID_PARAM) {
+    param.flags = 0;
+    result = ucp().ep_close_nbx(endpoint_, &param);
+  }
+  endpoint_ = nullptr;
+  station_->follow(job, result);
+}
+
+void Bridge::attach(Loop& /*loop*/, FrameSink& sink) { sink_ = &sink; }
+
+std::byte* Bridge::reserve(std::size_t size) {
+  scratch_.resize(std::max<std::size_t>(size, 1));
+  return scratch_.data();
+}
+
+Bridge::SharedJob Bridge::job_of(std::size_t size, std::span<const Bytes> parts) {
+  auto job = std::make_shared<Job>(size);
+  std::byte* place = job->bytes().data();
+  for (const Bytes part : parts) {
+    place = std::ranges::copy(part, place).out;
+  }
+  return job;
+}
+
+void Bridge::await(Job& job, std::function<void(Job&)> then) {
+  job.then = std::move(then);
+  awaited_.push_back(job);
+}
+
+bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
+  if (station_->is_inherited()) {
+    return true;
+  }
+  // Those that are read as a whole come in one part.
+  const Bytes payload = parts.empty() ? Bytes() : parts.front();
+  switch (static_cast<FrameType>(header.type)) {
+    case FrameType::eager:
+    case FrameType::active:
+    case FrameType::stream:
+      queue_whole(header, parts);
+      break;
+    case FrameType::announce:
+    case FrameType::active_announce:
+      queue_announced(header, payload);
+      break;
+    case FrameType::data:
+      on_data(header, parts);
+      break;
+    case FrameType::abandon:
+      on_abandon(header.word);
+      break;
+    case FrameType::ready:
+      on_ready(header.word);
+      break;
+    case FrameType::done:
+      if (const std::optional<Offer> offer = take_offer(header.word)) {
+        discard(*station_, *offer);
+      }
+      break;
+    case FrameType::import:
+      on_import(header.word);
+      break;
+    case FrameType::target:
+      target_ = header.word;
+      break;
+    case FrameType::put:
+      on_put(header, payload);
+      break;
+    case FrameType::read:
+      on_read(header.word, payload);
+      break;
+    case FrameType::atomic:
+      on_atomic(header, payload);
+      break;
+    case FrameType::stream_end:
+      ++counted_;
+      break;
+    case FrameType::ping:
+      barriers_.push_back({frame(FrameType::pong, counted_), last_departure_});
+      break;
+    case FrameType::end:
+      if ((header.flags & flag::graceful) != 0) {
+        barriers_.push_back({frame(FrameType::end, counted_, 0, flag::graceful), last_departure_});
+      }
+      break;
+    default:
+      // The rest are about credit, which a UCP peer knows nothing of.
+      break;
+  }
+  sink_->on_activity();
+  return true;
+}
+
+void Bridge::pass_barriers() {
+  while (!barriers_.empty() && !failure_ &&
+         (unfinished_.empty() || *unfinished_.begin() > barriers_.front().departures)) {
+    const FrameHeader answer = barriers_.front().answer;
+    barriers_.pop_front();
+    const SharedJob job = job_of(0);
+    await(*job, [this, answer](const Job& ended) {
+      if (ended.status() != UCS_OK) {
+        fail(ended.status());
+        return;
+      }
+      is_established_ = true;
+      hand_in({answer});
+    });
+    if (answer.type == static_cast<std::uint8_t>(FrameType::end)) {
+      take_stream();
+      close(*job, 0);
+    } else {
+      const ucp_request_param_t param = job->for_send();
+      station_->follow(*job, ucp().ep_flush_nbx(endpoint_, &param));
+    }
+  }
+}
+
+void Bridge::hand_in(Arrival arrival) {
+  arrivals_.push_back(std::move(arrival));
+  sink_->on_activity();
+}
+
+void Bridge::fail(ucs_status_t status) noexcept {
+  failure_ = failure_.value_or(status);
+  sink_->on_activity();
+}
+
+bool Bridge::has_answer() const noexcept {
+  return !answers_.empty() && !answers_.front().job->is_running() && !failure_;
+}
+
+std::size_t Bridge::poll() {
+  constexpr std::size_t most_a_poll = 256;
+  pass_barriers();
+  for (; has_answer(); answers_.pop_front()) {
+    arrivals_.push_back(std::move(answers_.front()));
+  }
+  if (credit_due_ != 0) {
+    arrivals_.push_front({frame(FrameType::credit, std::exchange(credit_due_, 0))});
+  }
+  if (drained_due_ != 0) {
+    arrivals_.push_front({frame(FrameType::drained, std::exchange(drained_due_, 0))});
+  }
+  std::size_t count = 0;
+  for (; count < most_a_poll && !arrivals_.empty(); ++count, arrivals_.pop_front()) {
+    if (!sink_->on_frame(arrivals_.front().header, arrivals_.front().payload)) {
+      return count + 1;
+    }
+  }
+  if (count == 0 && failure_) {
+    throw ending_of(*failure_, is_established_);
+  }
+  return count;
+}
+
+bool Bridge::try_park(bool /*wants_room*/) {
+  pass_barriers();
+  return arrivals_.empty() && !has_answer() && credit_due_ + drained_due_ == 0 && !failure_;
+}
+
+}  // namespace verbline::detail::ucx

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <verbline/bytes.hpp>
+#include <verbline/detail/list.hpp>
+#include <verbline/detail/ref.hpp>
+
+#include "ucx/library.hpp"
+
+namespace verbline::detail::ucx {
+
+class Bridge;
+class Ucp;
+
+/// Calls of UCP, with the buffer that they use. UCX cannot take a call back, so a job keeps itself
+/// until all have ended, whatever becomes of the operation or the connection that it is for.
+class Job : public std::enable_shared_from_this<Job>,
+            public Hook<Ucp>,
+            public Hook<Bridge>,
+            Pinned {
+ public:
+  explicit Job(std::size_t size = 0);
+
+  [[nodiscard]] MutableBytes bytes() const noexcept { return {bytes_.get(), size_}; }
+  [[nodiscard]] bool is_running() const noexcept { return running_ != 0; }
+  [[nodiscard]] ucs_status_t status() const noexcept { return status_; }
+
+  /// For a call that sends, flushes or closes; for a tag's receive; for an active message's.
+  [[nodiscard]] ucp_request_param_t for_send() noexcept;
+  [[nodiscard]] ucp_request_param_t for_tag() noexcept;
+  [[nodiscard]] ucp_request_param_t for_payload() noexcept;
+
+  /// Takes what such a call has returned.
+  void follow(ucs_status_ptr_t result, List<Job, Ucp>& running);
+
+  /// UCX has been destroyed, and will never end it.
+  void abandon() noexcept { self_.reset(); }
+
+  /// Called whenever nothing of it is running any more, perhaps from within UCX.
+  std::function<void(Job&)> then;
+  /// What else UCX needs meanwhile.
+  std::shared_ptr<void> keep;
+
+ private:
+  static void on_end(void* request, ucs_status_t status, void* job) noexcept;
+  void note(ucs_status_t status) noexcept;
+
+  std::unique_ptr<std::byte[]> bytes_;  // NOLINT(modernize-avoid-c-arrays): it is not zeroed.
+  std::size_t size_;
+  std::size_t running_ = 0;
+  ucs_status_t status_ = UCS_OK;
+  std::shared_ptr<Job> self_;
+};
+
+}  // namespace verbline::detail::ucx

@@ -1,0 +1,220 @@
+#include <algorithm>
+#include <vector>
+
+#include "support/fixture.hpp"
+
+namespace verbline::test {
+namespace {
+
+class ActiveMessages : public PairTest {
+ protected:
+  ActiveMessage next(AmId id = 1) { return server.await(server.am_recv(id)); }
+
+  Buffer data = pattern(large);
+};
+ON_ROUTES(ActiveMessages, routes());
+
+TEST_P(ActiveMessages, EverySizeArrivesWithItsHeader) {
+  for (const std::size_t header_size : {std::size_t{0}, std::size_t{9}, longest_am_header}) {
+    const Buffer header = pattern(header_size, 2);
+    for (const std::size_t size : telling_sizes(client.context())) {
+      const Buffer payload = pattern(size);
+      auto send = client.start(to_server.am_send(7, header, payload));
+      ActiveMessage message = next(7);
+      ASSERT_EQ(message.id(), 7);
+      ASSERT_EQ(message.sender(), to_client.id());
+      ASSERT_EQ(message.size(), size);
+      ASSERT_TRUE(same(message.header(), header));
+      ASSERT_EQ(message.payload().has_value(), header_size + size <= 8 * kib) << size;
+      ASSERT_TRUE(same(message.payload().value_or(payload), payload));
+      Buffer buffer = blank(size + 1);
+      ASSERT_EQ(server.outcome(message.fetch(buffer)), success);
+      ASSERT_TRUE(same(Bytes(buffer).first(size), payload));
+      ASSERT_TRUE(is_blank(Bytes(buffer).last(1)));
+      ASSERT_EQ(send.outcome(), success);
+    }
+  }
+}
+
+TEST_P(ActiveMessages, EachIdHasItsOwnQueueInTheOrderOfSending) {
+  std::vector<Pending<void>> sends;
+  for (std::size_t index = 0; index < 60; ++index) {
+    const Bytes payload = Bytes(data).first(index % 7 == 0 ? 100 * kib : index);
+    sends.push_back(client.start(
+        to_server.am_send(index % 2 == 0 ? 0 : UINT16_MAX, Bytes(data).first(index), payload)));
+  }
+  for (const AmId id : {AmId{UINT16_MAX}, AmId{0}}) {
+    for (std::size_t index = id % 2; index < 60; index += 2) {
+      ASSERT_EQ(next(id).header().size(), index);
+    }
+  }
+  for (Pending<void>& send : sends) {
+    EXPECT_EQ(send.outcome(), success);
+  }
+  EXPECT_FALSE(server.try_tag_probe(0, TagMask::any));
+  EXPECT_EQ(server.unmatched_bytes(), 0U);
+}
+
+TEST_P(ActiveMessages, ReplyReachesItsOwnSender) {
+  Node other(options());
+  Endpoint way = other.await(other.connect(server.address()));
+  other.await(way.am_send(1, {}));
+  AmSend reply = next().reply(2, Bytes(data).first(3));
+  server.await(std::move(reply));
+  EXPECT_EQ(other.await(other.am_recv(2)).header().size(), 3U);
+  EXPECT_TRUE(client.start(client.am_recv(2)).waits());
+}
+
+TEST_P(ActiveMessages, LongPayloadWaitsUntilItIsFetchedOrDeclined) {
+  auto first = client.start(to_server.am_send(1, {}, data));
+  auto second = client.start(to_server.am_send(1, {}, data));
+  auto third = client.start(to_server.am_send(1, {}, data));
+  ActiveMessage fetched = next();
+  ActiveMessage declined = next();
+  ActiveMessage dropped = next();
+  EXPECT_TRUE(first.waits() && second.waits() && third.waits());
+  dropped = ActiveMessage();
+  declined.decline();
+  EXPECT_EQ(second.outcome(), success);
+  EXPECT_EQ(third.outcome(), success);
+
+  Buffer buffer = blank(large);
+  EXPECT_TRUE(says(server.outcome(declined.fetch(buffer)), Errc::invalid_argument, "already"));
+  const Outcome too_small = server.outcome(fetched.fetch(MutableBytes(buffer).first(large - 1)));
+  ASSERT_EQ(too_small, Errc::truncated);
+  EXPECT_EQ(too_small.error->length(), large);
+  EXPECT_TRUE(is_blank(buffer));
+  auto fetch = server.start(fetched.fetch(buffer));
+  fetched = ActiveMessage();
+  EXPECT_EQ(fetch.outcome(), success);
+  EXPECT_EQ(first.outcome(), success);
+  EXPECT_TRUE(same(buffer, data));
+}
+
+TEST_P(ActiveMessages, CancelledReceiveConsumesNone) {
+  auto cancelled = server.start(server.am_recv(1));
+  auto behind = server.start(server.am_recv(1));
+  cancelled.cancel();
+  EXPECT_EQ(cancelled.outcome(), Errc::cancelled);
+  client.await(to_server.am_send(1, Bytes(data).first(5)));
+  EXPECT_EQ(behind.get().header().size(), 5U);
+}
+
+TEST_P(ActiveMessages, CancelledSendIsWithdrawnOrItsFetchFails) {
+  auto unseen = client.start(to_server.am_send(1, {}, data));
+  drive_until([&] { return server.unmatched_bytes() != 0; });
+  unseen.destroy();
+  client.await(to_server.flush());
+  EXPECT_EQ(server.unmatched_bytes(), 0U);
+
+  for (const int moment : moments) {
+    Buffer payload = data;
+    Buffer buffer(large);
+    auto send = client.start(to_server.am_send(1, {}, payload));
+    ActiveMessage message = next();
+    auto fetch = server.start(message.fetch(buffer));
+    step(moment);
+    send.destroy();
+    fill_blank(payload);
+    const Outcome outcome = fetch.outcome();
+    EXPECT_TRUE(outcome == Errc::aborted || (outcome == success && buffer == data)) << moment;
+  }
+  EXPECT_TRUE(works());
+}
+
+TEST_P(ActiveMessages, CancelledFetchLetsGoOfItsBuffer) {
+  for (const int moment : moments) {
+    Buffer buffer(large);
+    auto send = client.start(to_server.am_send(1, {}, data));
+    auto fetch = server.start(next().fetch(buffer));
+    step(moment);
+    fetch.destroy();
+    fill_blank(buffer);
+    EXPECT_TRUE(is_one_of(send.outcome(), {success, Errc::aborted}));
+    settle();
+    EXPECT_TRUE(is_blank(buffer)) << moment;
+  }
+}
+
+Task<> flood(Endpoint& peer, Bytes header, Bytes payload, int count) {
+  for (; count > 0; --count) {
+    co_await peer.am_send(1, header, payload);
+  }
+}
+
+TEST_P(ActiveMessages, ShareTheBudgetWithTagsAndNoneIsLost) {
+  Pair tight(route(), {.unmatched_budget = 64 * kib});
+  auto sends = tight.client.start(flood(tight.to_server, {}, Bytes(data).first(kib), 300));
+  drive_until([&] { return tight.server.unmatched_bytes() > 16 * kib; });
+  auto tagged = tight.client.start(tight.to_server.tag_send(1, Bytes(data).first(2 * kib)));
+  EXPECT_TRUE(sends.waits());
+  EXPECT_LE(tight.server.unmatched_bytes(), 64 * kib);
+  for (int count = 0; count < 300; ++count) {
+    ASSERT_EQ(tight.server.await(tight.server.am_recv(1)).size(), kib);
+  }
+  EXPECT_EQ(sends.outcome(), success);
+  EXPECT_EQ(tagged.outcome(), success);
+}
+
+TEST_P(ActiveMessages, LongestHeaderGetsThroughThoughManyPeersShareTheSmallestBudget) {
+  Node hub(options(), {.unmatched_budget = 64 * kib});
+  std::vector<Endpoint> ways;
+  std::vector<Pending<void>> floods;
+  ways.reserve(9);
+  for (std::size_t index = 0; index < 9; ++index) {
+    ways.push_back(client.await(client.connect(hub.address())));
+    floods.push_back(client.start(flood(ways.back(), Bytes(data).first(longest_am_header),
+                                        Bytes(data).first(index * kib), 10)));
+  }
+  for (int count = 0; count < 90; ++count) {
+    ASSERT_LE(hub.unmatched_bytes(), 64 * kib);
+    ASSERT_EQ(hub.await(hub.am_recv(1)).header().size(), longest_am_header);
+  }
+}
+
+TEST_P(ActiveMessages, ShortOneOutlastsItsSenderAndALongOneDoesNot) {
+  client.await(to_server.am_send(1, {}, Bytes(data).first(small)));
+  client.await(to_server.flush());
+  auto held = client.start(to_server.am_send(2, {}, data));
+  auto waiting = client.start(to_server.am_send(1, {}, data));
+  ActiveMessage announced = next(2);
+  to_server.abort();
+  EXPECT_EQ(server.outcome(to_client.until_closed()), Errc::peer_lost);
+  Buffer buffer(large);
+  EXPECT_EQ(server.outcome(announced.fetch(buffer)), Errc::peer_lost);
+  const ActiveMessage left = next();
+  EXPECT_EQ(left.size(), small);
+  EXPECT_TRUE(is_one_of(server.outcome(left.reply(1, {})), {Errc::peer_lost, Errc::closed}));
+  EXPECT_TRUE(server.start(server.am_recv(1)).waits());
+  EXPECT_EQ(server.unmatched_bytes(), 0U);
+}
+
+TEST_P(ActiveMessages, MessageMayOutliveItsWorker) {
+  ActiveMessage message;
+  {
+    Pair brief(route());
+    auto send = brief.client.start(brief.to_server.am_send(1, Bytes(data).first(4), data));
+    brief.client.await(brief.to_server.am_send(1, {}));
+    message = brief.server.await(brief.server.am_recv(1));
+  }
+  EXPECT_TRUE(same(message.header(), Bytes(data).first(4)));
+  EXPECT_EQ(server.outcome(message.fetch(data)), Errc::closed);
+  EXPECT_EQ(server.outcome(message.reply(1, {})), Errc::closed);
+}
+
+TEST_P(ActiveMessages, WrongCallsAndAStoppedWorkerFail) {
+  EXPECT_TRUE(says(client.outcome(to_server.am_send(1, Bytes(data).first(longest_am_header + 1))),
+                   Errc::invalid_argument, "4096"));
+  EXPECT_EQ(client.outcome(Endpoint().am_send(1, {})), Errc::invalid_argument);
+  EXPECT_EQ(OUTCOME(ActiveMessage().header()), Errc::invalid_argument);
+  const Exposed mute(server, route(), small);
+  Endpoint holder = client.await(client.connect(mute.grant.descriptor()));
+  EXPECT_EQ(client.outcome(holder.am_send(1, {})), Errc::access_denied);
+  auto receive = server.start(server.am_recv(1));
+  server.stop();
+  EXPECT_EQ(receive.outcome(), Errc::closed);
+  EXPECT_EQ(server.outcome(server.am_recv(1)), Errc::closed);
+}
+
+}  // namespace
+}  // namespace verbline::test
