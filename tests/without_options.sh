@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Checks a build without the verbs back end. It borrows build/release, where that takes seconds.
+# Checks a build without the verbs back end and UCX. It borrows build/release, where that takes seconds.
 set -euo pipefail
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."
 export VERBLINE_INTERFACES=lo
 command=build/release/bin/verbline
 
 build_with() {
-  cmake --log-level=WARNING --preset release "-DVERBLINE_VERBS=$1" >/dev/null
+  cmake --log-level=WARNING --preset release "-DVERBLINE_VERBS=$1" "-DVERBLINE_UCX=$1" >/dev/null
   cmake --build build/release --target verbline_cli
 }
 trap 'build_with ON' EXIT
@@ -18,4 +18,7 @@ if grep -E 'libibverbs|librdmacm|libmlx5' <<<"$libraries"; then
   exit 1
 fi
 "$command" info | grep -E 'verbs +unsupported +this build has no verbs back end'
+"$command" info | grep -E 'UCX peers +unsupported +this build has no UCX component'
+refusal=$(! "$command" echo ucx://127.0.0.1:0 2>&1)
+grep 'has no UCX component' <<<"$refusal"
 "$command" demo
