@@ -39,7 +39,8 @@ class ActiveMessage {
   /// `PeerId::none` for a UCX peer that has not asked for a reply.
   [[nodiscard]] PeerId sender() const;
 
-  /// It lasts as long as the message, and is aligned for any scalar.
+  /// It lasts as long as the message, and is aligned for any scalar. Only a UCX peer's can be
+  /// longer than `longest_am_header`.
   [[nodiscard]] Bytes header() const;
 
   /// The size of the payload.

@@ -129,8 +129,8 @@ class Endpoint {
   /// Done when all of `data` has left this process. It waits while the peer has 4 MiB unread, or
   /// this endpoint's share of its budget is full.
   ///
-  /// Cancelling it before a byte has gone changes nothing. Later, that breaks the stream: the peer
-  /// reads what has gone, and then both sides fail with `aborted`.
+  /// Cancelling it before a byte has gone changes nothing, and after the last has it succeed. In
+  /// between, that breaks the stream: the peer reads what has gone, and both fail with `aborted`.
   StreamSend stream_send(Bytes data) {
     return StreamSend(std::in_place, connection_, Kind::stream_send, data);
   }

@@ -185,6 +185,9 @@ class Worker {
   /// budget. Cancelling consumes none.
   AmReceive am_recv(AmId id) { return AmReceive(std::in_place, hub_, id); }
 
+  /// The same for any id. A message goes to it only if no receive waits for that very id.
+  AmReceive am_recv() { return AmReceive(std::in_place, hub_, std::nullopt); }
+
   // Memory
 
   /// Grants rights to all of `region`, or to the part that `options` give. Throws

@@ -58,6 +58,11 @@ class UcxListening final : public Listening {
  public:
   UcxListening(WorkerCore& worker, const IpAddress& address, const UcxOptions& options)
       : Listening(worker) {
+    if (address.is_wildcard() && !worker.party().settings->interfaces.empty()) {
+      throw Error(Errc::unsupported,
+                  "listen: UCX cannot keep a wildcard to the interfaces that the settings allow; "
+                  "give the address of one");
+    }
     const Entry entry(worker.loop());
     port_ = worker.station("listen").listen(address, options, changed_);
     address_ = port_->address();

@@ -105,7 +105,7 @@ ucx::Station& WorkerCore::station(const char* operation) {
   check_alive(operation);
   if (station_ == nullptr) {
     try {
-      station_ = ucx::Station::open(*hub_, party_.settings->is_confined());
+      station_ = ucx::Station::open(*hub_, party_.settings->interfaces);
     } catch (const Error& error) {
       throw in_context(operation, error);
     }
@@ -154,6 +154,9 @@ void WorkerCore::forget_departed() {
   std::erase_if(arrivals_, [&](Ref<Connection>& each) {
     if (!has_left(each) || excess-- <= 0) {
       return false;
+    }
+    if (each->is_private()) {
+      each->stream_in().discard();
     }
     // This may be the agent, and the program may have a share in it too.
     loop_->release_later(Ref<Counted>(std::move(each)));

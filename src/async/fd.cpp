@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <verbline/fd.hpp>
 
@@ -24,6 +25,10 @@ struct OwnLoop final : detail::Operation {
 
 Task<> until(const char* operation, int fd, std::uint32_t events) {
   detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
+  // Closing a duplicate would drop the program's locks on the file.
+  if (struct stat facts{}; ::fstat(fd, &facts) == 0 && S_ISREG(facts.st_mode)) {
+    co_return;
+  }
   // An epoll set takes each descriptor once, and its duplicates as others.
   const detail::Fd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!copy) {

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t smallest_share = 1 * kib;
 static_assert(2 * announce_cost <= smallest_share);
 
+constexpr std::size_t dearest_firm = announce_cost + longest_am_header;
+
 }  // namespace
 
 std::size_t Budget::base_share() const noexcept { return std::max(smallest_share, total_ / 4096); }
@@ -39,9 +41,14 @@ void Account::open(Budget& budget) {
   budget_ = &budget;
   budget.accounts_.push_back(*this);
   ++budget.peers_;
-  // While there is plenty, a first burst should not have to ask.
-  wanted_ = std::max(budget.base_share(), budget.lendable() / 64);
-  grow();
+  if (budget.total_ == Budget::endless) {
+    // More than a machine holds, and there is enough for a quarter of a million peers.
+    resize(Budget::endless >> 18U);
+  } else {
+    // While there is plenty, a first burst should not have to ask.
+    wanted_ = std::max(budget.base_share(), budget.lendable() / 64);
+    grow();
+  }
   credit_ = share_;
   channel_->control(frame(FrameType::credit, credit_));
   plan();
@@ -64,7 +71,7 @@ void Account::release(std::size_t cost) {
 }
 
 void Account::on_starved(std::size_t cost, bool firm) {
-  need_is_firm_ = firm && cost <= announce_cost + longest_am_header;
+  need_is_firm_ = firm && cost > announce_cost && cost <= dearest_firm;
   const std::size_t most = budget_->total_ / 2;
   // If the credit suffices, some of it is still on its way.
   need_ = cost > credit_ ? cost : 0;
@@ -97,13 +104,14 @@ void Account::resize(std::size_t share) noexcept {
 bool Account::grow() noexcept {
   const Budget& budget = *budget_;
   const std::size_t lent = std::min(wanted_, share_ + budget.lendable());
-  const std::size_t base = std::min(budget.base_share(), share_ + budget.total_ - budget.promised_);
-  resize(std::max({share_, lent, base}));
+  const std::size_t most = share_ + budget.total_ - budget.promised_;
+  // All or nothing, or several could each hold a part and wait for the rest.
+  const std::size_t firm = firm_need() <= most ? firm_need() : 0;
+  resize(std::max({share_, lent, std::min(budget.base_share(), most), firm}));
   return share_ >= std::min(wanted_, std::max(budget.fair_share(), least_share()));
 }
 
 void Account::trim_to(std::size_t limit) {
-  limit = std::max(limit, need_is_firm_ ? need_ : 0);
   if (share_ > limit && limit_ > limit && !Hook<Hungry>::linked()) {
     limit_ = limit;
     reclaim_due_ = true;
@@ -114,8 +122,9 @@ void Account::trim_to(std::size_t limit) {
 
 void Account::settle() {
   if (limit_ != unlimited) {
-    resize(std::max(std::min(limit_, share_), credit_ + held_));
-    if (share_ <= limit_ && Hook<Budget>::linked()) {
+    const std::size_t limit = std::max(limit_, firm_need());
+    resize(std::max(std::min(limit, share_), credit_ + held_));
+    if (share_ <= limit && Hook<Budget>::linked()) {
       limit_ = unlimited;
     }
     budget_->feed_hungry();
@@ -130,9 +139,11 @@ bool Account::is_capped() const noexcept {
   return !need_is_firm_ && need_ > std::max(share_ / 2, announce_cost);
 }
 
-std::size_t Account::least_share() const noexcept {
-  return std::max(smallest_share, need_is_firm_ ? need_ : 0);
+std::size_t Account::firm_need() const noexcept {
+  return need_is_firm_ && need_ != 0 ? dearest_firm : 0;
 }
+
+std::size_t Account::least_share() const noexcept { return std::max(smallest_share, firm_need()); }
 
 void Account::plan() noexcept {
   if (limit_ != unlimited) {
@@ -153,6 +164,10 @@ void Account::produce() {
     credit_ += free();
     need_ = 0;
     plan();
+    // It may have grown past its part since the others were last trimmed.
+    if (!budget_->hungry_.empty()) {
+      trim_to(budget_->fair_share());
+    }
   }
   if (reclaim_due_ && (limit_ == unlimited || output.put(frame(FrameType::reclaim)))) {
     reclaim_due_ = false;

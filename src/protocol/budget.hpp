@@ -16,10 +16,12 @@ struct Hungry;
 ///
 /// The shares never add up to more than the whole. One that its peer finds too small doubles, up to
 /// half of the whole, but only out of the first three quarters: the rest is kept for the base
-/// shares of newcomers. When a peer cannot get even an equal part, the larger shares are trimmed.
+/// shares of newcomers, and for frames that have no cheaper form. When a peer cannot get even an
+/// equal part, the larger shares are trimmed.
 class Budget : Pinned {
  public:
   static constexpr std::size_t smallest = 64 * kib;
+  static constexpr std::size_t endless = std::size_t{1} << 62U;
 
   explicit Budget(std::size_t total) noexcept : total_(total) {}
 
@@ -97,6 +99,7 @@ class Account : public Hook<Budget>, public Hook<Hungry> {
 
   [[nodiscard]] std::size_t free() const noexcept { return share_ - credit_ - held_; }
   [[nodiscard]] bool is_capped() const noexcept;
+  [[nodiscard]] std::size_t firm_need() const noexcept;
   [[nodiscard]] std::size_t least_share() const noexcept;
   void resize(std::size_t share) noexcept;
   bool grow() noexcept;

@@ -43,6 +43,9 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   if (header.type == static_cast<std::uint8_t>(FrameType::stream) && !farewell_) {
     return stream_in_.on_data(header, payload);
   }
+  if (header.type == static_cast<std::uint8_t>(FrameType::active) && !farewell_) {
+    return receiver_.on_active(header, payload);
+  }
   on_rare_frame(header, payload);
   return true;
 }
@@ -61,9 +64,6 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   switch (static_cast<FrameType>(header.type)) {
     case FrameType::announce:
       receiver_.on_announce(word, body_of<Announce>(header, payload));
-      break;
-    case FrameType::active:
-      receiver_.on_active(header, payload);
       break;
     case FrameType::active_announce:
       receiver_.on_active_announce(header, payload);

@@ -132,21 +132,28 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     const FramePattern pattern{.type = static_cast<std::uint8_t>(FrameType::eager),
                                .word = receive.filter.tag,
                                .mask = static_cast<std::uint64_t>(receive.filter.mask)};
-    const MutableBytes buffer = receive.data.one;
-    if (!account_.covers(eager_overhead)) {
-      return false;
-    }
-    const Taken taken = link().take(
-        pattern, buffer.first(std::min(buffer.size(), account_.credit() - eager_overhead)));
+    const Taken taken = take_frame(pattern, receive.data.one);
     if (taken.size == Taken::nothing) {
       return false;
     }
     receive.info = {.tag = taken.word, .length = taken.size, .sender = id_};
-    account_.spend_covered(taken.size + eager_overhead);
-    note_received();
-    receiver_.note_matched();
-    account_.review();
     return true;
+  }
+
+  /// `Link::take`, for a message that goes straight to a receive.
+  [[gnu::always_inline]] Taken take_frame(const FramePattern& pattern, MutableBytes buffer) {
+    if (!account_.covers(eager_overhead)) {
+      return {};
+    }
+    const Taken taken = link().take(
+        pattern, buffer.first(std::min(buffer.size(), account_.credit() - eager_overhead)));
+    if (taken.size != Taken::nothing) {
+      account_.spend_covered(taken.size + eager_overhead);
+      note_received();
+      receiver_.note_matched();
+      account_.review();
+    }
+    return taken;
   }
 
   /// Throws unless the peer may send a message of this cost.

@@ -124,12 +124,20 @@ void Connection::start(EndpointRequest& request) {
 }
 
 void Connection::cancel(Request& request, Errc why) {
+  if (request.kind == Kind::stream_send &&
+      StreamSender::has_all_gone(static_cast<StreamSendRequest&>(request))) {
+    // A failure would have the program send the same bytes again.
+    finish(request);
+    return;
+  }
   withdraw(request);
   fail(request, Error(why, make_error_code(why).message()));
   if (request.kind == Kind::close) {
     abort("its close was cancelled");
   } else if (request.kind == Kind::stream_recv) {
     stream_in_.on_pause();
+  } else if (is_foreign() && stream_out_.is_broken()) {
+    abort("a stream send was cancelled part-way, and UCX has no other way to say so");
   }
 }
 

@@ -98,7 +98,7 @@ class Hub final : public Counted {
   LetterBoxes letters_;
   Budget budget_;
   /// UCX cannot hold a sender back, so its peers draw on one without an end.
-  Budget foreign_budget_{std::size_t{1} << 62U};
+  Budget foreign_budget_{Budget::endless};
   bool shut_down_ = false;
 
   std::map<PeerId, Ref<Connection>> known_;

@@ -91,6 +91,9 @@ void ReceiveRequest::start() {
 void ReceiveRequest::stop(Errc why) {
   Hub& at = *hub_of(*this);
   const Entry entry(at.loop());
+  if (inbound != nullptr) {
+    inbound->receiver->catch_up(*this);
+  }
   if (done()) {
     return;
   }

@@ -58,21 +58,24 @@ void Letter::destroy() noexcept {
 
 void LetterBoxes::deliver(Letter& letter) {
   Box& box = box_of(letter.id);
-  if (ActiveReceiveRequest* receive = box.receives.pop_front()) {
+  if (ActiveReceiveRequest* receive =
+          (box.receives.empty() ? for_any_id_ : box.receives).pop_front()) {
     hand_over(letter, *receive);
   } else {
     box.letters.push_back(letter);
+    by_arrival_.push_back(letter);
     letter.from->account().hold(letter.cost());
   }
 }
 
 void LetterBoxes::post(ActiveReceiveRequest& receive) {
-  Box& box = box_of(receive.id);
-  Letter* letter = box.letters.pop_front();
+  Letter* letter = receive.id ? box_of(*receive.id).letters.first() : by_arrival_.first();
   if (letter == nullptr) {
-    box.receives.push_back(receive);
+    (receive.id ? box_of(*receive.id).receives : for_any_id_).push_back(receive);
     return;
   }
+  letter->Hook<>::unlink();
+  letter->Hook<Letter>::unlink();
   Connection& from = *letter->from;
   hand_over(*letter, receive);
   from.release(letter->cost());
@@ -88,17 +91,27 @@ void LetterBoxes::hand_over(Letter& letter, ActiveReceiveRequest& receive) noexc
 }
 
 void LetterBoxes::shut_down() {
-  for (auto& [id, box] : boxes_) {
-    box.letters.for_each([](Letter& letter) { letter.drop(); });
-    while (ActiveReceiveRequest* receive = box.receives.pop_front()) {
+  const auto fail_all = [&](List<ActiveReceiveRequest>& receives) {
+    while (ActiveReceiveRequest* receive = receives.pop_front()) {
       loop_->fail(*receive, stopped_error("am_recv", Errc::closed));
     }
+  };
+  by_arrival_.for_each([](Letter& letter) { letter.drop(); });
+  for (auto& [id, box] : boxes_) {
+    fail_all(box.receives);
   }
+  fail_all(for_any_id_);
 }
 
 void ActiveReceiveRequest::start() {
   if (!hub || hub->is_shut_down()) [[unlikely]] {
     fail(hub ? stopped_error("am_recv", Errc::closed) : empty_handle("am_recv", "worker"));
+    return;
+  }
+  if (hub->loop().try_quickly([this] {
+        return hub->backlogged != nullptr && hub->backlogged->receiver().take_active(*this);
+      })) {
+    finish_at_once();
     return;
   }
   const Entry entry(hub->loop());

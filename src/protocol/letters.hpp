@@ -13,7 +13,7 @@ namespace verbline::detail {
 
 /// One active message. Its header follows it in memory, and then its payload unless that has only
 /// been announced. Until a receive has it, there is no share in it.
-class alignas(16) Letter final : public Counted, public Hook<> {
+class alignas(16) Letter final : public Counted, public Hook<>, public Hook<Letter> {
  public:
   /// `bytes` are copied.
   static Letter& create(Connection& from, AmId id, Bytes bytes, std::size_t header_size);
@@ -61,7 +61,19 @@ class LetterBoxes : Pinned {
  public:
   explicit LetterBoxes(Loop& loop) noexcept : loop_(&loop) {}
 
-  /// Gives a new letter, whose cost has been spent, to the oldest receive, or has it wait.
+  [[nodiscard]] bool is_awaited(AmId id) {
+    return !box_of(id).receives.empty() || !for_any_id_.empty();
+  }
+
+  /// Whether a new letter with this id would go to `receive`, were that posted now.
+  [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id) {
+    const Box& box = box_of(id);
+    return box.receives.empty() &&
+           (receive.id ? box.letters.empty() : by_arrival_.empty() && for_any_id_.empty());
+  }
+
+  /// Gives a new letter, whose cost has been spent, to the oldest receive for its id, or else to
+  /// the oldest for any id, or has it wait.
   void deliver(Letter& letter);
 
   /// Gives `receive` the oldest letter, or has it wait.
@@ -89,6 +101,8 @@ class LetterBoxes : Pinned {
 
   Loop* loop_;
   std::unordered_map<AmId, Box> boxes_;
+  List<Letter, Letter> by_arrival_;
+  List<ActiveReceiveRequest> for_any_id_;
   Box* last_box_ = nullptr;
   AmId last_id_ = 0;
 };

@@ -144,6 +144,13 @@ void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
   connection_->inflow().begin(this, header.size, payload);
 }
 
+void MessageReceiver::catch_up(const ReceiveRequest& receive) {
+  bool has_more = connection_->id() == PeerId::none;
+  while (has_more && !receive.done()) {
+    has_more = connection_->poll_now();
+  }
+}
+
 void MessageReceiver::on_abandon(std::uint64_t id) {
   connection_->note_received();
   if (const auto found = announced_.find(id); found != announced_.end()) {

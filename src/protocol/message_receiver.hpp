@@ -78,13 +78,20 @@ class MessageReceiver final : Landing, Pinned {
   [[nodiscard]] bool expects_receives() const noexcept;
 
   // Active messages, in message_receiver_active.cpp
-  void on_active(const FrameHeader& header, Bytes payload);
+  bool on_active(const FrameHeader& header, Bytes payload);
+  /// Gives `receive` the next frame of the link, if that is a short message like the last to be
+  /// left there.
+  bool take_active(ActiveReceiveRequest& receive);
   void on_active_announce(const FrameHeader& header, Bytes payload);
   void fetch(const Letter& letter, ReceiveRequest& receive);
   void decline(const Letter& letter);
 
   /// Gives `receive` a message of this peer that was waiting.
   void deliver(Parcel& parcel, ReceiveRequest& receive);
+
+  /// UCX's short messages are announced too. This finishes `receive` if all of its bytes are here,
+  /// so that cancelling it loses none of those.
+  void catch_up(const ReceiveRequest& receive);
 
   /// Drops the message of a receive that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(InboundMessage& message);
@@ -129,6 +136,8 @@ class MessageReceiver final : Landing, Pinned {
   std::size_t arriving_ = 0;
   bool has_matched_ = false;
   long polled_at_ = 0;
+  /// The word of the last active message that was left in the link.
+  std::uint64_t paused_word_ = 0;
 
   /// Where the payload of the present frame goes: to a message's receive, or into a parcel.
   InboundMessage* landing_ = nullptr;

@@ -1,3 +1,4 @@
+#include <array>
 #include <cstring>
 
 #include "protocol/connection.hpp"
@@ -7,24 +8,56 @@
 
 namespace verbline::detail {
 
-void MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
+bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   const ActiveWord word(header.word);
   if (payload.size() != header.size || word.header_size > header.size ||
-      (header.size > whole_frame_limit && !connection.is_foreign())) {
+      ((header.size > whole_frame_limit || word.header_size > longest_am_header) &&
+       !connection.is_foreign())) {
     violation("it sent an active message of {} bytes, {} of them its header", header.size,
               word.header_size);
   }
   connection.admit_message(header.size + eager_overhead);
+  Hub& hub = connection.hub();
+  if (hub.letters().is_awaited(word.id)) {
+    note_matched();
+  } else if (expects_receives()) {
+    hub.backlogged = &connection;
+    paused_word_ = header.word;
+    return false;
+  }
   connection.account().spend_covered(header.size + eager_overhead);
   connection.note_received();
-  connection.hub().letters().deliver(
-      Letter::create(connection, word.id, payload, word.header_size));
+  hub.letters().deliver(Letter::create(connection, word.id, payload, word.header_size));
+  return true;
+}
+
+bool MessageReceiver::take_active(ActiveReceiveRequest& receive) {
+  const ActiveWord word(paused_word_);
+  if (receive.id.value_or(word.id) != word.id ||
+      !connection_->hub().letters().is_next_for(receive, word.id)) {
+    return false;
+  }
+  std::array<std::byte, 256> bytes;  // NOLINT(*-member-init): it is filled as far as it is used.
+  const Taken taken = connection_->take_frame({.type = static_cast<std::uint8_t>(FrameType::active),
+                                               .least_size = word.header_size,
+                                               .word = paused_word_,
+                                               .mask = UINT64_MAX},
+                                              bytes);
+  if (taken.size == Taken::nothing) {
+    return false;
+  }
+  Letter& letter =
+      Letter::create(*connection_, word.id, Bytes(bytes).first(taken.size), word.header_size);
+  letter.from = nullptr;
+  receive.letter = Ref(letter);
+  return true;
 }
 
 void MessageReceiver::on_active_announce(const FrameHeader& header, Bytes payload) {
   const ActiveWord word(header.word);
-  if (payload.size() != header.size || header.size != sizeof(Announce) + word.header_size) {
+  if (payload.size() != header.size || header.size != sizeof(Announce) + word.header_size ||
+      (word.header_size > longest_am_header && !connection_->is_foreign())) {
     violation("it announced an active message in {} bytes, {} of them its header", header.size,
               word.header_size);
   }

@@ -16,6 +16,11 @@ class StreamSender : Pinned {
   /// Forgets a request that is about to fail. If a part of it has gone, that breaks the stream.
   void withdraw(StreamSendRequest& send);
 
+  [[nodiscard]] bool is_broken() const noexcept { return state_ == State::broken; }
+  [[nodiscard]] static bool has_all_gone(const StreamSendRequest& send) noexcept {
+    return send.has_begun && send.rest.empty();
+  }
+
   void produce();
   void on_drained(std::uint64_t cost) noexcept;
 

@@ -37,13 +37,15 @@ constexpr FrameHeader frame(Type type, std::uint64_t word = 0, std::size_t size 
           .word = word};
 }
 
-/// The frames whose type is `type`, and whose word equals `word` in the bits of `mask`.
+/// The frames whose type is `type`, whose word equals `word` in the bits of `mask`, and which have
+/// at least `least_size` bytes.
 struct FramePattern {
   [[nodiscard]] bool fits(const FrameHeader& header) const noexcept {
-    return header.type == type && ((header.word ^ word) & mask) == 0;
+    return header.type == type && ((header.word ^ word) & mask) == 0 && header.size >= least_size;
   }
 
   std::uint8_t type = 0;
+  std::uint16_t least_size = 0;
   std::uint64_t word = 0;
   std::uint64_t mask = 0;
 };

@@ -7,7 +7,7 @@ namespace verbline::detail::ucx {
 
 std::string built_against() { return {}; }
 
-std::unique_ptr<Station> Station::open(Hub& /*hub*/, bool /*is_confined*/) {
+std::unique_ptr<Station> Station::open(Hub& /*hub*/, std::span<const std::string> /*interfaces*/) {
   throw Error(
       Errc::unsupported,
       "this build has no UCX component; install libucx-dev, and build with VERBLINE_UCX=ON");

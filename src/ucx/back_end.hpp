@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <verbline/ucx.hpp>
 
@@ -42,9 +43,9 @@ class Port : Pinned {
 /// A worker's UCP context and UCP worker. Destroy it after the hub has shut down.
 class Station : Pinned {
  public:
-  /// Loads UCX, the first time, or throws `unsupported`. With `is_confined`, UCX is kept to
-  /// loopback unless its own settings name devices.
-  static std::unique_ptr<Station> open(Hub& hub, bool is_confined);
+  /// Loads UCX, the first time, or throws `unsupported`. If there are `interfaces`, UCX is kept to
+  /// them unless its own settings name devices.
+  static std::unique_ptr<Station> open(Hub& hub, std::span<const std::string> interfaces);
 
   virtual ~Station() = default;
 

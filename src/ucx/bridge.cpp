@@ -156,9 +156,13 @@ bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
   return true;
 }
 
+bool Bridge::has_due_barrier() const noexcept {
+  return !barriers_.empty() && !failure_ &&
+         (unfinished_.empty() || unfinished_.begin()->first > barriers_.front().departures);
+}
+
 void Bridge::pass_barriers() {
-  while (!barriers_.empty() && !failure_ &&
-         (unfinished_.empty() || *unfinished_.begin() > barriers_.front().departures)) {
+  while (has_due_barrier()) {
     const FrameHeader answer = barriers_.front().answer;
     barriers_.pop_front();
     const SharedJob job = job_of(0);
@@ -219,8 +223,8 @@ std::size_t Bridge::poll() {
 }
 
 bool Bridge::try_park(bool /*wants_room*/) {
-  pass_barriers();
-  return arrivals_.empty() && !has_answer() && credit_due_ + drained_due_ == 0 && !failure_;
+  return !has_due_barrier() && arrivals_.empty() && !has_answer() &&
+         credit_due_ + drained_due_ == 0 && !failure_;
 }
 
 }  // namespace verbline::detail::ucx

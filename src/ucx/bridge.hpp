@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "protocol/frames.hpp"
@@ -100,6 +99,7 @@ class Bridge final : public Link {
   /// Has `then` called when `job` ends, unless this bridge has gone by then.
   void await(Job& job, std::function<void(Job&)> then);
   void hand_in(Arrival arrival);
+  [[nodiscard]] bool has_due_barrier() const noexcept;
   void pass_barriers();
   void close(Job& job, std::uint32_t flags);
   [[nodiscard]] bool has_answer() const noexcept;
@@ -134,12 +134,11 @@ class Bridge final : public Link {
 
   std::deque<Arrival> arrivals_;
   std::map<std::uint64_t, Offer> offers_;
-  std::uint64_t last_offer_ = 0;
   std::size_t greeting_left_;
 
   std::deque<Departure> departures_;
-  /// The numbers of those that UCX has not finished with, given to it or not.
-  std::set<std::uint64_t> unfinished_;
+  /// The number and the id of each that is still wanted, and that UCX has not finished with.
+  std::map<std::uint64_t, std::uint64_t> unfinished_;
   std::uint64_t last_departure_ = 0;
   std::deque<Barrier> barriers_;
   /// The frames that a `pong` confirms.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <utility>
 
 #include "ucx/bridge.hpp"
@@ -34,7 +35,7 @@ void Bridge::queue_whole(const FrameHeader& header, std::span<const Bytes> parts
                          .filled = header.size,
                          .cost = header.size + eager_overhead,
                          .number = ++last_departure_});
-  unfinished_.insert(last_departure_);
+  unfinished_[last_departure_] = departures_.back().id;
   send_departures();
 }
 
@@ -47,7 +48,7 @@ void Bridge::queue_announced(const FrameHeader& header, Bytes payload) {
                          .filled = head.size(),
                          .cost = announce_cost + head.size(),
                          .number = ++last_departure_});
-  unfinished_.insert(last_departure_);
+  unfinished_[last_departure_] = departures_.back().id;
   if (announce.length != 0) {
     hand_in({frame(FrameType::ready, announce.id)});
   }
@@ -65,11 +66,11 @@ void Bridge::on_data(const FrameHeader& header, std::span<const Bytes> parts) {
 
 void Bridge::on_abandon(std::uint64_t id) {
   ++counted_;
-  // One that UCX has already arrives whole.
+  // One that UCX has already arrives whole, but nothing waits for that.
+  std::erase_if(unfinished_, [id](const auto& each) { return each.second == id; });
   if (const auto found = std::ranges::find(departures_, id, &Departure::id);
       found != departures_.end()) {
     credit_due_ += found->cost;
-    unfinished_.erase(found->number);
     departures_.erase(found);
     send_departures();
   }
@@ -120,7 +121,9 @@ ucs_status_ptr_t Bridge::send(const Departure& departure) {
 }
 
 void Bridge::announce(FrameHeader header, const Offer& offer, Bytes head) {
-  const Announce body{.id = ++last_offer_, .length = offer.size, .source = {}};
+  // A message that the program kept while its worker restarted must not name a later offer.
+  static std::atomic<std::uint64_t> last_offer = 0;
+  const Announce body{.id = ++last_offer, .length = offer.size, .source = {}};
   const SharedJob job = job_of(sizeof body + head.size(), std::array{bytes_of(body), head});
   header.size = static_cast<std::uint32_t>(job->bytes().size());
   hand_in({header, job, job->bytes()});

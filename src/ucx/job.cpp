@@ -36,7 +36,9 @@ void Job::follow(ucs_status_ptr_t result, List<Job, Ucp>& running) {
   const auto number = reinterpret_cast<std::intptr_t>(result);
   if (number <= 0 && number >= UCS_ERR_LAST) {
     note(static_cast<ucs_status_t>(number));
-  } else if (running_++ == 0) {
+  } else if (++running_ == 0) {
+    note(UCS_OK);
+  } else if (self_ == nullptr) {
     self_ = shared_from_this();
     running.push_back(*this);
   }

@@ -49,7 +49,8 @@ class Job : public std::enable_shared_from_this<Job>,
 
   std::unique_ptr<std::byte[]> bytes_;  // NOLINT(modernize-avoid-c-arrays): it is not zeroed.
   std::size_t size_;
-  std::size_t running_ = 0;
+  /// UCX may end a call before that returns, and so before it is counted.
+  std::ptrdiff_t running_ = 0;
   ucs_status_t status_ = UCS_OK;
   std::shared_ptr<Job> self_;
 };

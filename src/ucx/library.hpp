@@ -7,24 +7,20 @@
 
 // UCX installs signal handlers and memory hooks when it is loaded, so nothing links against it.
 
-#define VERBLINE_UCP_FUNCTIONS(EACH)                                                              \
-  EACH(am_data_release)                                                                           \
-  EACH(am_recv_data_nbx) EACH(am_send_nbx) EACH(atomic_op_nbx) EACH(cleanup) EACH(config_modify)  \
-      EACH(config_read) EACH(config_release) EACH(conn_request_query) EACH(ep_close_nbx)          \
-          EACH(ep_create) EACH(ep_flush_nbx) EACH(ep_rkey_unpack) EACH(get_nbx)                   \
-              EACH(get_version_string) EACH(init_version) EACH(listener_create)                   \
-                  EACH(listener_destroy) EACH(listener_query) EACH(listener_reject) EACH(mem_map) \
-                      EACH(mem_unmap) EACH(put_nbx) EACH(request_free) EACH(rkey_buffer_release)  \
-                          EACH(rkey_destroy) EACH(rkey_pack) EACH(stream_data_release)            \
-                              EACH(stream_recv_data_nb) EACH(stream_send_nbx)                     \
-                                  EACH(stream_worker_poll) EACH(tag_msg_recv_nbx)                 \
-                                      EACH(tag_probe_nb) EACH(tag_send_nbx)                       \
-                                          EACH(tag_send_sync_nbx) EACH(worker_arm)                \
-                                              EACH(worker_create) EACH(worker_destroy)            \
-                                                  EACH(worker_get_address) EACH(worker_get_efd)   \
-                                                      EACH(worker_progress) EACH(worker_query)    \
-                                                          EACH(worker_release_address)            \
-                                                              EACH(worker_set_am_recv_handler)
+// clang-format off
+#define VERBLINE_UCP_FUNCTIONS(EACH) \
+  EACH(am_data_release) EACH(am_recv_data_nbx) EACH(am_send_nbx) EACH(atomic_op_nbx) \
+  EACH(cleanup) EACH(config_modify) EACH(config_read) EACH(config_release) \
+  EACH(conn_request_query) EACH(ep_close_nbx) EACH(ep_create) EACH(ep_flush_nbx) \
+  EACH(ep_rkey_unpack) EACH(get_nbx) EACH(get_version_string) EACH(init_version) \
+  EACH(listener_create) EACH(listener_destroy) EACH(listener_query) EACH(listener_reject) \
+  EACH(mem_map) EACH(mem_unmap) EACH(put_nbx) EACH(request_free) EACH(rkey_buffer_release) \
+  EACH(rkey_destroy) EACH(rkey_pack) EACH(stream_data_release) EACH(stream_recv_data_nb) \
+  EACH(stream_send_nbx) EACH(stream_worker_poll) EACH(tag_msg_recv_nbx) EACH(tag_probe_nb) \
+  EACH(tag_send_nbx) EACH(tag_send_sync_nbx) EACH(worker_arm) EACH(worker_create) \
+  EACH(worker_destroy) EACH(worker_get_address) EACH(worker_get_efd) EACH(worker_progress) \
+  EACH(worker_query) EACH(worker_release_address) EACH(worker_set_am_recv_handler)
+// clang-format on
 
 namespace verbline::detail::ucx {
 

@@ -1,5 +1,6 @@
 #include "ucx/ucp.hpp"
 
+#include <fmt/ranges.h>
 #include <poll.h>
 
 #include <array>
@@ -17,14 +18,15 @@ constexpr std::chrono::milliseconds longest_close(200);
 
 }  // namespace
 
-std::unique_ptr<Station> Station::open(Hub& hub, bool is_confined) {
-  return std::make_unique<Ucp>(hub, is_confined);
+std::unique_ptr<Station> Station::open(Hub& hub, std::span<const std::string> interfaces) {
+  return std::make_unique<Ucp>(hub, interfaces);
 }
 
-Ucp::Ucp(Hub& hub, bool is_confined) : hub_(&hub), slots_(UINT16_MAX + 1, this) {
+Ucp::Ucp(Hub& hub, std::span<const std::string> interfaces)
+    : hub_(&hub), slots_(UINT16_MAX + 1, this) {
   poll_cost_ = 16;
   session_.peer_worker_id = UINT64_MAX;
-  start_context(is_confined);
+  start_context(interfaces);
   start_worker();
   watch(loop().events(), event_fd_, EPOLLIN, For::link);
   auto anonymous = std::make_unique<Bridge>(*this, nullptr, Bridge::Manner());
@@ -37,12 +39,13 @@ Ucp::Ucp(Hub& hub, bool is_confined) : hub_(&hub), slots_(UINT16_MAX + 1, this) 
   wake();
 }
 
-void Ucp::start_context(bool is_confined) {
+void Ucp::start_context(std::span<const std::string> interfaces) {
   ucp_config_t* config = nullptr;
   check(ucp().config_read(nullptr, nullptr, &config), Errc::invalid_argument, "reading UCX_*");
   // NOLINTNEXTLINE(concurrency-mt-unsafe): as UCX itself has just done.
-  if (is_confined && std::getenv("UCX_NET_DEVICES") == nullptr) {
-    ucp().config_modify(config, "NET_DEVICES", "lo");
+  if (!interfaces.empty() && std::getenv("UCX_NET_DEVICES") == nullptr) {
+    ucp().config_modify(config, "NET_DEVICES",
+                        fmt::format("{}", fmt::join(interfaces, ",")).c_str());
   }
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES;
@@ -114,7 +117,7 @@ void Ucp::finish_jobs() noexcept {
       return;
     }
     pollfd events{.fd = event_fd_, .events = POLLIN, .revents = 0};
-    if (try_park()) {
+    if (ucp().worker_arm(worker()) == UCS_OK) {
       ::poll(&events, 1, 10);
     }
   }
@@ -233,7 +236,9 @@ void Ucp::on_error(void* station, ucp_ep_h endpoint, ucs_status_t status) noexce
 
 std::size_t Ucp::poll() {
   const std::size_t events = ucp().worker_progress(worker());
-  return events + take_tags() + take_streams();
+  const std::size_t taken = take_tags() + take_streams();
+  has_more_ = taken != 0;
+  return events + taken;
 }
 
 std::size_t Ucp::take_tags() {

@@ -14,7 +14,7 @@ namespace verbline::detail::ucx {
 /// The one `Station`. It drives UCP from the worker's loop, and hands what arrives to the bridges.
 class Ucp final : public Station, Poller, Watch {
  public:
-  Ucp(Hub& hub, bool is_confined);
+  Ucp(Hub& hub, std::span<const std::string> interfaces);
   ~Ucp() override;
 
   UcxAddress address() override;
@@ -55,7 +55,7 @@ class Ucp final : public Station, Poller, Watch {
                                 std::size_t size, const ucp_am_recv_param_t* about) noexcept;
   static void on_error(void* station, ucp_ep_h endpoint, ucs_status_t status) noexcept;
 
-  void start_context(bool is_confined);
+  void start_context(std::span<const std::string> interfaces);
   void start_worker();
   [[nodiscard]] Bridge* bridge_of(ucp_ep_h endpoint) const noexcept;
   std::size_t take_tags();
@@ -65,7 +65,7 @@ class Ucp final : public Station, Poller, Watch {
   std::size_t poll() override;
   void flush() override {}
   bool prepare_to_park() override { return false; }
-  bool try_park() override { return ucp().worker_arm(worker()) == UCS_OK; }
+  bool try_park() override { return !has_more_ && ucp().worker_arm(worker()) == UCS_OK; }
   bool on_event(std::uint32_t events) override;
 
   Hub* hub_;
@@ -73,6 +73,8 @@ class Ucp final : public Station, Poller, Watch {
   std::unique_ptr<ucp_context, Closer> context_;
   std::unique_ptr<ucp_worker, Closer> worker_;
   int event_fd_ = -1;
+  /// UCX may hold messages that a poll has left, and it signals none of those.
+  bool has_more_ = false;
   Session session_;
   /// UCP does not tell a handler its id, so each has the slot of that number for its argument.
   std::vector<Ucp*> slots_;

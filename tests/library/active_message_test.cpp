@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <deque>
+#include <optional>
 #include <vector>
 
 #include "support/fixture.hpp"
@@ -53,6 +55,60 @@ TEST_P(ActiveMessages, EachIdHasItsOwnQueueInTheOrderOfSending) {
   }
   EXPECT_FALSE(server.try_tag_probe(0, TagMask::any));
   EXPECT_EQ(server.unmatched_bytes(), 0U);
+}
+
+TEST_P(ActiveMessages, ReceiveForAnyIdGetsTheOldestThatNoOtherWaitsFor) {
+  auto any = server.start(server.am_recv());
+  auto five = server.start(server.am_recv(5));
+  for (const AmId id : {AmId{5}, AmId{9}, AmId{3}, AmId{7}, AmId{3}}) {
+    client.await(to_server.am_send(id, {}));
+  }
+  client.await(to_server.flush());
+  EXPECT_EQ(five.get().id(), 5);
+  EXPECT_EQ(any.get().id(), 9);
+  EXPECT_EQ(next(7).id(), 7);
+  EXPECT_EQ(server.await(server.am_recv()).id(), 3);
+  EXPECT_EQ(next(3).id(), 3);
+  EXPECT_EQ(server.unmatched_bytes(), 0U);
+  auto last = server.start(server.am_recv());
+  EXPECT_TRUE(last.waits());
+  server.stop();
+  EXPECT_EQ(last.outcome(), Errc::closed);
+}
+
+Task<> collect(Worker& worker, std::optional<AmId> id, std::size_t count,
+               std::vector<std::size_t>& sizes) {
+  for (; count > 0; --count) {
+    AmReceive receive = id ? worker.am_recv(*id) : worker.am_recv();
+    const ActiveMessage message = co_await std::move(receive);
+    EXPECT_EQ(message.header().size(), message.size() / 100);
+    EXPECT_TRUE(same(message.payload().value_or(Bytes()), pattern(message.size())));
+    sizes.push_back(message.size());
+  }
+}
+
+TEST_P(ActiveMessages, BurstKeepsItsOrderForTasksThatReceiveInALoop) {
+  constexpr std::size_t count = 400;
+  for (const std::optional<AmId> id : {std::optional<AmId>(1), std::optional<AmId>()}) {
+    std::vector<std::size_t> sent;
+    std::vector<std::size_t> received;
+    std::vector<std::size_t> others;
+    auto task = server.start(collect(server, id, count, received));
+    auto other = server.start(collect(server, AmId{2}, id ? count / 50 : 0, others));
+    std::vector<Buffer> payloads;
+    std::vector<Pending<void>> sends;
+    for (std::size_t size = 0; size < count; ++size) {
+      const Bytes payload = payloads.emplace_back(pattern(size));
+      sends.push_back(client.start(to_server.am_send(1, payload.first(size / 100), payload)));
+      sent.push_back(size);
+      if (id && size % 50 == 0) {
+        sends.push_back(client.start(to_server.am_send(2, {})));
+      }
+    }
+    EXPECT_EQ(task.outcome(), success);
+    EXPECT_EQ(other.outcome(), success);
+    EXPECT_EQ(received, sent);
+  }
 }
 
 TEST_P(ActiveMessages, ReplyReachesItsOwnSender) {
@@ -157,18 +213,19 @@ TEST_P(ActiveMessages, ShareTheBudgetWithTagsAndNoneIsLost) {
 }
 
 TEST_P(ActiveMessages, LongestHeaderGetsThroughThoughManyPeersShareTheSmallestBudget) {
-  Node hub(options(), {.unmatched_budget = 64 * kib});
-  std::vector<Endpoint> ways;
-  std::vector<Pending<void>> floods;
-  ways.reserve(9);
-  for (std::size_t index = 0; index < 9; ++index) {
-    ways.push_back(client.await(client.connect(hub.address())));
-    floods.push_back(client.start(flood(ways.back(), Bytes(data).first(longest_am_header),
-                                        Bytes(data).first(index * kib), 10)));
-  }
-  for (int count = 0; count < 90; ++count) {
-    ASSERT_LE(hub.unmatched_bytes(), 64 * kib);
-    ASSERT_EQ(hub.await(hub.am_recv(1)).header().size(), longest_am_header);
+  for (const std::size_t peers : {9U, 30U}) {
+    Node hub(options(), {.unmatched_budget = 64 * kib});
+    std::deque<Endpoint> ways;
+    std::deque<Pending<void>> floods;
+    for (std::size_t index = 0; index < peers; ++index) {
+      ways.push_back(client.await(client.connect(hub.address())));
+      floods.push_back(client.start(flood(ways.back(), Bytes(data).first(longest_am_header),
+                                          Bytes(data).first(index % 9 * kib), 10)));
+    }
+    for (std::size_t count = 0; count < 10 * peers; ++count) {
+      ASSERT_LE(hub.unmatched_bytes(), 64 * kib);
+      ASSERT_EQ(hub.await(hub.am_recv(1)).header().size(), longest_am_header);
+    }
   }
 }
 

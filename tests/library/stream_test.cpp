@@ -165,6 +165,22 @@ TEST_P(Streams, SendThatIsCancelledPartWayBreaksTheStreamAndAnEarlierCancelDoesN
   EXPECT_TRUE(works());
 }
 
+TEST_P(Streams, CancelledSendSucceedsExactlyIfAllOfItArrives) {
+  const Buffer data = pattern(20 * kib);
+  for (const int moment : moments) {
+    Pair pair(route());
+    auto send = pair.client.start(pair.to_server.stream_send(data));
+    step(moment);
+    send.cancel();
+    const bool has_succeeded = send.outcome() == success;
+    auto end = pair.client.start(pair.to_server.stream_shutdown());
+    Buffer all(data.size());
+    EXPECT_EQ(pair.server.outcome(pair.to_client.stream_recv_exactly(all)) == success,
+              has_succeeded)
+        << moment;
+  }
+}
+
 TEST_P(Streams, KeepToTheSmallestBudget) {
   Pair tight(route(), {.unmatched_budget = 64 * kib});
   const Buffer data = pattern(mib);

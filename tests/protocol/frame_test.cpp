@@ -106,6 +106,11 @@ TEST_P(BadFrames, WrongSizeEndsTheConnection) {
 TEST_P(BadFrames, ActiveMessageWhoseSizesDisagreeEndsTheConnection) {
   mock->send(active, detail::ActiveWord(1, 9).word(), pattern(8));
   EXPECT_TRUE(is_dropped("its header"));
+  const std::uint64_t too_long = detail::ActiveWord(1, longest_am_header + 1).word();
+  mock->send(active, too_long, pattern(longest_am_header + 1));
+  EXPECT_TRUE(is_dropped("its header"));
+  mock->send(active_announce, too_long, pattern(sizeof(detail::Announce) + longest_am_header + 1));
+  EXPECT_TRUE(is_dropped("its header"));
   mock->send(active, 1, pattern(16 * kib));
   EXPECT_TRUE(is_dropped("16384 bytes"));
   mock->send(active_announce, 1, pattern(sizeof(detail::Announce) - 1));

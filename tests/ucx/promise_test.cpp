@@ -117,6 +117,62 @@ TEST_F(OverUcx, CancelledReceiveOrReadLetsGoOfItsBuffer) {
   }
 }
 
+TEST_F(OverUcx, CancelledReceiveLosesNoShortMessage) {
+  client.await(to_server.tag_send(1, pattern(8)));
+  server.await(server.tag_probe(1));
+  Buffer buffer(8);
+  auto receive = server.start(server.tag_recv(1, buffer));
+  receive.cancel();
+  EXPECT_EQ(receive.outcome(), success);
+  EXPECT_TRUE(same(buffer, pattern(8)));
+}
+
+TEST_F(OverUcx, MessageOfEverySizeMayWaitForItsReceive) {
+  for (std::size_t size = 1; size <= mib; size *= 2) {
+    const Buffer data = pattern(size);
+    auto send = client.start(to_server.tag_send(1, data));
+    server.await(server.tag_probe(1));
+    settle();
+    Buffer buffer(size);
+    ASSERT_EQ(server.outcome(server.tag_recv(1, buffer)), success) << size;
+    EXPECT_TRUE(same(buffer, data));
+    EXPECT_EQ(send.outcome(), success);
+  }
+}
+
+TEST_F(OverUcx, WorkerDoesNotArmWhileUcxHoldsMessages) {
+  constexpr Tag count = 1000;
+  server.paused = true;
+  for (Tag tag = 1; tag <= count; ++tag) {
+    client.await(to_server.tag_send(tag, Bytes()));
+  }
+  settle();
+  for (Tag turn = 0; turn < 10 * count && !server.arm(); ++turn) {
+    server.progress();
+  }
+  EXPECT_TRUE(server.try_tag_probe(count));
+}
+
+TEST_F(OverUcx, CancelledSendHoldsUpNoClose) {
+  const Buffer data = pattern(large);
+  auto send = client.start(to_server.tag_send(1, data));
+  server.await(server.tag_probe(1));
+  send.cancel();
+  EXPECT_EQ(client.outcome(to_server.flush()), success);
+  EXPECT_EQ(client.outcome(to_server.close()), success);
+}
+
+TEST_F(OverUcx, BrokenStreamEndsTheConnection) {
+  const Buffer data = pattern(32 * mib);
+  server.paused = true;
+  auto send = client.start(to_server.stream_send(data));
+  ASSERT_TRUE(send.waits());
+  send.cancel();
+  server.paused = false;
+  EXPECT_TRUE(says(client.outcome(to_server.flush()), Errc::aborted, "part-way"));
+  EXPECT_EQ(server.outcome(to_client.until_closed()), Errc::peer_lost);
+}
+
 TEST_F(OverUcx, BatchesAreCheckedOnThisSideAndThenMoved) {
   const RemoteMemory memory = open(kib);
   const Buffer data = pattern(20);
@@ -163,6 +219,7 @@ TEST_F(OverUcx, WhatUcxCannotDoIsRefused) {
   EXPECT_TRUE(is_refused(client.outcome(to_server.write(open(8), 0, buffer, {.notify = 1}))));
   EXPECT_TRUE(is_refused(OUTCOME(server.listen("ucx://127.0.0.1:0", {.key = "secret"}))));
   EXPECT_TRUE(is_refused(OUTCOME(client.connect(listener.address(), {.key = "secret"}))));
+  EXPECT_TRUE(is_refused(OUTCOME(server.listen("ucx://0.0.0.0:0"))));
   const Exposed granted(server, Route(), small);
   EXPECT_TRUE(says(OUTCOME(to_server.import(granted.grant.descriptor())), Errc::invalid_argument,
                    "UcxKey"));

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <verbline/detail/requests.hpp>
 
@@ -57,7 +58,7 @@ struct ActiveSendRequest final : SendRequest {
 struct ActiveReceiveRequest final : Operation, Hook<> {
   using Value = ActiveMessage;
 
-  ActiveReceiveRequest(Ref<Hub> worker, std::uint16_t of) noexcept
+  ActiveReceiveRequest(Ref<Hub> worker, std::optional<std::uint16_t> of) noexcept
       : hub(std::move(worker)), id(of) {}
   void start();
   void stop(Errc why) override;
@@ -66,7 +67,8 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
   /// It outlives the letter, which may yet have to be declined.
   Ref<Hub> hub;
   Ref<Letter> letter;
-  std::uint16_t id;
+  /// Nothing for any.
+  std::optional<std::uint16_t> id;
 };
 
 /// The receive of an active message's payload.
