@@ -1,5 +1,6 @@
 #include "bench/tests.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -57,7 +58,11 @@ class ActiveSide : public Side {
   vl::Task<> take(std::uint64_t count, bool answers) {
     for (; count > 0; --count) {
       vl::ActiveMessage message = co_await worker_.am_recv(id);
-      co_await message.fetch(target_);
+      if (const auto payload = message.payload(); payload && payload->size() == target_.size()) {
+        std::ranges::copy(*payload, target_.begin());
+      } else {
+        co_await message.fetch(target_);
+      }
       if (answers) {
         co_await peer_.am_send(id, {}, source_);
       }
