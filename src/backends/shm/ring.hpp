@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstddef>
@@ -71,6 +72,19 @@ class RingWriter {
     Slot& slot = rings_->slots[slot_++ % slot_count];
     slot.word.store(words[1], std::memory_order_relaxed);
     slot.head.store(words[0], std::memory_order_release);
+  }
+
+  /// Once in `batch` frames, claims the cache lines of the batch after the next, by storing to
+  /// those that are free. Some processors ignore a prefetch of a line that they share with another,
+  /// but stores that follow one another wait for their lines together.
+  void claim(std::size_t batch) const noexcept {
+    if (slot_ % batch != 0) [[likely]] {
+      return;
+    }
+    const std::uint64_t end = std::min(slot_ + (2 * batch), slots_read_ + slot_count);
+    for (std::uint64_t each = slot_ + batch; each < end; ++each) {
+      rings_->slots[each % slot_count].word.store(0, std::memory_order_relaxed);
+    }
   }
 
   /// Starts to claim the cache line of a slot that is yet to be written.

@@ -22,6 +22,7 @@ constexpr std::size_t frames_to_sleep_heavily = 256;
 /// This many frames in one direction, with none in the other, are taken for a stream.
 constexpr std::ptrdiff_t stream_length = 16;
 constexpr std::size_t slots_ahead = 8;
+constexpr std::size_t slots_claimed = 16;
 constexpr int pauses_when_caught_up = 64;
 
 constexpr std::size_t most_files_waiting = 256;
@@ -113,6 +114,7 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
   // Stores leave in order, so a stream would otherwise wait for one cache line after the other.
   if (run_ >= stream_length) {
     writer_.prefetch(slots_ahead);
+    writer_.claim(slots_claimed);
   }
   wake_peer(wake_for_frames);
 }
