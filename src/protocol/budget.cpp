@@ -180,13 +180,18 @@ bool Wallet::ensure(std::size_t cost, bool firm) {
       channel_->output().put(frame(FrameType::starved, cost, 0, firm ? flag::firm : 0))) {
     awaiting_credit_ = true;
     asked_for_ = cost;
+    has_asked_firmly_ = firm;
   }
   return has(cost);
 }
 
 void Wallet::on_credit(std::size_t amount, bool capped) noexcept {
   balance_ += std::min(amount, SIZE_MAX - balance_);
-  capped_from_ = capped ? std::max(asked_for_, announce_cost + 1) : SIZE_MAX;
+  // Credit for a firm request lifts no cap, or its frame would go back to the dearer form.
+  if (capped || !has_asked_firmly_) {
+    capped_from_ = capped ? std::max(asked_for_, announce_cost + 1) : SIZE_MAX;
+  }
+  has_asked_firmly_ = has_asked_firmly_ && !has(asked_for_);
   awaiting_credit_ = false;
   channel_->want_to_send();
 }

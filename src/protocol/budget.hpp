@@ -155,6 +155,7 @@ class Wallet {
   std::size_t capped_from_ = SIZE_MAX;
   /// The first credit comes unasked.
   bool awaiting_credit_ = true;
+  bool has_asked_firmly_ = false;
   bool refund_due_ = false;
 };
 

@@ -169,7 +169,7 @@ TEST_F(OverUcx, BrokenStreamEndsTheConnection) {
   ASSERT_TRUE(send.waits());
   send.cancel();
   server.paused = false;
-  EXPECT_TRUE(says(client.outcome(to_server.flush()), Errc::aborted, "part-way"));
+  EXPECT_TRUE(says(client.outcome(to_server.flush()), Errc::closed, "part-way"));
   EXPECT_EQ(server.outcome(to_client.until_closed()), Errc::peer_lost);
 }
 
