@@ -15,4 +15,6 @@ foreach(source IN LISTS sources)
 endforeach()
 if(TARGET example_asio)
   target_include_directories(example_asio SYSTEM PRIVATE ${VERBLINE_ASIO_INCLUDE_DIR})
+  # Asio 1.22 does not find Clang's coroutines by itself.
+  target_compile_definitions(example_asio PRIVATE ASIO_HAS_CO_AWAIT)
 endif()

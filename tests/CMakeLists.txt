@@ -61,6 +61,7 @@ endif()
 find_path(VERBLINE_ASIO_INCLUDE_DIR asio.hpp REQUIRED)
 verbline_test_program(verbline_interop_tests interop)
 target_include_directories(verbline_interop_tests SYSTEM PRIVATE ${VERBLINE_ASIO_INCLUDE_DIR})
+target_compile_definitions(verbline_interop_tests PRIVATE ASIO_HAS_CO_AWAIT)
 # UCX peers. Only the plain C program links against UCX.
 if(VERBLINE_UCX)
   enable_language(C)

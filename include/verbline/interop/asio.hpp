@@ -17,6 +17,10 @@
 
 // For programs that run on standalone Asio, 1.22 or later. Nothing else includes it.
 
+#ifndef ASIO_HAS_CO_AWAIT
+#error "Asio has not found this compiler's coroutines: compile with -DASIO_HAS_CO_AWAIT"
+#endif
+
 namespace verbline {
 
 /// Has an Asio executor make a worker's progress, and sleep on its event fd in between.
