@@ -10,7 +10,7 @@
 
 namespace vl = verbline;
 using namespace std::literals;
-using asio::experimental::awaitable_operators::operator||;
+using namespace asio::experimental::awaitable_operators;
 
 namespace {
 

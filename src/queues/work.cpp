@@ -45,7 +45,7 @@ void Work::Deleter::operator()(Work* work) const noexcept {
   give_block(work, size);
 }
 
-void Work::DetailsDeleter::operator()(WorkDetails* details) const noexcept { delete details; }
+void Work::DetailsDeleter::operator()(WorkDetails* owned) const noexcept { delete owned; }
 
 WorkDetails& details_of(Work& work) {
   if (work.details == nullptr) {

@@ -40,7 +40,7 @@ struct Work : Hook<> {
     void operator()(Work* work) const noexcept;
   };
   struct DetailsDeleter {
-    void operator()(WorkDetails* details) const noexcept;
+    void operator()(WorkDetails* owned) const noexcept;
   };
   using Owner = std::unique_ptr<Work, Deleter>;
 

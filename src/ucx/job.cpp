@@ -4,8 +4,8 @@
 
 namespace verbline::detail::ucx {
 
-// NOLINTNEXTLINE(modernize-avoid-c-arrays)
 Job::Job(std::size_t size)
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
     : bytes_(std::make_unique_for_overwrite<std::byte[]>(size)), size_(size) {}
 
 ucp_request_param_t Job::for_send() noexcept {

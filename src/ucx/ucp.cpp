@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <cstdlib>
+#include <tuple>
 #include <utility>
 
 #include "ucx/bridge.hpp"
@@ -90,8 +91,8 @@ void Ucp::start_worker() {
 Ucp::~Ucp() {
   unwatch();
   if (is_inherited()) {
-    static_cast<void>(worker_.release());
-    static_cast<void>(context_.release());
+    std::ignore = worker_.release();
+    std::ignore = context_.release();
     return;
   }
   finish_jobs();

@@ -130,12 +130,12 @@ TEST_P(Mkeys, EachRoleNeedsItsRight) {
   for (const bool outward : {true, false}) {
     for (const Role role : roles(mkey, outward)) {
       SCOPED_TRACE(role);
-      const MemoryAccess right = needed[static_cast<std::size_t>(role)];
+      const MemoryAccess wanted = needed[static_cast<std::size_t>(role)];
       Buffer wire = blank(16);
-      ASSERT_EQ(configure(mkey, {.access = right, .list = two}), success);
+      ASSERT_EQ(configure(mkey, {.access = wanted, .list = two}), success);
       EXPECT_EQ(transfer(role, mkey, 0, wire), success);
-      ASSERT_EQ(configure(mkey, {.access = without(mkey_rights, right)}), success);
-      EXPECT_EQ(transfer(role, mkey, 0, wire), right == none ? Status::success : refusal(role));
+      ASSERT_EQ(configure(mkey, {.access = without(mkey_rights, wanted)}), success);
+      EXPECT_EQ(transfer(role, mkey, 0, wire), wanted == none ? Status::success : refusal(role));
       renew(offloading, offloading);
     }
   }
