@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
 # Runs clang-tidy in parallel, and skips a source if it was clean with the same text, headers,
 # flags and configuration. A header is checked through a source that includes it.
+#
+# Most of its time goes on the standard headers, so it is first given several sources joined into
+# one. Unless that is clean, each is checked by itself, for the true verdict and the true lines.
 # Usage: [JOBS=N] tidy.sh BUILD_FOLDER FILE...
 set -euo pipefail
 
@@ -27,28 +30,62 @@ fingerprint() {
   } | sha256sum | cut -d ' ' -f 1
 }
 
-tidy() {
-  local file=$1 key output options=()
-  key=$(fingerprint "$file")
-  if [[ -n $key && -e $cache/$key ]]; then
-    touch "$cache/$key"
-    return
-  fi
-  if [[ $file == "$root"/src/* ]]; then
+# Usage: run_tidy SOURCE ARGUMENT...    The source decides on the checks.
+run_tidy() {
+  local options=()
+  if [[ $1 == "$root"/src/* ]]; then
     # The analyzer takes every release of a counted reference for the last, hence no NewDelete.
     # The bound on its search keeps it to a few seconds a file.
     options=('--checks=clang-analyzer-*,-clang-analyzer-optin.*,-clang-analyzer-cplusplus.NewDelete*'
       --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=20000})
   fi
-  if ! output=$(clang-tidy-19 -p "$build" --quiet "${options[@]}" "$file" 2>&1); then
-    grep -v 'warnings\? generated\.$' <<<"$output"
-    return 1
-  fi
-  echo "clean: ${file#"$root"/}"
-  # A file that was edited meanwhile has not been checked.
-  if [[ -n $key && $key == "$(fingerprint "$file")" ]]; then
-    touch "$cache/$key"
-  fi
+  clang-tidy-19 --quiet "--config-file=$root/.clang-tidy" "${options[@]}" "${@:2}" 2>&1
+}
+
+# Checks sources of one folder and one target as one. Each test gets a namespace of its own, and an
+# include that an earlier source has is dropped.
+are_clean_together() {
+  local folder
+  folder=$(mktemp -d -p "$scratch")
+  awk 'FNR == 1 { ++part }
+    FILENAME ~ /_test\.cpp$/ { sub(/^namespace verbline::test/, "&::part" part) }
+    /^#include/ { if ($2 in first && first[$2] != part) next; first[$2] = part }
+    { print }' "$@" >"$folder/joined.cpp"
+  jq --arg file "$1" --arg joined "$folder/joined.cpp" \
+    '[first(.[] | select(.file == $file)) | .command |= (split($file) | join($joined)) | .file = $joined]' \
+    "$build/compile_commands.json" >"$folder/compile_commands.json"
+  # One source's names would shadow another's. The compilers check for that.
+  run_tidy "$1" -p "$folder" --extra-arg={-Wno-shadow,"-iquote${1%/*}"} "$folder/joined.cpp" \
+    >"$folder/output" && return
+  echo "one by one: ${1#"$root"/} and the next $(($# - 1)): $(grep -m 1 -o 'error: .*' "$folder/output")"
+  return 1
+}
+
+tidy() {
+  local file output together=false status=0
+  local -A keys=()
+  for file; do
+    output=$(fingerprint "$file")
+    if [[ -n $output && -e $cache/$output ]]; then
+      touch "$cache/$output"
+    else
+      keys[$file]=$output
+    fi
+  done
+  ((${#keys[@]} < 3)) || ! are_clean_together "${!keys[@]}" || together=true
+  for file in "${!keys[@]}"; do
+    if ! $together && ! output=$(run_tidy "$file" -p "$build" "$file"); then
+      grep -v 'warnings\? generated\.$' <<<"$output"
+      status=1
+      continue
+    fi
+    echo "clean: ${file#"$root"/}"
+    # A file that was edited meanwhile has not been checked.
+    if [[ -n ${keys[$file]} && ${keys[$file]} == "$(fingerprint "$file")" ]]; then
+      touch "$cache/${keys[$file]}"
+    fi
+  done
+  return "$status"
 }
 
 {
@@ -77,7 +114,18 @@ awk -F '\t' '
     for (file in chosen) print file
   }' "$scratch/wanted" "$scratch/inputs" | sort >"$scratch/chosen"
 
+# Lines of up to eight files of one folder and one target, with tabs between them.
+jq -r '.[] | .file + "\t" + (.command | capture("CMakeFiles/(?<target>[^/]+)").target)' \
+  "$build/compile_commands.json" >"$scratch/targets"
+awk -F '\t' '
+  NR == FNR { target[$1] = $2; next }
+  { kind = $0; if (/\.cpp$/ && $0 in target) sub(/[^\/]*$/, target[$0], kind) }
+  { group = kind " " int((count[kind]++) / 8); files[group] = files[group] $0 "\t" }
+  END { for (group in files) print files[group] }' "$scratch/targets" "$scratch/chosen" |
+  sort >"$scratch/groups"
+
 export root build cache scratch
-export -f fingerprint tidy
+export -f fingerprint run_tidy are_clean_together tidy
 # shellcheck disable=SC2016 # The inner shell expands it.
-xargs -r -d '\n' -n 1 -P "$jobs" bash -euo pipefail -c 'tidy "$1"' tidy <"$scratch/chosen"
+xargs -r -d '\n' -n 1 -P "$jobs" bash -euo pipefail -c \
+  'IFS=$(printf "\t") read -ra files <<<"$1" && tidy "${files[@]}"' tidy <"$scratch/groups"
