@@ -26,13 +26,15 @@ endfunction()
 
 verbline_library(verbline ${sources})
 add_library(verbline::verbline ALIAS verbline)
-set_source_files_properties(api/context.cpp PROPERTIES
+verbline_precompile(verbline <fmt/core.h>)
+set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")
 
 # The library takes one of these two. The rest of it is the same either way.
 verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL backends/verbs/absent.cpp)
 if(VERBLINE_VERBS)
   verbline_library(verbline_verbs OBJECT ${verbs_sources})
+  verbline_precompile(verbline_verbs <fmt/core.h>)
   target_link_libraries(verbline_verbs PRIVATE PkgConfig::rdma)
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_verbs>)
   target_link_libraries(verbline PRIVATE $<LINK_ONLY:PkgConfig::rdma>)

@@ -10,6 +10,7 @@ add_library(verbline_test_support STATIC ${support_sources})
 target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbline_test_support
   PUBLIC verbline::verbline GTest::gtest PRIVATE PkgConfig::gcrypt)
+verbline_precompile(verbline_test_support <gtest/gtest.h> <verbline/verbline.hpp>)
 verbline_warnings(verbline_test_support)
 
 # Makes one executable of the sources in the folders that follow its name. PRECOMPILE pays for a
@@ -42,6 +43,13 @@ endfunction()
 
 # Through the public headers alone.
 verbline_test_program(verbline_tests library PRECOMPILE)
+# Other hosts, containers, users and limits.
+verbline_test_program(verbline_place_tests places PRECOMPILE LABEL places)
+target_link_libraries(verbline_place_tests PRIVATE fmt::fmt)
+# Random operations among processes that are killed and stopped. It checks every byte, so it is
+# optimised a little.
+verbline_test_program(verbline_chaos_tests chaos PRECOMPILE LABEL chaos)
+target_compile_options(verbline_chaos_tests PRIVATE -Og)
 # The semantics of verbs, which every back end of queue pairs must keep.
 verbline_test_program(verbline_conformance_tests conformance PRECOMPILE LABEL conformance)
 # Mkeys, signatures, crypto, copies, raw WQEs and DC, on every back end.
@@ -52,7 +60,7 @@ target_link_libraries(verbline_vector_tests PRIVATE nlohmann_json::nlohmann_json
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
 # With the library's private headers.
-verbline_test_program(verbline_internal_tests internal protocol)
+verbline_test_program(verbline_internal_tests internal protocol PRECOMPILE)
 if(TARGET verbline_internal_tests)
   target_include_directories(verbline_internal_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(verbline_internal_tests PRIVATE fmt::fmt)
@@ -86,6 +94,15 @@ if(VERBLINE_VERBS)
   target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt PkgConfig::rdma)
   target_link_options(verbline_mlx5_tests PRIVATE LINKER:--wrap=access)
 endif()
+
+# The fuzzers have a build of their own. This is for the linter.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+foreach(source IN LISTS fuzz_sources)
+  cmake_path(GET source STEM name)
+  add_library(fuzz_${name}_source OBJECT EXCLUDE_FROM_ALL ${source})
+  target_include_directories(fuzz_${name}_source PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(fuzz_${name}_source PRIVATE verbline_test_support fmt::fmt)
+endforeach()
 
 if(VERBLINE_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
   add_subdirectory(cli)

@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <vector>
 #include <verbline/bytes.hpp>
-#include <verbline/log_level.hpp>
+#include <verbline/log.hpp>
 #include <verbline/region.hpp>
 #include <verbline/transport.hpp>
 
@@ -100,8 +100,8 @@ std::string_view version() noexcept;
 class Context {
  public:
   /// Throws `invalid_argument` for an unknown setting, and `unsupported` if none of the transports
-  /// asked for can work.
-  explicit Context(const ContextOptions& options = {});
+  /// asked for can work. Without `log`, lines go to standard error.
+  explicit Context(const ContextOptions& options = {}, LogHook log = {});
   // Moving copies, so that no context is ever empty.
   Context(const Context&) = default;
   Context& operator=(const Context&) = default;

@@ -8,6 +8,7 @@
 #include <verbline/access.hpp>
 #include <verbline/active_message.hpp>
 #include <verbline/bytes.hpp>
+#include <verbline/counters.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/detail/requests.hpp>
 #include <verbline/tag.hpp>
@@ -235,6 +236,9 @@ class Endpoint {
   /// is off.
   [[nodiscard]] Transport transport() const;
   [[nodiscard]] std::string transport_reason() const;
+
+  /// They are still there when the connection has ended.
+  [[nodiscard]] EndpointCounters counters() const;
 
  private:
   friend detail::EndpointFactory;

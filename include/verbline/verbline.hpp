@@ -7,6 +7,7 @@
 #include <verbline/bytes.hpp>
 #include <verbline/combinators.hpp>
 #include <verbline/context.hpp>
+#include <verbline/counters.hpp>
 #include <verbline/crypto.hpp>
 #include <verbline/dc.hpp>
 #include <verbline/descriptor.hpp>
@@ -15,7 +16,7 @@
 #include <verbline/fd.hpp>
 #include <verbline/grant.hpp>
 #include <verbline/listener.hpp>
-#include <verbline/log_level.hpp>
+#include <verbline/log.hpp>
 #include <verbline/mkey.hpp>
 #include <verbline/peer_id.hpp>
 #include <verbline/queue_pair.hpp>

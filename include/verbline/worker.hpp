@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 #include <verbline/context.hpp>
+#include <verbline/counters.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/endpoint.hpp>
 #include <verbline/faults.hpp>
@@ -268,7 +269,10 @@ class Worker {
   /// The memory that unread messages, streams and notices take now, but for those of UCX peers.
   [[nodiscard]] std::size_t unmatched_bytes() const;
 
-  /// Describes the transports, thresholds and endpoints, by default on standard error.
+  /// They outlast a `stop`. It takes time in proportion to the number of connections.
+  [[nodiscard]] WorkerCounters counters() const;
+
+  /// Describes the transports, thresholds, endpoints and counters, by default on standard error.
   void print_info() const;
   void print_info(std::ostream& out) const;
 

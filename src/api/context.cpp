@@ -1,3 +1,4 @@
+#include <utility>
 #include <verbline/context.hpp>
 
 #include "api/settings.hpp"
@@ -27,8 +28,8 @@ std::shared_ptr<detail::RegionState> listed(std::shared_ptr<detail::RegionState>
 
 std::string_view version() noexcept { return VERBLINE_VERSION; }
 
-Context::Context(const ContextOptions& options)
-    : settings_(std::make_shared<const detail::Settings>(options)) {}
+Context::Context(const ContextOptions& options, LogHook log)
+    : settings_(std::make_shared<const detail::Settings>(options, std::move(log))) {}
 
 Region Context::allocate(std::size_t size) const {
   return Region(listed(std::make_shared<detail::RegionState>(size), *settings_));

@@ -1,7 +1,9 @@
 #include "api/door.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 #include <verbline/combinators.hpp>
@@ -14,7 +16,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t most_visits = 128;
+/// Strangers must leave most of the process's descriptors alone.
+std::size_t most_visits() noexcept {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 8, 4, 1024);
+}
 
 /// A caller that has had this long may be turned out when there is no room.
 constexpr auto dawdling = 250ms;
@@ -35,36 +42,52 @@ Door::Door(Loop& loop, Party party, TermsFor terms_for, Welcome welcome)
 void Door::serve(const Fd& socket, Transport kind) { takers_->spawn(take_callers(socket, kind)); }
 
 Task<> Door::take_callers(const Fd& socket, Transport kind) {
+  int reported = 0;
   while (true) {
     const Result<void> waited = co_await as_result(until_readable(*loop_, socket.get()));
     if (loop_->is_shut_down()) {
       co_return;
     }
-    int cause = waited ? 0 : ENOMEM;
-    for (std::size_t taken = 0; cause == 0 && taken < most_visits; ++taken) {
-      if (!make_room()) {
-        cause = EBUSY;
-      } else if (Fd caller(::accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-                 caller) {
-        tasks_.spawn(attend(std::move(caller), kind));
-      } else if (errno != ECONNABORTED && errno != EINTR) {
-        cause = errno;
-      }
+    const int cause = waited ? take_waiting(socket, kind) : ENOMEM;
+    if (cause == EBUSY && cause != reported) {
+      loop_->log().write(LogLevel::info, "callers have to wait: too many are being screened");
+    } else if (cause != 0 && cause != reported) {
+      loop_->log().write(LogLevel::warning, "callers have to wait: accept: {}", errno_text(cause));
     }
-    if (cause != 0 && cause != EAGAIN) {
-      loop_->log().write(LogLevel::debug, "callers have to wait: {}", errno_text(cause));
+    reported = cause;
+    if (cause != 0) {
       co_await sleep_for(pause);
     }
   }
 }
 
-bool Door::make_room() noexcept {
+int Door::take_waiting(const Fd& socket, Transport kind) {
+  const std::size_t most = most_visits();
+  for (std::size_t taken = 0; taken < most; ++taken) {
+    if (visit_count() >= most && !turn_out_dawdler()) {
+      return EBUSY;
+    }
+    Fd caller(::accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    const int cause = errno;
+    if (caller) {
+      tasks_.spawn(attend(std::move(caller), kind));
+    } else if (cause != ECONNABORTED && cause != EINTR) {
+      while ((cause == EMFILE || cause == ENFILE) && turn_out_dawdler()) {
+      }
+      return cause == EAGAIN ? 0 : cause;
+    }
+  }
+  return 0;
+}
+
+std::size_t Door::visit_count() noexcept {
   std::size_t count = 0;
   visits_.for_each([&](const Visit& /*visit*/) { ++count; });
-  if (count < most_visits) {
-    return true;
-  }
-  if (Clock::now() - visits_.first()->began < dawdling) {
+  return count;
+}
+
+bool Door::turn_out_dawdler() noexcept {
+  if (visits_.empty() || Clock::now() - visits_.first()->began < dawdling) {
     return false;
   }
   ::shutdown(visits_.pop_front()->applicant->parley().socket().get(), SHUT_RDWR);
@@ -80,6 +103,7 @@ Task<> Door::attend(Fd socket, Transport kind) {
     co_await screen(*applicant);
     co_await welcome_(std::move(applicant));
   } catch (const Error& error) {
+    ++*party_.callers_refused;
     loop_->log().write(error.code() == Errc::version_mismatch ? LogLevel::warning : LogLevel::info,
                        "a caller did not get in: {}", error.what());
   }

@@ -32,9 +32,12 @@ class Door : Pinned {
   };
 
   Task<> take_callers(const Fd& socket, Transport kind);
+  /// Returns why some have to wait, as an `errno`, or zero.
+  int take_waiting(const Fd& socket, Transport kind);
   Task<> attend(Fd socket, Transport kind);
   Task<> screen(Applicant& applicant);
-  bool make_room() noexcept;
+  std::size_t visit_count() noexcept;
+  bool turn_out_dawdler() noexcept;
 
   Loop* loop_;
   Party party_;

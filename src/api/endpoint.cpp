@@ -88,4 +88,10 @@ std::string Endpoint::transport_reason() const {
   return held(connection_, "transport_reason", "endpoint").reason();
 }
 
+EndpointCounters Endpoint::counters() const {
+  const detail::Connection& connection = held(connection_, "counters", "endpoint");
+  const Entry entry(connection.baton());
+  return connection.counters();
+}
+
 }  // namespace verbline

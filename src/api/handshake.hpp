@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -41,6 +42,8 @@ struct Party {
   std::chrono::milliseconds handshake_timeout{};
   /// Null unless the settings have verbs.
   std::shared_ptr<verbs::LinkMaker> card{};
+  std::shared_ptr<std::atomic<std::uint64_t>> callers_refused =
+      std::make_shared<std::atomic<std::uint64_t>>();
 };
 
 /// The outcome of a handshake.

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 #include <verbline/combinators.hpp>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr std::size_t most_waiting = 1024;
 
-/// `accept` turns to the next caller when one has taken this long.
+/// When callers have taken this long, `accept` turns to as many again.
 constexpr std::chrono::milliseconds stall(100);
 
 /// Listens on the first of the host's addresses that this machine has.
@@ -161,7 +162,10 @@ Task<Endpoint> ListenerState::accept() {
       co_await when_any(changed_.wait("accept"), sleep_until(stalled_at));
     } else if (admissions_) {
       // Apart from this task, so that cancelling it loses no peer.
-      admissions_->spawn(admit_oldest());
+      for (std::size_t count = std::max<std::size_t>(admissions_->size(), 1);
+           count != 0 && !waiting_.empty(); --count) {
+        admissions_->spawn(admit_oldest());
+      }
     }
     check_open("accept");
   }

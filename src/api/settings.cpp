@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 #include "backends/verbs/back_end.hpp"
 #include "base/errors.hpp"
@@ -134,14 +135,15 @@ std::string probe_shm() {
 
 }  // namespace
 
-Settings::Settings(const ContextOptions& options)
+Settings::Settings(const ContextOptions& options, LogHook log)
     : interfaces(options.interfaces.empty()
                      ? from_environment("VERBLINE_INTERFACES", std::vector<std::string>(),
                                         parse_interfaces)
                      : parse_interfaces(options.interfaces)),
       logger(options.log_level
                  ? *options.log_level
-                 : from_environment("VERBLINE_LOG", LogLevel::warning, parse_log_level)),
+                 : from_environment("VERBLINE_LOG", LogLevel::warning, parse_log_level),
+             std::move(log)),
       direct(options.direct_access ? *options.direct_access
                                    : from_environment("VERBLINE_DIRECT", true, parse_switch)),
       shm_obstacle(probe_shm()) {

@@ -14,7 +14,7 @@ namespace verbline::detail {
 
 /// A context's options, completed from the environment and checked against the machine.
 struct Settings {
-  explicit Settings(const ContextOptions& options);
+  explicit Settings(const ContextOptions& options, LogHook log = {});
 
   /// Why `transport` is not among `transports`.
   [[nodiscard]] std::string why_not(Transport transport) const;

@@ -91,9 +91,16 @@ std::string describe(WorkerCore& worker) {
   std::string text =
       fmt::format("Worker {:016x}, {}\n  unmatched: {} of {} bytes\n", worker.party().worker_id,
                   to_string(worker.lifecycle().state()), hub.budget().held(), hub.budget().total());
+  const auto add_counters = [&](const auto& counters) {
+    if (const std::string line = to_string(counters); !line.empty()) {
+      text += fmt::format("    {}\n", line);
+    }
+  };
+  add_counters(worker.counters());
   for (const Ref<detail::Connection>& connection : hub.connections()) {
     text += fmt::format("  {}: {}\n", connection->name(),
                         connection->is_open() ? connection->reason() : connection->cause().what());
+    add_counters(connection->counters());
   }
   worker.device().for_each_queue([&](const detail::Queue& queue) {
     text += fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.shown_state()));
@@ -247,8 +254,13 @@ std::size_t Worker::unmatched_bytes() const {
   return core().hub().budget().held();
 }
 
+WorkerCounters Worker::counters() const {
+  const Entry entry(core().loop());
+  return core().counters();
+}
+
 VerbsCounters Worker::verbs_counters() const {
-  const detail::verbs::Counters& counts = core().counters();
+  const detail::verbs::Counters& counts = core().card_counters();
   return {.doorbells = counts.doorbells,
           .requests = counts.requests,
           .inline_requests = counts.inline_requests,

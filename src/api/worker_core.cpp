@@ -90,6 +90,12 @@ void WorkerCore::shut_down() noexcept {
   loop_->shut_down();
 }
 
+WorkerCounters WorkerCore::counters() const {
+  WorkerCounters counters = hub_->counters();
+  counters.callers_refused = *party_.callers_refused;
+  return counters;
+}
+
 void WorkerCore::check_alive(const char* operation) const {
   if (gateway_ == nullptr) {
     throw stopped_error(operation, Errc::closed);

@@ -40,9 +40,12 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] const Party& party() const noexcept { return party_; }
   [[nodiscard]] bool has_card() const noexcept { return party_.settings->cards.chosen.has_value(); }
-  [[nodiscard]] const verbs::Counters& counters() const noexcept { return *counters_; }
+  [[nodiscard]] const verbs::Counters& card_counters() const noexcept { return *counters_; }
   Spinner& spinner() noexcept { return spinner_; }
   Lifecycle& lifecycle() noexcept { return lifecycle_; }
+
+  /// It needs the baton.
+  [[nodiscard]] WorkerCounters counters() const;
 
   /// The listeners, which close when the worker stops.
   List<Listening, WorkerCore>& listeners() noexcept { return listeners_; }

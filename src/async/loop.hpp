@@ -32,7 +32,7 @@ namespace verbline::detail {
 /// holds the baton. What they end under the agent is kept, and ended when the worker next enters.
 class Loop final : public Scheduler, public Baton {
  public:
-  explicit Loop(Logger logger) : logger_(logger) {}
+  explicit Loop(Logger logger) : logger_(std::move(logger)) {}
 
   // For the worker's thread
 
@@ -238,9 +238,11 @@ class MemberTimer final : Timer {
   MemberTimer(Loop& loop, Owner& owner) noexcept : loop_(&loop), owner_(&owner) {}
   ~MemberTimer() override { stop(); }
 
+  [[nodiscard]] bool is_running() const noexcept { return heap_index != unset; }
+
   /// Does nothing if it is running already.
   void start(Clock::duration delay) {
-    if (heap_index == unset) {
+    if (!is_running()) {
       loop_->start_service_timer(*this, Clock::now() + delay);
     }
   }

@@ -97,9 +97,10 @@ std::size_t Loop::serve_for_worker() {
 }
 
 bool Loop::park_for_worker(Clock::time_point& timer_due) {
+  const bool parked = flushing_.empty() && park_all();
   const Timer* timer = service_timers_.first();
   timer_due = timer != nullptr ? timer->deadline : Clock::time_point::max();
-  return flushing_.empty() && park_all();
+  return parked;
 }
 
 void Loop::on_taken_back() noexcept {

@@ -91,8 +91,7 @@ Error empty_handle(std::string_view operation, std::string_view handle) {
                     handle);
 }
 
-std::string printable(std::string_view text) {
-  constexpr std::size_t longest = 300;
+std::string printable(std::string_view text, std::size_t longest) {
   std::string safe;
   for (const char letter : text.substr(0, longest)) {
     if (letter >= ' ' && letter <= '~') {

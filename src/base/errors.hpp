@@ -28,6 +28,6 @@ Error in_context(std::string_view context, const Error& cause, PeerId peer = Pee
 Error empty_handle(std::string_view operation, std::string_view handle);
 
 /// Text from a peer or a file, made safe for a terminal or a log: printable ASCII, cut if long.
-std::string printable(std::string_view text);
+std::string printable(std::string_view text, std::size_t longest = 300);
 
 }  // namespace verbline::detail

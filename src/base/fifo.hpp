@@ -42,6 +42,13 @@ class Fifo {
   /// Also gives the memory back.
   void clear() noexcept { *this = Fifo(); }
 
+  /// Gives the memory back if it is empty.
+  void shrink() noexcept {
+    if (empty()) {
+      clear();
+    }
+  }
+
  private:
   std::vector<T> items_;
   std::size_t head_ = 0;

@@ -3,8 +3,11 @@
 #include <cstdio>
 #include <new>
 #include <string>
+#include <utility>
 
-namespace verbline::detail {
+#include "base/errors.hpp"
+
+namespace verbline {
 
 std::string_view to_string(LogLevel level) noexcept {
   switch (level) {
@@ -22,14 +25,35 @@ std::string_view to_string(LogLevel level) noexcept {
   return "debug";
 }
 
-void Logger::emit(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept {
+namespace detail {
+namespace {
+
+bool takes(const LogHook& hook, LogLevel level, std::string_view line) noexcept {
   try {
-    const std::string line =
-        fmt::format("verbline {}: {}\n", to_string(level), fmt::vformat(format, args));
-    static_cast<void>(std::fputs(line.c_str(), stderr));
+    hook(level, line);
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Logger::Logger(LogLevel level, LogHook hook)
+    : level_(level), hook_(hook ? std::make_shared<const LogHook>(std::move(hook)) : nullptr) {}
+
+void Logger::emit(LogLevel level, fmt::string_view format, fmt::format_args args) const noexcept {
+  constexpr std::size_t longest_line = 4096;
+  try {
+    const std::string line = printable(fmt::vformat(format, args), longest_line);
+    if (hook_ == nullptr || !takes(*hook_, level, line)) {
+      const std::string whole = fmt::format("verbline {}: {}\n", to_string(level), line);
+      static_cast<void>(std::fputs(whole.c_str(), stderr));
+    }
   } catch (const std::bad_alloc&) {
     static_cast<void>(std::fputs("verbline: no memory for a log line\n", stderr));
   }
 }
 
-}  // namespace verbline::detail
+}  // namespace detail
+}  // namespace verbline

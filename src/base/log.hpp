@@ -2,18 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <string_view>
-#include <utility>
-#include <verbline/log_level.hpp>
+#include <memory>
+#include <verbline/log.hpp>
 
 namespace verbline::detail {
 
-std::string_view to_string(LogLevel level) noexcept;
-
-/// Writes lines to standard error.
+/// Writes lines to a hook, or else to standard error. Copies share the hook.
 class Logger {
  public:
-  explicit Logger(LogLevel level = LogLevel::warning) noexcept : level_(level) {}
+  explicit Logger(LogLevel level = LogLevel::warning, LogHook hook = {});
 
   template <class... Args>
   void write(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const noexcept {
@@ -23,9 +20,10 @@ class Logger {
   }
 
  private:
-  static void emit(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept;
+  void emit(LogLevel level, fmt::string_view format, fmt::format_args args) const noexcept;
 
   LogLevel level_;
+  std::shared_ptr<const LogHook> hook_;
 };
 
 }  // namespace verbline::detail

@@ -7,7 +7,12 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
+#include <cstdint>
+
 #include "base/errors.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace verbline::detail {
 
@@ -38,6 +43,16 @@ Mapping Mapping::anonymous(std::size_t size) {
   return {-1, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS};
 }
 
+void Mapping::discard() const noexcept { ::madvise(data(), size(), MADV_DONTNEED); }
+
+void discard_shared(MutableBytes bytes) noexcept {
+  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::size_t lead = round_up(start, page_size()) - start;
+  if (bytes.size() >= lead + page_size() && kernel_overcommits()) {
+    ::madvise(&bytes[lead], (bytes.size() - lead) / page_size() * page_size(), MADV_REMOVE);
+  }
+}
+
 Fd create_sealed_memfd(const char* name, std::size_t size) {
   // The limit on file sizes covers memfds too, and passing it raises SIGXFSZ.
   rlimit limit{};
@@ -56,6 +71,25 @@ Fd create_sealed_memfd(const char* name, std::size_t size) {
     throw system_error("sealing a memfd");
   }
   return file;
+}
+
+void reserve_pages(const Fd& file, std::size_t size) {
+  // A signal undoes the whole of the call that it interrupts.
+  constexpr std::size_t step = 16 * mib;
+  for (std::size_t at = 0; at < size;) {
+    const std::size_t part = std::min(step, size - at);
+    if (::fallocate(file.get(), 0, static_cast<off_t>(at), static_cast<off_t>(part)) == 0) {
+      at += part;
+    } else if (errno == EOPNOTSUPP || errno == ENOSYS || errno == EPERM) {
+      return;
+    } else if (errno != EINTR) {
+      throw system_error(fmt::format("allocate {} bytes", size));
+    }
+  }
+}
+
+bool kernel_overcommits() {
+  return !read_small_file("/proc/sys/vm/overcommit_memory").starts_with('2');
 }
 
 bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept {

@@ -32,16 +32,29 @@ class Mapping {
   [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
   [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
 
+  /// Frees the pages of an anonymous one, which is then zeroed again.
+  void discard() const noexcept;
+
  private:
   Mapping(int fd, std::uint64_t offset, std::size_t size, int protection, int flags);
 
   MutableBytes bytes_;
 };
 
+/// Frees the whole pages within a part of a shared mapping, for all who map them. They then read as
+/// zero. It does nothing where that would lose their reservation.
+void discard_shared(MutableBytes bytes) noexcept;
+
 /// An anonymous file whose size nobody can change, so that touching its mapping raises no SIGBUS.
 Fd create_sealed_memfd(const char* name, std::size_t size);
 
-/// Whether a peer's `file` is such a one, of at least `size` bytes.
+/// Takes its pages now, so that a lack of them is an error here and not a SIGBUS later.
+void reserve_pages(const Fd& file, std::size_t size);
+
+/// If it does not, the first touch of a page that has not been reserved can raise SIGBUS.
+bool kernel_overcommits();
+
+/// Whether a peer's `file` is a sealed memfd, of at least `size` bytes.
 bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept;
 
 }  // namespace verbline::detail

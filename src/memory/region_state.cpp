@@ -26,22 +26,6 @@ void check_plausible(std::size_t size) {
   }
 }
 
-/// Takes the pages now, so that a lack of them is an error here and not a SIGBUS later.
-void reserve_pages(const Fd& file, std::size_t size) {
-  // A signal undoes the whole of the call that it interrupts.
-  constexpr std::size_t step = 16 * mib;
-  for (std::size_t at = 0; at < size;) {
-    const std::size_t part = std::min(step, size - at);
-    if (::fallocate(file.get(), 0, static_cast<off_t>(at), static_cast<off_t>(part)) == 0) {
-      at += part;
-    } else if (errno == EOPNOTSUPP || errno == ENOSYS || errno == EPERM) {
-      return;
-    } else if (errno != EINTR) {
-      throw system_error(fmt::format("allocate {} bytes", size));
-    }
-  }
-}
-
 }  // namespace
 
 RegionState::RegionState(std::size_t size) {

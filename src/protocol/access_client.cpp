@@ -112,9 +112,13 @@ inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
   }
   std::byte* remote = import->mapped() + piece.offset;
   return import->mapped_key().with([&] {
+    EndpointCounters& counts = connection_->counts();
+    counts.mapped_bytes += size;
     if (writes) {
+      ++counts.writes;
       copy_bytes(remote, piece.data);
     } else {
+      ++counts.reads;
       copy_bytes(writable(piece).data(), {remote, size});
     }
   });
@@ -128,6 +132,7 @@ inline bool AccessClient::apply_at_once(AtomicRequest& atomic) const noexcept {
   return import->mapped_key().with([&] {
     atomic.old =
         apply_atomic(import->mapped() + atomic.one.offset, atomic.operand, atomic.expected);
+    ++connection_->counts().atomics;
   });
 }
 
@@ -221,7 +226,7 @@ void AccessClient::copy_first() {
     case CopyResult::copied:
       if (is_at_end(access, access.progress->issued)) {
         direct_.pop_front();
-        conclude(access);
+        conclude(access, import.path());
       }
       break;
     case CopyResult::revoked:
@@ -239,7 +244,7 @@ void AccessClient::copy_first() {
 void AccessClient::on_job_ended(AccessRequest& access, DmaJob::End end) {
   withdraw(access);
   if (end == DmaJob::End::moved) {
-    conclude(access);
+    conclude(access, AccessPath::device);
     return;
   }
   if (end == DmaJob::End::refused) {
@@ -280,7 +285,14 @@ void AccessClient::close() noexcept {
   due_.clear();
 }
 
-void AccessClient::conclude(AccessRequest& access) {
+void AccessClient::conclude(AccessRequest& access, AccessPath path) {
+  EndpointCounters& counts = connection_->counts();
+  if (access.kind == Request::Kind::atomic) {
+    ++counts.atomics;
+  } else {
+    ++(access.kind == Request::Kind::write ? counts.writes : counts.reads);
+    connection_->count_moved(path, access.progress->length);
+  }
   if (access.progress->notice_due && !notify_at_once(access)) {
     if (!access.Hook<InQueue>::linked()) {
       notices_.push_back(access);
@@ -295,6 +307,7 @@ void AccessClient::conclude(AccessRequest& access) {
 
 void AccessClient::deny(AccessRequest& access, Judgement judgement) {
   withdraw(access);
+  ++connection_->counts().accesses_denied;
   connection_->fail(access, refusal(access, judgement));
 }
 

@@ -37,6 +37,7 @@ class AccessClient final : Landing, Pinned {
   void close() noexcept;
 
   void produce();
+  void shrink() noexcept { due_.shrink(); }
 
   /// Copies a bounded part of one transfer. Returns false if there is none to copy.
   bool work();
@@ -77,7 +78,7 @@ class AccessClient final : Landing, Pinned {
   Due take_due();
   void issued(AccessRequest& access);
   void answered(std::uint64_t id);
-  void conclude(AccessRequest& access);
+  void conclude(AccessRequest& access, AccessPath path);
   void deny(AccessRequest& access, Judgement judgement);
 
   Connection* connection_;

@@ -311,7 +311,7 @@ void AccessClient::answered(std::uint64_t id) {
   AccessRequest* access = in_frames_.find(id);
   if (access != nullptr && --access->progress->answers_due == 0 && access->progress->fully_issued) {
     withdraw(*access);
-    conclude(*access);
+    conclude(*access, AccessPath::framed);
   }
 }
 

@@ -193,6 +193,11 @@ void AccessServer::produce() {
   while (!answers_.empty() && send(answers_.front())) {
     const Answer answer = answers_.pop_front();
     weight_owed_ -= answer.weight;
+    if (!answer.judgement) [[unlikely]] {
+      ++connection_->counts().accesses_refused;
+      connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
+                                      connection_->name());
+    }
     mkey_read_.close();
     for (std::uint32_t left = answer.ranges; left > 0; --left) {
       ranges_.pop_front();

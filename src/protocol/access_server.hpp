@@ -38,6 +38,11 @@ class AccessServer final : Landing, Pinned {
   /// Whether the peer is owed an answer.
   [[nodiscard]] bool is_busy() const noexcept { return !answers_.empty(); }
 
+  void shrink() noexcept {
+    answers_.shrink();
+    ranges_.shrink();
+    lent_.shrink_to_fit();
+  }
   void close() noexcept;
 
  private:

@@ -181,6 +181,7 @@ bool Wallet::ensure(std::size_t cost, bool firm) {
     awaiting_credit_ = true;
     asked_for_ = cost;
     has_asked_firmly_ = firm;
+    ++stalls_;
   }
   return has(cost);
 }

@@ -134,6 +134,9 @@ class Wallet {
 
   [[nodiscard]] std::size_t balance() const noexcept { return balance_; }
 
+  /// How often it has asked for more.
+  [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
+
   /// Like `has`, but if there is too little it asks for more. The peer never caps a `firm` request.
   bool ensure(std::size_t cost, bool firm = false);
 
@@ -153,6 +156,7 @@ class Wallet {
   std::size_t balance_ = 0;
   std::size_t asked_for_ = 0;
   std::size_t capped_from_ = SIZE_MAX;
+  std::uint64_t stalls_ = 0;
   /// The first credit comes unasked.
   bool awaiting_credit_ = true;
   bool has_asked_firmly_ = false;

@@ -225,6 +225,37 @@ bool Connection::work() {
   return client_.work() || pulled || pushed;
 }
 
+void Connection::on_rested() noexcept {
+  client_.shrink();
+  server_.shrink();
+}
+
+void Connection::count_moved(AccessPath path, std::uint64_t bytes) noexcept {
+  switch (path) {
+    case AccessPath::mapped:
+      counts_.mapped_bytes += bytes;
+      break;
+    case AccessPath::kernel:
+      counts_.kernel_bytes += bytes;
+      break;
+    case AccessPath::device:
+      counts_.device_bytes += bytes;
+      break;
+    default:
+      counts_.framed_bytes += bytes;
+  }
+}
+
+EndpointCounters Connection::counters() const noexcept {
+  EndpointCounters counters = counts_;
+  counters.messages_sent += sent_ - others_sent_;
+  counters.messages_received += received_ - others_received_;
+  counters.unmatched_bytes = account_.held();
+  counters.credit_stalls = wallet_.stalls();
+  counters.link_stalls = stalls();
+  return counters;
+}
+
 void Connection::release(std::size_t cost) {
   account_.release(cost);
   if (!has_link()) [[unlikely]] {

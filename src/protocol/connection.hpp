@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <verbline/active_message.hpp>
+#include <verbline/counters.hpp>
 #include <verbline/detail/requests.hpp>
 
 #include "protocol/access_client.hpp"
@@ -61,6 +62,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// `cause` as the failure of an operation, which is named as in "write to".
   [[nodiscard]] Error describe(std::string_view operation, const Error& cause) const;
 
+  [[nodiscard]] EndpointCounters counters() const noexcept;
+
   void abort(std::string_view why) noexcept;
 
   /// What to enter before calling anything else here, but for what never changes. It is null once
@@ -111,16 +114,35 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// Something that a `flush` or a `close` may be waiting for has ended.
   void review_barriers() noexcept;
 
-  /// A frame that `flush` has to confirm has gone, or has come in full.
+  /// A frame that `flush` has to confirm has gone, or has come in full: a whole message, or
+  /// another.
+  void note_message_sent(std::size_t size) noexcept {
+    wallet_.spend(size + eager_overhead);
+    ++sent_;
+    counts_.bytes_sent += size;
+  }
+  void note_message_unsent(std::size_t size) noexcept {
+    wallet_.take_back(size + eager_overhead);
+    --sent_;
+    counts_.bytes_sent -= size;
+  }
+  void note_message_received(std::size_t size) noexcept {
+    ++received_;
+    counts_.bytes_received += size;
+  }
   void note_sent(std::size_t cost) noexcept {
     wallet_.spend(cost);
     ++sent_;
+    ++others_sent_;
   }
-  void note_unsent(std::size_t cost) noexcept {
-    wallet_.take_back(cost);
-    --sent_;
+  void note_received() noexcept {
+    ++received_;
+    ++others_received_;
   }
-  void note_received() noexcept { ++received_; }
+
+  /// For all that the functions above do not count.
+  EndpointCounters& counts() noexcept { return counts_; }
+  void count_moved(AccessPath path, std::uint64_t bytes) noexcept;
 
   [[nodiscard]] bool admits_message(std::size_t cost) const noexcept {
     return session_.peer_may_send && account_.covers(cost);
@@ -149,7 +171,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
         pattern, buffer.first(std::min(buffer.size(), account_.credit() - eager_overhead)));
     if (taken.size != Taken::nothing) {
       account_.spend_covered(taken.size + eager_overhead);
-      note_received();
+      note_message_received(taken.size);
       receiver_.note_matched();
       account_.review();
     }
@@ -185,6 +207,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void on_flushed(bool drained) override;
   bool work() override;
   void on_broken(const Error& cause) override;
+  void on_rested() noexcept override;
 
   [[nodiscard]] std::optional<Error> objection_to(const Request& request) const;
   void pass_barriers();
@@ -207,6 +230,10 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   Wallet wallet_{*this};
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
+  EndpointCounters counts_;
+  /// Those of `sent_` and `received_` that were no messages, which spares messages a count.
+  std::uint64_t others_sent_ = 0;
+  std::uint64_t others_received_ = 0;
   /// How many of `sent_` the peer has been asked about, and is known to hold.
   std::uint64_t pinged_ = 0;
   std::uint64_t confirmed_ = 0;

@@ -313,6 +313,7 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
     hub_->backlogged = nullptr;
   }
   hub_->fail_tied(*this);
+  hub_->note_ended(*this, cause.code() != Errc::closed);
   account_.close();
   direct_.reset();
   dma_ = nullptr;

@@ -42,6 +42,26 @@ Connection* Hub::known(PeerId id) const noexcept {
   return found != known_.end() ? found->second.get() : nullptr;
 }
 
+void Hub::note_ended(const Connection& connection, bool lost) noexcept {
+  of_ended_ += connection.counters();
+  of_ended_.unmatched_bytes = 0;
+  connections_lost_ += lost ? 1 : 0;
+}
+
+WorkerCounters Hub::counters() const noexcept {
+  WorkerCounters counters{.endpoints = of_ended_,
+                          .connections_made = last_peer_,
+                          .connections_lost = connections_lost_};
+  for (const auto& [id, connection] : known_) {
+    if (connection->has_ended()) {
+      counters.endpoints.unmatched_bytes += connection->account().held();
+    } else {
+      counters.endpoints += connection->counters();
+    }
+  }
+  return counters;
+}
+
 void Hub::forget(PeerId id) {
   if (auto node = known_.extract(id)) {
     loop_->release_later(Ref<Counted>(std::move(node.mapped())));

@@ -48,6 +48,10 @@ class Hub final : public Counted {
   /// Null if it is not known. This touches no share.
   [[nodiscard]] Connection* known(PeerId id) const noexcept;
 
+  /// Keeps the counters of one that is ending.
+  void note_ended(const Connection& connection, bool lost) noexcept;
+  [[nodiscard]] WorkerCounters counters() const noexcept;
+
   void forget(PeerId id);
   [[nodiscard]] std::vector<Ref<Connection>> connections() const;
 
@@ -108,6 +112,8 @@ class Hub final : public Counted {
   /// All that point to this hub, known or not.
   List<Connection, Hub> attached_connections_;
   List<GrantState, Hub> attached_grants_;
+  EndpointCounters of_ended_;
+  std::uint64_t connections_lost_ = 0;
   std::uint64_t last_peer_ = 0;
   std::uint64_t last_grant_ = 0;
 };

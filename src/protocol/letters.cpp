@@ -65,6 +65,7 @@ void LetterBoxes::deliver(Letter& letter) {
     box.letters.push_back(letter);
     by_arrival_.push_back(letter);
     letter.from->account().hold(letter.cost());
+    ++letter.from->counts().unexpected_messages;
   }
 }
 

@@ -19,6 +19,13 @@ Error cancelled_by_sender() {
   return make_error(Errc::aborted, "the sender cancelled the message part-way");
 }
 
+AccessPath path_of(const InboundMessage& message) noexcept {
+  if (message.pull) {
+    return AccessPath::kernel;
+  }
+  return message.fetch ? AccessPath::device : AccessPath::framed;
+}
+
 }  // namespace
 
 Fetch::Fetch(Dma& dma, InboundMessage& message) noexcept
@@ -51,7 +58,7 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   }
   std::byte* buffer = receive->data.one.data();
   connection.account().spend_covered(cost);
-  connection.note_received();
+  connection.note_message_received(info.length);
   has_matched_ = true;
   hub.posted().pop_head();
   // Its task runs only after this poll.
@@ -69,7 +76,7 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
     return on_unusual_eager(info, payload, receive);
   }
   connection.account().spend(info.length + eager_overhead);
-  connection.note_received();
+  connection.note_message_received(info.length);
   has_matched_ = true;
   hand_over(*receive, info, payload);
   return true;
@@ -130,6 +137,7 @@ void MessageReceiver::on_announce(Tag tag, const Announce& announce) {
   } else {
     message->parcel = &hub.shelve(Parcel::create(*connection_, message->info, message), parcels_);
     connection_->account().hold(announce_cost);
+    ++connection_->counts().unexpected_messages;
   }
 }
 
@@ -174,7 +182,7 @@ void MessageReceiver::placed(std::size_t count) {
 
 void MessageReceiver::frame_ended() {
   if (frame_is_eager_) {
-    connection_->note_received();
+    connection_->note_message_received(eager_.info.length);
   }
   if (filling_ != nullptr) {
     file(std::move(filling_));
@@ -194,6 +202,7 @@ void MessageReceiver::file(Parcel::Owner parcel) {
     connection_->release(parcel->info.length + eager_overhead);
   } else {
     hub.shelve(std::move(parcel), parcels_);
+    ++connection_->counts().unexpected_messages;
   }
 }
 
@@ -294,6 +303,7 @@ bool MessageReceiver::work() {
         return true;
       case Pull::Step::failed:
         message->unlink();
+        message->touched = message->pull->stop();
         message->pull.reset();
         connection_->control(frame(FrameType::ready, message->id));
         return true;
@@ -308,6 +318,10 @@ void MessageReceiver::complete(InboundMessage& message) {
   const TagInfo info = message.info;
   if (message.id != 0) {
     connection_->control(frame(FrameType::done, message.id));
+    // An active message has counted when its header came.
+    connection_->counts().messages_received += receive.is_fetch() ? 0U : 1U;
+    connection_->counts().bytes_received += info.length;
+    connection_->count_moved(path_of(message), info.length);
   }
   forget(message);
   connection_->hub().finish(receive, info);
@@ -323,7 +337,7 @@ void MessageReceiver::withdraw(InboundMessage& message) {
 void MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
   ReceiveRequest* receive = message.receive;
   const bool begun =
-      message.landed != 0 || (message.pull && message.pull->has_begun()) || message.touched;
+      message.landed != 0 || (message.pull && message.pull->stop()) || message.touched;
   forget(message);
   if (receive == nullptr) {
     return;

@@ -51,7 +51,7 @@ struct InboundMessage : Hook<> {
   std::unique_ptr<Fetch> fetch;
   Cursor cursor;
   std::uint64_t landed = 0;
-  /// Whether a card may have written to the receive's buffer.
+  /// Whether a card, or a copy that failed, may have written to the receive's buffer.
   bool touched = false;
 };
 

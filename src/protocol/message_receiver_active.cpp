@@ -27,7 +27,7 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
     return false;
   }
   connection.account().spend_covered(header.size + eager_overhead);
-  connection.note_received();
+  connection.note_message_received(header.size);
   hub.letters().deliver(Letter::create(connection, word.id, payload, word.header_size));
   return true;
 }
@@ -73,6 +73,8 @@ void MessageReceiver::on_active_announce(const FrameHeader& header, Bytes payloa
   letter.send_id = announce.id;
   letter.announced = message;
   message->letter = &letter;
+  ++connection_->counts().messages_received;
+  connection_->counts().bytes_received += word.header_size;
   connection_->hub().letters().deliver(letter);
 }
 

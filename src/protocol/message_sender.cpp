@@ -47,25 +47,24 @@ struct Envelope {
   if (!connection_->output().send_now(frame(FrameType::active, word, size), whole)) {
     return false;
   }
-  connection_->note_sent(size + eager_overhead);
+  connection_->note_message_sent(size);
   return true;
 }
 
 [[gnu::always_inline]] inline bool MessageSender::send_at_once(SendRequest& send) {
   Connection& connection = *send.connection;
   const Bytes message = send.data.one;
-  const std::size_t cost = message.size() + eager_overhead;
-  if (!may_send_at_once(connection, cost) || send.synchronous || !send.data.many.empty() ||
-      message.size() > connection.traits().eager_limit) {
+  if (!may_send_at_once(connection, message.size() + eager_overhead) || send.synchronous ||
+      !send.data.many.empty() || message.size() > connection.traits().eager_limit) {
     return false;
   }
   // Counted first, so that no register has to be saved across the call: stores bound the rate.
-  connection.note_sent(cost);
+  connection.note_message_sent(message.size());
   if (connection.output().send_now(frame(FrameType::eager, send.tag, message.size()), message))
       [[likely]] {
     return true;
   }
-  send.connection->note_unsent(send.data.one.size() + eager_overhead);
+  send.connection->note_message_unsent(send.data.one.size());
   return false;
 }
 
@@ -153,15 +152,14 @@ void MessageSender::produce_messages() {
 bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = header.size() + length;
-  const std::size_t cost = size + eager_overhead;
   const std::array both{header, send.data.one};
-  if (!connection_->wallet().ensure(cost, is_active && length == 0) ||
+  if (!connection_->wallet().ensure(size + eager_overhead, is_active && length == 0) ||
       !connection_->output().gather(
           frame(is_active ? FrameType::active : FrameType::eager, word, size),
           is_active ? std::span<const Bytes>(both) : send.data.list())) {
     return false;
   }
-  connection_->note_sent(cost);
+  connection_->note_message_sent(size);
   connection_->finish_when_flushed(send);
   return true;
 }
@@ -197,6 +195,7 @@ bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
   connection.output().commit(
       frame(is_active ? FrameType::active_announce : FrameType::announce, word, size));
   connection.wallet().spend(cost);
+  ++connection.counts().announced_messages;
   send.Hook<InQueue>::unlink();
   return true;
 }
@@ -264,6 +263,8 @@ void MessageSender::on_done(std::uint64_t id, bool aborted) {
   if (aborted) {
     connection_->fail(send, make_error(Errc::aborted, "its receive was cancelled part-way"));
   } else {
+    ++connection_->counts().messages_sent;
+    connection_->counts().bytes_sent += Envelope(send).header.size() + send.data.size();
     connection_->finish(send);
   }
 }

@@ -51,9 +51,11 @@ Exposure Pull::invite_help() {
   return {.address = address_of(buffers_[0].data()), .key = own_key_};
 }
 
-bool Pull::has_begun() const noexcept {
-  return landed_ != 0 || end_ != length_ ||
-         (own_key_ != 0 && back_claims(direct_->own_counter(own_key_).load()) != 0);
+bool Pull::stop() noexcept {
+  const std::uint64_t key = own_key_;
+  end_help();
+  return landed_ != 0 || has_dismissed_help_ ||
+         (key != 0 && back_claims(direct_->own_counter(key).load()) != 0);
 }
 
 Pull::Step Pull::step() noexcept {
@@ -90,6 +92,7 @@ Pull::Step Pull::step_together() noexcept {
     patient_until_ = now + patience;
   } else if (now > patient_until_) {
     end_help();
+    has_dismissed_help_ = true;
     end_ = std::max(landed_, sender_begins(std::max<std::uint64_t>(back_claims(word), 1) - 1));
   }
   return Step::waiting;

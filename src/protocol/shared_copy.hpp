@@ -33,8 +33,8 @@ class Pull : Pinned {
   /// Copies one piece at most.
   Step step() noexcept;
 
-  /// Whether any of the message is known to have landed.
-  [[nodiscard]] bool has_begun() const noexcept;
+  /// Ends the sender's help, and returns whether any of the message may have landed.
+  [[nodiscard]] bool stop() noexcept;
 
  private:
   Step step_together() noexcept;
@@ -51,6 +51,7 @@ class Pull : Pinned {
   Cursor cursor_;
   std::uint64_t own_key_ = 0;
   Clock::time_point patient_until_;
+  bool has_dismissed_help_ = false;
 };
 
 /// The sender's part: copies one piece of `message` to `target`. Returns false when no more can be.

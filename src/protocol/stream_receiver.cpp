@@ -70,6 +70,9 @@ bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
     return false;
   }
   connection.account().spend_covered(cost);
+  // Its receive may end before it does, and then the rest has to wait.
+  connection.account().hold(cost);
+  connection.counts().bytes_received += header.size;
   frame_left_ = header.size;
   frame_cost_ = cost;
   connection.inflow().begin(this, header.size, payload);
@@ -91,7 +94,6 @@ MutableBytes StreamReceiver::space() {
   if (filling_ == nullptr) {
     filling_ = Chunk::create(frame_left_, frame_left_ + eager_overhead);
     frame_cost_ -= filling_->cost;
-    connection_->account().hold(filling_->cost);
   }
   return filling_->rest();
 }
@@ -112,7 +114,7 @@ void StreamReceiver::placed(std::size_t count) {
 
 void StreamReceiver::frame_ended() {
   connection_->note_received();
-  note_drained(frame_cost_);
+  release(std::exchange(frame_cost_, 0));
   if (filling_ != nullptr) {
     filling_->position = 0;
     chunks_.push_back(*filling_.release());
@@ -162,15 +164,18 @@ void StreamReceiver::conclude(StreamReceiveRequest& receive) {
   connection_->fail(receive, cause);
 }
 
-void StreamReceiver::retire(Chunk::Owner chunk) {
-  if (const std::size_t cost = chunk->cost; cost != 0) {
+void StreamReceiver::retire(Chunk::Owner chunk) { release(chunk->cost); }
+
+void StreamReceiver::release(std::size_t cost) {
+  if (cost != 0) {
     note_drained(cost);
     connection_->release(cost);
   }
 }
 
 void StreamReceiver::note_drained(std::size_t cost) noexcept {
-  if ((drained_ += cost) >= stream_window / 4) {
+  drained_ += cost;
+  if (drained_ >= stream_window / 4) {
     connection_->want_to_send();
   }
 }
@@ -183,6 +188,7 @@ void StreamReceiver::produce() {
 }
 
 void StreamReceiver::on_connection_ended() {
+  release(std::exchange(frame_cost_, 0));
   if (filling_ != nullptr) {
     retire(std::move(filling_));
   }

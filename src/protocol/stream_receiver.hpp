@@ -75,6 +75,7 @@ class StreamReceiver final : Landing, Pinned {
   void fill(StreamReceiveRequest& receive);
   void conclude(StreamReceiveRequest& receive);
   void retire(Chunk::Owner chunk);
+  void release(std::size_t cost);
   void note_drained(std::size_t cost) noexcept;
 
   Connection* connection_;

@@ -1,6 +1,7 @@
 #include "protocol/stream_sender.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "protocol/connection.hpp"
 
@@ -34,8 +35,7 @@ bool StreamSender::send_at_once(StreamSendRequest& send) {
       !connection.output().send_now(frame(FrameType::stream, 0, size), send.rest)) {
     return false;
   }
-  undrained_ += cost;
-  connection.note_sent(cost);
+  note_sent(size);
   connection.stay_awake();
   return true;
 }
@@ -80,15 +80,25 @@ bool StreamSender::send_part(StreamSendRequest& send) {
     cost = std::max(wallet.balance(), announce_cost);
   }
   const Bytes part = send.rest.first(cost - eager_overhead);
-  if (undrained_ + cost > stream_window || !wallet.ensure(cost) ||
+  if (undrained_ + cost > stream_window) {
+    connection_->counts().stream_stalls += std::exchange(is_stalled_, true) ? 0U : 1U;
+    return false;
+  }
+  if (!wallet.ensure(cost) ||
       !connection_->output().put(frame(FrameType::stream, 0, part.size()), part)) {
     return false;
   }
-  undrained_ += cost;
-  connection_->note_sent(cost);
+  note_sent(part.size());
   send.rest = send.rest.subspan(part.size());
   send.has_begun = true;
   return true;
+}
+
+void StreamSender::note_sent(std::size_t size) noexcept {
+  undrained_ += size + eager_overhead;
+  is_stalled_ = false;
+  connection_->note_sent(size + eager_overhead);
+  connection_->counts().bytes_sent += size;
 }
 
 bool StreamSender::send_end() {

@@ -30,11 +30,13 @@ class StreamSender : Pinned {
   bool send_at_once(StreamSendRequest& send);
   bool send_part(StreamSendRequest& send);
   bool send_end();
+  void note_sent(std::size_t size) noexcept;
 
   Connection* connection_;
   List<Request, InQueue> queued_;
   /// The cost of what the peer's program is not known to have taken.
   std::size_t undrained_ = 0;
+  bool is_stalled_ = false;
   /// As of the frames that have gone.
   State state_ = State::open;
 };

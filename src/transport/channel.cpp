@@ -11,6 +11,9 @@ namespace {
 /// forked child holds the socket, so it gets this long.
 constexpr std::chrono::milliseconds grace_after_exit(20);
 
+/// A link gives its spare memory back once it has been parked for between this long and twice that.
+constexpr std::chrono::seconds rest(1);
+
 }  // namespace
 
 Channel::Channel(Loop& loop, Wire& wire)
@@ -21,6 +24,7 @@ Channel::Channel(Loop& loop, Wire& wire)
       process_(std::move(wire.process)) {
   poll_cost_ = traits_.poll_cost;
   link_->attach(loop, *this);
+  rest_.emplace(loop, *this);
   if (process_ != nullptr) {
     watch(loop.events(), process_->exit_fd(), EPOLLIN, For::link);
   }
@@ -74,7 +78,9 @@ std::size_t Channel::pump() {
     }
     // Flushing makes room in a buffered link.
   } while (drained && traits_.buffered && output_.was_refused() && !output_.is_spent());
-  short_of_room_ = !dirty_ && (!drained || (output_.was_refused() && !traits_.buffered));
+  const bool is_full = !dirty_ && (!drained || (output_.was_refused() && !traits_.buffered));
+  stalls_ += is_full && (!short_of_room_ || output_.frames_sent() != before) ? 1U : 0U;
+  short_of_room_ = is_full;
   dirty_ |= !drained || output_.was_refused() || output_.is_spent();
   if (!dirty_ || short_of_room_) {
     Hook<Flushing>::unlink();
@@ -84,7 +90,26 @@ std::size_t Channel::pump() {
 }
 
 bool Channel::try_park() {
-  return !working_ && !peer_is_dead_ && (!dirty_ || short_of_room_) && link_->try_park(dirty_);
+  if (working_ || peer_is_dead_ || (dirty_ && !short_of_room_) || !link_->try_park(dirty_)) {
+    return false;
+  }
+  has_stirred_ = rest_->is_running();
+  if (!dirty_ && link_->is_swollen()) {
+    rest_->start(rest);
+  }
+  return true;
+}
+
+void Channel::on_rest_over() {
+  if (is_active() || dirty_) {
+    return;
+  }
+  if (std::exchange(has_stirred_, false)) {
+    rest_->start(rest);
+  } else {
+    link_->shrink();
+    on_rested();
+  }
 }
 
 bool Channel::on_activity() noexcept {
@@ -129,6 +154,7 @@ void Channel::hang_up() noexcept {
   unwatch();
   process_.reset();
   grace_.reset();
+  rest_.reset();
   dirty_ = working_ = false;
   Loop::retire(*this);
 }

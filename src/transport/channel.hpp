@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -66,6 +67,9 @@ class Channel : public Poller, protected FrameSink, Watch {
   Output& output() noexcept { return output_; }
   Inflow& inflow() noexcept { return inflow_; }
 
+  /// How often the link has been full.
+  [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
+
   /// Sends a small frame that never has to wait for room.
   void control(FrameHeader header, Bytes payload = {}) {
     output_.control(header, payload);
@@ -108,6 +112,9 @@ class Channel : public Poller, protected FrameSink, Watch {
   /// A batch of frames has been delivered.
   virtual void on_polled() = 0;
 
+  /// The link has been idle for a while, after heavy use.
+  virtual void on_rested() noexcept {}
+
   /// The link is of no more use. This must call `hang_up`.
   virtual void on_broken(const Error& cause) = 0;
 
@@ -127,6 +134,7 @@ class Channel : public Poller, protected FrameSink, Watch {
 
   bool on_event(std::uint32_t events) final;
   void on_grace_over();
+  void on_rest_over();
   std::size_t pump();
   void break_off() noexcept;
 
@@ -140,8 +148,12 @@ class Channel : public Poller, protected FrameSink, Watch {
   bool short_of_room_ = false;
   bool working_ = false;
   bool peer_is_dead_ = false;
+  /// Whether it has been active since `rest_` was started.
+  bool has_stirred_ = false;
+  std::uint64_t stalls_ = 0;
   std::shared_ptr<const Process> process_;
   std::optional<MemberTimer<Channel, &Channel::on_grace_over>> grace_;
+  std::optional<MemberTimer<Channel, &Channel::on_rest_over>> rest_;
   Origin origin_;
 };
 

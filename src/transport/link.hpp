@@ -61,6 +61,9 @@ struct Taken {
 /// Every link carries frames of this size, and hands them over in one piece.
 inline constexpr std::size_t whole_frame_limit = 8 * kib;
 
+/// How much of each of its buffers a link may have touched without being swollen.
+inline constexpr std::size_t idle_slack = 4 * kib;
+
 /// Where a link delivers. The peer may still be able to change the bytes that a sink is shown, so
 /// it copies before it checks. A sink throws to end the connection.
 class FrameSink {
@@ -134,6 +137,11 @@ class Link : Pinned {
   /// As in `Poller`. With `wants_room`, room for the frame that was last refused counts as work.
   virtual bool prepare_to_park(bool wants_room) = 0;
   virtual bool try_park(bool wants_room) = 0;
+
+  /// Whether traffic has left it with much memory that an idle link does not need, and how to give
+  /// that back. It is parked for both.
+  [[nodiscard]] virtual bool is_swollen() const noexcept { return false; }
+  virtual void shrink() noexcept {}
 
   /// Null if the link has no way round its frames.
   [[nodiscard]] virtual std::shared_ptr<DirectAccess> direct_access() const { return nullptr; }

@@ -129,6 +129,27 @@ TEST_P(Cancelling, AbortAtAnyMomentGivesTheOriginalBytesOrNothing) {
   }
 }
 
+TEST_P(Cancelling, ReceiveThatOutlastsItsSenderHasNoByteOfItsMessage) {
+  for (int turns = 0; turns < 4; ++turns) {
+    SCOPED_TRACE(turns);
+    reconnect();
+    fill_blank(received);
+    auto send = client.start(to_server.tag_send(1, original));
+    server.await(server.tag_probe(1));
+    auto receive = server.start(server.tag_recv(1, received));
+    step(2 * turns);
+    server.paused = true;
+    // More than one poll takes, so that the receiver's next copy fails before it learns why.
+    Scope others(client);
+    for (int count = 0; count < 300; ++count) {
+      others.spawn(as_result(to_server.tag_send(2, Bytes())));
+    }
+    to_server.abort();
+    server.paused = false;
+    EXPECT_TRUE(!receive.waits() || is_blank(received));
+  }
+}
+
 TEST_P(Cancelling, ReceiveAtAnyMomentLeavesItsBufferAloneFromThenOn) {
   Buffer second(size);
   for (const int moment : moments) {

@@ -101,6 +101,11 @@ TEST_P(Transfers, EmptyOnesCompleteAndEachNotifiesOnce) {
   EXPECT_FALSE(target.grant.try_next_notice());
 }
 
+Task<> write_then_send(Endpoint& peer, RemoteMemory memory, Bytes data) {
+  co_await peer.write(memory, 0, data);
+  co_await peer.tag_send(1, Bytes());
+}
+
 TEST_P(Transfers, NoticeNeverOvertakesItsBytes) {
   for (const std::size_t length : telling_sizes(client.context())) {
     const Buffer data = pattern(length, length);
@@ -108,6 +113,16 @@ TEST_P(Transfers, NoticeNeverOvertakesItsBytes) {
     ASSERT_EQ(server.await(target.grant.next_notice()), (Notice{to_client.id(), ~length, length}));
     ASSERT_TRUE(same(target.bytes.first(length), data));
     ASSERT_EQ(write.outcome(), success);
+  }
+}
+
+TEST_P(Transfers, MessageAfterAWriteFindsItsBytesInPlace) {
+  for (const std::size_t length : telling_sizes(client.context())) {
+    const Buffer data = pattern(length, length);
+    auto both = client.start(write_then_send(to_server, memory, data));
+    server.await(server.tag_recv(1, MutableBytes()));
+    ASSERT_TRUE(same(target.bytes.first(length), data));
+    ASSERT_EQ(both.outcome(), success);
   }
 }
 

@@ -97,6 +97,28 @@ TEST_P(RawWqes, OwnFlagsDecideOnTheCompletion) {
   EXPECT_TRUE(requester.is_quiet());
 }
 
+TEST_P(RawWqes, MixWithOrdinaryRequestsWhileTheQueueWraps) {
+  QueuePairOptions options = offloading;
+  options.send_capacity = 8;
+  renew(options);
+  for (std::uint64_t id = 0; id < 100; id += 5) {
+    for (std::uint64_t each = id; each < id + 5; ++each) {
+      const LocalBuffer byte = source.local(each, 1);
+      const Wqe entry = wqe(Wqe::write).remote(target.remote(each)).pointer(byte);
+      requester.qp.post(each % 3 == 0 ? entry.request(each)
+                                      : WorkRequest::write(byte, target.remote(each),
+                                                           {.id = each, .signalled = true}));
+    }
+    for (std::uint64_t each = id; each < id + 5; ++each) {
+      const Completion completion = requester.next_send();
+      ASSERT_EQ(completion.id, each);
+      ASSERT_EQ(completion.status, Status::success);
+      ASSERT_EQ(completion.opcode, each % 3 == 0 ? Opcode::raw_wqe : Opcode::write);
+    }
+  }
+  EXPECT_TRUE(target.holds_only(source.part(0, 100)));
+}
+
 TEST_P(RawWqes, MalformedOneFailsWithItsCause) {
   const LocalBuffer word = source.local(0, 8);
   const auto altered = [&](std::size_t index, std::uint8_t value) {

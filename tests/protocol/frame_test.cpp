@@ -136,6 +136,21 @@ TEST_P(BadFrames, BytesAfterTheEndOfAStreamEndTheConnection) {
   EXPECT_TRUE(is_dropped("stream"));
 }
 
+TEST(HalfAFrame, OfAStreamKeepsItsCreditThoughItHasAReceive) {
+  const ContextOptions options{.transports = Transport::tcp};
+  Node server(options);
+  MockPeer mock(options, server.address());
+  Endpoint peer = server.await(server.accept());
+  Buffer buffer(kib);
+  auto receive = server.start(peer.stream_recv_exactly(buffer));
+  mock.send_start(detail::frame(stream, 0, 256 * kib), pattern(small));
+  mock.exchange();
+  // The rest will outlast the receive, and so must not have been promised to other frames.
+  EXPECT_GE(server.unmatched_bytes(), 256 * kib);
+  peer.abort();
+  EXPECT_EQ(server.unmatched_bytes(), 0U);
+}
+
 TEST_P(BadFrames, OverspentCreditEndsTheConnection) {
   mock->send(refund, mock->credit() + 1);
   EXPECT_TRUE(is_dropped("credit"));

@@ -5,6 +5,7 @@
 #include "api/parley.hpp"
 #include "support/fixture.hpp"
 #include "support/raw_socket.hpp"
+#include "wire.hpp"
 
 // Handshakes that no Verbline of this version makes, from a caller and from an answerer.
 
@@ -14,23 +15,6 @@ namespace {
 using detail::Preamble;
 
 constexpr std::uint16_t newer = detail::wire_version + 1;
-
-Buffer joined(Bytes first, Bytes second) {
-  Buffer both(first.begin(), first.end());
-  both.insert(both.end(), second.begin(), second.end());
-  return both;
-}
-
-/// `extra` cuts the body short, or pads it with zeros.
-template <class Message>
-Buffer wire(const Message& message, int extra = 0, std::uint16_t version = detail::wire_version) {
-  detail::Encoder out;
-  encode(out, message);
-  const auto size = static_cast<std::uint16_t>(std::ssize(out.view()) + extra);
-  Buffer bytes = joined(bytes_of(Preamble{.version = version, .size = size}), out.view());
-  bytes.resize(sizeof(Preamble) + size);
-  return bytes;
-}
 
 template <class Message>
 std::vector<Buffer> malformed(const Message& good) {

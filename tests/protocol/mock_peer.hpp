@@ -24,6 +24,7 @@ class MockPeer final : detail::FrameSink {
   /// Its own, as a queue pair.
   static constexpr std::uint32_t number = 2;
   static constexpr std::uint32_t psn = 3;
+  static std::uint64_t worker_id() { return static_cast<std::uint64_t>(::getpid()); }
 
   /// Calls a worker, a grant's owner or a queue pair.
   MockPeer(const ContextOptions& options, const Descriptor& target) {
@@ -71,7 +72,27 @@ class MockPeer final : detail::FrameSink {
     until([&] { return ended_ || link_->put(header, payload); });
   }
 
+  /// On TCP, sends less of a payload than its header says.
+  void send_start(detail::FrameHeader header, Bytes start) {
+    link_->gather(header, {&start, 1});
+    flush();
+  }
+
   void flush() { link_->flush(); }
+
+  /// Lets the nodes see what has been sent, and reads some of what they answer.
+  void exchange() {
+    if (link_) {
+      link_->flush();
+    }
+    settle();
+    // After `arm`, a turn is sure to look at the sockets.
+    loop_->arm();
+    loop_->turn();
+    if (link_ && !ended_) {
+      ended_ = OUTCOME(link_->poll()).error.has_value();
+    }
+  }
 
   /// Waits for the oldest frame of a type, and gives its header.
   template <class Type>
@@ -99,7 +120,7 @@ class MockPeer final : detail::FrameSink {
  private:
   static detail::Party party(const ContextOptions& options) {
     return {.settings = std::make_shared<const detail::Settings>(options),
-            .worker_id = static_cast<std::uint64_t>(::getpid()),
+            .worker_id = worker_id(),
             .place = detail::Place::here(),
             .keep_alive = patience(),
             .handshake_timeout = patience()};
@@ -127,16 +148,7 @@ class MockPeer final : detail::FrameSink {
       if (std::chrono::steady_clock::now() > deadline) {
         throw std::runtime_error("the mock peer's wait timed out");
       }
-      if (link_) {
-        link_->flush();
-      }
-      settle();
-      // After `arm`, a turn is sure to look at the sockets.
-      loop_->arm();
-      loop_->turn();
-      if (link_ && !ended_) {
-        ended_ = OUTCOME(link_->poll()).error.has_value();
-      }
+      exchange();
     }
   }
 

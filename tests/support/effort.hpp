@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 namespace verbline::test {
 
@@ -20,5 +21,8 @@ T effort(T quick, T full) {
 /// How long one wait may take before the test fails. It only ends a hang, and measures nothing.
 /// `VERBLINE_TEST_PATIENCE` sets it, in seconds.
 std::chrono::seconds patience();
+
+/// `VERBLINE_TEST_SEED`, or 1.
+std::uint64_t test_seed();
 
 }  // namespace verbline::test

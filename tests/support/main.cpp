@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <string>
 
 #include "support/effort.hpp"
 
@@ -21,22 +20,6 @@ class Deadline final : public testing::EmptyTestEventListener {
 };
 
 }  // namespace
-
-bool is_long_run() {
-  static const bool asked = std::getenv("VERBLINE_TEST_LONG") != nullptr;
-  return asked;
-}
-
-std::chrono::seconds patience() {
-  static const char* const asked = std::getenv("VERBLINE_TEST_PATIENCE");
-  return std::chrono::seconds(asked != nullptr ? std::stoi(asked) : effort(60, 600));
-}
-
-bool is_verbs_run() {
-  static const bool asked = std::getenv("VERBLINE_TEST_VERBS") != nullptr;
-  return asked;
-}
-
 }  // namespace verbline::test
 
 int main(int argc, char** argv) {

@@ -162,4 +162,19 @@ void PeerProcess::stop() {
 
 void PeerProcess::resume() { signal_child(pid_, SIGCONT); }
 
+void run_in_namespaces(int kinds, const std::function<void()>& body) {
+  PeerProcess process([&](Channel& test) {
+    const bool entered = enter_namespaces(kinds);
+    test.tell(entered ? "entered" : "refused");
+    if (entered) {
+      body();
+    }
+  });
+  const bool entered = process.hear() == "entered";
+  process.join();
+  if (!entered) {
+    GTEST_SKIP() << "this process may not make namespaces";
+  }
+}
+
 }  // namespace verbline::test

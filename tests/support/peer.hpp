@@ -70,6 +70,8 @@ class PeerProcess : public Channel {
   void stop();
   void resume();
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
   /// Returns at once, so that the death races with what follows.
   void begin_to_kill() const;
 
@@ -78,5 +80,9 @@ class PeerProcess : public Channel {
 
   pid_t pid_ = 0;
 };
+
+/// Runs `body` in a process that has entered namespaces of these kinds, or skips the test if that
+/// is not allowed here.
+void run_in_namespaces(int kinds, const std::function<void()>& body);
 
 }  // namespace verbline::test

@@ -3,16 +3,23 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <poll.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <sstream>
+
+// NOLINTNEXTLINE(readability-identifier-naming): g++ 12 has no header for it.
+extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
 
 namespace verbline::test {
 namespace {
@@ -50,6 +57,15 @@ std::size_t resident_bytes() {
   return resident * static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
 }
 
+std::size_t heap_bytes() {
+#if defined(VERBLINE_TEST_ASAN) || defined(VERBLINE_TEST_TSAN)
+  return __sanitizer_get_current_allocated_bytes();
+#else
+  const struct mallinfo2 heap = ::mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+#endif
+}
+
 std::string read_file(const std::filesystem::path& path) {
   std::ostringstream text;
   text << std::ifstream(path, std::ios::binary).rdbuf();
@@ -70,6 +86,35 @@ void forbid_system_calls(const std::vector<long>& numbers, int error) {
   const sock_fprog program{static_cast<unsigned short>(rules.size()), rules.data()};
   checked(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "PR_SET_NO_NEW_PRIVS");
   checked(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "PR_SET_SECCOMP");
+}
+
+bool become_nobody() {
+  constexpr uid_t nobody = 65534;
+  if (::geteuid() != 0) {
+    return false;
+  }
+  checked(::setresgid(nobody, nobody, nobody), "setresgid");
+  checked(::setresuid(nobody, nobody, nobody), "setresuid");
+  // As if it had been started as that user. The change also clears the signal.
+  ::prctl(PR_SET_DUMPABLE, 1);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  return true;
+}
+
+bool enter_namespaces(int kinds) {
+  const std::string user = "0 " + std::to_string(::geteuid()) + " 1";
+  const std::string group = "0 " + std::to_string(::getegid()) + " 1";
+  if ((kinds & CLONE_NEWUSER) != 0 || ::unshare(kinds) != 0) {
+    if (::unshare(kinds | CLONE_NEWUSER) != 0) {
+      return false;
+    }
+    write_file("/proc/self/setgroups", "deny");
+    write_file("/proc/self/uid_map", user);
+    write_file("/proc/self/gid_map", group);
+  }
+  // So that its mounts are its own.
+  return (kinds & CLONE_NEWNS) == 0 ||
+         ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
 }
 
 Usage::Usage() {

@@ -40,12 +40,21 @@ bool is_readable(int fd, std::chrono::milliseconds limit = {});
 
 std::set<int> open_fds();
 std::size_t resident_bytes();
+/// What has been allocated and not freed, as the allocator or the sanitizer counts it.
+std::size_t heap_bytes();
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view text);
 
 /// Makes these system calls fail with `error` in this thread, for good, as a container's seccomp
 /// profile does. Call it in a `PeerProcess`.
 void forbid_system_calls(const std::vector<long>& numbers, int error);
+
+/// Becomes the user `nobody`, for good, or returns false if it is not root.
+bool become_nobody();
+
+/// Enters new namespaces, such as `CLONE_NEWNET`, in a `PeerProcess` of one thread. If it is not
+/// root it becomes that in a user namespace of its own. Returns false if it may not.
+bool enter_namespaces(int kinds);
 
 /// Measures what this thread uses from now on.
 class Usage {

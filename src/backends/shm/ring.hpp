@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "backends/shm/segment.hpp"
 #include "base/cpu.hpp"
@@ -92,13 +93,37 @@ class RingWriter {
     prefetch_for_write(&rings_->slots[(slot_ + ahead) % slot_count]);
   }
 
+  /// How many bytes of the rings it has used since it last shrank.
+  [[nodiscard]] std::uint64_t growth() const noexcept { return position() - shrunk_at_; }
+
+  /// Frees the pages that hold nothing unread.
+  void shrink() noexcept {
+    shrunk_at_ = position();
+    discard_read(rings_->data, reader_->data_read.load(), data_);
+    // A slot of zeros must not pass for a frame of this lap or the next.
+    if (lap_of(slot_) != 0 && lap_of(slot_ + slot_count) != 0) {
+      discard_read(std::as_writable_bytes(std::span(rings_->slots)),
+                   reader_->slots_read.load() * sizeof(Slot), slot_ * sizeof(Slot));
+    }
+  }
+
  private:
+  [[nodiscard]] std::uint64_t position() const noexcept { return (slot_ * sizeof(Slot)) + data_; }
+
+  static void discard_read(MutableBytes ring, std::uint64_t read, std::uint64_t written) noexcept {
+    const std::size_t free = ring.size() - std::min(written - read, ring.size());
+    const MutableBytes ahead = ring.subspan(written % ring.size());
+    discard_shared(ahead.first(std::min(free, ahead.size())));
+    discard_shared(ring.first(free - std::min(free, ahead.size())));
+  }
+
   Rings* rings_;
   const Control* reader_;
   std::uint64_t slot_ = 0;
   std::uint64_t data_ = 0;
   std::uint64_t slots_read_ = 0;
   std::uint64_t data_read_ = 0;
+  std::uint64_t shrunk_at_ = 0;
 };
 
 class RingReader {
@@ -142,9 +167,14 @@ class RingReader {
     }
     released_slot_ = slot_;
     released_data_ = data_;
+    show_position();
+    return true;
+  }
+
+  /// Shows the writer how far it has read, for `RingWriter::shrink`.
+  void show_position() noexcept {
     own_->data_read.store(data_, std::memory_order_release);
     own_->slots_read.store(slot_, std::memory_order_release);
-    return true;
   }
 
  private:

@@ -11,6 +11,9 @@ Segment::Segment(const Fd& file, std::size_t side)
   if (::mprotect(&layout().keys[1 - side_], sizeof(KeyTable), PROT_READ) != 0) {
     throw system_error("mprotect");
   }
+  if (!kernel_overcommits()) {
+    reserve_pages(file, sizeof(Layout));
+  }
 }
 
 Segment Segment::create(Fd& file) {

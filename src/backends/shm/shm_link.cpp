@@ -242,6 +242,7 @@ void ShmLink::set_sleep(std::uint64_t bits) noexcept {
 bool ShmLink::prepare_to_park(bool wants_room) {
   const bool peer_fences = sleep_ != 0;
   frames_since_parked_ = 0;
+  reader_.show_position();
   set_sleep(light_sleeper | wake_for_frames | (wants_room ? wake_for_room : 0));
   full_barrier();
   return !peer_fences;

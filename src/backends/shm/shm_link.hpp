@@ -44,6 +44,8 @@ class ShmLink final : public Link, Watch {
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override;
   bool prepare_to_park(bool wants_room) override;
   bool try_park(bool wants_room) override;
+  [[nodiscard]] bool is_swollen() const noexcept override { return writer_.growth() > idle_slack; }
+  void shrink() noexcept override { writer_.shrink(); }
   [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return gate_; }
   bool send_file(const Fd& file) override;
   Fd take_file() override;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "backends/tcp/frame_writer.hpp"
 #include "base/copy.hpp"
@@ -54,6 +55,12 @@ Taken FrameReader::take(const FramePattern& pattern, MutableBytes buffer) noexce
   return {.size = header.size, .word = header.word};
 }
 
+void FrameReader::shrink() noexcept {
+  if (std::exchange(is_swollen_, false) && begin_ == end_) {
+    buffer_.discard();
+  }
+}
+
 std::size_t FrameReader::read(int socket, FrameSink& sink) {
   if (begin_ != 0) {
     std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
@@ -79,6 +86,7 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
   const auto size = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
   const std::size_t placed = std::min(size, place.size());
   end_ += size - placed;
+  is_swollen_ |= end_ > idle_slack;
   if (payload_left_ != 0) {
     payload_left_ -= placed;
     sink.on_placed(placed);

@@ -22,6 +22,10 @@ class FrameReader {
   [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_; }
   void note_readable() noexcept { socket_dry_ = false; }
 
+  /// These are as in `Link`.
+  [[nodiscard]] bool is_swollen() const noexcept { return is_swollen_; }
+  void shrink() noexcept;
+
   [[nodiscard]] bool has_ended() const noexcept { return ended_; }
 
   /// The `errno` of the read that ended the stream, or zero.
@@ -42,6 +46,7 @@ class FrameReader {
   bool paused_ = false;
   bool socket_dry_ = false;
   bool ended_ = false;
+  bool is_swollen_ = false;
   int error_ = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <utility>
 
 #include "base/copy.hpp"
 
@@ -80,6 +81,7 @@ bool FrameWriter::flush(int socket) noexcept {
     written = batch_.size() == 1 ? ::send(socket, batch_[0].iov_base, size_, flags)
                                  : ::sendmsg(socket, &message, flags);
   } while (written < 0 && errno == EINTR);
+  is_swollen_ |= staged_ > idle_slack || written != static_cast<ssize_t>(size_);
   staged_ = 0;
   if (written < 0 && errno != EAGAIN) {
     error_ = errno;
@@ -93,6 +95,13 @@ bool FrameWriter::flush(int socket) noexcept {
     keep_unwritten(static_cast<std::size_t>(std::max<ssize_t>(written, 0)));
   }
   return size_ == 0;
+}
+
+void FrameWriter::shrink() noexcept {
+  if (std::exchange(is_swollen_, false) && is_empty()) {
+    memory_.discard();
+    batch_.shrink_to_fit();
+  }
 }
 
 void FrameWriter::keep_unwritten(std::size_t written) noexcept {

@@ -30,6 +30,10 @@ class FrameWriter {
   [[nodiscard]] bool is_empty() const noexcept { return size_ == 0; }
   [[nodiscard]] bool is_blocked() const noexcept { return blocked_; }
 
+  /// These are as in `Link`.
+  [[nodiscard]] bool is_swollen() const noexcept { return is_swollen_; }
+  void shrink() noexcept;
+
   /// The `errno` of the write that failed, or zero.
   [[nodiscard]] int error() const noexcept { return error_; }
 
@@ -45,6 +49,7 @@ class FrameWriter {
   std::vector<iovec> batch_;
   std::size_t size_ = 0;
   bool blocked_ = false;
+  bool is_swollen_ = false;
   int error_ = 0;
 };
 

@@ -38,6 +38,13 @@ class TcpLink final : public Link, Watch {
   }
   bool prepare_to_park(bool /*wants_room*/) override { return false; }
   bool try_park(bool wants_room) override;
+  [[nodiscard]] bool is_swollen() const noexcept override {
+    return writer_.is_swollen() || reader_.is_swollen();
+  }
+  void shrink() noexcept override {
+    writer_.shrink();
+    reader_.shrink();
+  }
 
  private:
   bool on_event(std::uint32_t events) override;

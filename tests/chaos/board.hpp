@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <verbline/descriptor.hpp>
+
+namespace verbline::test {
+
+inline constexpr std::size_t actor_count = 4;
+
+/// What is tallied, so that a run which did nothing cannot pass.
+enum class Deed : std::uint8_t {
+  connect,
+  close,
+  flush,
+  send,
+  receive,
+  active_message,
+  stream,
+  write,
+  read,
+  atomic,
+  notice,
+  revoke,
+  queue_pair,
+  // Failures
+  cancelled,
+  destroyed,
+  denied,
+  lost,
+};
+
+inline constexpr std::array<std::string_view, 17> deed_names{
+    "connect",    "close",     "flush",     "send",   "receive", "active_message",
+    "stream",     "write",     "read",      "atomic", "notice",  "revoke",
+    "queue_pair", "cancelled", "destroyed", "denied", "lost"};
+
+/// A descriptor that one process posts and others read. Its checksum shows a torn one.
+class Poster {
+ public:
+  void post(const Descriptor& descriptor);
+  [[nodiscard]] std::optional<Descriptor> read() const;
+
+ private:
+  std::array<char, 1024> token_{};
+};
+
+/// Memory that the test shares with all its actors, and that outlasts any of them.
+struct Board {
+  enum class Phase : std::uint8_t { playing, finishing, leaving };
+
+  struct Seat {
+    Poster address;
+    /// One for each `Backing`.
+    std::array<Poster, 3> grants;
+    std::atomic<std::uint16_t> port = 0;
+    std::atomic<bool> has_finished = false;
+  };
+
+  static std::shared_ptr<Board> create();
+
+  void tally(Deed deed) { ++tallies[static_cast<std::size_t>(deed)]; }
+
+  std::atomic<Phase> phase = Phase::playing;
+  std::array<Seat, actor_count> seats;
+  std::array<std::atomic<std::uint64_t>, deed_names.size()> tallies{};
+};
+
+}  // namespace verbline::test

@@ -1,0 +1,164 @@
+#include <cstring>
+#include <map>
+#include <set>
+#include <thread>
+
+#include "chaos/actor.hpp"
+#include "support/traffic.hpp"
+
+// What an actor does for its callers, and how it checks them.
+
+namespace verbline::test {
+namespace {
+
+using Seen = std::set<std::pair<PeerId, std::uint64_t>>;
+
+void check_message(const TagInfo& info, Bytes buffer) {
+  EXPECT_TRUE(same(buffer.first(info.length), Label::of(info.tag).payload()));
+  EXPECT_TRUE(is_blank(buffer.subspan(info.length)));
+}
+
+Task<> receive_ordered(Actor& actor) {
+  std::map<PeerId, std::uint64_t> next;
+  const Tag kind = Label{.kind = Label::Kind::ordered}.tag();
+  while (true) {
+    const TagInfo probed = co_await actor.worker.tag_probe(kind, Label::kind_mask);
+    const Loan loan(actor.quarantine, probed.length);
+    Endpoint sender = actor.worker.endpoint(probed.sender);
+    const Result<TagInfo> info =
+        co_await actor.await(Deed::receive, sender.tag_recv(probed.tag, loan.bytes()));
+    if (info) {
+      check_message(*info, loan.bytes());
+      EXPECT_EQ(Label::of(info->tag).sequence, next[info->sender]++);
+    }
+  }
+}
+
+Task<> receive_loose(Actor& actor, Seen& seen) {
+  while (true) {
+    const Loan loan(actor.quarantine, actor.dice.one_in(2) ? longest_payload : actor.any_size());
+    const auto parts = split_mutable(loan.bytes(), actor.dice.one_in(4) ? 3000 : longest_payload);
+    const Result<TagInfo> info = co_await actor.attempt(
+        Deed::receive, actor.worker.tag_recv(Label().tag(), Label::kind_mask, parts));
+    if (info) {
+      check_message(*info, loan.bytes());
+      EXPECT_TRUE(seen.emplace(info->sender, Label::of(info->tag).sequence).second);
+    } else if (info.error().code() == Errc::truncated) {
+      EXPECT_GT(info.error().length(), loan.bytes().size());
+      EXPECT_TRUE(is_blank(loan.bytes()));
+    }
+  }
+}
+
+Task<> receive_active(Actor& actor, Seen& seen) {
+  while (true) {
+    Result<ActiveMessage> message =
+        co_await actor.attempt(Deed::active_message, actor.worker.am_recv());
+    if (!message) {
+      continue;
+    }
+    Tag tag = 0;
+    std::memcpy(&tag, message->header().data(), sizeof tag);
+    const Label label = Label::of(tag);
+    EXPECT_TRUE(same(message->header(), bytes_of(tag)));
+    if (message->id() == answer_id || actor.dice.one_in(8)) {
+      continue;
+    }
+    EXPECT_TRUE(seen.emplace(message->sender(), label.sequence).second);
+    const Loan loan(actor.quarantine, message->size());
+    const Result<void> fetched =
+        co_await actor.attempt(Deed::active_message, message->fetch(loan.bytes()));
+    if (fetched) {
+      EXPECT_TRUE(same(loan.bytes(), label.payload()));
+      // Two that waited here for each other's credit would wait for ever.
+      static_cast<void>(co_await actor.await(
+          Deed::active_message, within(actor.moment(), message->reply(answer_id, bytes_of(tag)))));
+    }
+  }
+}
+
+Task<> read_stream(Actor& actor, Endpoint& peer) {
+  for (std::uint64_t position = 0;;) {
+    const Loan loan(actor.quarantine, 1 + actor.any_size());
+    const Result<std::size_t> count =
+        co_await actor.attempt(Deed::stream, peer.stream_recv_some(loan.bytes()));
+    if (count ? *count == 0 : count.error().code() != Errc::timed_out) {
+      co_return;
+    }
+    const std::size_t size = count ? *count : 0;
+    EXPECT_TRUE(same(loan.bytes().first(size), content(position, size)));
+    position += size;
+  }
+}
+
+Task<> attend(Actor& actor, Endpoint peer) {
+  ++actor.guests;
+  const std::chrono::microseconds welcome = actor.dice.one_in(8) ? actor.moment() : 24h;
+  static_cast<void>(co_await actor.await(
+      Deed::close, within(welcome, when_all(read_stream(actor, peer), peer.until_closed()))));
+  --actor.guests;
+}
+
+void check_notice(const Notice& notice, Bytes memory, std::uint64_t origin) {
+  EXPECT_TRUE(
+      holds_content(memory.subspan(notice.value, notice.length), origin + notice.value, false));
+}
+
+}  // namespace
+
+Task<> serve_messages(Actor& actor) {
+  Seen seen;
+  Scope tasks(actor.worker);
+  tasks.spawn(receive_ordered(actor));
+  for (int count = 0; count < 2; ++count) {
+    tasks.spawn(receive_loose(actor, seen));
+    tasks.spawn(receive_active(actor, seen));
+  }
+  actor.seat->address.post(actor.worker.address());
+  while (true) {
+    Endpoint peer = co_await actor.worker.accept();
+    tasks.spawn(attend(actor, std::move(peer)));
+    if (actor.dice.one_in(16)) {
+      // Long enough for the agent to take over.
+      std::this_thread::sleep_for(actor.moment());
+    }
+  }
+}
+
+Task<> serve_memory(Actor& actor, Backing backing) {
+  constexpr std::size_t size = granted_size + (2 * guard_size);
+  Buffer own(backing == Backing::registered ? size : 0);
+  const Context& context = actor.worker.context();
+  const Region region = own.empty() ? context.allocate(size) : context.register_memory(own);
+  const MutableBytes memory = region.bytes().subspan(guard_size, granted_size);
+  while (true) {
+    fill_blank(region.bytes());
+    Grant grant = actor.worker.grant(
+        region, every_right,
+        {.offset = guard_size, .size = granted_size, .strict = backing == Backing::strict});
+    const std::uint64_t origin = origin_of(grant.descriptor());
+    actor.seat->grants.at(static_cast<std::size_t>(backing)).post(grant.descriptor());
+
+    const auto end = std::chrono::steady_clock::now() + (1ms * actor.dice.below(400));
+    while (std::chrono::steady_clock::now() < end) {
+      const Result<Notice> notice =
+          co_await actor.await(Deed::notice, within(end, grant.next_notice()));
+      if (notice) {
+        check_notice(*notice, memory, origin);
+      }
+    }
+    for (bool revoked = false; !revoked;) {
+      const Result<void> result = co_await actor.attempt(Deed::revoke, grant.revoke());
+      revoked = static_cast<bool>(result);
+    }
+    // The first word is the counter.
+    EXPECT_TRUE(holds_content(memory.subspan(8), origin + 8, true));
+    EXPECT_TRUE(is_blank(region.bytes().first(guard_size)));
+    EXPECT_TRUE(is_blank(region.bytes().last(guard_size)));
+    fill_poison(memory);
+    co_await sleep_for(actor.moment());
+    EXPECT_TRUE(is_poison(memory));
+  }
+}
+
+}  // namespace verbline::test

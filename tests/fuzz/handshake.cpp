@@ -1,0 +1,122 @@
+#include <sys/socket.h>
+
+#include <array>
+#include <verbline/combinators.hpp>
+#include <verbline/scope.hpp>
+
+#include "api/applicant.hpp"
+#include "backends/shm/unix_socket.hpp"
+#include "fuzz/input.hpp"
+#include "protocol/wire.hpp"
+#include "transport/transport_bits.hpp"
+
+// Any bytes as each message of a handshake, and as all that a caller says from some point on.
+
+namespace verbline::test {
+namespace {
+
+using detail::Fd;
+
+template <class Message>
+Message decoded(Bytes body) {
+  detail::Decoder in(body);
+  Message message;
+  decode(in, message);
+  return message;
+}
+
+void decode_each(Bytes body) {
+  decoded<detail::Hello>(body);
+  decoded<detail::Challenge>(body);
+  decoded<detail::Proof>(body);
+  const auto choice = decoded<detail::Choice>(body);
+  require(
+      is_printable(decoded<detail::Ruling>(body).reason + choice.obstacle + choice.verbs_obstacle),
+      "a peer's text is escaped");
+}
+
+Task<> answer(detail::Applicant& applicant, bool& passed, bool& ended) {
+  const detail::TermsFor terms = [](const detail::Hello& /*hello*/) { return detail::Terms(); };
+  try {
+    co_await applicant.screen(terms);
+    passed = true;
+    co_await applicant.admit();
+  } catch (const Error& error) {
+    require(is_printable(error.what()), "the message is printable");
+  }
+  ended = true;
+}
+
+/// A file that is a true segment, or is something else.
+Fd any_file(Input& input) {
+  Fd file;
+  switch (input.below(4)) {
+    case 0:
+      detail::shm::Segment::create(file);
+      return file;
+    case 1:
+      return detail::create_sealed_memfd("short", input.byte());
+    case 2:
+      return Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    default:
+      return file;
+  }
+}
+
+void run(Input input) {
+  static const detail::Party party{
+      .settings = std::make_shared<const detail::Settings>(ContextOptions()),
+      .place = {},
+      .keep_alive = std::chrono::hours(1),
+      .handshake_timeout = std::chrono::hours(1)};
+  decode_each(input.rest());
+
+  std::array<int, 2> ends{};
+  require(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "socketpair");
+  const Fd caller(ends[0]);
+  const auto loop = detail::make_ref<detail::Loop>(party.settings->logger);
+  detail::Applicant applicant(*loop, party, Fd(ends[1]), Transport::shm);
+  bool passed = false;
+  bool ended = false;
+  Scope scope(*loop);
+  scope.spawn(answer(applicant, passed, ended));
+  const auto say = [&](Bytes bytes, const Fd& file = Fd()) {
+    detail::shm::send_with_file(caller, bytes, file);
+    while (!loop->arm()) {
+      loop->turn();
+    }
+  };
+
+  const std::size_t good_messages = input.below(3);
+  const detail::Hello hello{
+      .caller = {.transports = detail::transports_from_bits(3), .worker_id = 1, .place = {}}};
+  if (good_messages >= 1) {
+    say(wire(hello));
+  }
+  if (good_messages == 2) {
+    Buffer reply(kib);
+    require(::recv(caller.get(), reply.data(), reply.size(), 0) > 0, "it answers a hello");
+    const auto challenge =
+        decoded<detail::Challenge>(Bytes(reply).subspan(sizeof(detail::Preamble)));
+    say(wire(detail::Proof{detail::Proofs({}, hello, challenge).of_caller()}));
+  }
+  while (input.has_more() && !ended) {
+    const bool is_framed = input.below(4) != 0;
+    const Fd file = any_file(input);
+    const Bytes body = input.up_to(input.byte());
+    const detail::Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
+    say(joined(is_framed ? bytes_of(preamble) : Bytes(), body), file);
+  }
+  ::shutdown(caller.get(), SHUT_WR);
+  say({});
+  require(ended, "the handshake ends with its socket");
+  require(passed == (good_messages == 2), "only a true proof passes");
+}
+
+}  // namespace
+}  // namespace verbline::test
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  verbline::test::run({data, size});
+  return 0;
+}

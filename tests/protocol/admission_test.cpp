@@ -1,0 +1,212 @@
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <deque>
+#include <vector>
+
+#include "api/parley.hpp"
+#include "backends/shm/unix_socket.hpp"
+
+#include "support/fixture.hpp"
+#include "support/peer.hpp"
+#include "support/system.hpp"
+#include "transport/descriptor_data.hpp"
+#include "transport/transport_bits.hpp"
+#include "wire.hpp"
+
+// Who gets in: callers that speak the handshake by hand, at each of a worker's doors.
+
+namespace verbline::test {
+namespace {
+
+using detail::Credential;
+
+enum class Door : std::uint8_t { unix_socket, worker_port, listener };
+
+void PrintTo(Door door, std::ostream* out) {
+  *out << std::array{"unix_socket", "worker_port", "listener"}.at(static_cast<std::size_t>(door));
+}
+
+class Caller {
+ public:
+  explicit Caller(detail::Fd socket) : socket_(std::move(socket)) {}
+
+  void say(Bytes bytes) const {
+    checked(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
+  }
+
+  /// The next message, or nothing if the worker has hung up.
+  template <class Message>
+  std::optional<Message> hear() {
+    drive_until([this] { return is_readable(socket_.get()); }, socket_.get());
+    Buffer bytes(sizeof(detail::Preamble) + detail::largest_body);
+    const ssize_t size = ::recv(socket_.get(), bytes.data(), bytes.size(), 0);
+    if (size <= 0) {
+      return std::nullopt;
+    }
+    detail::Decoder in(Bytes(bytes).first(static_cast<std::size_t>(size)));
+    in.bytes(sizeof(detail::Preamble));
+    Message message;
+    decode(in, message);
+    return message;
+  }
+
+ private:
+  detail::Fd socket_;
+};
+
+class Admission : public testing::TestWithParam<Door> {
+ protected:
+  /// Only a guard, never the timeout, may end a handshake, unless a test says otherwise.
+  void open(std::chrono::milliseconds timeout = 1h) {
+    server.emplace(ContextOptions{}, WorkerOptions{.handshake_timeout = timeout});
+    const detail::DescriptorData data = server->address().data();
+    hello.worker_id = data.worker.worker_id;
+    if (GetParam() == Door::listener) {
+      listener = server->listen("127.0.0.1:0", {.key = "key"});
+      place = data.worker.addresses.at(0);
+      place.port = listener.address().port();
+      key = detail::sha256(bytes_of(std::string_view("key")));
+    } else {
+      hello.credential = Credential::worker;
+      place = data.worker.addresses.at(0);
+      key = detail::sha256(data.secret);
+    }
+  }
+
+  void SetUp() override { open(); }
+
+  [[nodiscard]] Caller call() const {
+    if (GetParam() == Door::unix_socket) {
+      return Caller(detail::shm::connect_unix(hello.worker_id));
+    }
+    detail::Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    sockaddr_storage address{};
+    const socklen_t size = place.store(address);
+    checked(::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), size), "connect");
+    return Caller(std::move(socket));
+  }
+
+  detail::Proof greet(Caller& caller, const detail::Digest& secret) const {
+    caller.say(wire(hello));
+    return {detail::Proofs(secret, hello, caller.hear<detail::Challenge>().value()).of_caller()};
+  }
+
+  Task<Endpoint> accept() {
+    return GetParam() == Door::listener ? listener.accept() : server->accept();
+  }
+
+  void expect_serves() {
+    Node client(ContextOptions{.transports = GetParam() == Door::unix_socket ? Transport::shm
+                                                                             : Transport::tcp});
+    auto accepted = server->start(accept());
+    Endpoint peer = client.await(GetParam() == Door::listener
+                                     ? client.connect(listener.address(), {.key = "key"})
+                                     : client.connect(server->address()));
+    const Endpoint other_end = accepted.get();
+    EXPECT_TRUE(delivers(client, peer, *server));
+  }
+
+  std::optional<Node> server;
+  Listener listener;
+  detail::IpAddress place;
+  detail::Digest key{};
+  detail::Hello hello{
+      .caller = {.transports = detail::transports_from_bits(3), .worker_id = 1, .place = {}}};
+};
+INSTANTIATE_TEST_SUITE_P(At, Admission,
+                         testing::Values(Door::unix_socket, Door::worker_port, Door::listener),
+                         testing::PrintToStringParamName());
+
+TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
+  const auto accepted = server->start(accept());
+  settle();
+  const std::size_t fds = open_fds().size();
+  for (const detail::Digest& wrong : {detail::Digest{}, detail::sha256(Bytes())}) {
+    Caller caller = call();
+    const detail::Proof proof = greet(caller, wrong);
+    EXPECT_EQ(open_fds().size(), fds + 2) << "there is more than the two ends of its socket";
+    caller.say(wire(proof));
+    const detail::Ruling ruling = caller.hear<detail::Ruling>().value();
+    EXPECT_EQ(ruling.refusal, Errc::access_denied);
+    EXPECT_EQ(ruling.socket_name, 0U);
+    EXPECT_FALSE(caller.hear<detail::Choice>());
+  }
+  EXPECT_EQ(open_fds().size(), fds);
+  EXPECT_EQ(to_string(server->counters()), "callers_refused=2");
+}
+
+TEST_P(Admission, ReplayedHandshakeFails) {
+  auto accepted = server->start(accept());
+  Caller first = call();
+  const detail::Proof proof = greet(first, key);
+  first.say(wire(proof));
+  ASSERT_EQ(first.hear<detail::Ruling>().value().refusal, success);
+
+  Caller second = call();
+  second.say(wire(hello));
+  ASSERT_TRUE(second.hear<detail::Challenge>());
+  second.say(wire(proof));
+  EXPECT_EQ(second.hear<detail::Ruling>().value().refusal, Errc::access_denied);
+}
+
+TEST_P(Admission, ProofIsForOneHelloAlone) {
+  Caller caller = call();
+  caller.say(wire(hello));
+  detail::Hello other = hello;
+  other.object_id = 1;
+  const detail::Proofs proofs(key, other, caller.hear<detail::Challenge>().value());
+  caller.say(wire(detail::Proof{proofs.of_caller()}));
+  EXPECT_EQ(caller.hear<detail::Ruling>().value().refusal, Errc::access_denied);
+}
+
+TEST_P(Admission, NewerOrMalformedCallerIsTurnedAway) {
+  for (const Buffer& bytes : {wire(hello, 0, detail::wire_version + 1), wire(hello, -1)}) {
+    Caller caller = call();
+    caller.say(bytes);
+    static_cast<void>(caller.hear<detail::Proof>());
+    EXPECT_FALSE(caller.hear<detail::Proof>());
+  }
+  expect_serves();
+}
+
+TEST_P(Admission, SilentAndSlowCallersTimeOut) {
+  open(100ms);
+  const auto accepted = server->start(accept());
+  Caller silent = call();
+  Caller slow = call();
+  slow.say(Bytes(wire(hello)).first(9));
+  EXPECT_FALSE(silent.hear<detail::Challenge>());
+  EXPECT_FALSE(slow.hear<detail::Challenge>());
+  EXPECT_EQ(server->counters().callers_refused, 2U);
+}
+
+TEST_P(Admission, MoreSilentCallersThanThereIsRoomForStarveNoTrueOne) {
+  PeerProcess(
+      [this](Channel& /*test*/) {
+        const rlimit room_for_64{512, 512};
+        checked(::setrlimit(RLIMIT_NOFILE, &room_for_64), "setrlimit");
+        open();
+        std::deque<Caller> silent;
+        while (silent.size() < 200) {
+          silent.push_back(call());
+          silent.back().say(Bytes(wire(hello)).first(silent.size() % 20));
+        }
+        expect_serves();
+        EXPECT_GT(server->counters().callers_refused, 100U);
+      },
+      PeerProcess::Files::inherited)
+      .join();
+}
+
+TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
+  std::deque<Caller> stalled;
+  while (stalled.size() < 200) {
+    Caller& caller = stalled.emplace_back(call());
+    caller.say(wire(greet(caller, key)));
+  }
+  expect_serves();
+}
+
+}  // namespace
+}  // namespace verbline::test

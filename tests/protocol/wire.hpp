@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "api/parley.hpp"
+#include "support/data.hpp"
+
+// The messages of a handshake, as bytes.
+
+namespace verbline::test {
+
+inline Buffer joined(Bytes first, Bytes second) {
+  Buffer both(first.begin(), first.end());
+  both.insert(both.end(), second.begin(), second.end());
+  return both;
+}
+
+/// `extra` cuts the body short, or pads it with zeros.
+template <class Message>
+Buffer wire(const Message& message, int extra = 0, std::uint16_t version = detail::wire_version) {
+  detail::Encoder out;
+  encode(out, message);
+  const auto size = static_cast<std::uint16_t>(std::ssize(out.view()) + extra);
+  Buffer bytes = joined(bytes_of(detail::Preamble{.version = version, .size = size}), out.view());
+  bytes.resize(sizeof(detail::Preamble) + size);
+  return bytes;
+}
+
+}  // namespace verbline::test
