@@ -24,12 +24,21 @@ std::uint64_t bytes_on(AccessPath path, const EndpointCounters& counters) {
   }
 }
 
-using Counters = PairTest;
+class Counters : public PairTest {
+ protected:
+  /// A link on a card has no room until its peer's first word, so it may stall as it opens.
+  static std::string shown(WorkerCounters counters) {
+    if (route().on_card()) {
+      counters.endpoints.link_stalls = 0;
+    }
+    return to_string(counters);
+  }
+};
 ON_ROUTES(Counters, routes());
 
 TEST_P(Counters, StartAtZero) {
-  EXPECT_EQ(to_string(to_server.counters()), "");
-  EXPECT_EQ(to_string(server.counters()), "connections_made=1");
+  EXPECT_EQ(shown({.endpoints = to_server.counters()}), "");
+  EXPECT_EQ(shown(server.counters()), "connections_made=1");
   EXPECT_EQ(OUTCOME(Endpoint().counters()), Errc::invalid_argument);
 }
 
@@ -90,11 +99,11 @@ TEST_P(Counters, StallsSayWhatASenderWaitsFor) {
   const Exposed target(server, {.name = "", .backing = Backing::strict}, data.size());
   const RemoteMemory memory = to_server.import(target.grant.descriptor());
   client.await(to_server.write(memory, 0, Bytes()));
-  EXPECT_EQ(to_server.counters().link_stalls, 0U);
+  const std::uint64_t before = to_server.counters().link_stalls;
   server.paused = true;
   auto write = client.start(to_server.write(memory, 0, data));
   ASSERT_TRUE(write.waits());
-  EXPECT_GT(to_server.counters().link_stalls, 0U);
+  EXPECT_GT(to_server.counters().link_stalls, before);
   EXPECT_EQ(to_server.counters().credit_stalls + to_server.counters().stream_stalls, 0U);
 }
 
@@ -111,7 +120,7 @@ TEST_P(Counters, WorkerAddsUpConnectionsThatHaveEndedAndOutlastsAStop) {
   server.print_info(info);
   EXPECT_TRUE(mentions(info.str(), "messages_received=3 bytes_received=192"));
   server.stop();
-  EXPECT_EQ(to_string(server.counters()),
+  EXPECT_EQ(shown(server.counters()),
             "messages_received=3 bytes_received=192 connections_made=3 connections_lost=1");
   EXPECT_EQ(to_client.counters().messages_received, 1U);
 }
