@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -192,15 +193,21 @@ class UcpProgram : public testing::Test {
     const RemoteMemory memory =
         peer.import(UcxKey(trade(key_tag, key.packed()), there, own.size()));
 
+    const bool has_atomics = word_at(trade(key_tag, {})) != 0;
+
     Buffer theirs(part);
     node.await(peer.read(memory, 8, theirs));
     EXPECT_TRUE(same(theirs, peers_pattern(part, 1)));
     node.await(peer.write(memory, 8 + part, ours));
-    EXPECT_EQ(node.await(peer.fetch_add(memory, 0, 22)), 1000U);
-    EXPECT_EQ(node.await(peer.compare_swap(memory, 0, 1, 5)), 1022U);
-    EXPECT_EQ(node.await(peer.compare_swap(memory, 0, 1022, 77)), 1022U);
+    if (has_atomics) {
+      EXPECT_EQ(node.await(peer.fetch_add(memory, 0, 22)), 1000U);
+      EXPECT_EQ(node.await(peer.compare_swap(memory, 0, 1, 5)), 1022U);
+      EXPECT_EQ(node.await(peer.compare_swap(memory, 0, 1022, 77)), 1022U);
+    } else {
+      std::cout << "[ DEPARTS  ] This UCX has no atomics over TCP while it handles peer failure.\n";
+    }
     trade(meeting_tag, {});
-    EXPECT_EQ(word_at(own), 2011U);
+    EXPECT_EQ(word_at(own), has_atomics ? 2011U : 2000U);
     EXPECT_TRUE(same(own.last(part), theirs));
   }
 };

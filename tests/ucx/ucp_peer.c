@@ -178,7 +178,7 @@ static void trade_active(struct Inbox* questions, struct Inbox* answers) {
 }
 
 /// The memory of each side holds a counter, a part to read and a part to write.
-static void trade_memory(void) {
+static void trade_memory(uint64_t has_atomics) {
   const size_t part = 3 << 20;
   uint64_t* counter = calloc(1, 8 + (2 * part));
   unsigned char* own = (unsigned char*)(counter + 1);
@@ -198,6 +198,7 @@ static void trade_memory(void) {
   trade(key_tag, (const void*)&counter, 8, &there);
   trade(key_tag, packed, packed_size, got);
   CHECK(ucp_ep_rkey_unpack(peer, got, &key) == UCS_OK);
+  trade(key_tag, &has_atomics, 8, got);
 
   FINISH(ucp_get_nbx(peer, got, part, there + 8, key, &plain));
   CHECK(holds(got, part, 2));
@@ -208,11 +209,13 @@ static void trade_memory(void) {
       .op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
       .datatype = ucp_dt_make_contig(8),
       .reply_buffer = &old};
-  FINISH(ucp_atomic_op_nbx(peer, UCP_ATOMIC_OP_ADD, &addend, 1, there, key, &fetching));
-  CHECK(old == 2000);
+  if (has_atomics) {
+    FINISH(ucp_atomic_op_nbx(peer, UCP_ATOMIC_OP_ADD, &addend, 1, there, key, &fetching));
+    CHECK(old == 2000);
+  }
   FINISH(ucp_ep_flush_nbx(peer, &plain));
   meet();
-  CHECK(*counter == 77 && holds(own + part, part, 2));
+  CHECK(*counter == (has_atomics ? 77 : 1000) && holds(own + part, part, 2));
   ucp_rkey_destroy(key);
   ucp_rkey_buffer_release(packed);
   ucp_mem_unmap(context, memory);
@@ -342,7 +345,8 @@ int main(int count, char** words) {
     trade_tags(2);
     trade_streams();
     trade_active(&questions, &answers);
-    trade_memory();
+    // Over TCP, UCX 1.22 has atomics only without its handling of a peer's failure.
+    trade_memory(UCP_API_MINOR < 22 || has_word(words, "shm"));
     // The other side's send is done once this has matched it, and then it asks for nothing more.
     CHECK(receive_tag(meeting_tag, got) == 0);
   }
