@@ -168,7 +168,15 @@ class LateBytesInAWindow : public LateBytesOnAQueuePair {
     return {target.region.remote().address, key};
   }
 
-  void withdraw() override { node.await(target.pair.execute(WorkRequest::local_invalidate(key))); }
+  void withdraw() override {
+    const Outcome outcome = node.outcome(target.pair.execute(WorkRequest::local_invalidate(key)));
+    // The first write that it keeps out puts the queue pair into error.
+    if (outcome != success) {
+      EXPECT_TRUE(failed_as(outcome, Status::flushed));
+      EXPECT_TRUE(departs(Departure::done_request_is_flushed));
+    }
+    EXPECT_FALSE(window.is_bound());
+  }
 
   void excuse(MutableBytes memory) override {
     if (departs(Departure::late_packet_in_a_window)) {

@@ -54,6 +54,9 @@ constexpr std::array table{
         "A peer's requests cannot name an mkey that is emulated, since the card serves them."},
     Row{Departure::staged_receive_is_acknowledged, On::any_card,
         "A send succeeds although the emulated mkey of its receive refuses the bytes."},
+    Row{Departure::done_request_is_flushed, On::any_card,
+        "An invalidate that has taken effect is flushed if the queue pair fails before the card "
+        "has reported it."},
     Row{Departure::bad_key_status, On::soft_roce,
         "A send or a write with a bad local key, and an invalidate with a wrong key, fail with "
         "LOC_QP_OP_ERR."},

@@ -17,6 +17,7 @@ enum class Departure : std::uint8_t {
   memory_is_pinned,
   no_remote_mkeys,
   staged_receive_is_acknowledged,
+  done_request_is_flushed,
   bad_key_status,
   no_access_event,
   misaligned_atomic,

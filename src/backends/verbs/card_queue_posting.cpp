@@ -94,6 +94,8 @@ Ending CardQueue::post_some() {
   for (const ibv_send_wr& request : list.requests().first(posted.count)) {
     if (request.opcode == IBV_WR_BIND_MW) {
       request.bind_mw.mw->rkey = request.bind_mw.rkey;
+    } else if (request.opcode == IBV_WR_LOCAL_INV) {
+      keys_->on_invalidate_posted(request.invalidate_rkey, number());
     }
     sends_out_.add(*sends().next_to_send());
     send_pump_->outstanding.add(*sends().next_to_send());

@@ -167,8 +167,7 @@ bool Keys::prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr&
                                .addr = range.address,
                                .length = range.length,
                                .mw_access_flags = to_access_flags(bind.access)};
-  window->posted.push_back(
-      {.region = range.key, .queue_pair = queue_pair, .key = bind.remote.key, .is_void = false});
+  window->posted.push_back({.region = range.key, .queue_pair = queue_pair, .key = bind.remote.key});
   return true;
 }
 
@@ -191,6 +190,21 @@ void Keys::on_bind_failed(std::uint32_t key) {
   }
 }
 
+void Keys::on_invalidate_posted(std::uint32_t key, std::uint32_t queue_pair) {
+  const std::lock_guard lock(mutex_);
+  Window* window = find(key);
+  if (window == nullptr) {
+    return;
+  }
+  const auto mark = [&](Binding& binding) {
+    binding.is_leaving |= binding.key == key && binding.queue_pair == queue_pair;
+  };
+  if (window->bound) {
+    mark(*window->bound);
+  }
+  std::ranges::for_each(window->posted, mark);
+}
+
 void Keys::on_invalidated(std::uint32_t key) {
   const std::lock_guard lock(mutex_);
   Window* window = find(key);
@@ -207,8 +221,10 @@ void Keys::on_invalidated(std::uint32_t key) {
 
 void Keys::on_halted(std::uint32_t queue_pair) noexcept {
   const std::lock_guard lock(mutex_);
-  unbind_if(
-      [&](const Window& window) { return is_posted(window, &Binding::queue_pair, queue_pair); });
+  unbind_if([&](const Window& window) {
+    return is_posted(window, &Binding::queue_pair, queue_pair) ||
+           (window.bound && window.bound->is_leaving && window.bound->queue_pair == queue_pair);
+  });
 }
 
 void Keys::unbind_all_of(std::uint32_t queue_pair) noexcept {

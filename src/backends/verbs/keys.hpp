@@ -30,6 +30,8 @@ class Keys final : public KeyIssuer, public DomainKeys {
     std::uint32_t key = 0;
     /// The peer's invalidation has been heard of before the completion of the bind.
     bool is_void = false;
+    /// The card has been given a request that invalidates it.
+    bool is_leaving = false;
   };
 
   struct Window {
@@ -65,9 +67,11 @@ class Keys final : public KeyIssuer, public DomainKeys {
   bool prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr& request);
   void on_bound(std::uint32_t key);
   void on_bind_failed(std::uint32_t key);
+  void on_invalidate_posted(std::uint32_t key, std::uint32_t queue_pair);
   void on_invalidated(std::uint32_t key);
 
-  /// A bind that was flushed may have been carried out all the same, so its window is unbound.
+  /// A bind or an invalidate that was flushed may have been carried out all the same, so its window
+  /// is unbound.
   void on_halted(std::uint32_t queue_pair) noexcept;
   void unbind_all_of(std::uint32_t queue_pair) noexcept;
 
