@@ -255,7 +255,8 @@ class Grammar {
     add(app, "TEST", a_name, bench_.test, "One of the tests below")->required();
     add(app, "--size", a_size, bench_.size, "Bytes in each operation");
     add(app, "--iterations", a_count, bench_.iterations, "Timed operations, after a tenth as many");
-    add(app, "--window", a_count, bench_.window, "Operations in flight (default 32 for *_bw)");
+    add(app, "--window", a_count, bench_.window,
+        "Operations in flight (default 32 for streams of them)");
     add(app, "--block", a_size, bench_.block, "Bytes in each block of a transform (default 4096)");
     add(app, "--memory", a_memory, bench_.memory, "Ordinary buffers, or memory from allocate");
     add(app, "--cpus", two_cpus, bench_.cpus, "Pin the measuring side to A and the other to B");
@@ -263,6 +264,7 @@ class Grammar {
                        "Be the other side only, with the measuring side's settings");
     add(app, "--connect", an_address, bench_.connect, "Be the measuring side only")
         ->excludes(listen);
+    app.add_flag("--sleep", bench_.sleep, "Wait on the event fd at once, instead of polling");
     app.add_flag("--json", bench_.json, "Print one JSON object");
     add_connecting(app, bench_.connecting);
     app.footer(describe_bench_tests());

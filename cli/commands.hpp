@@ -58,6 +58,7 @@ struct BenchOptions {
   std::vector<unsigned> cpus;
   std::optional<std::string> listen;
   std::optional<std::string> connect;
+  bool sleep = false;
   bool json = false;
   Connecting connecting;
 };

@@ -52,6 +52,10 @@ std::string to_json(const Figures& figures) {
   }
   json["gb_per_s"] = figures.gb_per_s;
   json["mmsg_per_s"] = figures.mmsg_per_s;
+  if (figures.bare) {
+    json["bare"] = figures.bare->name;
+    json["bare_gb_per_s"] = figures.bare->gb_per_s;
+  }
   json["verified"] = figures.verified;
   return dump(json, -1);
 }

@@ -1,8 +1,10 @@
 #include "pair.hpp"
 
+#include <poll.h>
 #include <sched.h>
 
 #include <verbline/combinators.hpp>
+#include <verbline/scope.hpp>
 
 #include "child.hpp"
 #include "exchange.hpp"
@@ -15,6 +17,19 @@ vl::Task<> fail_when_gone(vl::Endpoint& peer, Seconds timeout) {
   // A peer that closes has said everything, but we may still have to read it.
   co_await vl::sleep_for(timeout);
   fail("{} left before the end", peer.name());
+}
+
+template <vl::Operation Work>
+void run_on_event_fd(vl::Worker& worker, Work work) {
+  vl::Scope scope(worker);
+  scope.spawn(std::move(work));
+  pollfd watch{.fd = worker.event_fd(), .events = POLLIN, .revents = 0};
+  while (scope.size() != 0) {
+    if (worker.progress() == 0 && worker.arm() && ::poll(&watch, 1, -1) < 0 && errno != EINTR) {
+      fail_errno("cannot wait on the event fd");
+    }
+  }
+  worker.run(scope.join());
 }
 
 vl::Worker local_worker(const Connecting& connecting, const Half& half) {
@@ -40,8 +55,10 @@ void pin_to(std::optional<unsigned> cpu) {
 
 void run_half(const Half& half, vl::Worker& worker, vl::Endpoint& peer, Seconds timeout) {
   auto talk = vl::when_any(half.talk(worker, peer), fail_when_gone(peer, timeout));
-  if (half.busy_poll) {
+  if (half.waiting == Waiting::polling) {
     worker.polling(std::move(talk));
+  } else if (half.waiting == Waiting::on_event_fd) {
+    run_on_event_fd(worker, std::move(talk));
   } else {
     worker.run(std::move(talk));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <verbline/worker.hpp>
@@ -10,12 +11,17 @@
 
 namespace cli {
 
+enum class Waiting : std::uint8_t {
+  as_usual,     ///< Spin briefly, and then sleep.
+  polling,      ///< Never sleep. Only for a half that has its core to itself.
+  on_event_fd,  ///< Never spin, as in a program with an event loop of its own.
+};
+
 /// One process's part in a conversation. It must end by hearing that the other is done too.
 struct Half {
   std::function<vl::Task<>(vl::Worker&, vl::Endpoint&)> talk;
   std::optional<unsigned> cpu{};
-  /// Never sleep. Only for a half that has its core to itself.
-  bool busy_poll = false;
+  Waiting waiting = Waiting::as_usual;
 };
 
 /// Keeps this process on `cpu`, if there is one. Call it before any memory is touched.

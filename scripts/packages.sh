@@ -12,10 +12,11 @@ packages_of() {
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
-      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       lint) echo clang-format-19 clang-tidy-19 clang-tools-19 shellcheck jq ;;
-      bench) echo jq iproute2 ;;
+      bench) echo jq iproute2 gnuplot-nox ;;
+      fabric) echo libfabric-bin ;;
       ucx) echo ucx-utils ;;
     esac
   done | tr ' ' '\n' | sort -u

@@ -58,7 +58,7 @@ Plan make_plan(const BenchTest& test, const BenchOptions& options) {
   if (options.block) {
     wrong_call("--block is for the transforms, and not for {}", test.name);
   }
-  const bool stream = test.shape == BenchTest::Shape::stream;
+  const bool stream = test.streams();
   Plan plan{.size = options.size.value_or(test.default_size),
             .window = options.window.value_or(stream ? 32 : 1),
             .memory = options.memory.value_or(test.default_memory)};
@@ -112,8 +112,12 @@ std::string describe(const Figures& figures) {
     text += fmt::format(" (p50 {:.3f}, p99 {:.3f})", figures.percentiles->p50_us,
                         figures.percentiles->p99_us);
   }
-  return text + fmt::format("\n  bandwidth  {:.4g} GB/s\n  rate       {:.4g} M/s\n  data       {}",
-                            figures.gb_per_s, figures.mmsg_per_s,
+  text += fmt::format("\n  bandwidth  {:.4g} GB/s", figures.gb_per_s);
+  if (figures.bare) {
+    text +=
+        fmt::format("\n  bare loop  {:.4g} GB/s ({})", figures.bare->gb_per_s, figures.bare->name);
+  }
+  return text + fmt::format("\n  rate       {:.4g} M/s\n  data       {}", figures.mmsg_per_s,
                             figures.verified ? "verified" : "WRONG");
 }
 
@@ -151,7 +155,11 @@ class Run {
     if (!options_.cpus.empty()) {
       leader.cpu = options_.cpus.front();
       follower.cpu = options_.cpus.back();
-      leader.busy_poll = follower.busy_poll = leader.cpu != follower.cpu;
+    }
+    if (options_.sleep) {
+      leader.waiting = follower.waiting = Waiting::on_event_fd;
+    } else if (leader.cpu != follower.cpu) {
+      leader.waiting = follower.waiting = Waiting::polling;
     }
     if (options_.listen) {
       run_alone(follower);

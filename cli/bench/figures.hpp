@@ -25,6 +25,11 @@ struct Percentiles {
   double p99_us = 0;
 };
 
+struct BareFigure {
+  std::string_view name;
+  double gb_per_s = 0;
+};
+
 /// What one run found.
 struct Figures {
   std::string_view test;
@@ -34,6 +39,7 @@ struct Figures {
   std::optional<Percentiles> percentiles;
   double gb_per_s = 0;
   double mmsg_per_s = 0;
+  std::optional<BareFigure> bare;
   bool verified = false;
 };
 

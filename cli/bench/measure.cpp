@@ -64,11 +64,25 @@ double percentile_us(std::vector<Clock::duration>& samples, std::size_t percent)
   return Microseconds(*sample).count();
 }
 
+/// The first pass only brings the pages in.
+Microseconds time_bare(const Bare& bare, std::uint64_t count) {
+  Clock::time_point start;
+  for (int pass = 0; pass < 2; ++pass) {
+    start = Clock::now();
+    for (std::uint64_t each = 0; each < count; ++each) {
+      bare.once();
+    }
+  }
+  return Clock::now() - start;
+}
+
 }  // namespace
 
 vl::Task<Figures> measure(const BenchTest& test, Setting setting, Seconds timeout) {
   const Plan& plan = setting.plan;
-  const double messages_each = test.shape == BenchTest::Shape::ping_pong ? 2 : 1;
+  const double messages_each =
+      test.shape == BenchTest::Shape::ping_pong || test.shape == BenchTest::Shape::two_streams ? 2
+                                                                                               : 1;
   const std::unique_ptr<Side> side = test.make_side(setting);
   co_await vl::within(timeout, side->prepare());
   Rounds rounds(*side, setting.peer);
@@ -84,7 +98,7 @@ vl::Task<Figures> measure(const BenchTest& test, Setting setting, Seconds timeou
   figures.mmsg_per_s = 1 / figures.latency_us;
   figures.gb_per_s = figures.mmsg_per_s * static_cast<double>(plan.size * test.pieces) / 1e3;
 
-  if (test.shape != BenchTest::Shape::stream) {
+  if (!test.streams()) {
     std::vector<Clock::duration> samples(std::min(plan.iterations, most_samples));
     vl::Task<> work = setting.leads ? take_samples(*side, samples) : side->run(samples.size());
     co_await rounds.play(std::move(work));
@@ -95,6 +109,9 @@ vl::Task<Figures> measure(const BenchTest& test, Setting setting, Seconds timeou
   // Many operations into one buffer could make up for each other's gaps; a single one cannot.
   for (int round = 0; round < single_rounds; ++round) {
     co_await rounds.play(side->run(1));
+  }
+  if (const std::optional<Bare> bare = setting.leads ? side->bare() : std::nullopt) {
+    figures.bare = {bare->name, figures.gb_per_s * (elapsed / time_bare(*bare, plan.iterations))};
   }
   co_await rounds.meet();
   figures.verified = rounds.verified();

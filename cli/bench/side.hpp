@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <optional>
 #include <verbline/verbline.hpp>
 
 #include "bench/figures.hpp"
@@ -30,6 +32,12 @@ struct Setting {
   bool leads = false;
 };
 
+/// What one operation costs without a peer or a library.
+struct Bare {
+  std::string_view name;
+  std::function<void()> once;
+};
+
 /// One process's part in a test. Both sides are prepared once. Then in each round both `load`, both
 /// `run` and both `verify`, and neither starts a step before the other has ended the one before.
 class Side {
@@ -53,7 +61,14 @@ class Side {
   /// Whether `target_` holds what the other side loaded.
   [[nodiscard]] virtual bool verify(std::uint64_t round) const;
 
+  /// For a test that is judged against such a loop. Only the leading side is asked, after its
+  /// rounds.
+  [[nodiscard]] virtual std::optional<Bare> bare() { return std::nullopt; }
+
  protected:
+  /// For a side whose worker does all there is to do.
+  static vl::Task<> nothing() { co_return; }
+
   /// Memory of the plan's kind, which lives as long as this side.
   vl::MutableBytes memory(std::size_t size);
 

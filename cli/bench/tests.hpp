@@ -6,7 +6,7 @@
 
 #include "bench/side.hpp"
 
-// To add a test, derive from `Side` in tests.cpp and give it a row in the table there.
+// To add a test, derive from `Side` in its family's file and give it a row in the table there.
 
 namespace cli {
 
@@ -16,9 +16,15 @@ struct BenchTest {
     ping_pong,
     /// A window of operations in one direction.
     stream,
-    /// The same, but by default one at a time, and each is timed alone as well.
+    /// One such window in each direction. The figures count both.
+    two_streams,
+    /// A window in one direction, but by default one at a time, and each is timed alone as well.
     serial,
   };
+
+  [[nodiscard]] bool streams() const noexcept {
+    return shape == Shape::stream || shape == Shape::two_streams;
+  }
 
   std::string_view name;
   std::string_view summary;
@@ -32,6 +38,16 @@ struct BenchTest {
   bool size_is_fixed = false;
 };
 
+template <class T>
+std::unique_ptr<Side> make(const Setting& setting) {
+  return std::make_unique<T>(setting);
+}
+
+std::span<const BenchTest> message_tests();
+std::span<const BenchTest> grant_tests();
+std::span<const BenchTest> queue_tests();
+
+/// All three families.
 std::span<const BenchTest> bench_tests();
 
 }  // namespace cli

@@ -23,7 +23,7 @@ constexpr std::uint64_t largest_size = 1024 * mebibyte;
 constexpr std::uint64_t most_turns = 100;
 
 TransformFigures plan(const TransformTest& test, const BenchOptions& options) {
-  if (options.window || options.memory || options.listen || options.connect ||
+  if (options.window || options.memory || options.sleep || options.listen || options.connect ||
       options.connecting.transports != vl::Transports()) {
     wrong_call("{} has no other side, and takes only --block, --size, --iterations and --cpus",
                test.name);

@@ -22,7 +22,7 @@ measures_every_size() {
 
 each_latency_tests_verify_and_give_percentiles() {
   local test
-  for test in tag_lat am_lat write_lat; do
+  for test in tag_lat am_lat write_lat qp_lat; do
     measures_every_size "$test"
     json_holds '0 < .p50_us and .p50_us <= .p99_us'
   done
@@ -30,7 +30,7 @@ each_latency_tests_verify_and_give_percentiles() {
 
 each_bandwidth_tests_verify() {
   local test
-  for test in tag_bw am_bw stream_bw write_bw read_bw; do
+  for test in tag_bw tag_both am_bw stream_bw write_bw read_bw qp_send qp_write qp_read; do
     measures_every_size "$test" --window 7
     json_holds '.window == 7 and .iterations == 50 and (has("p50_us") | not)'
   done
@@ -48,6 +48,17 @@ each_fetch_add_verifies_its_counter() {
 each_pages_verify() {
   measures pages 100 200000 --iterations 3 --memory shared
   measures pages 1K 2048000 --iterations 3 --memory user --window 2
+  json_holds '.bare == "one memcpy" and .bare_gb_per_s > 0'
+}
+
+each_cold_messages_verify_after_a_lap_of_their_pool() {
+  measures tag_cold 3000001 3000001 --iterations 100 --window 3
+  json_holds '.bare_gb_per_s > 0'
+}
+
+each_sides_may_sleep_on_their_event_fds() {
+  measures tag_lat 8 8 --iterations 200 --sleep
+  measures tag_bw 300000 300000 --iterations 50 --sleep
 }
 
 each_window_may_exceed_the_iterations() {

@@ -1,23 +1,27 @@
 # shellcheck shell=bash disable=SC2154 # run_case.sh sets the variables.
 # bench/compare.sh, on stand-ins whose figures are known.
 
-compare() { exec "${suite%/*}/../../../bench/compare.sh" --cpus 0,1 --verbline ./ours "$@"; }
+compare() { exec "${suite%/*}/../../../bench/compare.sh" --cpus 0,1 --verbline ./ours \
+  --output results "$@"; }
 
 # Usage: stand_in NAME RATE...    Each run notes its name in `order`, and gives the next rate, in
-# millions a second. As the server of a ucx_perftest, it only listens.
+# millions a second. As a server, it only listens.
 stand_in() {
   printf '%s\n' "${@:2}" >"$1.rates"
   cat >"$1" <<END
 #!/usr/bin/env bash
-[[ \$1 != -p ]] || exec "$verbline_program" echo "127.0.0.1:\$2"
-[[ \$2 != --help ]] || exec printf 'Tests:\n  tag_lat \n  tag_bw \n'
+[[ \$1 != -[pB] ]] || exec "$verbline_program" echo "127.0.0.1:\$2"
 echo $1 >>order
+echo "\$*" >>$1.calls
 rate=\$(sed -n "\$(grep -cx $1 order)p" $1.rates)
 [[ -n \$rate ]] || { echo 'no more rates' >&2 && exit 1; }
 if [[ \$1 == bench ]]; then
-  echo "{\"mmsg_per_s\": \$rate, \"verified\": \${VERIFIED-true}}"
+  echo "{\"mmsg_per_s\": \$rate, \"p99_us\": 2, \"verified\": \${VERIFIED-true},
+    \"gb_per_s\": 3, \"bare\": \"loop\", \"bare_gb_per_s\": 4}"
+elif [[ \$1 == -P ]]; then
+  echo "8 1 =1 16 0.0s 0 \$rate 0"
 else
-  echo "1,0,0,0,0,0,0,\${rate}000000"
+  echo "1,5,0,0,0,0,0,\${rate}000000"
 fi
 END
   chmod +x "$1"
@@ -28,24 +32,45 @@ test_ratio_is_of_medians_and_against_the_best() {
   stand_in old 99 4 5
   stand_in new 1 10 11
   succeeds compare --runs 3 --ucx ./old --ucx ./new 'shm tag_bw 8$'
-  matches "$output" 'shm tag_bw 8 +30.000 M/s +5.000 M/s +10.000 M/s +3.00 +2.5 +met$'
+  matches "$output" 'shm tag_bw 8 +30.000 M/s +3.00 +2.5 +met +UCX #1: 5.000 M/s, UCX #2: 10.000 M/s'
   matches "$(paste -sd ' ' order)" '^(ours old new ?){3}$'
+  output=$(cat results/results.json)
+  json_holds '.runs == 3 and (.rows | length) == 1'
+  json_holds '.rows[0] | .ratio == 3 and .met and .programs[0].rates == [9e7, 3e7, 1e6]'
 }
 
-test_missed_targets_and_absent_tests_are_named() {
+test_missed_target_is_named_and_libfabric_stands_aside() {
   stand_in ours 2
   stand_in ucx 4
-  succeeds compare --runs 1 --ucx ./ucx 'tcp tag_lat' 'tcp read_bw'
-  matches "$output" 'tcp tag_lat 8 +0.500 us +0.250 us +0.50 +1.0 +MISSED'
-  matches "$output" 'Not run.*tcp read_bw'
+  stand_in fabric 0.1
+  succeeds compare --runs 1 --ucx ./ucx --fabric ./fabric 'tcp tag_lat'
+  matches "$output" 'tcp tag_lat 8 +0.500 us +0.50 +1 +MISSED +UCX #1: 0.250 us, libfabric: 0.100 us'
+}
+
+test_situations_have_their_own_rivals_and_figures() {
+  stand_in ours 1 1 1 6 8
+  stand_in ucx 1 1
+  succeeds compare --runs 1 --ucx ./ucx 'shm (p99|one_core|pages|qp_lat)'
+  matches "$output" 'shm p99 8 +2.000 us +2.50 '
+  matches "$output" 'shm pages 32768 .* 0.75 +0.9 +MISSED +bare'
+  matches "$output" 'shm qp_lat 8 .* 0.75 +1 +MISSED +tag_lat: 0.125 us'
+  matches "$(sed -n 1p ucx.calls)" ' -R 99$'
+  matches "$(sed -n 2p ours.calls)" ' --cpus 0,0 '
+}
+
+test_sweep_is_plotted() {
+  stand_in ours 4 2
+  stand_in ucx 2 2
+  succeeds compare --runs 1 --ucx ./ucx 'shm sweep_bw (8|16)$'
+  matches "$(cat results/shm-sweep-bw.svg)" '<svg.*verbline.*UCX #1.*</svg>'
 }
 
 test_command_offers_the_test_of_every_row() {
   local test
   succeeds verbline bench --help
-  while read -r _ test _; do
+  while read -r test _; do
     matches "$output" $'\n'"  $test "
-  done < <(tail -n +2 "${suite%/*}/../../../bench/targets.tsv")
+  done < <("${suite%/*}/../../../bench/rows.sh" | cut -f 7 | sort -u)
 }
 
 test_failed_run_gives_no_ratio() {
