@@ -11,20 +11,25 @@
 namespace verbline::detail::tcp {
 namespace {
 
-/// A batch takes no more frames once it is this large.
-constexpr std::size_t batch_size = 256 * kib;
-constexpr std::size_t half = batch_size + sizeof(FrameHeader) + largest_frame;
+/// A batch takes no more frames once it has reached its limit, which lies between these. Long writes
+/// cost the kernel less a byte, but more of them is left to copy when the socket is full.
+constexpr std::size_t small_batch = 256 * kib;
+constexpr std::size_t large_batch = 1 * mib;
 
-/// Below this, copying is cheaper than an entry in the list. It also keeps the list within
-/// `UIO_MAXIOV`, with a header between each two.
+constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + largest_frame;
+constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + largest_frame;
+
+/// Below this, copying is cheaper than an entry in the list.
 constexpr std::size_t borrow_from = 2 * kib;
-static_assert((2 * (half / borrow_from)) + 2 <= UIO_MAXIOV);
+
+/// Leaves room in the list for one more frame, with a staged range between each two of its parts.
+constexpr std::size_t most_ranges = UIO_MAXIOV - (2 * (largest_frame / borrow_from)) - 2;
 
 }  // namespace
 
-FrameWriter::FrameWriter() : memory_(Mapping::anonymous(2 * half)) {}
+FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + keeping_size)), limit_(small_batch) {}
 
-bool FrameWriter::has_room() const noexcept { return !blocked_ && size_ < batch_size; }
+bool FrameWriter::has_room() const noexcept { return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= most_ranges; }
 
 std::byte* FrameWriter::reserve() noexcept {
   return has_room() ? memory_.data() + staged_ + sizeof(FrameHeader) : nullptr;
@@ -88,6 +93,9 @@ bool FrameWriter::flush(int socket) noexcept {
     blocked_ = true;
     batch_.clear();
   } else if (written == static_cast<ssize_t>(size_)) {
+    if (!blocked_ && size_ >= limit_) {
+      limit_ = std::min(2 * limit_, large_batch);
+    }
     blocked_ = false;
     size_ = 0;
     batch_.clear();
@@ -106,12 +114,13 @@ void FrameWriter::shrink() noexcept {
 
 void FrameWriter::keep_unwritten(std::size_t written) noexcept {
   size_ -= written;
+  limit_ = small_batch;
   if (blocked_) {
     batch_[0] = {.iov_base = static_cast<std::byte*>(batch_[0].iov_base) + written,
                  .iov_len = size_};
     return;
   }
-  std::byte* const kept = memory_.data() + half;
+  std::byte* const kept = memory_.data() + staging_size;
   std::byte* end = kept;
   for (const iovec& range : batch_) {
     const std::size_t skip = std::min(written, range.iov_len);

@@ -43,8 +43,9 @@ class FrameWriter {
   void stage(Bytes bytes);
   void keep_unwritten(std::size_t written) noexcept;
 
-  /// One half stages, and the other holds what was left unwritten.
+  /// Its first part stages, and the rest holds what was left unwritten.
   Mapping memory_;
+  std::size_t limit_;
   std::size_t staged_ = 0;
   std::vector<iovec> batch_;
   std::size_t size_ = 0;
