@@ -317,6 +317,12 @@ class WorkRequest {
 
   /// The library's own view.
   struct Fields {
+    /// Member by member, since g++ would read the whole in wide loads that wait for its stores.
+    [[nodiscard]] constexpr Fields copy() const noexcept {
+      return {opcode, local,  remote,  immediate, operand,   expected,
+              access, stream, options, target,    attachment};
+    }
+
     Opcode opcode = Opcode::send;
     BufferList local{};
     RemoteAddress remote{0, 0};
@@ -333,7 +339,7 @@ class WorkRequest {
   [[nodiscard]] constexpr const Fields& fields() const noexcept { return fields_; }
 
  private:
-  constexpr WorkRequest(const Fields& fields) noexcept : fields_(fields) {}
+  constexpr WorkRequest(const Fields& fields) noexcept : fields_(fields.copy()) {}
 
   Fields fields_;
 };

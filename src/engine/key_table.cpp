@@ -5,7 +5,6 @@
 namespace verbline::detail {
 namespace {
 
-constexpr unsigned tag_bits = 8;
 constexpr std::uint32_t last_index = 0xff'ffff;
 
 }  // namespace
@@ -33,6 +32,7 @@ void KeyTable::insert(KeyEntry& entry) {
 void KeyTable::erase(KeyEntry& entry) noexcept {
   entry.windows.for_each([](KeyEntry& window) { window.unbind(); });
   entry.unbind();
+  recent_for(entry.key) = nullptr;
   entries_.erase(entry.key >> tag_bits);
 }
 
@@ -41,33 +41,10 @@ KeyEntry* KeyTable::find_by_index(std::uint32_t key) const noexcept {
   return found != entries_.end() ? found->second : nullptr;
 }
 
-KeyEntry* KeyTable::find(std::uint32_t key) const noexcept {
-  KeyEntry* entry = find_by_index(key);
-  return entry != nullptr && entry->key == key ? entry : nullptr;
-}
-
 std::shared_ptr<MkeyState> KeyTable::find_mkey(std::uint32_t domain,
                                                std::uint32_t key) const noexcept {
   const KeyEntry* entry = find(key);
   return entry != nullptr && entry->domain == domain ? entry->mkey : nullptr;
-}
-
-Reach KeyTable::local(std::uint32_t domain, Layout::Run range, MemoryAccess wanted) const noexcept {
-  const KeyEntry* entry = find(range.key);
-  if (entry == nullptr || entry->domain != domain || entry->is_window) {
-    return {};
-  }
-  return entry->reach(range.address, range.length, wanted);
-}
-
-Reach KeyTable::remote(std::uint32_t domain, const BoundWindows& windows, RemoteAddress start,
-                       std::uint64_t length, MemoryAccess wanted) const noexcept {
-  const KeyEntry* entry = find(start.key);
-  if (entry == nullptr || entry->domain != domain ||
-      (entry->is_window && entry->binder != &windows)) {
-    return {};
-  }
-  return entry->reach(start.address, length, wanted);
 }
 
 bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key,

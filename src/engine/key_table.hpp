@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -49,9 +50,22 @@ class KeyTable : Pinned {
 
   // These take ranges that are not empty, and refuse mkeys.
   [[nodiscard]] Reach local(std::uint32_t domain, Layout::Run range,
-                            MemoryAccess wanted) const noexcept;
+                            MemoryAccess wanted) const noexcept {
+    const KeyEntry* entry = find(range.key);
+    if (entry == nullptr || entry->domain != domain || entry->is_window) {
+      return {};
+    }
+    return entry->reach(range.address, range.length, wanted);
+  }
   [[nodiscard]] Reach remote(std::uint32_t domain, const BoundWindows& windows, RemoteAddress start,
-                             std::uint64_t length, MemoryAccess wanted) const noexcept;
+                             std::uint64_t length, MemoryAccess wanted) const noexcept {
+    const KeyEntry* entry = find(start.key);
+    if (entry == nullptr || entry->domain != domain ||
+        (entry->is_window && entry->binder != &windows)) {
+      return {};
+    }
+    return entry->reach(start.address, length, wanted);
+  }
 
   // These return false, and change nothing, where a card would report a bind error.
   bool bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key, LocalBuffer range,
@@ -59,10 +73,23 @@ class KeyTable : Pinned {
   bool invalidate(const BoundWindows& windows, std::uint32_t key) noexcept;
 
  private:
+  static constexpr unsigned tag_bits = 8;
+
   [[nodiscard]] KeyEntry* find_by_index(std::uint32_t key) const noexcept;
-  [[nodiscard]] KeyEntry* find(std::uint32_t key) const noexcept;
+  [[nodiscard]] KeyEntry* find(std::uint32_t key) const noexcept {
+    KeyEntry*& entry = recent_for(key);
+    if (entry == nullptr || entry->key != key) [[unlikely]] {
+      entry = find_by_index(key);
+    }
+    return entry != nullptr && entry->key == key ? entry : nullptr;
+  }
+  [[nodiscard]] KeyEntry*& recent_for(std::uint32_t key) const noexcept {
+    return recent_[(key >> tag_bits) % recent_.size()];
+  }
 
   IdMap<KeyEntry*> entries_;
+  /// Each step of a request checks its key, and this spares those the hash table.
+  mutable std::array<KeyEntry*, 64> recent_{};
   std::uint32_t last_index_ = random_value<std::uint32_t>();
 };
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "engine/key_table.hpp"
 #include "queues/work.hpp"
@@ -15,11 +17,35 @@ class Walk {
   Walk() = default;
   Walk(const SoftKeys& keys, const Work& work) noexcept : keys_(&keys), work_(&work) {}
 
-  /// Whether the keys allow the next `length` bytes, which the buffers hold.
-  [[nodiscard]] bool allows(std::uint64_t length) const noexcept;
+  /// Whether the keys allow the first `length` bytes, which the buffers hold.
+  [[nodiscard]] bool allows(std::uint64_t length) const noexcept {
+    for (Walk ahead(*keys_, *work_); length != 0;) {
+      const std::size_t size = ahead.next(length).bytes.size();
+      if (size == 0) {
+        return false;
+      }
+      ahead.advance(size);
+      length -= size;
+    }
+    return true;
+  }
 
   /// The next bytes of one buffer, of which there are some; nothing if its key refuses.
-  [[nodiscard]] Reach next(std::uint64_t limit) const noexcept;
+  [[nodiscard, gnu::always_inline]] Reach next(std::uint64_t limit) const noexcept {
+    const LocalBuffer& buffer = work_->buffers()[index_];
+    const std::size_t length = std::min<std::uint64_t>(limit, buffer.length - offset_);
+    if (work_->options.inline_data) {
+      return {.bytes = bytes_at(buffer.address + offset_, length), .pin = {}};
+    }
+    // All of the buffer must be in the region, however little of it is used.
+    Reach whole =
+        keys_->reach({buffer.key, buffer.address, buffer.length},
+                     carries_data(work_->opcode) ? MemoryAccess::none : MemoryAccess::local_write);
+    if (!whole) {
+      return {};
+    }
+    return {.bytes = {whole.bytes.data() + offset_, length}, .pin = std::move(whole.pin)};
+  }
 
   /// Moves on within what `next` gave.
   void advance(std::size_t count) noexcept {

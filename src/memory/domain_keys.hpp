@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <verbline/work_request.hpp>
 
 #include "memory/permit.hpp"
@@ -31,14 +32,11 @@ struct KeyedMemory {
         bounds.check(Access::none, offset, end_of(offset, length)) != Verdict::allowed) {
       return {};
     }
-    Reach allowed{.bytes = bytes.subspan(offset, length), .pin = {}};
-    if (permit != nullptr) {
-      allowed.pin = Permit::Pin(*permit);
-      if (!allowed.pin) {
-        return {};
-      }
+    Permit::Pin pin = permit != nullptr ? Permit::Pin(*permit) : Permit::Pin();
+    if (permit != nullptr && !pin) {
+      return {};
     }
-    return allowed;
+    return {.bytes = {bytes.data() + offset, length}, .pin = std::move(pin)};
   }
 
   MemoryAccess access = MemoryAccess::none;

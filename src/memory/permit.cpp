@@ -31,21 +31,6 @@ Access remote_rights_in(MemoryAccess access) noexcept {
 
 }  // namespace
 
-Permit::Pin::Pin(Permit& permit) noexcept {
-  permit.pins_.fetch_add(1);
-  if (permit.revoked_.load()) {
-    permit.pins_.fetch_sub(1);
-  } else {
-    permit_ = &permit;
-  }
-}
-
-Permit::Pin::~Pin() {
-  if (permit_ != nullptr) {
-    permit_->pins_.fetch_sub(1);
-  }
-}
-
 std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& region,
                                        std::uint64_t offset, Bounds bounds) {
   check_bounds("region", region->bytes().size(), offset, bounds);

@@ -41,14 +41,25 @@ class Permit : Pinned {
   class Pin {
    public:
     Pin() = default;
-    explicit Pin(Permit& permit) noexcept;
+    explicit Pin(Permit& permit) noexcept {
+      permit.pins_.fetch_add(1);
+      if (permit.revoked_.load()) {
+        permit.pins_.fetch_sub(1);
+      } else {
+        permit_ = &permit;
+      }
+    }
     Pin(Pin&& other) noexcept : permit_(std::exchange(other.permit_, nullptr)) {}
     Pin& operator=(Pin other) noexcept {
       std::swap(permit_, other.permit_);
       return *this;
     }
     Pin(const Pin&) = delete;
-    ~Pin();
+    ~Pin() {
+      if (permit_ != nullptr) {
+        permit_->pins_.fetch_sub(1);
+      }
+    }
 
     /// False if the permit is revoked.
     explicit operator bool() const noexcept { return permit_ != nullptr; }

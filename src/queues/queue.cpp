@@ -118,7 +118,7 @@ void Queue::post(std::span<const WorkRequest> requests) {
 
 void Queue::post(AwaitedWork& awaited) {
   check_can_send();
-  sends_.add(Work::Owner(&tie_to_awaiter(make_work(*this, awaited.request.fields()), awaited)));
+  sends_.add(Work::Owner(&tie_to_awaiter(make_work(*this, awaited.request), awaited)));
   state_ == QueuePairState::error ? flush() : advance();
 }
 
@@ -239,7 +239,16 @@ void Queue::tell_awaiter(const Work& work, const Completion& completion, std::st
   }
   const Status status = completion.status;
   if (status == Status::success) [[likely]] {
-    work.awaiter->completion = completion;
+    // By members, since wide loads would wait for the stores that have just filled it.
+    Completion& told = work.awaiter->completion;
+    told.id = work.options.id;
+    told.opcode = completion.opcode;
+    told.length = completion.length;
+    told.queue_pair = number_;
+    if (completion.immediate || completion.invalidated_key) {
+      told.immediate = completion.immediate;
+      told.invalidated_key = completion.invalidated_key;
+    }
     loop().finish(*work.awaiter);
     return;
   }

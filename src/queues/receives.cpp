@@ -18,7 +18,7 @@ void Receives::post(std::span<const ReceiveWorkRequest> requests) {
   }
   Work* first = nullptr;
   for (const ReceiveWorkRequest& request : requests) {
-    Work& receive = *Work::create(request).release();
+    Work& receive = *Work::create(request.buffers, request.id).release();
     works_.push_back(receive);
     ++size_;
     first = first != nullptr ? first : &receive;
@@ -30,7 +30,7 @@ void Receives::post(std::span<const ReceiveWorkRequest> requests) {
 
 void Receives::post(AwaitedReceive& awaited) {
   check_buffer_count(awaited.buffers, max_buffers_);
-  Work& receive = tie_to_awaiter(Work::create(ReceiveWorkRequest(awaited.buffers)), awaited);
+  Work& receive = tie_to_awaiter(Work::create(awaited.buffers, 0), awaited);
   works_.push_back(receive);
   on_added(receive);
 }

@@ -66,9 +66,9 @@ Work::Owner Work::create(const WorkRequest::Fields& request) {
   return work;
 }
 
-Work::Owner Work::create(const ReceiveWorkRequest& request) {
-  Owner work = with_buffers(request.buffers.list(), false);
-  work->options.id = request.id;
+Work::Owner Work::create(const BufferList& into, std::uint64_t id) {
+  Owner work = with_buffers(into.list(), false);
+  work->options.id = id;
   return work;
 }
 

@@ -45,7 +45,8 @@ struct Work : Hook<> {
   using Owner = std::unique_ptr<Work, Deleter>;
 
   static Owner create(const WorkRequest::Fields& request);
-  static Owner create(const ReceiveWorkRequest& request);
+  /// A receive.
+  static Owner create(const BufferList& into, std::uint64_t id);
 
   [[nodiscard]] std::span<const LocalBuffer> buffers() const noexcept {
     return {reinterpret_cast<const LocalBuffer*>(this + 1), buffer_count};

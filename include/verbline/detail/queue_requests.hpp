@@ -27,10 +27,10 @@ struct AwaitedRequest : Operation {
 
 struct AwaitedWork final : AwaitedRequest {
   AwaitedWork(Ref<Queue> on, const WorkRequest& what) noexcept
-      : AwaitedRequest(std::move(on)), request(what) {}
+      : AwaitedRequest(std::move(on)), request(what.fields().copy()) {}
   void start();
 
-  WorkRequest request;
+  WorkRequest::Fields request;
 };
 
 struct AwaitedReceive final : AwaitedRequest {
