@@ -145,7 +145,7 @@ class Pages final : public Side {
 using enum BenchTest::Shape;
 using enum MemoryKind;
 
-constexpr auto tests = std::to_array<BenchTest>({
+constexpr auto grant_table = std::to_array<BenchTest>({
     {"write_lat", "Writes with a notice, back and forth", ping_pong, 1, 8, shared,
      make<WriteLatency>},
     {"write_bw", "Writes into a grant", stream, 1, mebibyte, shared, make<WriteBandwidth>},
@@ -158,6 +158,6 @@ constexpr auto tests = std::to_array<BenchTest>({
 
 }  // namespace
 
-std::span<const BenchTest> grant_tests() { return tests; }
+std::span<const BenchTest> grant_tests() { return grant_table; }
 
 }  // namespace cli

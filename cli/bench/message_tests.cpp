@@ -220,7 +220,7 @@ class StreamBandwidth final : public Side {
 using enum BenchTest::Shape;
 using enum MemoryKind;
 
-constexpr auto tests = std::to_array<BenchTest>({
+constexpr auto message_table = std::to_array<BenchTest>({
     {"tag_lat", "Tagged messages, back and forth", ping_pong, 1, 8, user, make<TagLatency>},
     {"tag_bw", "Tagged messages, one way", stream, 1, mebibyte, user, make<TagBandwidth>},
     {"tag_both", "Tagged messages, both ways at once", two_streams, 1, mebibyte, user,
@@ -234,6 +234,6 @@ constexpr auto tests = std::to_array<BenchTest>({
 
 }  // namespace
 
-std::span<const BenchTest> message_tests() { return tests; }
+std::span<const BenchTest> message_tests() { return message_table; }
 
 }  // namespace cli

@@ -132,7 +132,7 @@ class QueueReads final : public QueueSide {
 using enum BenchTest::Shape;
 using enum MemoryKind;
 
-constexpr auto tests = std::to_array<BenchTest>({
+constexpr auto queue_table = std::to_array<BenchTest>({
     {"qp_lat", "Sends on a queue pair, back and forth", ping_pong, 1, 8, user, make<QueueLatency>},
     {"qp_send", "Sends on a queue pair, one way", stream, 1, mebibyte, user, make<QueueSends>},
     {"qp_write", "Writes on a queue pair", stream, 1, mebibyte, user, make<QueueWrites>},
@@ -141,6 +141,6 @@ constexpr auto tests = std::to_array<BenchTest>({
 
 }  // namespace
 
-std::span<const BenchTest> queue_tests() { return tests; }
+std::span<const BenchTest> queue_tests() { return queue_table; }
 
 }  // namespace cli
