@@ -64,6 +64,8 @@ verbline_test_program(verbline_internal_tests internal protocol PRECOMPILE)
 if(TARGET verbline_internal_tests)
   target_include_directories(verbline_internal_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(verbline_internal_tests PRIVATE fmt::fmt)
+  target_compile_definitions(verbline_internal_tests
+    PRIVATE SAVED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/formats")
 endif()
 # The header for Asio.
 find_path(VERBLINE_ASIO_INCLUDE_DIR asio.hpp REQUIRED)
