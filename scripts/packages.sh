@@ -15,6 +15,7 @@ packages_of() {
       tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       lint) echo clang-format-19 clang-tidy-19 clang-tools-19 shellcheck jq ;;
+      docs) echo doxygen ;;
       bench) echo jq iproute2 gnuplot-nox ;;
       fabric) echo libfabric-bin ;;
       ucx) echo ucx-utils ;;
