@@ -15,7 +15,7 @@ function(verbline_library target)
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target}
-    PUBLIC Threads::Threads PRIVATE fmt::fmt PkgConfig::gcrypt PkgConfig::isal)
+    PUBLIC Threads::Threads PRIVATE fmt::fmt PkgConfig::verbline_gcrypt PkgConfig::verbline_isal)
   # Packing the pointers of a list's links into vectors only lengthens the small-message path.
   target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize)
   verbline_warnings(${target})
@@ -35,9 +35,9 @@ verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL backends/verbs/a
 if(VERBLINE_VERBS)
   verbline_library(verbline_verbs OBJECT ${verbs_sources})
   verbline_precompile(verbline_verbs <fmt/core.h>)
-  target_link_libraries(verbline_verbs PRIVATE PkgConfig::rdma)
+  target_link_libraries(verbline_verbs PRIVATE PkgConfig::verbline_rdma)
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_verbs>)
-  target_link_libraries(verbline PRIVATE $<LINK_ONLY:PkgConfig::rdma>)
+  target_link_libraries(verbline PRIVATE $<LINK_ONLY:PkgConfig::verbline_rdma>)
 else()
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_without_verbs>)
 endif()

@@ -9,7 +9,7 @@ list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")
 add_library(verbline_test_support STATIC ${support_sources})
 target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbline_test_support
-  PUBLIC verbline::verbline GTest::gtest PRIVATE PkgConfig::gcrypt)
+  PUBLIC verbline::verbline GTest::gtest PRIVATE PkgConfig::verbline_gcrypt)
 verbline_precompile(verbline_test_support <gtest/gtest.h> <verbline/verbline.hpp>)
 verbline_warnings(verbline_test_support)
 
@@ -87,13 +87,13 @@ endif()
 # What only a card can show. verbs/run.sh runs it, and verbs/spy.cpp has the wrappers.
 if(VERBLINE_VERBS)
   verbline_test_program(verbline_verbs_tests verbs PRECOMPILE NEEDS_CARD)
-  target_link_libraries(verbline_verbs_tests PRIVATE fmt::fmt PkgConfig::rdma)
+  target_link_libraries(verbline_verbs_tests PRIVATE fmt::fmt PkgConfig::verbline_rdma)
   foreach(function open_device query_device create_qp destroy_qp modify_qp reg_mr_iova2)
     target_link_options(verbline_verbs_tests PRIVATE LINKER:--wrap=ibv_${function})
   endforeach()
   # What the library asks of an mlx5. The stand-in defines rdma-core's functions for itself.
   verbline_test_program(verbline_mlx5_tests mlx5 LABEL mlx5)
-  target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt PkgConfig::rdma)
+  target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt PkgConfig::verbline_rdma)
   target_link_options(verbline_mlx5_tests PRIVATE LINKER:--wrap=access)
 endif()
 
