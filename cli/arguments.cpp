@@ -10,6 +10,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "help.hpp"
 
 namespace cli {
 namespace {
@@ -140,6 +141,7 @@ class Grammar {
     app_.set_version_flag("--version", fmt::format("verbline {}", vl::version()));
     app_.require_subcommand(0, 1);
     app_.get_formatter()->column_width(30);
+    app_.footer(general_footer());
     add_demo();
     add_info();
     add_expose();
@@ -147,11 +149,6 @@ class Grammar {
     add_inspect();
     add_echo_and_ping();
     add_bench();
-    // Last, or the commands would inherit it.
-    app_.footer(
-        "Run 'verbline COMMAND --help' for a command's options.\n"
-        "Settings: VERBLINE_TRANSPORTS (as shm,tcp), VERBLINE_INTERFACES (as lo), VERBLINE_LOG.\n"
-        "Exit status: 0, 1 for a failure, 2 for a wrong call.");
   }
 
   void run(int argc, const char* const* argv) {
@@ -176,7 +173,8 @@ class Grammar {
 
  private:
   CLI::App& command(const char* name, const char* summary, std::function<void()> action) {
-    CLI::App* added = app_.add_subcommand(name, summary)->group("Commands");
+    CLI::App* added =
+        app_.add_subcommand(name, summary)->group("Commands")->footer(footer_of(name));
     actions_.emplace(added, std::move(action));
     return *added;
   }
@@ -210,10 +208,6 @@ class Grammar {
     output->needs(size);
     add_transport(app, expose_.transports);
     add(app, "--timeout", a_time, expose_.timeout, "Give up after this long (default never)");
-    app.footer(
-        "Example:\n"
-        "  verbline expose --descriptor grant.vl --size 1GiB --output copy.bin\n"
-        "  verbline write grant.vl original.bin    # in another terminal");
   }
 
   void add_copies() {
@@ -267,7 +261,6 @@ class Grammar {
     app.add_flag("--sleep", bench_.sleep, "Wait on the event fd at once, instead of polling");
     app.add_flag("--json", bench_.json, "Print one JSON object");
     add_connecting(app, bench_.connecting);
-    app.footer(describe_bench_tests());
   }
 
   CLI::App app_{"Moves memory between processes.", "verbline"};
