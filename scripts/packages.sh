@@ -15,6 +15,8 @@ packages_of() {
       tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       lint) echo clang-format-19 clang-tidy-19 clang-tools-19 shellcheck jq ;;
+      package) echo dpkg-dev file ;;
+      git) echo git ;;
       docs) echo doxygen ;;
       bench) echo jq iproute2 gnuplot-nox ;;
       fabric) echo libfabric-bin ;;
@@ -27,9 +29,22 @@ is_installed() {
   [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
 }
 
+# Runs a command as root, through sudo if need be.
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    sudo "$@"
+  fi
+}
+
+can_be_root() {
+  ((EUID == 0)) || command -v sudo >/dev/null
+}
+
 # Installs what is missing of the groups that it is given. Without apt, it only names them.
 need() {
-  local packages package missing=() as_root=()
+  local packages package missing=()
   mapfile -t packages < <(packages_of "$@")
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     echo "dev: this needs your system's counterparts of these Debian packages: ${packages[*]}" >&2
@@ -39,16 +54,13 @@ need() {
     is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "dev: there is no sudo here; as root, run: apt-get install ${missing[*]}" >&2
-      return 1
-    fi
-    as_root=(sudo)
+  if ! can_be_root; then
+    echo "dev: there is no sudo here; as root, run: apt-get install ${missing[*]}" >&2
+    return 1
   fi
   echo "dev: installing ${missing[*]}" >&2
   # One broken source fails the update, though the packages may well be in another.
-  "${as_root[@]}" apt-get update -qq >&2 || echo "dev: going on with the lists at hand" >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  as_root apt-get update -qq >&2 || echo "dev: going on with the lists at hand" >&2
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}" >&2
 }

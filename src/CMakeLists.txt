@@ -19,16 +19,26 @@ function(verbline_library target)
   # Packing the pointers of a list's links into vectors only lengthens the small-message path.
   target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize)
   verbline_warnings(${target})
-  if(BUILD_SHARED_LIBS)
-    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  endif()
+  # The object libraries follow the library, even if a parent project sets its property later.
+  # Without the second flag, g++ inlines no function that a shared object exports.
+  set(is_pic $<BOOL:$<TARGET_PROPERTY:verbline,POSITION_INDEPENDENT_CODE>>)
+  target_compile_options(${target} PRIVATE "$<${is_pic}:-fPIC;-fno-semantic-interposition>")
 endfunction()
 
 verbline_library(verbline ${sources})
 add_library(verbline::verbline ALIAS verbline)
+# The headers inline internals, so each minor release has an ABI of its own.
+set_target_properties(verbline PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(BUILD_SHARED_LIBS)
+  # Calls within the library skip the procedure linkage table.
+  target_link_options(verbline PRIVATE LINKER:-Bsymbolic-functions)
+endif()
 verbline_precompile(verbline <fmt/core.h>)
 set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")
+# After fmt's header, g++ 12 has __OPTIMIZE__ defined even at -O0, where the intrinsics then fail.
+set_source_files_properties(offload/crc64.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # The library takes one of these two. The rest of it is the same either way.
 verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL backends/verbs/absent.cpp)
