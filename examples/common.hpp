@@ -15,15 +15,15 @@ namespace vl = verbline;
 
 /// Takes a worker through its life, logs each change of state, and gives the exit status.
 inline int run_example(void (*body)(vl::Worker&)) try {
-  vl::Worker worker(vl::Context(), {.running = false});
+  vl::Worker worker(vl::Context(), {.start_running = false});
   worker.on_state_change([](vl::WorkerState previous, vl::WorkerState next) {
     std::clog << "Worker: " << previous << " -> " << next << '\n';
   });
   worker.start();
-  worker.run(worker.until(vl::WorkerState::running));
+  worker.run(worker.until_state(vl::WorkerState::running));
   body(worker);
   worker.stop();
-  worker.run(worker.until(vl::WorkerState::idle));
+  worker.run(worker.until_state(vl::WorkerState::idle));
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -53,7 +53,7 @@ vl::Task<> serve(vl::Worker& worker, vl::Mkey& mkey, vl::MutableBytes disk) {
   vl::Endpoint client = co_await worker.accept();
   for (int round = 0; round < 2; ++round) {
     co_await client.tag_recv(is_intact, vl::MutableBytes());
-    const std::optional<vl::SignatureError> error = mkey.check();
+    const std::optional<vl::SignatureError> error = mkey.take_error();
     if (error) {
       std::cout << "Target: " << *error << '\n';
     }

@@ -34,6 +34,14 @@ struct MutablePiece {
   MutableBytes data;
 };
 
+namespace detail {
+template <>
+inline constexpr bool is_reference_like<Piece> = true;
+template <>
+inline constexpr bool is_reference_like<MutablePiece> = true;
+}  // namespace detail
+
+/// For a read or a write.
 struct TransferOptions {
   /// If set, the grant's owner gets a `Notice` with this value once all the bytes have moved.
   std::optional<std::uint64_t> notify{};

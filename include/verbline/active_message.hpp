@@ -14,13 +14,14 @@ namespace verbline {
 /// Names one of a worker's queues of active messages.
 using AmId = std::uint16_t;
 
-inline constexpr std::size_t longest_am_header = 4096;
+/// The most bytes in the header of an active message.
+inline constexpr std::size_t max_am_header = 4096;
 
 using AmSend = Awaitable<detail::ActiveSendRequest>;
 using AmReceive = Awaitable<detail::ActiveReceiveRequest>;
 using AmFetch = Awaitable<detail::FetchRequest>;
 
-/// What `Worker::am_recv` gives. Use it on that worker's thread.
+/// What `am_recv` gives. Use it on its worker's thread.
 ///
 /// A short payload comes with it. A long one stays with its sender, which waits, until it is
 /// fetched or declined. Destroying the message declines it.
@@ -40,14 +41,15 @@ class ActiveMessage {
   [[nodiscard]] PeerId sender() const;
 
   /// It lasts as long as the message, and is aligned for any scalar. Only a UCX peer's can be
-  /// longer than `longest_am_header`.
-  [[nodiscard]] Bytes header() const;
+  /// longer than `max_am_header`.
+  [[nodiscard]] Bytes header() const&;
+  void header() const&& = delete;
 
-  /// The size of the payload.
-  [[nodiscard]] std::uint64_t size() const;
+  [[nodiscard]] std::uint64_t payload_size() const;
 
   /// The payload, if it came along. It lasts as long as the message.
-  [[nodiscard]] std::optional<Bytes> payload() const;
+  [[nodiscard]] std::optional<Bytes> payload() const&;
+  void payload() const&& = delete;
 
   /// Puts the payload, wherever it is, at the start of `buffer`, which must outlive the operation.
   /// If that is too small it fails with `truncated`, and can be tried again. Otherwise a long
@@ -57,8 +59,8 @@ class ActiveMessage {
   /// Lets the send of a long payload succeed without moving it. The header stays.
   void decline();
 
-  /// `Endpoint::am_send` to the sender. It does not need this message to stay. Throws `unsupported`
-  /// if there is no sender.
+  /// `Endpoint::am_send` to the sender. `header` and `payload` must outlive the operation, and this
+  /// message need not unless they lie in it. Fails with `unsupported` if there is no sender.
   AmSend reply(AmId id, Bytes header, Bytes payload = {}) const;
 
  private:

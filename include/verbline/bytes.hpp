@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string_view>
@@ -8,34 +10,71 @@
 
 namespace verbline {
 
+/// A buffer that is read. It owns nothing.
 using Bytes = std::span<const std::byte>;
+
+/// A buffer that is written. It owns nothing.
 using MutableBytes = std::span<std::byte>;
+
+namespace detail {
+
+/// Whether its bytes are plainly an address, which means nothing to a peer.
+template <class T>
+inline constexpr bool is_reference_like = std::is_pointer_v<T> || std::ranges::borrowed_range<T>;
+template <class T>
+inline constexpr bool is_reference_like<std::optional<T>> = is_reference_like<T>;
+
+template <class T>
+constexpr void require_plain() noexcept {
+  static_assert(std::is_trivially_copyable_v<T>, "only a trivially copyable type is its bytes");
+  static_assert(!is_reference_like<std::remove_cv_t<T>>,
+                "these are the bytes of a pointer or a view; pass what it refers to");
+}
+
+template <class T>
+auto elements_of(T&& data) noexcept {
+  static_assert(std::is_lvalue_reference_v<T> || std::ranges::borrowed_range<T>,
+                "the bytes of a temporary would dangle; name it first");
+  if constexpr (std::ranges::contiguous_range<T>) {
+    require_plain<std::ranges::range_value_t<T>>();
+    return std::span(std::ranges::data(data), std::ranges::size(data));
+  } else {
+    require_plain<std::remove_reference_t<T>>();
+    return std::span(&data, 1);
+  }
+}
+
+[[noreturn]] void throw_wrong_size(std::size_t given, std::size_t wanted);
+
+}  // namespace detail
 
 /// The bytes of a contiguous range's elements, or of one trivially copyable object. Those of a
 /// string literal include its final zero; those of a `std::string_view` do not.
 template <class T>
-Bytes bytes_of(const T& data) noexcept {
-  if constexpr (std::ranges::contiguous_range<const T>) {
-    static_assert(std::is_trivially_copyable_v<std::ranges::range_value_t<const T>>);
-    return std::as_bytes(std::span(data));
-  } else {
-    static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>);
-    return std::as_bytes(std::span(&data, 1));
-  }
+Bytes bytes_of(T&& data) noexcept {
+  return std::as_bytes(detail::elements_of(static_cast<T&&>(data)));
 }
 
 /// The same, to be written.
 template <class T>
-MutableBytes mutable_bytes_of(T& data) noexcept {
-  if constexpr (std::ranges::contiguous_range<T>) {
-    static_assert(std::is_trivially_copyable_v<std::ranges::range_value_t<T>>);
-    return std::as_writable_bytes(std::span(data));
-  } else {
-    static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>);
-    return std::as_writable_bytes(std::span(&data, 1));
-  }
+MutableBytes mutable_bytes_of(T&& data) noexcept {
+  return std::as_writable_bytes(detail::elements_of(static_cast<T&&>(data)));
 }
 
+/// A copy of the object that `bytes` hold, wherever they lie. Throws `invalid_argument` unless they
+/// are exactly one. From a peer, take only types in which any bytes are a value: so no `bool`.
+template <class T>
+T value_of(Bytes bytes) {
+  detail::require_plain<T>();
+  if (bytes.size() != sizeof(T)) {
+    detail::throw_wrong_size(bytes.size(), sizeof(T));
+  }
+  T value{};
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+/// The same memory as characters.
 inline std::string_view text_of(Bytes bytes) noexcept {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

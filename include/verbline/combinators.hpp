@@ -9,12 +9,14 @@
 #include <verbline/result.hpp>
 #include <verbline/task.hpp>
 
-// Combinators take operations and tasks by value, and none but `when_all` of a vector allocates.
-// Each ends only after everything that it started has ended.
+/// \file
+/// Combinators take operations and tasks by value, and none but `when_all` of a vector allocates.
+/// Each ends only after everything that it started has ended.
 
 namespace verbline {
 
-/// Gives a `Result` instead of throwing `Error`. Any other exception of a task is still thrown.
+/// Gives a `Result` instead of throwing `Error`. Any other exception of a task is still thrown,
+/// and a call whose arguments are wrong may throw before there is an operation.
 template <Operation A>
 Awaitable<detail::AsResult<A>> as_result(A operation) {
   return Awaitable<detail::AsResult<A>>(std::in_place, std::move(operation));

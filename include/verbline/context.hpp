@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -118,6 +119,11 @@ class Context {
 
   /// The same for memory that must not be written. It can be granted for reading only.
   [[nodiscard]] Region register_read_only(Bytes memory) const;
+
+  // A temporary would be freed while peers can read it.
+  template <std::ranges::range Memory>
+    requires(!std::ranges::borrowed_range<Memory>)
+  void register_read_only(Memory&& memory) const = delete;
 
   /// The transports that this context uses.
   [[nodiscard]] Transports transports() const noexcept;

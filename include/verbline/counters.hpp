@@ -8,7 +8,8 @@ namespace verbline {
 /// What a connection has done so far. Only `unmatched_bytes` ever falls.
 struct EndpointCounters {
   /// Tagged and active messages. One that is announced counts when its send, or its receive, has
-  /// succeeded; but an active one is received when its header has come.
+  /// succeeded; but an active one is received when its header has come. A truncated one counts as
+  /// sent, and as received only if it was short.
   std::uint64_t messages_sent = 0;
   std::uint64_t messages_received = 0;
   /// The bytes of those messages, with their headers, and of the stream.
@@ -43,7 +44,7 @@ struct EndpointCounters {
   std::uint64_t accesses_denied = 0;
   /// The peer's imports and requests that this side has refused. A Verbline peer checks bounds and
   /// rights before it asks, so as a rule these are for revoked grants.
-  std::uint64_t accesses_refused = 0;
+  std::uint64_t peer_accesses_denied = 0;
 
   EndpointCounters& operator+=(const EndpointCounters& other) noexcept;
   bool operator==(const EndpointCounters&) const = default;

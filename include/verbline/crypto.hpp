@@ -7,8 +7,10 @@
 #include <optional>
 #include <type_traits>
 #include <verbline/bytes.hpp>
+#include <verbline/detail/internals.hpp>
 
-// AES-XTS, as in IEEE 1619. It hides data, and does not show whether that was altered.
+/// \file
+/// AES-XTS, as in IEEE 1619. It hides data, and does not show whether that was altered.
 
 namespace verbline {
 
@@ -55,10 +57,11 @@ class EncryptionKey {
   void encrypt(Tweak tweak, Bytes from, MutableBytes to) const;
   void decrypt(Tweak tweak, Bytes from, MutableBytes to) const;
 
-  /// The library's own view.
-  [[nodiscard]] const std::shared_ptr<detail::XtsKey>& state() const noexcept { return state_; }
-
  private:
+  friend detail::Internals;
+
+  [[nodiscard]] const std::shared_ptr<detail::XtsKey>& internals() const noexcept { return state_; }
+
   std::shared_ptr<detail::XtsKey> state_;
 };
 
@@ -66,7 +69,10 @@ class EncryptionKey {
 /// two steps in reverse.
 enum class SignatureOrder : std::uint8_t { before_crypto, after_crypto };
 
+/// How an mkey or a `Transform` encrypts.
 struct Crypto {
+  /// It must stay where it is until the `Transform` is made, or the request has been posted or has
+  /// started.
   const EncryptionKey* key = nullptr;
   /// True if the wire has the ciphertext, and false if memory has.
   bool encrypt_on_tx = true;

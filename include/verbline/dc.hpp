@@ -10,9 +10,10 @@
 #include <verbline/descriptor.hpp>
 #include <verbline/queue_pair.hpp>
 
-// Dynamically connected transport: one initiator reaches many targets, and connects to none. It
-// runs in software over shm and tcp, and on mlx5 cards. On any other card the constructors throw
-// `unsupported`. Use all of it on its worker's thread.
+/// \file
+/// Dynamically connected transport: one initiator reaches many targets, and connects to none. It
+/// runs in software over shm and tcp, and on mlx5 cards. On any other card the constructors throw
+/// `unsupported`. Use all of it on its worker's thread.
 
 namespace verbline {
 
@@ -120,8 +121,8 @@ class DcInitiator {
   void post(const WorkRequest& request) { post({&request, 1}); }
 
   /// Cancelling it puts the whole initiator into error. For a deadline on one stream, post instead.
-  Execution execute(const WorkRequest& request) {
-    return Execution(std::in_place, queue_.share(), request);
+  QueuePairExecute execute(const WorkRequest& request) {
+    return QueuePairExecute(std::in_place, queue_.share(), request);
   }
 
   /// Revives a stream that is in error. Throws `invalid_argument` for one that is not, or if the

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <verbline/access.hpp>
+#include <verbline/detail/internals.hpp>
 
 namespace verbline {
 
@@ -20,7 +21,6 @@ class Descriptor {
  public:
   enum class Kind : std::uint8_t { worker, grant, queue_pair, dc_target };
 
-  explicit Descriptor(detail::DescriptorData data);
   // Moving copies, so that no descriptor is ever empty.
   Descriptor(const Descriptor&) = default;
   Descriptor& operator=(const Descriptor&) = default;
@@ -51,10 +51,12 @@ class Descriptor {
 
   bool operator==(const Descriptor& other) const;
 
-  /// The library's own view.
-  [[nodiscard]] const detail::DescriptorData& data() const noexcept { return *data_; }
-
  private:
+  friend detail::Internals;
+
+  explicit Descriptor(detail::DescriptorData data);
+  [[nodiscard]] const detail::DescriptorData& internals() const noexcept { return *data_; }
+
   std::shared_ptr<const detail::DescriptorData> data_;
 };
 

@@ -11,6 +11,7 @@
 #include <verbline/counters.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/detail/requests.hpp>
+#include <verbline/detail/unless_ended.hpp>
 #include <verbline/tag.hpp>
 #include <verbline/task.hpp>
 #include <verbline/transport.hpp>
@@ -29,7 +30,7 @@ using StreamSend = Awaitable<detail::StreamSendRequest>;
 using StreamReceive = Awaitable<detail::StreamReceiveRequest>;
 using StreamReceiveSome = Awaitable<detail::StreamSomeRequest>;
 using Transfer = Awaitable<detail::AccessRequest>;
-using Atomic = Awaitable<detail::AtomicRequest>;
+using RemoteAtomic = Awaitable<detail::AtomicRequest>;
 using EndpointWait = Awaitable<detail::EndpointRequest>;
 
 static_assert(std::is_trivially_copyable_v<TransferOptions>);
@@ -65,7 +66,8 @@ class RemoteMemory {
 /// dies or aborts they fail with `peer_lost`, and when either side closes, with `closed`.
 class Endpoint {
  public:
-  /// An empty handle. Its operations fail with `invalid_argument`.
+  /// An empty handle. Its operations fail with `invalid_argument`, and its other functions throw
+  /// that; but `is_open` is false, `id` is `none`, and `abort` does nothing.
   Endpoint() = default;
   Endpoint(Endpoint&&) noexcept = default;
   Endpoint& operator=(Endpoint&& other) noexcept;
@@ -96,7 +98,8 @@ class Endpoint {
   }
 
   /// Like `Worker::tag_recv`, but for this peer's messages alone. Those that arrived before the
-  /// connection ended are still given, and then it fails.
+  /// connection ended are still given, and then it fails. With a UCX peer, which does not say
+  /// who sent a message, it fails with `unsupported`.
   TagReceive tag_recv(Tag tag, MutableBytes buffer) {
     return tag_recv(tag, TagMask::exact, buffer);
   }
@@ -116,7 +119,7 @@ class Endpoint {
   }
 
   /// Sends an active message to the peer's queue `id`; see `Worker::am_recv`. Those of one endpoint
-  /// arrive in the order of their sends. `header` has up to `longest_am_header` bytes.
+  /// arrive in the order of their sends. `header` has up to `max_am_header` bytes.
   ///
   /// It waits and is cancelled as `tag_send` is. A short message is done when it has left this
   /// process, and a long one when its payload has been fetched or declined.
@@ -124,8 +127,14 @@ class Endpoint {
     return AmSend(std::in_place, connection_, id, header, payload);
   }
 
-  // Each direction has one stream of bytes, which keeps no order with messages. Its sends, and its
-  // receives, are served in the order in which they start.
+  /// Like `Worker::am_recv`, but for this peer's messages alone, and with first claim on them. It
+  /// fails as `tag_recv` does, so a wait for a reply ends when the peer is lost.
+  AmReceive am_recv(AmId id) { return AmReceive(std::in_place, connection_, id); }
+
+  /// \name Streams
+  /// Each direction has one stream of bytes, which keeps no order with messages. Its sends, and its
+  /// receives, are served in the order in which they start.
+  /// \{
 
   /// Done when all of `data` has left this process. It waits while the peer has 4 MiB unread, or
   /// this endpoint's share of its budget is full.
@@ -153,6 +162,8 @@ class Endpoint {
   StreamReceive stream_recv_exactly(MutableBytes buffer) {
     return StreamReceive(std::in_place, connection_, buffer);
   }
+
+  /// \}
 
   /// Opens one of the peer's grants. It returns at once; if the peer refuses the grant, transfers
   /// through it fail with `access_denied`. Throws `invalid_argument` if the descriptor names no
@@ -196,12 +207,12 @@ class Endpoint {
   /// the right `atomic`, and are refused as a write is; any other offset is an `invalid_argument`.
   /// They are atomic with those of all other peers and queue pairs, and with the owner's own
   /// through `std::atomic_ref`. One that is cancelled may yet take effect.
-  Atomic fetch_add(const RemoteMemory& memory, std::uint64_t offset, std::uint64_t addend) {
-    return Atomic(std::in_place, connection_, memory.import_, offset, addend, std::nullopt);
+  RemoteAtomic fetch_add(const RemoteMemory& memory, std::uint64_t offset, std::uint64_t addend) {
+    return RemoteAtomic(std::in_place, connection_, memory.import_, offset, addend, std::nullopt);
   }
-  Atomic compare_swap(const RemoteMemory& memory, std::uint64_t offset, std::uint64_t expected,
-                      std::uint64_t desired) {
-    return Atomic(std::in_place, connection_, memory.import_, offset, desired, expected);
+  RemoteAtomic compare_swap(const RemoteMemory& memory, std::uint64_t offset,
+                            std::uint64_t expected, std::uint64_t desired) {
+    return RemoteAtomic(std::in_place, connection_, memory.import_, offset, desired, expected);
   }
 
   /// Waits until every send and transfer that started earlier has ended, and the peer's worker
@@ -233,7 +244,7 @@ class Endpoint {
   [[nodiscard]] std::string name() const;
 
   /// The transport that the handshake chose, and a sentence on why, including any faster path that
-  /// is off.
+  /// is off. `transport` throws if this is from `Worker::endpoint`, for a connection long gone.
   [[nodiscard]] Transport transport() const;
   [[nodiscard]] std::string transport_reason() const;
 
@@ -252,12 +263,20 @@ class Endpoint {
   Transfer transfer(Kind kind, const RemoteMemory& memory, TransferOptions options,
                     Pieces Request::* field, Pieces pieces) {
     Transfer operation(std::in_place, connection_, kind, memory.import_, options);
-    detail::Unwrap::operation(operation).*field = pieces;
+    detail::Internals::operation(operation).*field = pieces;
     return operation;
   }
 
   detail::Ref<detail::Connection> connection_;
   bool owner_ = false;
 };
+
+/// Cancels `operation` when the connection ends, and fails as the endpoint's own operations then
+/// do. It is for a wait that depends on one peer, such as for its notice. If the operation succeeds
+/// first, or in the same instant, its value is given.
+template <Operation A>
+Task<typename A::Value> while_connected(Endpoint& endpoint, A operation) {
+  return detail::unless_ended(std::move(operation), endpoint.until_closed(), endpoint.id());
+}
 
 }  // namespace verbline

@@ -60,5 +60,7 @@ class Error : public std::system_error {
 
 }  // namespace verbline
 
+/// \cond
 template <>
 struct std::is_error_code_enum<verbline::Errc> : std::true_type {};
+/// \endcond

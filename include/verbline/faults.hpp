@@ -16,9 +16,9 @@ namespace verbline {
 struct FaultPlan {
   std::uint64_t seed = 0;
   /// The chance, from 0 to 1, that a frame and all behind it are held up, for up to
-  /// `longest_delay`.
+  /// `max_delay`.
   double delay_chance = 0;
-  std::chrono::microseconds longest_delay = std::chrono::milliseconds(1);
+  std::chrono::microseconds max_delay = std::chrono::milliseconds(1);
   /// The chance that the connection breaks instead of delivering a frame. Both sides then see what
   /// they would if the other had died.
   double disconnect_chance = 0;

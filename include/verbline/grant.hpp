@@ -10,6 +10,7 @@
 
 namespace verbline {
 
+/// For `Worker::grant`.
 struct GrantOptions {
   /// Where the granted range starts in the region. Holders count their offsets from there.
   std::uint64_t offset = 0;
@@ -18,13 +19,14 @@ struct GrantOptions {
   /// Every access goes through this worker's own checks, even from a same-user process on this
   /// host, and `revoke` never waits.
   bool strict = false;
-  /// A peer that connects with this grant's descriptor may also send tagged messages.
+  /// A peer that connects with this grant's descriptor may also send tagged and active messages,
+  /// and a stream. Otherwise those fail with `access_denied`.
   bool allow_messages = false;
 };
 static_assert(std::is_trivially_copyable_v<GrantOptions>);
 
 using NextNotice = Awaitable<detail::NoticeRequest>;
-using Revoke = Awaitable<detail::RevokeRequest>;
+using GrantRevoke = Awaitable<detail::RevokeRequest>;
 
 /// Lets the holders of its descriptor reach a range of a region. Use it on its worker's thread.
 ///
@@ -41,11 +43,14 @@ class Grant {
   ~Grant();
 
   /// Enough to connect to this worker and import the grant, and nothing else.
-  [[nodiscard]] Descriptor descriptor() const;
+  [[nodiscard]] Descriptor descriptor() const&;
+  void descriptor() const&& = delete;
 
   /// Gives the oldest notice. The bytes that it speaks of are in place. Unread notices count
   /// against the worker's budget. After `revoke`, those that had arrived are still given, and then
   /// it fails with `revoked`. Cancelling consumes nothing.
+  ///
+  /// Any number of peers may hold the grant, so none's death ends the wait; see `while_connected`.
   NextNotice next_notice();
 
   /// The oldest notice, if one has arrived. It makes no progress.
@@ -57,7 +62,7 @@ class Grant {
   /// It waits only for a peer that was stopped in the middle of a copy, and only if the memory is
   /// from `allocate` and the grant is not strict. If it is cancelled then, new accesses are refused
   /// but the memory is not yet safe to reuse; it may be called again.
-  Revoke revoke();
+  GrantRevoke revoke();
 
  private:
   friend class Worker;

@@ -29,7 +29,6 @@ static_assert(std::is_trivially_copyable_v<ListenOptions>);
 /// Destroying it unanswered rejects it. Use it on its worker's thread.
 class ConnectionRequest {
  public:
-  explicit ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept;
   ConnectionRequest(ConnectionRequest&& other) noexcept;
   ConnectionRequest& operator=(ConnectionRequest&& other) noexcept;
   ConnectionRequest(const ConnectionRequest&) = delete;
@@ -54,6 +53,10 @@ class ConnectionRequest {
   void reject(std::string_view reason = {});
 
  private:
+  friend detail::Internals;
+
+  explicit ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept;
+
   std::unique_ptr<detail::Application> application_;
 };
 

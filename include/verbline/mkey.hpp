@@ -80,7 +80,7 @@ class Mkey {
 
   /// Takes the signature error that it has recorded, if any. After one, it records no other until
   /// it is configured again. A wrong field fails no transfer, so ask before you trust the data.
-  [[nodiscard]] std::optional<SignatureError> check();
+  [[nodiscard]] std::optional<SignatureError> take_error();
 
  private:
   friend class Worker;

@@ -7,8 +7,9 @@
 #include <verbline/region.hpp>
 #include <verbline/work_request.hpp>
 
-// The memory of queue pairs. Use all of it on its worker's thread. The handles are move-only, may
-// be destroyed in any order, and throw `invalid_argument` when they are empty.
+/// \file
+/// The memory of queue pairs. Use all of it on its worker's thread. The handles are move-only, may
+/// be destroyed in any order, and throw `invalid_argument` when they are empty.
 
 namespace verbline {
 
@@ -34,11 +35,15 @@ class MemoryRegion {
 
   /// All of it, or a part. As in verbs, the range is checked only when a request uses it. Throws
   /// `invalid_argument` for a length that does not fit in 32 bits.
-  [[nodiscard]] LocalBuffer local() const;
-  [[nodiscard]] LocalBuffer local(std::size_t offset, std::size_t length) const;
+  [[nodiscard]] LocalBuffer local() const&;
+  [[nodiscard]] LocalBuffer local(std::size_t offset, std::size_t length) const&;
 
   /// What a peer needs to reach it.
-  [[nodiscard]] RemoteAddress remote(std::size_t offset = 0) const;
+  [[nodiscard]] RemoteAddress remote(std::size_t offset = 0) const&;
+
+  // The key of a temporary would be dead on arrival.
+  void local(std::size_t offset = 0, std::size_t length = 0) const&& = delete;
+  void remote(std::size_t offset = 0) const&& = delete;
 
   /// Empties the handle. While a window is bound to the region, this throws `EBUSY` and changes
   /// nothing; the destructor invalidates such windows instead.
@@ -81,6 +86,7 @@ class ProtectionDomain {
 
   /// The same for memory that may also be granted. Destroying `region` ends the key.
   [[nodiscard]] MemoryRegion register_memory(const Region& region, MemoryAccess access);
+  void register_memory(const Region&& region, MemoryAccess access) = delete;
 
   /// Throws `unsupported` on a card that has no type 2 windows.
   [[nodiscard]] MemoryWindow create_window();

@@ -26,8 +26,8 @@ class Pairing;
 class QueueMaker;
 }  // namespace detail
 
-using Execution = Awaitable<detail::AwaitedWork>;
-using Reception = Awaitable<detail::AwaitedReceive>;
+using QueuePairExecute = Awaitable<detail::AwaitedWork>;
+using QueuePairReceive = Awaitable<detail::AwaitedReceive>;
 
 /// Receives that several queue pairs draw on. Use it on its worker's thread. Its keys are checked
 /// against its own domain, and each completion goes to the queue pair that the message came in on.
@@ -150,8 +150,10 @@ class QueuePair {
   /// The transport of its requests, once it has reached its peer.
   [[nodiscard]] std::optional<Transport> transport() const;
 
-  // Connecting. Each side connects to the other, in the state `init`, so each must be able to reach
-  // the other's worker. Once requests have flowed, connecting again takes a `reset` on both sides.
+  /// \name Connecting
+  /// Each side connects to the other, in the state `init`, so each must be able to reach the
+  /// other's worker. Once requests have flowed, connecting again takes a `reset` on both sides.
+  /// \{
 
   /// Names this queue pair, also after a `reset`, until the worker is stopped. After a restart,
   /// `reset` it and ask again.
@@ -177,7 +179,11 @@ class QueuePair {
   /// bound. A card that cannot do that throws `unsupported`, and the queue pair stays in error.
   void reset();
 
-  // These two throw `invalid_argument` unless it is in the state `send_queue_drained`.
+  /// \}
+
+  /// \name Draining
+  /// These throw `invalid_argument` unless it is in the state `send_queue_drained`.
+  /// \{
 
   /// Has the posted requests with this id do nothing, and gives their number. They still complete,
   /// successfully and under their own opcodes.
@@ -186,7 +192,11 @@ class QueuePair {
   /// Returns to `ready_to_send`.
   void resume();
 
-  // Requests. Their buffers are in use until they, or a later request of the same queue, complete.
+  /// \}
+
+  /// \name Requests
+  /// Their buffers are in use until they, or a later request of the same queue, complete.
+  /// \{
 
   /// Posts all of the list or none. Throws `queue_full`, or `invalid_argument` if a request exceeds
   /// the options, there is no completion queue for it, or a send finds the state `init`.
@@ -200,12 +210,14 @@ class QueuePair {
   ///
   /// A request cannot be taken back, so cancelling one puts the queue pair into error. To wait with
   /// a deadline and go on afterwards, post it and await `CompletionQueue::next`.
-  Execution execute(const WorkRequest& request) {
-    return Execution(std::in_place, queue_pair_.share(), request);
+  QueuePairExecute execute(const WorkRequest& request) {
+    return QueuePairExecute(std::in_place, queue_pair_.share(), request);
   }
-  Reception receive(BufferList buffers) {
-    return Reception(std::in_place, queue_pair_.share(), buffers);
+  QueuePairReceive receive(BufferList buffers) {
+    return QueuePairReceive(std::in_place, queue_pair_.share(), buffers);
   }
+
+  /// \}
 
  private:
   friend class detail::Pairing;

@@ -12,13 +12,14 @@
 #include <verbline/socket_address.hpp>
 #include <verbline/task.hpp>
 
-// Connecting queue pairs through rdma_cm, to each other or to any program that uses librdmacm with
-// `RDMA_PS_TCP`. Nothing is added to the wire, so nothing is authenticated either. All of it needs
-// a context with the transport `verbs`, and fails with `unsupported` otherwise. Use it on its
-// worker's thread.
-//
-// Resetting or destroying a queue pair disconnects it, as the end of its process does. Its peer
-// then gets the event `disconnected`, and goes into error.
+/// \file
+/// Connecting queue pairs through rdma_cm, to each other or to any program that uses librdmacm with
+/// `RDMA_PS_TCP`. Nothing is added to the wire, so nothing is authenticated either. All of it needs
+/// a context with the transport `verbs`, and fails with `unsupported` otherwise. Use it on its
+/// worker's thread.
+///
+/// Resetting or destroying a queue pair disconnects it, as the end of its process does. Its peer
+/// then gets the event `disconnected`, and goes into error.
 
 namespace verbline {
 
@@ -48,7 +49,6 @@ Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, std::string_
 /// A peer that waits for an answer. Destroying it unanswered rejects it.
 class RdmaCmRequest {
  public:
-  explicit RdmaCmRequest(std::unique_ptr<detail::verbs::CmRequest> request) noexcept;
   RdmaCmRequest(RdmaCmRequest&& other) noexcept;
   RdmaCmRequest& operator=(RdmaCmRequest&& other) noexcept;
   RdmaCmRequest(const RdmaCmRequest&) = delete;
@@ -69,6 +69,10 @@ class RdmaCmRequest {
   void reject(Bytes private_data = {});
 
  private:
+  friend detail::Internals;
+
+  explicit RdmaCmRequest(std::unique_ptr<detail::verbs::CmRequest> request) noexcept;
+
   std::unique_ptr<detail::verbs::CmRequest> request_;
 };
 

@@ -25,8 +25,12 @@ class Region {
   Region& operator=(const Region&) = delete;
   ~Region();
 
-  [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
-  [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
+  /// Valid while the region lasts. Never write to one from `Context::register_read_only`.
+  [[nodiscard]] MutableBytes bytes() const& noexcept { return bytes_; }
+  [[nodiscard]] std::byte* data() const& noexcept { return bytes_.data(); }
+  void bytes() const&& = delete;
+  void data() const&& = delete;
+
   [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
 
  private:

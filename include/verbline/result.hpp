@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <verbline/error.hpp>
@@ -65,6 +67,15 @@ class [[nodiscard]] Result<void> {
 
  private:
   Result<std::monostate> state_{std::monostate{}};
+};
+
+/// What `when_any` gives.
+template <class... Values>
+struct AnyResult {
+  /// The position of the first operation that succeeded.
+  std::size_t index = 0;
+  /// The value of each that succeeded. More than one can, if they ended together.
+  std::tuple<std::optional<Values>...> values;
 };
 
 }  // namespace verbline

@@ -11,6 +11,8 @@ class Scope;
 class Worker;
 
 namespace detail {
+class LoopScope;
+
 class Join final : public Operation, public Hook<Join> {
  public:
   using Value = void;
@@ -34,7 +36,6 @@ class Join final : public Operation, public Hook<Join> {
 class Scope : detail::Pinned {
  public:
   explicit Scope(Worker& worker);
-  explicit Scope(detail::Scheduler& scheduler) noexcept;
   ~Scope();
 
   /// Runs `task` until it first has to wait, and from then on whenever the worker makes progress.
@@ -44,6 +45,13 @@ class Scope : detail::Pinned {
   template <Operation A>
   void spawn(A operation) {
     spawn(drop_value(std::move(operation)));
+  }
+
+  /// Calls `function` and spawns what it gives. It is kept until that has ended, so a coroutine
+  /// lambda may use its captures: write `spawn(lambda)`, never `spawn(lambda())`.
+  template <OperationMaker F>
+  void spawn(F function) {
+    spawn(keep_and_call(std::move(function)));
   }
 
   /// Waits until every task has ended. If one has failed or fails meanwhile, the rest are cancelled
@@ -59,12 +67,20 @@ class Scope : detail::Pinned {
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
  private:
-  friend detail::Join;
+  friend class detail::Join;
+  friend class detail::LoopScope;
   struct Child;
+
+  explicit Scope(detail::Scheduler& scheduler) noexcept;
 
   template <class A>
   static Task<> drop_value(A operation) {
     static_cast<void>(co_await operation);
+  }
+
+  template <class F>
+  static Task<> keep_and_call(F function) {
+    static_cast<void>(co_await function());
   }
 
   void child_ended(Child& child);

@@ -10,7 +10,8 @@
 #include <type_traits>
 #include <verbline/bytes.hpp>
 
-// Block signatures, as mlx5 cards compute them. All of it is plain values.
+/// \file
+/// Block signatures, as mlx5 cards compute them. All of it is plain values.
 
 namespace verbline {
 
@@ -95,8 +96,10 @@ std::string_view to_string(SignatureType type) noexcept;
 std::string to_string(const SignatureError& error);
 std::ostream& operator<<(std::ostream& out, const SignatureError& error);
 
-// These two take any number of bytes, whatever the block size, and throw `invalid_argument` for a
-// bad domain.
+/// \name Single blocks
+/// These take any number of bytes, whatever the block size, and throw `invalid_argument` for a bad
+/// domain.
+/// \{
 
 /// The CRC or checksum, as a number.
 std::uint64_t guard_of(const SignatureDomain& domain, Bytes data);
@@ -104,5 +107,7 @@ std::uint64_t guard_of(const SignatureDomain& domain, Bytes data);
 /// The field of the block with that index, in the first `field_size(domain.type)` bytes.
 std::array<std::byte, 8> field_of(const SignatureDomain& domain, Bytes data,
                                   std::uint64_t index = 0);
+
+/// \}
 
 }  // namespace verbline

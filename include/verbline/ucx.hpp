@@ -6,9 +6,10 @@
 #include <vector>
 #include <verbline/bytes.hpp>
 
-// What a worker trades with programs that speak UCP. UCX is loaded by the first call that needs it.
-// It checks neither addresses nor keys, and may crash on one that it did not make, so take them
-// only from peers that you trust.
+/// \file
+/// What a worker trades with programs that speak UCP. UCX is loaded by the first call that needs
+/// it. It checks neither addresses nor keys, and may crash on one that it did not make, so take
+/// them only from peers that you trust.
 
 namespace verbline {
 

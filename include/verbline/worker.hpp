@@ -32,6 +32,7 @@ namespace detail {
 class WorkerCore;
 }  // namespace detail
 
+/// For making a `Worker`.
 struct WorkerOptions {
   /// The most memory that unread messages, streams and notices take, from all peers together.
   /// Past it, senders wait. At least 64 KiB.
@@ -44,15 +45,17 @@ struct WorkerOptions {
   /// How long an incoming connection may take over each half of its handshake.
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
   /// Whether it begins in the state `running`, or `idle`.
-  bool running = true;
+  bool start_running = true;
   /// Whether its first grant, or first queue pair in software to be named or connected, starts an
   /// agent: a thread that serves its peers while the program does not poll. Without one, peers wait
   /// for the worker's progress.
   bool agent = true;
+  /// For testing. By default, none.
   FaultPlan faults{};
 };
 static_assert(std::is_trivially_copyable_v<WorkerOptions>);
 
+/// For `Worker::connect` and `QueuePair::connect`.
 struct ConnectOptions {
   /// Narrows the context's transports for this connection. Empty means all of them.
   Transports transports{};
@@ -89,13 +92,15 @@ class Worker {
 
   [[nodiscard]] const Context& context() const noexcept { return context_; }
 
-  // Lifecycle
+  /// \name Lifecycle
+  /// \{
 
   [[nodiscard]] WorkerState state() const;
 
   /// Has `callback` told of each later change, in order, on the worker's thread. It may call
   /// `start` and `stop`, but must not make progress or destroy the worker. If it throws, the worker
-  /// stops, and the exception comes out of `run` or `progress` once it is idle.
+  /// stops, and the exception comes out of `run` or `progress` once it is idle. It replaces any
+  /// earlier callback, and an empty one removes that.
   void on_state_change(std::function<void(WorkerState previous, WorkerState next)> callback);
 
   /// Takes an idle worker to `starting`, and progress then takes it to `running`. In any other
@@ -113,10 +118,14 @@ class Worker {
   /// descriptors from before never work again. If it is stopping or idle already, nothing happens.
   void stop();
 
-  /// Waits until the worker is in that state, or has passed through it.
-  Task<> until(WorkerState state);
+  /// Waits until the worker is in that state, or has entered it since the wait began. Fails with
+  /// `closed` if the worker is destroyed.
+  Task<> until_state(WorkerState state);
 
-  // Connections
+  /// \}
+
+  /// \name Connections
+  /// \{
 
   /// A descriptor with which any process can connect to this worker and send it messages.
   [[nodiscard]] Descriptor address();
@@ -128,7 +137,7 @@ class Worker {
   /// Connects to the worker that the descriptor names, or that owns the grant that it names. That
   /// may be this worker. The other side must make progress, or have an agent. Fails with
   /// `unreachable` if it is gone, and with `access_denied` if the grant is revoked. The arguments
-  /// are copied.
+  /// are copied. Throws `invalid_argument` for any other kind of descriptor, and for a `key`.
   Task<Endpoint> connect(const Descriptor& descriptor, const ConnectOptions& options = {});
 
   /// Connects to a listener, and waits until that accepts or rejects. The connection moves to
@@ -149,7 +158,10 @@ class Worker {
   /// the first failure, if any.
   Task<> flush();
 
-  // Messages
+  /// \}
+
+  /// \name Messages
+  /// \{
 
   /// Receives the oldest message whose tag equals `tag` in the bits of `mask`, from any peer. Of
   /// the receives that fit a message, the one that started first gets it.
@@ -174,7 +186,8 @@ class Worker {
 
   /// Waits until there is a message that such a receive would get, and describes it without
   /// consuming it. `endpoint(info.sender).tag_recv(info.tag, buffer)` then gets that message,
-  /// unless another receive was quicker or its sender has cancelled it.
+  /// unless another receive was quicker or its sender has cancelled it; for a UCX peer, which has
+  /// no id there, receive on the worker.
   TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
     return TagProbe(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask);
   }
@@ -189,7 +202,10 @@ class Worker {
   /// The same for any id. A message goes to it only if no receive waits for that very id.
   AmReceive am_recv() { return AmReceive(std::in_place, hub_, std::nullopt); }
 
-  // Memory
+  /// \}
+
+  /// \name Memory
+  /// \{
 
   /// Grants rights to all of `region`, or to the part that `options` give. Throws
   /// `invalid_argument` if that lies outside the region, the region does not allow the rights, or
@@ -201,8 +217,16 @@ class Worker {
   /// follows the mkey when that is reconfigured, and is revoked when that is destroyed.
   [[nodiscard]] Grant grant(const Mkey& mkey, Access access, const GrantOptions& options = {});
 
-  // UCX peers. `listen` and `connect` reach them too, given a `ucx://` address. All of these throw
-  // `unsupported` if UCX is not installed, or was left out of the build.
+  // A temporary would take the grant with it.
+  void grant(const Region&& region, Access access, const GrantOptions& options = {}) = delete;
+  void grant(const Mkey&& mkey, Access access, const GrantOptions& options = {}) = delete;
+
+  /// \}
+
+  /// \name UCX peers
+  /// `listen` and `connect` reach them too, given a `ucx://` address. All of these throw
+  /// `unsupported` if UCX is not installed, or was left out of the build.
+  /// \{
 
   /// What a UCP program connects to. Its messages then arrive; for a stream, connect back.
   [[nodiscard]] UcxAddress ucx_address();
@@ -214,7 +238,10 @@ class Worker {
   /// worker takes the region over, and destroys it when it stops.
   [[nodiscard]] UcxKey export_to_ucx(Region region);
 
-  // Queue pairs
+  /// \}
+
+  /// \name Queue pairs
+  /// \{
 
   /// Gives the oldest event of this worker's queue pairs and their queues. The last 1,024 are kept.
   /// Cancelling consumes none.
@@ -223,8 +250,12 @@ class Worker {
   /// The same without waiting. It makes no progress.
   std::optional<AsyncEvent> try_next_event();
 
-  // Progress. A task must call none of `run`, `polling`, `progress`, `arm` and `wait` on its own
-  // worker; they throw `invalid_argument`.
+  /// \}
+
+  /// \name Progress
+  /// A task must call none of `run`, `polling`, `progress`, `arm` and `wait` on its own worker;
+  /// they throw `invalid_argument`.
+  /// \{
 
   /// Makes progress until `operation` has ended, and gives its value or throws its failure. With
   /// nothing to do it spins briefly, and then sleeps.
@@ -233,10 +264,20 @@ class Worker {
     return drive(operation, Idle::sleep);
   }
 
+  /// The same for what `function` gives, such as a coroutine lambda.
+  template <OperationMaker F>
+  auto run(F function) {
+    return run(function());
+  }
+
   /// Like `run`, but it never sleeps. For a thread that has a core to itself.
   template <Operation A>
   typename A::Value polling(A operation) {
     return drive(operation, Idle::spin);
+  }
+  template <OperationMaker F>
+  auto polling(F function) {
+    return polling(function());
   }
 
   /// Does what can be done without waiting: moves data, fires timers and resumes tasks. Returns
@@ -262,7 +303,10 @@ class Worker {
   /// from any thread. What it throws comes out of `run` or `progress`.
   void post(std::function<void()> function);
 
-  // Introspection
+  /// \}
+
+  /// \name Introspection
+  /// \{
 
   [[nodiscard]] ThreadMode thread_mode() const noexcept { return ThreadMode::serialized; }
 
@@ -278,6 +322,8 @@ class Worker {
 
   /// All zero without a card.
   [[nodiscard]] VerbsCounters verbs_counters() const;
+
+  /// \}
 
  private:
   friend class CompletionQueue;
@@ -298,7 +344,7 @@ class Worker {
     // The operation may refer to the runner until it is destroyed, so it must die first.
     Runner runner;
     A local = std::move(awaitable);
-    auto& operation = detail::Unwrap::operation(local);
+    auto& operation = detail::Internals::operation(local);
     drive(runner, idle, [&] { return detail::Operation::launch(operation, runner); });
     operation.raise_if_failed();
     return operation.take();

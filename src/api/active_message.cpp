@@ -11,13 +11,13 @@ AmId ActiveMessage::id() const { return held(letter_, "id", "active message").id
 
 PeerId ActiveMessage::sender() const { return held(letter_, "sender", "active message").sender; }
 
-Bytes ActiveMessage::header() const { return held(letter_, "header", "active message").header(); }
+Bytes ActiveMessage::header() const& { return held(letter_, "header", "active message").header(); }
 
-std::uint64_t ActiveMessage::size() const {
-  return held(letter_, "size", "active message").payload_size;
+std::uint64_t ActiveMessage::payload_size() const {
+  return held(letter_, "payload_size", "active message").payload_size;
 }
 
-std::optional<Bytes> ActiveMessage::payload() const {
+std::optional<Bytes> ActiveMessage::payload() const& {
   const Letter& letter = held(letter_, "payload", "active message");
   return letter.is_announced() ? std::nullopt
                                : std::optional(letter.bytes().last(letter.payload_size));
@@ -33,8 +33,9 @@ void ActiveMessage::decline() { held(letter_, "decline", "active message").decli
 AmSend ActiveMessage::reply(AmId id, Bytes header, Bytes payload) const {
   const Letter& letter = held(letter_, "reply", "active message");
   if (letter.sender == PeerId::none) {
-    throw Error(Errc::unsupported,
-                "reply: UCX names a message's sender only if that sets UCP_AM_SEND_FLAG_REPLY");
+    AmSend send(std::in_place, detail::Ref<detail::Connection>(), id, header, payload);
+    detail::Internals::operation(send).answers_nobody = true;
+    return send;
   }
   const detail::Entry entry(letter.hub->loop());
   detail::Ref<detail::Connection> connection = letter.hub->find(letter.sender);

@@ -41,12 +41,13 @@ Queue& initiator(const detail::Handle<Queue>& handle, const char* operation) {
 
 }  // namespace
 
-DcAddress::DcAddress(const Descriptor& target) : DcAddress(target, target.data().dc_key) {}
+DcAddress::DcAddress(const Descriptor& target)
+    : DcAddress(target, detail::data_of(target).dc_key) {}
 
 DcAddress::DcAddress(const Descriptor& target, std::uint64_t key)
     : target_(of_target(target)), key_(key) {}
 
-std::uint32_t DcAddress::number() const noexcept { return target_.data().queue_pair; }
+std::uint32_t DcAddress::number() const noexcept { return detail::data_of(target_).queue_pair; }
 
 DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
     : worker_(QueueMaker::worker_of(domain)) {
@@ -79,7 +80,7 @@ Descriptor DcTarget::descriptor() {
   data.kind = Descriptor::Kind::dc_target;
   data.psn = 0;
   data.dc_key = *queue.dc()->key;
-  return Descriptor(std::move(data));
+  return detail::make_descriptor(std::move(data));
 }
 
 DcInitiator::DcInitiator(ProtectionDomain& domain, const DcInitiatorOptions& options)

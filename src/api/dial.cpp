@@ -223,7 +223,7 @@ void Call::set_up_shm(const Parley& parley, const Ruling& ruling, const Proofs& 
 
 Task<Agreement> dial(Loop& loop, const Party& party, const Descriptor& descriptor,
                      Transports wanted) {
-  const DescriptorData& data = descriptor.data();
+  const DescriptorData& data = data_of(descriptor);
   Claim claim{.credential = Credential::worker, .key = sha256(data.secret)};
   if (data.kind == Descriptor::Kind::grant) {
     claim.credential = Credential::grant;

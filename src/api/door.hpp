@@ -4,9 +4,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <verbline/scope.hpp>
 
 #include "api/applicant.hpp"
+#include "async/loop_scope.hpp"
 
 namespace verbline::detail {
 
@@ -44,8 +44,8 @@ class Door : Pinned {
   TermsFor terms_for_;
   Welcome welcome_;
   List<Visit> visits_;
-  Scope tasks_;
-  std::optional<Scope> takers_;
+  LoopScope tasks_;
+  std::optional<LoopScope> takers_;
 };
 
 }  // namespace verbline::detail

@@ -9,6 +9,13 @@ namespace verbline {
 
 using detail::Entry;
 
+void detail::throw_closed_meanwhile(PeerId peer) {
+  throw Error(Errc::closed,
+              fmt::format("while_connected: the connection to peer {} was closed",
+                          static_cast<std::uint64_t>(peer)),
+              peer);
+}
+
 std::uint64_t RemoteMemory::size() const {
   const detail::Import& import = held(import_, "size", "remote memory");
   const Entry entry(import.connection().baton());
@@ -52,12 +59,12 @@ RemoteMemory Endpoint::import(const Descriptor& descriptor) {
   if (connection.is_foreign()) {
     throw refusal("a UCX peer has no grants; import its UcxKey");
   }
-  const std::uint64_t peer = connection.session().peer_worker_id;
-  if (peer != 0 && peer != descriptor.data().worker.worker_id) {
+  if (!connection.is_stand_in() &&
+      connection.session().peer_worker_id != detail::data_of(descriptor).worker.worker_id) {
     throw refusal("the grant is another worker's");
   }
   const Entry entry(connection.baton());
-  return RemoteMemory(detail::make_ref<detail::Import>(connection, descriptor.data()));
+  return RemoteMemory(detail::make_ref<detail::Import>(connection, detail::data_of(descriptor)));
 }
 
 void Endpoint::abort() noexcept {
@@ -78,7 +85,7 @@ std::string Endpoint::name() const { return held(connection_, "name", "endpoint"
 
 Transport Endpoint::transport() const {
   const detail::Connection& connection = held(connection_, "transport", "endpoint");
-  if (connection.session().peer_worker_id == 0) {
+  if (connection.is_stand_in()) {
     throw connection.describe("transport of", connection.cause());
   }
   return connection.traits().transport;

@@ -9,7 +9,8 @@
 namespace verbline::detail {
 
 Digest raw_key(std::uint32_t number, std::uint32_t psn) {
-  return sha256(bytes_of(engine::identity(number, psn)));
+  const auto identity = engine::identity(number, psn);
+  return sha256(bytes_of(identity));
 }
 
 Gateway::Gateway(Party party, Hub& hub, SoftDevice* device, const WorkerOptions& options,

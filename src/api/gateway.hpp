@@ -10,6 +10,7 @@
 #include "api/door.hpp"
 #include "api/ports.hpp"
 #include "async/agent.hpp"
+#include "async/loop_scope.hpp"
 #include "engine/sender.hpp"
 #include "protocol/hub.hpp"
 
@@ -65,7 +66,7 @@ class Gateway : Pinned {
 
   std::optional<Ports> ports_;
   std::optional<Door> door_;
-  Scope calls_;
+  LoopScope calls_;
   std::optional<Agent> agent_;
   std::optional<Door> agents_door_;
 };

@@ -20,8 +20,8 @@ Grant::~Grant() {
   }
 }
 
-Descriptor Grant::descriptor() const {
-  return Descriptor(held(state_, "descriptor", "grant").data());
+Descriptor Grant::descriptor() const& {
+  return detail::make_descriptor(held(state_, "descriptor", "grant").data());
 }
 
 NextNotice Grant::next_notice() {
@@ -32,8 +32,8 @@ std::optional<Notice> Grant::try_next_notice() {
   return held(state_, "try_next_notice", "grant").take_notice();
 }
 
-Revoke Grant::revoke() {
-  return Revoke(std::in_place, detail::Ref(held(state_, "revoke", "grant")));
+GrantRevoke Grant::revoke() {
+  return GrantRevoke(std::in_place, detail::Ref(held(state_, "revoke", "grant")));
 }
 
 }  // namespace verbline

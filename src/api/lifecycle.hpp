@@ -7,10 +7,10 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <verbline/scope.hpp>
 #include <verbline/worker_state.hpp>
 
 #include "async/loop.hpp"
+#include "async/loop_scope.hpp"
 #include "base/fifo.hpp"
 
 namespace verbline::detail {
@@ -71,7 +71,7 @@ class Lifecycle : Pinned {
 
   std::exception_ptr failure_;
   bool setting_up_ = false;
-  std::optional<Scope> setup_;
+  std::optional<LoopScope> setup_;
 };
 
 }  // namespace verbline::detail

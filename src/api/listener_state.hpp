@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "api/listening.hpp"
+#include "async/loop_scope.hpp"
 
 namespace verbline::detail {
 
@@ -31,7 +32,7 @@ class ListenerState final : public Listening {
   /// `accept` has let these in, and not given them out yet.
   std::deque<Endpoint> admitted_;
   Clock::time_point last_admission_began_;
-  std::optional<Scope> admissions_;
+  std::optional<LoopScope> admissions_;
   std::optional<Door> door_;
 };
 

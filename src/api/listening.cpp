@@ -14,7 +14,7 @@ Task<ConnectionRequest> Listening::next_request() {
   while (true) {
     check_open("next_request");
     if (std::unique_ptr<Application> application = take_application()) {
-      co_return ConnectionRequest(std::move(application));
+      co_return Internals::make<ConnectionRequest>(std::move(application));
     }
     co_await changed_.wait("next_request");
   }

@@ -43,8 +43,8 @@ std::uint64_t Mkey::size() const {
 
 Support Mkey::support() const { return held(mkey_.share(), "support", "mkey").support(); }
 
-std::optional<SignatureError> Mkey::check() {
-  KeyedMkey& mkey = held(mkey_.share(), "check", "mkey");
+std::optional<SignatureError> Mkey::take_error() {
+  KeyedMkey& mkey = held(mkey_.share(), "take_error", "mkey");
   const Entry entry(mkey.device().loop());
   // A card tells of an error among the completions.
   mkey.device().refresh();

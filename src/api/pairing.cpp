@@ -121,7 +121,7 @@ void Pairing::connect(const Descriptor& peer, Transports wanted) const {
     throw queue_->describe("connect",
                            Error(Errc::invalid_argument, "the descriptor names no queue pair"));
   }
-  const DescriptorData& data = peer.data();
+  const DescriptorData& data = data_of(peer);
   check_kind(data.card.has_value());
   if (data.card) {
     connect(verbs::pair_at(*data.card, data.queue_pair, data.psn));
@@ -171,7 +171,7 @@ std::vector<std::byte> Pairing::offer() const {
 }
 
 void Pairing::take_up(Bytes offer, Transports wanted) const {
-  connect(Descriptor(decode_payload(offer)), wanted);
+  connect(make_descriptor(decode_payload(offer)), wanted);
 }
 
 Task<> Pairing::call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted) {

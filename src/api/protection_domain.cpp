@@ -64,14 +64,14 @@ std::uint32_t MemoryRegion::remote_key() const {
   return region_of(memory_, "remote_key").remote_key;
 }
 
-LocalBuffer MemoryRegion::local() const { return local(0, bytes().size()); }
+LocalBuffer MemoryRegion::local() const& { return local(0, bytes().size()); }
 
-LocalBuffer MemoryRegion::local(std::size_t offset, std::size_t length) const {
+LocalBuffer MemoryRegion::local(std::size_t offset, std::size_t length) const& {
   const KeyedRegion& region = region_of(memory_, "local");
   return {address_of(region.bytes.data()) + offset, as_length(length), region.local_key};
 }
 
-RemoteAddress MemoryRegion::remote(std::size_t offset) const {
+RemoteAddress MemoryRegion::remote(std::size_t offset) const& {
   const KeyedRegion& region = region_of(memory_, "remote");
   return {address_of(region.bytes.data()) + offset, region.remote_key};
 }

@@ -66,7 +66,9 @@ std::optional<Transport> QueuePair::transport() const {
   return queue.transport();
 }
 
-Descriptor QueuePair::descriptor() { return Descriptor(Pairing::of(*this).describe()); }
+Descriptor QueuePair::descriptor() {
+  return detail::make_descriptor(Pairing::of(*this).describe());
+}
 
 QueuePairParameters QueuePair::parameters() { return Pairing::of(*this).parameters(); }
 

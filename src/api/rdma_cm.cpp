@@ -39,7 +39,7 @@ Task<> answer(Pairing pairing, std::unique_ptr<CmRequest> request, PrivateData d
 
 Task<RdmaCmRequest> next_of(Task<std::unique_ptr<CmRequest>> next) {
   std::unique_ptr<CmRequest> request = co_await std::move(next);
-  co_return RdmaCmRequest(std::move(request));
+  co_return detail::Internals::make<RdmaCmRequest>(std::move(request));
 }
 
 }  // namespace

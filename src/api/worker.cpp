@@ -164,7 +164,9 @@ Worker::~Worker() {
 
 WorkerCore& Worker::core() const { return held(core_, "this call", "worker"); }
 
-Descriptor Worker::address() { return Descriptor(core().gateway("address").address()); }
+Descriptor Worker::address() {
+  return detail::make_descriptor(core().gateway("address").address());
+}
 
 Listener Worker::listen(const SocketAddress& address, const ListenOptions& options) {
   core().check_alive("listen");
@@ -189,7 +191,12 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
     throw Error(Errc::invalid_argument,
                 "connect: the descriptor names a queue pair, which only a queue pair connects to");
   }
-  return connect_by(core_, fmt::format("worker {:016x}", descriptor.data().worker.worker_id),
+  if (!options.key.empty()) {
+    throw Error(Errc::invalid_argument,
+                "connect: a key is for a listener; a descriptor holds its own secret");
+  }
+  return connect_by(core_,
+                    fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
                     dial(self.loop(), self.party(), descriptor, options.transports));
 }
 

@@ -45,8 +45,8 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
                   ? Ref<Device>(verbs::make_card(*loop_, *party_.settings->cards.chosen, counters_))
                   : Ref<Device>(make_ref<SoftDevice>(*loop_))),
       spinner_(options.spin),
-      lifecycle_(*loop_, *this, options.running ? WorkerState::running : WorkerState::idle) {
-  options.running ? open() : close();
+      lifecycle_(*loop_, *this, options.start_running ? WorkerState::running : WorkerState::idle) {
+  options.start_running ? open() : close();
 }
 
 void WorkerCore::open() {

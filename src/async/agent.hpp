@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 #include <thread>
-#include <verbline/scope.hpp>
 
 #include "async/loop.hpp"
+#include "async/loop_scope.hpp"
 #include "async/spinner.hpp"
 #include "base/process.hpp"
 
@@ -45,7 +45,7 @@ class Agent final : Watch, Pinned {
 
   Loop* worker_;
   Ref<Loop> own_;
-  Scope tasks_;
+  LoopScope tasks_;
   Spinner spinner_;
   std::uint64_t turns_seen_ = 0;
   Clock::time_point next_look_;

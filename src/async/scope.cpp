@@ -9,7 +9,7 @@ struct Scope::Child final : detail::Waiter, detail::Hook<Scope>, detail::Recycle
   Child(Scope& parent, Task<> work) noexcept : scope(&parent), task(std::move(work)) {}
 
   void wake() override { scope->child_ended(*this); }
-  auto& operation() noexcept { return detail::Unwrap::operation(task); }
+  auto& operation() noexcept { return detail::Internals::operation(task); }
 
   Scope* scope;
   Task<> task;

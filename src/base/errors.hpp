@@ -15,6 +15,9 @@ Error make_error(Errc code, fmt::format_string<Args...> format, Args&&... args) 
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+/// With no more text than the code has by itself.
+inline Error plain_error(Errc code) { return {code, make_error_code(code).message()}; }
+
 /// The text of an `errno` value.
 std::string errno_text(int number = errno);
 

@@ -81,14 +81,14 @@ std::string_view explain(Obstacle obstacle) noexcept {
 }
 
 Cipher::Cipher(const Crypto& crypto) : Crypto(crypto) {
-  if (key == nullptr || key->state() == nullptr) {
+  if (key == nullptr || Internals::of(*key) == nullptr) {
     throw Error(Errc::invalid_argument, "crypto.key is null, or an empty handle");
   }
   if (order > SignatureOrder::after_crypto) {
     throw Error(Errc::invalid_argument, "crypto.order has no known value");
   }
   check_block_size("crypto.data_unit_size", data_unit_size);
-  secret = std::exchange(key, nullptr)->state();
+  secret = Internals::of(*std::exchange(key, nullptr));
 }
 
 void Recipe::check() const {

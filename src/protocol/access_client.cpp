@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "memory/atomic.hpp"
+#include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
-#include "protocol/cursor.hpp"
 
 // How a transfer starts, takes its path and ends. Its frames are in access_client_frames.cpp.
 
@@ -234,6 +234,7 @@ void AccessClient::copy_first() {
       deny(access, Verdict::revoked);
       break;
     case CopyResult::failed:
+    case CopyResult::cut_short:
       direct_.pop_front();
       access.progress->issued = {};
       use_frames(access);

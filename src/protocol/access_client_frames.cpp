@@ -1,8 +1,8 @@
 #include <array>
 
 #include "protocol/access_client.hpp"
+#include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
-#include "protocol/cursor.hpp"
 
 // The frames that an initiator sends, and the answers that it gets.
 

@@ -194,7 +194,7 @@ void AccessServer::produce() {
     const Answer answer = answers_.pop_front();
     weight_owed_ -= answer.weight;
     if (!answer.judgement) [[unlikely]] {
-      ++connection_->counts().accesses_refused;
+      ++connection_->counts().peer_accesses_denied;
       connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
                                       connection_->name());
     }

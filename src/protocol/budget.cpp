@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t smallest_share = 1 * kib;
 static_assert(2 * announce_cost <= smallest_share);
 
-constexpr std::size_t dearest_firm = announce_cost + longest_am_header;
+constexpr std::size_t dearest_firm = announce_cost + max_am_header;
 
 }  // namespace
 

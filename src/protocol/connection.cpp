@@ -166,7 +166,7 @@ void Connection::on_polled() {
     on_farewell(*farewell_);
     return;
   }
-  receiver_.on_polled(loop().tick());
+  receiver_.backlog().on_polled(loop().tick());
   stream_in_.on_pause();
   account_.review();
 }

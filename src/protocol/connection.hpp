@@ -13,6 +13,7 @@
 #include "protocol/access_client.hpp"
 #include "protocol/access_server.hpp"
 #include "protocol/budget.hpp"
+#include "protocol/letters.hpp"
 #include "protocol/message_receiver.hpp"
 #include "protocol/message_sender.hpp"
 #include "protocol/stream_receiver.hpp"
@@ -29,7 +30,7 @@ struct Session {
   /// Whether this side, and the peer, may send messages and a stream.
   bool may_send = true;
   bool peer_may_send = true;
-  std::size_t longest_header = longest_am_header;
+  std::size_t longest_header = max_am_header;
 };
 
 /// One endpoint's connection: hands frames to its halves, keeps its requests in order for
@@ -55,6 +56,11 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   /// Whether its link plays the peer's part, for one that speaks UCP.
   [[nodiscard]] bool is_foreign() const noexcept { return traits().transport == Transport::ucx; }
+
+  /// Whether it carries the messages whose senders UCX does not name.
+  [[nodiscard]] bool is_anonymous() const noexcept { return id_ == PeerId::none; }
+
+  [[nodiscard]] bool is_stand_in() const noexcept { return session_.peer_worker_id == 0; }
 
   /// Why it has ended, or is closing.
   [[nodiscard]] Error cause() const;
@@ -95,6 +101,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// The receives and the probes that wait for this peer alone.
   List<TagRequest, InOrder>& tied_receives() noexcept { return tied_receives_; }
   List<TagRequest, InOrder>& tied_probes() noexcept { return tied_probes_; }
+  PeerBoxes& letter_boxes() noexcept { return letter_boxes_; }
 
   /// Whether a message may go straight into the link.
   [[nodiscard]] bool sends_at_once() const noexcept { return sends_at_once_; }
@@ -117,12 +124,12 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// A frame that `flush` has to confirm has gone, or has come in full: a whole message, or
   /// another.
   void note_message_sent(std::size_t size) noexcept {
-    wallet_.spend(size + eager_overhead);
+    wallet_.spend(eager_cost(size));
     ++sent_;
     counts_.bytes_sent += size;
   }
   void note_message_unsent(std::size_t size) noexcept {
-    wallet_.take_back(size + eager_overhead);
+    wallet_.take_back(eager_cost(size));
     --sent_;
     counts_.bytes_sent -= size;
   }
@@ -170,9 +177,9 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     const Taken taken = link().take(
         pattern, buffer.first(std::min(buffer.size(), account_.credit() - eager_overhead)));
     if (taken.size != Taken::nothing) {
-      account_.spend_covered(taken.size + eager_overhead);
+      account_.spend_covered(eager_cost(taken.size));
       note_message_received(taken.size);
-      receiver_.note_matched();
+      receiver_.backlog().note_matched();
       account_.review();
     }
     return taken;
@@ -208,6 +215,11 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   bool work() override;
   void on_broken(const Error& cause) override;
   void on_rested() noexcept override;
+
+  static std::string_view operation_name(Request::Kind kind) noexcept;
+  static bool is_barrier(const Request& request) noexcept {
+    return request.kind == Request::Kind::flush || request.kind == Request::Kind::close;
+  }
 
   [[nodiscard]] std::optional<Error> objection_to(const Request& request) const;
   void pass_barriers();
@@ -254,6 +266,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   List<Request, InQueue> until_disconnected_;
   List<TagRequest, InOrder> tied_receives_;
   List<TagRequest, InOrder> tied_probes_;
+  PeerBoxes letter_boxes_;
 
   bool exposed_ = false;
   bool pong_due_ = false;

@@ -1,17 +1,16 @@
 #include <string_view>
 
+#include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
-#include "protocol/cursor.hpp"
 #include "protocol/hub.hpp"
 
-// A connection's requests, and its end.
+// A connection's requests, from their start to their end.
 
 namespace verbline::detail {
-namespace {
 
 using Kind = Request::Kind;
 
-std::string_view operation_name(Kind kind) noexcept {
+std::string_view Connection::operation_name(Kind kind) noexcept {
   switch (kind) {
     case Kind::send:
       return "tag_send to";
@@ -38,12 +37,6 @@ std::string_view operation_name(Kind kind) noexcept {
   }
   return "waiting for the close of";
 }
-
-bool is_barrier(const Request& request) noexcept {
-  return request.kind == Kind::flush || request.kind == Kind::close;
-}
-
-}  // namespace
 
 void Request::stop(Errc why) {
   const Entry entry(connection->baton());
@@ -131,7 +124,7 @@ void Connection::cancel(Request& request, Errc why) {
     return;
   }
   withdraw(request);
-  fail(request, Error(why, make_error_code(why).message()));
+  fail(request, plain_error(why));
   if (request.kind == Kind::close) {
     abort("its close was cancelled");
   } else if (request.kind == Kind::stream_recv) {
@@ -213,146 +206,6 @@ void Connection::on_pong(std::uint64_t count) {
   while (!unconfirmed_.empty() && unconfirmed_.first()->id <= confirmed_) {
     finish(*unconfirmed_.first());
   }
-}
-
-void Connection::send_end(std::uint8_t flags) {
-  if (!output().is_sealed()) {
-    control(frame(FrameType::end, received_, 0, flags));
-    output().seal();
-    received_at_end_ = received_;
-  }
-}
-
-void Connection::on_farewell(Farewell farewell) {
-  if (has_ended()) {
-    if (awaits_receipt_ && farewell.received == sent_) {
-      awaits_receipt_ = false;
-      peer_holds_all_ = true;
-      want_to_send();
-    }
-    return;
-  }
-  // What the peer has counted has left this process, whatever else waits for a flush.
-  while (farewell.received == sent_ && !unflushed_.empty()) {
-    finish(*unflushed_.first());
-  }
-  if (!farewell.graceful) {
-    end(make_error(Errc::peer_lost, "it aborted the connection"), farewell.received == sent_);
-    disconnect();
-    return;
-  }
-  const bool asked_here = state_ == State::closing;
-  if (!asked_here) {
-    stream_in_.on_closed();
-  }
-  send_end(flag::graceful);
-  if (received_at_end_ != received_) {
-    output().postscript(frame(FrameType::receipt, received_));
-  }
-  awaits_receipt_ = farewell.received != sent_;
-  end(make_error(Errc::closed, "{} closed the connection", asked_here ? "this side" : "the peer"),
-      !awaits_receipt_);
-  want_to_send();
-}
-
-void Connection::on_broken(const Error& cause) {
-  if (!has_ended()) {
-    // The peer's last word may have come in the same batch.
-    if (farewell_ && cause.code() != Errc::protocol_error) {
-      on_farewell(*farewell_);
-    } else {
-      end(cause, false);
-    }
-  }
-  disconnect();
-}
-
-void Connection::abort(std::string_view why) noexcept {
-  // One that has ended may still be writing its last frame, which the peer is waiting for.
-  if (!has_ended()) {
-    send_end(0);
-    end(make_error(Errc::closed, "{}", why), false);
-    disconnect();
-  }
-  stream_in_.discard();
-}
-
-void Connection::end(const Error& cause, bool peer_holds_all) {
-  loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
-                     "the connection to {} has ended: {}", name_, cause.what());
-  state_ = State::ended;
-  sends_at_once_ = false;
-  cause_ = cause;
-  output().seal();
-  inflow().discard_rest();
-  if (direct_ != nullptr) {
-    direct_->close_all();
-  }
-  if (dma_ != nullptr) {
-    dma_->close();
-  }
-
-  until_disconnected_.splice(unconfirmed_);
-  bool intact = true;
-  while (Request* request = unfinished_.first()) {
-    if (is_barrier(*request) && intact) {
-      until_disconnected_.push_back(*unfinished_.pop_front());
-    } else {
-      intact = false;
-      withdraw(*request);
-      fail(*request, cause);
-    }
-  }
-  // An abort that cut something off is a failure of every flush and close, however late.
-  peer_holds_all_ = peer_holds_all && (intact || cause.code() == Errc::closed);
-  client_.close();
-  server_.close();
-  receiver_.drop_all(cause);
-  stream_in_.on_connection_ended();
-  if (hub_->backlogged == this) {
-    hub_->backlogged = nullptr;
-  }
-  hub_->fail_tied(*this);
-  hub_->note_ended(*this, cause.code() != Errc::closed);
-  account_.close();
-  direct_.reset();
-  dma_ = nullptr;
-}
-
-void Connection::disconnect() noexcept {
-  if (!has_link()) {
-    return;
-  }
-  hang_up();
-  while (Request* request = until_disconnected_.pop_front()) {
-    conclude_wait(*request);
-  }
-  forget_if_spent();
-}
-
-void Connection::conclude_wait(Request& request) {
-  const bool succeeds =
-      request.kind == Kind::until_closed ? farewell_ && farewell_->graceful : peer_holds_all_;
-  if (hub_ == nullptr) {
-    succeeds ? request.finish() : refuse(request, cause());
-  } else if (succeeds) {
-    hub_->loop().finish(request);
-  } else {
-    hub_->loop().fail(request, describe(operation_name(request.kind), cause()));
-  }
-}
-
-void Connection::forget_if_spent() {
-  if (account_.held() == 0 && hub_ != nullptr) {
-    hub_->forget(id_);
-  }
-}
-
-void Connection::detach() noexcept {
-  disconnect();
-  Hook<Hub>::unlink();
-  hub_ = nullptr;
-  baton_ = nullptr;
 }
 
 }  // namespace verbline::detail

@@ -29,7 +29,7 @@ constexpr std::array fields{
     Field{"stream_stalls", &EndpointCounters::stream_stalls},
     Field{"link_stalls", &EndpointCounters::link_stalls},
     Field{"accesses_denied", &EndpointCounters::accesses_denied},
-    Field{"accesses_refused", &EndpointCounters::accesses_refused},
+    Field{"peer_accesses_denied", &EndpointCounters::peer_accesses_denied},
 };
 static_assert(fields.size() * sizeof(std::uint64_t) == sizeof(EndpointCounters));
 

@@ -136,6 +136,9 @@ inline constexpr std::size_t eager_overhead = 192;
 inline constexpr std::size_t announce_cost = 512;
 inline constexpr std::size_t notice_cost = 128;
 
+/// The credit that a whole message, or a frame of a stream, takes.
+constexpr std::size_t eager_cost(std::size_t size) noexcept { return size + eager_overhead; }
+
 /// The `stream` frames that have not been drained may cost this much together. So a slow reader
 /// holds up its stream, and leaves credit for messages.
 inline constexpr std::size_t stream_window = 4 * mib;

@@ -115,7 +115,7 @@ void Hub::shut_down() noexcept {
   }
   while (Parcel* parcel = waiting_.oldest()) {
     const Parcel::Owner dropped = waiting_.remove(*parcel);
-    dropped->from->release(dropped->info.length + eager_overhead);
+    dropped->from->release(eager_cost(dropped->info.length));
   }
   letters_.shut_down();
   while (Connection* connection = attached_connections_.first()) {

@@ -70,7 +70,8 @@ class Hub final : public Counted {
   LetterBoxes& letters() noexcept { return letters_; }
   WaitingMessages& waiting() noexcept { return waiting_; }
 
-  /// The connection that last left a message in its link for want of a receive, or null.
+  /// The connection that last left a message in its link for want of a receive, or null; see
+  /// `Backlog`.
   Connection* backlogged = nullptr;
 
   /// Gives a numbered receive the oldest message that fits, or has it wait.

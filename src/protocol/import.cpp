@@ -3,8 +3,8 @@
 #include <array>
 
 #include "memory/atomic.hpp"
+#include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
-#include "protocol/cursor.hpp"
 
 namespace verbline::detail {
 

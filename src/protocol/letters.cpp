@@ -8,6 +8,24 @@
 #include "protocol/hub.hpp"
 
 namespace verbline::detail {
+namespace {
+
+void start_tied(ActiveReceiveRequest& receive) {
+  Connection& sender = *receive.connection;
+  if (sender.is_foreign()) {
+    receive.fail(sender.describe(
+        "am_recv from",
+        Error(Errc::unsupported, "UCX need not name a message's sender; ask the worker instead")));
+  } else if (!sender.has_hub()) {
+    receive.fail(stopped_error("am_recv", Errc::closed));
+  } else {
+    receive.hub = Ref(sender.hub());
+    const Entry entry(sender.hub().loop());
+    sender.hub().letters().post(receive, sender);
+  }
+}
+
+}  // namespace
 
 static_assert(sizeof(Letter) + cache_line <= eager_overhead);
 static_assert(sizeof(Letter) + sizeof(InboundMessage) + (2 * cache_line) <= announce_cost);
@@ -58,10 +76,17 @@ void Letter::destroy() noexcept {
 
 void LetterBoxes::deliver(Letter& letter) {
   Box& box = box_of(letter.id);
-  if (ActiveReceiveRequest* receive =
-          (box.receives.empty() ? for_any_id_ : box.receives).pop_front()) {
+  PeerBoxes::Box* tied = letter.from->letter_boxes().find(letter.id);
+  ActiveReceiveRequest* receive = tied != nullptr ? tied->receives.pop_front() : nullptr;
+  if (receive == nullptr) {
+    receive = (box.receives.empty() ? for_any_id_ : box.receives).pop_front();
+  }
+  if (receive != nullptr) {
     hand_over(letter, *receive);
   } else {
+    if (tied != nullptr) {
+      tied->letters.push_back(letter);
+    }
     box.letters.push_back(letter);
     by_arrival_.push_back(letter);
     letter.from->account().hold(letter.cost());
@@ -73,18 +98,50 @@ void LetterBoxes::post(ActiveReceiveRequest& receive) {
   Letter* letter = receive.id ? box_of(*receive.id).letters.first() : by_arrival_.first();
   if (letter == nullptr) {
     (receive.id ? box_of(*receive.id).receives : for_any_id_).push_back(receive);
-    return;
+  } else {
+    hand_over_waiting(*letter, receive);
   }
-  letter->Hook<>::unlink();
-  letter->Hook<Letter>::unlink();
-  Connection& from = *letter->from;
-  hand_over(*letter, receive);
-  from.release(letter->cost());
+}
+
+void LetterBoxes::post(ActiveReceiveRequest& receive, Connection& sender) {
+  const auto [place, is_new] = sender.letter_boxes().boxes_.try_emplace(*receive.id);
+  PeerBoxes::Box& box = place->second;
+  if (is_new && sender.account().held() != 0) {
+    box_of(*receive.id).letters.for_each([&](Letter& letter) {
+      if (letter.from == &sender) {
+        box.letters.push_back(letter);
+      }
+    });
+  }
+  if (Letter* letter = box.letters.first()) {
+    hand_over_waiting(*letter, receive);
+  } else if (sender.has_ended()) {
+    loop_->fail(receive, sender.describe("am_recv from", sender.cause()));
+  } else {
+    box.receives.push_back(receive);
+  }
+}
+
+void LetterBoxes::fail_tied(Connection& sender) {
+  for (auto& [id, box] : sender.letter_boxes().boxes_) {
+    while (ActiveReceiveRequest* receive = box.receives.pop_front()) {
+      loop_->fail(*receive, sender.describe("am_recv from", sender.cause()));
+    }
+  }
+}
+
+void LetterBoxes::hand_over_waiting(Letter& letter, ActiveReceiveRequest& receive) {
+  letter.Hook<>::unlink();
+  letter.Hook<Letter>::unlink();
+  letter.Hook<Connection>::unlink();
+  Connection& from = *letter.from;
+  hand_over(letter, receive);
+  from.release(letter.cost());
 }
 
 void LetterBoxes::hand_over(Letter& letter, ActiveReceiveRequest& receive) noexcept {
-  if (letter.announced != nullptr) [[unlikely]] {
-    std::exchange(letter.announced, nullptr)->letter = nullptr;
+  if (letter.is_announced()) [[unlikely]] {
+    letter.from->receiver().let_go(letter);
   }
   letter.from = nullptr;
   receive.letter = Ref(letter);
@@ -105,8 +162,13 @@ void LetterBoxes::shut_down() {
 }
 
 void ActiveReceiveRequest::start() {
+  if (connection) [[unlikely]] {
+    start_tied(*this);
+    return;
+  }
   if (!hub || hub->is_shut_down()) [[unlikely]] {
-    fail(hub ? stopped_error("am_recv", Errc::closed) : empty_handle("am_recv", "worker"));
+    fail(hub ? stopped_error("am_recv", Errc::closed)
+             : empty_handle("am_recv", "worker or endpoint"));
     return;
   }
   if (hub->loop().try_quickly([this] {
@@ -123,7 +185,8 @@ void ActiveReceiveRequest::stop(Errc why) {
   const Entry entry(hub->loop());
   if (!done()) {
     unlink();
-    fail(stopped_error("am_recv", why));
+    fail(connection ? connection->describe("am_recv from", plain_error(why))
+                    : stopped_error("am_recv", why));
   }
 }
 

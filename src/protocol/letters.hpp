@@ -13,7 +13,10 @@ namespace verbline::detail {
 
 /// One active message. Its header follows it in memory, and then its payload unless that has only
 /// been announced. Until a receive has it, there is no share in it.
-class alignas(16) Letter final : public Counted, public Hook<>, public Hook<Letter> {
+class alignas(16) Letter final : public Counted,
+                                 public Hook<>,
+                                 public Hook<Letter>,
+                                 public Hook<Connection> {
  public:
   /// `bytes` are copied.
   static Letter& create(Connection& from, AmId id, Bytes bytes, std::size_t header_size);
@@ -43,9 +46,8 @@ class alignas(16) Letter final : public Counted, public Hook<>, public Hook<Lett
   std::uint64_t payload_size = 0;
   /// The sender's name for an announced payload.
   std::uint64_t send_id = 0;
-  /// These two are set only while it waits.
+  /// Set only while it waits.
   Connection* from = nullptr;
-  InboundMessage* announced = nullptr;
   AmId id = 0;
   bool is_settled = false;
 
@@ -56,28 +58,62 @@ class alignas(16) Letter final : public Counted, public Hook<>, public Hook<Lett
   std::uint32_t size_ = 0;
 };
 
+/// One peer's queue for each id that its endpoint has ever received on. Its letters are in the
+/// worker's queues as well.
+class PeerBoxes {
+ private:
+  friend class LetterBoxes;
+
+  /// One of the two is empty.
+  struct Box {
+    List<Letter, Connection> letters;
+    List<ActiveReceiveRequest> receives;
+  };
+
+  Box* find(AmId id) noexcept {
+    if (boxes_.empty()) [[likely]] {
+      return nullptr;
+    }
+    const auto found = boxes_.find(id);
+    return found != boxes_.end() ? &found->second : nullptr;
+  }
+
+  [[nodiscard]] bool awaits(AmId id) noexcept {
+    const Box* box = find(id);
+    return box != nullptr && !box->receives.empty();
+  }
+
+  std::unordered_map<AmId, Box> boxes_;
+};
+
 /// A worker's queue for each id. Use it under the baton.
 class LetterBoxes : Pinned {
  public:
   explicit LetterBoxes(Loop& loop) noexcept : loop_(&loop) {}
 
-  [[nodiscard]] bool is_awaited(AmId id) {
-    return !box_of(id).receives.empty() || !for_any_id_.empty();
+  [[nodiscard]] bool is_awaited(AmId id, PeerBoxes& from) {
+    return !box_of(id).receives.empty() || !for_any_id_.empty() || from.awaits(id);
   }
 
-  /// Whether a new letter with this id would go to `receive`, were that posted now.
-  [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id) {
+  /// Whether a new letter with this id would go to `receive`, were that posted on the worker now.
+  [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id, PeerBoxes& from) {
     const Box& box = box_of(id);
-    return box.receives.empty() &&
+    return box.receives.empty() && !from.awaits(id) &&
            (receive.id ? box.letters.empty() : by_arrival_.empty() && for_any_id_.empty());
   }
 
-  /// Gives a new letter, whose cost has been spent, to the oldest receive for its id, or else to
-  /// the oldest for any id, or has it wait.
+  /// Gives a new letter, whose cost has been spent, to the oldest receive for its sender and id, or
+  /// else for its id, or else for any id; or has it wait.
   void deliver(Letter& letter);
 
   /// Gives `receive` the oldest letter, or has it wait.
   void post(ActiveReceiveRequest& receive);
+
+  /// The same for a receive that is tied to `sender`.
+  void post(ActiveReceiveRequest& receive, Connection& sender);
+
+  /// Fails the receives that wait for a connection that has ended.
+  void fail_tied(Connection& sender);
 
   /// Drops the letters, and fails the receives.
   void shut_down();
@@ -97,6 +133,7 @@ class LetterBoxes : Pinned {
     return *last_box_;
   }
 
+  void hand_over_waiting(Letter& letter, ActiveReceiveRequest& receive);
   void hand_over(Letter& letter, ActiveReceiveRequest& receive) noexcept;
 
   Loop* loop_;

@@ -8,6 +8,7 @@
 #include <verbline/detail/requests.hpp>
 
 #include "base/hash.hpp"
+#include "protocol/backlog.hpp"
 #include "protocol/frames.hpp"
 #include "protocol/matcher.hpp"
 #include "protocol/shared_copy.hpp"
@@ -19,10 +20,10 @@ class MessageReceiver;
 struct InboundMessage;
 
 /// The reading of an announced message by a card. Destroying it withdraws it.
-class Fetch final : public DmaJob, public Recycled {
+class CardRead final : public DmaJob, public Recycled {
  public:
-  Fetch(Dma& dma, InboundMessage& message) noexcept;
-  ~Fetch() override { dma_->withdraw(*this); }
+  CardRead(Dma& dma, InboundMessage& message) noexcept;
+  ~CardRead() override { dma_->withdraw(*this); }
 
  private:
   Piece peek(std::size_t limit) override;
@@ -48,7 +49,7 @@ struct InboundMessage : Hook<> {
   Letter* letter = nullptr;
   ReceiveRequest* receive = nullptr;
   std::optional<Pull> pull;
-  std::unique_ptr<Fetch> fetch;
+  std::unique_ptr<CardRead> card_read;
   Cursor cursor;
   std::uint64_t landed = 0;
   /// Whether a card, or a copy that failed, may have written to the receive's buffer.
@@ -66,16 +67,7 @@ class MessageReceiver final : Landing, Pinned {
   void on_announce(Tag tag, const Announce& announce);
   void on_data(const FrameHeader& header, Bytes payload);
   void on_abandon(std::uint64_t id);
-  void on_fetched(InboundMessage& message, DmaJob::End end);
-  void note_matched() noexcept { has_matched_ = true; }
-  void on_polled(long tick) noexcept {
-    has_matched_ = false;
-    polled_at_ = tick;
-  }
-
-  /// Whether tasks that were just woken will likely post receives, which saves a copy. But slow
-  /// ones must not hold up the frames behind.
-  [[nodiscard]] bool expects_receives() const noexcept;
+  void on_card_read(InboundMessage& message, DmaJob::End end);
 
   // Active messages, in message_receiver_active.cpp
   bool on_active(const FrameHeader& header, Bytes payload);
@@ -83,6 +75,8 @@ class MessageReceiver final : Landing, Pinned {
   /// left there.
   bool take_active(ActiveReceiveRequest& receive);
   void on_active_announce(const FrameHeader& header, Bytes payload);
+  /// An announced letter that was waiting goes to the program.
+  void let_go(const Letter& letter) noexcept;
   void fetch(const Letter& letter, ReceiveRequest& receive);
   void decline(const Letter& letter);
 
@@ -108,6 +102,7 @@ class MessageReceiver final : Landing, Pinned {
   /// Gives up every message that is not here in full.
   void drop_all(const Error& cause);
 
+  Backlog& backlog() noexcept { return backlog_; }
   [[nodiscard]] const PeerParcels& parcels() const noexcept { return parcels_; }
 
  private:
@@ -116,7 +111,7 @@ class MessageReceiver final : Landing, Pinned {
   void frame_ended() override;
 
   bool match_eager(const FrameHeader& header, Bytes payload);
-  bool on_unusual_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
+  bool land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
   /// Null if this side has said its last.
   InboundMessage* admit(Tag tag, const Announce& announce, std::size_t cost);
   [[nodiscard]] InboundMessage* payload_of(const Letter& letter) noexcept;
@@ -124,7 +119,7 @@ class MessageReceiver final : Landing, Pinned {
   void hand_over(ReceiveRequest& receive, const TagInfo& info, Bytes message);
   bool check_room(ReceiveRequest& receive, const TagInfo& info);
   void bind(InboundMessage& message, ReceiveRequest& receive) noexcept;
-  void fetch(InboundMessage& message, ReceiveRequest& receive);
+  void begin_transfer(InboundMessage& message, ReceiveRequest& receive);
   void complete(InboundMessage& message);
   void give_up(InboundMessage& message, const Error& cause);
   void forget(InboundMessage& message);
@@ -134,8 +129,7 @@ class MessageReceiver final : Landing, Pinned {
   IdMap<InboundMessage> announced_;
   List<InboundMessage> pulling_;
   std::size_t arriving_ = 0;
-  bool has_matched_ = false;
-  long polled_at_ = 0;
+  Backlog backlog_;
   /// The word of the last active message that was left in the link.
   std::uint64_t paused_word_ = 0;
 

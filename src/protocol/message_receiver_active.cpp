@@ -12,21 +12,21 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   const ActiveWord word(header.word);
   if (payload.size() != header.size || word.header_size > header.size ||
-      ((header.size > whole_frame_limit || word.header_size > longest_am_header) &&
+      ((header.size > whole_frame_limit || word.header_size > max_am_header) &&
        !connection.is_foreign())) {
     violation("it sent an active message of {} bytes, {} of them its header", header.size,
               word.header_size);
   }
-  connection.admit_message(header.size + eager_overhead);
+  connection.admit_message(eager_cost(header.size));
   Hub& hub = connection.hub();
-  if (hub.letters().is_awaited(word.id)) {
-    note_matched();
-  } else if (expects_receives()) {
+  if (hub.letters().is_awaited(word.id, connection.letter_boxes())) {
+    backlog_.note_matched();
+  } else if (backlog_.expects_receives(connection.loop().tick())) {
     hub.backlogged = &connection;
     paused_word_ = header.word;
     return false;
   }
-  connection.account().spend_covered(header.size + eager_overhead);
+  connection.account().spend_covered(eager_cost(header.size));
   connection.note_message_received(header.size);
   hub.letters().deliver(Letter::create(connection, word.id, payload, word.header_size));
   return true;
@@ -35,7 +35,7 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
 bool MessageReceiver::take_active(ActiveReceiveRequest& receive) {
   const ActiveWord word(paused_word_);
   if (receive.id.value_or(word.id) != word.id ||
-      !connection_->hub().letters().is_next_for(receive, word.id)) {
+      !connection_->hub().letters().is_next_for(receive, word.id, connection_->letter_boxes())) {
     return false;
   }
   std::array<std::byte, 256> bytes;  // NOLINT(*-member-init): it is filled as far as it is used.
@@ -57,7 +57,7 @@ bool MessageReceiver::take_active(ActiveReceiveRequest& receive) {
 void MessageReceiver::on_active_announce(const FrameHeader& header, Bytes payload) {
   const ActiveWord word(header.word);
   if (payload.size() != header.size || header.size != sizeof(Announce) + word.header_size ||
-      (word.header_size > longest_am_header && !connection_->is_foreign())) {
+      (word.header_size > max_am_header && !connection_->is_foreign())) {
     violation("it announced an active message in {} bytes, {} of them its header", header.size,
               word.header_size);
   }
@@ -71,11 +71,14 @@ void MessageReceiver::on_active_announce(const FrameHeader& header, Bytes payloa
       Letter::create(*connection_, word.id, payload.subspan(sizeof announce), word.header_size);
   letter.payload_size = announce.length;
   letter.send_id = announce.id;
-  letter.announced = message;
   message->letter = &letter;
   ++connection_->counts().messages_received;
   connection_->counts().bytes_received += word.header_size;
   connection_->hub().letters().deliver(letter);
+}
+
+void MessageReceiver::let_go(const Letter& letter) noexcept {
+  announced_.find(letter.send_id)->second.letter = nullptr;
 }
 
 InboundMessage* MessageReceiver::payload_of(const Letter& letter) noexcept {
@@ -89,7 +92,7 @@ InboundMessage* MessageReceiver::payload_of(const Letter& letter) noexcept {
 
 void MessageReceiver::fetch(const Letter& letter, ReceiveRequest& receive) {
   if (InboundMessage* message = payload_of(letter)) {
-    fetch(*message, receive);
+    begin_transfer(*message, receive);
     return;
   }
   const Error cause = connection_->is_open()

@@ -34,7 +34,7 @@ struct Envelope {
   const Bytes payload = send.data.one;
   const std::size_t size = send.header.size() + payload.size();
   std::array<std::byte, 256> joined;  // NOLINT(*-member-init): it is filled as far as it is used.
-  if (size > joined.size() || !may_send_at_once(*connection_, size + eager_overhead)) {
+  if (size > joined.size() || !may_send_at_once(*connection_, eager_cost(size))) {
     return false;
   }
   Bytes whole = payload;
@@ -54,7 +54,7 @@ struct Envelope {
 [[gnu::always_inline]] inline bool MessageSender::send_at_once(SendRequest& send) {
   Connection& connection = *send.connection;
   const Bytes message = send.data.one;
-  if (!may_send_at_once(connection, message.size() + eager_overhead) || send.synchronous ||
+  if (!may_send_at_once(connection, eager_cost(message.size())) || send.synchronous ||
       !send.data.many.empty() || message.size() > connection.traits().eager_limit) {
     return false;
   }
@@ -68,10 +68,15 @@ struct Envelope {
   return false;
 }
 
+template <class Send>
+[[gnu::always_inline]] inline bool MessageSender::sends_quickly(Send& send) {
+  Baton* baton = send.connection ? send.connection->baton() : nullptr;
+  return baton != nullptr &&
+         baton->try_quickly([&send] { return send.connection->sender().send_at_once(send); });
+}
+
 void SendRequest::start() {
-  Baton* baton = connection ? connection->baton() : nullptr;
-  if (baton != nullptr &&
-      baton->try_quickly([this] { return connection->sender().send_at_once(*this); })) [[likely]] {
+  if (MessageSender::sends_quickly(*this)) [[likely]] {
     finish_at_once();
   } else {
     MessageSender::take_on(*this);
@@ -79,10 +84,11 @@ void SendRequest::start() {
 }
 
 void ActiveSendRequest::start() {
-  Baton* baton = connection ? connection->baton() : nullptr;
-  if (baton != nullptr &&
-      baton->try_quickly([this] { return connection->sender().send_at_once(*this); })) [[likely]] {
+  if (MessageSender::sends_quickly(*this)) [[likely]] {
     finish_at_once();
+  } else if (answers_nobody) {
+    fail(Error(Errc::unsupported,
+               "reply: UCX names a message's sender only if that sets UCP_AM_SEND_FLAG_REPLY"));
   } else {
     MessageSender::take_on(*this);
   }
@@ -142,7 +148,7 @@ void MessageSender::produce_messages() {
         envelope.is_active ? whole_frame_limit : connection_->traits().eager_limit;
     const bool is_bare = envelope.is_active && length == 0;
     const bool eager = is_bare || (!send.synchronous && size <= limit &&
-                                   !connection_->wallet().is_out_of_reach(size + eager_overhead));
+                                   !connection_->wallet().is_out_of_reach(eager_cost(size)));
     if (!(eager ? send_eagerly(send, length) : announce(send, length))) {
       return;
     }
@@ -153,7 +159,7 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = header.size() + length;
   const std::array both{header, send.data.one};
-  if (!connection_->wallet().ensure(size + eager_overhead, is_active && length == 0) ||
+  if (!connection_->wallet().ensure(eager_cost(size), is_active && length == 0) ||
       !connection_->output().gather(
           frame(is_active ? FrameType::active : FrameType::eager, word, size),
           is_active ? std::span<const Bytes>(both) : send.data.list())) {

@@ -25,6 +25,10 @@ class MessageSender : Pinned {
   /// Enters the baton and takes on any send, or fails it.
   static void take_on(SendRequest& send);
 
+  /// `send_at_once`, if the baton is at hand too.
+  template <class Send>
+  static bool sends_quickly(Send& send);
+
   /// Forgets a send that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(SendRequest& send);
 

@@ -34,14 +34,14 @@ constexpr std::uint64_t back_claims(std::uint64_t word) noexcept {
 constexpr std::size_t piece_size(std::uint64_t length) noexcept {
   return std::min(largest_piece, round_up((length / 2) + (length % 2), 4 * kib));
 }
-constexpr std::uint64_t piece_count(std::uint64_t length) noexcept {
+constexpr std::uint64_t claim_count(std::uint64_t length) noexcept {
   return (length + piece_size(length) - 1) / piece_size(length);
 }
 
 }  // namespace
 
 Exposure Pull::invite_help() {
-  if (buffers_.size() != 1 || piece_count(length_) < 2 || piece_count(length_) >= claim_limit) {
+  if (buffers_.size() != 1 || claim_count(length_) < 2 || claim_count(length_) >= claim_limit) {
     return {};
   }
   own_key_ = direct_->open_key(DirectAccess::Use::kernel);
@@ -54,7 +54,7 @@ Exposure Pull::invite_help() {
 bool Pull::stop() noexcept {
   const std::uint64_t key = own_key_;
   end_help();
-  return landed_ != 0 || has_dismissed_help_ ||
+  return landed_ != 0 || was_cut_short_ || has_dismissed_help_ ||
          (key != 0 && back_claims(direct_->own_counter(key).load()) != 0);
 }
 
@@ -68,7 +68,7 @@ Pull::Step Pull::step() noexcept {
 
 Pull::Step Pull::step_together() noexcept {
   const std::size_t piece = piece_size(length_);
-  const std::uint64_t pieces = piece_count(length_);
+  const std::uint64_t pieces = claim_count(length_);
   auto& shared = direct_->own_counter(own_key_);
   std::uint64_t word = shared.load(std::memory_order_acquire);
   const auto sender_begins = [&](std::uint64_t claims) {
@@ -110,6 +110,9 @@ Pull::Step Pull::copy(std::size_t limit) noexcept {
       return Step::copied;
     case CopyResult::revoked:
       return Step::revoked;
+    case CopyResult::cut_short:
+      was_cut_short_ = true;
+      break;
     case CopyResult::failed:
       break;
   }
@@ -124,7 +127,7 @@ void Pull::end_help() noexcept {
 
 bool push_piece(DirectAccess& direct, Bytes message, Exposure target) noexcept {
   const std::size_t piece = piece_size(message.size());
-  const std::uint64_t pieces = piece_count(message.size());
+  const std::uint64_t pieces = claim_count(message.size());
   auto& shared = direct.peer_counter(target.key);
   const auto is_ours = [&](std::uint64_t word) {
     return (word & mark_bits) == mark_of(target.key);
@@ -141,8 +144,12 @@ bool push_piece(DirectAccess& direct, Bytes message, Exposure target) noexcept {
   const iovec local =
       local_range(message.subspan(offset, std::min(piece, message.size() - offset)));
   const iovec remote = remote_range(target.address + offset, local.iov_len);
-  const bool copied =
-      direct.copy(Direction::to_peer, target.key, {&local, 1}, {&remote, 1}) == CopyResult::copied;
+  const CopyResult result = direct.copy(Direction::to_peer, target.key, {&local, 1}, {&remote, 1});
+  if (result == CopyResult::cut_short) {
+    // The claim stands, to say that the buffer is touched. The receiver takes it over as stalled.
+    return false;
+  }
+  const bool copied = result == CopyResult::copied;
 
   // A piece that failed is handed back. If the receiver has moved on, the word is left alone.
   word = shared.load(std::memory_order_relaxed);

@@ -51,6 +51,7 @@ class Pull : Pinned {
   Cursor cursor_;
   std::uint64_t own_key_ = 0;
   Clock::time_point patient_until_;
+  bool was_cut_short_ = false;
   bool has_dismissed_help_ = false;
 };
 

@@ -41,7 +41,7 @@ void StreamReceiver::start(StreamReceiveRequest& receive) {
     connection_->refuse(
         receive,
         Error(Errc::invalid_argument, "the buffer is empty, and zero bytes mean the stream's end"));
-  } else if (!connection_->has_hub() || connection_->session().peer_worker_id == 0) {
+  } else if (!connection_->has_hub() || connection_->is_stand_in()) {
     connection_->refuse(receive, connection_->cause());
   } else {
     waiting_.push_back(receive);
@@ -61,12 +61,13 @@ void StreamReceiver::withdraw(StreamReceiveRequest& receive) {
 
 bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
-  const std::size_t cost = header.size + eager_overhead;
+  const std::size_t cost = eager_cost(header.size);
   connection.admit_message(cost);
   if (state_ != State::open || header.size == 0) {
     violation("it sent {} bytes of a stream that is empty or has ended", header.size);
   }
-  if (waiting_.empty() && chunks_.empty() && connection.receiver().expects_receives()) {
+  if (waiting_.empty() && chunks_.empty() &&
+      connection.receiver().backlog().expects_receives(connection.loop().tick())) {
     return false;
   }
   connection.account().spend_covered(cost);
@@ -92,7 +93,7 @@ MutableBytes StreamReceiver::space() {
     return room.first(std::min(room.size(), frame_left_));
   }
   if (filling_ == nullptr) {
-    filling_ = Chunk::create(frame_left_, frame_left_ + eager_overhead);
+    filling_ = Chunk::create(frame_left_, eager_cost(frame_left_));
     frame_cost_ -= filling_->cost;
   }
   return filling_->rest();
@@ -107,7 +108,7 @@ void StreamReceiver::placed(std::size_t count) {
   StreamReceiveRequest& receive = *oldest();
   receive.filled += count;
   if (receive.filled == receive.buffer.size()) {
-    connection_->receiver().note_matched();
+    connection_->receiver().backlog().note_matched();
     serve();
   }
 }

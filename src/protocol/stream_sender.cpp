@@ -28,7 +28,7 @@ void StreamSender::start(StreamSendRequest& send) {
 bool StreamSender::send_at_once(StreamSendRequest& send) {
   Connection& connection = *connection_;
   const std::size_t size = send.rest.size();
-  const std::size_t cost = size + eager_overhead;
+  const std::size_t cost = eager_cost(size);
   if (!connection.sends_at_once() || state_ != State::open || !queued_.empty() || size == 0 ||
       size > whole_frame_limit || undrained_ + cost > stream_window ||
       !connection.wallet().has(cost) ||
@@ -74,8 +74,7 @@ bool StreamSender::send_part(StreamSendRequest& send) {
     return true;
   }
   Wallet& wallet = connection_->wallet();
-  std::size_t cost =
-      std::min(send.rest.size(), connection_->traits().largest_frame) + eager_overhead;
+  std::size_t cost = eager_cost(std::min(send.rest.size(), connection_->traits().largest_frame));
   if (wallet.is_out_of_reach(cost)) {
     cost = std::max(wallet.balance(), announce_cost);
   }
@@ -95,9 +94,9 @@ bool StreamSender::send_part(StreamSendRequest& send) {
 }
 
 void StreamSender::note_sent(std::size_t size) noexcept {
-  undrained_ += size + eager_overhead;
+  undrained_ += eager_cost(size);
   is_stalled_ = false;
-  connection_->note_sent(size + eager_overhead);
+  connection_->note_sent(eager_cost(size));
   connection_->counts().bytes_sent += size;
 }
 

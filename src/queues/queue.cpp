@@ -110,7 +110,7 @@ void Queue::post(std::span<const WorkRequest> requests) {
   }
   WorkLine posted;
   for (const WorkRequest& request : requests) {
-    posted.add(make_work(*this, request.fields()));
+    posted.add(make_work(*this, Internals::of(request)));
   }
   sends_.post(posted, requests.size());
   state_ == QueuePairState::error ? flush() : advance();
@@ -143,8 +143,7 @@ void Queue::post(AwaitedReceive& awaited) {
 
 void Queue::cancel(AwaitedRequest& awaited, Errc why) {
   awaited.work->awaiter = nullptr;
-  awaited.fail(
-      describe(to_string(awaited.work->shown), Error(why, make_error_code(why).message())));
+  awaited.fail(describe(to_string(awaited.work->shown), plain_error(why)));
   enter_error("one of its requests was cancelled");
 }
 

@@ -118,7 +118,7 @@ void read_request(const WqeRules& rules, DecodedWqe& decoded) {
       number != rules.queue_pair) {
     malformed("it names the queue pair {:#x}", number);
   }
-  WorkRequest::Fields& request = decoded.request;
+  RequestFields& request = decoded.request;
   request.opcode = known->second;
   if (request.opcode == no_operation) {
     return;

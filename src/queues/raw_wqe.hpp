@@ -36,7 +36,7 @@ struct DecodedWqe {
   std::string fault;
 
   /// Its opcode is `raw_wqe` for a NOP, and it lacks `local`.
-  WorkRequest::Fields request;
+  RequestFields request;
   /// Those that are inline point into the WQE.
   std::vector<LocalBuffer> buffers;
   std::uint64_t dc_key = 0;

@@ -54,7 +54,7 @@ WorkDetails& details_of(Work& work) {
   return *work.details;
 }
 
-Work::Owner Work::create(const WorkRequest::Fields& request) {
+Work::Owner Work::create(const RequestFields& request) {
   Owner work = with_buffers(request.local.list(), request.options.inline_data);
   work->opcode = work->shown = request.opcode;
   work->access = request.access;

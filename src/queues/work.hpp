@@ -44,7 +44,7 @@ struct Work : Hook<> {
   };
   using Owner = std::unique_ptr<Work, Deleter>;
 
-  static Owner create(const WorkRequest::Fields& request);
+  static Owner create(const RequestFields& request);
   /// A receive.
   static Owner create(const BufferList& into, std::uint64_t id);
 

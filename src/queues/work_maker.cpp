@@ -10,9 +10,7 @@
 namespace verbline::detail {
 namespace {
 
-using Fields = WorkRequest::Fields;
-
-void check_inline(const Fields& request, std::uint32_t max_inline) {
+void check_inline(const RequestFields& request, std::uint32_t max_inline) {
   if (!carries_data(request.opcode)) {
     throw make_error(Errc::invalid_argument, "only sends and writes can be inline, not a {}",
                      to_string(request.opcode));
@@ -30,7 +28,7 @@ void check_offloads(const Queue& queue, std::string_view what) {
   }
 }
 
-MkeyConfig config_of(const Fields& request) {
+MkeyConfig config_of(const RequestFields& request) {
   if (const auto* const* config = std::get_if<const MkeyConfig*>(&request.attachment)) {
     return **config;
   }
@@ -45,7 +43,7 @@ MkeyConfig config_of(const Fields& request) {
   return config;
 }
 
-Work::Owner make_configure(const Queue& queue, const Fields& request) {
+Work::Owner make_configure(const Queue& queue, const RequestFields& request) {
   std::shared_ptr<MkeyState> mkey = queue.domain_keys().find_mkey(request.remote.key);
   if (mkey == nullptr) {
     throw make_error(Errc::invalid_argument, "the key {:#x} is no mkey of this domain",
@@ -68,7 +66,7 @@ Work::Owner make_configure(const Queue& queue, const Fields& request) {
   return work;
 }
 
-Work::Owner make_copy(const Fields& request) {
+Work::Owner make_copy(const RequestFields& request) {
   const std::uint64_t length = length_of(request.local.list());
   if (length == 0 || length > longest_message || length != request.operand) {
     throw make_error(Errc::invalid_argument,
@@ -78,7 +76,7 @@ Work::Owner make_copy(const Fields& request) {
   return Work::create(request);
 }
 
-Work::Owner make_raw(const Queue& queue, const Fields& request) {
+Work::Owner make_raw(const Queue& queue, const RequestFields& request) {
   DecodedWqe decoded =
       decode_wqe(std::get<Bytes>(request.attachment), {.queue_pair = queue.number(),
                                                        .max_buffers = queue.options().max_buffers,
@@ -107,7 +105,7 @@ Work::Owner make_raw(const Queue& queue, const Fields& request) {
   return work;
 }
 
-Work::Owner make_offload(const Queue& queue, const Fields& request) {
+Work::Owner make_offload(const Queue& queue, const RequestFields& request) {
   check_offloads(queue, "it");
   if (request.opcode == Opcode::configure_mkey) {
     return make_configure(queue, request);
@@ -115,7 +113,7 @@ Work::Owner make_offload(const Queue& queue, const Fields& request) {
   return request.opcode == Opcode::copy ? make_copy(request) : make_raw(queue, request);
 }
 
-Work::Owner make_plain(const Queue& queue, const Fields& request) {
+Work::Owner make_plain(const Queue& queue, const RequestFields& request) {
   check_buffer_count(request.local, queue.options().max_buffers);
   Work::Owner work = Work::create(request);
   if (request.opcode == Opcode::local_invalidate) [[unlikely]] {
@@ -127,7 +125,7 @@ Work::Owner make_plain(const Queue& queue, const Fields& request) {
   return work;
 }
 
-void address(const Queue& queue, const Fields& request, Work& work) {
+void address(const Queue& queue, const RequestFields& request, Work& work) {
   if (!queue.dc()) {
     throw Error(Errc::invalid_argument, "only a DC initiator's requests name a target or a stream");
   }
@@ -153,7 +151,7 @@ void address(const Queue& queue, const Fields& request, Work& work) {
 
 }  // namespace
 
-Work::Owner make_work(const Queue& queue, const Fields& request) {
+Work::Owner make_work(const Queue& queue, const RequestFields& request) {
   if (request.options.inline_data) {
     check_inline(request, queue.options().max_inline);
   }

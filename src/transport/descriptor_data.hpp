@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 #include <verbline/access.hpp>
 #include <verbline/descriptor.hpp>
@@ -70,5 +71,13 @@ struct DescriptorData {
   /// For a DC target only.
   std::uint64_t dc_key = 0;
 };
+
+inline Descriptor make_descriptor(DescriptorData data) {
+  return Internals::make<Descriptor>(std::move(data));
+}
+
+inline const DescriptorData& data_of(const Descriptor& descriptor) noexcept {
+  return Internals::of(descriptor);
+}
 
 }  // namespace verbline::detail

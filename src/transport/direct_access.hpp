@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/barrier.hpp"
+#include "base/iovec.hpp"
 #include "base/units.hpp"
 #include "memory/permit.hpp"
 
@@ -23,8 +24,9 @@ struct Exposure {
 
 enum class CopyResult : std::uint8_t {
   copied,
-  revoked,  ///< The key is closed. Nothing was copied.
-  failed,   ///< Part may have been copied. Frames will do better, or bring the reason.
+  revoked,    ///< The key is closed. Nothing was copied.
+  failed,     ///< Nothing was copied. Frames will do better, or bring the reason.
+  cut_short,  ///< The same, but part was copied.
 };
 
 /// Brackets plain copies to and from a peer's mapped memory, so that closing the key can wait for
@@ -96,18 +98,5 @@ class DirectAccess : public KeyIssuer {
 
   virtual std::atomic<std::uint64_t>& peer_counter(std::uint64_t key) noexcept = 0;
 };
-
-inline iovec local_range(Bytes bytes) noexcept {
-  return {.iov_base = const_cast<std::byte*>(bytes.data()), .iov_len = bytes.size()};
-}
-
-inline iovec remote_range(std::uint64_t address, std::size_t size) noexcept {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel follows it.
-  return {.iov_base = reinterpret_cast<void*>(address), .iov_len = size};
-}
-
-inline std::uint64_t address_of(const void* pointer) noexcept {
-  return reinterpret_cast<std::uintptr_t>(pointer);
-}
 
 }  // namespace verbline::detail

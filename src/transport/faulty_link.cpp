@@ -23,9 +23,9 @@ void check_plan(const FaultPlan& plan) {
       throw make_error(Errc::invalid_argument, "{} is {}, and must be from 0 to 1", name, chance);
     }
   }
-  if (plan.longest_delay.count() < 0 || plan.longest_delay > std::chrono::hours(24)) {
-    throw make_error(Errc::invalid_argument, "longest_delay is {} us, and must be from 0 to a day",
-                     plan.longest_delay.count());
+  if (plan.max_delay.count() < 0 || plan.max_delay > std::chrono::hours(24)) {
+    throw make_error(Errc::invalid_argument, "max_delay is {} us, and must be from 0 to a day",
+                     plan.max_delay.count());
   }
 }
 
@@ -55,7 +55,7 @@ bool FaultyLink::on_frame(const FrameHeader& header, Bytes payload) {
       throw make_error(Errc::peer_lost, "the fault plan broke the connection");
     } else if (draw() < plan_.delay_chance) {
       holding_ = true;
-      delay_->start(std::chrono::duration_cast<Clock::duration>(draw() * plan_.longest_delay));
+      delay_->start(std::chrono::duration_cast<Clock::duration>(draw() * plan_.max_delay));
       return false;
     }
   }

@@ -10,6 +10,7 @@
 #include <verbline/transport.hpp>
 
 #include "async/loop.hpp"
+#include "base/errors.hpp"
 #include "base/units.hpp"
 #include "transport/direct_access.hpp"
 #include "transport/dma.hpp"
@@ -156,5 +157,16 @@ class Link : Pinned {
  private:
   LinkTraits traits_;
 };
+
+// What every link throws alike
+
+[[gnu::cold]] inline Error hung_up() {
+  return {Errc::peer_lost, "its process ended or dropped the connection"};
+}
+
+[[gnu::cold]] inline Error oversized_frame(std::size_t size, std::size_t limit) {
+  return make_error(Errc::protocol_error, "it sent a frame of {} bytes, where the limit is {}",
+                    size, limit);
+}
 
 }  // namespace verbline::detail

@@ -33,7 +33,7 @@ void Bridge::queue_whole(const FrameHeader& header, std::span<const Bytes> parts
   departures_.push_back({.header = header,
                          .job = job_of(header.size, parts),
                          .filled = header.size,
-                         .cost = header.size + eager_overhead,
+                         .cost = eager_cost(header.size),
                          .number = ++last_departure_});
   unfinished_[last_departure_] = departures_.back().id;
   send_departures();

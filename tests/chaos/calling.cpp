@@ -184,8 +184,8 @@ class Visit {
 
   Task<> add(Opened& grant) {
     const bool swaps = actor_->dice.one_in(2);
-    Atomic atomic = swaps ? peer_.compare_swap(grant.memory, 0, grant.count, grant.count + 1)
-                          : peer_.fetch_add(grant.memory, 0, 1);
+    RemoteAtomic atomic = swaps ? peer_.compare_swap(grant.memory, 0, grant.count, grant.count + 1)
+                                : peer_.fetch_add(grant.memory, 0, 1);
     const Result<std::uint64_t> old = co_await actor_->attempt(Deed::atomic, std::move(atomic));
     if (old) {
       EXPECT_GE(*old, grant.count);

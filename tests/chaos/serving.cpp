@@ -65,7 +65,7 @@ Task<> receive_active(Actor& actor, Seen& seen) {
       continue;
     }
     EXPECT_TRUE(seen.emplace(message->sender(), label.sequence).second);
-    const Loan loan(actor.quarantine, message->size());
+    const Loan loan(actor.quarantine, message->payload_size());
     const Result<void> fetched =
         co_await actor.attempt(Deed::active_message, message->fetch(loan.bytes()));
     if (fetched) {

@@ -117,9 +117,10 @@ class Lane {
     }
     std::ranges::copy(far, near.begin());
     if (work.opcode() == Opcode::fetch_add) {
-      set_word(far, 0, word_at(far) + work.fields().operand);
-    } else if (work.opcode() == Opcode::compare_swap && word_at(far) == work.fields().expected) {
-      set_word(far, 0, work.fields().operand);
+      set_word(far, 0, word_at(far) + detail::Internals::of(work).operand);
+    } else if (work.opcode() == Opcode::compare_swap &&
+               word_at(far) == detail::Internals::of(work).expected) {
+      set_word(far, 0, detail::Internals::of(work).operand);
     }
   }
 

@@ -204,7 +204,8 @@ TEST_P(Values, FetchAddWorksOnHostOrderWordsAndWraps) {
       ASSERT_EQ(requester.run(WorkRequest::fetch_add(source.local(3, 8), target.remote(8), addend)),
                 success);
       EXPECT_EQ(word_at(source.bytes, 3), start);
-      EXPECT_TRUE(target.holds_only(bytes_of(start + addend), 8));
+      const std::uint64_t sum = start + addend;
+      EXPECT_TRUE(target.holds_only(bytes_of(sum), 8));
     }
   }
 }

@@ -10,7 +10,7 @@ namespace {
 
 std::uint32_t length_of(const WorkRequest& request) {
   std::uint32_t length = 0;
-  for (const LocalBuffer& buffer : request.fields().local.list()) {
+  for (const LocalBuffer& buffer : detail::Internals::of(request).local.list()) {
     length += buffer.length;
   }
   return request.opcode() == Opcode::bind_window ? 0 : length;
@@ -66,9 +66,9 @@ Completion arrival_of(const WorkRequest& request, std::uint64_t id, std::uint32_
       .length = length_of(request),
       .queue_pair = queue_pair};
   if (opcode == Opcode::send_with_invalidate) {
-    arrival.invalidated_key = request.fields().remote.key;
+    arrival.invalidated_key = detail::Internals::of(request).remote.key;
   } else if (opcode != Opcode::send) {
-    arrival.immediate = request.fields().immediate;
+    arrival.immediate = detail::Internals::of(request).immediate;
   }
   return arrival;
 }

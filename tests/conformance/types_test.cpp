@@ -49,7 +49,7 @@ static_assert(TAKES(local_invalidate, Key) && !TAKES(local_invalidate));
 
 // Nor is there a way round those functions, or a buffer or an address without its key.
 static_assert(!std::is_default_constructible_v<WorkRequest>);
-static_assert(!std::is_constructible_v<WorkRequest, WorkRequest::Fields>);
+static_assert(!std::is_constructible_v<WorkRequest, detail::RequestFields>);
 static_assert(!std::is_default_constructible_v<ReceiveWorkRequest>);
 static_assert(!std::is_constructible_v<LocalBuffer, Word, Key>);
 static_assert(!std::is_constructible_v<RemoteAddress, Word>);

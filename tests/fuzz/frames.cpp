@@ -113,10 +113,10 @@ void run(Input input) {
   const Descriptor grant = exposed.grant.descriptor();
   MockPeer mock(options, grant);
   Endpoint peer = server.await(server.accept());
-  mock.send(FrameType::import, grant.data().grant_id, mock.proof_for(grant));
-  mock.send(FrameType::target, grant.data().grant_id);
+  mock.send(FrameType::import, detail::data_of(grant).grant_id, mock.proof_for(grant));
+  mock.send(FrameType::target, detail::data_of(grant).grant_id);
   mock.send(FrameType::credit, 64 * kib);
-  const RemoteMemory memory = peer.import(Descriptor(
+  const RemoteMemory memory = peer.import(detail::make_descriptor(
       {.kind = Descriptor::Kind::grant,
        .worker = {.worker_id = MockPeer::worker_id(), .transports = {}, .addresses = {}}}));
 

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <verbline/combinators.hpp>
-#include <verbline/scope.hpp>
 
 #include "api/applicant.hpp"
+#include "async/loop_scope.hpp"
 #include "backends/shm/unix_socket.hpp"
 #include "fuzz/input.hpp"
 #include "protocol/wire.hpp"
@@ -78,7 +78,7 @@ void run(Input input) {
   detail::Applicant applicant(*loop, party, Fd(ends[1]), Transport::shm);
   bool passed = false;
   bool ended = false;
-  Scope scope(*loop);
+  detail::LoopScope scope(*loop);
   scope.spawn(answer(applicant, passed, ended));
   const auto say = [&](Bytes bytes, const Fd& file = Fd()) {
     detail::shm::send_with_file(caller, bytes, file);

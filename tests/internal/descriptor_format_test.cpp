@@ -11,6 +11,7 @@
 namespace verbline::test {
 namespace {
 
+using detail::data_of;
 using detail::DescriptorData;
 using detail::IpAddress;
 
@@ -34,7 +35,7 @@ TEST(DescriptorFormat, ExampleOfTheSpecificationIsReadAndWrittenExactly) {
             "kind: grant\nsize: 4096 bytes\naccess: read, write\nstrict: yes\nmessages: no\n"
             "grant: 0000000000003333\nworker: 0000000000001111\nnetwork: 0000000000002222\n"
             "transports: shm,tcp\naddress: 127.0.0.1:7000\naddress: [::1]:7001\n");
-  EXPECT_EQ(descriptor.data().secret.back(), std::byte{15});
+  EXPECT_EQ(detail::data_of(descriptor).secret.back(), std::byte{15});
   EXPECT_EQ(descriptor.token(), example);
 }
 
@@ -48,14 +49,14 @@ TEST(DescriptorFormat, QueuePairIsReadAndWrittenAsSpecified) {
   EXPECT_EQ(descriptor.describe(),
             "kind: queue pair\nnumber: 0x123456\nworker: 0000000000001111\n"
             "network: 0000000000002222\ntransports: shm\n");
-  EXPECT_EQ(descriptor.data().psn, 0xabcdefU);
-  EXPECT_EQ(detail::encode_payload(descriptor.data()), payload);
+  EXPECT_EQ(detail::data_of(descriptor).psn, 0xabcdefU);
+  EXPECT_EQ(detail::encode_payload(detail::data_of(descriptor)), payload);
 
   const Buffer on_card = with_tail(payload, {0x85, 24,  0, 0, 0, 0, 0, 0, 0, 0,  0, 0, 0xff,
                                              0xff, 192, 0, 2, 1, 7, 0, 0, 4, 16, 0, 0, 0});
   EXPECT_TRUE(mentions(parse(on_card).describe(), "gid: ::ffff:192.0.2.1\nlid: 7\nmtu: 1024\n"));
-  EXPECT_EQ(parse(on_card).data().card->read_depth, 16U);
-  EXPECT_EQ(detail::encode_payload(parse(on_card).data()), on_card);
+  EXPECT_EQ(data_of(parse(on_card)).card->read_depth, 16U);
+  EXPECT_EQ(detail::encode_payload(data_of(parse(on_card))), on_card);
 }
 
 TEST(DescriptorFormat, DcTargetIsReadAndWrittenAsSpecified) {
@@ -70,7 +71,7 @@ TEST(DescriptorFormat, DcTargetIsReadAndWrittenAsSpecified) {
             "kind: DC target\nnumber: 0x123456\nworker: 0000000000001111\n"
             "network: 0000000000002222\ntransports: shm\n");
   EXPECT_EQ(address.key(), 0x0807'0605'0403'0201U);
-  EXPECT_EQ(detail::encode_payload(address.descriptor().data()), payload);
+  EXPECT_EQ(detail::encode_payload(detail::data_of(address.descriptor())), payload);
   EXPECT_TRUE(says(OUTCOME(parse(keyless)), Errc::bad_descriptor, "malformed"));
 }
 
@@ -96,7 +97,7 @@ TEST(DescriptorFormat, UnknownKindOrEssentialRecordIsOfANewerVersion) {
 
 TEST(DescriptorFormat, MalformedPayloadIsRefusedThoughItsChecksumHolds) {
   const Buffer payload = detail::read_token(example);
-  DescriptorData bare = parse(payload).data();
+  DescriptorData bare = data_of(parse(payload));
   bare.worker.addresses.clear();
   const Buffer essentials = detail::encode_payload(bare);
   std::vector<Buffer> payloads{with_tail(payload, {0x01, 3, 1, 2, 3}), with_tail(payload, {0x7f}),
@@ -114,23 +115,24 @@ TEST(DescriptorFormat, MalformedPayloadIsRefusedThoughItsChecksumHolds) {
 }
 
 TEST(DescriptorFormat, AddressesPastTheLimitAreDropped) {
-  DescriptorData data = Descriptor::parse(example).data();
+  DescriptorData data = data_of(Descriptor::parse(example));
   data.worker.addresses.resize(1000, IpAddress::loopback(IpAddress::Family::v4));
-  EXPECT_EQ(parse(detail::encode_payload(data)).data().worker.addresses.size(),
+  EXPECT_EQ(data_of(parse(detail::encode_payload(data))).worker.addresses.size(),
             detail::WorkerAddress::most_addresses);
 }
 
 class UntrueDescriptors : public PairTest {
  protected:
   Outcome write(const DescriptorData& data, std::uint64_t offset = 0) {
-    return client.outcome(to_server.write(to_server.import(Descriptor(data)), offset, pattern(1)));
+    return client.outcome(
+        to_server.write(to_server.import(detail::make_descriptor(data)), offset, pattern(1)));
   }
   Outcome connect(const DescriptorData& data) {
-    return client.outcome(client.connect(Descriptor(data)));
+    return client.outcome(client.connect(detail::make_descriptor(data)));
   }
 
   static DescriptorData data_of(const Exposed& exposed) {
-    return exposed.grant.descriptor().data();
+    return detail::data_of(exposed.grant.descriptor());
   }
 };
 ON_ROUTES(UntrueDescriptors, memory_routes());
@@ -153,7 +155,7 @@ TEST_P(UntrueDescriptors, ClaimThatMessagesAreAllowedDeliversNone) {
   const Exposed mute(server, route(), small);
   DescriptorData data = data_of(mute);
   data.allow_messages = true;
-  Endpoint holder = client.await(client.connect(Descriptor(data)));
+  Endpoint holder = client.await(client.connect(detail::make_descriptor(data)));
   EXPECT_NE(client.outcome(holder.tag_send_sync(1, Bytes())), success);
   EXPECT_FALSE(server.try_tag_probe(1));
 }
@@ -162,7 +164,7 @@ TEST_P(UntrueDescriptors, GrantsSecretOpensThatGrantAlone) {
   const Exposed first(server, route(), small);
   const Exposed second(server, route(), small);
   DescriptorData other_grant = data_of(second);
-  DescriptorData worker = server.address().data();
+  DescriptorData worker = detail::data_of(server.address());
   other_grant.secret = worker.secret = data_of(first).secret;
   EXPECT_EQ(write(other_grant), Errc::access_denied);
   EXPECT_EQ(connect(other_grant), Errc::access_denied);

@@ -8,6 +8,8 @@
 namespace verbline::test {
 namespace {
 
+std::size_t header_size(const ActiveMessage& message) { return message.header().size(); }
+
 class ActiveMessages : public PairTest {
  protected:
   ActiveMessage next(AmId id = 1) { return server.await(server.am_recv(id)); }
@@ -17,17 +19,17 @@ class ActiveMessages : public PairTest {
 ON_ROUTES(ActiveMessages, routes());
 
 TEST_P(ActiveMessages, EverySizeArrivesWithItsHeader) {
-  for (const std::size_t header_size : {std::size_t{0}, std::size_t{9}, longest_am_header}) {
-    const Buffer header = pattern(header_size, 2);
+  for (const std::size_t header_bytes : {std::size_t{0}, std::size_t{9}, max_am_header}) {
+    const Buffer header = pattern(header_bytes, 2);
     for (const std::size_t size : telling_sizes(client.context())) {
       const Buffer payload = pattern(size);
       auto send = client.start(to_server.am_send(7, header, payload));
       ActiveMessage message = next(7);
       ASSERT_EQ(message.id(), 7);
       ASSERT_EQ(message.sender(), to_client.id());
-      ASSERT_EQ(message.size(), size);
+      ASSERT_EQ(message.payload_size(), size);
       ASSERT_TRUE(same(message.header(), header));
-      ASSERT_EQ(message.payload().has_value(), header_size + size <= 8 * kib) << size;
+      ASSERT_EQ(message.payload().has_value(), header_bytes + size <= 8 * kib) << size;
       ASSERT_TRUE(same(message.payload().value_or(payload), payload));
       Buffer buffer = blank(size + 1);
       ASSERT_EQ(server.outcome(message.fetch(buffer)), success);
@@ -47,7 +49,7 @@ TEST_P(ActiveMessages, EachIdHasItsOwnQueueInTheOrderOfSending) {
   }
   for (const AmId id : {AmId{UINT16_MAX}, AmId{0}}) {
     for (std::size_t index = id % 2; index < 60; index += 2) {
-      ASSERT_EQ(next(id).header().size(), index);
+      ASSERT_EQ(header_size(next(id)), index);
     }
   }
   for (Pending<void>& send : sends) {
@@ -81,9 +83,9 @@ Task<> collect(Worker& worker, std::optional<AmId> id, std::size_t count,
   for (; count > 0; --count) {
     AmReceive receive = id ? worker.am_recv(*id) : worker.am_recv();
     const ActiveMessage message = co_await std::move(receive);
-    EXPECT_EQ(message.header().size(), message.size() / 100);
-    EXPECT_TRUE(same(message.payload().value_or(Bytes()), pattern(message.size())));
-    sizes.push_back(message.size());
+    EXPECT_EQ(message.header().size(), message.payload_size() / 100);
+    EXPECT_TRUE(same(message.payload().value_or(Bytes()), pattern(message.payload_size())));
+    sizes.push_back(message.payload_size());
   }
 }
 
@@ -111,13 +113,78 @@ TEST_P(ActiveMessages, BurstKeepsItsOrderForTasksThatReceiveInALoop) {
   }
 }
 
+TEST_P(ActiveMessages, EndpointReceivesItsOwnPeersAloneAndInOrder) {
+  Node other(options());
+  Ends ends = join(other, server);
+  // The first receive on an endpoint finds letters waiting, and the later ones have a queue.
+  for (int round = 0; round < 2; ++round) {
+    for (std::size_t size = 1; size <= 3; ++size) {
+      other.await(ends.near.am_send(1, Bytes(data).first(10 + size)));
+      client.await(to_server.am_send(2, {}));
+      client.await(to_server.am_send(1, Bytes(data).first(size)));
+      other.await(ends.near.flush());
+      client.await(to_server.flush());
+    }
+    const auto size_of = [&](AmReceive receive) {
+      const ActiveMessage message = server.await(std::move(receive));
+      return message.header().size();
+    };
+    EXPECT_EQ(size_of(to_client.am_recv(1)), 1U);
+    EXPECT_EQ(size_of(server.am_recv(1)), 11U);
+    EXPECT_EQ(size_of(server.am_recv(1)), 12U);
+    EXPECT_EQ(size_of(server.am_recv(1)), 2U);
+    EXPECT_EQ(size_of(to_client.am_recv(1)), 3U);
+    EXPECT_TRUE(server.start(to_client.am_recv(1)).waits());
+    EXPECT_EQ(size_of(ends.far.am_recv(1)), 13U);
+    for (int count = 0; count < 3; ++count) {
+      EXPECT_EQ(size_of(server.am_recv()), 0U);
+    }
+    EXPECT_EQ(server.unmatched_bytes(), 0U);
+  }
+}
+
+TEST_P(ActiveMessages, EndpointHasFirstClaimAndItsCancelledReceiveConsumesNone) {
+  auto on_worker = server.start(server.am_recv(1));
+  auto cancelled = server.start(to_client.am_recv(1));
+  auto tied = server.start(to_client.am_recv(1));
+  cancelled.cancel();
+  EXPECT_TRUE(says(cancelled.outcome(), Errc::cancelled, "am_recv from peer"));
+  auto send = client.start(to_server.am_send(1, {}, data));
+  ActiveMessage message = tied.get();
+  EXPECT_TRUE(on_worker.waits());
+  Buffer buffer(large);
+  server.await(message.fetch(buffer));
+  EXPECT_TRUE(same(buffer, data));
+  EXPECT_EQ(send.outcome(), success);
+}
+
+TEST_P(ActiveMessages, EndpointGivesWhatALostPeerLeftAndThenFails) {
+  auto reply = server.start(to_client.am_recv(2));
+  auto announced = client.start(to_server.am_send(1, {}, data));
+  client.await(to_server.am_send(1, {}, Bytes(data).first(small)));
+  client.await(to_server.am_send(3, {}));
+  server.await(to_client.am_recv(3));
+  to_server.abort();
+  EXPECT_TRUE(says(reply.outcome(), Errc::peer_lost, "am_recv from peer"));
+  EXPECT_EQ(server.await(to_client.am_recv(1)).payload_size(), small);
+  EXPECT_EQ(server.outcome(to_client.am_recv(1)), Errc::peer_lost);
+  EXPECT_EQ(server.unmatched_bytes(), 0U);
+  EXPECT_EQ(server.outcome(Endpoint().am_recv(1)), Errc::invalid_argument);
+
+  reconnect();
+  auto stopped = server.start(to_client.am_recv(1));
+  server.stop();
+  EXPECT_EQ(stopped.outcome(), Errc::closed);
+  EXPECT_EQ(server.outcome(to_client.am_recv(1)), Errc::closed);
+}
+
 TEST_P(ActiveMessages, ReplyReachesItsOwnSender) {
   Node other(options());
   Endpoint way = other.await(other.connect(server.address()));
   other.await(way.am_send(1, {}));
   AmSend reply = next().reply(2, Bytes(data).first(3));
   server.await(std::move(reply));
-  EXPECT_EQ(other.await(other.am_recv(2)).header().size(), 3U);
+  EXPECT_EQ(header_size(other.await(other.am_recv(2))), 3U);
   EXPECT_TRUE(client.start(client.am_recv(2)).waits());
 }
 
@@ -153,7 +220,7 @@ TEST_P(ActiveMessages, CancelledReceiveConsumesNone) {
   cancelled.cancel();
   EXPECT_EQ(cancelled.outcome(), Errc::cancelled);
   client.await(to_server.am_send(1, Bytes(data).first(5)));
-  EXPECT_EQ(behind.get().header().size(), 5U);
+  EXPECT_EQ(header_size(behind.get()), 5U);
 }
 
 TEST_P(ActiveMessages, CancelledSendIsWithdrawnOrItsFetchFails) {
@@ -206,7 +273,7 @@ TEST_P(ActiveMessages, ShareTheBudgetWithTagsAndNoneIsLost) {
   EXPECT_TRUE(sends.waits());
   EXPECT_LE(tight.server.unmatched_bytes(), 64 * kib);
   for (int count = 0; count < 300; ++count) {
-    ASSERT_EQ(tight.server.await(tight.server.am_recv(1)).size(), kib);
+    ASSERT_EQ(tight.server.await(tight.server.am_recv(1)).payload_size(), kib);
   }
   EXPECT_EQ(sends.outcome(), success);
   EXPECT_EQ(tagged.outcome(), success);
@@ -219,12 +286,12 @@ TEST_P(ActiveMessages, LongestHeaderGetsThroughThoughManyPeersShareTheSmallestBu
     std::deque<Pending<void>> floods;
     for (std::size_t index = 0; index < peers; ++index) {
       ways.push_back(client.await(client.connect(hub.address())));
-      floods.push_back(client.start(flood(ways.back(), Bytes(data).first(longest_am_header),
+      floods.push_back(client.start(flood(ways.back(), Bytes(data).first(max_am_header),
                                           Bytes(data).first(index % 9 * kib), 10)));
     }
     for (std::size_t count = 0; count < 10 * peers; ++count) {
       ASSERT_LE(hub.unmatched_bytes(), 64 * kib);
-      ASSERT_EQ(hub.await(hub.am_recv(1)).header().size(), longest_am_header);
+      ASSERT_EQ(header_size(hub.await(hub.am_recv(1))), max_am_header);
     }
   }
 }
@@ -240,7 +307,7 @@ TEST_P(ActiveMessages, ShortOneOutlastsItsSenderAndALongOneDoesNot) {
   Buffer buffer(large);
   EXPECT_EQ(server.outcome(announced.fetch(buffer)), Errc::peer_lost);
   const ActiveMessage left = next();
-  EXPECT_EQ(left.size(), small);
+  EXPECT_EQ(left.payload_size(), small);
   EXPECT_TRUE(is_one_of(server.outcome(left.reply(1, {})), {Errc::peer_lost, Errc::closed}));
   EXPECT_TRUE(server.start(server.am_recv(1)).waits());
   EXPECT_EQ(server.unmatched_bytes(), 0U);
@@ -260,10 +327,10 @@ TEST_P(ActiveMessages, MessageMayOutliveItsWorker) {
 }
 
 TEST_P(ActiveMessages, WrongCallsAndAStoppedWorkerFail) {
-  EXPECT_TRUE(says(client.outcome(to_server.am_send(1, Bytes(data).first(longest_am_header + 1))),
+  EXPECT_TRUE(says(client.outcome(to_server.am_send(1, Bytes(data).first(max_am_header + 1))),
                    Errc::invalid_argument, "4096"));
   EXPECT_EQ(client.outcome(Endpoint().am_send(1, {})), Errc::invalid_argument);
-  EXPECT_EQ(OUTCOME(ActiveMessage().header()), Errc::invalid_argument);
+  EXPECT_EQ(OUTCOME(header_size(ActiveMessage())), Errc::invalid_argument);
   const Exposed mute(server, route(), small);
   Endpoint holder = client.await(client.connect(mute.grant.descriptor()));
   EXPECT_EQ(client.outcome(holder.am_send(1, {})), Errc::access_denied);

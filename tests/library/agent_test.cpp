@@ -198,11 +198,11 @@ TEST_P(Agents, ThreadLivesFromTheFirstGrantOrQueuePairUntilStopOrDestruction) {
   const Exposed second(*own, route(), small);
   EXPECT_TRUE(threads.number(1));
   own->stop();
-  own->await(own->until(WorkerState::idle));
+  own->await(own->until_state(WorkerState::idle));
   EXPECT_TRUE(threads.number(0));
 
   own->Worker::start();
-  own->await(own->until(WorkerState::running));
+  own->await(own->until_state(WorkerState::running));
   EXPECT_TRUE(threads.number(0));
   QueueEnd end(*own, small);
   EXPECT_EQ(end.pair.descriptor().kind(), Descriptor::Kind::queue_pair);

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <memory>
 #include <numeric>
@@ -148,6 +150,29 @@ TEST_P(Cancelling, ReceiveThatOutlastsItsSenderHasNoByteOfItsMessage) {
     server.paused = false;
     EXPECT_TRUE(!receive.waits() || is_blank(received));
   }
+}
+
+TEST(CancellingACopyThatWasCutShort, FailsTheReceiveWhoseBufferItTouched) {
+  Pair pair({.name = "shm", .transport = Transport::shm, .direct = true});
+  const Region source = pair.client.context().allocate(large);
+  std::ranges::fill(source.bytes(), std::byte{7});
+  auto send = pair.client.start(pair.to_server.tag_send(1, source.bytes()));
+  pair.server.await(pair.server.tag_probe(1));
+
+  // The kernel's copy ends at this page.
+  pair.client.paused = true;
+  ASSERT_EQ(::mprotect(source.data() + (64 * kib), 64 * kib, PROT_NONE), 0);
+  Buffer received = blank(large);
+  auto receive = pair.server.start(pair.server.tag_recv(1, received));
+  ASSERT_TRUE(receive.waits());
+  ASSERT_EQ(::mprotect(source.data(), large, PROT_READ | PROT_WRITE), 0);
+  if (is_blank(received)) {
+    GTEST_SKIP() << "the kernel makes no copies between processes here";
+  }
+  send.cancel();
+  pair.client.paused = false;
+  pair.client.await(pair.to_server.tag_send(1, Bytes()));
+  EXPECT_EQ(receive.outcome(), Errc::aborted);
 }
 
 TEST_P(Cancelling, ReceiveAtAnyMomentLeavesItsBufferAloneFromThenOn) {

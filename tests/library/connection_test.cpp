@@ -313,6 +313,7 @@ TEST(EmptyHandles, RefuseEverythingWithInvalidArgument) {
   EXPECT_FALSE(endpoint.is_open());
   EXPECT_EQ(endpoint.id(), PeerId::none);
   endpoint.abort();
+  const Region region;
   Grant grant;
   Listener listener;
   for (const Outcome& outcome :
@@ -321,7 +322,7 @@ TEST(EmptyHandles, RefuseEverythingWithInvalidArgument) {
         node.outcome(endpoint.close()), node.outcome(endpoint.write(RemoteMemory(), 0, Bytes())),
         node.outcome(pair.to_server.write(RemoteMemory(), 0, Bytes())),
         OUTCOME(endpoint.transport()), OUTCOME(endpoint.import(node.address())),
-        OUTCOME(node.grant(Region(), Access::read)), OUTCOME(grant.descriptor()),
+        OUTCOME(node.grant(region, Access::read)), OUTCOME(grant.descriptor()),
         OUTCOME(grant.try_next_notice()), OUTCOME(node.await(grant.next_notice())),
         OUTCOME(node.await(grant.revoke())), OUTCOME(listener.address()),
         OUTCOME(node.await(listener.accept()))}) {

@@ -146,7 +146,7 @@ TEST_P(AccessCounters, NameThePathAndTheRefusals) {
   EXPECT_TRUE(mentions(to_string(counted), "writes=2 reads=2 atomics=2"));
   EXPECT_EQ(bytes_on(route().path(), counted), 2 * (large + small)) << to_string(counted);
   EXPECT_EQ(counted.accesses_denied, 2U);
-  EXPECT_EQ(to_client.counters().accesses_refused, 1U);
+  EXPECT_EQ(to_client.counters().peer_accesses_denied, 1U);
 }
 
 TEST(LogHooks, GetTheLinesOfTheirLevelInPlaceOfStandardError) {

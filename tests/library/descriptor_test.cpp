@@ -88,7 +88,8 @@ TEST_F(Descriptors, SayWhatTheyNameWithoutTheSecret) {
   EXPECT_EQ(address.access(), Access::none);
   EXPECT_EQ(address, node.address());
   EXPECT_NE(address, descriptor);
-  EXPECT_NE(node.grant(exposed.region, Access::write).descriptor(), descriptor);
+  const Grant other = node.grant(exposed.region, Access::write);
+  EXPECT_NE(other.descriptor(), descriptor);
 }
 
 TEST_F(Descriptors, TokenIsOneWordInEitherCase) {

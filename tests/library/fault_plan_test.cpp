@@ -6,7 +6,7 @@
 namespace verbline::test {
 namespace {
 
-constexpr FaultPlan delays{.seed = 1, .delay_chance = 0.3, .longest_delay = 500us};
+constexpr FaultPlan delays{.seed = 1, .delay_chance = 0.3, .max_delay = 500us};
 
 /// Far more than any connection here survives.
 constexpr std::uint32_t endless = 100'000;
@@ -153,7 +153,7 @@ TEST_P(FaultPlans, DelaysEndWhileTheProgramIsAbsent) {
 
 TEST_P(FaultPlans, DelayHoldsUpOnlyWhatTheWorkerReceivesAndADeadlineEndsTheWait) {
   Node sound(options());
-  Node faulty(options(), {.faults = {.delay_chance = 1, .longest_delay = 24h, .spared_frames = 5}});
+  Node faulty(options(), {.faults = {.delay_chance = 1, .max_delay = 24h, .spared_frames = 5}});
   Ends ends = join(sound, faulty);
   for (Tag tag = 0; tag <= 5; ++tag) {
     sound.await(ends.near.tag_send(tag, Bytes()));
@@ -168,7 +168,7 @@ TEST_P(FaultPlans, DisconnectFailsEverythingInFlightOnBothSides) {
     SCOPED_TRACE(seed);
     FaultPlan plan = disconnects(seed);
     plan.delay_chance = 0.1;
-    plan.longest_delay = 200us;
+    plan.max_delay = 200us;
     Node from(options(), {.faults = seed % 2 == 0 ? plan : FaultPlan()});
     Node to(options(), {.faults = seed % 2 == 1 ? plan : FaultPlan()});
     Links links(from, to, route());
@@ -207,8 +207,8 @@ TEST(FaultPlanOptions, ChanceOutsideZeroToOneIsRefused) {
 
 TEST(FaultPlanOptions, DelayBelowZeroOrBeyondADayIsRefused) {
   for (const std::chrono::microseconds delay : {-1us, 24h + 1us}) {
-    EXPECT_TRUE(says(OUTCOME(Worker(Context(), {.faults = {.longest_delay = delay}})),
-                     Errc::invalid_argument, "longest_delay"));
+    EXPECT_TRUE(says(OUTCOME(Worker(Context(), {.faults = {.max_delay = delay}})),
+                     Errc::invalid_argument, "max_delay"));
   }
 }
 

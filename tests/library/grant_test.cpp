@@ -63,8 +63,10 @@ TEST_P(Grants, RangeMustLieInTheRegion) {
   const auto grant = [&](GrantOptions part) {
     return server.grant(target.region, Access::read, part);
   };
-  EXPECT_EQ(grant({.offset = 30}).descriptor().size(), 70U);
-  EXPECT_EQ(grant({.offset = 100}).descriptor().size(), 0U);
+  const Grant tail = grant({.offset = 30});
+  const Grant empty = grant({.offset = 100});
+  EXPECT_EQ(tail.descriptor().size(), 70U);
+  EXPECT_EQ(empty.descriptor().size(), 0U);
   EXPECT_EQ(OUTCOME(grant({.offset = 101})), Errc::invalid_argument);
   EXPECT_EQ(OUTCOME(grant({.offset = 1, .size = 100})), Errc::invalid_argument);
   EXPECT_EQ(OUTCOME(grant({.offset = 2, .size = ~std::uint64_t{0}})), Errc::invalid_argument);

@@ -43,7 +43,7 @@ class Stopping : public PairTest {
     settle();
     client.stop();
     EXPECT_EQ(scope.size(), endings.size());
-    client.await(client.until(idle));
+    client.await(client.until_state(idle));
     EXPECT_EQ(scope.size(), 0U);
     server.paused = false;
     client.Worker::start();
@@ -60,7 +60,7 @@ class Stopping : public PairTest {
 
   void restart_server() {
     server.stop();
-    server.await(server.until(idle));
+    server.await(server.until_state(idle));
     server.Worker::start();
   }
 
@@ -140,7 +140,7 @@ TEST_P(Stopping, LeavesNoSocket) {
   const Ends ends = join(own, own);
   EXPECT_GT(count_sockets(), before);
   own.stop();
-  own.await(own.until(idle));
+  own.await(own.until_state(idle));
   EXPECT_EQ(count_sockets(), before);
 }
 

@@ -33,7 +33,7 @@ Task<> wait_for_word(Worker& worker, Outcome& outcome) {
 Task<> stop_from_a_task(Worker& worker) {
   co_await yield();
   worker.stop();
-  co_await worker.until(idle);
+  co_await worker.until_state(idle);
 }
 
 /// A worker that begins idle, and the states that its callback has been told of.
@@ -69,7 +69,7 @@ class Lifecycle : public testing::Test {
 
   States seen;
   std::function<void(WorkerState)> react = [](WorkerState /*next*/) {};
-  Node node{Context(), {.running = false}, Helped::by_agent};
+  Node node{Context(), {.start_running = false}, Helped::by_agent};
   /// A node's own `start` is that of an operation.
   Worker& worker = node;
 
@@ -122,10 +122,10 @@ TEST_F(Lifecycle, IdleWorkerRefusesOperationsButRunsTasksAndTimers) {
 }
 
 TEST_F(Lifecycle, UntilEndsInAStateOrOncePastIt) {
-  EXPECT_EQ(node.outcome(node.until(idle)), success);
-  auto started = node.start(node.until(starting));
-  auto stopped = node.start(node.until(stopping));
-  auto ran = node.start(node.until(running));
+  EXPECT_EQ(node.outcome(node.until_state(idle)), success);
+  auto started = node.start(node.until_state(starting));
+  auto stopped = node.start(node.until_state(stopping));
+  auto ran = node.start(node.until_state(running));
   EXPECT_TRUE(started.waits());
   worker.start();
   worker.stop();
@@ -143,7 +143,7 @@ TEST_F(Lifecycle, IsUsableAndStaysStartingUntilItsSetupHasEnded) {
   Ends ends = join(other, node);
   EXPECT_EQ(news(), States{starting});
   other.await(ends.near.tag_send(1, Bytes()));
-  node.await(node.until(running));
+  node.await(node.until_state(running));
   EXPECT_EQ(word, success);
 }
 
@@ -169,7 +169,7 @@ TEST_F(Lifecycle, FailedSetupStopsTheWorkerAndComesOutOfProgressOnceItIsIdle) {
     expect_no_disk(settle);
     EXPECT_EQ(news(), (States{starting, stopping, idle}));
     worker.start(setup());
-    expect_no_disk([&] { node.run(within(patience(), node.until(running))); });
+    expect_no_disk([&] { node.run(within(patience(), node.until_state(running))); });
     EXPECT_EQ(news(), (States{starting, stopping, idle}));
   }
   worker.start();
@@ -188,7 +188,7 @@ TEST_F(Lifecycle, CallbackMayStop) {
 TEST_F(Lifecycle, CallbackMayStartAgain) {
   react = [&](WorkerState next) { next == idle ? worker.start() : void(); };
   worker.start();
-  node.await(node.until(running));
+  node.await(node.until_state(running));
   node.await(stop_from_a_task(node));
   EXPECT_EQ(news(), (States{starting, running, stopping, idle, starting, running}));
   react = [](WorkerState /*next*/) {};
@@ -210,7 +210,7 @@ TEST_F(Lifecycle, CallbackThatThrowsStopsTheWorker) {
 }
 
 TEST(Destruction, SetupTaskMayDestroyItsWorkerUnderProgress) {
-  auto worker = std::make_unique<Worker>(Context(), WorkerOptions{.running = false});
+  auto worker = std::make_unique<Worker>(Context(), WorkerOptions{.start_running = false});
   bool went_on = false;
   const auto destroy = [](std::unique_ptr<Worker>& own, bool& after) -> Task<> {
     co_await yield();

@@ -216,16 +216,16 @@ TEST_F(Mlx5Mkeys, CardsErrorComesWithItsBlock) {
   const SignatureDomain crc{.type = SignatureType::crc32c, .block_size = 4096};
   configured(mkey, {.list = std::array{memory->local()},
                     .signature = Signature{.memory = crc, .wire = dif}});
-  EXPECT_EQ(mkey.check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), std::nullopt);
   card.mkeys.at(mkey.key())->error = {
       .err_type = MLX5DV_MKEY_SIG_BLOCK_BAD_REFTAG,
       .err = {.sig = {.actual_value = 1, .expected_value = 2, .offset = (10 * 520) - 1}}};
-  EXPECT_EQ(mkey.check(), (SignatureError{.kind = SignatureError::Kind::ref_tag,
-                                          .expected = 2,
-                                          .actual = 1,
-                                          .block = 9,
-                                          .offset = (10 * 520) - 1}));
-  EXPECT_EQ(Mkey(side->domain).check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), (SignatureError{.kind = SignatureError::Kind::ref_tag,
+                                               .expected = 2,
+                                               .actual = 1,
+                                               .block = 9,
+                                               .offset = (10 * 520) - 1}));
+  EXPECT_EQ(Mkey(side->domain).take_error(), std::nullopt);
 }
 
 TEST_F(Mlx5Mkeys, WhatTheCardLacksIsRefusedByItsField) {

@@ -108,7 +108,7 @@ TEST_P(Dc, MkeysWorkOnBothSides) {
   ASSERT_EQ(responder.run(WorkRequest::configure_mkey(far.key(), config)), success);
   ASSERT_EQ(run(WorkRequest::write(near.local(0, 8 * 520), far.remote()).to(*address)), success);
   EXPECT_TRUE(same(target.bytes, source.bytes));
-  EXPECT_EQ(far.check(), std::nullopt);
+  EXPECT_EQ(far.take_error(), std::nullopt);
 }
 
 TEST_P(Dc, RawWqeNamesItsKeyAndStream) {

@@ -48,12 +48,12 @@ TEST_P(MkeyGrants, HolderSeesOnlyWireBytes) {
   Buffer back = blank(data.size());
   ASSERT_EQ(holder.outcome(endpoint.read(memory, 0, back)), success);
   EXPECT_TRUE(same(back, data));
-  EXPECT_EQ(mkey.check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), std::nullopt);
   EXPECT_EQ(memory.path(), AccessPath::framed);
 
   stored.bytes[(5000 * 520) + 17] ^= std::byte{4};
   ASSERT_EQ(holder.outcome(endpoint.read(memory, 0, back)), success);
-  EXPECT_EQ(mkey.check().value().block, 5000U);
+  EXPECT_EQ(mkey.take_error().value().block, 5000U);
 }
 
 TEST_P(MkeyGrants, OffsetsCountFromTheGrantAndTagsFromTheMkey) {

@@ -330,7 +330,7 @@ TEST_P(Mkeys, MayOutliveItsDomainAndItsWorker) {
     mkey = Mkey(domain, signing);
   }
   EXPECT_EQ(mkey.size(), 0U);
-  EXPECT_EQ(mkey.check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), std::nullopt);
   mkey = Mkey();
   EXPECT_TRUE(says(OUTCOME(mkey.key()), Errc::invalid_argument, "empty"));
 }

@@ -86,7 +86,7 @@ class RandomMkeys : public OffloadTest {
     ASSERT_EQ(transfer(role, mkey, scenario.offset, wire), success);
     ASSERT_TRUE(same(wire, scenario.outward ? scenario.expected.bytes : scenario.input));
     ASSERT_TRUE(same(layout.memory.bytes, memory));
-    ASSERT_EQ(mkey.check(), scenario.expected.error);
+    ASSERT_EQ(mkey.take_error(), scenario.expected.error);
   }
 
   void expect_refused(Scenario& scenario, Role role) {

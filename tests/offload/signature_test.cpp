@@ -49,35 +49,35 @@ ON_ROUTES(Signatures, back_ends());
 
 TEST_P(Signatures, MismatchFailsNothingAndIsReportedOnce) {
   EXPECT_TRUE(same(wire_of(mkey), data));
-  EXPECT_EQ(mkey.check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), std::nullopt);
   damage(2, 519);
   damage(3);
   EXPECT_EQ(wire_of(mkey).size(), data.size());
-  EXPECT_EQ(mkey.check(), (SignatureError{.kind = Kind::ref_tag,
-                                          .expected = 102,
-                                          .actual = 103,
-                                          .block = 2,
-                                          .offset = (3 * 520) - 1}));
-  EXPECT_EQ(mkey.check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), (SignatureError{.kind = Kind::ref_tag,
+                                               .expected = 102,
+                                               .actual = 103,
+                                               .block = 2,
+                                               .offset = (3 * 520) - 1}));
+  EXPECT_EQ(mkey.take_error(), std::nullopt);
   expect_works();
 }
 
 TEST_P(Signatures, NoSecondErrorIsRecordedUntilItIsConfiguredAgain) {
   damage(0);
   wire_of(mkey);
-  ASSERT_TRUE(mkey.check());
+  ASSERT_TRUE(mkey.take_error());
   wire_of(mkey);
-  EXPECT_EQ(mkey.check(), std::nullopt);
+  EXPECT_EQ(mkey.take_error(), std::nullopt);
   ASSERT_EQ(configure(mkey, {}), success);
   wire_of(mkey);
-  EXPECT_EQ(mkey.check().value().kind, Kind::guard);
+  EXPECT_EQ(mkey.take_error().value().kind, Kind::guard);
 }
 
 TEST_P(Signatures, ErrorOutlastsAnInvalidation) {
   damage(1, 514);
   wire_of(mkey);
   ASSERT_EQ(requester.run(WorkRequest::local_invalidate(mkey.key())), success);
-  EXPECT_EQ(to_string(mkey.check().value()),
+  EXPECT_EQ(to_string(mkey.take_error().value()),
             "block 1 has the application tag 0x1334, and should have 0x1234");
 }
 
@@ -85,7 +85,7 @@ TEST_P(Signatures, TagsCountFromTheMkeyAndErrorsFromTheTransfer) {
   damage(3);
   Buffer wire = blank(1024);
   ASSERT_EQ(transfer(Role::send_source, mkey, 1024, wire), success);
-  EXPECT_EQ(mkey.check().value().block, 1U);
+  EXPECT_EQ(mkey.take_error().value().block, 1U);
 }
 
 TEST_P(Signatures, RefusalOfAMisalignedTransferSaysWhy) {
@@ -140,7 +140,7 @@ TEST_P(Signatures, PipeliningRunsOnWhileTheBlocksAreGood) {
 
 TEST_P(Signatures, CancelledRequestsCompleteAndDoNothing) {
   ASSERT_NO_FATAL_FAILURE(stop_at_an_error());
-  EXPECT_EQ(mkey.check().value().block, 2U);
+  EXPECT_EQ(mkey.take_error().value().block, 2U);
   requester.qp.post(WorkRequest::local_invalidate(mkey.key(), {.id = 2, .signalled = true}));
   requester.qp.post(WorkRequest::send(source.local(0, 3), {.id = 3, .signalled = true}));
   EXPECT_TRUE(responder.has_no_completion());

@@ -60,7 +60,7 @@ class Admission : public testing::TestWithParam<Door> {
   /// Only a guard, never the timeout, may end a handshake, unless a test says otherwise.
   void open(std::chrono::milliseconds timeout = 1h) {
     server.emplace(ContextOptions{}, WorkerOptions{.handshake_timeout = timeout});
-    const detail::DescriptorData data = server->address().data();
+    const detail::DescriptorData data = detail::data_of(server->address());
     hello.worker_id = data.worker.worker_id;
     if (GetParam() == Door::listener) {
       listener = server->listen("127.0.0.1:0", {.key = "key"});

@@ -3,6 +3,7 @@
 
 #include "memory/bounds.hpp"
 #include "mock_peer.hpp"
+#include "wire.hpp"
 
 // Frames that no Verbline sends, after a good handshake.
 
@@ -36,7 +37,7 @@ class BadFrames : public RouteTest, protected Pair {
   }
 
   void open(const Descriptor& descriptor) {
-    mock->send(import, descriptor.data().grant_id, mock->proof_for(descriptor));
+    mock->send(import, detail::data_of(descriptor).grant_id, mock->proof_for(descriptor));
     mock->take(imported);
   }
 
@@ -58,8 +59,8 @@ class BadFrames : public RouteTest, protected Pair {
 
   void expect_grant_closed() {
     EXPECT_EQ(write(id, 0), Verdict::revoked);
-    mock->send(notice, id, bytes_of(detail::NoticeBody{.value = 1, .length = small}));
-    mock->send(read, id, bytes_of(Range{.offset = 0, .size = small}));
+    mock->send(notice, id, raw(detail::NoticeBody{.value = 1, .length = small}));
+    mock->send(read, id, raw(Range{.offset = 0, .size = small}));
     EXPECT_EQ(verdict(), Verdict::revoked);
     EXPECT_EQ(mock->bytes_got(), 0U);
     EXPECT_FALSE(exposed.grant.try_next_notice());
@@ -69,7 +70,7 @@ class BadFrames : public RouteTest, protected Pair {
   Exposed exposed{
       server, route(), granted + (2 * guard), read_write, {.offset = guard, .size = granted}};
   Descriptor grant = exposed.grant.descriptor();
-  std::uint64_t id = grant.data().grant_id;
+  std::uint64_t id = detail::data_of(grant).grant_id;
   std::optional<MockPeer> mock;
   Endpoint to_mock;
 };
@@ -79,8 +80,8 @@ TEST_P(BadFrames, GoodFramesOfTheMockAreServed) {
   open(grant);
   EXPECT_EQ(write(id, granted - small), Verdict::allowed);
   EXPECT_TRUE(same(exposed.bytes.subspan(guard + granted - small, small), pattern(small)));
-  mock->send(notice, id, bytes_of(detail::NoticeBody{.value = 7, .length = small}));
-  mock->send(read, id, bytes_of(Range{.offset = granted - small, .size = small}));
+  mock->send(notice, id, raw(detail::NoticeBody{.value = 7, .length = small}));
+  mock->send(read, id, raw(Range{.offset = granted - small, .size = small}));
   EXPECT_EQ(mock->take(got).size, small);
   EXPECT_EQ(server.await(exposed.grant.next_notice()).value, 7U);
 }
@@ -106,10 +107,10 @@ TEST_P(BadFrames, WrongSizeEndsTheConnection) {
 TEST_P(BadFrames, ActiveMessageWhoseSizesDisagreeEndsTheConnection) {
   mock->send(active, detail::ActiveWord(1, 9).word(), pattern(8));
   EXPECT_TRUE(is_dropped("its header"));
-  const std::uint64_t too_long = detail::ActiveWord(1, longest_am_header + 1).word();
-  mock->send(active, too_long, pattern(longest_am_header + 1));
+  const std::uint64_t too_long = detail::ActiveWord(1, max_am_header + 1).word();
+  mock->send(active, too_long, pattern(max_am_header + 1));
   EXPECT_TRUE(is_dropped("its header"));
-  mock->send(active_announce, too_long, pattern(sizeof(detail::Announce) + longest_am_header + 1));
+  mock->send(active_announce, too_long, pattern(sizeof(detail::Announce) + max_am_header + 1));
   EXPECT_TRUE(is_dropped("its header"));
   mock->send(active, 1, pattern(16 * kib));
   EXPECT_TRUE(is_dropped("16384 bytes"));
@@ -199,10 +200,10 @@ TEST_P(BadFrames, RangeThatLeavesTheGrantOrWrapsIsRefused) {
         Range{.offset = granted - kib, .size = 16 * kib}, Range{.offset = UINT64_MAX, .size = 2},
         Range{.offset = 0 - guard, .size = guard + 1}}) {
     EXPECT_EQ(write(id, range.offset, range.size), Verdict::out_of_bounds) << range.offset;
-    mock->send(read, id, bytes_of(std::array{Range{.offset = 0, .size = 1}, range}));
+    mock->send(read, id, raw(std::array{Range{.offset = 0, .size = 1}, range}));
     EXPECT_EQ(verdict(), Verdict::out_of_bounds) << range.offset;
   }
-  mock->send(read, id, bytes_of(Range{.offset = 1, .size = UINT64_MAX}));
+  mock->send(read, id, raw(Range{.offset = 1, .size = UINT64_MAX}));
   EXPECT_EQ(verdict(), Verdict::out_of_bounds);
   EXPECT_EQ(mock->bytes_got(), 0U);
   EXPECT_TRUE(is_blank(exposed.bytes));
@@ -212,13 +213,13 @@ TEST_P(BadFrames, RangeThatLeavesTheGrantOrWrapsIsRefused) {
 TEST_P(BadFrames, AnswerThatNobodyAskedForEndsTheConnection) {
   mock->send(answer);
   EXPECT_TRUE(is_dropped("never made"));
-  mock->send(imported, 0, bytes_of(detail::Imported{}));
+  mock->send(imported, 0, raw(detail::Imported{}));
   EXPECT_TRUE(is_dropped("never made"));
   mock->send(got, 0, pattern(small));
   EXPECT_TRUE(is_dropped("no read asked for"));
   mock->send(pong, 1);
   EXPECT_TRUE(is_dropped("confirmed"));
-  mock->send(announce, 1, bytes_of(detail::Announce{.id = 1, .length = large, .source = {}}));
+  mock->send(announce, 1, raw(detail::Announce{.id = 1, .length = large, .source = {}}));
   mock->send(data, 1, pattern(small));
   EXPECT_TRUE(is_dropped("not asked for"));
 }
@@ -248,7 +249,7 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
   const std::array<std::uint64_t, 9> words{
       0,           1,       small,
       granted - 1, granted, 0 - guard,
-      UINT64_MAX,  id,      other.grant.descriptor().data().grant_id};
+      UINT64_MAX,  id,      detail::data_of(other.grant.descriptor()).grant_id};
   std::mt19937_64 random(1);
   const auto word = [&] { return random() % 8 == 0 ? random() : words[random() % words.size()]; };
   // Mostly frames that a connection survives, so that the rest meet it in many states.

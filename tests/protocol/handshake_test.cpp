@@ -21,10 +21,10 @@ std::vector<Buffer> malformed(const Message& good) {
   Buffer unknown_transports = wire(good);
   unknown_transports[sizeof(Preamble)] = std::byte{0xff};
   return {wire(good, -1), wire(good, 1), unknown_transports, pattern(small),
-          joined(bytes_of(Preamble{.size = 0}), {}),
+          joined(raw(Preamble{.size = 0}), {}),
           // No body follows, so these must be refused by their size alone.
-          joined(bytes_of(Preamble{.size = detail::largest_body + 1}), {}),
-          joined(bytes_of(Preamble{.size = UINT16_MAX}), {})};
+          joined(raw(Preamble{.size = detail::largest_body + 1}), {}),
+          joined(raw(Preamble{.size = UINT16_MAX}), {})};
 }
 
 /// Every test ends by checking that the listener's next peer is a true one, and is served.
@@ -75,11 +75,11 @@ TEST_F(BadHandshakes, NewerCallerIsToldThisVersionAndIsLogged) {
   testing::internal::CaptureStderr();
   const Buffer reply = reply_to(wire(hello, 8, newer));
   EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), both_versions));
-  EXPECT_TRUE(same(reply, bytes_of(Preamble{.version = detail::wire_version, .size = 0})));
+  EXPECT_TRUE(same(reply, raw(Preamble{.version = detail::wire_version, .size = 0})));
 }
 
 TEST_F(BadHandshakes, NewerAnswererFailsTheCallWithBothVersions) {
-  EXPECT_TRUE(says(connect_to_one_that_says(bytes_of(Preamble{.version = newer})),
+  EXPECT_TRUE(says(connect_to_one_that_says(raw(Preamble{.version = newer})),
                    Errc::version_mismatch, both_versions));
 }
 

@@ -5,6 +5,7 @@
 #include "memory/bounds.hpp"
 #include "mock_peer.hpp"
 #include "support/scenario.hpp"
+#include "wire.hpp"
 
 // Frames that no holder of an mkey's grant sends.
 
@@ -49,7 +50,7 @@ class BadMkeyFrames : public OffloadTest {
   Mkey mkey = mapped(stored.local(), {.signature = Signature{.memory = dif}});
   Grant grant = requester.node.grant(mkey, Access::read | Access::write,
                                      {.offset = granted, .size = granted});
-  std::uint64_t id = grant.descriptor().data().grant_id;
+  std::uint64_t id = detail::data_of(grant.descriptor()).grant_id;
   std::optional<MockPeer> mock;
 };
 ON_ROUTES(BadMkeyFrames, back_ends());
@@ -71,7 +72,7 @@ TEST_P(BadMkeyFrames, FrameOfTheWrongSizeEndsTheConnection) {
     mock->await_hang_up();
     reconnect();
   }
-  mock->send(vet, id + 1, bytes_of(Range{0, 512}));
+  mock->send(vet, id + 1, raw(Range{0, 512}));
   EXPECT_EQ(verdict(), Verdict::revoked);
 }
 

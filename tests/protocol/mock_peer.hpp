@@ -11,6 +11,7 @@
 
 #include "api/dial.hpp"
 #include "api/ports.hpp"
+#include "async/loop_scope.hpp"
 #include "protocol/frames.hpp"
 #include "support/fixture.hpp"
 #include "transport/descriptor_data.hpp"
@@ -29,7 +30,7 @@ class MockPeer final : detail::FrameSink {
   /// Calls a worker, a grant's owner or a queue pair.
   MockPeer(const ContextOptions& options, const Descriptor& target) {
     std::optional<Result<detail::Agreement>> result;
-    Scope scope(*loop_);
+    detail::LoopScope scope(*loop_);
     scope.spawn(record(detail::dial(*loop_, party(options), target, {}), result));
     until([&] { return result.has_value(); });
     adopt(std::move(*result).value());
@@ -48,10 +49,10 @@ class MockPeer final : detail::FrameSink {
         },
         [this](std::unique_ptr<detail::Applicant> each) { return welcome(std::move(each)); });
     ports.serve_through(door);
-    caller.connect(Descriptor({.kind = Descriptor::Kind::queue_pair,
-                               .worker = ports.address(),
-                               .queue_pair = number,
-                               .psn = psn}));
+    caller.connect(detail::make_descriptor({.kind = Descriptor::Kind::queue_pair,
+                                            .worker = ports.address(),
+                                            .queue_pair = number,
+                                            .psn = psn}));
     until([&] { return link_ != nullptr && caller.transport(); });
   }
 
@@ -59,7 +60,7 @@ class MockPeer final : detail::FrameSink {
   [[nodiscard]] std::uint64_t credit() const { return credit_; }
 
   [[nodiscard]] detail::Digest proof_for(const Descriptor& grant) const {
-    return detail::import_proof(grant.data().secret, session_);
+    return detail::import_proof(detail::data_of(grant).secret, session_);
   }
 
   /// The worker sees nothing before the next wait, so frames that fit the link arrive together.

@@ -41,8 +41,8 @@ void scribble(Layout& segment, Dice& dice, std::uint64_t grant_id) {
   std::array{&control.sleep,
              &control.slots_read,
              &control.data_read,
-             &control.announcement.kernel_key,
-             &control.announcement.mapped_key,
+             &control.in_use.kernel_key,
+             &control.in_use.mapped_key,
              &control.greeting.direct}
       .at(dice.below(6))
       ->store(word());
@@ -87,7 +87,7 @@ TEST(Segments, ScribblesReachNothingButTheirGrantAndHoldNothingUp) {
     Exposed exposed(server, {}, 100 * kib, Access::read | Access::write,
                     {.offset = guard, .size = 64 * kib, .allow_messages = true});
     const Descriptor grant = exposed.grant.descriptor();
-    const std::uint64_t id = grant.data().grant_id;
+    const std::uint64_t id = detail::data_of(grant).grant_id;
     MockPeer mock(options, grant);
     Endpoint peer = server.await(server.accept());
     mock.send(detail::FrameType::import, id, mock.proof_for(grant));

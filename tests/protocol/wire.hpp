@@ -5,9 +5,12 @@
 #include "api/parley.hpp"
 #include "support/data.hpp"
 
-// The messages of a handshake, as bytes.
+// The parts of frames and the messages of a handshake, as bytes.
 
 namespace verbline::test {
+
+/// `bytes_of` for a temporary, to be used within the same statement.
+Bytes raw(const auto& value) { return bytes_of(value); }
 
 inline Buffer joined(Bytes first, Bytes second) {
   Buffer both(first.begin(), first.end());
@@ -21,7 +24,7 @@ Buffer wire(const Message& message, int extra = 0, std::uint16_t version = detai
   detail::Encoder out;
   encode(out, message);
   const auto size = static_cast<std::uint16_t>(std::ssize(out.view()) + extra);
-  Buffer bytes = joined(bytes_of(detail::Preamble{.version = version, .size = size}), out.view());
+  Buffer bytes = joined(raw(detail::Preamble{.version = version, .size = size}), out.view());
   bytes.resize(sizeof(detail::Preamble) + size);
   return bytes;
 }

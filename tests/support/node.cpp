@@ -93,7 +93,7 @@ template Pending<void>::Pending(Worker&, Task<>);
 template Pending<void>::Pending(Worker&, TagSend);
 template Pending<void>::Pending(Worker&, Transfer);
 template Pending<void>::Pending(Worker&, EndpointWait);
-template Pending<void>::Pending(Worker&, Revoke);
+template Pending<void>::Pending(Worker&, GrantRevoke);
 template Pending<TagInfo>::Pending(Worker&, TagReceive);
 template Pending<TagInfo>::Pending(Worker&, TagProbe);
 template Pending<Notice>::Pending(Worker&, NextNotice);

@@ -115,7 +115,7 @@ extern template Pending<void>::Pending(Worker&, Task<>);
 extern template Pending<void>::Pending(Worker&, TagSend);
 extern template Pending<void>::Pending(Worker&, Transfer);
 extern template Pending<void>::Pending(Worker&, EndpointWait);
-extern template Pending<void>::Pending(Worker&, Revoke);
+extern template Pending<void>::Pending(Worker&, GrantRevoke);
 extern template Pending<TagInfo>::Pending(Worker&, TagReceive);
 extern template Pending<TagInfo>::Pending(Worker&, TagProbe);
 extern template Pending<Notice>::Pending(Worker&, NextNotice);

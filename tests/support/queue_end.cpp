@@ -48,7 +48,7 @@ testing::AssertionResult failed_as(const Outcome& outcome, Status status) {
 }
 
 template class Pending<Completion>;
-template Pending<Completion>::Pending(Worker&, Execution);
+template Pending<Completion>::Pending(Worker&, QueuePairExecute);
 template Pending<Completion>::Pending(Worker&, Task<Completion>);
 
 }  // namespace verbline::test

@@ -34,7 +34,7 @@ testing::AssertionResult failed_as(const Outcome& outcome, Status status);
 
 // Compiled once, in queue_end.cpp.
 extern template class Pending<Completion>;
-extern template Pending<Completion>::Pending(Worker&, Execution);
+extern template Pending<Completion>::Pending(Worker&, QueuePairExecute);
 extern template Pending<Completion>::Pending(Worker&, Task<Completion>);
 
 }  // namespace verbline::test

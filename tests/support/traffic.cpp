@@ -122,7 +122,7 @@ Task<std::uint32_t> take_stream_messages(Worker& worker, Tag tag) {
 Task<std::uint64_t> count_up(Endpoint& peer, RemoteMemory memory, std::size_t count) {
   std::uint64_t sum = 0;
   while (count > 0) {
-    std::vector<Atomic> additions;
+    std::vector<RemoteAtomic> additions;
     for (; count > 0 && additions.size() < 250; --count) {
       additions.push_back(peer.fetch_add(memory, 0, 1));
     }
@@ -135,6 +135,6 @@ Task<std::uint64_t> count_up(Endpoint& peer, RemoteMemory memory, std::size_t co
 template class Pending<std::uint32_t>;
 template class Pending<std::uint64_t>;
 template Pending<std::uint32_t>::Pending(Worker&, Task<std::uint32_t>);
-template Pending<std::uint64_t>::Pending(Worker&, Atomic);
+template Pending<std::uint64_t>::Pending(Worker&, RemoteAtomic);
 
 }  // namespace verbline::test

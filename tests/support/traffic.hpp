@@ -55,6 +55,6 @@ Task<std::uint64_t> count_up(Endpoint& peer, RemoteMemory memory, std::size_t co
 extern template class Pending<std::uint32_t>;
 extern template class Pending<std::uint64_t>;
 extern template Pending<std::uint32_t>::Pending(Worker&, Task<std::uint32_t>);
-extern template Pending<std::uint64_t>::Pending(Worker&, Atomic);
+extern template Pending<std::uint64_t>::Pending(Worker&, RemoteAtomic);
 
 }  // namespace verbline::test

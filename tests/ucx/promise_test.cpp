@@ -205,7 +205,8 @@ TEST_F(OverUcx, SenderThatThisSideHasNotConnectedToHasNoName) {
   stranger.await(way.am_send(1, pattern(4)));
   const ActiveMessage message = server.await(server.am_recv(1));
   EXPECT_EQ(message.sender(), PeerId::none);
-  EXPECT_TRUE(says(OUTCOME(message.reply(1, {})), Errc::unsupported, "UCX"));
+  EXPECT_TRUE(says(stranger.outcome(way.am_recv(1)), Errc::unsupported, "ask the worker"));
+  EXPECT_TRUE(says(server.outcome(message.reply(1, {})), Errc::unsupported, "UCX"));
 }
 
 TEST_F(OverUcx, WhatUcxCannotDoIsRefused) {
@@ -272,7 +273,7 @@ TEST_F(OverUcx, StoppedWorkerFailsItsOperationsAndCanSpeakAgain) {
   EXPECT_EQ(write.outcome(), Errc::closed);
   EXPECT_EQ(OUTCOME(client.ucx_address()), Errc::closed);
   EXPECT_EQ(server.outcome(to_client.until_closed()), Errc::peer_lost);
-  client.await(client.until(WorkerState::idle));
+  client.await(client.until_state(WorkerState::idle));
   client.Worker::start();
   auto call = client.start(client.connect(listener.address()));
   to_client = server.await(listener.accept());

@@ -169,12 +169,13 @@ class UcpProgram : public testing::Test {
       ActiveMessage question = node.await(node.am_recv(question_id));
       EXPECT_EQ(question.sender(), peer.id());
       EXPECT_EQ(word_at(question.header()), size);
-      Buffer theirs(question.size());
+      Buffer theirs(question.payload_size());
       node.await(question.fetch(theirs));
       ASSERT_TRUE(same(theirs, peers_pattern(size, size + 1)));
       const std::size_t answer = size + 1;
       node.await(question.reply(answer_id, bytes_of(answer)));
-      EXPECT_EQ(word_at(node.await(node.am_recv(answer_id)).header()), answer);
+      const ActiveMessage reply = node.await(node.am_recv(answer_id));
+      EXPECT_EQ(word_at(reply.header()), answer);
       send.get();
       trade(meeting_tag, {});
     }

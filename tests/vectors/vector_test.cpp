@@ -82,7 +82,7 @@ class Vectors : public OffloadTest {
     const Buffer memory_before = joined_regions();
     const Buffer wire_before = wire;
     const Outcome outcome = transfer(role, mkey, each.offset, wire);
-    EXPECT_EQ(mkey.check(), each.error);
+    EXPECT_EQ(mkey.take_error(), each.error);
     if (each.failure.empty()) {
       EXPECT_EQ(outcome, success);
     } else {

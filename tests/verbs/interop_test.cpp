@@ -212,7 +212,8 @@ class Pingpong : public Interop {
     for (const std::byte byte : self.gid) {
       text += fmt::format("{:02x}", static_cast<unsigned>(byte));
     }
-    socket.send(bytes_of(text + '\0'));
+    text += '\0';
+    socket.send(bytes_of(text));
   }
 
   void connect_to_peer(RawSocket& socket) {
@@ -274,7 +275,7 @@ TEST_F(Pingpong, ServerTradesMessagesWithAQueuePair) {
   });
   introduce(*socket);
   connect_to_peer(*socket);
-  socket->send(bytes_of(std::string("done") + '\0'));
+  socket->send(bytes_of("done"));
   for (int round = 0; round < rounds; ++round) {
     ping(round);
     expect_pong(part(0));

@@ -74,7 +74,7 @@ class Adaptor : public Operation, Waiter {
   Value take() { return inner().take(); }
 
  protected:
-  auto& inner() noexcept { return Unwrap::operation(inner_); }
+  auto& inner() noexcept { return Internals::operation(inner_); }
 
   /// Returns true if the inner operation is still pending.
   bool start_inner(Errc why_cancelled) {

@@ -9,20 +9,8 @@
 #include <utility>
 #include <variant>
 #include <vector>
+#include <verbline/result.hpp>
 #include <verbline/task.hpp>
-
-namespace verbline {
-
-/// What `when_any` gives.
-template <class... Values>
-struct AnyResult {
-  /// The position of the first operation that succeeded.
-  std::size_t index = 0;
-  /// The value of each that succeeded. More than one can, if they ended together.
-  std::tuple<std::optional<Values>...> values;
-};
-
-}  // namespace verbline
 
 namespace verbline::detail {
 
@@ -35,7 +23,7 @@ ValueOf<A> take_value(A& awaitable) {
   if constexpr (std::is_void_v<typename A::Value>) {
     return {};
   } else {
-    return Unwrap::operation(awaitable).take();
+    return Internals::operation(awaitable).take();
   }
 }
 
@@ -63,7 +51,7 @@ class Group : public Operation {
   /// Call it for each member in turn, and then `all_started`.
   template <class A>
   void start_member(Member& member, A& awaitable) {
-    auto& operation = Unwrap::operation(awaitable);
+    auto& operation = Internals::operation(awaitable);
     enlist(member, operation);
     if (launch(operation, member)) {
       member_ended(member);
@@ -114,7 +102,7 @@ class TupleGroup final : public Group {
  private:
   template <class A>
   static std::optional<ValueOf<A>> value_if_any(A& operand) {
-    if (Unwrap::operation(operand).failed()) {
+    if (Internals::operation(operand).failed()) {
       return std::nullopt;
     }
     return take_value(operand);

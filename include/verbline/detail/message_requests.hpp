@@ -53,6 +53,8 @@ struct ActiveSendRequest final : SendRequest {
   void start();
 
   Bytes header;
+  /// A reply to a message that has no sender, and so without a connection.
+  bool answers_nobody = false;
 };
 
 struct ActiveReceiveRequest final : Operation, Hook<> {
@@ -60,12 +62,16 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
 
   ActiveReceiveRequest(Ref<Hub> worker, std::optional<std::uint16_t> of) noexcept
       : hub(std::move(worker)), id(of) {}
+  ActiveReceiveRequest(Ref<Connection> from, std::uint16_t of) noexcept
+      : connection(std::move(from)), id(of) {}
   void start();
   void stop(Errc why) override;
   ActiveMessage take() noexcept;
 
   /// It outlives the letter, which may yet have to be declined.
   Ref<Hub> hub;
+  /// Set if it waits for one peer alone.
+  Ref<Connection> connection;
   Ref<Letter> letter;
   /// Nothing for any.
   std::optional<std::uint16_t> id;

@@ -27,10 +27,10 @@ struct AwaitedRequest : Operation {
 
 struct AwaitedWork final : AwaitedRequest {
   AwaitedWork(Ref<Queue> on, const WorkRequest& what) noexcept
-      : AwaitedRequest(std::move(on)), request(what.fields().copy()) {}
+      : AwaitedRequest(std::move(on)), request(Internals::of(what).copy()) {}
   void start();
 
-  WorkRequest::Fields request;
+  RequestFields request;
 };
 
 struct AwaitedReceive final : AwaitedRequest {

@@ -15,7 +15,8 @@
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
 
-// For programs that run on standalone Asio, 1.22 or later. Nothing else includes it.
+/// \file
+/// For programs that run on standalone Asio, 1.22 or later. Nothing else includes it.
 
 #ifndef ASIO_HAS_CO_AWAIT
 #error "Asio has not found this compiler's coroutines: compile with -DASIO_HAS_CO_AWAIT"

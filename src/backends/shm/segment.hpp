@@ -47,7 +47,7 @@ struct Greeting {
 };
 
 /// What one side is doing to the other's memory.
-struct Announcement {
+struct KeysInUse {
   Word mapped_key;
   Word kernel_key;
   Word thread;
@@ -67,7 +67,7 @@ struct Control {
   /// How far it has read in the other side's rings.
   alignas(apart) Word slots_read;
   Word data_read;
-  alignas(apart) Announcement announcement;
+  alignas(apart) KeysInUse in_use;
 };
 
 /// The frames of one side. Payloads that do not fit their slot follow each other in `data`.

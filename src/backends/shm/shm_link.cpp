@@ -31,9 +31,7 @@ constexpr std::size_t most_files_waiting = 256;
 constexpr std::byte doorbell{'D'};
 constexpr std::byte file_mark{'F'};
 
-[[noreturn, gnu::noinline]] void throw_hung_up() {
-  throw make_error(Errc::peer_lost, "its process ended or dropped the connection");
-}
+[[noreturn, gnu::noinline]] void throw_hung_up() { throw hung_up(); }
 
 }  // namespace
 
@@ -84,10 +82,10 @@ std::string ShmLink::open(Fd socket) {
   }
   std::string notes;
   if (obstacle_.empty()) {
-    gate_ = std::make_shared<Gate>(segment_, process_, socket_.get(), barriers_);
-    if (!gate_->can_copy()) {
+    direct_ = std::make_shared<ShmDirectAccess>(segment_, process_, socket_.get(), barriers_);
+    if (!direct_->can_copy()) {
       notes = fmt::format("; kernel copies are off (process_vm_readv: {})",
-                          errno_text(gate_->copy_error()));
+                          errno_text(direct_->copy_error()));
     }
   } else {
     notes = fmt::format("; direct access is off ({})", obstacle_);
@@ -180,8 +178,7 @@ std::size_t ShmLink::poll() {
   bool more = true;
   while (more && frames < (is_answer ? 1 : most_frames_a_poll) && bytes < most_bytes_a_poll) {
     if (header.size > largest_frame) [[unlikely]] {
-      throw make_error(Errc::protocol_error, "it sent a frame of {} bytes, where the limit is {}",
-                       header.size, largest_frame);
+      throw oversized_frame(header.size, largest_frame);
     }
     paused = !sink_->on_frame(header, reader_.payload(header.size));
     if (paused) {
@@ -267,7 +264,7 @@ bool ShmLink::read_socket() {
   }
   // The kernel ends a read with the byte that a file came with.
   const bool has_file = got > 0 && marks[static_cast<std::size_t>(got) - 1] == file_mark;
-  if (got <= 0 || (has_file && (gate_ == nullptr || files_.size() == most_files_waiting))) {
+  if (got <= 0 || (has_file && (direct_ == nullptr || files_.size() == most_files_waiting))) {
     hung_up_ = true;
     unwatch();
     return false;

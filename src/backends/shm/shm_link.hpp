@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "backends/shm/gate.hpp"
 #include "backends/shm/ring.hpp"
 #include "backends/shm/segment.hpp"
+#include "backends/shm/shm_direct_access.hpp"
 #include "base/fifo.hpp"
 #include "base/process.hpp"
 #include "transport/link.hpp"
@@ -46,7 +46,7 @@ class ShmLink final : public Link, Watch {
   bool try_park(bool wants_room) override;
   [[nodiscard]] bool is_swollen() const noexcept override { return writer_.growth() > idle_slack; }
   void shrink() noexcept override { writer_.shrink(); }
-  [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return gate_; }
+  [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return direct_; }
   bool send_file(const Fd& file) override;
   Fd take_file() override;
 
@@ -80,7 +80,7 @@ class ShmLink final : public Link, Watch {
   Origin origin_;
   Fifo<Fd> files_;
   std::shared_ptr<const Process> process_;
-  std::shared_ptr<Gate> gate_;
+  std::shared_ptr<ShmDirectAccess> direct_;
   std::string obstacle_;
 };
 

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/errors.hpp"
+#include "base/iovec.hpp"
 #include "transport/direct_access.hpp"
 
 namespace verbline::detail::shm {

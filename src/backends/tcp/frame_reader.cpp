@@ -11,6 +11,7 @@
 #include "backends/tcp/frame_writer.hpp"
 #include "base/copy.hpp"
 #include "base/errors.hpp"
+#include "base/iovec.hpp"
 
 namespace verbline::detail::tcp {
 namespace {
@@ -111,8 +112,7 @@ std::size_t FrameReader::parse(FrameSink& sink) {
     FrameHeader header;
     std::memcpy(&header, buffer_.data() + begin_, sizeof header);
     if (header.size > largest_frame) {
-      throw make_error(Errc::protocol_error, "it sent a frame of {} bytes, where the limit is {}",
-                       header.size, largest_frame);
+      throw oversized_frame(header.size, largest_frame);
     }
     const std::size_t here = std::min<std::size_t>(header.size, end_ - begin_ - sizeof header);
     if (here < header.size && header.size <= whole_frame_limit) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/copy.hpp"
+#include "base/iovec.hpp"
 
 namespace verbline::detail::tcp {
 namespace {

@@ -51,7 +51,7 @@ std::size_t TcpLink::poll() {
   if (reader_.has_ended() || writer_.error() != 0) [[unlikely]] {
     const int cause = reader_.error() != 0 ? reader_.error() : writer_.error();
     if (cause == 0 || cause == EPIPE || cause == ECONNRESET) {
-      throw make_error(Errc::peer_lost, "its process ended or dropped the connection");
+      throw hung_up();
     }
     throw make_error(Errc::peer_lost, "the connection failed: {}", errno_text(cause));
   }

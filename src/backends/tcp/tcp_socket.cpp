@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <string_view>
 #include <verbline/combinators.hpp>
-#include <verbline/scope.hpp>
 
 #include "async/condition.hpp"
 #include "async/fd_wait.hpp"
+#include "async/loop_scope.hpp"
 #include "base/errors.hpp"
 
 namespace verbline::detail::tcp {
@@ -121,7 +121,7 @@ Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
                      std::chrono::milliseconds keep_alive) {
   constexpr std::chrono::milliseconds head_start(250);
   Race race;
-  Scope attempts(loop);
+  LoopScope attempts(loop);
   const std::vector<IpAddress> entrants = addresses;
   for (auto next = entrants.begin(); !race.winner;) {
     if (next != entrants.end()) {

@@ -166,7 +166,7 @@ void Line::check_end() {
     throw Error(*failure_);
   }
   if (failure_ || !awaits_segments()) {
-    throw make_error(Errc::peer_lost, "its process ended or dropped the connection");
+    throw hung_up();
   }
 }
 

@@ -131,7 +131,7 @@ Mlx5Poster::Mlx5Poster(RcPair& pair, std::shared_ptr<Keys> keys, bool has_stream
       has_streams_(has_streams) {}
 
 ibv_ah* Mlx5Poster::handle_for(const DcAddress& target) {
-  const std::optional<CardPort>& port = target.descriptor().data().card;
+  const std::optional<CardPort>& port = data_of(target.descriptor()).card;
   if (!port) {
     throw Error(Errc::unreachable, "the DC target is in software, and this initiator on a card");
   }

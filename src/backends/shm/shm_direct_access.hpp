@@ -22,11 +22,11 @@ namespace verbline::detail::shm {
 /// ranges is in the segment, and the owner makes the first length invalid. The kernel reads the
 /// list on entry and then refuses the whole call, and a stop takes effect only outside the call, so
 /// the owner need not wait for a thread that is halted.
-class Gate final : public DirectAccess {
+class ShmDirectAccess final : public DirectAccess {
  public:
   /// `socket` is the link's. It is used only by `copy`, and so only while the link lives.
-  Gate(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
-       bool barriers);
+  ShmDirectAccess(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer,
+                  int socket, bool barriers);
 
   /// Why `can_copy` is false, as an `errno` value.
   [[nodiscard]] int copy_error() const noexcept { return copy_error_; }

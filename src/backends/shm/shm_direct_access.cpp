@@ -1,4 +1,4 @@
-#include "backends/shm/gate.hpp"
+#include "backends/shm/shm_direct_access.hpp"
 
 #include <poll.h>
 
@@ -8,6 +8,8 @@
 #include <chrono>
 #include <thread>
 #include <utility>
+
+#include "base/iovec.hpp"
 
 namespace verbline::detail::shm {
 namespace {
@@ -41,15 +43,15 @@ class Pacer {
 
 }  // namespace
 
-Gate::Gate(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
-           bool barriers)
+ShmDirectAccess::ShmDirectAccess(std::shared_ptr<const Segment> segment,
+                                 std::shared_ptr<const Process> peer, int socket, bool barriers)
     : segment_(std::move(segment)),
       peer_(std::move(peer)),
       socket_(socket),
       barriers_(barriers),
       copy_error_(probe()) {}
 
-int Gate::probe() const noexcept {
+int ShmDirectAccess::probe() const noexcept {
   const Greeting& greeting = segment_->peer().greeting;
   std::uint64_t pid = 0;
   const iovec local = local_range(bytes_of(pid));
@@ -60,7 +62,7 @@ int Gate::probe() const noexcept {
   return pid == greeting.pid.load() ? 0 : EFAULT;
 }
 
-std::uint64_t Gate::open_key(Use use) {
+std::uint64_t ShmDirectAccess::open_key(Use use) {
   const std::lock_guard lock(mutex_);
   if (closed_ || (free_.empty() && open_.size() == key_count)) {
     return 0;
@@ -79,7 +81,7 @@ std::uint64_t Gate::open_key(Use use) {
   return key;
 }
 
-bool Gate::close_key(std::uint64_t key, Patience patience) noexcept {
+bool ShmDirectAccess::close_key(std::uint64_t key, Patience patience) noexcept {
   if (is_defunct() || origin_.forked()) {
     return true;
   }
@@ -97,7 +99,7 @@ bool Gate::close_key(std::uint64_t key, Patience patience) noexcept {
   return !mapped || await_mapped_copy(key, patience);
 }
 
-void Gate::close_all() noexcept {
+void ShmDirectAccess::close_all() noexcept {
   if (origin_.forked()) {
     return;
   }
@@ -117,15 +119,15 @@ void Gate::close_all() noexcept {
     }
   }
   fence(any_mapped);
-  const Announcement& announcement = segment_->peer().announcement;
-  if (const std::uint64_t key = announcement.kernel_key.load(); key != 0) {
+  const KeysInUse& in_use = segment_->peer().in_use;
+  if (const std::uint64_t key = in_use.kernel_key.load(); key != 0) {
     stop_kernel_copy(key);
   }
-  const std::uint64_t key = announcement.mapped_key.load();
+  const std::uint64_t key = in_use.mapped_key.load();
   defunct_.store(key == 0 || await_mapped_copy(key, Patience::while_running));
 }
 
-void Gate::fence(bool against_mapped_copies) const noexcept {
+void ShmDirectAccess::fence(bool against_mapped_copies) const noexcept {
   if (against_mapped_copies && barriers_) {
     heavy_barrier();
   } else {
@@ -133,21 +135,21 @@ void Gate::fence(bool against_mapped_copies) const noexcept {
   }
 }
 
-void Gate::stop_kernel_copy(std::uint64_t key) const noexcept {
-  Announcement& announcement = segment_->peer().announcement;
-  if (announcement.kernel_key.load() != key) [[likely]] {
+void ShmDirectAccess::stop_kernel_copy(std::uint64_t key) const noexcept {
+  KeysInUse& in_use = segment_->peer().in_use;
+  if (in_use.kernel_key.load() != key) [[likely]] {
     return;
   }
-  const auto thread = static_cast<pid_t>(announcement.thread.load());
+  const auto thread = static_cast<pid_t>(in_use.thread.load());
   // If the copy has ended meanwhile this may hit the next one, which is then simply tried again.
-  std::atomic_ref(announcement.ranges[0].iov_len).store(SIZE_MAX);
+  std::atomic_ref(in_use.ranges[0].iov_len).store(SIZE_MAX);
   const Pacer pacer;
-  while (announcement.kernel_key.load() == key && !(pacer.pause() && peer_->is_halted(thread))) {
+  while (in_use.kernel_key.load() == key && !(pacer.pause() && peer_->is_halted(thread))) {
   }
 }
 
-bool Gate::await_mapped_copy(std::uint64_t key, Patience patience) const noexcept {
-  const Word& announced = segment_->peer().announcement.mapped_key;
+bool ShmDirectAccess::await_mapped_copy(std::uint64_t key, Patience patience) const noexcept {
+  const Word& announced = segment_->peer().in_use.mapped_key;
   const Pacer pacer;
   while (announced.load() == key) {
     if (!pacer.pause()) {
@@ -164,33 +166,35 @@ bool Gate::await_mapped_copy(std::uint64_t key, Patience patience) const noexcep
   return true;
 }
 
-Word& Gate::own_counter(std::uint64_t key) noexcept {
+Word& ShmDirectAccess::own_counter(std::uint64_t key) noexcept {
   return segment_->own_counters()[index_of(key)];
 }
 
-Word& Gate::peer_counter(std::uint64_t key) noexcept {
+Word& ShmDirectAccess::peer_counter(std::uint64_t key) noexcept {
   return segment_->peer_counters()[index_of(key)];
 }
 
-bool Gate::peer_has_closed() const noexcept { return segment_->peer_keys()[0].load() != 0; }
-
-MappedKey Gate::mapped_key(std::uint64_t key) noexcept {
-  return {key, segment_->peer_keys()[index_of(key)], segment_->own().announcement.mapped_key,
-          barriers_};
+bool ShmDirectAccess::peer_has_closed() const noexcept {
+  return segment_->peer_keys()[0].load() != 0;
 }
 
-bool Gate::peer_is_there() const noexcept {
+MappedKey ShmDirectAccess::mapped_key(std::uint64_t key) noexcept {
+  return {key, segment_->peer_keys()[index_of(key)], segment_->own().in_use.mapped_key, barriers_};
+}
+
+bool ShmDirectAccess::peer_is_there() const noexcept {
   // A peer that died or called exec has closed no key, and its pid may be another program's by now.
   std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
                                  {.fd = socket_, .events = POLLRDHUP, .revents = 0}}};
   return ::poll(watches.data(), watches.size(), 0) == 0;
 }
 
-CopyResult Gate::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
-                      std::span<const iovec> remote) noexcept {
+CopyResult ShmDirectAccess::copy(Direction direction, std::uint64_t key,
+                                 std::span<const iovec> local,
+                                 std::span<const iovec> remote) noexcept {
   // Each attempt but the last was hit by the closing of another key.
   constexpr int most_attempts = 8;
-  Announcement& announcement = segment_->own().announcement;
+  KeysInUse& in_use = segment_->own().in_use;
   const Word& entry = segment_->peer_keys()[index_of(key)];
   const auto call = direction == Direction::to_peer ? ::process_vm_writev : ::process_vm_readv;
   ssize_t size = 0;
@@ -198,24 +202,26 @@ CopyResult Gate::copy(Direction direction, std::uint64_t key, std::span<const io
     size += static_cast<ssize_t>(range.iov_len);
   }
   for (int attempt = 0; attempt < most_attempts && can_copy() && peer_is_there(); ++attempt) {
-    std::ranges::copy(remote, announcement.ranges.begin());
-    announcement.thread.store(static_cast<std::uint64_t>(this_thread_id()),
-                              std::memory_order_relaxed);
-    announcement.kernel_key.store(key);
+    std::ranges::copy(remote, in_use.ranges.begin());
+    in_use.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
+    in_use.kernel_key.store(key);
     if (entry.load() != key) {
-      announcement.kernel_key.store(0, std::memory_order_release);
+      in_use.kernel_key.store(0, std::memory_order_release);
       return peer_has_closed() ? CopyResult::failed : CopyResult::revoked;
     }
-    const ssize_t copied = call(peer_->pid(), local.data(), local.size(),
-                                announcement.ranges.data(), remote.size(), 0);
-    announcement.kernel_key.store(0, std::memory_order_release);
+    const ssize_t copied =
+        call(peer_->pid(), local.data(), local.size(), in_use.ranges.data(), remote.size(), 0);
+    in_use.kernel_key.store(0, std::memory_order_release);
     if (copied == size) {
       return CopyResult::copied;
+    }
+    if (copied > 0) {
+      return CopyResult::cut_short;
     }
     if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
       copy_error_ = errno;
     }
-    if (copied >= 0 || errno != EINVAL) {
+    if (copied == 0 || errno != EINVAL) {
       break;
     }
   }

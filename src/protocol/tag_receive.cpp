@@ -40,8 +40,7 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
   if (!request.connection) {
     return stopped_error(operation, why);
   }
-  return request.connection->describe(fmt::format("{} from", operation),
-                                      Error(why, make_error_code(why).message()));
+  return request.connection->describe(fmt::format("{} from", operation), plain_error(why));
 }
 
 [[gnu::noinline]] void start_with_search(ReceiveRequest& receive) {
@@ -171,6 +170,7 @@ void Hub::fail(TagRequest& request, Error error) {
 }
 
 void Hub::fail_tied(Connection& connection) {
+  letters_.fail_tied(connection);
   while (TagRequest* receive = connection.tied_receives().first()) {
     posted_.remove(static_cast<ReceiveRequest&>(*receive));
     fail(*receive, connection.describe("tag_recv from", connection.cause()));

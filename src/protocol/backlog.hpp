@@ -1,0 +1,32 @@
+#pragma once
+
+namespace verbline::detail {
+
+/// Decides whether a frame that no receive waits for stays in its link.
+///
+/// When a poll has just ended a receive, the task that it wakes will likely post another. Setting
+/// the next message aside would cost a copy and an allocation, so the poll stops at that frame
+/// instead, and `Hub::backlogged` names the connection. The next `tag_recv` or `am_recv` then takes
+/// the frame straight from the link, through `Connection::take_frame`.
+///
+/// Slow tasks must not hold up the frames behind, so this lasts only within one tick of the loop's
+/// coarse clock, and only while each poll has a match.
+class Backlog {
+ public:
+  void note_matched() noexcept { has_matched_ = true; }
+
+  void on_polled(long tick) noexcept {
+    has_matched_ = false;
+    polled_at_ = tick;
+  }
+
+  [[nodiscard]] bool expects_receives(long tick) const noexcept {
+    return has_matched_ && polled_at_ == tick;
+  }
+
+ private:
+  bool has_matched_ = false;
+  long polled_at_ = 0;
+};
+
+}  // namespace verbline::detail
