@@ -56,6 +56,26 @@ Client: read something else, and the target calls it damaged
 The disk holds no plaintext$"
 }
 
+each_kv_cache_reuses_the_pages_of_killed_slow_and_stopped_clients() {
+  start cache example kv_cache
+  ends cache 0
+  matches "$(stdout_of cache)" "^Three clients have stored and checked pages over $transport
+Pages taken back: 1 from a killed client, 2 from clients that were slow or stopped
+All 16 pages hold new data, while one of those clients is still stopped
+It has gone on and been refused, and all 16 pages are intact$"
+  only_files
+}
+
+each_tour_of_the_guide_runs() {
+  succeeds example tour
+  matches "$output" "^Message: hello
+Nothing came in time
+Granted memory holds: page
+A late write is refused
+Queue pair received: ping
+Stored 512 bytes as 520, with an intact field$"
+}
+
 each_epoll_loop_drives_a_worker() {
   succeeds example epoll
   matches "$output" $'^Tick 1\nTick 2\nTick 3$'

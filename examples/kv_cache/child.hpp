@@ -1,0 +1,66 @@
+#pragma once
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "protocol.hpp"
+
+namespace kv {
+
+/// This program once more, as a client. Destroying it kills that.
+class Child {
+ public:
+  Child(std::string role, std::string descriptor_file) : role_(std::move(role)) {
+    std::string program = "/proc/self/exe";
+    std::array<char*, 4> arguments{program.data(), role_.data(), descriptor_file.data(), nullptr};
+    const int error =
+        posix_spawn(&pid_, program.c_str(), nullptr, nullptr, arguments.data(), environ);
+    if (error != 0) {
+      throw std::system_error(error, std::generic_category(), "cannot start a client");
+    }
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    if (pid_ != 0) {
+      kill(pid_, SIGKILL);
+      waitpid(pid_, nullptr, 0);
+    }
+  }
+
+  // Each of these throws if something else happens to it first.
+  vl::Task<> succeeds() { return reaches(CLD_EXITED, 0); }
+  vl::Task<> is_killed() { return reaches(CLD_KILLED, SIGKILL); }
+  vl::Task<> is_stopped() { return reaches(CLD_STOPPED, SIGSTOP); }
+
+  void resume() const { kill(pid_, SIGCONT); }
+
+ private:
+  vl::Task<> reaches(int code, int status) {
+    siginfo_t news{};
+    while (waitid(P_PID, static_cast<id_t>(pid_), &news, WEXITED | WSTOPPED | WNOHANG) == 0 &&
+           news.si_pid == 0) {
+      co_await vl::sleep_for(std::chrono::milliseconds(5));
+    }
+    if (news.si_code != CLD_STOPPED) {
+      pid_ = 0;
+    }
+    if (news.si_code != code || news.si_status != status) {
+      throw std::runtime_error("the client '" + role_ + "' has failed");
+    }
+  }
+
+  std::string role_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace kv
