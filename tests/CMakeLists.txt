@@ -106,6 +106,7 @@ foreach(source IN LISTS fuzz_sources)
   target_link_libraries(fuzz_${name}_source PRIVATE verbline_test_support fmt::fmt)
 endforeach()
 
-if(VERBLINE_BUILD_CLI AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+add_subdirectory(project)
+if(VERBLINE_BUILD_CLI)
   add_subdirectory(cli)
 endif()

@@ -1,15 +1,8 @@
-add_test(NAME Project.LayerCheckCatchesViolations
-  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/check_layers_test.sh
-          ${PROJECT_SOURCE_DIR}/scripts/check-layers.sh)
-
 if(TARGET example_hello)
   add_test(NAME Examples.HelloPrintsItsGreeting
     COMMAND bash -c "said=$(\"$0\" 2>&1) && test \"$said\" = hello" $<TARGET_FILE:example_hello>)
   set_tests_properties(Examples.HelloPrintsItsGreeting PROPERTIES
     ENVIRONMENT VERBLINE_INTERFACES=lo TIMEOUT 60)
-  add_test(NAME Examples.ReadmeShowsHello
-    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/readme_test.sh
-            ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/examples/hello.cpp)
 endif()
 
 if(NOT TARGET verbline_cli)
