@@ -30,7 +30,8 @@ struct Envelope {
          connection.wallet().has(cost);
 }
 
-[[gnu::always_inline]] inline bool MessageSender::send_at_once(ActiveSendRequest& send) {
+// Inlined, its large frame would be set up for every send that is queued instead.
+[[gnu::noinline]] bool MessageSender::send_at_once(ActiveSendRequest& send) {
   const Bytes payload = send.data.one;
   const std::size_t size = send.header.size() + payload.size();
   std::array<std::byte, 256> joined;  // NOLINT(*-member-init): it is filled as far as it is used.
