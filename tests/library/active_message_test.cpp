@@ -120,9 +120,10 @@ TEST_P(ActiveMessages, EndpointReceivesItsOwnPeersAloneAndInOrder) {
   for (int round = 0; round < 2; ++round) {
     for (std::size_t size = 1; size <= 3; ++size) {
       other.await(ends.near.am_send(1, Bytes(data).first(10 + size)));
+      // Two peers' messages have an order only once the worker has read them.
+      other.await(ends.near.flush());
       client.await(to_server.am_send(2, {}));
       client.await(to_server.am_send(1, Bytes(data).first(size)));
-      other.await(ends.near.flush());
       client.await(to_server.flush());
     }
     const auto size_of = [&](AmReceive receive) {
