@@ -114,13 +114,13 @@ awk -F '\t' '
     for (file in chosen) print file
   }' "$scratch/wanted" "$scratch/inputs" | sort >"$scratch/chosen"
 
-# Lines of up to eight files of one folder and one target, with tabs between them.
+# Lines of up to sixteen files of one folder and one target, with tabs between them.
 jq -r '.[] | .file + "\t" + (.command | capture("CMakeFiles/(?<target>[^/]+)").target)' \
   "$build/compile_commands.json" >"$scratch/targets"
 awk -F '\t' '
   NR == FNR { target[$1] = $2; next }
   { kind = $0; if (/\.cpp$/ && $0 in target) sub(/[^\/]*$/, target[$0], kind) }
-  { group = kind " " int((count[kind]++) / 8); files[group] = files[group] $0 "\t" }
+  { group = kind " " int((count[kind]++) / 16); files[group] = files[group] $0 "\t" }
   END { for (group in files) print files[group] }' "$scratch/targets" "$scratch/chosen" |
   sort >"$scratch/groups"
 

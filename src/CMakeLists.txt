@@ -35,10 +35,18 @@ if(BUILD_SHARED_LIBS)
   target_link_options(verbline PRIVATE LINKER:-Bsymbolic-functions)
 endif()
 verbline_precompile(verbline <fmt/core.h>)
+# A unity build joins the sources of one folder and no others, since layers reuse names.
+set_target_properties(verbline PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")
 # After fmt's header, g++ 12 has __OPTIMIZE__ defined even at -O0, where the intrinsics then fail.
-set_source_files_properties(offload/crc64.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(offload/crc64.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The library takes one of these two. The rest of it is the same either way.
 verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL backends/verbs/absent.cpp)

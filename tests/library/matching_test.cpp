@@ -17,7 +17,7 @@ constexpr std::size_t peer_count = 2;
 constexpr std::array<TagMask, 5> masks{TagMask::exact, TagMask::exact, TagMask::any, TagMask{1},
                                        TagMask{0x8000'0000'0000'0002}};
 constexpr std::array<Tag, 5> tags{0, 1, 2, 3, 0x8000'0000'0000'0001};
-constexpr std::array<std::size_t, 5> sizes{0, 8, 100, 3000, 300 * kib};
+constexpr std::array<std::size_t, 5> message_sizes{0, 8, 100, 3000, 300 * kib};
 
 struct Step {
   enum class Kind : std::uint8_t { send, receive, cancel_send, cancel_receive, probe };
@@ -31,7 +31,7 @@ struct Step {
     kind = static_cast<Kind>(choice < 6 ? choice % 2 : choice - 4);
     tag = tags[digit(tags.size())];
     mask = masks[digit(masks.size())];
-    size = sizes[digit(sizes.size())];
+    size = message_sizes[digit(message_sizes.size())];
     peer = digit(peer_count);
     variant = digit(3) == 2;
     victim = number;
@@ -148,7 +148,7 @@ class Machine {
   }
 
   void receive(const Step& step) {
-    Buffer buffer(step.variant ? step.size : sizes.back());
+    Buffer buffer(step.variant ? step.size : message_sizes.back());
     auto pending =
         receiver_.start(step.variant ? peers_[step.peer].far.tag_recv(step.tag, step.mask, buffer)
                                      : receiver_.tag_recv(step.tag, step.mask, buffer));
@@ -164,7 +164,7 @@ class Machine {
   /// Only a long send is sure to be withdrawn; a short one may have left for good.
   void cancel_send(const Step& step) {
     const auto victim = std::ranges::find_if(unmatched_, [&](const Unmatched& each) {
-      return each.step.peer == step.peer && each.step.size == sizes.back();
+      return each.step.peer == step.peer && each.step.size == message_sizes.back();
     });
     if (victim != unmatched_.end()) {
       victim->send.cancel();
@@ -190,7 +190,7 @@ class Machine {
     }
   }
 
-  const Buffer source_ = pattern(sizes.back() + kib);
+  const Buffer source_ = pattern(message_sizes.back() + kib);
   std::size_t sent_ = 0;
   Node senders_;
   Node receiver_;

@@ -153,7 +153,7 @@ by_fetch_content() {
   quietly "${git[@]}" -c user.name=test -c user.email=test@verbline.invalid \
     commit --no-gpg-sign --no-verify --message 'The working tree'
   configure_embedded fetched "-DGIT_URL=file://$scratch/verbline.git" \
-    -DCMAKE_POSITION_INDEPENDENT_CODE=ON
+    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_UNITY_BUILD=ON
   quietly cmake --build fetched --parallel "$(nproc)"
   runs fetched/consumer
   [[ -f fetched/libplugin.so ]] || fail 'the shared object was not built'

@@ -14,7 +14,7 @@ using detail::FrameHeader;
 using detail::engine::FrameType;
 using detail::engine::RequestHead;
 
-constexpr std::size_t guard = 4 * kib;
+constexpr std::size_t margin = 4 * kib;
 constexpr std::size_t keyed = 64 * kib;
 
 Buffer request_of(Opcode opcode, std::size_t length, std::uint32_t key, std::size_t tail = 0) {
@@ -35,8 +35,8 @@ class BadQueuePairFrames : public RouteTest {
  protected:
   void SetUp() override { reconnect(); }
   void TearDown() override {
-    EXPECT_TRUE(is_blank(Bytes(bytes).first(guard)));
-    EXPECT_TRUE(is_blank(Bytes(bytes).last(guard)));
+    EXPECT_TRUE(is_blank(Bytes(bytes).first(margin)));
+    EXPECT_TRUE(is_blank(Bytes(bytes).last(margin)));
   }
 
   void reconnect() {
@@ -84,10 +84,10 @@ class BadQueuePairFrames : public RouteTest {
   }
 
   Node node{quiet()};
-  Buffer bytes = blank(keyed + (2 * guard));
+  Buffer bytes = blank(keyed + (2 * margin));
   ProtectionDomain domain{node};
   MemoryRegion memory =
-      domain.register_memory(MutableBytes(bytes).subspan(guard, keyed),
+      domain.register_memory(MutableBytes(bytes).subspan(margin, keyed),
                              MemoryAccess::local_write | MemoryAccess::remote_write |
                                  MemoryAccess::remote_read | MemoryAccess::remote_atomic);
   CompletionQueue completions{node};

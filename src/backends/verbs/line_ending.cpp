@@ -9,7 +9,7 @@ namespace verbline::detail::verbs {
 namespace {
 
 /// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
-constexpr std::chrono::milliseconds longest_release(10);
+constexpr std::chrono::milliseconds longest_detach(10);
 
 }  // namespace
 
@@ -61,7 +61,7 @@ void Line::on_timer() {
       phase_ = Phase::releasing;
       pair_->set_error();
       close_socket();
-      timer_->start(longest_release);
+      timer_->start(longest_detach);
       break;
     default:
       phase_ = Phase::spent;
