@@ -7,6 +7,6 @@ function(verbline_warnings target)
   if(CMAKE_UNITY_BUILD)
     # One source's names would shadow another's, and g++ takes each source for a header.
     target_compile_options(${target} PRIVATE -Wno-shadow
-      $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+      "$<$<CXX_COMPILER_ID:GNU>:-Wshadow=local;-Wno-subobject-linkage>")
   endif()
 endfunction()

@@ -3,6 +3,12 @@ find_package(nlohmann_json REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+# Most of a test's compile time goes on what all of them share, so they are compiled together.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+
 # The fixtures and `main`. Loops over large buffers are here, so it is optimised as the library is.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp conformance/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")
@@ -10,14 +16,12 @@ add_library(verbline_test_support STATIC ${support_sources})
 target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbline_test_support
   PUBLIC verbline::verbline GTest::gtest PRIVATE PkgConfig::verbline_gcrypt)
-verbline_precompile(verbline_test_support <gtest/gtest.h> <verbline/verbline.hpp>)
 verbline_warnings(verbline_test_support)
 
-# Makes one executable of the sources in the folders that follow its name. PRECOMPILE pays for a
-# program of many files, LABEL gives each of its tests a ctest label, and NEEDS_CARD keeps it out of
-# ctest.
+# Makes one executable of the sources in the folders that follow its name. LABEL gives each of its
+# tests a ctest label, and NEEDS_CARD keeps it out of ctest.
 function(verbline_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "PRECOMPILE;NEEDS_CARD" LABEL "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg NEEDS_CARD LABEL "")
   list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   list(REMOVE_ITEM sources ${support_sources})
@@ -29,9 +33,6 @@ function(verbline_test_program name)
   verbline_warnings(${name})
   # Test bodies run once, and optimising them takes far longer than that.
   target_compile_options(${name} PRIVATE -O0)
-  if(arg_PRECOMPILE)
-    target_precompile_headers(${name} PRIVATE <gtest/gtest.h> <verbline/verbline.hpp>)
-  endif()
   if(arg_LABEL)
     set(properties PROPERTIES LABELS ${arg_LABEL})
   endif()
@@ -42,25 +43,25 @@ function(verbline_test_program name)
 endfunction()
 
 # Through the public headers alone.
-verbline_test_program(verbline_tests library PRECOMPILE)
+verbline_test_program(verbline_tests library)
 # Other hosts, containers, users and limits.
-verbline_test_program(verbline_place_tests places PRECOMPILE LABEL places)
+verbline_test_program(verbline_place_tests places LABEL places)
 target_link_libraries(verbline_place_tests PRIVATE fmt::fmt)
 # Random operations among processes that are killed and stopped. It checks every byte, so it is
 # optimised a little.
-verbline_test_program(verbline_chaos_tests chaos PRECOMPILE LABEL chaos)
+verbline_test_program(verbline_chaos_tests chaos LABEL chaos)
 target_compile_options(verbline_chaos_tests PRIVATE -Og)
 # The semantics of verbs, which every back end of queue pairs must keep.
-verbline_test_program(verbline_conformance_tests conformance PRECOMPILE LABEL conformance)
+verbline_test_program(verbline_conformance_tests conformance LABEL conformance)
 # Mkeys, signatures, crypto, copies, raw WQEs and DC, on every back end.
-verbline_test_program(verbline_offload_tests offload PRECOMPILE LABEL offloads)
+verbline_test_program(verbline_offload_tests offload LABEL offloads)
 # The files in the folder that OFFLOAD_VECTORS names.
 verbline_test_program(verbline_vector_tests vectors LABEL vectors)
 target_link_libraries(verbline_vector_tests PRIVATE nlohmann_json::nlohmann_json)
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
 # With the library's private headers.
-verbline_test_program(verbline_internal_tests internal protocol PRECOMPILE)
+verbline_test_program(verbline_internal_tests internal protocol)
 if(TARGET verbline_internal_tests)
   target_include_directories(verbline_internal_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(verbline_internal_tests PRIVATE fmt::fmt)
@@ -86,7 +87,7 @@ if(VERBLINE_UCX)
 endif()
 # What only a card can show. verbs/run.sh runs it, and verbs/spy.cpp has the wrappers.
 if(VERBLINE_VERBS)
-  verbline_test_program(verbline_verbs_tests verbs PRECOMPILE NEEDS_CARD)
+  verbline_test_program(verbline_verbs_tests verbs NEEDS_CARD)
   target_link_libraries(verbline_verbs_tests PRIVATE fmt::fmt PkgConfig::verbline_rdma)
   foreach(function open_device query_device create_qp destroy_qp modify_qp reg_mr_iova2)
     target_link_options(verbline_verbs_tests PRIVATE LINKER:--wrap=ibv_${function})

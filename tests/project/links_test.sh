@@ -17,7 +17,7 @@ for page in *.md docs/*.md; do
       echo "$page: nothing at $file${anchor:+#$anchor}" >&2
       status=1
     fi
-  done < <(sed '/^```/,/^```/d' "$page" | grep -oP '\]\(\K(?!https?:)[^)]+')
+  done < <(awk '/^```/ { code = !code } !code' "$page" | grep -oP '\]\(\K(?!https?:)[^)]+')
 done
 echo "$count links"
 ((count > 0 && status == 0))

@@ -11,8 +11,8 @@ namespace {
 
 using detail::frame;
 using detail::FrameHeader;
-using detail::engine::FrameType;
 using detail::engine::RequestHead;
+using EngineFrame = detail::engine::FrameType;
 
 constexpr std::size_t margin = 4 * kib;
 constexpr std::size_t keyed = 64 * kib;
@@ -26,7 +26,7 @@ Buffer request_of(Opcode opcode, std::size_t length, std::uint32_t key, std::siz
   return payload;
 }
 
-FrameHeader verdict(FrameType type, std::uint64_t number, Status status) {
+FrameHeader verdict(EngineFrame type, std::uint64_t number, Status status) {
   return frame(type, number, 0, static_cast<std::uint8_t>(status));
 }
 
@@ -47,14 +47,14 @@ class BadQueuePairFrames : public RouteTest {
     responder.emplace(options(), queue_pair);
     requester.emplace(options(), queue_pair.descriptor());
     requester->send(
-        frame(FrameType::hello, detail::engine::identity(MockPeer::number, MockPeer::psn)));
+        frame(EngineFrame::hello, detail::engine::identity(MockPeer::number, MockPeer::psn)));
     request(Opcode::write, 0);
-    requester->take(FrameType::resume);
-    requester->send(frame(FrameType::restart));
+    requester->take(EngineFrame::resume);
+    requester->send(frame(EngineFrame::restart));
   }
 
   void request(Opcode opcode, std::size_t length, std::size_t tail = 0) {
-    requester->send(frame(FrameType::request, memory.remote().address),
+    requester->send(frame(EngineFrame::request, memory.remote().address),
                     request_of(opcode, length, memory.remote_key(), tail));
   }
 
@@ -67,7 +67,7 @@ class BadQueuePairFrames : public RouteTest {
   /// Answers `work` with one frame, and expects the end of the link.
   void expect_dropped(const WorkRequest& work, FrameHeader answer, std::size_t size = 0) {
     auto pending = node.start(queue_pair.execute(work));
-    responder->take(FrameType::request);
+    responder->take(EngineFrame::request);
     responder->send(answer, pattern(size));
     responder->await_hang_up();
     const Outcome outcome = pending.outcome();
@@ -100,7 +100,7 @@ ON_ROUTES(BadQueuePairFrames, routes());
 
 TEST_P(BadQueuePairFrames, WellFormedRequestOfTheMockIsServed) {
   request(Opcode::write, small, small);
-  EXPECT_EQ(requester->take(FrameType::ack).word, 1U);
+  EXPECT_EQ(requester->take(EngineFrame::ack).word, 1U);
   EXPECT_FALSE(is_blank(memory.bytes().first(small)));
 }
 
@@ -112,21 +112,21 @@ TEST_P(BadQueuePairFrames, MalformedRequestEndsTheLinkAndChangesNothing) {
         request_of(Opcode::write, 16 * kib, key, 16 * kib), request_of(Opcode::fetch_add, 8, key),
         request_of(Opcode::compare_swap, 16, key, 16), request_of(Opcode::bind_window, 0, key),
         request_of(Opcode::receive, 0, key), request_of(Opcode::read, UINT32_MAX, key)}) {
-    requester->send(frame(FrameType::request, memory.remote().address), payload);
+    requester->send(frame(EngineFrame::request, memory.remote().address), payload);
     expect_requester_dropped();
   }
   EXPECT_TRUE(is_blank(bytes));
 }
 
 TEST_P(BadQueuePairFrames, FrameOutOfTurnEndsTheLink) {
-  for (const FrameType type : {FrameType::hello, FrameType::restart, FrameType::ack}) {
+  for (const EngineFrame type : {EngineFrame::hello, EngineFrame::restart, EngineFrame::ack}) {
     requester->send(frame(type));
     expect_requester_dropped();
   }
-  requester->send(frame(FrameType::data), pattern(1));
+  requester->send(frame(EngineFrame::data), pattern(1));
   expect_requester_dropped();
   request(Opcode::write, 16 * kib);
-  requester->send(frame(FrameType::data), pattern((16 * kib) + 1));
+  requester->send(frame(EngineFrame::data), pattern((16 * kib) + 1));
   expect_requester_dropped();
   request(Opcode::write, 16 * kib);
   request(Opcode::write, small, small);
@@ -144,7 +144,7 @@ TEST_P(BadQueuePairFrames, TooManyUnansweredReadsEndTheLink) {
 TEST_P(BadQueuePairFrames, ReceiveOfAMessageThatWasCutOffIsNotLost) {
   queue_pair.post(ReceiveWorkRequest(memory.local(), 7));
   request(Opcode::send, 16 * kib);
-  requester->send(frame(FrameType::ack));
+  requester->send(frame(EngineFrame::ack));
   requester->await_hang_up();
   queue_pair.set_error();
   const Completion completion = node.await(completions.next());
@@ -155,15 +155,15 @@ TEST_P(BadQueuePairFrames, ReceiveOfAMessageThatWasCutOffIsNotLost) {
 TEST_P(BadQueuePairFrames, AnswerThatFitsNoRequestFailsTheRequest) {
   const auto read = WorkRequest::read(memory.local(0, small), {0, 0});
   const auto write = WorkRequest::write(memory.local(0, small), {0, 0});
-  expect_dropped(read, frame(FrameType::ack, 1));
-  expect_dropped(read, frame(FrameType::result), small + 1);
-  expect_dropped(read, frame(FrameType::result));
-  expect_dropped(write, frame(FrameType::result), small);
-  expect_dropped(write, frame(FrameType::ack, 1), 1);
-  expect_dropped(write, frame(FrameType::resume));
-  expect_dropped(write, frame(FrameType::request));
-  expect_dropped(write, verdict(FrameType::nak, 0, Status::success));
-  expect_dropped(write, verdict(FrameType::again, 0, Status::flushed));
+  expect_dropped(read, frame(EngineFrame::ack, 1));
+  expect_dropped(read, frame(EngineFrame::result), small + 1);
+  expect_dropped(read, frame(EngineFrame::result));
+  expect_dropped(write, frame(EngineFrame::result), small);
+  expect_dropped(write, frame(EngineFrame::ack, 1), 1);
+  expect_dropped(write, frame(EngineFrame::resume));
+  expect_dropped(write, frame(EngineFrame::request));
+  expect_dropped(write, verdict(EngineFrame::nak, 0, Status::success));
+  expect_dropped(write, verdict(EngineFrame::again, 0, Status::flushed));
   EXPECT_TRUE(is_blank(bytes));
 }
 
@@ -181,10 +181,11 @@ TEST_P(BadQueuePairFrames, SeededRandomFramesEndEveryRequestOnce) {
     for (int count = 0; count < 8; ++count) {
       const std::size_t length = below(2) == 0 ? 8 : below(2 * keyed);
       request(static_cast<Opcode>(below(8)), length, 8 * below(3));
-      requester->send(frame(FrameType::data), pattern(below(16 * kib)));
-      const auto type = static_cast<FrameType>(static_cast<std::size_t>(FrameType::ack) + below(5));
+      requester->send(frame(EngineFrame::data), pattern(below(16 * kib)));
+      const auto type =
+          static_cast<EngineFrame>(static_cast<std::size_t>(EngineFrame::ack) + below(5));
       responder->send(frame(type, below(3), 0, static_cast<std::uint8_t>(6 + below(5))),
-                      pattern(type == FrameType::result ? small / (1 + below(2)) : 0));
+                      pattern(type == EngineFrame::result ? small / (1 + below(2)) : 0));
       requester->flush();
       responder->flush();
       step(1);
