@@ -42,21 +42,36 @@ run_tidy() {
   clang-tidy-19 --quiet "--config-file=$root/.clang-tidy" "${options[@]}" "${@:2}" 2>&1
 }
 
-# Checks sources of one folder and one target as one. Each test gets a namespace of its own, and an
-# include that an earlier source has is dropped.
+# Prints sources as one. Each test, fuzzer and example of one file gets a namespace of its own, and
+# an include that an earlier source has is dropped.
+join_sources() {
+  awk 'FNR == 1 { printf "%s", closing; closing = ""; ++part }
+    FILENAME ~ /(_test|\/fuzz\/[^\/]*)\.cpp$/ { sub(/^namespace verbline::test/, "&::part" part) }
+    FILENAME ~ /\/fuzz\/[^\/]*$/ {
+      sub(/LLVMFuzzerTestOneInput/, "&" part)
+      if (/^  /) gsub(/verbline::test::/, "&part" part "::")
+    }
+    FILENAME ~ /\/examples\/[^\/]*$/ {
+      if (/^namespace \{/ && !closing) { print "namespace part" part " {"; closing = "}\n" }
+      sub(/^int main/, "extern \"C\" &" part)
+    }
+    /^#include/ { if ($2 in first && first[$2] != part) next; first[$2] = part }
+    { print }
+    END { printf "%s", closing }' "$@"
+}
+
+# Checks sources of one folder and one kind of target as one.
 are_clean_together() {
   local folder
   folder=$(mktemp -d -p "$scratch")
-  awk 'FNR == 1 { ++part }
-    FILENAME ~ /_test\.cpp$/ { sub(/^namespace verbline::test/, "&::part" part) }
-    /^#include/ { if ($2 in first && first[$2] != part) next; first[$2] = part }
-    { print }' "$@" >"$folder/joined.cpp"
+  join_sources "$@" >"$folder/joined.cpp" || return 1
   jq --arg file "$1" --arg joined "$folder/joined.cpp" \
     '[first(.[] | select(.file == $file)) | .command |= (split($file) | join($joined)) | .file = $joined]' \
     "$build/compile_commands.json" >"$folder/compile_commands.json"
-  # One source's names would shadow another's. The compilers check for that.
-  run_tidy "$1" -p "$folder" --extra-arg={-Wno-shadow,"-iquote${1%/*}"} "$folder/joined.cpp" \
-    >"$folder/output" && return
+  # One source's names would shadow another's, and a renamed `main` need not return. The compilers
+  # check for both.
+  run_tidy "$1" -p "$folder" --extra-arg={-Wno-shadow,-Wno-return-type,"-iquote${1%/*}"} \
+    "$folder/joined.cpp" >"$folder/output" && return
   echo "one by one: ${1#"$root"/} and the next $(($# - 1)): $(grep -m 1 -o 'error: .*' "$folder/output")"
   return 1
 }
@@ -114,9 +129,9 @@ awk -F '\t' '
     for (file in chosen) print file
   }' "$scratch/wanted" "$scratch/inputs" | sort >"$scratch/chosen"
 
-# Lines of files of one folder, one target and as many definitions, with tabs between them.
-jq -r '.[] | .file + "\t" + (.command | capture("CMakeFiles/(?<target>[^/]+)").target)
-  + (.command | [scan(" -D")] | length | tostring)' \
+# Lines of files of one folder, one kind of target and as many definitions, with tabs between them.
+jq -r '.[] | .file + "\t" + (.command | capture("CMakeFiles/(?<target>[^/]+)").target
+  | sub("^(example|fuzz)_.*"; "program")) + (.command | [scan(" -D")] | length | tostring)' \
   "$build/compile_commands.json" >"$scratch/targets"
 awk -F '\t' '
   NR == FNR { target[$1] = $2; next }
@@ -126,7 +141,7 @@ awk -F '\t' '
   sort >"$scratch/groups"
 
 export root build cache scratch
-export -f fingerprint run_tidy are_clean_together tidy
+export -f fingerprint run_tidy join_sources are_clean_together tidy
 # shellcheck disable=SC2016 # The inner shell expands it.
 xargs -r -d '\n' -n 1 -P "$jobs" bash -euo pipefail -c \
   'IFS=$(printf "\t") read -ra files <<<"$1" && tidy "${files[@]}"' tidy <"$scratch/groups"
