@@ -87,7 +87,7 @@ tidy() {
       keys[$file]=$output
     fi
   done
-  ((${#keys[@]} < 3)) || ! are_clean_together "${!keys[@]}" || together=true
+  ((${#keys[@]} < 2)) || ! are_clean_together "${!keys[@]}" || together=true
   for file in "${!keys[@]}"; do
     if ! $together && ! output=$(run_tidy "$file" -p "$build" "$file"); then
       grep -v 'warnings\? generated\.$' <<<"$output"

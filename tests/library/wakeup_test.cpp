@@ -186,13 +186,27 @@ TEST_P(WakeUps, TwoWorkersOnOneCoreDoNotSpinAgainstEachOther) {
     CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &core);
     checked(::sched_setaffinity(0, sizeof core, &core), "sched_setaffinity");
     constexpr auto spin = 1ms;
-    constexpr int trips = 2000;
+    constexpr int turns = 20;
+    constexpr int trips = 50;
+    // What the trips themselves cost depends on the machine, so a pair that never spins takes
+    // turns with it.
     PeerProcess server(echo_server(options(), {.spin = spin}));
+    PeerProcess sleeping_server(echo_server(options(), {.spin = 0ms}));
     Node node(options(), {.spin = spin});
+    Node sleeper(options(), {.spin = 0ms});
     Endpoint peer = node.await(node.connect(server.hear_descriptor()));
-    const Usage usage;
-    node.run(ping(peer, small, trips));
-    EXPECT_LT(usage.cpu_time(), trips * spin / 2) << "most waits spun to their limit";
+    Endpoint sleeping_peer = sleeper.await(sleeper.connect(sleeping_server.hear_descriptor()));
+    const auto cost = [](Node& from, Endpoint& to) {
+      const Usage usage;
+      from.run(ping(to, small, trips));
+      return usage.cpu_time();
+    };
+    std::chrono::nanoseconds spun(0);
+    for (int turn = 0; turn < turns; ++turn) {
+      spun += cost(node, peer);
+      spun -= cost(sleeper, sleeping_peer);
+    }
+    EXPECT_LT(spun, turns * trips * spin / 2) << "most waits spun to their limit";
   }).join();
 }
 
