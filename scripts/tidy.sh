@@ -129,15 +129,16 @@ awk -F '\t' '
     for (file in chosen) print file
   }' "$scratch/wanted" "$scratch/inputs" | sort >"$scratch/chosen"
 
-# Lines of files of one folder, one kind of target and as many definitions, with tabs between them.
+# Lines of up to sixteen files of one folder, one kind of target and as many definitions, with tabs
+# between them.
 jq -r '.[] | .file + "\t" + (.command | capture("CMakeFiles/(?<target>[^/]+)").target
   | sub("^(example|fuzz)_.*"; "program")) + (.command | [scan(" -D")] | length | tostring)' \
   "$build/compile_commands.json" >"$scratch/targets"
 awk -F '\t' '
   NR == FNR { target[$1] = $2; next }
   { kind = $0; if (/\.cpp$/ && $0 in target) sub(/[^\/]*$/, target[$0], kind) }
-  { files[kind] = files[kind] $0 "\t" }
-  END { for (kind in files) print files[kind] }' "$scratch/targets" "$scratch/chosen" |
+  { group = kind " " int((count[kind]++) / 16); files[group] = files[group] $0 "\t" }
+  END { for (group in files) print files[group] }' "$scratch/targets" "$scratch/chosen" |
   sort >"$scratch/groups"
 
 export root build cache scratch
