@@ -148,6 +148,8 @@ TEST_P(Cancelling, ReceiveThatOutlastsItsSenderHasNoByteOfItsMessage) {
     }
     to_server.abort();
     server.paused = false;
+    // The kernel may take its time over what a closed socket still holds.
+    ASSERT_EQ(server.outcome(to_client.until_closed()), Errc::peer_lost);
     EXPECT_TRUE(!receive.waits() || is_blank(received));
   }
 }
