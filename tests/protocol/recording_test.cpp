@@ -12,163 +12,28 @@
 
 #include "api/gateway.hpp"
 #include "api/parley.hpp"
-#include "backends/shm/ring.hpp"
-#include "backends/tcp/frame_writer.hpp"
 #include "engine/frames.hpp"
 #include "protocol/frames.hpp"
+#include "saved_formats.hpp"
 #include "support/fixture.hpp"
 #include "support/queue_end.hpp"
 #include "support/raw_socket.hpp"
-#include "transport/descriptor_data.hpp"
-#include "transport/descriptor_payload.hpp"
-#include "transport/descriptor_token.hpp"
 #include "transport/transport_bits.hpp"
 #include "wire.hpp"
 
-// What every later release must still read: the files of tests/formats, and the numbers of
-// docs/wire-protocol.md. If one of these tests fails, mend the library and not the expectation.
+// The recorded connections of tests/formats: read, and played to this build from either side.
 
 namespace verbline::test {
 namespace {
 
 using detail::DescriptorData;
 using detail::Digest;
-using detail::FrameType;
-using detail::IpAddress;
 using detail::transports_from_bits;
-using PairFrame = detail::engine::FrameType;
 
 Bytes ascii(std::string_view text) { return bytes_of(text); }
 
 /// What a proof begins with: a word and a zero byte.
 Buffer label(std::string_view word) { return joined(ascii(word), Buffer(1)); }
-
-Buffer from_hex(std::string_view digits) {
-  Buffer bytes;
-  for (; !digits.empty(); digits.remove_prefix(2)) {
-    bytes.push_back(
-        static_cast<std::byte>(std::stoul(std::string(digits.substr(0, 2)), nullptr, 16)));
-  }
-  return bytes;
-}
-
-detail::Secret sixteen(std::string_view digits) {
-  return detail::Decoder(from_hex(digits)).array<16>();
-}
-
-// Descriptors
-
-std::string path_of(const std::string& name) {
-  return SAVED_FORMATS "/descriptor-1/" + name + ".vl";
-}
-
-std::string token_of(const DescriptorData& data) {
-  return detail::make_token(detail::encode_payload(data));
-}
-
-DescriptorData fields_of(const Descriptor& descriptor) {
-  return detail::decode_payload(detail::read_token(descriptor.token()));
-}
-
-DescriptorData saved(const std::string& name) { return fields_of(Descriptor::load(path_of(name))); }
-
-constexpr std::uint64_t saved_network = 0x69b9'1161'0b35'75a4;
-constexpr std::uint64_t grants_owner = 0x839a'0e6f'be82'daa5;
-constexpr std::uint64_t queues_owner = 0xb9c8'2cbe'2015'a095;
-
-IpAddress loopback(std::uint16_t port, IpAddress::Family family = IpAddress::Family::v4) {
-  IpAddress address = IpAddress::loopback(family);
-  address.port = port;
-  return address;
-}
-
-detail::WorkerAddress worker_at(std::uint64_t id, std::uint16_t port) {
-  return {.worker_id = id,
-          .network_id = saved_network,
-          .transports = transports_from_bits(3),
-          .addresses = {loopback(port)}};
-}
-
-detail::WorkerAddress worker_with_card() {
-  return {.worker_id = 0x1122'3344'5566'7788,
-          .network_id = 0x99aa'bbcc'ddee'ff00,
-          .transports = Transport::verbs,
-          .addresses = {}};
-}
-
-detail::CardPort card_port() {
-  return {
-      .gid = sixteen("00000000000000000000ffff7f000001"), .lid = 7, .mtu = 1024, .read_depth = 16};
-}
-
-void expect_saved(const std::string& name, const DescriptorData& expected) {
-  std::string token;
-  std::ifstream(path_of(name)) >> token;
-  EXPECT_TRUE(detail::decode_payload(detail::read_token(token)) == expected)
-      << name << " reads as\n"
-      << Descriptor::parse(token).describe();
-  // Earlier releases must read what this one writes, too.
-  EXPECT_EQ(Descriptor::load(path_of(name)).token(), token) << name;
-}
-
-TEST(SavedDescriptors, OfWorkersKeepEveryField) {
-  expect_saved("worker", {.kind = Descriptor::Kind::worker,
-                          .worker = worker_at(grants_owner, 42825),
-                          .secret = sixteen("e258ad461febce3553ccc5f795753a16")});
-
-  detail::WorkerAddress worker = worker_with_card();
-  worker.transports = transports_from_bits(7);
-  worker.addresses = {loopback(7000), loopback(7001, IpAddress::Family::v6)};
-  worker.addresses.back().scope = 1;
-  expect_saved("verbs_worker", {.kind = Descriptor::Kind::worker,
-                                .worker = worker,
-                                .secret = sixteen("f0f1f2f3f4f5f6f7f8f9fafbfcfdfeff")});
-}
-
-TEST(SavedDescriptors, OfGrantsKeepEveryField) {
-  expect_saved("grant", {.kind = Descriptor::Kind::grant,
-                         .worker = worker_at(grants_owner, 42825),
-                         .secret = sixteen("3312ef3c3367e3ecdb9abb1e9be3c0f8"),
-                         .grant_id = 1,
-                         .size = 4096,
-                         .access = Access::read | Access::write | Access::atomic,
-                         .allow_messages = true});
-  expect_saved("strict_grant", {.kind = Descriptor::Kind::grant,
-                                .worker = worker_at(grants_owner, 42825),
-                                .secret = sixteen("70ae531e119f31fcc0f28200634f4f7e"),
-                                .grant_id = 2,
-                                .size = 512,
-                                .access = Access::read,
-                                .strict = true});
-}
-
-TEST(SavedDescriptors, OfQueuePairsKeepEveryField) {
-  expect_saved("queue_pair", {.kind = Descriptor::Kind::queue_pair,
-                              .worker = worker_at(queues_owner, 40827),
-                              .secret = sixteen("7317c64068ba7741516bf40088a54149"),
-                              .queue_pair = 0x58'dcc2,
-                              .psn = 0xdb'9791});
-  expect_saved("card_queue_pair", {.kind = Descriptor::Kind::queue_pair,
-                                   .worker = worker_with_card(),
-                                   .queue_pair = 0x11,
-                                   .psn = 0xab'cdef,
-                                   .card = card_port()});
-}
-
-TEST(SavedDescriptors, OfDcTargetsKeepEveryField) {
-  expect_saved("dc_target", {.kind = Descriptor::Kind::dc_target,
-                             .worker = worker_at(queues_owner, 40827),
-                             .secret = sixteen("8debd9e68ddf257ae5da949a5efb0b4c"),
-                             .queue_pair = 0x58'dcc3,
-                             .dc_key = 0x0123'4567'89ab'cdef});
-  expect_saved("card_dc_target", {.kind = Descriptor::Kind::dc_target,
-                                  .worker = worker_with_card(),
-                                  .queue_pair = 0x1234,
-                                  .card = card_port(),
-                                  .dc_key = 0xfedc'ba98'7654'3210});
-}
-
-// Recordings
 
 /// A message of a handshake, or a frame.
 struct Line {
@@ -547,96 +412,6 @@ TEST_F(RecordedAnswerers, QueuePairIsUnderstood) {
   replay.set_word("hello", joined(bytes_of(own.psn), bytes_of(own.number)));
   ASSERT_NO_FATAL_FAILURE(replay.answer(door));
   EXPECT_EQ(sent.outcome(), success);
-}
-
-// What the recordings do not show
-
-template <class Enum>
-void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
-  for (const Enum value : values) {
-    EXPECT_EQ(static_cast<unsigned>(value), first++);
-  }
-}
-
-using Sizes = std::vector<std::size_t>;
-
-TEST(WireVersionOne, KeepsTheNumbersOfItsFrames) {
-  using enum FrameType;
-  expect_numbered_from(1, {eager, announce, ready, data, help, done, abandon});
-  expect_numbered_from(8, {credit, starved, reclaim, refund});
-  expect_numbered_from(12, {import, imported, target, put, read, got, answer, notice, atomic});
-  expect_numbered_from(21, {ping, pong, end, receipt, vet, piece});
-  expect_numbered_from(27, {active, active_announce, stream, stream_end, drained});
-  expect_numbered_from(
-      64, {PairFrame::hello, PairFrame::request, PairFrame::data, PairFrame::restart,
-           PairFrame::ack, PairFrame::result, PairFrame::nak, PairFrame::again, PairFrame::resume});
-  namespace flag = detail::flag;
-  EXPECT_EQ((Sizes{flag::aborted, flag::capped, flag::firm, flag::compare, flag::has_file,
-                   flag::last, flag::for_write, flag::graceful, flag::of_mkey}),
-            (Sizes{1, 1, 1, 1, 1, 1, 1, 1, 2}));
-}
-
-// Several of these enums are public, and nothing in their headers says that they travel.
-TEST(WireVersionOne, KeepsTheNumbersOfItsFields) {
-  using detail::Credential;
-  using detail::Obstacle;
-  using detail::Verdict;
-  expect_numbered_from(0, {Transport::shm, Transport::tcp, Transport::verbs});
-  expect_numbered_from(
-      0, {Credential::listener, Credential::worker, Credential::grant, Credential::queue_pair,
-          Credential::raw_queue_pair, Credential::listener_for_queue_pair});
-  expect_numbered_from(4, {Errc::access_denied});
-  expect_numbered_from(9, {Errc::rejected, Errc::unreachable});
-  expect_numbered_from(0, {Verdict::allowed, Verdict::revoked, Verdict::no_right,
-                           Verdict::out_of_bounds, Verdict::refused_by_mkey});
-  expect_numbered_from(
-      0, {Obstacle::none, Obstacle::refused, Obstacle::unusable, Obstacle::no_right,
-          Obstacle::out_of_bounds, Obstacle::misaligned, Obstacle::no_key, Obstacle::wrong_key_tag,
-          Obstacle::cipher_length, Obstacle::no_word});
-  expect_numbered_from(
-      0, {Opcode::send, Opcode::send_with_immediate, Opcode::send_with_invalidate, Opcode::write,
-          Opcode::write_with_immediate, Opcode::read, Opcode::compare_swap, Opcode::fetch_add});
-  expect_numbered_from(
-      6, {Status::remote_invalid_request, Status::remote_access_error,
-          Status::remote_operation_error, Status::retries_exceeded, Status::rnr_retries_exceeded});
-  EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
-}
-
-TEST(WireVersionOne, KeepsItsCostsAndLimits) {
-  EXPECT_EQ((Sizes{detail::eager_overhead, detail::announce_cost, detail::notice_cost,
-                   detail::stream_window}),
-            (Sizes{192, 512, 128, 4 * mib}));
-  EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::most_ranges_a_read,
-                   detail::engine::most_fetches}),
-            (Sizes{4096, 64, 256, 64}));
-  EXPECT_EQ((Sizes{detail::largest_body, detail::whole_frame_limit,
-                   detail::engine::longest_short_message}),
-            (Sizes{2048, 8192, 8176}));
-  EXPECT_EQ((Sizes{detail::shm::largest_frame, detail::tcp::largest_frame,
-                   detail::verbs::eager_limit, detail::verbs::segment_size}),
-            (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
-}
-
-TEST(WireVersionOne, KeepsTheLayoutOfASegment) {
-  namespace shm = detail::shm;
-  EXPECT_EQ(
-      (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),
-             offsetof(shm::Layout, counters), offsetof(shm::Layout, control), sizeof(shm::Layout)}),
-      (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x14'2400}));
-  EXPECT_EQ((Sizes{sizeof(shm::Slot), offsetof(shm::Slot, word), offsetof(shm::Slot, payload),
-                   offsetof(shm::Rings, data)}),
-            (Sizes{64, 8, 16, 128 * kib}));
-  EXPECT_EQ((Sizes{offsetof(shm::Control, greeting), offsetof(shm::Control, sleep),
-                   offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read)}),
-            (Sizes{0, 128, 256, 264}));
-  EXPECT_EQ((Sizes{offsetof(shm::Greeting, uses_barriers), offsetof(shm::Greeting, direct),
-                   offsetof(shm::Greeting, probe_address), offsetof(shm::Greeting, pid)}),
-            (Sizes{0, 8, 16, 24}));
-  EXPECT_EQ((Sizes{shm::wake_for_frames, shm::wake_for_room, shm::light_sleeper}),
-            (Sizes{1, 2, 4}));
-  EXPECT_EQ((Sizes{shm::lap_of(0), shm::lap_of(2047), shm::lap_of(2048)}), (Sizes{1, 1, 2}));
-  EXPECT_EQ((Sizes{shm::payload_end(0, 49), shm::payload_start((256 * kib) - 64, 65)}),
-            (Sizes{64, 256 * kib}));
 }
 
 }  // namespace

@@ -1,0 +1,110 @@
+#include <cstddef>
+#include <vector>
+
+#include "api/gateway.hpp"
+#include "api/parley.hpp"
+#include "backends/shm/ring.hpp"
+#include "backends/tcp/frame_writer.hpp"
+#include "engine/frames.hpp"
+#include "protocol/frames.hpp"
+#include "saved_formats.hpp"
+#include "support/fixture.hpp"
+
+// The numbers of docs/wire-protocol.md that the recordings do not show.
+
+namespace verbline::test {
+namespace {
+
+using detail::FrameType;
+using PairFrame = detail::engine::FrameType;
+
+template <class Enum>
+void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
+  for (const Enum value : values) {
+    EXPECT_EQ(static_cast<unsigned>(value), first++);
+  }
+}
+
+using Sizes = std::vector<std::size_t>;
+
+TEST(WireVersionOne, KeepsTheNumbersOfItsFrames) {
+  using enum FrameType;
+  expect_numbered_from(1, {eager, announce, ready, data, help, done, abandon});
+  expect_numbered_from(8, {credit, starved, reclaim, refund});
+  expect_numbered_from(12, {import, imported, target, put, read, got, answer, notice, atomic});
+  expect_numbered_from(21, {ping, pong, end, receipt, vet, piece});
+  expect_numbered_from(27, {active, active_announce, stream, stream_end, drained});
+  expect_numbered_from(
+      64, {PairFrame::hello, PairFrame::request, PairFrame::data, PairFrame::restart,
+           PairFrame::ack, PairFrame::result, PairFrame::nak, PairFrame::again, PairFrame::resume});
+  namespace flag = detail::flag;
+  EXPECT_EQ((Sizes{flag::aborted, flag::capped, flag::firm, flag::compare, flag::has_file,
+                   flag::last, flag::for_write, flag::graceful, flag::of_mkey}),
+            (Sizes{1, 1, 1, 1, 1, 1, 1, 1, 2}));
+}
+
+// Several of these enums are public, and nothing in their headers says that they travel.
+TEST(WireVersionOne, KeepsTheNumbersOfItsFields) {
+  using detail::Credential;
+  using detail::Obstacle;
+  using detail::Verdict;
+  expect_numbered_from(0, {Transport::shm, Transport::tcp, Transport::verbs});
+  expect_numbered_from(
+      0, {Credential::listener, Credential::worker, Credential::grant, Credential::queue_pair,
+          Credential::raw_queue_pair, Credential::listener_for_queue_pair});
+  expect_numbered_from(4, {Errc::access_denied});
+  expect_numbered_from(9, {Errc::rejected, Errc::unreachable});
+  expect_numbered_from(0, {Verdict::allowed, Verdict::revoked, Verdict::no_right,
+                           Verdict::out_of_bounds, Verdict::refused_by_mkey});
+  expect_numbered_from(
+      0, {Obstacle::none, Obstacle::refused, Obstacle::unusable, Obstacle::no_right,
+          Obstacle::out_of_bounds, Obstacle::misaligned, Obstacle::no_key, Obstacle::wrong_key_tag,
+          Obstacle::cipher_length, Obstacle::no_word});
+  expect_numbered_from(
+      0, {Opcode::send, Opcode::send_with_immediate, Opcode::send_with_invalidate, Opcode::write,
+          Opcode::write_with_immediate, Opcode::read, Opcode::compare_swap, Opcode::fetch_add});
+  expect_numbered_from(
+      6, {Status::remote_invalid_request, Status::remote_access_error,
+          Status::remote_operation_error, Status::retries_exceeded, Status::rnr_retries_exceeded});
+  EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
+}
+
+TEST(WireVersionOne, KeepsItsCostsAndLimits) {
+  EXPECT_EQ((Sizes{detail::eager_overhead, detail::announce_cost, detail::notice_cost,
+                   detail::stream_window}),
+            (Sizes{192, 512, 128, 4 * mib}));
+  EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::most_ranges_a_read,
+                   detail::engine::most_fetches}),
+            (Sizes{4096, 64, 256, 64}));
+  EXPECT_EQ((Sizes{detail::largest_body, detail::whole_frame_limit,
+                   detail::engine::longest_short_message}),
+            (Sizes{2048, 8192, 8176}));
+  EXPECT_EQ((Sizes{detail::shm::largest_frame, detail::tcp::largest_frame,
+                   detail::verbs::eager_limit, detail::verbs::segment_size}),
+            (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
+}
+
+TEST(WireVersionOne, KeepsTheLayoutOfASegment) {
+  namespace shm = detail::shm;
+  EXPECT_EQ(
+      (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),
+             offsetof(shm::Layout, counters), offsetof(shm::Layout, control), sizeof(shm::Layout)}),
+      (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x14'2400}));
+  EXPECT_EQ((Sizes{sizeof(shm::Slot), offsetof(shm::Slot, word), offsetof(shm::Slot, payload),
+                   offsetof(shm::Rings, data)}),
+            (Sizes{64, 8, 16, 128 * kib}));
+  EXPECT_EQ((Sizes{offsetof(shm::Control, greeting), offsetof(shm::Control, sleep),
+                   offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read)}),
+            (Sizes{0, 128, 256, 264}));
+  EXPECT_EQ((Sizes{offsetof(shm::Greeting, uses_barriers), offsetof(shm::Greeting, direct),
+                   offsetof(shm::Greeting, probe_address), offsetof(shm::Greeting, pid)}),
+            (Sizes{0, 8, 16, 24}));
+  EXPECT_EQ((Sizes{shm::wake_for_frames, shm::wake_for_room, shm::light_sleeper}),
+            (Sizes{1, 2, 4}));
+  EXPECT_EQ((Sizes{shm::lap_of(0), shm::lap_of(2047), shm::lap_of(2048)}), (Sizes{1, 1, 2}));
+  EXPECT_EQ((Sizes{shm::payload_end(0, 49), shm::payload_start((256 * kib) - 64, 65)}),
+            (Sizes{64, 256 * kib}));
+}
+
+}  // namespace
+}  // namespace verbline::test
