@@ -19,7 +19,6 @@ namespace {
 
 using Gid = decltype(QueuePairParameters::gid);
 
-constexpr std::size_t ipv4_size = 4;
 constexpr std::size_t worker_id_offset = 8;
 
 Gid to_gid(const IpAddress& address) noexcept {
@@ -28,7 +27,7 @@ Gid to_gid(const IpAddress& address) noexcept {
   }
   Gid gid{};
   gid[10] = gid[11] = std::byte{0xff};
-  std::copy_n(address.bytes.begin(), ipv4_size, gid.end() - ipv4_size);
+  std::copy_n(address.bytes.begin(), IpAddress::v4_size, gid.end() - IpAddress::v4_size);
   return gid;
 }
 

@@ -32,7 +32,6 @@ constexpr std::uint8_t dc_key_record = 0x86;
 constexpr unsigned strict_flag = 1;
 constexpr unsigned messages_flag = 2;
 constexpr auto known_rights = static_cast<unsigned>(Access::read | Access::write | Access::atomic);
-constexpr std::size_t ipv4_size = 4;
 
 void put_record(Encoder& out, std::uint8_t tag, Bytes body) {
   out.number(tag);
@@ -58,7 +57,7 @@ void put_address(Encoder& out, const IpAddress& address) {
   Encoder body;
   body.number(address.port);
   if (address.family == IpAddress::Family::v4) {
-    body.bytes(Bytes(address.bytes).first(ipv4_size));
+    body.bytes(Bytes(address.bytes).first(IpAddress::v4_size));
     put_record(out, ipv4_record, body.view());
   } else {
     body.bytes(address.bytes);
@@ -70,7 +69,8 @@ void put_address(Encoder& out, const IpAddress& address) {
 void get_address(Decoder& body, IpAddress::Family family, WorkerAddress& worker) {
   IpAddress address{.family = family, .port = body.number<std::uint16_t>()};
   const bool v4 = family == IpAddress::Family::v4;
-  std::ranges::copy(body.bytes(v4 ? ipv4_size : address.bytes.size()), address.bytes.begin());
+  std::ranges::copy(body.bytes(v4 ? IpAddress::v4_size : address.bytes.size()),
+                    address.bytes.begin());
   address.scope = v4 ? 0 : body.number<std::uint32_t>();
   if (worker.addresses.size() < WorkerAddress::most_addresses) {
     worker.addresses.push_back(address);

@@ -14,6 +14,8 @@ namespace verbline::detail {
 struct IpAddress {
   enum class Family : std::uint8_t { v4 = 4, v6 = 6 };
 
+  static constexpr std::size_t v4_size = 4;
+
   static IpAddress loopback(Family family) noexcept;
   static IpAddress wildcard(Family family) noexcept;
 

@@ -18,9 +18,6 @@ constexpr std::uint64_t marker = UINT64_MAX >> 1U;
 /// A card flushes within microseconds. This only bounds the wait for one that has failed.
 constexpr auto longest_flush = 1s;
 
-/// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
-constexpr auto longest_release = 10ms;
-
 Status to_status(ibv_wc_status status) noexcept {
   switch (status) {
     case IBV_WC_LOC_LEN_ERR:

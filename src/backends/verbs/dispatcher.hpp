@@ -1,11 +1,15 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <unordered_map>
 
 #include "backends/verbs/adapter.hpp"
 
 namespace verbline::detail::verbs {
+
+/// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
+inline constexpr std::chrono::milliseconds longest_release(10);
 
 /// Whoever a queue pair's completions and events are for. These run no user code and destroy no
 /// client, but they may have completion queues drained again.

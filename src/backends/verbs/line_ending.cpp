@@ -6,12 +6,6 @@
 // A line's timer, and what becomes of it after its link.
 
 namespace verbline::detail::verbs {
-namespace {
-
-/// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
-constexpr std::chrono::milliseconds longest_detach(10);
-
-}  // namespace
 
 void Line::hang_up() noexcept {
   sink_ = nullptr;
@@ -61,7 +55,7 @@ void Line::on_timer() {
       phase_ = Phase::releasing;
       pair_->set_error();
       close_socket();
-      timer_->start(longest_detach);
+      timer_->start(longest_release);
       break;
     default:
       phase_ = Phase::spent;
