@@ -82,7 +82,8 @@ class Listener {
   /// that came for a queue pair are rejected.
   Task<Endpoint> accept();
 
-  /// Accepts the next peer that came for a queue pair, and rejects those before it that did not.
+  /// Accepts the next peer that came for a queue pair, and rejects those before it that did not. It
+  /// passes over peers as the other does. Cancelling either loses no peer that is still waiting.
   Task<> accept(QueuePair& queue_pair);
 
  private:

@@ -69,27 +69,34 @@ Task<> Applicant::hear_proof(const TermsFor& terms_for) {
   }
 }
 
+Task<> Applicant::invite() { co_await within(party_.handshake_timeout, hear_choice()); }
+
+Task<> Applicant::hear_choice() {
+  Ruling ruling{.proof = proofs_.of_answerer(), .may_send = may_send_};
+  side_door_ = open_side_door(ruling);
+  owed_a_ruling_ = false;
+  parley_.say(ruling);
+  co_await parley_.hear(choice_);
+  has_chosen_ = true;
+}
+
 Task<Agreement> Applicant::admit(std::vector<std::byte> offer) {
   co_return co_await within(party_.handshake_timeout, agree(offer));
 }
 
 Task<Agreement> Applicant::agree(const std::vector<std::byte>& offer) {
-  Ruling ruling{.proof = proofs_.of_answerer(), .may_send = may_send_};
-  const Fd side_door = open_side_door(ruling);
-  owed_a_ruling_ = false;
-  parley_.say(ruling);
-  Choice choice;
-  co_await parley_.hear(choice);
-
+  if (!has_chosen_) {
+    co_await hear_choice();
+  }
   std::unique_ptr<shm::ShmLink> link;
   Fd side_socket;
-  if (obstacle_.empty() && choice.transport != Transport::shm) {
-    obstacle_ = fmt::format("the peer could not set it up ({})", choice.obstacle);
+  if (obstacle_.empty() && choice_.transport != Transport::shm) {
+    obstacle_ = fmt::format("the peer could not set it up ({})", choice_.obstacle);
   } else if (obstacle_.empty()) {
     try {
       Fd file = parley_.take_file();
-      if (side_door) {
-        side_socket = take_side_socket(side_door, file);
+      if (side_door_) {
+        side_socket = take_side_socket(file);
       }
       if (!file) {
         throw system_error("receiving the segment", EMFILE);
@@ -101,14 +108,15 @@ Task<Agreement> Applicant::agree(const std::vector<std::byte>& offer) {
       obstacle_ = error.what();
     }
   }
+  side_door_ = Fd();
   const Introduction& peer = hello_.caller;
   const Transports own = party_.settings->transports;
   VerbsAttempt verbs;
-  if (choice.transport == Transport::verbs && parley_.kind() == Transport::tcp &&
-      own.contains(Transport::verbs)) {
+  if (choice_.transport == Transport::verbs && parley_.kind() == Transport::tcp &&
+      needs_link(hello_.credential) && own.contains(Transport::verbs)) {
     verbs.begin(party_);
   }
-  verbs.connect(choice);
+  verbs.connect(choice_);
   Confirmation confirmation{
       .transport = link ? Transport::shm : Transport::tcp, .obstacle = obstacle_, .offer = offer};
   verbs.describe(confirmation);
@@ -120,7 +128,7 @@ Task<Agreement> Applicant::agree(const std::vector<std::byte>& offer) {
   }
 
   Agreement agreement;
-  agreement.offer = std::move(choice.offer);
+  agreement.offer = std::move(choice_.offer);
   agreement.session = {
       .digest = proofs_.session(), .peer_worker_id = peer.worker_id, .peer_may_send = may_send_};
   if (link) {
@@ -146,12 +154,12 @@ Fd Applicant::open_side_door(Ruling& ruling) {
   }
 }
 
-Fd Applicant::take_side_socket(const Fd& side_door, Fd& segment_file) const {
+Fd Applicant::take_side_socket(Fd& segment_file) const {
   // The caller has sent its ticket before its choice, so there is nothing to wait for. Any process
   // can connect to the socket, though.
   constexpr int most_strangers = 64;
   for (int tried = 0; tried < most_strangers; ++tried) {
-    Fd socket(::accept4(side_door.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Fd socket(::accept4(side_door_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket) {
       throw system_error("accepting the caller's Unix socket");
     }

@@ -37,15 +37,20 @@ class Applicant : Pinned {
   /// The first half. If the caller proves nothing it is refused, and this fails.
   Task<> screen(const TermsFor& terms_for);
 
+  /// Begins the second half, and waits for the caller's choice. Nothing is offered to it yet, and
+  /// for a caller that needs no link, `admit` then has nothing left to wait for.
+  Task<> invite();
+
   /// The second half, or the other way to end.
   Task<Agreement> admit(std::vector<std::byte> offer = {});
   void refuse(Errc code, std::string_view reason) noexcept;
 
  private:
   Task<> hear_proof(const TermsFor& terms_for);
+  Task<> hear_choice();
   Task<Agreement> agree(const std::vector<std::byte>& offer);
   Fd open_side_door(Ruling& ruling);
-  Fd take_side_socket(const Fd& side_door, Fd& segment_file) const;
+  Fd take_side_socket(Fd& segment_file) const;
 
   Ref<Loop> loop_;
   Party party_;
@@ -53,6 +58,9 @@ class Applicant : Pinned {
   IpAddress remote_;
   Hello hello_;
   Proofs proofs_;
+  Fd side_door_;
+  Choice choice_;
+  bool has_chosen_ = false;
   bool may_send_ = false;
   bool owed_a_ruling_ = false;
   /// Why shm is out, once that is known.

@@ -37,6 +37,35 @@ void check_same_worker(const WorkerCore& worker, const Pairing& queue_pair) {
   }
 }
 
+bool has_hung_up(const std::unique_ptr<Applicant>& applicant) noexcept {
+  return applicant->parley().has_hung_up();
+}
+
+bool came_for_queue_pair(const Applicant& applicant) noexcept {
+  return applicant.hello().credential == Credential::listener_for_queue_pair;
+}
+
+void check_purpose(Applicant& applicant, bool with_queue_pair) {
+  if (came_for_queue_pair(applicant) != with_queue_pair) {
+    applicant.refuse(Errc::rejected, with_queue_pair
+                                         ? "the listener accepts a queue pair, not an endpoint"
+                                         : "the listener accepts an endpoint, not a queue pair");
+    throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
+                     with_queue_pair ? "an endpoint" : "a queue pair");
+  }
+}
+
+Error accept_failure(const Applicant& applicant, const Error& cause) {
+  return in_context("accept of " + to_string(applicant.remote_address()), cause);
+}
+
+template <class T>
+T take_oldest(std::deque<T>& queue) noexcept {
+  T oldest = std::move(queue.front());
+  queue.pop_front();
+  return oldest;
+}
+
 class OwnApplication final : public Application {
  public:
   OwnApplication(Ref<WorkerCore> worker, std::unique_ptr<Applicant> applicant) noexcept
@@ -46,21 +75,23 @@ class OwnApplication final : public Application {
     return applicant_->remote_address().socket_address();
   }
   [[nodiscard]] bool is_for_queue_pair() const noexcept override {
-    return applicant_->hello().credential == Credential::listener_for_queue_pair;
+    return came_for_queue_pair(*applicant_);
   }
   void explain(std::string_view reason) override {
     applicant_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
   }
 
   Task<Endpoint> admit() override {
-    check_acceptable(false);
+    worker_->check_alive("accept");
+    check_purpose(*applicant_, false);
     Task<Agreement> handshake = shake_hands({});
     Agreement agreement = co_await std::move(handshake);
     co_return worker_->adopt(std::move(agreement));
   }
 
   Task<> admit(Pairing queue_pair) override {
-    check_acceptable(true);
+    worker_->check_alive("accept");
+    check_purpose(*applicant_, true);
     check_same_worker(*worker_, queue_pair);
     Task<Agreement> handshake = shake_hands(queue_pair.offer());
     const Agreement agreement = co_await std::move(handshake);
@@ -68,22 +99,11 @@ class OwnApplication final : public Application {
   }
 
  private:
-  void check_acceptable(bool with_queue_pair) {
-    worker_->check_alive("accept");
-    if (is_for_queue_pair() != with_queue_pair) {
-      applicant_->refuse(Errc::rejected,
-                         with_queue_pair ? "the listener accepts a queue pair, not an endpoint"
-                                         : "the listener accepts an endpoint, not a queue pair");
-      throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
-                       with_queue_pair ? "an endpoint" : "a queue pair");
-    }
-  }
-
   Task<Agreement> shake_hands(std::vector<std::byte> offer) {
     Task<Agreement> handshake = applicant_->admit(std::move(offer));
     Result<Agreement> agreement = co_await as_result(worker_->unless_stopped(std::move(handshake)));
     if (!agreement) {
-      throw in_context("accept of " + to_string(applicant_->remote_address()), agreement.error());
+      throw accept_failure(*applicant_, agreement.error());
     }
     co_return std::move(agreement).value();
   }
@@ -113,7 +133,7 @@ ListenerState::ListenerState(WorkerCore& worker, const SocketAddress& address, s
 
 Task<> ListenerState::enqueue(std::unique_ptr<Applicant> applicant) {
   if (waiting_.size() == most_waiting) {
-    std::erase_if(waiting_, [](const auto& each) { return each->parley().has_hung_up(); });
+    std::erase_if(waiting_, has_hung_up);
   }
   if (waiting_.size() == most_waiting) {
     applicant->refuse(Errc::rejected, "too many connections are waiting for the listener");
@@ -128,9 +148,7 @@ std::unique_ptr<Application> ListenerState::take_application() {
   if (waiting_.empty()) {
     return nullptr;
   }
-  auto application = std::make_unique<OwnApplication>(worker_, std::move(waiting_.front()));
-  waiting_.pop_front();
-  return application;
+  return std::make_unique<OwnApplication>(worker_, take_oldest(waiting_));
 }
 
 Task<> ListenerState::accept(Pairing queue_pair) {
@@ -138,12 +156,13 @@ Task<> ListenerState::accept(Pairing queue_pair) {
   while (true) {
     check_open("accept");
     static_cast<void>(queue_pair.offer());  // Its own faults are not the peer's.
-    if (waiting_.empty()) {
-      co_await changed_.wait("accept");
+    std::erase_if(invited_, has_hung_up);
+    if (invited_.empty()) {
+      co_await advance(&ListenerState::invite_oldest);
       continue;
     }
-    const std::unique_ptr<Application> application = take_application();
-    Task<> admission = application->admit(queue_pair);
+    OwnApplication application(worker_, take_oldest(invited_));
+    Task<> admission = application.admit(queue_pair);
     const Result<void> admitted = co_await as_result(std::move(admission));
     if (admitted) {
       co_return;
@@ -155,36 +174,52 @@ Task<> ListenerState::accept(Pairing queue_pair) {
 Task<Endpoint> ListenerState::accept() {
   check_open("accept");
   while (admitted_.empty()) {
-    const Clock::time_point stalled_at = last_admission_began_ + stall;
-    if (waiting_.empty()) {
-      co_await changed_.wait("accept");
-    } else if (Clock::now() < stalled_at) {
-      co_await when_any(changed_.wait("accept"), sleep_until(stalled_at));
-    } else if (admissions_) {
-      // Apart from this task, so that cancelling it loses no peer.
-      for (std::size_t count = std::max<std::size_t>(admissions_->size(), 1);
-           count != 0 && !waiting_.empty(); --count) {
-        admissions_->spawn(admit_oldest());
-      }
-    }
+    co_await advance(&ListenerState::admit_oldest);
     check_open("accept");
   }
-  Endpoint oldest = std::move(admitted_.front());
-  admitted_.pop_front();
-  co_return oldest;
+  co_return take_oldest(admitted_);
 }
 
-Task<> ListenerState::admit_oldest() {
+Task<> ListenerState::advance(Admission admission) {
+  const Clock::time_point stalled_at = last_admission_began_ + stall;
+  if (waiting_.empty()) {
+    co_await changed_.wait("accept");
+  } else if (Clock::now() < stalled_at) {
+    co_await when_any(changed_.wait("accept"), sleep_until(stalled_at));
+  } else if (admissions_) {
+    // Apart from this task, so that cancelling it loses no peer.
+    for (std::size_t count = std::max<std::size_t>(admissions_->size(), 1);
+         count != 0 && !waiting_.empty(); --count) {
+      admissions_->spawn(attempt(admission));
+    }
+  }
+}
+
+Task<> ListenerState::attempt(Admission admission) {
   last_admission_began_ = Clock::now();
-  const std::unique_ptr<Application> application = take_application();
-  Result<Endpoint> endpoint = co_await as_result(application->admit());
-  if (endpoint) {
-    admitted_.push_back(std::move(endpoint).value());
-  } else {
-    worker_->loop().log().write(LogLevel::info, "{}", endpoint.error().what());
+  Task<> handshake = (this->*admission)();
+  const Result<void> outcome = co_await as_result(std::move(handshake));
+  if (!outcome) {
+    worker_->loop().log().write(LogLevel::info, "{}", outcome.error().what());
   }
   last_admission_began_ = {};
   changed_.notify_all();
+}
+
+Task<> ListenerState::admit_oldest() {
+  OwnApplication application(worker_, take_oldest(waiting_));
+  Endpoint endpoint = co_await application.admit();
+  admitted_.push_back(std::move(endpoint));
+}
+
+Task<> ListenerState::invite_oldest() {
+  std::unique_ptr<Applicant> applicant = take_oldest(waiting_);
+  check_purpose(*applicant, true);
+  const Result<void> invited = co_await as_result(applicant->invite());
+  if (!invited) {
+    throw accept_failure(*applicant, invited.error());
+  }
+  invited_.push_back(std::move(applicant));
 }
 
 void ListenerState::on_closed() noexcept {
@@ -192,6 +227,7 @@ void ListenerState::on_closed() noexcept {
   admissions_.reset();
   waiting_.clear();
   admitted_.clear();
+  invited_.clear();
   // Closing alone would not free the port while a forked child holds the socket too.
   if (!origin_.forked()) {
     ::shutdown(socket_.get(), SHUT_RDWR);

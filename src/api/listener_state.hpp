@@ -23,7 +23,15 @@ class ListenerState final : public Listening {
   std::unique_ptr<Application> take_application() override;
   void on_closed() noexcept override;
   Task<> enqueue(std::unique_ptr<Applicant> applicant);
+
+  /// Takes the oldest caller as far through its handshake as it can go without an `accept`.
+  using Admission = Task<> (ListenerState::*)();
   Task<> admit_oldest();
+  Task<> invite_oldest();
+
+  /// Begins the admissions that are due, or else waits for a change.
+  Task<> advance(Admission admission);
+  Task<> attempt(Admission admission);
 
   Fd socket_;
   IpAddress address_;
@@ -31,6 +39,8 @@ class ListenerState final : public Listening {
   std::deque<std::unique_ptr<Applicant>> waiting_;
   /// `accept` has let these in, and not given them out yet.
   std::deque<Endpoint> admitted_;
+  /// These came for a queue pair, and wait only to be offered one.
+  std::deque<std::unique_ptr<Applicant>> invited_;
   Clock::time_point last_admission_began_;
   std::optional<LoopScope> admissions_;
   std::optional<Door> door_;

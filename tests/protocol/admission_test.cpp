@@ -208,5 +208,88 @@ TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
   expect_serves();
 }
 
+class QueuePairAdmission : public Admission {
+ protected:
+  struct Side {
+    explicit Side(Worker& worker) : domain(worker), queue_pair(domain) {}
+
+    ProtectionDomain domain;
+    QueuePair queue_pair;
+  };
+
+  /// A caller that has proved the key, and says no more.
+  Caller stall() {
+    hello.credential = Credential::listener_for_queue_pair;
+    Caller caller = call();
+    caller.say(wire(greet(caller, key)));
+    return caller;
+  }
+
+  Pending<void> knock(Node& client, Side& side) const {
+    return client.start(side.queue_pair.connect(listener.address(), {.key = "key"}));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(At, QueuePairAdmission, testing::Values(Door::listener),
+                         testing::PrintToStringParamName());
+
+TEST_P(QueuePairAdmission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
+  std::deque<Caller> stalled;
+  while (stalled.size() < 200) {
+    stalled.push_back(stall());
+  }
+  Node client;
+  Side near(client);
+  Side far(*server);
+  auto accepting = server->start(listener.accept(far.queue_pair));
+  EXPECT_EQ(knock(client, near).outcome(), success);
+  EXPECT_EQ(accepting.outcome(), success);
+}
+
+TEST_P(QueuePairAdmission, PeerThatWasPassedOverOrWhoseAcceptWasCancelledGetsTheNext) {
+  Node slow;
+  Side slow_side(slow);
+  auto slow_knock = knock(slow, slow_side);
+  ASSERT_TRUE(slow_knock.waits());
+  slow.paused = true;
+
+  Side first(*server);
+  auto cancelled = server->start(listener.accept(first.queue_pair));
+  ASSERT_TRUE(cancelled.waits());
+  cancelled.cancel();
+  EXPECT_EQ(cancelled.outcome(), Errc::cancelled);
+
+  Node quick;
+  Side quick_side(quick);
+  auto accepting = server->start(listener.accept(first.queue_pair));
+  EXPECT_EQ(knock(quick, quick_side).outcome(), success);
+  EXPECT_EQ(accepting.outcome(), success);
+
+  slow.paused = false;
+  Side second(*server);
+  EXPECT_EQ(server->outcome(listener.accept(second.queue_pair)), success);
+  EXPECT_EQ(slow_knock.outcome(), success);
+}
+
+TEST_P(QueuePairAdmission, PeerThatLeftAfterItsChoiceTakesNoQueuePair) {
+  Node client;
+  Side leaver(client);
+  auto leaving = knock(client, leaver);
+  ASSERT_TRUE(leaving.waits());
+  client.paused = true;
+  Side far(*server);
+  auto given_up = server->start(listener.accept(far.queue_pair));
+  ASSERT_TRUE(given_up.waits());
+  given_up.destroy();
+  client.paused = false;
+  ASSERT_TRUE(leaving.waits());
+  leaving.destroy();
+
+  auto accepting = server->start(listener.accept(far.queue_pair));
+  EXPECT_TRUE(accepting.waits());
+  Side stayer(client);
+  EXPECT_EQ(knock(client, stayer).outcome(), success);
+  EXPECT_EQ(accepting.outcome(), success);
+}
+
 }  // namespace
 }  // namespace verbline::test
