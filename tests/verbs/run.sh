@@ -29,8 +29,8 @@ suite() {
     done)
   [[ -n $names ]] || return 0
   ran=$((ran + $(wc -l <<<"$names")))
-  "$bin/$1" --gtest_filter="${names//$'\n'/:}" | tee -a "$log" | grep -v '^\[---\|^$\|^Note:' ||
-    failed+=("$1")
+  "$bin/$1" --gtest_filter="${names//$'\n'/:}" | tee -a "$log" |
+    grep --line-buffered -v '^\[---\|^$\|^Note:' || failed+=("$1")
 }
 
 suite verbline_conformance_tests '*/verbs'
