@@ -76,6 +76,8 @@ constexpr std::array table{
         "Any queue pair of the domain may invalidate a window."},
     Row{Departure::rnr_uses_up_retries, On::soft_roce,
         "Waiting for a receive uses up retry_timeout too."},
+    Row{Departure::quick_retries_lock_a_core, On::soft_roce,
+        "Several senders that find no receive and soon try again can lock a core up."},
     Row{Departure::shared_queue_domain, On::soft_roce,
         "The keys of a shared queue's receives are checked against the queue pair's domain."},
     Row{Departure::wrong_invalidate_is_acknowledged, On::soft_roce,

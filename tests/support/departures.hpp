@@ -26,6 +26,7 @@ enum class Departure : std::uint8_t {
   window_bounds,
   window_of_any_queue_pair,
   rnr_uses_up_retries,
+  quick_retries_lock_a_core,
   shared_queue_domain,
   wrong_invalidate_is_acknowledged,
   fence_deadlock,

@@ -1,10 +1,12 @@
 #include <endian.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <deque>
 #include <set>
 #include <vector>
 
+#include "support/departures.hpp"
 #include "support/system.hpp"
 #include "verbs/fixture.hpp"
 
@@ -122,6 +124,19 @@ TEST_F(CardEndpoints, NewMemoryAtTheAddressOfOldIsWhatTheCardMoves) {
     EXPECT_TRUE(same(bytes, pattern(mib, round)));
   }
   ::munmap(place, mib);
+}
+
+TEST_F(CardEndpoints, SenderThatFindsNoReceiveIsAskedToWaitAsLongAsTheDeviceNeeds) {
+  constexpr int code_of_640_us = 12;
+  constexpr int code_of_655_ms = 0;
+  const auto for_frames =
+      std::ranges::find_if(queue_pairs, [](const ibv_qp* pair) { return pair->srq != nullptr; });
+  ASSERT_NE(for_frames, queue_pairs.end());
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr shape{};
+  ASSERT_EQ(ibv_query_qp(*for_frames, &attributes, IBV_QP_MIN_RNR_TIMER, &shape), 0);
+  EXPECT_EQ(attributes.min_rnr_timer,
+            unless(Departure::quick_retries_lock_a_core, code_of_655_ms, code_of_640_us));
 }
 
 TEST_F(CardEndpoints, MorePeersThanTheSharedQueueHasCreditForLoseNothingToABusyReceiver) {

@@ -17,6 +17,12 @@ constexpr std::uint32_t most_receives = 1024;
 constexpr std::size_t repost_batch = 16;
 constexpr std::size_t outgoing_step = 32;
 
+/// How long a sender that finds no receive waits. Soft-RoCE's driver sends its whole window again
+/// each time, from a soft interrupt. If a few senders do so without rest, a thread that posts on
+/// that core never leaves the kernel. So there it is the longest delay that verbs has.
+constexpr std::chrono::microseconds card_rnr_delay = 640us;
+constexpr std::chrono::microseconds soft_roce_rnr_delay = 655ms;
+
 /// How long a worker that stops waits for its last frames to be acknowledged.
 constexpr auto longest_farewell = 1s;
 
@@ -42,7 +48,7 @@ Persistence Fabric::persistence() const noexcept {
   // tries would make one lost packet costly.
   return {.retry_timeout = std::min<std::chrono::milliseconds>(keep_alive_ / 4, 4s),
           .rnr_retries = 7,
-          .rnr_delay = 640us};
+          .rnr_delay = adapter_->port().is_soft_roce ? soft_roce_rnr_delay : card_rnr_delay};
 }
 
 void Fabric::add_link(Loop& loop) {
