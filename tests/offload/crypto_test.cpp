@@ -90,6 +90,19 @@ struct Sightings {
   int in_shared = 0;
 };
 
+bool holds_inverse(Bytes memory, Bytes inverse) {
+  const auto are_inverse = [](std::byte one, std::byte other) { return one == ~other; };
+  const std::string_view text = text_of(memory);
+  const auto first = static_cast<char>(~inverse[0]);
+  for (std::size_t at = text.find(first); at < text.size() && text.size() - at >= inverse.size();
+       at = text.find(first, at + 1)) {
+    if (std::ranges::equal(memory.subspan(at, inverse.size()), inverse, are_inverse)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 /// Counts the places in this process's writable memory, but for its stack, where the inverse of
 /// `inverse` lies. Registers that held a key may have been saved on the stack.
 Sightings look_for(Bytes inverse) {
@@ -104,9 +117,8 @@ Sightings look_for(Bytes inverse) {
     if (!rights.starts_with("rw") || line.ends_with("[stack]")) {
       continue;
     }
-    const auto are_inverse = [](std::byte one, std::byte other) { return one == ~other; };
     const Bytes all(reinterpret_cast<const std::byte*>(start), end - start);
-    const bool found = !std::ranges::search(all, inverse, are_inverse).empty();
+    const bool found = holds_inverse(all, inverse);
     (rights.ends_with('s') ? sightings.in_shared : sightings.in_private) += found ? 1 : 0;
   }
   return sightings;
