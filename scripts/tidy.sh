@@ -24,7 +24,7 @@ fingerprint() {
   [[ -n $inputs ]] || return 0
   {
     cat "$scratch/tool"
-    clang-tidy-19 --dump-config "$1" --
+    clang-tidy-22 --dump-config "$1" --
     jq -r --arg file "$1" '.[] | select(.file == $file) | .command' "$build/compile_commands.json"
     xargs -d '\n' cat <<<"$inputs"
   } | sha256sum | cut -d ' ' -f 1
@@ -39,7 +39,7 @@ run_tidy() {
     options=('--checks=clang-analyzer-*,-clang-analyzer-optin.*,-clang-analyzer-cplusplus.NewDelete*'
       --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=20000})
   fi
-  clang-tidy-19 --quiet "--config-file=$root/.clang-tidy" "${options[@]}" "${@:2}" 2>&1
+  clang-tidy-22 --quiet "--config-file=$root/.clang-tidy" "${options[@]}" "${@:2}" 2>&1
 }
 
 # Prints sources as one. Each test, fuzzer and example of one file gets a namespace of its own, and
@@ -104,14 +104,14 @@ tidy() {
 }
 
 {
-  clang-tidy-19 --version | grep version
+  clang-tidy-22 --version | grep version
   cat "${BASH_SOURCE[0]}"
 } >"$scratch/tool"
 
 # Lines of "source, tab, a file that it reads". A source that cannot be scanned has none, so it is
 # never skipped, and clang-tidy says what is wrong with it.
 {
-  clang-scan-deps-19 -compilation-database "$build/compile_commands.json" -j "$jobs" \
+  clang-scan-deps-22 -compilation-database "$build/compile_commands.json" -j "$jobs" \
     -format experimental-full 2>/dev/null || true
 } | jq -r '."translation-units"[].commands[] | ."input-file" + "\t" + ."file-deps"[]' \
   >"$scratch/inputs"

@@ -39,7 +39,7 @@ Letter& Letter::create(Connection& from, AmId id, Bytes bytes, std::size_t heade
   letter.id = id;
   letter.header_size_ = static_cast<std::uint16_t>(header_size);
   letter.size_ = static_cast<std::uint32_t>(bytes.size());
-  copy_bytes(reinterpret_cast<std::byte*>(&letter + 1), bytes);
+  copy_bytes(reinterpret_cast<std::byte*>(&letter) + sizeof(Letter), bytes);
   return letter;
 }
 

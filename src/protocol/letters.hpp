@@ -22,7 +22,7 @@ class alignas(16) Letter final : public Counted,
   static Letter& create(Connection& from, AmId id, Bytes bytes, std::size_t header_size);
 
   [[nodiscard]] Bytes bytes() const noexcept {
-    return {reinterpret_cast<const std::byte*>(this + 1), size_};
+    return {reinterpret_cast<const std::byte*>(this) + sizeof(Letter), size_};
   }
   [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
   [[nodiscard]] bool is_announced() const noexcept { return send_id != 0; }

@@ -13,9 +13,6 @@ constexpr LinkTraits link_traits{.transport = Transport::ucx,
                                  .eager_limit = 64 * kib,
                                  .buffered = true};
 
-/// The credit for short messages and parts of the stream that UCX has not finished with.
-constexpr std::size_t most_unfinished = 8 * mib;
-
 Error ending_of(ucs_status_t status, bool was_established) {
   const char* text = ucp().status_string(status);
   if (!was_established) {
@@ -34,8 +31,7 @@ Bridge::Bridge(Ucp& station, ucp_ep_h endpoint, Manner manner)
       is_anonymous_(endpoint == nullptr),
       is_established_(!manner.is_caller),
       greeting_left_(manner.skips_greeting ? 4 : 0),
-      counted_(manner.is_caller ? 1 : 0),
-      credit_due_(most_unfinished) {}
+      counted_(manner.is_caller ? 1 : 0) {}
 
 Bridge::~Bridge() {
   while (Job* job = awaited_.pop_front()) {

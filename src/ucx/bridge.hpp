@@ -60,6 +60,9 @@ class Bridge final : public Link {
   std::uint64_t unpack(const UcxKey& key, const std::shared_ptr<void>& use);
 
  private:
+  /// The credit for short messages and parts of the stream that UCX has not finished with.
+  static constexpr std::size_t most_unfinished = 8 * mib;
+
   using SharedJob = std::shared_ptr<Job>;
 
   /// A frame for the connection. Its payload lies in its job's buffer.
@@ -143,7 +146,7 @@ class Bridge final : public Link {
   std::deque<Barrier> barriers_;
   /// The frames that a `pong` confirms.
   std::uint64_t counted_;
-  std::size_t credit_due_;
+  std::size_t credit_due_ = most_unfinished;
   std::size_t drained_due_ = 0;
 
   std::map<std::uint64_t, Key> keys_;

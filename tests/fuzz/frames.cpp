@@ -97,7 +97,7 @@ void send_any(MockPeer& mock, Input& input, FrameType type) {
     body.number(word());
   }
   if (flags >= 0x80) {
-    body.bytes(pattern(word() % (32 * kib - body.view().size())));
+    body.bytes(pattern(word() % ((32 * kib) - body.view().size())));
   }
   mock.send(type, first, body.view(), flags);
 }

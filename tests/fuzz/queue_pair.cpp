@@ -16,7 +16,7 @@ using detail::engine::FrameType;
 constexpr std::size_t guard = 64;
 constexpr std::size_t keyed = 40 * kib;
 
-std::size_t any_length(Input& input) { return input.word({0, 8, 16, 9 * kib}) % (32 * kib - 64); }
+std::size_t any_length(Input& input) { return input.word({0, 8, 16, 9 * kib}) % ((32 * kib) - 64); }
 
 void send_request(MockPeer& requester, Input& input, const MemoryRegion& memory) {
   const RemoteAddress start = memory.remote();

@@ -12,11 +12,6 @@
 namespace verbline::detail::tcp {
 namespace {
 
-/// A batch takes no more frames once it has reached its limit, which lies between these. Long
-/// writes cost the kernel less a byte, but more of them is left to copy when the socket is full.
-constexpr std::size_t small_batch = 256 * kib;
-constexpr std::size_t large_batch = 1 * mib;
-
 constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + largest_frame;
 constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + largest_frame;
 
@@ -28,8 +23,7 @@ constexpr std::size_t most_ranges = UIO_MAXIOV - (2 * (largest_frame / borrow_fr
 
 }  // namespace
 
-FrameWriter::FrameWriter()
-    : memory_(Mapping::anonymous(staging_size + keeping_size)), limit_(small_batch) {}
+FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + keeping_size)) {}
 
 bool FrameWriter::has_room() const noexcept {
   return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= most_ranges;

@@ -13,6 +13,11 @@ namespace verbline::detail::tcp {
 
 inline constexpr std::size_t largest_frame = 256 * kib;
 
+/// A batch takes no more frames once it has reached its limit, which lies between these. Long
+/// writes cost the kernel less a byte, but more of them is left to copy when the socket is full.
+inline constexpr std::size_t small_batch = 256 * kib;
+inline constexpr std::size_t large_batch = 1 * mib;
+
 /// Gathers frames into one write. Headers and small payloads are copied together, and large ones
 /// are written from where they lie. What the socket does not take is copied, so that no buffer is
 /// borrowed for longer than one flush; a sender whose socket is full has the time.
@@ -45,7 +50,7 @@ class FrameWriter {
 
   /// Its first part stages, and the rest holds what was left unwritten.
   Mapping memory_;
-  std::size_t limit_;
+  std::size_t limit_ = small_batch;
   std::size_t staged_ = 0;
   std::vector<iovec> batch_;
   std::size_t size_ = 0;
