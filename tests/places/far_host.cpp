@@ -12,7 +12,8 @@ namespace {
 constexpr const char* all_interfaces = "lo,wire0,wire1";
 
 void shell(const std::string& command) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread starts programs.
+  // The commands are the tests' own, and no other thread starts programs.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe,bugprone-command-processor)
   if (std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) != 0) {
     throw std::runtime_error("this failed, and needs iproute2 and nftables: " + command);
   }
