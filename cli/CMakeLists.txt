@@ -8,5 +8,10 @@ target_include_directories(verbline_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbline_cli
   PRIVATE verbline::verbline fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json
           PkgConfig::verbline_gcrypt PkgConfig::verbline_isal)
+# g++ stops inlining in a large unit, which would slow the benchmarks' own loops.
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set_source_files_properties(bench/grant_tests.cpp bench/message_tests.cpp
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 verbline_precompile(verbline_cli <fmt/core.h>)
 verbline_warnings(verbline_cli)

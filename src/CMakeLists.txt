@@ -42,6 +42,12 @@ foreach(source IN LISTS sources)
   cmake_path(GET folder FILENAME group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+# g++ stops inlining in a large unit, which the paths of small messages cannot afford.
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set_source_files_properties(backends/shm/shm_link.cpp protocol/access_client.cpp
+    protocol/letters.cpp protocol/message_receiver.cpp protocol/message_receiver_active.cpp
+    protocol/message_sender.cpp protocol/tag_receive.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")
 # After fmt's header, g++ 12 has __OPTIMIZE__ defined even at -O0, where the intrinsics then fail.
