@@ -78,6 +78,11 @@ std::string Child::announcement(Seconds timeout) {
   return line;
 }
 
+bool Child::is_ending() const noexcept {
+  pollfd hang_up{.fd = pipe_.get(), .events = 0, .revents = 0};
+  return ::poll(&hang_up, 1, 1000) > 0;
+}
+
 void Child::join(Seconds timeout) {
   while (hear_more(timeout)) {
   }

@@ -26,6 +26,9 @@ class Child {
   /// Waits for the line that the child announces.
   std::string announcement(Seconds timeout);
 
+  /// Whether it has ended, or does so within a second.
+  [[nodiscard]] bool is_ending() const noexcept;
+
   /// Waits for the child to end, and throws if it failed.
   void join(Seconds timeout);
 

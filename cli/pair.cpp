@@ -74,12 +74,14 @@ void run_pair(const Connecting& connecting, const Half& here, const Half& there)
   });
   vl::Worker worker = local_worker(connecting, here);
   const vl::Descriptor address = vl::Descriptor::parse(child.announcement(connecting.timeout));
+  bool connected = false;
   try {
     vl::Endpoint peer = worker.run(vl::within(connecting.timeout, worker.connect(address)));
+    connected = true;
     run_half(here, worker, peer, connecting.timeout);
     child.join(connecting.timeout);
   } catch (const vl::Error& error) {
-    if (error.code() == vl::Errc::peer_lost) {
+    if (error.code() == vl::Errc::peer_lost || (!connected && child.is_ending())) {
       child.join(connecting.timeout);  // It knows better what went wrong.
     }
     throw;
