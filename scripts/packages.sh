@@ -14,6 +14,7 @@ packages_of() {
       cli) echo libcli11-dev nlohmann-json3-dev ;;
       tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
+      # LLVM 22 comes from bookworm-security.
       lint) echo clang-format-19 clang-tidy-22 clang-tools-22 shellcheck jq ;;
       package) echo dpkg-dev file ;;
       git) echo git ;;
