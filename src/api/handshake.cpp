@@ -25,7 +25,7 @@ void decode(Decoder& in, Introduction& side) {
   side.place.pid_space_id = in.number<std::uint64_t>();
   side.pid = in.number<std::uint32_t>();
   side.nonce = in.array<sizeof(Secret)>();
-  if (bits != to_bits(side.transports)) {
+  if (bits != to_bits(side.transports) || side.worker_id == 0) {
     in.reject();
   }
 }

@@ -20,7 +20,9 @@ template <class Message>
 std::vector<Buffer> malformed(const Message& good) {
   Buffer unknown_transports = wire(good);
   unknown_transports[sizeof(Preamble)] = std::byte{0xff};
-  return {wire(good, -1), wire(good, 1), unknown_transports, pattern(small),
+  Buffer no_worker_id = wire(good);
+  std::ranges::fill(std::span(no_worker_id).subspan(sizeof(Preamble) + 1, 8), std::byte{0});
+  return {wire(good, -1), wire(good, 1), unknown_transports, no_worker_id, pattern(small),
           joined(raw(Preamble{.size = 0}), {}),
           // No body follows, so these must be refused by their size alone.
           joined(raw(Preamble{.size = detail::largest_body + 1}), {}),
