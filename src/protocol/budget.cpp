@@ -149,7 +149,10 @@ void Account::plan() noexcept {
   if (limit_ != unlimited) {
     due_at_ = 1;
   } else if (need_ != 0) {
-    due_at_ = std::max(is_capped() ? announce_cost : need_, credit_) - credit_;
+    const std::size_t enough = is_capped() ? announce_cost : need_;
+    // A trim may have left too little for good. Any credit has the peer ask again, and so grow.
+    const bool is_stranded = share_ < enough && !Hook<Hungry>::linked();
+    due_at_ = is_stranded ? 0 : std::max(enough, credit_) - credit_;
   } else {
     due_at_ = std::max<std::size_t>(share_ / 4, 1);
   }

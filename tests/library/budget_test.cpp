@@ -263,5 +263,27 @@ TEST(SmallBudget, NewcomerGetsAFreedShareThoughAnOlderPeerWantsMore) {
   EXPECT_EQ(receive.outcome(), success);
 }
 
+TEST(SmallBudget, SenderWhoseShareIsTrimmedBelowOneMessageGoesOn) {
+  constexpr std::uint64_t count = 4;
+  constexpr std::size_t size = 400;
+  Node clients;
+  Node server(ContextOptions(), {.unmatched_budget = 64 * kib});
+  std::deque<Ends> peers;
+  std::vector<Pending<void>> floods;
+  for (int index = 0; index < 110; ++index) {
+    peers.push_back(join(clients, server));
+  }
+  for (Ends& peer : peers) {
+    floods.push_back(clients.start(flood(peer.near, count, size)));
+    settle();
+  }
+  for (Ends& peer : peers) {
+    floods.push_back(server.start(drain(peer.far, count, size)));
+  }
+  for (Pending<void>& each : floods) {
+    ASSERT_EQ(each.outcome(), success);
+  }
+}
+
 }  // namespace
 }  // namespace verbline::test
