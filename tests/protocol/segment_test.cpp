@@ -1,5 +1,6 @@
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <fstream>
@@ -7,6 +8,7 @@
 #include <string>
 
 #include "backends/shm/segment.hpp"
+#include "backends/shm/shm_link.hpp"
 #include "mock_peer.hpp"
 #include "support/peer.hpp"
 #include "support/scenario.hpp"
@@ -73,6 +75,20 @@ TEST(Segments, ReserveTheirPagesWhereTheKernelDoesNotOvercommit) {
     EXPECT_EQ(bytes_under("0\n"), 0U);
     EXPECT_GE(bytes_under("2\n"), sizeof(Layout));
   });
+}
+
+TEST(Segments, DoorbellsOfAnUntrustedPeerAreNotSearchedForAFile) {
+  std::array<int, 2> ends{};
+  checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  detail::Fd own(ends[0]);
+  const detail::Fd peer(ends[1]);
+  detail::Fd file;
+  detail::shm::ShmLink link(detail::shm::Segment::create(file), own, false);
+  link.open(std::move(own));
+  const std::string doorbells(4 * kib, 'D');
+  checked(::send(peer.get(), doorbells.data(), doorbells.size(), 0), "send");
+  EXPECT_FALSE(link.take_file());
+  EXPECT_TRUE(is_readable(ends[0]));
 }
 
 TEST(Segments, ScribblesReachNothingButTheirGrantAndHoldNothingUp) {

@@ -278,7 +278,8 @@ bool ShmLink::read_socket() {
 bool ShmLink::send_file(const Fd& file) { return send_with_file(socket_, {&file_mark, 1}, file); }
 
 Fd ShmLink::take_file() {
-  while (files_.empty() && read_socket()) {
+  // An untrusted peer passes no files, and could keep this reading doorbells for ever.
+  while (direct_ != nullptr && files_.empty() && read_socket()) {
   }
   return files_.empty() ? Fd() : files_.pop_front();
 }
