@@ -40,7 +40,7 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
     : options_(options),
       party_(make_party(std::move(settings), options)),
       loop_(make_ref<Loop>(party_.settings->logger)),
-      hub_(make_ref<Hub>(*loop_, options.unmatched_budget)),
+      hub_(make_ref<Hub>(*loop_, options.unmatched_budget, party_.keep_alive)),
       device_(has_card()
                   ? Ref<Device>(verbs::make_card(*loop_, *party_.settings->cards.chosen, counters_))
                   : Ref<Device>(make_ref<SoftDevice>(*loop_))),

@@ -229,6 +229,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void withdraw(Request& request);
   void end(const Error& cause, bool peer_holds_all);
   void disconnect() noexcept;
+  void conclude_waits();
   void conclude_wait(Request& request);
   void forget_if_spent();
 

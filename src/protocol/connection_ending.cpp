@@ -60,11 +60,16 @@ void Connection::on_broken(const Error& cause) {
 }
 
 void Connection::abort(std::string_view why) noexcept {
-  // One that has ended may still be writing its last frame, which the peer is waiting for.
   if (!has_ended()) {
     send_end(0);
     end(make_error(Errc::closed, "{}", why), false);
     disconnect();
+  } else if (has_link()) {
+    // The peer is closing, and may yet be waiting for this side's last frame.
+    awaits_receipt_ = false;
+    conclude_waits();
+    want_to_send();
+    give_up_after(hub_->keep_alive());
   }
   stream_in_.discard();
 }
@@ -116,10 +121,14 @@ void Connection::disconnect() noexcept {
     return;
   }
   hang_up();
+  conclude_waits();
+  forget_if_spent();
+}
+
+void Connection::conclude_waits() {
   while (Request* request = until_disconnected_.pop_front()) {
     conclude_wait(*request);
   }
-  forget_if_spent();
 }
 
 void Connection::conclude_wait(Request& request) {

@@ -27,10 +27,12 @@ struct GrantPass {
 /// baton.
 class Hub final : public Counted {
  public:
-  Hub(Loop& loop, std::size_t budget) : loop_(loop), letters_(loop), budget_(budget) {}
+  Hub(Loop& loop, std::size_t budget, Clock::duration keep_alive)
+      : loop_(loop), letters_(loop), budget_(budget), keep_alive_(keep_alive) {}
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] const Budget& budget() const noexcept { return budget_; }
+  [[nodiscard]] Clock::duration keep_alive() const noexcept { return keep_alive_; }
 
   /// Aborts the connections, closes the grants and fails every operation.
   void shut_down() noexcept;
@@ -104,6 +106,7 @@ class Hub final : public Counted {
   Budget budget_;
   /// UCX cannot hold a sender back, so its peers draw on one without an end.
   Budget foreign_budget_{Budget::endless};
+  Clock::duration keep_alive_;
   bool shut_down_ = false;
 
   std::map<PeerId, Ref<Connection>> known_;

@@ -124,6 +124,13 @@ bool Channel::on_event(std::uint32_t /*events*/) {
   return on_activity();
 }
 
+void Channel::give_up_after(Clock::duration delay) {
+  // A forked child shares the loop's alarm with its parent.
+  if (!grace_ && !origin_.forked()) {
+    grace_.emplace(*loop_, *this).start(delay);
+  }
+}
+
 void Channel::on_grace_over() {
   peer_is_dead_ = true;
   stay_awake();

@@ -118,6 +118,9 @@ class Channel : public Poller, protected FrameSink, Watch {
   /// The link is of no more use. This must call `hang_up`.
   virtual void on_broken(const Error& cause) = 0;
 
+  /// Has the link break after `delay`, unless it has been hung up by then.
+  void give_up_after(Clock::duration delay);
+
   /// Sends what fits now, and destroys the link. Not to be called from a frame's handler.
   void hang_up() noexcept;
 
