@@ -74,6 +74,9 @@ Task<> Applicant::invite() { co_await within(party_.handshake_timeout, hear_choi
 Task<> Applicant::hear_choice() {
   Ruling ruling{.proof = proofs_.of_answerer(), .may_send = may_send_};
   side_door_ = open_side_door(ruling);
+  if (parley_.kind() == Transport::shm) {
+    shm::set_files(parley_.socket(), shm::Files::taken);
+  }
   owed_a_ruling_ = false;
   parley_.say(ruling);
   co_await parley_.hear(choice_);
@@ -145,7 +148,7 @@ Fd Applicant::open_side_door(Ruling& ruling) {
   }
   try {
     const std::uint64_t name = random_value<std::uint64_t>() | 1U;
-    Fd side_door = shm::listen_unix(name);
+    Fd side_door = shm::listen_unix(name, shm::Files::taken);
     ruling.socket_name = name;
     return side_door;
   } catch (const Error& error) {

@@ -1,5 +1,6 @@
 #include "api/door.hpp"
 
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -21,6 +22,11 @@ std::size_t most_visits() noexcept {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   return std::clamp<rlim_t>(limit.rlim_cur / 8, 4, 1024);
+}
+
+bool has_caller(const Fd& socket) noexcept {
+  pollfd watch{.fd = socket.get(), .events = POLLIN, .revents = 0};
+  return ::poll(&watch, 1, 0) != 0;
 }
 
 /// A caller that has had this long may be turned out when there is no room.
@@ -64,8 +70,13 @@ Task<> Door::take_callers(const Fd& socket, Transport kind) {
 int Door::take_waiting(const Fd& socket, Transport kind) {
   const std::size_t most = most_visits();
   for (std::size_t taken = 0; taken < most; ++taken) {
-    if (visit_count() >= most && !turn_out_dawdler()) {
-      return EBUSY;
+    if (visit_count() >= most) {
+      if (!has_caller(socket)) {
+        return 0;
+      }
+      if (!turn_out_dawdler()) {
+        return EBUSY;
+      }
     }
     Fd caller(::accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     const int cause = errno;

@@ -38,7 +38,7 @@ Ports::Ports(const Party& party) {
     }
     try {
       if (transport == Transport::shm) {
-        unix_ = shm::listen_unix(party.worker_id);
+        unix_ = shm::listen_unix(party.worker_id, shm::Files::refused);
       } else if (tcp_.empty()) {
         settings.interfaces.empty() ? open_everywhere(settings) : open_on_each(settings);
       }

@@ -35,6 +35,8 @@ class Caller {
     checked(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
   }
 
+  [[nodiscard]] const detail::Fd& socket() const { return socket_; }
+
   /// The next message, or nothing if the worker has hung up.
   template <class Message>
   std::optional<Message> hear() {
@@ -199,6 +201,29 @@ TEST_P(Admission, MoreSilentCallersThanThereIsRoomForStarveNoTrueOne) {
       .join();
 }
 
+TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
+  PeerProcess(
+      [this](Channel& /*test*/) {
+        const rlimit room_for_64{512, 512};
+        checked(::setrlimit(RLIMIT_NOFILE, &room_for_64), "setrlimit");
+        open();
+        const auto accepted = server->start(accept());
+        std::deque<Caller> callers;
+        while (callers.size() < 64) {
+          if (callers.size() == 63) {
+            // From now on the others could be turned out.
+            server->await(sleep_for(300ms));
+          }
+          callers.push_back(call());
+          callers.back().say(wire(hello));
+          ASSERT_TRUE(callers.back().hear<detail::Challenge>());
+        }
+        EXPECT_FALSE(is_readable(callers.front().socket().get()));
+      },
+      PeerProcess::Files::inherited)
+      .join();
+}
+
 TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
   std::deque<Caller> stalled;
   while (stalled.size() < 200) {
@@ -206,6 +231,27 @@ TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
     caller.say(wire(greet(caller, key)));
   }
   expect_serves();
+}
+
+using UnixAdmission = Admission;
+INSTANTIATE_TEST_SUITE_P(At, UnixAdmission, testing::Values(Door::unix_socket),
+                         testing::PrintToStringParamName());
+
+TEST_P(UnixAdmission, StrangerCanPassNoFile) {
+  Caller caller = call();
+  if (!detail::shm::set_files(caller.socket(), detail::shm::Files::taken)) {
+    GTEST_SKIP() << "this kernel cannot refuse files on a Unix socket";
+  }
+  const detail::Fd file(::dup(STDERR_FILENO));
+  const auto passes_file = [&] {
+    return detail::shm::send_with_file(caller.socket(), pattern(1), file);
+  };
+  EXPECT_FALSE(passes_file());
+  const detail::Proof proof = greet(caller, key);
+  EXPECT_FALSE(passes_file());
+  caller.say(wire(proof));
+  ASSERT_EQ(caller.hear<detail::Ruling>().value().refusal, success);
+  EXPECT_TRUE(passes_file());
 }
 
 class QueuePairAdmission : public Admission {

@@ -47,9 +47,18 @@ Fd open_socket() { return Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOC
 
 }  // namespace
 
-Fd listen_unix(std::uint64_t name) {
+bool set_files(const Fd& socket, Files files) noexcept {
+  constexpr int pass_rights = 83;  // SO_PASSRIGHTS, which older headers lack.
+  const int taken = files == Files::taken ? 1 : 0;
+  return ::setsockopt(socket.get(), SOL_SOCKET, pass_rights, &taken, sizeof taken) == 0;
+}
+
+Fd listen_unix(std::uint64_t name, Files files) {
   const Name address(name);
   Fd socket = open_socket();
+  if (socket) {
+    set_files(socket, files);
+  }
   if (!socket || ::bind(socket.get(), address.get(), address.length) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0) {
     throw system_error("listening on a Unix socket");

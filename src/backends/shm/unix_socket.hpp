@@ -12,7 +12,15 @@
 
 namespace verbline::detail::shm {
 
-Fd listen_unix(std::uint64_t name);
+/// Whether the other end may attach files. Closing a file can block for as long as its maker likes,
+/// so a stranger's are best refused, which Linux can from 6.16 on.
+enum class Files : std::uint8_t { refused, taken };
+
+/// Returns whether the kernel has the setting.
+bool set_files(const Fd& socket, Files files) noexcept;
+
+/// The sockets that it accepts start with `files`.
+Fd listen_unix(std::uint64_t name, Files files);
 
 /// Empty, with `errno` set, if it fails. `EAGAIN` means that the backlog is full.
 Fd connect_unix(std::uint64_t name);
