@@ -21,8 +21,10 @@ constexpr std::size_t frames_to_sleep_heavily = 256;
 
 /// This many frames in one direction, with none in the other, are taken for a stream.
 constexpr std::ptrdiff_t stream_length = 16;
-constexpr std::size_t slots_ahead = 8;
+constexpr std::size_t slots_read_ahead = 8;
 constexpr std::size_t slots_claimed = 16;
+/// Beyond the slots that are claimed, so that where a prefetch works no claim has to wait.
+constexpr std::size_t slots_prefetched = 3 * slots_claimed;
 constexpr int pauses_when_caught_up = 64;
 
 constexpr std::size_t most_files_waiting = 256;
@@ -111,7 +113,7 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
   run_ = std::max<std::ptrdiff_t>(run_, 0) + 1;
   // Stores leave in order, so a stream would otherwise wait for one cache line after the other.
   if (run_ >= stream_length) {
-    writer_.prefetch(slots_ahead);
+    writer_.prefetch(slots_prefetched);
     writer_.claim(slots_claimed);
   }
   wake_peer(wake_for_frames);
@@ -210,7 +212,7 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
   if (!pattern.fits(header) || header.size > std::min(buffer.size(), largest_frame)) {
     return {};
   }
-  reader_.prefetch(slots_ahead);
+  reader_.prefetch(slots_read_ahead);
   copy_bytes(buffer.data(), reader_.payload(header.size));
   reader_.advance(header.size);
   run_ = std::min<std::ptrdiff_t>(run_, 0) - 1;
