@@ -93,6 +93,16 @@ class RingWriter {
     prefetch_for_write(&rings_->slots[(slot_ + ahead) % slot_count]);
   }
 
+  /// The same for `size` bytes of the data ring, `ahead` of the next payload, if they are free.
+  void prefetch_data(std::size_t ahead, std::size_t size) const noexcept {
+    if (data_ + ahead + size - data_read_ > data_size) {
+      return;
+    }
+    for (std::size_t offset = 0; offset < size; offset += cache_line) {
+      prefetch_for_write(&rings_->data[(data_ + ahead + offset) % data_size]);
+    }
+  }
+
   /// How many bytes of the rings it has used since it last shrank.
   [[nodiscard]] std::uint64_t growth() const noexcept { return position() - shrunk_at_; }
 

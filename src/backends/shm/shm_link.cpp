@@ -27,6 +27,11 @@ constexpr std::size_t slots_claimed = 16;
 constexpr std::size_t slots_prefetched = 3 * slots_claimed;
 constexpr int pauses_when_caught_up = 64;
 
+/// Payloads of these sizes gain from a prefetch of the data ring. Others lose by it.
+constexpr std::size_t least_prefetched = 512;
+constexpr std::size_t most_prefetched = 4 * kib;
+constexpr std::size_t data_ahead = 8 * kib;
+
 constexpr std::size_t most_files_waiting = 256;
 
 // What the socket carries.
@@ -119,7 +124,12 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
   wake_peer(wake_for_frames);
 }
 
-void ShmLink::commit(FrameHeader header) { publish(header); }
+void ShmLink::commit(FrameHeader header) {
+  publish(header);
+  if (run_ >= stream_length && header.size >= least_prefetched && header.size <= most_prefetched) {
+    writer_.prefetch_data(data_ahead, header.size);
+  }
+}
 
 bool ShmLink::put(FrameHeader header, Bytes payload) {
   if (!is_tiny(payload.size()) || !writer_.has_slot()) [[unlikely]] {
