@@ -78,6 +78,20 @@ class Admission : public testing::TestWithParam<Door> {
 
   void SetUp() override { open(); }
 
+  /// Runs `test` in a child process, whose server screens 64 callers at a time.
+  template <class Body>
+  void with_room_for_64(Body test) {
+    PeerProcess(
+        [&](Channel& /*test*/) {
+          const rlimit room_for_64{512, 512};
+          checked(::setrlimit(RLIMIT_NOFILE, &room_for_64), "setrlimit");
+          open();
+          test();
+        },
+        PeerProcess::Files::inherited)
+        .join();
+  }
+
   [[nodiscard]] Caller call() const {
     if (GetParam() == Door::unix_socket) {
       return Caller(detail::shm::connect_unix(hello.worker_id));
@@ -184,44 +198,32 @@ TEST_P(Admission, SilentAndSlowCallersTimeOut) {
 }
 
 TEST_P(Admission, MoreSilentCallersThanThereIsRoomForStarveNoTrueOne) {
-  PeerProcess(
-      [this](Channel& /*test*/) {
-        const rlimit room_for_64{512, 512};
-        checked(::setrlimit(RLIMIT_NOFILE, &room_for_64), "setrlimit");
-        open();
-        std::deque<Caller> silent;
-        while (silent.size() < 200) {
-          silent.push_back(call());
-          silent.back().say(Bytes(wire(hello)).first(silent.size() % 20));
-        }
-        expect_serves();
-        EXPECT_GT(server->counters().callers_refused, 100U);
-      },
-      PeerProcess::Files::inherited)
-      .join();
+  with_room_for_64([this] {
+    std::deque<Caller> silent;
+    while (silent.size() < 200) {
+      silent.push_back(call());
+      silent.back().say(Bytes(wire(hello)).first(silent.size() % 20));
+    }
+    expect_serves();
+    EXPECT_GT(server->counters().callers_refused, 100U);
+  });
 }
 
 TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
-  PeerProcess(
-      [this](Channel& /*test*/) {
-        const rlimit room_for_64{512, 512};
-        checked(::setrlimit(RLIMIT_NOFILE, &room_for_64), "setrlimit");
-        open();
-        const auto accepted = server->start(accept());
-        std::deque<Caller> callers;
-        while (callers.size() < 64) {
-          if (callers.size() == 63) {
-            // From now on the others could be turned out.
-            server->await(sleep_for(300ms));
-          }
-          callers.push_back(call());
-          callers.back().say(wire(hello));
-          ASSERT_TRUE(callers.back().hear<detail::Challenge>());
-        }
-        EXPECT_FALSE(is_readable(callers.front().socket().get()));
-      },
-      PeerProcess::Files::inherited)
-      .join();
+  with_room_for_64([this] {
+    const auto accepted = server->start(accept());
+    std::deque<Caller> callers;
+    while (callers.size() < 64) {
+      if (callers.size() == 63) {
+        // From now on the others could be turned out.
+        server->await(sleep_for(300ms));
+      }
+      callers.push_back(call());
+      callers.back().say(wire(hello));
+      ASSERT_TRUE(callers.back().hear<detail::Challenge>());
+    }
+    EXPECT_FALSE(is_readable(callers.front().socket().get()));
+  });
 }
 
 TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
