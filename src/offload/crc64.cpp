@@ -192,6 +192,15 @@ template <int index>
 
 }  // namespace
 
+bool has_wide_products() noexcept {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512vl");
+#else
+  return false;
+#endif
+}
+
 std::span<const GuardRoutine> crc64_routines() noexcept {
 #if defined(__x86_64__)
   static constexpr std::array<GuardRoutine, 3> all{
@@ -200,8 +209,7 @@ std::span<const GuardRoutine> crc64_routines() noexcept {
   if (!__builtin_cpu_supports("pclmul") || !__builtin_cpu_supports("sse4.1")) {
     return std::span(all).last(1);
   }
-  const bool wide = __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512vl");
-  return std::span(all).last(wide ? 3 : 2);
+  return std::span(all).last(has_wide_products() ? 3 : 2);
 #else
   static constexpr std::array<GuardRoutine, 1> all{{{"tables", by_tables}}};
   return all;

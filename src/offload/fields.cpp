@@ -83,10 +83,11 @@ void check_signature(const Signature& signature) {
   }
 }
 
-Fields::Fields(const SignatureDomain& domain) noexcept
+Fields::Fields(const SignatureDomain& domain, bool fuses) noexcept
     : domain_(domain),
       own_routine_(own_routine_for(domain)),
-      inversion_(has_dif_crc(domain) ? 0 : seed_of_ones(domain.type)) {}
+      inversion_(has_dif_crc(domain) ? 0 : seed_of_ones(domain.type)),
+      fuses_(fuses && has_dif_crc(domain)) {}
 
 bool Fields::has_guard_of(const Fields& other) const noexcept {
   return domain_.type == other.domain_.type && own_routine_ == other.own_routine_ &&

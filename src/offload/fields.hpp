@@ -28,7 +28,9 @@ inline constexpr std::size_t largest_field = 8;
 /// A short block takes some 20 ns, so what each one needs is inline, and its calls are direct.
 class Fields {
  public:
-  explicit Fields(const SignatureDomain& domain) noexcept;
+  /// ISA-L can compute T10-DIF's CRC while it copies, but in narrow registers only. That `fuses`
+  /// the two passes, which pays unless the CRC by itself has wide ones.
+  explicit Fields(const SignatureDomain& domain, bool fuses = !has_wide_products()) noexcept;
 
   /// A copy for a loop in which its own type is a constant, so that the branches on that fall away.
   [[nodiscard]] Fields known_as(SignatureType type) const noexcept {
@@ -44,6 +46,17 @@ class Fields {
   [[nodiscard]] std::uint64_t guard(Bytes data) const noexcept {
     return register_after(data) ^ inversion_;
   }
+
+  /// Copies a block to `out`, and gives its guard.
+  [[nodiscard]] std::uint64_t copy(Bytes data, std::byte* out) const noexcept {
+    if (domain_.type == SignatureType::t10dif && fuses_) {
+      return crc16_t10dif_copy(static_cast<std::uint16_t>(domain_.seed),
+                               reinterpret_cast<unsigned char*>(out), source(data), data.size());
+    }
+    std::memcpy(out, data.data(), data.size());
+    return guard(data);
+  }
+
   [[nodiscard]] bool has_guard_of(const Fields& other) const noexcept;
 
   [[nodiscard]] std::uint64_t field(std::uint64_t guard, std::uint64_t index) const noexcept {
@@ -71,12 +84,16 @@ class Fields {
                                                       std::uint64_t mask) const noexcept;
 
  private:
+  /// ISA-L does not write through this.
+  static unsigned char* source(Bytes data) noexcept {
+    return reinterpret_cast<unsigned char*>(const_cast<std::byte*>(data.data()));
+  }
+
   [[nodiscard]] std::uint64_t register_after(Bytes data) const noexcept {
     if (own_routine_ != nullptr) [[unlikely]] {
       return own_routine_(domain_.seed, data);
     }
-    // ISA-L does not write through this.
-    auto* bytes = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(data.data()));
+    unsigned char* bytes = source(data);
     const auto seed = static_cast<std::uint32_t>(domain_.seed);
     if (domain_.type == SignatureType::t10dif) {
       return crc16_t10dif(static_cast<std::uint16_t>(seed), bytes, data.size());
@@ -91,6 +108,7 @@ class Fields {
   decltype(GuardRoutine::update) own_routine_;
   /// What the register is inverted with at the end.
   std::uint64_t inversion_;
+  bool fuses_;
 };
 
 /// A mask with a bit for each byte, as a word like those of `Fields`.

@@ -14,6 +14,9 @@ struct GuardRoutine {
   std::uint64_t (*update)(std::uint64_t state, Bytes data) noexcept;
 };
 
+/// Whether this processor has carry-less products in registers of 64 bytes.
+bool has_wide_products() noexcept;
+
 // The guards that ISA-L lacks. These list the routines that this processor can run, the fastest
 // first; the last is portable.
 

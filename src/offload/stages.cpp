@@ -77,25 +77,19 @@ inline std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t
   return stored;
 }
 
-inline void SignatureStage::move(Bytes data, std::byte* out) noexcept {
-  if (cipher_ != nullptr) {
-    cipher_->apply(data, out);
-  } else {
-    std::memcpy(out, data.data(), data.size());
-  }
-}
-
 template <SignatureType type, bool is_ciphered>
 void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out) noexcept {
   const Fields fields = to_->known_as(type);
   const std::size_t size = block_size_;
   for (std::uint64_t index = std::exchange(next_, next_ + count); count > 0; --count, ++index) {
+    std::uint64_t guard = 0;
     if constexpr (is_ciphered) {
       cipher_->apply({in, size}, out);
+      guard = fields.guard({out, size});
     } else {
-      std::memcpy(out, in, size);
+      guard = fields.copy({in, size}, out);
     }
-    fields.store(fields.field(fields.guard({is_ciphered ? out : in, size}), index), out + size);
+    fields.store(fields.field(guard, index), out + size);
     in += size;
     out += size + fields.size();
   }
@@ -116,9 +110,11 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
   }
   for (; count > 0; --count, ++next_, in += input_unit()) {
     const Bytes data(in, block_size_);
-    move(data, out);
+    if (cipher_ != nullptr) {
+      cipher_->apply(data, out);
+    }
+    const std::uint64_t guard = cipher_ != nullptr ? from_->guard(data) : from_->copy(data, out);
     out += block_size_;
-    const std::uint64_t guard = from_->guard(data);
     const std::uint64_t stored = check(in, guard);
     if (to_) {
       const std::uint64_t fresh =
@@ -132,7 +128,11 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
 void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
   // The wire may end between a block and its field, where memory still has one.
   const Bytes data = in.first(std::min(in.size(), block_size_));
-  move(data, out.data());
+  if (cipher_ != nullptr) {
+    cipher_->apply(data, out.data());
+  } else {
+    std::memcpy(out.data(), data.data(), data.size());
+  }
   if (in.size() > data.size()) {
     check(in.data(), from_->guard(data));
   } else if (out.size() > data.size()) {

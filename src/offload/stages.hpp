@@ -97,9 +97,6 @@ class SignatureStage final : public Stage {
   template <SignatureType type, bool is_ciphered>
   void add(const std::byte* in, std::size_t count, std::byte* out) noexcept;
 
-  /// Copies data, or has the cipher move it.
-  void move(Bytes data, std::byte* out) noexcept;
-
   /// Checks the field that follows `block`, and gives it.
   std::uint64_t check(const std::byte* block, std::uint64_t guard) noexcept;
 

@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <memory>
 
+#include "offload/fields.hpp"
 #include "offload/pipeline.hpp"
 #include "offload/routines.hpp"
 #include "support/effort.hpp"
@@ -45,6 +47,29 @@ TEST(GuardRoutines, ChecksumLosesNoCarryAndKeepsItsTwoZeros) {
     EXPECT_EQ(routine.update(1, ones), 1U) << routine.name;
     EXPECT_EQ(routine.update(0, zeros), 0U) << routine.name;
     EXPECT_EQ(routine.update(0xffff, zeros), 0xffffU) << routine.name;
+  }
+}
+
+void expect_exact_copies(const SignatureDomain& domain, bool fuses) {
+  const detail::Fields fields(domain, fuses);
+  const Buffer bytes = pattern(5000);
+  for (std::size_t shift = 0; shift < 64; ++shift) {
+    const Bytes data = Bytes(bytes).subspan(shift * 7 % 64, domain.block_size);
+    Buffer out(bytes.size(), std::byte{0x5a});
+    Buffer expected = out;
+    std::ranges::copy(data, &expected[64 + shift]);
+    ASSERT_EQ(fields.copy(data, &out[64 + shift]), model::advance(domain, domain.seed, data));
+    ASSERT_EQ(out, expected);
+  }
+}
+
+TEST(GuardRoutines, DifCopiesExactlyItsBlockInOnePassOrTwo) {
+  for (const std::uint32_t size : block_sizes) {
+    for (const std::uint64_t seed : {0U, 0xffffU}) {
+      SCOPED_TRACE(testing::Message() << size << " bytes, seed " << seed);
+      expect_exact_copies({.block_size = size, .seed = seed}, true);
+      expect_exact_copies({.block_size = size, .seed = seed}, false);
+    }
   }
 }
 
