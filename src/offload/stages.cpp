@@ -110,10 +110,13 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
   }
   for (; count > 0; --count, ++next_, in += input_unit()) {
     const Bytes data(in, block_size_);
+    std::uint64_t guard = 0;
     if (cipher_ != nullptr) {
       cipher_->apply(data, out);
+      guard = from_->guard(data);
+    } else {
+      guard = from_->copy(data, out);
     }
-    const std::uint64_t guard = cipher_ != nullptr ? from_->guard(data) : from_->copy(data, out);
     out += block_size_;
     const std::uint64_t stored = check(in, guard);
     if (to_) {
