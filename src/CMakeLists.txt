@@ -45,8 +45,9 @@ endforeach()
 # g++ stops inlining in a large unit, which the paths of small messages cannot afford.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   set_source_files_properties(backends/shm/shm_link.cpp protocol/access_client.cpp
-    protocol/letters.cpp protocol/message_receiver.cpp protocol/message_receiver_active.cpp
-    protocol/message_sender.cpp protocol/tag_receive.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    protocol/active_receive.cpp protocol/letters.cpp protocol/message_receiver.cpp
+    protocol/message_receiver_active.cpp protocol/message_sender.cpp protocol/tag_receive.cpp
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")

@@ -8,24 +8,6 @@
 #include "protocol/hub.hpp"
 
 namespace verbline::detail {
-namespace {
-
-void start_tied(ActiveReceiveRequest& receive) {
-  Connection& sender = *receive.connection;
-  if (sender.is_foreign()) {
-    receive.fail(sender.describe(
-        "am_recv from",
-        Error(Errc::unsupported, "UCX need not name a message's sender; ask the worker instead")));
-  } else if (!sender.has_hub()) {
-    receive.fail(stopped_error("am_recv", Errc::closed));
-  } else {
-    receive.hub = Ref(sender.hub());
-    const Entry entry(sender.hub().loop());
-    sender.hub().letters().post(receive, sender);
-  }
-}
-
-}  // namespace
 
 static_assert(sizeof(Letter) + cache_line <= eager_overhead);
 static_assert(sizeof(Letter) + sizeof(InboundMessage) + (2 * cache_line) <= announce_cost);
@@ -33,13 +15,16 @@ static_assert(sizeof(Letter) + sizeof(InboundMessage) + (2 * cache_line) <= anno
 Letter& Letter::create(Connection& from, AmId id, Bytes bytes, std::size_t header_size) {
   Letter& letter = *new (take_block(sizeof(Letter) + bytes.size())) Letter;
   letter.hub = &from.hub();
-  letter.sender = from.id();
-  letter.payload_size = bytes.size() - header_size;
   letter.from = &from;
-  letter.id = id;
-  letter.header_size_ = static_cast<std::uint16_t>(header_size);
-  letter.size_ = static_cast<std::uint32_t>(bytes.size());
+  letter.label(from.id(), id, bytes.size(), header_size);
   copy_bytes(reinterpret_cast<std::byte*>(&letter) + sizeof(Letter), bytes);
+  return letter;
+}
+
+Letter& Letter::create_reusable(Hub& hub) {
+  Letter& letter = *new (take_block(sizeof(Letter) + reusable_room)) Letter;
+  letter.hub = &hub;
+  letter.is_reusable_ = true;
   return letter;
 }
 
@@ -63,15 +48,30 @@ void Letter::drop() {
   Connection& owner = *from;
   const std::size_t held = cost();
   is_settled = true;
-  destroy();
+  discard();
   owner.release(held);
 }
 
 void Letter::destroy() noexcept {
+  if (is_reusable_ && hub->letters().keep_as_spare(*this)) {
+    // The hub may end with this share, and this letter with the hub.
+    const Ref<Hub> share = std::move(share_in_hub);
+  } else {
+    discard();
+  }
+}
+
+[[gnu::noinline]] void Letter::discard() noexcept {
   decline();
-  const std::size_t size = sizeof(Letter) + size_;
+  const std::size_t size = sizeof(Letter) + (is_reusable_ ? reusable_room : size_);
   this->~Letter();
   give_block(this, size);
+}
+
+LetterBoxes::~LetterBoxes() {
+  if (spare_ != nullptr) {
+    spare_->discard();
+  }
 }
 
 void LetterBoxes::deliver(Letter& letter) {
@@ -159,62 +159,6 @@ void LetterBoxes::shut_down() {
     fail_all(box.receives);
   }
   fail_all(for_any_id_);
-}
-
-void ActiveReceiveRequest::start() {
-  if (connection) [[unlikely]] {
-    start_tied(*this);
-    return;
-  }
-  if (!hub || hub->is_shut_down()) [[unlikely]] {
-    fail(hub ? stopped_error("am_recv", Errc::closed)
-             : empty_handle("am_recv", "worker or endpoint"));
-    return;
-  }
-  if (hub->loop().try_quickly([this] {
-        return hub->backlogged != nullptr && hub->backlogged->receiver().take_active(*this);
-      })) {
-    finish_at_once();
-    return;
-  }
-  const Entry entry(hub->loop());
-  hub->letters().post(*this);
-}
-
-void ActiveReceiveRequest::stop(Errc why) {
-  const Entry entry(hub->loop());
-  if (!done()) {
-    unlink();
-    fail(connection ? connection->describe("am_recv from", plain_error(why))
-                    : stopped_error("am_recv", why));
-  }
-}
-
-ActiveMessage ActiveReceiveRequest::take() noexcept {
-  letter->share_in_hub = std::move(hub);
-  return ActiveMessage(std::move(letter));
-}
-
-void FetchRequest::start() {
-  if (letter->payload_size > data.one.size()) {
-    fail(Error(Errc::truncated,
-               fmt::format("fetch: a payload of {} bytes does not fit in {} bytes",
-                           letter->payload_size, data.one.size()),
-               letter->sender, letter->payload_size));
-  } else if (!letter->is_announced()) {
-    copy_bytes(data.one.data(), letter->bytes().last(letter->payload_size));
-    finish_at_once();
-  } else if (std::exchange(letter->is_settled, true)) {
-    fail(Error(Errc::invalid_argument, "fetch: the payload has been fetched or declined already"));
-  } else {
-    const Entry entry(hub->loop());
-    if (Connection* from = letter->connection()) {
-      from->receiver().fetch(*letter, *this);
-    } else {
-      fail(Error(hub->is_shut_down() ? Errc::closed : Errc::peer_lost,
-                 "fetch: the connection of its sender has ended", letter->sender));
-    }
-  }
 }
 
 }  // namespace verbline::detail

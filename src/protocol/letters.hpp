@@ -21,6 +21,21 @@ class alignas(16) Letter final : public Counted,
   /// `bytes` are copied.
   static Letter& create(Connection& from, AmId id, Bytes bytes, std::size_t header_size);
 
+  /// An empty one that can be used again and again, for the messages that fit in its `room`.
+  static Letter& create_reusable(Hub& hub);
+  [[nodiscard]] MutableBytes room() noexcept {
+    return {reinterpret_cast<std::byte*>(this) + sizeof(Letter), reusable_room};
+  }
+
+  /// Says whose message it holds. `size` includes the header.
+  void label(PeerId of, AmId to, std::size_t size, std::size_t header_size) noexcept {
+    sender = of;
+    id = to;
+    payload_size = size - header_size;
+    header_size_ = static_cast<std::uint16_t>(header_size);
+    size_ = static_cast<std::uint32_t>(size);
+  }
+
   [[nodiscard]] Bytes bytes() const noexcept {
     return {reinterpret_cast<const std::byte*>(this) + sizeof(Letter), size_};
   }
@@ -39,6 +54,9 @@ class alignas(16) Letter final : public Counted,
   /// Destroys one that is waiting, and frees its credit.
   void drop();
 
+  /// Destroys one in which there is no share.
+  void discard() noexcept;
+
   Hub* hub = nullptr;
   /// Set once the program has it.
   Ref<Hub> share_in_hub;
@@ -52,8 +70,11 @@ class alignas(16) Letter final : public Counted,
   bool is_settled = false;
 
  private:
+  static constexpr std::size_t reusable_room = 256;
+
   void destroy() noexcept override;
 
+  bool is_reusable_ = false;
   std::uint16_t header_size_ = 0;
   std::uint32_t size_ = 0;
 };
@@ -90,6 +111,7 @@ class PeerBoxes {
 class LetterBoxes : Pinned {
  public:
   explicit LetterBoxes(Loop& loop) noexcept : loop_(&loop) {}
+  ~LetterBoxes();
 
   [[nodiscard]] bool is_awaited(AmId id, PeerBoxes& from) {
     return !box_of(id).receives.empty() || !for_any_id_.empty() || from.awaits(id);
@@ -97,6 +119,9 @@ class LetterBoxes : Pinned {
 
   /// Whether a new letter with this id would go to `receive`, were that posted on the worker now.
   [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id, PeerBoxes& from) {
+    if (receive.id && *receive.id != id) {
+      return false;
+    }
     const Box& box = box_of(id);
     return box.receives.empty() && !from.awaits(id) &&
            (receive.id ? box.letters.empty() : by_arrival_.empty() && for_any_id_.empty());
@@ -117,6 +142,26 @@ class LetterBoxes : Pinned {
 
   /// Drops the letters, and fails the receives.
   void shut_down();
+
+  // One reusable letter is kept at hand, so a task that drops each message before it receives the
+  // next needs no other. Only the worker's thread uses these three, so they need no baton.
+
+  Letter& spare(Hub& hub) {
+    if (spare_ == nullptr) [[unlikely]] {
+      spare_ = &Letter::create_reusable(hub);
+    }
+    return *spare_;
+  }
+  void use_spare() noexcept { spare_ = nullptr; }
+
+  /// False if there is one already.
+  bool keep_as_spare(Letter& letter) noexcept {
+    if (spare_ != nullptr) {
+      return false;
+    }
+    spare_ = &letter;
+    return true;
+  }
 
  private:
   /// One of the two is empty.
@@ -140,6 +185,7 @@ class LetterBoxes : Pinned {
   std::unordered_map<AmId, Box> boxes_;
   List<Letter, Letter> by_arrival_;
   List<ActiveReceiveRequest> for_any_id_;
+  Letter* spare_ = nullptr;
   Box* last_box_ = nullptr;
   AmId last_id_ = 0;
 };

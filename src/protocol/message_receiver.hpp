@@ -71,9 +71,8 @@ class MessageReceiver final : Landing, Pinned {
 
   // Active messages, in message_receiver_active.cpp
   bool on_active(const FrameHeader& header, Bytes payload);
-  /// Gives `receive` the next frame of the link, if that is a short message like the last to be
-  /// left there.
-  bool take_active(ActiveReceiveRequest& receive);
+  /// Fits the frames that are like the last active message to be left in the link.
+  [[nodiscard]] const FramePattern& paused_active() const noexcept { return paused_active_; }
   void on_active_announce(const FrameHeader& header, Bytes payload);
   /// An announced letter that was waiting goes to the program.
   void let_go(const Letter& letter) noexcept;
@@ -130,8 +129,8 @@ class MessageReceiver final : Landing, Pinned {
   List<InboundMessage> pulling_;
   std::size_t arriving_ = 0;
   Backlog backlog_;
-  /// The word of the last active message that was left in the link.
-  std::uint64_t paused_word_ = 0;
+  FramePattern paused_active_{.type = static_cast<std::uint8_t>(FrameType::active),
+                              .mask = UINT64_MAX};
 
   /// Where the payload of the present frame goes: to a message's receive, or into a parcel.
   InboundMessage* landing_ = nullptr;

@@ -1,4 +1,3 @@
-#include <array>
 #include <cstring>
 
 #include "protocol/connection.hpp"
@@ -23,34 +22,13 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
     backlog_.note_matched();
   } else if (backlog_.expects_receives(connection.loop().tick())) {
     hub.backlogged = &connection;
-    paused_word_ = header.word;
+    paused_active_.word = header.word;
+    paused_active_.least_size = word.header_size;
     return false;
   }
   connection.account().spend_covered(eager_cost(header.size));
   connection.note_message_received(header.size);
   hub.letters().deliver(Letter::create(connection, word.id, payload, word.header_size));
-  return true;
-}
-
-bool MessageReceiver::take_active(ActiveReceiveRequest& receive) {
-  const ActiveWord word(paused_word_);
-  if (receive.id.value_or(word.id) != word.id ||
-      !connection_->hub().letters().is_next_for(receive, word.id, connection_->letter_boxes())) {
-    return false;
-  }
-  std::array<std::byte, 256> bytes;  // NOLINT(*-member-init): it is filled as far as it is used.
-  const Taken taken = connection_->take_frame({.type = static_cast<std::uint8_t>(FrameType::active),
-                                               .least_size = word.header_size,
-                                               .word = paused_word_,
-                                               .mask = UINT64_MAX},
-                                              bytes);
-  if (taken.size == Taken::nothing) {
-    return false;
-  }
-  Letter& letter =
-      Letter::create(*connection_, word.id, Bytes(bytes).first(taken.size), word.header_size);
-  letter.from = nullptr;
-  receive.letter = Ref(letter);
   return true;
 }
 

@@ -10,6 +10,9 @@
 namespace verbline::detail {
 namespace {
 
+/// The most bytes of an active message that go into the link at once.
+constexpr std::size_t most_joined = 256;
+
 /// What a message's first frame has besides its data or its announcement.
 struct Envelope {
   explicit Envelope(const SendRequest& send) noexcept
@@ -30,43 +33,46 @@ struct Envelope {
          connection.wallet().has(cost);
 }
 
-// Inlined, its large frame would be set up for every send that is queued instead.
-[[gnu::noinline]] bool MessageSender::send_at_once(ActiveSendRequest& send) {
+[[gnu::always_inline]] inline bool MessageSender::put_message(const SendRequest& send,
+                                                              FrameType type, std::uint64_t word,
+                                                              Bytes message) {
+  Connection& connection = *send.connection;
+  // Counted first, so that no register has to be saved across the call: stores bound the rate.
+  connection.note_message_sent(message.size());
+  if (connection.output().send_now(frame(type, word, message.size()), message)) [[likely]] {
+    return true;
+  }
+  send.connection->note_message_unsent(Envelope(send).header.size() + send.data.one.size());
+  return false;
+}
+
+// Inlined, its large frame would be set up for every send that has no header or is queued.
+[[gnu::noinline]] bool MessageSender::put_joined(const ActiveSendRequest& send) {
   const Bytes payload = send.data.one;
-  const std::size_t size = send.header.size() + payload.size();
-  std::array<std::byte, 256> joined;  // NOLINT(*-member-init): it is filled as far as it is used.
-  if (size > joined.size() || !may_send_at_once(*connection_, eager_cost(size))) {
+  // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
+  std::array<std::byte, most_joined> joined;
+  copy_bytes(joined.data(), send.header);
+  copy_bytes(joined.data() + send.header.size(), payload);
+  return put_message(send, FrameType::active, ActiveWord(send.tag, send.header.size()).word(),
+                     Bytes(joined).first(send.header.size() + payload.size()));
+}
+
+[[gnu::always_inline]] inline bool MessageSender::send_at_once(ActiveSendRequest& send) {
+  const std::size_t size = send.header.size() + send.data.one.size();
+  if (size > most_joined || !may_send_at_once(*send.connection, eager_cost(size))) {
     return false;
   }
-  Bytes whole = payload;
-  if (!send.header.empty()) {
-    copy_bytes(joined.data(), send.header);
-    copy_bytes(joined.data() + send.header.size(), payload);
-    whole = Bytes(joined).first(size);
-  }
-  const std::uint64_t word = ActiveWord(send.tag, send.header.size()).word();
-  if (!connection_->output().send_now(frame(FrameType::active, word, size), whole)) {
-    return false;
-  }
-  connection_->note_message_sent(size);
-  return true;
+  return send.header.empty()
+             ? put_message(send, FrameType::active, ActiveWord(send.tag, 0).word(), send.data.one)
+             : put_joined(send);
 }
 
 [[gnu::always_inline]] inline bool MessageSender::send_at_once(SendRequest& send) {
   Connection& connection = *send.connection;
   const Bytes message = send.data.one;
-  if (!may_send_at_once(connection, eager_cost(message.size())) || send.synchronous ||
-      !send.data.many.empty() || message.size() > connection.traits().eager_limit) {
-    return false;
-  }
-  // Counted first, so that no register has to be saved across the call: stores bound the rate.
-  connection.note_message_sent(message.size());
-  if (connection.output().send_now(frame(FrameType::eager, send.tag, message.size()), message))
-      [[likely]] {
-    return true;
-  }
-  send.connection->note_message_unsent(send.data.one.size());
-  return false;
+  return may_send_at_once(connection, eager_cost(message.size())) && !send.synchronous &&
+         send.data.many.empty() && message.size() <= connection.traits().eager_limit &&
+         put_message(send, FrameType::eager, send.tag, message);
 }
 
 template <class Send>

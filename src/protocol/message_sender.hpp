@@ -57,6 +57,9 @@ class MessageSender : Pinned {
   bool send_eagerly(SendRequest& send, std::uint64_t length);
   bool announce(SendRequest& send, std::uint64_t length);
   [[nodiscard]] bool may_send_at_once(Connection& connection, std::size_t cost) const noexcept;
+  static bool put_message(const SendRequest& send, FrameType type, std::uint64_t word,
+                          Bytes message);
+  static bool put_joined(const ActiveSendRequest& send);
   void release(Outbound& outbound) noexcept;
 
   Connection* connection_;

@@ -113,6 +113,86 @@ TEST_P(ActiveMessages, BurstKeepsItsOrderForTasksThatReceiveInALoop) {
   }
 }
 
+constexpr std::size_t burst_length = 300;
+
+/// Runs of messages share an id and a header's size, and no two have the same bytes.
+struct OfBurst {
+  explicit OfBurst(std::size_t index)
+      : id(static_cast<AmId>(index / 50)),
+        header(pattern(index / 70, index)),
+        payload(pattern(burst_length - index, ~index)) {}
+
+  void expect_in(const ActiveMessage& message, PeerId sender) const {
+    EXPECT_EQ(message.id(), id);
+    EXPECT_EQ(message.sender(), sender);
+    EXPECT_TRUE(same(message.header(), header));
+    EXPECT_TRUE(same(message.payload().value_or(Bytes()), payload));
+  }
+
+  AmId id;
+  Buffer header;
+  Buffer payload;
+};
+
+Task<> receive_burst(Worker& worker, PeerId sender, std::vector<ActiveMessage>& every_third) {
+  for (std::size_t index = 0; index < burst_length; ++index) {
+    ActiveMessage message = co_await worker.am_recv();
+    OfBurst(index).expect_in(message, sender);
+    if (index % 3 == 0) {
+      every_third.push_back(std::move(message));
+    }
+  }
+}
+
+TEST_P(ActiveMessages, KeptOnesOutlastLaterOnesAndTheirWorker) {
+  std::vector<ActiveMessage> kept;
+  std::vector<PeerId> senders;
+  {
+    Pair brief(route());
+    std::vector<OfBurst> burst;
+    burst.reserve(burst_length);
+    for (std::size_t index = 0; index < burst_length; ++index) {
+      burst.emplace_back(index);
+    }
+    for (int round = 0; round < 2; ++round) {
+      Ends ends = join(brief.client, brief.server);
+      senders.push_back(ends.far.id());
+      auto task = brief.server.start(receive_burst(brief.server, ends.far.id(), kept));
+      std::vector<Pending<void>> sends;
+      sends.reserve(burst_length);
+      for (const OfBurst& each : burst) {
+        sends.push_back(brief.client.start(ends.near.am_send(each.id, each.header, each.payload)));
+      }
+      ASSERT_EQ(task.outcome(), success);
+    }
+  }
+  ASSERT_EQ(kept.size(), 2 * burst_length / 3);
+  for (std::size_t place = 0; place < 2 * burst_length; place += 3) {
+    OfBurst(place % burst_length).expect_in(kept[place / 3], senders[place / burst_length]);
+  }
+}
+
+TEST_P(ActiveMessages, LastOfABurstMayBeAllThatIsLeftOfItsWorker) {
+  const auto second_of_two = [](Worker& worker) -> Task<ActiveMessage> {
+    co_await worker.am_recv(1);
+    co_return co_await worker.am_recv(1);
+  };
+  ActiveMessage message;
+  {
+    Pair brief(route());
+    ASSERT_TRUE(brief.works());
+    auto task = brief.server.start(second_of_two(brief.server));
+    ASSERT_TRUE(task.waits());
+    brief.server.paused = true;
+    for (const std::size_t size : {std::size_t{1}, std::size_t{2}}) {
+      brief.client.await(brief.to_server.am_send(1, {}, Bytes(data).first(size)));
+    }
+    brief.server.paused = false;
+    message = task.get();
+  }
+  EXPECT_TRUE(same(message.payload().value_or(Bytes()), Bytes(data).first(2)));
+}
+
 TEST_P(ActiveMessages, EndpointReceivesItsOwnPeersAloneAndInOrder) {
   Node other(options());
   Ends ends = join(other, server);
