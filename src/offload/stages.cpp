@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/units.hpp"
+
 namespace verbline::detail {
 namespace {
 
@@ -11,6 +13,13 @@ Stage::Side side_of(const SignatureStage::Plan& plan, const std::optional<Signat
                     std::uint64_t total) noexcept {
   const std::size_t block_size = (plan.from ? plan.from : plan.to)->block_size;
   return {.unit = block_size + (domain ? field_size(domain->type) : 0), .total = total};
+}
+
+/// How many blocks the cipher moves before their guards are computed. Each change between its
+/// registers and the wider ones of a CRC costs time, and a few KiB stay in the nearest cache.
+std::size_t blocks_a_turn(std::size_t block_size) noexcept {
+  static const std::size_t bytes = has_wide_products() ? 8 * kib : 0;
+  return std::max<std::size_t>(bytes / block_size, 1);
 }
 
 }  // namespace
@@ -59,6 +68,7 @@ SignatureStage::SignatureStage(const Signature& signature, const Plan& plan) noe
       to_(plan.to),
       cipher_(plan.cipher),
       block_size_((from_ ? from_ : to_)->block_size()),
+      turn_(blocks_a_turn(block_size_)),
       check_mask_(widen_mask(signature.check_mask)),
       copy_mask_(widen_mask(copy_mask_of(signature))),
       first_(plan.data_offset / block_size_),
@@ -77,14 +87,26 @@ inline std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t
   return stored;
 }
 
+inline std::size_t SignatureStage::cipher_turn(const std::byte* in, std::size_t count,
+                                               std::byte* out) noexcept {
+  count = std::min(count, turn_);
+  cipher_->apply({.size = block_size_,
+                  .count = count,
+                  .from_stride = input_unit(),
+                  .to_stride = output_unit()},
+                 in, out);
+  return count;
+}
+
 template <SignatureType type, bool is_ciphered>
 void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out) noexcept {
   const Fields fields = to_->known_as(type);
   const std::size_t size = block_size_;
+  [[maybe_unused]] std::size_t ciphered = 0;
   for (std::uint64_t index = std::exchange(next_, next_ + count); count > 0; --count, ++index) {
     std::uint64_t guard = 0;
     if constexpr (is_ciphered) {
-      cipher_->apply({in, size}, out);
+      ciphered = (ciphered != 0 ? ciphered : cipher_turn(in, count, out)) - 1;
       guard = fields.guard({out, size});
     } else {
       guard = fields.copy({in, size}, out);
@@ -108,11 +130,11 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
     (this->*loop)(in, count, out);
     return;
   }
-  for (; count > 0; --count, ++next_, in += input_unit()) {
+  for (std::size_t ciphered = 0; count > 0; --count, ++next_, in += input_unit()) {
     const Bytes data(in, block_size_);
     std::uint64_t guard = 0;
     if (cipher_ != nullptr) {
-      cipher_->apply(data, out);
+      ciphered = (ciphered != 0 ? ciphered : cipher_turn(in, count, out)) - 1;
       guard = from_->guard(data);
     } else {
       guard = from_->copy(data, out);
@@ -132,7 +154,7 @@ void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
   // The wire may end between a block and its field, where memory still has one.
   const Bytes data = in.first(std::min(in.size(), block_size_));
   if (cipher_ != nullptr) {
-    cipher_->apply(data, out.data());
+    cipher_->apply({.size = data.size()}, data.data(), out.data());
   } else {
     std::memcpy(out.data(), data.data(), data.size());
   }
@@ -151,11 +173,12 @@ CipherStage::CipherStage(const Cipher& cipher, Way way, Span seen) noexcept
       tweak_(cipher.initial_tweak + (seen.offset / cipher.data_unit_size)) {}
 
 void CipherStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
-  for (const std::size_t unit = input_unit(); count > 0; --count, in += unit, out += unit) {
-    apply({in, unit}, out);
-  }
+  const std::size_t unit = input_unit();
+  apply({.size = unit, .count = count, .from_stride = unit, .to_stride = unit}, in, out);
 }
 
-void CipherStage::run_rest(Bytes in, MutableBytes out) noexcept { apply(in, out.data()); }
+void CipherStage::run_rest(Bytes in, MutableBytes out) noexcept {
+  apply({.size = in.size()}, in.data(), out.data());
+}
 
 }  // namespace verbline::detail

@@ -31,6 +31,8 @@ class Stage : Pinned {
  protected:
   Stage(Side in, Side out) noexcept;
 
+  [[nodiscard]] std::size_t output_unit() const noexcept { return out_unit_; }
+
   virtual void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept = 0;
 
   /// For a last unit that is short on either side.
@@ -54,10 +56,10 @@ class CipherStage final : public Stage {
   bool take_key() noexcept { return static_cast<bool>(lease_.emplace(*key_, tweak_)); }
   void return_key() noexcept { lease_.reset(); }
 
-  /// Works on the next data unit of the transfer.
-  void apply(Bytes in, std::byte* out) noexcept {
-    lease_->run(encrypts_, in, out);
-    tweak_ = tweak_ + 1;
+  /// Works on the next data units of the transfer.
+  void apply(const DataUnits& units, const std::byte* in, std::byte* out) noexcept {
+    lease_->run(encrypts_, units, in, out);
+    tweak_ = tweak_ + units.count;
   }
 
  private:
@@ -97,6 +99,9 @@ class SignatureStage final : public Stage {
   template <SignatureType type, bool is_ciphered>
   void add(const std::byte* in, std::size_t count, std::byte* out) noexcept;
 
+  /// Has the cipher move the first few of `count` blocks, and says how many.
+  std::size_t cipher_turn(const std::byte* in, std::size_t count, std::byte* out) noexcept;
+
   /// Checks the field that follows `block`, and gives it.
   std::uint64_t check(const std::byte* block, std::uint64_t guard) noexcept;
 
@@ -104,6 +109,7 @@ class SignatureStage final : public Stage {
   std::optional<Fields> to_;
   CipherStage* cipher_;
   std::size_t block_size_;
+  std::size_t turn_;
   std::uint64_t check_mask_;
   std::uint64_t copy_mask_;
   /// Blocks are counted from the start of the mkey.

@@ -37,7 +37,7 @@ void run_one(const std::shared_ptr<XtsKey>& key, bool encrypt, Tweak tweak, Byte
   if (!cipher) {
     throw system_error(operation, ENOMEM);
   }
-  cipher.run(encrypt, from, to.data());
+  cipher.run(encrypt, {.size = from.size()}, from.data(), to.data());
 }
 
 }  // namespace
@@ -60,12 +60,13 @@ XtsKey::Lease::~Lease() {
   }
 }
 
-void XtsKey::Lease::run(bool encrypt, Bytes from, std::byte* to) const noexcept {
+void XtsKey::Lease::run(bool encrypt, const DataUnits& units, const std::byte* from,
+                        std::byte* to) const noexcept {
   // These fail only for a size that is out of range. Each call adds one to the tweak.
-  if (encrypt) {
-    gcry_cipher_encrypt(cipher_, to, from.size(), from.data(), from.size());
-  } else {
-    gcry_cipher_decrypt(cipher_, to, from.size(), from.data(), from.size());
+  const auto call = encrypt ? gcry_cipher_encrypt : gcry_cipher_decrypt;
+  const auto [size, count, from_stride, to_stride] = units;
+  for (std::size_t left = count; left > 0; --left, from += from_stride, to += to_stride) {
+    call(cipher_, to, size, from, size);
   }
 }
 

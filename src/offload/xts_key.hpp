@@ -17,6 +17,15 @@ struct gcry_cipher_handle;
 
 namespace verbline::detail {
 
+/// Data units that follow one another, each of 16 bytes to 16 MiB. A stride is the distance from
+/// the start of one to that of the next.
+struct DataUnits {
+  std::size_t size = 0;
+  std::size_t count = 1;
+  std::size_t from_stride = 0;
+  std::size_t to_stride = 0;
+};
+
 /// What stands behind an `EncryptionKey`. Any thread may use it.
 class XtsKey : Pinned {
  public:
@@ -30,8 +39,9 @@ class XtsKey : Pinned {
     /// False if the key has been wiped, or there is no memory for a cipher.
     explicit operator bool() const noexcept { return cipher_ != nullptr; }
 
-    /// Works on the next data unit, of 16 bytes to 16 MiB.
-    void run(bool encrypt, Bytes from, std::byte* to) const noexcept;
+    /// Works on the next data units.
+    void run(bool encrypt, const DataUnits& units, const std::byte* from,
+             std::byte* to) const noexcept;
 
    private:
     XtsKey* key_;

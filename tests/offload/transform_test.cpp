@@ -77,5 +77,29 @@ TEST(Transforms, CipherAloneWorksInPlace) {
   EXPECT_TRUE(same(in_place, plaintext));
 }
 
+TEST(Transforms, ManyBlocksComeOutAsFromTheCipherAndThenTheSignature) {
+  constexpr std::size_t blocks = 41;
+  const EncryptionKey key(pattern(64));
+  const Crypto crypto{.key = &key, .order = SignatureOrder::after_crypto, .data_unit_size = 512};
+  const Signature signature{.wire =
+                                SignatureDomain{.type = SignatureType::t10dif, .block_size = 512}};
+  const Transform both({.signature = signature, .crypto = crypto});
+  const Buffer plaintext = pattern(blocks * 512);
+  Buffer ciphertext(plaintext.size());
+  Buffer in_two_steps(blocks * 520);
+  ASSERT_EQ(Transform({.crypto = crypto}).to_wire(plaintext, ciphertext), std::nullopt);
+  ASSERT_EQ(Transform({.signature = signature}).to_wire(ciphertext, in_two_steps), std::nullopt);
+
+  Buffer wire(in_two_steps.size());
+  Buffer back(plaintext.size());
+  ASSERT_EQ(both.to_wire(plaintext, wire), std::nullopt);
+  EXPECT_TRUE(same(wire, in_two_steps));
+  ASSERT_EQ(both.to_memory(wire, back), std::nullopt);
+  EXPECT_TRUE(same(back, plaintext));
+
+  wire[37 * 520] ^= std::byte{1};
+  EXPECT_EQ(both.to_memory(wire, back).value_or(SignatureError()).block, 37U);
+}
+
 }  // namespace
 }  // namespace verbline::test
