@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <verbline/bytes.hpp>
 
@@ -24,6 +25,14 @@ inline void copy_bytes(std::byte* to, Bytes from) noexcept {
   } else if (!from.empty()) {
     std::memcpy(to, from.data(), from.size());
   }
+}
+
+/// Stores two words in one move. A compiler copies a struct in moves of that size, and a load that
+/// spans two recent stores stalls until both have reached the cache.
+inline void store_pair(void* to, std::uint64_t first, std::uint64_t second) noexcept {
+  using Pair [[gnu::vector_size(2 * sizeof first)]] = std::uint64_t;
+  const Pair pair{first, second};
+  std::memcpy(to, &pair, sizeof pair);
 }
 
 }  // namespace verbline::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <verbline/counters.hpp>
 #include <verbline/detail/requests.hpp>
 
+#include "base/copy.hpp"
 #include "protocol/access_client.hpp"
 #include "protocol/access_server.hpp"
 #include "protocol/budget.hpp"
@@ -165,7 +167,9 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     if (taken.size == Taken::nothing) {
       return false;
     }
-    receive.info = {.tag = taken.word, .length = taken.size, .sender = id_};
+    static_assert(offsetof(TagInfo, tag) == 0 && offsetof(TagInfo, length) == sizeof(Tag));
+    store_pair(&receive.info, taken.word, taken.size);
+    receive.info.sender = id_;
     return true;
   }
 

@@ -172,13 +172,18 @@ class RingReader {
   /// waits for room then gets it in stretches, well behind the lines that the reader is on. Returns
   /// whether it did.
   bool release() noexcept {
-    if (slot_ - released_slot_ < slot_count / 8 && data_ - released_data_ < data_size / 8) {
+    if (!owes_slots() && data_ - released_data_ < data_size / 8) {
       return false;
     }
     released_slot_ = slot_;
     released_data_ = data_;
     show_position();
     return true;
+  }
+
+  /// Whether the slots that have been read are enough for a `release`.
+  [[nodiscard]] bool owes_slots() const noexcept {
+    return slot_ - released_slot_ >= slot_count / 8;
   }
 
   /// Shows the writer how far it has read, for `RingWriter::shrink`.

@@ -219,15 +219,33 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
     caught_up_ = run_ <= -stream_length;
     return {};
   }
-  if (!pattern.fits(header) || header.size > std::min(buffer.size(), largest_frame)) {
+  if (!pattern.fits(header) || header.size > buffer.size()) {
     return {};
   }
-  reader_.prefetch(slots_read_ahead);
-  copy_bytes(buffer.data(), reader_.payload(header.size));
-  reader_.advance(header.size);
-  run_ = std::min<std::ptrdiff_t>(run_, 0) - 1;
+  const Taken taken{.size = header.size, .word = header.word};
+  if (!is_tiny(taken.size) || reader_.owes_slots()) [[unlikely]] {
+    return take_and_release(taken, buffer.data());
+  }
+  copy_tiny(buffer.data(), pass_frame(taken.size));
+  return taken;
+}
+
+// Apart from `take`, which then makes no call and saves no register.
+[[gnu::noinline]] Taken ShmLink::take_and_release(Taken frame, std::byte* to) noexcept {
+  if (frame.size > largest_frame) {
+    return {};
+  }
+  copy_bytes(to, pass_frame(frame.size));
   release_room();
-  return {.size = header.size, .word = header.word};
+  return frame;
+}
+
+inline Bytes ShmLink::pass_frame(std::size_t size) noexcept {
+  const Bytes payload = reader_.payload(size);
+  reader_.prefetch(slots_read_ahead);
+  reader_.advance(size);
+  run_ = std::min<std::ptrdiff_t>(run_, 0) - 1;
+  return payload;
 }
 
 inline void ShmLink::release_room() noexcept {

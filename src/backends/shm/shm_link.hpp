@@ -54,6 +54,9 @@ class ShmLink final : public Link, Watch {
   bool on_event(std::uint32_t events) override;
   bool read_socket();
   std::size_t deliver(FrameHeader header);
+  Taken take_and_release(Taken frame, std::byte* to) noexcept;
+  /// Steps past the next frame. Its payload stays as it is until `release_room`.
+  Bytes pass_frame(std::size_t size) noexcept;
   void release_room() noexcept;
   void publish(FrameHeader header) noexcept;
   void wake_peer(std::uint64_t reason) noexcept;
