@@ -72,4 +72,13 @@ class ActiveMessage {
   detail::Ref<detail::Letter> letter_;
 };
 
+/// @cond
+inline ActiveMessage detail::ActiveReceiveRequest::take() noexcept {
+  if (hub) {
+    share_hub();
+  }
+  return ActiveMessage(std::move(letter));
+}
+/// @endcond
+
 }  // namespace verbline

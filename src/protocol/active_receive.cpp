@@ -81,12 +81,7 @@ void ActiveReceiveRequest::stop(Errc why) {
   }
 }
 
-ActiveMessage ActiveReceiveRequest::take() noexcept {
-  if (hub) {
-    letter->share_in_hub = std::move(hub);
-  }
-  return ActiveMessage(std::move(letter));
-}
+void ActiveReceiveRequest::share_hub() noexcept { letter->share_in_hub = std::move(hub); }
 
 void FetchRequest::start() {
   if (letter->payload_size > data.one.size()) {

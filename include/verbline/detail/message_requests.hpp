@@ -66,7 +66,10 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
       : connection(std::move(from)), id(of) {}
   void start();
   void stop(Errc why) override;
-  ActiveMessage take() noexcept;
+  inline ActiveMessage take() noexcept;
+
+  /// Passes `hub` on to the letter, which the program is about to have.
+  void share_hub() noexcept;
 
   /// It outlives the letter, which may yet have to be declined.
   Ref<Hub> hub;
