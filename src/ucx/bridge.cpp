@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/copy.hpp"
+
 // A bridge as a link, and its end.
 
 namespace verbline::detail::ucx {
@@ -78,7 +80,8 @@ Bridge::SharedJob Bridge::job_of(std::size_t size, std::span<const Bytes> parts)
   auto job = std::make_shared<Job>(size);
   std::byte* place = job->bytes().data();
   for (const Bytes part : parts) {
-    place = std::ranges::copy(part, place).out;
+    copy_bytes(place, part);
+    place += part.size();
   }
   return job;
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <utility>
 
+#include "base/copy.hpp"
 #include "ucx/bridge.hpp"
 
 // Tags, active messages and the stream, across a bridge.
@@ -58,7 +59,7 @@ void Bridge::queue_announced(const FrameHeader& header, Bytes payload) {
 void Bridge::on_data(const FrameHeader& header, std::span<const Bytes> parts) {
   Departure& departure = *std::ranges::find(departures_, header.word, &Departure::id);
   for (const Bytes part : parts) {
-    std::ranges::copy(part, departure.job->bytes().data() + departure.filled);
+    copy_bytes(departure.job->bytes().data() + departure.filled, part);
     departure.filled += part.size();
   }
   send_departures();
