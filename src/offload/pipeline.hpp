@@ -12,7 +12,7 @@ namespace verbline::detail {
 /// Takes one transfer through the steps of a recipe, a cache-sized piece at a time.
 class Pipeline : Pinned {
  public:
-  static constexpr std::size_t piece = 8 * kib;
+  static constexpr std::size_t piece = cached_bytes;
 
   /// The most that `size` bytes can bring out, with what each stage has held back.
   static constexpr std::size_t most_output(std::size_t size) noexcept {

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <utility>
 
-#include "base/units.hpp"
-
 namespace verbline::detail {
 namespace {
 
@@ -16,9 +14,9 @@ Stage::Side side_of(const SignatureStage::Plan& plan, const std::optional<Signat
 }
 
 /// How many blocks the cipher moves before their guards are computed. Each change between its
-/// registers and the wider ones of a CRC costs time, and a few KiB stay in the nearest cache.
+/// registers and the wider ones of a CRC costs time.
 std::size_t blocks_a_turn(std::size_t block_size) noexcept {
-  static const std::size_t bytes = has_wide_products() ? 8 * kib : 0;
+  static const std::size_t bytes = has_wide_products() ? cached_bytes : 0;
   return std::max<std::size_t>(bytes / block_size, 1);
 }
 
@@ -68,7 +66,7 @@ SignatureStage::SignatureStage(const Signature& signature, const Plan& plan) noe
       to_(plan.to),
       cipher_(plan.cipher),
       block_size_((from_ ? from_ : to_)->block_size()),
-      turn_(blocks_a_turn(block_size_)),
+      turn_(cipher_ != nullptr ? blocks_a_turn(block_size_) : 0),
       check_mask_(widen_mask(signature.check_mask)),
       copy_mask_(widen_mask(copy_mask_of(signature))),
       first_(plan.data_offset / block_size_),
@@ -87,26 +85,29 @@ inline std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t
   return stored;
 }
 
-inline std::size_t SignatureStage::cipher_turn(const std::byte* in, std::size_t count,
-                                               std::byte* out) noexcept {
+inline std::size_t SignatureStage::cipher_block(std::size_t ahead, const std::byte* in,
+                                                std::size_t count, std::byte* out) noexcept {
+  if (ahead != 0) {
+    return ahead - 1;
+  }
   count = std::min(count, turn_);
   cipher_->apply({.size = block_size_,
                   .count = count,
                   .from_stride = input_unit(),
                   .to_stride = output_unit()},
                  in, out);
-  return count;
+  return count - 1;
 }
 
 template <SignatureType type, bool is_ciphered>
 void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out) noexcept {
   const Fields fields = to_->known_as(type);
   const std::size_t size = block_size_;
-  [[maybe_unused]] std::size_t ciphered = 0;
+  [[maybe_unused]] std::size_t ahead = 0;
   for (std::uint64_t index = std::exchange(next_, next_ + count); count > 0; --count, ++index) {
     std::uint64_t guard = 0;
     if constexpr (is_ciphered) {
-      ciphered = (ciphered != 0 ? ciphered : cipher_turn(in, count, out)) - 1;
+      ahead = cipher_block(ahead, in, count, out);
       guard = fields.guard({out, size});
     } else {
       guard = fields.copy({in, size}, out);
@@ -130,11 +131,11 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
     (this->*loop)(in, count, out);
     return;
   }
-  for (std::size_t ciphered = 0; count > 0; --count, ++next_, in += input_unit()) {
+  for (std::size_t ahead = 0; count > 0; --count, ++next_, in += input_unit()) {
     const Bytes data(in, block_size_);
     std::uint64_t guard = 0;
     if (cipher_ != nullptr) {
-      ciphered = (ciphered != 0 ? ciphered : cipher_turn(in, count, out)) - 1;
+      ahead = cipher_block(ahead, in, count, out);
       guard = from_->guard(data);
     } else {
       guard = from_->copy(data, out);

@@ -5,10 +5,14 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/units.hpp"
 #include "offload/fields.hpp"
 #include "offload/recipe.hpp"
 
 namespace verbline::detail {
+
+/// So much stays in the first-level cache from one pass to the next.
+inline constexpr std::size_t cached_bytes = 8 * kib;
 
 /// The most that a stage holds back.
 inline constexpr std::size_t largest_unit = largest_block + largest_field;
@@ -99,8 +103,10 @@ class SignatureStage final : public Stage {
   template <SignatureType type, bool is_ciphered>
   void add(const std::byte* in, std::size_t count, std::byte* out) noexcept;
 
-  /// Has the cipher move the first few of `count` blocks, and says how many.
-  std::size_t cipher_turn(const std::byte* in, std::size_t count, std::byte* out) noexcept;
+  /// Sees that the cipher has moved the first of `count` blocks, of which it has moved `ahead`
+  /// already. Returns how many it has then moved beyond the first.
+  std::size_t cipher_block(std::size_t ahead, const std::byte* in, std::size_t count,
+                           std::byte* out) noexcept;
 
   /// Checks the field that follows `block`, and gives it.
   std::uint64_t check(const std::byte* block, std::uint64_t guard) noexcept;
