@@ -49,12 +49,17 @@ class Fields {
 
   /// Copies a block to `out`, and gives its guard.
   [[nodiscard]] std::uint64_t copy(Bytes data, std::byte* out) const noexcept {
-    if (domain_.type == SignatureType::t10dif && fuses_) {
+    if (copies_for_free()) {
       return crc16_t10dif_copy(static_cast<std::uint16_t>(domain_.seed),
                                reinterpret_cast<unsigned char*>(out), source(data), data.size());
     }
     std::memcpy(out, data.data(), data.size());
     return guard(data);
+  }
+
+  /// Whether `copy` makes only one pass.
+  [[nodiscard]] bool copies_for_free() const noexcept {
+    return domain_.type == SignatureType::t10dif && fuses_;
   }
 
   [[nodiscard]] bool has_guard_of(const Fields& other) const noexcept;

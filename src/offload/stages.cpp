@@ -106,11 +106,17 @@ void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out)
   [[maybe_unused]] std::size_t ahead = 0;
   for (std::uint64_t index = std::exchange(next_, next_ + count); count > 0; --count, ++index) {
     std::uint64_t guard = 0;
-    if constexpr (is_ciphered) {
+    if constexpr (!is_ciphered) {
+      guard = fields.copy({in, size}, out);
+    } else if (fields.copies_for_free()) {
+      // The fields put `out` off the cache lines, which slows the cipher's stores.
+      // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
+      alignas(cache_line) std::array<std::byte, largest_block> aligned;
+      cipher_->apply({.size = size}, in, aligned.data());
+      guard = fields.copy({aligned.data(), size}, out);
+    } else {
       ahead = cipher_block(ahead, in, count, out);
       guard = fields.guard({out, size});
-    } else {
-      guard = fields.copy({in, size}, out);
     }
     fields.store(fields.field(guard, index), out + size);
     in += size;
