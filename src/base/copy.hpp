@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <verbline/bytes.hpp>
 
 namespace verbline::detail {
@@ -25,6 +26,16 @@ inline void copy_bytes(std::byte* to, Bytes from) noexcept {
   } else if (!from.empty()) {
     std::memcpy(to, from.data(), from.size());
   }
+}
+
+/// Copies `parts` one after the other, and returns how many bytes that makes.
+inline std::size_t copy_joined(std::byte* to, std::span<const Bytes> parts) noexcept {
+  std::size_t size = 0;
+  for (const Bytes part : parts) {
+    copy_bytes(to + size, part);
+    size += part.size();
+  }
+  return size;
 }
 
 /// Stores two words in one move. A compiler copies a struct in moves of that size, and a load that

@@ -11,10 +11,7 @@ bool Link::gather(FrameHeader header, std::span<const Bytes> parts) {
   if (space == nullptr) {
     return false;
   }
-  for (const Bytes part : parts) {
-    copy_bytes(space, part);
-    space += part.size();
-  }
+  copy_joined(space, parts);
   commit(header);
   return true;
 }

@@ -78,11 +78,7 @@ std::byte* Bridge::reserve(std::size_t size) {
 
 Bridge::SharedJob Bridge::job_of(std::size_t size, std::span<const Bytes> parts) {
   auto job = std::make_shared<Job>(size);
-  std::byte* place = job->bytes().data();
-  for (const Bytes part : parts) {
-    copy_bytes(place, part);
-    place += part.size();
-  }
+  copy_joined(job->bytes().data(), parts);
   return job;
 }
 

@@ -58,10 +58,7 @@ void Bridge::queue_announced(const FrameHeader& header, Bytes payload) {
 
 void Bridge::on_data(const FrameHeader& header, std::span<const Bytes> parts) {
   Departure& departure = *std::ranges::find(departures_, header.word, &Departure::id);
-  for (const Bytes part : parts) {
-    copy_bytes(departure.job->bytes().data() + departure.filled, part);
-    departure.filled += part.size();
-  }
+  departure.filled += copy_joined(departure.job->bytes().data() + departure.filled, parts);
   send_departures();
 }
 
