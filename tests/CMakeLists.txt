@@ -92,6 +92,14 @@ if(VERBLINE_VERBS)
   foreach(function open_device query_device create_qp destroy_qp modify_qp reg_mr_iova2)
     target_link_options(verbline_verbs_tests PRIVATE LINKER:--wrap=ibv_${function})
   endforeach()
+  # It goes into a program that has no sanitizer.
+  add_library(lasting_channel MODULE verbs/preload/lasting_channel.cpp)
+  target_compile_options(lasting_channel PRIVATE -fno-sanitize=all)
+  target_link_options(lasting_channel PRIVATE -fno-sanitize=all)
+  target_link_libraries(lasting_channel PRIVATE PkgConfig::verbline_rdma)
+  target_compile_definitions(verbline_verbs_tests
+                             PRIVATE LASTING_CHANNEL="$<TARGET_FILE:lasting_channel>")
+  add_dependencies(verbline_verbs_tests lasting_channel)
   # What the library asks of an mlx5. The stand-in defines rdma-core's functions for itself.
   verbline_test_program(verbline_mlx5_tests mlx5 LABEL mlx5)
   target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt PkgConfig::verbline_rdma)

@@ -106,7 +106,9 @@ class Rping : public Interop {
   Rping() { expect_message(); }
 
   static std::vector<std::string> command(const char* role, std::uint16_t port) {
-    return {"rping",
+    return {"env",
+            std::string("LD_PRELOAD=") + LASTING_CHANNEL,
+            "rping",
             role,
             "-V",
             "-a",
