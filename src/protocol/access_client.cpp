@@ -34,23 +34,6 @@ void measure(AccessRequest& access) noexcept {
   progress.notice_due = access.options.notify.has_value();
 }
 
-Error refusal(const AccessRequest& access, Judgement judgement) {
-  const Bounds& bounds = access.import->bounds();
-  switch (judgement.verdict) {
-    case Verdict::refused_by_mkey:
-      return make_error(Errc::access_denied, "the grant's mkey refuses it: {}",
-                        explain(judgement.obstacle));
-    case Verdict::no_right:
-      return make_error(Errc::access_denied, "the grant's rights are '{}'",
-                        to_string(bounds.rights));
-    case Verdict::out_of_bounds:
-      return make_error(Errc::access_denied, "bytes {} to {} are not all in the grant of {} bytes",
-                        access.progress->low, access.progress->high, bounds.size);
-    default:
-      return make_error(Errc::access_denied, "the grant is revoked, or was never the peer's");
-  }
-}
-
 [[gnu::noinline]] void take_on(AccessRequest& access, const char* operation) {
   if (!access.connection) {
     access.fail(empty_handle(operation, "endpoint"));
@@ -304,12 +287,6 @@ void AccessClient::conclude(AccessRequest& access, AccessPath path) {
   } else {
     connection_->finish(access);
   }
-}
-
-void AccessClient::deny(AccessRequest& access, Judgement judgement) {
-  withdraw(access);
-  ++connection_->counts().accesses_denied;
-  connection_->fail(access, refusal(access, judgement));
 }
 
 }  // namespace verbline::detail

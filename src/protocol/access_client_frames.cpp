@@ -14,8 +14,21 @@ namespace {
 constexpr std::size_t largest_read = 1 * mib;
 constexpr std::size_t most_bytes_due = 8 * mib;
 
-NoticeBody notice_of(const AccessRequest& access) noexcept {
-  return {.value = access.options.notify.value_or(0), .length = access.progress->length};
+Error refusal(const AccessRequest& access, Judgement judgement) {
+  const Bounds& bounds = access.import->bounds();
+  switch (judgement.verdict) {
+    case Verdict::refused_by_mkey:
+      return make_error(Errc::access_denied, "the grant's mkey refuses it: {}",
+                        explain(judgement.obstacle));
+    case Verdict::no_right:
+      return make_error(Errc::access_denied, "the grant's rights are '{}'",
+                        to_string(bounds.rights));
+    case Verdict::out_of_bounds:
+      return make_error(Errc::access_denied, "bytes {} to {} are not all in the grant of {} bytes",
+                        access.progress->low, access.progress->high, bounds.size);
+    default:
+      return make_error(Errc::access_denied, "the grant is revoked, or was never the peer's");
+  }
 }
 
 /// The next ranges of a transfer, for one frame.
@@ -193,38 +206,6 @@ void AccessClient::issued(AccessRequest& access) {
   }
 }
 
-bool AccessClient::notify_at_once(const AccessRequest& access) {
-  Connection& connection = *connection_;
-  const NoticeBody body = notice_of(access);
-  if (connection.traits().buffered || !connection.is_open() || !notices_.empty() ||
-      !connection.wallet().has(notice_cost) ||
-      !connection.output().send_now(
-          frame(FrameType::notice, access.import->grant_id(), sizeof body), bytes_of(body))) {
-    return false;
-  }
-  connection.note_sent(notice_cost);
-  connection.stay_awake();
-  return true;
-}
-
-void AccessClient::produce_notices() {
-  while (Request* request = notices_.first()) {
-    AccessRequest& access = as_access(*request);
-    const NoticeBody body = notice_of(access);
-    if (!connection_->wallet().ensure(notice_cost) ||
-        !connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body),
-                                   bytes_of(body))) {
-      return;
-    }
-    connection_->note_sent(notice_cost);
-    notices_.pop_front();
-    access.progress->notice_due = false;
-    if (access.progress->answers_due == 0) {
-      connection_->finish_when_flushed(access);
-    }
-  }
-}
-
 void AccessClient::expect(Due due) {
   due_.push_back(due);
   weight_due_ += due.weight;
@@ -280,6 +261,12 @@ void AccessClient::on_answer(std::uint64_t verdict, std::uint8_t obstacle) {
       route(as_access(*request));
     }
   }
+}
+
+void AccessClient::deny(AccessRequest& access, Judgement judgement) {
+  withdraw(access);
+  ++connection_->counts().accesses_denied;
+  connection_->fail(access, refusal(access, judgement));
 }
 
 void AccessClient::on_got(const FrameHeader& header, Bytes payload) {

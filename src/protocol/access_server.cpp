@@ -178,17 +178,6 @@ void AccessServer::on_atomic(std::uint64_t grant_id, const AtomicBody& body, boo
   owe(answer);
 }
 
-void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body) {
-  Connection& connection = *connection_;
-  connection.account().spend(notice_cost);
-  connection.note_received();
-  GrantState* grant = find(grant_id) != nullptr ? connection.hub().find_grant(grant_id) : nullptr;
-  if (grant != nullptr) {
-    grant->deliver({.sender = connection.id(), .value = body.value, .length = body.length},
-                   connection);
-  }
-}
-
 void AccessServer::produce() {
   while (!answers_.empty() && send(answers_.front())) {
     const Answer answer = answers_.pop_front();

@@ -1,0 +1,60 @@
+#include "protocol/access_pieces.hpp"
+#include "protocol/connection.hpp"
+#include "protocol/grant_state.hpp"
+#include "protocol/hub.hpp"
+
+// How the notice of a read or a write is sent, and how it reaches its grant.
+
+namespace verbline::detail {
+namespace {
+
+NoticeBody notice_of(const AccessRequest& access) noexcept {
+  return {.value = access.options.notify.value_or(0), .length = access.progress->length};
+}
+
+}  // namespace
+
+bool AccessClient::notify_at_once(const AccessRequest& access) {
+  Connection& connection = *connection_;
+  const NoticeBody body = notice_of(access);
+  if (connection.traits().buffered || !connection.is_open() || !notices_.empty() ||
+      !connection.wallet().has(notice_cost) ||
+      !connection.output().send_now(
+          frame(FrameType::notice, access.import->grant_id(), sizeof body), bytes_of(body))) {
+    return false;
+  }
+  connection.note_sent(notice_cost);
+  connection.stay_awake();
+  return true;
+}
+
+void AccessClient::produce_notices() {
+  while (Request* request = notices_.first()) {
+    AccessRequest& access = as_access(*request);
+    const NoticeBody body = notice_of(access);
+    if (!connection_->wallet().ensure(notice_cost) ||
+        !connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body),
+                                   bytes_of(body))) {
+      return;
+    }
+    connection_->note_sent(notice_cost);
+    notices_.pop_front();
+    access.progress->notice_due = false;
+    if (access.progress->answers_due == 0) {
+      connection_->finish_when_flushed(access);
+    }
+  }
+}
+
+void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body) {
+  Connection& connection = *connection_;
+  connection.account().spend(notice_cost);
+  connection.note_received();
+  GrantState* grant = find(grant_id) != nullptr ? connection.hub().find_grant(grant_id) : nullptr;
+  if (grant != nullptr) {
+    grant->deliver({.sender = connection.id(), .value = body.value, .length = body.length},
+                   connection);
+  }
+}
+
+}  // namespace verbline::detail
