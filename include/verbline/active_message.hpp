@@ -53,7 +53,7 @@ class ActiveMessage {
 
   /// Puts the payload, wherever it is, at the start of `buffer`, which must outlive the operation.
   /// If that is too small it fails with `truncated`, and can be tried again. Otherwise a long
-  /// payload can be fetched once: cancelling gives it up, and fails its send with `aborted`.
+  /// payload can be fetched once. Cancelling consumes nothing, so it can be tried again then too.
   AmFetch fetch(MutableBytes buffer);
 
   /// Lets the send of a long payload succeed without moving it. The header stays.

@@ -51,8 +51,8 @@ Awaitable<detail::Shielded<A>> shielded(A operation) {
 }
 
 /// Starts the operations in order and gives a tuple of their values, with `std::monostate` for
-/// `void`. The first failure cancels the rest and is thrown; to keep each outcome, wrap the
-/// operands in `as_result`.
+/// `void`. The first failure cancels the rest and is thrown, and the receives that had
+/// succeeded put their messages back. To keep each outcome, wrap the operands in `as_result`.
 template <Operation... As>
 auto when_all(As... operations) {
   return Awaitable<detail::TupleGroup<detail::Group::Mode::all, As...>>(std::in_place,

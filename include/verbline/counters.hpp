@@ -33,7 +33,7 @@ struct EndpointCounters {
   std::uint64_t device_bytes = 0;
   std::uint64_t framed_bytes = 0;
 
-  /// How often this side has had to ask for credit, since its share of the peer's budget was spent.
+  /// How often this side has run out of credit, and has had to ask the peer for more.
   std::uint64_t credit_stalls = 0;
   /// How often its stream has waited for the peer's program to read.
   std::uint64_t stream_stalls = 0;

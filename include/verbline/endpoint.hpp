@@ -58,8 +58,9 @@ class RemoteMemory {
 
 /// A connection to one peer. Use it on its worker's thread.
 ///
-/// An endpoint from `connect` or `accept` owns the connection, and destroying it is an `abort`. One
-/// from `Worker::endpoint` only refers to it.
+/// An endpoint from `connect` or `accept` owns the connection, and destroying it is an `abort`.
+/// That also drops the peer's unread messages, unless the connection was closed. One from
+/// `Worker::endpoint` only refers to it.
 ///
 /// Buffers, and lists of buffers or pieces, must outlive their operation. Once that has ended, in
 /// whatever way, nothing touches them. Any number of operations may be in flight. When the peer
@@ -78,8 +79,9 @@ class Endpoint {
   /// Sends one message. Messages from one endpoint are matched in the order of their sends.
   ///
   /// A short message is done when it has left this process, and a long one when a receive has taken
-  /// it. Either waits while this endpoint's share of the receiver's budget is full. If the send is
-  /// cancelled, the receiver gets the whole message, or nothing, or `aborted`.
+  /// it. While the receiver's budget has no room for a short message, its send waits for room or
+  /// for a receive, and later messages can still be matched. If the send is cancelled, the receiver
+  /// gets the whole message, or nothing, or `aborted`.
   TagSend tag_send(Tag tag, Bytes data) {
     return TagSend(std::in_place, connection_, tag, data, false);
   }
@@ -137,7 +139,7 @@ class Endpoint {
   /// \{
 
   /// Done when all of `data` has left this process. It waits while the peer has 4 MiB unread, or
-  /// this endpoint's share of its budget is full.
+  /// its budget is full and it is not receiving.
   ///
   /// Cancelling it before a byte has gone changes nothing, and after the last has it succeed. In
   /// between, that breaks the stream: the peer reads what has gone, and both fail with `aborted`.
@@ -220,9 +222,12 @@ class Endpoint {
   EndpointWait flush() { return EndpointWait(std::in_place, connection_, Kind::flush); }
 
   /// Refuses new sends and transfers, flushes, and ends the connection. Once it succeeds the peer
-  /// holds everything, and this process may exit. Cancelling it is an `abort`.
+  /// holds everything, and this process may exit. Cancelling it is an `abort`. If both
+  /// sides close while each has a send that the other does not receive, the sends and the closes
+  /// fail with `closed` within two seconds.
   ///
-  /// Both this and `flush` also succeed if the peer aborts after it has got everything.
+  /// Both this and `flush` also succeed if the peer aborts after it has got everything; but
+  /// this fails if the peer had not read every message by then.
   EndpointWait close() { return EndpointWait(std::in_place, connection_, Kind::close); }
 
   /// Ends the connection at once. Pending operations fail with `closed` here and `peer_lost` there,

@@ -48,6 +48,9 @@ class [[nodiscard("an operation does nothing until it is awaited")]] Awaitable {
 namespace detail {
 template <class Op>
 void is_awaitable(const Awaitable<Op>&);
+
+template <class A>
+using OperationOf = std::remove_reference_t<decltype(Internals::operation(std::declval<A&>()))>;
 }  // namespace detail
 
 /// A `Task`, or any operation of the library.

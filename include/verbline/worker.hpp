@@ -35,7 +35,7 @@ class WorkerCore;
 /// For making a `Worker`.
 struct WorkerOptions {
   /// The most memory that unread messages, streams and notices take, from all peers together.
-  /// Past it, senders wait. At least 64 KiB.
+  /// Past it, a message stays with its sender until it is received. At least 64 KiB.
   std::size_t unmatched_budget = std::size_t{64} << 20U;
   /// How long `run` polls in vain before it sleeps. It polls less where that does not pay, as when
   /// the peer needs the same core.
@@ -146,8 +146,10 @@ class Worker {
   Task<Endpoint> connect(std::string_view address, const ConnectOptions& options = {});
 
   /// Gives the oldest peer that connected by descriptor and has not been given yet. Such peers are
-  /// served whether or not this is called. Of those that have left again, the last 1,024 are kept.
-  /// Cancelling consumes none.
+  /// served whether or not this is called. A peer that has left again is given too, with
+  /// all that it left unread. Of the peers that left nothing, only the latest keep their address,
+  /// transport and counters; and if a million more have connected since one left, this fails once
+  /// with `rejected` in its place. Cancelling consumes none.
   Task<Endpoint> accept();
 
   /// Refers to the connection `id` without owning it. If that has ended, operations on the result
@@ -167,8 +169,11 @@ class Worker {
   /// the receives that fit a message, the one that started first gets it.
   ///
   /// `buffer` must outlive the operation. A longer message fails with `truncated`, is consumed and
-  /// leaves the buffer alone. Cancelling before a match consumes nothing; cancelling while a
-  /// message is arriving consumes it, and leaves the buffer's contents unspecified.
+  /// leaves the buffer alone. Cancelling consumes nothing: a message that was
+  /// arriving goes whole to the next receive, and this buffer's contents are unspecified.
+  ///
+  /// If the sender of the message that it has matched falls silent for half a second, another
+  /// peer's message may take the receive over. The bytes beyond that message are then unspecified.
   TagReceive tag_recv(Tag tag, TagMask mask, MutableBytes buffer) {
     return TagReceive(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask, buffer);
   }
@@ -310,7 +315,8 @@ class Worker {
 
   [[nodiscard]] ThreadMode thread_mode() const noexcept { return ThreadMode::serialized; }
 
-  /// The memory that unread messages, streams and notices take now, but for those of UCX peers.
+  /// The memory that unread messages, streams and notices take now, with the records of the
+  /// departed peers that left them. Those of UCX peers are not counted.
   [[nodiscard]] std::size_t unmatched_bytes() const;
 
   /// They outlast a `stop`. It takes time in proportion to the number of connections.

@@ -7,7 +7,7 @@ namespace verbline {
 
 using detail::Letter;
 
-AmId ActiveMessage::id() const { return held(letter_, "id", "active message").id; }
+AmId ActiveMessage::id() const { return held(letter_, "id", "active message").id(); }
 
 PeerId ActiveMessage::sender() const { return held(letter_, "sender", "active message").sender; }
 

@@ -44,7 +44,7 @@ Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
 Endpoint::~Endpoint() {
   if (connection_ && owner_) {
     const Entry entry(connection_->baton());
-    connection_->abort("its endpoint was destroyed");
+    connection_->disown();
   }
 }
 

@@ -16,7 +16,7 @@
 namespace verbline::detail {
 
 /// Covers the handshake, the frames and the layout of a segment.
-inline constexpr std::uint16_t wire_version = 1;
+inline constexpr std::uint16_t wire_version = 2;
 
 /// The longest message of a handshake. It has room for a descriptor with all its addresses.
 inline constexpr std::uint16_t largest_body = 2048;

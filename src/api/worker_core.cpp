@@ -10,8 +10,6 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::ptrdiff_t most_departed = 1024;
-
 Party make_party(std::shared_ptr<const Settings> settings, const WorkerOptions& options) {
   using namespace std::chrono_literals;
   if (options.unmatched_budget < Budget::smallest) {
@@ -146,28 +144,8 @@ Task<Agreement> WorkerCore::unless_stopped(Task<Agreement> handshake) {
 
 void WorkerCore::on_arrival(Agreement agreement) {
   gateway_->disturb(agreement.wire);
-  arrivals_.push_back(hub_->adopt(std::move(agreement.wire), agreement.session));
-  forget_departed();
+  arrivals_.push(hub_->adopt(std::move(agreement.wire), agreement.session));
   loop_->notify(arrived_);
-}
-
-void WorkerCore::forget_departed() {
-  if (std::ssize(arrivals_) <= most_departed) {
-    return;
-  }
-  const auto has_left = [](const Ref<Connection>& each) { return !each->has_link(); };
-  std::ptrdiff_t excess = std::ranges::count_if(arrivals_, has_left) - most_departed;
-  std::erase_if(arrivals_, [&](Ref<Connection>& each) {
-    if (!has_left(each) || excess-- <= 0) {
-      return false;
-    }
-    if (each->is_private()) {
-      each->stream_in().discard();
-    }
-    // This may be the agent, and the program may have a share in it too.
-    loop_->release_later(Ref<Counted>(std::move(each)));
-    return true;
-  });
 }
 
 Endpoint WorkerCore::adopt(Agreement agreement) {
@@ -178,12 +156,8 @@ Endpoint WorkerCore::adopt(Agreement agreement) {
 
 std::optional<Endpoint> WorkerCore::take_arrival() {
   const Entry entry(*loop_);
-  if (arrivals_.empty()) {
-    return std::nullopt;
-  }
-  Endpoint oldest = EndpointFactory::owning(std::move(arrivals_.front()));
-  arrivals_.pop_front();
-  return oldest;
+  Ref<Connection> oldest = arrivals_.pop();
+  return oldest ? std::optional(EndpointFactory::owning(std::move(oldest))) : std::nullopt;
 }
 
 }  // namespace verbline::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -9,6 +8,7 @@
 #include <verbline/endpoint.hpp>
 #include <verbline/worker.hpp>
 
+#include "api/accept_queue.hpp"
 #include "api/gateway.hpp"
 #include "api/lifecycle.hpp"
 #include "async/condition.hpp"
@@ -77,7 +77,6 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   void open() override;
   void close() noexcept override;
   void on_arrival(Agreement agreement);
-  void forget_departed();
 
   WorkerOptions options_;
   Party party_;
@@ -86,7 +85,7 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   std::shared_ptr<verbs::Counters> counters_ = std::make_shared<verbs::Counters>();
   Ref<Device> device_;
   Spinner spinner_;
-  std::deque<Ref<Connection>> arrivals_;
+  AcceptQueue arrivals_{*hub_};
   Condition arrived_;
   Condition stopped_;
   List<Listening, WorkerCore> listeners_;

@@ -38,6 +38,9 @@ void Group::finish_if_over() noexcept {
   if (mode_ == Mode::any && winner_) {
     first_failure_.reset();
   }
+  if (first_failure_ != nullptr) {
+    restore();
+  }
   finish_with(std::move(first_failure_));
 }
 

@@ -1,3 +1,4 @@
+#include <memory>
 #include <utility>
 
 #include "base/copy.hpp"
@@ -20,6 +21,7 @@ void start_tied(ActiveReceiveRequest& receive) {
     receive.hub = Ref(sender.hub());
     const Entry entry(sender.hub().loop());
     sender.hub().letters().post(receive, sender);
+    sender.hub().budget().announcements().retry_awaited();
   }
 }
 
@@ -33,6 +35,7 @@ void start_tied(ActiveReceiveRequest& receive) {
   } else {
     const Entry entry(receive.hub->loop());
     receive.hub->letters().post(receive);
+    receive.hub->budget().announcements().retry_awaited();
   }
 }
 
@@ -54,7 +57,7 @@ bool take_from_backlog(Hub& hub, ActiveReceiveRequest& receive) {
     return false;
   }
   hub.letters().use_spare();
-  letter.label(from->id(), word.id, taken.size, word.header_size);
+  letter.label(from->id(), word.id, hub.next_arrival(), taken.size, word.header_size);
   letter.share_in_hub = std::move(receive.hub);
   receive.letter = Ref(letter);
   return true;
@@ -81,6 +84,16 @@ void ActiveReceiveRequest::stop(Errc why) {
   }
 }
 
+void ActiveReceiveRequest::restore() {
+  if (const Ref<Letter> unwanted = std::move(letter)) {
+    Hub& at = *unwanted->hub;
+    const Entry entry(at.loop());
+    if (const Ref<Connection> from = at.find_keeper(unwanted->sender)) {
+      from->receiver().take_back(*unwanted);
+    }
+  }
+}
+
 void ActiveReceiveRequest::share_hub() noexcept { letter->share_in_hub = std::move(hub); }
 
 void FetchRequest::start() {
@@ -92,6 +105,9 @@ void FetchRequest::start() {
   } else if (!letter->is_announced()) {
     copy_bytes(data.one.data(), letter->bytes().last(letter->payload_size));
     finish_at_once();
+  } else if (letter->fetched != nullptr) {
+    copy_bytes(data.one.data(), {letter->fetched.get(), letter->payload_size});
+    finish_at_once();
   } else if (std::exchange(letter->is_settled, true)) {
     fail(Error(Errc::invalid_argument, "fetch: the payload has been fetched or declined already"));
   } else {
@@ -102,6 +118,20 @@ void FetchRequest::start() {
       fail(Error(hub->is_shut_down() ? Errc::closed : Errc::peer_lost,
                  "fetch: the connection of its sender has ended", letter->sender));
     }
+  }
+}
+
+void FetchRequest::stop(Errc why) {
+  ReceiveRequest::stop(why);
+  // A payload that is gone gives its own error to the next fetch.
+  letter->is_settled = !failed();
+}
+
+void FetchRequest::restore() {
+  if (std::exchange(arrival, 0) != 0) {
+    // NOLINTNEXTLINE(*-avoid-c-arrays)
+    letter->fetched = std::make_unique_for_overwrite<std::byte[]>(letter->payload_size);
+    copy_bytes(letter->fetched.get(), data.one.first(letter->payload_size));
   }
 }
 

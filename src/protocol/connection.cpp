@@ -1,10 +1,11 @@
 #include "protocol/connection.hpp"
 
+#include <chrono>
 #include <utility>
 
 #include "protocol/hub.hpp"
 
-// A connection's frames. Its requests and its end are in connection_requests.cpp.
+// A connection's frames. Its requests, its credit and its end have files of their own.
 
 namespace verbline::detail {
 
@@ -16,23 +17,31 @@ Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
       state_(State::open),
       sends_at_once_(session.may_send && !traits().buffered),
       session_(session),
+      rx_(make_rx(hub.budget_for(traits().transport))),
       direct_(link().direct_access()),
       dma_(link().dma()),
       name_(id == PeerId::none ? wire.place
                                : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
                                              wire.place, to_string(traits().transport))),
-      reason_(std::move(wire.reason)) {}
+      reason_(std::move(wire.reason)) {
+  silence_.emplace(hub.loop(), *this);
+}
 
 Connection::Connection(Hub& hub, PeerId id)
-    : hub_(&hub),
+    : Channel(hub.loop()),
+      hub_(&hub),
       baton_(&hub.loop()),
       id_(id),
+      rx_(make_rx(hub.budget_for(traits().transport))),
       cause_(make_error(Errc::closed, "the connection has ended, or never was")),
       name_(fmt::format("peer {}", static_cast<std::uint64_t>(id))) {}
 
 void Connection::destroy() noexcept {
   // The last share in one that is private goes under the baton anyway, perhaps the agent's.
   const Entry entry(exposed_ ? baton_ : nullptr);
+  if (hub_ != nullptr) {
+    hub_->note_destroyed(*this);
+  }
   delete this;
 }
 
@@ -63,7 +72,7 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
   const auto has = [&](std::uint8_t flag) { return (header.flags & flag) != 0; };
   switch (static_cast<FrameType>(header.type)) {
     case FrameType::announce:
-      receiver_.on_announce(word, body_of<Announce>(header, payload));
+      receiver_.on_announce(header, body_of<Announce>(header, payload));
       break;
     case FrameType::active_announce:
       receiver_.on_active_announce(header, payload);
@@ -101,6 +110,12 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
     case FrameType::notice:
       server_.on_notice(word, body_of<NoticeBody>(header, payload));
       break;
+    case FrameType::credit:
+    case FrameType::credit_request:
+    case FrameType::reclaim:
+    case FrameType::refund:
+      on_credit_frame(header, payload);
+      break;
     default:
       on_bare_frame(header);
   }
@@ -116,8 +131,11 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     case FrameType::ready:
       sender_.on_ready(word);
       break;
+    case FrameType::pause:
+      sender_.on_pause(word);
+      break;
     case FrameType::done:
-      sender_.on_done(word, has(flag::aborted));
+      sender_.on_done(word);
       break;
     case FrameType::abandon:
       receiver_.on_abandon(word);
@@ -125,20 +143,8 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     case FrameType::stream_end:
       stream_in_.on_end(has(flag::aborted));
       break;
-    case FrameType::drained:
-      stream_out_.on_drained(word);
-      break;
-    case FrameType::credit:
-      wallet_.on_credit(word, has(flag::capped));
-      break;
-    case FrameType::starved:
-      account_.on_starved(word, has(flag::firm));
-      break;
-    case FrameType::reclaim:
-      wallet_.on_reclaim();
-      break;
-    case FrameType::refund:
-      account_.on_refund(word);
+    case FrameType::closing:
+      peer_is_closing_ = true;
       break;
     case FrameType::target:
       server_.on_target(word);
@@ -154,7 +160,8 @@ void Connection::on_bare_frame(const FrameHeader& header) {
       on_pong(word);
       break;
     case FrameType::end:
-      farewell_ = {.graceful = has(flag::graceful), .received = word};
+      farewell_ = {
+          .graceful = has(flag::graceful), .drops_unread = has(flag::unread), .received = word};
       break;
     default:
       violation("it sent a frame of the unknown type {}", header.type);
@@ -168,7 +175,8 @@ void Connection::on_polled() {
   }
   receiver_.backlog().on_polled(loop().tick());
   stream_in_.on_pause();
-  account_.review();
+  rx(CreditKind::messages).review();
+  note_activity();
 }
 
 void Connection::produce() {
@@ -178,8 +186,8 @@ void Connection::produce() {
   if (pong_due_ && output().put(frame(FrameType::pong, received_))) {
     pong_due_ = false;
   }
-  account_.produce();
-  stream_in_.produce();
+  receiver_.fetch_overflow();
+  produce_credits();
   // Each takes its turn at going first, since the first may use all the room that there is.
   constexpr unsigned producers = 5;
   ++rounds_;
@@ -201,7 +209,9 @@ void Connection::produce() {
         client_.produce();
     }
   }
-  wallet_.produce();
+  for (TxCredits& credits : tx_) {
+    credits.produce();
+  }
   pass_barriers();
 }
 
@@ -222,7 +232,35 @@ void Connection::on_flushed(bool drained) {
 bool Connection::work() {
   const bool pulled = receiver_.work();
   const bool pushed = sender_.work();
-  return client_.work() || pulled || pushed;
+  const bool worked = client_.work() || pulled || pushed;
+  if (worked) {
+    note_activity();
+  }
+  return worked;
+}
+
+void Connection::watch_silence() {
+  constexpr std::chrono::milliseconds tick(250);
+  if (silence_ && !is_stalled() && !is_foreign()) {
+    silence_->start(tick);
+  }
+}
+
+void Connection::on_silence() {
+  const bool awaits_frames = receiver_.awaits_frames();
+  if (output().is_sealed() || (!awaits_frames && state_ != State::closing)) {
+    silent_ticks_ = 0;
+    return;
+  }
+  ++silent_ticks_;
+  watch_silence();
+  if (is_stalled() && awaits_frames) {
+    // Its answer shows when the peer is back, even if nothing else is due by then.
+    control(frame(FrameType::ping));
+    receiver_.yield_receives();
+  } else if (is_stalled()) {
+    end_mutual_wait();
+  }
 }
 
 void Connection::on_rested() noexcept {
@@ -250,17 +288,12 @@ EndpointCounters Connection::counters() const noexcept {
   EndpointCounters counters = counts_;
   counters.messages_sent += sent_ - others_sent_;
   counters.messages_received += received_ - others_received_;
-  counters.unmatched_bytes = account_.held();
-  counters.credit_stalls = wallet_.stalls();
+  counters.unmatched_bytes = held();
+  for (const TxCredits& credits : tx_) {
+    counters.credit_stalls += credits.stalls();
+  }
   counters.link_stalls = stalls();
   return counters;
-}
-
-void Connection::release(std::size_t cost) {
-  account_.release(cost);
-  if (!has_link()) [[unlikely]] {
-    forget_if_spent();
-  }
 }
 
 Error Connection::describe(std::string_view operation, const Error& cause) const {

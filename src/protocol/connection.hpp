@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,12 +15,13 @@
 #include "base/copy.hpp"
 #include "protocol/access_client.hpp"
 #include "protocol/access_server.hpp"
-#include "protocol/budget.hpp"
 #include "protocol/letters.hpp"
 #include "protocol/message_receiver.hpp"
 #include "protocol/message_sender.hpp"
+#include "protocol/rx_credits.hpp"
 #include "protocol/stream_receiver.hpp"
 #include "protocol/stream_sender.hpp"
+#include "protocol/tx_credits.hpp"
 #include "transport/channel.hpp"
 
 namespace verbline::detail {
@@ -74,6 +76,20 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   void abort(std::string_view why) noexcept;
 
+  /// Aborts it, and drops its unread messages unless the peer may have closed it successfully.
+  void disown() noexcept override;
+
+  /// Has a stand-in end as a connection does that its peer has closed, or that was lost.
+  void stand_in_for_departed(bool was_closed);
+
+  /// Whether the peer closed it, and its stream ended properly.
+  [[nodiscard]] bool was_closed_by_peer() const noexcept {
+    return farewell_ && farewell_->graceful && stream_in_.has_ended();
+  }
+
+  /// Whether the peer has sent nothing for half a second, although frames are due.
+  [[nodiscard]] bool is_stalled() const noexcept { return silent_ticks_ >= ticks_to_stall; }
+
   /// What to enter before calling anything else here, but for what never changes. It is null once
   /// the connection has left its hub.
   [[nodiscard]] Baton* baton() const noexcept { return baton_; }
@@ -92,8 +108,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
   [[nodiscard]] DirectAccess* direct() const noexcept { return direct_.get(); }
   [[nodiscard]] Dma* dma() const noexcept { return dma_; }
-  Account& account() noexcept { return account_; }
-  Wallet& wallet() noexcept { return wallet_; }
+  RxCredits& rx(CreditKind kind) noexcept { return rx_[static_cast<std::size_t>(kind)]; }
+  TxCredits& tx(CreditKind kind) noexcept { return tx_[static_cast<std::size_t>(kind)]; }
   MessageSender& sender() noexcept { return sender_; }
   MessageReceiver& receiver() noexcept { return receiver_; }
   StreamSender& stream_out() noexcept { return stream_out_; }
@@ -126,12 +142,12 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// A frame that `flush` has to confirm has gone, or has come in full: a whole message, or
   /// another.
   void note_message_sent(std::size_t size) noexcept {
-    wallet_.spend(eager_cost(size));
+    tx(CreditKind::messages).spend(eager_cost(size));
     ++sent_;
     counts_.bytes_sent += size;
   }
   void note_message_unsent(std::size_t size) noexcept {
-    wallet_.take_back(eager_cost(size));
+    tx(CreditKind::messages).take_back(eager_cost(size));
     --sent_;
     counts_.bytes_sent -= size;
   }
@@ -139,8 +155,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     ++received_;
     counts_.bytes_received += size;
   }
-  void note_sent(std::size_t cost) noexcept {
-    wallet_.spend(cost);
+  void note_sent() noexcept {
     ++sent_;
     ++others_sent_;
   }
@@ -149,12 +164,16 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     ++others_received_;
   }
 
+  [[nodiscard]] std::uint64_t whole_messages_received() const noexcept {
+    return received_ - others_received_;
+  }
+
   /// For all that the functions above do not count.
   EndpointCounters& counts() noexcept { return counts_; }
   void count_moved(AccessPath path, std::uint64_t bytes) noexcept;
 
-  [[nodiscard]] bool admits_message(std::size_t cost) const noexcept {
-    return session_.peer_may_send && account_.covers(cost);
+  [[nodiscard]] bool admits_message(std::size_t cost) noexcept {
+    return session_.peer_may_send && rx(CreditKind::messages).covers(cost);
   }
 
   /// Gives `receive` the next frame, if that is a whole message that it fits. The peer is one that
@@ -175,30 +194,53 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   /// `Link::take`, for a message that goes straight to a receive.
   [[gnu::always_inline]] Taken take_frame(const FramePattern& pattern, MutableBytes buffer) {
-    if (!account_.covers(eager_overhead)) {
+    RxCredits& credits = rx(CreditKind::messages);
+    if (!credits.covers(eager_overhead)) {
       return {};
     }
     const Taken taken = link().take(
-        pattern, buffer.first(std::min(buffer.size(), account_.credit() - eager_overhead)));
+        pattern, buffer.first(std::min(buffer.size(), credits.credit() - eager_overhead)));
     if (taken.size != Taken::nothing) {
-      account_.spend_covered(eager_cost(taken.size));
+      credits.spend_covered(eager_cost(taken.size));
       note_message_received(taken.size);
       receiver_.backlog().note_matched();
-      account_.review();
+      credits.review();
     }
     return taken;
   }
 
-  /// Throws unless the peer may send a message of this cost.
-  void admit_message(std::size_t cost) const {
+  /// Throws unless the peer may send a message, or a part of its stream, of this cost.
+  void admit(CreditKind kind, std::size_t cost) {
     if (!session_.peer_may_send) [[unlikely]] {
       violation("it sent a message, which its grant does not allow");
     }
-    account_.check(cost);
+    rx(kind).check(cost);
   }
 
-  /// A message or a notice of the peer's no longer waits.
-  void release(std::size_t cost);
+  /// Has the connection stall if no frame comes for a while.
+  void watch_silence();
+
+  // Credit and memory, in connection_credit.cpp
+
+  /// Sends the first credit of each kind.
+  void open_credits();
+
+  /// Something of the peer's has to wait for the program, or no longer does.
+  void hold(CreditKind kind, std::size_t cost) noexcept {
+    rx(kind).hold(cost);
+    review_if_departed();
+  }
+  void release(CreditKind kind, std::size_t cost) noexcept {
+    rx(kind).release(cost);
+    review_if_departed();
+  }
+
+  /// What the peer takes of the budget.
+  [[nodiscard]] std::size_t held() const noexcept;
+
+  /// Drops the messages that wait, and any that a receive gives back later. It has ended.
+  void discard_unread();
+  [[nodiscard]] bool keeps_unread() const noexcept { return keeps_unread_; }
 
  private:
   enum class State : std::uint8_t { open, closing, ended };
@@ -206,8 +248,11 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// The peer's `end` frame.
   struct Farewell {
     bool graceful = false;
+    bool drops_unread = false;
     std::uint64_t received = 0;
   };
+
+  static constexpr std::uint8_t ticks_to_stall = 3;
 
   void destroy() noexcept override;
   bool on_frame(const FrameHeader& header, Bytes payload) override;
@@ -235,7 +280,25 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void disconnect() noexcept;
   void conclude_waits();
   void conclude_wait(Request& request);
-  void forget_if_spent();
+  void note_activity() {
+    if (silent_ticks_ != 0) [[unlikely]] {
+      silent_ticks_ = 0;
+      watch_silence();
+    }
+  }
+  void on_silence();
+  void end_mutual_wait();
+
+  std::array<RxCredits, credit_kinds> make_rx(Budget& budget) noexcept;
+  void on_credit_frame(const FrameHeader& header, Bytes payload);
+  void produce_credits();
+  [[nodiscard]] std::size_t guaranteed_credit(CreditKind kind);
+  void review_if_departed() noexcept {
+    if (!has_link()) [[unlikely]] {
+      review_departed();
+    }
+  }
+  void review_departed() noexcept;
 
   Hub* hub_;
   Baton* baton_;
@@ -243,8 +306,11 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   State state_ = State::ended;
   bool sends_at_once_ = false;
   Session session_;
-  Account account_{*this};
-  Wallet wallet_{*this};
+  std::uint8_t silent_ticks_ = 0;
+  std::array<RxCredits, credit_kinds> rx_;
+  std::array<TxCredits, credit_kinds> tx_{
+      TxCredits(*this, CreditKind::messages), TxCredits(*this, CreditKind::announcements),
+      TxCredits(*this, CreditKind::stream), TxCredits(*this, CreditKind::notices)};
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
   EndpointCounters counts_;
@@ -273,6 +339,14 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   List<TagRequest, InOrder> tied_probes_;
   PeerBoxes letter_boxes_;
 
+  std::optional<MemberTimer<Connection, &Connection::on_silence>> silence_;
+  /// What the budget is charged for this object, while only unread data keeps it.
+  std::size_t departed_cost_ = 0;
+  bool keeps_unread_ = true;
+  bool has_said_closing_ = false;
+  bool peer_is_closing_ = false;
+  /// Whether this side's graceful `end` was followed by its abort, so the peer's close may succeed.
+  bool peer_may_have_closed_ = false;
   bool exposed_ = false;
   bool pong_due_ = false;
   std::optional<Farewell> farewell_;

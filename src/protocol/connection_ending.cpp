@@ -1,4 +1,5 @@
 #include <string_view>
+#include <utility>
 
 #include "protocol/connection.hpp"
 #include "protocol/hub.hpp"
@@ -61,7 +62,8 @@ void Connection::on_broken(const Error& cause) {
 
 void Connection::abort(std::string_view why) noexcept {
   if (!has_ended()) {
-    send_end(0);
+    peer_may_have_closed_ = output().is_sealed();
+    send_end(receiver_.has_unread() && !hub_->is_shut_down() ? flag::unread : 0);
     end(make_error(Errc::closed, "{}", why), false);
     disconnect();
   } else if (has_link()) {
@@ -74,12 +76,45 @@ void Connection::abort(std::string_view why) noexcept {
   stream_in_.discard();
 }
 
+void Connection::disown() noexcept {
+  abort("its endpoint was destroyed");
+  if (hub_ != nullptr && !peer_may_have_closed_ && !(farewell_ && farewell_->graceful)) {
+    discard_unread();
+  }
+}
+
+void Connection::stand_in_for_departed(bool was_closed) {
+  farewell_ = {.graceful = was_closed};
+  peer_holds_all_ = was_closed;
+  cause_ = was_closed ? make_error(Errc::closed, "the peer closed the connection")
+                      : make_error(Errc::peer_lost, "it left before it was accepted");
+  if (was_closed) {
+    stream_in_.on_closed();
+  }
+}
+
+/// Two sides that both close, each with a send that the other never receives, would wait for ever.
+/// Once both have been idle for a while, one ends the connection and those sends fail.
+void Connection::end_mutual_wait() {
+  if (receiver_.is_busy() || server_.is_busy()) {
+    return;
+  }
+  if (peer_is_closing_) {
+    send_end(flag::graceful);
+    receiver_.drop_unmatched();
+  } else if (!std::exchange(has_said_closing_, true)) {
+    control(frame(FrameType::closing));
+  }
+}
+
 void Connection::end(const Error& cause, bool peer_holds_all) {
   loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
                      "the connection to {} has ended: {}", name_, cause.what());
   state_ = State::ended;
   sends_at_once_ = false;
   cause_ = cause;
+  silence_.reset();
+  silent_ticks_ = 0;
   output().seal();
   inflow().discard_rest();
   if (direct_ != nullptr) {
@@ -111,7 +146,10 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   }
   hub_->fail_tied(*this);
   hub_->note_ended(*this, cause.code() != Errc::closed);
-  account_.close();
+  for (RxCredits& credits : rx_) {
+    credits.close();
+  }
+  sender_.close();
   direct_.reset();
   dma_ = nullptr;
 }
@@ -122,7 +160,7 @@ void Connection::disconnect() noexcept {
   }
   hang_up();
   conclude_waits();
-  forget_if_spent();
+  review_departed();
 }
 
 void Connection::conclude_waits() {
@@ -132,21 +170,17 @@ void Connection::conclude_waits() {
 }
 
 void Connection::conclude_wait(Request& request) {
+  const bool may_be_dropped =
+      request.kind == Request::Kind::close && farewell_ && farewell_->drops_unread;
   const bool succeeds = request.kind == Request::Kind::until_closed
                             ? farewell_ && farewell_->graceful
-                            : peer_holds_all_;
+                            : peer_holds_all_ && !may_be_dropped;
   if (hub_ == nullptr) {
     succeeds ? request.finish() : refuse(request, cause());
   } else if (succeeds) {
     hub_->loop().finish(request);
   } else {
     hub_->loop().fail(request, describe(operation_name(request.kind), cause()));
-  }
-}
-
-void Connection::forget_if_spent() {
-  if (account_.held() == 0 && hub_ != nullptr) {
-    hub_->forget(id_);
   }
 }
 

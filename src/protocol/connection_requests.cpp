@@ -110,6 +110,7 @@ void Connection::start(EndpointRequest& request) {
     if (request.kind == Kind::close) {
       state_ = State::closing;
       sends_at_once_ = false;
+      watch_silence();
     }
     unfinished_.push_back(request);
     review_barriers();

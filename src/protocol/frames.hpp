@@ -16,18 +16,18 @@ namespace verbline::detail {
 enum class FrameType : std::uint8_t {
   // Messages
   eager = 1,  ///< Tag; the message.
-  announce,   ///< Tag; `Announce`.
-  ready,      ///< Send id. Asks for the message in `data` frames.
-  data,       ///< Send id; the next bytes.
+  announce,   ///< Tag; `Announce`. With `flag::overflow`, it would have gone whole but for credit.
+  ready,      ///< Send id. Asks for the message in `data` frames, from its start.
+  data,       ///< Send id; the next bytes. `flag::first` marks the start.
   help,       ///< Send id; `Exposure` of the receive buffer. Invites the sender to copy too.
-  done,       ///< Send id. With `flag::aborted` the receive was cancelled part-way.
+  done,       ///< Send id. The receiver has the message, or does not want it.
   abandon,    ///< Send id. The send was cancelled.
 
-  // Credit
-  credit,   ///< Bytes. With `flag::capped`, a message of the size asked for must be announced.
-  starved,  ///< The cost of the frame that waits. With `flag::firm` it has no cheaper form.
-  reclaim,  ///< Asks for unused credit back.
-  refund,   ///< Bytes.
+  // Credit. The low bits of the flags are a `CreditKind`.
+  credit,          ///< Bytes. With `flag::refused`, the request has to wait for room.
+  credit_request,  ///< Nothing; `CreditRequest`.
+  reclaim,         ///< Bytes. Asks for the unused credit beyond these.
+  refund,          ///< Bytes.
 
   // One-sided access. `import`, `read`, `atomic` and the last `put` of a write are answered, in
   // order.
@@ -46,7 +46,8 @@ enum class FrameType : std::uint8_t {
   // frames.
   ping,     ///< Asks for a `pong`.
   pong,     ///< The count received.
-  end,      ///< The count received. Without `flag::graceful` it is an abort.
+  end,      ///< The count received. Without `flag::graceful` it is an abort, and with
+            ///< `flag::unread` one that may drop messages which it has counted.
   receipt,  ///< The count received, if that has risen since `end`. Nothing else follows `end`.
 
   // For a grant whose `imported` has `flag::of_mkey`. Its ranges are never split.
@@ -61,20 +62,43 @@ enum class FrameType : std::uint8_t {
   // The byte stream
   stream,      ///< Nothing; the next bytes.
   stream_end,  ///< With `flag::aborted`, a send was cancelled part-way.
-  drained,     ///< The cost of `stream` frames that the program has taken.
+
+  pause,    ///< Send id. Stops its `data` frames until the next `ready`.
+  closing,  ///< This side's `close` waits for sends, and no frame has come for a while.
 };
 
 namespace flag {
 inline constexpr std::uint8_t aborted = 1;
-inline constexpr std::uint8_t capped = 1;
-inline constexpr std::uint8_t firm = 1;
+inline constexpr std::uint8_t overflow = 1;
+inline constexpr std::uint8_t first = 1;
+inline constexpr std::uint8_t refused = 4;
 inline constexpr std::uint8_t compare = 1;
 inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
 inline constexpr std::uint8_t of_mkey = 2;
 inline constexpr std::uint8_t for_write = 1;
 inline constexpr std::uint8_t graceful = 1;
+inline constexpr std::uint8_t unread = 2;
 }  // namespace flag
+
+/// Each kind has a balance of its own, so that none can hold up another.
+enum class CreditKind : std::uint8_t { messages, announcements, stream, notices };
+inline constexpr std::size_t credit_kinds = 4;
+
+constexpr std::uint8_t flags_of(CreditKind kind) noexcept {
+  return static_cast<std::uint8_t>(kind);
+}
+constexpr CreditKind credit_kind_in(std::uint8_t flags) noexcept {
+  return static_cast<CreditKind>(flags % credit_kinds);
+}
+
+struct CreditRequest {
+  /// The balance that the next frame needs, and the balance that the queued frames need together.
+  std::uint64_t least = 0;
+  std::uint64_t wanted = 0;
+  /// The id of the grant that a notice goes to, or that of an active message.
+  std::uint64_t target = 0;
+};
 
 struct Announce {
   std::uint64_t id = 0;
@@ -133,14 +157,16 @@ struct NoticeBody {
 
 /// What frames cost in credit: about the memory that they take while they wait.
 inline constexpr std::size_t eager_overhead = 192;
-inline constexpr std::size_t announce_cost = 512;
+inline constexpr std::size_t announce_cost = 256;
 inline constexpr std::size_t notice_cost = 128;
 
 /// The credit that a whole message, or a frame of a stream, takes.
 constexpr std::size_t eager_cost(std::size_t size) noexcept { return size + eager_overhead; }
 
-/// The `stream` frames that have not been drained may cost this much together. So a slow reader
-/// holds up its stream, and leaves credit for messages.
+/// No link has a dearer frame.
+inline constexpr std::size_t max_frame_cost = eager_cost(1 * mib);
+
+/// The most that the unread `stream` frames of one connection may cost together.
 inline constexpr std::size_t stream_window = 4 * mib;
 
 /// Unanswered requests may weigh this much together. A write or an atomic weighs 1, and a read 1

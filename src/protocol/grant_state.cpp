@@ -1,5 +1,6 @@
 #include "protocol/grant_state.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -23,29 +24,55 @@ GrantState::GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData 
 Baton* GrantState::baton() const noexcept { return hub_ != nullptr ? &hub_->loop() : nullptr; }
 
 void GrantState::deliver(const Notice& notice, Connection& from) {
-  if (NoticeRequest* request = waits_.pop_front()) {
-    request->notice = notice;
-    hub_->loop().finish(*request);
-  } else {
-    unread_.push_back({.notice = notice, .from = &from});
-    from.account().hold(notice_cost);
+  offer({.notice = notice, .from = &from, .arrival = ++arrivals_});
+}
+
+void GrantState::take_back(const NoticeRequest& request) {
+  const Entry entry(baton());
+  if (hub_ != nullptr) {
+    const Ref<Connection> from = hub_->find(request.notice.sender);
+    from->expose();
+    offer({.notice = request.notice, .from = from.get(), .arrival = request.arrival});
   }
+}
+
+void GrantState::offer(const Unread& unread) {
+  if (NoticeRequest* request = waits_.pop_front()) {
+    request->notice = unread.notice;
+    request->arrival = unread.arrival;
+    hub_->loop().finish(*request);
+    return;
+  }
+  if (unread.arrival == arrivals_) [[likely]] {
+    unread_.push_back(unread);
+  } else {
+    unread_.insert(std::ranges::upper_bound(unread_, unread.arrival, {}, &Unread::arrival), unread);
+  }
+  unread.from->hold(CreditKind::notices, notice_cost);
+}
+
+GrantState::Unread GrantState::pop_oldest() {
+  const Unread oldest = unread_.front();
+  unread_.pop_front();
+  oldest.from->release(CreditKind::notices, notice_cost);
+  if (unread_.empty()) {
+    // A grant without an unread notice may always be sent one.
+    hub_->budget().data().retry_awaited();
+  }
+  return oldest;
 }
 
 std::optional<Notice> GrantState::take_notice() {
   const Entry entry(baton());
-  if (unread_.empty()) {
-    return std::nullopt;
-  }
-  const Unread oldest = unread_.pop_front();
-  oldest.from->release(notice_cost);
-  return oldest.notice;
+  return unread_.empty() ? std::nullopt : std::optional(pop_oldest().notice);
 }
 
 void GrantState::await_notice(NoticeRequest& request) {
   const Entry entry(baton());
-  if (const std::optional<Notice> notice = take_notice()) {
-    request.notice = *notice;
+  if (!unread_.empty()) {
+    const Unread oldest = pop_oldest();
+    request.notice = oldest.notice;
+    request.arrival = oldest.arrival;
     request.finish();
   } else if (permit_->is_revoked()) {
     request.fail(no_more_notices());
@@ -94,6 +121,13 @@ Error GrantState::no_more_notices() const { return stopped_error("next_notice", 
 void NoticeRequest::start() { grant->await_notice(*this); }
 
 void NoticeRequest::stop(Errc why) { grant->cancel(*this, why); }
+
+void NoticeRequest::restore() {
+  if (arrival != 0) {
+    grant->take_back(*this);
+    arrival = 0;
+  }
+}
 
 void RevokeRequest::start() {
   if (grant->revoke(Patience::moment)) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <verbline/detail/requests.hpp>
 
 #include "async/baton.hpp"
-#include "base/fifo.hpp"
+#include "base/recycler.hpp"
 #include "memory/permit.hpp"
 #include "transport/descriptor_data.hpp"
 
@@ -24,9 +26,14 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   /// If it has to wait, it is charged to `from`.
   void deliver(const Notice& notice, Connection& from);
 
+  [[nodiscard]] bool has_unread() const noexcept { return !unread_.empty(); }
+
   std::optional<Notice> take_notice();
   void await_notice(NoticeRequest& request);
   void cancel(NoticeRequest& request, Errc why);
+
+  /// Has the notice of a request wait again, whose result will never be taken.
+  void take_back(const NoticeRequest& request);
 
   /// As `Permit::revoke`.
   bool revoke(Patience patience);
@@ -38,7 +45,11 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   struct Unread {
     Notice notice;
     Connection* from = nullptr;
+    std::uint64_t arrival = 0;
   };
+
+  void offer(const Unread& unread);
+  Unread pop_oldest();
 
   /// The region was destroyed, perhaps on another thread.
   void call() override { revoke(Patience::moment); }
@@ -50,7 +61,8 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   Hub* hub_;
   std::shared_ptr<Permit> permit_;
   DescriptorData data_;
-  Fifo<Unread> unread_;
+  std::deque<Unread, RecyclingAllocator<Unread>> unread_;
+  std::uint64_t arrivals_ = 0;
   List<NoticeRequest> waits_;
   Errc ended_by_ = Errc::revoked;
 };

@@ -24,11 +24,22 @@ class HashChains {
   template <class Fits>
   [[nodiscard]] T* find(std::uint64_t key, const Fits& fits) const noexcept {
     const Chain& chain = chains_[hash_.mix(key) >> shift_];
-    T* item = chain.first();
-    while (item != nullptr && !fits(*item)) {
-      item = chain.after(*item);
+    return find_from(chain, chain.first(), fits);
+  }
+
+  /// The same among the items that follow `item`.
+  template <class Fits>
+  [[nodiscard]] T* find_after(const T& item, const Fits& fits) const noexcept {
+    const Chain& chain = chains_[hash_.mix(key_of(item)) >> shift_];
+    return find_from(chain, chain.after(item), fits);
+  }
+
+  /// `visit` may remove the item that it is given, and no other.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const Chain& chain : chains_) {
+      chain.for_each(visit);
     }
-    return item;
   }
 
   void push_back(T& item) {
@@ -63,6 +74,14 @@ class HashChains {
 
  private:
   static constexpr unsigned first_bits = 6;
+
+  template <class Fits>
+  static T* find_from(const Chain& chain, T* item, const Fits& fits) noexcept {
+    while (item != nullptr && !fits(*item)) {
+      item = chain.after(*item);
+    }
+    return item;
+  }
 
   Chain& chain_of(const T& item) noexcept { return chains_[hash_.mix(key_of(item)) >> shift_]; }
 

@@ -21,20 +21,47 @@ Ref<Connection> Hub::adopt_as(PeerId id, Wire wire, const Session& session) {
   auto connection = make_ref<Connection>(*this, id, std::move(wire), session);
   known_.emplace(id, connection);
   attached_connections_.push_back(*connection);
-  connection->account().open(connection->is_foreign() ? foreign_budget_ : budget_);
+  if (id != PeerId::none) {
+    attached_by_id_[id] = connection.get();
+  }
+  connection->open_credits();
   loop_->log().write(LogLevel::info, "connected to {}: {}", connection->name(),
                      connection->reason());
   return connection;
 }
 
 Ref<Connection> Hub::find(PeerId id) {
-  if (Connection* connection = id != PeerId::none ? known(id) : nullptr) {
-    return Ref(*connection);
+  if (const auto found = attached_by_id_.find(id); found != attached_by_id_.end()) {
+    return Ref(*found->second);
   }
   auto stand_in = make_ref<Connection>(*this, id);
-  // After a shutdown, nothing would detach it before the hub goes.
-  shut_down_ ? stand_in->detach() : attached_connections_.push_back(*stand_in);
+  if (shut_down_) {
+    // Nothing else would detach it before the hub goes.
+    stand_in->detach();
+    return stand_in;
+  }
+  attached_connections_.push_back(*stand_in);
+  if (id != PeerId::none && static_cast<std::uint64_t>(id) <= last_peer_) {
+    attached_by_id_[id] = stand_in.get();
+  }
   return stand_in;
+}
+
+Ref<Connection> Hub::find_keeper(PeerId id) {
+  if (shut_down_) {
+    return {};
+  }
+  Connection* listed = known(id);
+  Ref<Connection> connection = listed != nullptr ? Ref(*listed) : find(id);
+  connection->expose();
+  return connection->keeps_unread() ? connection : Ref<Connection>();
+}
+
+void Hub::note_destroyed(const Connection& connection) noexcept {
+  const auto found = attached_by_id_.find(connection.id());
+  if (found != attached_by_id_.end() && found->second == &connection) {
+    attached_by_id_.erase(found);
+  }
 }
 
 Connection* Hub::known(PeerId id) const noexcept {
@@ -54,7 +81,7 @@ WorkerCounters Hub::counters() const noexcept {
                           .connections_lost = connections_lost_};
   for (const auto& [id, connection] : known_) {
     if (connection->has_ended()) {
-      counters.endpoints.unmatched_bytes += connection->account().held();
+      counters.endpoints.unmatched_bytes += connection->held();
     } else {
       counters.endpoints += connection->counters();
     }
@@ -62,9 +89,18 @@ WorkerCounters Hub::counters() const noexcept {
   return counters;
 }
 
+void Hub::remember(Connection& connection) {
+  if (!known_.contains(connection.id())) {
+    known_.emplace(connection.id(), Ref(connection));
+  }
+}
+
 void Hub::forget(PeerId id) {
   if (auto node = known_.extract(id)) {
     loop_->release_later(Ref<Counted>(std::move(node.mapped())));
+    if (on_forgotten) {
+      on_forgotten(id);
+    }
   }
 }
 
@@ -113,19 +149,15 @@ void Hub::shut_down() noexcept {
   while (GrantState* grant = attached_grants_.first()) {
     grant->close(Errc::closed);
   }
-  while (Parcel* parcel = waiting_.oldest()) {
-    const Parcel::Owner dropped = waiting_.remove(*parcel);
-    dropped->from->release(eager_cost(dropped->info.length));
-  }
+  attached_connections_.for_each([](Connection& connection) { connection.discard_unread(); });
   letters_.shut_down();
   while (Connection* connection = attached_connections_.first()) {
     connection->detach();
   }
+  attached_by_id_.clear();
   posted_.drain(
-      [&](ReceiveRequest& receive) { fail(receive, stopped_error("tag_recv", Errc::closed)); });
-  while (TagRequest* probe = probes_.pop_front()) {
-    fail(*probe, stopped_error("tag_probe", Errc::closed));
-  }
+      [&](TagRequest& receive) { fail(receive, stopped_error("tag_recv", Errc::closed)); });
+  probes_.drain([&](TagRequest& probe) { fail(probe, stopped_error("tag_probe", Errc::closed)); });
 }
 
 }  // namespace verbline::detail

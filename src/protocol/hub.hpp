@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -10,10 +11,10 @@
 #include <verbline/detail/requests.hpp>
 
 #include "async/loop.hpp"
-#include "protocol/budget.hpp"
 #include "protocol/connection.hpp"
+#include "protocol/credit_pool.hpp"
 #include "protocol/letters.hpp"
-#include "protocol/matcher.hpp"
+#include "protocol/posted_receives.hpp"
 
 namespace verbline::detail {
 
@@ -28,10 +29,18 @@ struct GrantPass {
 class Hub final : public Counted {
  public:
   Hub(Loop& loop, std::size_t budget, Clock::duration keep_alive)
-      : loop_(loop), letters_(loop), budget_(budget), keep_alive_(keep_alive) {}
+      : loop_(loop),
+        budget_(budget),
+        tagged_(budget_),
+        letters_(loop, budget_),
+        keep_alive_(keep_alive) {}
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] const Budget& budget() const noexcept { return budget_; }
+  Budget& budget() noexcept { return budget_; }
+  Budget& budget_for(Transport transport) noexcept {
+    return transport == Transport::ucx ? foreign_budget_ : budget_;
+  }
   [[nodiscard]] Clock::duration keep_alive() const noexcept { return keep_alive_; }
 
   /// Aborts the connections, closes the grants and fails every operation.
@@ -42,7 +51,12 @@ class Hub final : public Counted {
   // Connections. One is known until it has ended and none of its messages or notices waits.
 
   Ref<Connection> adopt(Wire wire, const Session& session);
+
+  /// Gives a stand-in for a connection that has been destroyed.
   Ref<Connection> find(PeerId id);
+
+  /// The connection that keeps a message which a receive gives back, or null if that is dropped.
+  Ref<Connection> find_keeper(PeerId id);
 
   /// The same for the messages whose senders UCX does not name. Its id is `PeerId::none`.
   void adopt_anonymous(Wire wire, const Session& session);
@@ -54,7 +68,13 @@ class Hub final : public Counted {
   void note_ended(const Connection& connection, bool lost) noexcept;
   [[nodiscard]] WorkerCounters counters() const noexcept;
 
+  void remember(Connection& connection);
   void forget(PeerId id);
+  void note_destroyed(const Connection& connection) noexcept;
+
+  /// Called under the baton for each connection that is forgotten, if it is set.
+  std::function<void(PeerId)> on_forgotten;
+
   [[nodiscard]] std::vector<Ref<Connection>> connections() const;
 
   // Grants. One is known until it is revoked.
@@ -69,8 +89,18 @@ class Hub final : public Counted {
   // Messages
 
   PostedReceives& posted() noexcept { return posted_; }
+  PostedReceives& probes() noexcept { return probes_; }
   LetterBoxes& letters() noexcept { return letters_; }
-  WaitingMessages& waiting() noexcept { return waiting_; }
+  UnexpectedQueue& tagged() noexcept { return tagged_; }
+  UnexpectedQueue& queue_of(const UnexpectedMsg& message) noexcept {
+    return message.is_active ? letters_.waiting() : tagged_;
+  }
+
+  /// The stalled connections whose messages have receives.
+  List<MessageReceiver, Stalled>& stalled() noexcept { return stalled_; }
+
+  /// Numbers a message that has just come.
+  std::uint64_t next_arrival() noexcept { return ++arrivals_; }
 
   /// The connection that last left a message in its link for want of a receive, or null; see
   /// `Backlog`.
@@ -79,10 +109,10 @@ class Hub final : public Counted {
   /// Gives a numbered receive the oldest message that fits, or has it wait.
   void post(ReceiveRequest& receive);
   void probe(ProbeRequest& probe);
-  [[nodiscard]] std::optional<TagInfo> peek(const TagFilter& filter) const noexcept;
+  [[nodiscard]] std::optional<TagInfo> peek(const TagFilter& filter);
 
   /// Has a message wait, and tells the probes.
-  Parcel& shelve(Parcel::Owner parcel, PeerParcels& of_sender);
+  void enqueue(Parcel& parcel);
 
   /// These end a receive that is not posted, or a probe.
   void finish(TagRequest& request, const TagInfo& info) noexcept {
@@ -97,15 +127,19 @@ class Hub final : public Counted {
 
  private:
   Ref<Connection> adopt_as(PeerId id, Wire wire, const Session& session);
+  Parcel* find_tagged(const TagFilter& filter);
+  Parcel* find_tagged(const TagRequest& request);
 
   Ref<Loop> loop_;
   PostedReceives posted_;
-  WaitingMessages waiting_;
-  List<TagRequest, InQueue> probes_;
-  LetterBoxes letters_;
+  std::uint64_t arrivals_ = 0;
   Budget budget_;
   /// UCX cannot hold a sender back, so its peers draw on one without an end.
   Budget foreign_budget_{Budget::endless};
+  UnexpectedQueue tagged_;
+  PostedReceives probes_;
+  LetterBoxes letters_;
+  List<MessageReceiver, Stalled> stalled_;
   Clock::duration keep_alive_;
   bool shut_down_ = false;
 
@@ -115,6 +149,7 @@ class Hub final : public Counted {
   mutable std::mutex grants_mutex_;
   /// All that point to this hub, known or not.
   List<Connection, Hub> attached_connections_;
+  std::unordered_map<PeerId, Connection*> attached_by_id_;
   List<GrantState, Hub> attached_grants_;
   EndpointCounters of_ended_;
   std::uint64_t connections_lost_ = 0;

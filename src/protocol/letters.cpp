@@ -10,14 +10,19 @@
 namespace verbline::detail {
 
 static_assert(sizeof(Letter) + cache_line <= eager_overhead);
-static_assert(sizeof(Letter) + sizeof(InboundMessage) + (2 * cache_line) <= announce_cost);
+static_assert(sizeof(Letter) + sizeof(Announcement) + cache_line <= announce_cost);
 
-Letter& Letter::create(Connection& from, AmId id, Bytes bytes, std::size_t header_size) {
-  Letter& letter = *new (take_block(sizeof(Letter) + bytes.size())) Letter;
+Letter& Letter::create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
+                       Bytes payload) {
+  const std::size_t size = header.size() + payload.size();
+  Letter& letter = *new (take_block(sizeof(Letter) + size)) Letter;
   letter.hub = &from.hub();
   letter.from = &from;
-  letter.label(from.id(), id, bytes.size(), header_size);
-  copy_bytes(reinterpret_cast<std::byte*>(&letter) + sizeof(Letter), bytes);
+  letter.is_active = true;
+  letter.label(from.id(), id, arrival, size, header.size());
+  std::byte* bytes = reinterpret_cast<std::byte*>(&letter) + sizeof(Letter);
+  copy_bytes(bytes, header);
+  copy_bytes(bytes + header.size(), payload);
   return letter;
 }
 
@@ -28,8 +33,11 @@ Letter& Letter::create_reusable(Hub& hub) {
   return letter;
 }
 
-std::size_t Letter::cost() const noexcept {
-  return size_ + (is_announced() ? announce_cost : eager_overhead);
+void Letter::stand_for(Announcement& announcement) noexcept {
+  payload_size = announcement.length;
+  send_id = announcement.id;
+  announced = &announcement;
+  announcement.message = this;
 }
 
 Connection* Letter::connection() const noexcept { return hub->known(sender); }
@@ -45,11 +53,8 @@ void Letter::decline() {
 }
 
 void Letter::drop() {
-  Connection& owner = *from;
-  const std::size_t held = cost();
   is_settled = true;
   discard();
-  owner.release(held);
 }
 
 void Letter::destroy() noexcept {
@@ -75,71 +80,58 @@ LetterBoxes::~LetterBoxes() {
 }
 
 void LetterBoxes::deliver(Letter& letter) {
-  Box& box = box_of(letter.id);
-  PeerBoxes::Box* tied = letter.from->letter_boxes().find(letter.id);
-  ActiveReceiveRequest* receive = tied != nullptr ? tied->receives.pop_front() : nullptr;
-  if (receive == nullptr) {
-    receive = (box.receives.empty() ? for_any_id_ : box.receives).pop_front();
+  Connection& from = *letter.from;
+  List<ActiveReceiveRequest>* receives = from.letter_boxes().find(letter.id());
+  if (receives == nullptr) {
+    receives = &receives_for(letter.id());
   }
-  if (receive != nullptr) {
+  if (ActiveReceiveRequest* receive = (receives->empty() ? for_any_id_ : *receives).pop_front()) {
     hand_over(letter, *receive);
   } else {
-    if (tied != nullptr) {
-      tied->letters.push_back(letter);
-    }
-    box.letters.push_back(letter);
-    by_arrival_.push_back(letter);
-    letter.from->account().hold(letter.cost());
-    ++letter.from->counts().unexpected_messages;
+    waiting_.insert(letter);
+    from.receiver().note_queued(letter);
+    ++from.counts().unexpected_messages;
   }
 }
 
 void LetterBoxes::post(ActiveReceiveRequest& receive) {
-  Letter* letter = receive.id ? box_of(*receive.id).letters.first() : by_arrival_.first();
-  if (letter == nullptr) {
-    (receive.id ? box_of(*receive.id).receives : for_any_id_).push_back(receive);
-  } else {
-    hand_over_waiting(*letter, receive);
+  if (!take_waiting(receive, PeerId::none)) {
+    (receive.id ? receives_for(*receive.id) : for_any_id_).push_back(receive);
   }
 }
 
 void LetterBoxes::post(ActiveReceiveRequest& receive, Connection& sender) {
-  const auto [place, is_new] = sender.letter_boxes().boxes_.try_emplace(*receive.id);
-  PeerBoxes::Box& box = place->second;
-  if (is_new && sender.account().held() != 0) {
-    box_of(*receive.id).letters.for_each([&](Letter& letter) {
-      if (letter.from == &sender) {
-        box.letters.push_back(letter);
-      }
-    });
+  if (!sender.is_anonymous() && take_waiting(receive, sender.id())) {
+    return;
   }
-  if (Letter* letter = box.letters.first()) {
-    hand_over_waiting(*letter, receive);
-  } else if (sender.has_ended()) {
+  if (sender.has_ended()) {
     loop_->fail(receive, sender.describe("am_recv from", sender.cause()));
   } else {
-    box.receives.push_back(receive);
+    sender.letter_boxes().receives_[*receive.id].push_back(receive);
   }
 }
 
 void LetterBoxes::fail_tied(Connection& sender) {
-  for (auto& [id, box] : sender.letter_boxes().boxes_) {
-    while (ActiveReceiveRequest* receive = box.receives.pop_front()) {
+  for (auto& [id, receives] : std::exchange(sender.letter_boxes().receives_, {})) {
+    while (ActiveReceiveRequest* receive = receives.pop_front()) {
       loop_->fail(*receive, sender.describe("am_recv from", sender.cause()));
     }
   }
 }
 
-void LetterBoxes::hand_over_waiting(Letter& letter, ActiveReceiveRequest& receive) {
-  letter.Hook<>::unlink();
-  letter.Hook<Letter>::unlink();
-  letter.Hook<Connection>::unlink();
-  Connection& from = *letter.from;
-  hand_over(letter, receive);
-  from.release(letter.cost());
+bool LetterBoxes::take_waiting(ActiveReceiveRequest& receive, PeerId sender) {
+  UnexpectedMsg* found = waiting_.find({.tag = receive.id.value_or(0),
+                                        .mask = receive.id ? TagMask::exact : TagMask::any,
+                                        .sender = sender});
+  if (found != nullptr) {
+    waiting_.remove(*found);
+    found->from->receiver().note_dequeued(*found);
+    hand_over(*static_cast<Letter*>(found), receive);
+  }
+  return found != nullptr;
 }
 
-void LetterBoxes::hand_over(Letter& letter, ActiveReceiveRequest& receive) noexcept {
+void LetterBoxes::hand_over(Letter& letter, ActiveReceiveRequest& receive) {
   if (letter.is_announced()) [[unlikely]] {
     letter.from->receiver().let_go(letter);
   }
@@ -154,9 +146,8 @@ void LetterBoxes::shut_down() {
       loop_->fail(*receive, stopped_error("am_recv", Errc::closed));
     }
   };
-  by_arrival_.for_each([](Letter& letter) { letter.drop(); });
-  for (auto& [id, box] : boxes_) {
-    fail_all(box.receives);
+  for (auto& [id, receives] : receives_) {
+    fail_all(receives);
   }
   fail_all(for_any_id_);
 }

@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <unordered_map>
 #include <verbline/active_message.hpp>
 
 #include "async/loop.hpp"
+#include "protocol/unexpected_queue.hpp"
 
 // Active messages that have arrived, and the receives that wait for them.
 
@@ -13,13 +15,11 @@ namespace verbline::detail {
 
 /// One active message. Its header follows it in memory, and then its payload unless that has only
 /// been announced. Until a receive has it, there is no share in it.
-class alignas(16) Letter final : public Counted,
-                                 public Hook<>,
-                                 public Hook<Letter>,
-                                 public Hook<Connection> {
+class alignas(16) Letter final : public Counted, public UnexpectedMsg {
  public:
-  /// `bytes` are copied.
-  static Letter& create(Connection& from, AmId id, Bytes bytes, std::size_t header_size);
+  /// The header and the payload are copied.
+  static Letter& create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
+                        Bytes payload);
 
   /// An empty one that can be used again and again, for the messages that fit in its `room`.
   static Letter& create_reusable(Hub& hub);
@@ -28,22 +28,25 @@ class alignas(16) Letter final : public Counted,
   }
 
   /// Says whose message it holds. `size` includes the header.
-  void label(PeerId of, AmId to, std::size_t size, std::size_t header_size) noexcept {
+  void label(PeerId of, AmId to, std::uint64_t number, std::size_t size,
+             std::size_t header_size) noexcept {
     sender = of;
-    id = to;
+    tag = to;
+    arrival = number;
     payload_size = size - header_size;
     header_size_ = static_cast<std::uint16_t>(header_size);
     size_ = static_cast<std::uint32_t>(size);
   }
 
+  /// Makes it the letter of an announced payload.
+  void stand_for(Announcement& announcement) noexcept;
+
+  [[nodiscard]] AmId id() const noexcept { return static_cast<AmId>(tag); }
   [[nodiscard]] Bytes bytes() const noexcept {
     return {reinterpret_cast<const std::byte*>(this) + sizeof(Letter), size_};
   }
   [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
   [[nodiscard]] bool is_announced() const noexcept { return send_id != 0; }
-
-  /// What it takes of its sender's credit.
-  [[nodiscard]] std::size_t cost() const noexcept;
 
   /// The connection of its sender, or null if that has been forgotten. It needs the baton.
   [[nodiscard]] Connection* connection() const noexcept;
@@ -51,7 +54,7 @@ class alignas(16) Letter final : public Counted,
   /// Gives up a payload that has been neither fetched nor declined.
   void decline();
 
-  /// Destroys one that is waiting, and frees its credit.
+  /// Destroys one that the program never got, without declining it.
   void drop();
 
   /// Destroys one in which there is no share.
@@ -64,9 +67,8 @@ class alignas(16) Letter final : public Counted,
   std::uint64_t payload_size = 0;
   /// The sender's name for an announced payload.
   std::uint64_t send_id = 0;
-  /// Set only while it waits.
-  Connection* from = nullptr;
-  AmId id = 0;
+  /// The payload, if a fetch got it and was then given up.
+  std::unique_ptr<std::byte[]> fetched;  // NOLINT(*-avoid-c-arrays)
   bool is_settled = false;
 
  private:
@@ -79,42 +81,33 @@ class alignas(16) Letter final : public Counted,
   std::uint32_t size_ = 0;
 };
 
-/// One peer's queue for each id that its endpoint has ever received on. Its letters are in the
-/// worker's queues as well.
+/// The receives that wait for one peer alone, by id.
 class PeerBoxes {
  private:
   friend class LetterBoxes;
 
-  /// One of the two is empty.
-  struct Box {
-    List<Letter, Connection> letters;
-    List<ActiveReceiveRequest> receives;
-  };
-
-  Box* find(AmId id) noexcept {
-    if (boxes_.empty()) [[likely]] {
+  /// Null if none waits.
+  List<ActiveReceiveRequest>* find(AmId id) noexcept {
+    if (receives_.empty()) [[likely]] {
       return nullptr;
     }
-    const auto found = boxes_.find(id);
-    return found != boxes_.end() ? &found->second : nullptr;
+    const auto found = receives_.find(id);
+    return found != receives_.end() && !found->second.empty() ? &found->second : nullptr;
   }
 
-  [[nodiscard]] bool awaits(AmId id) noexcept {
-    const Box* box = find(id);
-    return box != nullptr && !box->receives.empty();
-  }
-
-  std::unordered_map<AmId, Box> boxes_;
+  std::unordered_map<AmId, List<ActiveReceiveRequest>> receives_;
 };
 
-/// A worker's queue for each id. Use it under the baton.
+/// A worker's active messages, and its receives for them. Use it under the baton.
 class LetterBoxes : Pinned {
  public:
-  explicit LetterBoxes(Loop& loop) noexcept : loop_(&loop) {}
+  LetterBoxes(Loop& loop, const Budget& budget) noexcept : loop_(&loop), waiting_(budget) {}
   ~LetterBoxes();
 
+  UnexpectedQueue& waiting() noexcept { return waiting_; }
+
   [[nodiscard]] bool is_awaited(AmId id, PeerBoxes& from) {
-    return !box_of(id).receives.empty() || !for_any_id_.empty() || from.awaits(id);
+    return !receives_for(id).empty() || !for_any_id_.empty() || from.find(id) != nullptr;
   }
 
   /// Whether a new letter with this id would go to `receive`, were that posted on the worker now.
@@ -122,13 +115,12 @@ class LetterBoxes : Pinned {
     if (receive.id && *receive.id != id) {
       return false;
     }
-    const Box& box = box_of(id);
-    return box.receives.empty() && !from.awaits(id) &&
-           (receive.id ? box.letters.empty() : by_arrival_.empty() && for_any_id_.empty());
+    return waiting_.empty() && receives_for(id).empty() && from.find(id) == nullptr &&
+           (receive.id || for_any_id_.empty());
   }
 
-  /// Gives a new letter, whose cost has been spent, to the oldest receive for its sender and id, or
-  /// else for its id, or else for any id; or has it wait.
+  /// Gives a letter to the oldest receive for its sender and id, or else for its id, or else for
+  /// any id; or has it wait.
   void deliver(Letter& letter);
 
   /// Gives `receive` the oldest letter, or has it wait.
@@ -140,7 +132,7 @@ class LetterBoxes : Pinned {
   /// Fails the receives that wait for a connection that has ended.
   void fail_tied(Connection& sender);
 
-  /// Drops the letters, and fails the receives.
+  /// Fails the receives.
   void shut_down();
 
   // One reusable letter is kept at hand, so a task that drops each message before it receives the
@@ -164,29 +156,23 @@ class LetterBoxes : Pinned {
   }
 
  private:
-  /// One of the two is empty.
-  struct Box {
-    List<Letter> letters;
-    List<ActiveReceiveRequest> receives;
-  };
-
-  Box& box_of(AmId id) {
-    if (last_box_ == nullptr || id != last_id_) [[unlikely]] {
-      last_box_ = &boxes_[id];
+  List<ActiveReceiveRequest>& receives_for(AmId id) {
+    if (last_receives_ == nullptr || id != last_id_) [[unlikely]] {
+      last_receives_ = &receives_[id];
       last_id_ = id;
     }
-    return *last_box_;
+    return *last_receives_;
   }
 
-  void hand_over_waiting(Letter& letter, ActiveReceiveRequest& receive);
-  void hand_over(Letter& letter, ActiveReceiveRequest& receive) noexcept;
+  bool take_waiting(ActiveReceiveRequest& receive, PeerId sender);
+  void hand_over(Letter& letter, ActiveReceiveRequest& receive);
 
   Loop* loop_;
-  std::unordered_map<AmId, Box> boxes_;
-  List<Letter, Letter> by_arrival_;
+  UnexpectedQueue waiting_;
+  std::unordered_map<AmId, List<ActiveReceiveRequest>> receives_;
   List<ActiveReceiveRequest> for_any_id_;
   Letter* spare_ = nullptr;
-  Box* last_box_ = nullptr;
+  List<ActiveReceiveRequest>* last_receives_ = nullptr;
   AmId last_id_ = 0;
 };
 

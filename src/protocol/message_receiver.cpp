@@ -1,36 +1,20 @@
 #include "protocol/message_receiver.hpp"
 
-#include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "protocol/connection.hpp"
 #include "protocol/cursor.hpp"
 #include "protocol/hub.hpp"
 
-// How a short message arrives, and how any lands in its receive or is given up.
+// How a short message arrives, and how a tagged message meets its receive.
 
 namespace verbline::detail {
-namespace {
-
-constexpr std::size_t allocator_slack = 2 * cache_line;
-static_assert(sizeof(Parcel) + cache_line + (2 * sizeof(List<Parcel>)) <= eager_overhead);
-static_assert(sizeof(Parcel) + sizeof(InboundMessage) + allocator_slack <= announce_cost);
-
-AccessPath path_of(const InboundMessage& message) noexcept {
-  if (message.pull) {
-    return AccessPath::kernel;
-  }
-  return message.card_read ? AccessPath::device : AccessPath::framed;
-}
-
-}  // namespace
 
 bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   // The commonest case, kept free of calls: a whole message for the oldest receive.
   Connection& connection = *connection_;
   Hub& hub = connection.hub();
-  ReceiveRequest* receive = hub.posted().head();
+  auto* receive = static_cast<ReceiveRequest*>(hub.posted().head());
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   const std::size_t cost = eager_cost(info.length);
   if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
@@ -38,10 +22,11 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
     return match_eager(header, payload);
   }
   std::byte* buffer = receive->data.one.data();
-  connection.account().spend_covered(cost);
+  connection.rx(CreditKind::messages).spend_covered(cost);
   connection.note_message_received(info.length);
   backlog_.note_matched();
   hub.posted().pop_head();
+  receive->arrival = hub.next_arrival();
   // Its task runs only after this poll.
   hub.finish(*receive, info);
   copy_bytes(buffer, payload);
@@ -50,98 +35,170 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
 
 [[gnu::noinline]] bool MessageReceiver::match_eager(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
+  Hub& hub = connection.hub();
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
-  connection.admit_message(eager_cost(info.length));
-  ReceiveRequest* receive = connection.hub().posted().take(info);
+  connection.admit(CreditKind::messages, eager_cost(info.length));
+  auto* receive = static_cast<ReceiveRequest*>(hub.posted().take(info));
   if (receive == nullptr || payload.size() != info.length) {
     return land_eager(info, payload, receive);
   }
-  connection.account().spend(eager_cost(info.length));
+  connection.rx(CreditKind::messages).spend_covered(eager_cost(info.length));
   connection.note_message_received(info.length);
   backlog_.note_matched();
-  hand_over(*receive, info, payload);
+  hand_over(*receive, info, hub.next_arrival(), payload);
   return true;
 }
 
 bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
-  if (receive == nullptr && backlog_.expects_receives(connection_->loop().tick())) {
-    connection_->hub().backlogged = connection_;
+  Connection& connection = *connection_;
+  if (receive == nullptr && backlog_.expects_receives(connection.loop().tick())) {
+    connection.hub().backlogged = connection_;
     return false;
   }
-  Connection& connection = *connection_;
-  connection.account().spend(eager_cost(info.length));
-  frame_is_eager_ = true;
+  RxCredits& credits = connection.rx(CreditKind::messages);
+  credits.spend_covered(eager_cost(info.length));
+  credits.set_landing(eager_cost(info.length));
+  eager_is_open_ = true;
   eager_.info = info;
+  eager_.arrival = connection.hub().next_arrival();
   eager_.cursor = {};
   eager_.landed = 0;
   if (receive == nullptr) {
-    filling_ = Parcel::create(connection, info, nullptr);
-    connection.account().hold(eager_cost(info.length));
+    stage(eager_);
+    landing_ = &eager_;
   } else if (check_room(*receive, info)) {
     bind(eager_, *receive);
     landing_ = &eager_;
+    connection.watch_silence();
   }
   connection.inflow().begin(this, info.length, payload);
   return true;
 }
 
 MutableBytes MessageReceiver::space() {
-  if (filling_ != nullptr) {
-    return filling_->bytes().subspan(eager_.landed);
-  }
-  return landing_ != nullptr ? next_span(landing_->receive->data.list(), landing_->cursor)
-                             : MutableBytes();
+  return landing_ != nullptr ? next_span(landing_->buffers(), landing_->cursor) : MutableBytes();
 }
 
 void MessageReceiver::placed(std::size_t count) {
-  InboundMessage& message = landing_ != nullptr ? *landing_ : eager_;
-  message.cursor.offset += count;
-  message.landed += count;
+  landing_->cursor.offset += count;
+  landing_->landed += count;
 }
 
 void MessageReceiver::frame_ended() {
-  if (frame_is_eager_) {
-    connection_->note_message_received(eager_.info.length);
-  }
-  if (filling_ != nullptr) {
-    file(std::move(filling_));
-  } else if (InboundMessage* message = std::exchange(landing_, nullptr);
-             message != nullptr && message->landed == message->info.length) {
+  InboundMessage* message = std::exchange(landing_, nullptr);
+  if (eager_is_open_) {
+    end_eager();
+  } else if (message != nullptr && message->landed == message->info.length) {
     backlog_.note_matched();
-    complete(*message);
+    on_landed(*message);
   }
 }
 
-void MessageReceiver::file(Parcel::Owner parcel) {
-  Hub& hub = connection_->hub();
-  // A receive may have been posted while the parcel was being filled.
-  if (ReceiveRequest* receive = hub.posted().take(parcel->info)) {
+void MessageReceiver::end_eager() {
+  Connection& connection = *connection_;
+  eager_is_open_ = false;
+  connection.rx(CreditKind::messages).set_landing(0);
+  connection.note_message_received(eager_.info.length);
+  if (ReceiveRequest* receive = unbind(eager_)) {
     backlog_.note_matched();
-    hand_over(*receive, parcel->info, parcel->bytes());
-    connection_->release(eager_cost(parcel->info.length));
-  } else {
-    hub.shelve(std::move(parcel), parcels_);
-    ++connection_->counts().unexpected_messages;
+    receive->arrival = eager_.arrival;
+    connection.hub().finish(*receive, eager_.info);
+  } else if (eager_.staging != nullptr) {
+    // A receive may have been posted while the parcel was being filled.
+    Parcel& parcel = *eager_.staging.release();
+    offer(parcel);
+    connection.release(CreditKind::messages, eager_.staging_cost);
+  }
+}
+
+/// Gives a tagged message to the oldest receive that fits, or queues it. This takes over a whole
+/// parcel; an announced one belongs to its announcement.
+void MessageReceiver::offer(Parcel& parcel) {
+  Hub& hub = connection_->hub();
+  if (TagRequest* receive = hub.posted().take(parcel.info())) {
+    match(parcel, static_cast<ReceiveRequest&>(*receive));
+    return;
+  }
+  hub.enqueue(parcel);
+  note_queued(parcel);
+  ++connection_->counts().unexpected_messages;
+  if (!connection_->is_stalled()) {
+    hub.stalled().for_each([](MessageReceiver& each) { each.yield_receives(); });
   }
 }
 
 void MessageReceiver::deliver(Parcel& parcel, ReceiveRequest& receive) {
-  const Parcel::Owner owner = connection_->hub().waiting().remove(parcel);
-  if (parcel.announced == nullptr) {
-    backlog_.note_matched();
-    hand_over(receive, parcel.info, parcel.bytes());
-    connection_->release(eager_cost(parcel.info.length));
-  } else {
-    parcel.announced->parcel = nullptr;
-    begin_transfer(*parcel.announced, receive);
-    connection_->release(announce_cost);
+  dequeue(parcel);
+  match(parcel, receive);
+}
+
+void MessageReceiver::match(Parcel& parcel, ReceiveRequest& receive) {
+  if (parcel.announced != nullptr) {
+    begin_transfer(*parcel.announced, parcel.info(), receive);
+    return;
+  }
+  const Parcel::Owner owner(&parcel);
+  backlog_.note_matched();
+  hand_over(receive, {.tag = parcel.tag, .length = parcel.size, .sender = connection_->id()},
+            parcel.arrival, parcel.bytes());
+}
+
+namespace {
+
+/// What a queued message takes of its sender's share.
+std::pair<CreditKind, std::size_t> charge_for(const UnexpectedMsg& message) noexcept {
+  const std::size_t size = message.is_active ? static_cast<const Letter&>(message).bytes().size()
+                                             : static_cast<const Parcel&>(message).size;
+  return message.announced != nullptr ? std::pair(CreditKind::announcements, announce_cost + size)
+                                      : std::pair(CreditKind::messages, eager_cost(size));
+}
+
+}  // namespace
+
+void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
+  const auto [kind, cost] = charge_for(message);
+  connection_->hold(kind, cost);
+  if (message.announced == nullptr) {
+    whole_.push_back(message);
+    ++whole_count_;
+  } else if (message.is_overflow) {
+    overflow_.push_back(message);
+    connection_->want_to_send();
+  }
+}
+
+void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
+  if (message.announced == nullptr) {
+    --whole_count_;
+  } else if (message.is_overflow) {
+    // The next may need less room.
+    connection_->want_to_send();
+  }
+  const auto [kind, cost] = charge_for(message);
+  connection_->release(kind, cost);
+}
+
+void MessageReceiver::dequeue(UnexpectedMsg& message) noexcept {
+  connection_->hub().queue_of(message).remove(message);
+  note_dequeued(message);
+}
+
+void MessageReceiver::discard_unread() {
+  while (UnexpectedMsg* message = whole_.first()) {
+    dequeue(*message);
+    if (message->is_active) {
+      static_cast<Letter*>(message)->drop();
+    } else {
+      Parcel::Deleter()(static_cast<Parcel*>(message));
+    }
   }
 }
 
 inline void MessageReceiver::hand_over(ReceiveRequest& receive, const TagInfo& info,
-                                       Bytes message) {
+                                       std::uint64_t arrival, Bytes message) {
   if (info.length <= receive.data.one.size() || check_room(receive, info)) [[likely]] {
     scatter(receive.data, message);
+    receive.arrival = arrival;
     connection_->hub().finish(receive, info);
   }
 }
@@ -164,94 +221,25 @@ void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noe
   message.receiver = this;
   message.receive = &receive;
   ++arriving_;
-}
-
-void MessageReceiver::complete(InboundMessage& message) {
-  ReceiveRequest& receive = *message.receive;
-  const TagInfo info = message.info;
-  if (message.id != 0) {
-    connection_->control(frame(FrameType::done, message.id));
-    // An active message has counted when its header came.
-    connection_->counts().messages_received += receive.is_fetch() ? 0U : 1U;
-    connection_->counts().bytes_received += info.length;
-    connection_->count_moved(path_of(message), info.length);
+  if (!receive.is_fetch()) {
+    message.overtakings = overtakings();
+    bound_.push_back(message);
   }
-  forget(message);
-  connection_->hub().finish(receive, info);
-}
-
-void MessageReceiver::withdraw(InboundMessage& message) {
-  if (message.id != 0) {
-    connection_->control(frame(FrameType::done, message.id, 0, flag::aborted));
-  }
-  forget(message);
-}
-
-void MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
-  ReceiveRequest* receive = message.receive;
-  const bool begun =
-      message.landed != 0 || (message.pull && message.pull->stop()) || message.touched;
-  forget(message);
-  if (receive == nullptr) {
-    return;
-  }
-  if (begun || receive->is_fetch()) {
-    connection_->hub().fail(*receive,
-                            connection_->describe(fmt::format("{} from", receive->name()), cause));
-  } else {
-    connection_->hub().post(*receive);
+  if (connection_->is_stalled() && !Hook<Stalled>::linked()) [[unlikely]] {
+    connection_->hub().stalled().push_back(*this);
   }
 }
 
-void MessageReceiver::forget(InboundMessage& message) {
-  message.card_read.reset();
-  if (landing_ == &message) {
-    landing_ = nullptr;
-  }
-  if (message.receive != nullptr) {
-    std::exchange(message.receive, nullptr)->inbound = nullptr;
+/// Gives the receive that `message` had, if any.
+ReceiveRequest* MessageReceiver::unbind(InboundMessage& message) noexcept {
+  ReceiveRequest* receive = std::exchange(message.receive, nullptr);
+  if (receive != nullptr) {
+    receive->inbound = nullptr;
+    message.Hook<Bound>::unlink();
     --arriving_;
     connection_->review_barriers();
   }
-  if (message.parcel != nullptr) {
-    connection_->hub().waiting().remove(*message.parcel);
-    connection_->release(announce_cost);
-  }
-  if (message.letter != nullptr) {
-    message.letter->drop();
-  }
-  if (const std::uint64_t id = message.id; id != 0) {
-    announced_.erase(id);
-  }
-}
-
-void MessageReceiver::drop_unmatched() {
-  for (auto place = announced_.begin(); place != announced_.end();) {
-    if (InboundMessage& message = place++->second; message.receive == nullptr) {
-      forget(message);
-    }
-  }
-}
-
-void MessageReceiver::drop_all(const Error& cause) {
-  drop_unmatched();
-  if (filling_ != nullptr) {
-    connection_->release(eager_cost(std::exchange(filling_, nullptr)->info.length));
-  }
-  std::vector<InboundMessage*> matched;
-  for (auto& [id, message] : announced_) {
-    matched.push_back(&message);
-  }
-  if (eager_.receive != nullptr) {
-    matched.push_back(&eager_);
-  }
-  // Receives that are posted again take the waiting messages in their old order.
-  std::ranges::sort(matched, {}, [](const InboundMessage* message) {
-    return message->receive != nullptr ? message->receive->sequence : 0;
-  });
-  for (InboundMessage* message : matched) {
-    give_up(*message, cause);
-  }
+  return receive;
 }
 
 }  // namespace verbline::detail

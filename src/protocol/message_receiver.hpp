@@ -3,14 +3,15 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <verbline/detail/message_requests.hpp>
 #include <verbline/detail/promise.hpp>
 #include <verbline/detail/requests.hpp>
 
-#include "base/hash.hpp"
 #include "protocol/backlog.hpp"
 #include "protocol/frames.hpp"
-#include "protocol/matcher.hpp"
+#include "protocol/hash_chains.hpp"
+#include "protocol/parcel.hpp"
 #include "protocol/shared_copy.hpp"
 #include "transport/inflow.hpp"
 
@@ -18,6 +19,9 @@ namespace verbline::detail {
 
 class MessageReceiver;
 struct InboundMessage;
+struct ById;
+struct Bound;
+struct Stalled;
 
 /// The reading of an announced message by a card. Destroying it withdraws it.
 class CardRead final : public DmaJob, public Recycled {
@@ -36,58 +40,79 @@ class CardRead final : public DmaJob, public Recycled {
   std::uint64_t asked_ = 0;
 };
 
-/// A message whose bytes are not all here: an announced one, or an eager one that is still coming.
-struct InboundMessage : Hook<> {
+/// A message whose bytes are on their way: an announced one, or an eager one that is still coming.
+///
+/// The bytes go to its receive's buffers. If that receive is cancelled they go on into `staging`,
+/// so that a series of short receives still gets a long message.
+struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
+  /// Where the bytes go. There is a receive or a staging buffer.
+  [[nodiscard]] std::span<const MutableBytes> buffers() const noexcept {
+    return staging != nullptr ? std::span(&staging_bytes, 1) : receive->data.list();
+  }
+  [[nodiscard]] bool is_moving() const noexcept { return is_asked_for || pull || card_read; }
+
   MessageReceiver* receiver = nullptr;
+  /// Null for an eager message.
+  Announcement* announcement = nullptr;
   TagInfo info;
-  /// The sender's name for it. An eager message has none.
-  std::uint64_t id = 0;
-  Exposure source;
-  /// It is in the matcher until it has a receive.
-  Parcel* parcel = nullptr;
-  /// The same for an active message, until the program has that.
-  Letter* letter = nullptr;
+  std::uint64_t arrival = 0;
   ReceiveRequest* receive = nullptr;
+  /// `MessageReceiver::overtakings` when it got its receive.
+  std::uint64_t overtakings = 0;
+
+  Parcel::Owner staging;
+  MutableBytes staging_bytes;
+  std::size_t staging_cost = 0;
+
   std::optional<Pull> pull;
   std::unique_ptr<CardRead> card_read;
+  AccessPath path = AccessPath::framed;
   Cursor cursor;
   std::uint64_t landed = 0;
-  /// Whether a card, or a copy that failed, may have written to the receive's buffer.
+  /// Whether a `ready` frame has gone, and whether the first `data` frame has come since.
+  bool is_asked_for = false;
+  bool has_begun = false;
+  /// Whether a card, or a copy that was stopped, may have written to the buffers.
   bool touched = false;
 };
 
+/// A message whose payload is still with its sender.
+struct Announcement : Hook<ById>, Recycled {
+  static std::uint64_t key_of(const Announcement& each) noexcept { return each.id; }
+
+  /// The sender's name for it.
+  std::uint64_t id = 0;
+  std::uint64_t length = 0;
+  Exposure source;
+  /// Its parcel, which it owns; or its letter, until the program has that.
+  UnexpectedMsg* message = nullptr;
+  /// Set while it has a receive, a staging buffer, or bytes on their way.
+  std::unique_ptr<InboundMessage> inbound;
+};
+
 /// The receiving half of tagged and active messages on one connection.
-class MessageReceiver final : Landing, Pinned {
+class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
  public:
   explicit MessageReceiver(Connection& connection) noexcept : connection_(&connection) {}
 
   /// Returns false to have the frame offered again.
   bool on_eager(const FrameHeader& header, Bytes payload);
 
-  void on_announce(Tag tag, const Announce& announce);
+  /// Gives `receive` a tagged message of this peer that was waiting.
+  void deliver(Parcel& parcel, ReceiveRequest& receive);
+
+  /// Drops the whole messages that wait. The connection has ended.
+  void discard_unread();
+  [[nodiscard]] bool has_unread() const noexcept { return !whole_.empty(); }
+
+  Backlog& backlog() noexcept { return backlog_; }
+
+  // Announced messages, in message_receiver_announced.cpp
+
+  void on_announce(const FrameHeader& header, const Announce& announce);
   void on_data(const FrameHeader& header, Bytes payload);
   void on_abandon(std::uint64_t id);
   void on_card_read(InboundMessage& message, DmaJob::End end);
-
-  // Active messages, in message_receiver_active.cpp
-  bool on_active(const FrameHeader& header, Bytes payload);
-  /// Fits the frames that are like the last active message to be left in the link.
-  [[nodiscard]] const FramePattern& paused_active() const noexcept { return paused_active_; }
-  void on_active_announce(const FrameHeader& header, Bytes payload);
-  /// An announced letter that was waiting goes to the program.
-  void let_go(const Letter& letter) noexcept;
-  void fetch(const Letter& letter, ReceiveRequest& receive);
-  void decline(const Letter& letter);
-
-  /// Gives `receive` a message of this peer that was waiting.
-  void deliver(Parcel& parcel, ReceiveRequest& receive);
-
-  /// UCX's short messages are announced too. This finishes `receive` if all of its bytes are here,
-  /// so that cancelling it loses none of those.
-  void catch_up(const ReceiveRequest& receive);
-
-  /// Drops the message of a receive that is about to fail. Nothing touches its buffers afterwards.
-  void withdraw(InboundMessage& message);
 
   /// Copies one piece. Returns false if no message is being copied.
   bool work();
@@ -95,14 +120,54 @@ class MessageReceiver final : Landing, Pinned {
   /// Whether a matched message is still arriving.
   [[nodiscard]] bool is_busy() const noexcept { return arriving_ != 0; }
 
+  /// Whether a message waits for frames from the peer.
+  [[nodiscard]] bool awaits_frames() const noexcept { return asked_for_ != 0 || eager_is_open_; }
+
   /// Gives up the announced messages that no receive has matched.
   void drop_unmatched();
 
   /// Gives up every message that is not here in full.
   void drop_all(const Error& cause);
 
-  Backlog& backlog() noexcept { return backlog_; }
-  [[nodiscard]] const PeerParcels& parcels() const noexcept { return parcels_; }
+  // Messages that have no receive, in message_receiver_staging.cpp
+
+  /// Takes the message away from its receive, and leaves it whole for the next. Nothing touches the
+  /// receive's buffers afterwards.
+  void withdraw(InboundMessage& message);
+
+  /// The same for a message that is in the buffers of a receive whose result will never be taken.
+  void take_back(const ReceiveRequest& receive);
+
+  /// Fetches the messages that were announced for want of credit, as far as there is room now.
+  void fetch_overflow() {
+    if (!overflow_.empty() || awaits_room_) [[unlikely]] {
+      stage_overflow();
+    }
+  }
+
+  // A stalled peer, in message_receiver_stalled.cpp
+
+  /// Gives the receives that wait for this peer's frames to other peers' queued messages.
+  void yield_receives();
+
+  // Active messages, in message_receiver_active.cpp
+
+  bool on_active(const FrameHeader& header, Bytes payload);
+  /// Fits the frames that are like the last active message to be left in the link.
+  [[nodiscard]] const FramePattern& paused_active() const noexcept { return paused_active_; }
+  void on_active_announce(const FrameHeader& header, Bytes payload);
+
+  /// Counts a message that has just been queued, or has just left its queue.
+  void note_queued(UnexpectedMsg& message) noexcept;
+  void note_dequeued(const UnexpectedMsg& message) noexcept;
+
+  /// An announced letter goes to the program.
+  void let_go(Letter& letter);
+
+  /// Has a copy of a letter wait again, which the program never got.
+  void take_back(Letter& letter);
+  void fetch(const Letter& letter, ReceiveRequest& receive);
+  void decline(const Letter& letter);
 
  private:
   MutableBytes space() override;
@@ -111,32 +176,66 @@ class MessageReceiver final : Landing, Pinned {
 
   bool match_eager(const FrameHeader& header, Bytes payload);
   bool land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
-  /// Null if this side has said its last.
-  InboundMessage* admit(Tag tag, const Announce& announce, std::size_t cost);
-  [[nodiscard]] InboundMessage* payload_of(const Letter& letter) noexcept;
-  void file(Parcel::Owner parcel);
-  void hand_over(ReceiveRequest& receive, const TagInfo& info, Bytes message);
+  void end_eager();
+  void offer(Parcel& parcel);
+  void match(Parcel& parcel, ReceiveRequest& receive);
+  void hand_over(ReceiveRequest& receive, const TagInfo& info, std::uint64_t arrival,
+                 Bytes message);
   bool check_room(ReceiveRequest& receive, const TagInfo& info);
   void bind(InboundMessage& message, ReceiveRequest& receive) noexcept;
-  void begin_transfer(InboundMessage& message, ReceiveRequest& receive);
+  ReceiveRequest* unbind(InboundMessage& message) noexcept;
+  void dequeue(UnexpectedMsg& message) noexcept;
+
+  /// Null if this side has said its last.
+  Announcement* admit(const Announce& announce, std::size_t cost);
+  [[nodiscard]] Announcement* find(std::uint64_t id) const noexcept;
+  [[nodiscard]] Announcement* payload_of(const Letter& letter) const noexcept;
+  InboundMessage& inbound_of(Announcement& announcement);
+  void begin_transfer(Announcement& announcement, const TagInfo& info, ReceiveRequest& receive);
+  void start_moving(InboundMessage& message);
+  void ask_for_frames(InboundMessage& message);
+  void stop_moving(InboundMessage& message) noexcept;
+  void on_landed(InboundMessage& message);
   void complete(InboundMessage& message);
-  void give_up(InboundMessage& message, const Error& cause);
-  void forget(InboundMessage& message);
+  void count_received(const InboundMessage& message, bool is_active) noexcept;
+  ReceiveRequest* give_up(InboundMessage& message, const Error& cause);
+  ReceiveRequest* give_up(Announcement& announcement, const Error& cause);
+  void acknowledge(Announcement& announcement);
+  void forget(Announcement& announcement);
+
+  bool stage(InboundMessage& message);
+  void stage_or_pause(InboundMessage& message);
+  void stage_overflow();
+  void make_whole(Announcement& announcement);
+  [[nodiscard]] std::size_t whole_cost(const Announcement& announcement) const noexcept;
+
+  /// Changes whenever a receive takes one of the peer's whole messages.
+  [[nodiscard]] std::uint64_t overtakings() const noexcept;
+  [[nodiscard]] InboundMessage* find_yieldable() const;
 
   Connection* connection_;
-  PeerParcels parcels_;
-  IdMap<InboundMessage> announced_;
+  /// The queued messages that are whole; and those announced for want of credit, until they have a
+  /// staging buffer.
+  List<UnexpectedMsg, ByPeer> whole_;
+  List<UnexpectedMsg, ByPeer> overflow_;
+  std::size_t whole_count_ = 0;
+  bool awaits_room_ = false;
+
+  /// There is none until the first announcement, nor once the connection has ended.
+  std::optional<HashChains<Announcement, ById, Announcement::key_of>> announced_;
   List<InboundMessage> pulling_;
+  /// The messages that have a tagged receive, in the order in which they got it.
+  List<InboundMessage, Bound> bound_;
   std::size_t arriving_ = 0;
+  std::size_t asked_for_ = 0;
   Backlog backlog_;
   FramePattern paused_active_{.type = static_cast<std::uint8_t>(FrameType::active),
                               .mask = UINT64_MAX};
 
-  /// Where the payload of the present frame goes: to a message's receive, or into a parcel.
+  /// The message that the payload of the present frame belongs to, or null to discard that.
   InboundMessage* landing_ = nullptr;
-  Parcel::Owner filling_;
   InboundMessage eager_;
-  bool frame_is_eager_ = false;
+  bool eager_is_open_ = false;
 };
 
 }  // namespace verbline::detail

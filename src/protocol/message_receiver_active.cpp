@@ -1,4 +1,5 @@
 #include <cstring>
+#include <utility>
 
 #include "protocol/connection.hpp"
 #include "protocol/hub.hpp"
@@ -16,7 +17,7 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
     violation("it sent an active message of {} bytes, {} of them its header", header.size,
               word.header_size);
   }
-  connection.admit_message(eager_cost(header.size));
+  connection.admit(CreditKind::messages, eager_cost(header.size));
   Hub& hub = connection.hub();
   if (hub.letters().is_awaited(word.id, connection.letter_boxes())) {
     backlog_.note_matched();
@@ -26,9 +27,11 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
     paused_active_.least_size = word.header_size;
     return false;
   }
-  connection.account().spend_covered(eager_cost(header.size));
+  connection.rx(CreditKind::messages).spend_covered(eager_cost(header.size));
   connection.note_message_received(header.size);
-  hub.letters().deliver(Letter::create(connection, word.id, payload, word.header_size));
+  hub.letters().deliver(Letter::create(connection, word.id, hub.next_arrival(),
+                                       payload.first(word.header_size),
+                                       payload.subspan(word.header_size)));
   return true;
 }
 
@@ -41,36 +44,59 @@ void MessageReceiver::on_active_announce(const FrameHeader& header, Bytes payloa
   }
   Announce announce;
   std::memcpy(&announce, payload.data(), sizeof announce);
-  InboundMessage* message = admit(word.id, announce, announce_cost + word.header_size);
-  if (message == nullptr) {
+  Announcement* announcement = admit(announce, announce_cost + word.header_size);
+  if (announcement == nullptr) {
     return;
   }
-  Letter& letter =
-      Letter::create(*connection_, word.id, payload.subspan(sizeof announce), word.header_size);
-  letter.payload_size = announce.length;
-  letter.send_id = announce.id;
-  message->letter = &letter;
+  Hub& hub = connection_->hub();
+  Letter& letter = Letter::create(*connection_, word.id, hub.next_arrival(),
+                                  payload.subspan(sizeof announce), {});
+  letter.is_overflow = (header.flags & flag::overflow) != 0 &&
+                       announce.length <= whole_frame_limit - word.header_size;
+  letter.stand_for(*announcement);
   ++connection_->counts().messages_received;
   connection_->counts().bytes_received += word.header_size;
-  connection_->hub().letters().deliver(letter);
+  hub.letters().deliver(letter);
 }
 
-void MessageReceiver::let_go(const Letter& letter) noexcept {
-  announced_.find(letter.send_id)->second.letter = nullptr;
+void MessageReceiver::let_go(Letter& letter) {
+  Announcement& announcement = *std::exchange(letter.announced, nullptr);
+  announcement.message = nullptr;
+  // It has no payload, and was announced only for want of credit.
+  if (announcement.length == 0 && letter.is_overflow) {
+    letter.send_id = 0;
+    acknowledge(announcement);
+  }
 }
 
-InboundMessage* MessageReceiver::payload_of(const Letter& letter) noexcept {
-  const auto found = announced_.find(letter.send_id);
-  InboundMessage* message = found != announced_.end() ? &found->second : nullptr;
+void MessageReceiver::take_back(Letter& letter) {
+  Announcement* announcement = payload_of(letter);
+  if (letter.is_announced() && announcement == nullptr) {
+    return;  // Its send has been cancelled meanwhile.
+  }
+  Letter& copy = Letter::create(*connection_, letter.id(), letter.arrival, letter.header(),
+                                letter.bytes().subspan(letter.header().size()));
+  if (announcement != nullptr) {
+    letter.is_settled = true;
+    copy.is_overflow = letter.is_overflow;
+    copy.stand_for(*announcement);
+  }
+  connection_->hub().letters().deliver(copy);
+}
+
+Announcement* MessageReceiver::payload_of(const Letter& letter) const noexcept {
+  Announcement* found = find(letter.send_id);
   // The peer may have withdrawn it, and given its name to another.
-  const bool is_free = message != nullptr && message->letter == nullptr &&
-                       message->parcel == nullptr && message->receive == nullptr;
-  return is_free && message->info.length == letter.payload_size ? message : nullptr;
+  const bool is_free = found != nullptr && found->message == nullptr &&
+                       (found->inbound == nullptr || found->inbound->receive == nullptr);
+  return is_free && found->length == letter.payload_size ? found : nullptr;
 }
 
 void MessageReceiver::fetch(const Letter& letter, ReceiveRequest& receive) {
-  if (InboundMessage* message = payload_of(letter)) {
-    begin_transfer(*message, receive);
+  if (Announcement* announcement = payload_of(letter)) {
+    begin_transfer(*announcement,
+                   {.tag = letter.tag, .length = letter.payload_size, .sender = letter.sender},
+                   receive);
     return;
   }
   const Error cause = connection_->is_open()
@@ -80,9 +106,8 @@ void MessageReceiver::fetch(const Letter& letter, ReceiveRequest& receive) {
 }
 
 void MessageReceiver::decline(const Letter& letter) {
-  if (InboundMessage* message = payload_of(letter)) {
-    connection_->control(frame(FrameType::done, message->id));
-    forget(*message);
+  if (Announcement* announcement = payload_of(letter)) {
+    acknowledge(*announcement);
   }
 }
 

@@ -30,7 +30,7 @@ struct Envelope {
 [[gnu::always_inline]] inline bool MessageSender::may_send_at_once(
     Connection& connection, std::size_t cost) const noexcept {
   return connection.sends_at_once() && connection.is_active() && queued_.empty() &&
-         connection.wallet().has(cost);
+         connection.tx(CreditKind::messages).has(cost);
 }
 
 [[gnu::always_inline]] inline bool MessageSender::put_message(const SendRequest& send,
@@ -125,7 +125,7 @@ void MessageSender::withdraw(SendRequest& send) {
   if (Outbound* outbound = announced_.find(send.id)) {
     if (!connection_->output().is_sealed()) {
       connection_->control(frame(FrameType::abandon, send.id));
-      connection_->note_sent(0);
+      connection_->note_sent();
     }
     release(*outbound);
   } else if (queued_.first() == &send) {
@@ -144,30 +144,62 @@ void MessageSender::release(Outbound& outbound) noexcept {
   announced_.erase(std::exchange(outbound.send->id, 0));
 }
 
+/// `size` includes an active message's header.
+inline bool MessageSender::is_short(const SendRequest& send, std::uint64_t size) const noexcept {
+  // An active message arrives in one piece, or else its payload is worth fetching.
+  return !send.synchronous &&
+         size <= (send.kind == Request::Kind::am_send ? whole_frame_limit
+                                                      : connection_->traits().eager_limit);
+}
+
 void MessageSender::produce_messages() {
+  TxCredits& credits = connection_->tx(CreditKind::messages);
   while (Request* request = queued_.first()) {
     auto& send = static_cast<SendRequest&>(*request);
     const std::uint64_t length = send.data.size();
     const Envelope envelope(send);
     const std::uint64_t size = envelope.header.size() + length;
-    // An active message arrives in one piece, or else its payload is worth fetching.
-    const std::size_t limit =
-        envelope.is_active ? whole_frame_limit : connection_->traits().eager_limit;
-    const bool is_bare = envelope.is_active && length == 0;
-    const bool eager = is_bare || (!send.synchronous && size <= limit &&
-                                   !connection_->wallet().is_out_of_reach(eager_cost(size)));
-    if (!(eager ? send_eagerly(send, length) : announce(send, length))) {
+    const bool fits_a_frame = is_short(send, size) || (envelope.is_active && length == 0);
+    bool sent = false;
+    if (fits_a_frame && credits.has(eager_cost(size))) [[likely]] {
+      sent = send_eagerly(send, length);
+    } else if (fits_a_frame && !credits.is_refused()) {
+      credits.ask({.least = eager_cost(size)});
+    } else {
+      sent = announce(send, length, fits_a_frame);
+    }
+    if (!sent) {
       return;
     }
   }
+}
+
+/// Asks for the credit to announce the oldest queued sends, of which the first takes `cost`.
+void MessageSender::ask_to_announce(std::size_t cost) {
+  constexpr int max_batch = 1024;
+  TxCredits& credits = connection_->tx(CreditKind::announcements);
+  if (!credits.may_ask()) {
+    return;
+  }
+  const bool all_overflow = connection_->tx(CreditKind::messages).is_refused();
+  const Request* queued = queued_.first();
+  CreditRequest request{.least = cost, .target = static_cast<const SendRequest*>(queued)->tag};
+  for (int count = 0; queued != nullptr && count < max_batch; ++count) {
+    const auto& send = static_cast<const SendRequest&>(*queued);
+    const std::size_t header_size = Envelope(send).header.size();
+    if (all_overflow || !is_short(send, header_size + send.data.size())) {
+      request.wanted += announce_cost + header_size;
+    }
+    queued = queued_.after(*queued);
+  }
+  credits.ask(request);
 }
 
 bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = header.size() + length;
   const std::array both{header, send.data.one};
-  if (!connection_->wallet().ensure(eager_cost(size), is_active && length == 0) ||
-      !connection_->output().gather(
+  if (!connection_->output().gather(
           frame(is_active ? FrameType::active : FrameType::eager, word, size),
           is_active ? std::span<const Bytes>(both) : send.data.list())) {
     return false;
@@ -177,13 +209,17 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   return true;
 }
 
-bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
+bool MessageSender::announce(SendRequest& send, std::uint64_t length, bool is_overflow) {
   Connection& connection = *connection_;
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = sizeof(Announce) + header.size();
   const std::size_t cost = announce_cost + header.size();
-  std::byte* space =
-      connection.wallet().ensure(cost, is_active) ? connection.output().reserve(size) : nullptr;
+  TxCredits& credits = connection.tx(CreditKind::announcements);
+  if (!credits.has(cost)) {
+    ask_to_announce(cost);
+    return false;
+  }
+  std::byte* space = connection.output().reserve(size);
   if (space == nullptr) {
     return false;
   }
@@ -205,9 +241,9 @@ bool MessageSender::announce(SendRequest& send, std::uint64_t length) {
   }
   copy_bytes(space, bytes_of(body));
   copy_bytes(space + sizeof body, header);
-  connection.output().commit(
-      frame(is_active ? FrameType::active_announce : FrameType::announce, word, size));
-  connection.wallet().spend(cost);
+  connection.output().commit(frame(is_active ? FrameType::active_announce : FrameType::announce,
+                                   word, size, is_overflow ? flag::overflow : 0));
+  credits.spend(cost);
   ++connection.counts().announced_messages;
   send.Hook<InQueue>::unlink();
   return true;
@@ -222,7 +258,8 @@ void MessageSender::produce_data() {
     const std::size_t size =
         walk(outbound->send->data.list(), cursor, connection_->traits().largest_frame, most_parts,
              [&](Bytes part) { parts[count++] = part; });
-    if (!connection_->output().gather(frame(FrameType::data, outbound->send->id, size),
+    const std::uint8_t flags = outbound->sent == 0 ? flag::first : 0;
+    if (!connection_->output().gather(frame(FrameType::data, outbound->send->id, size, flags),
                                       {parts.data(), count})) {
       return;
     }
@@ -248,12 +285,21 @@ void MessageSender::on_ready(std::uint64_t id) {
   if (outbound == nullptr) {
     return;
   }
-  if (std::exchange(outbound->streamed, true)) {
+  if (std::exchange(outbound->is_asked_for, true)) {
     violation("it asked for one message twice");
   }
   outbound->unlink();
   streaming_.push_back(*outbound);
   connection_->want_to_send();
+}
+
+void MessageSender::on_pause(std::uint64_t id) {
+  if (Outbound* outbound = announced_.find(id)) {
+    outbound->unlink();
+    outbound->is_asked_for = false;
+    outbound->cursor = {};
+    outbound->sent = 0;
+  }
 }
 
 void MessageSender::on_help(std::uint64_t id, Exposure target) {
@@ -266,20 +312,16 @@ void MessageSender::on_help(std::uint64_t id, Exposure target) {
   }
 }
 
-void MessageSender::on_done(std::uint64_t id, bool aborted) {
+void MessageSender::on_done(std::uint64_t id) {
   Outbound* outbound = announced_.find(id);
   if (outbound == nullptr) {
     return;
   }
   SendRequest& send = *outbound->send;
   release(*outbound);
-  if (aborted) {
-    connection_->fail(send, make_error(Errc::aborted, "its receive was cancelled part-way"));
-  } else {
-    ++connection_->counts().messages_sent;
-    connection_->counts().bytes_sent += Envelope(send).header.size() + send.data.size();
-    connection_->finish(send);
-  }
+  ++connection_->counts().messages_sent;
+  connection_->counts().bytes_sent += Envelope(send).header.size() + send.data.size();
+  connection_->finish(send);
 }
 
 }  // namespace verbline::detail

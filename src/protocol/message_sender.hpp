@@ -14,6 +14,7 @@ namespace verbline::detail {
 ///
 /// A short message goes whole, in an `eager` frame. A long or synchronous one is announced, and
 /// stays in its buffer until a receive matches it. The receiver then copies it, or asks for frames.
+/// A short one that is refused credit is announced too, so that later ones can still be matched.
 class MessageSender : Pinned {
  public:
   explicit MessageSender(Connection& connection) noexcept : connection_(&connection) {}
@@ -40,7 +41,11 @@ class MessageSender : Pinned {
 
   void on_ready(std::uint64_t id);
   void on_help(std::uint64_t id, Exposure target);
-  void on_done(std::uint64_t id, bool aborted);
+  void on_pause(std::uint64_t id);
+  void on_done(std::uint64_t id);
+
+  /// Gives its memory back. Every send has been withdrawn.
+  void close() noexcept { announced_ = {}; }
 
  private:
   /// An announced message. Its hook is in `streaming_` or `helping_`, or in neither.
@@ -51,11 +56,13 @@ class MessageSender : Pinned {
     Exposure target;
     Cursor cursor;
     std::uint64_t sent = 0;
-    bool streamed = false;
+    bool is_asked_for = false;
   };
 
   bool send_eagerly(SendRequest& send, std::uint64_t length);
-  bool announce(SendRequest& send, std::uint64_t length);
+  bool announce(SendRequest& send, std::uint64_t length, bool is_overflow);
+  [[nodiscard]] bool is_short(const SendRequest& send, std::uint64_t size) const noexcept;
+  void ask_to_announce(std::size_t cost);
   [[nodiscard]] bool may_send_at_once(Connection& connection, std::size_t cost) const noexcept;
   static bool put_message(const SendRequest& send, FrameType type, std::uint64_t word,
                           Bytes message);

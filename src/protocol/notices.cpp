@@ -18,12 +18,13 @@ bool AccessClient::notify_at_once(const AccessRequest& access) {
   Connection& connection = *connection_;
   const NoticeBody body = notice_of(access);
   if (connection.traits().buffered || !connection.is_open() || !notices_.empty() ||
-      !connection.wallet().has(notice_cost) ||
+      !connection.tx(CreditKind::notices).has(notice_cost) ||
       !connection.output().send_now(
           frame(FrameType::notice, access.import->grant_id(), sizeof body), bytes_of(body))) {
     return false;
   }
-  connection.note_sent(notice_cost);
+  connection.tx(CreditKind::notices).spend(notice_cost);
+  connection.note_sent();
   connection.stay_awake();
   return true;
 }
@@ -32,12 +33,17 @@ void AccessClient::produce_notices() {
   while (Request* request = notices_.first()) {
     AccessRequest& access = as_access(*request);
     const NoticeBody body = notice_of(access);
-    if (!connection_->wallet().ensure(notice_cost) ||
-        !connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body),
+    TxCredits& credits = connection_->tx(CreditKind::notices);
+    if (!credits.has(notice_cost)) {
+      credits.ask({.least = notice_cost, .target = access.import->grant_id()});
+      return;
+    }
+    if (!connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body),
                                    bytes_of(body))) {
       return;
     }
-    connection_->note_sent(notice_cost);
+    credits.spend(notice_cost);
+    connection_->note_sent();
     notices_.pop_front();
     access.progress->notice_due = false;
     if (access.progress->answers_due == 0) {
@@ -48,7 +54,8 @@ void AccessClient::produce_notices() {
 
 void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body) {
   Connection& connection = *connection_;
-  connection.account().spend(notice_cost);
+  connection.rx(CreditKind::notices).spend(notice_cost);
+  connection.rx(CreditKind::notices).review();
   connection.note_received();
   GrantState* grant = find(grant_id) != nullptr ? connection.hub().find_grant(grant_id) : nullptr;
   if (grant != nullptr) {

@@ -9,11 +9,11 @@
 
 namespace verbline::detail {
 
-StreamReceiver::Chunk::Owner StreamReceiver::Chunk::create(std::size_t size, std::size_t cost) {
+StreamReceiver::Chunk::Owner StreamReceiver::Chunk::create(std::uint64_t offset, std::size_t size) {
   static_assert(sizeof(Chunk) + cache_line <= eager_overhead);
   Owner chunk(new (take_block(sizeof(Chunk) + size)) Chunk);
+  chunk->offset = offset;
   chunk->size = size;
-  chunk->cost = cost;
   return chunk;
 }
 
@@ -36,33 +36,66 @@ void StreamReceiveRequest::start() {
   connection->stream_in().start(*this);
 }
 
+void StreamReceiveRequest::restore() {
+  if (filled != 0) {
+    const Entry entry(connection->baton());
+    connection->stream_in().take_back(*this);
+  }
+}
+
 void StreamReceiver::start(StreamReceiveRequest& receive) {
   if (receive.buffer.empty() && !receive.is_exact) {
     connection_->refuse(
         receive,
         Error(Errc::invalid_argument, "the buffer is empty, and zero bytes mean the stream's end"));
-  } else if (!connection_->has_hub() || connection_->is_stand_in()) {
+  } else if (!connection_->has_hub()) {
     connection_->refuse(receive, connection_->cause());
   } else {
     waiting_.push_back(receive);
     serve();
+    if (is_awaited() && connection_->rx(CreditKind::stream).pending_request() != nullptr) {
+      // A receive that waits earns its sender a little credit, however full the budget is.
+      connection_->want_to_send();
+    }
   }
 }
 
 void StreamReceiver::withdraw(StreamReceiveRequest& receive) {
   receive.Hook<InQueue>::unlink();
-  if (receive.filled != 0) {
-    // It is no larger than the program's own buffer, and takes no credit.
-    Chunk::Owner chunk = Chunk::create(receive.filled, 0);
-    copy_bytes(chunk->rest().data(), receive.buffer.first(std::exchange(receive.filled, 0)));
-    chunks_.push_front(*chunk.release());
+  put_back(receive);
+}
+
+void StreamReceiver::take_back(StreamReceiveRequest& receive) {
+  if (!connection_->has_hub()) {
+    return;
   }
+  if (StreamReceiveRequest* next = oldest()) {
+    put_back(*next);
+  }
+  put_back(receive);
+  serve();
+}
+
+void StreamReceiver::put_back(StreamReceiveRequest& receive) {
+  if (receive.filled == 0) {
+    return;
+  }
+  Chunk::Owner chunk = Chunk::create(receive.start_offset, receive.filled);
+  copy_bytes(chunk->rest().data(), receive.buffer.first(std::exchange(receive.filled, 0)));
+  // It is no larger than the program's own buffer, and is held even if the budget is full.
+  connection_->hold(CreditKind::stream, eager_cost(chunk->size));
+  Chunk* later = chunks_.first();
+  while (later != nullptr && later->offset + later->position < chunk->offset) {
+    later = chunks_.after(*later);
+  }
+  later != nullptr ? List<Chunk>::insert_before(*later, *chunk.release())
+                   : chunks_.push_back(*chunk.release());
 }
 
 bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   const std::size_t cost = eager_cost(header.size);
-  connection.admit_message(cost);
+  connection.admit(CreditKind::stream, cost);
   if (state_ != State::open || header.size == 0) {
     violation("it sent {} bytes of a stream that is empty or has ended", header.size);
   }
@@ -70,12 +103,11 @@ bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
       connection.receiver().backlog().expects_receives(connection.loop().tick())) {
     return false;
   }
-  connection.account().spend_covered(cost);
+  connection.rx(CreditKind::stream).spend_covered(cost);
   // Its receive may end before it does, and then the rest has to wait.
-  connection.account().hold(cost);
+  connection.rx(CreditKind::stream).set_landing(cost);
   connection.counts().bytes_received += header.size;
   frame_left_ = header.size;
-  frame_cost_ = cost;
   connection.inflow().begin(this, header.size, payload);
   return true;
 }
@@ -93,19 +125,24 @@ MutableBytes StreamReceiver::space() {
     return room.first(std::min(room.size(), frame_left_));
   }
   if (filling_ == nullptr) {
-    filling_ = Chunk::create(frame_left_, eager_cost(frame_left_));
-    frame_cost_ -= filling_->cost;
+    filling_ = Chunk::create(offset_, frame_left_);
+    connection_->rx(CreditKind::stream).set_landing(0);
+    connection_->hold(CreditKind::stream, eager_cost(frame_left_));
   }
   return filling_->rest();
 }
 
 void StreamReceiver::placed(std::size_t count) {
   frame_left_ -= count;
+  offset_ += count;
   if (filling_ != nullptr) {
     filling_->position += count;
     return;
   }
   StreamReceiveRequest& receive = *oldest();
+  if (receive.filled == 0) {
+    receive.start_offset = offset_ - count;
+  }
   receive.filled += count;
   if (receive.filled == receive.buffer.size()) {
     connection_->receiver().backlog().note_matched();
@@ -115,7 +152,8 @@ void StreamReceiver::placed(std::size_t count) {
 
 void StreamReceiver::frame_ended() {
   connection_->note_received();
-  release(std::exchange(frame_cost_, 0));
+  connection_->rx(CreditKind::stream).set_landing(0);
+  connection_->rx(CreditKind::stream).review();
   if (filling_ != nullptr) {
     filling_->position = 0;
     chunks_.push_back(*filling_.release());
@@ -140,6 +178,9 @@ void StreamReceiver::fill(StreamReceiveRequest& receive) {
   while (!chunks_.empty() && receive.filled != receive.buffer.size()) {
     Chunk& chunk = *chunks_.first();
     const std::size_t count = std::min(chunk.rest().size(), receive.buffer.size() - receive.filled);
+    if (receive.filled == 0) {
+      receive.start_offset = chunk.offset + chunk.position;
+    }
     copy_bytes(&receive.buffer[receive.filled], chunk.rest().first(count));
     receive.filled += count;
     chunk.position += count;
@@ -165,31 +206,11 @@ void StreamReceiver::conclude(StreamReceiveRequest& receive) {
   connection_->fail(receive, cause);
 }
 
-void StreamReceiver::retire(Chunk::Owner chunk) { release(chunk->cost); }
-
-void StreamReceiver::release(std::size_t cost) {
-  if (cost != 0) {
-    note_drained(cost);
-    connection_->release(cost);
-  }
-}
-
-void StreamReceiver::note_drained(std::size_t cost) noexcept {
-  drained_ += cost;
-  if (drained_ >= stream_window / 4) {
-    connection_->want_to_send();
-  }
-}
-
-void StreamReceiver::produce() {
-  if (drained_ >= stream_window / 4 &&
-      connection_->output().put(frame(FrameType::drained, drained_))) {
-    drained_ = 0;
-  }
+void StreamReceiver::retire(Chunk::Owner chunk) {
+  connection_->release(CreditKind::stream, eager_cost(chunk->size));
 }
 
 void StreamReceiver::on_connection_ended() {
-  release(std::exchange(frame_cost_, 0));
   if (filling_ != nullptr) {
     retire(std::move(filling_));
   }

@@ -22,6 +22,12 @@ class StreamReceiver final : Landing, Pinned {
   /// Forgets a receive that is about to fail. The bytes that it had are read again.
   void withdraw(StreamReceiveRequest& receive);
 
+  /// The same for a receive that has succeeded, but whose result will never be taken.
+  void take_back(StreamReceiveRequest& receive);
+
+  [[nodiscard]] bool is_awaited() const noexcept { return !waiting_.empty(); }
+  [[nodiscard]] bool has_ended() const noexcept { return state_ == State::ended; }
+
   /// Returns false to have the frame offered again.
   bool on_data(const FrameHeader& header, Bytes payload);
   void on_end(bool aborted);
@@ -40,9 +46,6 @@ class StreamReceiver final : Landing, Pinned {
   /// Drops the bytes that wait.
   void discard();
 
-  /// Tells the sender of what has been taken.
-  void produce();
-
  private:
   enum class State : std::uint8_t { open, ended, broken };
 
@@ -53,15 +56,16 @@ class StreamReceiver final : Landing, Pinned {
     };
     using Owner = std::unique_ptr<Chunk, Deleter>;
 
-    static Owner create(std::size_t size, std::size_t cost);
+    static Owner create(std::uint64_t offset, std::size_t size);
     [[nodiscard]] MutableBytes rest() noexcept {
       return MutableBytes(reinterpret_cast<std::byte*>(this + 1), size).subspan(position);
     }
 
+    /// Where its first byte lies in the stream.
+    std::uint64_t offset = 0;
     std::size_t size = 0;
     /// How far it has been filled, and then how far it has been read.
     std::size_t position = 0;
-    std::size_t cost = 0;
   };
 
   MutableBytes space() override;
@@ -71,21 +75,20 @@ class StreamReceiver final : Landing, Pinned {
   [[nodiscard]] StreamReceiveRequest* oldest() const noexcept {
     return static_cast<StreamReceiveRequest*>(waiting_.first());
   }
+  void put_back(StreamReceiveRequest& receive);
   void serve();
   void fill(StreamReceiveRequest& receive);
   void conclude(StreamReceiveRequest& receive);
   void retire(Chunk::Owner chunk);
-  void release(std::size_t cost);
-  void note_drained(std::size_t cost) noexcept;
 
   Connection* connection_;
   List<Request, InQueue> waiting_;
   List<Chunk> chunks_;
-  /// Of the present frame: what is still to come, its cost unless a chunk has that, and the chunk.
+  /// How many bytes have come.
+  std::uint64_t offset_ = 0;
+  /// Of the present frame: what is still to come, and the chunk that it goes to, if any.
   std::size_t frame_left_ = 0;
-  std::size_t frame_cost_ = 0;
   Chunk::Owner filling_;
-  std::size_t drained_ = 0;
   State state_ = State::open;
 };
 

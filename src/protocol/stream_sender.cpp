@@ -30,8 +30,7 @@ bool StreamSender::send_at_once(StreamSendRequest& send) {
   const std::size_t size = send.rest.size();
   const std::size_t cost = eager_cost(size);
   if (!connection.sends_at_once() || state_ != State::open || !queued_.empty() || size == 0 ||
-      size > whole_frame_limit || undrained_ + cost > stream_window ||
-      !connection.wallet().has(cost) ||
+      size > whole_frame_limit || !connection.tx(CreditKind::stream).has(cost) ||
       !connection.output().send_now(frame(FrameType::stream, 0, size), send.rest)) {
     return false;
   }
@@ -45,7 +44,7 @@ void StreamSender::withdraw(StreamSendRequest& send) {
     state_ = State::broken;
     if (!connection_->output().is_sealed()) {
       connection_->control(frame(FrameType::stream_end, 0, 0, flag::aborted));
-      connection_->note_sent(0);
+      connection_->note_sent();
     }
   }
   connection_->want_to_send();
@@ -73,18 +72,21 @@ bool StreamSender::send_part(StreamSendRequest& send) {
   if (send.rest.empty()) {
     return true;
   }
-  Wallet& wallet = connection_->wallet();
+  TxCredits& credits = connection_->tx(CreditKind::stream);
   std::size_t cost = eager_cost(std::min(send.rest.size(), connection_->traits().largest_frame));
-  if (wallet.is_out_of_reach(cost)) {
-    cost = std::max(wallet.balance(), announce_cost);
+  if (!credits.has(cost)) {
+    if (!credits.is_refused()) {
+      credits.ask({.least = cost});
+      return false;
+    }
+    if (credits.balance() <= eager_overhead) {
+      connection_->counts().stream_stalls += std::exchange(is_stalled_, true) ? 0U : 1U;
+      return false;
+    }
+    cost = credits.balance();
   }
   const Bytes part = send.rest.first(cost - eager_overhead);
-  if (undrained_ + cost > stream_window) {
-    connection_->counts().stream_stalls += std::exchange(is_stalled_, true) ? 0U : 1U;
-    return false;
-  }
-  if (!wallet.ensure(cost) ||
-      !connection_->output().put(frame(FrameType::stream, 0, part.size()), part)) {
+  if (!connection_->output().put(frame(FrameType::stream, 0, part.size()), part)) {
     return false;
   }
   note_sent(part.size());
@@ -94,23 +96,18 @@ bool StreamSender::send_part(StreamSendRequest& send) {
 }
 
 void StreamSender::note_sent(std::size_t size) noexcept {
-  undrained_ += eager_cost(size);
   is_stalled_ = false;
-  connection_->note_sent(eager_cost(size));
+  connection_->tx(CreditKind::stream).spend(eager_cost(size));
+  connection_->note_sent();
   connection_->counts().bytes_sent += size;
 }
 
 bool StreamSender::send_end() {
   if (state_ == State::open && connection_->output().put(frame(FrameType::stream_end))) {
     state_ = State::shut_down;
-    connection_->note_sent(0);
+    connection_->note_sent();
   }
   return state_ == State::shut_down;
-}
-
-void StreamSender::on_drained(std::uint64_t cost) noexcept {
-  undrained_ -= std::min(cost, undrained_);
-  connection_->want_to_send();
 }
 
 }  // namespace verbline::detail

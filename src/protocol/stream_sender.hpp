@@ -22,7 +22,6 @@ class StreamSender : Pinned {
   }
 
   void produce();
-  void on_drained(std::uint64_t cost) noexcept;
 
  private:
   enum class State : std::uint8_t { open, shut_down, broken };
@@ -34,8 +33,6 @@ class StreamSender : Pinned {
 
   Connection* connection_;
   List<Request, InQueue> queued_;
-  /// The cost of what the peer's program is not known to have taken.
-  std::size_t undrained_ = 0;
   bool is_stalled_ = false;
   /// As of the frames that have gone.
   State state_ = State::open;

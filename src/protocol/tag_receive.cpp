@@ -32,10 +32,6 @@ Hub* hub_of(const TagRequest& request) noexcept {
   return request.connection ? request.connection->find_hub() : request.hub.get();
 }
 
-const PeerParcels* parcels_for(const TagRequest& request) noexcept {
-  return request.connection ? &request.connection->receiver().parcels() : nullptr;
-}
-
 Error stopped(const TagRequest& request, const char* operation, Errc why) {
   if (!request.connection) {
     return stopped_error(operation, why);
@@ -59,6 +55,7 @@ bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
     return false;
   }
   if (from->take_message(receive)) [[likely]] {
+    receive.arrival = hub.next_arrival();
     return true;
   }
   hub.backlogged = nullptr;
@@ -70,7 +67,7 @@ bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
 void ReceiveRequest::start() {
   Hub* at = hub_of(*this);
   const bool started = at != nullptr && at->loop().try_quickly([this, at] {
-    if (at->is_shut_down() || !at->waiting().empty()) {
+    if (at->is_shut_down() || !at->tagged().empty()) {
       return false;
     }
     if (take_from_backlog(*at, *this)) {
@@ -90,9 +87,6 @@ void ReceiveRequest::start() {
 void ReceiveRequest::stop(Errc why) {
   Hub& at = *hub_of(*this);
   const Entry entry(at.loop());
-  if (inbound != nullptr) {
-    inbound->receiver->catch_up(*this);
-  }
   if (done()) {
     return;
   }
@@ -102,6 +96,17 @@ void ReceiveRequest::stop(Errc why) {
     at.posted().remove(*this);
   }
   at.fail(*this, stopped(*this, name(), why));
+}
+
+void ReceiveRequest::restore() {
+  Hub* at = hub_of(*this);
+  if (arrival != 0 && at != nullptr) {
+    const Entry entry(at->loop());
+    if (const Ref<Connection> from = at->find_keeper(info.sender)) {
+      from->receiver().take_back(*this);
+    }
+    arrival = 0;
+  }
 }
 
 void ProbeRequest::start() {
@@ -115,13 +120,31 @@ void ProbeRequest::stop(Errc why) {
   Hub& at = *hub_of(*this);
   const Entry entry(at.loop());
   if (!done()) {
+    at.probes().remove(*this);
     at.fail(*this, stopped(*this, "tag_probe", why));
   }
 }
 
+Parcel* Hub::find_tagged(const TagFilter& filter) {
+  UnexpectedMsg* found = tagged_.find(filter);
+  if (found != nullptr && found->announced != nullptr && found->from->is_stalled() &&
+      filter.sender == PeerId::none) [[unlikely]] {
+    if (UnexpectedMsg* other = tagged_.find_unstalled(filter)) {
+      found = other;
+    }
+  }
+  return static_cast<Parcel*>(found);
+}
+
+Parcel* Hub::find_tagged(const TagRequest& request) {
+  // A handle for the id `none` stands for no peer, and its filter would fit every peer.
+  return request.connection && request.connection->is_anonymous() ? nullptr
+                                                                  : find_tagged(request.filter);
+}
+
 void Hub::post(ReceiveRequest& receive) {
   Connection* sender = receive.connection.get();
-  if (Parcel* parcel = waiting_.find(receive.filter, parcels_for(receive))) {
+  if (Parcel* parcel = find_tagged(receive)) {
     parcel->from->receiver().deliver(*parcel, receive);
   } else if (sender != nullptr && sender->has_ended()) [[unlikely]] {
     fail(receive, sender->describe("tag_recv from", sender->cause()));
@@ -135,32 +158,28 @@ void Hub::post(ReceiveRequest& receive) {
 
 void Hub::probe(ProbeRequest& probe) {
   Connection* sender = probe.connection.get();
-  if (const Parcel* parcel = waiting_.find(probe.filter, parcels_for(probe))) {
-    finish(probe, parcel->info);
+  if (const Parcel* parcel = find_tagged(probe)) {
+    finish(probe, parcel->info());
   } else if (sender != nullptr && sender->has_ended()) {
     fail(probe, sender->describe("tag_probe from", sender->cause()));
   } else {
-    probes_.push_back(probe);
+    probes_.append(probe);
     if (sender != nullptr) {
       sender->tied_probes().push_back(probe);
     }
   }
 }
 
-std::optional<TagInfo> Hub::peek(const TagFilter& filter) const noexcept {
-  const Parcel* parcel = waiting_.find(filter, nullptr);
-  return parcel != nullptr ? std::optional(parcel->info) : std::nullopt;
+std::optional<TagInfo> Hub::peek(const TagFilter& filter) {
+  const Parcel* parcel = find_tagged(filter);
+  return parcel != nullptr ? std::optional(parcel->info()) : std::nullopt;
 }
 
-Parcel& Hub::shelve(Parcel::Owner parcel, PeerParcels& of_sender) {
-  Parcel& shelved = waiting_.insert(std::move(parcel), of_sender);
-  probes_.for_each([&](TagRequest& probe) {
-    if (fits(probe.filter, shelved.info)) {
-      probe.Hook<InQueue>::unlink();
-      finish(probe, shelved.info);
-    }
-  });
-  return shelved;
+void Hub::enqueue(Parcel& parcel) {
+  tagged_.insert(parcel);
+  while (TagRequest* probe = probes_.empty() ? nullptr : probes_.take(parcel.info())) {
+    finish(*probe, parcel.info());
+  }
 }
 
 void Hub::fail(TagRequest& request, Error error) {
@@ -172,10 +191,11 @@ void Hub::fail(TagRequest& request, Error error) {
 void Hub::fail_tied(Connection& connection) {
   letters_.fail_tied(connection);
   while (TagRequest* receive = connection.tied_receives().first()) {
-    posted_.remove(static_cast<ReceiveRequest&>(*receive));
+    posted_.remove(*receive);
     fail(*receive, connection.describe("tag_recv from", connection.cause()));
   }
   while (TagRequest* probe = connection.tied_probes().first()) {
+    probes_.remove(*probe);
     fail(*probe, connection.describe("tag_probe from", connection.cause()));
   }
 }

@@ -53,14 +53,15 @@ Body body_of(const FrameHeader& header, Bytes payload) {
 class Channel : public Poller, protected FrameSink, Watch {
  public:
   /// One that has hung up already.
-  Channel() noexcept : output_(nullptr) {}
+  explicit Channel(Loop& loop) noexcept : loop_(&loop), output_(nullptr) {}
   Channel(Loop& loop, Wire& wire);
   ~Channel() override { unwatch(); }
 
   [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
 
-  /// These are valid while there is a link.
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
+
+  /// Valid while there is a link.
   [[nodiscard]] Link& link() const noexcept { return *link_; }
 
   [[nodiscard]] const LinkTraits& traits() const noexcept { return traits_; }

@@ -112,6 +112,10 @@ bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
     case FrameType::ready:
       on_ready(header.word);
       break;
+    case FrameType::pause:
+      // The connection has no memory for a message that UCX cannot send again.
+      hand_in({frame(FrameType::abandon, header.word)});
+      break;
     case FrameType::done:
       if (const std::optional<Offer> offer = take_offer(header.word)) {
         discard(*station_, *offer);
@@ -199,11 +203,11 @@ std::size_t Bridge::poll() {
   for (; has_answer(); answers_.pop_front()) {
     arrivals_.push_back(std::move(answers_.front()));
   }
-  if (credit_due_ != 0) {
-    arrivals_.push_front({frame(FrameType::credit, std::exchange(credit_due_, 0))});
-  }
-  if (drained_due_ != 0) {
-    arrivals_.push_front({frame(FrameType::drained, std::exchange(drained_due_, 0))});
+  for (std::size_t kind = 0; kind < credit_due_.size(); ++kind) {
+    if (const std::size_t due = std::exchange(credit_due_[kind], 0); due != 0) {
+      arrivals_.push_front(
+          {frame(FrameType::credit, due, 0, flags_of(static_cast<CreditKind>(kind)))});
+    }
   }
   std::size_t count = 0;
   for (; count < most_a_poll && !arrivals_.empty(); ++count, arrivals_.pop_front()) {
@@ -219,7 +223,7 @@ std::size_t Bridge::poll() {
 
 bool Bridge::try_park(bool /*wants_room*/) {
   return !has_due_barrier() && arrivals_.empty() && !has_answer() &&
-         credit_due_ + drained_due_ == 0 && !failure_;
+         std::ranges::max(credit_due_) == 0 && !failure_;
 }
 
 }  // namespace verbline::detail::ucx

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -60,7 +61,7 @@ class Bridge final : public Link {
   std::uint64_t unpack(const UcxKey& key, const std::shared_ptr<void>& use);
 
  private:
-  /// The credit for short messages and parts of the stream that UCX has not finished with.
+  /// The credit for the messages that UCX has not finished with.
   static constexpr std::size_t most_unfinished = 8 * mib;
 
   using SharedJob = std::shared_ptr<Job>;
@@ -113,6 +114,7 @@ class Bridge final : public Link {
   void on_data(const FrameHeader& header, std::span<const Bytes> parts);
   void on_abandon(std::uint64_t id);
   void send_departures();
+  std::size_t& credit_due_for(const FrameHeader& header) noexcept;
   ucs_status_ptr_t send(const Departure& departure);
   void announce(FrameHeader header, const Offer& offer, Bytes head);
   std::optional<Offer> take_offer(std::uint64_t id);
@@ -146,8 +148,8 @@ class Bridge final : public Link {
   std::deque<Barrier> barriers_;
   /// The frames that a `pong` confirms.
   std::uint64_t counted_;
-  std::size_t credit_due_ = most_unfinished;
-  std::size_t drained_due_ = 0;
+  /// For each `CreditKind` but notices, which a UCX peer does not have.
+  std::array<std::size_t, 3> credit_due_{most_unfinished, most_unfinished, stream_window};
 
   std::map<std::uint64_t, Key> keys_;
   std::uint64_t last_key_ = 0;

@@ -68,10 +68,20 @@ void Bridge::on_abandon(std::uint64_t id) {
   std::erase_if(unfinished_, [id](const auto& each) { return each.second == id; });
   if (const auto found = std::ranges::find(departures_, id, &Departure::id);
       found != departures_.end()) {
-    credit_due_ += found->cost;
+    credit_due_for(found->header) += found->cost;
     departures_.erase(found);
     send_departures();
   }
+}
+
+std::size_t& Bridge::credit_due_for(const FrameHeader& header) noexcept {
+  CreditKind kind = CreditKind::messages;
+  if (is(header, FrameType::stream)) {
+    kind = CreditKind::stream;
+  } else if (is(header, FrameType::announce) || is(header, FrameType::active_announce)) {
+    kind = CreditKind::announcements;
+  }
+  return credit_due_[static_cast<std::size_t>(kind)];
 }
 
 void Bridge::send_departures() {
@@ -82,14 +92,13 @@ void Bridge::send_departures() {
       return;
     }
     await(*next.job, [this, id = next.id, cost = next.cost, number = next.number,
-                      is_stream = is(next.header, FrameType::stream)](const Job& ended) {
+                      header = next.header](const Job& ended) {
       if (ended.status() != UCS_OK) {
         fail(ended.status());
         return;
       }
       unfinished_.erase(number);
-      credit_due_ += cost;
-      drained_due_ += is_stream ? cost : 0;
+      credit_due_for(header) += cost;
       if (id != 0) {
         hand_in({frame(FrameType::done, id)});
       }
@@ -155,7 +164,11 @@ std::optional<Offer> Bridge::take_offer(std::uint64_t id) {
 }
 
 void Bridge::on_ready(std::uint64_t id) {
-  const Offer offer = take_offer(id).value();
+  const std::optional<Offer> taken = take_offer(id);
+  if (!taken) {
+    return;
+  }
+  const Offer offer = *taken;
   SharedJob job;
   try {
     job = job_of(offer.size);
@@ -171,7 +184,8 @@ void Bridge::on_ready(std::uint64_t id) {
     }
     for (Bytes rest = ended.bytes(); !rest.empty();) {
       const Bytes part = rest.first(std::min(rest.size(), traits().largest_frame));
-      hand_in({frame(FrameType::data, id, part.size()), ended.shared_from_this(), part});
+      const std::uint8_t flags = rest.size() == ended.bytes().size() ? flag::first : 0;
+      hand_in({frame(FrameType::data, id, part.size(), flags), ended.shared_from_this(), part});
       rest = rest.subspan(part.size());
     }
   });

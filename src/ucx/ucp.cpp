@@ -193,7 +193,7 @@ Ref<Connection> Ucp::adopt(ucp_ep_params_t params, const UcxOptions& options, st
                   session_);
   if (!was_called) {
     // The call itself is the first thing that a flush has to confirm.
-    connection->note_sent(0);
+    connection->note_sent();
   }
   return connection;
 }

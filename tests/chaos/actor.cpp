@@ -36,8 +36,11 @@ Task<> Actor::play() {
   seat->has_finished = true;
 
   const auto deadline = std::chrono::steady_clock::now() + patience();
-  while (std::chrono::steady_clock::now() < deadline &&
-         (board->phase != Board::Phase::leaving || guests != 0 || worker.unmatched_bytes() != 0)) {
+  // A receive that is being given up holds its message for a few milliseconds.
+  for (int quiet = 0; quiet < 20 && std::chrono::steady_clock::now() < deadline; ++quiet) {
+    if (board->phase != Board::Phase::leaving || guests != 0 || worker.unmatched_bytes() != 0) {
+      quiet = 0;
+    }
     co_await sleep_for(5ms);
   }
   EXPECT_EQ(guests, 0U);

@@ -14,25 +14,32 @@ namespace verbline::test {
 
 /// A message's tag, or an active message's header, says what it must hold.
 struct Label {
-  /// No send or receive of an `ordered` message is ever cancelled, so none may be missing.
-  enum class Kind : std::uint8_t { ordered, loose };
-  static constexpr auto kind_mask = static_cast<TagMask>(std::uint64_t{1} << 63U);
+  /// No send of an `ordered` message is ever cancelled, so none may be missing. The receive of an
+  /// `unsized` one may be too short, so those alone are not in the ledger.
+  enum class Kind : std::uint8_t { ordered, loose, unsized };
+  static constexpr auto kind_mask = static_cast<TagMask>(std::uint64_t{3} << 62U);
 
   static Label of(Tag tag) {
-    return {.kind = static_cast<Kind>(tag >> 63U),
-            .sequence = (tag << 1U) >> 33U,
+    return {.kind = static_cast<Kind>(tag >> 62U),
+            .connection = static_cast<std::uint32_t>((tag >> 40U) & 0xf'ffffU),
+            .sequence = (tag >> 32U) & 0xffU,
             .size = tag & UINT32_MAX};
   }
   [[nodiscard]] Tag tag() const {
-    return (static_cast<std::uint64_t>(kind) << 63U) | (sequence << 32U) | size;
+    return (static_cast<std::uint64_t>(kind) << 62U) | (std::uint64_t{connection} << 40U) |
+           (sequence << 32U) | size;
   }
   [[nodiscard]] Bytes payload() const { return content(tag(), size); }
 
   Kind kind = Kind::loose;
-  /// Its place among those of its kind on its connection.
+  /// Its connection's number in the ledger, and its own. Ordered messages count from 0, and the
+  /// others from `max_ordered`.
+  std::uint32_t connection = 0;
   std::uint64_t sequence = 0;
   std::size_t size = 0;
 };
+
+inline constexpr std::size_t max_ordered = 20;
 
 inline constexpr AmId question_id = 1;
 inline constexpr AmId answer_id = 2;
@@ -86,5 +93,8 @@ Task<> serve_queue_pairs(Actor& actor);
 /// These end by themselves, soon after the playing has.
 Task<> call_with_endpoints(Actor& actor);
 Task<> call_with_queue_pairs(Actor& actor);
+
+/// Keeps connections to every actor, and hardly ever polls them, until the playing has ended.
+void stand_idle(Board& board, const Route& route);
 
 }  // namespace verbline::test

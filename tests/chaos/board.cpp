@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <functional>
 #include <new>
 #include <string>
 #include <verbline/error.hpp>
@@ -21,6 +22,10 @@ std::optional<Descriptor> Poster::read() const {
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+std::uint64_t host_of(const Descriptor& address) {
+  return std::hash<std::string>()(address.token());
 }
 
 std::shared_ptr<Board> Board::create() {

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <verbline/descriptor.hpp>
 
+#include "chaos/ledger.hpp"
+
 namespace verbline::test {
 
 inline constexpr std::size_t actor_count = 4;
@@ -28,17 +30,20 @@ enum class Deed : std::uint8_t {
   notice,
   revoke,
   queue_pair,
+  idle_connect,
   // Failures
   cancelled,
   destroyed,
+  receive_given_up,
   denied,
   lost,
 };
 
-inline constexpr std::array<std::string_view, 17> deed_names{
-    "connect",    "close",     "flush",     "send",   "receive", "active_message",
-    "stream",     "write",     "read",      "atomic", "notice",  "revoke",
-    "queue_pair", "cancelled", "destroyed", "denied", "lost"};
+inline constexpr std::array<std::string_view, 19> deed_names{
+    "connect",    "close",        "flush",     "send",      "receive",          "active_message",
+    "stream",     "write",        "read",      "atomic",    "notice",           "revoke",
+    "queue_pair", "idle_connect", "cancelled", "destroyed", "receive_given_up", "denied",
+    "lost"};
 
 /// A descriptor that one process posts and others read. Its checksum shows a torn one.
 class Poster {
@@ -49,6 +54,9 @@ class Poster {
  private:
   std::array<char, 1024> token_{};
 };
+
+/// A name for the process that a worker's address belongs to.
+std::uint64_t host_of(const Descriptor& address);
 
 /// Memory that the test shares with all its actors, and that outlasts any of them.
 struct Board {
@@ -69,6 +77,7 @@ struct Board {
   std::atomic<Phase> phase = Phase::playing;
   std::array<Seat, actor_count> seats;
   std::array<std::atomic<std::uint64_t>, deed_names.size()> tallies{};
+  Ledger ledger;
 };
 
 }  // namespace verbline::test

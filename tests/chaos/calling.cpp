@@ -1,5 +1,7 @@
 #include <array>
+#include <deque>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "chaos/actor.hpp"
@@ -12,13 +14,14 @@ namespace {
 /// One connection, with several operations in flight.
 class Visit {
  public:
-  Visit(Actor& actor, Board::Seat& host, Endpoint peer)
-      : actor_(&actor), host_(&host), peer_(std::move(peer)) {}
+  Visit(Actor& actor, Board::Seat& host, Endpoint peer, std::uint32_t number)
+      : actor_(&actor), host_(&host), peer_(std::move(peer)), number_(number) {}
 
   Task<> run() {
     Dice& dice = actor_->dice;
     Scope lanes(actor_->worker);
-    lanes.spawn(send_in_order(dice.below(20)));
+    lanes.spawn(send_in_order(dice.below(max_ordered)));
+    lanes.spawn(send_burst(dice.one_in(4) ? 60 : 0));
     lanes.spawn(send_stream(dice.below(10)));
     for (std::size_t count = dice.size_up_to(4); count != 0; --count) {
       lanes.spawn(mix(dice.below(40)));
@@ -35,7 +38,10 @@ class Visit {
     if (dice.one_in(4)) {
       peer_.abort();
     } else {
-      static_cast<void>(co_await actor_->attempt(Deed::close, peer_.close()));
+      const Result<void> closed = co_await actor_->attempt(Deed::close, peer_.close());
+      if (closed) {
+        actor_->board->ledger.note_closed(number_);
+      }
     }
     co_await lanes.join();
   }
@@ -50,10 +56,24 @@ class Visit {
 
   Task<> send_in_order(std::size_t count) {
     for (std::uint64_t sequence = 0; sequence < count; ++sequence) {
-      const Label label{Label::Kind::ordered, sequence, actor_->any_size()};
+      const Label label{Label::Kind::ordered, number_, sequence, actor_->any_size()};
       const Loan loan(actor_->quarantine, label.payload());
-      static_cast<void>(
-          co_await actor_->await(Deed::send, peer_.tag_send(label.tag(), loan.bytes())));
+      note(label, co_await actor_->await(Deed::send, peer_.tag_send(label.tag(), loan.bytes())));
+    }
+  }
+
+  /// Short messages that start together, and so can run out of credit.
+  Task<> send_burst(std::size_t count) {
+    Scope sends(actor_->worker);
+    for (; count != 0; --count) {
+      sends.spawn(send_loose(actor_->dice.below(16 * kib)));
+    }
+    co_await sends.join();
+  }
+
+  void note(const Label& label, const Result<void>& sent) const {
+    if (sent && label.kind != Label::Kind::unsized) {
+      actor_->board->ledger.note_sent(number_, label.sequence);
     }
   }
 
@@ -80,7 +100,7 @@ class Visit {
   Task<> choose(std::optional<Opened>& grant) {
     switch (actor_->dice.below(grant ? 9 : 3)) {
       case 0:
-        return send_loose();
+        return send_loose(actor_->any_size());
       case 1:
         return send_active();
       case 2:
@@ -109,22 +129,24 @@ class Visit {
     return opened;
   }
 
-  Task<> send_loose() {
-    const Label label{Label::Kind::loose, ++sequence_, actor_->any_size()};
+  Task<> send_loose(std::size_t size) {
+    const Label label{actor_->dice.one_in(4) ? Label::Kind::unsized : Label::Kind::loose, number_,
+                      sequence_++, size};
     const Loan loan(actor_->quarantine, label.payload());
     const std::vector<Bytes> parts =
         actor_->dice.one_in(4) ? split(loan.bytes(), 5000) : std::vector<Bytes>{loan.bytes()};
     TagSend send = actor_->dice.one_in(4) ? peer_.tag_send_sync(label.tag(), parts)
                                           : peer_.tag_send(label.tag(), parts);
-    static_cast<void>(co_await actor_->attempt(Deed::send, std::move(send)));
+    note(label, co_await actor_->attempt(Deed::send, std::move(send)));
   }
 
   Task<> send_active() {
-    const Label label{Label::Kind::loose, ++sequence_, actor_->any_size()};
+    const Label label{Label::Kind::loose, number_, sequence_++, actor_->any_size()};
     const Tag header = label.tag();
     const Loan loan(actor_->quarantine, label.payload());
-    static_cast<void>(co_await actor_->attempt(
-        Deed::active_message, peer_.am_send(question_id, bytes_of(header), loan.bytes())));
+    note(label,
+         co_await actor_->attempt(Deed::active_message,
+                                  peer_.am_send(question_id, bytes_of(header), loan.bytes())));
   }
 
   Task<> flush() { static_cast<void>(co_await actor_->attempt(Deed::flush, peer_.flush())); }
@@ -197,7 +219,8 @@ class Visit {
   Actor* actor_;
   Board::Seat* host_;
   Endpoint peer_;
-  std::uint64_t sequence_ = 0;
+  std::uint32_t number_;
+  std::uint64_t sequence_ = max_ordered;
 };
 
 }  // namespace
@@ -211,9 +234,29 @@ Task<> call_with_endpoints(Actor& actor) {
       continue;
     }
     Result<Endpoint> peer = co_await actor.attempt(Deed::connect, actor.worker.connect(*address));
-    if (peer) {
-      Visit visit(actor, host, std::move(peer).value());
+    if (const auto number = peer ? actor.board->ledger.open(host_of(*address)) : std::nullopt) {
+      Visit visit(actor, host, std::move(peer).value(), *number);
       co_await visit.run();
+    }
+  }
+}
+
+void stand_idle(Board& board, const Route& route) {
+  const std::size_t max_connections = route.on_card() ? 8 : 100;
+  Worker worker{Context(route.options())};
+  std::deque<Endpoint> connections;
+  for (std::size_t turn = 0; board.phase == Board::Phase::playing; ++turn) {
+    if (const std::optional<Descriptor> address =
+            board.seats.at(turn % actor_count).address.read()) {
+      const auto limit = route.on_card() ? 5s : 100ms;
+      if (Result<Endpoint> peer = worker.run(as_result(within(limit, worker.connect(*address))))) {
+        connections.push_back(std::move(peer).value());
+        board.tally(Deed::idle_connect);
+      }
+    }
+    if (connections.size() == max_connections) {
+      std::this_thread::sleep_for(1s);
+      connections.erase(connections.begin(), connections.begin() + (std::ssize(connections) / 4));
     }
   }
 }

@@ -71,6 +71,7 @@ class Chaos : public RouteTest {
       }
       EXPECT_TRUE(each.has_finished) << "an operation has never ended";
     }
+    idle->join();
     board->phase = Board::Phase::leaving;
     for (std::optional<PeerProcess>& actor : actors) {
       actor->join();
@@ -80,6 +81,7 @@ class Chaos : public RouteTest {
   std::shared_ptr<Board> board = Board::create();
   Dice dice{test_seed()};
   std::array<std::optional<PeerProcess>, actor_count> actors;
+  std::optional<PeerProcess> idle;
   std::array<bool, actor_count> is_stopped{};
   int kills = 0;
   int stops = 0;
@@ -90,6 +92,7 @@ TEST_P(Chaos, EveryOperationEndsAndNoByteIsWrongLateOrLeftBehind) {
   for (std::size_t place = 0; place < actor_count; ++place) {
     seat(place);
   }
+  idle.emplace([this](Channel& /*test*/) { stand_idle(*board, route()); });
   const auto end = Clock::now() + effort(3s, 60s);
   while (!HasFailure() && Clock::now() < (has_seen_everything() ? end : end + patience())) {
     std::this_thread::sleep_for(1ms * dice.below(120));
@@ -100,7 +103,14 @@ TEST_P(Chaos, EveryOperationEndsAndNoByteIsWrongLateOrLeftBehind) {
   for (std::size_t deed = 0; deed < deed_names.size(); ++deed) {
     std::cout << ' ' << deed_names.at(deed) << '=' << board->tallies.at(deed);
   }
-  std::cout << '\n';
+  Ledger::Totals totals;
+  for (const Board::Seat& each : board->seats) {
+    const Ledger::Totals more = board->ledger.totals(host_of(each.address.read().value()));
+    totals = {.delivered = totals.delivered + more.delivered, .lost = totals.lost + more.lost};
+  }
+  std::cout << " delivered_once=" << totals.delivered << '\n';
+  EXPECT_EQ(totals.lost, 0U);
+  EXPECT_NE(totals.delivered, 0U);
   EXPECT_TRUE(has_seen_everything());
 }
 

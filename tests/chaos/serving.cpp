@@ -1,6 +1,7 @@
+#include <chrono>
 #include <cstring>
 #include <map>
-#include <set>
+#include <optional>
 #include <thread>
 
 #include "chaos/actor.hpp"
@@ -11,11 +12,55 @@
 namespace verbline::test {
 namespace {
 
-using Seen = std::set<std::pair<PeerId, std::uint64_t>>;
+using Clock = std::chrono::steady_clock;
 
-void check_message(const TagInfo& info, Bytes buffer) {
+void note_received(Actor& actor, const Label& label) {
+  EXPECT_TRUE(actor.board->ledger.note_received(label.connection, label.sequence))
+      << "a message came twice";
+}
+
+/// `began` is when the receive did.
+void check_message(Actor& actor, const TagInfo& info, Bytes buffer, Clock::time_point began) {
   EXPECT_TRUE(same(buffer.first(info.length), Label::of(info.tag).payload()));
-  EXPECT_TRUE(is_blank(buffer.subspan(info.length)));
+  note_received(actor, Label::of(info.tag));
+  // Otherwise the receive may first have had a part of a stalled sender's message.
+  if (Clock::now() - began < 400ms) {
+    EXPECT_TRUE(is_blank(buffer.subspan(info.length)));
+  }
+}
+
+Task<> time_out(std::chrono::microseconds limit) { co_await within(limit, sleep_for(24h)); }
+
+template <class A>
+Task<> await_into(Actor& actor, Deed deed, A operation,
+                  std::optional<Result<typename A::Value>>& slot) {
+  slot.emplace(co_await as_result(std::move(operation)));
+  *slot ? actor.board->tally(deed) : actor.judge(deed, slot->error());
+}
+
+/// Awaits a receive, and as often as not gives it up soon, in one of the ways that there are.
+template <class A>
+Task<Result<typename A::Value>> receive(Actor& actor, Deed deed, A operation) {
+  const std::chrono::microseconds limit(actor.dice.size_up_to(3000));
+  std::optional<Result<typename A::Value>> result;
+  const std::size_t way = actor.dice.below(8);
+  if (way < 2) {
+    co_await await_into(actor, deed, within(limit, std::move(operation)), result);
+  } else if (way == 2) {
+    Scope destroyed(actor.worker);
+    destroyed.spawn(await_into(actor, deed, std::move(operation), result));
+    co_await sleep_for(limit);
+  } else if (way == 3) {
+    // This drops the value of a receive that has succeeded, too.
+    static_cast<void>(co_await actor.await(deed, when_all(std::move(operation), time_out(limit))));
+  } else {
+    co_await await_into(actor, deed, std::move(operation), result);
+  }
+  if (!result || (!*result && result->error().code() == Errc::timed_out)) {
+    actor.board->tally(Deed::receive_given_up);
+    co_return Error(Errc::timed_out, "it was given up");
+  }
+  co_return *std::move(result);
 }
 
 Task<> receive_ordered(Actor& actor) {
@@ -26,53 +71,68 @@ Task<> receive_ordered(Actor& actor) {
     const Loan loan(actor.quarantine, probed.length);
     Endpoint sender = actor.worker.endpoint(probed.sender);
     const Result<TagInfo> info =
-        co_await actor.await(Deed::receive, sender.tag_recv(probed.tag, loan.bytes()));
+        co_await receive(actor, Deed::receive, sender.tag_recv(probed.tag, loan.bytes()));
     if (info) {
-      check_message(*info, loan.bytes());
+      check_message(actor, *info, loan.bytes(), Clock::now());
       EXPECT_EQ(Label::of(info->tag).sequence, next[info->sender]++);
     }
   }
 }
 
-Task<> receive_loose(Actor& actor, Seen& seen) {
+Task<> receive_loose(Actor& actor, Label::Kind kind) {
+  const Tag tag = Label{.kind = kind}.tag();
   while (true) {
-    const Loan loan(actor.quarantine, actor.dice.one_in(2) ? longest_payload : actor.any_size());
+    const bool may_be_short = kind == Label::Kind::unsized && actor.dice.one_in(2);
+    const Loan loan(actor.quarantine, may_be_short ? actor.any_size() : longest_payload);
     const auto parts = split_mutable(loan.bytes(), actor.dice.one_in(4) ? 3000 : longest_payload);
-    const Result<TagInfo> info = co_await actor.attempt(
-        Deed::receive, actor.worker.tag_recv(Label().tag(), Label::kind_mask, parts));
+    const Clock::time_point began = Clock::now();
+    const Result<TagInfo> info =
+        co_await receive(actor, Deed::receive, actor.worker.tag_recv(tag, Label::kind_mask, parts));
     if (info) {
-      check_message(*info, loan.bytes());
-      EXPECT_TRUE(seen.emplace(info->sender, Label::of(info->tag).sequence).second);
+      check_message(actor, *info, loan.bytes(), began);
     } else if (info.error().code() == Errc::truncated) {
       EXPECT_GT(info.error().length(), loan.bytes().size());
-      EXPECT_TRUE(is_blank(loan.bytes()));
+      EXPECT_TRUE(Clock::now() - began >= 400ms || is_blank(loan.bytes()));
     }
   }
 }
 
-Task<> receive_active(Actor& actor, Seen& seen) {
+Task<> fetch(Actor& actor, ActiveMessage& message, Label label) {
+  while (true) {
+    const Loan loan(actor.quarantine, message.payload_size());
+    const Result<void> fetched =
+        co_await receive(actor, Deed::active_message, message.fetch(loan.bytes()));
+    if (fetched) {
+      EXPECT_TRUE(same(loan.bytes(), label.payload()));
+      note_received(actor, label);
+      const Tag tag = label.tag();
+      // Two that waited here for each other's credit would wait for ever.
+      static_cast<void>(co_await actor.await(
+          Deed::active_message, within(actor.moment(), message.reply(answer_id, bytes_of(tag)))));
+    }
+    if (fetched || fetched.error().code() != Errc::timed_out) {
+      co_return;
+    }
+  }
+}
+
+Task<> receive_active(Actor& actor) {
   while (true) {
     Result<ActiveMessage> message =
-        co_await actor.attempt(Deed::active_message, actor.worker.am_recv());
+        co_await receive(actor, Deed::active_message, actor.worker.am_recv());
     if (!message) {
       continue;
     }
     Tag tag = 0;
     std::memcpy(&tag, message->header().data(), sizeof tag);
-    const Label label = Label::of(tag);
     EXPECT_TRUE(same(message->header(), bytes_of(tag)));
-    if (message->id() == answer_id || actor.dice.one_in(8)) {
+    if (message->id() == answer_id) {
       continue;
     }
-    EXPECT_TRUE(seen.emplace(message->sender(), label.sequence).second);
-    const Loan loan(actor.quarantine, message->payload_size());
-    const Result<void> fetched =
-        co_await actor.attempt(Deed::active_message, message->fetch(loan.bytes()));
-    if (fetched) {
-      EXPECT_TRUE(same(loan.bytes(), label.payload()));
-      // Two that waited here for each other's credit would wait for ever.
-      static_cast<void>(co_await actor.await(
-          Deed::active_message, within(actor.moment(), message->reply(answer_id, bytes_of(tag)))));
+    if (actor.dice.one_in(8)) {
+      note_received(actor, Label::of(tag));
+    } else {
+      co_await fetch(actor, *message, Label::of(tag));
     }
   }
 }
@@ -81,7 +141,7 @@ Task<> read_stream(Actor& actor, Endpoint& peer) {
   for (std::uint64_t position = 0;;) {
     const Loan loan(actor.quarantine, 1 + actor.any_size());
     const Result<std::size_t> count =
-        co_await actor.attempt(Deed::stream, peer.stream_recv_some(loan.bytes()));
+        co_await receive(actor, Deed::stream, peer.stream_recv_some(loan.bytes()));
     if (count ? *count == 0 : count.error().code() != Errc::timed_out) {
       co_return;
     }
@@ -107,13 +167,13 @@ void check_notice(const Notice& notice, Bytes memory, std::uint64_t origin) {
 }  // namespace
 
 Task<> serve_messages(Actor& actor) {
-  Seen seen;
   Scope tasks(actor.worker);
   tasks.spawn(receive_ordered(actor));
   for (int count = 0; count < 2; ++count) {
-    tasks.spawn(receive_loose(actor, seen));
-    tasks.spawn(receive_active(actor, seen));
+    tasks.spawn(receive_loose(actor, Label::Kind::loose));
+    tasks.spawn(receive_active(actor));
   }
+  tasks.spawn(receive_loose(actor, Label::Kind::unsized));
   actor.seat->address.post(actor.worker.address());
   while (true) {
     Endpoint peer = co_await actor.worker.accept();
@@ -139,8 +199,8 @@ Task<> serve_memory(Actor& actor, Backing backing) {
     const std::uint64_t origin = origin_of(grant.descriptor());
     actor.seat->grants.at(static_cast<std::size_t>(backing)).post(grant.descriptor());
 
-    const auto end = std::chrono::steady_clock::now() + (1ms * actor.dice.below(400));
-    while (std::chrono::steady_clock::now() < end) {
+    const auto end = Clock::now() + (1ms * actor.dice.below(400));
+    while (Clock::now() < end) {
       const Result<Notice> notice =
           co_await actor.await(Deed::notice, within(end, grant.next_notice()));
       if (notice) {

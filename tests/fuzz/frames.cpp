@@ -24,6 +24,7 @@ std::size_t usual_words(FrameType type) {
     case FrameType::piece:
       return 2;
     case FrameType::atomic:
+    case FrameType::credit_request:
       return 3;
     case FrameType::announce:
     case FrameType::import:
@@ -115,7 +116,7 @@ void run(Input input) {
   Endpoint peer = server.await(server.accept());
   mock.send(FrameType::import, detail::data_of(grant).grant_id, mock.proof_for(grant));
   mock.send(FrameType::target, detail::data_of(grant).grant_id);
-  mock.send(FrameType::credit, 64 * kib);
+  mock.give_credit(64 * kib);
   const RemoteMemory memory = peer.import(detail::make_descriptor(
       {.kind = Descriptor::Kind::grant,
        .worker = {.worker_id = MockPeer::worker_id(), .transports = {}, .addresses = {}}}));
@@ -124,7 +125,7 @@ void run(Input input) {
   for (int steps = 0; steps < 100 && input.has_more(); ++steps) {
     const std::size_t choice = input.below(48);
     if (choice < 32) {
-      send_any(mock, input, static_cast<FrameType>(choice));
+      send_any(mock, input, static_cast<FrameType>(choice + 1));
     } else if (choice < 44) {
       const std::size_t size = input.word({8, 9 * kib, granted}) % (64 * kib);
       tasks.at(input.below(tasks.size()))

@@ -188,14 +188,13 @@ TEST_P(Budget, TransfersAndTheOtherDirectionNeverWaitForIt) {
   EXPECT_TRUE(delivers(server, to_client, client, large));
 }
 
-TEST_P(Budget, MessageBehindItsSendersFullShareWaitsEvenIfItsReceiveIsPosted) {
+TEST_P(Budget, MessageBehindItsSendersFullShareGetsToItsReceive) {
   auto sending = client.start(flood(to_server, too_many));
   expect_held_up(sending);
   auto receive = server.start(server.tag_recv(2, MutableBytes()));
-  auto send = client.start(to_server.tag_send(2, Bytes()));
-  EXPECT_TRUE(receive.waits());
-  server.await(drain(to_client, too_many));
+  EXPECT_EQ(client.outcome(to_server.tag_send(2, Bytes())), success);
   EXPECT_EQ(receive.outcome(), success);
+  server.await(drain(to_client, too_many));
 }
 
 TEST_P(Budget, SendThatWaitsForItEndsWithItsPeer) {
@@ -219,7 +218,10 @@ TEST_P(Budget, BothSidesMayFloodEachOtherWhileReceiving) {
   }
 }
 
-TEST_P(Budget, SlowConsumerDoesNotHoldUpWhatIsBehindItsMessages) {
+using SlowConsumer = PairTest;
+ON_ROUTES(SlowConsumer, routes());
+
+TEST_P(SlowConsumer, DoesNotHoldUpWhatIsBehindItsMessages) {
   constexpr int count = 300;
   const int backlog = unless(Departure::little_credit, 60, count);
   for (int index = 0; index < count; ++index) {
@@ -242,28 +244,7 @@ TEST_P(Budget, SlowConsumerDoesNotHoldUpWhatIsBehindItsMessages) {
   EXPECT_LT(received, count / 10);
 }
 
-TEST(SmallBudget, NewcomerGetsAFreedShareThoughAnOlderPeerWantsMore) {
-  Node clients;
-  Node server(ContextOptions(), {.unmatched_budget = 64 * kib});
-  std::deque<Ends> peers;
-  std::vector<Pending<void>> floods;
-  for (int index = 0; index < 70; ++index) {
-    floods.push_back(clients.start(flood(peers.emplace_back(join(clients, server)).near, 1000)));
-    settle();
-  }
-  Ends newcomer = join(clients, server);
-  auto receive = server.start(server.tag_recv(2, MutableBytes()));
-  auto send = clients.start(newcomer.near.tag_send(2, Bytes()));
-  for (std::size_t index = 5; index < peers.size(); ++index) {
-    peers[index].far.abort();
-    while (server.outcome(peers[index].far.tag_recv(flood_tag, MutableBytes())) ==
-           Errc::truncated) {
-    }
-  }
-  EXPECT_EQ(receive.outcome(), success);
-}
-
-TEST(SmallBudget, SenderWhoseShareIsTrimmedBelowOneMessageGoesOn) {
+TEST(SmallBudget, SenderWhoseShareIsSmallerThanOneMessageGoesOn) {
   constexpr std::uint64_t count = 4;
   constexpr std::size_t size = 400;
   Node clients;

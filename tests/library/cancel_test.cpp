@@ -191,11 +191,11 @@ TEST_P(Cancelling, ReceiveAtAnyMomentLeavesItsBufferAloneFromThenOn) {
     fill_blank(received);
     client.paused = false;
 
-    // The message has been consumed, unless the first receive had not matched it yet.
     auto again = server.start(server.tag_recv(1, second));
-    ASSERT_TRUE(is_one_of(send.outcome(), {success, Errc::aborted}));
+    ASSERT_EQ(send.outcome(), success);
     ASSERT_TRUE(delivers(client, to_server, server));
-    ASSERT_TRUE(!again.done() || (send.outcome() == success && same(second, original)));
+    ASSERT_NE(again.done(), receive.outcome() == success);
+    ASSERT_TRUE(!again.done() || same(second, original));
     ASSERT_TRUE(is_blank(received));
   }
 }

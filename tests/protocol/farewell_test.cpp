@@ -27,7 +27,7 @@ class HalfClosed : public RouteTest {
 ON_ROUTES(HalfClosed, routes());
 
 TEST_P(HalfClosed, AbortEndsTheWaitForItsReceipt) {
-  mock.send(detail::FrameType::credit, mib);
+  mock.give_credit(mib);
   mock.exchange();
   server.await(to_mock.tag_send(1, Bytes()));
   auto flushing = server.start(to_mock.flush());
@@ -41,7 +41,7 @@ TEST_P(HalfClosed, AbortEndsTheWaitForItsReceipt) {
 }
 
 TEST_P(HalfClosed, AbortGivesUpALastFrameThatIsNeverRead) {
-  mock.send(detail::FrameType::credit, 1024 * mib);
+  mock.give_credit(1024 * mib);
   mock.exchange();
   const Buffer message = pattern(32 * kib);
   auto sending = server.start(send_many(to_mock, message, 10'000));

@@ -95,8 +95,9 @@ TEST_P(BadFrames, UnknownTypeEndsTheConnection) {
 
 TEST_P(BadFrames, WrongSizeEndsTheConnection) {
   for (const FrameType type :
-       {announce, ready,  help, done,   abandon, credit, starved, reclaim, refund,     import,
-        imported, target, read, answer, notice,  ping,   pong,    end,     stream_end, drained}) {
+       {announce, ready,  help,   done,     abandon,    credit, credit_request,
+        reclaim,  refund, import, imported, target,     read,   answer,
+        notice,   ping,   pong,   end,      stream_end, pause,  closing}) {
     mock->send(type, 0, pattern(1));
     EXPECT_TRUE(is_dropped(" 1 bytes")) << static_cast<int>(type);
     mock->send(type, 0, pattern(16 * kib));
@@ -137,17 +138,16 @@ TEST_P(BadFrames, BytesAfterTheEndOfAStreamEndTheConnection) {
   EXPECT_TRUE(is_dropped("stream"));
 }
 
-TEST(HalfAFrame, OfAStreamKeepsItsCreditThoughItHasAReceive) {
+TEST(HalfAFrame, OfAStreamCountsAgainstTheBudgetOnceItOutlastsItsReceive) {
   const ContextOptions options{.transports = Transport::tcp};
   Node server(options);
   MockPeer mock(options, server.address());
   Endpoint peer = server.await(server.accept());
   Buffer buffer(kib);
   auto receive = server.start(peer.stream_recv_exactly(buffer));
-  mock.send_start(detail::frame(stream, 0, 256 * kib), pattern(small));
-  mock.exchange();
-  // The rest will outlast the receive, and so must not have been promised to other frames.
-  EXPECT_GE(server.unmatched_bytes(), 256 * kib);
+  mock.send_start(detail::frame(stream, 0, 256 * kib), pattern(2 * kib));
+  EXPECT_EQ(receive.outcome(), success);
+  EXPECT_GE(server.unmatched_bytes(), 255 * kib);
   peer.abort();
   EXPECT_EQ(server.unmatched_bytes(), 0U);
 }
@@ -219,9 +219,18 @@ TEST_P(BadFrames, AnswerThatNobodyAskedForEndsTheConnection) {
   EXPECT_TRUE(is_dropped("no read asked for"));
   mock->send(pong, 1);
   EXPECT_TRUE(is_dropped("confirmed"));
-  mock->send(announce, 1, raw(detail::Announce{.id = 1, .length = large, .source = {}}));
-  mock->send(data, 1, pattern(small));
+  mock->send(announce, 1, raw(detail::Announce{.id = 1, .length = small, .source = {}}));
+  Buffer buffer(small);
+  auto receive = server.start(server.tag_recv(1, buffer));
+  mock->send(data, 1, pattern(small + 1), detail::flag::first);
   EXPECT_TRUE(is_dropped("not asked for"));
+}
+
+TEST_P(BadFrames, RequestForCreditThatNoFrameNeedsEndsTheConnection) {
+  for (const std::uint64_t least : {std::uint64_t{0}, detail::max_frame_cost + 1, UINT64_MAX}) {
+    mock->send(credit_request, 0, raw(detail::CreditRequest{.least = least}));
+    EXPECT_TRUE(is_dropped("credit for one frame"));
+  }
 }
 
 TEST_P(BadFrames, FrameAfterTheEndIsNotServed) {
@@ -254,10 +263,10 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
   const auto word = [&] { return random() % 8 == 0 ? random() : words[random() % words.size()]; };
   // Mostly frames that a connection survives, so that the rest meet it in many states.
   const std::vector<std::pair<FrameType, std::size_t>> shapes{
-      {put, 1},    {put, 600},   {read, 2},    {read, 4},           {target, 0},
-      {notice, 2}, {eager, 9},   {ping, 0},    {import, 4},         {help, 2},
-      {ready, 0},  {abandon, 0}, {starved, 0}, {credit, 0},         {reclaim, 0},
-      {active, 9}, {stream, 9},  {drained, 0}, {active_announce, 4}};
+      {put, 1},    {put, 600},   {read, 2},           {read, 4},           {target, 0},
+      {notice, 2}, {eager, 9},   {ping, 0},           {import, 4},         {help, 2},
+      {ready, 0},  {abandon, 0}, {credit_request, 3}, {credit, 0},         {reclaim, 0},
+      {active, 9}, {stream, 9},  {pause, 0},          {active_announce, 4}};
   int violations = 0;
   for (int round = 0; round < effort(40, 2000); ++round) {
     open(grant);
@@ -265,7 +274,7 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
     for (int count = 0; count < 40; ++count) {
       auto [type, size] = shapes[random() % shapes.size()];
       if (random() % 16 == 0) {
-        type = static_cast<FrameType>(random() % 32);
+        type = static_cast<FrameType>(random() % 34);
         size = random() % 6;
       }
       std::vector<std::uint64_t> body(size);

@@ -85,6 +85,15 @@ TEST_F(BadHandshakes, NewerAnswererFailsTheCallWithBothVersions) {
                    Errc::version_mismatch, both_versions));
 }
 
+TEST_F(BadHandshakes, OlderPeerIsRefusedInEitherRole) {
+  testing::internal::CaptureStderr();
+  const Buffer reply = reply_to(wire(hello, 0, 1));
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "wire version 1, and this side 2"));
+  EXPECT_TRUE(same(reply, raw(Preamble{.version = 2, .size = 0})));
+  EXPECT_TRUE(says(connect_to_one_that_says(raw(Preamble{.version = 1})), Errc::version_mismatch,
+                   "wire version 1, and this side 2"));
+}
+
 TEST_F(BadHandshakes, MalformedOrOversizedMessageOfACallerGetsNoAnswer) {
   for (const Buffer& request : malformed(hello)) {
     EXPECT_EQ(reply_to(request).size(), 0U);

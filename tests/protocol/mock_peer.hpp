@@ -35,7 +35,8 @@ class MockPeer final : detail::FrameSink {
     until([&] { return result.has_value(); });
     adopt(std::move(*result).value());
     if (target.kind() != Descriptor::Kind::queue_pair) {
-      credit_ = take(detail::FrameType::credit).word;
+      const detail::FrameHeader first = take(detail::FrameType::credit);
+      credit_ = first.flags == flags_of(detail::CreditKind::messages) ? first.word : 0;
     }
   }
 
@@ -56,7 +57,7 @@ class MockPeer final : detail::FrameSink {
     until([&] { return link_ != nullptr && caller.transport(); });
   }
 
-  /// What the worker gave at the start.
+  /// What the worker gave at the start, for whole messages.
   [[nodiscard]] std::uint64_t credit() const { return credit_; }
 
   [[nodiscard]] detail::Digest proof_for(const Descriptor& grant) const {
@@ -71,6 +72,13 @@ class MockPeer final : detail::FrameSink {
   void send(detail::FrameHeader header, Bytes payload = {}) {
     header.size = static_cast<std::uint32_t>(payload.size());
     until([&] { return ended_ || link_->put(header, payload); });
+  }
+
+  /// Gives the worker this much credit of each kind.
+  void give_credit(std::uint64_t amount) {
+    for (std::uint8_t kind = 0; kind < detail::credit_kinds; ++kind) {
+      send(detail::FrameType::credit, amount, {}, kind);
+    }
   }
 
   /// On TCP, sends less of a payload than its header says.

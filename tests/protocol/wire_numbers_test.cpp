@@ -10,7 +10,7 @@
 #include "saved_formats.hpp"
 #include "support/fixture.hpp"
 
-// The numbers of docs/wire-protocol.md that the recordings do not show.
+// The numbers of docs/wire-protocol.md.
 
 namespace verbline::test {
 namespace {
@@ -27,24 +27,28 @@ void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
 
 using Sizes = std::vector<std::size_t>;
 
-TEST(WireVersionOne, KeepsTheNumbersOfItsFrames) {
+TEST(Wire, KeepsTheNumbersOfItsFrames) {
   using enum FrameType;
   expect_numbered_from(1, {eager, announce, ready, data, help, done, abandon});
-  expect_numbered_from(8, {credit, starved, reclaim, refund});
+  expect_numbered_from(8, {credit, credit_request, reclaim, refund});
   expect_numbered_from(12, {import, imported, target, put, read, got, answer, notice, atomic});
   expect_numbered_from(21, {ping, pong, end, receipt, vet, piece});
-  expect_numbered_from(27, {active, active_announce, stream, stream_end, drained});
+  expect_numbered_from(27, {active, active_announce, stream, stream_end, pause, closing});
   expect_numbered_from(
       64, {PairFrame::hello, PairFrame::request, PairFrame::data, PairFrame::restart,
            PairFrame::ack, PairFrame::result, PairFrame::nak, PairFrame::again, PairFrame::resume});
   namespace flag = detail::flag;
-  EXPECT_EQ((Sizes{flag::aborted, flag::capped, flag::firm, flag::compare, flag::has_file,
-                   flag::last, flag::for_write, flag::graceful, flag::of_mkey}),
-            (Sizes{1, 1, 1, 1, 1, 1, 1, 1, 2}));
+  EXPECT_EQ(
+      (Sizes{flag::aborted, flag::overflow, flag::first, flag::compare, flag::has_file, flag::last,
+             flag::for_write, flag::graceful, flag::of_mkey, flag::unread, flag::refused}),
+      (Sizes{1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 4}));
+  using detail::CreditKind;
+  expect_numbered_from(0, {CreditKind::messages, CreditKind::announcements, CreditKind::stream,
+                           CreditKind::notices});
 }
 
 // Several of these enums are public, and nothing in their headers says that they travel.
-TEST(WireVersionOne, KeepsTheNumbersOfItsFields) {
+TEST(Wire, KeepsTheNumbersOfItsFields) {
   using detail::Credential;
   using detail::Obstacle;
   using detail::Verdict;
@@ -69,10 +73,10 @@ TEST(WireVersionOne, KeepsTheNumbersOfItsFields) {
   EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
 }
 
-TEST(WireVersionOne, KeepsItsCostsAndLimits) {
+TEST(Wire, KeepsItsCostsAndLimits) {
   EXPECT_EQ((Sizes{detail::eager_overhead, detail::announce_cost, detail::notice_cost,
                    detail::stream_window}),
-            (Sizes{192, 512, 128, 4 * mib}));
+            (Sizes{192, 256, 128, 4 * mib}));
   EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::most_ranges_a_read,
                    detail::engine::most_fetches}),
             (Sizes{4096, 64, 256, 64}));
@@ -84,7 +88,7 @@ TEST(WireVersionOne, KeepsItsCostsAndLimits) {
             (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
 }
 
-TEST(WireVersionOne, KeepsTheLayoutOfASegment) {
+TEST(Wire, KeepsTheLayoutOfASegment) {
   namespace shm = detail::shm;
   EXPECT_EQ(
       (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),

@@ -69,6 +69,7 @@ class Adaptor : public Operation, Waiter {
  public:
   using Value = typename Inner::Value;
   static constexpr bool starts_when_cancelled = true;
+  static constexpr bool consumes = OperationOf<Inner>::consumes;
 
   explicit Adaptor(Inner inner) noexcept : inner_(std::move(inner)) {}
   Value take() { return inner().take(); }
@@ -89,6 +90,11 @@ class Adaptor : public Operation, Waiter {
   bool start_inner() { return start_inner(waiter().cancelled); }
 
   void stop(Errc why) override { inner().cancel(why); }
+  void restore() override {
+    if constexpr (consumes) {
+      inner().discard();
+    }
+  }
   void wake() override { finish_with(inner().take_failure()); }
 
   /// Unlike its waiter, this is still there after `abandon`.

@@ -27,6 +27,13 @@ ValueOf<A> take_value(A& awaitable) {
   }
 }
 
+template <class A>
+void discard_value(A& awaitable) noexcept {
+  if constexpr (OperationOf<A>::consumes) {
+    Internals::operation(awaitable).discard();
+  }
+}
+
 /// Runs several operations at once, and ends when all have ended.
 class Group : public Operation {
  public:
@@ -81,6 +88,7 @@ class TupleGroup final : public Group {
  public:
   using Value =
       std::conditional_t<mode == Mode::all, std::tuple<ValueOf<As>...>, AnyResult<ValueOf<As>...>>;
+  static constexpr bool consumes = (OperationOf<As>::consumes || ...);
 
   explicit TupleGroup(As... operands) noexcept : Group(mode), operands_(std::move(operands)...) {}
 
@@ -100,6 +108,10 @@ class TupleGroup final : public Group {
   }
 
  private:
+  void restore() override {
+    std::apply([](As&... each) { (discard_value(each), ...); }, operands_);
+  }
+
   template <class A>
   static std::optional<ValueOf<A>> value_if_any(A& operand) {
     if (Internals::operation(operand).failed()) {
@@ -117,6 +129,7 @@ class VectorGroup final : public Group {
  public:
   using Value =
       std::conditional_t<std::is_void_v<typename A::Value>, void, std::vector<ValueOf<A>>>;
+  static constexpr bool consumes = OperationOf<A>::consumes;
 
   explicit VectorGroup(std::vector<A> operands)
       : Group(Mode::all), members_(operands.size()), operands_(std::move(operands)) {}
@@ -140,6 +153,12 @@ class VectorGroup final : public Group {
   }
 
  private:
+  void restore() override {
+    for (A& operand : operands_) {
+      discard_value(operand);
+    }
+  }
+
   std::vector<Member> members_;
   std::vector<A> operands_;
 };

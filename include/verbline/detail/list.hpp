@@ -53,6 +53,7 @@ class List {
   [[nodiscard]] T* first() const noexcept { return item(head_.next_); }
   [[nodiscard]] T* last() const noexcept { return item(head_.previous_); }
   [[nodiscard]] T* after(const Hook<Role>& hook) const noexcept { return item(hook.next_); }
+  [[nodiscard]] T* before(const Hook<Role>& hook) const noexcept { return item(hook.previous_); }
 
   T* pop_front() noexcept {
     Hook<Role>* hook = head_.next_;

@@ -27,12 +27,17 @@ struct StreamSendRequest final : Request {
 };
 
 struct StreamReceiveRequest : Request {
+  static constexpr bool consumes = true;
+
   StreamReceiveRequest(Ref<Connection> on, MutableBytes into, bool until_full = true) noexcept
       : Request(std::move(on), Kind::stream_recv), buffer(into), is_exact(until_full) {}
   void start();
+  void restore() override;
 
   MutableBytes buffer;
   std::size_t filled = 0;
+  /// Where its first byte lies in the stream.
+  std::uint64_t start_offset = 0;
   bool is_exact;
 };
 
@@ -59,6 +64,7 @@ struct ActiveSendRequest final : SendRequest {
 
 struct ActiveReceiveRequest final : Operation, Hook<> {
   using Value = ActiveMessage;
+  static constexpr bool consumes = true;
 
   ActiveReceiveRequest(Ref<Hub> worker, std::optional<std::uint16_t> of) noexcept
       : hub(std::move(worker)), id(of) {}
@@ -66,6 +72,7 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
       : connection(std::move(from)), id(of) {}
   void start();
   void stop(Errc why) override;
+  void restore() override;
   inline ActiveMessage take() noexcept;
 
   /// Passes `hub` on to the letter, which the program is about to have.
@@ -87,6 +94,8 @@ struct FetchRequest final : ReceiveRequest {
   FetchRequest(Ref<Hub> worker, Ref<Letter> of, MutableBytes buffer) noexcept
       : ReceiveRequest(std::move(worker), {}, 0, TagMask::exact, buffer), letter(std::move(of)) {}
   void start();
+  void stop(Errc why) override;
+  void restore() override;
   void take() const noexcept {}
   [[nodiscard]] bool is_fetch() const noexcept override { return true; }
 

@@ -29,6 +29,9 @@ class Operation {
   /// True in a type that starts even for a cancelled waiter, and deals with that itself.
   static constexpr bool starts_when_cancelled = false;
 
+  /// True in a type whose success takes something out of a queue, and that has a `restore`.
+  static constexpr bool consumes = false;
+
   Operation() = default;
   Operation(Operation&& other) noexcept {
     if (other.state_ != State::idle) {
@@ -81,6 +84,13 @@ class Operation {
     }
   }
 
+  /// For an operation whose value will never be taken: abandons it, and has it put back whatever it
+  /// has consumed.
+  void discard() noexcept {
+    abandon();
+    restore();
+  }
+
   void finish() noexcept {
     if (std::exchange(state_, State::done) == State::pending) {
       waiter_->awaited = nullptr;
@@ -110,6 +120,9 @@ class Operation {
   /// Ends the operation because of `why`: at once, or for a task or combinator as soon as what it
   /// awaits has ended. It never waits for a peer's program and runs no user code.
   virtual void stop(Errc why) = 0;
+
+  /// Puts back what a success has consumed, if anything. It may be called again.
+  virtual void restore() {}
 
   [[nodiscard]] Waiter& waiter() const noexcept { return *waiter_; }
 

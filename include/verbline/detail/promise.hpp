@@ -101,6 +101,17 @@ template <class Op>
 class Awaiter {
  public:
   explicit Awaiter(Op& operation) noexcept : operation_(&operation) {}
+  Awaiter(const Awaiter&) = delete;
+  Awaiter& operator=(const Awaiter&) = delete;
+
+  /// A task can be destroyed after its operation has succeeded, and before it has run again.
+  ~Awaiter() {
+    if constexpr (Op::consumes) {
+      if (is_suspended_) [[unlikely]] {
+        operation_->discard();
+      }
+    }
+  }
 
   /// The operation starts in `await_suspend`, where its task's cancellation can be seen.
   [[nodiscard]] bool await_ready() const noexcept { return false; }
@@ -109,8 +120,13 @@ class Awaiter {
   [[gnu::always_inline]] bool await_suspend(std::coroutine_handle<Promise> handle) {
     PromiseBase& promise = handle.promise();
     if (Operation::launch(*operation_, promise)) {
-      return promise.scheduler->yield_if_due(promise);
+      if (!promise.scheduler->yield_if_due(promise)) [[likely]] {
+        return false;
+      }
+      set_suspended(true);
+      return true;
     }
+    set_suspended(true);
     promise.awaited = operation_;
     // A child task can cancel its parent while it is being started.
     if (promise.cancelled != no_error) [[unlikely]] {
@@ -120,12 +136,20 @@ class Awaiter {
   }
 
   typename Op::Value await_resume() {
+    set_suspended(false);
     operation_->raise_if_failed();
     return operation_->take();
   }
 
  private:
+  void set_suspended([[maybe_unused]] bool value) noexcept {
+    if constexpr (Op::consumes) {
+      is_suspended_ = value;
+    }
+  }
+
   Op* operation_;
+  bool is_suspended_ = false;
 };
 
 }  // namespace verbline::detail

@@ -166,22 +166,27 @@ struct TagRequest : Operation, Hook<InQueue>, Hook<InOrder> {
   Ref<Connection> connection;
   TagFilter filter;
   TagInfo info;
+  /// Its place in the order of posting.
+  std::uint64_t sequence = 0;
 };
 
 struct ReceiveRequest : TagRequest {
+  static constexpr bool consumes = true;
+
   ReceiveRequest(Ref<Hub> worker, Ref<Connection> from, Tag tag, TagMask mask,
                  Buffers<MutableBytes> buffers) noexcept
       : TagRequest(std::move(worker), std::move(from), tag, mask), data(buffers) {}
   void start();
-  void stop(Errc why) final;
+  void stop(Errc why) override;
+  void restore() override;
 
   /// Whether it is for the payload of one active message, and no other.
   [[nodiscard]] virtual bool is_fetch() const noexcept { return false; }
   [[nodiscard]] const char* name() const noexcept { return is_fetch() ? "fetch" : "tag_recv"; }
 
   Buffers<MutableBytes> data;
-  /// Its place in the order of posting.
-  std::uint64_t sequence = 0;
+  /// Once it has a message, that message's place in the order of arrival.
+  std::uint64_t arrival = 0;
   /// The message that it has matched, while that is still arriving.
   InboundMessage* inbound = nullptr;
 };
@@ -194,14 +199,18 @@ struct ProbeRequest final : TagRequest {
 
 struct NoticeRequest final : Operation, Hook<> {
   using Value = Notice;
+  static constexpr bool consumes = true;
 
   explicit NoticeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
   void start();
   void stop(Errc why) override;
+  void restore() override;
   [[nodiscard]] Notice take() const noexcept { return notice; }
 
   Ref<GrantState> grant;
   Notice notice;
+  /// Once it has a notice, that notice's place among those of its grant.
+  std::uint64_t arrival = 0;
 };
 
 struct RevokeRequest final : Operation, Timer {

@@ -1,0 +1,118 @@
+#include "protocol/connection.hpp"
+#include "protocol/grant_state.hpp"
+#include "protocol/hub.hpp"
+
+// A connection's credit, and what its peer takes of the budget.
+
+namespace verbline::detail {
+namespace {
+
+using enum CreditKind;
+
+/// The credit that a stream has while a receive waits for it, even if the budget is full.
+constexpr std::size_t guaranteed_stream_credit = eager_cost(4 * kib);
+
+/// What keeps an ended connection beside its object: its texts, and its entries in tables.
+constexpr std::size_t departed_overhead = 768;
+
+}  // namespace
+
+std::array<RxCredits, credit_kinds> Connection::make_rx(Budget& budget) noexcept {
+  return {RxCredits(*this, budget, messages), RxCredits(*this, budget, announcements),
+          RxCredits(*this, budget, stream), RxCredits(*this, budget, notices)};
+}
+
+void Connection::open_credits() {
+  for (const CreditKind kind : {messages, announcements, stream, notices}) {
+    if (session_.peer_may_send || kind == notices) {
+      rx(kind).open();
+    }
+  }
+}
+
+void Connection::on_credit_frame(const FrameHeader& header, Bytes payload) {
+  const CreditKind kind = credit_kind_in(header.flags);
+  const auto type = static_cast<FrameType>(header.type);
+  if (type == FrameType::credit_request) {
+    const auto request = body_of<CreditRequest>(header, payload);
+    if (kind != notices) {
+      admit(kind, 0);
+    }
+    rx(kind).on_request(request);
+  } else if (header.size != 0) {
+    violation("it sent a frame of type {} with {} bytes", header.type, header.size);
+  } else if (type == FrameType::credit) {
+    tx(kind).on_credit(header.word, (header.flags & flag::refused) != 0);
+  } else if (type == FrameType::reclaim) {
+    tx(kind).on_reclaim(header.word);
+  } else {
+    rx(kind).on_refund(header.word);
+  }
+}
+
+void Connection::produce_credits() {
+  for (const CreditKind kind : {messages, announcements, stream, notices}) {
+    if (rx(kind).is_due()) [[unlikely]] {
+      rx(kind).produce(guaranteed_credit(kind));
+    }
+  }
+}
+
+/// The credit that the peer may have however full the budget is. With it, one frame at a time gets
+/// through to a program that is reading.
+std::size_t Connection::guaranteed_credit(CreditKind kind) {
+  const CreditRequest* request = rx(kind).pending_request();
+  if (request == nullptr || rx(kind).held() != 0) {
+    return 0;
+  }
+  if (kind == announcements) {
+    // A long header has to fit in the pool, unless unread messages fill that and it is awaited.
+    const CreditPool& pool = hub_->budget().announcements();
+    const bool is_awaited =
+        hub_->letters().is_awaited(static_cast<AmId>(request->target), letter_boxes_);
+    return request->least <= pool.unpromised() ||
+                   (is_awaited && pool.held() > pool.sizes().total / 2)
+               ? announce_cost + max_am_header
+               : max_plain_announcement;
+  }
+  if (kind == stream) {
+    return stream_in_.is_awaited() ? guaranteed_stream_credit : 0;
+  }
+  if (kind == notices && hub_->budget().spare() != 0) {
+    const GrantState* grant = hub_->find_grant(request->target);
+    return grant == nullptr || !grant->has_unread() ? notice_cost : 0;
+  }
+  return 0;
+}
+
+std::size_t Connection::held() const noexcept {
+  std::size_t total = departed_cost_;
+  for (const RxCredits& credits : rx_) {
+    total += credits.held();
+  }
+  return total;
+}
+
+void Connection::discard_unread() {
+  keeps_unread_ = false;
+  receiver_.discard_unread();
+}
+
+/// A connection without a link stays known, and counts against the budget, while its peer has left
+/// something unread.
+void Connection::review_departed() noexcept {
+  if (hub_ == nullptr) {
+    return;
+  }
+  CreditPool& pool = hub_->budget_for(traits().transport).data();
+  if (held() == departed_cost_) {
+    pool.discharge(std::exchange(departed_cost_, 0));
+    hub_->forget(id_);
+  } else if (departed_cost_ == 0) {
+    departed_cost_ = sizeof(Connection) + departed_overhead;
+    pool.charge(departed_cost_);
+    hub_->remember(*this);
+  }
+}
+
+}  // namespace verbline::detail

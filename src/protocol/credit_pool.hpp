@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/list.hpp>
+#include <verbline/detail/ref.hpp>
+
+#include "base/units.hpp"
+
+namespace verbline::detail {
+
+class RxCredits;
+struct WaitingForRoom;
+struct LargeWindow;
+
+/// A part of a worker's budget, out of which its peers get credit.
+///
+/// A peer's *share* is its unused credit and what it has left unread. A share may grow into all of
+/// the pool but its reserve. The reserve is for small shares: each may have a sixteenth of what is
+/// left of the reserve, so it takes hundreds of peers to use that up.
+class CreditPool : Pinned {
+ public:
+  struct Sizes {
+    std::size_t total = 0;
+    std::size_t reserve = 0;
+    /// Peers that have not asked for credit get some only while less than this is promised.
+    std::size_t unasked = 0;
+    /// The n-th peer starts with this much, divided by n + 1.
+    std::size_t first_windows = 0;
+    /// The largest window that is left alone when another peer is refused.
+    std::size_t small_window = 0;
+  };
+
+  explicit CreditPool(const Sizes& sizes) noexcept : sizes_(sizes) {}
+
+  [[nodiscard]] const Sizes& sizes() const noexcept { return sizes_; }
+  [[nodiscard]] std::size_t held() const noexcept { return held_; }
+
+  [[nodiscard]] std::size_t unpromised() const noexcept {
+    return sizes_.total - std::min(promised_, sizes_.total);
+  }
+
+  /// Counts memory that belongs to no peer's share.
+  void charge(std::size_t cost) noexcept;
+  void discharge(std::size_t cost) noexcept;
+
+  /// The program waits for more. That may earn credit for a notice, or for a long header.
+  void retry_awaited() noexcept;
+
+ private:
+  friend RxCredits;
+
+  /// By how much a share of this size may grow.
+  [[nodiscard]] std::size_t room_for(std::size_t share) const noexcept;
+
+  /// The window of a peer that has not asked for one.
+  [[nodiscard]] std::size_t first_window() const noexcept;
+
+  /// Has each peer that was refused served again, if it now can be.
+  void review_waiting() noexcept;
+  void change_promise(std::size_t from, std::size_t to) noexcept;
+  void reclaim_large_windows() noexcept;
+
+  Sizes sizes_;
+  /// The sum of all shares, and the part of that which is in memory.
+  std::size_t promised_ = 0;
+  std::size_t held_ = 0;
+  std::size_t freed_since_review_ = 0;
+  std::size_t peers_ = 0;
+  std::size_t waiting_count_ = 0;
+  List<RxCredits, WaitingForRoom> waiting_;
+  /// Those that wait for room, or else for the program.
+  List<RxCredits, WaitingForRoom> waiting_for_reader_;
+  List<RxCredits, LargeWindow> large_windows_;
+};
+
+/// A worker's memory for what its program has not read yet. Announcements have a pool of their own,
+/// so a sender that is refused credit for a message can still announce that message.
+class Budget : Pinned {
+ public:
+  static constexpr std::size_t smallest = 64 * kib;
+  static constexpr std::size_t endless = std::size_t{1} << 62U;
+
+  explicit Budget(std::size_t total) noexcept;
+
+  [[nodiscard]] std::size_t total() const noexcept { return total_; }
+  [[nodiscard]] std::size_t held() const noexcept { return data_.held() + announcements_.held(); }
+  [[nodiscard]] std::size_t spare() const noexcept { return held() < total_ ? total_ - held() : 0; }
+
+  /// For whole messages, streams and notices.
+  CreditPool& data() noexcept { return data_; }
+  CreditPool& announcements() noexcept { return announcements_; }
+
+ private:
+  std::size_t total_;
+  CreditPool data_;
+  CreditPool announcements_;
+};
+
+}  // namespace verbline::detail

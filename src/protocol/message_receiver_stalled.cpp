@@ -1,0 +1,55 @@
+#include "protocol/connection.hpp"
+#include "protocol/hub.hpp"
+
+// A sender that is stopped, or busy with something else, sends no more of a message that a receive
+// has matched. If that receive is for any sender, another peer's message may take it over.
+
+namespace verbline::detail {
+namespace {
+
+/// How many of the last matched messages are looked at, so that an arrival costs little.
+constexpr int max_looks = 16;
+
+}  // namespace
+
+std::uint64_t MessageReceiver::overtakings() const noexcept {
+  return connection_->whole_messages_received() - whole_count_;
+}
+
+/// The newest message that can give up its receive to another peer's message.
+/// The peer's messages must still be matched in order, so no later one that the receive would have
+/// taken may have been given to another receive.
+InboundMessage* MessageReceiver::find_yieldable() const {
+  InboundMessage* message = bound_.last();
+  for (int looks = 0; message != nullptr && looks < max_looks;
+       ++looks, message = bound_.before(*message)) {
+    const TagFilter& filter = message->receive->filter;
+    bool is_overtaken = message != &eager_ && message->overtakings != overtakings();
+    for (const InboundMessage* later = bound_.after(*message); later != nullptr;
+         later = bound_.after(*later)) {
+      is_overtaken |= fits(filter, later->info);
+    }
+    if (filter.sender == PeerId::none && (message == &eager_ || message->is_asked_for) &&
+        !is_overtaken &&
+        connection_->hub().tagged().find_unstalled(filter, connection_) != nullptr) {
+      return message;
+    }
+  }
+  return nullptr;
+}
+
+void MessageReceiver::yield_receives() {
+  Hub& hub = connection_->hub();
+  while (InboundMessage* message = connection_->is_stalled() ? find_yieldable() : nullptr) {
+    ReceiveRequest& receive = *message->receive;
+    withdraw(*message);
+    hub.post(receive);
+  }
+  if (bound_.empty() || !connection_->is_stalled()) {
+    Hook<Stalled>::unlink();
+  } else if (!Hook<Stalled>::linked()) {
+    hub.stalled().push_back(*this);
+  }
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "protocol/frames.hpp"
+#include "transport/channel.hpp"
+
+namespace verbline::detail {
+
+/// The sender's balance of one kind of credit with its peer.
+class TxCredits {
+ public:
+  TxCredits(Channel& channel, CreditKind kind) noexcept : channel_(&channel), kind_(kind) {}
+
+  [[nodiscard]] bool has(std::size_t cost) const noexcept { return cost <= balance_; }
+  void spend(std::size_t cost) noexcept { balance_ -= cost; }
+  void take_back(std::size_t cost) noexcept { balance_ += cost; }
+
+  [[nodiscard]] std::size_t balance() const noexcept { return balance_; }
+
+  /// How often it has asked for more.
+  [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
+
+  /// Whether the peer has no room for now. The peer sends credit unasked when it has room again.
+  [[nodiscard]] bool is_refused() const noexcept { return state_ == State::refused; }
+
+  /// Whether no answer is due and nothing has been refused.
+  [[nodiscard]] bool may_ask() const noexcept { return state_ == State::free_to_ask; }
+
+  /// Sends the request, if it may and the link has room.
+  void ask(const CreditRequest& request) {
+    if (may_ask() &&
+        channel_->output().put(frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
+                               bytes_of(request))) {
+      state_ = State::awaiting_answer;
+      ++stalls_;
+    }
+  }
+
+  void on_credit(std::size_t amount, bool refused) noexcept {
+    balance_ += std::min(amount, SIZE_MAX - balance_);
+    state_ = refused ? State::refused : State::free_to_ask;
+    channel_->want_to_send();
+  }
+
+  void on_reclaim(std::size_t to_keep) noexcept {
+    to_keep_ = to_keep;
+    channel_->want_to_send();
+  }
+
+  /// Sends the refund that is due. Whatever waits for credit must have had its turn.
+  void produce() {
+    if (to_keep_ == SIZE_MAX) [[likely]] {
+      return;
+    }
+    const std::size_t amount = balance_ - std::min(balance_, to_keep_);
+    if (amount == 0 ||
+        channel_->output().put(frame(FrameType::refund, amount, 0, flags_of(kind_)))) {
+      balance_ -= amount;
+      to_keep_ = SIZE_MAX;
+    }
+  }
+
+ private:
+  enum class State : std::uint8_t { free_to_ask, awaiting_answer, refused };
+
+  Channel* channel_;
+  std::size_t balance_ = 0;
+  std::size_t to_keep_ = SIZE_MAX;
+  std::uint64_t stalls_ = 0;
+  CreditKind kind_;
+  /// The first credit comes unasked.
+  State state_ = State::awaiting_answer;
+};
+
+}  // namespace verbline::detail
