@@ -198,7 +198,8 @@ class Grammar {
       }
       expose(expose_);
     });
-    add(app, "--descriptor", a_file, expose_.descriptor, "Where to save the grant's descriptor")
+    add(app, "--descriptor", a_file, expose_.descriptor,
+        "Where to save the grant's descriptor; - is standard output")
         ->required();
     auto* size = add(app, "--size", a_size, expose_.size, "The most that a writer may write");
     auto* output = add(app, "--output", a_file, expose_.output, "Where to save what it writes");
@@ -212,7 +213,9 @@ class Grammar {
 
   void add_copies() {
     const auto add_copy = [this](CLI::App& app, const char* file_help) {
-      add(app, "DESCRIPTOR", a_file, copy_.descriptor, "The grant's descriptor")->required();
+      add(app, "DESCRIPTOR", a_file, copy_.descriptor,
+          "The grant's descriptor; - is standard input")
+          ->required();
       add(app, "FILE", a_file, copy_.file, file_help)->required();
       add_connecting(app, copy_.connecting);
     };
@@ -225,7 +228,8 @@ class Grammar {
   void add_inspect() {
     CLI::App& app = command("inspect", "Say what a descriptor names, without its secret",
                             [this] { inspect(descriptor_); });
-    add(app, "DESCRIPTOR", a_file, descriptor_, "A file that holds one")->required();
+    add(app, "DESCRIPTOR", a_file, descriptor_, "A file that holds one; - is standard input")
+        ->required();
   }
 
   void add_echo_and_ping() {

@@ -10,6 +10,7 @@
 #include "file_protocol.hpp"
 #include "input_file.hpp"
 #include "output_file.hpp"
+#include "paths.hpp"
 
 namespace cli {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 constexpr std::size_t piece_size = 4 * mebibyte;
 
 vl::Descriptor load_grant(const std::string& path, vl::Access wanted) {
-  const vl::Descriptor descriptor = vl::Descriptor::load(path);
+  const vl::Descriptor descriptor = load_descriptor(path);
   if (descriptor.kind() != vl::Descriptor::Kind::grant) {
     constexpr std::array kinds{"worker", "grant", "queue pair", "DC target"};
     fail("'{}' names a {}, not a grant", path,
@@ -135,6 +136,9 @@ void fetch_pieces(Visit& visit, std::uint64_t size, OutputFile& output) {
 }  // namespace
 
 void write_file(const CopyOptions& options) {
+  if (options.descriptor == "-" && options.file == "-") {
+    wrong_call("standard input cannot hold both the descriptor and the data");
+  }
   const vl::Descriptor descriptor = load_grant(options.descriptor, vl::Access::write);
   InputFile input(options.file);
   if (input.size().value_or(0) > descriptor.size()) {

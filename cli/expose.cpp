@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <verbline/verbline.hpp>
@@ -6,15 +9,35 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "exchange.hpp"
+#include "fd.hpp"
 #include "file_protocol.hpp"
 #include "input_file.hpp"
 #include "output_file.hpp"
+#include "paths.hpp"
 
 namespace cli {
 namespace {
 
 /// How long a visitor whose transfer is complete may hold up the rest.
 constexpr Seconds patience{2};
+
+/// For "-" it also ends standard output, since the reader of a pipe waits for that.
+void save_descriptor(const vl::Descriptor& descriptor, const std::string& path) {
+  if (path != "-") {
+    descriptor.save(path);
+    return;
+  }
+  print(descriptor.token());
+  const Fd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!nothing || ::dup2(nothing.get(), STDOUT_FILENO) < 0) {
+    fail_errno("cannot close standard output");
+  }
+}
+
+/// The result goes to standard error if standard output has carried the descriptor.
+void print_result(const ExposeOptions& options, std::string_view result) {
+  options.descriptor == "-" ? report(result) : print(result);
+}
 
 /// A grant that serves one visitor at a time, until one completes its transfer.
 class Exposure {
@@ -27,7 +50,7 @@ class Exposure {
 
   /// Saves the descriptor, waits for a complete transfer, revokes the grant and gives the length.
   std::uint64_t await_transfer(const ExposeOptions& options) {
-    grant_.descriptor().save(options.descriptor);
+    save_descriptor(grant_.descriptor(), options.descriptor);
     report(fmt::format("granted {} in '{}'; waiting for a {}", format_size(size_),
                        options.descriptor, role_));
     const auto length = worker_.run(vl::as_result(vl::within(options.timeout, serve_visitors())));
@@ -102,7 +125,7 @@ void save(vl::Bytes data, OutputFile& output, Exposure& exposure) {
 }
 
 void receive_file(const vl::Context& context, const ExposeOptions& options) {
-  // Registered memory, because revoking allocated memory may have to wait for a stopped writer.
+  // Registered memory, because allocated memory takes all its pages at once.
   const Buffer buffer(options.size);
   // The size is only a ceiling, so no room is set aside: a small file may fit where it would not.
   OutputFile output(options.output, 0);
@@ -119,7 +142,7 @@ void receive_file(const vl::Context& context, const ExposeOptions& options) {
   exposure.tell(file_protocol::saved);
   exposure.dismiss();
   if (!output.is_standard_output()) {
-    print(fmt::format("saved {} to {}", format_size(length), output.name()));
+    print_result(options, fmt::format("saved {} to {}", format_size(length), output.name()));
   }
 }
 
@@ -129,20 +152,23 @@ void offer_file(const vl::Context& context, const ExposeOptions& options) {
   Exposure exposure(context, region, vl::Access::read);
   const std::uint64_t length = exposure.await_transfer(options);
   exposure.dismiss();
-  print(fmt::format("served {} of {}", format_size(length), input.name()));
+  print_result(options, fmt::format("served {} of {}", format_size(length), input.name()));
 }
 
-bool same_file(const std::string& first, const std::string& second) {
-  namespace fs = std::filesystem;
+bool descriptor_clashes_with_data(const ExposeOptions& options) {
+  const std::string data = options.input.value_or(options.output);
+  if (options.descriptor == "-" || data == "-") {
+    return !options.input && is_standard_output(options.descriptor) && is_standard_output(data);
+  }
   std::error_code error;  // Whatever is wrong with a path is reported when it is opened.
-  const fs::path path = fs::weakly_canonical(fs::absolute(first, error), error);
-  return !error && path == fs::weakly_canonical(fs::absolute(second, error), error);
+  const std::filesystem::path path = resolve_links(options.descriptor, error);
+  return !error && path == resolve_links(data, error);
 }
 
 }  // namespace
 
 void expose(const ExposeOptions& options) {
-  if (same_file(options.descriptor, options.input.value_or(options.output))) {
+  if (descriptor_clashes_with_data(options)) {
     wrong_call("'{}' cannot hold both the descriptor and the data", options.descriptor);
   }
   const vl::Context context({.transports = options.transports});

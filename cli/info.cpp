@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "json.hpp"
+#include "paths.hpp"
 
 namespace cli {
 
@@ -14,6 +15,6 @@ void info(bool json) {
   print(json ? to_json(found) : to_string(found));
 }
 
-void inspect(const std::string& descriptor) { print(vl::Descriptor::load(descriptor).describe()); }
+void inspect(const std::string& descriptor) { print(load_descriptor(descriptor).describe()); }
 
 }  // namespace cli

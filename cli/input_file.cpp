@@ -16,6 +16,8 @@ InputFile::InputFile(const std::string& path)
   if (!fd_) {
     fail_errno("cannot open {}", name_);
   }
+  // Standard input may have been read in part.
+  start_ = static_cast<std::uint64_t>(std::max<off_t>(::lseek(fd_.get(), 0, SEEK_CUR), 0));
   size_ = present_size();
 }
 
@@ -30,7 +32,7 @@ std::optional<std::uint64_t> InputFile::present_size() const {
   if (!S_ISREG(status.st_mode)) {
     return std::nullopt;
   }
-  return static_cast<std::uint64_t>(status.st_size);
+  return std::max(static_cast<std::uint64_t>(status.st_size), start_) - start_;
 }
 
 vl::Bytes InputFile::read(vl::MutableBytes buffer) {

@@ -18,7 +18,7 @@ class InputFile {
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
 
-  /// The size of a regular file when it was opened.
+  /// How much of a regular file was left to read when it was opened.
   [[nodiscard]] std::optional<std::uint64_t> size() const noexcept { return size_; }
 
   /// Gives the part of `buffer` that it filled, which is less than all only at the end. Throws
@@ -33,6 +33,7 @@ class InputFile {
 
   std::string name_;
   Fd fd_;
+  std::uint64_t start_ = 0;
   std::optional<std::uint64_t> size_;
   Buffer whole_{0};
 };

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "console.hpp"
+#include "paths.hpp"
 
 namespace cli {
 namespace {
@@ -21,13 +22,6 @@ void remove_and_die(int signal) {
   }
   std::signal(signal, SIG_DFL);
   std::raise(signal);
-}
-
-bool is_same_as_standard_output(const struct stat& file) {
-  struct stat output{};
-  return (::fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) != O_RDONLY &&
-         ::fstat(STDOUT_FILENO, &output) == 0 && output.st_dev == file.st_dev &&
-         output.st_ino == file.st_ino;
 }
 
 }  // namespace
@@ -53,7 +47,7 @@ OutputFile::OutputFile(const std::string& path, std::uint64_t room)
   struct stat existing{};
   const bool exists = path != "-" && ::stat(path.c_str(), &existing) == 0;
   check(exists || path == "-" || errno == ENOENT);
-  standard_output_ = path == "-" || (exists && is_same_as_standard_output(existing));
+  standard_output_ = cli::is_standard_output(path);
   if (standard_output_) {
     fd_ = Fd(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   } else if (exists && !S_ISREG(existing.st_mode)) {
@@ -73,7 +67,7 @@ OutputFile::OutputFile(const std::string& path, std::uint64_t room)
 void OutputFile::stage(const std::string& path) {
   // Through a symbolic link it is the target that is replaced.
   std::error_code error;
-  target_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  target_ = resolve_links(path, error);
   if (error || !target_.has_filename()) {
     fail("cannot write {}: {}", name_, error ? error.message() : "it is not a file name");
   }

@@ -79,6 +79,68 @@ test_replaced_file_keeps_its_mode_and_its_links() {
   only_files grant.vl link old original
 }
 
+test_link_to_a_missing_file_stays_and_its_target_is_made() {
+  random_file original 1000
+  mkdir folder
+  ln -s folder/next link
+  ln -s target folder/next
+  expose -- --input original
+  succeeds verbline read grant.vl link
+  ends owner 0
+  cmp original folder/target
+  rm folder/target
+  expose -- --size 1K --output link
+  succeeds verbline write grant.vl original
+  ends owner 0
+  cmp original folder/target
+  matches "$(readlink link) $(readlink folder/next)" '^folder/next target$'
+  rm folder/target
+  fails 2 'both the descriptor and the data' verbline expose --descriptor folder/target --size 1K --output link
+}
+
+# Usage: after_reading BYTES PROGRAM...
+after_reading() {
+  dd bs="$1" count=1 of=/dev/null status=none
+  "${@:2}"
+}
+
+each_write_takes_the_rest_of_standard_input() {
+  random_file original 4000
+  expose -- --size 3000 --output copy
+  fails 1 '3001 bytes' from original after_reading 999 over write grant.vl -
+  succeeds from original after_reading 1000 over write grant.vl -
+  ends owner 0
+  tail -c 3000 original | cmp - copy
+}
+
+each_descriptor_travels_through_a_pipe() {
+  random_file original 1000
+  mkfifo pipe
+  start owner into pipe verbline expose --descriptor - --input original
+  succeeds from pipe over read - copy
+  ends owner 0
+  cmp original copy
+  matches "$(stderr_of owner)" 'served 1000 bytes'
+  only_files copy original pipe
+}
+
+test_dash_for_a_descriptor_is_a_standard_stream() {
+  random_file original 1000
+  start owner verbline expose --descriptor - --size 1K --output copy
+  await_line owner err '; waiting for a '
+  stdout_of owner >grant.vl
+  succeeds from grant.vl verbline inspect -
+  matches "$output" 'grant'
+  fails 2 'both the descriptor and the data' from grant.vl verbline write - -
+  succeeds from grant.vl verbline write - original
+  ends owner 0
+  cmp original copy
+  stdout_of owner | cmp grant.vl -
+  fails 2 'both the descriptor and the data' verbline expose --descriptor - --size 1K --output -
+  fails 2 'both the descriptor and the data' verbline expose --descriptor - --size 1K --output /dev/stdout
+  only_files copy grant.vl original
+}
+
 each_write_reaches_another_programs_grant() {
   echo -n 'from a file' >original
   start owner peer own grant.vl
