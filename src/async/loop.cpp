@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <utility>
 
 #include "base/barrier.hpp"
 #include "base/errors.hpp"
@@ -13,6 +14,10 @@ namespace {
 
 /// Tasks that keep waking each other must not keep the loop from polling.
 constexpr std::size_t most_wakes_a_turn = 1024;
+
+/// Many busy pollers must not hold up timers and tasks, so a round of polls ends early when the
+/// coarse clock has ticked.
+constexpr std::uint32_t busy_polls_per_clock_read = 8;
 
 /// A poller is parked once the turns that it has idled, times its cost and the number of active
 /// pollers, pass this. The more there are, the sooner each goes.
@@ -98,23 +103,37 @@ std::size_t Loop::expire(TimerHeap& timers) const {
 inline std::size_t Loop::poll_all(std::uint32_t patience) {
   std::size_t work = 0;
   std::uint32_t cost = 0;
+  std::uint32_t busy = 0;
   do {
-    active_.for_each([&](Poller& poller) {
+    for (Poller* next = active_.first(); next != nullptr;) {
+      Poller& poller = *std::exchange(next, active_.after(*next));
       cost += poller.poll_cost_;
       if (const std::size_t done = poller.poll(); done != 0) {
         poller.last_busy_turn_ = turns();
         work += done;
+        if (++busy % busy_polls_per_clock_read == 0 && next != nullptr && is_stale()) [[unlikely]] {
+          poll_first_next_time(*next);
+          break;
+        }
       }
-    });
+    }
   } while (work == 0 && cost < patience && !active_.empty());
   effort_ += cost + 1;
   return work;
 }
 
+void Loop::poll_first_next_time(const Poller& poller) noexcept {
+  while (poller.is_active() && active_.first() != &poller) {
+    active_.push_back(*active_.pop_front());
+  }
+}
+
 inline std::size_t Loop::run_ready() {
   ready_.splice(deferred_);
   std::size_t woken = 0;
-  for (; woken < most_wakes_a_turn; ++woken) {
+  copied_ = 0;
+  // Half of the budget is enough for all that one task copies before it has to yield.
+  for (; woken < most_wakes_a_turn && copied_ < copy_budget / 2; ++woken) {
     Waiter* waiter = ready_.pop_front();
     if (waiter == nullptr) {
       break;

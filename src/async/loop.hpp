@@ -20,6 +20,7 @@
 #include "async/poller.hpp"
 #include "async/timer_heap.hpp"
 #include "base/log.hpp"
+#include "base/units.hpp"
 
 namespace verbline::detail {
 
@@ -84,6 +85,13 @@ class Loop final : public Scheduler, public Baton {
 
   /// Changes every few milliseconds.
   [[nodiscard]] long tick() const noexcept { return last_tick_; }
+
+  /// Returns whether an operation may copy `bytes` as it starts. If not, this turn has copied
+  /// enough and the copy is left to a poller, so that many operations together hold nothing up.
+  bool spend_copy_budget(std::size_t bytes) noexcept {
+    copied_ += bytes;
+    return copied_ <= copy_budget;
+  }
 
   void activate(Poller& poller) noexcept {
     if (!poller.is_active()) [[unlikely]] {
@@ -186,6 +194,7 @@ class Loop final : public Scheduler, public Baton {
   std::size_t begin_turn(std::uint32_t patience, bool stale);
   std::size_t end_turn();
   std::size_t poll_all(std::uint32_t patience);
+  void poll_first_next_time(const Poller& poller) noexcept;
   std::size_t run_ready();
   std::size_t flush_all();
   void park_idle();
@@ -198,6 +207,7 @@ class Loop final : public Scheduler, public Baton {
   void ring_agent() const noexcept;
   void on_taken_back() noexcept override;
 
+  static constexpr std::size_t copy_budget = 4 * mib;
   static constexpr std::uint32_t polls_a_spin = 32;
   static constexpr std::uint32_t shortest_interval = 16;
   static constexpr std::uint32_t longest_interval = 4096;
@@ -210,6 +220,8 @@ class Loop final : public Scheduler, public Baton {
   std::uint32_t effort_ = 0;
   std::uint32_t interval_ = shortest_interval;
   long last_tick_ = 0;
+  /// What operations have asked to copy as they started, since the tasks last began to run.
+  std::size_t copied_ = 0;
   bool shut_down_ = false;
   bool awaited_ = false;
   /// Since the worker last looked around.
