@@ -162,7 +162,7 @@ Fd Applicant::take_side_socket(Fd& segment_file) const {
   // can connect to the socket, though.
   constexpr int most_strangers = 64;
   for (int tried = 0; tried < most_strangers; ++tried) {
-    Fd socket(::accept4(side_door_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Fd socket = accept_from(side_door_);
     if (!socket) {
       throw system_error("accepting the caller's Unix socket");
     }

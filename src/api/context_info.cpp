@@ -13,7 +13,9 @@
 #include "backends/verbs/back_end.hpp"
 #include "base/barrier.hpp"
 #include "base/errors.hpp"
+#include "base/rseq.hpp"
 #include "base/text.hpp"
+#include "base/valgrind.hpp"
 #include "offload/routines.hpp"
 #include "transport/transport_bits.hpp"
 #include "ucx/back_end.hpp"
@@ -39,6 +41,9 @@ std::string direct_obstacle(const Settings& settings) {
   }
   if (!settings.direct) {
     return "the settings turn direct access off";
+  }
+  if (is_under_memcheck()) {
+    return "Valgrind's memcheck would not see what a peer writes";
   }
   const auto self = Process::open(::getpid());
   if (self == nullptr) {
@@ -157,7 +162,8 @@ std::vector<Feature> features(const Settings& settings) {
   const std::string direct = direct_obstacle(settings);
   return {
       feature("mapped copies", "a same-user peer maps allocated memory, and copies by itself",
-              direct),
+              direct.empty() && !prepare_rseq() ? "this process has no restartable sequences (rseq)"
+                                                : direct),
       feature("kernel copies", "large messages and registered memory take one copy, by the kernel",
               direct.empty() ? kernel_copy_obstacle() : direct),
       feature("fence-free sends", "a worker that goes to sleep pays for the fence, with membarrier",
@@ -196,7 +202,7 @@ std::vector<Threshold> thresholds() {
        "a longer unregistered buffer is registered, not copied"},
       {"verbs eager", verbs::eager_limit, "a longer message waits for its receive"},
       {"am eager", whole_frame_limit, "a longer active message has its payload fetched"},
-      {"direct piece", DirectAccess::largest_copy, "the most that is copied under one key check"},
+      {"direct piece", DirectAccess::largest_copy, "the most that one transfer copies in one turn"},
   };
 }
 

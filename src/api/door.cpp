@@ -78,7 +78,7 @@ int Door::take_waiting(const Fd& socket, Transport kind) {
         return EBUSY;
       }
     }
-    Fd caller(::accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    Fd caller = accept_from(socket);
     const int cause = errno;
     if (caller) {
       tasks_.spawn(attend(std::move(caller), kind));

@@ -7,10 +7,13 @@
 #include <memory>
 #include <string_view>
 
+#include "base/stdio_guard.hpp"
+
 namespace verbline::detail {
 
 std::vector<Interface> list_interfaces() {
   ifaddrs* first = nullptr;
+  const StdioGuard guard;
   if (::getifaddrs(&first) != 0) {
     return {{.name = "lo", .up = true, .addresses = {IpAddress::loopback(IpAddress::Family::v4)}}};
   }

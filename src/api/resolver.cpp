@@ -11,6 +11,7 @@
 
 #include "async/fd_wait.hpp"
 #include "base/errors.hpp"
+#include "base/stdio_guard.hpp"
 #include "base/thread.hpp"
 
 namespace verbline::detail {
@@ -22,6 +23,7 @@ int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& fou
   hints.ai_flags = flags;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
+  const StdioGuard guard;
   const int status = ::getaddrinfo(address.host().c_str(), nullptr, &hints, &first);
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
@@ -68,7 +70,7 @@ class Query : Pinned {
 
  private:
   struct Answer {
-    Fd ready{::eventfd(0, EFD_CLOEXEC)};
+    Fd ready = Fd::open([] { return ::eventfd(0, EFD_CLOEXEC); });
     std::vector<IpAddress> addresses;
     std::exception_ptr failure;
   };

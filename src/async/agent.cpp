@@ -34,7 +34,6 @@ Agent::Agent(Loop& worker)
 Agent::~Agent() { stop(); }
 
 void Agent::start() {
-  NoFork::prepare();
   worker_->expect_agent();
   thread_ = std::make_unique<std::thread>(start_thread("verbline-agent", [this] { run(); }));
   worker_->set_agent_bell(&own_->mailbox());
@@ -76,7 +75,7 @@ void Agent::run() noexcept {
 void Agent::step() {
   Clock::time_point until;
   {
-    const NoFork working;
+    const NoFork working(NoFork::During::thread_step);
     own_->turn();
     // Arming reads the bells, so what they announce is looked at afterwards.
     const bool idle = own_->arm();

@@ -22,7 +22,8 @@ inline timespec to_timespec(std::chrono::nanoseconds span) noexcept {
 class Alarm final : Watch {
  public:
   explicit Alarm(EventSet& events)
-      : timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+      : timer_(Fd::open(
+            [] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })) {
     if (!timer_) {
       throw system_error("timerfd_create");
     }

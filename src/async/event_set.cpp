@@ -30,7 +30,7 @@ void Watch::unwatch() noexcept {
   if (set_ == nullptr) {
     return;
   }
-  // Closing the fd would not be enough while a forked child holds a copy of it.
+  // Closing the fd would not be enough while another process holds a copy of it.
   if (!set_->origin_.forked()) {
     ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
   }
@@ -49,7 +49,7 @@ void EventSet::Batch::forget(std::uint64_t token) const noexcept {
   }
 }
 
-EventSet::EventSet() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
+EventSet::EventSet() : epoll_(Fd::open([] { return ::epoll_create1(EPOLL_CLOEXEC); })) {
   if (!epoll_) {
     throw system_error("epoll_create1");
   }

@@ -23,6 +23,12 @@ struct OwnLoop final : detail::Operation {
   detail::Loop* loop = nullptr;
 };
 
+/// Not `Fd::open`, whose placeholder would be duplicated in place of a closed standard fd.
+detail::Fd duplicate(int fd) noexcept {
+  const detail::NoFork no_fork(detail::NoFork::During::resource_change);
+  return detail::Fd(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
 Task<> until(const char* operation, int fd, std::uint32_t events) {
   detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
   // Closing a duplicate would drop the program's locks on the file.
@@ -30,7 +36,7 @@ Task<> until(const char* operation, int fd, std::uint32_t events) {
     co_return;
   }
   // An epoll set takes each descriptor once, and its duplicates as others.
-  const detail::Fd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  const detail::Fd copy = duplicate(fd);
   if (!copy) {
     throw detail::system_error(fmt::format("{} of the file descriptor {}", operation, fd));
   }

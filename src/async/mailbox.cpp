@@ -8,7 +8,8 @@
 
 namespace verbline::detail {
 
-Mailbox::Mailbox(EventSet& events) : bell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Mailbox::Mailbox(EventSet& events)
+    : bell_(Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
   if (!bell_) {
     throw system_error("eventfd");
   }

@@ -52,8 +52,11 @@ fs::path follow_links(fs::path path) {
 /// Opening one of our own descriptors anew would lose its position, and fails for a socket.
 Fd open_in_place(const fs::path& path, int flags) {
   const std::optional<int> own = own_fd(follow_links(path));
-  Fd file(own ? ::fcntl(*own, F_DUPFD_CLOEXEC, 0)
-              : ::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY));
+  // Not `Fd::open`, since opening a FIFO blocks.
+  Fd file = own ? Fd(::fcntl(*own, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)) : [&] {
+    const StdioGuard guard;
+    return Fd(::open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY));
+  }();
   if (!file) {
     fail();
   }
@@ -73,7 +76,7 @@ void write_all(const Fd& file, std::string_view text) {
 
 void replace(const fs::path& target, std::string_view text) {
   std::string draft = target.parent_path() / ".verbline-XXXXXX";
-  const Fd file(::mkostemp(draft.data(), O_CLOEXEC));
+  const Fd file = Fd::open([&] { return ::mkostemp(draft.data(), O_CLOEXEC); });
   if (!file) {
     fail();
   }

@@ -2,48 +2,92 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <thread>
+
+#include "base/close_on_fork.hpp"
+#include "base/stdio_guard.hpp"
 
 namespace verbline::detail {
 namespace {
 
 // Counters, since a child could not release a lock that its parent's thread took.
-std::atomic<unsigned> working = 0;
-std::atomic<unsigned> forking = 0;
+struct Gate {
+  std::atomic<unsigned> working = 0;
+  std::atomic<unsigned> forking = 0;
+};
+
+constexpr std::size_t stage_count = 2;
+constinit std::array<Gate, stage_count> gates;
+/// How many `NoFork`s this thread holds. A thread that is forking counts as holding one more.
+thread_local constinit std::array<unsigned, stage_count> held_gates{};
 
 void wait_for_zero(const std::atomic<unsigned>& count) noexcept {
+  const int saved = errno;
   while (count.load() != 0) {
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
+  errno = saved;
 }
 
-void before_fork() noexcept {
-  ++forking;
-  wait_for_zero(working);
+void close_gates() noexcept {
+  for (std::size_t stage = 0; stage < stage_count; ++stage) {
+    // A log hook may fork on the agent's thread.
+    if (held_gates[stage]++ != 0) {
+      --gates[stage].working;
+    }
+    ++gates[stage].forking;
+    wait_for_zero(gates[stage].working);
+  }
 }
 
-void in_parent() noexcept { --forking; }
-
-void in_child() noexcept {
-  working = 0;
-  forking = 0;
+void open_gates() noexcept {
+  for (std::size_t stage = 0; stage < stage_count; ++stage) {
+    if (--held_gates[stage] != 0) {
+      ++gates[stage].working;
+    }
+    --gates[stage].forking;
+  }
 }
 
 }  // namespace
 
-void NoFork::prepare() noexcept {
-  [[maybe_unused]] static const int registered = ::pthread_atfork(before_fork, in_parent, in_child);
+unsigned Origin::fork_depth = 0;
+
+// Handlers that were installed later prepare first. So the program has taken its own locks before
+// any thread that holds one of them has to wait here.
+void NoFork::install_handlers() noexcept {
+  ::pthread_atfork(close_gates, open_gates, [] {
+    ++Origin::fork_depth;
+    drop_parents_resources();
+    StdioGuard::reset_in_child();
+    for (Gate& gate : gates) {
+      gate.working = 0;
+      gate.forking = 1;
+    }
+    open_gates();
+  });
 }
 
-NoFork::NoFork() noexcept {
-  for (++working; forking.load() != 0; ++working) {
-    --working;
-    wait_for_zero(forking);
+NoFork::NoFork(During stage) noexcept : stage_(stage) {
+  const auto index = static_cast<std::size_t>(stage);
+  if (held_gates[index]++ != 0) {
+    return;
+  }
+  Gate& gate = gates[index];
+  for (++gate.working; gate.forking.load() != 0; ++gate.working) {
+    --gate.working;
+    wait_for_zero(gate.forking);
   }
 }
 
-NoFork::~NoFork() { --working; }
+NoFork::~NoFork() {
+  if (const auto index = static_cast<std::size_t>(stage_); --held_gates[index] == 0) {
+    --gates[index].working;
+  }
+}
 
 }  // namespace verbline::detail

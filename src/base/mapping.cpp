@@ -30,13 +30,28 @@ Mapping::Mapping(int fd, std::uint64_t offset, std::size_t size, int protection,
 }
 
 Mapping::~Mapping() {
-  if (!bytes_.empty()) {
-    ::munmap(bytes_.data(), bytes_.size());
+  if (bytes_.empty()) {
+    return;
   }
+  if (in_child_ == InChild::kept) {
+    ::munmap(bytes_.data(), bytes_.size());
+    return;
+  }
+  const NoFork no_fork(NoFork::During::resource_change);
+  cancel_replace_on_fork(bytes_);
+  ::munmap(bytes_.data(), bytes_.size());
 }
 
-Mapping Mapping::shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable) {
-  return {file.get(), offset, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED};
+Mapping Mapping::shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable,
+                        InChild in_child) {
+  const NoFork no_fork(NoFork::During::resource_change);
+  Mapping mapping(file.get(), offset, size, writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                  MAP_SHARED);
+  if (in_child == InChild::dropped && size != 0) {
+    replace_on_fork(mapping.bytes_);
+    mapping.in_child_ = in_child;
+  }
+  return mapping;
 }
 
 Mapping Mapping::anonymous(std::size_t size) {
@@ -60,7 +75,7 @@ Fd create_sealed_memfd(const char* name, std::size_t size) {
     throw system_error(fmt::format("a memfd of {} bytes is over RLIMIT_FSIZE (ulimit -f)", size),
                        EFBIG);
   }
-  Fd file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Fd file = Fd::open([&] { return ::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!file) {
     throw system_error("memfd_create");
   }
@@ -70,6 +85,9 @@ Fd create_sealed_memfd(const char* name, std::size_t size) {
   if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     throw system_error("sealing a memfd");
   }
+  // A peer may receive it as fd 0, 1 or 2, and has it there for a moment. At the end of a file that
+  // cannot grow, a stray read or write does nothing.
+  ::lseek(file.get(), 0, SEEK_END);
   return file;
 }
 

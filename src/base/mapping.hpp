@@ -5,6 +5,7 @@
 #include <utility>
 #include <verbline/bytes.hpp>
 
+#include "base/close_on_fork.hpp"
 #include "base/fd.hpp"
 
 namespace verbline::detail {
@@ -15,16 +16,19 @@ std::size_t page_size() noexcept;
 class Mapping {
  public:
   Mapping() = default;
-  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping(Mapping&& other) noexcept
+      : bytes_(std::exchange(other.bytes_, {})), in_child_(other.in_child_) {}
   Mapping& operator=(Mapping other) noexcept {
     std::swap(bytes_, other.bytes_);
+    std::swap(in_child_, other.in_child_);
     return *this;
   }
   Mapping(const Mapping&) = delete;
   ~Mapping();
 
   /// Maps part of a file, shared. `offset` is a multiple of the page size.
-  static Mapping shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable);
+  static Mapping shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable,
+                        InChild in_child);
 
   /// Private zeroed memory, which takes no room until it is touched.
   static Mapping anonymous(std::size_t size);
@@ -39,6 +43,7 @@ class Mapping {
   Mapping(int fd, std::uint64_t offset, std::size_t size, int protection, int flags);
 
   MutableBytes bytes_;
+  InChild in_child_ = InChild::kept;
 };
 
 /// Frees the whole pages within a part of a shared mapping, for all who map them. They then read as

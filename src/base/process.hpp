@@ -5,8 +5,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "base/fd.hpp"
+#include "base/fork_gate.hpp"
 
 namespace verbline::detail {
 
@@ -22,21 +24,6 @@ struct Place {
 constexpr bool same_id(std::uint64_t left, std::uint64_t right) noexcept {
   return left != 0 && left == right;
 }
-
-/// Remembers which process made an object. In a forked child the object's sockets, epoll set and
-/// shared memory are still the parent's, so its destructor must only let go of them.
-class Origin {
- public:
-  Origin() noexcept;
-
-  [[nodiscard]] bool forked() const noexcept { return depth_ != fork_depth; }
-
- private:
-  /// How many forks lie between this process and the first that made an `Origin`.
-  static inline unsigned fork_depth = 0;
-
-  unsigned depth_ = fork_depth;
-};
 
 /// `gettid`, without the system call.
 pid_t this_thread_id() noexcept;
@@ -61,8 +48,13 @@ class Process {
   /// Whether the thread is stopped, frozen or gone, and so is inside no system call.
   [[nodiscard]] bool is_halted(pid_t thread) const;
 
+  /// Whether the thread is known to be off its CPU, because it sleeps or is stopped. Not every
+  /// kernel tells.
+  [[nodiscard]] bool is_blocked(pid_t thread) const;
+
  private:
   [[nodiscard]] bool is_frozen(pid_t thread) const;
+  [[nodiscard]] std::string thread_file(pid_t thread, const char* name) const;
 
   pid_t pid_;
   Fd pidfd_;

@@ -21,7 +21,7 @@ std::vector<std::string> split_list(std::string_view list) {
 }
 
 std::string read_small_file(const std::string& path) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = Fd::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   if (!file) {
     return {};
   }

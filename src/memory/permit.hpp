@@ -16,8 +16,7 @@ namespace verbline::detail {
 
 class MkeyState;
 
-/// How long to wait for a peer that is in the middle of a plain copy into mapped memory. A copy by
-/// the kernel is always waited for, since a stopped peer cannot be inside one.
+/// No issuer waits for a stopped peer, so both values have the same effect.
 enum class Patience : std::uint8_t { moment, while_running };
 
 /// Keys with which one peer reaches this process's memory by itself. Safe to use from any thread.

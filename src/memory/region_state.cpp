@@ -39,13 +39,17 @@ RegionState::RegionState(std::size_t size) {
   }
   if (file_) {
     reserve_pages(file_, whole_pages);
-    mapping_ = Mapping::shared(file_, 0, whole_pages, true);
+    file_.keep_on_fork();
+    mapping_ = Mapping::shared(file_, 0, whole_pages, true, InChild::kept);
   }
   bytes_ = {mapping_.data(), size};
 }
 
 void RegionState::track(const std::shared_ptr<Permit>& permit) {
   const std::lock_guard lock(mutex_);
+  if (std::exchange(permits_origin_, Origin()).forked()) {
+    permits_.clear();
+  }
   if (permits_.size() == permits_.capacity()) {
     std::erase_if(permits_, [](const auto& each) { return each->is_settled(); });
     permits_.reserve(2 * permits_.size());
@@ -57,18 +61,16 @@ void RegionState::close() noexcept {
   if (index_ != nullptr) {
     std::exchange(index_, nullptr)->remove(*this);
   }
-  if (!origin_.forked()) {
+  if (!permits_origin_.forked()) {
     const std::lock_guard lock(mutex_);
-    bool settled = true;
     for (const auto& permit : permits_) {
-      settled &= permit->revoke(Patience::while_running);
+      permit->revoke(Patience::while_running);
     }
-    // Peers that still map the file would keep its pages alive. One that is stopped in the middle
-    // of a copy is left the pages that it expects.
-    if (file_ && settled && mapping_.size() != 0) {
-      ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-                  static_cast<off_t>(mapping_.size()));
-    }
+  }
+  // Peers that still map the file would keep its pages alive.
+  if (file_ && !origin_.forked() && mapping_.size() != 0) {
+    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                static_cast<off_t>(mapping_.size()));
   }
   permits_.clear();
   mapping_ = Mapping();

@@ -51,6 +51,8 @@ class RegionState : Pinned {
   Origin origin_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Permit>> permits_;
+  /// A forked child revokes the permits that it has made, and leaves its parent's alone.
+  Origin permits_origin_;
 };
 
 }  // namespace verbline::detail

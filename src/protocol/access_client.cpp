@@ -7,6 +7,7 @@
 #include "memory/atomic.hpp"
 #include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
+#include "transport/mapped_key_sequences.hpp"
 
 // How a transfer starts, takes its path and ends. Its frames are in access_client_frames.cpp.
 
@@ -85,47 +86,80 @@ inline const Import* AccessClient::mapping_for(const AccessRequest& access,
   return usable ? import : nullptr;
 }
 
-inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
-  const Piece piece = access.one;
-  const std::size_t size = piece.data.size();
-  const bool writes = access.kind == Request::Kind::write;
+inline void AccessClient::count_mapped(bool writes, std::size_t size) const noexcept {
+  EndpointCounters& counts = connection_->counts();
+  counts.mapped_bytes += size;
+  ++(writes ? counts.writes : counts.reads);
+}
+
+template <bool writes>
+[[gnu::always_inline]] inline bool AccessClient::copy_word_at_once(
+    AccessRequest& access) const noexcept {
   const Import* import = mapping_for(access, writes ? Access::write : Access::read);
-  if (import == nullptr || access.options.notify || size - 1 >= bytes_an_operation) {
+  if (import == nullptr) {
     return false;
   }
-  std::byte* remote = import->mapped() + piece.offset;
-  return import->mapped_key().with([&] {
-    EndpointCounters& counts = connection_->counts();
-    counts.mapped_bytes += size;
-    if (writes) {
-      ++counts.writes;
-      copy_bytes(remote, piece.data);
-    } else {
-      ++counts.reads;
-      copy_bytes(writable(piece).data(), {remote, size});
-    }
-  });
+  const auto [to, from] = mapped_ends(writes, access.one, import->mapped());
+  if (!import->mapped_key().copy_word<std::uint64_t>(to, from)) [[unlikely]] {
+    return false;
+  }
+  count_mapped(writes, sizeof(std::uint64_t));
+  return true;
+}
+
+inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
+  const std::size_t size = access.one.data.size();
+  const bool writes = access.kind == Request::Kind::write;
+  const Import* import = mapping_for(access, writes ? Access::write : Access::read);
+  if (import == nullptr || access.options.notify || size - 1 >= bytes_an_operation ||
+      !connection_->loop().spend_copy_budget(size)) {
+    return false;
+  }
+  const auto [to, from] = mapped_ends(writes, access.one, import->mapped());
+  if (!import->mapped_key().copy(to, from, size)) {
+    return false;
+  }
+  count_mapped(writes, size);
+  return true;
 }
 
 inline bool AccessClient::apply_at_once(AtomicRequest& atomic) const noexcept {
   const Import* import = mapping_for(atomic, Access::atomic);
-  if (import == nullptr || !is_word_aligned(address_of(import->mapped()) | atomic.one.offset)) {
+  if (import == nullptr || !is_word_aligned(address_of(import->mapped()) | atomic.one.offset) ||
+      !import->mapped_key().apply(import->mapped() + atomic.one.offset, atomic.operand,
+                                  atomic.expected, atomic.old)) {
     return false;
   }
-  return import->mapped_key().with([&] {
-    atomic.old =
-        apply_atomic(import->mapped() + atomic.one.offset, atomic.operand, atomic.expected);
-    ++connection_->counts().atomics;
-  });
+  ++connection_->counts().atomics;
+  return true;
 }
+
+namespace {
+
+// Apart from `start`, which then makes no call and saves no register for a word.
+[[gnu::noinline]] void start_any_size(AccessRequest& access) {
+  Baton* baton = access.connection ? access.connection->baton() : nullptr;
+  if (baton != nullptr &&
+      baton->try_quickly([&] { return access.connection->client().copy_at_once(access); })) {
+    access.finish_at_once();
+  } else {
+    take_on(access, access.kind == Request::Kind::write ? "write" : "read");
+  }
+}
+
+}  // namespace
 
 void AccessRequest::start() {
   Baton* baton = connection ? connection->baton() : nullptr;
-  if (baton != nullptr &&
-      baton->try_quickly([this] { return connection->client().copy_at_once(*this); })) [[likely]] {
+  if (baton != nullptr && baton->try_quickly([this] {
+        const AccessClient& client = connection->client();
+        return one.data.size() == sizeof(std::uint64_t) && !options.notify &&
+               (kind == Kind::write ? client.copy_word_at_once<true>(*this)
+                                    : client.copy_word_at_once<false>(*this));
+      })) [[likely]] {
     finish_at_once();
   } else {
-    take_on(*this, kind == Kind::write ? "write" : "read");
+    start_any_size(*this);
   }
 }
 
@@ -157,11 +191,11 @@ void AccessClient::start(AccessRequest& access) {
   }
   measure(access);
   route(access);
-  if (direct_.first() == &access) {
-    const std::size_t parts = 2;
-    access.scheduler().charge(static_cast<int>(
-        1 + (std::min(access.progress->length, parts * DirectAccess::largest_copy) /
-             bytes_an_operation)));
+  const std::size_t parts = 2;
+  const std::size_t cost =
+      bytes_an_operation + std::min(access.progress->length, parts * DirectAccess::largest_copy);
+  if (direct_.first() == &access && connection_->loop().spend_copy_budget(cost)) {
+    access.scheduler().charge(static_cast<int>(cost / bytes_an_operation));
     for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
       copy_first();
     }

@@ -8,6 +8,7 @@
 #include "base/slot_table.hpp"
 #include "protocol/frames.hpp"
 #include "protocol/import.hpp"
+#include "protocol/peer_mappings.hpp"
 #include "transport/inflow.hpp"
 
 namespace verbline::detail {
@@ -22,8 +23,11 @@ class AccessClient final : Landing, Pinned {
 
   void add(Import& import);
   void remove(Import& import) noexcept;
+  PeerMappings& mappings() noexcept { return mappings_; }
 
   /// These carry out a small request on mapped memory, or return false.
+  template <bool writes>
+  bool copy_word_at_once(AccessRequest& access) const noexcept;
   bool copy_at_once(AccessRequest& access) const noexcept;
   bool apply_at_once(AtomicRequest& atomic) const noexcept;
 
@@ -62,6 +66,7 @@ class AccessClient final : Landing, Pinned {
   void frame_ended() override;
 
   [[nodiscard]] const Import* mapping_for(const AccessRequest& access, Access right) const noexcept;
+  void count_mapped(bool writes, std::size_t size) const noexcept;
   bool produce_next(AccessRequest& access);
   bool produce_atomic(AtomicRequest& atomic);
   void route(AccessRequest& access);
@@ -83,6 +88,7 @@ class AccessClient final : Landing, Pinned {
 
   Connection* connection_;
   SlotTable<Import> imports_;
+  PeerMappings mappings_;
   SlotTable<AccessRequest> in_frames_;
   List<Import> unasked_;
   List<Request, InQueue> direct_;

@@ -2,9 +2,11 @@
 
 #include <array>
 
+#include "base/rseq.hpp"
 #include "memory/atomic.hpp"
 #include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
+#include "transport/mapped_key_sequences.hpp"
 
 namespace verbline::detail {
 
@@ -46,27 +48,27 @@ void Import::open(const Imported& answer, const Fd& file, bool of_mkey) {
 }
 
 bool Import::map(const Imported& answer, const Fd& file) {
-  if (!file || answer.size == 0 ||
+  // Without restartable sequences, the owner could not cut a plain copy off.
+  if (!file || answer.size == 0 || !prepare_rseq() ||
       !is_sealed_memfd(file, end_of(answer.file_offset, answer.size))) {
     return false;
   }
-  const std::size_t lead = answer.file_offset % page_size();
   try {
-    mapping_ = Mapping::shared(file, answer.file_offset - lead, lead + answer.size,
-                               !allows(Access::read, bounds_.rights));
+    mapping_ = connection_->client().mappings().map(
+        file, answer.memory.address - answer.file_offset, !allows(Access::read, bounds_.rights));
   } catch (const Error& error) {
     connection_->loop().log().write(LogLevel::info, "a grant of {} is not mapped: {}",
                                     connection_->name(), error.what());
     return false;
   }
-  mapped_ = mapping_.data() + lead;
+  mapped_ = mapping_->data() + answer.file_offset;
   return true;
 }
 
 void Import::refuse() noexcept {
   state_ = State::refused;
   mapped_ = nullptr;
-  mapping_ = Mapping();
+  mapping_.reset();
 }
 
 bool Import::is_direct(const AccessRequest& access) const noexcept {
@@ -86,34 +88,36 @@ CopyResult Import::copy_some(AccessRequest& access) const noexcept {
   if (path_ == AccessPath::kernel && access.progress->length != 0) {
     return copy_by_kernel(access);
   }
-  if (mapped_key_.with([&] { copy_mapped(access); })) {
+  if (access.progress->length == 0 ? mapped_key_.is_open()
+                                   : prepare_rseq() && copy_mapped(access)) {
     return CopyResult::copied;
   }
-  return connection_->direct()->peer_has_closed() ? CopyResult::failed : CopyResult::revoked;
+  return mapped_key_.is_open() || connection_->direct()->peer_has_closed() ? CopyResult::failed
+                                                                           : CopyResult::revoked;
 }
 
-void Import::copy_mapped(AccessRequest& access) const noexcept {
+bool Import::copy_mapped(AccessRequest& access) const noexcept {
   if (access.kind == Request::Kind::atomic) {
     auto& atomic = static_cast<AtomicRequest&>(access);
-    atomic.old = apply_atomic(mapped_ + atomic.one.offset, atomic.operand, atomic.expected);
     atomic.progress->issued.offset = sizeof atomic.old;
-    return;
+    return mapped_key_.apply(mapped_ + atomic.one.offset, atomic.operand, atomic.expected,
+                             atomic.old);
   }
   // Each piece counts for a little more than its size, so that tiny ones are bounded too.
   for (std::size_t moved = 0; moved < DirectAccess::largest_copy; moved += cache_line) {
     const Piece piece = next_piece(access, access.progress->issued, DirectAccess::largest_copy);
     const std::size_t size = piece.data.size();
     if (size == 0) {
-      return;
+      break;
     }
-    if (access.kind == Request::Kind::write) {
-      copy_bytes(mapped_ + piece.offset, piece.data);
-    } else {
-      copy_bytes(writable(piece).data(), {mapped_ + piece.offset, size});
+    const auto [to, from] = mapped_ends(access.kind == Request::Kind::write, piece, mapped_);
+    if (!mapped_key_.copy(to, from, size)) {
+      return false;
     }
     access.progress->issued.offset += size;
     moved += size;
   }
+  return true;
 }
 
 CopyResult Import::copy_by_kernel(AccessRequest& access) const noexcept {

@@ -3,15 +3,26 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <verbline/detail/requests.hpp>
 
 #include "base/mapping.hpp"
 #include "memory/bounds.hpp"
+#include "protocol/access_pieces.hpp"
 #include "protocol/frames.hpp"
 #include "transport/descriptor_data.hpp"
 #include "transport/direct_access.hpp"
 
 namespace verbline::detail {
+
+/// Where a piece of a read or a write on a mapped grant goes, and where it comes from.
+inline std::pair<std::byte*, const std::byte*> mapped_ends(bool writes, const Piece& piece,
+                                                           std::byte* mapped) noexcept {
+  if (writes) {
+    return {mapped + piece.offset, piece.data.data()};
+  }
+  return {writable(piece).data(), mapped + piece.offset};
+}
 
 /// A peer's grant, and the way to its memory. Its hook is linked until the owner has been asked.
 class Import final : public Counted, public Hook<> {
@@ -63,7 +74,7 @@ class Import final : public Counted, public Hook<> {
  private:
   void destroy() noexcept override;
   bool map(const Imported& answer, const Fd& file);
-  void copy_mapped(AccessRequest& access) const noexcept;
+  bool copy_mapped(AccessRequest& access) const noexcept;
   CopyResult copy_by_kernel(AccessRequest& access) const noexcept;
 
   Ref<Connection> connection_;
@@ -75,7 +86,7 @@ class Import final : public Counted, public Hook<> {
   bool is_of_mkey_ = false;
   std::uint64_t grant_id_;
   Exposure memory_;
-  Mapping mapping_;
+  std::shared_ptr<const Mapping> mapping_;
   Digest proof_;
 };
 

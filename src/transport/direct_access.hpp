@@ -11,6 +11,7 @@
 #include "base/iovec.hpp"
 #include "base/units.hpp"
 #include "memory/permit.hpp"
+#include "transport/mapped_key.hpp"
 
 namespace verbline::detail {
 
@@ -29,44 +30,11 @@ enum class CopyResult : std::uint8_t {
   cut_short,  ///< The same, but part was copied.
 };
 
-/// Brackets plain copies to and from a peer's mapped memory, so that closing the key can wait for
-/// them. It is inline because a small write costs little more.
-class MappedKey {
- public:
-  MappedKey() = default;
-  MappedKey(std::uint64_t key, const std::atomic<std::uint64_t>& entry,
-            std::atomic<std::uint64_t>& announcement, bool owner_fences) noexcept
-      : key_(key), entry_(&entry), announcement_(&announcement), owner_fences_(owner_fences) {}
-
-  /// Runs `copy` and returns true, unless the key is closed.
-  template <class Copy>
-  bool with(const Copy& copy) const noexcept {
-    announcement_->store(key_, std::memory_order_relaxed);
-    if (owner_fences_) [[likely]] {
-      light_barrier();
-    } else {
-      full_barrier();
-    }
-    const bool open = entry_->load(std::memory_order_acquire) == key_;
-    if (open) [[likely]] {
-      copy();
-    }
-    announcement_->store(0, std::memory_order_release);
-    return open;
-  }
-
- private:
-  std::uint64_t key_ = 0;
-  const std::atomic<std::uint64_t>* entry_ = nullptr;
-  std::atomic<std::uint64_t>* announcement_ = nullptr;
-  bool owner_fences_ = false;
-};
-
 /// Copies between this process and a trusted peer on the same host, in both directions, each under
 /// a key that the memory's owner can close.
 class DirectAccess : public KeyIssuer {
  public:
-  /// The most that one copy moves, and so about the longest that closing a key waits.
+  /// The most that one copy moves. Closing a key may wait for one such copy by the kernel.
   static constexpr std::size_t largest_copy = 512 * kib;
   static constexpr std::size_t most_ranges = 256;
 

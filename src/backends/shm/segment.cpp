@@ -7,7 +7,7 @@
 namespace verbline::detail::shm {
 
 Segment::Segment(const Fd& file, std::size_t side)
-    : mapping_(Mapping::shared(file, 0, sizeof(Layout), true)), side_(side) {
+    : mapping_(Mapping::shared(file, 0, sizeof(Layout), true, InChild::dropped)), side_(side) {
   if (::mprotect(&layout().keys[1 - side_], sizeof(KeyTable), PROT_READ) != 0) {
     throw system_error("mprotect");
   }

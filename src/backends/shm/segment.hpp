@@ -34,6 +34,7 @@ struct alignas(cache_line) Slot {
 inline constexpr std::size_t slot_count = 2048;
 inline constexpr std::size_t data_size = 256 * kib;
 inline constexpr std::size_t key_count = 16384;
+static_assert(key_count <= AccessAnnouncement::max_entries);
 
 /// What one side says of itself, once, before the other looks.
 struct Greeting {
@@ -48,6 +49,7 @@ struct Greeting {
 
 /// What one side is doing to the other's memory.
 struct KeysInUse {
+  /// An `AccessAnnouncement`.
   Word mapped_key;
   Word kernel_key;
   Word thread;

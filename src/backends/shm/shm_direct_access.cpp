@@ -1,6 +1,7 @@
 #include "backends/shm/shm_direct_access.hpp"
 
 #include <poll.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "base/iovec.hpp"
+#include "base/rseq.hpp"
 
 namespace verbline::detail::shm {
 namespace {
@@ -77,11 +79,12 @@ std::uint64_t ShmDirectAccess::open_key(Use use) {
   serial_ += serial_step;
   const std::uint64_t key = serial_ | (use == Use::mapped ? mapped_bit : 0) | index;
   open_[index] = key;
+  has_opened_mapped_key_ |= use == Use::mapped;
   segment_->own_keys()[index].store(key, std::memory_order_release);
   return key;
 }
 
-bool ShmDirectAccess::close_key(std::uint64_t key, Patience patience) noexcept {
+bool ShmDirectAccess::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
   if (is_defunct() || origin_.forked()) {
     return true;
   }
@@ -96,14 +99,17 @@ bool ShmDirectAccess::close_key(std::uint64_t key, Patience patience) noexcept {
   const bool mapped = (key & mapped_bit) != 0;
   fence(mapped);
   stop_kernel_copy(key);
-  return !mapped || await_mapped_copy(key, patience);
+  if (const AccessAnnouncement access{segment_->peer().in_use.mapped_key.load()};
+      mapped && access.entry() == index_of(key)) {
+    stop_mapped_access(access);
+  }
+  return true;
 }
 
 void ShmDirectAccess::close_all() noexcept {
   if (origin_.forked()) {
     return;
   }
-  bool any_mapped = false;
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;
@@ -114,17 +120,20 @@ void ShmDirectAccess::close_all() noexcept {
     KeyTable& table = segment_->own_keys();
     table[0].store(1);
     for (std::size_t index = 1; index < open_.size(); ++index) {
-      any_mapped |= (std::exchange(open_[index], 0) & mapped_bit) != 0;
+      open_[index] = 0;
       table[index].store(0);
     }
   }
-  fence(any_mapped);
+  // Another thread may have cleared an entry, and not have fenced yet.
+  fence(has_opened_mapped_key_);
   const KeysInUse& in_use = segment_->peer().in_use;
   if (const std::uint64_t key = in_use.kernel_key.load(); key != 0) {
     stop_kernel_copy(key);
   }
-  const std::uint64_t key = in_use.mapped_key.load();
-  defunct_.store(key == 0 || await_mapped_copy(key, Patience::while_running));
+  if (const AccessAnnouncement access{in_use.mapped_key.load()}; access.word != 0) {
+    stop_mapped_access(access);
+  }
+  defunct_.store(true);
 }
 
 void ShmDirectAccess::fence(bool against_mapped_copies) const noexcept {
@@ -148,22 +157,24 @@ void ShmDirectAccess::stop_kernel_copy(std::uint64_t key) const noexcept {
   }
 }
 
-bool ShmDirectAccess::await_mapped_copy(std::uint64_t key, Patience patience) const noexcept {
+void ShmDirectAccess::stop_mapped_access(AccessAnnouncement access) const noexcept {
   const Word& announced = segment_->peer().in_use.mapped_key;
   const Pacer pacer;
-  while (announced.load() == key) {
+  // While this thread runs on the accessor's CPU, the accessor does not.
+  while (announced.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
     if (!pacer.pause()) {
       continue;
     }
-    if (peer_->has_exited()) {
-      break;
+    if (peer_->has_exited() || peer_->is_blocked(access.thread())) {
+      return;
     }
-    // A thread that a debugger holds alone is not seen as halted, hence the limit.
-    if (patience == Patience::moment || pacer.waited() > 1s || peer_->is_halted(peer_->pid())) {
-      return announced.load() != key || peer_->has_exited();
+    // The kernel shows a preempted thread as running, so its CPU has to be taken to be sure. Where
+    // a cpuset forbids that, only a thread that is ready to run is waited for.
+    if (pacer.waited() > 500us &&
+        (preempt_cpu(access.cpu()) || peer_->is_halted(access.thread()))) {
+      return;
     }
   }
-  return true;
 }
 
 Word& ShmDirectAccess::own_counter(std::uint64_t key) noexcept {
@@ -179,7 +190,8 @@ bool ShmDirectAccess::peer_has_closed() const noexcept {
 }
 
 MappedKey ShmDirectAccess::mapped_key(std::uint64_t key) noexcept {
-  return {key, segment_->peer_keys()[index_of(key)], segment_->own().in_use.mapped_key, barriers_};
+  return {key, index_of(key), segment_->peer_keys()[index_of(key)],
+          segment_->own().in_use.mapped_key, barriers_};
 }
 
 bool ShmDirectAccess::peer_is_there() const noexcept {

@@ -18,10 +18,12 @@ namespace verbline::detail::shm {
 /// clears its announcement. The owner clears the table's entry, fences, and waits while the key is
 /// announced. So either the accessor sees the key closed, or the owner sees the copy.
 ///
-/// An accessor may be stopped between its check and its copy. For a kernel copy the list of remote
-/// ranges is in the segment, and the owner makes the first length invalid. The kernel reads the
-/// list on entry and then refuses the whole call, and a stop takes effect only outside the call, so
-/// the owner need not wait for a thread that is halted.
+/// An accessor may be stopped between its check and its copy, and the owner does not wait for it:
+/// - A mapped access is a restartable sequence, so it is enough that the accessor's thread has been
+///   off its CPU since the entry was cleared.
+/// - For a kernel copy the list of remote ranges is in the segment, and the owner makes the first
+///   length invalid. The kernel reads the list on entry and then refuses the whole call, and a stop
+///   takes effect only outside the call.
 class ShmDirectAccess final : public DirectAccess {
  public:
   /// `socket` is the link's. It is used only by `copy`, and so only while the link lives.
@@ -49,7 +51,7 @@ class ShmDirectAccess final : public DirectAccess {
   [[nodiscard]] bool peer_is_there() const noexcept;
   void fence(bool against_mapped_copies) const noexcept;
   void stop_kernel_copy(std::uint64_t key) const noexcept;
-  [[nodiscard]] bool await_mapped_copy(std::uint64_t key, Patience patience) const noexcept;
+  void stop_mapped_access(AccessAnnouncement access) const noexcept;
 
   std::shared_ptr<const Segment> segment_;
   std::shared_ptr<const Process> peer_;
@@ -65,6 +67,7 @@ class ShmDirectAccess final : public DirectAccess {
   std::vector<std::uint32_t> free_;
   std::uint64_t serial_ = 0;
   bool closed_ = false;
+  bool has_opened_mapped_key_ = false;
 };
 
 }  // namespace verbline::detail::shm

@@ -8,6 +8,7 @@
 #include "base/barrier.hpp"
 #include "base/copy.hpp"
 #include "base/errors.hpp"
+#include "base/valgrind.hpp"
 
 namespace verbline::detail::shm {
 namespace {
@@ -52,6 +53,8 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
   const ucred peer = peer_credentials(socket);
   if (peer.pid == 0) {
     obstacle_ = "the peer is in another pid namespace";
+  } else if (is_under_memcheck()) {
+    obstacle_ = "Valgrind's memcheck would not see what the peer writes";
   } else if (process_ = Process::open(peer.pid); process_ == nullptr) {
     obstacle_ = fmt::format("pidfd_open: {}", errno_text());
   } else if (!direct) {
@@ -74,7 +77,7 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
 
 ShmLink::~ShmLink() {
   unwatch();
-  // Closing is not enough while a forked child holds the socket too.
+  // Closing is not enough while a child that ran no fork handlers holds the socket too.
   if (socket_ && !origin_.forked()) {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }

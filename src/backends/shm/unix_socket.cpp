@@ -43,7 +43,9 @@ struct Message {
   msghdr header{};
 };
 
-Fd open_socket() { return Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
+Fd open_socket() {
+  return Fd::open([] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
 
 }  // namespace
 
@@ -95,6 +97,9 @@ bool send_with_file(const Fd& socket, Bytes data, const Fd& file) noexcept {
 
 ssize_t receive_with_file(const Fd& socket, MutableBytes data, Fd& file) noexcept {
   Message message(data);
+  // A `StdioGuard` would add system calls to every wake-up. The memfds that peers pass come to no
+  // harm as a standard fd, until `Fd` has moved them.
+  const NoFork no_fork(NoFork::During::resource_change);
   const ssize_t got = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   const cmsghdr* control = got > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
   if (control != nullptr && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS &&

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <climits>
 #include <utility>
 
 #include "backends/tcp/tcp_socket.hpp"
@@ -17,8 +16,8 @@ TcpLink::~TcpLink() {
   unwatch();
   if (!origin_.forked()) {
     // Closing with unread input sends a reset, which discards what has not been sent yet. And
-    // closing alone is not enough while a forked child holds the socket too.
-    ::recv(socket_.get(), nullptr, INT_MAX, MSG_TRUNC | MSG_DONTWAIT);
+    // closing alone is not enough while a child that ran no fork handlers holds the socket too.
+    discard_input(socket_);
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
 }

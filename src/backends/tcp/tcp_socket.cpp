@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <verbline/combinators.hpp>
 
@@ -13,6 +14,7 @@
 #include "async/fd_wait.hpp"
 #include "async/loop_scope.hpp"
 #include "base/errors.hpp"
+#include "base/units.hpp"
 
 namespace verbline::detail::tcp {
 namespace {
@@ -22,7 +24,7 @@ constexpr int longest_retry_option = 44;
 
 Fd open_socket(const IpAddress& address) {
   const int family = address.family == IpAddress::Family::v4 ? AF_INET : AF_INET6;
-  return Fd(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  return Fd::open([&] { return ::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
 void set_option(const Fd& socket, int level, int option, int value) noexcept {
@@ -157,6 +159,16 @@ void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcep
   if (IpAddress peer; query(::getpeername, socket, peer) && peer.is_loopback()) {
     constexpr std::string_view unpaced = "reno";
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  }
+}
+
+void discard_input(const Fd& socket) noexcept {
+  // The kernel writes nothing here, but memory checkers want a buffer of the size that is named.
+  std::array<std::byte, 16 * kib> unused;  // NOLINT(*-member-init)
+  int left = 0;
+  ::ioctl(socket.get(), FIONREAD, &left);
+  for (ssize_t got = 1; left > 0 && got > 0; left -= static_cast<int>(got)) {
+    got = ::recv(socket.get(), unused.data(), unused.size(), MSG_TRUNC | MSG_DONTWAIT);
   }
 }
 

@@ -24,6 +24,9 @@ Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
 /// Sets a connected socket up for low latency, and has the kernel probe an idle peer.
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept;
 
+/// Drops what has arrived and has not been read.
+void discard_input(const Fd& socket) noexcept;
+
 /// Whether the peer has acknowledged all that was written.
 bool is_acknowledged(const Fd& socket) noexcept;
 

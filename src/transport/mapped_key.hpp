@@ -1,0 +1,76 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace verbline::detail {
+
+/// The word in which an accessor tells the owner of mapped memory that it is inside an access.
+/// Zero means that it is not.
+struct AccessAnnouncement {
+  static constexpr unsigned entry_shift = 16;
+  static constexpr std::uint64_t max_entries = 1U << 14U;
+  /// The owner issues no heavy barrier, so the accessor fences for itself.
+  static constexpr std::uint64_t fenced = 1U << 30U;
+
+  [[nodiscard]] unsigned cpu() const noexcept { return static_cast<std::uint16_t>(word); }
+  /// The index of the key's entry in the owner's table.
+  [[nodiscard]] std::size_t entry() const noexcept { return (word >> entry_shift) % max_entries; }
+  [[nodiscard]] pid_t thread() const noexcept { return static_cast<pid_t>(word >> 32U); }
+
+  std::uint64_t word = 0;
+};
+
+/// Reads, writes and atomics on a peer's mapped memory, under a key that the peer can close.
+///
+/// Each access announces itself, checks the key and touches the memory within one restartable
+/// sequence. A thread that leaves its CPU in between checks the key again before it goes on, so the
+/// owner only ever has to wait for a thread that is on a CPU.
+///
+/// Each function returns false if the key is closed, or if `prepare_rseq` has not succeeded on this
+/// thread. A copy may have moved a part by then; an atomic has had no effect.
+/// mapped_key_sequences.hpp defines them.
+class MappedKey {
+ public:
+  MappedKey() = default;
+  MappedKey(std::uint64_t key, std::size_t index, const std::atomic<std::uint64_t>& entry,
+            std::atomic<std::uint64_t>& announcement, bool owner_fences) noexcept
+      : key_(key),
+        tag_((index << AccessAnnouncement::entry_shift) |
+             (owner_fences ? 0 : AccessAnnouncement::fenced)),
+        entry_(&entry),
+        announcement_(&announcement) {}
+
+  [[nodiscard]] bool is_open() const noexcept { return entry_->load() == key_; }
+
+  /// One of the two ranges is the peer's. `size` is not zero. A copy of 1, 2, 4 or 8 bytes is one
+  /// store. A longer one may store some bytes twice, as `memcpy` does.
+  bool copy(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
+
+  /// `copy` of one unsigned integer. It is inline because a small write costs little more.
+  template <class Word>
+  bool copy_word(std::byte* to, const std::byte* from) const noexcept;
+
+  /// As `apply_atomic`, with the old value in `old`.
+  bool apply(std::byte* word, std::uint64_t operand, const std::optional<std::uint64_t>& expected,
+             std::uint64_t& old) const noexcept;
+
+ private:
+  template <class Word>
+  bool copy_words(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
+  template <std::size_t width>
+  bool copy_vectors(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
+
+  // The assembly reads these by their offsets.
+  std::uint64_t key_ = 0;
+  /// The part of the announcement that does not depend on the thread.
+  [[maybe_unused]] std::uint64_t tag_ = 0;
+  const std::atomic<std::uint64_t>* entry_ = nullptr;
+  [[maybe_unused]] std::atomic<std::uint64_t>* announcement_ = nullptr;
+};
+
+}  // namespace verbline::detail
