@@ -12,7 +12,7 @@ packages_of() {
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
-      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox valgrind ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       # LLVM 22 comes from bookworm-security.
       lint) echo clang-format-19 clang-tidy-22 clang-tools-22 shellcheck jq ;;

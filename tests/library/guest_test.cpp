@@ -1,12 +1,15 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <deque>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "support/echo.hpp"
@@ -119,6 +122,52 @@ TEST_P(Guest, EveryFdClosesOnExecAndNoneIsAFileOnDisk) {
           << target;
     }
   });
+}
+
+/// Runs `body` with the standard fds of `closed` closed, and then puts them back.
+void without_fds(const std::vector<int>& closed, const std::function<void()>& body) {
+  std::vector<int> saved;
+  for (const int fd : closed) {
+    saved.push_back(checked(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "fcntl"));
+    ::close(fd);
+  }
+  body();
+  for (std::size_t index = 0; index < closed.size(); ++index) {
+    ::dup2(saved[index], closed[index]);
+    ::close(saved[index]);
+  }
+}
+
+TEST_P(Guest, StandardFdsThatAreClosedStayClosed) {
+  PeerProcess([](Channel& /*test*/) {
+    for (const std::vector<int>& closed : {std::vector{0}, {1}, {2}, {0, 1, 2}}) {
+      std::ptrdiff_t taken = -1;
+      without_fds(closed, [&] {
+        use_everything(route(), [&] {
+          taken = std::ranges::count_if(closed, [](int fd) { return ::fcntl(fd, F_GETFD) >= 0; });
+        });
+      });
+      EXPECT_EQ(taken, 0) << "of " << testing::PrintToString(closed);
+    }
+  }).join();
+}
+
+TEST_P(Guest, AnotherThreadsOutputToAClosedFdNeverLands) {
+  PeerProcess([](Channel& /*test*/) {
+    std::atomic<int> landed = 0;
+    without_fds({STDOUT_FILENO}, [&] {
+      const std::jthread printer([&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+          // A raw call, since ThreadSanitizer takes any use of a closed fd for a race.
+          landed += ::syscall(SYS_write, STDOUT_FILENO, "serving\n", 8) >= 0 ? 1 : 0;
+        }
+      });
+      for (int round = 0; round < effort(20, 500); ++round) {
+        use_everything(route());
+      }
+    });
+    EXPECT_EQ(landed, 0);
+  }).join();
 }
 
 TEST_P(Guest, WorkerOpensNoPortUntilItIsAskedForAnAddress) {

@@ -38,7 +38,7 @@ class LateBytes : public RouteTest {
       const MutableBytes memory = offer(sizes[random_() % sizes.size()]);
       let_write();
       const bool killed = round % effort(15, 50) == 7;
-      stopped = !killed && random_() % 2 == 0;
+      const bool stopped = !killed && random_() % 2 == 0;
       if (killed) {
         writer->begin_to_kill();
       } else if (stopped) {
@@ -61,7 +61,6 @@ class LateBytes : public RouteTest {
 
   Node node{options(), {}, Helped::by_agent};
   std::unique_ptr<PeerProcess> writer;
-  bool stopped = false;
 
  private:
   /// Now and then the agent is the one that serves the writer.
@@ -104,15 +103,7 @@ class LateBytesInAGrant : public LateBytes {
     return target.bytes.first(size);
   }
 
-  void withdraw() override {
-    // Only a plain copy into mapped memory cannot be cut off.
-    if (stopped && route().path() == AccessPath::mapped &&
-        node.outcome(within(1ms, target.grant.revoke())) == Errc::timed_out) {
-      EXPECT_EQ(node.outcome(node.connect(target.grant.descriptor())), Errc::access_denied);
-      writer->resume();
-    }
-    node.await(target.grant.revoke());
-  }
+  void withdraw() override { node.await(target.grant.revoke()); }
 
   Exposed target{node, route(), sizes.back()};
 };

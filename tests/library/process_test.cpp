@@ -1,7 +1,10 @@
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <memory>
+#include <thread>
 
 #include "support/echo.hpp"
 #include "support/system.hpp"
@@ -63,7 +66,8 @@ TEST_P(Processes, DeathIsSeenThoughAForkedChildHoldsTheSocketsOpen) {
     test.tell(own.address());
     const Endpoint peer = own.await(own.accept());
     settle();
-    if (checked(::fork(), "fork") == 0) {
+    // Without the fork handlers, which would close the sockets.
+    if (checked(::_Fork(), "fork") == 0) {
       test.tell();
       test.hear_without_progress();
       ::_exit(0);
@@ -213,9 +217,15 @@ TEST_P(Processes, ForkedChildMayDestroyWhatItInherited) {
 
 TEST_P(Processes, AbortReachesThePeerThoughAForkedChildHoldsTheSocketsOpen) {
   Pair pair(route());
-  const PeerProcess child([](Channel& test) { test.hear(); }, PeerProcess::Files::inherited);
+  const pid_t child = checked(::_Fork(), "fork");
+  if (child == 0) {
+    std::this_thread::sleep_for(2 * patience());
+    ::_exit(0);
+  }
   pair.to_server.abort();
   EXPECT_EQ(pair.server.outcome(pair.to_client.until_closed()), Errc::peer_lost);
+  ::kill(child, SIGKILL);
+  ::waitpid(child, nullptr, 0);
   settle();
 }
 

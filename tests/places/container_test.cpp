@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -155,6 +156,30 @@ TEST(Containers, OneWithoutProcIsServedInFrames) {
     checked(::mount("none", "/proc", "tmpfs", 0, nullptr), "mount");
     PeerProcess server(serve_everything, PeerProcess::Files::inherited);
     expect_served(server, Transport::shm, "/proc", framed);
+  });
+}
+
+TEST(Containers, RegionsBeyondAnEighthOfMaxMapCountAreCopiedByTheKernel) {
+  run_in_namespaces(CLONE_NEWNS, [] {
+    // The setting is the whole machine's, so this process is only shown another.
+    checked(::mount("none", "/proc/sys/vm", "tmpfs", 0, nullptr), "mount");
+    write_file("/proc/sys/vm/max_map_count", "80\n");
+    const Route route{.name = "shm", .transport = Transport::shm, .direct = true};
+    Pair pair(route);
+    std::deque<Exposed> targets;
+    std::vector<RemoteMemory> memories;
+    const auto path_to_a_new_region = [&] {
+      const Exposed& target = targets.emplace_back(pair.server, route, small);
+      memories.push_back(pair.to_server.import(target.grant.descriptor()));
+      pair.client.await(pair.to_server.write(memories.back(), 0, pattern(small)));
+      EXPECT_TRUE(same(target.bytes, pattern(small)));
+      return memories.back().path();
+    };
+    for (int index = 0; index < 20; ++index) {
+      EXPECT_EQ(path_to_a_new_region(), index < 10 ? AccessPath::mapped : AccessPath::kernel);
+    }
+    memories.front() = RemoteMemory();
+    EXPECT_EQ(path_to_a_new_region(), AccessPath::mapped);
   });
 }
 
