@@ -17,7 +17,8 @@ void die(vl::Transport transport, bool leaves_child, const Child::Announce& anno
   vl::Worker worker(context_for(transport));
   announce(worker.address().token());
   const vl::Endpoint peer = worker.run(worker.accept());
-  if (leaves_child && ::fork() == 0) {
+  // Without the fork handlers, which would close the sockets.
+  if (leaves_child && ::_Fork() == 0) {
     std::this_thread::sleep_for(500ms);
     ::_exit(0);
   }

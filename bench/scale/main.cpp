@@ -20,13 +20,15 @@ struct Measurement {
 constexpr std::array measurements{
     Measurement{"death", measure_death},       Measurement{"flood", measure_flood},
     Measurement{"matching", measure_matching}, Measurement{"idle", measure_idle},
-    Measurement{"batch", measure_batch},       Measurement{"start", measure_start}};
+    Measurement{"batch", measure_batch},       Measurement{"revoke", measure_revoke},
+    Measurement{"start", measure_start}};
 
 void run(std::span<const std::string_view> names) {
   for (const std::string_view name : names) {
     if (std::ranges::find(measurements, name, &Measurement::name) == measurements.end()) {
       cli::wrong_call(
-          "unknown name '{}'; the known ones are death, flood, matching, idle, batch and start",
+          "unknown name '{}'; the known ones are death, flood, matching, idle, batch, revoke and "
+          "start",
           name);
     }
   }
@@ -39,7 +41,7 @@ void run(std::span<const std::string_view> names) {
   for (const Measurement& each : measurements) {
     for (const vl::Transport transport : {vl::Transport::shm, vl::Transport::tcp}) {
       if (names.empty() || std::ranges::find(names, each.name) != names.end()) {
-        Child([&](const Child::Announce& /*announce*/) { each.run(transport); }).join(patience);
+        Child([&](const Child::Announce& /*announce*/) { each.run(transport); }).join(4 * patience);
       }
     }
   }

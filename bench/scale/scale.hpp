@@ -29,6 +29,7 @@ void measure_flood(vl::Transport transport);
 void measure_matching(vl::Transport transport);
 void measure_idle(vl::Transport transport);
 void measure_batch(vl::Transport transport);
+void measure_revoke(vl::Transport transport);
 void measure_start(vl::Transport transport);
 
 vl::Context context_for(vl::Transport transport);
