@@ -17,7 +17,7 @@ struct GrantOptions {
   /// Its size. By default, the rest of the region.
   std::optional<std::uint64_t> size{};
   /// Every access goes through this worker's own checks, even from a same-user process on this
-  /// host, and `revoke` never waits.
+  /// host.
   bool strict = false;
   /// A peer that connects with this grant's descriptor may also send tagged and active messages,
   /// and a stream. Otherwise those fail with `access_denied`.
@@ -30,8 +30,7 @@ using GrantRevoke = Awaitable<detail::RevokeRequest>;
 
 /// Lets the holders of its descriptor reach a range of a region. Use it on its worker's thread.
 ///
-/// Destroying a grant, its region or its worker revokes it, but without waiting for a stopped peer:
-/// await `revoke` before reusing allocated memory.
+/// Destroying a grant, its region or its worker revokes it, so the memory may be reused at once.
 class Grant {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
@@ -59,9 +58,7 @@ class Grant {
   /// Once this succeeds, no byte is read or written through the grant, and its descriptor never
   /// works again. Connections that were made with it stay open.
   ///
-  /// It waits only for a peer that was stopped in the middle of a copy, and only if the memory is
-  /// from `allocate` and the grant is not strict. If it is cancelled then, new accesses are refused
-  /// but the memory is not yet safe to reuse; it may be called again.
+  /// It does not wait for a peer that is stopped, even in the middle of a copy.
   GrantRevoke revoke();
 
  private:

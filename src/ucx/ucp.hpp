@@ -70,6 +70,8 @@ class Ucp final : public Station, Poller, Watch {
 
   Hub* hub_;
   Origin origin_;
+  /// UCX opens fds at any time, on a thread of its own too.
+  StdioGuard guard_;
   std::unique_ptr<ucp_context, Closer> context_;
   std::unique_ptr<ucp_worker, Closer> worker_;
   int event_fd_ = -1;

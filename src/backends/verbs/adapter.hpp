@@ -60,6 +60,8 @@ class DeviceList : Pinned {
   }
 
  private:
+  /// It also covers the opening of a device from the list.
+  StdioGuard guard_;
   int count_ = 0;
   ibv_device** list_;
 };
@@ -91,6 +93,8 @@ class Adapter : Pinned {
   Port port_;
   std::shared_ptr<Counters> counters_;
   OpenDevice context_;
+  CloseOnFork commands_{context_->cmd_fd};
+  CloseOnFork events_{context_->async_fd};
 };
 
 }  // namespace verbline::detail::verbs

@@ -166,6 +166,7 @@ class Listening final : public CmListener {
   Listening(CardDevice& device, const IpAddress& address) : device_(device), id_(device, nullptr) {
     sockaddr_storage storage{};
     address.store(storage);
+    const StdioGuard guard;
     check(rdma_bind_addr(id_.get(), reinterpret_cast<sockaddr*>(&storage)), "rdma_bind_addr");
     check(rdma_listen(id_.get(), backlog), "rdma_listen");
     address_ = IpAddress::from(*rdma_get_local_addr(id_.get()));

@@ -55,6 +55,7 @@ class CmId final : public Hook<CardDevice>, Watch {
   CardDevice* device_;
   Loop* loop_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
+  CloseOnFork channel_on_fork_{channel_->fd};
   Id id_;
   const char* closed_because_ = nullptr;
   std::optional<std::uint32_t> queue_pair_;

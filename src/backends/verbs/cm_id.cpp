@@ -16,7 +16,10 @@ constexpr std::size_t most_waiting = 128;
 CmId::CmId(CardDevice& device, Id caller)
     : device_(&device),
       loop_(&device.loop()),
-      channel_(own<decltype(channel_)>(rdma_create_event_channel(), "rdma_create_event_channel")),
+      channel_([] {
+        const StdioGuard guard;
+        return own<decltype(channel_)>(rdma_create_event_channel(), "rdma_create_event_channel");
+      }()),
       id_(std::move(caller)) {
   make_nonblocking(channel_->fd);
   if (rdma_cm_id* made = nullptr; !id_) {
@@ -40,6 +43,7 @@ rdma_cm_id* CmId::get() const {
 
 bool CmId::on_event(std::uint32_t /*events*/) {
   rdma_cm_event* raw = nullptr;
+  const StdioGuard guard;  // librdmacm opens a device when an event first names it.
   if (rdma_get_cm_event(channel_.get(), &raw) != 0) {
     return false;
   }
@@ -112,6 +116,7 @@ void CmId::close(const char* why) noexcept {
   events_.clear();
   // The kernel disconnects, or rejects, for an id that goes.
   id_.reset();
+  channel_on_fork_ = CloseOnFork();
   channel_.reset();
   changed_.notify_all();
 }

@@ -17,10 +17,11 @@ bool is_of_queue_pair(ibv_event_type event) noexcept {
 }  // namespace
 
 Dispatcher::Dispatcher(const Adapter& adapter, Client* orphans)
-    : adapter_(&adapter),
-      orphans_(orphans),
-      channel_(own<decltype(channel_)>(ibv_create_comp_channel(adapter.context()),
-                                       "ibv_create_comp_channel")) {
+    : adapter_(&adapter), orphans_(orphans), channel_([&] {
+        const StdioGuard guard;
+        return own<decltype(channel_)>(ibv_create_comp_channel(adapter.context()),
+                                       "ibv_create_comp_channel");
+      }()) {
   make_nonblocking(channel_->fd);
   make_nonblocking(adapter.context()->async_fd);
 }

@@ -61,6 +61,7 @@ class Dispatcher : Pinned {
   const Adapter* adapter_;
   Client* orphans_;
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
+  CloseOnFork channel_on_fork_{channel_->fd};
   Loop* loop_ = nullptr;
   Origin origin_;
   std::unordered_map<std::uint32_t, Client*> clients_;
