@@ -80,10 +80,11 @@ vl::Task<> use_storage(vl::Worker& worker, vl::Descriptor grant) {
   for (int round = 0; round < 2; ++round) {
     std::vector<std::byte> back(data.size());
     bool intact = false;
-    co_await target.read(volume, 0, back);
+    const vl::Result<void> read = co_await vl::as_result(target.read(volume, 0, back));
     co_await target.tag_send(is_intact, vl::Bytes());
     co_await target.tag_recv(is_intact, vl::mutable_bytes_of(intact));
-    std::cout << "Client: read " << (back == data ? "what it wrote" : "something else")
+    const char* const found = back == data ? "what it wrote" : "something else";
+    std::cout << "Client: read " << (read ? found : "failed with " + read.error().code().message())
               << ", and the target calls it " << (intact ? "intact" : "damaged") << '\n';
   }
   co_await target.close();

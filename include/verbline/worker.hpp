@@ -248,8 +248,8 @@ class Worker {
   /// \name Queue pairs
   /// \{
 
-  /// Gives the oldest event of this worker's queue pairs and their queues. The last 1,024 are kept.
-  /// Cancelling consumes none.
+  /// Gives the oldest event of this worker's queue pairs and their queues. Cancelling consumes
+  /// none. Beyond 1,024 unread events, repeats are merged and those of destroyed sources dropped.
   Task<AsyncEvent> next_event();
 
   /// The same without waiting. It makes no progress.

@@ -43,6 +43,10 @@ class Category final : public std::error_category {
         return "unsupported";
       case Errc::queue_full:
         return "queue full";
+      case Errc::memory_fault:
+        return "memory fault";
+      case Errc::bad_signature:
+        return "bad signature";
     }
     return "unknown error";
   }

@@ -108,7 +108,7 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       client_.on_got(header, payload);
       break;
     case FrameType::notice:
-      server_.on_notice(word, body_of<NoticeBody>(header, payload));
+      server_.on_notice(word, body_of<NoticeBody>(header, payload), header.flags);
       break;
     case FrameType::credit:
     case FrameType::credit_request:

@@ -75,6 +75,8 @@ inline constexpr std::uint8_t refused = 4;
 inline constexpr std::uint8_t compare = 1;
 inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
+/// On a `notice`: it is of the last write, which is not answered yet. It is void if that failed.
+inline constexpr std::uint8_t unanswered = 1;
 inline constexpr std::uint8_t of_mkey = 2;
 inline constexpr std::uint8_t for_write = 1;
 inline constexpr std::uint8_t graceful = 1;

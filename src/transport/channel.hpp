@@ -134,6 +134,7 @@ class Channel : public Poller, protected FrameSink, Watch {
   void on_payload(Bytes more) final { inflow_.deliver(more); }
   MutableBytes payload_space() final { return inflow_.space(); }
   void on_placed(std::size_t count) final { inflow_.placed(count); }
+  bool on_payload_fault() final { return inflow_.fault(); }
   bool on_activity() noexcept final;
 
   bool on_event(std::uint32_t events) final;

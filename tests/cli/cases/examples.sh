@@ -52,7 +52,7 @@ each_storage_names_the_block_with_a_flipped_bit() {
   matches "$(stdout_of storage)" "^Target: flipping a bit of block 11
 Client: read what it wrote, and the target calls it intact
 Target: block 11 has the guard 0x[0-9a-f]+, and should have 0x[0-9a-f]+
-Client: read something else, and the target calls it damaged
+Client: read failed with bad signature, and the target calls it damaged
 The disk holds no plaintext$"
 }
 
