@@ -42,7 +42,8 @@ class CompletionQueue {
   std::size_t poll(std::span<Completion> completions);
 
   /// Waits for the oldest completion, whatever its status. Cancelling consumes none. Fails with
-  /// `closed` if the queue is destroyed, or is empty while the worker is stopped.
+  /// `closed` if the queue is destroyed, or is empty while the worker is stopped, and with
+  /// `queue_full` once it is empty after an overrun.
   Task<Completion> next();
 
   /// Has the next such completion signal the worker, once: its event fd becomes readable, and

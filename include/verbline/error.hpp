@@ -27,6 +27,8 @@ enum class Errc : std::uint8_t {
   invalid_argument,  ///< The call itself is wrong.
   unsupported,       ///< This build or this machine cannot do it.
   queue_full,        ///< A queue pair's queue has no room for what was posted.
+  memory_fault,      ///< The owner's memory is unmapped, protected, or past the end of its file.
+  bad_signature,     ///< A block failed the signature check of a grant's mkey.
 };
 
 /// The category of `Errc`. `cancelled`, `timed_out`, `access_denied` and `invalid_argument` also

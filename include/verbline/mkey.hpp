@@ -79,7 +79,8 @@ class Mkey {
   [[nodiscard]] Support support() const;
 
   /// Takes the signature error that it has recorded, if any. After one, it records no other until
-  /// it is configured again. A wrong field fails no transfer, so ask before you trust the data.
+  /// it is configured again. A wrong field fails a grant's transfer, but no request of a queue
+  /// pair, so ask before you trust the data of such a request.
   [[nodiscard]] std::optional<SignatureError> take_error();
 
  private:

@@ -210,6 +210,9 @@ class QueuePair {
   ///
   /// A request cannot be taken back, so cancelling one puts the queue pair into error. To wait with
   /// a deadline and go on afterwards, post it and await `CompletionQueue::next`.
+  ///
+  /// When the peer is known to be gone, `receive` fails with `flushed`, and the queue pair goes
+  /// into error. Messages that came before that are received first.
   QueuePairExecute execute(const WorkRequest& request) {
     return QueuePairExecute(std::in_place, queue_pair_.share(), request);
   }

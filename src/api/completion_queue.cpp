@@ -21,6 +21,9 @@ bool take_or_expect(Completions& queue, Completion& completion) {
   if (queue.take({&completion, 1}) != 0) {
     return true;
   }
+  if (queue.has_overrun()) {
+    throw Error(Errc::queue_full, "next: the completion queue has overrun, and takes no more");
+  }
   queue.expect_wait();
   return false;
 }

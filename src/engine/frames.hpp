@@ -11,6 +11,9 @@
 // by their order, and every answer confirms all requests before the one that it names. A responder
 // that cannot take a request yet turns it away, and discards all that follow; later it asks for
 // them again. So it never holds more than one message, and never stops reading.
+//
+// A message that finds no receive would cross the link twice. So a requester may ask first, with a
+// `probe`. The responder answers with credits, each of which reserves a receive for one message.
 
 namespace verbline::detail::engine {
 
@@ -25,10 +28,17 @@ enum class FrameType : std::uint8_t {
   // From the responder
   ack,     ///< The number of the next request.
   result,  ///< Request number; the next bytes of a read, or an atomic's old value.
-  nak,     ///< Request number. It has failed, with the `Status` in the flags.
+  nak,     ///< Request number. It has failed, with the `Status` and `memory_fault` in the flags.
   again,   ///< Request number. It is turned away, and the flags hold the `Status` for giving up.
-  resume,  ///< Nothing. Asks for a `restart`.
+  resume,  ///< Credits. Asks for a `restart`.
+
+  probe,   ///< From the requester. How many credits it wants; the next request's `RequestHead`. It
+           ///< is refused or turned away as that request would be, or answered with `credit`.
+  credit,  ///< From the responder. Credits, at least one.
 };
+
+/// In the flags of a `nak`: the keys allowed the request, but the memory could not be accessed.
+inline constexpr std::uint8_t memory_fault = 0x80;
 
 constexpr std::uint64_t identity(std::uint32_t number, std::uint32_t psn) noexcept {
   return (std::uint64_t{number} << 32U) | psn;
@@ -50,6 +60,9 @@ struct Operands {
 };
 
 inline constexpr std::size_t longest_short_message = whole_frame_limit - sizeof(RequestHead);
+
+/// A `probe` is for the messages among this many requests.
+inline constexpr std::uint32_t max_probed_requests = 64;
 
 /// How many reads and atomics may be unanswered.
 inline constexpr std::size_t most_fetches = 64;

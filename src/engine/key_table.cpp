@@ -65,6 +65,7 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   window->key = key;
   window->access = access;
   window->bytes = part.bytes;
+  window->inspection = {};
   window->address = allows(access, MemoryAccess::zero_based) ? 0 : range.address;
   window->permit = region.permit;
   window->binder = &windows;

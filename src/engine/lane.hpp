@@ -30,16 +30,26 @@ class Lane : public Counted, public Channel, protected Landing {
   }
 
   /// The same between a `space` and its `placed`.
-  MutableBytes hold(Reach reach) noexcept {
+  MutableBytes hold(Reach reach, bool continues) noexcept {
+    is_room_checked_ = reach.needs_check(
+        copy_policy_, {.size = reach.bytes.size(), .writes = true, .continues = continues});
     held_ = std::move(reach.pin);
     return reach.bytes;
   }
-  void let_go() noexcept { held_ = Permit::Pin(); }
+  void let_go() noexcept {
+    held_ = Permit::Pin();
+    is_room_checked_ = false;
+  }
 
   virtual void on_lost(const Error& cause) = 0;
 
+  CopyPolicy copy_policy_;
+
  private:
-  void on_flushed(bool /*drained*/) final { lent_.clear(); }
+  void on_flushed(bool /*drained*/) final {
+    lent_.clear();
+    copy_policy_.end_batch();
+  }
   bool work() final { return false; }
   void on_broken(const Error& cause) final {
     loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,

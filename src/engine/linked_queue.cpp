@@ -1,5 +1,6 @@
 #include "engine/linked_queue.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace verbline::detail {
@@ -45,7 +46,32 @@ void LinkedQueue::lose_requester(const Error& cause) {
   if (sends().oldest_out() != nullptr) {
     fail_oldest(Status::retries_exceeded);
   }
+  has_lost_peer_ = true;
+  go_on();
+}
+
+void LinkedQueue::go_on() {
   advance();
+  if (has_lost_peer_) [[unlikely]] {
+    on_receive_without_peer();
+  }
+}
+
+bool LinkedQueue::may_receive() const noexcept {
+  if (has_admitted_) {
+    return admitted_ != nullptr;
+  }
+  return std::ranges::any_of(
+      responders_, [this](const Ref<Responder>& each) { return each->caller() == peer_; });
+}
+
+void LinkedQueue::on_receive_without_peer() {
+  // The two links end in any order, and each delivers all that it holds first. So the peer's link
+  // may still hold messages, and this side's link may still hold answers.
+  const bool awaits_answers = requester() != nullptr && !sends().empty();
+  if (receives().has_awaited() && !may_receive() && !awaits_answers) {
+    enter_error(unreachable_.value_or("the peer's queue pair is gone, or was reset"));
+  }
 }
 
 void LinkedQueue::attach_responder(Wire wire) {
@@ -68,9 +94,13 @@ bool LinkedQueue::admit(Responder& responder) noexcept {
 void LinkedQueue::lose_responder(Responder& responder) {
   if (admitted_ == &responder) {
     admitted_ = nullptr;
+    has_lost_peer_ = true;
     note_disconnected();
   }
   drop_responder(responder);
+  if (has_lost_peer_) {
+    on_receive_without_peer();
+  }
 }
 
 void LinkedQueue::note_disconnected() {

@@ -26,7 +26,7 @@ class LinkedQueue final : public SoftQueue, public Sender {
     return engine::identity(number(), psn());
   }
   void on_attached() override;
-  void go_on() override { advance(); }
+  void go_on() override;
   void give_up(const Ending& ending) override { fail_oldest(ending.status, ending.why); }
 
   void attach_responder(Wire wire) override;
@@ -44,6 +44,10 @@ class LinkedQueue final : public SoftQueue, public Sender {
   void halt() override;
   void drop_all(const char* why) noexcept override;
   void note_disconnected();
+
+  /// Goes into error if a task awaits a receive that no message can complete any more.
+  void on_receive_without_peer() override;
+  [[nodiscard]] bool may_receive() const noexcept;
 
   std::uint64_t peer_ = 0;
   Responder* admitted_ = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "engine/sender.hpp"
 #include "queues/local_work.hpp"
@@ -9,6 +10,18 @@
 namespace verbline::detail {
 
 using engine::FrameType;
+
+namespace {
+
+engine::RequestHead head_of(const Work& work) noexcept {
+  return {.length = static_cast<std::uint32_t>(work.length),
+          .key = work.remote.key,
+          .immediate = work.immediate,
+          .opcode = static_cast<std::uint8_t>(work.opcode),
+          .solicited = static_cast<std::uint8_t>(work.options.solicited)};
+}
+
+}  // namespace
 
 Requester::Requester(Loop& loop, Wire& wire, Sender& sender) : Lane(loop, wire), sender_(&sender) {
   control(frame(FrameType::hello, sender.greeting()));
@@ -26,7 +39,7 @@ void Requester::produce() {
   if (restart_due_ && !halted_) {
     restart_due_ = !output().put(frame(FrameType::restart));
   }
-  while (!halted_ && !turned_away_ && !restart_due_ &&
+  while (!halted_ && !turned_away_ && !restart_due_ && !probing_ &&
          (sending_ != nullptr ? send_rest() : begin_next())) {
   }
 }
@@ -62,9 +75,13 @@ bool Requester::begin_next() {
       return refuse(ending_for(obstacle), *work);
     }
   }
+  if (!window_.allows(*work)) [[unlikely]] {
+    return send_probe(*work);
+  }
   if (!send_head(*work)) {
     return false;
   }
+  window_.on_sent(*work);
   fetches_ += work->fetches() ? 1U : 0U;
   sends.note_sent();
   return true;
@@ -78,12 +95,20 @@ bool Requester::refuse(const Ending& fault, const Work& work) {
   return false;
 }
 
+bool Requester::send_probe(const Work& work) {
+  std::uint64_t wanted = 0;
+  const Work* next = &work;
+  for (std::uint32_t count = 0; next != nullptr && count < engine::max_probed_requests; ++count) {
+    wanted += takes_receive(next->opcode) ? 1U : 0U;
+    next = sender_->line().after(*next);
+  }
+  const engine::RequestHead head = head_of(work);
+  probing_ = output().put(frame(FrameType::probe, wanted, sizeof head), bytes_of(head));
+  return false;
+}
+
 bool Requester::send_head(const Work& work) {
-  const engine::RequestHead head{.length = static_cast<std::uint32_t>(work.length),
-                                 .key = work.remote.key,
-                                 .immediate = work.immediate,
-                                 .opcode = static_cast<std::uint8_t>(work.opcode),
-                                 .solicited = static_cast<std::uint8_t>(work.options.solicited)};
+  const engine::RequestHead head = head_of(work);
   const engine::Operands operands{.operand = work.operand, .expected = work.expected};
   const std::uint64_t length = carries_data(work.opcode) ? work.length : 0;
   const bool is_short = length <= engine::longest_short_message;
@@ -98,47 +123,56 @@ bool Requester::send_head(const Work& work) {
   if (is_atomic(work.opcode)) {
     copy_bytes(place, bytes_of(operands));
   }
-  if (is_short && length != 0 && !gather({place, length})) [[unlikely]] {
-    return refuse(ending_for(Obstacle::refused), work);
+  if (is_short && length != 0) {
+    if (const Obstacle obstacle = gather({place, length}, length); obstacle != Obstacle::none)
+        [[unlikely]] {
+      return refuse(ending_for(obstacle), work);
+    }
   }
   output().commit(frame(FrameType::request, work.remote.address, size));
   if (!is_short) {
     sending_ = &work;
     unsent_ = length;
-    source_refused_ = false;
+    source_obstacle_ = Obstacle::none;
   }
   return true;
 }
 
-bool Requester::gather(MutableBytes into) {
+Obstacle Requester::gather(MutableBytes into, std::uint64_t unsent) {
   if (source_passage_ != nullptr) [[unlikely]] {
     const bool gathered = source_passage_->read(into);
     if (source_passage_->has_signature_error()) {
       sender_->owner().note_signature_error();
     }
-    return gathered;
+    return gathered ? Obstacle::none : source_passage_->failure();
   }
   while (!into.empty()) {
     const Reach part = source_.next(into.size());
     if (!part) [[unlikely]] {
-      return false;
+      return Obstacle::refused;
     }
-    copy_bytes(into.data(), part.bytes);
+    if (!part.needs_check(copy_policy_, {.size = unsent, .continues = source_.is_within_buffer()}))
+        [[likely]] {
+      copy_bytes(into.data(), part.bytes);
+    } else if (!checked_copy(into.data(), part.bytes)) {
+      return Obstacle::memory_fault;
+    }
     source_.advance(part.bytes.size());
     into = into.subspan(part.bytes.size());
   }
-  return true;
+  return Obstacle::none;
 }
 
-bool Requester::send_transformed() {
-  const std::size_t size = std::min(unsent_, whole_frame_limit);
+bool Requester::send_copied() {
+  const std::size_t size =
+      std::min(unsent_, source_passage_ != nullptr ? whole_frame_limit : traits().max_reserve());
   std::byte* place = output().reserve(size);
   if (place == nullptr) {
     return false;
   }
-  if (source_refused_ || !gather({place, size})) {
-    source_refused_ = true;
-    return refuse(ending_for(Obstacle::refused), *sending_);
+  source_obstacle_ = gather({place, size}, unsent_);
+  if (source_obstacle_ != Obstacle::none) {
+    return refuse(ending_for(source_obstacle_), *sending_);
   }
   output().commit(frame(FrameType::data, 0, size));
   unsent_ -= size;
@@ -149,15 +183,23 @@ bool Requester::send_transformed() {
 }
 
 bool Requester::send_rest() {
+  if (source_obstacle_ != Obstacle::none) [[unlikely]] {
+    return refuse(ending_for(source_obstacle_), *sending_);
+  }
   if (source_passage_ != nullptr) {
-    return send_transformed();
+    return send_copied();
   }
   std::array<Bytes, most_buffers> parts;
   std::size_t count = 0;
   std::size_t size = 0;
   Walk walk = source_;
   for (const std::uint64_t limit = std::min(unsent_, traits().largest_frame); size < limit;) {
-    const Bytes part = lend(walk.next(limit - size));
+    Reach next = walk.next(limit - size);
+    if (next.needs_check(copy_policy_, {.size = unsent_, .continues = walk.is_within_buffer()}))
+        [[unlikely]] {
+      return send_copied();
+    }
+    const Bytes part = lend(std::move(next));
     if (part.empty()) [[unlikely]] {
       return refuse(ending_for(Obstacle::refused), *sending_);
     }
@@ -187,13 +229,17 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
   } else if (type == FrameType::ack) {
     confirm(header.word);
   } else if (type == FrameType::nak) {
-    on_nak(header.word, static_cast<Status>(header.flags));
+    on_nak(header.word, header.flags);
   } else if (type == FrameType::again) {
     on_again(header.word, static_cast<Status>(header.flags));
   } else if (type == FrameType::resume && turned_away_) {
     turned_away_ = false;
     restart_due_ = true;
+    window_.set_credits(header.word);
     sender_->stop_waiting();
+  } else if (type == FrameType::credit && probing_ && header.word != 0) {
+    probing_ = false;
+    window_.set_credits(header.word);
   } else {
     violation("it sent an answer of type {}, which fits nothing", header.type);
   }
@@ -201,6 +247,7 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
 }
 
 void Requester::on_polled() {
+  copy_policy_.end_batch();
   if (!halted_) {
     sender_->go_on();
   }
@@ -216,6 +263,7 @@ void Requester::confirm(std::uint64_t count) {
     if (work == nullptr || work == sending_ || work->fetches()) {
       violation("it confirmed a request that it cannot have finished");
     }
+    window_.on_confirmed(*work);
     sender_->confirm_oldest();
   }
 }
@@ -229,19 +277,32 @@ Work& Requester::confirm_up_to(std::uint64_t number) {
   return *work;
 }
 
-void Requester::on_nak(std::uint64_t number, Status status) {
+void Requester::confirm_before_refused(std::uint64_t number) {
+  if (std::exchange(probing_, false)) {
+    confirm(number);
+  } else {
+    confirm_up_to(number);
+  }
+}
+
+void Requester::on_nak(std::uint64_t number, std::uint8_t flags) {
+  const auto status = static_cast<Status>(flags & ~unsigned{engine::memory_fault});
   if (status < Status::remote_invalid_request || status > Status::remote_operation_error) {
     violation("it failed a request with the status {}", static_cast<unsigned>(status));
   }
-  confirm_up_to(number);
-  sender_->give_up({.status = status});
+  confirm_before_refused(number);
+  sender_->give_up({.status = status,
+                    .why = (flags & engine::memory_fault) != 0
+                               ? fmt::format("at the peer, {}", explain(Obstacle::memory_fault))
+                               : ""});
 }
 
 void Requester::on_again(std::uint64_t number, Status status) {
   if (status != Status::retries_exceeded && status != Status::rnr_retries_exceeded) {
     violation("it turned a request away with the status {}", static_cast<unsigned>(status));
   }
-  confirm_up_to(number);
+  confirm_before_refused(number);
+  window_.on_turned_away(status == Status::rnr_retries_exceeded);
   turned_away_ = true;
   sending_ = nullptr;
   fetches_ = 0;
@@ -266,8 +327,9 @@ MutableBytes Requester::space() {
   if (target_obstacle_ != Obstacle::none) [[unlikely]] {
     return {};
   }
-  const MutableBytes room =
-      target_passage_ != nullptr ? target_passage_->space() : hold(target_.next(longest_message));
+  const MutableBytes room = target_passage_ != nullptr
+                                ? target_passage_->space()
+                                : hold(target_.next(longest_message), target_.is_within_buffer());
   target_obstacle_ = room.empty() ? Obstacle::refused : Obstacle::none;
   return room;
 }
@@ -277,10 +339,15 @@ void Requester::placed(std::size_t count) {
     let_go();
     target_.advance(count);
   } else if (!target_passage_->placed(count)) {
-    target_obstacle_ = Obstacle::refused;
+    target_obstacle_ = target_passage_->failure();
   } else if (target_passage_->has_signature_error()) {
     sender_->owner().note_signature_error();
   }
+}
+
+bool Requester::on_fault() {
+  target_obstacle_ = Obstacle::memory_fault;
+  return true;
 }
 
 void Requester::frame_ended() {
@@ -290,6 +357,7 @@ void Requester::frame_ended() {
     promised_ = 0;
     --fetches_;
     ++oldest_;
+    window_.on_confirmed(*sender_->line().oldest_out());
     sender_->confirm_oldest();
   }
 }

@@ -5,6 +5,7 @@
 
 #include "engine/frames.hpp"
 #include "engine/lane.hpp"
+#include "engine/send_window.hpp"
 #include "engine/walk.hpp"
 
 namespace verbline::detail {
@@ -29,14 +30,18 @@ class Requester final : public Lane {
   MutableBytes space() override;
   void placed(std::size_t count) override;
   void frame_ended() override;
+  bool on_fault() override;
 
   // These return whether to go on sending.
   bool begin_next();
   bool refuse(const Ending& fault, const Work& work);
   bool send_head(const Work& work);
   bool send_rest();
-  bool send_transformed();
-  bool gather(MutableBytes into);
+  bool send_probe(const Work& work);
+  /// Sends the next bytes through a copy, where the link must not read them from the buffers.
+  bool send_copied();
+
+  Obstacle gather(MutableBytes into, std::uint64_t unsent);
 
   /// Sets up `walk` or, if that is refused, `passage`. Returns what is in the way of that.
   Obstacle approach(const Work& work, Way way, Walk& walk, std::unique_ptr<Passage>& passage) const;
@@ -44,7 +49,9 @@ class Requester final : public Lane {
   Work& confirm_up_to(std::uint64_t number);
   void confirm(std::uint64_t count);
   void on_result(const FrameHeader& header, Bytes payload);
-  void on_nak(std::uint64_t number, Status status);
+  /// Confirms the requests before one that has failed or was turned away, which may be a probe's.
+  void confirm_before_refused(std::uint64_t number);
+  void on_nak(std::uint64_t number, std::uint8_t flags);
   void on_again(std::uint64_t number, Status status);
 
   Sender* sender_;
@@ -54,13 +61,16 @@ class Requester final : public Lane {
   bool halted_ = false;
   bool turned_away_ = false;
   bool restart_due_ = false;
+  /// A `probe` is unanswered.
+  bool probing_ = false;
+  SendWindow window_;
 
   /// The newest request that is out, while some of its bytes are not.
   const Work* sending_ = nullptr;
   Walk source_;
   std::unique_ptr<Passage> source_passage_;
   std::uint64_t unsent_ = 0;
-  bool source_refused_ = false;
+  Obstacle source_obstacle_ = Obstacle::none;
 
   // The result that is coming in
   Walk target_;

@@ -46,7 +46,9 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   }
   if (type == FrameType::data && state_ == State::serving) {
     on_data(header, payload);
-  } else if (type == FrameType::request || type == FrameType::data) {
+  } else if (type == FrameType::probe && state_ == State::serving) {
+    return on_probe(header, payload);
+  } else if (type == FrameType::request || type == FrameType::data || type == FrameType::probe) {
     inflow().begin(nullptr, header.size, payload);
   } else if (type == FrameType::hello && header.size == 0 && caller_ == 0) {
     caller_ = header.word;
@@ -59,17 +61,7 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   return true;
 }
 
-bool Responder::on_request(const FrameHeader& header, Bytes payload) {
-  if (unplaced_ != 0 || header.size < sizeof head_ || header.size > whole_frame_limit) {
-    violation("it sent a request of {} bytes, or within another", header.size);
-  }
-  std::memcpy(&head_, payload.data(), sizeof head_);
-  payload = payload.subspan(sizeof head_);
-  if (!is_well_formed(head_, payload.size())) {
-    violation("it sent a malformed request with the opcode {}", head_.opcode);
-  }
-  place_ = {header.word, head_.key};
-
+inline bool Responder::admit() {
   if (!is_fresh_ || !queue().admit(*this)) [[unlikely]] {
     turn_away(Status::retries_exceeded);
     if (queue().would_admit(*this)) {
@@ -79,14 +71,61 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
     refuse(Status::remote_access_error);
   } else if (!allows(queue().options().remote_access, right_for(opcode()))) [[unlikely]] {
     refuse(Status::remote_invalid_request);
-  } else if (takes_receive(opcode()) && queue().inbox().empty()) {
-    // The program has just been given receives back, and will likely post more.
-    if (has_received_) {
-      return false;
-    }
-    turn_away(Status::rnr_retries_exceeded);
-    queue().inbox().await_receive(*this);
-  } else if (is_send(opcode())) {
+  } else {
+    return true;
+  }
+  return false;
+}
+
+bool Responder::await_receives(std::uint32_t wanted) {
+  // The program has just been given receives back, and will likely post more.
+  if (has_received_) {
+    return false;
+  }
+  turn_away(Status::rnr_retries_exceeded);
+  queue().inbox().await_receives(credits_, wanted);
+  return true;
+}
+
+bool Responder::on_probe(const FrameHeader& header, Bytes payload) {
+  const auto head = body_of<engine::RequestHead>(header, payload);
+  if (unplaced_ != 0 || credit_due_ || header.word == 0 ||
+      header.word > engine::max_probed_requests ||
+      !takes_receive(static_cast<Opcode>(head.opcode))) {
+    violation("it sent a malformed probe, or one out of turn");
+  }
+  head_ = head;
+  if (!admit()) {
+    return true;
+  }
+  const auto wanted = static_cast<std::uint32_t>(header.word);
+  if (!queue().inbox().grant(credits_, wanted)) {
+    return await_receives(wanted);
+  }
+  credit_due_ = true;
+  want_to_send();
+  return true;
+}
+
+bool Responder::on_request(const FrameHeader& header, Bytes payload) {
+  if (unplaced_ != 0 || credit_due_ || header.size < sizeof head_ ||
+      header.size > whole_frame_limit) {
+    violation("it sent a request of {} bytes, or within another", header.size);
+  }
+  std::memcpy(&head_, payload.data(), sizeof head_);
+  payload = payload.subspan(sizeof head_);
+  if (!is_well_formed(head_, payload.size())) {
+    violation("it sent a malformed request with the opcode {}", head_.opcode);
+  }
+  place_ = {header.word, head_.key};
+
+  if (!admit()) [[unlikely]] {
+    return true;
+  }
+  if (takes_receive(opcode()) && !queue().inbox().claim(credits_)) {
+    return await_receives(1);
+  }
+  if (is_send(opcode())) {
     begin_send(payload);
   } else if (carries_data(opcode())) {
     begin_write(payload);
@@ -150,7 +189,7 @@ void Responder::begin_write(Bytes start) {
 void Responder::begin_message(Bytes start) {
   unplaced_ = head_.length;
   unannounced_ = head_.length - start.size();
-  target_refused_ = false;
+  target_obstacle_ = Obstacle::none;
   if (unannounced_ == 0) {
     inflow().begin(this, start.size(), start);
   }
@@ -161,21 +200,24 @@ void Responder::on_data(const FrameHeader& header, Bytes payload) {
     violation("it sent bytes that are of no request");
   }
   unannounced_ -= header.size;
+  credits_.note_progress();
   inflow().begin(this, header.size, payload);
 }
 
 MutableBytes Responder::space() {
-  if (target_refused_) {
+  if (target_obstacle_ != Obstacle::none) {
     return {};
   }
   MutableBytes room;
   if (target_passage_ != nullptr) [[unlikely]] {
     room = target_passage_->space();
+  } else if (is_send(opcode())) {
+    room = hold(target_.next(unplaced_), target_.is_within_buffer());
   } else {
-    room = hold(is_send(opcode()) ? target_.next(unplaced_)
-                                  : queue().reach(place_, unplaced_, MemoryAccess::remote_write));
+    room = hold(queue().reach(place_, unplaced_, MemoryAccess::remote_write),
+                unplaced_ != head_.length);
   }
-  target_refused_ = room.empty();
+  target_obstacle_ = room.empty() ? Obstacle::refused : Obstacle::none;
   return room;
 }
 
@@ -184,15 +226,20 @@ void Responder::placed(std::size_t count) {
   unplaced_ -= count;
   place_.address += count;
   if (target_passage_ != nullptr) [[unlikely]] {
-    target_refused_ = !target_passage_->placed(count);
+    target_obstacle_ = target_passage_->placed(count) ? Obstacle::none : target_passage_->failure();
   } else if (is_send(opcode())) {
     target_.advance(count);
   }
 }
 
+bool Responder::on_fault() {
+  target_obstacle_ = Obstacle::memory_fault;
+  return true;
+}
+
 void Responder::frame_ended() {
-  if (target_refused_) [[unlikely]] {
-    refuse_message();
+  if (target_obstacle_ != Obstacle::none) [[unlikely]] {
+    refuse_message(target_obstacle_);
   } else if (unplaced_ == 0) {
     finish_message();
   }
@@ -209,8 +256,9 @@ void Responder::finish_message() {
         // A card sends no answer to this, so the requester finds out as it does of any error here.
         turn_away(Status::retries_exceeded);
         state_ = State::failed;
-        queue().on_refused(Status::retries_exceeded, std::move(receive_),
-                           Status::window_bind_error);
+        queue().inbox().release(credits_);
+        queue().on_refused(Status::retries_exceeded, std::move(receive_), Status::window_bind_error,
+                           {});
         return;
       }
       completion.invalidated_key = head_.key;
@@ -251,6 +299,9 @@ void Responder::serve_atomic(const engine::Operands& operands) {
     refuse(Status::remote_invalid_request);
   } else if (!word) {
     refuse_access();
+  } else if (word.needs_check(copy_policy_, {.size = word.bytes.size(), .writes = true}) &&
+             !is_word_writable(word.bytes.data())) {
+    refuse_access(Obstacle::memory_fault);
   } else {
     const bool compares = opcode() == Opcode::compare_swap;
     owe({.request = done_,
@@ -284,7 +335,11 @@ void Responder::produce() {
   if (confirmed_ != done_ && output().put(frame(FrameType::ack, done_))) {
     confirmed_ = done_;
   }
-  resume_due_ = resume_due_ && !output().put(frame(FrameType::resume));
+  if ((resume_due_ || credit_due_) &&
+      output().put(frame(resume_due_ ? FrameType::resume : FrameType::credit, credits_.count()))) {
+    resume_due_ = credit_due_ = false;
+    credits_.stop_waiting();
+  }
 }
 
 bool Responder::send(Result& result) {
@@ -292,17 +347,34 @@ bool Responder::send(Result& result) {
     return send_transformed(result);
   }
   const std::uint64_t size = std::min(result.left, traits().largest_frame);
-  const Bytes bytes = result.old
-                          ? bytes_of(*result.old)
-                          : lend(queue().reach(result.from, size, MemoryAccess::remote_read));
+  Reach source = result.old ? Reach() : queue().reach(result.from, size, MemoryAccess::remote_read);
+  if (source.needs_check(copy_policy_, {.size = result.left,
+                                        .continues = std::exchange(result.has_begun, true)})) {
+    return send_checked(result, source.bytes.first(std::min(size, traits().max_reserve())));
+  }
+  const Bytes bytes = result.old ? bytes_of(*result.old) : lend(std::move(source));
   if (bytes.empty()) [[unlikely]] {
-    refuse_result(result);
+    refuse_result(result, Obstacle::refused);
     return true;
   }
   if (!output().put(frame(FrameType::result, result.request, bytes.size()), bytes)) {
     return false;
   }
   note_sent(result, size);
+  return true;
+}
+
+bool Responder::send_checked(Result& result, Bytes bytes) {
+  std::byte* place = output().reserve(bytes.size());
+  if (place == nullptr) {
+    return false;
+  }
+  if (checked_copy(place, bytes)) {
+    output().commit(frame(FrameType::result, result.request, bytes.size()));
+    note_sent(result, bytes.size());
+  } else {
+    refuse_result(result, Obstacle::memory_fault);
+  }
   return true;
 }
 
@@ -317,7 +389,8 @@ bool Responder::send_transformed(Result& result) {
         through_mkey(result.from, static_cast<std::uint32_t>(result.left), Way::to_wire);
   }
   if (source_passage_ == nullptr || !source_passage_->read({place, size})) {
-    refuse_result(result);
+    refuse_result(result,
+                  source_passage_ != nullptr ? source_passage_->failure() : Obstacle::refused);
     return true;
   }
   output().commit(frame(FrameType::result, result.request, size));
@@ -334,7 +407,7 @@ void Responder::note_sent(Result& result, std::uint64_t size) noexcept {
   }
 }
 
-void Responder::refuse_result(const Result& result) {
+void Responder::refuse_result(const Result& result, Obstacle obstacle) {
   done_ = result.request;
   results_.clear();
   source_passage_.reset();
@@ -342,18 +415,17 @@ void Responder::refuse_result(const Result& result) {
   if (Work::Owner receive = abandon()) {
     queue().inbox().put_back(std::move(receive));
   }
-  refuse_access();
+  refuse_access(obstacle);
 }
 
 void Responder::turn_away(Status status) noexcept {
   state_ = State::turning_away;
-  resume_due_ = false;
+  resume_due_ = credit_due_ = false;
   verdict_ = frame(FrameType::again, done_, 0, static_cast<std::uint8_t>(status));
   want_to_send();
 }
 
 void Responder::resume() noexcept {
-  Hook<LinkedReceives>::unlink();
   if (state_ == State::turning_away) {
     state_ = State::resumed;
     resume_due_ = is_fresh_ = true;
@@ -361,39 +433,46 @@ void Responder::resume() noexcept {
   }
 }
 
-void Responder::refuse(Status status, Status receive_status) {
+void Responder::refuse(Status status, Status receive_status, Obstacle obstacle) {
+  const bool is_fault = obstacle == Obstacle::memory_fault;
   state_ = State::failed;
-  resume_due_ = false;
+  resume_due_ = credit_due_ = false;
   verdict_ = frame(FrameType::nak, done_, 0, static_cast<std::uint8_t>(status));
+  if (is_fault) {
+    verdict_->flags |= engine::memory_fault;
+  }
   want_to_send();
-  queue().on_refused(status, std::move(receive_), receive_status);
+  queue().inbox().release(credits_);
+  queue().on_refused(status, std::move(receive_), receive_status,
+                     is_fault ? explain(obstacle) : "");
 }
 
-void Responder::refuse_access() {
+void Responder::refuse_access(Obstacle obstacle) {
   queue().device().report(AsyncEvent::Kind::access_error, queue().number());
-  refuse(Status::remote_access_error);
+  refuse(Status::remote_access_error, Status::success, obstacle);
 }
 
-void Responder::refuse_message() {
+void Responder::refuse_message(Obstacle obstacle) {
   if (is_send(opcode())) {
-    refuse(Status::remote_operation_error, Status::local_protection_error);
+    refuse(Status::remote_operation_error, Status::local_protection_error, obstacle);
   } else if (receive_ != nullptr) {
-    refuse(Status::remote_access_error, Status::local_access_error);
+    refuse(Status::remote_access_error, Status::local_access_error, obstacle);
   } else {
-    refuse_access();
+    refuse_access(obstacle);
   }
 }
 
 Work::Owner Responder::abandon() noexcept {
   inflow().discard_rest();
-  if (state_ != State::failed && (unplaced_ != 0 || !results_.empty())) {
+  const bool was_waiting = credits_.is_waiting();
+  queue().inbox().release(credits_);
+  if (state_ != State::failed && (unplaced_ != 0 || !results_.empty() || credit_due_)) {
     // After a fault of the peer's, the requests before it are still answered. Here they are not.
-    Hook<LinkedReceives>::unlink();
     done_ = results_.empty() ? done_ : results_.front().request;
     results_.clear();
     source_passage_.reset();
     turn_away(Status::retries_exceeded);
-  } else if (Hook<LinkedReceives>::linked()) {
+  } else if (was_waiting) {
     // Or it would wait for a receive for ever.
     resume();
   }

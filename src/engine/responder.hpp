@@ -7,16 +7,15 @@
 #include "base/fifo.hpp"
 #include "engine/frames.hpp"
 #include "engine/lane.hpp"
+#include "engine/linked_receives.hpp"
 #include "engine/walk.hpp"
 
 namespace verbline::detail {
 
-class LinkedReceives;
 class SoftQueue;
 
-/// Carries out a peer's requests, in order, and takes none of them on trust. Its hook is linked
-/// while it waits for a receive.
-class Responder final : public Lane, public Hook<LinkedReceives> {
+/// Carries out a peer's requests, in order, and takes none of them on trust.
+class Responder final : public Lane {
  public:
   Responder(Loop& loop, Wire& wire, SoftQueue& queue);
 
@@ -43,18 +42,28 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
     std::uint64_t left = 0;
     std::optional<std::uint64_t> old;
     bool is_of_mkey = false;
+    bool has_begun = false;
   };
 
   bool on_frame(const FrameHeader& header, Bytes payload) override;
-  void on_polled() override { has_received_ = false; }
+  void on_polled() override {
+    has_received_ = false;
+    copy_policy_.end_batch();
+  }
   void produce() override;
   void on_lost(const Error& cause) override;
 
   MutableBytes space() override;
   void placed(std::size_t count) override;
   void frame_ended() override;
+  bool on_fault() override;
 
   bool on_request(const FrameHeader& header, Bytes payload);
+  bool on_probe(const FrameHeader& header, Bytes payload);
+  /// Refuses the request that is coming in, or turns it away, unless this peer may make it now.
+  bool admit();
+  /// Returns false to be offered the frame again.
+  bool await_receives(std::uint32_t wanted);
   void on_data(const FrameHeader& header, Bytes payload);
   void begin_send(Bytes start);
   void begin_write(Bytes start);
@@ -64,9 +73,10 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   void serve_atomic(const engine::Operands& operands);
   void owe(const Result& result);
   bool send(Result& result);
+  bool send_checked(Result& result, Bytes bytes);
   bool send_transformed(Result& result);
   void note_sent(Result& result, std::uint64_t size) noexcept;
-  void refuse_result(const Result& result);
+  void refuse_result(const Result& result, Obstacle obstacle);
 
   /// The way through the mkey at `start`. Null if there is none, or it refuses.
   [[nodiscard]] std::unique_ptr<Passage> through_mkey(RemoteAddress start, std::uint32_t length,
@@ -75,9 +85,10 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   [[nodiscard]] SoftQueue& queue() const noexcept { return *queue_; }
   [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(head_.opcode); }
   void turn_away(Status status) noexcept;
-  void refuse(Status status, Status receive_status = Status::success);
-  void refuse_access();
-  void refuse_message();
+  void refuse(Status status, Status receive_status = Status::success,
+              Obstacle obstacle = Obstacle::refused);
+  void refuse_access(Obstacle obstacle = Obstacle::refused);
+  void refuse_message(Obstacle obstacle = Obstacle::refused);
 
   SoftQueue* queue_;
   std::uint64_t caller_ = 0;
@@ -98,6 +109,8 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   /// A `nak` or an `again`, which follows the results.
   std::optional<FrameHeader> verdict_;
   bool resume_due_ = false;
+  bool credit_due_ = false;
+  RecvCredits credits_{*this};
 
   // The request that is coming in
   engine::RequestHead head_;
@@ -108,7 +121,7 @@ class Responder final : public Lane, public Hook<LinkedReceives> {
   /// How many of its bytes have yet to be in a frame, and to land.
   std::uint64_t unannounced_ = 0;
   std::uint64_t unplaced_ = 0;
-  bool target_refused_ = false;
+  Obstacle target_obstacle_ = Obstacle::none;
 };
 
 }  // namespace verbline::detail

@@ -106,7 +106,7 @@ class SoftDomain final : public Domain {
   }
   Ref<Receives> make_shared_receives(std::size_t capacity) override {
     return Ref<Receives>(make_ref<LinkedReceives>(*device_, SoftKeys(device_->keys(), number_),
-                                                  capacity, most_buffers));
+                                                  capacity, most_buffers, true));
   }
   Ref<Queue> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
     if (!attachments.dc) {

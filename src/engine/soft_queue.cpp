@@ -10,10 +10,11 @@ namespace verbline::detail {
 SoftQueue::SoftQueue(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
                      const Attachments& attachments)
     : Queue(device, device.free_queue_number(), options, attachments,
-            attachments.shared_receives ? attachments.shared_receives
-                                        : Ref<Receives>(make_ref<LinkedReceives>(
-                                              device, SoftKeys(device.keys(), domain),
-                                              options.receive_capacity, options.max_buffers))),
+            attachments.shared_receives
+                ? attachments.shared_receives
+                : Ref<Receives>(make_ref<LinkedReceives>(device, SoftKeys(device.keys(), domain),
+                                                         options.receive_capacity,
+                                                         options.max_buffers, false))),
       keys_(device.keys(), domain) {}
 
 const Secret& SoftQueue::open(bool raw) {
@@ -49,11 +50,13 @@ bool SoftQueue::invalidate_for_peer(std::uint32_t key) noexcept {
   return mkey->options().remote_invalidate;
 }
 
-void SoftQueue::on_refused(Status status, Work::Owner receive, Status receive_status) {
+void SoftQueue::on_refused(Status status, Work::Owner receive, Status receive_status,
+                           std::string_view why) {
   if (receive != nullptr) {
-    fail_receive(std::move(receive), receive_status);
+    fail_receive(std::move(receive), receive_status, why);
   } else {
-    enter_error(fmt::format("it refused the peer's request with {}", to_string(status)));
+    enter_error(fmt::format("it refused the peer's request with {}{}{}", to_string(status),
+                            why.empty() ? "" : ": ", why));
   }
 }
 

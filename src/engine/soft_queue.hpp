@@ -35,8 +35,9 @@ class SoftQueue : public Queue {
   virtual bool admit(Responder& responder) noexcept { return would_admit(responder); }
   [[nodiscard]] virtual bool would_admit(const Responder& responder) const noexcept = 0;
 
-  /// A responder has refused a request, which may have taken `receive`.
-  virtual void on_refused(Status status, Work::Owner receive, Status receive_status);
+  /// A responder has refused a request, which may have taken `receive`. `why` may be empty.
+  virtual void on_refused(Status status, Work::Owner receive, Status receive_status,
+                          std::string_view why);
 
   [[nodiscard]] LinkedReceives& inbox() const noexcept {
     return static_cast<LinkedReceives&>(receives());

@@ -31,7 +31,8 @@ class SoftTarget final : public SoftQueue {
     return state_ == QueuePairState::ready_to_send;
   }
 
-  void on_refused(Status /*status*/, Work::Owner receive, Status receive_status) override {
+  void on_refused(Status /*status*/, Work::Owner receive, Status receive_status,
+                  std::string_view /*why*/) override {
     if (receive != nullptr) {
       complete_receive(std::move(receive), {.status = receive_status, .opcode = Opcode::receive},
                        false);

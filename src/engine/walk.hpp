@@ -44,8 +44,12 @@ class Walk {
     if (!whole) {
       return {};
     }
-    return {.bytes = {whole.bytes.data() + offset_, length}, .pin = std::move(whole.pin)};
+    return {.bytes = {whole.bytes.data() + offset_, length},
+            .pin = std::move(whole.pin),
+            .memory = whole.memory};
   }
+
+  [[nodiscard]] bool is_within_buffer() const noexcept { return offset_ != 0; }
 
   /// Moves on within what `next` gave.
   void advance(std::size_t count) noexcept {

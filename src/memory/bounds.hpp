@@ -6,7 +6,14 @@
 namespace verbline::detail {
 
 /// The answer to a remote access. The values go on the wire.
-enum class Verdict : std::uint8_t { allowed, revoked, no_right, out_of_bounds, refused_by_mkey };
+enum class Verdict : std::uint8_t {
+  allowed,
+  revoked,
+  no_right,
+  out_of_bounds,
+  refused_by_mkey,
+  memory_fault
+};
 
 /// A size and rights: all that an access is checked against, once its key is known to be good.
 struct Bounds {

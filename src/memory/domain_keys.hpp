@@ -5,19 +5,26 @@
 #include <utility>
 #include <verbline/work_request.hpp>
 
+#include "memory/copy_policy.hpp"
 #include "memory/permit.hpp"
 #include "offload/layout.hpp"
 
 namespace verbline::detail {
 
 class MkeyState;
+struct KeyedMemory;
 
 /// Memory that a key has allowed. Keep it only while copying.
 struct Reach {
   explicit operator bool() const noexcept { return !bytes.empty(); }
 
+  /// Whether the bytes may be touched only through `checked_copy`.
+  [[nodiscard]] bool needs_check(CopyPolicy& policy, CopyStep step) const noexcept;
+
   MutableBytes bytes;
   Permit::Pin pin;
+  /// Null if the bytes are the library's own.
+  const KeyedMemory* memory = nullptr;
 };
 
 /// Memory that has a key: a region, or a window's part of one.
@@ -36,7 +43,7 @@ struct KeyedMemory {
     if (permit != nullptr && !pin) {
       return {};
     }
-    return {.bytes = {bytes.data() + offset, length}, .pin = std::move(pin)};
+    return {.bytes = {bytes.data() + offset, length}, .pin = std::move(pin), .memory = this};
   }
 
   MemoryAccess access = MemoryAccess::none;
@@ -45,7 +52,12 @@ struct KeyedMemory {
   std::uint64_t address = 0;
   /// Set if the memory is a `Region`'s, which any thread may destroy.
   std::shared_ptr<Permit> permit;
+  mutable Inspection inspection{};
 };
+
+inline bool Reach::needs_check(CopyPolicy& policy, CopyStep step) const noexcept {
+  return memory != nullptr && policy.needs_check(memory->bytes, memory->inspection, step);
+}
 
 /// The local keys of one protection domain, for whatever moves bytes with the processor.
 class DomainKeys {
@@ -57,6 +69,15 @@ class DomainKeys {
 
   /// Null if it is no mkey's.
   [[nodiscard]] virtual std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept = 0;
+
+  /// As `Reach::needs_check`, for a caller that has no policy of its own.
+  [[nodiscard]] bool needs_check(const Reach& part, CopyStep step) const noexcept {
+    copy_policy_.end_batch();
+    return part.needs_check(copy_policy_, step);
+  }
+
+ private:
+  mutable CopyPolicy copy_policy_;
 };
 
 }  // namespace verbline::detail

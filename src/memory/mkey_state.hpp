@@ -85,6 +85,11 @@ class MkeyState : Pinned {
                         way == Way::to_memory ? MemoryAccess::local_write : MemoryAccess::none);
   }
 
+  /// For what `reach` or `word_at` has given.
+  [[nodiscard]] bool needs_check(const Reach& part, CopyStep step) const noexcept {
+    return keys_->needs_check(part, step);
+  }
+
   /// What its errors are of, even once it has been invalidated.
   [[nodiscard]] const Signature& last_signature() const noexcept { return last_signature_; }
 

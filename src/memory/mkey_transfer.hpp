@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "memory/mkey_state.hpp"
+#include "memory/region_writer.hpp"
 #include "offload/pipeline.hpp"
 
 namespace verbline::detail {
@@ -16,17 +17,25 @@ namespace verbline::detail {
 /// Only finished wire bytes leave it, so what it fills may be memory that a peer can see.
 class MkeyTransfer : Pinned {
  public:
+  /// A queue pair's transfer only records a wrong field, as on mlx5. A grant's transfer also fails,
+  /// and the damaged block goes no further.
+  enum class OnBadSignature : std::uint8_t { record, fail };
+
   /// The mkey has just located `extent`, which is not empty.
-  MkeyTransfer(std::shared_ptr<MkeyState> mkey, Way way, const Extent& extent);
+  MkeyTransfer(std::shared_ptr<MkeyState> mkey, Way way, const Extent& extent,
+               OnBadSignature on_bad_signature);
 
   /// To the wire: fills `out` with the next bytes, or returns false.
   bool read(MutableBytes out) noexcept;
 
   /// To memory: room for the next bytes, or none. `placed` follows each that gave room.
-  MutableBytes space() noexcept;
+  MutableBytes space();
   bool placed(std::size_t count) noexcept;
 
   [[nodiscard]] bool has_signature_error() const noexcept { return has_signature_error_; }
+
+  /// Why a step was refused.
+  [[nodiscard]] Obstacle failure() const noexcept { return failure_; }
 
  private:
   struct Workshop {
@@ -41,6 +50,10 @@ class MkeyTransfer : Pinned {
 
   /// Up to `limit` of the next bytes in memory.
   [[nodiscard]] Reach next(std::uint64_t limit) const noexcept;
+  [[nodiscard]] bool needs_check(const Reach& part) noexcept;
+  /// Copies from or into `part`.
+  bool copy(const Reach& part, std::byte* to, Bytes from) noexcept;
+  bool fail(Obstacle why) noexcept;
   void advance(std::size_t count) noexcept;
   bool transform(Bytes in, std::byte* out, std::size_t& written) noexcept;
   bool refill() noexcept;
@@ -52,11 +65,15 @@ class MkeyTransfer : Pinned {
   Layout::Cursor cursor_;
   std::uint64_t memory_left_;
   std::uint64_t wire_left_;
+  OnBadSignature on_bad_signature_;
   bool has_signature_error_ = false;
+  Obstacle failure_ = Obstacle::refused;
+  /// The regions that the transfer has touched last. Layouts often take turns between two.
+  std::array<const KeyedMemory*, 2> recent_{};
   /// Null if the bytes stay as they are.
   std::unique_ptr<Workshop> workshop_;
   Bytes unread_;
-  Permit::Pin held_;
+  RegionWriter writer_;
 };
 
 }  // namespace verbline::detail

@@ -74,6 +74,10 @@ std::string_view explain(Obstacle obstacle) noexcept {
              "must be at least 16 bytes long and 16 short of a whole one";
     case Obstacle::no_word:
       return "an atomic needs the right, and an aligned word that is neither split nor transformed";
+    case Obstacle::memory_fault:
+      return "the registered memory is unmapped, protected, or past the end of its file";
+    case Obstacle::bad_signature:
+      return "a block failed its signature check";
     case Obstacle::none:
       break;
   }

@@ -26,6 +26,8 @@ enum class Obstacle : std::uint8_t {
   wrong_key_tag,
   cipher_length,
   no_word,
+  memory_fault,   ///< Of any registered memory.
+  bad_signature,  ///< Only a grant fails for it.
 };
 
 std::string_view explain(Obstacle obstacle) noexcept;

@@ -16,8 +16,17 @@ constexpr std::size_t most_bytes_due = 8 * mib;
 
 Error refusal(const AccessRequest& access, Judgement judgement) {
   const Bounds& bounds = access.import->bounds();
+  if (judgement.verdict == Verdict::memory_fault || judgement.obstacle == Obstacle::memory_fault) {
+    return make_error(Errc::memory_fault, "the owner cannot {} the granted memory: {}",
+                      access.kind == Request::Kind::read ? "read" : "write",
+                      explain(Obstacle::memory_fault));
+  }
   switch (judgement.verdict) {
     case Verdict::refused_by_mkey:
+      if (judgement.obstacle == Obstacle::bad_signature) {
+        return make_error(Errc::bad_signature, "in the grant's mkey, {}",
+                          explain(judgement.obstacle));
+      }
       return make_error(Errc::access_denied, "the grant's mkey refuses it: {}",
                         explain(judgement.obstacle));
     case Verdict::no_right:
@@ -76,6 +85,7 @@ bool announce_piece(Output& output, const AccessRequest& write, Cursor cursor) {
 }  // namespace
 
 void AccessClient::produce() {
+  produce_notices();
   // An open write keeps the place in the window that it began with.
   bool more = open_write_ != nullptr || produce_imports();
   do {
@@ -171,6 +181,10 @@ bool AccessClient::produce_write(AccessRequest& write) {
   expect({.asked = FrameType::put, .weight = 1, .id = write.id});
   ++write.progress->answers_due;
   issued(write);
+  // The notice can follow the bytes at once, since the owner drops it if the write has failed.
+  if (write.progress->notice_due) {
+    notices_.push_back(write);
+  }
   return true;
 }
 
@@ -198,12 +212,6 @@ bool AccessClient::produce_read(AccessRequest& read) {
 void AccessClient::issued(AccessRequest& access) {
   framed_.pop_front();
   access.progress->fully_issued = true;
-  // A write's notice can follow its bytes at once. The owner drops it if it refuses those,
-  // which it does only for a revoked grant unless that is of an mkey.
-  if (access.kind == Request::Kind::write && access.progress->notice_due &&
-      !access.import->is_of_mkey()) {
-    notices_.push_back(access);
-  }
 }
 
 void AccessClient::expect(Due due) {
@@ -243,7 +251,7 @@ void AccessClient::on_imported(const Imported& answer, std::uint8_t flags) {
 void AccessClient::on_answer(std::uint64_t verdict, std::uint8_t obstacle) {
   const Due due = take_due();
   const bool allowed = verdict == static_cast<std::uint64_t>(Verdict::allowed);
-  if (verdict > static_cast<std::uint64_t>(Verdict::refused_by_mkey) ||
+  if (verdict > static_cast<std::uint64_t>(Verdict::memory_fault) ||
       (allowed && due.asked != FrameType::put)) {
     violation("it gave an answer that fits no request");
   }

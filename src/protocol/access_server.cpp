@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/checked_copy.hpp"
 #include "memory/atomic.hpp"
 #include "protocol/connection.hpp"
 #include "protocol/grant_state.hpp"
@@ -43,6 +44,12 @@ AccessServer::Opened* AccessServer::find(std::uint64_t grant_id) {
   return found != opened_.end() ? &found->second : nullptr;
 }
 
+bool AccessServer::needs_check(Opened& grant, CopyStep step) noexcept {
+  const Permit& permit = *grant.permit;
+  return !permit.region().file() &&
+         copy_policy_.needs_check({permit.data(), permit.bounds().size}, grant.inspection, step);
+}
+
 void AccessServer::owe(Answer answer) {
   weight_owed_ += answer.weight;
   if (weight_owed_ > request_window) {
@@ -72,8 +79,8 @@ void AccessServer::on_import(std::uint64_t grant_id, const Digest& proof) {
 }
 
 void AccessServer::on_target(std::uint64_t grant_id) {
-  const Opened* grant = find(grant_id);
-  target_ = grant != nullptr ? grant->permit : nullptr;
+  target_grant_ = find(grant_id);
+  target_ = target_grant_ != nullptr ? target_grant_->permit : nullptr;
   mkey_write_.close();
 }
 
@@ -101,8 +108,13 @@ MutableBytes AccessServer::space() {
     return {};
   }
   if (target_->mkey() == nullptr) [[likely]] {
+    is_room_checked_ =
+        needs_check(*target_grant_, {.size = last_ ? rest_.size : UINT64_MAX,
+                                     .writes = true,
+                                     .continues = std::exchange(write_has_begun_, true)});
     return {target_->data() + rest_.offset, rest_.size};
   }
+  is_room_checked_ = false;
   const MutableBytes room = mkey_write_.space();
   if (room.empty()) {
     pin_ = Permit::Pin();
@@ -112,16 +124,27 @@ MutableBytes AccessServer::space() {
 }
 
 void AccessServer::placed(std::size_t count) {
-  if (target_->mkey() != nullptr && !mkey_write_.placed(count)) [[unlikely]] {
-    judgement_ = Obstacle::refused;
+  if (target_->mkey() != nullptr) [[unlikely]] {
+    judgement_ = mkey_write_.placed(count);
   }
   pin_ = Permit::Pin();
   rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
+  if (!last_ || rest_.size != 0) {
+    // No answer is due, so `produce` may not follow this batch.
+    copy_policy_.end_batch();
+  }
+}
+
+bool AccessServer::on_fault() {
+  judgement_ = Verdict::memory_fault;
+  return true;
 }
 
 void AccessServer::frame_ended() {
   if (last_) {
     mkey_write_.close();
+    write_has_begun_ = false;
+    last_write_failed_ = !judgement_;
     owe({.asked = FrameType::put, .judgement = std::exchange(judgement_, {})});
   }
 }
@@ -162,20 +185,34 @@ void AccessServer::on_atomic(std::uint64_t grant_id, const AtomicBody& body, boo
     violation("it asked for an atomic operation at the offset {}", body.offset);
   }
   Answer answer{.asked = FrameType::atomic, .judgement = Verdict::revoked};
-  const Opened* grant = find(grant_id);
+  Opened* grant = find(grant_id);
   if (const Permit::Pin pin = grant != nullptr ? Permit::Pin(*grant->permit) : Permit::Pin()) {
-    const Permit& permit = *grant->permit;
-    answer.judgement =
-        permit.check(Access::atomic, body.offset, end_of(body.offset, sizeof answer.old));
-    const Reach word = answer.judgement ? word_of(permit, body.offset) : Reach();
-    if (word && is_word_aligned(address_of(word.bytes.data()))) {
-      answer.old = apply_atomic(word.bytes.data(), body.operand,
-                                compare ? std::optional(body.expected) : std::nullopt);
-    } else if (answer.judgement) {
-      answer.judgement = Obstacle::no_word;
-    }
+    answer.judgement = apply(*grant, body, compare, answer.old);
   }
   owe(answer);
+}
+
+Judgement AccessServer::apply(Opened& grant, const AtomicBody& body, bool compare,
+                              std::uint64_t& old) noexcept {
+  const Permit& permit = *grant.permit;
+  const Verdict verdict =
+      permit.check(Access::atomic, body.offset, end_of(body.offset, sizeof old));
+  if (verdict != Verdict::allowed) {
+    return verdict;
+  }
+  const Reach word = word_of(permit, body.offset);
+  if (!word || !is_word_aligned(address_of(word.bytes.data()))) {
+    return Obstacle::no_word;
+  }
+  const CopyStep step{.size = sizeof old, .writes = true};
+  const bool is_checked =
+      permit.mkey() != nullptr ? permit.mkey()->needs_check(word, step) : needs_check(grant, step);
+  if (is_checked && !is_word_writable(word.bytes.data())) {
+    return Verdict::memory_fault;
+  }
+  old = apply_atomic(word.bytes.data(), body.operand,
+                     compare ? std::optional(body.expected) : std::nullopt);
+  return Verdict::allowed;
 }
 
 void AccessServer::produce() {
@@ -192,6 +229,7 @@ void AccessServer::produce() {
       ranges_.pop_front();
     }
   }
+  copy_policy_.end_batch();
 }
 
 bool AccessServer::send(Answer& answer) {
@@ -211,7 +249,7 @@ bool AccessServer::send(Answer& answer) {
       }
       return grant->permit->mkey() != nullptr && answer.ranges != 0
                  ? send_transformed(answer, *grant->permit)
-                 : send_bytes(answer, *grant->permit);
+                 : send_bytes(answer, *grant);
     }
     answer.judgement = Verdict::revoked;
   }
@@ -265,8 +303,16 @@ bool AccessServer::send_imported(Opened& grant) {
   return true;
 }
 
-bool AccessServer::send_bytes(Answer& answer, const Permit& permit) {
-  const std::size_t limit = connection_->traits().largest_frame;
+bool AccessServer::send_bytes(Answer& answer, Opened& grant) {
+  static_assert(most_ranges_a_read <= max_checked_parts);
+  const Permit& permit = *grant.permit;
+  Output& output = connection_->output();
+  const bool is_checked =
+      answer.ranges != 0 &&
+      needs_check(grant, {.size = answer.ranges == 1 ? ranges_.front().size : UINT64_MAX,
+                          .continues = std::exchange(answer.has_begun, true)});
+  const LinkTraits& traits = connection_->traits();
+  const std::size_t limit = is_checked ? traits.max_reserve() : traits.largest_frame;
   std::array<Bytes, most_ranges_a_read> parts;
   do {
     std::size_t count = 0;
@@ -276,8 +322,18 @@ bool AccessServer::send_bytes(Answer& answer, const Permit& permit) {
       parts[count] = {permit.data() + range.offset, std::min(range.size, limit - size)};
       size += parts[count].size();
     }
-    if (!connection_->output().gather(frame(FrameType::got, 0, size), {parts.data(), count})) {
+    const FrameHeader header = frame(FrameType::got, 0, size);
+    if (!is_checked) {
+      if (!output.gather(header, {parts.data(), count})) {
+        return false;
+      }
+    } else if (std::byte* place = output.reserve(size); place == nullptr) {
       return false;
+    } else if (checked_copy(place, std::span<const Bytes>(parts.data(), count))) {
+      output.commit(header);
+    } else {
+      answer.judgement = Verdict::memory_fault;
+      return send(answer);
     }
     for (const Bytes part : std::span(parts).first(count)) {
       Range& range = ranges_.front();

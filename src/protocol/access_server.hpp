@@ -9,6 +9,7 @@
 
 #include "base/fifo.hpp"
 #include "base/hash.hpp"
+#include "memory/copy_policy.hpp"
 #include "memory/permit.hpp"
 #include "protocol/mkey_access.hpp"
 #include "transport/inflow.hpp"
@@ -28,7 +29,7 @@ class AccessServer final : Landing, Pinned {
   void on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare);
   void on_vet(const FrameHeader& header, Bytes payload);
   void on_piece(Range piece) noexcept { piece_ = piece; }
-  void on_notice(std::uint64_t grant_id, const NoticeBody& body);
+  void on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags);
 
   void produce();
 
@@ -51,11 +52,14 @@ class AccessServer final : Landing, Pinned {
     std::shared_ptr<Permit> permit;
     bool strict = false;
     Exposure memory{};
+    Inspection inspection{};
   };
 
   struct Answer {
     FrameType asked = FrameType::put;
     Judgement judgement{};
+    /// Whether a read has begun to send its bytes.
+    bool has_begun = false;
     std::uint32_t weight = 1;
     /// How many of `ranges_` are this read's.
     std::uint32_t ranges = 0;
@@ -67,15 +71,23 @@ class AccessServer final : Landing, Pinned {
   MutableBytes space() override;
   void placed(std::size_t count) override;
   void frame_ended() override;
+  bool on_fault() override;
 
   [[nodiscard]] Opened* find(std::uint64_t grant_id);
+  [[nodiscard]] bool is_void_notice(std::uint8_t flags) const noexcept {
+    return (flags & flag::unanswered) != 0 && last_write_failed_;
+  }
   void owe(Answer answer);
   bool send(Answer& answer);
 
   /// Lets the peer reach the memory by itself, if the link has a way. The permit is pinned.
   Exposure expose(Permit& permit);
   bool send_imported(Opened& grant);
-  bool send_bytes(Answer& answer, const Permit& permit);
+  bool send_bytes(Answer& answer, Opened& grant);
+
+  /// Whether a grant that is pinned, and is not of an mkey, needs a checked copy.
+  [[nodiscard]] bool needs_check(Opened& grant, CopyStep step) noexcept;
+  Judgement apply(Opened& grant, const AtomicBody& body, bool compare, std::uint64_t& old) noexcept;
 
   static std::uint32_t range_count(const FrameHeader& header);
   static Range range_at(Bytes payload, std::size_t index) noexcept;
@@ -93,13 +105,19 @@ class AccessServer final : Landing, Pinned {
   std::size_t weight_owed_ = 0;
   std::vector<Permit::Pin> lent_;
   MkeyAccess mkey_read_{Way::to_wire};
+  /// A request in frames costs more than a queue pair's, so more checks go unnoticed.
+  CopyPolicy copy_policy_{4096};
 
   // The write that is coming in
   std::shared_ptr<Permit> target_;
+  /// Valid while `target_` is not revoked.
+  Opened* target_grant_ = nullptr;
   Permit::Pin pin_;
   Range rest_;
   Judgement judgement_;
   bool last_ = false;
+  bool write_has_begun_ = false;
+  bool last_write_failed_ = false;
   /// The range that the peer is about to begin with, if the grant is of an mkey.
   std::optional<Range> piece_;
   MkeyAccess mkey_write_{Way::to_memory};

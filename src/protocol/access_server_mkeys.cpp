@@ -50,8 +50,8 @@ bool AccessServer::send_transformed(Answer& answer, const Permit& permit) {
     if (size != 0) {
       answer.judgement =
           mkey_read_.goes_on_with(range) ? Obstacle::none : mkey_read_.open(permit, range);
-      if (answer.judgement && !mkey_read_.read({place, size})) {
-        answer.judgement = Obstacle::refused;
+      if (answer.judgement) {
+        answer.judgement = mkey_read_.read({place, size});
       }
       if (!answer.judgement) {
         return send(answer);

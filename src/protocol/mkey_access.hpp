@@ -27,7 +27,7 @@ class MkeyAccess : Pinned {
     Extent extent;
     const Obstacle obstacle = locate(permit, range, extent);
     if (obstacle == Obstacle::none && range.size != 0) {
-      transfer_.emplace(permit.mkey(), way_, extent);
+      transfer_.emplace(permit.mkey(), way_, extent, MkeyTransfer::OnBadSignature::fail);
       rest_ = range;
     }
     return obstacle;
@@ -43,10 +43,10 @@ class MkeyAccess : Pinned {
     return transfer_ && part.offset == rest_.offset && part.size <= rest_.size;
   }
 
-  /// As in `MkeyTransfer`.
-  bool read(MutableBytes out) noexcept { return moved(transfer_->read(out), out.size()); }
-  MutableBytes space() noexcept { return transfer_->space(); }
-  bool placed(std::size_t count) noexcept { return moved(transfer_->placed(count), count); }
+  /// As in `MkeyTransfer`, but these give the reason for a failure.
+  Obstacle read(MutableBytes out) noexcept { return moved(transfer_->read(out), out.size()); }
+  MutableBytes space() { return transfer_->space(); }
+  Obstacle placed(std::size_t count) noexcept { return moved(transfer_->placed(count), count); }
 
  private:
   Obstacle locate(const Permit& permit, Range range, Extent& extent) const noexcept {
@@ -58,12 +58,13 @@ class MkeyAccess : Pinned {
         way_ == Way::to_wire ? MemoryAccess::remote_read : MemoryAccess::remote_write, extent);
   }
 
-  bool moved(bool succeeded, std::size_t count) noexcept {
+  Obstacle moved(bool succeeded, std::size_t count) noexcept {
+    const Obstacle obstacle = succeeded ? Obstacle::none : transfer_->failure();
     rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
     if (!succeeded || rest_.size == 0) {
       close();
     }
-    return succeeded;
+    return obstacle;
   }
 
   Way way_;

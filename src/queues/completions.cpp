@@ -20,6 +20,7 @@ void Completions::add(const Completion& completion, bool solicited, Places place
   if (overrun_ || held_.size() == capacity_) [[unlikely]] {
     overrun_ = true;
     aftermath_.start({});
+    device_->loop().notify(changed_);
     return;
   }
   held_.push_back({.completion = completion, .places = places});

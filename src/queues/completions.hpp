@@ -30,6 +30,7 @@ class Completions : public Counted, public Hook<Device> {
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] bool is_destroyed() const noexcept { return !linked(); }
+  [[nodiscard]] bool has_overrun() const noexcept { return overrun_; }
   Condition& changed() noexcept { return changed_; }
 
   void add(const Completion& completion, bool solicited, Places places);

@@ -1,12 +1,16 @@
 #include "queues/device.hpp"
 
+#include <algorithm>
+#include <unordered_map>
+
 #include "queues/completions.hpp"
 #include "queues/queue.hpp"
 
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t most_events = 1024;
+/// Up to this many unread events, even those that tell nothing are kept.
+constexpr std::size_t min_events_to_compact = 1024;
 
 }  // namespace
 
@@ -25,11 +29,31 @@ Queue* Device::find(std::uint32_t number) const noexcept {
 }
 
 void Device::report(AsyncEvent::Kind kind, std::uint32_t source) {
-  if (events_.size() == most_events) {
-    events_.pop_front();
+  if (events_.size() >= std::max(min_events_to_compact, compact_at_)) {
+    compact_events();
   }
   events_.push_back({.kind = kind, .source = source});
   loop_->notify(reported_);
+}
+
+void Device::compact_events() {
+  // For each source that exists, a bit for each kind of event that has been kept.
+  std::unordered_map<std::uint32_t, unsigned> kept;
+  for (const auto& [number, queue] : queues_) {
+    kept.try_emplace(number);
+    kept.try_emplace(queue->receives().number());
+  }
+  completion_queues_.for_each([&](const Completions& queue) { kept.try_emplace(queue.number()); });
+  for (std::size_t left = events_.size(); left > 0; --left) {
+    const AsyncEvent event = events_.pop_front();
+    const unsigned bit = 1U << static_cast<unsigned>(event.kind);
+    if (const auto source = kept.find(event.source);
+        source != kept.end() && (source->second & bit) == 0) {
+      source->second |= bit;
+      events_.push_back(event);
+    }
+  }
+  compact_at_ = (2 * events_.size()) + kept.size();
 }
 
 std::optional<AsyncEvent> Device::take_event() {

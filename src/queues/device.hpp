@@ -62,12 +62,16 @@ class Device : public Counted {
   Condition& reported() noexcept { return reported_; }
 
  private:
+  /// Drops the events that tell nothing: repeats, and those whose source has been destroyed.
+  void compact_events();
+
   Ref<Loop> loop_;
   bool running_ = false;
   std::uint32_t last_number_ = mask_of_24_bits;
   std::unordered_map<std::uint32_t, Queue*> queues_;
   List<Completions, Device> completion_queues_;
   Fifo<AsyncEvent> events_;
+  std::size_t compact_at_ = 0;
   Condition reported_;
 };
 

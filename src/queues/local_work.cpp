@@ -20,8 +20,11 @@ Ending copy(Queue& queue, const Work& work) {
   }
   for (std::size_t left = from.length; left != 0;) {
     const MutableBytes room = target.space();
-    if (room.empty() || !source.read(room) || !target.placed(room.size())) {
-      return ending_for(Obstacle::refused);
+    if (!source.read(room)) {
+      return ending_for(source.failure());
+    }
+    if (room.empty() || !target.placed(room.size())) {
+      return ending_for(target.failure());
     }
     left -= room.size();
   }

@@ -57,6 +57,11 @@ Reach Passage::region_part() const noexcept {
   return keys_->reach({buffer.key, buffer.address + offset_, rest()}, wanted_);
 }
 
+bool Passage::needs_check(const Reach& part) const noexcept {
+  return keys_->needs_check(
+      part, {.size = rest(), .writes = way_ == Way::to_memory, .continues = offset_ != 0});
+}
+
 bool Passage::enter_buffer() {
   if (offset_ != 0 || transfer_) {
     return true;
@@ -69,7 +74,7 @@ bool Passage::enter_buffer() {
   if (mkey->locate(way_, {buffers_.front().address, rest()}, wanted_, extent) != Obstacle::none) {
     return false;
   }
-  transfer_.emplace(std::move(mkey), way_, extent);
+  transfer_.emplace(std::move(mkey), way_, extent, MkeyTransfer::OnBadSignature::record);
   return true;
 }
 
@@ -94,9 +99,12 @@ bool Passage::read(MutableBytes out) {
       if (!transfer_->read(part)) {
         return false;
       }
-    } else if (const Reach source = region_part()) {
+    } else if (const Reach source = region_part(); !source) {
+      return false;
+    } else if (!needs_check(source)) {
       std::memmove(part.data(), source.bytes.data(), part.size());
-    } else {
+    } else if (!checked_copy(part.data(), source.bytes.first(part.size()))) {
+      failure_ = Obstacle::memory_fault;
       return false;
     }
     advance(part.size());
@@ -113,14 +121,17 @@ MutableBytes Passage::space() {
     return transfer_->space();
   }
   Reach target = region_part();
-  held_ = std::move(target.pin);
-  return target.bytes;
+  const bool is_checked = needs_check(target);
+  return writer_.space(std::move(target), is_checked);
 }
 
 bool Passage::placed(std::size_t count) noexcept {
-  held_ = Permit::Pin();
-  const bool taken = !transfer_ || transfer_->placed(count);
-  advance(count);
+  const bool taken = transfer_ ? transfer_->placed(count) : writer_.placed(count);
+  if (taken) {
+    advance(count);
+  } else if (!transfer_) {
+    failure_ = Obstacle::memory_fault;
+  }
   return taken;
 }
 

@@ -34,10 +34,16 @@ class Passage : Pinned {
 
   [[nodiscard]] bool has_signature_error() const noexcept { return has_signature_error_; }
 
+  /// Why a step was refused.
+  [[nodiscard]] Obstacle failure() const noexcept {
+    return transfer_ ? transfer_->failure() : failure_;
+  }
+
  private:
   /// How much of the present buffer is used, and has not moved yet.
   [[nodiscard]] std::size_t rest() const noexcept;
   [[nodiscard]] Reach region_part() const noexcept;
+  [[nodiscard]] bool needs_check(const Reach& part) const noexcept;
   bool enter_buffer();
   void advance(std::size_t count) noexcept;
 
@@ -49,9 +55,10 @@ class Passage : Pinned {
   std::uint64_t left_;
   std::uint32_t offset_ = 0;
   bool has_signature_error_ = false;
+  Obstacle failure_ = Obstacle::refused;
   /// Set while the present buffer is an mkey's.
   std::optional<MkeyTransfer> transfer_;
-  Permit::Pin held_;
+  RegionWriter writer_;
 };
 
 /// What a request fails with when that is in the way of one of its own buffers.

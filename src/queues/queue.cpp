@@ -138,6 +138,8 @@ void Queue::post(AwaitedReceive& awaited) {
   receives_->post(awaited);
   if (state_ == QueuePairState::error) [[unlikely]] {
     flush();
+  } else if (has_lost_peer_) [[unlikely]] {
+    on_receive_without_peer();
   }
 }
 
@@ -198,9 +200,9 @@ void Queue::fail_oldest(Status status, std::string_view why) {
   enter_error(std::move(failure));
 }
 
-void Queue::fail_receive(Work::Owner receive, Status status) {
-  complete_receive(std::move(receive), {.status = status, .opcode = Opcode::receive}, false);
-  enter_error(fmt::format("a receive failed with {}", explain(status)));
+void Queue::fail_receive(Work::Owner receive, Status status, std::string_view why) {
+  complete_receive(std::move(receive), {.status = status, .opcode = Opcode::receive}, false, why);
+  enter_error(fmt::format("a receive failed with {}", explain(status, why)));
 }
 
 void Queue::complete_send(Work::Owner work, Status status, std::string_view why) {
@@ -222,11 +224,12 @@ void Queue::complete_send(Work::Owner work, Status status, std::string_view why)
   }
 }
 
-void Queue::complete_receive(Work::Owner receive, Completion completion, bool solicited) {
+void Queue::complete_receive(Work::Owner receive, Completion completion, bool solicited,
+                             std::string_view why) {
   completion.id = receive->options.id;
   completion.queue_pair = number_;
   if (receive->is_awaited) {
-    tell_awaiter(*receive, completion);
+    tell_awaiter(*receive, completion, why);
   } else if (!dropping_) {
     receive_completions_->add(completion, solicited, {});
   }
@@ -305,6 +308,7 @@ void Queue::reset() {
   state_ = QueuePairState::init;
   transport_.reset();
   unreachable_.reset();
+  has_lost_peer_ = false;
 }
 
 void Queue::on_worker_stopped() noexcept {

@@ -95,8 +95,9 @@ class Queue : public Counted {
   }
 
   /// It fills in the id and the queue pair.
-  void complete_receive(Work::Owner receive, Completion completion, bool solicited);
-  void fail_receive(Work::Owner receive, Status status);
+  void complete_receive(Work::Owner receive, Completion completion, bool solicited,
+                        std::string_view why = {});
+  void fail_receive(Work::Owner receive, Status status, std::string_view why = {});
 
  protected:
   /// `receives` is its own queue, or the shared one of `attachments`. A constructor of a derived
@@ -110,6 +111,9 @@ class Queue : public Counted {
   /// It has gone into error. Once this returns, nothing touches the buffers of its requests, and
   /// those that have not been ended are flushed.
   virtual void halt() = 0;
+
+  /// A task awaits a receive, while `has_lost_peer_` is set.
+  virtual void on_receive_without_peer() {}
 
   /// It is being destroyed, and has no requests any more.
   virtual void on_destroyed() noexcept = 0;
@@ -134,6 +138,8 @@ class Queue : public Counted {
   std::optional<Transport> transport_;
   /// Why no request can reach the peer any more.
   std::optional<std::string> unreachable_;
+  /// A link to the peer has ended, or could not be made.
+  bool has_lost_peer_ = false;
 
  private:
   void check_can_send() const;

@@ -32,12 +32,15 @@ void Receives::post(AwaitedReceive& awaited) {
   check_buffer_count(awaited.buffers, max_buffers_);
   Work& receive = tie_to_awaiter(Work::create(awaited.buffers, 0), awaited);
   works_.push_back(receive);
+  ++awaited_;
   on_added(receive);
 }
 
 Work::Owner Receives::take(Work& receive) {
   receive.unlink();
-  if (!receive.is_awaited && --size_ < limit_) {
+  if (receive.is_awaited) {
+    --awaited_;
+  } else if (--size_ < limit_) {
     limit_ = 0;
     device_->report(AsyncEvent::Kind::receive_limit_reached, number_);
   }
@@ -45,7 +48,7 @@ Work::Owner Receives::take(Work& receive) {
 }
 
 void Receives::put_back(Work::Owner receive, Place place) {
-  size_ += receive->is_awaited ? 0U : 1U;
+  ++(receive->is_awaited ? awaited_ : size_);
   Work& work = *receive.release();
   place == Place::first ? works_.push_front(work) : works_.push_back(work);
   on_added(work);

@@ -21,6 +21,8 @@ class Receives : public Counted {
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] bool empty() const noexcept { return works_.empty(); }
+  [[nodiscard]] std::size_t count() const noexcept { return size_ + awaited_; }
+  [[nodiscard]] bool has_awaited() const noexcept { return awaited_ != 0; }
 
   /// Whether it is a shared one whose handle has gone.
   [[nodiscard]] bool is_destroyed() const noexcept { return destroyed_; }
@@ -62,6 +64,7 @@ class Receives : public Counted {
   std::size_t capacity_;
   /// Without the awaited ones.
   std::size_t size_ = 0;
+  std::size_t awaited_ = 0;
   std::size_t limit_ = 0;
   bool destroyed_ = false;
   List<Work> works_;

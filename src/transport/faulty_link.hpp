@@ -41,6 +41,7 @@ class FaultyLink final : public Link, FrameSink {
   void on_payload(Bytes more) override { sink_->on_payload(more); }
   MutableBytes payload_space() override { return sink_->payload_space(); }
   void on_placed(std::size_t count) override { sink_->on_placed(count); }
+  bool on_payload_fault() override { return sink_->on_payload_fault(); }
   bool on_activity() noexcept override { return sink_->on_activity(); }
 
   /// From 0 up to, but not including, 1.

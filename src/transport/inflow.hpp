@@ -5,6 +5,7 @@
 #include <utility>
 #include <verbline/bytes.hpp>
 
+#include "base/checked_copy.hpp"
 #include "base/copy.hpp"
 
 namespace verbline::detail {
@@ -21,6 +22,16 @@ class Landing {
   virtual void placed(std::size_t count) = 0;
 
   virtual void frame_ended() = 0;
+
+  /// The last room could not be written, and `placed` has been told of no bytes. Returns true if
+  /// the landing fails only its request, and gives no more room for that.
+  virtual bool on_fault() { return false; }
+
+  /// Whether the last room may be written only by the kernel.
+  [[nodiscard]] bool is_room_checked() const noexcept { return is_room_checked_; }
+
+ protected:
+  bool is_room_checked_ = false;
 };
 
 /// Leads a payload that may arrive bit by bit to its landing.
@@ -41,7 +52,13 @@ class Inflow {
       if (count == 0) {
         break;
       }
-      copy_bytes(room.data(), more.first(count));
+      if (!landing_->is_room_checked()) [[likely]] {
+        copy_bytes(room.data(), more.first(count));
+      } else if (!checked_copy(room.data(), more.first(count))) {
+        landing_->placed(0);
+        landing_->on_fault();
+        break;
+      }
       landing_->placed(count);
       more = more.subspan(count);
     }
@@ -61,6 +78,9 @@ class Inflow {
     left_ -= count;
     end_if_whole();
   }
+
+  /// As `Landing::on_fault`.
+  bool fault() { return landing_ != nullptr && landing_->on_fault(); }
 
   void discard_rest() noexcept { landing_ = nullptr; }
 

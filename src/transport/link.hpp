@@ -78,16 +78,24 @@ class FrameSink {
   /// More of that payload.
   virtual void on_payload(Bytes more) = 0;
 
-  /// Where the next bytes of that payload belong, so that the link can put them there itself. It
+  /// Where the next bytes of that payload belong, so that a system call can put them there. It
   /// may be empty. The link calls `on_placed` next, with any count that fits.
   virtual MutableBytes payload_space() = 0;
   virtual void on_placed(std::size_t count) = 0;
+
+  /// Follows `on_placed` if the kernel could not write there. Returns false to end the connection.
+  virtual bool on_payload_fault() { return false; }
 
   /// The link needs polling. Returns false if it was being polled anyway.
   virtual bool on_activity() noexcept = 0;
 };
 
 struct LinkTraits {
+  /// The most that `Link::reserve` gives. A card's link cuts larger frames into segments.
+  [[nodiscard]] std::size_t max_reserve() const noexcept {
+    return transport == Transport::verbs ? whole_frame_limit : largest_frame;
+  }
+
   Transport transport = Transport::tcp;
   /// The largest payload of one frame.
   std::size_t largest_frame = 0;

@@ -165,6 +165,7 @@ TEST_P(Completions, OverrunLosesCompletionsAndFailsEveryQueuePairOfTheQueue) {
   requester.qp.post(request(Opcode::write));
   EXPECT_TRUE(requester.is_quiet());
   EXPECT_TRUE(drain(tiny).empty());
+  EXPECT_TRUE(says(requester.node.outcome(tiny.next()), Errc::queue_full, "overrun"));
 }
 
 }  // namespace

@@ -108,19 +108,37 @@ TEST_P(Events, CancelledWaitConsumesNone) {
   EXPECT_EQ(cancelled.outcome(), Errc::cancelled);
 }
 
-TEST_P(Events, LastThousandAreKeptOldestFirst) {
+TEST_P(Events, AllAreKeptOldestFirst) {
   SharedReceiveQueue shared(responder.domain);
   std::vector<QueuePair> pairs;
-  for (int count = 0; count < 1030; ++count) {
+  for (int count = 0; count < 1100; ++count) {
     pairs.push_back(
         responder.make({.shared_receives = &shared, .send_capacity = 1, .receive_capacity = 1}));
     pairs.back().set_error();
   }
-  for (const QueuePair& each : std::span(pairs).last(1024)) {
+  for (const QueuePair& each : pairs) {
     ASSERT_EQ(responder.next_event(),
               (AsyncEvent{AsyncEvent::Kind::last_receive_reached, each.number()}));
   }
   EXPECT_TRUE(responder.is_quiet());
+}
+
+TEST_P(Events, UnreadOnesOfDestroyedQueuePairsDoNotPileUpOrDisplaceOthers) {
+  SharedReceiveQueue shared(responder.domain);
+  const QueuePairOptions tiny{
+      .shared_receives = &shared, .send_capacity = 1, .receive_capacity = 1};
+  QueuePair kept = responder.make(tiny);
+  kept.set_error();
+  for (int count = 0; count < 1100; ++count) {
+    responder.make(tiny).set_error();
+  }
+  EXPECT_EQ(responder.next_event(),
+            (AsyncEvent{AsyncEvent::Kind::last_receive_reached, kept.number()}));
+  std::size_t others = 0;
+  while (responder.node.try_next_event()) {
+    ++others;
+  }
+  EXPECT_LT(others, 1024U);
 }
 
 }  // namespace

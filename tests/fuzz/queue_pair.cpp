@@ -68,7 +68,7 @@ void run(Input input) {
 
   std::uint64_t posted = 0;
   for (int steps = 0; steps < 100 && input.has_more(); ++steps) {
-    const std::size_t choice = input.below(20);
+    const std::size_t choice = input.below(22);
     if (choice < 9) {
       const auto type = static_cast<FrameType>(static_cast<std::size_t>(FrameType::hello) + choice);
       const std::uint8_t flags = input.byte();
@@ -79,6 +79,11 @@ void run(Input input) {
       post(queue_pair, choice - 9, memory.local(0, any_length(input)), posted++);
     } else if (choice < 17) {
       send_request(requester, input, memory);
+    } else if (choice == 20) {
+      const detail::engine::RequestHead head{.opcode = static_cast<std::uint8_t>(input.below(8))};
+      requester.send(frame(FrameType::probe, input.word({1, 2})), bytes_of(head));
+    } else if (choice == 21) {
+      responder.send(frame(FrameType::credit, input.word({1, 2})));
     } else {
       requester.exchange();
       responder.exchange();

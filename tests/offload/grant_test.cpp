@@ -52,8 +52,53 @@ TEST_P(MkeyGrants, HolderSeesOnlyWireBytes) {
   EXPECT_EQ(memory.path(), AccessPath::framed);
 
   stored.bytes[(5000 * 520) + 17] ^= std::byte{4};
-  ASSERT_EQ(holder.outcome(endpoint.read(memory, 0, back)), success);
+  EXPECT_EQ(holder.outcome(endpoint.read(memory, 0, back)), Errc::bad_signature);
   EXPECT_EQ(mkey.take_error().value().block, 5000U);
+}
+
+TEST_P(MkeyGrants, EveryReadOfADamagedBlockFailsAndGivesNoNotice) {
+  constexpr std::size_t count = 600;
+  const RemoteMemory memory = open();
+  const Buffer data = pattern(count * 512);
+  ASSERT_EQ(holder.outcome(endpoint.write(memory, 0, data)), success);
+  Buffer back(data.size());
+  const std::array batch{MutablePiece{0, MutableBytes(back).first(512)},
+                         MutablePiece{512, MutableBytes(back).subspan(512)}};
+  // In the first block, across two pieces, and in the very last field.
+  for (const std::size_t place : {std::size_t{0}, 8 * kib, (count * 520) - 1}) {
+    SCOPED_TRACE(place);
+    stored.bytes[place] ^= std::byte{1};
+    EXPECT_TRUE(says(holder.outcome(endpoint.read(memory, 0, back, {.notify = 1})),
+                     Errc::bad_signature, "signature check"));
+    EXPECT_EQ(holder.outcome(endpoint.read(memory, batch)), Errc::bad_signature);
+    EXPECT_EQ(holder.outcome(endpoint.read(memory, 100 * 512, MutableBytes(back).first(512))),
+              success);
+    stored.bytes[place] ^= std::byte{1};
+    ASSERT_EQ(holder.outcome(endpoint.read(memory, batch)), success);
+    EXPECT_TRUE(same(back, data));
+  }
+  EXPECT_FALSE(grant.try_next_notice());
+}
+
+TEST_P(MkeyGrants, WriteOfADamagedBlockFailsGivesNoNoticeAndDoesNotStoreTheBlock) {
+  constexpr std::size_t count = 600;
+  const model::Recipe checks{.signature = Signature{.wire = dif}};
+  mkey = mapped(stored.local(), {.signature = checks.signature});
+  const RemoteMemory memory = open();
+  const Buffer data = pattern(count * 512);
+  Buffer wire = model::to_wire(checks, data, 0, count * 520).bytes;
+  const std::array batch{Piece{0, Bytes(wire).first(520)}, Piece{520, Bytes(wire).subspan(520)}};
+  for (const std::size_t place : {std::size_t{0}, 8 * kib, wire.size() - 1}) {
+    SCOPED_TRACE(place);
+    wire[place] ^= std::byte{1};
+    EXPECT_EQ(holder.outcome(endpoint.write(memory, 0, wire, {.notify = 1})), Errc::bad_signature);
+    EXPECT_EQ(holder.outcome(endpoint.write(memory, batch, {.notify = 1})), Errc::bad_signature);
+    EXPECT_TRUE(is_blank(Bytes(stored.bytes).subspan(place / 520 * 512)));
+    wire[place] ^= std::byte{1};
+  }
+  ASSERT_EQ(holder.outcome(endpoint.write(memory, batch, {.notify = 2})), success);
+  EXPECT_EQ(requester.node.await(grant.next_notice()).value, 2U);
+  EXPECT_TRUE(stored.holds_only(data));
 }
 
 TEST_P(MkeyGrants, OffsetsCountFromTheGrantAndTagsFromTheMkey) {

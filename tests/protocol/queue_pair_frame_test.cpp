@@ -134,6 +134,39 @@ TEST_P(BadQueuePairFrames, FrameOutOfTurnEndsTheLink) {
   EXPECT_TRUE(is_blank(bytes));
 }
 
+TEST_P(BadQueuePairFrames, ProbeIsAnsweredWithCreditsOnceThereAreReceives) {
+  const Buffer send = request_of(Opcode::send, keyed, 0);
+  requester->send(frame(EngineFrame::probe, 2), send);
+  EXPECT_EQ(requester->take(EngineFrame::again).flags,
+            static_cast<std::uint8_t>(Status::rnr_retries_exceeded));
+  queue_pair.post(ReceiveWorkRequest(memory.local()));
+  EXPECT_EQ(requester->take(EngineFrame::resume).word, 1U);
+  requester->send(frame(EngineFrame::restart));
+  queue_pair.post(ReceiveWorkRequest(memory.local()));
+  requester->send(frame(EngineFrame::probe, 2), send);
+  EXPECT_EQ(requester->take(EngineFrame::credit).word, 2U);
+}
+
+TEST_P(BadQueuePairFrames, MalformedProbeEndsTheLink) {
+  const Buffer send = request_of(Opcode::send, small, 0);
+  for (const auto& [wanted, payload] : std::vector<std::pair<std::uint64_t, Buffer>>{
+           {0, send}, {UINT64_MAX, send}, {1, Buffer()}, {1, request_of(Opcode::read, small, 0)}}) {
+    requester->send(frame(EngineFrame::probe, wanted), payload);
+    expect_requester_dropped();
+  }
+}
+
+TEST_P(BadQueuePairFrames, LongMessageWaitsForACreditAndItsBytesAreSentOnce) {
+  auto send = node.start(queue_pair.execute(WorkRequest::send(memory.local(0, 4 * kib))));
+  EXPECT_EQ(responder->take(EngineFrame::probe).word, 1U);
+  responder->send(verdict(EngineFrame::again, 0, Status::rnr_retries_exceeded));
+  responder->send(frame(EngineFrame::resume, 1));
+  EXPECT_EQ(responder->take(EngineFrame::request).size, sizeof(RequestHead) + (4 * kib));
+  responder->send(frame(EngineFrame::ack, 1));
+  responder->flush();
+  EXPECT_EQ(send.outcome(), success);
+}
+
 TEST_P(BadQueuePairFrames, TooManyUnansweredReadsEndTheLink) {
   for (std::size_t count = 0; count <= detail::engine::most_fetches; ++count) {
     request(Opcode::read, small);
@@ -161,6 +194,7 @@ TEST_P(BadQueuePairFrames, AnswerThatFitsNoRequestFailsTheRequest) {
   expect_dropped(write, frame(EngineFrame::result), small);
   expect_dropped(write, frame(EngineFrame::ack, 1), 1);
   expect_dropped(write, frame(EngineFrame::resume));
+  expect_dropped(write, frame(EngineFrame::credit, 1));
   expect_dropped(write, frame(EngineFrame::request));
   expect_dropped(write, verdict(EngineFrame::nak, 0, Status::success));
   expect_dropped(write, verdict(EngineFrame::again, 0, Status::flushed));

@@ -50,6 +50,9 @@ constexpr std::array table{
     Row{Departure::memory_is_pinned, On::any_card,
         "A granted range and a long message are pinned whole, so the machine must have the "
         "memory."},
+    Row{Departure::registration_pins_pages, On::any_card,
+        "Memory that cannot be accessed cannot be registered, and the card keeps its pages when a "
+        "mapping changes later."},
     Row{Departure::no_remote_mkeys, On::any_card,
         "A peer's requests cannot name an mkey that is emulated, since the card serves them."},
     Row{Departure::staged_receive_is_acknowledged, On::any_card,

@@ -15,6 +15,7 @@ enum class Departure : std::uint8_t {
   no_fault_plan,
   little_credit,
   memory_is_pinned,
+  registration_pins_pages,
   no_remote_mkeys,
   staged_receive_is_acknowledged,
   done_request_is_flushed,

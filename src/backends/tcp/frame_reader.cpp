@@ -92,8 +92,11 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
     payload_left_ -= placed;
     sink.on_placed(placed);
   }
-  socket_dry_ = cause != EINTR && size < place.size() + spare.size();
-  if (size == 0 && cause != EAGAIN && cause != EINTR) {
+  // The bytes that met a fault are still in the socket.
+  const bool retries = cause == EINTR || (cause == EFAULT && sink.on_payload_fault());
+  socket_dry_ = !retries && size < place.size() + spare.size();
+  ended_in_place_ = size != 0 && size < place.size();
+  if (size == 0 && cause != EAGAIN && !retries) {
     ended_ = true;
     error_ = cause;
   }

@@ -19,7 +19,7 @@ class FrameReader {
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept;
 
   /// Whether the socket had nothing more when it was last read, and no frame is waiting.
-  [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_; }
+  [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_ && !ended_in_place_; }
   void note_readable() noexcept { socket_dry_ = false; }
 
   /// These are as in `Link`.
@@ -45,6 +45,9 @@ class FrameReader {
   unsigned expect_large_ = 0;
   bool paused_ = false;
   bool socket_dry_ = false;
+  /// The last read ended within a payload's place. It may have met a fault there, which only the
+  /// next read reports.
+  bool ended_in_place_ = false;
   bool ended_ = false;
   bool is_swollen_ = false;
   int error_ = 0;

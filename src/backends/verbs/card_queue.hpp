@@ -110,7 +110,7 @@ class CardQueue final : public CardPair, Client {
   void on_sent(const ibv_wc& completion);
   void on_received(const ibv_wc& completion);
   void on_arrival(Work::Owner receive, const Completion& arrival);
-  void refuse_receive(Work::Owner receive, Status status);
+  void refuse_receive(Work::Owner receive, const Ending& ending);
 
   /// Returns false if one of them has failed after all.
   bool complete_before(std::uint64_t number);

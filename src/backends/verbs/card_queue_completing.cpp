@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/verbs/card_queue.hpp"
-#include "queues/passage.hpp"
+#include "queues/local_work.hpp"
 
 // How a card's completions and events end the requests of a queue pair.
 
@@ -157,7 +157,7 @@ void CardQueue::on_received(const ibv_wc& completion) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);
   } else {
-    refuse_receive(std::move(receive), to_status(completion.status));
+    refuse_receive(std::move(receive), {.status = to_status(completion.status)});
   }
 }
 
@@ -169,18 +169,19 @@ void CardQueue::on_arrival(Work::Owner receive, const Completion& arrival) {
     }
   }
   Staged* staged = arrival.opcode == Opcode::receive ? Staged::of(*receive) : nullptr;
-  const Status status =
-      staged != nullptr ? local_status(staged->transfer(*receive, Way::to_memory, arrival.length))
-                        : Status::success;
-  status == Status::success ? complete_receive(std::move(receive), arrival, false)
-                            : refuse_receive(std::move(receive), status);
+  const Obstacle obstacle = staged != nullptr
+                                ? staged->transfer(*receive, Way::to_memory, arrival.length)
+                                : Obstacle::none;
+  obstacle == Obstacle::none ? complete_receive(std::move(receive), arrival, false)
+                             : refuse_receive(std::move(receive), ending_for(obstacle));
 }
 
-void CardQueue::refuse_receive(Work::Owner receive, Status status) {
+void CardQueue::refuse_receive(Work::Owner receive, const Ending& ending) {
   if (is_target()) {
-    complete_receive(std::move(receive), {.status = status, .opcode = Opcode::receive}, false);
+    complete_receive(std::move(receive), {.status = ending.status, .opcode = Opcode::receive},
+                     false);
   } else {
-    fail_receive(std::move(receive), status);
+    fail_receive(std::move(receive), ending.status, ending.why);
   }
 }
 

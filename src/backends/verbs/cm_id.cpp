@@ -81,6 +81,8 @@ void CmId::take(Event event) {
     rdma_disconnect(id_.get());
     device_->report(AsyncEvent::Kind::disconnected, *queue_pair_);
     device_->find(*queue_pair_)->enter_error("its peer has disconnected");
+  } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    device_->find(*queue_pair_)->enter_error("its device has been removed");
   }
 }
 

@@ -64,7 +64,7 @@ Obstacle Staged::transfer(const Work& work, Way way, std::size_t length) {
   const bool moved = way == Way::to_wire ? passage.read(bytes) : passage.write(bytes);
   has_signature_error_ = passage.has_signature_error();
   Counters::add(keys_->adapter().counters().copied_bytes, length);
-  return moved ? Obstacle::none : Obstacle::refused;
+  return moved ? Obstacle::none : passage.failure();
 }
 
 }  // namespace verbline::detail::verbs
