@@ -376,8 +376,8 @@ TEST_P(QueuePairFaults, OfADcTargetFailTheRequestAndTheTargetGoesOn) {
     GTEST_SKIP() << "a card goes on with the pages that it has pinned";
   }
   SharedReceiveQueue shared(responder.domain);
-  const DcTarget dc_target(responder.domain,
-                           {.shared_receives = &shared, .completions = &responder.receive_cq});
+  DcTarget dc_target(responder.domain,
+                     {.shared_receives = &shared, .completions = &responder.receive_cq});
   const DcAddress address(dc_target.descriptor());
   for_each_damage(responder.domain, [&](FragileMemory& /*memory*/, const MemoryRegion& region) {
     DcInitiator initiator(requester.domain, {});
