@@ -69,13 +69,18 @@ bool Requester::begin_next() {
     return refuse({.status = Status::local_length_error}, *work);
   }
   // The buffers of a read or an atomic are checked when its result comes, as a card does.
-  if (carries_data(work->opcode)) {
+  const bool may_send = window_.allows(*work);
+  if (may_send && work->length <= engine::longest_short_message) [[likely]] {
+    // Its keys are checked as its bytes are gathered.
+    source_ = sender_->owner().walk(*work);
+    source_passage_.reset();
+  } else if (carries_data(work->opcode)) {
     if (const Obstacle obstacle = approach(*work, Way::to_wire, source_, source_passage_);
         obstacle != Obstacle::none) [[unlikely]] {
       return refuse(ending_for(obstacle), *work);
     }
   }
-  if (!window_.allows(*work)) [[unlikely]] {
+  if (!may_send) [[unlikely]] {
     return send_probe(*work);
   }
   if (!send_head(*work)) {
@@ -124,8 +129,13 @@ bool Requester::send_head(const Work& work) {
     copy_bytes(place, bytes_of(operands));
   }
   if (is_short && length != 0) {
-    if (const Obstacle obstacle = gather({place, length}, length); obstacle != Obstacle::none)
-        [[unlikely]] {
+    Obstacle obstacle = gather({place, length}, length);
+    if (obstacle == Obstacle::refused) [[unlikely]] {
+      // One of its keys may be an mkey's.
+      obstacle = approach(work, Way::to_wire, source_, source_passage_);
+      obstacle = obstacle == Obstacle::none ? gather({place, length}, length) : obstacle;
+    }
+    if (obstacle != Obstacle::none) [[unlikely]] {
       return refuse(ending_for(obstacle), work);
     }
   }

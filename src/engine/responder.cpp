@@ -34,6 +34,17 @@ bool is_well_formed(const engine::RequestHead& head, std::size_t size) noexcept 
          size == (is_short ? head.length : 0);
 }
 
+/// Copies a short message into `target`, which holds all of the message. So its key is checked
+/// once.
+[[gnu::always_inline]] inline Obstacle place_whole(Bytes message, const Reach& target,
+                                                   CopyPolicy& policy) noexcept {
+  if (target.needs_check(policy, {.size = message.size(), .writes = true})) [[unlikely]] {
+    return checked_copy(target.bytes.data(), message) ? Obstacle::none : Obstacle::memory_fault;
+  }
+  copy_bytes(target.bytes.data(), message);
+  return Obstacle::none;
+}
+
 }  // namespace
 
 Responder::Responder(Loop& loop, Wire& wire, SoftQueue& queue)
@@ -156,6 +167,13 @@ void Responder::begin_send(Bytes start) {
   receive_ = receives.take();
   target_ = Walk(receives.keys(), *receive_);
   target_passage_.reset();
+  if (!start.empty() && start.size() <= receive_->length) [[likely]] {
+    if (const Reach target = target_.next(start.size()); target.bytes.size() == start.size()) {
+      target_obstacle_ = place_whole(start, target, copy_policy_);
+      frame_ended();
+      return;
+    }
+  }
   Status fault = head_.length > receive_->length ? Status::local_length_error : Status::success;
   if (fault == Status::success && !target_.allows(head_.length)) [[unlikely]] {
     target_passage_ = std::make_unique<Passage>(receives.keys(), receive_->buffers(),
@@ -176,7 +194,14 @@ void Responder::begin_write(Bytes start) {
     receive_ = queue().inbox().take();
   }
   target_passage_.reset();
-  if (head_.length != 0 && !queue().reach(place_, head_.length, MemoryAccess::remote_write)) {
+  const Reach target =
+      head_.length != 0 ? queue().reach(place_, head_.length, MemoryAccess::remote_write) : Reach();
+  if (target && !start.empty()) [[likely]] {
+    target_obstacle_ = place_whole(start, target, copy_policy_);
+    frame_ended();
+    return;
+  }
+  if (head_.length != 0 && !target) {
     target_passage_ = through_mkey(place_, head_.length, Way::to_memory);
     if (target_passage_ == nullptr) {
       refuse_message();

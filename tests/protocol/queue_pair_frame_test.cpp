@@ -49,6 +49,7 @@ class BadQueuePairFrames : public RouteTest {
     requester->send(
         frame(EngineFrame::hello, detail::engine::identity(MockPeer::number, MockPeer::psn)));
     request(Opcode::write, 0);
+    requester->take(EngineFrame::again);
     requester->take(EngineFrame::resume);
     requester->send(frame(EngineFrame::restart));
   }
