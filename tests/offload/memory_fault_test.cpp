@@ -33,8 +33,10 @@ class FragileMemory {
       file_ = checked(::memfd_create("fragile", MFD_CLOEXEC), "memfd_create");
       checked(::ftruncate(file_, size), "ftruncate");
     }
-    // One more page keeps the hole too small for another mapping of the library's.
-    void* start = ::mmap(nullptr, size + page, PROT_READ | PROT_WRITE,
+    // The kernel takes the highest gap for a new mapping, so a hole at a low address stays a hole.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void* hint = damage == Damage::unmapped ? reinterpret_cast<void*>(0x4000'0000) : nullptr;
+    void* start = ::mmap(hint, size, PROT_READ | PROT_WRITE,
                          file_ >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file_, 0);
     checked(start == MAP_FAILED ? -1 : 0, "mmap");
     bytes = {static_cast<std::byte*>(start), size};
@@ -44,7 +46,6 @@ class FragileMemory {
   FragileMemory& operator=(const FragileMemory&) = delete;
   ~FragileMemory() {
     ::munmap(bytes.data(), has_hole_ ? healthy_size : size);
-    ::munmap(bytes.data() + size, page);
     if (file_ >= 0) {
       ::close(file_);
     }
@@ -112,8 +113,7 @@ void expect_faults(Node& node, Endpoint& endpoint, const RemoteMemory& remote,
   EXPECT_EQ(notice.value().value, 2U);
 }
 
-/// A grant of fragile memory, and an import of that. On a card it goes in frames, as it has
-/// atomics.
+/// A grant of fragile memory, and an import of that.
 struct FragileGrant {
   FragileGrant(Pair& pair, FragileMemory& memory, bool strict)
       : region(pair.server.context().register_memory(memory.bytes)),
@@ -152,7 +152,9 @@ TEST_P(GrantFaults, FailAtTheRequesterWithoutANoticeAndTheEndpointGoesOn) {
   for (const Damage damage : all_damages) {
     for (const bool strict : {false, true}) {
       expect_grant_survives(*this, damage, strict, false);
-      expect_grant_survives(*this, damage, strict, true);
+      if (strict || !departs(Departure::registration_pins_pages)) {
+        expect_grant_survives(*this, damage, strict, true);
+      }
     }
   }
 }
