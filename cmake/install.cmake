@@ -18,7 +18,7 @@ set(doc_folder ${CMAKE_INSTALL_DATAROOTDIR}/doc/verbline)
 if(PROJECT_IS_TOP_LEVEL)
   set(doc_folder ${CMAKE_INSTALL_DOCDIR})
 endif()
-install(FILES README.md DESTINATION ${doc_folder})
+install(FILES README.md CHANGELOG.md DESTINATION ${doc_folder})
 install(DIRECTORY docs examples DESTINATION ${doc_folder}
   FILES_MATCHING REGEX "\\.(md|svg|cpp|hpp)$")
 

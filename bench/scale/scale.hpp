@@ -27,6 +27,7 @@ inline constexpr Seconds patience = 300s;
 void measure_death(vl::Transport transport);
 void measure_flood(vl::Transport transport);
 void measure_matching(vl::Transport transport);
+void measure_drain(vl::Transport transport);
 void measure_idle(vl::Transport transport);
 void measure_batch(vl::Transport transport);
 void measure_revoke(vl::Transport transport);

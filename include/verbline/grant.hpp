@@ -46,8 +46,8 @@ class Grant {
   void descriptor() const&& = delete;
 
   /// Gives the oldest notice. The bytes that it speaks of are in place. Unread notices count
-  /// against the worker's budget. After `revoke`, those that had arrived are still given, and then
-  /// it fails with `revoked`. Cancelling consumes nothing.
+  /// against the worker's budget. After `revoke`, those of all transfers that have succeeded are
+  /// still given, and then it fails with `revoked`. Cancelling consumes nothing.
   ///
   /// Any number of peers may hold the grant, so none's death ends the wait; see `while_connected`.
   NextNotice next_notice();

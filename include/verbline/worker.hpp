@@ -73,7 +73,8 @@ enum class ThreadMode : std::uint8_t {
 
 /// Moves messages and runs tasks. A worker, with its endpoints, grants, listeners and tasks,
 /// belongs to one thread at a time; only `signal` and `post` are safe from any. Programs scale with
-/// a worker for each core. A forked child makes its own.
+/// a worker for each core. A forked child makes its own, and may only destroy those that it
+/// inherits.
 ///
 /// Tasks run only when the worker makes progress: through `run`, `polling` or `progress`. Data also
 /// moves in between, once there is an agent; see `WorkerOptions::agent`.
@@ -113,9 +114,9 @@ class Worker {
 
   /// Takes it to `stopping`: connections are aborted, grants revoked, listeners closed and queue
   /// pairs put into error, and each operation in flight fails once, with `closed` or, on a queue
-  /// pair, as `flushed`. Only a `revoke` goes on waiting for a stopped peer. Progress then runs
-  /// their tasks and reaches `idle`. Until the next `start`, new operations fail with `closed`, and
-  /// descriptors from before never work again. If it is stopping or idle already, nothing happens.
+  /// pair, as `flushed`. Progress then runs their tasks and reaches `idle`. Until the next `start`,
+  /// new operations fail with `closed`, and descriptors from before never work again. If it is
+  /// stopping or idle already, nothing happens.
   void stop();
 
   /// Waits until the worker is in that state, or has entered it since the wait began. Fails with

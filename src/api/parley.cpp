@@ -32,8 +32,10 @@ Task<> Parley::receive() {
   if (preamble.version != wire_version) {
     // So that the peer can name both versions too.
     send({}, Fd());
-    throw make_error(Errc::version_mismatch, "the peer speaks wire version {}, and this side {}",
-                     preamble.version, wire_version);
+    throw make_error(
+        Errc::version_mismatch,
+        "the peer speaks wire version {}, and this side {}; both need the same release of Verbline",
+        preamble.version, wire_version);
   }
   if (preamble.size > largest_body) {
     throw make_error(Errc::protocol_error, "the peer sent a handshake of {} bytes", preamble.size);

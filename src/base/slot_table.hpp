@@ -28,8 +28,11 @@ class SlotTable {
                                                                           : nullptr;
   }
 
-  /// `id` is in the table.
+  /// Does nothing if `id` is not in the table.
   void erase(std::uint64_t id) noexcept {
+    if (find(id) == nullptr) {
+      return;
+    }
     const auto index = static_cast<std::uint32_t>(id);
     Slot& slot = slots_[index];
     slot.item = nullptr;

@@ -30,7 +30,7 @@ class SoftRegion final : public KeyedRegion {
   void disown() noexcept override {
     const Entry inside(loop());
     if (entry_.permit != nullptr) {
-      entry_.permit->revoke(Patience::moment);
+      entry_.permit->revoke();
     }
     device_->keys().erase(entry_);
   }

@@ -184,7 +184,7 @@ void MkeyState::destroy() noexcept {
   keys_ = nullptr;
   for (const auto& each : std::exchange(permits_, {})) {
     if (const std::shared_ptr<Permit> permit = each.lock()) {
-      permit->revoke(Patience::moment);
+      permit->revoke();
     }
   }
 }

@@ -87,7 +87,7 @@ void Permit::on_revoked(std::function<void()> function) {
   on_revoked_ = std::move(function);
 }
 
-bool Permit::revoke(Patience patience) noexcept {
+void Permit::revoke() noexcept {
   revoked_.store(true);
   while (pins_.load() != 0) {
     std::this_thread::yield();
@@ -96,10 +96,10 @@ bool Permit::revoke(Patience patience) noexcept {
   if (on_revoked_) {
     std::exchange(on_revoked_, nullptr)();
   }
-  std::erase_if(keys_,
-                [&](const IssuedKey& each) { return each.issuer->close_key(each.key, patience); });
-  settled_.store(keys_.empty());
-  return keys_.empty();
+  for (const IssuedKey& each : std::exchange(keys_, {})) {
+    each.issuer->close_key(each.key);
+  }
+  settled_.store(true);
 }
 
 }  // namespace verbline::detail

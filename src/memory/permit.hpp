@@ -16,17 +16,14 @@ namespace verbline::detail {
 
 class MkeyState;
 
-/// No issuer waits for a stopped peer, so both values have the same effect.
-enum class Patience : std::uint8_t { moment, while_running };
-
 /// Keys with which one peer reaches this process's memory by itself. Safe to use from any thread.
 class KeyIssuer {
  public:
   virtual ~KeyIssuer() = default;
 
-  /// Invalidates `key`. Returns true once no access through it can happen any more; if not, it may
-  /// be called again.
-  virtual bool close_key(std::uint64_t key, Patience patience) noexcept = 0;
+  /// Invalidates `key`. When this returns, no access through it can happen any more. It does not
+  /// wait for a peer that is stopped.
+  virtual void close_key(std::uint64_t key) noexcept = 0;
 
   /// Whether the connection has ended, and no access through any key can happen any more.
   [[nodiscard]] virtual bool is_defunct() const noexcept = 0;
@@ -104,8 +101,8 @@ class Permit : Pinned {
   /// returned, the earlier function is not running.
   void on_revoked(std::function<void()> function);
 
-  /// Refuses new accesses. Returns true once none is in progress either.
-  bool revoke(Patience patience) noexcept;
+  /// Refuses new accesses. When this returns, none is in progress either.
+  void revoke() noexcept;
 
  private:
   struct IssuedKey {

@@ -64,7 +64,7 @@ void RegionState::close() noexcept {
   if (!permits_origin_.forked()) {
     const std::lock_guard lock(mutex_);
     for (const auto& permit : permits_) {
-      permit->revoke(Patience::while_running);
+      permit->revoke();
     }
   }
   // Peers that still map the file would keep its pages alive.

@@ -63,7 +63,9 @@ class AccessClient::Job final : public DmaJob, public Recycled {
 };
 
 void AccessClient::add(Import& import) {
-  import.id = imports_.insert(import);
+  if (!connection_->has_ended()) {
+    import.id = imports_.insert(import);
+  }
   if (connection_->is_open()) {
     unasked_.push_back(import);
     connection_->want_to_send();
@@ -300,7 +302,10 @@ void AccessClient::close() noexcept {
     import.unlink();
     import.refuse();
   });
+  imports_ = {};
+  in_frames_ = {};
   due_.clear();
+  shrink();
 }
 
 void AccessClient::conclude(AccessRequest& access, AccessPath path) {
@@ -311,15 +316,15 @@ void AccessClient::conclude(AccessRequest& access, AccessPath path) {
     ++(access.kind == Request::Kind::write ? counts.writes : counts.reads);
     connection_->count_moved(path, access.progress->length);
   }
-  if (access.progress->notice_due && !notify_at_once(access)) {
+  access.progress->has_moved = true;
+  const bool is_direct = path == AccessPath::mapped || path == AccessPath::kernel;
+  if (!access.progress->notice_due) {
+    connection_->finish(access);
+  } else if (!is_direct || !notify_directly(access)) {
     if (!access.Hook<InQueue>::linked()) {
       notices_.push_back(access);
     }
     connection_->want_to_send();
-  } else if (access.options.notify) {
-    connection_->finish_when_flushed(access);
-  } else {
-    connection_->finish(access);
   }
 }
 

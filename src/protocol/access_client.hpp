@@ -77,7 +77,7 @@ class AccessClient final : Landing, Pinned {
   bool produce_vets(AccessRequest& access);
   bool produce_write(AccessRequest& write);
   bool produce_read(AccessRequest& read);
-  bool notify_at_once(const AccessRequest& access);
+  bool notify_directly(AccessRequest& access);
   void produce_notices();
   void expect(Due due);
   Due take_due();
@@ -97,6 +97,7 @@ class AccessClient final : Landing, Pinned {
   Fifo<Due> due_;
   std::size_t weight_due_ = 0;
   std::size_t bytes_due_ = 0;
+  std::uint64_t direct_notices_ = 0;
   /// The grant that `put` frames go to, and the write whose last one has not been sent.
   std::uint64_t target_ = 0;
   const AccessRequest* open_write_ = nullptr;

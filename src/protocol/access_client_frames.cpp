@@ -227,7 +227,7 @@ AccessClient::Due AccessClient::take_due() {
   const Due due = due_.pop_front();
   weight_due_ -= due.weight;
   bytes_due_ -= due.bytes_left;
-  if (!framed_.empty() || !unasked_.empty()) {
+  if (!framed_.empty() || !unasked_.empty() || !notices_.empty()) {
     connection_->want_to_send();
   }
   return due;
@@ -306,7 +306,11 @@ void AccessClient::answered(std::uint64_t id) {
   AccessRequest* access = in_frames_.find(id);
   if (access != nullptr && --access->progress->answers_due == 0 && access->progress->fully_issued) {
     withdraw(*access);
-    conclude(*access, AccessPath::framed);
+    if (access->progress->has_moved) {
+      connection_->finish(*access);
+    } else {
+      conclude(*access, AccessPath::framed);
+    }
   }
 }
 

@@ -60,17 +60,24 @@ void AccessServer::owe(Answer answer) {
 }
 
 void AccessServer::on_import(std::uint64_t grant_id, const Digest& proof) {
-  const GrantState* grant = connection_->hub().find_grant(grant_id);
+  GrantState* grant = connection_->hub().find_grant(grant_id);
   const bool proved =
       grant != nullptr &&
       same_digest(proof, import_proof(grant->data().secret, connection_->session().digest));
   if (proved) {
     if (opened_.size() >= prune_at_) {
-      std::erase_if(opened_, [](const auto& each) { return each.second.permit->is_revoked(); });
+      std::erase_if(opened_, [](const auto& each) {
+        return each.second.permit->is_revoked() && !each.second.importer.linked();
+      });
       prune_at_ = (2 * opened_.size()) + 16;
     }
-    opened_.try_emplace(grant_id,
-                        Opened{.permit = grant->permit(), .strict = grant->data().strict});
+    if (Opened& opened = opened_[grant_id]; opened.permit == nullptr) {
+      opened.permit = grant->permit();
+      opened.strict = grant->data().strict;
+      if (connection_->direct() != nullptr) {
+        grant->add(opened.importer, *connection_);
+      }
+    }
   }
   owe({.asked = FrameType::import,
        .judgement = proved ? Verdict::allowed : Verdict::revoked,
@@ -358,9 +365,10 @@ void AccessServer::close() noexcept {
       grant.permit->forget_defunct_keys();
     }
   }
-  opened_.clear();
+  opened_ = IdMap<Opened>();
   answers_.clear();
   ranges_.clear();
+  shrink();
 }
 
 }  // namespace verbline::detail

@@ -11,6 +11,7 @@
 #include "base/hash.hpp"
 #include "memory/copy_policy.hpp"
 #include "memory/permit.hpp"
+#include "protocol/grant_state.hpp"
 #include "protocol/mkey_access.hpp"
 #include "transport/inflow.hpp"
 
@@ -30,6 +31,10 @@ class AccessServer final : Landing, Pinned {
   void on_vet(const FrameHeader& header, Bytes payload);
   void on_piece(Range piece) noexcept { piece_ = piece; }
   void on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags);
+
+  /// Accepts the direct notices that wait in the link, for one grant or for all. The keys in
+  /// question have been closed, so the peer fails any access whose notice this does not find.
+  void collect_notices(std::optional<std::uint64_t> grant_id);
 
   void produce();
 
@@ -53,6 +58,7 @@ class AccessServer final : Landing, Pinned {
     bool strict = false;
     Exposure memory{};
     Inspection inspection{};
+    DirectImporter importer;
   };
 
   struct Answer {
@@ -74,9 +80,7 @@ class AccessServer final : Landing, Pinned {
   bool on_fault() override;
 
   [[nodiscard]] Opened* find(std::uint64_t grant_id);
-  [[nodiscard]] bool is_void_notice(std::uint8_t flags) const noexcept {
-    return (flags & flag::unanswered) != 0 && last_write_failed_;
-  }
+  void accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body);
   void owe(Answer answer);
   bool send(Answer& answer);
 
@@ -103,6 +107,7 @@ class AccessServer final : Landing, Pinned {
   Fifo<Answer> answers_;
   Fifo<Range> ranges_;
   std::size_t weight_owed_ = 0;
+  std::uint64_t last_direct_notice_ = 0;
   std::vector<Permit::Pin> lent_;
   MkeyAccess mkey_read_{Way::to_wire};
   /// A request in frames costs more than a queue pair's, so more checks go unnoticed.

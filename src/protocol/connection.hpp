@@ -115,6 +115,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   StreamSender& stream_out() noexcept { return stream_out_; }
   StreamReceiver& stream_in() noexcept { return stream_in_; }
   AccessClient& client() noexcept { return client_; }
+  AccessServer& server() noexcept { return server_; }
 
   /// The receives and the probes that wait for this peer alone.
   List<TagRequest, InOrder>& tied_receives() noexcept { return tied_receives_; }

@@ -119,6 +119,9 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   inflow().discard_rest();
   if (direct_ != nullptr) {
     direct_->close_all();
+    if (cause.code() != Errc::protocol_error) {
+      server_.collect_notices(std::nullopt);
+    }
   }
   if (dma_ != nullptr) {
     dma_->close();

@@ -29,21 +29,22 @@ enum class FrameType : std::uint8_t {
   reclaim,         ///< Bytes. Asks for the unused credit beyond these.
   refund,          ///< Bytes.
 
-  // One-sided access. `import`, `read`, `atomic` and the last `put` of a write are answered, in
-  // order.
+  // One-sided access. `import`, `read`, `atomic`, `notice` and the last `put` of a write are
+  // answered, in order.
   import,    ///< Grant id; `import_proof`.
   imported,  ///< Nothing; `Imported`. With `flag::has_file` a memfd came before it.
   target,    ///< Grant id. The `put` frames that follow go to this grant.
   put,       ///< Offset; bytes. `flag::last` ends the write.
   read,      ///< Grant id; `Range`s.
   got,       ///< Nothing; the next bytes that were read.
-  answer,    ///< `Verdict`, with an `Obstacle` in the flags. Ends a write or a `vet`, or refuses an
-             ///< import or the rest of a read.
+  answer,    ///< `Verdict`, with an `Obstacle` in the flags. Ends a write, a notice or a `vet`, or
+             ///< refuses an import or the rest of a read.
   notice,    ///< Grant id; `NoticeBody`.
   atomic,    ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is `got`.
 
-  // Lifecycle. The counts are of `eager`, `abandon`, `notice`, `active`, `stream` and `stream_end`
-  // frames.
+  // Lifecycle. The counts are of `eager`, `abandon`, `active`, `stream` and `stream_end` frames,
+  // and
+  // of notices with `flag::direct`.
   ping,     ///< Asks for a `pong`.
   pong,     ///< The count received.
   end,      ///< The count received. Without `flag::graceful` it is an abort, and with
@@ -77,6 +78,8 @@ inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
 /// On a `notice`: it is of the last write, which is not answered yet. It is void if that failed.
 inline constexpr std::uint8_t unanswered = 1;
+/// On a `notice`: it is of a direct access, and gets no answer.
+inline constexpr std::uint8_t direct = 2;
 inline constexpr std::uint8_t of_mkey = 2;
 inline constexpr std::uint8_t for_write = 1;
 inline constexpr std::uint8_t graceful = 1;
@@ -155,6 +158,8 @@ struct AtomicBody {
 struct NoticeBody {
   std::uint64_t value = 0;
   std::uint64_t length = 0;
+  /// Counts the notices with `flag::direct`, from 1.
+  std::uint64_t serial = 0;
 };
 
 /// What frames cost in credit: about the memory that they take while they wait.
@@ -171,8 +176,8 @@ inline constexpr std::size_t max_frame_cost = eager_cost(1 * mib);
 /// The most that the unread `stream` frames of one connection may cost together.
 inline constexpr std::size_t stream_window = 4 * mib;
 
-/// Unanswered requests may weigh this much together. A write or an atomic weighs 1, and a read 1
-/// more for each range.
+/// Unanswered requests may weigh this much together. A write, a notice or an atomic weighs 1, and a
+/// read 1 more for each range.
 inline constexpr std::size_t request_window = 4096;
 inline constexpr std::size_t import_weight = 64;
 inline constexpr std::size_t most_ranges_a_read = 256;

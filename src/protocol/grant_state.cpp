@@ -1,19 +1,12 @@
 #include "protocol/grant_state.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "protocol/connection.hpp"
 #include "protocol/hub.hpp"
 
 namespace verbline::detail {
-namespace {
-
-/// Nothing tells when a stopped peer goes on, so a revocation that waits for one has to look.
-constexpr std::chrono::milliseconds revoke_retry(5);
-
-}  // namespace
 
 GrantState::GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData data)
     : hub_(&hub), permit_(std::move(permit)), data_(std::move(data)) {
@@ -22,6 +15,12 @@ GrantState::GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData 
 }
 
 Baton* GrantState::baton() const noexcept { return hub_ != nullptr ? &hub_->loop() : nullptr; }
+
+void GrantState::add(DirectImporter& importer, Connection& connection) noexcept {
+  importer.connection = &connection;
+  importer.grant = this;
+  direct_importers_.push_back(importer);
+}
 
 void GrantState::deliver(const Notice& notice, Connection& from) {
   offer({.notice = notice, .from = &from, .arrival = ++arrivals_});
@@ -62,19 +61,29 @@ GrantState::Unread GrantState::pop_oldest() {
   return oldest;
 }
 
+/// The permit may have been revoked from another thread, whose call has not come yet.
+void GrantState::catch_up_with_permit() {
+  if (!direct_importers_.empty() && permit_->is_revoked()) [[unlikely]] {
+    revoke();
+  }
+}
+
 std::optional<Notice> GrantState::take_notice() {
   const Entry entry(baton());
+  catch_up_with_permit();
   return unread_.empty() ? std::nullopt : std::optional(pop_oldest().notice);
 }
 
 void GrantState::await_notice(NoticeRequest& request) {
   const Entry entry(baton());
+  const bool is_revoked = permit_->is_revoked();
+  catch_up_with_permit();
   if (!unread_.empty()) {
     const Unread oldest = pop_oldest();
     request.notice = oldest.notice;
     request.arrival = oldest.arrival;
     request.finish();
-  } else if (permit_->is_revoked()) {
+  } else if (is_revoked) {
     request.fail(no_more_notices());
   } else {
     waits_.push_back(request);
@@ -89,17 +98,20 @@ void GrantState::cancel(NoticeRequest& request, Errc why) {
   }
 }
 
-bool GrantState::revoke(Patience patience) {
+void GrantState::revoke() {
   const Entry entry(baton());
   permit_->on_revoked(nullptr);
-  const bool settled = permit_->revoke(patience);
+  permit_->revoke();
+  while (DirectImporter* importer = direct_importers_.first()) {
+    importer->connection->server().collect_notices(data_.grant_id);
+    importer->unlink();
+  }
   if (hub_ != nullptr) {
     hub_->remove_grant(data_.grant_id);
   }
   while (NoticeRequest* request = waits_.pop_front()) {
     request->fail(no_more_notices());
   }
-  return settled;
 }
 
 void GrantState::close(Errc why) noexcept {
@@ -108,7 +120,9 @@ void GrantState::close(Errc why) noexcept {
   }
   const Entry entry(baton());
   ended_by_ = why;
-  revoke(Patience::while_running);
+  while (direct_importers_.pop_front() != nullptr) {
+  }
+  revoke();
   while (take_notice()) {
   }
   hub_->loop().withdraw(*this);
@@ -130,24 +144,8 @@ void NoticeRequest::restore() {
 }
 
 void RevokeRequest::start() {
-  if (grant->revoke(Patience::moment)) {
-    finish();
-  } else {
-    scheduler().start_timer(*this, Clock::now() + revoke_retry);
-  }
-}
-
-void RevokeRequest::expire(Errc why) {
-  if (why == Errc::timed_out) {
-    start();
-  } else {
-    stop(why);
-  }
-}
-
-void RevokeRequest::stop(Errc why) {
-  scheduler().stop_timer(*this);
-  fail(stopped_error("revoke, while a peer was stopped in the middle of a copy", why));
+  grant->revoke();
+  finish();
 }
 
 }  // namespace verbline::detail

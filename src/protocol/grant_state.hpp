@@ -13,8 +13,15 @@
 
 namespace verbline::detail {
 
+/// A peer that reaches a grant's memory by itself, and so sends notices that are not answered. It
+/// is linked until the grant has collected the last of them.
+struct DirectImporter : Hook<> {
+  Connection* connection = nullptr;
+  GrantState* grant = nullptr;
+};
+
 /// What stands behind a `Grant`: its permit, its secret and its notices. Its functions
-/// enter the baton for themselves, except for `deliver` and the constructor.
+/// enter the baton for themselves, except for `add`, `deliver` and the constructor.
 class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
  public:
   /// `data` lacks only the grant's id.
@@ -22,6 +29,8 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
 
   [[nodiscard]] const DescriptorData& data() const noexcept { return data_; }
   [[nodiscard]] const std::shared_ptr<Permit>& permit() const noexcept { return permit_; }
+
+  void add(DirectImporter& importer, Connection& connection) noexcept;
 
   /// If it has to wait, it is charged to `from`.
   void deliver(const Notice& notice, Connection& from);
@@ -35,8 +44,8 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   /// Has the notice of a request wait again, whose result will never be taken.
   void take_back(const NoticeRequest& request);
 
-  /// As `Permit::revoke`.
-  bool revoke(Patience patience);
+  /// Revokes the permit, and collects the notices of the accesses that have succeeded.
+  void revoke();
 
   /// Revokes it, drops its notices and leaves the hub. Waits fail with `why`.
   void close(Errc why) noexcept;
@@ -50,9 +59,10 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
 
   void offer(const Unread& unread);
   Unread pop_oldest();
+  void catch_up_with_permit();
 
   /// The region was destroyed, perhaps on another thread.
-  void call() override { revoke(Patience::moment); }
+  void call() override { revoke(); }
 
   [[nodiscard]] Baton* baton() const noexcept;
   [[nodiscard]] Error no_more_notices() const;
@@ -64,6 +74,7 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   std::deque<Unread, RecyclingAllocator<Unread>> unread_;
   std::uint64_t arrivals_ = 0;
   List<NoticeRequest> waits_;
+  List<DirectImporter> direct_importers_;
   Errc ended_by_ = Errc::revoked;
 };
 

@@ -137,9 +137,9 @@ void MessageSender::withdraw(SendRequest& send) {
 void MessageSender::release(Outbound& outbound) noexcept {
   const std::unique_ptr<Outbound> owner(&outbound);
   if (outbound.key != 0 && connection_->dma() != nullptr) {
-    connection_->dma()->issuer()->close_key(outbound.key, Patience::while_running);
+    connection_->dma()->issuer()->close_key(outbound.key);
   } else if (outbound.key != 0) {
-    connection_->direct()->close_key(outbound.key, Patience::while_running);
+    connection_->direct()->close_key(outbound.key);
   }
   announced_.erase(std::exchange(outbound.send->id, 0));
 }

@@ -121,7 +121,7 @@ Pull::Step Pull::copy(std::size_t limit) noexcept {
 
 void Pull::end_help() noexcept {
   if (own_key_ != 0) {
-    direct_->close_key(std::exchange(own_key_, 0), Patience::while_running);
+    direct_->close_key(std::exchange(own_key_, 0));
   }
 }
 

@@ -93,10 +93,6 @@ class Channel : public Poller, protected FrameSink, Watch {
     stay_awake();
   }
 
-  /// Delivers what the link holds, outside its turn. Returns false if that was nothing. Not to be
-  /// called from a frame's handler.
-  bool poll_now() { return poll() != 0; }
-
   /// Polls the link for a while, since an answer is likely.
   void stay_awake() noexcept { loop_->activate(*this); }
 

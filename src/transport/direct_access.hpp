@@ -40,6 +40,10 @@ class DirectAccess : public KeyIssuer {
 
   enum class Use : std::uint8_t { kernel, mapped };
 
+  /// No key is zero, so its counter is free. It holds the serial number of the last notice that the
+  /// owner has accepted.
+  static constexpr std::uint64_t notice_counter = 0;
+
   // As the owner
 
   /// Returns zero if there is no key to spare.

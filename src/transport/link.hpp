@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -142,6 +143,10 @@ class Link : Pinned {
   virtual Taken take(const FramePattern& /*pattern*/, MutableBytes /*buffer*/) noexcept {
     return {};
   }
+
+  /// Shows the small frames that the peer has sent and `poll` has not delivered, and consumes none.
+  /// Only a link with `direct_access` has to.
+  virtual void scan(const std::function<void(const FrameHeader&, Bytes)>& /*visit*/) const {}
 
   /// As in `Poller`. With `wants_room`, room for the frame that was last refused counts as work.
   virtual bool prepare_to_park(bool wants_room) = 0;

@@ -47,6 +47,11 @@ class MappedKey {
 
   [[nodiscard]] bool is_open() const noexcept { return entry_->load() == key_; }
 
+  /// Whether closing the key, if it was opened for mapped access, issues a heavy barrier.
+  [[nodiscard]] bool owner_fences() const noexcept {
+    return (tag_ & AccessAnnouncement::fenced) == 0;
+  }
+
   /// One of the two ranges is the peer's. `size` is not zero. A copy of 1, 2, 4 or 8 bytes is one
   /// store. A longer one may store some bytes twice, as `memcpy` does.
   bool copy(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
@@ -68,7 +73,7 @@ class MappedKey {
   // The assembly reads these by their offsets.
   std::uint64_t key_ = 0;
   /// The part of the announcement that does not depend on the thread.
-  [[maybe_unused]] std::uint64_t tag_ = 0;
+  std::uint64_t tag_ = 0;
   const std::atomic<std::uint64_t>* entry_ = nullptr;
   [[maybe_unused]] std::atomic<std::uint64_t>* announcement_ = nullptr;
 };

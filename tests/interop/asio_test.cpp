@@ -88,6 +88,24 @@ TEST_F(Asio, CancellationEndsTheOperationAndConsumesNothing) {
   EXPECT_EQ(worker.run(worker.tag_probe(1)).length, 0U);
 }
 
+TEST_F(Asio, CancellationThatComesJustAfterTheMessageConsumesNothing) {
+  Endpoint self = worker.run(worker.connect(worker.address()));
+  Buffer buffer = blank(small);
+  const Buffer data = pattern(small);
+  asio::steady_timer timer(context, 1ms);
+  timer.async_wait([&](auto /*error*/) {
+    worker.run(self.tag_send(1, data));
+    worker.run(self.flush());
+    worker.run(yield());
+    EXPECT_TRUE(same(buffer, data));
+    signal.emit(asio::cancellation_type::terminal);
+  });
+  EXPECT_EQ(OUTCOME(run(await_one(*driver, worker.tag_recv(1, buffer)))), Errc::cancelled);
+  Buffer again = blank(small);
+  worker.run(within(patience(), worker.tag_recv(1, again)));
+  EXPECT_TRUE(same(again, data));
+}
+
 TEST_F(Asio, DestroyedDriverCancelsWhatIsAwaitedAndLetsTheContextEnd) {
   Buffer buffer = blank(small);
   asio::co_spawn(context, await_one(*driver, worker.tag_recv(1, buffer)), asio::detached);

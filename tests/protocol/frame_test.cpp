@@ -60,6 +60,7 @@ class BadFrames : public RouteTest, protected Pair {
   void expect_grant_closed() {
     EXPECT_EQ(write(id, 0), Verdict::revoked);
     mock->send(notice, id, raw(detail::NoticeBody{.value = 1, .length = small}));
+    EXPECT_EQ(verdict(), Verdict::revoked);
     mock->send(read, id, raw(Range{.offset = 0, .size = small}));
     EXPECT_EQ(verdict(), Verdict::revoked);
     EXPECT_EQ(mock->bytes_got(), 0U);
@@ -81,6 +82,7 @@ TEST_P(BadFrames, GoodFramesOfTheMockAreServed) {
   EXPECT_EQ(write(id, granted - small), Verdict::allowed);
   EXPECT_TRUE(same(exposed.bytes.subspan(guard + granted - small, small), pattern(small)));
   mock->send(notice, id, raw(detail::NoticeBody{.value = 7, .length = small}));
+  EXPECT_EQ(verdict(), Verdict::allowed);
   mock->send(read, id, raw(Range{.offset = granted - small, .size = small}));
   EXPECT_EQ(mock->take(got).size, small);
   EXPECT_EQ(server.await(exposed.grant.next_notice()).value, 7U);

@@ -38,6 +38,7 @@ suite verbline_offload_tests '*/verbs'
 suite verbline_vector_tests '*/verbs'
 suite verbline_tests '*/verbs*'
 suite verbline_verbs_tests '*'
+suite verbline_chaos_tests '*/verbs'
 
 for cases in "$cli"/cases/*.sh; do
   while read -r function; do

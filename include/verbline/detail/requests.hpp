@@ -104,6 +104,7 @@ struct AccessProgress {
   std::uint32_t answers_due = 0;
   bool is_vetted = false;
   bool fully_issued = false;
+  bool has_moved = false;
   bool notice_due = false;
 };
 
@@ -213,13 +214,13 @@ struct NoticeRequest final : Operation, Hook<> {
   std::uint64_t arrival = 0;
 };
 
-struct RevokeRequest final : Operation, Timer {
+struct RevokeRequest final : Operation {
   using Value = void;
 
   explicit RevokeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
   void start();
-  void stop(Errc why) override;
-  void expire(Errc why) override;
+  /// It finishes as it starts.
+  void stop(Errc /*why*/) override {}
   void take() const noexcept {}
 
   Ref<GrantState> grant;

@@ -5,12 +5,8 @@
 // clang-format on
 
 #include <asio.hpp>
-#include <exception>
 #include <memory>
-#include <optional>
 #include <stop_token>
-#include <type_traits>
-#include <variant>
 #include <verbline/combinators.hpp>
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
@@ -43,19 +39,15 @@ class AsioDriver {
   ~AsioDriver() { pump_->stop(); }
 
   /// Lets an Asio coroutine await a task or an operation, for its value or its exception. Asio's
-  /// cancellation cancels it, and the coroutine goes on only once nothing touches its buffers.
+  /// cancellation cancels it, and the coroutine goes on only once nothing touches its buffers. A
+  /// receive that is cancelled before the coroutine goes on consumes nothing.
   template <Operation A>
   asio::awaitable<typename A::Value> run(A operation) {
     Call<A> call(std::move(operation));
     auto start = [this, &call](auto handler) { tasks_.spawn(perform(call, std::move(handler))); };
     co_await asio::async_initiate<const asio::use_awaitable_t<>&, void()>(std::move(start),
                                                                           asio::use_awaitable);
-    if (call.failure) {
-      std::rethrow_exception(call.failure);
-    }
-    if constexpr (!std::is_void_v<typename A::Value>) {
-      co_return *std::move(call.value);
-    }
+    co_return call.outcome().result(call.stop.stop_requested());
   }
 
  private:
@@ -97,36 +89,50 @@ class AsioDriver {
     asio::posix::stream_descriptor events_;
   };
 
+  /// Keeps the outcome of an operation until the Asio coroutine goes on.
+  template <class Inner>
+  class Outcome final : public detail::Adaptor<Inner> {
+   public:
+    using Value = void;
+    using detail::Adaptor<Inner>::Adaptor;
+
+    void start() { this->start_inner(); }
+    void take() const noexcept {}
+
+    /// Asio's `||` drops the value of a coroutine that it has cancelled.
+    typename Inner::Value result(bool is_cancelled) {
+      this->inner().raise_if_failed();
+      if (detail::Adaptor<Inner>::consumes && is_cancelled) {
+        this->discard();
+        throw detail::stopped_error("AsioDriver::run", Errc::cancelled);
+      }
+      return this->inner().take();
+    }
+
+   private:
+    void wake() override { this->finish(); }
+  };
+
   /// It lives in the Asio coroutine, which its handler owns.
   template <class A>
   struct Call {
-    using Value =
-        std::conditional_t<std::is_void_v<typename A::Value>, std::monostate, typename A::Value>;
+    explicit Call(A awaited)
+        : operation(std::in_place, until_stopped(stop.get_token(), std::move(awaited))) {}
 
-    explicit Call(A awaited) : operation(std::move(awaited)) {}
+    auto& outcome() noexcept { return detail::Internals::operation(operation); }
 
-    A operation;
-    std::optional<Value> value;
-    std::exception_ptr failure;
+    std::stop_source stop;
+    Awaitable<Outcome<Awaitable<detail::UntilStopped<A>>>> operation;
   };
 
   template <class A, class Handler>
   static Task<> perform(Call<A>& call, Handler handler) {
-    std::stop_source stop;
     auto slot = asio::get_associated_cancellation_slot(handler);
     if (slot.is_connected()) {
-      slot.assign([stop](asio::cancellation_type /*type*/) mutable { stop.request_stop(); });
+      slot.assign(
+          [stop = call.stop](asio::cancellation_type /*type*/) mutable { stop.request_stop(); });
     }
-    try {
-      auto stoppable = until_stopped(stop.get_token(), std::move(call.operation));
-      if constexpr (std::is_void_v<typename A::Value>) {
-        co_await stoppable;
-      } else {
-        call.value.emplace(co_await stoppable);
-      }
-    } catch (...) {
-      call.failure = std::current_exception();
-    }
+    co_await call.operation;
     // The coroutine may call the worker, so it must not run inside that.
     asio::post(std::move(handler));
   }

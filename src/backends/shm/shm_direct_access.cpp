@@ -84,9 +84,9 @@ std::uint64_t ShmDirectAccess::open_key(Use use) {
   return key;
 }
 
-bool ShmDirectAccess::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
+void ShmDirectAccess::close_key(std::uint64_t key) noexcept {
   if (is_defunct() || origin_.forked()) {
-    return true;
+    return;
   }
   {
     const std::lock_guard lock(mutex_);
@@ -103,7 +103,6 @@ bool ShmDirectAccess::close_key(std::uint64_t key, Patience /*patience*/) noexce
       mapped && access.entry() == index_of(key)) {
     stop_mapped_access(access);
   }
-  return true;
 }
 
 void ShmDirectAccess::close_all() noexcept {

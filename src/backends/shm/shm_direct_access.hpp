@@ -33,7 +33,7 @@ class ShmDirectAccess final : public DirectAccess {
   /// Why `can_copy` is false, as an `errno` value.
   [[nodiscard]] int copy_error() const noexcept { return copy_error_; }
 
-  bool close_key(std::uint64_t key, Patience patience) noexcept override;
+  void close_key(std::uint64_t key) noexcept override;
   [[nodiscard]] bool is_defunct() const noexcept override { return defunct_.load(); }
   std::uint64_t open_key(Use use) override;
   void close_all() noexcept override;

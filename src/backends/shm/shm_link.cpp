@@ -251,6 +251,17 @@ inline Bytes ShmLink::pass_frame(std::size_t size) noexcept {
   return payload;
 }
 
+void ShmLink::scan(const std::function<void(const FrameHeader&, Bytes)>& visit) const {
+  RingReader ahead = reader_;
+  FrameHeader header;
+  for (std::size_t seen = 0; seen < slot_count && ahead.peek(header); ++seen) {
+    if (header.size <= inline_limit) {
+      visit(header, ahead.payload(header.size));
+    }
+    ahead.advance(header.size);
+  }
+}
+
 inline void ShmLink::release_room() noexcept {
   if (reader_.release()) {
     wake_peer(wake_for_room);

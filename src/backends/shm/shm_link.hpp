@@ -42,6 +42,7 @@ class ShmLink final : public Link, Watch {
   bool flush() override { return true; }
   std::size_t poll() override;
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override;
+  void scan(const std::function<void(const FrameHeader&, Bytes)>& visit) const override;
   bool prepare_to_park(bool wants_room) override;
   bool try_park(bool wants_room) override;
   [[nodiscard]] bool is_swollen() const noexcept override { return writer_.growth() > idle_slack; }

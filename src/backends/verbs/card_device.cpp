@@ -41,9 +41,9 @@ class CardRegion final : public KeyedRegion {
     // The agent may be moving its bytes through an mkey.
     const Entry inside(loop());
     if (permit_ != nullptr) {
-      permit_->revoke(Patience::moment);
+      permit_->revoke();
     } else if (!bytes.empty()) {
-      keys_->close_key(local_key, Patience::moment);
+      keys_->close_key(local_key);
     }
   }
 

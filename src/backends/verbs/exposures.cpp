@@ -30,11 +30,10 @@ Exposure Exposures::open(Bytes memory, Access rights) {
   return {.address = address, .key = key};
 }
 
-bool Exposures::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
+void Exposures::close_key(std::uint64_t key) noexcept {
   // Deregistering returns only once the card has done with the memory.
   const std::lock_guard lock(mutex_);
   open_.erase(key);
-  return true;
 }
 
 void Exposures::close_all() noexcept {

@@ -26,7 +26,7 @@ class Exposures final : public KeyIssuer {
   /// The low half of its key is the card's. Throws if the memory cannot be registered.
   Exposure open(Bytes memory, Access rights);
 
-  bool close_key(std::uint64_t key, Patience patience) noexcept override;
+  void close_key(std::uint64_t key) noexcept override;
   void close_all() noexcept;
   [[nodiscard]] bool is_defunct() const noexcept override { return closed_; }
 

@@ -95,13 +95,12 @@ void Keys::unbind_if(const Test& test) noexcept {
   });
 }
 
-bool Keys::close_key(std::uint64_t key, Patience /*patience*/) noexcept {
+void Keys::close_key(std::uint64_t key) noexcept {
   const std::lock_guard lock(mutex_);
   unbind_if([&](const Window& window) {
     return involves(window, &Binding::region, static_cast<std::uint32_t>(key));
   });
   regions_.erase(static_cast<std::uint32_t>(key));
-  return true;
 }
 
 bool Keys::has_windows(std::uint32_t region) const {

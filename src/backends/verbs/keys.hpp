@@ -50,7 +50,7 @@ class Keys final : public KeyIssuer, public DomainKeys {
 
   /// The result lasts until `close_key` of its local key.
   const ibv_mr& add_region(MutableBytes bytes, MemoryAccess access, std::shared_ptr<Permit> permit);
-  bool close_key(std::uint64_t key, Patience patience) noexcept override;
+  void close_key(std::uint64_t key) noexcept override;
   [[nodiscard]] bool is_defunct() const noexcept override { return false; }
   [[nodiscard]] bool has_windows(std::uint32_t region) const;
 

@@ -10,10 +10,7 @@ class Registration final : public KeyIssuer {
  public:
   explicit Registration(Mr region) noexcept : region_(std::move(region)) {}
 
-  bool close_key(std::uint64_t /*key*/, Patience /*patience*/) noexcept override {
-    region_.reset();
-    return true;
-  }
+  void close_key(std::uint64_t /*key*/) noexcept override { region_.reset(); }
   [[nodiscard]] bool is_defunct() const noexcept override { return false; }
 
  private:
@@ -56,7 +53,7 @@ std::optional<std::uint32_t> RegionKeys::add(const std::shared_ptr<RegionState>&
 void RegionKeys::clear() noexcept {
   for (const auto& [start, known] : known_) {
     if (!origin_.forked()) {
-      known.permit->revoke(Patience::moment);
+      known.permit->revoke();
     }
   }
   known_.clear();
