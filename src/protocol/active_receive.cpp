@@ -111,6 +111,7 @@ void FetchRequest::start() {
   } else if (std::exchange(letter->is_settled, true)) {
     fail(Error(Errc::invalid_argument, "fetch: the payload has been fetched or declined already"));
   } else {
+    has_claimed_payload = true;
     const Entry entry(hub->loop());
     if (Connection* from = letter->connection()) {
       from->receiver().fetch(*letter, *this);
@@ -123,12 +124,19 @@ void FetchRequest::start() {
 
 void FetchRequest::stop(Errc why) {
   ReceiveRequest::stop(why);
-  // A payload that is gone gives its own error to the next fetch.
-  letter->is_settled = !failed();
+  if (failed()) {
+    restore();
+  }
 }
 
 void FetchRequest::restore() {
-  if (std::exchange(arrival, 0) != 0) {
+  if (!std::exchange(has_claimed_payload, false)) {
+    return;
+  }
+  if (arrival == 0) {
+    // A payload that is gone gives its own error to the next fetch.
+    letter->is_settled = false;
+  } else {
     // NOLINTNEXTLINE(*-avoid-c-arrays)
     letter->fetched = std::make_unique_for_overwrite<std::byte[]>(letter->payload_size);
     copy_bytes(letter->fetched.get(), data.one.first(letter->payload_size));

@@ -247,6 +247,9 @@ void Connection::watch_silence() {
 }
 
 void Connection::on_silence() {
+  if (rx(CreditKind::announcements).pending_request() != nullptr) {
+    want_to_send();
+  }
   const bool awaits_frames = receiver_.awaits_frames();
   if (output().is_sealed() || (!awaits_frames && state_ != State::closing)) {
     silent_ticks_ = 0;

@@ -294,6 +294,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void on_credit_frame(const FrameHeader& header, Bytes payload);
   void produce_credits();
   [[nodiscard]] std::size_t guaranteed_credit(CreditKind kind);
+  bool may_send_long_header(const CreditRequest& request);
   void review_if_departed() noexcept {
     if (!has_link()) [[unlikely]] {
       review_departed();

@@ -66,23 +66,36 @@ std::size_t Connection::guaranteed_credit(CreditKind kind) {
     return 0;
   }
   if (kind == announcements) {
-    // A long header has to fit in the pool, unless unread messages fill that and it is awaited.
-    const CreditPool& pool = hub_->budget().announcements();
-    const bool is_awaited =
-        hub_->letters().is_awaited(static_cast<AmId>(request->target), letter_boxes_);
-    return request->least <= pool.unpromised() ||
-                   (is_awaited && pool.held() > pool.sizes().total / 2)
+    return request->least > max_plain_announcement && may_send_long_header(*request)
                ? announce_cost + max_am_header
                : max_plain_announcement;
   }
   if (kind == stream) {
     return stream_in_.is_awaited() ? guaranteed_stream_credit : 0;
   }
-  if (kind == notices && hub_->budget().spare() != 0) {
+  if (kind == notices) {
     const GrantState* grant = hub_->find_grant(request->target);
     return grant == nullptr || !grant->has_unread() ? notice_cost : 0;
   }
   return 0;
+}
+
+/// A long header that does not fit in the pool needs a receive that waits for it. Peers then take
+/// turns, or else all of them would send their headers for one receive.
+bool Connection::may_send_long_header(const CreditRequest& request) {
+  Budget& budget = hub_->budget();
+  if (request.least <= budget.announcements().unpromised()) {
+    return true;
+  }
+  if (!hub_->letters().is_awaited(static_cast<AmId>(request.target), letter_boxes_)) {
+    return false;
+  }
+  if (budget.begin_header_turn(id_)) {
+    return true;
+  }
+  // The peer whose turn it is may have been stopped.
+  watch_silence();
+  return false;
 }
 
 std::size_t Connection::held() const noexcept {

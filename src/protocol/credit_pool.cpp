@@ -43,6 +43,23 @@ CreditPool::Sizes announcement_sizes(std::size_t budget) noexcept {
 Budget::Budget(std::size_t total) noexcept
     : total_(total), data_(data_sizes(total)), announcements_(announcement_sizes(total)) {}
 
+bool Budget::begin_header_turn(PeerId peer) noexcept {
+  const auto now = std::chrono::steady_clock::now();
+  if (header_turn_ != PeerId::none && header_turn_ != peer && now < header_turn_end_) {
+    return false;
+  }
+  header_turn_ = peer;
+  header_turn_end_ = now + std::chrono::milliseconds(100);
+  return true;
+}
+
+void Budget::end_header_turn(PeerId peer) noexcept {
+  if (header_turn_ == peer) {
+    header_turn_ = PeerId::none;
+    announcements_.retry_awaited();
+  }
+}
+
 void CreditPool::charge(std::size_t cost) noexcept {
   held_ += cost;
   change_promise(0, cost);

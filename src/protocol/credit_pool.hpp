@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <verbline/detail/list.hpp>
 #include <verbline/detail/ref.hpp>
+#include <verbline/peer_id.hpp>
 
 #include "base/units.hpp"
 
@@ -92,10 +94,17 @@ class Budget : Pinned {
   CreditPool& data() noexcept { return data_; }
   CreditPool& announcements() noexcept { return announcements_; }
 
+  /// One peer at a time may send a long header that its pool has no room for. Its turn ends when
+  /// the header comes, or after 100 ms. Returns false if it is another peer's turn.
+  bool begin_header_turn(PeerId peer) noexcept;
+  void end_header_turn(PeerId peer) noexcept;
+
  private:
   std::size_t total_;
   CreditPool data_;
   CreditPool announcements_;
+  PeerId header_turn_ = PeerId::none;
+  std::chrono::steady_clock::time_point header_turn_end_;
 };
 
 }  // namespace verbline::detail

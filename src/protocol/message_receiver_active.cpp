@@ -49,6 +49,7 @@ void MessageReceiver::on_active_announce(const FrameHeader& header, Bytes payloa
     return;
   }
   Hub& hub = connection_->hub();
+  hub.budget().end_header_turn(connection_->id());
   Letter& letter = Letter::create(*connection_, word.id, hub.next_arrival(),
                                   payload.subspan(sizeof announce), {});
   letter.is_overflow = (header.flags & flag::overflow) != 0 &&

@@ -102,11 +102,27 @@ bool MappedKey::copy_vectors(std::byte* to, const std::byte* from,
   }
   return status != 0;
 }
+
+/// `rep movsb` keeps its progress in its registers, so a restart goes on from where it was.
+bool MappedKey::copy_string(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
+  std::uint64_t status = 0;
+  std::uint64_t scratch = 0;
+  asm volatile(VERBLINE_RSEQ_BEGIN "rep movsb\n" VERBLINE_RSEQ_END
+               : VERBLINE_RSEQ_OUTPUTS, "+&D"(to), "+&S"(from), "+&c"(size)
+               : VERBLINE_RSEQ_INPUTS
+               : "memory", "cc");
+  return status != 0;
+}
 // NOLINTEND(misc-const-correctness, readability-non-const-parameter)
 
 bool MappedKey::copy(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
   check_addressable(to, size);
   check_addressable(from, size);
+  // On Intel, `rep movsb` does not read the lines that it overwrites, which no vector loop matches.
+  // On AMD it is the slower of the two.
+  if (size >= 8192 && __builtin_cpu_is("intel") && __builtin_cpu_supports("avx2")) {
+    return copy_string(to, from, size);
+  }
   // Processors with AVX-512 that lack VBMI2 lower their clock for the widest registers.
   if (size > 64 && __builtin_cpu_supports("avx512vbmi2")) {
     return copy_vectors<64>(to, from, size);

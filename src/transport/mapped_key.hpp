@@ -67,6 +67,7 @@ class MappedKey {
  private:
   template <class Word>
   bool copy_words(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
+  bool copy_string(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
   template <std::size_t width>
   bool copy_vectors(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
 

@@ -266,7 +266,6 @@ TEST_P(Connections, FlushedMessagesOutliveTheirSender) {
   to_server = Endpoint();
   EXPECT_EQ(server.outcome(to_client.until_closed()), Errc::peer_lost);
   const PeerId id = to_client.id();
-  to_client = Endpoint();
   EXPECT_EQ(server.outcome(server.endpoint(id).tag_recv(1, MutableBytes())), success);
   EXPECT_EQ(server.await(server.tag_recv(2, MutableBytes())).sender, id);
 }

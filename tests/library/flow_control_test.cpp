@@ -97,6 +97,21 @@ TEST_P(FlowControl, PeersThatHaveFilledTheBudgetStopNobodyAndLoseNothing) {
   EXPECT_EQ(server.unmatched_bytes(), 0U);
 }
 
+TEST_P(FlowControl, PeerThatStopsInItsTurnHoldsUpNoLongHeader) {
+  std::vector<Pending<void>> floods;
+  while (peers.size() < crowd) {
+    floods.push_back(
+        start_sends(clients, peers.emplace_back(join(clients, server)).near, 300, data));
+    ASSERT_TRUE(floods.back().waits());
+  }
+  const Buffer header = pattern(max_am_header);
+  auto stopped = clients.start(peers.emplace_back(join(clients, server)).near.am_send(7, header));
+  ASSERT_TRUE(stopped.waits());
+  clients.paused = true;
+  ASSERT_TRUE(server.start(server.am_recv(7)).waits());
+  expect_newcomer_served();
+}
+
 TEST_P(FlowControl, WhatClosedPeersHaveLeftCountsAndStopsNobody) {
   std::vector<PeerId> delivered;
   while (true) {

@@ -158,8 +158,8 @@ TEST_P(BadFrames, OverspentCreditEndsTheConnection) {
   mock->send(refund, mock->credit() + 1);
   EXPECT_TRUE(is_dropped("credit"));
   const Buffer message = pattern(16 * kib);
-  // No receive takes these, so none earns credit back.
-  for (std::size_t spent = 0; spent <= mock->credit(); spent += message.size()) {
+  // No receive takes these, so the credit ends within the budget.
+  for (std::size_t spent = 0; spent <= WorkerOptions().unmatched_budget; spent += message.size()) {
     mock->send(eager, 1, message);
   }
   EXPECT_TRUE(is_dropped("credit"));

@@ -106,10 +106,16 @@ TEST_F(OverUcx, CancelledReceiveOrReadLetsGoOfItsBuffer) {
     auto receive = server.start(server.tag_recv(1, received));
     auto reading = client.start(to_server.read(memory, 0, read));
     step(moment);
+    const bool was_received = receive.done();
     receive.destroy();
     reading.destroy();
     fill_blank(received);
     fill_blank(read);
+    if (!was_received) {
+      Buffer again(large);
+      server.await(server.tag_recv(1, again));
+      EXPECT_TRUE(same(again, data)) << moment;
+    }
     EXPECT_EQ(send.outcome(), success);
     client.await(to_server.read(memory, 0, MutableBytes()));
     EXPECT_TRUE(is_blank(received)) << moment;
@@ -123,7 +129,8 @@ TEST_F(OverUcx, CancelledReceiveLosesNoShortMessage) {
   Buffer buffer(8);
   auto receive = server.start(server.tag_recv(1, buffer));
   receive.cancel();
-  EXPECT_EQ(receive.outcome(), success);
+  EXPECT_EQ(receive.outcome(), Errc::cancelled);
+  server.await(server.tag_recv(1, buffer));
   EXPECT_TRUE(same(buffer, pattern(8)));
 }
 

@@ -100,6 +100,7 @@ struct FetchRequest final : ReceiveRequest {
   [[nodiscard]] bool is_fetch() const noexcept override { return true; }
 
   Ref<Letter> letter;
+  bool has_claimed_payload = false;
 };
 
 }  // namespace verbline::detail
