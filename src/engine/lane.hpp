@@ -32,7 +32,7 @@ class Lane : public Counted, public Channel, protected Landing {
   /// The same between a `space` and its `placed`.
   MutableBytes hold(Reach reach, bool continues) noexcept {
     is_room_checked_ = reach.needs_check(
-        copy_policy_, {.size = reach.bytes.size(), .writes = true, .continues = continues});
+        copy_policy(), {.size = reach.bytes.size(), .writes = true, .continues = continues});
     held_ = std::move(reach.pin);
     return reach.bytes;
   }
@@ -43,13 +43,17 @@ class Lane : public Counted, public Channel, protected Landing {
 
   virtual void on_lost(const Error& cause) = 0;
 
-  CopyPolicy copy_policy_;
+  /// A batch lasts for a tick of the loop, since one request may be all that a turn has.
+  CopyPolicy& copy_policy() noexcept {
+    if (batch_tick_ != loop().tick()) [[unlikely]] {
+      batch_tick_ = loop().tick();
+      copy_policy_.end_batch();
+    }
+    return copy_policy_;
+  }
 
  private:
-  void on_flushed(bool /*drained*/) final {
-    lent_.clear();
-    copy_policy_.end_batch();
-  }
+  void on_flushed(bool /*drained*/) final { lent_.clear(); }
   bool work() final { return false; }
   void on_broken(const Error& cause) final {
     loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
@@ -62,6 +66,8 @@ class Lane : public Counted, public Channel, protected Landing {
 
   std::vector<Permit::Pin> lent_;
   Permit::Pin held_;
+  CopyPolicy copy_policy_;
+  long batch_tick_ = 0;
 };
 
 }  // namespace verbline::detail

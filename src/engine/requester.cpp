@@ -161,7 +161,7 @@ Obstacle Requester::gather(MutableBytes into, std::uint64_t unsent) {
     if (!part) [[unlikely]] {
       return Obstacle::refused;
     }
-    if (!part.needs_check(copy_policy_, {.size = unsent, .continues = source_.is_within_buffer()}))
+    if (!part.needs_check(copy_policy(), {.size = unsent, .continues = source_.is_within_buffer()}))
         [[likely]] {
       copy_bytes(into.data(), part.bytes);
     } else if (!checked_copy(into.data(), part.bytes)) {
@@ -205,7 +205,7 @@ bool Requester::send_rest() {
   Walk walk = source_;
   for (const std::uint64_t limit = std::min(unsent_, traits().largest_frame); size < limit;) {
     Reach next = walk.next(limit - size);
-    if (next.needs_check(copy_policy_, {.size = unsent_, .continues = walk.is_within_buffer()}))
+    if (next.needs_check(copy_policy(), {.size = unsent_, .continues = walk.is_within_buffer()}))
         [[unlikely]] {
       return send_copied();
     }
@@ -257,7 +257,6 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
 }
 
 void Requester::on_polled() {
-  copy_policy_.end_batch();
   if (!halted_) {
     sender_->go_on();
   }

@@ -169,7 +169,7 @@ void Responder::begin_send(Bytes start) {
   target_passage_.reset();
   if (!start.empty() && start.size() <= receive_->length) [[likely]] {
     if (const Reach target = target_.next(start.size()); target.bytes.size() == start.size()) {
-      target_obstacle_ = place_whole(start, target, copy_policy_);
+      target_obstacle_ = place_whole(start, target, copy_policy());
       frame_ended();
       return;
     }
@@ -197,7 +197,7 @@ void Responder::begin_write(Bytes start) {
   const Reach target =
       head_.length != 0 ? queue().reach(place_, head_.length, MemoryAccess::remote_write) : Reach();
   if (target && !start.empty()) [[likely]] {
-    target_obstacle_ = place_whole(start, target, copy_policy_);
+    target_obstacle_ = place_whole(start, target, copy_policy());
     frame_ended();
     return;
   }
@@ -324,7 +324,7 @@ void Responder::serve_atomic(const engine::Operands& operands) {
     refuse(Status::remote_invalid_request);
   } else if (!word) {
     refuse_access();
-  } else if (word.needs_check(copy_policy_, {.size = word.bytes.size(), .writes = true}) &&
+  } else if (word.needs_check(copy_policy(), {.size = word.bytes.size(), .writes = true}) &&
              !is_word_writable(word.bytes.data())) {
     refuse_access(Obstacle::memory_fault);
   } else {
@@ -373,8 +373,8 @@ bool Responder::send(Result& result) {
   }
   const std::uint64_t size = std::min(result.left, traits().largest_frame);
   Reach source = result.old ? Reach() : queue().reach(result.from, size, MemoryAccess::remote_read);
-  if (source.needs_check(copy_policy_, {.size = result.left,
-                                        .continues = std::exchange(result.has_begun, true)})) {
+  if (source.needs_check(copy_policy(), {.size = result.left,
+                                         .continues = std::exchange(result.has_begun, true)})) {
     return send_checked(result, source.bytes.first(std::min(size, traits().max_reserve())));
   }
   const Bytes bytes = result.old ? bytes_of(*result.old) : lend(std::move(source));

@@ -46,10 +46,7 @@ class Responder final : public Lane {
   };
 
   bool on_frame(const FrameHeader& header, Bytes payload) override;
-  void on_polled() override {
-    has_received_ = false;
-    copy_policy_.end_batch();
-  }
+  void on_polled() override { has_received_ = false; }
   void produce() override;
   void on_lost(const Error& cause) override;
 

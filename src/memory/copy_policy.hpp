@@ -39,7 +39,7 @@ class CopyPolicy {
     return safe_in(inspection, step) != spent_in_ && decide(range, inspection, step);
   }
 
-  /// The clock is read once for each batch of requests. Call this before any wait or user code.
+  /// The clock is read once for each batch of requests. Call this when time may have passed.
   void end_batch() noexcept { spent_in_ = no_period; }
 
  private:
