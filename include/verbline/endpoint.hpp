@@ -280,8 +280,9 @@ class Endpoint {
 /// do. It is for a wait that depends on one peer, such as for its notice. If the operation succeeds
 /// first, or in the same instant, its value is given.
 template <Operation A>
-Task<typename A::Value> while_connected(Endpoint& endpoint, A operation) {
-  return detail::unless_ended(std::move(operation), endpoint.until_closed(), endpoint.id());
+auto while_connected(Endpoint& endpoint, A operation) {
+  return Awaitable<detail::UnlessEnded<A, EndpointWait>>(std::in_place, std::move(operation),
+                                                         endpoint.until_closed(), endpoint.id());
 }
 
 }  // namespace verbline

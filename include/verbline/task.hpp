@@ -30,17 +30,24 @@ class [[nodiscard("an operation does nothing until it is awaited")]] Awaitable {
   Awaitable& operator=(const Awaitable&) = delete;
   Awaitable& operator=(Awaitable&& other) noexcept {
     if (this != &other) {
-      operation_.abandon();
+      give_up();
       std::destroy_at(&operation_);
       std::construct_at(&operation_, std::move(other.operation_));
     }
     return *this;
   }
-  ~Awaitable() { operation_.abandon(); }
+  ~Awaitable() { give_up(); }
   /// @endcond
 
  private:
   friend detail::Internals;
+
+  void give_up() noexcept {
+    if constexpr (Op::consumes) {
+      operation_.discard_if_unclaimed();
+    }
+    operation_.abandon();
+  }
 
   Op operation_;
 };

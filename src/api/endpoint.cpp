@@ -9,11 +9,11 @@ namespace verbline {
 
 using detail::Entry;
 
-void detail::throw_closed_meanwhile(PeerId peer) {
-  throw Error(Errc::closed,
-              fmt::format("while_connected: the connection to peer {} was closed",
-                          static_cast<std::uint64_t>(peer)),
-              peer);
+Error detail::closed_meanwhile(PeerId peer) {
+  return Error(Errc::closed,
+               fmt::format("while_connected: the connection to peer {} was closed",
+                           static_cast<std::uint64_t>(peer)),
+               peer);
 }
 
 std::uint64_t RemoteMemory::size() const {

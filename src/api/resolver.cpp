@@ -53,7 +53,9 @@ class Query : Pinned {
     });
   }
   ~Query() {
-    if (thread_.joinable()) {
+    if (origin_.forked()) {
+      abandon_parents_thread(std::move(thread_));
+    } else if (thread_.joinable()) {
       thread_.detach();
     }
   }
@@ -77,6 +79,7 @@ class Query : Pinned {
 
   std::shared_ptr<Answer> answer_ = std::make_shared<Answer>();
   std::thread thread_;
+  Origin origin_;
 };
 
 }  // namespace

@@ -34,25 +34,23 @@ Agent::Agent(Loop& worker)
 Agent::~Agent() { stop(); }
 
 void Agent::start() {
+  NoFork::expect_thread_steps();
   worker_->expect_agent();
-  thread_ = std::make_unique<std::thread>(start_thread("verbline-agent", [this] { run(); }));
+  thread_ = start_thread("verbline-agent", [this] { run(); });
   worker_->set_agent_bell(&own_->mailbox());
 }
 
 void Agent::stop() noexcept {
-  if (thread_ == nullptr) {
+  if (!thread_.joinable()) {
     return;
   }
   worker_->set_agent_bell(nullptr);
   if (origin_.forked()) {
-    // The thread is the parent's, so it can be neither joined nor detached.
-    [[maybe_unused]] static const std::thread* volatile abandoned = nullptr;
-    abandoned = thread_.release();
+    abandon_parents_thread(std::move(thread_));
   } else {
     stopping_ = true;
     own_->mailbox().signal();
-    thread_->join();
-    thread_.reset();
+    thread_.join();
   }
   unwatch();
 }

@@ -57,7 +57,7 @@ class Agent final : Watch, Pinned {
   bool worker_is_armed_ = false;
   std::atomic<bool> stopping_ = false;
   Origin origin_;
-  std::unique_ptr<std::thread> thread_;
+  std::thread thread_;
 };
 
 }  // namespace verbline::detail

@@ -80,6 +80,7 @@ std::size_t Loop::look_around(bool block) {
   const std::size_t news = events_.dispatch(block) + (agent_has_worked_ ? 1 : 0);
   agent_has_worked_ = false;
   last_tick_ = coarse_now();
+  ++event_polls_;
   effort_ = 0;
   interval_ = news != 0 ? shortest_interval : std::min(2 * interval_, longest_interval);
   return news + run_chores() + expire(service_timers_) + expire(timers_);

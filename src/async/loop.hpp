@@ -86,6 +86,9 @@ class Loop final : public Scheduler, public Baton {
   /// Changes every few milliseconds.
   [[nodiscard]] long tick() const noexcept { return last_tick_; }
 
+  /// Changes at least as often as `tick`, and also while the agent stands in.
+  [[nodiscard]] std::uint64_t event_polls() const noexcept { return event_polls_; }
+
   /// Returns whether an operation may copy `bytes` as it starts. If not, this turn has copied
   /// enough and the copy is left to a poller, so that many operations together hold nothing up.
   bool spend_copy_budget(std::size_t bytes) noexcept {
@@ -220,6 +223,7 @@ class Loop final : public Scheduler, public Baton {
   std::uint32_t effort_ = 0;
   std::uint32_t interval_ = shortest_interval;
   long last_tick_ = 0;
+  std::uint64_t event_polls_ = 0;
   /// What operations have asked to copy as they started, since the tasks last began to run.
   std::size_t copied_ = 0;
   bool shut_down_ = false;

@@ -85,6 +85,7 @@ void Loop::ring_agent() const noexcept {
 }
 
 std::size_t Loop::serve_for_worker() {
+  ++event_polls_;
   std::size_t work = events_.dispatch_services() + run_chores() + expire(service_timers_);
   active_.for_each([&](Poller& poller) { work += poller.poll(); });
   work += flush_all();

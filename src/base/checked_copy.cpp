@@ -68,10 +68,15 @@ bool checked_copy(std::byte* to, std::span<const Bytes> parts) noexcept {
     return true;
   }
   // A seccomp filter may forbid that call, and the call refuses device memory that is accessible.
-  std::array<int, 2> ends{-1, -1};
-  const bool has_pipe = ::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0;
-  const Fd out(ends[0]);
-  const Fd in(ends[1]);
+  Fd in;
+  const Fd out = Fd::open([&] {
+    std::array<int, 2> ends{-1, -1};
+    if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0) {
+      in = Fd(ends[1]);
+    }
+    return ends[0];
+  });
+  const bool has_pipe = out && in;
   for (const Bytes part : parts) {
     if (!(has_pipe ? copy_by_pipe(out, in, to, part) : copy_if_populated(to, part))) {
       return false;

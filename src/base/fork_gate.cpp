@@ -33,24 +33,32 @@ void wait_for_zero(const std::atomic<unsigned>& count) noexcept {
   errno = saved;
 }
 
-void close_gates() noexcept {
-  for (std::size_t stage = 0; stage < stage_count; ++stage) {
-    // A log hook may fork on the agent's thread.
-    if (held_gates[stage]++ != 0) {
-      --gates[stage].working;
-    }
-    ++gates[stage].forking;
-    wait_for_zero(gates[stage].working);
+template <NoFork::During during>
+void close_gate() noexcept {
+  constexpr auto stage = static_cast<std::size_t>(during);
+  // A log hook may fork on the agent's thread.
+  if (held_gates[stage]++ != 0) {
+    --gates[stage].working;
   }
+  ++gates[stage].forking;
+  wait_for_zero(gates[stage].working);
 }
 
-void open_gates() noexcept {
-  for (std::size_t stage = 0; stage < stage_count; ++stage) {
-    if (--held_gates[stage] != 0) {
-      ++gates[stage].working;
-    }
-    --gates[stage].forking;
+template <NoFork::During during>
+void open_gate() noexcept {
+  constexpr auto stage = static_cast<std::size_t>(during);
+  if (--held_gates[stage] != 0) {
+    ++gates[stage].working;
   }
+  --gates[stage].forking;
+}
+
+template <NoFork::During during>
+void open_gate_in_child() noexcept {
+  Gate& gate = gates[static_cast<std::size_t>(during)];
+  gate.working = 0;
+  gate.forking = 1;
+  open_gate<during>();
 }
 
 }  // namespace
@@ -60,16 +68,21 @@ unsigned Origin::fork_depth = 0;
 // Handlers that were installed later prepare first. So the program has taken its own locks before
 // any thread that holds one of them has to wait here.
 void NoFork::install_handlers() noexcept {
-  ::pthread_atfork(close_gates, open_gates, [] {
+  constexpr During stage = During::resource_change;
+  ::pthread_atfork(close_gate<stage>, open_gate<stage>, [] {
     ++Origin::fork_depth;
     drop_parents_resources();
     StdioGuard::reset_in_child();
-    for (Gate& gate : gates) {
-      gate.working = 0;
-      gate.forking = 1;
-    }
-    open_gates();
+    open_gate_in_child<stage>();
   });
+}
+
+// This one is installed late, so it prepares before the handlers that the program has by then. A
+// step may call the log hook, and would wait for ever for a lock that one of those has taken.
+void NoFork::expect_thread_steps() noexcept {
+  constexpr During stage = During::thread_step;
+  [[maybe_unused]] static const int installed =
+      ::pthread_atfork(close_gate<stage>, open_gate<stage>, open_gate_in_child<stage>);
 }
 
 NoFork::NoFork(During stage) noexcept : stage_(stage) {

@@ -35,6 +35,9 @@ class NoFork : Pinned {
   explicit NoFork(During stage) noexcept;
   ~NoFork();
 
+  /// Call it before starting a thread that holds `thread_step`.
+  static void expect_thread_steps() noexcept;
+
  private:
   [[gnu::constructor(101)]] static void install_handlers() noexcept;
 

@@ -138,7 +138,7 @@ class VmaReader {
     return line;
   }
 
-  Fd maps_{::open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)};
+  Fd maps_ = Fd::open([] { return ::open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC); });
   bool scans_ = false;
   std::array<char, 8 * kib> text_{};
   std::string_view unread_ = "";  // NOLINT(*-redundant-string-init): `memmove` takes no null.

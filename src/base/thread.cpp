@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <csignal>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -50,6 +51,11 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   } catch (const std::system_error& error) {
     throw system_error(fmt::format("starting the thread {}", name), error.code().value());
   }
+}
+
+void abandon_parents_thread(std::thread thread) noexcept {
+  // A new object in its place ends its lifetime, and runs no destructor.
+  std::construct_at(&thread);
 }
 
 }  // namespace verbline::detail

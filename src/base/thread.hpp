@@ -12,4 +12,7 @@ namespace verbline::detail {
 /// which a `fork` would copy, and not every allocator guards against that.
 std::thread start_thread(const char* name, std::function<void()> body);
 
+/// In a forked child, lets go of a thread of the parent. It can be neither joined nor detached.
+void abandon_parents_thread(std::thread thread) noexcept;
+
 }  // namespace verbline::detail

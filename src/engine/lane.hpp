@@ -43,10 +43,10 @@ class Lane : public Counted, public Channel, protected Landing {
 
   virtual void on_lost(const Error& cause) = 0;
 
-  /// A batch lasts for a tick of the loop, since one request may be all that a turn has.
+  /// A batch lasts for up to a tick of the loop, since one request may be all that a turn has.
   CopyPolicy& copy_policy() noexcept {
-    if (batch_tick_ != loop().tick()) [[unlikely]] {
-      batch_tick_ = loop().tick();
+    if (batch_ != loop().event_polls()) [[unlikely]] {
+      batch_ = loop().event_polls();
       copy_policy_.end_batch();
     }
     return copy_policy_;
@@ -67,7 +67,7 @@ class Lane : public Counted, public Channel, protected Landing {
   std::vector<Permit::Pin> lent_;
   Permit::Pin held_;
   CopyPolicy copy_policy_;
-  long batch_tick_ = 0;
+  std::uint64_t batch_ = 0;
 };
 
 }  // namespace verbline::detail

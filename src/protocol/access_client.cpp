@@ -284,6 +284,10 @@ void AccessClient::withdraw(AccessRequest& access) {
   if (const std::unique_ptr<DmaJob> job{std::exchange(access.progress->job, nullptr)}) {
     connection_->dma()->withdraw(*job);
   }
+  if (notices_.first() == &access) {
+    // The next notice may be for a grant that has credit.
+    connection_->want_to_send();
+  }
   if (open_write_ == &access) {
     open_write_ = nullptr;
     connection_->control(frame(FrameType::put, 0, 0, flag::last));

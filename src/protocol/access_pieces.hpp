@@ -10,6 +10,11 @@
 
 namespace verbline::detail {
 
+inline bool is_access(const Request& request) noexcept {
+  return request.kind == Request::Kind::write || request.kind == Request::Kind::read ||
+         request.kind == Request::Kind::atomic;
+}
+
 inline AccessRequest& as_access(Request& request) noexcept {
   return static_cast<AccessRequest&>(request);
 }

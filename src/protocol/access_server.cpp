@@ -26,7 +26,7 @@ bool send_memory(Link& link, const Permit& permit) {
     return link.send_file(file);
   }
   const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-  const Fd read_only(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd read_only = Fd::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   return read_only && link.send_file(read_only);
 }
 
@@ -46,8 +46,7 @@ AccessServer::Opened* AccessServer::find(std::uint64_t grant_id) {
 
 bool AccessServer::needs_check(Opened& grant, CopyStep step) noexcept {
   const Permit& permit = *grant.permit;
-  return !permit.region().file() &&
-         copy_policy_.needs_check({permit.data(), permit.bounds().size}, grant.inspection, step);
+  return copy_policy_.needs_check({permit.data(), permit.bounds().size}, grant.inspection, step);
 }
 
 void AccessServer::owe(Answer answer) {

@@ -144,7 +144,7 @@ void Connection::on_bare_frame(const FrameHeader& header) {
       stream_in_.on_end(has(flag::aborted));
       break;
     case FrameType::closing:
-      peer_is_closing_ = true;
+      on_closing();
       break;
     case FrameType::target:
       server_.on_target(word);
@@ -230,6 +230,7 @@ void Connection::on_flushed(bool drained) {
 }
 
 bool Connection::work() {
+  stream_in_.on_pause();
   const bool pulled = receiver_.work();
   const bool pushed = sender_.work();
   const bool worked = client_.work() || pulled || pushed;
@@ -246,7 +247,18 @@ void Connection::watch_silence() {
   }
 }
 
+void Connection::end_silence() {
+  const bool was_stalled = is_stalled();
+  silent_ticks_ = 0;
+  watch_silence();
+  if (was_stalled) {
+    hub_->tagged().forget_stalls();
+    hub_->yield_stalled_receives();
+  }
+}
+
 void Connection::on_silence() {
+  const bool is_moving = state_ == State::closing && is_moving_data();
   if (rx(CreditKind::announcements).pending_request() != nullptr) {
     want_to_send();
   }
@@ -261,8 +273,11 @@ void Connection::on_silence() {
     // Its answer shows when the peer is back, even if nothing else is due by then.
     control(frame(FrameType::ping));
     receiver_.yield_receives();
+  } else if (is_stalled() && is_moving) {
+    end_silence();
   } else if (is_stalled()) {
-    end_mutual_wait();
+    received_at_closing_ = received_;
+    control(frame(FrameType::closing));
   }
 }
 

@@ -165,10 +165,6 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     ++others_received_;
   }
 
-  [[nodiscard]] std::uint64_t whole_messages_received() const noexcept {
-    return received_ - others_received_;
-  }
-
   /// For all that the functions above do not count.
   EndpointCounters& counts() noexcept { return counts_; }
   void count_moved(AccessPath path, std::uint64_t bytes) noexcept;
@@ -220,6 +216,9 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   /// Has the connection stall if no frame comes for a while.
   void watch_silence();
+
+  /// A message of the peer has got a receive, so the peer's `close` does not wait in vain.
+  void note_match() noexcept { received_at_closing_.reset(); }
 
   // Credit and memory, in connection_credit.cpp
 
@@ -283,12 +282,13 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void conclude_wait(Request& request);
   void note_activity() {
     if (silent_ticks_ != 0) [[unlikely]] {
-      silent_ticks_ = 0;
-      watch_silence();
+      end_silence();
     }
   }
+  void end_silence();
   void on_silence();
-  void end_mutual_wait();
+  [[nodiscard]] bool is_moving_data();
+  void on_closing();
 
   std::array<RxCredits, credit_kinds> make_rx(Budget& budget) noexcept;
   void on_credit_frame(const FrameHeader& header, Bytes payload);
@@ -345,8 +345,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// What the budget is charged for this object, while only unread data keeps it.
   std::size_t departed_cost_ = 0;
   bool keeps_unread_ = true;
-  bool has_said_closing_ = false;
-  bool peer_is_closing_ = false;
+  /// `received_` when this side last said `closing`, unless it has matched a message since.
+  std::optional<std::uint64_t> received_at_closing_;
   /// Whether this side's graceful `end` was followed by its abort, so the peer's close may succeed.
   bool peer_may_have_closed_ = false;
   bool exposed_ = false;

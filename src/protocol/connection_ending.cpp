@@ -1,6 +1,7 @@
 #include <string_view>
 #include <utility>
 
+#include "protocol/access_pieces.hpp"
 #include "protocol/connection.hpp"
 #include "protocol/hub.hpp"
 
@@ -54,6 +55,7 @@ void Connection::on_broken(const Error& cause) {
     if (farewell_ && cause.code() != Errc::protocol_error) {
       on_farewell(*farewell_);
     } else {
+      peer_may_have_closed_ = output().is_sealed();
       end(cause, false);
     }
   }
@@ -93,17 +95,22 @@ void Connection::stand_in_for_departed(bool was_closed) {
   }
 }
 
+/// Whether something is under way that will end without the peer's program.
+bool Connection::is_moving_data() {
+  bool is_accessing = false;
+  unfinished_.for_each([&](Request& request) {
+    is_accessing |= is_access(request) && !as_access(request).progress->has_moved;
+  });
+  return is_accessing || receiver_.is_busy() || server_.is_busy() || has_unsent();
+}
+
 /// Two sides that both close, each with a send that the other never receives, would wait for ever.
-/// Once both have been idle for a while, one ends the connection and those sends fail.
-void Connection::end_mutual_wait() {
-  if (receiver_.is_busy() || server_.is_busy()) {
-    return;
-  }
-  if (peer_is_closing_) {
+/// So each says when it is idle. A side that hears that, and has been idle since it said so itself,
+/// ends the connection, and those sends fail.
+void Connection::on_closing() {
+  if (received_at_closing_ == received_ && !is_moving_data()) {
     send_end(flag::graceful);
     receiver_.drop_unmatched();
-  } else if (!std::exchange(has_said_closing_, true)) {
-    control(frame(FrameType::closing));
   }
 }
 
@@ -114,9 +121,11 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   sends_at_once_ = false;
   cause_ = cause;
   silence_.reset();
+  const bool was_stalled = is_stalled();
   silent_ticks_ = 0;
   output().seal();
   inflow().discard_rest();
+  hub_->tagged().forget_stalls();
   if (direct_ != nullptr) {
     direct_->close_all();
     if (cause.code() != Errc::protocol_error) {
@@ -144,6 +153,9 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   server_.close();
   receiver_.drop_all(cause);
   stream_in_.on_connection_ended();
+  if (was_stalled) {
+    hub_->yield_stalled_receives();
+  }
   if (hub_->backlogged == this) {
     hub_->backlogged = nullptr;
   }

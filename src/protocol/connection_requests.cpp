@@ -142,8 +142,7 @@ void Connection::withdraw(Request& request) {
     stream_out_.withdraw(static_cast<StreamSendRequest&>(request));
   } else if (request.kind == Kind::stream_recv) {
     stream_in_.withdraw(static_cast<StreamReceiveRequest&>(request));
-  } else if (request.kind == Kind::write || request.kind == Kind::read ||
-             request.kind == Kind::atomic) {
+  } else if (is_access(request)) {
     client_.withdraw(as_access(request));
   }
 }

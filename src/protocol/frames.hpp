@@ -65,7 +65,7 @@ enum class FrameType : std::uint8_t {
   stream_end,  ///< With `flag::aborted`, a send was cancelled part-way.
 
   pause,    ///< Send id. Stops its `data` frames until the next `ready`.
-  closing,  ///< This side's `close` waits for sends, and no frame has come for a while.
+  closing,  ///< This side's `close` waits for sends, and nothing has moved for a while.
 };
 
 namespace flag {

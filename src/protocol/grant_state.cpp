@@ -108,6 +108,8 @@ void GrantState::revoke() {
   }
   if (hub_ != nullptr) {
     hub_->remove_grant(data_.grant_id);
+    // Notices that wait for credit can be refused now.
+    hub_->budget().data().retry_awaited();
   }
   while (NoticeRequest* request = waits_.pop_front()) {
     request->fail(no_more_notices());

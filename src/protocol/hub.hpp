@@ -99,6 +99,11 @@ class Hub final : public Counted {
   /// The stalled connections whose messages have receives.
   List<MessageReceiver, Stalled>& stalled() noexcept { return stalled_; }
 
+  /// Gives queued messages the receives that wait for stalled peers.
+  void yield_stalled_receives() {
+    stalled().for_each([](MessageReceiver& each) { each.yield_receives(); });
+  }
+
   /// Numbers a message that has just come.
   std::uint64_t next_arrival() noexcept { return ++arrivals_; }
 

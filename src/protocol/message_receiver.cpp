@@ -18,7 +18,8 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   const std::size_t cost = eager_cost(info.length);
   if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
-      info.length > receive->data.one.size() || !connection.admits_message(cost)) [[unlikely]] {
+      info.length > receive->data.one.size() || !connection.admits_message(cost) || !bound_.empty())
+      [[unlikely]] {
     return match_eager(header, payload);
   }
   std::byte* buffer = receive->data.one.data();
@@ -52,7 +53,7 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
 bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
   Connection& connection = *connection_;
   if (receive == nullptr && backlog_.expects_receives(connection.loop().tick())) {
-    connection.hub().backlogged = connection_;
+    leave_in_link();
     return false;
   }
   RxCredits& credits = connection.rx(CreditKind::messages);
@@ -73,6 +74,13 @@ bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequ
   }
   connection.inflow().begin(this, info.length, payload);
   return true;
+}
+
+/// Lets the next receive take the present frame by itself, unless that might overtake a message.
+void MessageReceiver::leave_in_link() noexcept {
+  if (bound_.empty()) {
+    connection_->hub().backlogged = connection_;
+  }
 }
 
 MutableBytes MessageReceiver::space() {
@@ -101,6 +109,7 @@ void MessageReceiver::end_eager() {
   connection.note_message_received(eager_.info.length);
   if (ReceiveRequest* receive = unbind(eager_)) {
     backlog_.note_matched();
+    note_overtaking(eager_.info, bound_.last());
     receive->arrival = eager_.arrival;
     connection.hub().finish(*receive, eager_.info);
   } else if (eager_.staging != nullptr) {
@@ -123,7 +132,7 @@ void MessageReceiver::offer(Parcel& parcel) {
   note_queued(parcel);
   ++connection_->counts().unexpected_messages;
   if (!connection_->is_stalled()) {
-    hub.stalled().for_each([](MessageReceiver& each) { each.yield_receives(); });
+    hub.yield_stalled_receives();
   }
 }
 
@@ -160,7 +169,6 @@ void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
   connection_->hold(kind, cost);
   if (message.announced == nullptr) {
     whole_.push_back(message);
-    ++whole_count_;
   } else if (message.is_overflow) {
     overflow_.push_back(message);
     connection_->want_to_send();
@@ -168,9 +176,7 @@ void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
 }
 
 void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
-  if (message.announced == nullptr) {
-    --whole_count_;
-  } else if (message.is_overflow) {
+  if (message.announced != nullptr && message.is_overflow) {
     // The next may need less room.
     connection_->want_to_send();
   }
@@ -196,6 +202,9 @@ void MessageReceiver::discard_unread() {
 
 inline void MessageReceiver::hand_over(ReceiveRequest& receive, const TagInfo& info,
                                        std::uint64_t arrival, Bytes message) {
+  if (!bound_.empty()) [[unlikely]] {
+    note_overtaking(info, bound_.last());
+  }
   if (info.length <= receive.data.one.size() || check_room(receive, info)) [[likely]] {
     scatter(receive.data, message);
     receive.arrival = arrival;
@@ -222,9 +231,14 @@ void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noe
   message.receive = &receive;
   ++arriving_;
   if (!receive.is_fetch()) {
-    message.overtakings = overtakings();
+    message.binding = ++bindings_;
+    message.is_overtaken = false;
     bound_.push_back(message);
+    if (connection_->hub().backlogged == connection_) {
+      connection_->hub().backlogged = nullptr;
+    }
   }
+  connection_->note_match();
   if (connection_->is_stalled() && !Hook<Stalled>::linked()) [[unlikely]] {
     connection_->hub().stalled().push_back(*this);
   }

@@ -57,8 +57,10 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   TagInfo info;
   std::uint64_t arrival = 0;
   ReceiveRequest* receive = nullptr;
-  /// `MessageReceiver::overtakings` when it got its receive.
-  std::uint64_t overtakings = 0;
+  /// Counts the messages of its connection that have got a receive, from 1.
+  std::uint64_t binding = 0;
+  /// Whether a later message, which its receive would have taken, has gone to another receive.
+  bool is_overtaken = false;
 
   Parcel::Owner staging;
   MutableBytes staging_bytes;
@@ -209,8 +211,9 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   void make_whole(Announcement& announcement);
   [[nodiscard]] std::size_t whole_cost(const Announcement& announcement) const noexcept;
 
-  /// Changes whenever a receive takes one of the peer's whole messages.
-  [[nodiscard]] std::uint64_t overtakings() const noexcept;
+  /// A receive has got `later`, which was matched after `last_earlier`. That may be null.
+  void note_overtaking(const TagInfo& later, InboundMessage* last_earlier) noexcept;
+  void leave_in_link() noexcept;
   [[nodiscard]] InboundMessage* find_yieldable() const;
 
   Connection* connection_;
@@ -218,7 +221,6 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   /// staging buffer.
   List<UnexpectedMsg, ByPeer> whole_;
   List<UnexpectedMsg, ByPeer> overflow_;
-  std::size_t whole_count_ = 0;
   bool awaits_room_ = false;
 
   /// There is none until the first announcement, nor once the connection has ended.
@@ -226,6 +228,9 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   List<InboundMessage> pulling_;
   /// The messages that have a tagged receive, in the order in which they got it.
   List<InboundMessage, Bound> bound_;
+  std::uint64_t bindings_ = 0;
+  /// The messages up to this binding are too many to look at, and count as overtaken.
+  std::uint64_t overtaken_up_to_ = 0;
   std::size_t arriving_ = 0;
   std::size_t asked_for_ = 0;
   Backlog backlog_;

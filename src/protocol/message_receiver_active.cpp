@@ -22,7 +22,7 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   if (hub.letters().is_awaited(word.id, connection.letter_boxes())) {
     backlog_.note_matched();
   } else if (backlog_.expects_receives(connection.loop().tick())) {
-    hub.backlogged = &connection;
+    leave_in_link();
     paused_active_.word = header.word;
     paused_active_.least_size = word.header_size;
     return false;

@@ -230,6 +230,9 @@ void MessageReceiver::on_landed(InboundMessage& message) {
 
 void MessageReceiver::complete(InboundMessage& message) {
   const TagInfo info = message.info;
+  if (message.Hook<Bound>::linked()) {
+    note_overtaking(info, bound_.before(message));
+  }
   ReceiveRequest& receive = *unbind(message);
   if (message.staging != nullptr) {
     scatter(receive.data, message.staging_bytes);

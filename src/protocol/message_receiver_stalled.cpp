@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "protocol/connection.hpp"
 #include "protocol/hub.hpp"
 
@@ -12,8 +14,15 @@ constexpr int max_looks = 16;
 
 }  // namespace
 
-std::uint64_t MessageReceiver::overtakings() const noexcept {
-  return connection_->whole_messages_received() - whole_count_;
+void MessageReceiver::note_overtaking(const TagInfo& later, InboundMessage* last_earlier) noexcept {
+  InboundMessage* message = last_earlier;
+  for (int looks = 0; message != nullptr && looks < max_looks; ++looks) {
+    message->is_overtaken |= fits(message->receive->filter, later);
+    message = bound_.before(*message);
+  }
+  if (message != nullptr) {
+    overtaken_up_to_ = std::max(overtaken_up_to_, message->binding);
+  }
 }
 
 /// The newest message that can give up its receive to another peer's message.
@@ -24,7 +33,7 @@ InboundMessage* MessageReceiver::find_yieldable() const {
   for (int looks = 0; message != nullptr && looks < max_looks;
        ++looks, message = bound_.before(*message)) {
     const TagFilter& filter = message->receive->filter;
-    bool is_overtaken = message != &eager_ && message->overtakings != overtakings();
+    bool is_overtaken = message->is_overtaken || message->binding <= overtaken_up_to_;
     for (const InboundMessage* later = bound_.after(*message); later != nullptr;
          later = bound_.after(*later)) {
       is_overtaken |= fits(filter, later->info);

@@ -178,12 +178,13 @@ void MessageSender::produce_messages() {
 void MessageSender::ask_to_announce(std::size_t cost) {
   constexpr int max_batch = 1024;
   TxCredits& credits = connection_->tx(CreditKind::announcements);
+  const Request* queued = queued_.first();
+  CreditRequest request{.least = cost, .target = static_cast<const SendRequest*>(queued)->tag};
+  credits.forget_refusal_unless_of(request);
   if (!credits.may_ask()) {
     return;
   }
   const bool all_overflow = connection_->tx(CreditKind::messages).is_refused();
-  const Request* queued = queued_.first();
-  CreditRequest request{.least = cost, .target = static_cast<const SendRequest*>(queued)->tag};
   for (int count = 0; queued != nullptr && count < max_batch; ++count) {
     const auto& send = static_cast<const SendRequest&>(*queued);
     const std::size_t header_size = Envelope(send).header.size();

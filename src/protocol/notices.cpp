@@ -78,7 +78,9 @@ void AccessClient::produce_notices() {
     }
     TxCredits& credits = connection_->tx(CreditKind::notices);
     if (!credits.has(notice_cost)) {
-      credits.ask({.least = notice_cost, .target = access.import->grant_id()});
+      const CreditRequest wanted{.least = notice_cost, .target = access.import->grant_id()};
+      credits.forget_refusal_unless_of(wanted);
+      credits.ask(wanted);
       return;
     }
     const NoticeBody body = notice_of(access);

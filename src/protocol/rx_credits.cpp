@@ -69,11 +69,12 @@ void RxCredits::on_request(const CreditRequest& request) {
                                  ? std::max({window_, pool_->first_window(), 2 * announce_cost})
                                  : std::max(2 * window_, 4 * request.least);
   set_window(std::min(window, largest_window()));
-  // If the credit suffices, some of it is still on its way.
-  if (request.least > credit_) {
+  // If the credit suffices, some of it is still on its way. A refused request is replaced.
+  if (request.least > credit_ || request_.least != 0) {
     request_ = request;
     request_.wanted = std::clamp(request.wanted, request.least, request.least + largest_window());
     has_refused_ = false;
+    update_waiting();
   }
   channel_->want_to_send();
 }

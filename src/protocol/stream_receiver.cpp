@@ -66,14 +66,17 @@ void StreamReceiver::withdraw(StreamReceiveRequest& receive) {
 }
 
 void StreamReceiver::take_back(StreamReceiveRequest& receive) {
-  if (!connection_->has_hub()) {
+  if (!connection_->has_hub() || is_discarded_) {
     return;
   }
   if (StreamReceiveRequest* next = oldest()) {
     put_back(*next);
   }
   put_back(receive);
-  serve();
+  // Not at once, since other receives may be about to give back the bytes that follow these.
+  if (is_awaited()) {
+    connection_->want_to_work();
+  }
 }
 
 void StreamReceiver::put_back(StreamReceiveRequest& receive) {
@@ -120,7 +123,8 @@ void StreamReceiver::on_end(bool aborted) {
 }
 
 MutableBytes StreamReceiver::space() {
-  if (StreamReceiveRequest* receive = oldest(); receive != nullptr && filling_ == nullptr) {
+  if (StreamReceiveRequest* receive = oldest();
+      receive != nullptr && filling_ == nullptr && chunks_.empty()) {
     const MutableBytes room = receive->buffer.subspan(receive->filled);
     return room.first(std::min(room.size(), frame_left_));
   }
@@ -218,6 +222,7 @@ void StreamReceiver::on_connection_ended() {
 }
 
 void StreamReceiver::discard() {
+  is_discarded_ = true;
   // What is dropped must not pass for the stream's end.
   state_ = chunks_.empty() ? state_ : State::open;
   chunks_.for_each([&](Chunk& chunk) { retire(Chunk::Owner(&chunk)); });

@@ -90,6 +90,7 @@ class StreamReceiver final : Landing, Pinned {
   std::size_t frame_left_ = 0;
   Chunk::Owner filling_;
   State state_ = State::open;
+  bool is_discarded_ = false;
 };
 
 }  // namespace verbline::detail

@@ -29,12 +29,20 @@ class TxCredits {
   /// Whether no answer is due and nothing has been refused.
   [[nodiscard]] bool may_ask() const noexcept { return state_ == State::free_to_ask; }
 
+  /// A refusal is of one frame. If another is first in the queue by now, that may ask for itself.
+  void forget_refusal_unless_of(const CreditRequest& request) noexcept {
+    if (is_refused() && (request.least != asked_.least || request.target != asked_.target)) {
+      state_ = State::free_to_ask;
+    }
+  }
+
   /// Sends the request, if it may and the link has room.
   void ask(const CreditRequest& request) {
     if (may_ask() &&
         channel_->output().put(frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
                                bytes_of(request))) {
       state_ = State::awaiting_answer;
+      asked_ = request;
       ++stalls_;
     }
   }
@@ -70,6 +78,7 @@ class TxCredits {
   std::size_t balance_ = 0;
   std::size_t to_keep_ = SIZE_MAX;
   std::uint64_t stalls_ = 0;
+  CreditRequest asked_;
   CreditKind kind_;
   /// The first credit comes unasked.
   State state_ = State::awaiting_answer;

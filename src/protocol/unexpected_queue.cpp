@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <span>
-#include <unordered_set>
 #include <utility>
 
 #include "protocol/connection.hpp"
@@ -19,6 +18,10 @@ constexpr std::size_t short_scan = 8;
 
 /// Every search looks at all that have come back, so there must be few.
 constexpr std::size_t max_returned = 128;
+
+/// A search that passes this many messages of stalled senders is remembered, for a few filters.
+constexpr std::size_t long_skip = 32;
+constexpr std::size_t max_skips = 16;
 
 constexpr std::size_t min_capacity = 64;
 
@@ -103,6 +106,7 @@ void UnexpectedQueue::rebuild() {
   }
   first_ = 0;
   indexes_in_use_ = 0;
+  skips_.clear();
 }
 
 UnexpectedMsg* UnexpectedQueue::search(const TagFilter& filter) {
@@ -124,19 +128,56 @@ UnexpectedMsg* UnexpectedQueue::search(const TagFilter& filter) {
 
 UnexpectedMsg* UnexpectedQueue::find_unstalled(const TagFilter& filter,
                                                const Connection* excluded) {
-  if (!returned_.empty()) {
+  if (returned_.size() > max_returned) {
     rebuild();
   }
-  std::unordered_set<const Connection*> passed{excluded};
-  return search_array(filter, [&](const UnexpectedMsg& each) {
+  const auto known = std::ranges::find_if(skips_, [&](const Skip& each) {
+    return each.filter.mask == filter.mask && each.excluded == excluded &&
+           masked(each.filter.tag ^ filter.tag, filter.mask) == 0;
+  });
+  Skip fresh{.filter = filter, .excluded = excluded, .passed = {excluded}};
+  Skip& skip = known != skips_.end() ? *known : fresh;
+
+  // A message that has come back is as a rule its sender's oldest.
+  UnexpectedMsg* oldest_returned = nullptr;
+  for (const auto& [arrival, message] : returned_) {
+    if (fits(filter, *message) && message->from->is_stalled()) {
+      skip.passed.insert(message->from);
+    } else if (fits(filter, *message) && oldest_returned == nullptr) {
+      oldest_returned = message;
+    }
+  }
+
+  std::size_t passed_count = 0;
+  const auto accept = [&](const UnexpectedMsg& each) {
     if (!fits(filter, each)) {
       return false;
     }
     if (each.announced != nullptr && each.from->is_stalled()) {
-      passed.insert(each.from);
+      skip.passed.insert(each.from);
     }
-    return !passed.contains(each.from);
-  });
+    const bool is_passed = skip.passed.contains(each.from);
+    passed_count += is_passed ? 1U : 0U;
+    return !is_passed;
+  };
+  UnexpectedMsg* found = known == skips_.end() ? search_array(filter, accept) : nullptr;
+  for (; known != skips_.end() && found == nullptr && skip.position < array_.size();
+       ++skip.position) {
+    if (UnexpectedMsg* each = array_[skip.position]; each != nullptr && accept(*each)) {
+      found = each;
+    }
+  }
+  skip.position = found != nullptr ? found->position : array_.size();
+  if (known == skips_.end() && passed_count >= long_skip) {
+    if (skips_.size() == max_skips) {
+      skips_.erase(skips_.begin());
+    }
+    skips_.push_back(std::move(fresh));
+  }
+  return oldest_returned != nullptr &&
+                 (found == nullptr || oldest_returned->arrival < found->arrival)
+             ? oldest_returned
+             : found;
 }
 
 template <class Accept>

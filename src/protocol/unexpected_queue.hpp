@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <unordered_set>
 #include <vector>
 #include <verbline/detail/requests.hpp>
 
@@ -73,6 +74,9 @@ class UnexpectedQueue : Pinned {
   [[nodiscard]] UnexpectedMsg* find_unstalled(const TagFilter& filter,
                                               const Connection* excluded = nullptr);
 
+  /// A sender is no longer stalled, or is gone.
+  void forget_stalls() noexcept { skips_.clear(); }
+
   /// `message` may be older than others, if a receive has given it back.
   void insert(UnexpectedMsg& message);
   void remove(UnexpectedMsg& message) noexcept;
@@ -97,6 +101,14 @@ class UnexpectedQueue : Pinned {
     std::vector<std::uint32_t> next;
   };
 
+  /// How far a long `find_unstalled` has come, so that the next need not pass the same messages.
+  struct Skip {
+    TagFilter filter;
+    const Connection* excluded = nullptr;
+    std::unordered_set<const Connection*> passed;
+    std::size_t position = 0;
+  };
+
   UnexpectedMsg* search(const TagFilter& filter);
   template <class Accept>
   UnexpectedMsg* search_array(const TagFilter& filter, const Accept& accept);
@@ -119,6 +131,7 @@ class UnexpectedQueue : Pinned {
   std::map<std::uint64_t, UnexpectedMsg*> returned_;
   std::vector<Index> indexes_;
   std::size_t indexes_in_use_ = 0;
+  std::vector<Skip> skips_;
   SeededHash hash_;
 };
 

@@ -71,6 +71,9 @@ class Channel : public Poller, protected FrameSink, Watch {
   /// How often the link has been full.
   [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
 
+  /// Whether frames are still to be produced, or wait for room in the link.
+  [[nodiscard]] bool has_unsent() const noexcept { return dirty_; }
+
   /// Sends a small frame that never has to wait for room.
   void control(FrameHeader header, Bytes payload = {}) {
     output_.control(header, payload);

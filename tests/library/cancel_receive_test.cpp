@@ -111,6 +111,44 @@ TEST_P(CancelledReceive, ByTheFailureOfAnotherOperandLosesNothingEvenIfItHadSucc
   });
 }
 
+TEST_P(CancelledReceive, UnderWhileConnectedLosesNothing) {
+  expect_nothing_lost([&](MutableBytes buffer, int moment) {
+    auto receive = while_connected(to_client, server.tag_recv(1, buffer));
+    EXPECT_EQ(server.outcome(when_all(std::move(receive), fail_after(moment))), Errc::aborted);
+    return false;
+  });
+}
+
+TEST_P(CancelledReceive, ThatIsDestroyedBeforeItsTaskLosesNothing) {
+  expect_nothing_lost([&](MutableBytes buffer, int moment) {
+    bool got = false;
+    Scope scope(server);
+    const auto receive = std::make_unique<TagReceive>(server.tag_recv(1, buffer));
+    scope.spawn([&]() -> Task<> {
+      co_await *receive;
+      got = true;
+    });
+    step(moment);
+    return got;
+  });
+}
+
+TEST_P(CancelledReceive, StreamBytesComeBackInOrderThoughAnotherReceiveWaits) {
+  const Buffer bytes = pattern(25);
+  Buffer scratch(30);
+  const MutableBytes parts = scratch;
+  auto all =
+      server.start(when_all(to_client.stream_recv_exactly(parts.first(10)),
+                            to_client.stream_recv_exactly(parts.subspan(10, 10)), sleep_for(1h)));
+  Buffer received(bytes.size());
+  auto next = server.start(to_client.stream_recv_exactly(received));
+  client.await(to_server.stream_send(bytes));
+  client.await(to_server.flush());
+  all.cancel();
+  EXPECT_EQ(next.outcome(), success);
+  EXPECT_TRUE(same(received, bytes));
+}
+
 TEST_P(CancelledReceive, ThatHasSucceededButNotResumedItsTaskLosesNothing) {
   Buffer buffer(small);
   auto receive = server.start(server.tag_recv(1, buffer));

@@ -82,6 +82,28 @@ TEST_P(Leaving, BothSidesCloseThoughEachHasSendsThatTheOtherDoesNotWant) {
   }
 }
 
+TEST_P(Leaving, BothSidesCloseWithoutCuttingOffAMessageThatHasItsReceive) {
+  const Buffer data = pattern(is_verbs_run() ? 4 * mib : 64 * mib);
+  Buffer received(data.size());
+  auto receive = client.start(to_server.tag_recv(2, received));
+  auto wanted_late = client.start(to_server.tag_send_sync(1, Bytes()));
+  auto client_close = client.start(to_server.close());
+  server.await(sleep_for(1s));
+  const std::array parts{Bytes(data).first(1), Bytes(data).subspan(1)};
+  auto send = server.start(to_client.tag_send(2, parts));
+  auto server_close = server.start(to_client.close());
+  step(4);
+  client.paused = true;
+  server.await(sleep_for(1s));
+  auto late = server.start(server.tag_recv(1, MutableBytes()));
+  client.paused = false;
+  EXPECT_EQ(receive.outcome(), success);
+  EXPECT_TRUE(same(received, data));
+  for (Pending<void>* each : {&send, &wanted_late, &client_close, &server_close}) {
+    EXPECT_EQ(each->outcome(), success);
+  }
+}
+
 TEST_P(Leaving, CloseWaitsForAReceiveAsLongAsThePeerDoesNotClose) {
   const Buffer data = pattern(large);
   auto send = client.start(to_server.tag_send(1, data));

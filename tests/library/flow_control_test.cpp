@@ -62,11 +62,21 @@ class FlowControl : public RouteTest {
     }
   }
 
+  void fill_budget() {
+    while (peers.size() < crowd) {
+      floods.push_back(
+          start_sends(clients, peers.emplace_back(join(clients, server)).near, flood_length, data));
+      ASSERT_TRUE(floods.back().waits());
+    }
+  }
+
+  static constexpr std::size_t flood_length = 300;
   const std::size_t crowd = is_verbs_run() ? 30 : 100;
   const Buffer data = pattern(100);
   Node clients{options()};
   Node server{options(), {.unmatched_budget = budget}};
   std::deque<Ends> peers;
+  std::vector<Pending<void>> floods;
 };
 ON_ROUTES(FlowControl, routes());
 
@@ -79,37 +89,54 @@ TEST_P(FlowControl, PeersThatNeverPollStopNobody) {
 }
 
 TEST_P(FlowControl, PeersThatHaveFilledTheBudgetStopNobodyAndLoseNothing) {
-  constexpr std::size_t count = 300;
-  std::vector<Pending<void>> floods;
-  while (peers.size() < crowd) {
-    floods.push_back(
-        start_sends(clients, peers.emplace_back(join(clients, server)).near, count, data));
-    ASSERT_TRUE(floods.back().waits());
-  }
+  fill_budget();
   // Beyond the budget, each peer may announce one message.
   EXPECT_GT(server.unmatched_bytes(), budget * 3 / 4);
   EXPECT_LE(server.unmatched_bytes(), budget + (crowd * 256));
   expect_newcomer_served();
   for (std::size_t index = crowd; index-- > 0;) {
-    server.await(receive_all(peers[index].far, count, data));
+    server.await(receive_all(peers[index].far, flood_length, data));
     ASSERT_EQ(floods[index].outcome(), success);
   }
   EXPECT_EQ(server.unmatched_bytes(), 0U);
 }
 
 TEST_P(FlowControl, PeerThatStopsInItsTurnHoldsUpNoLongHeader) {
-  std::vector<Pending<void>> floods;
-  while (peers.size() < crowd) {
-    floods.push_back(
-        start_sends(clients, peers.emplace_back(join(clients, server)).near, 300, data));
-    ASSERT_TRUE(floods.back().waits());
-  }
+  fill_budget();
   const Buffer header = pattern(max_am_header);
   auto stopped = clients.start(peers.emplace_back(join(clients, server)).near.am_send(7, header));
   ASSERT_TRUE(stopped.waits());
   clients.paused = true;
   ASSERT_TRUE(server.start(server.am_recv(7)).waits());
   expect_newcomer_served();
+}
+
+TEST_P(FlowControl, RefusedHeaderOrNoticeThatIsCancelledHoldsUpNoOther) {
+  fill_budget();
+  Ends ends = join(clients, server);
+  const Buffer header = pattern(max_am_header);
+  auto refused = clients.start(ends.near.am_send(7, header));
+  ASSERT_TRUE(refused.waits());
+  refused.cancel();
+  EXPECT_TRUE(delivers(clients, ends.near, server, large));
+
+  Exposed full(server, route(), small);
+  Exposed empty(server, route(), small);
+  const auto notify = [&](Endpoint& owner, const Exposed& target) {
+    return clients.start(
+        owner.write(owner.import(target.grant.descriptor()), 0, Bytes(), {.notify = 1}));
+  };
+  ASSERT_EQ(notify(peers.back().near, full).outcome(), success);
+  auto waiting = notify(ends.near, full);
+  ASSERT_TRUE(waiting.waits());
+  waiting.cancel();
+  EXPECT_EQ(notify(ends.near, empty).outcome(), success);
+  EXPECT_EQ(server.outcome(empty.grant.next_notice()), success);
+
+  auto revoked = notify(ends.near, full);
+  ASSERT_TRUE(revoked.waits());
+  server.await(full.grant.revoke());
+  EXPECT_EQ(revoked.outcome(), Errc::access_denied);
 }
 
 TEST_P(FlowControl, WhatClosedPeersHaveLeftCountsAndStopsNobody) {

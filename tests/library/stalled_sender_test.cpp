@@ -73,6 +73,75 @@ TEST_P(StalledSender, KeepsTheOrderOfItsOwnMessages) {
   EXPECT_EQ(server.await(server.tag_recv(1, received)).length, 0U);
 }
 
+TEST_P(StalledSender, GivesUpAReceiveThoughAMessageOfAnotherTagHasBeenReceivedSince) {
+  auto send = client.start(to_server.tag_send(1, parts));
+  client.await(to_server.tag_send(2, Bytes()));
+  server.await(server.tag_probe(2));
+  client.paused = true;
+  auto receive = server.start(server.tag_recv(1, received));
+  server.await(server.tag_recv(2, MutableBytes()));
+  other.await(healthy.near.tag_send(1, Bytes()));
+  EXPECT_EQ(receive.get().sender, healthy.far.id());
+  expect_stalled_message_next(send);
+}
+
+TEST_P(StalledSender, KeepsAReceiveOnceItsNextMessageHasGoneToAnother) {
+  auto send = client.start(to_server.tag_send(1, parts));
+  auto next_send = client.start(to_server.tag_send(1, Bytes(original).first(mib)));
+  client.await(to_server.tag_send(2, Bytes()));
+  server.await(server.tag_probe(2));
+  client.paused = true;
+  Buffer next(mib);
+  auto first = server.start(server.tag_recv(1, received));
+  auto second = server.start(to_client.tag_recv(1, next));
+  other.await(healthy.near.tag_send(1, Bytes()));
+  server.await(sleep_for(1s));
+  client.paused = false;
+  EXPECT_EQ(first.get().length, large);
+  EXPECT_EQ(second.get().length, mib);
+}
+
+TEST_P(StalledSender, GivesUpAReceiveToAPeerThatHasComeBackFromItsOwnStall) {
+  auto send = announce_and_stop();
+  auto others_send = other.start(healthy.near.tag_send(2, parts));
+  server.await(server.tag_probe(2));
+  other.paused = true;
+  Buffer others(large);
+  auto others_receive = server.start(server.tag_recv(2, others));
+  auto receive = server.start(server.tag_recv(1, received));
+  server.await(sleep_for(1s));
+  auto short_send = other.start(healthy.near.tag_send(1, Bytes()));
+  other.paused = false;
+  EXPECT_EQ(receive.get().sender, healthy.far.id());
+  expect_stalled_message_next(send);
+}
+
+TEST_P(StalledSender, WithManyMessagesIsPassedByInOrderAndLosesNone) {
+  auto send = client.start(to_server.tag_send(1, parts));
+  constexpr std::uint64_t count = 200;
+  for (std::uint64_t number = 0; number < count; ++number) {
+    client.await(to_server.tag_send(1, bytes_of(number)));
+  }
+  client.await(to_server.tag_send(2, Bytes()));
+  server.await(server.tag_probe(2));
+  client.paused = true;
+  const auto expect_number = [&](std::uint64_t number, const Endpoint& sender) {
+    EXPECT_EQ(next_sender(), sender.id());
+    EXPECT_TRUE(same(Bytes(received).first(sizeof number), bytes_of(number)));
+  };
+  for (std::uint64_t number = 0; number < count; ++number) {
+    other.await(healthy.near.tag_send(1, bytes_of(number)));
+    if (number % 2 == 1) {
+      expect_number(number - 1, healthy.far);
+      expect_number(number, healthy.far);
+    }
+  }
+  expect_stalled_message_next(send);
+  for (std::uint64_t number = 0; number < count; ++number) {
+    expect_number(number, to_client);
+  }
+}
+
 TEST_P(StalledSender, KeepsAReceiveThatIsTiedToIt) {
   auto send = announce_and_stop();
   auto receive = server.start(to_client.tag_recv(1, received));

@@ -9,6 +9,7 @@
 
 #include "conformance/offloads.hpp"
 #include "support/peer.hpp"
+#include "support/queue_end.hpp"
 #include "support/system.hpp"
 
 // Registered memory that cannot be read or written: through grants, mkeys, queue pairs and DC.
@@ -157,6 +158,15 @@ TEST_P(GrantFaults, FailAtTheRequesterWithoutANoticeAndTheEndpointGoesOn) {
       }
     }
   }
+}
+
+TEST_P(GrantFaults, OfAllocatedMemoryThatItsOwnerHasProtectedFailAtTheRequester) {
+  const Region region = server.context().allocate(page);
+  const Grant grant = server.grant(region, Access::write, {.strict = true});
+  checked(::mprotect(region.data(), page, PROT_READ), "mprotect");
+  EXPECT_EQ(
+      client.outcome(to_server.write(to_server.import(grant.descriptor()), 0, pattern(small))),
+      Errc::memory_fault);
 }
 
 TEST_P(GrantFaults, OnlyTheWritesThatSucceedInAPipelineGiveNoticesAndInOrder) {
@@ -313,6 +323,30 @@ TEST_P(QueuePairFaults, PageThatWasProtectedEarlierIsFoundHoweverBusyThePeerIs) 
   expect_fault(requester.run(WorkRequest::write(near.local(0, 8),
                                                 region.remote(FragileMemory::healthy_size))),
                Status::remote_access_error);
+}
+
+TEST_P(QueuePairFaults, PageThatIsProtectedAfterABusyTimeIsFoundByTheAgent) {
+  if (departs(Departure::registration_pins_pages)) {
+    GTEST_SKIP() << "a card goes on with the pages that it has pinned";
+  }
+  FragileMemory memory(Damage::no_access);
+  Node owner(route().options(), {}, Helped::by_agent);
+  Node peer(route().options());
+  QueueEnd target(owner, page);
+  QueueEnd source(peer, page);
+  source.connect(target);
+  const MemoryRegion region = target.domain.register_memory(memory.bytes, all_rights);
+  const auto write = [&] {
+    return peer.outcome(source.pair.execute(
+        WorkRequest::write(source.region.local(0, 8), region.remote(FragileMemory::healthy_size))));
+  };
+  owner.paused = true;
+  for (int count = 0; count < 2000; ++count) {
+    ASSERT_EQ(write(), success);
+  }
+  memory.damage();
+  peer.await(sleep_for(200ms));
+  expect_fault(write(), Status::remote_access_error);
 }
 
 TEST_P(QueuePairFaults, MappedFileThatIsWholeMovesEveryByte) {

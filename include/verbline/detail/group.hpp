@@ -107,6 +107,10 @@ class TupleGroup final : public Group {
     }
   }
 
+  [[nodiscard]] bool has_first_failed() noexcept {
+    return Internals::operation(std::get<0>(operands_)).failed();
+  }
+
  private:
   void restore() override {
     std::apply([](As&... each) { (discard_value(each), ...); }, operands_);

@@ -91,6 +91,22 @@ class Operation {
     restore();
   }
 
+  /// Says whether a suspended task has still to take its result. A task or an operation can be
+  /// destroyed after the operation has succeeded, and before the task has run again.
+  void set_unclaimed(bool value) noexcept {
+    if (std::exchange(is_unclaimed_, value) != value) {
+      waiter_->unclaimed = value ? this : nullptr;
+    }
+  }
+
+  /// It or its task is about to be destroyed.
+  void discard_if_unclaimed() noexcept {
+    if (is_unclaimed_) [[unlikely]] {
+      set_unclaimed(false);
+      discard();
+    }
+  }
+
   void finish() noexcept {
     if (std::exchange(state_, State::done) == State::pending) {
       waiter_->awaited = nullptr;
@@ -135,6 +151,7 @@ class Operation {
   Waiter* waiter_ = nullptr;
   std::unique_ptr<Failure> failure_;
   State state_ = State::idle;
+  bool is_unclaimed_ = false;
 };
 
 /// The error of `operation` when it is stopped because of `why`.

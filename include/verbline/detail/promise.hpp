@@ -32,6 +32,9 @@ struct PromiseBase : Waiter, Recycled {
     if (awaited != nullptr) {
       awaited->abandon();
     }
+    if (unclaimed != nullptr) {
+      unclaimed->discard_if_unclaimed();
+    }
   }
 
   [[nodiscard]] std::suspend_always initial_suspend() const noexcept { return {}; }
@@ -101,17 +104,6 @@ template <class Op>
 class Awaiter {
  public:
   explicit Awaiter(Op& operation) noexcept : operation_(&operation) {}
-  Awaiter(const Awaiter&) = delete;
-  Awaiter& operator=(const Awaiter&) = delete;
-
-  /// A task can be destroyed after its operation has succeeded, and before it has run again.
-  ~Awaiter() {
-    if constexpr (Op::consumes) {
-      if (is_suspended_) [[unlikely]] {
-        operation_->discard();
-      }
-    }
-  }
 
   /// The operation starts in `await_suspend`, where its task's cancellation can be seen.
   [[nodiscard]] bool await_ready() const noexcept { return false; }
@@ -144,12 +136,11 @@ class Awaiter {
  private:
   void set_suspended([[maybe_unused]] bool value) noexcept {
     if constexpr (Op::consumes) {
-      is_suspended_ = value;
+      operation_->set_unclaimed(value);
     }
   }
 
   Op* operation_;
-  bool is_suspended_ = false;
 };
 
 }  // namespace verbline::detail

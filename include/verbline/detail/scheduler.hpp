@@ -29,6 +29,8 @@ struct Waiter : Hook<> {
   Scheduler* scheduler = nullptr;
   /// Of a task: the operation that it is waiting for.
   Operation* awaited = nullptr;
+  /// Of a task: the operation that `consumes`, and whose result it has not taken yet.
+  Operation* unclaimed = nullptr;
   /// Once set, operations started for this waiter fail at once.
   Errc cancelled = no_error;
 };

@@ -7,19 +7,35 @@
 
 namespace verbline::detail {
 
-[[noreturn]] void throw_closed_meanwhile(PeerId peer);
+Error closed_meanwhile(PeerId peer);
 
-/// `end` succeeds when the connection is closed, and fails with the cause when it is lost.
+/// `End` succeeds when the connection is closed, and fails with the cause when it is lost.
 template <class A, class End>
-Task<typename A::Value> unless_ended(A operation, End end, PeerId peer) {
-  auto first = co_await when_any(std::move(operation), std::move(end));
-  auto& value = std::get<0>(first.values);
-  if (!value) {
-    throw_closed_meanwhile(peer);
+class UnlessEnded final : public Adaptor<Awaitable<TupleGroup<Group::Mode::any, A, End>>> {
+ public:
+  using Value = typename A::Value;
+
+  UnlessEnded(A operation, End end, PeerId peer) noexcept
+      : UnlessEnded::Adaptor(when_any(std::move(operation), std::move(end))), peer_(peer) {}
+
+  void start() { this->start_inner(); }
+
+  Value take() {
+    if constexpr (!std::is_void_v<Value>) {
+      return std::get<0>(this->inner().take().values).value();
+    }
   }
-  if constexpr (!std::is_void_v<typename A::Value>) {
-    co_return *std::move(value);
+
+ private:
+  void wake() override {
+    if (!this->inner().failed() && this->inner().has_first_failed()) {
+      this->fail(closed_meanwhile(peer_));
+    } else {
+      this->finish_with(this->inner().take_failure());
+    }
   }
-}
+
+  PeerId peer_;
+};
 
 }  // namespace verbline::detail
