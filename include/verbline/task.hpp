@@ -42,7 +42,7 @@ class [[nodiscard("an operation does nothing until it is awaited")]] Awaitable {
  private:
   friend detail::Internals;
 
-  void give_up() noexcept {
+  [[gnu::always_inline]] void give_up() noexcept {
     if constexpr (Op::consumes) {
       operation_.discard_if_unclaimed();
     }

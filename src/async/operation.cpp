@@ -38,6 +38,11 @@ void Operation::throw_reused() {
                    "this operation has already been awaited, or was moved from");
 }
 
+void Operation::discard_unclaimed() noexcept {
+  set_unclaimed(false);
+  discard();
+}
+
 void Operation::refuse(Errc why) { fail(stopped_error("an operation was not started", why)); }
 
 Error stopped_error(const char* operation, Errc why) {

@@ -46,7 +46,8 @@ AccessServer::Opened* AccessServer::find(std::uint64_t grant_id) {
 
 bool AccessServer::needs_check(Opened& grant, CopyStep step) noexcept {
   const Permit& permit = *grant.permit;
-  return copy_policy_.needs_check({permit.data(), permit.bounds().size}, grant.inspection, step);
+  CopyPolicy& policy = permit.region().file() ? allocated_policy_ : copy_policy_;
+  return policy.needs_check({permit.data(), permit.bounds().size}, grant.inspection, step);
 }
 
 void AccessServer::owe(Answer answer) {
@@ -137,7 +138,7 @@ void AccessServer::placed(std::size_t count) {
   rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
   if (!last_ || rest_.size != 0) {
     // No answer is due, so `produce` may not follow this batch.
-    copy_policy_.end_batch();
+    end_batch();
   }
 }
 
@@ -235,7 +236,7 @@ void AccessServer::produce() {
       ranges_.pop_front();
     }
   }
-  copy_policy_.end_batch();
+  end_batch();
 }
 
 bool AccessServer::send(Answer& answer) {

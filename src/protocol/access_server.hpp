@@ -91,6 +91,10 @@ class AccessServer final : Landing, Pinned {
 
   /// Whether a grant that is pinned, and is not of an mkey, needs a checked copy.
   [[nodiscard]] bool needs_check(Opened& grant, CopyStep step) noexcept;
+  void end_batch() noexcept {
+    copy_policy_.end_batch();
+    allocated_policy_.end_batch();
+  }
   Judgement apply(Opened& grant, const AtomicBody& body, bool compare, std::uint64_t& old) noexcept;
 
   static std::uint32_t range_count(const FrameHeader& header);
@@ -112,6 +116,8 @@ class AccessServer final : Landing, Pinned {
   MkeyAccess mkey_read_{Way::to_wire};
   /// A request in frames costs more than a queue pair's, so more checks go unnoticed.
   CopyPolicy copy_policy_{4096};
+  /// The library's own memory is looked at only once in each period.
+  CopyPolicy allocated_policy_{0};
 
   // The write that is coming in
   std::shared_ptr<Permit> target_;

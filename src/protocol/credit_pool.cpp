@@ -83,6 +83,10 @@ std::size_t CreditPool::first_window() const noexcept {
   return std::min(minus(sizes_.unasked, promised_), sizes_.first_windows / (peers_ + 1));
 }
 
+std::size_t CreditPool::idle_window() const noexcept {
+  return std::min(sizes_.small_window, sizes_.first_windows / std::max<std::size_t>(peers_, 1));
+}
+
 void CreditPool::change_promise(std::size_t from, std::size_t to) noexcept {
   promised_ = promised_ - from + to;
   if (to < from && waiting_count_ != 0) [[unlikely]] {

@@ -30,7 +30,7 @@ class CreditPool : Pinned {
     std::size_t unasked = 0;
     /// The n-th peer starts with this much, divided by n + 1.
     std::size_t first_windows = 0;
-    /// The largest window that is left alone when another peer is refused.
+    /// What a busy peer's window is cut to when another peer is short of credit.
     std::size_t small_window = 0;
   };
 
@@ -59,6 +59,9 @@ class CreditPool : Pinned {
   /// The window of a peer that has not asked for one.
   [[nodiscard]] std::size_t first_window() const noexcept;
 
+  /// What an idle peer's window is cut to.
+  [[nodiscard]] std::size_t idle_window() const noexcept;
+
   /// Has each peer that was refused served again, if it now can be.
   void review_waiting() noexcept;
   void change_promise(std::size_t from, std::size_t to) noexcept;
@@ -69,6 +72,8 @@ class CreditPool : Pinned {
   std::size_t promised_ = 0;
   std::size_t held_ = 0;
   std::size_t freed_since_review_ = 0;
+  /// The loop's tick in which a window that could not be filled last had the others cut.
+  long reclaimed_in_ = 0;
   std::size_t peers_ = 0;
   std::size_t waiting_count_ = 0;
   List<RxCredits, WaitingForRoom> waiting_;

@@ -111,6 +111,9 @@ void RxCredits::produce(std::size_t guaranteed) {
     reclaim_due_ = false;
   }
   update_promise();
+  if (credit_ < top_up_below_) {
+    review_window();
+  }
   const std::size_t wanted = std::max<std::size_t>(window_, request_.wanted);
   const bool is_all_or_nothing = kind_ != CreditKind::stream;
   const std::size_t target = std::max({credit_, std::min(wanted, credit_ + room()),
@@ -126,6 +129,7 @@ void RxCredits::produce(std::size_t guaranteed) {
       return;
     }
     credit_ = target;
+    is_busy_ = true;
     has_refused_ = refuses;
     request_ = refuses ? request_ : CreditRequest();
     update_promise();
@@ -136,18 +140,41 @@ void RxCredits::produce(std::size_t guaranteed) {
   update_waiting();
 }
 
+/// The peer is about to be topped up. One that waits for each answer never runs out, so a small
+/// window has to grow here, or every message would need a top-up.
+void RxCredits::review_window() noexcept {
+  if (kind_ == CreditKind::announcements) {
+    return;
+  }
+  is_busy_ = true;
+  const CreditPool::Sizes& sizes = pool_->sizes();
+  const bool is_small = window_ < sizes.small_window;
+  if (is_small && pool_->unpromised() > 2 * sizes.reserve) {
+    set_window(std::min(2 * window_, sizes.small_window));
+  } else if (is_small || credit_ + pool_->room_for(share()) < window_ / 2) {
+    // Idle peers may hold the credit that it lacks, though there is enough to refuse nobody.
+    const long tick = channel_->loop().tick();
+    if (std::exchange(pool_->reclaimed_in_, tick) != tick) {
+      pool_->reclaim_large_windows();
+    }
+  }
+}
+
 void RxCredits::set_window(std::size_t window) noexcept {
   window_ = window;
   top_up_below_ = window - (window / 4);
-  Hook<LargeWindow>::unlink();
-  if (window > pool_->sizes().small_window) {
+  if (window <= pool_->idle_window()) {
+    Hook<LargeWindow>::unlink();
+  } else if (!Hook<LargeWindow>::linked()) {
     pool_->large_windows_.push_back(*this);
   }
 }
 
 void RxCredits::shrink_window() noexcept {
-  if (!Hook<WaitingForRoom>::linked()) {
-    set_window(pool_->sizes().small_window);
+  const std::size_t window =
+      std::exchange(is_busy_, false) ? pool_->sizes().small_window : pool_->idle_window();
+  if (window < window_ && !Hook<WaitingForRoom>::linked()) {
+    set_window(window);
     reclaim_due_ = credit_ > window_;
     channel_->want_to_send();
   }

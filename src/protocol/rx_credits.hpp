@@ -92,6 +92,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   [[nodiscard]] std::size_t room() const noexcept;
   [[nodiscard]] std::size_t largest_window() const noexcept;
   [[nodiscard]] std::size_t least_useful_credit() const noexcept;
+  void review_window() noexcept;
   void set_window(std::size_t window) noexcept;
   void shrink_window() noexcept;
   void update_promise() noexcept;
@@ -114,6 +115,8 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   bool is_endless_;
   /// Whether it stands for its peer in the pool's count of peers.
   bool is_counted_ = false;
+  /// Whether it has been topped up since its window was last cut.
+  bool is_busy_ = false;
   bool has_refused_ = false;
   bool reclaim_due_ = false;
 };

@@ -94,7 +94,8 @@ class Operation {
   /// Says whether a suspended task has still to take its result. A task or an operation can be
   /// destroyed after the operation has succeeded, and before the task has run again.
   void set_unclaimed(bool value) noexcept {
-    if (std::exchange(is_unclaimed_, value) != value) {
+    if (value || is_unclaimed_) [[unlikely]] {
+      is_unclaimed_ = value;
       waiter_->unclaimed = value ? this : nullptr;
     }
   }
@@ -102,8 +103,7 @@ class Operation {
   /// It or its task is about to be destroyed.
   void discard_if_unclaimed() noexcept {
     if (is_unclaimed_) [[unlikely]] {
-      set_unclaimed(false);
-      discard();
+      discard_unclaimed();
     }
   }
 
@@ -147,6 +147,7 @@ class Operation {
 
   [[noreturn]] static void throw_reused();
   void refuse(Errc why);
+  void discard_unclaimed() noexcept;
 
   Waiter* waiter_ = nullptr;
   std::unique_ptr<Failure> failure_;
