@@ -137,47 +137,55 @@ UnexpectedMsg* UnexpectedQueue::find_unstalled(const TagFilter& filter,
   });
   Skip fresh{.filter = filter, .excluded = excluded, .passed = {excluded}};
   Skip& skip = known != skips_.end() ? *known : fresh;
-
-  // A message that has come back is as a rule its sender's oldest.
-  UnexpectedMsg* oldest_returned = nullptr;
-  for (const auto& [arrival, message] : returned_) {
-    if (fits(filter, *message) && message->from->is_stalled()) {
-      skip.passed.insert(message->from);
-    } else if (fits(filter, *message) && oldest_returned == nullptr) {
-      oldest_returned = message;
-    }
-  }
-
-  std::size_t passed_count = 0;
-  const auto accept = [&](const UnexpectedMsg& each) {
-    if (!fits(filter, each)) {
-      return false;
-    }
-    if (each.announced != nullptr && each.from->is_stalled()) {
-      skip.passed.insert(each.from);
-    }
-    const bool is_passed = skip.passed.contains(each.from);
-    passed_count += is_passed ? 1U : 0U;
-    return !is_passed;
-  };
-  UnexpectedMsg* found = known == skips_.end() ? search_array(filter, accept) : nullptr;
-  for (; known != skips_.end() && found == nullptr && skip.position < array_.size();
-       ++skip.position) {
-    if (UnexpectedMsg* each = array_[skip.position]; each != nullptr && accept(*each)) {
-      found = each;
-    }
-  }
-  skip.position = found != nullptr ? found->position : array_.size();
-  if (known == skips_.end() && passed_count >= long_skip) {
+  UnexpectedMsg* came_back = search_returned_unstalled(skip);
+  UnexpectedMsg* found = search_array_unstalled(skip, known != skips_.end());
+  if (fresh.passed_messages >= long_skip) {
     if (skips_.size() == max_skips) {
       skips_.erase(skips_.begin());
     }
     skips_.push_back(std::move(fresh));
   }
-  return oldest_returned != nullptr &&
-                 (found == nullptr || oldest_returned->arrival < found->arrival)
-             ? oldest_returned
+  return came_back != nullptr && (found == nullptr || came_back->arrival < found->arrival)
+             ? came_back
              : found;
+}
+
+/// A message that has come back is as a rule its sender's oldest, so a stalled sender that has one
+/// is passed by altogether.
+UnexpectedMsg* UnexpectedQueue::search_returned_unstalled(Skip& skip) const {
+  UnexpectedMsg* oldest = nullptr;
+  for (const auto& [arrival, message] : returned_) {
+    if (fits(skip.filter, *message) && message->from->is_stalled()) {
+      skip.passed.insert(message->from);
+    } else if (fits(skip.filter, *message) && oldest == nullptr) {
+      oldest = message;
+    }
+  }
+  return oldest;
+}
+
+UnexpectedMsg* UnexpectedQueue::search_array_unstalled(Skip& skip, bool resumes) {
+  const auto accept = [&](const UnexpectedMsg* each) {
+    if (each == nullptr || !fits(skip.filter, *each)) {
+      return false;
+    }
+    if (each->announced != nullptr && each->from->is_stalled()) {
+      skip.passed.insert(each->from);
+    }
+    const bool is_passed = skip.passed.contains(each->from);
+    skip.passed_messages += is_passed ? 1U : 0U;
+    return !is_passed;
+  };
+  UnexpectedMsg* found = nullptr;
+  if (resumes) {
+    const auto rest = std::span(array_).subspan(skip.position);
+    const auto place = std::ranges::find_if(rest, accept);
+    found = place != rest.end() ? *place : nullptr;
+  } else {
+    found = search_array(skip.filter, [&](const UnexpectedMsg& each) { return accept(&each); });
+  }
+  skip.position = found != nullptr ? found->position : array_.size();
+  return found;
 }
 
 template <class Accept>

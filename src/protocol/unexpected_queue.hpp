@@ -106,10 +106,13 @@ class UnexpectedQueue : Pinned {
     TagFilter filter;
     const Connection* excluded = nullptr;
     std::unordered_set<const Connection*> passed;
+    std::size_t passed_messages = 0;
     std::size_t position = 0;
   };
 
   UnexpectedMsg* search(const TagFilter& filter);
+  UnexpectedMsg* search_returned_unstalled(Skip& skip) const;
+  UnexpectedMsg* search_array_unstalled(Skip& skip, bool resumes);
   template <class Accept>
   UnexpectedMsg* search_array(const TagFilter& filter, const Accept& accept);
   template <class Accept>

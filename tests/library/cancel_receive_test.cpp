@@ -124,10 +124,10 @@ TEST_P(CancelledReceive, ThatIsDestroyedBeforeItsTaskLosesNothing) {
     bool got = false;
     Scope scope(server);
     const auto receive = std::make_unique<TagReceive>(server.tag_recv(1, buffer));
-    scope.spawn([&]() -> Task<> {
-      co_await *receive;
-      got = true;
-    });
+    scope.spawn([](TagReceive& borrowed, bool& has_got) -> Task<> {
+      co_await borrowed;
+      has_got = true;
+    }(*receive, got));
     step(moment);
     return got;
   });

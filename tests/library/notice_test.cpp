@@ -38,7 +38,9 @@ class Notices : public PairTest {
       successes += write.outcome() == success ? 1U : 0U;
     }
     EXPECT_EQ(notices, successes);
-    EXPECT_EQ(successes, route().direct && route().backing != Backing::strict ? 20U : 0U);
+    const bool is_direct =
+        route().path() == AccessPath::mapped || route().path() == AccessPath::kernel;
+    EXPECT_EQ(successes, is_direct ? 20U : 0U);
     settle();
     EXPECT_FALSE(target.grant.try_next_notice());
     EXPECT_EQ(server.unmatched_bytes(), 0U);

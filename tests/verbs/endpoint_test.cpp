@@ -144,10 +144,17 @@ TEST_F(CardEndpoints, MorePeersThanTheSharedQueueHasCreditForLoseNothingToABusyR
   constexpr std::size_t count = 8;
   std::vector<Ends> all;
   Buffer data = pattern(60 * kib);
+  Buffer received(data.size());
   for (std::size_t peer = 0; peer < peers; ++peer) {
     all.push_back(join(client, server));
-    for (int round = 0; round < 6; ++round) {
-      ASSERT_TRUE(delivers(client, all.back().near, server, data.size()));
+    // A peer's window grows when the peer runs out of credit.
+    std::deque<Pending<void>> burst;
+    while (burst.size() < 3 * count) {
+      burst.push_back(client.start(all.back().near.tag_send(0, data)));
+    }
+    for (Pending<void>& send : burst) {
+      server.await(server.tag_recv(0, received));
+      ASSERT_EQ(send.outcome(), success);
     }
   }
   server.paused = true;
@@ -159,7 +166,6 @@ TEST_F(CardEndpoints, MorePeersThanTheSharedQueueHasCreditForLoseNothingToABusyR
   settle();
   ASSERT_GT(client.verbs_counters().requests - before, 1024U) << "the queue was never short";
   server.paused = false;
-  Buffer received(data.size());
   for (std::size_t index = 0; index < sends.size(); ++index) {
     server.await(server.tag_recv(index, received));
     ASSERT_TRUE(same(received, data));
