@@ -111,13 +111,14 @@ bool kernel_overcommits() {
 }
 
 bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept {
-  const int seals = ::fcntl(file.get(), F_GET_SEALS);
+  const int fd = file.get();
+  const int seals = fd >= 0 ? ::fcntl(fd, F_GET_SEALS) : -1;
   struct stat status{};
   struct statfs system{};
   // A file of huge pages can be sealed too, but a fault in it fails when the pool is empty.
-  return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(file.get(), &status) == 0 &&
-         static_cast<std::uint64_t>(status.st_size) >= size &&
-         ::fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;
+  return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(fd, &status) == 0 &&
+         static_cast<std::uint64_t>(status.st_size) >= size && ::fstatfs(fd, &system) == 0 &&
+         system.f_type == TMPFS_MAGIC;
 }
 
 }  // namespace verbline::detail
