@@ -95,11 +95,16 @@ void UnexpectedQueue::rebuild() {
     array_ = std::move(resized);
     indexes_.clear();
   }
-  const auto in_order = std::ssize(array_);
-  for (const auto& [arrival, message] : returned_) {
-    array_.push_back(message);
+  // Merges from the back, which needs no second array.
+  std::size_t unmoved = array_.size();
+  std::size_t place = unmoved + returned_.size();
+  array_.resize(place);
+  for (auto each = returned_.rbegin(); each != returned_.rend(); ++each) {
+    while (unmoved != 0 && array_[unmoved - 1]->arrival > each->first) {
+      array_[--place] = array_[--unmoved];
+    }
+    array_[--place] = each->second;
   }
-  std::ranges::inplace_merge(array_, array_.begin() + in_order, {}, &UnexpectedMsg::arrival);
   returned_.clear();
   for (std::size_t position = 0; position < array_.size(); ++position) {
     array_[position]->position = static_cast<std::uint32_t>(position);
