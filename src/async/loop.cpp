@@ -101,21 +101,44 @@ std::size_t Loop::expire(TimerHeap& timers) const {
   return expired;
 }
 
+inline std::size_t Loop::poll_one(Poller& poller, std::uint32_t& cost) const {
+  cost += poller.poll_cost_;
+  const std::size_t done = poller.poll();
+  if (done != 0) {
+    poller.last_busy_turn_ = turns();
+  }
+  return done;
+}
+
 inline std::size_t Loop::poll_all(std::uint32_t patience) {
+  if (active_.first() != active_.last()) {
+    return poll_many(patience);
+  }
+  // The latency of one busy link depends on how short this loop is.
+  std::size_t work = 0;
+  std::uint32_t cost = 0;
+  for (Poller* only = active_.first(); only != nullptr; only = active_.first()) {
+    work = poll_one(*only, cost);
+    if (work != 0 || cost >= patience) {
+      break;
+    }
+  }
+  effort_ += cost + 1;
+  return work;
+}
+
+[[gnu::noinline]] std::size_t Loop::poll_many(std::uint32_t patience) {
   std::size_t work = 0;
   std::uint32_t cost = 0;
   std::uint32_t busy = 0;
   do {
     for (Poller* next = active_.first(); next != nullptr;) {
-      Poller& poller = *std::exchange(next, active_.after(*next));
-      cost += poller.poll_cost_;
-      if (const std::size_t done = poller.poll(); done != 0) {
-        poller.last_busy_turn_ = turns();
-        work += done;
-        if (++busy % busy_polls_per_clock_read == 0 && next != nullptr && is_stale()) [[unlikely]] {
-          poll_first_next_time(*next);
-          break;
-        }
+      const std::size_t done = poll_one(*std::exchange(next, active_.after(*next)), cost);
+      work += done;
+      if (done != 0 && ++busy % busy_polls_per_clock_read == 0 && next != nullptr && is_stale())
+          [[unlikely]] {
+        poll_first_next_time(*next);
+        break;
       }
     }
   } while (work == 0 && cost < patience && !active_.empty());

@@ -197,6 +197,8 @@ class Loop final : public Scheduler, public Baton {
   std::size_t begin_turn(std::uint32_t patience, bool stale);
   std::size_t end_turn();
   std::size_t poll_all(std::uint32_t patience);
+  std::size_t poll_one(Poller& poller, std::uint32_t& cost) const;
+  std::size_t poll_many(std::uint32_t patience);
   void poll_first_next_time(const Poller& poller) noexcept;
   std::size_t run_ready();
   std::size_t flush_all();
