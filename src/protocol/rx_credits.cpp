@@ -140,8 +140,8 @@ void RxCredits::produce(std::size_t guaranteed) {
   update_waiting();
 }
 
-/// The peer is about to be topped up. One that waits for each answer never runs out, so a small
-/// window has to grow here, or every message would need a top-up.
+/// The peer is about to be topped up. One that waits for each answer never runs out, so its
+/// window has to grow here, or top-ups would show in its latency.
 void RxCredits::review_window() noexcept {
   if (kind_ == CreditKind::announcements) {
     return;
@@ -149,7 +149,9 @@ void RxCredits::review_window() noexcept {
   is_busy_ = true;
   const CreditPool::Sizes& sizes = pool_->sizes();
   const bool is_small = window_ < sizes.small_window;
-  if (is_small && pool_->unpromised() > 2 * sizes.reserve) {
+  if (pool_->unpromised() > sizes.total / 4 * 3) {
+    set_window(std::min(2 * window_, largest_window()));
+  } else if (is_small && pool_->unpromised() > 2 * sizes.reserve) {
     set_window(std::min(2 * window_, sizes.small_window));
   } else if (is_small || credit_ + pool_->room_for(share()) < window_ / 2) {
     // Idle peers may hold the credit that it lacks, though there is enough to refuse nobody.
