@@ -35,9 +35,9 @@ class Chaos : public RouteTest {
     is_stopped.at(place) = false;
   }
 
-  void disturb(std::size_t place) {
+  void disturb(std::size_t place, bool may_kill) {
     PeerProcess& actor = *actors.at(place);
-    if (dice.one_in(6)) {
+    if (may_kill && dice.one_in(6)) {
       board->seats.at(place).port = 0;
       seat(place);
       ++kills;
@@ -96,7 +96,8 @@ TEST_P(Chaos, EveryOperationEndsAndNoByteIsWrongLateOrLeftBehind) {
   const auto end = Clock::now() + effort(3s, 60s);
   while (!HasFailure() && Clock::now() < (has_seen_everything() ? end : end + patience())) {
     std::this_thread::sleep_for(1ms * dice.below(120));
-    disturb(dice.below(actor_count));
+    // The ledger counts only what the survivors have received, so a slow run lets them live.
+    disturb(dice.below(actor_count), kills == 0 || Clock::now() < end);
   }
   finish();
   std::cout << "seed=" << test_seed() << " kills=" << kills << " stops=" << stops;

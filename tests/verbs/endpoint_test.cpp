@@ -142,22 +142,16 @@ TEST_F(CardEndpoints, SenderThatFindsNoReceiveIsAskedToWaitAsLongAsTheDeviceNeed
 TEST_F(CardEndpoints, MorePeersThanTheSharedQueueHasCreditForLoseNothingToABusyReceiver) {
   constexpr std::size_t peers = 24;
   constexpr std::size_t count = 8;
+  // Each peer's first window has to hold all of its messages.
+  Node receiver(verbs_route().options(), {.unmatched_budget = 1024 * mib});
   std::vector<Ends> all;
   Buffer data = pattern(60 * kib);
   Buffer received(data.size());
   for (std::size_t peer = 0; peer < peers; ++peer) {
-    all.push_back(join(client, server));
-    // A peer's window grows when the peer runs out of credit.
-    std::deque<Pending<void>> burst;
-    while (burst.size() < 3 * count) {
-      burst.push_back(client.start(all.back().near.tag_send(0, data)));
-    }
-    for (Pending<void>& send : burst) {
-      server.await(server.tag_recv(0, received));
-      ASSERT_EQ(send.outcome(), success);
-    }
+    all.push_back(join(client, receiver));
+    ASSERT_TRUE(delivers(client, all.back().near, receiver));
   }
-  server.paused = true;
+  receiver.paused = true;
   const std::uint64_t before = client.verbs_counters().requests;
   std::deque<Pending<void>> sends;
   for (std::size_t index = 0; index < peers * count; ++index) {
@@ -165,9 +159,9 @@ TEST_F(CardEndpoints, MorePeersThanTheSharedQueueHasCreditForLoseNothingToABusyR
   }
   settle();
   ASSERT_GT(client.verbs_counters().requests - before, 1024U) << "the queue was never short";
-  server.paused = false;
+  receiver.paused = false;
   for (std::size_t index = 0; index < sends.size(); ++index) {
-    server.await(server.tag_recv(index, received));
+    receiver.await(receiver.tag_recv(index, received));
     ASSERT_TRUE(same(received, data));
     ASSERT_EQ(sends[index].outcome(), success);
   }
