@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -99,11 +100,11 @@ void UnexpectedQueue::rebuild() {
   std::size_t unmoved = array_.size();
   std::size_t place = unmoved + returned_.size();
   array_.resize(place);
-  for (auto each = returned_.rbegin(); each != returned_.rend(); ++each) {
-    while (unmoved != 0 && array_[unmoved - 1]->arrival > each->first) {
+  for (const auto& [arrival, message] : std::views::reverse(returned_)) {
+    while (unmoved != 0 && array_[unmoved - 1]->arrival > arrival) {
       array_[--place] = array_[--unmoved];
     }
-    array_[--place] = each->second;
+    array_[--place] = message;
   }
   returned_.clear();
   for (std::size_t position = 0; position < array_.size(); ++position) {

@@ -35,9 +35,9 @@ class Chaos : public RouteTest {
     is_stopped.at(place) = false;
   }
 
-  void disturb(std::size_t place, bool may_kill) {
+  void disturb(std::size_t place) {
     PeerProcess& actor = *actors.at(place);
-    if (may_kill && dice.one_in(6)) {
+    if (dice.one_in(6)) {
       board->seats.at(place).port = 0;
       seat(place);
       ++kills;
@@ -96,8 +96,13 @@ TEST_P(Chaos, EveryOperationEndsAndNoByteIsWrongLateOrLeftBehind) {
   const auto end = Clock::now() + effort(3s, 60s);
   while (!HasFailure() && Clock::now() < (has_seen_everything() ? end : end + patience())) {
     std::this_thread::sleep_for(1ms * dice.below(120));
-    // The ledger counts only what the survivors have received, so a slow run lets them live.
-    disturb(dice.below(actor_count), kills == 0 || Clock::now() < end);
+    // On a slow machine, the processes are then left in peace to do what they have not done yet.
+    const std::size_t place = dice.below(actor_count);
+    if (Clock::now() < end || kills == 0 || stops == 0) {
+      disturb(place);
+    } else if (std::exchange(is_stopped.at(place), false)) {
+      actors.at(place)->resume();
+    }
   }
   finish();
   std::cout << "seed=" << test_seed() << " kills=" << kills << " stops=" << stops;
