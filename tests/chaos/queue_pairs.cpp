@@ -3,13 +3,14 @@
 #include "chaos/actor.hpp"
 #include "support/traffic.hpp"
 
-// Both ends of an actor's queue pairs. As in verbs, a receive does not end when its peer is lost,
-// so each meeting has a deadline.
+// Both ends of an actor's queue pairs. A card need not know that its peer is lost, so each meeting
+// has a deadline.
 
 namespace verbline::test {
 namespace {
 
-constexpr auto longest_meeting = 500ms;
+/// A card may be an emulated one.
+std::chrono::milliseconds longest_meeting() { return is_verbs_run() ? 5s : 500ms; }
 
 /// Another test's listener may have the port of an actor that was killed.
 constexpr std::string_view key = "chaos";
@@ -44,7 +45,8 @@ Task<> serve_queue_pairs(Actor& actor) {
     QueueEnd own(actor.worker, stream_room);
     post_stream_receives(own);
     co_await listener.accept(own.pair);
-    static_cast<void>(co_await actor.attempt(Deed::queue_pair, within(longest_meeting, host(own))));
+    static_cast<void>(
+        co_await actor.attempt(Deed::queue_pair, within(longest_meeting(), host(own))));
   }
 }
 
@@ -55,7 +57,7 @@ Task<> call_with_queue_pairs(Actor& actor) {
       QueueEnd own(actor.worker, stream_room);
       Task<> meeting = visit(actor, own, SocketAddress("127.0.0.1", port));
       static_cast<void>(
-          co_await actor.attempt(Deed::queue_pair, within(longest_meeting, std::move(meeting))));
+          co_await actor.attempt(Deed::queue_pair, within(longest_meeting(), std::move(meeting))));
     }
   }
 }
