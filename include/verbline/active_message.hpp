@@ -66,18 +66,17 @@ class ActiveMessage {
  private:
   friend detail::ActiveReceiveRequest;
 
-  explicit ActiveMessage(detail::Ref<detail::Letter> letter) noexcept
-      : letter_(std::move(letter)) {}
+  explicit ActiveMessage(detail::Ref<detail::AmDesc> desc) noexcept : desc_(std::move(desc)) {}
 
-  detail::Ref<detail::Letter> letter_;
+  detail::Ref<detail::AmDesc> desc_;
 };
 
 /// @cond
 inline ActiveMessage detail::ActiveReceiveRequest::take() noexcept {
-  if (hub) {
-    share_hub();
+  if (tables) {
+    pass_tables_to_desc();
   }
-  return ActiveMessage(std::move(letter));
+  return ActiveMessage(std::move(desc));
 }
 /// @endcond
 

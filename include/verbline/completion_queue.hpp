@@ -12,8 +12,8 @@ namespace verbline {
 class Worker;
 
 namespace detail {
-class Completions;
-class QueueMaker;
+class Cq;
+class QpFactory;
 }  // namespace detail
 
 /// Which completions end a wait for a notification.
@@ -57,9 +57,9 @@ class CompletionQueue {
   bool take_notification();
 
  private:
-  friend class detail::QueueMaker;
+  friend class detail::QpFactory;
 
-  detail::Handle<detail::Completions> queue_;
+  detail::Handle<detail::Cq> queue_;
 };
 
 }  // namespace verbline

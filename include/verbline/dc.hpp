@@ -68,7 +68,7 @@ class DcTarget {
   [[nodiscard]] Descriptor descriptor();
 
  private:
-  detail::Handle<detail::Queue> queue_;
+  detail::Handle<detail::Qp> queue_;
   detail::Ref<detail::WorkerCore> worker_;
 };
 
@@ -136,7 +136,7 @@ class DcInitiator {
   [[nodiscard]] std::size_t connections() const;
 
  private:
-  detail::Handle<detail::Queue> queue_;
+  detail::Handle<detail::Qp> queue_;
   detail::Ref<detail::WorkerCore> worker_;
 };
 

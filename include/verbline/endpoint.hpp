@@ -106,18 +106,20 @@ class Endpoint {
     return tag_recv(tag, TagMask::exact, buffer);
   }
   TagReceive tag_recv(Tag tag, TagMask mask, MutableBytes buffer) {
-    return TagReceive(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask, buffer);
+    return TagReceive(std::in_place, detail::Ref<detail::WorkerTables>(), connection_, tag, mask,
+                      buffer);
   }
   TagReceive tag_recv(Tag tag, std::span<const MutableBytes> buffers) {
     return tag_recv(tag, TagMask::exact, buffers);
   }
   TagReceive tag_recv(Tag tag, TagMask mask, std::span<const MutableBytes> buffers) {
-    return TagReceive(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask, buffers);
+    return TagReceive(std::in_place, detail::Ref<detail::WorkerTables>(), connection_, tag, mask,
+                      buffers);
   }
 
   /// Like `Worker::tag_probe`, but for this peer's messages alone.
   TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
-    return TagProbe(std::in_place, detail::Ref<detail::Hub>(), connection_, tag, mask);
+    return TagProbe(std::in_place, detail::Ref<detail::WorkerTables>(), connection_, tag, mask);
   }
 
   /// Sends an active message to the peer's queue `id`; see `Worker::am_recv`. Those of one endpoint

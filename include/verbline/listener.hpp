@@ -13,8 +13,8 @@ namespace verbline {
 class QueuePair;
 
 namespace detail {
-class Application;
-class Listening;
+class ConnRequestImpl;
+class ListenerImpl;
 }  // namespace detail
 
 struct ListenOptions {
@@ -55,9 +55,9 @@ class ConnectionRequest {
  private:
   friend detail::Internals;
 
-  explicit ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept;
+  explicit ConnectionRequest(std::unique_ptr<detail::ConnRequestImpl> request) noexcept;
 
-  std::unique_ptr<detail::Application> application_;
+  std::unique_ptr<detail::ConnRequestImpl> request_;
 };
 
 /// A listening socket. Use it on its worker's thread. Destroying it rejects the requests that it
@@ -89,9 +89,9 @@ class Listener {
  private:
   friend class Worker;
 
-  explicit Listener(detail::Ref<detail::Listening> state) noexcept;
+  explicit Listener(detail::Ref<detail::ListenerImpl> state) noexcept;
 
-  detail::Ref<detail::Listening> state_;
+  detail::Ref<detail::ListenerImpl> state_;
 };
 
 }  // namespace verbline

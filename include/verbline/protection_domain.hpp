@@ -19,7 +19,7 @@ namespace detail {
 class Domain;
 class KeyedRegion;
 class KeyedWindow;
-class QueueMaker;
+class QpFactory;
 class WorkerCore;
 }  // namespace detail
 
@@ -92,7 +92,7 @@ class ProtectionDomain {
   [[nodiscard]] MemoryWindow create_window();
 
  private:
-  friend class detail::QueueMaker;
+  friend class detail::QpFactory;
   friend class Mkey;
   friend class SharedReceiveQueue;
 

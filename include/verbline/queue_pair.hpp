@@ -22,11 +22,11 @@
 namespace verbline {
 
 namespace detail {
-class Pairing;
-class QueueMaker;
+class QpConnector;
+class QpFactory;
 }  // namespace detail
 
-using QueuePairExecute = Awaitable<detail::AwaitedWork>;
+using QueuePairExecute = Awaitable<detail::AwaitedSend>;
 using QueuePairReceive = Awaitable<detail::AwaitedReceive>;
 
 /// Receives that several queue pairs draw on. Use it on its worker's thread. Its keys are checked
@@ -50,9 +50,9 @@ class SharedReceiveQueue {
   void set_limit(std::size_t count);
 
  private:
-  friend class detail::QueueMaker;
+  friend class detail::QpFactory;
 
-  detail::Handle<detail::Receives> queue_;
+  detail::Handle<detail::RecvQueue> queue_;
 };
 
 struct QueuePairOptions {
@@ -223,9 +223,9 @@ class QueuePair {
   /// \}
 
  private:
-  friend class detail::Pairing;
+  friend class detail::QpConnector;
 
-  detail::Handle<detail::Queue> queue_pair_;
+  detail::Handle<detail::Qp> queue_pair_;
   detail::Ref<detail::WorkerCore> worker_;
 };
 

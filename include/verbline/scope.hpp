@@ -33,7 +33,7 @@ class Join final : public Operation, public Hook<Join> {
 ///
 /// Destroying a scope destroys the tasks that have not ended, which cancels their operations, so
 /// declare it after whatever they refer to. A task must not destroy its own scope.
-class Scope : detail::Pinned {
+class Scope : detail::NonMovable {
  public:
   explicit Scope(Worker& worker);
   ~Scope();

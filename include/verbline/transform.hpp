@@ -11,7 +11,7 @@
 namespace verbline {
 
 namespace detail {
-struct Recipe;
+struct TransformAttrs;
 }  // namespace detail
 
 struct TransformOptions {
@@ -47,7 +47,7 @@ class Transform {
                                                         std::uint64_t offset = 0) const;
 
  private:
-  std::shared_ptr<const detail::Recipe> recipe_;
+  std::shared_ptr<const detail::TransformAttrs> attrs_;
 };
 
 }  // namespace verbline

@@ -176,7 +176,7 @@ class Worker {
   /// If the sender of the message that it has matched falls silent for half a second, another
   /// peer's message may take the receive over. The bytes beyond that message are then unspecified.
   TagReceive tag_recv(Tag tag, TagMask mask, MutableBytes buffer) {
-    return TagReceive(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask, buffer);
+    return TagReceive(std::in_place, tables_, detail::Ref<detail::Connection>(), tag, mask, buffer);
   }
   TagReceive tag_recv(Tag tag, MutableBytes buffer) {
     return tag_recv(tag, TagMask::exact, buffer);
@@ -184,7 +184,8 @@ class Worker {
 
   /// Scatters one message over the buffers, in order. The list must outlive the operation too.
   TagReceive tag_recv(Tag tag, TagMask mask, std::span<const MutableBytes> buffers) {
-    return TagReceive(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask, buffers);
+    return TagReceive(std::in_place, tables_, detail::Ref<detail::Connection>(), tag, mask,
+                      buffers);
   }
   TagReceive tag_recv(Tag tag, std::span<const MutableBytes> buffers) {
     return tag_recv(tag, TagMask::exact, buffers);
@@ -195,7 +196,7 @@ class Worker {
   /// unless another receive was quicker or its sender has cancelled it; for a UCX peer, which has
   /// no id there, receive on the worker.
   TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
-    return TagProbe(std::in_place, hub_, detail::Ref<detail::Connection>(), tag, mask);
+    return TagProbe(std::in_place, tables_, detail::Ref<detail::Connection>(), tag, mask);
   }
 
   /// The same without waiting. It makes no progress.
@@ -203,10 +204,10 @@ class Worker {
 
   /// Gives the oldest active message with this id, from any peer. Until then they count against the
   /// budget. Cancelling consumes none.
-  AmReceive am_recv(AmId id) { return AmReceive(std::in_place, hub_, id); }
+  AmReceive am_recv(AmId id) { return AmReceive(std::in_place, tables_, id); }
 
   /// The same for any id. A message goes to it only if no receive waits for that very id.
-  AmReceive am_recv() { return AmReceive(std::in_place, hub_, std::nullopt); }
+  AmReceive am_recv() { return AmReceive(std::in_place, tables_, std::nullopt); }
 
   /// \}
 
@@ -362,7 +363,7 @@ class Worker {
 
   Context context_;
   detail::Ref<detail::WorkerCore> core_;
-  detail::Ref<detail::Hub> hub_;
+  detail::Ref<detail::WorkerTables> tables_;
 };
 
 }  // namespace verbline

@@ -8,7 +8,7 @@ namespace {
 
 /// So many departed peers keep their name and counters. They take a sixteenth of the budget's size
 /// at most.
-std::size_t max_departed_for(const Budget& budget) noexcept {
+std::size_t max_departed_for(const CreditPools& budget) noexcept {
   return std::min<std::size_t>(1024, budget.total() / 16 / (4 * kib));
 }
 
@@ -16,8 +16,9 @@ constexpr std::uint64_t max_records = std::uint64_t{1} << 20U;
 
 }  // namespace
 
-AcceptQueue::AcceptQueue(Hub& hub) : hub_(&hub), max_departed_(max_departed_for(hub.budget())) {
-  hub.on_forgotten = [this](PeerId id) { on_forgotten(id); };
+AcceptQueue::AcceptQueue(WorkerTables& tables)
+    : tables_(&tables), max_departed_(max_departed_for(tables.budget())) {
+  tables.on_forgotten = [this](PeerId id) { on_forgotten(id); };
 }
 
 void AcceptQueue::push(Ref<Connection> connection) {
@@ -36,9 +37,9 @@ Ref<Connection> AcceptQueue::pop() {
     return connections_.empty() ? Ref<Connection>()
                                 : std::move(connections_.extract(connections_.begin()).mapped());
   }
-  Ref<Connection> connection = hub_->find(PeerId{first_id_});
-  if (connection->is_stand_in()) {
-    connection->stand_in_for_departed(ends_.front() == End::closed);
+  Ref<Connection> connection = tables_->find(PeerId{first_id_});
+  if (connection->is_tombstone()) {
+    connection->set_tombstone_cause(ends_.front() == End::closed);
   }
   drop_oldest_record();
   return connection;
@@ -63,11 +64,11 @@ void AcceptQueue::on_forgotten(PeerId id) {
   departed_.pop_front();
   // It may have been accepted since, or a receive may have given a message of its back.
   if (const auto found = connections_.find(oldest);
-      found != connections_.end() && hub_->known(oldest) == nullptr) {
+      found != connections_.end() && tables_->known(oldest) == nullptr) {
     record(static_cast<std::uint64_t>(oldest),
            found->second->was_closed_by_peer() ? End::closed : End::lost);
-    // This may be the agent, and the program may have a share in it too.
-    hub_->loop().release_later(Ref<Counted>(std::move(connections_.extract(found).mapped())));
+    // This may be the progress thread, and the program may have a share in it too.
+    tables_->loop().release_later(Ref<Counted>(std::move(connections_.extract(found).mapped())));
   }
 }
 

@@ -10,14 +10,14 @@
 namespace verbline::detail {
 
 /// The peers that came by descriptor and that `accept` has not given out yet, oldest first. Use it
-/// under the baton.
+/// under the worker lock.
 ///
 /// A program need never accept, so a peer that has left, with nothing unread, must cost next to
 /// nothing. The latest of those keep their connection, and each of the others keeps one byte.
-class AcceptQueue : Pinned {
+class AcceptQueue : NonMovable {
  public:
-  explicit AcceptQueue(Hub& hub);
-  ~AcceptQueue() { hub_->on_forgotten = nullptr; }
+  explicit AcceptQueue(WorkerTables& tables);
+  ~AcceptQueue() { tables_->on_forgotten = nullptr; }
 
   void push(Ref<Connection> connection);
 
@@ -34,7 +34,7 @@ class AcceptQueue : Pinned {
   void record(std::uint64_t id, End end);
   void drop_oldest_record() noexcept;
 
-  Hub* hub_;
+  WorkerTables* tables_;
   std::size_t max_departed_;
   std::map<PeerId, Ref<Connection>> connections_;
   /// The ids of the latest to have left nothing, in the order in which they did.

@@ -5,40 +5,38 @@
 
 namespace verbline {
 
-using detail::Letter;
+using detail::AmDesc;
 
-AmId ActiveMessage::id() const { return held(letter_, "id", "active message").id(); }
+AmId ActiveMessage::id() const { return held(desc_, "id", "active message").id(); }
 
-PeerId ActiveMessage::sender() const { return held(letter_, "sender", "active message").sender; }
+PeerId ActiveMessage::sender() const { return held(desc_, "sender", "active message").sender; }
 
-Bytes ActiveMessage::header() const& { return held(letter_, "header", "active message").header(); }
+Bytes ActiveMessage::header() const& { return held(desc_, "header", "active message").header(); }
 
 std::uint64_t ActiveMessage::payload_size() const {
-  return held(letter_, "payload_size", "active message").payload_size;
+  return held(desc_, "payload_size", "active message").payload_size;
 }
 
 std::optional<Bytes> ActiveMessage::payload() const& {
-  const Letter& letter = held(letter_, "payload", "active message");
-  return letter.is_announced() ? std::nullopt
-                               : std::optional(letter.bytes().last(letter.payload_size));
+  const AmDesc& desc = held(desc_, "payload", "active message");
+  return desc.is_rendezvous() ? std::nullopt : std::optional(desc.bytes().last(desc.payload_size));
 }
 
 AmFetch ActiveMessage::fetch(MutableBytes buffer) {
-  return AmFetch(std::in_place, held(letter_, "fetch", "active message").share_in_hub, letter_,
-                 buffer);
+  return AmFetch(std::in_place, held(desc_, "fetch", "active message").tables_ref, desc_, buffer);
 }
 
-void ActiveMessage::decline() { held(letter_, "decline", "active message").decline(); }
+void ActiveMessage::decline() { held(desc_, "decline", "active message").decline(); }
 
 AmSend ActiveMessage::reply(AmId id, Bytes header, Bytes payload) const {
-  const Letter& letter = held(letter_, "reply", "active message");
-  if (letter.sender == PeerId::none) {
+  const AmDesc& desc = held(desc_, "reply", "active message");
+  if (desc.sender == PeerId::none) {
     AmSend send(std::in_place, detail::Ref<detail::Connection>(), id, header, payload);
     detail::Internals::operation(send).answers_nobody = true;
     return send;
   }
-  const detail::Entry entry(letter.hub->loop());
-  detail::Ref<detail::Connection> connection = letter.hub->find(letter.sender);
+  const detail::WorkerGuard locked(desc.tables->loop());
+  detail::Ref<detail::Connection> connection = desc.tables->find(desc.sender);
   connection->expose();
   return AmSend(std::in_place, std::move(connection), id, header, payload);
 }

@@ -7,17 +7,17 @@
 namespace verbline {
 namespace {
 
-using detail::Completions;
-using detail::Entry;
+using detail::Cq;
+using detail::WorkerGuard;
 
-std::size_t take(Completions& queue, std::span<Completion> completions) {
-  const Entry entry(queue.device().loop());
+std::size_t take(Cq& queue, std::span<Completion> completions) {
+  const WorkerGuard locked(queue.device().loop());
   return queue.take(completions);
 }
 
 /// Takes one, or prepares for a wait.
-bool take_or_expect(Completions& queue, Completion& completion) {
-  const Entry entry(queue.device().loop());
+bool take_or_expect(Cq& queue, Completion& completion) {
+  const WorkerGuard locked(queue.device().loop());
   if (queue.take({&completion, 1}) != 0) {
     return true;
   }
@@ -28,7 +28,7 @@ bool take_or_expect(Completions& queue, Completion& completion) {
   return false;
 }
 
-Task<Completion> next_of(detail::Ref<Completions> queue) {
+Task<Completion> next_of(detail::Ref<Cq> queue) {
   Completion completion;
   while (!take_or_expect(*queue, completion)) {
     if (queue->is_destroyed()) {
@@ -48,7 +48,7 @@ CompletionQueue::CompletionQueue(Worker& worker, std::size_t capacity) {
   if (capacity == 0) {
     throw Error(Errc::invalid_argument, "a completion queue's capacity must not be zero");
   }
-  const Entry entry(worker.core().loop());
+  const WorkerGuard locked(worker.core().loop());
   queue_ = detail::Handle(worker.core().device().make_completions(capacity));
 }
 
@@ -57,7 +57,7 @@ std::uint32_t CompletionQueue::number() const {
 }
 
 std::size_t CompletionQueue::poll(std::span<Completion> completions) {
-  Completions& queue = held(queue_.share(), "poll", "completion queue");
+  Cq& queue = held(queue_.share(), "poll", "completion queue");
   if (const std::size_t count = take(queue, completions); count != 0) {
     return count;
   }
@@ -70,14 +70,14 @@ Task<Completion> CompletionQueue::next() {
 }
 
 void CompletionQueue::request_notification(NotifyOn which) {
-  Completions& queue = held(queue_.share(), "request_notification", "completion queue");
-  const Entry entry(queue.device().loop());
+  Cq& queue = held(queue_.share(), "request_notification", "completion queue");
+  const WorkerGuard locked(queue.device().loop());
   queue.request_notification(which);
 }
 
 bool CompletionQueue::take_notification() {
-  Completions& queue = held(queue_.share(), "take_notification", "completion queue");
-  const Entry entry(queue.device().loop());
+  Cq& queue = held(queue_.share(), "take_notification", "completion queue");
+  const WorkerGuard locked(queue.device().loop());
   return queue.take_notification();
 }
 

@@ -25,17 +25,18 @@ namespace detail {
 namespace {
 
 /// A feature that works as `how` says, unless there is an obstacle.
-Feature feature(std::string_view name, std::string_view how, const std::string& obstacle) {
+Feature feature(std::string_view name, std::string_view how,
+                const std::string& unavailable_reason) {
   return {.name = std::string(name),
-          .support = obstacle.empty() ? Support::native : Support::unsupported,
-          .reason = obstacle.empty() ? std::string(how) : obstacle};
+          .support = unavailable_reason.empty() ? Support::native : Support::unsupported,
+          .reason = unavailable_reason.empty() ? std::string(how) : unavailable_reason};
 }
 
-std::string watch_obstacle() {
+std::string watch_unavailable_reason() {
   return Process::open(::getpid()) != nullptr ? "" : "pidfd_open: " + errno_text();
 }
 
-std::string direct_obstacle(const Settings& settings) {
+std::string direct_unavailable_reason(const Settings& settings) {
   if (!settings.transports.contains(Transport::shm)) {
     return "it needs shm";
   }
@@ -47,12 +48,12 @@ std::string direct_obstacle(const Settings& settings) {
   }
   const auto self = Process::open(::getpid());
   if (self == nullptr) {
-    return watch_obstacle();
+    return watch_unavailable_reason();
   }
   return self->is_observable() ? "" : "/proc does not show this process's threads";
 }
 
-std::string kernel_copy_obstacle() {
+std::string kernel_copy_unavailable_reason() {
   const int source = 1;
   int copy = 0;
   const iovec to = local_range(bytes_of(copy));
@@ -68,7 +69,7 @@ std::string kernel_copy_obstacle() {
   return {};
 }
 
-std::string transport_manner(Transport transport, const Settings& settings) {
+std::string transport_summary(Transport transport, const Settings& settings) {
   if (transport == Transport::verbs && settings.cards.chosen) {
     return fmt::format("RC queue pairs of {}; this has been run on Soft-RoCE only",
                        settings.cards.chosen->name());
@@ -77,7 +78,7 @@ std::string transport_manner(Transport transport, const Settings& settings) {
                                      : "one connection for each peer, not encrypted";
 }
 
-std::vector<Feature> devices(const verbs::Survey& cards) {
+std::vector<Feature> devices(const verbs::DeviceList& cards) {
   std::vector<Feature> rows;
   for (const verbs::Port& port : cards.ports) {
     if (cards.chosen && cards.chosen->name() == port.name()) {
@@ -87,15 +88,16 @@ std::vector<Feature> devices(const verbs::Survey& cards) {
                               cards.chosen->read_depth, cards.chosen->max_inline),
                   ""));
     } else {
-      rows.push_back(feature(
-          port.name(), "",
-          port.obstacle.empty() ? "another is in use; see VERBLINE_VERBS_DEVICE" : port.obstacle));
+      rows.push_back(feature(port.name(), "",
+                             port.unavailable_reason.empty()
+                                 ? "another is in use; see VERBLINE_VERBS_DEVICE"
+                                 : port.unavailable_reason));
     }
   }
   return rows;
 }
 
-std::string pinning_manner() {
+std::string pinning_summary() {
   rlimit limit{};
   return ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY
              ? "the card reads and writes the buffers themselves"
@@ -105,7 +107,7 @@ std::string pinning_manner() {
 }
 
 /// The rows that depend on whether there is a card.
-std::vector<Feature> card_features(const Settings& settings) {
+std::vector<Feature> hw_features(const Settings& settings) {
   const std::optional<verbs::Port>& port = settings.cards.chosen;
   if (!port) {
     const auto emulated = [](const char* name, const char* how) {
@@ -125,7 +127,7 @@ std::vector<Feature> card_features(const Settings& settings) {
                   lacking(port->has_windows, "type 2 windows; grants need none")),
           feature("queue-pair atomics", "the card's, which need not exclude a CPU's",
                   lacking(port->has_atomics, "atomics")),
-          feature("RDMA transfers", pinning_manner(),
+          feature("RDMA transfers", pinning_summary(),
                   settings.direct ? "" : "the settings turn direct access off"),
           feature("rdma_cm", "queue pairs connect to programs that use librdmacm",
                   ::access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0
@@ -153,23 +155,23 @@ std::vector<Feature> offload_features(const std::optional<verbs::Port>& port) {
       offload("signatures", card.has_signatures(),
               fmt::format("by ISA-L, and CRC64 with {}{}", crc64_routines().front().name, staged)),
       offload("AES-XTS", card.crypto, "by libgcrypt" + staged),
-      offload("memcpy requests", card.longest_copy != 0, "by the CPU"),
+      offload("memcpy requests", card.max_copy != 0, "by the CPU"),
       offload("raw WQEs", card.is_mlx5, "decoded and checked by the CPU"),
       std::move(dc)};
 }
 
 std::vector<Feature> features(const Settings& settings) {
-  const std::string direct = direct_obstacle(settings);
+  const std::string direct = direct_unavailable_reason(settings);
   return {
       feature("mapped copies", "a same-user peer maps allocated memory, and copies by itself",
               direct.empty() && !prepare_rseq() ? "this process has no restartable sequences (rseq)"
                                                 : direct),
       feature("kernel copies", "large messages and registered memory take one copy, by the kernel",
-              direct.empty() ? kernel_copy_obstacle() : direct),
+              direct.empty() ? kernel_copy_unavailable_reason() : direct),
       feature("fence-free sends", "a worker that goes to sleep pays for the fence, with membarrier",
               enlist_for_barriers() ? "" : "membarrier: " + errno_text()),
       feature("process watch", "a peer's death is seen even while its child holds the socket",
-              watch_obstacle()),
+              watch_unavailable_reason()),
       feature("atomics", "by the initiator's CPU in mapped memory, and otherwise by the owner's",
               ""),
   };
@@ -202,7 +204,7 @@ std::vector<Threshold> thresholds() {
        "a longer unregistered buffer is registered, not copied"},
       {"verbs eager", verbs::eager_limit, "a longer message waits for its receive"},
       {"am eager", whole_frame_limit, "a longer active message has its payload fetched"},
-      {"direct piece", DirectAccess::largest_copy, "the most that one transfer copies in one turn"},
+      {"direct piece", DirectAccess::max_copy, "the most that one transfer copies in one turn"},
   };
 }
 
@@ -221,12 +223,12 @@ ContextInfo Context::info() const {
   ContextInfo info;
   for (const Transport transport : detail::all_transports) {
     info.transports.push_back(
-        detail::feature(to_string(transport), detail::transport_manner(transport, *settings_),
+        detail::feature(to_string(transport), detail::transport_summary(transport, *settings_),
                         transports().contains(transport) ? "" : settings_->why_not(transport)));
   }
   info.devices = detail::devices(settings_->cards);
   info.features = detail::features(*settings_);
-  std::ranges::move(detail::card_features(*settings_), std::back_inserter(info.features));
+  std::ranges::move(detail::hw_features(*settings_), std::back_inserter(info.features));
   std::ranges::move(detail::offload_features(settings_->cards.chosen),
                     std::back_inserter(info.features));
   std::ranges::move(detail::ucx_features(), std::back_inserter(info.features));

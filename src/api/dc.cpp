@@ -7,10 +7,10 @@
 namespace verbline {
 namespace {
 
-using detail::Entry;
 using detail::make_error;
-using detail::Queue;
-using detail::QueueMaker;
+using detail::Qp;
+using detail::QpFactory;
+using detail::WorkerGuard;
 
 Descriptor of_target(const Descriptor& descriptor) {
   if (descriptor.kind() != Descriptor::Kind::dc_target) {
@@ -27,15 +27,15 @@ void check_power_of_two(const char* name, std::uint32_t value) {
   }
 }
 
-/// In software, an initiator's calls are the agent's if there is one.
+/// In software, an initiator's calls are the progress thread's if there is one.
 void prepare_to_call(detail::WorkerCore& worker, const char* operation) {
-  detail::Gateway& gateway = worker.gateway(operation);
-  if (!worker.has_card()) {
-    gateway.served_address();
+  detail::ConnectionManager& connection_manager = worker.connection_manager(operation);
+  if (!worker.has_hw_device()) {
+    connection_manager.served_address();
   }
 }
 
-Queue& initiator(const detail::Handle<Queue>& handle, const char* operation) {
+Qp& initiator(const detail::Handle<Qp>& handle, const char* operation) {
   return held(handle.share(), operation, "DC initiator");
 }
 
@@ -50,7 +50,7 @@ DcAddress::DcAddress(const Descriptor& target, std::uint64_t key)
 std::uint32_t DcAddress::number() const noexcept { return detail::data_of(target_).queue_pair; }
 
 DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
-    : worker_(QueueMaker::worker_of(domain)) {
+    : worker_(QpFactory::worker_of(domain)) {
   if (options.shared_receives == nullptr || options.completions == nullptr) {
     throw Error(Errc::invalid_argument, "a DC target needs shared_receives and completions");
   }
@@ -58,7 +58,7 @@ DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
     throw Error(Errc::invalid_argument, "max_connections must not be zero");
   }
   held(worker_, "DcTarget", "domain").check_alive("DcTarget");
-  queue_ = QueueMaker::make(
+  queue_ = QpFactory::make(
       "DcTarget", domain,
       {.receive_completions = options.completions,
        .shared_receives = options.shared_receives,
@@ -72,11 +72,11 @@ std::uint32_t DcTarget::number() const {
 }
 
 Descriptor DcTarget::descriptor() {
-  Queue& queue = held(queue_.share(), "descriptor", "DC target");
+  Qp& queue = held(queue_.share(), "descriptor", "DC target");
   if (const std::string reason = error_reason_of(queue); !reason.empty()) {
     throw make_error(Errc::closed, "descriptor: the DC target has ended: {}", reason);
   }
-  detail::DescriptorData data = detail::Pairing(worker_, queue_.share()).describe();
+  detail::DescriptorData data = detail::QpConnector(worker_, queue_.share()).describe();
   data.kind = Descriptor::Kind::dc_target;
   data.psn = 0;
   data.dc_key = *queue.dc()->key;
@@ -84,7 +84,7 @@ Descriptor DcTarget::descriptor() {
 }
 
 DcInitiator::DcInitiator(ProtectionDomain& domain, const DcInitiatorOptions& options)
-    : worker_(QueueMaker::worker_of(domain)) {
+    : worker_(QpFactory::worker_of(domain)) {
   if (options.streams) {
     check_power_of_two("streams.concurrent", options.streams->concurrent);
     check_power_of_two("streams.error_limit", options.streams->error_limit);
@@ -93,7 +93,7 @@ DcInitiator::DcInitiator(ProtectionDomain& domain, const DcInitiatorOptions& opt
     throw Error(Errc::invalid_argument, "max_connections must not be zero");
   }
   prepare_to_call(held(worker_, "DcInitiator", "domain"), "DcInitiator");
-  queue_ = QueueMaker::make(
+  queue_ = QpFactory::make(
       "DcInitiator", domain,
       {.send_completions = options.completions,
        .send_capacity = options.send_capacity,
@@ -121,8 +121,8 @@ void DcInitiator::post(std::span<const WorkRequest> requests) {
 }
 
 void DcInitiator::reset_stream(std::uint16_t stream) {
-  Queue& queue = initiator(queue_, "reset_stream");
-  const Entry entry(queue.loop());
+  Qp& queue = initiator(queue_, "reset_stream");
+  const WorkerGuard locked(queue.loop());
   queue.refresh();
   try {
     if (queue.state() == QueuePairState::error) {
@@ -135,15 +135,15 @@ void DcInitiator::reset_stream(std::uint16_t stream) {
 }
 
 void DcInitiator::reset() {
-  Queue& queue = initiator(queue_, "reset");
+  Qp& queue = initiator(queue_, "reset");
   prepare_to_call(*worker_, "reset");
-  const Entry entry(queue.loop());
+  const WorkerGuard locked(queue.loop());
   queue.reset();
 }
 
 std::size_t DcInitiator::connections() const {
-  const Queue& queue = initiator(queue_, "connections");
-  const Entry entry(queue.loop());
+  const Qp& queue = initiator(queue_, "connections");
+  const WorkerGuard locked(queue.loop());
   return queue.connection_count();
 }
 

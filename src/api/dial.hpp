@@ -16,17 +16,18 @@
 namespace verbline::detail {
 
 /// What a caller says that it knows, and brings along.
-struct Claim {
+struct Credentials {
   Credential credential = Credential::listener;
   std::uint64_t object_id = 0;
   Digest key{};
   std::vector<std::byte> offer{};
 };
 
-Task<Agreement> dial(Loop& loop, const Party& party, const Descriptor& descriptor,
-                     Transports wanted);
-Task<Agreement> dial(Loop& loop, Party party, WorkerAddress worker, Claim claim, Transports wanted);
-Task<Agreement> dial(Loop& loop, Party party, SocketAddress address, Claim claim,
-                     Transports wanted);
+Task<HandshakeResult> connect_to(Loop& loop, const LocalInfo& local_info,
+                                 const Descriptor& descriptor, Transports wanted);
+Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local_info, WorkerAddress worker,
+                                 Credentials credentials, Transports wanted);
+Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local_info, SocketAddress address,
+                                 Credentials credentials, Transports wanted);
 
 }  // namespace verbline::detail

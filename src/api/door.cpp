@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Strangers must leave most of the process's descriptors alone.
-std::size_t most_visits() noexcept {
+std::size_t max_visits() noexcept {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   return std::clamp<rlim_t>(limit.rlim_cur / 8, 4, 1024);
@@ -30,24 +30,27 @@ bool has_caller(const Fd& socket) noexcept {
 }
 
 /// A caller that has had this long may be turned out when there is no room.
-constexpr auto dawdling = 250ms;
+constexpr auto eviction_age = 250ms;
 
 /// Nothing tells when there are descriptors or room again.
 constexpr auto pause = 10ms;
 
 }  // namespace
 
-Door::Door(Loop& loop, Party party, TermsFor terms_for, Welcome welcome)
+Acceptor::Acceptor(Loop& loop, LocalInfo local_info, AuthPolicyFor policy_for,
+                   OnAuthenticated on_authenticated)
     : loop_(&loop),
-      party_(std::move(party)),
-      terms_for_(std::move(terms_for)),
-      welcome_(std::move(welcome)),
+      local_info_(std::move(local_info)),
+      policy_for_(std::move(policy_for)),
+      on_authenticated_(std::move(on_authenticated)),
       tasks_(loop),
       takers_(std::in_place, loop) {}
 
-void Door::serve(const Fd& socket, Transport kind) { takers_->spawn(take_callers(socket, kind)); }
+void Acceptor::serve(const Fd& socket, Transport kind) {
+  takers_->spawn(take_callers(socket, kind));
+}
 
-Task<> Door::take_callers(const Fd& socket, Transport kind) {
+Task<> Acceptor::take_callers(const Fd& socket, Transport kind) {
   int reported = 0;
   while (true) {
     const Result<void> waited = co_await as_result(until_readable(*loop_, socket.get()));
@@ -67,14 +70,14 @@ Task<> Door::take_callers(const Fd& socket, Transport kind) {
   }
 }
 
-int Door::take_waiting(const Fd& socket, Transport kind) {
-  const std::size_t most = most_visits();
+int Acceptor::take_waiting(const Fd& socket, Transport kind) {
+  const std::size_t most = max_visits();
   for (std::size_t taken = 0; taken < most; ++taken) {
-    if (visit_count() >= most) {
+    if (pending_count() >= most) {
       if (!has_caller(socket)) {
         return 0;
       }
-      if (!turn_out_dawdler()) {
+      if (!evict_oldest()) {
         return EBUSY;
       }
     }
@@ -83,7 +86,7 @@ int Door::take_waiting(const Fd& socket, Transport kind) {
     if (caller) {
       tasks_.spawn(attend(std::move(caller), kind));
     } else if (cause != ECONNABORTED && cause != EINTR) {
-      while ((cause == EMFILE || cause == ENFILE) && turn_out_dawdler()) {
+      while ((cause == EMFILE || cause == ENFILE) && evict_oldest()) {
       }
       return cause == EAGAIN ? 0 : cause;
     }
@@ -91,40 +94,40 @@ int Door::take_waiting(const Fd& socket, Transport kind) {
   return 0;
 }
 
-std::size_t Door::visit_count() noexcept {
+std::size_t Acceptor::pending_count() noexcept {
   std::size_t count = 0;
-  visits_.for_each([&](const Visit& /*visit*/) { ++count; });
+  pending_.for_each([&](const PendingHandshake& /*pending*/) { ++count; });
   return count;
 }
 
-bool Door::turn_out_dawdler() noexcept {
-  if (visits_.empty() || Clock::now() - visits_.first()->began < dawdling) {
+bool Acceptor::evict_oldest() noexcept {
+  if (pending_.empty() || Clock::now() - pending_.first()->began < eviction_age) {
     return false;
   }
-  ::shutdown(visits_.pop_front()->applicant->parley().socket().get(), SHUT_RDWR);
+  ::shutdown(pending_.pop_front()->server->handshake_socket().socket().get(), SHUT_RDWR);
   return true;
 }
 
-Task<> Door::attend(Fd socket, Transport kind) {
+Task<> Acceptor::attend(Fd socket, Transport kind) {
   try {
-    if (kind == Transport::tcp && !party_.settings->allows_local(tcp::local_address(socket))) {
+    if (kind == Transport::tcp && !local_info_.settings->allows_local(tcp::local_address(socket))) {
       throw make_error(Errc::rejected, "it came in on an interface that the settings leave out");
     }
-    auto applicant = std::make_unique<Applicant>(*loop_, party_, std::move(socket), kind);
-    co_await screen(*applicant);
-    co_await welcome_(std::move(applicant));
+    auto server = std::make_unique<ServerHandshake>(*loop_, local_info_, std::move(socket), kind);
+    co_await authenticate(*server);
+    co_await on_authenticated_(std::move(server));
   } catch (const Error& error) {
-    ++*party_.callers_refused;
+    ++*local_info_.callers_refused;
     loop_->log().write(error.code() == Errc::version_mismatch ? LogLevel::warning : LogLevel::info,
                        "a caller did not get in: {}", error.what());
   }
 }
 
-Task<> Door::screen(Applicant& applicant) {
-  Visit visit;
-  visit.applicant = &applicant;
-  visits_.push_back(visit);
-  co_await applicant.screen(terms_for_);
+Task<> Acceptor::authenticate(ServerHandshake& server) {
+  PendingHandshake pending;
+  pending.server = &server;
+  pending_.push_back(pending);
+  co_await server.authenticate(policy_for_);
 }
 
 }  // namespace verbline::detail

@@ -12,12 +12,13 @@ namespace verbline::detail {
 
 /// Takes callers in from listening sockets and screens them. Only so many are screened at a time,
 /// and when there is no room, one that dawdles makes way.
-class Door : Pinned {
+class Acceptor : NonMovable {
  public:
   /// Takes over a caller that has passed. If it fails, that is only logged.
-  using Welcome = std::function<Task<>(std::unique_ptr<Applicant>)>;
+  using OnAuthenticated = std::function<Task<>(std::unique_ptr<ServerHandshake>)>;
 
-  Door(Loop& loop, Party party, TermsFor terms_for, Welcome welcome);
+  Acceptor(Loop& loop, LocalInfo local_info, AuthPolicyFor policy_for,
+           OnAuthenticated on_authenticated);
 
   /// `socket` must outlive the door. It is a Unix one for shm.
   void serve(const Fd& socket, Transport kind);
@@ -26,8 +27,8 @@ class Door : Pinned {
   void stop_taking() noexcept { takers_.reset(); }
 
  private:
-  struct Visit : Hook<> {
-    const Applicant* applicant = nullptr;
+  struct PendingHandshake : Hook<> {
+    const ServerHandshake* server = nullptr;
     Clock::time_point began = Clock::now();
   };
 
@@ -35,15 +36,15 @@ class Door : Pinned {
   /// Returns why some have to wait, as an `errno`, or zero.
   int take_waiting(const Fd& socket, Transport kind);
   Task<> attend(Fd socket, Transport kind);
-  Task<> screen(Applicant& applicant);
-  std::size_t visit_count() noexcept;
-  bool turn_out_dawdler() noexcept;
+  Task<> authenticate(ServerHandshake& server);
+  std::size_t pending_count() noexcept;
+  bool evict_oldest() noexcept;
 
   Loop* loop_;
-  Party party_;
-  TermsFor terms_for_;
-  Welcome welcome_;
-  List<Visit> visits_;
+  LocalInfo local_info_;
+  AuthPolicyFor policy_for_;
+  OnAuthenticated on_authenticated_;
+  List<PendingHandshake> pending_;
   LoopScope tasks_;
   std::optional<LoopScope> takers_;
 };

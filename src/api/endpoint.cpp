@@ -7,7 +7,7 @@
 
 namespace verbline {
 
-using detail::Entry;
+using detail::WorkerGuard;
 
 Error detail::closed_meanwhile(PeerId peer) {
   return Error(Errc::closed,
@@ -18,19 +18,19 @@ Error detail::closed_meanwhile(PeerId peer) {
 
 std::uint64_t RemoteMemory::size() const {
   const detail::Import& import = held(import_, "size", "remote memory");
-  const Entry entry(import.connection().baton());
+  const WorkerGuard locked(import.connection().worker_lock());
   return import.bounds().size;
 }
 
 Access RemoteMemory::access() const {
   const detail::Import& import = held(import_, "access", "remote memory");
-  const Entry entry(import.connection().baton());
+  const WorkerGuard locked(import.connection().worker_lock());
   return import.bounds().rights;
 }
 
 AccessPath RemoteMemory::path() const {
   const detail::Import& import = held(import_, "path", "remote memory");
-  const Entry entry(import.connection().baton());
+  const WorkerGuard locked(import.connection().worker_lock());
   return import.path();
 }
 
@@ -43,7 +43,7 @@ Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
 
 Endpoint::~Endpoint() {
   if (connection_ && owner_) {
-    const Entry entry(connection_->baton());
+    const WorkerGuard locked(connection_->worker_lock());
     connection_->disown();
   }
 }
@@ -59,23 +59,23 @@ RemoteMemory Endpoint::import(const Descriptor& descriptor) {
   if (connection.is_foreign()) {
     throw refusal("a UCX peer has no grants; import its UcxKey");
   }
-  if (!connection.is_stand_in() &&
+  if (!connection.is_tombstone() &&
       connection.session().peer_worker_id != detail::data_of(descriptor).worker.worker_id) {
     throw refusal("the grant is another worker's");
   }
-  const Entry entry(connection.baton());
+  const WorkerGuard locked(connection.worker_lock());
   return RemoteMemory(detail::make_ref<detail::Import>(connection, detail::data_of(descriptor)));
 }
 
 void Endpoint::abort() noexcept {
   if (connection_) {
-    const Entry entry(connection_->baton());
+    const WorkerGuard locked(connection_->worker_lock());
     connection_->abort("this side aborted the connection");
   }
 }
 
 bool Endpoint::is_open() const noexcept {
-  const Entry entry(connection_ ? connection_->baton() : nullptr);
+  const WorkerGuard locked(connection_ ? connection_->worker_lock() : nullptr);
   return connection_ && connection_->is_open();
 }
 
@@ -85,7 +85,7 @@ std::string Endpoint::name() const { return held(connection_, "name", "endpoint"
 
 Transport Endpoint::transport() const {
   const detail::Connection& connection = held(connection_, "transport", "endpoint");
-  if (connection.is_stand_in()) {
+  if (connection.is_tombstone()) {
     throw connection.describe("transport of", connection.cause());
   }
   return connection.traits().transport;
@@ -97,7 +97,7 @@ std::string Endpoint::transport_reason() const {
 
 EndpointCounters Endpoint::counters() const {
   const detail::Connection& connection = held(connection_, "counters", "endpoint");
-  const Entry entry(connection.baton());
+  const WorkerGuard locked(connection.worker_lock());
   return connection.counters();
 }
 

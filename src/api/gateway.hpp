@@ -17,19 +17,19 @@
 namespace verbline::detail {
 
 /// How links come to a running worker without its program asking: its ports, its queue pairs'
-/// calls, and the agent that attends to both once there is one.
-class Gateway : Pinned {
+/// calls, and the progress thread that attends to both once there is one.
+class ConnectionManager : NonMovable {
  public:
-  /// Takes over a caller with a descriptor of the worker or of a grant, under the baton.
-  using OnArrival = std::function<void(Agreement)>;
+  /// Takes over a caller with a descriptor of the worker or of a grant, under the worker lock.
+  using OnArrival = std::function<void(HandshakeResult)>;
 
-  /// Makes a call on the given loop. It may be run on the agent's thread.
-  using Dial = std::function<Task<Agreement>(Loop&, const Party&)>;
+  /// Makes a call on the given loop. It may be run on the progress thread's thread.
+  using Connect = std::function<Task<HandshakeResult>(Loop&, const LocalInfo&)>;
 
   /// `device` is null if the worker's queue pairs are on a card, where no caller comes for them.
-  Gateway(Party party, Hub& hub, SoftDevice* device, const WorkerOptions& options,
-          OnArrival on_arrival);
-  ~Gateway();
+  ConnectionManager(LocalInfo local_info, WorkerTables& tables, SoftDevice* device,
+                    const WorkerOptions& options, OnArrival on_arrival);
+  ~ConnectionManager();
 
   /// Opens the ports, the first time.
   DescriptorData address();
@@ -38,37 +38,37 @@ class Gateway : Pinned {
   DescriptorData served_address();
 
   /// Gives `sender` its link to the peer, or the reason why not, unless `wanted` is stopped first.
-  void call_for(Sender& sender, std::stop_token wanted, Dial dial);
+  void call_for(RequesterState& sender, std::stop_token wanted, Connect connect_to);
 
-  /// Applies the fault plan to a new link. It needs the baton.
-  void disturb(Wire& wire);
+  /// Applies the fault plan to a new link. It needs the worker lock.
+  void inject_faults(EstablishedLink& established_link);
 
  private:
-  void open_door(std::optional<Door>& door, Loop& loop);
-  void start_agent();
-  [[nodiscard]] Terms terms_for(const Hello& hello) const;
-  [[nodiscard]] Terms terms_for_queue_pair(const Hello& hello) const;
-  Task<> welcome(Loop& loop, std::unique_ptr<Applicant> applicant);
-  Task<> call(Loop& loop, Sender* sender, std::stop_token wanted, Dial dial);
+  void start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop);
+  void start_progress_thread();
+  [[nodiscard]] AuthPolicy policy_for(const Hello& hello) const;
+  [[nodiscard]] AuthPolicy policy_for_queue_pair(const Hello& hello) const;
+  Task<> on_authenticated(Loop& loop, std::unique_ptr<ServerHandshake> server);
+  Task<> call(Loop& loop, RequesterState* sender, std::stop_token wanted, Connect connect_to);
 
-  /// Runs `chore` under the baton: at once, unless `from` is the agent's loop.
-  void hand_over(const Loop& from, std::function<void()> chore);
+  /// Runs `callback` under the worker lock: at once, unless `from` is the progress thread's loop.
+  void hand_over(const Loop& from, std::function<void()> callback);
 
-  Party party_;
+  LocalInfo local_info_;
   Secret secret_ = random_value<Secret>();
-  Hub* hub_;
+  WorkerTables* tables_;
   SoftDevice* device_;
   Loop* loop_;
   OnArrival on_arrival_;
   FaultPlan faults_;
-  std::uint64_t disturbed_ = 0;
-  bool wants_agent_;
+  std::uint64_t faulty_links_ = 0;
+  bool wants_progress_thread_;
 
-  std::optional<Ports> ports_;
-  std::optional<Door> door_;
+  std::optional<ListenSockets> listen_sockets_;
+  std::optional<Acceptor> acceptor_;
   LoopScope calls_;
-  std::optional<Agent> agent_;
-  std::optional<Door> agents_door_;
+  std::optional<ProgressThread> progress_thread_;
+  std::optional<Acceptor> progress_acceptor_;
 };
 
 /// The key of a queue pair that is called by its raw parameters.

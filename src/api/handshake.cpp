@@ -8,7 +8,7 @@
 namespace verbline::detail {
 namespace {
 
-void encode(Encoder& out, const Introduction& side) {
+void encode(Encoder& out, const PeerInfo& side) {
   out.number(to_bits(side.transports));
   out.number(side.worker_id);
   out.number(side.place.network_id);
@@ -17,7 +17,7 @@ void encode(Encoder& out, const Introduction& side) {
   out.bytes(side.nonce);
 }
 
-void decode(Decoder& in, Introduction& side) {
+void decode(Decoder& in, PeerInfo& side) {
   const auto bits = in.number<std::uint8_t>();
   side.transports = transports_from_bits(bits);
   side.worker_id = in.number<std::uint64_t>();
@@ -52,10 +52,10 @@ Enum decode_enum(Decoder& in, Enum last) {
 
 }  // namespace
 
-Introduction Introduction::of(const Party& party, Transports transports) {
+PeerInfo PeerInfo::of(const LocalInfo& local_info, Transports transports) {
   return {.transports = transports,
-          .worker_id = party.worker_id,
-          .place = party.place,
+          .worker_id = local_info.worker_id,
+          .place = local_info.place,
           .pid = static_cast<std::uint32_t>(::getpid()),
           .nonce = random_value<Secret>()};
 }
@@ -82,40 +82,40 @@ void encode(Encoder& out, const Proof& proof) { out.bytes(proof.digest); }
 
 void decode(Decoder& in, Proof& proof) { proof.digest = in.array<sizeof(Digest)>(); }
 
-void encode(Encoder& out, const Ruling& ruling) {
-  out.number(static_cast<std::uint8_t>(ruling.refusal));
-  out.text(ruling.reason);
-  out.bytes(ruling.proof);
-  out.number(static_cast<std::uint8_t>(ruling.may_send));
-  out.number(ruling.socket_name);
+void encode(Encoder& out, const AuthReply& auth_reply) {
+  out.number(static_cast<std::uint8_t>(auth_reply.refusal));
+  out.text(auth_reply.reason);
+  out.bytes(auth_reply.proof);
+  out.number(static_cast<std::uint8_t>(auth_reply.may_send));
+  out.number(auth_reply.socket_name);
 }
 
-void decode(Decoder& in, Ruling& ruling) {
-  ruling.refusal = decode_enum(in, Errc::unreachable);
-  if (ruling.refusal != no_error && ruling.refusal != Errc::access_denied &&
-      ruling.refusal != Errc::rejected && ruling.refusal != Errc::unreachable) {
+void decode(Decoder& in, AuthReply& auth_reply) {
+  auth_reply.refusal = decode_enum(in, Errc::unreachable);
+  if (auth_reply.refusal != no_error && auth_reply.refusal != Errc::access_denied &&
+      auth_reply.refusal != Errc::rejected && auth_reply.refusal != Errc::unreachable) {
     in.reject();
   }
-  ruling.reason = printable(in.text());
-  ruling.proof = in.array<sizeof(Digest)>();
-  ruling.may_send = in.number<std::uint8_t>() != 0;
-  ruling.socket_name = in.number<std::uint64_t>();
+  auth_reply.reason = printable(in.text());
+  auth_reply.proof = in.array<sizeof(Digest)>();
+  auth_reply.may_send = in.number<std::uint8_t>() != 0;
+  auth_reply.socket_name = in.number<std::uint64_t>();
 }
 
-void encode(Encoder& out, const Choice& choice) {
+void encode(Encoder& out, const TransportRequest& choice) {
   out.number(static_cast<std::uint8_t>(choice.transport));
-  out.text(choice.obstacle);
+  out.text(choice.unavailable_reason);
   encode_block(out, choice.offer);
   encode_block(out, choice.queue_pairs);
-  out.text(choice.verbs_obstacle);
+  out.text(choice.verbs_failure);
 }
 
-void decode(Decoder& in, Choice& choice) {
+void decode(Decoder& in, TransportRequest& choice) {
   choice.transport = decode_enum(in, Transport::verbs);
-  choice.obstacle = printable(in.text());
+  choice.unavailable_reason = printable(in.text());
   choice.offer = decode_block(in);
   choice.queue_pairs = decode_block(in);
-  choice.verbs_obstacle = printable(in.text());
+  choice.verbs_failure = printable(in.text());
 }
 
 Proofs::Proofs(const Digest& key, const Hello& hello, const Challenge& challenge) : key_(key) {
@@ -125,29 +125,29 @@ Proofs::Proofs(const Digest& key, const Hello& hello, const Challenge& challenge
   session_ = sha256(transcript.view());
 }
 
-std::string shm_obstacle(const Party& party, Transports own, Transports peers,
-                         std::uint64_t peer_network_id) {
-  if (!party.settings->transports.contains(Transport::shm)) {
-    return party.settings->why_not(Transport::shm);
+std::string shm_unavailable_reason(const LocalInfo& local_info, Transports own, Transports peers,
+                                   std::uint64_t peer_network_id) {
+  if (!local_info.settings->transports.contains(Transport::shm)) {
+    return local_info.settings->why_not(Transport::shm);
   }
   if (!own.contains(Transport::shm)) {
     return "the options of this connection leave it out";
   }
-  if (!may_be_near(party.place.network_id, peer_network_id)) {
+  if (!may_be_near(local_info.place.network_id, peer_network_id)) {
     return "the peer is on another host, or in another network namespace";
   }
   return peers.contains(Transport::shm) ? "" : "the peer does not offer it";
 }
 
-Error no_common_transport(Transports own, Transports peers, const std::string& obstacle,
-                          const std::string& verbs_obstacle) {
-  if (!verbs_obstacle.empty()) {
+Error no_common_transport(Transports own, Transports peers, const std::string& unavailable_reason,
+                          const std::string& verbs_failure) {
+  if (!verbs_failure.empty()) {
     return make_error(Errc::unreachable, "verbs has failed, and tcp is not allowed: {}",
-                      verbs_obstacle);
+                      verbs_failure);
   }
   return make_error(Errc::unreachable,
                     "no transport is common to this side ({}) and the peer ({}); shm is out: {}",
-                    to_string(own), to_string(peers), obstacle);
+                    to_string(own), to_string(peers), unavailable_reason);
 }
 
 }  // namespace verbline::detail

@@ -34,23 +34,23 @@
 namespace verbline::detail {
 
 /// What a worker brings to its handshakes. Safe to read from any thread.
-struct Party {
+struct LocalInfo {
   std::shared_ptr<const Settings> settings;
   std::uint64_t worker_id = 0;
-  Place place;
+  NamespaceIds place;
   std::chrono::milliseconds keep_alive{};
   std::chrono::milliseconds handshake_timeout{};
   /// Null unless the settings have verbs.
-  std::shared_ptr<verbs::LinkMaker> card{};
+  std::shared_ptr<verbs::LinkFactory> card{};
   std::shared_ptr<std::atomic<std::uint64_t>> callers_refused =
       std::make_shared<std::atomic<std::uint64_t>>();
 };
 
 /// The outcome of a handshake.
-struct Agreement {
-  Wire wire;
+struct HandshakeResult {
+  EstablishedLink established_link;
   Session session;
-  /// See `Choice::offer`.
+  /// See `TransportRequest::offer`.
   std::vector<std::byte> offer;
 };
 
@@ -74,18 +74,18 @@ constexpr bool needs_link(Credential credential) noexcept {
 }
 
 /// What each side says of itself.
-struct Introduction {
-  static Introduction of(const Party& party, Transports transports);
+struct PeerInfo {
+  static PeerInfo of(const LocalInfo& local_info, Transports transports);
 
   Transports transports;
   std::uint64_t worker_id = 0;
-  Place place;
+  NamespaceIds place;
   std::uint32_t pid = 0;
   Secret nonce{};
 };
 
 struct Hello {
-  Introduction caller;
+  PeerInfo caller;
   Credential credential = Credential::listener;
   /// The worker, and the grant or queue pair, that a descriptor named.
   std::uint64_t worker_id = 0;
@@ -93,14 +93,14 @@ struct Hello {
 };
 
 struct Challenge {
-  Introduction answerer;
+  PeerInfo answerer;
 };
 
 struct Proof {
   Digest digest{};
 };
 
-struct Ruling {
+struct AuthReply {
   Errc refusal = no_error;
   std::string reason{};
   Digest proof{};
@@ -110,30 +110,30 @@ struct Ruling {
 };
 
 /// The transport that the caller has set up, and why that is not shm.
-struct Choice {
+struct TransportRequest {
   Transport transport = Transport::tcp;
-  std::string obstacle{};
+  std::string unavailable_reason{};
   /// Between queue pairs that meet at a listener, the payload of this side's descriptor.
   std::vector<std::byte> offer{};
   /// For verbs, the queue pairs of its link; or why setting them up has failed.
   std::vector<std::byte> queue_pairs{};
-  std::string verbs_obstacle{};
+  std::string verbs_failure{};
 };
 
 /// The same from the answerer. On a Unix socket, any transport but shm ends the handshake.
-using Confirmation = Choice;
+using TransportReply = TransportRequest;
 
 void encode(Encoder& out, const Hello& hello);
 void encode(Encoder& out, const Challenge& challenge);
 void encode(Encoder& out, const Proof& proof);
-void encode(Encoder& out, const Ruling& ruling);
-void encode(Encoder& out, const Choice& choice);
+void encode(Encoder& out, const AuthReply& auth_reply);
+void encode(Encoder& out, const TransportRequest& choice);
 
 void decode(Decoder& in, Hello& hello);
 void decode(Decoder& in, Challenge& challenge);
 void decode(Decoder& in, Proof& proof);
-void decode(Decoder& in, Ruling& ruling);
-void decode(Decoder& in, Choice& choice);
+void decode(Decoder& in, AuthReply& auth_reply);
+void decode(Decoder& in, TransportRequest& choice);
 
 /// The proofs that both sides can derive from one secret, which are good for one session.
 class Proofs {
@@ -144,7 +144,7 @@ class Proofs {
   [[nodiscard]] const Digest& session() const noexcept { return session_; }
   [[nodiscard]] Digest of_caller() const { return hmac(key_, {bytes_of("caller"), session_}); }
   [[nodiscard]] Digest of_answerer() const { return hmac(key_, {bytes_of("answerer"), session_}); }
-  [[nodiscard]] Digest ticket() const { return hmac(key_, {bytes_of("ticket"), session_}); }
+  [[nodiscard]] Digest upgrade_token() const { return hmac(key_, {bytes_of("ticket"), session_}); }
 
  private:
   Digest key_{};
@@ -157,8 +157,8 @@ constexpr bool may_be_near(std::uint64_t network_id, std::uint64_t other) noexce
 }
 
 /// Why shm is out of the question with such a peer, or nothing if it is not.
-std::string shm_obstacle(const Party& party, Transports own, Transports peers,
-                         std::uint64_t peer_network_id);
+std::string shm_unavailable_reason(const LocalInfo& local_info, Transports own, Transports peers,
+                                   std::uint64_t peer_network_id);
 
 /// Whether the two have a transport in common that a handshake over TCP leads to.
 constexpr bool share_network_transport(Transports own, Transports peers) noexcept {
@@ -166,8 +166,8 @@ constexpr bool share_network_transport(Transports own, Transports peers) noexcep
          (own.contains(Transport::verbs) && peers.contains(Transport::verbs));
 }
 
-/// The failure when shm is out because of `obstacle`, and nothing else has worked either.
-Error no_common_transport(Transports own, Transports peers, const std::string& obstacle,
-                          const std::string& verbs_obstacle = {});
+/// The failure when shm is out because of `unavailable_reason`, and nothing else has worked either.
+Error no_common_transport(Transports own, Transports peers, const std::string& unavailable_reason,
+                          const std::string& verbs_failure = {});
 
 }  // namespace verbline::detail

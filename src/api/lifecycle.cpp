@@ -27,7 +27,7 @@ namespace detail {
 namespace {
 
 /// Tasks that keep waking each other must not keep the worker from becoming idle.
-constexpr int most_turns_to_wind_down = 1000;
+constexpr int max_turns_to_wind_down = 1000;
 
 }  // namespace
 
@@ -75,7 +75,7 @@ void Lifecycle::after_setup() {
     }
   });
   if (state_ == WorkerState::stopping) {
-    later([this] { wind_down(most_turns_to_wind_down); });
+    later([this] { wind_down(max_turns_to_wind_down); });
   }
 }
 
@@ -87,7 +87,7 @@ void Lifecycle::stop() {
   if (setting_up_) {
     setup_->cancel();
   } else {
-    later([this] { wind_down(most_turns_to_wind_down); });
+    later([this] { wind_down(max_turns_to_wind_down); });
   }
   change(WorkerState::stopping);
 }

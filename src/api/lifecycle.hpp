@@ -19,7 +19,7 @@ namespace verbline::detail {
 ///
 /// The steps that progress makes are posted to the loop's mailbox. So they run outside any task,
 /// and what they throw comes out of `run` or `progress`.
-class Lifecycle : Pinned {
+class Lifecycle : NonMovable {
  public:
   using Callback = std::function<void(WorkerState, WorkerState)>;
 

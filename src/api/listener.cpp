@@ -6,61 +6,61 @@
 
 namespace verbline {
 
-using detail::Application;
-using detail::Listening;
+using detail::ConnRequestImpl;
+using detail::ListenerImpl;
 using detail::unanswered;
 
 namespace {
 
 // These keep what their tasks refer to.
 
-Task<Endpoint> admit(std::unique_ptr<Application> application) {
-  Task<Endpoint> admission = unanswered(application, "accept").admit();
+Task<Endpoint> admit(std::unique_ptr<ConnRequestImpl> request) {
+  Task<Endpoint> admission = unanswered(request, "accept").admit();
   co_return co_await std::move(admission);
 }
 
-Task<> admit(std::unique_ptr<Application> application, detail::Pairing queue_pair) {
-  Task<> admission = unanswered(application, "accept").admit(std::move(queue_pair));
+Task<> admit(std::unique_ptr<ConnRequestImpl> request, detail::QpConnector queue_pair) {
+  Task<> admission = unanswered(request, "accept").admit(std::move(queue_pair));
   co_await std::move(admission);
 }
 
 template <class T>
-Task<T> holding([[maybe_unused]] detail::Ref<Listening> listener, Task<T> task) {
+Task<T> holding([[maybe_unused]] detail::Ref<ListenerImpl> listener, Task<T> task) {
   co_return co_await std::move(task);
 }
 
 }  // namespace
 
-ConnectionRequest::ConnectionRequest(std::unique_ptr<detail::Application> application) noexcept
-    : application_(std::move(application)) {}
+ConnectionRequest::ConnectionRequest(std::unique_ptr<detail::ConnRequestImpl> request) noexcept
+    : request_(std::move(request)) {}
 ConnectionRequest::ConnectionRequest(ConnectionRequest&& other) noexcept = default;
 ConnectionRequest& ConnectionRequest::operator=(ConnectionRequest&& other) noexcept = default;
 ConnectionRequest::~ConnectionRequest() = default;
 
 SocketAddress ConnectionRequest::remote_address() const {
-  return unanswered(application_, "remote_address").remote_address();
+  return unanswered(request_, "remote_address").remote_address();
 }
 
-Task<Endpoint> ConnectionRequest::accept() { return admit(std::move(application_)); }
+Task<Endpoint> ConnectionRequest::accept() { return admit(std::move(request_)); }
 
 bool ConnectionRequest::is_for_queue_pair() const {
-  return unanswered(application_, "is_for_queue_pair").is_for_queue_pair();
+  return unanswered(request_, "is_for_queue_pair").is_for_queue_pair();
 }
 
 Task<> ConnectionRequest::accept(QueuePair& queue_pair) {
-  detail::Pairing pairing = detail::Pairing::of(queue_pair);
-  return admit(std::move(application_), std::move(pairing));
+  detail::QpConnector connector = detail::QpConnector::of(queue_pair);
+  return admit(std::move(request_), std::move(connector));
 }
 
 void ConnectionRequest::reject(std::string_view reason) {
-  Application& application = unanswered(application_, "reject");
+  ConnRequestImpl& request = unanswered(request_, "reject");
   if (!reason.empty()) {
-    application.explain(reason);
+    request.explain(reason);
   }
-  application_.reset();
+  request_.reset();
 }
 
-Listener::Listener(detail::Ref<Listening> state) noexcept : state_(std::move(state)) {}
+Listener::Listener(detail::Ref<ListenerImpl> state) noexcept : state_(std::move(state)) {}
 
 Listener& Listener::operator=(Listener&& other) noexcept {
   Listener old(std::move(other));
@@ -86,7 +86,7 @@ Task<Endpoint> Listener::accept() {
 
 Task<> Listener::accept(QueuePair& queue_pair) {
   return holding(state_,
-                 held(state_, "accept", "listener").accept(detail::Pairing::of(queue_pair)));
+                 held(state_, "accept", "listener").accept(detail::QpConnector::of(queue_pair)));
 }
 
 }  // namespace verbline

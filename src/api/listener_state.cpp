@@ -12,7 +12,7 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t most_waiting = 1024;
+constexpr std::size_t max_waiting = 1024;
 
 /// When callers have taken this long, `accept` turns to as many again.
 constexpr std::chrono::milliseconds stall(100);
@@ -31,32 +31,32 @@ Fd listen_on(const Settings& settings, const SocketAddress& address) {
   }
 }
 
-void check_same_worker(const WorkerCore& worker, const Pairing& queue_pair) {
+void check_same_worker(const WorkerCore& worker, const QpConnector& queue_pair) {
   if (&worker != &queue_pair.worker()) {
     throw make_error(Errc::invalid_argument, "accept: the queue pair is another worker's");
   }
 }
 
-bool has_hung_up(const std::unique_ptr<Applicant>& applicant) noexcept {
-  return applicant->parley().has_hung_up();
+bool has_hung_up(const std::unique_ptr<ServerHandshake>& server) noexcept {
+  return server->handshake_socket().has_hung_up();
 }
 
-bool came_for_queue_pair(const Applicant& applicant) noexcept {
-  return applicant.hello().credential == Credential::listener_for_queue_pair;
+bool came_for_queue_pair(const ServerHandshake& server) noexcept {
+  return server.hello().credential == Credential::listener_for_queue_pair;
 }
 
-void check_purpose(Applicant& applicant, bool with_queue_pair) {
-  if (came_for_queue_pair(applicant) != with_queue_pair) {
-    applicant.refuse(Errc::rejected, with_queue_pair
-                                         ? "the listener accepts a queue pair, not an endpoint"
-                                         : "the listener accepts an endpoint, not a queue pair");
+void check_purpose(ServerHandshake& server, bool with_queue_pair) {
+  if (came_for_queue_pair(server) != with_queue_pair) {
+    server.refuse(Errc::rejected, with_queue_pair
+                                      ? "the listener accepts a queue pair, not an endpoint"
+                                      : "the listener accepts an endpoint, not a queue pair");
     throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
                      with_queue_pair ? "an endpoint" : "a queue pair");
   }
 }
 
-Error accept_failure(const Applicant& applicant, const Error& cause) {
-  return in_context("accept of " + to_string(applicant.remote_address()), cause);
+Error accept_failure(const ServerHandshake& server, const Error& cause) {
+  return in_context("accept of " + to_string(server.remote_address()), cause);
 }
 
 template <class T>
@@ -66,103 +66,106 @@ T take_oldest(std::deque<T>& queue) noexcept {
   return oldest;
 }
 
-class OwnApplication final : public Application {
+class NativeConnRequest final : public ConnRequestImpl {
  public:
-  OwnApplication(Ref<WorkerCore> worker, std::unique_ptr<Applicant> applicant) noexcept
-      : worker_(std::move(worker)), applicant_(std::move(applicant)) {}
+  NativeConnRequest(Ref<WorkerCore> worker, std::unique_ptr<ServerHandshake> server) noexcept
+      : worker_(std::move(worker)), server_(std::move(server)) {}
 
   [[nodiscard]] SocketAddress remote_address() const override {
-    return applicant_->remote_address().socket_address();
+    return server_->remote_address().socket_address();
   }
   [[nodiscard]] bool is_for_queue_pair() const noexcept override {
-    return came_for_queue_pair(*applicant_);
+    return came_for_queue_pair(*server_);
   }
   void explain(std::string_view reason) override {
-    applicant_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
+    server_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
   }
 
   Task<Endpoint> admit() override {
     worker_->check_alive("accept");
-    check_purpose(*applicant_, false);
-    Task<Agreement> handshake = shake_hands({});
-    Agreement agreement = co_await std::move(handshake);
-    co_return worker_->adopt(std::move(agreement));
+    check_purpose(*server_, false);
+    Task<HandshakeResult> handshake = shake_hands({});
+    HandshakeResult established = co_await std::move(handshake);
+    co_return worker_->adopt(std::move(established));
   }
 
-  Task<> admit(Pairing queue_pair) override {
+  Task<> admit(QpConnector queue_pair) override {
     worker_->check_alive("accept");
-    check_purpose(*applicant_, true);
+    check_purpose(*server_, true);
     check_same_worker(*worker_, queue_pair);
-    Task<Agreement> handshake = shake_hands(queue_pair.offer());
-    const Agreement agreement = co_await std::move(handshake);
-    queue_pair.take_up(agreement.offer, applicant_->hello().caller.transports);
+    Task<HandshakeResult> handshake = shake_hands(queue_pair.offer());
+    const HandshakeResult established = co_await std::move(handshake);
+    queue_pair.connect_to_peer(established.offer, server_->hello().caller.transports);
   }
 
  private:
-  Task<Agreement> shake_hands(std::vector<std::byte> offer) {
-    Task<Agreement> handshake = applicant_->admit(std::move(offer));
-    Result<Agreement> agreement = co_await as_result(worker_->unless_stopped(std::move(handshake)));
-    if (!agreement) {
-      throw accept_failure(*applicant_, agreement.error());
+  Task<HandshakeResult> shake_hands(std::vector<std::byte> offer) {
+    Task<HandshakeResult> handshake = server_->admit(std::move(offer));
+    Result<HandshakeResult> established =
+        co_await as_result(worker_->unless_stopped(std::move(handshake)));
+    if (!established) {
+      throw accept_failure(*server_, established.error());
     }
-    co_return std::move(agreement).value();
+    co_return std::move(established).value();
   }
 
   Ref<WorkerCore> worker_;
-  std::unique_ptr<Applicant> applicant_;
+  std::unique_ptr<ServerHandshake> server_;
 };
 
 }  // namespace
 
-ListenerState::ListenerState(WorkerCore& worker, const SocketAddress& address, std::string_view key)
-    : Listening(worker),
-      socket_(listen_on(*worker.party().settings, address)),
+NativeListener::NativeListener(WorkerCore& worker, const SocketAddress& address,
+                               std::string_view key)
+    : ListenerImpl(worker),
+      socket_(listen_on(*worker.local_info().settings, address)),
       address_(tcp::local_address(socket_)),
       admissions_(std::in_place, worker.loop()) {
-  const auto terms_for = [digest = sha256(bytes_of(key))](const Hello& hello) {
+  const auto policy_for = [digest = sha256(bytes_of(key))](const Hello& hello) {
     if (!is_for_listener(hello.credential)) {
       throw make_error(Errc::unreachable, "the worker is gone, and a listener has its port");
     }
-    return Terms{.key = digest};
+    return AuthPolicy{.key = digest};
   };
-  door_
-      .emplace(worker.loop(), worker.party(), terms_for,
-               [this](std::unique_ptr<Applicant> caller) { return enqueue(std::move(caller)); })
+  acceptor_
+      .emplace(
+          worker.loop(), worker.local_info(), policy_for,
+          [this](std::unique_ptr<ServerHandshake> caller) { return enqueue(std::move(caller)); })
       .serve(socket_, Transport::tcp);
 }
 
-Task<> ListenerState::enqueue(std::unique_ptr<Applicant> applicant) {
-  if (waiting_.size() == most_waiting) {
+Task<> NativeListener::enqueue(std::unique_ptr<ServerHandshake> server) {
+  if (waiting_.size() == max_waiting) {
     std::erase_if(waiting_, has_hung_up);
   }
-  if (waiting_.size() == most_waiting) {
-    applicant->refuse(Errc::rejected, "too many connections are waiting for the listener");
+  if (waiting_.size() == max_waiting) {
+    server->refuse(Errc::rejected, "too many connections are waiting for the listener");
   } else {
-    waiting_.push_back(std::move(applicant));
+    waiting_.push_back(std::move(server));
     changed_.notify_all();
   }
   co_return;
 }
 
-std::unique_ptr<Application> ListenerState::take_application() {
+std::unique_ptr<ConnRequestImpl> NativeListener::take_request() {
   if (waiting_.empty()) {
     return nullptr;
   }
-  return std::make_unique<OwnApplication>(worker_, take_oldest(waiting_));
+  return std::make_unique<NativeConnRequest>(worker_, take_oldest(waiting_));
 }
 
-Task<> ListenerState::accept(Pairing queue_pair) {
+Task<> NativeListener::accept(QpConnector queue_pair) {
   check_same_worker(*worker_, queue_pair);
   while (true) {
     check_open("accept");
     static_cast<void>(queue_pair.offer());  // Its own faults are not the peer's.
     std::erase_if(invited_, has_hung_up);
     if (invited_.empty()) {
-      co_await advance(&ListenerState::invite_oldest);
+      co_await advance(&NativeListener::invite_oldest);
       continue;
     }
-    OwnApplication application(worker_, take_oldest(invited_));
-    Task<> admission = application.admit(queue_pair);
+    NativeConnRequest request(worker_, take_oldest(invited_));
+    Task<> admission = request.admit(queue_pair);
     const Result<void> admitted = co_await as_result(std::move(admission));
     if (admitted) {
       co_return;
@@ -171,16 +174,16 @@ Task<> ListenerState::accept(Pairing queue_pair) {
   }
 }
 
-Task<Endpoint> ListenerState::accept() {
+Task<Endpoint> NativeListener::accept() {
   check_open("accept");
   while (admitted_.empty()) {
-    co_await advance(&ListenerState::admit_oldest);
+    co_await advance(&NativeListener::admit_oldest);
     check_open("accept");
   }
   co_return take_oldest(admitted_);
 }
 
-Task<> ListenerState::advance(Admission admission) {
+Task<> NativeListener::advance(Admission admission) {
   const Clock::time_point stalled_at = last_admission_began_ + stall;
   if (waiting_.empty()) {
     co_await changed_.wait("accept");
@@ -195,7 +198,7 @@ Task<> ListenerState::advance(Admission admission) {
   }
 }
 
-Task<> ListenerState::attempt(Admission admission) {
+Task<> NativeListener::attempt(Admission admission) {
   last_admission_began_ = Clock::now();
   Task<> handshake = (this->*admission)();
   const Result<void> outcome = co_await as_result(std::move(handshake));
@@ -206,30 +209,30 @@ Task<> ListenerState::attempt(Admission admission) {
   changed_.notify_all();
 }
 
-Task<> ListenerState::admit_oldest() {
-  OwnApplication application(worker_, take_oldest(waiting_));
-  Endpoint endpoint = co_await application.admit();
+Task<> NativeListener::admit_oldest() {
+  NativeConnRequest request(worker_, take_oldest(waiting_));
+  Endpoint endpoint = co_await request.admit();
   admitted_.push_back(std::move(endpoint));
 }
 
-Task<> ListenerState::invite_oldest() {
-  std::unique_ptr<Applicant> applicant = take_oldest(waiting_);
-  check_purpose(*applicant, true);
-  const Result<void> invited = co_await as_result(applicant->invite());
+Task<> NativeListener::invite_oldest() {
+  std::unique_ptr<ServerHandshake> server = take_oldest(waiting_);
+  check_purpose(*server, true);
+  const Result<void> invited = co_await as_result(server->invite());
   if (!invited) {
-    throw accept_failure(*applicant, invited.error());
+    throw accept_failure(*server, invited.error());
   }
-  invited_.push_back(std::move(applicant));
+  invited_.push_back(std::move(server));
 }
 
-void ListenerState::on_closed() noexcept {
-  door_.reset();
+void NativeListener::on_closed() noexcept {
+  acceptor_.reset();
   admissions_.reset();
   waiting_.clear();
   admitted_.clear();
   invited_.clear();
   // Closing alone would not free the port while a forked child holds the socket too.
-  if (!origin_.forked()) {
+  if (!generation_.forked()) {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
   socket_ = Fd();

@@ -11,21 +11,21 @@
 namespace verbline::detail {
 
 /// A listener for Verbline peers.
-class ListenerState final : public Listening {
+class NativeListener final : public ListenerImpl {
  public:
-  ListenerState(WorkerCore& worker, const SocketAddress& address, std::string_view key);
+  NativeListener(WorkerCore& worker, const SocketAddress& address, std::string_view key);
 
   [[nodiscard]] SocketAddress address() const override { return address_.socket_address(); }
   Task<Endpoint> accept() override;
-  Task<> accept(Pairing queue_pair) override;
+  Task<> accept(QpConnector queue_pair) override;
 
  private:
-  std::unique_ptr<Application> take_application() override;
+  std::unique_ptr<ConnRequestImpl> take_request() override;
   void on_closed() noexcept override;
-  Task<> enqueue(std::unique_ptr<Applicant> applicant);
+  Task<> enqueue(std::unique_ptr<ServerHandshake> server);
 
   /// Takes the oldest caller as far through its handshake as it can go without an `accept`.
-  using Admission = Task<> (ListenerState::*)();
+  using Admission = Task<> (NativeListener::*)();
   Task<> admit_oldest();
   Task<> invite_oldest();
 
@@ -35,15 +35,15 @@ class ListenerState final : public Listening {
 
   Fd socket_;
   IpAddress address_;
-  Origin origin_;
-  std::deque<std::unique_ptr<Applicant>> waiting_;
+  ForkGeneration generation_;
+  std::deque<std::unique_ptr<ServerHandshake>> waiting_;
   /// `accept` has let these in, and not given them out yet.
   std::deque<Endpoint> admitted_;
   /// These came for a queue pair, and wait only to be offered one.
-  std::deque<std::unique_ptr<Applicant>> invited_;
+  std::deque<std::unique_ptr<ServerHandshake>> invited_;
   Clock::time_point last_admission_began_;
   std::optional<LoopScope> admissions_;
-  std::optional<Door> door_;
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace verbline::detail

@@ -6,27 +6,27 @@
 
 namespace verbline::detail {
 
-Listening::Listening(WorkerCore& worker) noexcept : worker_(worker) {
+ListenerImpl::ListenerImpl(WorkerCore& worker) noexcept : worker_(worker) {
   worker.listeners().push_back(*this);
 }
 
-Task<ConnectionRequest> Listening::next_request() {
+Task<ConnectionRequest> ListenerImpl::next_request() {
   while (true) {
     check_open("next_request");
-    if (std::unique_ptr<Application> application = take_application()) {
-      co_return Internals::make<ConnectionRequest>(std::move(application));
+    if (std::unique_ptr<ConnRequestImpl> request = take_request()) {
+      co_return Internals::make<ConnectionRequest>(std::move(request));
     }
     co_await changed_.wait("next_request");
   }
 }
 
-void Listening::check_open(const char* operation) const {
+void ListenerImpl::check_open(const char* operation) const {
   if (closed_because_ != nullptr) {
     throw make_error(Errc::closed, "{}: {}", operation, closed_because_);
   }
 }
 
-void Listening::close(const char* why) noexcept {
+void ListenerImpl::close(const char* why) noexcept {
   if (closed_because_ == nullptr) {
     closed_because_ = why;
     unlink();

@@ -12,37 +12,37 @@
 namespace verbline::detail {
 
 /// What stands behind a `ConnectionRequest`. Destroying it unanswered rejects the peer.
-class Application : Pinned {
+class ConnRequestImpl : NonMovable {
  public:
-  virtual ~Application() = default;
+  virtual ~ConnRequestImpl() = default;
 
   [[nodiscard]] virtual SocketAddress remote_address() const = 0;
   [[nodiscard]] virtual bool is_for_queue_pair() const noexcept = 0;
 
   /// These complete the handshake. The application outlives the task.
   virtual Task<Endpoint> admit() = 0;
-  virtual Task<> admit(Pairing queue_pair) = 0;
+  virtual Task<> admit(QpConnector queue_pair) = 0;
 
   /// Says why it is about to be rejected, if the peer can be told.
   virtual void explain(std::string_view reason) = 0;
 };
 
 /// What stands behind a `Listener`. Whoever awaits one of its tasks holds a share in it.
-class Listening : public Counted, public Hook<WorkerCore> {
+class ListenerImpl : public Counted, public Hook<WorkerCore> {
  public:
   [[nodiscard]] virtual SocketAddress address() const = 0;
   virtual Task<Endpoint> accept() = 0;
-  virtual Task<> accept(Pairing queue_pair) = 0;
+  virtual Task<> accept(QpConnector queue_pair) = 0;
   Task<ConnectionRequest> next_request();
 
   /// `why` is a literal.
   void close(const char* why) noexcept;
 
  protected:
-  explicit Listening(WorkerCore& worker) noexcept;
+  explicit ListenerImpl(WorkerCore& worker) noexcept;
 
   /// The oldest, or null.
-  virtual std::unique_ptr<Application> take_application() = 0;
+  virtual std::unique_ptr<ConnRequestImpl> take_request() = 0;
   virtual void on_closed() noexcept = 0;
 
   void check_open(const char* operation) const;

@@ -7,18 +7,18 @@
 
 namespace verbline {
 
-using detail::Entry;
 using detail::KeyedMkey;
+using detail::WorkerGuard;
 
 Mkey::Mkey(ProtectionDomain& domain, const MkeyOptions& options) {
   detail::Domain& own = held(domain.domain_.share(), "Mkey", "domain");
-  if (options.max_entries == 0 || options.max_entries > detail::most_layout_entries) {
+  if (options.max_entries == 0 || options.max_entries > detail::max_layout_entries) {
     throw detail::make_error(Errc::invalid_argument, "max_entries is {}, and must be from 1 to {}",
-                             options.max_entries, detail::most_layout_entries);
+                             options.max_entries, detail::max_layout_entries);
   }
   MkeyOptions rounded = options;
   rounded.max_entries = static_cast<std::uint32_t>(detail::round_up(options.max_entries, 4));
-  const Entry entry(own.device().loop());
+  const WorkerGuard locked(own.device().loop());
   mkey_ = detail::Handle(own.make_mkey(rounded));
 }
 
@@ -36,7 +36,7 @@ RemoteAddress Mkey::remote(std::uint64_t offset) const {
 
 std::uint64_t Mkey::size() const {
   const KeyedMkey& mkey = held(mkey_.share(), "size", "mkey");
-  const Entry entry(mkey.device().loop());
+  const WorkerGuard locked(mkey.device().loop());
   mkey.device().refresh();
   return mkey.state->settings()->wire_size();
 }
@@ -45,11 +45,11 @@ Support Mkey::support() const { return held(mkey_.share(), "support", "mkey").su
 
 std::optional<SignatureError> Mkey::take_error() {
   KeyedMkey& mkey = held(mkey_.share(), "take_error", "mkey");
-  const Entry entry(mkey.device().loop());
+  const WorkerGuard locked(mkey.device().loop());
   // A card tells of an error among the completions.
   mkey.device().refresh();
   const std::optional<SignatureError> error = mkey.state->take_error();
-  return error ? error : mkey.take_card_error();
+  return error ? error : mkey.take_device_error();
 }
 
 }  // namespace verbline

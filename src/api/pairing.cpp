@@ -39,58 +39,58 @@ IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
 
 }  // namespace
 
-Pairing Pairing::of(const QueuePair& queue_pair) {
+QpConnector QpConnector::of(const QueuePair& queue_pair) {
   return {queue_pair.worker_,
           Ref(held(queue_pair.queue_pair_.share(), "connecting", "queue pair"))};
 }
 
-verbs::CardPair& Pairing::for_rdma_cm() const {
+verbs::HwQpBase& QpConnector::for_rdma_cm() const {
   static_cast<void>(worker_->card());
-  return on_card();
+  return hw_qp();
 }
 
-void Pairing::check_kind(bool peer_is_on_card) const {
-  if (peer_is_on_card != worker_->has_card()) {
+void QpConnector::check_kind(bool peer_is_hardware) const {
+  if (peer_is_hardware != worker_->has_hw_device()) {
     throw queue_->describe(
         "connect",
         make_error(Errc::unreachable,
                    "{} queue pair is on a card and the other in software; leave verbs out of that "
                    "side's VERBLINE_TRANSPORTS to have both in software",
-                   peer_is_on_card ? "the peer's" : "this"));
+                   peer_is_hardware ? "the peer's" : "this"));
   }
 }
 
-DescriptorData Pairing::describe() const {
-  if (worker_->has_card()) {
+DescriptorData QpConnector::describe() const {
+  if (worker_->has_hw_device()) {
     // No port is opened, and the secret opens nothing.
     const QueuePairParameters own = parameters();
-    const Party& party = worker_->party();
+    const LocalInfo& local_info = worker_->local_info();
     return {.kind = Descriptor::Kind::queue_pair,
-            .worker = {.worker_id = party.worker_id,
-                       .network_id = party.place.network_id,
+            .worker = {.worker_id = local_info.worker_id,
+                       .network_id = local_info.place.network_id,
                        .transports = Transport::verbs,
                        .addresses = {}},
             .queue_pair = own.number,
             .psn = own.psn,
             .card = verbs::port_of(own)};
   }
-  DescriptorData data = worker_->gateway("descriptor").served_address();
-  const Entry entry(queue_->loop());
+  DescriptorData data = worker_->connection_manager("descriptor").served_address();
+  const WorkerGuard locked(queue_->loop());
   data.kind = Descriptor::Kind::queue_pair;
-  data.secret = static_cast<SoftQueue&>(*queue_).open(false);
+  data.secret = static_cast<SoftQp&>(*queue_).open(false);
   data.queue_pair = queue_->number();
   data.psn = queue_->psn();
   return data;
 }
 
-QueuePairParameters Pairing::parameters() const {
-  if (worker_->has_card()) {
+QueuePairParameters QpConnector::parameters() const {
+  if (worker_->has_hw_device()) {
     worker_->check_alive("parameters");
-    const Entry entry(queue_->loop());
-    return on_card().parameters();
+    const WorkerGuard locked(queue_->loop());
+    return hw_qp().parameters();
   }
-  const WorkerAddress worker = worker_->gateway("parameters").served_address().worker;
-  const Entry entry(queue_->loop());
+  const WorkerAddress worker = worker_->connection_manager("parameters").served_address().worker;
+  const WorkerGuard locked(queue_->loop());
   linked().open(true);
   QueuePairParameters parameters{.number = queue_->number(), .psn = queue_->psn()};
   if (worker.addresses.empty()) {
@@ -104,18 +104,19 @@ QueuePairParameters Pairing::parameters() const {
   return parameters;
 }
 
-void Pairing::connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dial) const {
-  Gateway& gateway = worker_->gateway("connect");
-  gateway.served_address();
+void QpConnector::connect(std::uint32_t number, std::uint32_t psn,
+                          ConnectionManager::Connect connect_to) const {
+  ConnectionManager& connection_manager = worker_->connection_manager("connect");
+  connection_manager.served_address();
   std::stop_token wanted;
   {
-    const Entry entry(queue_->loop());
+    const WorkerGuard locked(queue_->loop());
     wanted = linked().connect(number, psn);
   }
-  gateway.call_for(linked(), std::move(wanted), std::move(dial));
+  connection_manager.call_for(linked(), std::move(wanted), std::move(connect_to));
 }
 
-void Pairing::connect(const Descriptor& peer, Transports wanted) const {
+void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
   if (peer.kind() != Descriptor::Kind::queue_pair) {
     throw queue_->describe("connect",
                            Error(Errc::invalid_argument, "the descriptor names no queue pair"));
@@ -126,64 +127,67 @@ void Pairing::connect(const Descriptor& peer, Transports wanted) const {
     connect(verbs::pair_at(*data.card, data.queue_pair, data.psn));
     return;
   }
-  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const Party& party) {
-    return dial(loop, party, peer, wanted);
+  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local_info) {
+    return connect_to(loop, local_info, peer, wanted);
   });
 }
 
-void Pairing::connect(const QueuePairParameters& peer) const {
+void QpConnector::connect(const QueuePairParameters& peer) const {
   // On InfiniBand, a LID will do.
   if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits ||
-      (peer.gid == Gid{} && !worker_->has_card())) {
+      (peer.gid == Gid{} && !worker_->has_hw_device())) {
     throw queue_->describe(
         "connect", Error(Errc::invalid_argument,
                          "the number and the PSN must have 24 bits, and the GID must not be zero"));
   }
-  if (worker_->has_card()) {
+  if (worker_->has_hw_device()) {
     worker_->check_alive("connect");
-    const Entry entry(queue_->loop());
-    on_card().connect(peer);
+    const WorkerGuard locked(queue_->loop());
+    hw_qp().connect(peer);
     return;
   }
   check_kind(peer.mtu != 0);
-  connect(peer.number, peer.psn, [peer](Loop& loop, const Party& party) {
-    Claim claim{.credential = Credential::raw_queue_pair,
-                .object_id = peer.number,
-                .key = raw_key(peer.number, peer.psn)};
+  connect(peer.number, peer.psn, [peer](Loop& loop, const LocalInfo& local_info) {
+    Credentials credentials{.credential = Credential::raw_queue_pair,
+                            .object_id = peer.number,
+                            .key = raw_key(peer.number, peer.psn)};
     if (peer.lid != 0) {
-      return dial(loop, party, from_gid(peer.gid, peer.lid).socket_address(), std::move(claim), {});
+      return connect_to(loop, local_info, from_gid(peer.gid, peer.lid).socket_address(),
+                        std::move(credentials), {});
     }
     WorkerAddress worker;
     worker.transports = Transport::shm;
     std::memcpy(&worker.worker_id, &peer.gid[worker_id_offset], sizeof worker.worker_id);
-    return dial(loop, party, std::move(worker), std::move(claim), {});
+    return connect_to(loop, local_info, std::move(worker), std::move(credentials), {});
   });
 }
 
-std::vector<std::byte> Pairing::offer() const {
+std::vector<std::byte> QpConnector::offer() const {
   worker_->check_alive("connect");
   {
-    const Entry entry(queue_->loop());
+    const WorkerGuard locked(queue_->loop());
     queue_->check_unconnected();
   }
   return encode_payload(describe());
 }
 
-void Pairing::take_up(Bytes offer, Transports wanted) const {
+void QpConnector::connect_to_peer(Bytes offer, Transports wanted) const {
   connect(make_descriptor(decode_payload(offer)), wanted);
 }
 
-Task<> Pairing::call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted) {
+Task<> QpConnector::call_listener(QpConnector self, SocketAddress address, Digest key,
+                                  Transports wanted) {
   WorkerCore& worker = *self.worker_;
-  Claim claim{.credential = Credential::listener_for_queue_pair, .key = key, .offer = self.offer()};
-  Task<Agreement> handshake =
-      dial(worker.loop(), worker.party(), address, std::move(claim), wanted);
-  const Result<Agreement> agreement =
+  Credentials credentials{
+      .credential = Credential::listener_for_queue_pair, .key = key, .offer = self.offer()};
+  Task<HandshakeResult> handshake =
+      connect_to(worker.loop(), worker.local_info(), address, std::move(credentials), wanted);
+  const Result<HandshakeResult> established =
       co_await as_result(worker.unless_stopped(std::move(handshake)));
-  if (!agreement) {
-    throw in_context("connect to " + printable(to_string(address)), agreement.error());
+  if (!established) {
+    throw in_context("connect to " + printable(to_string(address)), established.error());
   }
-  self.take_up(agreement.value().offer, wanted);
+  self.connect_to_peer(established.value().offer, wanted);
 }
 
 }  // namespace verbline::detail

@@ -12,14 +12,14 @@
 namespace verbline::detail {
 
 /// The ways in which a queue pair is named, and connected to another.
-class Pairing {
+class QpConnector {
  public:
   /// Of a DC target, only `describe` may be called.
-  Pairing(Ref<WorkerCore> worker, Ref<Queue> queue) noexcept
+  QpConnector(Ref<WorkerCore> worker, Ref<Qp> queue) noexcept
       : worker_(std::move(worker)), queue_(std::move(queue)) {}
 
   /// Throws `invalid_argument` for an empty handle.
-  static Pairing of(const QueuePair& queue_pair);
+  static QpConnector of(const QueuePair& queue_pair);
 
   [[nodiscard]] const WorkerCore& worker() const noexcept { return *worker_; }
 
@@ -33,26 +33,28 @@ class Pairing {
   [[nodiscard]] std::vector<std::byte> offer() const;
 
   /// Connects to what the peer has offered.
-  void take_up(Bytes offer, Transports wanted) const;
+  void connect_to_peer(Bytes offer, Transports wanted) const;
 
   /// Throws as `WorkerCore::card` does.
-  [[nodiscard]] verbs::CardPair& for_rdma_cm() const;
+  [[nodiscard]] verbs::HwQpBase& for_rdma_cm() const;
 
-  static Task<> call_listener(Pairing self, SocketAddress address, Digest key, Transports wanted);
+  static Task<> call_listener(QpConnector self, SocketAddress address, Digest key,
+                              Transports wanted);
 
  private:
   // It is the one or the other, as its worker has a card or not.
-  [[nodiscard]] verbs::CardPair& on_card() const noexcept {
-    return static_cast<verbs::CardPair&>(*queue_);
+  [[nodiscard]] verbs::HwQpBase& hw_qp() const noexcept {
+    return static_cast<verbs::HwQpBase&>(*queue_);
   }
-  [[nodiscard]] LinkedQueue& linked() const noexcept { return static_cast<LinkedQueue&>(*queue_); }
+  [[nodiscard]] SoftRcQp& linked() const noexcept { return static_cast<SoftRcQp&>(*queue_); }
 
   /// Throws unless the peer is of the same kind.
-  void check_kind(bool peer_is_on_card) const;
-  void connect(std::uint32_t number, std::uint32_t psn, Gateway::Dial dial) const;
+  void check_kind(bool peer_is_hardware) const;
+  void connect(std::uint32_t number, std::uint32_t psn,
+               ConnectionManager::Connect connect_to) const;
 
   Ref<WorkerCore> worker_;
-  Ref<Queue> queue_;
+  Ref<Qp> queue_;
 };
 
 }  // namespace verbline::detail

@@ -10,7 +10,7 @@
 #include "backends/tcp/tcp_socket.hpp"
 
 namespace verbline::detail {
-void Parley::send(Bytes body, const Fd& file) const {
+void HandshakeSocket::send(Bytes body, const Fd& file) const {
   const Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
   Encoder message;
   message.bytes(bytes_of(preamble));
@@ -21,7 +21,7 @@ void Parley::send(Bytes body, const Fd& file) const {
   }
 }
 
-Task<> Parley::receive() {
+Task<> HandshakeSocket::receive() {
   file_ = Fd();
   Preamble preamble;
   co_await read_exactly(mutable_bytes_of(preamble));
@@ -37,14 +37,14 @@ Task<> Parley::receive() {
         "the peer speaks wire version {}, and this side {}; both need the same release of Verbline",
         preamble.version, wire_version);
   }
-  if (preamble.size > largest_body) {
+  if (preamble.size > max_body) {
     throw make_error(Errc::protocol_error, "the peer sent a handshake of {} bytes", preamble.size);
   }
   body_.resize(preamble.size);
   co_await read_exactly(body_);
 }
 
-Task<> Parley::read_exactly(MutableBytes space) {
+Task<> HandshakeSocket::read_exactly(MutableBytes space) {
   while (!space.empty()) {
     const ssize_t got = shm::receive_with_file(socket_, space, file_);
     if (got > 0) {
@@ -59,46 +59,48 @@ Task<> Parley::read_exactly(MutableBytes space) {
   }
 }
 
-bool Parley::has_hung_up() const noexcept {
+bool HandshakeSocket::has_hung_up() const noexcept {
   pollfd watch{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
   return ::poll(&watch, 1, 0) > 0;
 }
 
-Wire Parley::into_network(const Party& party, Transports own, const Introduction& peer,
-                          const std::string& obstacle, VerbsAttempt& verbs) {
+EstablishedLink HandshakeSocket::into_network(const LocalInfo& local_info, Transports own,
+                                              const PeerInfo& peer,
+                                              const std::string& unavailable_reason,
+                                              VerbsAttempt& verbs) {
   const bool has_tcp = own.contains(Transport::tcp) && peer.transports.contains(Transport::tcp);
   if (kind_ != Transport::tcp || (!verbs.is_alive() && !has_tcp)) {
-    throw no_common_transport(own, peer.transports, obstacle, verbs.obstacle());
+    throw no_common_transport(own, peer.transports, unavailable_reason, verbs.unavailable_reason());
   }
-  Wire wire;
-  wire.place = to_string(tcp::remote_address(socket_));
-  wire.reason = "shm is not used: " + obstacle;
+  EstablishedLink established_link;
+  established_link.place = to_string(tcp::remote_address(socket_));
+  established_link.reason = "shm is not used: " + unavailable_reason;
   // A false pid could only end this very connection.
-  if (same_id(party.place.pid_space_id, peer.place.pid_space_id)) {
-    wire.process = Process::open(static_cast<pid_t>(peer.pid));
+  if (same_id(local_info.place.pid_space_id, peer.place.pid_space_id)) {
+    established_link.process = Process::open(static_cast<pid_t>(peer.pid));
   }
   if (verbs.is_alive()) {
-    wire.link = verbs.finish(std::move(socket_));
-    return wire;
+    established_link.link = verbs.finish(std::move(socket_));
+    return established_link;
   }
-  if (!verbs.obstacle().empty()) {
-    wire.reason += "; verbs is not used: " + verbs.obstacle();
+  if (!verbs.unavailable_reason().empty()) {
+    established_link.reason += "; verbs is not used: " + verbs.unavailable_reason();
     loop_->log().write(LogLevel::warning, "the connection to {} falls back from verbs to tcp: {}",
-                       wire.place, verbs.obstacle());
+                       established_link.place, verbs.unavailable_reason());
   }
-  wire.link = std::make_unique<tcp::TcpLink>(std::move(socket_), party.keep_alive);
-  return wire;
+  established_link.link = std::make_unique<tcp::TcpLink>(std::move(socket_), local_info.keep_alive);
+  return established_link;
 }
 
-Wire Parley::into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket) {
+EstablishedLink HandshakeSocket::into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket) {
   Fd socket = side_socket ? std::move(side_socket) : std::move(socket_);
   const pid_t pid = shm::peer_credentials(socket).pid;
-  Wire wire;
-  wire.place = pid != 0 ? fmt::format("process {}", pid) : "a process on this host";
-  wire.reason = "both sides are on one host" + link->open(std::move(socket));
-  wire.process = link->process();
-  wire.link = std::move(link);
-  return wire;
+  EstablishedLink established_link;
+  established_link.place = pid != 0 ? fmt::format("process {}", pid) : "a process on this host";
+  established_link.reason = "both sides are on one host" + link->open(std::move(socket));
+  established_link.process = link->process();
+  established_link.link = std::move(link);
+  return established_link;
 }
 
 }  // namespace verbline::detail

@@ -19,7 +19,7 @@ namespace verbline::detail {
 inline constexpr std::uint16_t wire_version = 2;
 
 /// The longest message of a handshake. It has room for a descriptor with all its addresses.
-inline constexpr std::uint16_t largest_body = 2048;
+inline constexpr std::uint16_t max_body = 2048;
 
 /// What precedes each message of a handshake, in every version.
 struct Preamble {
@@ -31,19 +31,19 @@ struct Preamble {
 };
 
 /// The socket of a handshake. It reads no byte past a message, since frames follow the last.
-class Parley {
+class HandshakeSocket {
  public:
   /// `socket` is a Unix one for shm.
-  Parley(Loop& loop, Fd socket, Transport kind) noexcept
+  HandshakeSocket(Loop& loop, Fd socket, Transport kind) noexcept
       : loop_(&loop), socket_(std::move(socket)), kind_(kind) {}
 
   [[nodiscard]] const Fd& socket() const noexcept { return socket_; }
   [[nodiscard]] Transport kind() const noexcept { return kind_; }
 
-  /// A message is so small that the socket always has room. If the peer has gone, the next `hear`
+  /// A message is so small that the socket always has room. If the peer has gone, the next `recv`
   /// says so.
   template <class Message>
-  void say(const Message& message, const Fd& file = Fd()) const {
+  void send(const Message& message, const Fd& file = Fd()) const {
     Encoder body;
     encode(body, message);
     send(body.view(), file);
@@ -51,7 +51,7 @@ class Parley {
 
   /// Fails with `peer_lost`, `protocol_error` or `version_mismatch`.
   template <class Message>
-  Task<> hear(Message& message) {
+  Task<> recv(Message& message) {
     co_await receive();
     Decoder in(body_);
     decode(in, message);
@@ -66,10 +66,10 @@ class Parley {
   [[nodiscard]] bool has_hung_up() const noexcept;
 
   /// These end the handshake. The first is on verbs if that attempt is alive, and otherwise on tcp
-  /// if `own` and the peer allow that. `obstacle` is why it does not end on shm.
-  Wire into_network(const Party& party, Transports own, const Introduction& peer,
-                    const std::string& obstacle, VerbsAttempt& verbs);
-  Wire into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket);
+  /// if `own` and the peer allow that. `unavailable_reason` is why it does not end on shm.
+  EstablishedLink into_network(const LocalInfo& local_info, Transports own, const PeerInfo& peer,
+                               const std::string& unavailable_reason, VerbsAttempt& verbs);
+  EstablishedLink into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket);
 
  private:
   void send(Bytes body, const Fd& file) const;

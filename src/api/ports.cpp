@@ -20,16 +20,16 @@ std::vector<IpAddress> outward_addresses(const Settings& settings) {
         interface.addresses, std::back_inserter(addresses),
         [](const IpAddress& each) { return !each.is_loopback() && !each.is_link_local(); });
   }
-  addresses.resize(std::min(addresses.size(), WorkerAddress::most_addresses - 1));
+  addresses.resize(std::min(addresses.size(), WorkerAddress::max_addresses - 1));
   return addresses;
 }
 
 }  // namespace
 
-Ports::Ports(const Party& party) {
-  const Settings& settings = *party.settings;
-  address_.worker_id = party.worker_id;
-  address_.network_id = party.place.network_id;
+ListenSockets::ListenSockets(const LocalInfo& local_info) {
+  const Settings& settings = *local_info.settings;
+  address_.worker_id = local_info.worker_id;
+  address_.network_id = local_info.place.network_id;
   std::optional<Error> failure;
   // The handshake of verbs goes over TCP, so the two share their ports.
   for (const Transport transport : all_transports) {
@@ -38,7 +38,7 @@ Ports::Ports(const Party& party) {
     }
     try {
       if (transport == Transport::shm) {
-        unix_ = shm::listen_unix(party.worker_id, shm::Files::refused);
+        unix_ = shm::listen_unix(local_info.worker_id, shm::Files::refused);
       } else if (tcp_.empty()) {
         settings.interfaces.empty() ? open_everywhere(settings) : open_on_each(settings);
       }
@@ -58,11 +58,11 @@ Ports::Ports(const Party& party) {
   }
 }
 
-IpAddress Ports::open_tcp(const IpAddress& address) {
+IpAddress ListenSockets::open_tcp(const IpAddress& address) {
   return tcp::local_address(tcp_.emplace_back(tcp::listen_tcp(address)));
 }
 
-void Ports::open_everywhere(const Settings& settings) {
+void ListenSockets::open_everywhere(const Settings& settings) {
   IpAddress bound;
   try {
     bound = open_tcp(IpAddress::wildcard(Family::v6));
@@ -80,7 +80,7 @@ void Ports::open_everywhere(const Settings& settings) {
   }
 }
 
-void Ports::open_on_each(const Settings& settings) {
+void ListenSockets::open_on_each(const Settings& settings) {
   address_.addresses = {open_tcp(IpAddress::loopback(Family::v4))};
   for (const IpAddress& address : outward_addresses(settings)) {
     try {
@@ -91,12 +91,12 @@ void Ports::open_on_each(const Settings& settings) {
   }
 }
 
-void Ports::serve_through(Door& door) const {
+void ListenSockets::serve_through(Acceptor& acceptor) const {
   if (unix_) {
-    door.serve(unix_, Transport::shm);
+    acceptor.serve(unix_, Transport::shm);
   }
   for (const Fd& socket : tcp_) {
-    door.serve(socket, Transport::tcp);
+    acceptor.serve(socket, Transport::tcp);
   }
 }
 

@@ -8,14 +8,14 @@
 namespace verbline::detail {
 
 /// The sockets on which a worker takes callers that hold one of its descriptors.
-class Ports {
+class ListenSockets {
  public:
   /// Throws if not one can be opened.
-  explicit Ports(const Party& party);
+  explicit ListenSockets(const LocalInfo& local_info);
 
   [[nodiscard]] const WorkerAddress& address() const noexcept { return address_; }
 
-  void serve_through(Door& door) const;
+  void serve_through(Acceptor& acceptor) const;
 
  private:
   void open_everywhere(const Settings& settings);

@@ -12,26 +12,26 @@ namespace {
 
 using detail::address_of;
 using detail::as_length;
-using detail::Entry;
 using detail::KeyedRegion;
 using detail::KeyedWindow;
 using detail::make_error;
+using detail::WorkerGuard;
 
 const KeyedRegion& region_of(const detail::Handle<KeyedRegion>& memory, const char* call) {
   return held(memory.share(), call, "memory region");
 }
 
 detail::Ref<detail::Domain> new_domain(detail::Device& device) {
-  const Entry entry(device.loop());
+  const WorkerGuard locked(device.loop());
   return device.make_domain();
 }
 
 detail::Handle<KeyedRegion> new_region(detail::Domain& domain, MutableBytes memory,
                                        MemoryAccess access,
-                                       std::shared_ptr<detail::Permit> permit) {
-  const Entry entry(domain.device().loop());
+                                       std::shared_ptr<detail::AccessRight> right) {
+  const WorkerGuard locked(domain.device().loop());
   try {
-    return detail::Handle(domain.make_region(memory, access, std::move(permit)));
+    return detail::Handle(domain.make_region(memory, access, std::move(right)));
   } catch (const Error& error) {
     throw detail::in_context("register_memory", error);
   }
@@ -77,9 +77,9 @@ RemoteAddress MemoryRegion::remote(std::size_t offset) const& {
 }
 
 void MemoryRegion::deregister() {
-  // It keeps the loop alive until the baton is let go.
+  // It keeps the loop alive until the worker lock is let go.
   const detail::Ref memory(held(memory_.share(), "deregister", "memory region"));
-  const Entry entry(memory->loop());
+  const WorkerGuard locked(memory->loop());
   if (memory->has_windows()) {
     throw detail::system_error("deregister, while a window is bound to the region", EBUSY);
   }
@@ -88,13 +88,13 @@ void MemoryRegion::deregister() {
 
 std::uint32_t MemoryWindow::key(std::uint8_t tag) const {
   KeyedWindow& window = held(memory_.share(), "key", "window");
-  const Entry entry(window.loop());
+  const WorkerGuard locked(window.loop());
   return (window.key() & ~std::uint32_t{UINT8_MAX}) | tag;
 }
 
 bool MemoryWindow::is_bound() const {
   KeyedWindow& window = held(memory_.share(), "is_bound", "window");
-  const Entry entry(window.loop());
+  const WorkerGuard locked(window.loop());
   return window.is_bound();
 }
 
@@ -119,15 +119,16 @@ MemoryRegion ProtectionDomain::register_memory(const Region& region, MemoryAcces
     throw detail::empty_handle("register_memory", "region");
   }
   const Access rights = allows(access, MemoryAccess::local_write) ? Access::write : Access::read;
-  auto permit = detail::Permit::create(region.state_, 0, {.size = region.size(), .rights = rights});
+  auto right =
+      detail::AccessRight::create(region.state_, 0, {.size = region.size(), .rights = rights});
   MemoryRegion keyed;
-  keyed.memory_ = new_region(domain, region.bytes(), access, std::move(permit));
+  keyed.memory_ = new_region(domain, region.bytes(), access, std::move(right));
   return keyed;
 }
 
 MemoryWindow ProtectionDomain::create_window() {
   detail::Domain& domain = held(domain_.share(), "create_window", "domain");
-  const Entry entry(domain.device().loop());
+  const WorkerGuard locked(domain.device().loop());
   MemoryWindow window;
   window.memory_ = detail::Handle(domain.make_window());
   return window;

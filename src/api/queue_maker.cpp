@@ -13,8 +13,8 @@ void check_at_most(const char* name, std::uint64_t value, std::uint64_t most) {
 }
 
 QueuePairOptions checked(QueuePairOptions options) {
-  check_at_most("max_buffers", options.max_buffers, most_buffers);
-  check_at_most("max_inline", options.max_inline, most_inline_bytes);
+  check_at_most("max_buffers", options.max_buffers, max_sge);
+  check_at_most("max_inline", options.max_inline, max_inline_bytes);
   check_at_most("rnr_retries", options.rnr_retries, 7);
   if (options.max_buffers == 0 || options.rnr_delay.count() < 0 ||
       options.retry_timeout.count() <= 0) {
@@ -44,8 +44,8 @@ Ref<T> of_device(const Ref<T>& queue, const char* option, const Device& device) 
 
 }  // namespace
 
-Handle<Queue> QueueMaker::make(const char* what, const ProtectionDomain& domain,
-                               const QueuePairOptions& options, const std::optional<DcRole>& dc) {
+Handle<Qp> QpFactory::make(const char* what, const ProtectionDomain& domain,
+                           const QueuePairOptions& options, const std::optional<DcRole>& dc) {
   Domain& own = held(domain.domain_.share(), what, "domain");
   const Device& device = own.device();
   Attachments parts;
@@ -61,18 +61,18 @@ Handle<Queue> QueueMaker::make(const char* what, const ProtectionDomain& domain,
   if (const SharedReceiveQueue* queue = options.shared_receives) {
     parts.shared_receives = of_device(queue->queue_.share(), "shared_receives", device);
   }
-  const Entry entry(device.loop());
+  const WorkerGuard locked(device.loop());
   return Handle(own.make_queue(checked(options), parts));
 }
 
-QueuePairState state_of(Queue& queue) {
-  const Entry entry(queue.loop());
+QueuePairState state_of(Qp& queue) {
+  const WorkerGuard locked(queue.loop());
   queue.refresh();
   return queue.shown_state();
 }
 
-std::string error_reason_of(Queue& queue) {
-  const Entry entry(queue.loop());
+std::string error_reason_of(Qp& queue) {
+  const WorkerGuard locked(queue.loop());
   queue.refresh();
   return queue.state() == QueuePairState::error ? queue.cause() : std::string();
 }

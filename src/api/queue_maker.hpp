@@ -12,11 +12,11 @@
 
 namespace verbline::detail {
 
-class QueueMaker {
+class QpFactory {
  public:
   /// Checks the options, and throws in the name of `what`.
-  static Handle<Queue> make(const char* what, const ProtectionDomain& domain,
-                            const QueuePairOptions& options, const std::optional<DcRole>& dc = {});
+  static Handle<Qp> make(const char* what, const ProtectionDomain& domain,
+                         const QueuePairOptions& options, const std::optional<DcRole>& dc = {});
 
   static const Ref<WorkerCore>& worker_of(const ProtectionDomain& domain) noexcept {
     return domain.worker_;
@@ -24,8 +24,8 @@ class QueueMaker {
 };
 
 template <class Request>
-void post_to(Queue& queue, std::span<const Request> requests) {
-  const Entry entry(queue.loop());
+void post_to(Qp& queue, std::span<const Request> requests) {
+  const WorkerGuard locked(queue.loop());
   try {
     queue.post(requests);
   } catch (const Error& error) {
@@ -34,7 +34,7 @@ void post_to(Queue& queue, std::span<const Request> requests) {
   queue.loop().flush_outside_tasks();
 }
 
-QueuePairState state_of(Queue& queue);
-std::string error_reason_of(Queue& queue);
+QueuePairState state_of(Qp& queue);
+std::string error_reason_of(Qp& queue);
 
 }  // namespace verbline::detail

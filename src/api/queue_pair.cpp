@@ -7,10 +7,10 @@
 namespace verbline {
 namespace {
 
-using detail::Entry;
 using detail::make_error;
-using detail::Pairing;
-using detail::Queue;
+using detail::Qp;
+using detail::QpConnector;
+using detail::WorkerGuard;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, std::size_t cap
   if (capacity == 0) {
     throw make_error(Errc::invalid_argument, "a shared receive queue's capacity must not be zero");
   }
-  const Entry entry(own.device().loop());
+  const WorkerGuard locked(own.device().loop());
   queue_ = detail::Handle(own.make_shared_receives(capacity));
 }
 
@@ -28,8 +28,8 @@ std::uint32_t SharedReceiveQueue::number() const {
 }
 
 void SharedReceiveQueue::post(std::span<const ReceiveWorkRequest> requests) {
-  detail::Receives& queue = held(queue_.share(), "post", "shared receive queue");
-  const Entry entry(queue.device().loop());
+  detail::RecvQueue& queue = held(queue_.share(), "post", "shared receive queue");
+  const WorkerGuard locked(queue.device().loop());
   try {
     queue.post(requests);
   } catch (const Error& error) {
@@ -39,14 +39,14 @@ void SharedReceiveQueue::post(std::span<const ReceiveWorkRequest> requests) {
 }
 
 void SharedReceiveQueue::set_limit(std::size_t count) {
-  detail::Receives& queue = held(queue_.share(), "set_limit", "shared receive queue");
-  const Entry entry(queue.device().loop());
+  detail::RecvQueue& queue = held(queue_.share(), "set_limit", "shared receive queue");
+  const WorkerGuard locked(queue.device().loop());
   queue.set_limit(count);
 }
 
 QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
-    : queue_pair_(detail::QueueMaker::make("QueuePair", domain, options)),
-      worker_(detail::QueueMaker::worker_of(domain)) {}
+    : queue_pair_(detail::QpFactory::make("QueuePair", domain, options)),
+      worker_(detail::QpFactory::worker_of(domain)) {}
 
 std::uint32_t QueuePair::number() const {
   return held(queue_pair_.share(), "number", "queue pair").number();
@@ -61,25 +61,25 @@ std::string QueuePair::error_reason() const {
 }
 
 std::optional<Transport> QueuePair::transport() const {
-  const Queue& queue = held(queue_pair_.share(), "transport", "queue pair");
-  const Entry entry(queue.loop());
+  const Qp& queue = held(queue_pair_.share(), "transport", "queue pair");
+  const WorkerGuard locked(queue.loop());
   return queue.transport();
 }
 
 Descriptor QueuePair::descriptor() {
-  return detail::make_descriptor(Pairing::of(*this).describe());
+  return detail::make_descriptor(QpConnector::of(*this).describe());
 }
 
-QueuePairParameters QueuePair::parameters() { return Pairing::of(*this).parameters(); }
+QueuePairParameters QueuePair::parameters() { return QpConnector::of(*this).parameters(); }
 
-void QueuePair::connect(const Descriptor& peer) { Pairing::of(*this).connect(peer, {}); }
+void QueuePair::connect(const Descriptor& peer) { QpConnector::of(*this).connect(peer, {}); }
 
-void QueuePair::connect(const QueuePairParameters& peer) { Pairing::of(*this).connect(peer); }
+void QueuePair::connect(const QueuePairParameters& peer) { QpConnector::of(*this).connect(peer); }
 
 Task<> QueuePair::connect(const SocketAddress& listener, const ConnectOptions& options) {
   detail::refuse_ucx("connect", listener);
-  return Pairing::call_listener(Pairing::of(*this), listener, detail::sha256(bytes_of(options.key)),
-                                options.transports);
+  return QpConnector::call_listener(QpConnector::of(*this), listener,
+                                    detail::sha256(bytes_of(options.key)), options.transports);
 }
 
 Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& options) {
@@ -87,26 +87,26 @@ Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& optio
 }
 
 void QueuePair::set_error() {
-  Queue& queue = held(queue_pair_.share(), "set_error", "queue pair");
-  const Entry entry(queue.loop());
+  Qp& queue = held(queue_pair_.share(), "set_error", "queue pair");
+  const WorkerGuard locked(queue.loop());
   queue.enter_error("the program put it into error");
 }
 
 void QueuePair::reset() {
-  Queue& queue = held(queue_pair_.share(), "reset", "queue pair");
-  const Entry entry(queue.loop());
+  Qp& queue = held(queue_pair_.share(), "reset", "queue pair");
+  const WorkerGuard locked(queue.loop());
   queue.reset();
 }
 
 std::size_t QueuePair::cancel_posted(std::uint64_t id) {
-  Queue& queue = held(queue_pair_.share(), "cancel_posted", "queue pair");
-  const Entry entry(queue.loop());
+  Qp& queue = held(queue_pair_.share(), "cancel_posted", "queue pair");
+  const WorkerGuard locked(queue.loop());
   return queue.cancel_posted(id);
 }
 
 void QueuePair::resume() {
-  Queue& queue = held(queue_pair_.share(), "resume", "queue pair");
-  const Entry entry(queue.loop());
+  Qp& queue = held(queue_pair_.share(), "resume", "queue pair");
+  const WorkerGuard locked(queue.loop());
   queue.resume();
   queue.loop().flush_outside_tasks();
 }

@@ -10,14 +10,14 @@
 namespace verbline {
 namespace {
 
-using detail::Pairing;
+using detail::QpConnector;
 using detail::unanswered;
 using detail::verbs::CmRequest;
 using detail::verbs::PrivateData;
 
-Task<PrivateData> call(Pairing pairing, SocketAddress listener, detail::verbs::CmCall how) {
+Task<PrivateData> call(QpConnector connector, SocketAddress listener, detail::verbs::CmCall how) {
   try {
-    detail::verbs::CardPair& pair = pairing.for_rdma_cm();
+    detail::verbs::HwQpBase& pair = connector.for_rdma_cm();
     const std::vector<detail::IpAddress> addresses =
         co_await detail::resolve(pair.loop(), listener);
     Task<PrivateData> attempt = pair.call(addresses.front(), std::move(how));
@@ -27,10 +27,10 @@ Task<PrivateData> call(Pairing pairing, SocketAddress listener, detail::verbs::C
   }
 }
 
-Task<> answer(Pairing pairing, std::unique_ptr<CmRequest> request, PrivateData data) {
+Task<> answer(QpConnector connector, std::unique_ptr<CmRequest> request, PrivateData data) {
   const std::string peer = to_string(request->remote_address);
   try {
-    Task<> attempt = pairing.for_rdma_cm().answer(std::move(request), std::move(data));
+    Task<> attempt = connector.for_rdma_cm().answer(std::move(request), std::move(data));
     co_await std::move(attempt);
   } catch (const Error& error) {
     throw detail::in_context("accept of " + peer, error);
@@ -52,7 +52,7 @@ Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, const Socket
     throw Error(Errc::invalid_argument, "rdma_cm_connect: resolve_timeout must be positive");
   }
   return call(
-      Pairing::of(queue_pair), listener,
+      QpConnector::of(queue_pair), listener,
       {.data = PrivateData(options.private_data.begin(), options.private_data.end()),
        .rejection = options.rejection,
        .resolve_timeout = std::min<std::chrono::milliseconds>(options.resolve_timeout, 24h)});
@@ -79,9 +79,9 @@ Bytes RdmaCmRequest::private_data() const {
 
 Task<> RdmaCmRequest::accept(QueuePair& queue_pair, Bytes private_data) {
   unanswered(request_, "accept");
-  Pairing pairing = Pairing::of(queue_pair);
+  QpConnector connector = QpConnector::of(queue_pair);
   PrivateData data(private_data.begin(), private_data.end());
-  return answer(std::move(pairing), std::move(request_), std::move(data));
+  return answer(std::move(connector), std::move(request_), std::move(data));
 }
 
 void RdmaCmRequest::reject(Bytes private_data) {
@@ -93,13 +93,13 @@ RdmaCmListener::RdmaCmListener(Worker& worker, const SocketAddress& address) {
   detail::refuse_ucx("RdmaCmListener", address);
   detail::WorkerCore& core = worker.core();
   try {
-    detail::verbs::Card& card = core.card();
+    detail::verbs::HwDevice& card = core.card();
     const detail::IpAddress local = detail::resolve_now(address).front();
-    if (!local.is_wildcard() && !core.party().settings->allows_local(local)) {
+    if (!local.is_wildcard() && !core.local_info().settings->allows_local(local)) {
       throw Error(Errc::invalid_argument,
                   "that is on none of the interfaces that the settings allow");
     }
-    const detail::Entry entry(core.loop());
+    const detail::WorkerGuard locked(core.loop());
     listener_ = detail::Handle(card.listen(local));
   } catch (const Error& error) {
     throw detail::in_context("listen by rdma_cm on " + detail::printable(to_string(address)),

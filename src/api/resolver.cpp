@@ -37,7 +37,7 @@ int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& fou
 }
 
 /// A look-up on another thread. It cannot be interrupted, so one that is abandoned runs on alone.
-class Query : Pinned {
+class Query : NonMovable {
  public:
   explicit Query(const SocketAddress& address) {
     if (!answer_->ready) {
@@ -53,7 +53,7 @@ class Query : Pinned {
     });
   }
   ~Query() {
-    if (origin_.forked()) {
+    if (generation_.forked()) {
       abandon_parents_thread(std::move(thread_));
     } else if (thread_.joinable()) {
       thread_.detach();
@@ -79,7 +79,7 @@ class Query : Pinned {
 
   std::shared_ptr<Answer> answer_ = std::make_shared<Answer>();
   std::thread thread_;
-  Origin origin_;
+  ForkGeneration generation_;
 };
 
 }  // namespace

@@ -83,19 +83,19 @@ std::optional<std::uint32_t> parse_number(std::string_view text) {
 
 /// A number from `option`, or else from the environment.
 std::optional<std::uint32_t> number_within(std::optional<std::uint32_t> option, const char* name,
-                                           const char* variable, std::uint32_t least,
+                                           const char* variable, std::uint32_t minimum,
                                            std::uint32_t most) {
   const auto value = option ? option : from_environment(variable, option, parse_number);
-  if (value && (*value < least || *value > most)) {
+  if (value && (*value < minimum || *value > most)) {
     throw make_error(Errc::invalid_argument, "{} is {}, and must be from {} to {}",
-                     option ? name : variable, *value, least, most);
+                     option ? name : variable, *value, minimum, most);
   }
   return value;
 }
 
-verbs::Wishes wishes_of(const VerbsOptions& options, const Settings& settings) {
+verbs::PortConfig port_config_of(const VerbsOptions& options, const Settings& settings) {
   const auto as_string = [](std::string_view text) { return std::string(text); };
-  verbs::Wishes wishes{
+  verbs::PortConfig config{
       .device = options.device.empty()
                     ? from_environment("VERBLINE_VERBS_DEVICE", std::string(), as_string)
                     : std::string(options.device),
@@ -112,12 +112,12 @@ verbs::Wishes wishes_of(const VerbsOptions& options, const Settings& settings) {
                                      "VERBLINE_VERBS_TRAFFIC_CLASS", 0, 255),
       .interfaces = settings.interfaces,
       .confined = settings.is_confined()};
-  if (wishes.mtu && !std::has_single_bit(*wishes.mtu)) {
+  if (config.mtu && !std::has_single_bit(*config.mtu)) {
     throw make_error(Errc::invalid_argument,
                      "unknown MTU {}; the known ones are 256, 512, 1024, 2048 and 4096",
-                     *wishes.mtu);
+                     *config.mtu);
   }
-  return wishes;
+  return config;
 }
 
 std::string probe_shm() {
@@ -146,40 +146,42 @@ Settings::Settings(const ContextOptions& options, LogHook log)
              std::move(log)),
       direct(options.direct_access ? *options.direct_access
                                    : from_environment("VERBLINE_DIRECT", true, parse_switch)),
-      shm_obstacle(probe_shm()) {
+      shm_unavailable_reason(probe_shm()) {
   const Transports asked =
       options.transports.empty()
           ? from_environment("VERBLINE_TRANSPORTS", Transports(), Transports::parse)
           : options.transports;
-  const verbs::Wishes wishes = wishes_of(options.verbs, *this);
+  const verbs::PortConfig config = port_config_of(options.verbs, *this);
   if (asked.empty() || asked.contains(Transport::verbs)) {
-    cards = verbs::survey(wishes);
+    cards = verbs::query_devices(config);
     regions = cards.chosen ? std::make_shared<RegionIndex>() : nullptr;
   }
-  std::vector<std::string> obstacles;
+  std::vector<std::string> reasons;
   for (const Transport transport : all_transports) {
     if (!asked.empty() && !asked.contains(transport)) {
       continue;
     }
-    if (transport == Transport::tcp || (transport == Transport::shm && shm_obstacle.empty()) ||
+    if (transport == Transport::tcp ||
+        (transport == Transport::shm && shm_unavailable_reason.empty()) ||
         (transport == Transport::verbs && cards.chosen)) {
       transports.insert(transport);
     } else {
-      obstacles.push_back(fmt::format("{}: {}", to_string(transport), why_not(transport)));
+      reasons.push_back(fmt::format("{}: {}", to_string(transport), why_not(transport)));
     }
   }
   if (transports.empty()) {
     throw make_error(Errc::unsupported, "no transport that was asked for can work ({})",
-                     fmt::join(obstacles, "; "));
+                     fmt::join(reasons, "; "));
   }
 }
 
 std::string Settings::why_not(Transport transport) const {
-  if (transport == Transport::verbs && !cards.obstacle.empty()) {
-    return cards.obstacle;
+  if (transport == Transport::verbs && !cards.unavailable_reason.empty()) {
+    return cards.unavailable_reason;
   }
-  return transport == Transport::shm && !shm_obstacle.empty() ? shm_obstacle
-                                                              : "the settings leave it out";
+  return transport == Transport::shm && !shm_unavailable_reason.empty()
+             ? shm_unavailable_reason
+             : "the settings leave it out";
 }
 
 std::vector<Interface> Settings::usable_interfaces() const {

@@ -35,9 +35,9 @@ struct Settings {
   Logger logger;
   bool direct = true;
   /// What keeps shm from working here, if anything does.
-  std::string shm_obstacle;
+  std::string shm_unavailable_reason;
   /// A port is chosen, and regions are indexed, only if `transports` has verbs.
-  verbs::Survey cards;
+  verbs::DeviceList cards;
   std::shared_ptr<RegionIndex> regions;
 };
 

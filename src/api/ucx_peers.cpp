@@ -26,12 +26,12 @@ void check_keyless(const char* operation, std::string_view key) {
   }
 }
 
-class UcxApplication final : public Application {
+class UcxConnRequest final : public ConnRequestImpl {
  public:
-  UcxApplication(Ref<WorkerCore> worker, std::unique_ptr<ucx::Caller> caller) noexcept
+  UcxConnRequest(Ref<WorkerCore> worker, std::unique_ptr<ucx::UcpConnRequest> caller) noexcept
       : worker_(std::move(worker)), caller_(std::move(caller)) {}
-  ~UcxApplication() override {
-    const Entry entry(worker_->loop());
+  ~UcxConnRequest() override {
+    const WorkerGuard locked(worker_->loop());
     caller_.reset();
   }
 
@@ -40,46 +40,46 @@ class UcxApplication final : public Application {
   }
   [[nodiscard]] bool is_for_queue_pair() const noexcept override { return false; }
   void explain(std::string_view /*reason*/) override {}
-  Task<> admit(Pairing /*queue_pair*/) override { throw no_queue_pairs(); }
+  Task<> admit(QpConnector /*queue_pair*/) override { throw no_queue_pairs(); }
 
   Task<Endpoint> admit() override { co_return admit_now(); }
 
  private:
   Endpoint admit_now() {
-    const Entry entry(worker_->loop());
+    const WorkerGuard locked(worker_->loop());
     return EndpointFactory::owning(caller_->admit());
   }
 
   Ref<WorkerCore> worker_;
-  std::unique_ptr<ucx::Caller> caller_;
+  std::unique_ptr<ucx::UcpConnRequest> caller_;
 };
 
-class UcxListening final : public Listening {
+class UcxListener final : public ListenerImpl {
  public:
-  UcxListening(WorkerCore& worker, const IpAddress& address, const UcxOptions& options)
-      : Listening(worker) {
-    if (address.is_wildcard() && !worker.party().settings->interfaces.empty()) {
+  UcxListener(WorkerCore& worker, const IpAddress& address, const UcxOptions& options)
+      : ListenerImpl(worker) {
+    if (address.is_wildcard() && !worker.local_info().settings->interfaces.empty()) {
       throw Error(Errc::unsupported,
                   "listen: UCX cannot keep a wildcard to the interfaces that the settings allow; "
                   "give the address of one");
     }
-    const Entry entry(worker.loop());
-    port_ = worker.station("listen").listen(address, options, changed_);
+    const WorkerGuard locked(worker.loop());
+    port_ = worker.ucp_worker("listen").listen(address, options, changed_);
     address_ = port_->address();
   }
 
   [[nodiscard]] SocketAddress address() const override { return with_scheme(address_); }
-  Task<> accept(Pairing /*queue_pair*/) override { throw no_queue_pairs(); }
+  Task<> accept(QpConnector /*queue_pair*/) override { throw no_queue_pairs(); }
 
   Task<Endpoint> accept() override {
     while (true) {
       check_open("accept");
-      const std::unique_ptr<Application> application = take_application();
-      if (application == nullptr) {
+      const std::unique_ptr<ConnRequestImpl> request = take_request();
+      if (request == nullptr) {
         co_await changed_.wait("accept");
         continue;
       }
-      Result<Endpoint> endpoint = co_await as_result(application->admit());
+      Result<Endpoint> endpoint = co_await as_result(request->admit());
       if (endpoint) {
         co_return std::move(endpoint).value();
       }
@@ -88,25 +88,25 @@ class UcxListening final : public Listening {
   }
 
  private:
-  std::unique_ptr<Application> take_application() override {
-    const Entry entry(worker_->loop());
-    std::unique_ptr<ucx::Caller> caller = port_->take_caller();
-    return caller ? std::make_unique<UcxApplication>(worker_, std::move(caller)) : nullptr;
+  std::unique_ptr<ConnRequestImpl> take_request() override {
+    const WorkerGuard locked(worker_->loop());
+    std::unique_ptr<ucx::UcpConnRequest> caller = port_->take_caller();
+    return caller ? std::make_unique<UcxConnRequest>(worker_, std::move(caller)) : nullptr;
   }
 
   void on_closed() noexcept override {
-    const Entry entry(worker_->loop());
+    const WorkerGuard locked(worker_->loop());
     port_.reset();
   }
 
-  std::unique_ptr<ucx::Port> port_;
+  std::unique_ptr<ucx::UcpListener> port_;
   IpAddress address_;
 };
 
 template <class Address>
 Endpoint call(WorkerCore& worker, const Address& address, const UcxOptions& options) {
-  const Entry entry(worker.loop());
-  return EndpointFactory::owning(worker.station("connect").connect(address, options));
+  const WorkerGuard locked(worker.loop());
+  return EndpointFactory::owning(worker.ucp_worker("connect").connect(address, options));
 }
 
 /// Waits until the peer has answered a call.
@@ -126,7 +126,7 @@ Task<Endpoint> call_listener(Ref<WorkerCore> worker, SocketAddress listener, Ucx
   for (IpAddress each : addresses) {
     each.bytes = each.is_wildcard() ? IpAddress::loopback(each.family).bytes : each.bytes;
     try {
-      if (worker->party().settings->is_confined() && !each.is_loopback()) {
+      if (worker->local_info().settings->is_confined() && !each.is_loopback()) {
         throw Error(Errc::unreachable, "the settings allow only loopback");
       }
       Task<Endpoint> attempt = established(call(*worker, each, options), options.greeting);
@@ -148,11 +148,11 @@ Task<Endpoint> call_worker(Ref<WorkerCore> worker, UcxAddress address, UcxOption
 
 }  // namespace
 
-Ref<Listening> listen_for_ucx(WorkerCore& worker, const SocketAddress& address,
-                              const ListenOptions& options) {
+Ref<ListenerImpl> listen_for_ucx(WorkerCore& worker, const SocketAddress& address,
+                                 const ListenOptions& options) {
   check_keyless("listen", options.key);
-  const IpAddress local = addresses_to_listen_on(*worker.party().settings, address).front();
-  return Ref<Listening>(make_ref<UcxListening>(worker, local, options.ucx));
+  const IpAddress local = addresses_to_listen_on(*worker.local_info().settings, address).front();
+  return Ref<ListenerImpl>(make_ref<UcxListener>(worker, local, options.ucx));
 }
 
 Task<Endpoint> connect_to_ucx(WorkerCore& worker, const SocketAddress& listener,
@@ -166,11 +166,11 @@ Task<Endpoint> connect_to_ucx(WorkerCore& worker, const SocketAddress& listener,
 
 }  // namespace detail
 
-using detail::Entry;
+using detail::WorkerGuard;
 
 UcxAddress Worker::ucx_address() {
-  const Entry entry(core().loop());
-  return core().station("ucx_address").address();
+  const WorkerGuard locked(core().loop());
+  return core().ucp_worker("ucx_address").address();
 }
 
 Task<Endpoint> Worker::connect(const UcxAddress& address, const UcxOptions& options) {
@@ -189,15 +189,15 @@ UcxKey Worker::export_to_ucx(Region region) {
                 "export_to_ucx: the region is empty, or is read-only, which UCX does not enforce");
   }
   detail::WorkerCore& self = core();
-  // That starts the agent.
-  self.gateway("export_to_ucx").served_address();
-  const Entry entry(self.loop());
+  // That starts the progress thread.
+  self.connection_manager("export_to_ucx").served_address();
+  const WorkerGuard locked(self.loop());
   return self.export_to_ucx(std::move(region));
 }
 
 RemoteMemory Endpoint::import(const UcxKey& key) {
   detail::Connection& connection = held(connection_, "import", "endpoint");
-  const Entry entry(connection.baton());
+  const WorkerGuard locked(connection.worker_lock());
   try {
     if (!connection.is_foreign() || key.packed().empty() || key.size() > INT64_MAX) {
       throw Error(Errc::invalid_argument, connection.is_foreign()

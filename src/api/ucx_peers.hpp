@@ -6,8 +6,8 @@
 
 namespace verbline::detail {
 
-Ref<Listening> listen_for_ucx(WorkerCore& worker, const SocketAddress& address,
-                              const ListenOptions& options);
+Ref<ListenerImpl> listen_for_ucx(WorkerCore& worker, const SocketAddress& address,
+                                 const ListenOptions& options);
 
 Task<Endpoint> connect_to_ucx(WorkerCore& worker, const SocketAddress& listener,
                               const ConnectOptions& options);

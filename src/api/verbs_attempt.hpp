@@ -14,50 +14,52 @@ namespace verbline::detail {
 /// One side's try at a link over verbs. A step that fails ends the try, and leaves the reason.
 class VerbsAttempt {
  public:
-  [[nodiscard]] bool is_alive() const noexcept { return prospect_ != nullptr; }
+  [[nodiscard]] bool is_alive() const noexcept { return pending_ != nullptr; }
 
   /// Why it has failed. Empty too if it was never made.
-  [[nodiscard]] const std::string& obstacle() const noexcept { return obstacle_; }
+  [[nodiscard]] const std::string& unavailable_reason() const noexcept {
+    return unavailable_reason_;
+  }
 
-  void begin(const Party& party) {
+  void begin(const LocalInfo& local_info) {
     try {
-      prospect_ = party.card->prepare();
+      pending_ = local_info.card->prepare();
     } catch (const Error& error) {
       give_up(error.what());
     }
   }
 
   /// Says in `choice` what it has come to.
-  void describe(Choice& choice) const {
-    choice.verbs_obstacle = obstacle_;
+  void describe(TransportRequest& choice) const {
+    choice.verbs_failure = unavailable_reason_;
     if (is_alive()) {
       choice.transport = Transport::verbs;
-      choice.queue_pairs = prospect_->offer();
+      choice.queue_pairs = pending_->offer();
     }
   }
 
   /// Ends it if the peer's has ended.
-  void follow(const Choice& peers) {
-    if (peers.transport != Transport::verbs && (is_alive() || !peers.verbs_obstacle.empty()) &&
-        obstacle_.empty()) {
-      give_up("at the peer, " + peers.verbs_obstacle);
+  void follow(const TransportRequest& peers) {
+    if (peers.transport != Transport::verbs && (is_alive() || !peers.verbs_failure.empty()) &&
+        unavailable_reason_.empty()) {
+      give_up("at the peer, " + peers.verbs_failure);
     }
   }
 
-  void connect(const Choice& peers) {
+  void connect(const TransportRequest& peers) {
     follow(peers);
     try {
       if (is_alive()) {
-        prospect_->connect(peers.queue_pairs);
+        pending_->connect(peers.queue_pairs);
       }
     } catch (const Error& error) {
       give_up(error.what());
     }
   }
 
-  Task<> prove() {
+  Task<> probe_path() {
     if (is_alive()) {
-      const Result<void> proved = co_await as_result(prospect_->prove());
+      const Result<void> proved = co_await as_result(pending_->probe_path());
       if (!proved && proved.error().code() != Errc::unreachable) {
         proved.value();
       }
@@ -68,16 +70,16 @@ class VerbsAttempt {
   }
 
   /// It is alive.
-  std::unique_ptr<Link> finish(Fd socket) { return prospect_->finish(std::move(socket)); }
+  std::unique_ptr<Link> finish(Fd socket) { return pending_->finish(std::move(socket)); }
 
  private:
   void give_up(std::string why) {
-    prospect_.reset();
-    obstacle_ = std::move(why);
+    pending_.reset();
+    unavailable_reason_ = std::move(why);
   }
 
-  std::unique_ptr<verbs::Prospect> prospect_;
-  std::string obstacle_;
+  std::unique_ptr<verbs::PendingLink> pending_;
+  std::string unavailable_reason_;
 };
 
 }  // namespace verbline::detail

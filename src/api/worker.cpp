@@ -20,21 +20,21 @@
 namespace verbline {
 namespace {
 
-using detail::Entry;
 using detail::Ref;
 using detail::WorkerCore;
+using detail::WorkerGuard;
 
 // These tasks hold a share in the worker's state, since the worker may move or go while they wait.
 
 Task<Endpoint> connect_by(Ref<WorkerCore> worker, std::string target,
-                          Task<detail::Agreement> handshake) {
+                          Task<detail::HandshakeResult> handshake) {
   worker->check_alive("connect");
-  Result<detail::Agreement> agreement =
+  Result<detail::HandshakeResult> established =
       co_await as_result(worker->unless_stopped(std::move(handshake)));
-  if (!agreement) {
-    throw detail::in_context("connect to " + target, agreement.error());
+  if (!established) {
+    throw detail::in_context("connect to " + target, established.error());
   }
-  co_return worker->adopt(std::move(agreement).value());
+  co_return worker->adopt(std::move(established).value());
 }
 
 Task<Endpoint> next_arrival(Ref<WorkerCore> worker) {
@@ -48,7 +48,7 @@ Task<Endpoint> next_arrival(Ref<WorkerCore> worker) {
 }
 
 std::optional<AsyncEvent> take_event(const WorkerCore& worker) {
-  const Entry entry(worker.loop());
+  const WorkerGuard locked(worker.loop());
   return worker.device().take_event();
 }
 
@@ -63,9 +63,9 @@ Task<AsyncEvent> next_event_of(Ref<WorkerCore> worker) {
 }
 
 std::vector<Endpoint> open_endpoints(const WorkerCore& worker) {
-  const Entry entry(worker.loop());
+  const WorkerGuard locked(worker.loop());
   std::vector<Endpoint> endpoints;
-  for (Ref<detail::Connection>& connection : worker.hub().connections()) {
+  for (Ref<detail::Connection>& connection : worker.tables().connections()) {
     if (connection->is_open()) {
       endpoints.push_back(detail::EndpointFactory::referring(std::move(connection)));
     }
@@ -86,23 +86,23 @@ Task<> flush_endpoints(Ref<WorkerCore> worker) {
 }
 
 std::string describe(WorkerCore& worker) {
-  const Entry entry(worker.loop());
-  const detail::Hub& hub = worker.hub();
-  std::string text =
-      fmt::format("Worker {:016x}, {}\n  unmatched: {} of {} bytes\n", worker.party().worker_id,
-                  to_string(worker.lifecycle().state()), hub.budget().held(), hub.budget().total());
+  const WorkerGuard locked(worker.loop());
+  const detail::WorkerTables& tables = worker.tables();
+  std::string text = fmt::format(
+      "Worker {:016x}, {}\n  unmatched: {} of {} bytes\n", worker.local_info().worker_id,
+      to_string(worker.lifecycle().state()), tables.budget().held(), tables.budget().total());
   const auto add_counters = [&](const auto& counters) {
     if (const std::string line = to_string(counters); !line.empty()) {
       text += fmt::format("    {}\n", line);
     }
   };
   add_counters(worker.counters());
-  for (const Ref<detail::Connection>& connection : hub.connections()) {
+  for (const Ref<detail::Connection>& connection : tables.connections()) {
     text += fmt::format("  {}: {}\n", connection->name(),
                         connection->is_open() ? connection->reason() : connection->cause().what());
     add_counters(connection->counters());
   }
-  worker.device().for_each_queue([&](const detail::Queue& queue) {
+  worker.device().for_each_queue([&](const detail::Qp& queue) {
     text += fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.shown_state()));
   });
   return text;
@@ -112,27 +112,28 @@ detail::Bounds bounds_within(std::uint64_t size, Access access, const GrantOptio
   return {.size = options.size.value_or(size - std::min(options.offset, size)), .rights = access};
 }
 
-Ref<detail::GrantState> issue(WorkerCore& worker, std::shared_ptr<detail::Permit> permit,
+Ref<detail::GrantState> issue(WorkerCore& worker, std::shared_ptr<detail::AccessRight> right,
                               const GrantOptions& options) {
-  detail::DescriptorData data = worker.gateway("grant").served_address();
+  detail::DescriptorData data = worker.connection_manager("grant").served_address();
   data.kind = Descriptor::Kind::grant;
   data.secret = detail::random_value<detail::Secret>();
-  data.size = permit->bounds().size;
-  data.access = permit->bounds().rights;
-  data.strict = options.strict || permit->mkey() != nullptr;
+  data.size = right->bounds().size;
+  data.access = right->bounds().rights;
+  data.strict = options.strict || right->mkey() != nullptr;
   data.allow_messages = options.allow_messages;
-  const Entry entry(worker.loop());
-  return detail::make_ref<detail::GrantState>(worker.hub(), std::move(permit), std::move(data));
+  const WorkerGuard locked(worker.loop());
+  return detail::make_ref<detail::GrantState>(worker.tables(), std::move(right), std::move(data));
 }
 
-std::shared_ptr<detail::Permit> permit_for(const WorkerCore& worker, const detail::KeyedMkey& mkey,
-                                           Access access, const GrantOptions& options) {
+std::shared_ptr<detail::AccessRight> right_for(const WorkerCore& worker,
+                                               const detail::KeyedMkey& mkey, Access access,
+                                               const GrantOptions& options) {
   if (&mkey.device() != &worker.device()) {
     throw Error(Errc::invalid_argument, "the mkey is another worker's");
   }
-  const Entry entry(worker.loop());
+  const WorkerGuard locked(worker.loop());
   worker.device().refresh();
-  return detail::Permit::create(
+  return detail::AccessRight::create(
       mkey.state, options.offset,
       bounds_within(mkey.state->settings()->wire_size(), access, options));
 }
@@ -144,7 +145,7 @@ Scope::Scope(Worker& worker) : Scope(worker.core().loop()) {}
 Worker::Worker(const Context& context, const WorkerOptions& options)
     : context_(context),
       core_(detail::make_ref<WorkerCore>(context.settings_, options)),
-      hub_(core_->hub()) {}
+      tables_(core_->tables()) {}
 
 Worker::Worker(Worker&& other) noexcept = default;
 
@@ -152,7 +153,7 @@ Worker& Worker::operator=(Worker&& other) noexcept {
   Worker old(std::move(other));
   std::swap(context_, old.context_);
   std::swap(core_, old.core_);
-  std::swap(hub_, old.hub_);
+  std::swap(tables_, old.tables_);
   return *this;
 }
 
@@ -165,7 +166,7 @@ Worker::~Worker() {
 WorkerCore& Worker::core() const { return held(core_, "this call", "worker"); }
 
 Descriptor Worker::address() {
-  return detail::make_descriptor(core().gateway("address").address());
+  return detail::make_descriptor(core().connection_manager("address").address());
 }
 
 Listener Worker::listen(const SocketAddress& address, const ListenOptions& options) {
@@ -173,8 +174,8 @@ Listener Worker::listen(const SocketAddress& address, const ListenOptions& optio
   if (address.protocol() == SocketAddress::Protocol::ucx) {
     return Listener(listen_for_ucx(core(), address, options));
   }
-  return Listener(Ref<detail::Listening>(
-      detail::make_ref<detail::ListenerState>(core(), address, options.key)));
+  return Listener(Ref<detail::ListenerImpl>(
+      detail::make_ref<detail::NativeListener>(core(), address, options.key)));
 }
 
 Listener Worker::listen(std::string_view address, const ListenOptions& options) {
@@ -197,7 +198,7 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
   }
   return connect_by(core_,
                     fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
-                    dial(self.loop(), self.party(), descriptor, options.transports));
+                    connect_to(self.loop(), self.local_info(), descriptor, options.transports));
 }
 
 Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOptions& options) {
@@ -206,8 +207,8 @@ Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOption
     return connect_to_ucx(self, address, options);
   }
   return connect_by(core_, detail::printable(to_string(address)),
-                    dial(self.loop(), self.party(), address,
-                         {.key = detail::sha256(bytes_of(options.key))}, options.transports));
+                    connect_to(self.loop(), self.local_info(), address,
+                               {.key = detail::sha256(bytes_of(options.key))}, options.transports));
 }
 
 Task<Endpoint> Worker::connect(std::string_view address, const ConnectOptions& options) {
@@ -217,15 +218,15 @@ Task<Endpoint> Worker::connect(std::string_view address, const ConnectOptions& o
 Task<Endpoint> Worker::accept() { return next_arrival(Ref(core())); }
 
 Endpoint Worker::endpoint(PeerId id) {
-  const Entry entry(core().loop());
-  return detail::EndpointFactory::referring(core().hub().find(id));
+  const WorkerGuard locked(core().loop());
+  return detail::EndpointFactory::referring(core().tables().find(id));
 }
 
 Task<> Worker::flush() { return flush_endpoints(Ref(core())); }
 
 std::optional<TagInfo> Worker::try_tag_probe(Tag tag, TagMask mask) const {
-  const Entry entry(core().loop());
-  return core().hub().peek({.tag = tag, .mask = mask});
+  const WorkerGuard locked(core().loop());
+  return core().tables().peek({.tag = tag, .mask = mask});
 }
 
 Grant Worker::grant(const Region& region, Access access, const GrantOptions& options) {
@@ -236,7 +237,7 @@ Grant Worker::grant(const Region& region, Access access, const GrantOptions& opt
   try {
     const detail::Bounds bounds = bounds_within(region.size(), access, options);
     return Grant(
-        issue(core(), detail::Permit::create(region.state_, options.offset, bounds), options));
+        issue(core(), detail::AccessRight::create(region.state_, options.offset, bounds), options));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }
@@ -246,7 +247,7 @@ Grant Worker::grant(const Mkey& mkey, Access access, const GrantOptions& options
   core().check_alive("grant");
   const detail::KeyedMkey& keyed = held(mkey.mkey_.share(), "grant", "mkey");
   try {
-    return Grant(issue(core(), permit_for(core(), keyed, access, options), options));
+    return Grant(issue(core(), right_for(core(), keyed, access, options), options));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }
@@ -257,17 +258,17 @@ Task<AsyncEvent> Worker::next_event() { return next_event_of(Ref(core())); }
 std::optional<AsyncEvent> Worker::try_next_event() { return take_event(core()); }
 
 std::size_t Worker::unmatched_bytes() const {
-  const Entry entry(core().loop());
-  return core().hub().budget().held();
+  const WorkerGuard locked(core().loop());
+  return core().tables().budget().held();
 }
 
 WorkerCounters Worker::counters() const {
-  const Entry entry(core().loop());
+  const WorkerGuard locked(core().loop());
   return core().counters();
 }
 
 VerbsCounters Worker::verbs_counters() const {
-  const detail::verbs::Counters& counts = core().card_counters();
+  const detail::verbs::Counters& counts = core().verbs_counters();
   return {.doorbells = counts.doorbells,
           .requests = counts.requests,
           .inline_requests = counts.inline_requests,

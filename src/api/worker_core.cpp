@@ -10,11 +10,11 @@
 namespace verbline::detail {
 namespace {
 
-Party make_party(std::shared_ptr<const Settings> settings, const WorkerOptions& options) {
+LocalInfo make_local_info(std::shared_ptr<const Settings> settings, const WorkerOptions& options) {
   using namespace std::chrono_literals;
-  if (options.unmatched_budget < Budget::smallest) {
+  if (options.unmatched_budget < CreditPools::min_total) {
     throw make_error(Errc::invalid_argument, "unmatched_budget is {} bytes, and the least is {}",
-                     options.unmatched_budget, Budget::smallest);
+                     options.unmatched_budget, CreditPools::min_total);
   }
   if (options.keep_alive < 2s) {
     throw make_error(Errc::invalid_argument, "keep_alive is {} ms, and the least is 2 s",
@@ -26,7 +26,7 @@ Party make_party(std::shared_ptr<const Settings> settings, const WorkerOptions& 
   }
   check_plan(options.faults);
   return {.settings = std::move(settings),
-          .place = Place::here(),
+          .place = NamespaceIds::here(),
           // No arithmetic on it may overflow.
           .keep_alive = std::min<std::chrono::milliseconds>(options.keep_alive, 24h),
           .handshake_timeout = options.handshake_timeout};
@@ -36,12 +36,12 @@ Party make_party(std::shared_ptr<const Settings> settings, const WorkerOptions& 
 
 WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options)
     : options_(options),
-      party_(make_party(std::move(settings), options)),
-      loop_(make_ref<Loop>(party_.settings->logger)),
-      hub_(make_ref<Hub>(*loop_, options.unmatched_budget, party_.keep_alive)),
-      device_(has_card()
-                  ? Ref<Device>(verbs::make_card(*loop_, *party_.settings->cards.chosen, counters_))
-                  : Ref<Device>(make_ref<SoftDevice>(*loop_))),
+      local_info_(make_local_info(std::move(settings), options)),
+      loop_(make_ref<Loop>(local_info_.settings->logger)),
+      tables_(make_ref<WorkerTables>(*loop_, options.unmatched_budget, local_info_.keep_alive)),
+      device_(has_hw_device() ? Ref<Device>(verbs::make_hw_device(
+                                    *loop_, *local_info_.settings->cards.chosen, counters_))
+                              : Ref<Device>(make_ref<SoftDevice>(*loop_))),
       spinner_(options.spin),
       lifecycle_(*loop_, *this, options.start_running ? WorkerState::running : WorkerState::idle) {
   options.start_running ? open() : close();
@@ -49,32 +49,33 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
 
 void WorkerCore::open() {
   // So descriptors from before a stop name a worker that is gone.
-  party_.worker_id = random_value<std::uint64_t>() | 1U;
-  if (const Settings& settings = *party_.settings; has_card()) {
-    party_.card = verbs::make_link_maker({.port = *settings.cards.chosen,
-                                          .counters = counters_,
-                                          .regions = settings.regions,
-                                          .keep_alive = party_.keep_alive,
-                                          .direct = settings.direct});
+  local_info_.worker_id = random_value<std::uint64_t>() | 1U;
+  if (const Settings& settings = *local_info_.settings; has_hw_device()) {
+    local_info_.card = verbs::make_link_factory({.port = *settings.cards.chosen,
+                                                 .counters = counters_,
+                                                 .regions = settings.regions,
+                                                 .keep_alive = local_info_.keep_alive,
+                                                 .direct = settings.direct});
   }
-  auto* in_software = has_card() ? nullptr : static_cast<SoftDevice*>(device_.get());
-  gateway_ = std::make_unique<Gateway>(party_, *hub_, in_software, options_,
-                                       [this](Agreement made) { on_arrival(std::move(made)); });
-  hub_->reopen();
+  auto* in_software = has_hw_device() ? nullptr : static_cast<SoftDevice*>(device_.get());
+  connection_manager_ = std::make_unique<ConnectionManager>(
+      local_info_, *tables_, in_software, options_,
+      [this](HandshakeResult made) { on_arrival(std::move(made)); });
+  tables_->reopen();
   device_->start();
 }
 
 void WorkerCore::close() noexcept {
-  const Entry entry(*loop_);
-  gateway_.reset();
-  while (Listening* listener = listeners_.first()) {
+  const WorkerGuard locked(*loop_);
+  connection_manager_.reset();
+  while (ListenerImpl* listener = listeners_.first()) {
     listener->close("the worker was stopped or destroyed");
   }
-  hub_->shut_down();
-  station_.reset();
+  tables_->shut_down();
+  ucp_worker_.reset();
   exported_.clear();
-  if (party_.card != nullptr) {
-    party_.card->close();
+  if (local_info_.card != nullptr) {
+    local_info_.card->close();
   }
   device_->stop();
   arrivals_.clear();
@@ -89,73 +90,74 @@ void WorkerCore::shut_down() noexcept {
 }
 
 WorkerCounters WorkerCore::counters() const {
-  WorkerCounters counters = hub_->counters();
-  counters.callers_refused = *party_.callers_refused;
+  WorkerCounters counters = tables_->counters();
+  counters.callers_refused = *local_info_.callers_refused;
   return counters;
 }
 
 void WorkerCore::check_alive(const char* operation) const {
-  if (gateway_ == nullptr) {
+  if (connection_manager_ == nullptr) {
     throw stopped_error(operation, Errc::closed);
   }
 }
 
-Gateway& WorkerCore::gateway(const char* operation) {
+ConnectionManager& WorkerCore::connection_manager(const char* operation) {
   check_alive(operation);
-  return *gateway_;
+  return *connection_manager_;
 }
 
-ucx::Station& WorkerCore::station(const char* operation) {
+ucx::UcpWorker& WorkerCore::ucp_worker(const char* operation) {
   check_alive(operation);
-  if (station_ == nullptr) {
+  if (ucp_worker_ == nullptr) {
     try {
-      station_ = ucx::Station::open(*hub_, party_.settings->interfaces);
+      ucp_worker_ = ucx::UcpWorker::open(*tables_, local_info_.settings->interfaces);
     } catch (const Error& error) {
       throw in_context(operation, error);
     }
   }
-  return *station_;
+  return *ucp_worker_;
 }
 
 UcxKey WorkerCore::export_to_ucx(Region region) {
   exported_.reserve(exported_.size() + 1);
-  UcxKey key = station("export_to_ucx").expose(region.bytes());
+  UcxKey key = ucp_worker("export_to_ucx").expose(region.bytes());
   exported_.push_back(std::move(region));
   return key;
 }
 
-verbs::Card& WorkerCore::card() const {
+verbs::HwDevice& WorkerCore::card() const {
   check_alive("rdma_cm");
-  if (!has_card()) {
+  if (!has_hw_device()) {
     throw make_error(Errc::unsupported, "rdma_cm needs the transport verbs: {}",
-                     party_.settings->why_not(Transport::verbs));
+                     local_info_.settings->why_not(Transport::verbs));
   }
-  return static_cast<verbs::Card&>(*device_);
+  return static_cast<verbs::HwDevice&>(*device_);
 }
 
-Task<Agreement> WorkerCore::unless_stopped(Task<Agreement> handshake) {
+Task<HandshakeResult> WorkerCore::unless_stopped(Task<HandshakeResult> handshake) {
   check_alive("the handshake");
   auto first = co_await when_any(stopped_.wait("the handshake"), std::move(handshake));
-  if (std::get<0>(first.values) || gateway_ == nullptr) {
+  if (std::get<0>(first.values) || connection_manager_ == nullptr) {
     throw stopped_error("the handshake", Errc::closed);
   }
   co_return *std::move(std::get<1>(first.values));
 }
 
-void WorkerCore::on_arrival(Agreement agreement) {
-  gateway_->disturb(agreement.wire);
-  arrivals_.push(hub_->adopt(std::move(agreement.wire), agreement.session));
+void WorkerCore::on_arrival(HandshakeResult established) {
+  connection_manager_->inject_faults(established.established_link);
+  arrivals_.push(tables_->adopt(std::move(established.established_link), established.session));
   loop_->notify(arrived_);
 }
 
-Endpoint WorkerCore::adopt(Agreement agreement) {
-  const Entry entry(*loop_);
-  gateway("connecting").disturb(agreement.wire);
-  return EndpointFactory::owning(hub_->adopt(std::move(agreement.wire), agreement.session));
+Endpoint WorkerCore::adopt(HandshakeResult established) {
+  const WorkerGuard locked(*loop_);
+  connection_manager("connecting").inject_faults(established.established_link);
+  return EndpointFactory::owning(
+      tables_->adopt(std::move(established.established_link), established.session));
 }
 
 std::optional<Endpoint> WorkerCore::take_arrival() {
-  const Entry entry(*loop_);
+  const WorkerGuard locked(*loop_);
   Ref<Connection> oldest = arrivals_.pop();
   return oldest ? std::optional(EndpointFactory::owning(std::move(oldest))) : std::nullopt;
 }

@@ -17,7 +17,7 @@
 
 namespace verbline::detail {
 
-/// These need the baton.
+/// These need the worker lock.
 struct EndpointFactory {
   static Endpoint owning(Ref<Connection> connection) noexcept {
     connection->expose();
@@ -36,36 +36,39 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
   WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options);
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
-  [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
+  [[nodiscard]] WorkerTables& tables() const noexcept { return *tables_; }
   [[nodiscard]] Device& device() const noexcept { return *device_; }
-  [[nodiscard]] const Party& party() const noexcept { return party_; }
-  [[nodiscard]] bool has_card() const noexcept { return party_.settings->cards.chosen.has_value(); }
-  [[nodiscard]] const verbs::Counters& card_counters() const noexcept { return *counters_; }
+  [[nodiscard]] const LocalInfo& local_info() const noexcept { return local_info_; }
+  [[nodiscard]] bool has_hw_device() const noexcept {
+    return local_info_.settings->cards.chosen.has_value();
+  }
+  [[nodiscard]] const verbs::Counters& verbs_counters() const noexcept { return *counters_; }
   Spinner& spinner() noexcept { return spinner_; }
   Lifecycle& lifecycle() noexcept { return lifecycle_; }
 
-  /// It needs the baton.
+  /// It needs the worker lock.
   [[nodiscard]] WorkerCounters counters() const;
 
   /// The listeners, which close when the worker stops.
-  List<Listening, WorkerCore>& listeners() noexcept { return listeners_; }
+  List<ListenerImpl, WorkerCore>& listeners() noexcept { return listeners_; }
 
   /// These two throw `closed`, in the name of `operation`, if the worker is stopped or destroyed.
   void check_alive(const char* operation) const;
-  Gateway& gateway(const char* operation);
+  ConnectionManager& connection_manager(const char* operation);
 
-  /// These two need the baton. The first opens it when it is first needed, and throws as above.
-  ucx::Station& station(const char* operation);
+  /// These two need the worker lock. The first opens it when it is first needed, and throws as
+  /// above.
+  ucx::UcpWorker& ucp_worker(const char* operation);
   UcxKey export_to_ucx(Region region);
 
   /// Its device, for rdma_cm. Throws `unsupported` unless that is a card, and `closed` as above.
-  [[nodiscard]] verbs::Card& card() const;
+  [[nodiscard]] verbs::HwDevice& card() const;
 
   /// Runs a handshake, which fails with `closed` if the worker stops first. Whoever awaits it keeps
   /// the worker's core alive.
-  Task<Agreement> unless_stopped(Task<Agreement> handshake);
+  Task<HandshakeResult> unless_stopped(Task<HandshakeResult> handshake);
 
-  Endpoint adopt(Agreement agreement);
+  Endpoint adopt(HandshakeResult established);
 
   /// The oldest peer that came by descriptor and has not been given out, if any.
   std::optional<Endpoint> take_arrival();
@@ -76,24 +79,24 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
  private:
   void open() override;
   void close() noexcept override;
-  void on_arrival(Agreement agreement);
+  void on_arrival(HandshakeResult established);
 
   WorkerOptions options_;
-  Party party_;
+  LocalInfo local_info_;
   Ref<Loop> loop_;
-  Ref<Hub> hub_;
+  Ref<WorkerTables> tables_;
   std::shared_ptr<verbs::Counters> counters_ = std::make_shared<verbs::Counters>();
   Ref<Device> device_;
   Spinner spinner_;
-  AcceptQueue arrivals_{*hub_};
+  AcceptQueue arrivals_{*tables_};
   Condition arrived_;
   Condition stopped_;
-  List<Listening, WorkerCore> listeners_;
+  List<ListenerImpl, WorkerCore> listeners_;
   /// They outlast the station that has opened them to peers.
   std::vector<Region> exported_;
-  std::unique_ptr<ucx::Station> station_;
+  std::unique_ptr<ucx::UcpWorker> ucp_worker_;
   /// There is one while it is starting or running.
-  std::unique_ptr<Gateway> gateway_;
+  std::unique_ptr<ConnectionManager> connection_manager_;
   Lifecycle lifecycle_;
 };
 

@@ -16,36 +16,37 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::chrono::microseconds look_interval = 4ms;
-constexpr auto longest_spin = 50us;
+constexpr auto max_spin = 50us;
 
-/// A worker that takes the baton back may not go on to make progress, and its peers are busy.
+/// A worker that takes the worker lock back may not go on to make progress, and its peers are busy.
 constexpr std::chrono::microseconds second_look = 500us;
 
-/// A worker that is armed wakes for the same events as its agent, and gets this long to come.
+/// A worker that is armed wakes for the same events as its progress thread, and gets this long to
+/// come.
 constexpr auto head_start = 1ms;
 
 constexpr Clock::time_point never = Clock::time_point::max();
 
 }  // namespace
 
-Agent::Agent(Loop& worker)
-    : worker_(&worker), own_(make_ref<Loop>(worker.log())), tasks_(*own_), spinner_(longest_spin) {}
+ProgressThread::ProgressThread(Loop& worker)
+    : worker_(&worker), own_(make_ref<Loop>(worker.log())), tasks_(*own_), spinner_(max_spin) {}
 
-Agent::~Agent() { stop(); }
+ProgressThread::~ProgressThread() { stop(); }
 
-void Agent::start() {
+void ProgressThread::start() {
   NoFork::expect_thread_steps();
-  worker_->expect_agent();
+  worker_->expect_progress_thread();
   thread_ = start_thread("verbline-agent", [this] { run(); });
-  worker_->set_agent_bell(&own_->mailbox());
+  worker_->set_progress_mailbox(&own_->mailbox());
 }
 
-void Agent::stop() noexcept {
+void ProgressThread::stop() noexcept {
   if (!thread_.joinable()) {
     return;
   }
-  worker_->set_agent_bell(nullptr);
-  if (origin_.forked()) {
+  worker_->set_progress_mailbox(nullptr);
+  if (generation_.forked()) {
     abandon_parents_thread(std::move(thread_));
   } else {
     stopping_ = true;
@@ -55,11 +56,11 @@ void Agent::stop() noexcept {
   unwatch();
 }
 
-void Agent::spawn(std::function<Task<>()> make) {
+void ProgressThread::spawn(std::function<Task<>()> make) {
   own_->mailbox().post([this, make = std::move(make)] { tasks_.spawn(make()); });
 }
 
-void Agent::run() noexcept {
+void ProgressThread::run() noexcept {
   while (!stopping_) {
     try {
       step();
@@ -70,7 +71,7 @@ void Agent::run() noexcept {
   }
 }
 
-void Agent::step() {
+void ProgressThread::step() {
   Clock::time_point until;
   {
     const NoFork working(NoFork::During::thread_step);
@@ -78,7 +79,7 @@ void Agent::step() {
     // Arming reads the bells, so what they announce is looked at afterwards.
     const bool idle = own_->arm();
     const Clock::time_point now = Clock::now();
-    until = standing_in_ ? stand_in(now) : keep_watch(now);
+    until = has_taken_over_ ? take_over(now) : keep_watch(now);
     if (!idle || until <= now || stopping_) {
       return;
     }
@@ -88,7 +89,7 @@ void Agent::step() {
   ::ppoll(&watch, 1, until == never ? nullptr : &span, nullptr);
 }
 
-Clock::time_point Agent::keep_watch(Clock::time_point now) {
+Clock::time_point ProgressThread::keep_watch(Clock::time_point now) {
   if (now < next_look_) {
     return next_look_;
   }
@@ -100,26 +101,26 @@ Clock::time_point Agent::keep_watch(Clock::time_point now) {
   if (worker_->ring_on_waking()) {
     return never;
   }
-  // Edges only, since what is not the agent's to serve keeps the set readable.
+  // Edges only, since what is not the progress thread's to serve keeps the set readable.
   watch(own_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
-  return serve(now, Baton::Claim::anew);
+  return serve(now, WorkerLock::Claim::anew);
 }
 
-Clock::time_point Agent::stand_in(Clock::time_point now) {
-  if (worker_->has_chores()) {
+Clock::time_point ProgressThread::take_over(Clock::time_point now) {
+  if (worker_->has_callbacks()) {
     serve_at_ = now;
   }
   if (const Clock::time_point due = std::min(serve_at_, timer_due_);
       now < due && worker_->is_claimed()) {
     return due;
   }
-  return serve(now, Baton::Claim::standing);
+  return serve(now, WorkerLock::Claim::standing);
 }
 
-Clock::time_point Agent::serve(Clock::time_point now, Baton::Claim claim) {
-  const Baton::Stretch stretch(*worker_, claim);
-  standing_in_ = static_cast<bool>(stretch);
-  if (!standing_in_) {
+Clock::time_point ProgressThread::serve(Clock::time_point now, WorkerLock::Claim claim) {
+  const WorkerLock::ProgressGuard stretch(*worker_, claim);
+  has_taken_over_ = static_cast<bool>(stretch);
+  if (!has_taken_over_) {
     unwatch();
     return next_look_ = now + (std::exchange(found_work_, false) ? second_look : look_interval);
   }
@@ -134,7 +135,7 @@ Clock::time_point Agent::serve(Clock::time_point now, Baton::Claim claim) {
   return std::min(serve_at_, timer_due_);
 }
 
-bool Agent::on_event(std::uint32_t /*events*/) {
+bool ProgressThread::on_event(std::uint32_t /*events*/) {
   serve_at_ = std::min(serve_at_, Clock::now() + (worker_is_armed_ ? head_start : 0ms));
   return true;
 }

@@ -17,20 +17,20 @@ namespace verbline::detail {
 /// loop of its own, for the library's tasks that must never wait for the program.
 ///
 /// It looks at the worker's count of turns every few milliseconds. If that has not moved, it claims
-/// the baton and serves the links until the worker is back. While the worker sleeps inside the
-/// library, and while the agent stands in with nothing to do, it has no timer.
-class Agent final : Watch, Pinned {
+/// the worker lock and serves the links until the worker is back. While the worker sleeps inside
+/// the library, and while the progress thread stands in with nothing to do, it has no timer.
+class ProgressThread final : Watch, NonMovable {
  public:
   /// Until `start`, and after `stop`, its loop belongs to the worker's thread.
-  explicit Agent(Loop& worker);
-  ~Agent() override;
+  explicit ProgressThread(Loop& worker);
+  ~ProgressThread() override;
 
   [[nodiscard]] Loop& loop() const noexcept { return *own_; }
 
   void start();
   void stop() noexcept;
 
-  /// Has the task that `make` gives run on the agent's loop.
+  /// Has the task that `make` gives run on the progress thread's loop.
   void spawn(std::function<Task<>()> make);
 
  private:
@@ -40,8 +40,8 @@ class Agent final : Watch, Pinned {
 
   // These give the time until which the thread may sleep.
   Clock::time_point keep_watch(Clock::time_point now);
-  Clock::time_point stand_in(Clock::time_point now);
-  Clock::time_point serve(Clock::time_point now, Baton::Claim claim);
+  Clock::time_point take_over(Clock::time_point now);
+  Clock::time_point serve(Clock::time_point now, WorkerLock::Claim claim);
 
   Loop* worker_;
   Ref<Loop> own_;
@@ -52,11 +52,11 @@ class Agent final : Watch, Pinned {
   /// When the events that have come are to be served.
   Clock::time_point serve_at_ = Clock::time_point::max();
   Clock::time_point timer_due_ = Clock::time_point::max();
-  bool standing_in_ = false;
+  bool has_taken_over_ = false;
   bool found_work_ = false;
   bool worker_is_armed_ = false;
   std::atomic<bool> stopping_ = false;
-  Origin origin_;
+  ForkGeneration generation_;
   std::thread thread_;
 };
 

@@ -31,12 +31,12 @@ void Watch::unwatch() noexcept {
     return;
   }
   // Closing the fd would not be enough while another process holds a copy of it.
-  if (!set_->origin_.forked()) {
+  if (!set_->generation_.forked()) {
     ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
   }
   set_->batch_.forget(token());
   if (purpose_ == For::link) {
-    set_->agents_batch_.forget(token());
+    set_->progress_batch_.forget(token());
   }
   set_ = nullptr;
 }
@@ -59,10 +59,10 @@ std::size_t EventSet::dispatch(bool block) { return deliver(batch_, block, false
 
 std::size_t EventSet::dispatch_services() {
   // The tasks' events come round again behind the rest, so a full batch may hide a link's.
-  constexpr int most_batches = 64;
-  std::size_t news = deliver(agents_batch_, false, true);
-  for (int batches = 1; agents_batch_.overflowed && batches < most_batches; ++batches) {
-    news += deliver(agents_batch_, false, true);
+  constexpr int max_batches = 64;
+  std::size_t news = deliver(progress_batch_, false, true);
+  for (int batches = 1; progress_batch_.overflowed && batches < max_batches; ++batches) {
+    news += deliver(progress_batch_, false, true);
   }
   return news;
 }

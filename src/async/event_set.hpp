@@ -24,7 +24,7 @@ class Watch {
   virtual ~Watch() { unwatch(); }
 
   /// A watch for the program's tasks is level-triggered. One for a link is touched only under the
-  /// baton, and the agent serves it too.
+  /// worker lock, and the progress thread serves it too.
   enum class For : std::uint8_t { tasks, link };
 
   void watch(EventSet& set, int fd, std::uint32_t events, For purpose = For::tasks);
@@ -37,7 +37,8 @@ class Watch {
  private:
   friend EventSet;
 
-  /// What epoll knows it by. The agent can tell the purpose from it, without touching the watch.
+  /// What epoll knows it by. The progress thread can tell the purpose from it, without touching the
+  /// watch.
   [[nodiscard]] std::uint64_t token() const noexcept;
 
   EventSet* set_ = nullptr;
@@ -46,7 +47,7 @@ class Watch {
 };
 
 /// An epoll set.
-class EventSet : Pinned {
+class EventSet : NonMovable {
  public:
   EventSet();
 
@@ -55,7 +56,7 @@ class EventSet : Pinned {
   /// Delivers events, first waiting for one if `block` is set. Returns how many were news.
   std::size_t dispatch(bool block);
 
-  /// For the agent: delivers the events of links, and leaves the rest for the worker.
+  /// For the progress thread: delivers the events of links, and leaves the rest for the worker.
   std::size_t dispatch_services();
 
   /// Whether the last `dispatch` may have left events behind.
@@ -75,9 +76,9 @@ class EventSet : Pinned {
   std::size_t deliver(Batch& batch, bool block, bool links_only) const;
 
   Fd epoll_;
-  Origin origin_;
+  ForkGeneration generation_;
   Batch batch_;
-  Batch agents_batch_;
+  Batch progress_batch_;
 };
 
 }  // namespace verbline::detail

@@ -13,7 +13,7 @@ namespace verbline::detail {
 namespace {
 
 /// Tasks that keep waking each other must not keep the loop from polling.
-constexpr std::size_t most_wakes_a_turn = 1024;
+constexpr std::size_t max_wakes_per_turn = 1024;
 
 /// Many busy pollers must not hold up timers and tasks, so a round of polls ends early when the
 /// coarse clock has ticked.
@@ -31,9 +31,9 @@ long Loop::coarse_now() noexcept {
   return now.tv_nsec ^ (now.tv_sec << 32);
 }
 
-std::size_t Loop::turn(std::uint32_t patience, bool stale) {
+std::size_t Loop::turn(std::uint32_t spin_budget, bool stale) {
   const UserCode user_code(*this);
-  std::size_t work = begin_turn(patience, stale);
+  std::size_t work = begin_turn(spin_budget, stale);
   if (mailbox_.has_mail()) [[unlikely]] {
     work += mailbox_.deliver();
   }
@@ -48,19 +48,20 @@ void Loop::serve() {
   }
 }
 
-inline std::size_t Loop::begin_turn(std::uint32_t patience, bool stale) {
-  const Entry entry(*this);
+inline std::size_t Loop::begin_turn(std::uint32_t spin_budget, bool stale) {
+  const WorkerGuard locked(*this);
   turns_.store(turns() + 1, std::memory_order_relaxed);
   std::size_t work = 0;
-  if (armed_ || effort_ >= interval_ || stale || agent_has_worked_) [[unlikely]] {
-    work += look_around(false);
+  if (armed_ || effort_ >= interval_ || stale || progress_thread_has_worked_) [[unlikely]] {
+    work += poll_events(false);
     park_idle();
   }
-  return work + poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? patience : 1);
+  return work +
+         poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? spin_budget : 1);
 }
 
 inline std::size_t Loop::end_turn() {
-  const Entry entry(*this);
+  const WorkerGuard locked(*this);
   const std::size_t work = flushing_.empty() ? 0 : flush_all();
   if (!retired_.empty()) [[unlikely]] {
     retired_.clear();
@@ -70,20 +71,20 @@ inline std::size_t Loop::end_turn() {
 
 void Loop::flush_outside_tasks() {
   if (depth_ == 0) {
-    const Entry entry(*this);
+    const WorkerGuard locked(*this);
     flush_all();
   }
 }
 
-std::size_t Loop::look_around(bool block) {
+std::size_t Loop::poll_events(bool block) {
   armed_ = awaited_ = false;
-  const std::size_t news = events_.dispatch(block) + (agent_has_worked_ ? 1 : 0);
-  agent_has_worked_ = false;
+  const std::size_t news = events_.dispatch(block) + (progress_thread_has_worked_ ? 1 : 0);
+  progress_thread_has_worked_ = false;
   last_tick_ = coarse_now();
   ++event_polls_;
   effort_ = 0;
-  interval_ = news != 0 ? shortest_interval : std::min(2 * interval_, longest_interval);
-  return news + run_chores() + expire(service_timers_) + expire(timers_);
+  interval_ = news != 0 ? min_interval : std::min(2 * interval_, max_interval);
+  return news + run_callbacks() + expire(service_timers_) + expire(timers_);
 }
 
 std::size_t Loop::expire(TimerHeap& timers) const {
@@ -110,16 +111,16 @@ inline std::size_t Loop::poll_one(Poller& poller, std::uint32_t& cost) const {
   return done;
 }
 
-inline std::size_t Loop::poll_all(std::uint32_t patience) {
+inline std::size_t Loop::poll_all(std::uint32_t spin_budget) {
   if (active_.first() != active_.last()) {
-    return poll_many(patience);
+    return poll_many(spin_budget);
   }
   // The latency of one busy link depends on how short this loop is.
   std::size_t work = 0;
   std::uint32_t cost = 0;
   for (Poller* only = active_.first(); only != nullptr; only = active_.first()) {
     work = poll_one(*only, cost);
-    if (work != 0 || cost >= patience) {
+    if (work != 0 || cost >= spin_budget) {
       break;
     }
   }
@@ -127,7 +128,7 @@ inline std::size_t Loop::poll_all(std::uint32_t patience) {
   return work;
 }
 
-[[gnu::noinline]] std::size_t Loop::poll_many(std::uint32_t patience) {
+[[gnu::noinline]] std::size_t Loop::poll_many(std::uint32_t spin_budget) {
   std::size_t work = 0;
   std::uint32_t cost = 0;
   std::uint32_t busy = 0;
@@ -141,7 +142,7 @@ inline std::size_t Loop::poll_all(std::uint32_t patience) {
         break;
       }
     }
-  } while (work == 0 && cost < patience && !active_.empty());
+  } while (work == 0 && cost < spin_budget && !active_.empty());
   effort_ += cost + 1;
   return work;
 }
@@ -157,12 +158,12 @@ inline std::size_t Loop::run_ready() {
   std::size_t woken = 0;
   copied_ = 0;
   // Half of the budget is enough for all that one task copies before it has to yield.
-  for (; woken < most_wakes_a_turn && copied_ < copy_budget / 2; ++woken) {
+  for (; woken < max_wakes_per_turn && copied_ < copy_budget / 2; ++woken) {
     Waiter* waiter = ready_.pop_front();
     if (waiter == nullptr) {
       break;
     }
-    streak_left_ = longest_streak;
+    streak_left_ = max_streak;
     waiter->wake();
   }
   return woken;
@@ -234,11 +235,11 @@ bool Loop::prepare_to_sleep() {
 }
 
 bool Loop::arm() {
-  const Entry entry(*this);
+  const WorkerGuard locked(*this);
   // The program may have looked for these before they happened.
-  const bool unseen = agent_has_worked_ || has_chores();
+  const bool unseen = progress_thread_has_worked_ || has_callbacks();
   // An edge-triggered watcher hears nothing of events that are already waiting.
-  look_around(false);
+  poll_events(false);
   if (mailbox_.take_signal() || events_.overflowed() || unseen) {
     return false;
   }
@@ -247,11 +248,11 @@ bool Loop::arm() {
 }
 
 bool Loop::wait(std::optional<std::chrono::nanoseconds> limit) {
-  const Entry entry(*this);
+  const WorkerGuard locked(*this);
   if (!arm()) {
     return true;
   }
-  const Resting resting(*this);
+  const SleepScope sleep_scope(*this);
   pollfd watch{.fd = events_.fd(), .events = POLLIN, .revents = 0};
   const timespec span = to_timespec(std::max(limit.value_or(std::chrono::nanoseconds()), {}));
   const bool woken = ::ppoll(&watch, 1, limit ? &span : nullptr, nullptr) != 0;
@@ -264,21 +265,21 @@ bool Loop::wait(std::optional<std::chrono::nanoseconds> limit) {
 }
 
 void Loop::sleep() {
-  const Entry entry(*this);
+  const WorkerGuard locked(*this);
   if (prepare_to_sleep()) {
-    const Resting resting(*this);
-    look_around(true);
+    const SleepScope sleep_scope(*this);
+    poll_events(true);
   }
 }
 
 void Loop::shut_down() {
   // A task that catches every error and tries again would keep this going for ever.
-  constexpr int most_rounds = 1000;
+  constexpr int max_rounds = 1000;
   shut_down_ = true;
   mailbox_.discard();
   const bool inside_task = depth_ != 0;
   const UserCode user_code(*this);
-  for (int round = 0; round < most_rounds; ++round) {
+  for (int round = 0; round < max_rounds; ++round) {
     expire(timers_);
     if (inside_task || run_ready() == 0) {
       break;

@@ -30,8 +30,9 @@ namespace verbline::detail {
 /// while they bring news, and at each tick of the kernel's coarse clock.
 ///
 /// Tasks, their timers and the ready queue belong to the worker's thread. Pollers belong to whoever
-/// holds the baton. What they end under the agent is kept, and ended when the worker next enters.
-class Loop final : public Scheduler, public Baton {
+/// holds the worker lock. What they end under the progress thread is kept, and ended when the
+/// worker next enters.
+class Loop final : public Scheduler, public WorkerLock {
  public:
   explicit Loop(Logger logger) : logger_(std::move(logger)) {}
 
@@ -78,15 +79,15 @@ class Loop final : public Scheduler, public Baton {
   void report_unobserved(const char* what) noexcept override;
   [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
 
-  /// What wakes the agent, or null.
-  void set_agent_bell(const Mailbox* bell) noexcept { agent_bell_ = bell; }
+  /// What wakes the progress thread, or null.
+  void set_progress_mailbox(const Mailbox* bell) noexcept { progress_mailbox_ = bell; }
 
-  // For whoever holds the baton
+  // For whoever holds the worker lock
 
   /// Changes every few milliseconds.
   [[nodiscard]] long tick() const noexcept { return last_tick_; }
 
-  /// Changes at least as often as `tick`, and also while the agent stands in.
+  /// Changes at least as often as `tick`, and also while the progress thread stands in.
   [[nodiscard]] std::uint64_t event_polls() const noexcept { return event_polls_; }
 
   /// Returns whether an operation may copy `bytes` as it starts. If not, this turn has copied
@@ -123,7 +124,7 @@ class Loop final : public Scheduler, public Baton {
   /// How pollers end the operations that they serve. So an operation's `stop` may find it done,
   /// once it has entered.
   void finish(Operation& operation) noexcept {
-    if (agent_holds()) [[unlikely]] {
+    if (held_by_progress_thread()) [[unlikely]] {
       finish_later(operation);
     } else {
       operation.finish();
@@ -131,32 +132,34 @@ class Loop final : public Scheduler, public Baton {
   }
   void fail(Operation& operation, Error error);
 
-  /// A task that looks under the baton and then waits must not enter in between.
+  /// A task that looks under the worker lock and then waits must not enter in between.
   void notify(Condition& condition) noexcept;
 
   void start_service_timer(Timer& timer, Clock::time_point deadline);
   void stop_service_timer(Timer& timer) noexcept { service_timers_.remove(timer); }
 
-  // For the agent
+  // For the progress thread
 
   [[nodiscard]] std::uint64_t turns() const noexcept {
     return turns_.load(std::memory_order_relaxed);
   }
 
-  /// If the worker is asleep inside the library, this has it ring the agent when it wakes.
+  /// If the worker is asleep inside the library, this has it ring the progress thread when it
+  /// wakes.
   bool ring_on_waking() noexcept;
 
-  /// These three need the baton. The first tells whether the worker has armed since its last turn.
+  /// These three need the worker lock. The first tells whether the worker has armed since its last
+  /// turn.
   [[nodiscard]] bool is_awaited() const noexcept { return awaited_; }
   std::size_t serve_for_worker();
   bool park_for_worker(Clock::time_point& timer_due);
 
   // For any thread
 
-  /// Has `chore` run soon by whoever holds the baton.
-  void hand_in(std::function<void()> chore);
-  [[nodiscard]] bool has_chores() const noexcept { return has_chores_; }
-  std::vector<std::function<void()>> take_chores() noexcept;
+  /// Has `callback` run soon by whoever holds the worker lock.
+  void post_locked(std::function<void()> callback);
+  [[nodiscard]] bool has_callbacks() const noexcept { return has_callbacks_; }
+  std::vector<std::function<void()>> take_callbacks() noexcept;
 
   void submit(RemoteCall& call) noexcept override { mailbox_.submit(call); }
   void withdraw(RemoteCall& call) noexcept override { mailbox_.withdraw(call); }
@@ -166,13 +169,13 @@ class Loop final : public Scheduler, public Baton {
   [[nodiscard]] const Logger& log() const noexcept { return logger_; }
 
  private:
-  enum class Rest : std::uint8_t { awake, asleep, both_asleep };
+  enum class SleepState : std::uint8_t { awake, asleep, both_asleep };
 
-  /// Marks a sleep under the baton, during which the agent need not look.
-  class Resting : Pinned {
+  /// Marks a sleep under the worker lock, during which the progress thread need not look.
+  class SleepScope : NonMovable {
    public:
-    explicit Resting(Loop& loop) noexcept;
-    ~Resting();
+    explicit SleepScope(Loop& loop) noexcept;
+    ~SleepScope();
 
    private:
     Loop* loop_;
@@ -186,19 +189,19 @@ class Loop final : public Scheduler, public Baton {
   static long coarse_now() noexcept;
 
   void note_service() noexcept {
-    if (!agent_holds()) {
+    if (!held_by_progress_thread()) {
       note_work();
     }
   }
   void interrupt_sleep() noexcept override;
-  std::size_t look_around(bool block);
+  std::size_t poll_events(bool block);
   std::size_t expire(TimerHeap& timers) const;
-  std::size_t turn(std::uint32_t patience, bool stale);
-  std::size_t begin_turn(std::uint32_t patience, bool stale);
+  std::size_t turn(std::uint32_t spin_budget, bool stale);
+  std::size_t begin_turn(std::uint32_t spin_budget, bool stale);
   std::size_t end_turn();
-  std::size_t poll_all(std::uint32_t patience);
+  std::size_t poll_all(std::uint32_t spin_budget);
   std::size_t poll_one(Poller& poller, std::uint32_t& cost) const;
-  std::size_t poll_many(std::uint32_t patience);
+  std::size_t poll_many(std::uint32_t spin_budget);
   void poll_first_next_time(const Poller& poller) noexcept;
   std::size_t run_ready();
   std::size_t flush_all();
@@ -208,14 +211,14 @@ class Loop final : public Scheduler, public Baton {
   bool prepare_to_sleep();
 
   void finish_later(Operation& operation) noexcept;
-  std::size_t run_chores() noexcept;
-  void ring_agent() const noexcept;
+  std::size_t run_callbacks() noexcept;
+  void wake_progress_thread() const noexcept;
   void on_taken_back() noexcept override;
 
   static constexpr std::size_t copy_budget = 4 * mib;
   static constexpr std::uint32_t polls_a_spin = 32;
-  static constexpr std::uint32_t shortest_interval = 16;
-  static constexpr std::uint32_t longest_interval = 4096;
+  static constexpr std::uint32_t min_interval = 16;
+  static constexpr std::uint32_t max_interval = 4096;
 
   List<Poller, Active> active_;
   List<Poller, Flushing> flushing_;
@@ -223,7 +226,7 @@ class Loop final : public Scheduler, public Baton {
   std::atomic<std::uint64_t> turns_ = 0;
   /// The cost of the polls since the last look around, and the cost at which the next is due.
   std::uint32_t effort_ = 0;
-  std::uint32_t interval_ = shortest_interval;
+  std::uint32_t interval_ = min_interval;
   long last_tick_ = 0;
   std::uint64_t event_polls_ = 0;
   /// What operations have asked to copy as they started, since the tasks last began to run.
@@ -231,7 +234,7 @@ class Loop final : public Scheduler, public Baton {
   bool shut_down_ = false;
   bool awaited_ = false;
   /// Since the worker last looked around.
-  bool agent_has_worked_ = false;
+  bool progress_thread_has_worked_ = false;
 
   Logger logger_;
   EventSet events_;
@@ -240,16 +243,16 @@ class Loop final : public Scheduler, public Baton {
   TimerHeap timers_;
   TimerHeap service_timers_;
 
-  const Mailbox* agent_bell_ = nullptr;
-  std::atomic<Rest> rest_ = Rest::awake;
+  const Mailbox* progress_mailbox_ = nullptr;
+  std::atomic<SleepState> sleep_state_ = SleepState::awake;
   std::vector<End> ends_;
   List<Condition, Condition> notified_;
-  std::mutex chores_mutex_;
-  std::vector<std::function<void()>> chores_;
-  std::atomic<bool> has_chores_ = false;
+  std::mutex callbacks_mutex_;
+  std::vector<std::function<void()>> callbacks_;
+  std::atomic<bool> has_callbacks_ = false;
 };
 
-/// Calls a member function at a time, under the baton. It is stopped when destroyed.
+/// Calls a member function at a time, under the worker lock. It is stopped when destroyed.
 template <class Owner, void (Owner::*handler)()>
 class MemberTimer final : Timer {
  public:

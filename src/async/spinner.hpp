@@ -42,13 +42,13 @@ class Spinner {
     }
     idle_turns_ = 0;
     skips_left_ = penalty_;
-    penalty_ = std::min((2 * penalty_) + 1, most_skips);
+    penalty_ = std::min((2 * penalty_) + 1, max_skips);
     return true;
   }
 
  private:
   static constexpr std::uint64_t turns_a_reading = 32;
-  static constexpr std::uint32_t most_skips = 127;
+  static constexpr std::uint32_t max_skips = 127;
 
   std::chrono::nanoseconds limit_;
   Clock::time_point began_;

@@ -37,8 +37,8 @@ std::optional<int> own_fd(const fs::path& path) {
 
 /// Follows links until one of our own descriptors, or a name that is no link and need not exist.
 fs::path follow_links(fs::path path) {
-  constexpr int most_links = 40;
-  for (int links = 0; links < most_links; ++links) {
+  constexpr int max_links = 40;
+  for (int links = 0; links < max_links; ++links) {
     std::error_code no_link;
     const fs::path target = fs::read_symlink(path, no_link);
     if (no_link || own_fd(path)) {

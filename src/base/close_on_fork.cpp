@@ -45,7 +45,7 @@ CloseOnFork::CloseOnFork(int fd) {
 }
 
 CloseOnFork::~CloseOnFork() {
-  if (fd_ >= 0 && !origin_.forked()) {
+  if (fd_ >= 0 && !generation_.forked()) {
     change_fork_list([this](ForkList& list) { list.fds[static_cast<std::size_t>(fd_)] = false; });
   }
 }

@@ -22,21 +22,21 @@ class CloseOnFork {
   /// Ignores negative and standard fds. Throws `std::bad_alloc`.
   explicit CloseOnFork(int fd);
   CloseOnFork(CloseOnFork&& other) noexcept
-      : fd_(std::exchange(other.fd_, -1)), origin_(other.origin_) {}
+      : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_) {}
   CloseOnFork& operator=(CloseOnFork other) noexcept {
     std::swap(fd_, other.fd_);
-    std::swap(origin_, other.origin_);
+    std::swap(generation_, other.generation_);
     return *this;
   }
   CloseOnFork(const CloseOnFork&) = delete;
   ~CloseOnFork();
 
   /// Whether this is a forked child, in which the fd has been closed.
-  [[nodiscard]] bool has_closed() const noexcept { return origin_.forked() && fd_ >= 0; }
+  [[nodiscard]] bool has_closed() const noexcept { return generation_.forked() && fd_ >= 0; }
 
  private:
   int fd_ = -1;
-  Origin origin_;
+  ForkGeneration generation_;
 };
 
 /// Has a forked child replace a mapping with private zeros. The addresses stay taken, so the child

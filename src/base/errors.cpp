@@ -97,11 +97,11 @@ Error empty_handle(std::string_view operation, std::string_view handle) {
 
 std::string printable(std::string_view text, std::size_t longest) {
   std::string safe;
-  for (const char letter : text.substr(0, longest)) {
-    if (letter >= ' ' && letter <= '~') {
-      safe += letter;
+  for (const char desc : text.substr(0, longest)) {
+    if (desc >= ' ' && desc <= '~') {
+      safe += desc;
     } else {
-      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
+      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(desc));
     }
   }
   return text.size() > longest ? safe + "..." : safe;

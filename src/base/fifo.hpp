@@ -43,7 +43,7 @@ class Fifo {
   void clear() noexcept { *this = Fifo(); }
 
   /// Gives the memory back if it is empty.
-  void shrink() noexcept {
+  void trim() noexcept {
     if (empty()) {
       clear();
     }

@@ -36,7 +36,7 @@ void wait_for_zero(const std::atomic<unsigned>& count) noexcept {
 template <NoFork::During during>
 void close_gate() noexcept {
   constexpr auto stage = static_cast<std::size_t>(during);
-  // A log hook may fork on the agent's thread.
+  // A log hook may fork on the progress thread's thread.
   if (held_gates[stage]++ != 0) {
     --gates[stage].working;
   }
@@ -63,14 +63,14 @@ void open_gate_in_child() noexcept {
 
 }  // namespace
 
-unsigned Origin::fork_depth = 0;
+unsigned ForkGeneration::fork_depth = 0;
 
 // Handlers that were installed later prepare first. So the program has taken its own locks before
 // any thread that holds one of them has to wait here.
 void NoFork::install_handlers() noexcept {
   constexpr During stage = During::resource_change;
   ::pthread_atfork(close_gate<stage>, open_gate<stage>, [] {
-    ++Origin::fork_depth;
+    ++ForkGeneration::fork_depth;
     drop_parents_resources();
     StdioGuard::reset_in_child();
     open_gate_in_child<stage>();

@@ -7,7 +7,7 @@ namespace verbline::detail {
 
 /// Remembers which process made an object. In a forked child the object's sockets, epoll set and
 /// shared memory are the parent's, so its destructor must not act on them.
-class Origin {
+class ForkGeneration {
  public:
   [[nodiscard]] bool forked() const noexcept { return depth_ != fork_depth; }
 
@@ -22,7 +22,7 @@ class Origin {
 
 /// Holds `fork` off, so that a child finds no lock held and no structure half changed. These nest.
 /// Never keep one while sleeping.
-class NoFork : Pinned {
+class NoFork : NonMovable {
  public:
   /// `fork` waits for these in this order.
   enum class During : std::uint8_t {

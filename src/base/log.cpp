@@ -43,9 +43,9 @@ Logger::Logger(LogLevel level, LogHook hook)
     : level_(level), hook_(hook ? std::make_shared<const LogHook>(std::move(hook)) : nullptr) {}
 
 void Logger::emit(LogLevel level, fmt::string_view format, fmt::format_args args) const noexcept {
-  constexpr std::size_t longest_line = 4096;
+  constexpr std::size_t max_line = 4096;
   try {
-    const std::string line = printable(fmt::vformat(format, args), longest_line);
+    const std::string line = printable(fmt::vformat(format, args), max_line);
     if (hook_ == nullptr || !takes(*hook_, level, line)) {
       const std::string whole = fmt::format("verbline {}: {}\n", to_string(level), line);
       static_cast<void>(std::fputs(whole.c_str(), stderr));

@@ -33,7 +33,7 @@ std::uint64_t namespace_id(const std::string& boot_id, const char* path) {
 }
 
 struct ThreadId {
-  Origin origin;
+  ForkGeneration generation;
   pid_t id = ::gettid();
 };
 
@@ -85,13 +85,13 @@ bool file_contains(const std::string& path, std::string_view words) {
 
 pid_t this_thread_id() noexcept {
   static thread_local ThreadId cached;
-  if (cached.origin.forked()) [[unlikely]] {
+  if (cached.generation.forked()) [[unlikely]] {
     cached = {};
   }
   return cached.id;
 }
 
-Place Place::here() {
+NamespaceIds NamespaceIds::here() {
   const std::string boot_id = read_small_file("/proc/sys/kernel/random/boot_id");
   return {.network_id = namespace_id(boot_id, "/proc/thread-self/ns/net"),
           .pid_space_id = namespace_id(boot_id, "/proc/thread-self/ns/pid")};

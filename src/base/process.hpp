@@ -14,8 +14,8 @@ namespace verbline::detail {
 
 /// Where a process runs. Two processes with equal nonzero ids share that namespace of one running
 /// kernel. Zero means unknown.
-struct Place {
-  static Place here();
+struct NamespaceIds {
+  static NamespaceIds here();
 
   std::uint64_t network_id = 0;
   std::uint64_t pid_space_id = 0;

@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t step = 64;
 constexpr std::size_t largest = 8 * kib;
-constexpr std::size_t most_cached = 4 * mib;
+constexpr std::size_t max_cached = 4 * mib;
 
 struct FreeBlock {
   FreeBlock* next;
@@ -50,7 +50,7 @@ void clean_up_at_thread_exit() {
           ::operator delete(block);
         }
       }
-      cache.bytes = most_cached;
+      cache.bytes = max_cached;
     }
   } cleaner;
   cache.has_cleaner = true;
@@ -68,7 +68,7 @@ void* take_block(std::size_t size) {
 }
 
 void give_block(void* block, std::size_t size) noexcept {
-  if (size > largest || cache.bytes >= most_cached) {
+  if (size > largest || cache.bytes >= max_cached) {
     ::operator delete(block);
     return;
   }

@@ -62,7 +62,7 @@ StdioGuard::StdioGuard() noexcept {
 
 StdioGuard::~StdioGuard() {
   change_placeholders([this] {
-    if (!origin_.forked() && --guard_count == 0) {
+    if (!generation_.forked() && --guard_count == 0) {
       close_placeholders();
     }
   });

@@ -9,7 +9,7 @@ namespace verbline::detail {
 /// While one exists, no new fd gets the number 0, 1 or 2. Those that are closed hold a placeholder
 /// meanwhile, on which reads and writes fail with `EBADF` just as before. Put one round each call
 /// that may open an fd. It leaves `errno` alone.
-class StdioGuard : Pinned {
+class StdioGuard : NonMovable {
  public:
   StdioGuard() noexcept;
   ~StdioGuard();
@@ -18,7 +18,7 @@ class StdioGuard : Pinned {
   static void reset_in_child() noexcept;
 
  private:
-  Origin origin_;
+  ForkGeneration generation_;
 };
 
 }  // namespace verbline::detail

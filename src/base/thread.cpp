@@ -15,7 +15,7 @@
 namespace verbline::detail {
 namespace {
 
-class SignalsBlocked : Pinned {
+class SignalsBlocked : NonMovable {
  public:
   SignalsBlocked() noexcept {
     sigset_t all;

@@ -26,11 +26,11 @@ enum class FrameType : std::uint8_t {
   restart,     ///< Nothing. The request that was turned away comes next.
 
   // From the responder
-  ack,     ///< The number of the next request.
-  result,  ///< Request number; the next bytes of a read, or an atomic's old value.
-  nak,     ///< Request number. It has failed, with the `Status` and `memory_fault` in the flags.
-  again,   ///< Request number. It is turned away, and the flags hold the `Status` for giving up.
-  resume,  ///< Credits. Asks for a `restart`.
+  ack,      ///< The number of the next request.
+  result,   ///< Request number; the next bytes of a read, or an atomic's old value.
+  nak,      ///< Request number. It has failed, with the `Status` and `memory_fault` in the flags.
+  rnr_nak,  ///< Request number. It is turned away, and the flags hold the `Status` for giving up.
+  resume,   ///< Credits. Asks for a `restart`.
 
   probe,   ///< From the requester. How many credits it wants; the next request's `RequestHead`. It
            ///< is refused or turned away as that request would be, or answered with `credit`.
@@ -59,12 +59,12 @@ struct Operands {
   std::uint64_t expected = 0;
 };
 
-inline constexpr std::size_t longest_short_message = whole_frame_limit - sizeof(RequestHead);
+inline constexpr std::size_t max_short_message = whole_frame_limit - sizeof(RequestHead);
 
 /// A `probe` is for the messages among this many requests.
 inline constexpr std::uint32_t max_probed_requests = 64;
 
 /// How many reads and atomics may be unanswered.
-inline constexpr std::size_t most_fetches = 64;
+inline constexpr std::size_t max_fetches = 64;
 
 }  // namespace verbline::detail::engine

@@ -13,7 +13,7 @@ void KeyEntry::unbind() noexcept {
   Hook<OfRegion>::unlink();
   Hook<OfQueuePair>::unlink();
   binder = nullptr;
-  permit.reset();
+  right.reset();
 }
 
 void KeyTable::insert(KeyEntry& entry) {
@@ -55,7 +55,7 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   }
   const bool changes =
       allows(access, MemoryAccess::remote_write) || allows(access, MemoryAccess::remote_atomic);
-  const Reach part =
+  const PinnedSpan part =
       local(domain, {range.key, range.address, range.length},
             MemoryAccess::bind_window | (changes ? MemoryAccess::local_write : MemoryAccess::none));
   if (!part) {
@@ -67,7 +67,7 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   window->bytes = part.bytes;
   window->inspection = {};
   window->address = allows(access, MemoryAccess::zero_based) ? 0 : range.address;
-  window->permit = region.permit;
+  window->right = region.right;
   window->binder = &windows;
   windows.push_back(*window);
   region.windows.push_back(*window);

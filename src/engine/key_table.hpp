@@ -37,7 +37,7 @@ struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
 };
 
 /// A device's keys. A key's own bits come round again only after 16 million others.
-class KeyTable : Pinned {
+class KeyTable : NonMovable {
  public:
   /// Gives `entry` its key.
   void insert(KeyEntry& entry);
@@ -49,22 +49,23 @@ class KeyTable : Pinned {
                                                      std::uint32_t key) const noexcept;
 
   // These take ranges that are not empty, and refuse mkeys.
-  [[nodiscard]] Reach local(std::uint32_t domain, Layout::Run range,
-                            MemoryAccess wanted) const noexcept {
+  [[nodiscard]] PinnedSpan local(std::uint32_t domain, Layout::Run range,
+                                 MemoryAccess wanted) const noexcept {
     const KeyEntry* entry = find(range.key);
     if (entry == nullptr || entry->domain != domain || entry->is_window) {
       return {};
     }
-    return entry->reach(range.address, range.length, wanted);
+    return entry->pin(range.address, range.length, wanted);
   }
-  [[nodiscard]] Reach remote(std::uint32_t domain, const BoundWindows& windows, RemoteAddress start,
-                             std::uint64_t length, MemoryAccess wanted) const noexcept {
+  [[nodiscard]] PinnedSpan remote(std::uint32_t domain, const BoundWindows& windows,
+                                  RemoteAddress start, std::uint64_t length,
+                                  MemoryAccess wanted) const noexcept {
     const KeyEntry* entry = find(start.key);
     if (entry == nullptr || entry->domain != domain ||
         (entry->is_window && entry->binder != &windows)) {
       return {};
     }
-    return entry->reach(start.address, length, wanted);
+    return entry->pin(start.address, length, wanted);
   }
 
   // These return false, and change nothing, where a card would report a bind error.
@@ -101,7 +102,7 @@ class SoftKeys final : public DomainKeys {
   [[nodiscard]] KeyTable& table() const noexcept { return *table_; }
   [[nodiscard]] std::uint32_t domain() const noexcept { return domain_; }
 
-  [[nodiscard]] Reach reach(Layout::Run range, MemoryAccess wanted) const noexcept override {
+  [[nodiscard]] PinnedSpan pin(Layout::Run range, MemoryAccess wanted) const noexcept override {
     return table_->local(domain_, range, wanted);
   }
   [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept override {

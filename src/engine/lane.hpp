@@ -11,9 +11,9 @@
 namespace verbline::detail {
 
 /// One end of one of a queue pair's links.
-class Lane : public Counted, public Channel, protected Landing {
+class QpLink : public Counted, public LinkDriver, protected RxSink {
  public:
-  using Channel::Channel;
+  using LinkDriver::LinkDriver;
 
   [[nodiscard]] bool is_private() const noexcept final { return true; }
 
@@ -22,22 +22,22 @@ class Lane : public Counted, public Channel, protected Landing {
 
  protected:
   /// Keeps memory from going away while the link may be borrowing it.
-  Bytes lend(Reach reach) {
-    if (reach.pin) {
-      lent_.push_back(std::move(reach.pin));
+  Bytes lend(PinnedSpan span) {
+    if (span.pin) {
+      lent_.push_back(std::move(span.pin));
     }
-    return reach.bytes;
+    return span.bytes;
   }
 
   /// The same between a `space` and its `placed`.
-  MutableBytes hold(Reach reach, bool continues) noexcept {
-    is_room_checked_ = reach.needs_check(
-        copy_policy(), {.size = reach.bytes.size(), .writes = true, .continues = continues});
-    held_ = std::move(reach.pin);
-    return reach.bytes;
+  MutableBytes hold(PinnedSpan span, bool continues) noexcept {
+    is_room_checked_ = span.needs_check(
+        copy_policy(), {.size = span.bytes.size(), .writes = true, .continues = continues});
+    held_ = std::move(span.pin);
+    return span.bytes;
   }
   void let_go() noexcept {
-    held_ = Permit::Pin();
+    held_ = AccessRight::Pin();
     is_room_checked_ = false;
   }
 
@@ -64,8 +64,8 @@ class Lane : public Counted, public Channel, protected Landing {
     on_lost(cause);
   }
 
-  std::vector<Permit::Pin> lent_;
-  Permit::Pin held_;
+  std::vector<AccessRight::Pin> lent_;
+  AccessRight::Pin held_;
   CopyPolicy copy_policy_;
   std::uint64_t batch_ = 0;
 };

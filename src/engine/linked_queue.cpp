@@ -7,29 +7,29 @@ namespace verbline::detail {
 namespace {
 
 /// Callers that are not the peer, or not yet, each hold a link. The oldest makes way.
-constexpr std::size_t most_responders = 8;
+constexpr std::size_t max_responders = 8;
 
 }  // namespace
 
-LinkedQueue::LinkedQueue(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-                         const Attachments& attachments)
-    : SoftQueue(device, domain, options, attachments), Sender(*this, sends()) {
+SoftRcQp::SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+                   const Attachments& attachments)
+    : SoftQp(device, domain, options, attachments), RequesterState(*this, sends()) {
   device.add(*this);
 }
 
-std::stop_token LinkedQueue::connect(std::uint32_t peer_number, std::uint32_t peer_psn) {
+std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_psn) {
   check_unconnected();
   state_ = QueuePairState::ready_to_send;
   peer_ = engine::identity(peer_number, peer_psn);
   for (const Ref<Responder>& responder : responders_) {
-    responder->distrust_backlog();
+    responder->discard_queued_requests();
     responder->resume();
   }
-  renew_patience();
+  reset_retry_time();
   return begin_call();
 }
 
-void LinkedQueue::on_attached() {
+void SoftRcQp::on_attached() {
   transport_ = requester()->traits().transport;
   if (state_ == QueuePairState::error) {
     halt_requester();
@@ -37,7 +37,7 @@ void LinkedQueue::on_attached() {
   advance();
 }
 
-void LinkedQueue::lose_requester(const Error& cause) {
+void SoftRcQp::lose_requester(const Error& cause) {
   unreachable_ = unreachable_because(cause);
   if (requester() != nullptr) {
     note_disconnected();
@@ -50,14 +50,14 @@ void LinkedQueue::lose_requester(const Error& cause) {
   go_on();
 }
 
-void LinkedQueue::go_on() {
+void SoftRcQp::go_on() {
   advance();
   if (has_lost_peer_) [[unlikely]] {
     on_receive_without_peer();
   }
 }
 
-bool LinkedQueue::may_receive() const noexcept {
+bool SoftRcQp::may_receive() const noexcept {
   if (has_admitted_) {
     return admitted_ != nullptr;
   }
@@ -65,7 +65,7 @@ bool LinkedQueue::may_receive() const noexcept {
       responders_, [this](const Ref<Responder>& each) { return each->caller() == peer_; });
 }
 
-void LinkedQueue::on_receive_without_peer() {
+void SoftRcQp::on_receive_without_peer() {
   // The two links end in any order, and each delivers all that it holds first. So the peer's link
   // may still hold messages, and this side's link may still hold answers.
   const bool awaits_answers = requester() != nullptr && !sends().empty();
@@ -74,15 +74,15 @@ void LinkedQueue::on_receive_without_peer() {
   }
 }
 
-void LinkedQueue::attach_responder(Wire wire) {
-  if (responders_.size() == most_responders) {
+void SoftRcQp::attach_responder(EstablishedLink established_link) {
+  if (responders_.size() == max_responders) {
     const bool spare_first = responders_.front().get() == admitted_;
     drop_responder(*responders_[spare_first ? 1 : 0]);
   }
-  responders_.push_back(make_ref<Responder>(loop(), wire, *this));
+  responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
 }
 
-bool LinkedQueue::admit(Responder& responder) noexcept {
+bool SoftRcQp::admit(Responder& responder) noexcept {
   if (!would_admit(responder)) [[unlikely]] {
     return false;
   }
@@ -91,7 +91,7 @@ bool LinkedQueue::admit(Responder& responder) noexcept {
   return true;
 }
 
-void LinkedQueue::lose_responder(Responder& responder) {
+void SoftRcQp::lose_responder(Responder& responder) {
   if (admitted_ == &responder) {
     admitted_ = nullptr;
     has_lost_peer_ = true;
@@ -103,55 +103,55 @@ void LinkedQueue::lose_responder(Responder& responder) {
   }
 }
 
-void LinkedQueue::note_disconnected() {
+void SoftRcQp::note_disconnected() {
   if (!std::exchange(disconnected_, true)) {
     device().report(AsyncEvent::Kind::disconnected, number());
   }
 }
 
-void LinkedQueue::advance() {
+void SoftRcQp::advance() {
   while (state_ == QueuePairState::ready_to_send) {
-    const Work* next = sends().next_to_send();
+    const Wqe* next = sends().next_to_send();
     const bool is_first = sends().oldest_out() == nullptr;
     if (next == nullptr || (is_first && stops_before(*next))) {
       return;
     }
     if (is_local(next->opcode) && is_first) {
-      const Ending ending = run_local(*next);
+      const WcStatus ending = run_local(*next);
       ending.status == Status::success ? confirm_oldest() : give_up(ending);
     } else if (unreachable_) {
       fail_oldest(Status::retries_exceeded);
     } else {
-      send_line();
+      send_wqes();
       return;
     }
   }
 }
 
-void LinkedQueue::halt() {
+void SoftRcQp::halt() {
   halt_requester();
   if (admitted_ != nullptr) {
     flush_receive_of(*admitted_);
   }
 }
 
-void LinkedQueue::drop_all(const char* why) noexcept {
+void SoftRcQp::drop_all(const char* why) noexcept {
   // First, so that a shared queue gets back a receive that was being filled. A caller that has not
   // been served may be a peer that was reset first, so it stays.
   if (admitted_ != nullptr) {
     drop_responder(*std::exchange(admitted_, nullptr));
   }
-  Queue::drop_all(why);
+  Qp::drop_all(why);
   drop_requester();
 }
 
-void LinkedQueue::reset() {
-  Queue::reset();
+void SoftRcQp::reset() {
+  Qp::reset();
   has_admitted_ = disconnected_ = false;
 }
 
-void LinkedQueue::on_worker_stopped() noexcept {
-  SoftQueue::on_worker_stopped();
+void SoftRcQp::on_worker_stopped() noexcept {
+  SoftQp::on_worker_stopped();
   admitted_ = nullptr;
   drop_requester();
 }

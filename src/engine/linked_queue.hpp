@@ -9,10 +9,10 @@
 namespace verbline::detail {
 
 /// A reliable connected queue pair whose requests go over links, as frames.
-class LinkedQueue final : public SoftQueue, public Sender {
+class SoftRcQp final : public SoftQp, public RequesterState {
  public:
-  LinkedQueue(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-              const Attachments& attachments);
+  SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+           const Attachments& attachments);
 
   /// Takes it to `ready_to_send`. Until the token is stopped, it expects the end of a call.
   std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn);
@@ -27,9 +27,9 @@ class LinkedQueue final : public SoftQueue, public Sender {
   }
   void on_attached() override;
   void go_on() override;
-  void give_up(const Ending& ending) override { fail_oldest(ending.status, ending.why); }
+  void give_up(const WcStatus& ending) override { fail_oldest(ending.status, ending.why); }
 
-  void attach_responder(Wire wire) override;
+  void attach_responder(EstablishedLink established_link) override;
   void lose_responder(Responder& responder) override;
 
   /// Between two resets, only one responder's requests are carried out.

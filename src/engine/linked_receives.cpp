@@ -14,14 +14,14 @@ constexpr std::uint32_t max_reservation_periods = 64;
 
 }  // namespace
 
-LinkedReceives::LinkedReceives(Device& device, SoftKeys keys, std::size_t capacity,
-                               std::uint32_t max_buffers, bool is_shared) noexcept
-    : Receives(device, capacity, max_buffers),
+SoftRecvQueue::SoftRecvQueue(Device& device, SoftKeys keys, std::size_t capacity,
+                             std::uint32_t max_buffers, bool is_shared) noexcept
+    : RecvQueue(device, capacity, max_buffers),
       keys_(std::move(keys)),
       is_shared_(is_shared),
       expiry_(device.loop(), *this) {}
 
-bool LinkedReceives::spend(RecvCredits& credits) noexcept {
+bool SoftRecvQueue::spend(RecvCredits& credits) noexcept {
   if (empty()) {
     return false;
   }
@@ -33,7 +33,7 @@ bool LinkedReceives::spend(RecvCredits& credits) noexcept {
   return true;
 }
 
-bool LinkedReceives::grant(RecvCredits& credits, std::uint32_t wanted) {
+bool SoftRecvQueue::grant(RecvCredits& credits, std::uint32_t wanted) {
   release(credits);
   if (count() <= reserved_) {
     return false;
@@ -44,7 +44,7 @@ bool LinkedReceives::grant(RecvCredits& credits, std::uint32_t wanted) {
   return true;
 }
 
-void LinkedReceives::await_receives(RecvCredits& credits, std::uint32_t wanted) {
+void SoftRecvQueue::await_receives(RecvCredits& credits, std::uint32_t wanted) {
   if (credits.count_ != 0 && !credits.is_reserved()) {
     // The peer is slow, and was not stopped. It must get its turn however slow it is.
     credits.max_idle_periods_ = std::min(2 * credits.max_idle_periods_, max_reservation_periods);
@@ -55,14 +55,14 @@ void LinkedReceives::await_receives(RecvCredits& credits, std::uint32_t wanted) 
   serve_waiting();
 }
 
-void LinkedReceives::release(RecvCredits& credits) {
+void SoftRecvQueue::release(RecvCredits& credits) {
   credits.stop_waiting();
   end_reservation(credits);
   credits.count_ = 0;
   serve_waiting();
 }
 
-void LinkedReceives::reserve(RecvCredits& credits, std::uint32_t more) noexcept {
+void SoftRecvQueue::reserve(RecvCredits& credits, std::uint32_t more) noexcept {
   if (!credits.is_reserved()) {
     holders_.push_back(credits);
     reserved_ += credits.count_;
@@ -72,14 +72,14 @@ void LinkedReceives::reserve(RecvCredits& credits, std::uint32_t more) noexcept 
   reserved_ += more;
 }
 
-void LinkedReceives::end_reservation(RecvCredits& credits) noexcept {
+void SoftRecvQueue::end_reservation(RecvCredits& credits) noexcept {
   if (credits.is_reserved()) {
     credits.Hook<HoldsReceives>::unlink();
     reserved_ -= credits.count_;
   }
 }
 
-void LinkedReceives::serve_waiting() {
+void SoftRecvQueue::serve_waiting() {
   while (!waiting_.empty() && count() > reserved_) {
     RecvCredits& next = *waiting_.pop_front();
     reserve(next, 1);
@@ -93,7 +93,7 @@ void LinkedReceives::serve_waiting() {
   }
 }
 
-void LinkedReceives::expire_reservations() {
+void SoftRecvQueue::expire_reservations() {
   holders_.for_each([this](RecvCredits& holder) {
     if (++holder.idle_periods_ > holder.max_idle_periods_) {
       // One that still waits has a full link, and must not reserve the same receives again.
@@ -104,9 +104,9 @@ void LinkedReceives::expire_reservations() {
   serve_waiting();
 }
 
-void LinkedReceives::disown() noexcept {
-  const Entry entry(device().loop());
-  Receives::disown();
+void SoftRecvQueue::disown() noexcept {
+  const WorkerGuard locked(device().loop());
+  RecvQueue::disown();
   expiry_.stop();
 }
 

@@ -8,7 +8,7 @@
 
 namespace verbline::detail {
 
-class LinkedReceives;
+class SoftRecvQueue;
 class Responder;
 struct AwaitsReceives;
 struct HoldsReceives;
@@ -28,7 +28,7 @@ class RecvCredits : public Hook<AwaitsReceives>, public Hook<HoldsReceives> {
   void note_progress() noexcept { idle_periods_ = 0; }
 
  private:
-  friend class LinkedReceives;
+  friend class SoftRecvQueue;
 
   [[nodiscard]] bool is_reserved() const noexcept { return Hook<HoldsReceives>::linked(); }
 
@@ -44,10 +44,10 @@ class RecvCredits : public Hook<AwaitsReceives>, public Hook<HoldsReceives> {
 ///
 /// A reservation ends if its peer sends nothing while others wait, so that a stopped peer holds
 /// nobody up for long. That peer keeps its credits, which are then good for any receive.
-class LinkedReceives final : public Receives {
+class SoftRecvQueue final : public RecvQueue {
  public:
-  LinkedReceives(Device& device, SoftKeys keys, std::size_t capacity, std::uint32_t max_buffers,
-                 bool is_shared) noexcept;
+  SoftRecvQueue(Device& device, SoftKeys keys, std::size_t capacity, std::uint32_t max_buffers,
+                bool is_shared) noexcept;
 
   [[nodiscard]] const SoftKeys& keys() const noexcept { return keys_; }
 
@@ -69,7 +69,7 @@ class LinkedReceives final : public Receives {
   void disown() noexcept override;
 
  private:
-  void on_added(Work& /*first*/) override {
+  void on_added(Wqe& /*first*/) override {
     if (!waiting_.empty()) [[unlikely]] {
       serve_waiting();
     }
@@ -87,7 +87,7 @@ class LinkedReceives final : public Receives {
   std::size_t reserved_ = 0;
   List<RecvCredits, AwaitsReceives> waiting_;
   List<RecvCredits, HoldsReceives> holders_;
-  MemberTimer<LinkedReceives, &LinkedReceives::expire_reservations> expiry_;
+  MemberTimer<SoftRecvQueue, &SoftRecvQueue::expire_reservations> expiry_;
 };
 
 }  // namespace verbline::detail

@@ -10,13 +10,13 @@
 
 namespace verbline::detail {
 
-class Sender;
-struct Ending;
+class RequesterState;
+struct WcStatus;
 
 /// Sends a queue pair's requests, and completes them as the answers come.
-class Requester final : public Lane {
+class Requester final : public QpLink {
  public:
-  Requester(Loop& loop, Wire& wire, Sender& sender);
+  Requester(Loop& loop, EstablishedLink& established_link, RequesterState& sender);
 
   /// The queue pair is about to flush its requests. Nothing more is sent or completed.
   void halt() noexcept;
@@ -34,49 +34,50 @@ class Requester final : public Lane {
 
   // These return whether to go on sending.
   bool begin_next();
-  bool refuse(const Ending& fault, const Work& work);
-  bool send_head(const Work& work);
+  bool refuse(const WcStatus& fault, const Wqe& wqe);
+  bool send_head(const Wqe& wqe);
   bool send_rest();
-  bool send_probe(const Work& work);
+  bool send_probe(const Wqe& wqe);
   /// Sends the next bytes through a copy, where the link must not read them from the buffers.
   bool send_copied();
 
-  Obstacle gather(MutableBytes into, std::uint64_t unsent);
+  MkeyStatus gather(MutableBytes into, std::uint64_t unsent);
 
-  /// Sets up `walk` or, if that is refused, `passage`. Returns what is in the way of that.
-  Obstacle approach(const Work& work, Way way, Walk& walk, std::unique_ptr<Passage>& passage) const;
+  /// Sets up `region_cursor` or, if that is refused, `cursor`. Returns what is in the way of that.
+  MkeyStatus approach(const Wqe& wqe, TransformDirection direction, RegionCursor& region_cursor,
+                      std::unique_ptr<SgCursor>& cursor) const;
 
-  Work& confirm_up_to(std::uint64_t number);
+  Wqe& confirm_up_to(std::uint64_t number);
   void confirm(std::uint64_t count);
   void on_result(const FrameHeader& header, Bytes payload);
   /// Confirms the requests before one that has failed or was turned away, which may be a probe's.
   void confirm_before_refused(std::uint64_t number);
   void on_nak(std::uint64_t number, std::uint8_t flags);
-  void on_again(std::uint64_t number, Status status);
+  void on_rnr_nak(std::uint64_t number, Status status);
 
-  Sender* sender_;
+  RequesterState* sender_;
   /// The number of the oldest request that is out.
   std::uint64_t oldest_ = 0;
   std::size_t fetches_ = 0;
   bool halted_ = false;
-  bool turned_away_ = false;
+  bool rnr_naked_ = false;
   bool restart_due_ = false;
   /// A `probe` is unanswered.
   bool probing_ = false;
   SendWindow window_;
 
   /// The newest request that is out, while some of its bytes are not.
-  const Work* sending_ = nullptr;
-  Walk source_;
-  std::unique_ptr<Passage> source_passage_;
+  const Wqe* sending_ = nullptr;
+  RegionCursor source_;
+  std::unique_ptr<SgCursor> source_cursor_;
   std::uint64_t unsent_ = 0;
-  Obstacle source_obstacle_ = Obstacle::none;
+  MkeyStatus source_status_ = MkeyStatus::none;
 
   // The result that is coming in
-  Walk target_;
-  std::unique_ptr<Passage> target_passage_;
+  RegionCursor target_;
+  std::unique_ptr<SgCursor> target_cursor_;
   std::uint64_t promised_ = 0;
-  Obstacle target_obstacle_ = Obstacle::none;
+  MkeyStatus target_status_ = MkeyStatus::none;
 };
 
 }  // namespace verbline::detail

@@ -29,26 +29,25 @@ bool is_well_formed(const engine::RequestHead& head, std::size_t size) noexcept 
   if (is_atomic(opcode)) {
     return head.length == sizeof(std::uint64_t) && size == sizeof(engine::Operands);
   }
-  const bool is_short = carries_data(opcode) && head.length <= engine::longest_short_message;
-  return !is_local(opcode) && head.length <= longest_message &&
-         size == (is_short ? head.length : 0);
+  const bool is_short = carries_data(opcode) && head.length <= engine::max_short_message;
+  return !is_local(opcode) && head.length <= max_message && size == (is_short ? head.length : 0);
 }
 
 /// Copies a short message into `target`, which holds all of the message. So its key is checked
 /// once.
-[[gnu::always_inline]] inline Obstacle place_whole(Bytes message, const Reach& target,
-                                                   CopyPolicy& policy) noexcept {
+[[gnu::always_inline]] inline MkeyStatus place_whole(Bytes message, const PinnedSpan& target,
+                                                     CopyPolicy& policy) noexcept {
   if (target.needs_check(policy, {.size = message.size(), .writes = true})) [[unlikely]] {
-    return checked_copy(target.bytes.data(), message) ? Obstacle::none : Obstacle::memory_fault;
+    return checked_copy(target.bytes.data(), message) ? MkeyStatus::none : MkeyStatus::memory_fault;
   }
   copy_bytes(target.bytes.data(), message);
-  return Obstacle::none;
+  return MkeyStatus::none;
 }
 
 }  // namespace
 
-Responder::Responder(Loop& loop, Wire& wire, SoftQueue& queue)
-    : Lane(loop, wire), queue_(&queue), is_fresh_(queue.dc().has_value()) {}
+Responder::Responder(Loop& loop, EstablishedLink& established_link, SoftQp& queue)
+    : QpLink(loop, established_link), queue_(&queue), is_fresh_(queue.dc().has_value()) {}
 
 bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   const auto type = static_cast<FrameType>(header.type);
@@ -60,7 +59,7 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   } else if (type == FrameType::probe && state_ == State::serving) {
     return on_probe(header, payload);
   } else if (type == FrameType::request || type == FrameType::data || type == FrameType::probe) {
-    inflow().begin(nullptr, header.size, payload);
+    rx_state().begin(nullptr, header.size, payload);
   } else if (type == FrameType::hello && header.size == 0 && caller_ == 0) {
     caller_ = header.word;
   } else if (type == FrameType::restart && header.size == 0 && state_ == State::resumed &&
@@ -74,7 +73,7 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
 
 inline bool Responder::admit() {
   if (!is_fresh_ || !queue().admit(*this)) [[unlikely]] {
-    turn_away(Status::retries_exceeded);
+    rnr_nak(Status::retries_exceeded);
     if (queue().would_admit(*this)) {
       resume();
     }
@@ -93,7 +92,7 @@ bool Responder::await_receives(std::uint32_t wanted) {
   if (has_received_) {
     return false;
   }
-  turn_away(Status::rnr_retries_exceeded);
+  rnr_nak(Status::rnr_retries_exceeded);
   queue().inbox().await_receives(credits_, wanted);
   return true;
 }
@@ -150,35 +149,36 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   return true;
 }
 
-std::unique_ptr<Passage> Responder::through_mkey(RemoteAddress start, std::uint32_t length,
-                                                 Way way) const {
+std::unique_ptr<SgCursor> Responder::through_mkey(RemoteAddress start, std::uint32_t length,
+                                                  TransformDirection direction) const {
   const DomainKeys& keys = queue().domain_keys();
   if (keys.find_mkey(start.key) == nullptr) {
     return nullptr;
   }
-  auto passage = std::make_unique<Passage>(
-      keys, LocalBuffer(start.address, length, start.key), way,
-      way == Way::to_memory ? MemoryAccess::remote_write : MemoryAccess::remote_read);
-  return passage->obstacle() == Obstacle::none ? std::move(passage) : nullptr;
+  auto cursor = std::make_unique<SgCursor>(
+      keys, LocalBuffer(start.address, length, start.key), direction,
+      direction == TransformDirection::to_memory ? MemoryAccess::remote_write
+                                                 : MemoryAccess::remote_read);
+  return cursor->mkey_status() == MkeyStatus::none ? std::move(cursor) : nullptr;
 }
 
 void Responder::begin_send(Bytes start) {
-  LinkedReceives& receives = queue().inbox();
+  SoftRecvQueue& receives = queue().inbox();
   receive_ = receives.take();
-  target_ = Walk(receives.keys(), *receive_);
-  target_passage_.reset();
+  target_ = RegionCursor(receives.keys(), *receive_);
+  target_cursor_.reset();
   if (!start.empty() && start.size() <= receive_->length) [[likely]] {
-    if (const Reach target = target_.next(start.size()); target.bytes.size() == start.size()) {
-      target_obstacle_ = place_whole(start, target, copy_policy());
+    if (const PinnedSpan target = target_.next(start.size()); target.bytes.size() == start.size()) {
+      target_status_ = place_whole(start, target, copy_policy());
       frame_ended();
       return;
     }
   }
   Status fault = head_.length > receive_->length ? Status::local_length_error : Status::success;
   if (fault == Status::success && !target_.allows(head_.length)) [[unlikely]] {
-    target_passage_ = std::make_unique<Passage>(receives.keys(), receive_->buffers(),
-                                                Way::to_memory, head_.length);
-    fault = local_status(target_passage_->obstacle());
+    target_cursor_ = std::make_unique<SgCursor>(receives.keys(), receive_->buffers(),
+                                                TransformDirection::to_memory, head_.length);
+    fault = local_status(target_cursor_->mkey_status());
   }
   if (fault == Status::success) [[likely]] {
     begin_message(start);
@@ -193,17 +193,18 @@ void Responder::begin_write(Bytes start) {
   if (takes_receive(opcode())) {
     receive_ = queue().inbox().take();
   }
-  target_passage_.reset();
-  const Reach target =
-      head_.length != 0 ? queue().reach(place_, head_.length, MemoryAccess::remote_write) : Reach();
+  target_cursor_.reset();
+  const PinnedSpan target = head_.length != 0
+                                ? queue().pin(place_, head_.length, MemoryAccess::remote_write)
+                                : PinnedSpan();
   if (target && !start.empty()) [[likely]] {
-    target_obstacle_ = place_whole(start, target, copy_policy());
+    target_status_ = place_whole(start, target, copy_policy());
     frame_ended();
     return;
   }
   if (head_.length != 0 && !target) {
-    target_passage_ = through_mkey(place_, head_.length, Way::to_memory);
-    if (target_passage_ == nullptr) {
+    target_cursor_ = through_mkey(place_, head_.length, TransformDirection::to_memory);
+    if (target_cursor_ == nullptr) {
       refuse_message();
       return;
     }
@@ -214,9 +215,9 @@ void Responder::begin_write(Bytes start) {
 void Responder::begin_message(Bytes start) {
   unplaced_ = head_.length;
   unannounced_ = head_.length - start.size();
-  target_obstacle_ = Obstacle::none;
+  target_status_ = MkeyStatus::none;
   if (unannounced_ == 0) {
-    inflow().begin(this, start.size(), start);
+    rx_state().begin(this, start.size(), start);
   }
 }
 
@@ -226,23 +227,23 @@ void Responder::on_data(const FrameHeader& header, Bytes payload) {
   }
   unannounced_ -= header.size;
   credits_.note_progress();
-  inflow().begin(this, header.size, payload);
+  rx_state().begin(this, header.size, payload);
 }
 
 MutableBytes Responder::space() {
-  if (target_obstacle_ != Obstacle::none) {
+  if (target_status_ != MkeyStatus::none) {
     return {};
   }
   MutableBytes room;
-  if (target_passage_ != nullptr) [[unlikely]] {
-    room = target_passage_->space();
+  if (target_cursor_ != nullptr) [[unlikely]] {
+    room = target_cursor_->space();
   } else if (is_send(opcode())) {
     room = hold(target_.next(unplaced_), target_.is_within_buffer());
   } else {
-    room = hold(queue().reach(place_, unplaced_, MemoryAccess::remote_write),
-                unplaced_ != head_.length);
+    room =
+        hold(queue().pin(place_, unplaced_, MemoryAccess::remote_write), unplaced_ != head_.length);
   }
-  target_obstacle_ = room.empty() ? Obstacle::refused : Obstacle::none;
+  target_status_ = room.empty() ? MkeyStatus::refused : MkeyStatus::none;
   return room;
 }
 
@@ -250,28 +251,28 @@ void Responder::placed(std::size_t count) {
   let_go();
   unplaced_ -= count;
   place_.address += count;
-  if (target_passage_ != nullptr) [[unlikely]] {
-    target_obstacle_ = target_passage_->placed(count) ? Obstacle::none : target_passage_->failure();
+  if (target_cursor_ != nullptr) [[unlikely]] {
+    target_status_ = target_cursor_->placed(count) ? MkeyStatus::none : target_cursor_->failure();
   } else if (is_send(opcode())) {
     target_.advance(count);
   }
 }
 
 bool Responder::on_fault() {
-  target_obstacle_ = Obstacle::memory_fault;
+  target_status_ = MkeyStatus::memory_fault;
   return true;
 }
 
 void Responder::frame_ended() {
-  if (target_obstacle_ != Obstacle::none) [[unlikely]] {
-    refuse_message(target_obstacle_);
+  if (target_status_ != MkeyStatus::none) [[unlikely]] {
+    refuse_message(target_status_);
   } else if (unplaced_ == 0) {
     finish_message();
   }
 }
 
 void Responder::finish_message() {
-  target_passage_.reset();
+  target_cursor_.reset();
   if (receive_ != nullptr) {
     Completion completion{
         .opcode = is_send(opcode()) ? Opcode::receive : Opcode::receive_write_with_immediate,
@@ -279,7 +280,7 @@ void Responder::finish_message() {
     if (opcode() == Opcode::send_with_invalidate) {
       if (!queue().invalidate_for_peer(head_.key)) {
         // A card sends no answer to this, so the requester finds out as it does of any error here.
-        turn_away(Status::retries_exceeded);
+        rnr_nak(Status::retries_exceeded);
         state_ = State::failed;
         queue().inbox().release(credits_);
         queue().on_refused(Status::retries_exceeded, std::move(receive_), Status::window_bind_error,
@@ -302,20 +303,20 @@ void Responder::serve_read() {
     finish_message();
     return;
   }
-  const bool is_of_mkey = !queue().reach(place_, head_.length, MemoryAccess::remote_read);
-  if (is_of_mkey && through_mkey(place_, head_.length, Way::to_wire) == nullptr) {
+  const bool is_of_mkey = !queue().pin(place_, head_.length, MemoryAccess::remote_read);
+  if (is_of_mkey && through_mkey(place_, head_.length, TransformDirection::to_wire) == nullptr) {
     refuse_access();
   } else {
-    owe({.request = done_,
-         .from = place_,
-         .left = head_.length,
-         .old = std::nullopt,
-         .is_of_mkey = is_of_mkey});
+    queue_result({.request = done_,
+                  .from = place_,
+                  .left = head_.length,
+                  .old = std::nullopt,
+                  .is_of_mkey = is_of_mkey});
   }
 }
 
 void Responder::serve_atomic(const engine::Operands& operands) {
-  Reach word = queue().reach(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
+  PinnedSpan word = queue().pin(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
   if (const auto mkey = word ? nullptr : queue().domain_keys().find_mkey(place_.key)) {
     word = mkey->word_at(place_.address);
   }
@@ -326,18 +327,18 @@ void Responder::serve_atomic(const engine::Operands& operands) {
     refuse_access();
   } else if (word.needs_check(copy_policy(), {.size = word.bytes.size(), .writes = true}) &&
              !is_word_writable(word.bytes.data())) {
-    refuse_access(Obstacle::memory_fault);
+    refuse_access(MkeyStatus::memory_fault);
   } else {
     const bool compares = opcode() == Opcode::compare_swap;
-    owe({.request = done_,
-         .old = apply_atomic(word.bytes.data(), operands.operand,
-                             compares ? std::optional(operands.expected) : std::nullopt)});
+    queue_result({.request = done_,
+                  .old = apply_atomic(word.bytes.data(), operands.operand,
+                                      compares ? std::optional(operands.expected) : std::nullopt)});
   }
 }
 
-void Responder::owe(const Result& result) {
-  if (results_.size() == engine::most_fetches) {
-    violation("it has more than {} reads and atomics unanswered", engine::most_fetches);
+void Responder::queue_result(const Result& result) {
+  if (results_.size() == engine::max_fetches) {
+    violation("it has more than {} reads and atomics unanswered", engine::max_fetches);
   }
   results_.push_back(result);
   ++done_;
@@ -350,18 +351,19 @@ void Responder::produce() {
       return;
     }
   }
-  if (verdict_) {
-    if (!output().put(*verdict_)) {
+  if (nak_) {
+    if (!tx_queue().put(*nak_)) {
       return;
     }
-    verdict_.reset();
+    nak_.reset();
     confirmed_ = done_;
   }
-  if (confirmed_ != done_ && output().put(frame(FrameType::ack, done_))) {
+  if (confirmed_ != done_ && tx_queue().put(frame(FrameType::ack, done_))) {
     confirmed_ = done_;
   }
   if ((resume_due_ || credit_due_) &&
-      output().put(frame(resume_due_ ? FrameType::resume : FrameType::credit, credits_.count()))) {
+      tx_queue().put(
+          frame(resume_due_ ? FrameType::resume : FrameType::credit, credits_.count()))) {
     resume_due_ = credit_due_ = false;
     credits_.stop_waiting();
   }
@@ -371,18 +373,19 @@ bool Responder::send(Result& result) {
   if (result.is_of_mkey) [[unlikely]] {
     return send_transformed(result);
   }
-  const std::uint64_t size = std::min(result.left, traits().largest_frame);
-  Reach source = result.old ? Reach() : queue().reach(result.from, size, MemoryAccess::remote_read);
+  const std::uint64_t size = std::min(result.left, traits().max_frame);
+  PinnedSpan source =
+      result.old ? PinnedSpan() : queue().pin(result.from, size, MemoryAccess::remote_read);
   if (source.needs_check(copy_policy(), {.size = result.left,
                                          .continues = std::exchange(result.has_begun, true)})) {
     return send_checked(result, source.bytes.first(std::min(size, traits().max_reserve())));
   }
   const Bytes bytes = result.old ? bytes_of(*result.old) : lend(std::move(source));
   if (bytes.empty()) [[unlikely]] {
-    refuse_result(result, Obstacle::refused);
+    refuse_result(result, MkeyStatus::refused);
     return true;
   }
-  if (!output().put(frame(FrameType::result, result.request, bytes.size()), bytes)) {
+  if (!tx_queue().put(frame(FrameType::result, result.request, bytes.size()), bytes)) {
     return false;
   }
   note_sent(result, size);
@@ -390,35 +393,35 @@ bool Responder::send(Result& result) {
 }
 
 bool Responder::send_checked(Result& result, Bytes bytes) {
-  std::byte* place = output().reserve(bytes.size());
+  std::byte* place = tx_queue().reserve(bytes.size());
   if (place == nullptr) {
     return false;
   }
   if (checked_copy(place, bytes)) {
-    output().commit(frame(FrameType::result, result.request, bytes.size()));
+    tx_queue().commit(frame(FrameType::result, result.request, bytes.size()));
     note_sent(result, bytes.size());
   } else {
-    refuse_result(result, Obstacle::memory_fault);
+    refuse_result(result, MkeyStatus::memory_fault);
   }
   return true;
 }
 
 bool Responder::send_transformed(Result& result) {
   const std::size_t size = std::min(result.left, whole_frame_limit);
-  std::byte* place = output().reserve(size);
+  std::byte* place = tx_queue().reserve(size);
   if (place == nullptr) {
     return false;
   }
-  if (source_passage_ == nullptr) {
-    source_passage_ =
-        through_mkey(result.from, static_cast<std::uint32_t>(result.left), Way::to_wire);
+  if (source_cursor_ == nullptr) {
+    source_cursor_ = through_mkey(result.from, static_cast<std::uint32_t>(result.left),
+                                  TransformDirection::to_wire);
   }
-  if (source_passage_ == nullptr || !source_passage_->read({place, size})) {
+  if (source_cursor_ == nullptr || !source_cursor_->read({place, size})) {
     refuse_result(result,
-                  source_passage_ != nullptr ? source_passage_->failure() : Obstacle::refused);
+                  source_cursor_ != nullptr ? source_cursor_->failure() : MkeyStatus::refused);
     return true;
   }
-  output().commit(frame(FrameType::result, result.request, size));
+  tx_queue().commit(frame(FrameType::result, result.request, size));
   note_sent(result, size);
   return true;
 }
@@ -428,75 +431,75 @@ void Responder::note_sent(Result& result, std::uint64_t size) noexcept {
   result.left -= size;
   if (result.left == 0) {
     confirmed_ = results_.pop_front().request + 1;
-    source_passage_.reset();
+    source_cursor_.reset();
   }
 }
 
-void Responder::refuse_result(const Result& result, Obstacle obstacle) {
+void Responder::refuse_result(const Result& result, MkeyStatus mkey_status) {
   done_ = result.request;
   results_.clear();
-  source_passage_.reset();
+  source_cursor_.reset();
   // A receive that a later request has taken is flushed with the rest.
-  if (Work::Owner receive = abandon()) {
+  if (Wqe::Owner receive = abandon()) {
     queue().inbox().put_back(std::move(receive));
   }
-  refuse_access(obstacle);
+  refuse_access(mkey_status);
 }
 
-void Responder::turn_away(Status status) noexcept {
-  state_ = State::turning_away;
+void Responder::rnr_nak(Status status) noexcept {
+  state_ = State::discarding;
   resume_due_ = credit_due_ = false;
-  verdict_ = frame(FrameType::again, done_, 0, static_cast<std::uint8_t>(status));
+  nak_ = frame(FrameType::rnr_nak, done_, 0, static_cast<std::uint8_t>(status));
   want_to_send();
 }
 
 void Responder::resume() noexcept {
-  if (state_ == State::turning_away) {
+  if (state_ == State::discarding) {
     state_ = State::resumed;
     resume_due_ = is_fresh_ = true;
     want_to_send();
   }
 }
 
-void Responder::refuse(Status status, Status receive_status, Obstacle obstacle) {
-  const bool is_fault = obstacle == Obstacle::memory_fault;
+void Responder::refuse(Status status, Status receive_status, MkeyStatus mkey_status) {
+  const bool is_fault = mkey_status == MkeyStatus::memory_fault;
   state_ = State::failed;
   resume_due_ = credit_due_ = false;
-  verdict_ = frame(FrameType::nak, done_, 0, static_cast<std::uint8_t>(status));
+  nak_ = frame(FrameType::nak, done_, 0, static_cast<std::uint8_t>(status));
   if (is_fault) {
-    verdict_->flags |= engine::memory_fault;
+    nak_->flags |= engine::memory_fault;
   }
   want_to_send();
   queue().inbox().release(credits_);
   queue().on_refused(status, std::move(receive_), receive_status,
-                     is_fault ? explain(obstacle) : "");
+                     is_fault ? explain(mkey_status) : "");
 }
 
-void Responder::refuse_access(Obstacle obstacle) {
+void Responder::refuse_access(MkeyStatus mkey_status) {
   queue().device().report(AsyncEvent::Kind::access_error, queue().number());
-  refuse(Status::remote_access_error, Status::success, obstacle);
+  refuse(Status::remote_access_error, Status::success, mkey_status);
 }
 
-void Responder::refuse_message(Obstacle obstacle) {
+void Responder::refuse_message(MkeyStatus mkey_status) {
   if (is_send(opcode())) {
-    refuse(Status::remote_operation_error, Status::local_protection_error, obstacle);
+    refuse(Status::remote_operation_error, Status::local_protection_error, mkey_status);
   } else if (receive_ != nullptr) {
-    refuse(Status::remote_access_error, Status::local_access_error, obstacle);
+    refuse(Status::remote_access_error, Status::local_access_error, mkey_status);
   } else {
-    refuse_access(obstacle);
+    refuse_access(mkey_status);
   }
 }
 
-Work::Owner Responder::abandon() noexcept {
-  inflow().discard_rest();
+Wqe::Owner Responder::abandon() noexcept {
+  rx_state().discard_rest();
   const bool was_waiting = credits_.is_waiting();
   queue().inbox().release(credits_);
   if (state_ != State::failed && (unplaced_ != 0 || !results_.empty() || credit_due_)) {
     // After a fault of the peer's, the requests before it are still answered. Here they are not.
     done_ = results_.empty() ? done_ : results_.front().request;
     results_.clear();
-    source_passage_.reset();
-    turn_away(Status::retries_exceeded);
+    source_cursor_.reset();
+    rnr_nak(Status::retries_exceeded);
   } else if (was_waiting) {
     // Or it would wait for a receive for ever.
     resume();

@@ -12,12 +12,12 @@
 
 namespace verbline::detail {
 
-class SoftQueue;
+class SoftQp;
 
 /// Carries out a peer's requests, in order, and takes none of them on trust.
-class Responder final : public Lane {
+class Responder final : public QpLink {
  public:
-  Responder(Loop& loop, Wire& wire, SoftQueue& queue);
+  Responder(Loop& loop, EstablishedLink& established_link, SoftQp& queue);
 
   /// Which queue pair the peer says that it is, or the key of a DC target. Zero until it has.
   [[nodiscard]] std::uint64_t caller() const noexcept { return caller_; }
@@ -26,14 +26,14 @@ class Responder final : public Lane {
   void resume() noexcept;
 
   /// What is in the link already must not be carried out, unless the peer sends it again.
-  void distrust_backlog() noexcept { is_fresh_ = false; }
+  void discard_queued_requests() noexcept { is_fresh_ = false; }
 
   /// Gives up the results that it owes and the message that is coming in, and returns its receive,
   /// if it has one.
-  Work::Owner abandon() noexcept;
+  Wqe::Owner abandon() noexcept;
 
  private:
-  enum class State : std::uint8_t { serving, turning_away, resumed, failed };
+  enum class State : std::uint8_t { serving, discarding, resumed, failed };
 
   /// What a read or an atomic is owed.
   struct Result {
@@ -68,26 +68,26 @@ class Responder final : public Lane {
   void finish_message();
   void serve_read();
   void serve_atomic(const engine::Operands& operands);
-  void owe(const Result& result);
+  void queue_result(const Result& result);
   bool send(Result& result);
   bool send_checked(Result& result, Bytes bytes);
   bool send_transformed(Result& result);
   void note_sent(Result& result, std::uint64_t size) noexcept;
-  void refuse_result(const Result& result, Obstacle obstacle);
+  void refuse_result(const Result& result, MkeyStatus mkey_status);
 
   /// The way through the mkey at `start`. Null if there is none, or it refuses.
-  [[nodiscard]] std::unique_ptr<Passage> through_mkey(RemoteAddress start, std::uint32_t length,
-                                                      Way way) const;
+  [[nodiscard]] std::unique_ptr<SgCursor> through_mkey(RemoteAddress start, std::uint32_t length,
+                                                       TransformDirection direction) const;
 
-  [[nodiscard]] SoftQueue& queue() const noexcept { return *queue_; }
+  [[nodiscard]] SoftQp& queue() const noexcept { return *queue_; }
   [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(head_.opcode); }
-  void turn_away(Status status) noexcept;
+  void rnr_nak(Status status) noexcept;
   void refuse(Status status, Status receive_status = Status::success,
-              Obstacle obstacle = Obstacle::refused);
-  void refuse_access(Obstacle obstacle = Obstacle::refused);
-  void refuse_message(Obstacle obstacle = Obstacle::refused);
+              MkeyStatus mkey_status = MkeyStatus::refused);
+  void refuse_access(MkeyStatus mkey_status = MkeyStatus::refused);
+  void refuse_message(MkeyStatus mkey_status = MkeyStatus::refused);
 
-  SoftQueue* queue_;
+  SoftQp* queue_;
   std::uint64_t caller_ = 0;
   State state_ = State::serving;
   /// Whether what comes now was sent since the queue pair was connected. A link may outlive both
@@ -102,9 +102,9 @@ class Responder final : public Lane {
   std::uint64_t confirmed_ = 0;
   Fifo<Result> results_;
   /// For the first of them, once its bytes have begun to come through an mkey.
-  std::unique_ptr<Passage> source_passage_;
-  /// A `nak` or an `again`, which follows the results.
-  std::optional<FrameHeader> verdict_;
+  std::unique_ptr<SgCursor> source_cursor_;
+  /// A `nak` or an `rnr_nak`, which follows the results.
+  std::optional<FrameHeader> nak_;
   bool resume_due_ = false;
   bool credit_due_ = false;
   RecvCredits credits_{*this};
@@ -112,13 +112,13 @@ class Responder final : public Lane {
   // The request that is coming in
   engine::RequestHead head_;
   RemoteAddress place_{0, 0};
-  Work::Owner receive_;
-  Walk target_;
-  std::unique_ptr<Passage> target_passage_;
+  Wqe::Owner receive_;
+  RegionCursor target_;
+  std::unique_ptr<SgCursor> target_cursor_;
   /// How many of its bytes have yet to be in a frame, and to land.
   std::uint64_t unannounced_ = 0;
   std::uint64_t unplaced_ = 0;
-  Obstacle target_obstacle_ = Obstacle::none;
+  MkeyStatus target_status_ = MkeyStatus::none;
 };
 
 }  // namespace verbline::detail

@@ -16,24 +16,24 @@ namespace verbline::detail {
 /// the waste.
 class SendWindow {
  public:
-  [[nodiscard]] bool allows(const Work& work) const noexcept {
-    return room_ >= cost_of(work) || credits_ != 0 || !takes_receive(work.opcode);
+  [[nodiscard]] bool allows(const Wqe& wqe) const noexcept {
+    return room_ >= cost_of(wqe) || credits_ != 0 || !takes_receive(wqe.opcode);
   }
 
-  void on_sent(const Work& work) noexcept {
-    room_ -= cost_of(work);
-    if (credits_ != 0 && takes_receive(work.opcode)) {
+  void on_sent(const Wqe& wqe) noexcept {
+    room_ -= cost_of(wqe);
+    if (credits_ != 0 && takes_receive(wqe.opcode)) {
       --credits_;
     }
   }
 
-  void on_confirmed(const Work& work) noexcept {
-    const std::int64_t cost = cost_of(work);
+  void on_confirmed(const Wqe& wqe) noexcept {
+    const std::int64_t cost = cost_of(wqe);
     room_ = std::min(room_ + cost + (cost >> 4U), max_room);
   }
 
   /// None of the requests that are out will be confirmed.
-  void on_turned_away(bool lacks_receive) noexcept {
+  void on_rnr_nak(bool lacks_receive) noexcept {
     credits_ = 0;
     room_ = std::max(room_, lacks_receive ? -max_room : first_room);
   }
@@ -45,9 +45,9 @@ class SendWindow {
   static constexpr std::int64_t max_room = 64 * mib;
   static constexpr std::int64_t request_overhead = 64;
 
-  static std::int64_t cost_of(const Work& work) noexcept {
+  static std::int64_t cost_of(const Wqe& wqe) noexcept {
     return request_overhead +
-           (carries_data(work.opcode) ? static_cast<std::int64_t>(work.length) : 0);
+           (carries_data(wqe.opcode) ? static_cast<std::int64_t>(wqe.length) : 0);
   }
 
   std::int64_t room_ = first_room;

@@ -13,17 +13,17 @@ std::string unreachable_because(const Error& cause) {
   return fmt::format("the peer cannot be reached: {}", cause.what());
 }
 
-Sender::Sender(SoftQueue& owner, WorkLine& line) noexcept
-    : owner_(&owner), line_(&line), patience_(owner.loop(), *this) {}
+RequesterState::RequesterState(SoftQp& owner, WqeList& wqe_list) noexcept
+    : owner_(&owner), wqe_list_(&wqe_list), retry_timer_(owner.loop(), *this) {}
 
-std::stop_token Sender::begin_call() {
+std::stop_token RequesterState::begin_call() {
   calling_ = std::stop_source();
   return calling_.get_token();
 }
 
-void Sender::attach_requester(Wire wire) {
+void RequesterState::attach_requester(EstablishedLink established_link) {
   try {
-    requester_ = make_ref<Requester>(owner_->loop(), wire, *this);
+    requester_ = make_ref<Requester>(owner_->loop(), established_link, *this);
   } catch (const Error& error) {
     lose_requester(error);
     return;
@@ -32,18 +32,18 @@ void Sender::attach_requester(Wire wire) {
   on_attached();
 }
 
-void Sender::send_line() {
+void RequesterState::send_wqes() {
   requester_ ? requester_->want_to_send() : wait_for_peer(Status::retries_exceeded);
 }
 
-void Sender::halt_requester() noexcept {
+void RequesterState::halt_requester() noexcept {
   stop_waiting();
   if (requester_) {
     requester_->halt();
   }
 }
 
-void Sender::drop_requester() noexcept {
+void RequesterState::drop_requester() noexcept {
   calling_.request_stop();
   if (requester_) {
     requester_->drop();
@@ -51,34 +51,34 @@ void Sender::drop_requester() noexcept {
   }
 }
 
-void Sender::confirm_oldest() {
-  renew_patience();
-  owner_->complete_send(line_->take_oldest(), Status::success);
+void RequesterState::confirm_oldest() {
+  reset_retry_time();
+  owner_->complete_send(wqe_list_->take_oldest(), Status::success);
 }
 
-void Sender::wait_for_peer(Status status) {
+void RequesterState::wait_for_peer(Status status) {
   stop_waiting();
   const QueuePairOptions& options = owner_->options();
   const bool lacks_receive = status == Status::rnr_retries_exceeded;
   if (std::exchange(waiting_with_, status) != status) {
-    patience_left_ =
+    retry_time_left_ =
         lacks_receive ? options.rnr_retries * options.rnr_delay : options.retry_timeout;
   }
   if (lacks_receive && options.rnr_retries == retry_for_ever) {
     return;
   }
-  if (patience_left_.count() <= 0) {
+  if (retry_time_left_.count() <= 0) {
     give_up({.status = status});
   } else {
     waiting_since_ = Clock::now();
-    patience_.start(patience_left_);
+    retry_timer_.start(retry_time_left_);
   }
 }
 
-void Sender::stop_waiting() noexcept {
+void RequesterState::stop_waiting() noexcept {
   if (waiting_since_) {
-    patience_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
-    patience_.stop();
+    retry_time_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
+    retry_timer_.stop();
   }
 }
 

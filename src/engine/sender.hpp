@@ -10,16 +10,16 @@
 namespace verbline::detail {
 
 /// A line of requests to one peer: its link, and its patience with that peer.
-class Sender {
+class RequesterState {
  public:
-  Sender(SoftQueue& owner, WorkLine& line) noexcept;
-  virtual ~Sender() = default;
+  RequesterState(SoftQp& owner, WqeList& wqe_list) noexcept;
+  virtual ~RequesterState() = default;
 
-  [[nodiscard]] SoftQueue& owner() const noexcept { return *owner_; }
-  [[nodiscard]] WorkLine& line() const noexcept { return *line_; }
+  [[nodiscard]] SoftQp& owner() const noexcept { return *owner_; }
+  [[nodiscard]] WqeList& wqe_list() const noexcept { return *wqe_list_; }
 
   /// A call ends in one of these two, unless its token is stopped first.
-  void attach_requester(Wire wire);
+  void attach_requester(EstablishedLink established_link);
   virtual void lose_requester(const Error& cause) = 0;
 
   // For its requester
@@ -32,7 +32,7 @@ class Sender {
   void confirm_oldest();
 
   /// Fails the oldest request. The requester is halted.
-  virtual void give_up(const Ending& ending) = 0;
+  virtual void give_up(const WcStatus& ending) = 0;
 
   /// The oldest request fails with `status` unless `stop_waiting` comes in time. Waits for one
   /// request and one reason add up.
@@ -43,29 +43,29 @@ class Sender {
   std::stop_token begin_call();
 
   /// The next wait gets all of its time. None is running.
-  void renew_patience() noexcept { waiting_with_ = Status::success; }
+  void reset_retry_time() noexcept { waiting_with_ = Status::success; }
 
   /// Null until the call has succeeded, and once the link has been dropped.
   [[nodiscard]] const Requester* requester() const noexcept { return requester_.get(); }
   virtual void on_attached() = 0;
 
   /// Has the requests of its line sent, once it has a link.
-  void send_line();
+  void send_wqes();
   void halt_requester() noexcept;
   void drop_requester() noexcept;
 
  private:
-  void on_patience_spent() { give_up({.status = waiting_with_}); }
+  void on_retry_timeout() { give_up({.status = waiting_with_}); }
 
-  SoftQueue* owner_;
-  WorkLine* line_;
+  SoftQp* owner_;
+  WqeList* wqe_list_;
   std::stop_source calling_{std::nostopstate};
   Ref<Requester> requester_;
 
   Status waiting_with_ = Status::success;
-  Clock::duration patience_left_{};
+  Clock::duration retry_time_left_{};
   std::optional<Clock::time_point> waiting_since_;
-  MemberTimer<Sender, &Sender::on_patience_spent> patience_;
+  MemberTimer<RequesterState, &RequesterState::on_retry_timeout> retry_timer_;
 };
 
 /// The reason why requests fail, once a link has been lost to `cause`.

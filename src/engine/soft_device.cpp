@@ -13,13 +13,13 @@ namespace {
 class SoftRegion final : public KeyedRegion {
  public:
   SoftRegion(SoftDevice& device, std::uint32_t domain, MutableBytes memory, MemoryAccess access,
-             std::shared_ptr<Permit> permit)
+             std::shared_ptr<AccessRight> right)
       : device_(device) {
     entry_.domain = domain;
     entry_.access = access;
     entry_.bytes = bytes = memory;
     entry_.address = address_of(memory.data());
-    entry_.permit = std::move(permit);
+    entry_.right = std::move(right);
     device.keys().insert(entry_);
     local_key = remote_key = entry_.key;
   }
@@ -28,9 +28,9 @@ class SoftRegion final : public KeyedRegion {
   bool has_windows() override { return !entry_.windows.empty(); }
 
   void disown() noexcept override {
-    const Entry inside(loop());
-    if (entry_.permit != nullptr) {
-      entry_.permit->revoke();
+    const WorkerGuard inside(loop());
+    if (entry_.right != nullptr) {
+      entry_.right->revoke();
     }
     device_->keys().erase(entry_);
   }
@@ -53,7 +53,7 @@ class SoftWindow final : public KeyedWindow {
   bool is_bound() override { return entry_.is_bound(); }
 
   void disown() noexcept override {
-    const Entry inside(loop());
+    const WorkerGuard inside(loop());
     device_->keys().erase(entry_);
   }
 
@@ -75,7 +75,7 @@ class SoftMkey final : public KeyedMkey {
   [[nodiscard]] Device& device() const noexcept override { return *device_; }
 
   void disown() noexcept override {
-    const Entry inside(device_->loop());
+    const WorkerGuard inside(device_->loop());
     state->destroy();
     device_->keys().erase(entry_);
   }
@@ -94,9 +94,9 @@ class SoftDomain final : public Domain {
   [[nodiscard]] Device& device() const noexcept override { return *device_; }
 
   Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
-                               std::shared_ptr<Permit> permit) override {
+                               std::shared_ptr<AccessRight> right) override {
     return Ref<KeyedRegion>(
-        make_ref<SoftRegion>(*device_, number_, bytes, access, std::move(permit)));
+        make_ref<SoftRegion>(*device_, number_, bytes, access, std::move(right)));
   }
   Ref<KeyedWindow> make_window() override {
     return Ref<KeyedWindow>(make_ref<SoftWindow>(*device_, number_));
@@ -104,18 +104,18 @@ class SoftDomain final : public Domain {
   Ref<KeyedMkey> make_mkey(const MkeyOptions& options) override {
     return Ref<KeyedMkey>(make_ref<SoftMkey>(*device_, number_, options));
   }
-  Ref<Receives> make_shared_receives(std::size_t capacity) override {
-    return Ref<Receives>(make_ref<LinkedReceives>(*device_, SoftKeys(device_->keys(), number_),
-                                                  capacity, most_buffers, true));
+  Ref<RecvQueue> make_shared_receives(std::size_t capacity) override {
+    return Ref<RecvQueue>(make_ref<SoftRecvQueue>(*device_, SoftKeys(device_->keys(), number_),
+                                                  capacity, max_sge, true));
   }
-  Ref<Queue> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
+  Ref<Qp> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
     if (!attachments.dc) {
-      return Ref<Queue>(make_ref<LinkedQueue>(*device_, number_, options, attachments));
+      return Ref<Qp>(make_ref<SoftRcQp>(*device_, number_, options, attachments));
     }
     if (attachments.dc->key) {
-      return Ref<Queue>(make_ref<SoftTarget>(*device_, number_, options, attachments));
+      return Ref<Qp>(make_ref<SoftTarget>(*device_, number_, options, attachments));
     }
-    return Ref<Queue>(make_ref<SoftInitiator>(*device_, number_, options, attachments));
+    return Ref<Qp>(make_ref<SoftInitiator>(*device_, number_, options, attachments));
   }
 
  private:
@@ -127,9 +127,7 @@ class SoftDomain final : public Domain {
 
 Ref<Domain> SoftDevice::make_domain() { return Ref<Domain>(make_ref<SoftDomain>(*this)); }
 
-Ref<Completions> SoftDevice::make_completions(std::size_t capacity) {
-  return make_ref<Completions>(*this, capacity);
-}
+Ref<Cq> SoftDevice::make_completions(std::size_t capacity) { return make_ref<Cq>(*this, capacity); }
 
 void SoftDevice::stop() noexcept {
   Device::stop();

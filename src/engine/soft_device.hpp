@@ -14,7 +14,7 @@
 
 namespace verbline::detail {
 
-class Sender;
+class RequesterState;
 
 /// What lets a caller through to a queue pair.
 struct QueuePass {
@@ -23,7 +23,7 @@ struct QueuePass {
   std::optional<std::uint32_t> raw_psn;
 };
 
-/// A worker's RDMA device in software. Its queue pairs are `SoftQueue`s.
+/// A worker's RDMA device in software. Its queue pairs are `SoftQp`s.
 class SoftDevice final : public Device {
  public:
   using Device::Device;
@@ -31,19 +31,19 @@ class SoftDevice final : public Device {
   KeyTable& keys() noexcept { return keys_; }
 
   Ref<Domain> make_domain() override;
-  Ref<Completions> make_completions(std::size_t capacity) override;
+  Ref<Cq> make_completions(std::size_t capacity) override;
   void stop() noexcept override;
   void remove(std::uint32_t number) noexcept override;
 
   std::uint32_t free_queue_number();
 
-  /// Calls the DC target of a descriptor for `Sender`, under the baton. It is set while the worker
-  /// runs.
-  std::function<void(Sender&, std::stop_token, const Descriptor&)> call;
+  /// Calls the DC target of a descriptor for `RequesterState`, under the worker lock. It is set
+  /// while the worker runs.
+  std::function<void(RequesterState&, std::stop_token, const Descriptor&)> call;
 
   void set_pass(std::uint32_t number, const QueuePass& pass);
 
-  /// This one needs no baton.
+  /// This one needs no worker lock.
   [[nodiscard]] std::optional<QueuePass> pass_for(std::uint64_t number) const;
 
  private:

@@ -5,14 +5,14 @@
 namespace verbline::detail {
 namespace {
 
-bool goes_to(const Work* work, const DcAddress& target) {
-  return work != nullptr && !is_local(work->opcode) && *work->details->target == target;
+bool goes_to(const Wqe* wqe, const DcAddress& target) {
+  return wqe != nullptr && !is_local(wqe->opcode) && *wqe->details->target == target;
 }
 
 }  // namespace
 
 SoftInitiator::Route::Route(SoftInitiator& initiator, DcAddress target)
-    : Sender(initiator, requests_), initiator_(&initiator), target_(std::move(target)) {}
+    : RequesterState(initiator, requests_), initiator_(&initiator), target_(std::move(target)) {}
 
 void SoftInitiator::Route::call() {
   initiator_->soft_device().call(*this, begin_call(), target_.descriptor());
@@ -46,14 +46,14 @@ void SoftInitiator::Route::on_attached() { abandoned_ ? halt_requester() : go_on
 
 void SoftInitiator::Route::go_on() {
   if (requests_.next_to_send() != nullptr) {
-    send_line();
+    send_wqes();
   }
   if (stream != nullptr) {
     initiator_->serve(*stream);
   }
 }
 
-void SoftInitiator::Route::give_up(const Ending& ending) {
+void SoftInitiator::Route::give_up(const WcStatus& ending) {
   Stream& borrower = *stream;
   abandon();
   initiator_->fail(borrower, ending);
@@ -61,15 +61,15 @@ void SoftInitiator::Route::give_up(const Ending& ending) {
 
 SoftInitiator::SoftInitiator(SoftDevice& device, std::uint32_t domain,
                              const QueuePairOptions& options, const Attachments& attachments)
-    : SoftQueue(device, domain, options, attachments), arranging_(device.loop(), *this) {
+    : SoftQp(device, domain, options, attachments), arranging_(device.loop(), *this) {
   state_ = QueuePairState::ready_to_send;
   device.add(*this);
 }
 
 void SoftInitiator::advance() {
-  while (Work::Owner work = sends().take_oldest()) {
-    Stream& stream = streams_[work->stream];
-    stream.waiting.add(std::move(work));
+  while (Wqe::Owner wqe = sends().take_oldest()) {
+    Stream& stream = streams_[wqe->stream];
+    stream.waiting.add(std::move(wqe));
     serve(stream);
   }
 }
@@ -81,19 +81,19 @@ void SoftInitiator::serve(Stream& stream) {
       if (wanting_.empty()) {
         load(stream);
       }
-      if (stream.route == nullptr || !stream.route->line().empty()) {
+      if (stream.route == nullptr || !stream.route->wqe_list().empty()) {
         return;
       }
       take_back(stream);
     }
-    const Work* next = stream.waiting.next_to_send();
+    const Wqe* next = stream.waiting.next_to_send();
     if (next == nullptr) {
       return;
     }
     if (stream.error) {
       complete_send(stream.waiting.take_oldest(), Status::flushed, *stream.error);
     } else if (is_local(next->opcode)) {
-      const Ending ending = run_local(*next);
+      const WcStatus ending = run_local(*next);
       ending.status == Status::success ? complete_send(stream.waiting.take_oldest(), ending.status)
                                        : fail(stream, ending);
     } else if (Route* route = wanting_.empty() ? idle_route_for(stream) : nullptr) {
@@ -118,9 +118,9 @@ void SoftInitiator::load(Stream& stream) {
     return;
   }
   do {
-    route.line().add(stream.waiting.take_oldest());
+    route.wqe_list().add(stream.waiting.take_oldest());
   } while (goes_to(stream.waiting.next_to_send(), route.target()));
-  route.send_line();
+  route.send_wqes();
 }
 
 void SoftInitiator::take_back(Stream& stream) {
@@ -132,11 +132,11 @@ void SoftInitiator::take_back(Stream& stream) {
   }
 }
 
-void SoftInitiator::fail(Stream& stream, const Ending& ending) {
-  Work::Owner work = stream.waiting.take_oldest();
-  std::string why = failure_of(*work, ending.status, ending.why);
-  stream.error = fmt::format("stream {} is in error: {}", work->stream, why);
-  complete_send(std::move(work), ending.status, ending.why);
+void SoftInitiator::fail(Stream& stream, const WcStatus& ending) {
+  Wqe::Owner wqe = stream.waiting.take_oldest();
+  std::string why = failure_of(*wqe, ending.status, ending.why);
+  stream.error = fmt::format("stream {} is in error: {}", wqe->stream, why);
+  complete_send(std::move(wqe), ending.status, ending.why);
   if (!dc()->streams) {
     enter_error(std::move(why));
   } else if (++streams_in_error_ == dc()->streams->error_limit) {
@@ -182,7 +182,7 @@ void SoftInitiator::halt() {
   for (Route& route : routes_) {
     route.abandon();
   }
-  WorkLine all;
+  WqeList all;
   for (auto& [id, stream] : streams_) {
     stream.unlink();
     all.append(stream.waiting);
@@ -192,19 +192,19 @@ void SoftInitiator::halt() {
 }
 
 void SoftInitiator::drop_all(const char* why) noexcept {
-  Queue::drop_all(why);
+  Qp::drop_all(why);
   routes_.clear();
   arranging_.stop();
 }
 
 void SoftInitiator::on_worker_stopped() noexcept {
-  SoftQueue::on_worker_stopped();
+  SoftQp::on_worker_stopped();
   routes_.clear();
   arranging_.stop();
 }
 
 void SoftInitiator::reset() {
-  Queue::reset();
+  Qp::reset();
   streams_.clear();
   streams_in_error_ = 0;
   state_ = QueuePairState::ready_to_send;

@@ -15,7 +15,7 @@ namespace verbline::detail {
 /// no stream ever waits behind another's request, unless all routes are lent.
 ///
 /// Routes are made and dropped only by a timer, since neither may happen while links are polled.
-class SoftInitiator final : public SoftQueue {
+class SoftInitiator final : public SoftQp {
  public:
   SoftInitiator(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
                 const Attachments& attachments);
@@ -30,20 +30,20 @@ class SoftInitiator final : public SoftQueue {
 
   /// Its hook is linked while it waits for a route.
   struct Stream : Hook<> {
-    WorkLine waiting;
+    WqeList waiting;
     Route* route = nullptr;
     /// Why it is in error, if it is.
     std::optional<std::string> error;
   };
 
   /// A link to one target. Its hook is linked while it is idle.
-  class Route final : public Sender, public Hook<> {
+  class Route final : public RequesterState, public Hook<> {
    public:
     Route(SoftInitiator& initiator, DcAddress target);
     ~Route() override { drop_requester(); }
 
     void call();
-    using Sender::send_line;
+    using RequesterState::send_wqes;
 
     /// Gives up its link, and returns its requests to their stream.
     void abandon() noexcept;
@@ -58,16 +58,16 @@ class SoftInitiator final : public SoftQueue {
     [[nodiscard]] std::uint64_t greeting() const noexcept override { return target_.key(); }
     void on_attached() override;
     void go_on() override;
-    void give_up(const Ending& ending) override;
+    void give_up(const WcStatus& ending) override;
 
     SoftInitiator* initiator_;
     DcAddress target_;
-    WorkLine requests_;
+    WqeList requests_;
     bool abandoned_ = false;
   };
 
   // Nobody is given a pass for it.
-  void attach_responder(Wire /*wire*/) override {}
+  void attach_responder(EstablishedLink /*established_link*/) override {}
   [[nodiscard]] bool would_admit(const Responder& /*responder*/) const noexcept override {
     return false;
   }
@@ -80,7 +80,7 @@ class SoftInitiator final : public SoftQueue {
   void lend(Route& route, Stream& stream);
   void load(Stream& stream);
   void take_back(Stream& stream);
-  void fail(Stream& stream, const Ending& ending);
+  void fail(Stream& stream, const WcStatus& ending);
   [[nodiscard]] Route* idle_route_for(const Stream& stream) const noexcept;
   void arrange_routes();
 

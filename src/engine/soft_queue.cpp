@@ -7,17 +7,16 @@
 
 namespace verbline::detail {
 
-SoftQueue::SoftQueue(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-                     const Attachments& attachments)
-    : Queue(device, device.free_queue_number(), options, attachments,
-            attachments.shared_receives
-                ? attachments.shared_receives
-                : Ref<Receives>(make_ref<LinkedReceives>(device, SoftKeys(device.keys(), domain),
-                                                         options.receive_capacity,
-                                                         options.max_buffers, false))),
+SoftQp::SoftQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+               const Attachments& attachments)
+    : Qp(device, device.free_queue_number(), options, attachments,
+         attachments.shared_receives ? attachments.shared_receives
+                                     : Ref<RecvQueue>(make_ref<SoftRecvQueue>(
+                                           device, SoftKeys(device.keys(), domain),
+                                           options.receive_capacity, options.max_buffers, false))),
       keys_(device.keys(), domain) {}
 
-const Secret& SoftQueue::open(bool raw) {
+const Secret& SoftQp::open(bool raw) {
   if (raw) {
     pass_.raw_psn = psn();
   }
@@ -25,21 +24,21 @@ const Secret& SoftQueue::open(bool raw) {
   return pass_.secret;
 }
 
-Ending SoftQueue::run_local(const Work& work) {
+WcStatus SoftQp::run_local(const Wqe& wqe) {
   KeyTable& table = keys_.table();
   bool done = false;
-  if (work.opcode == Opcode::bind_window) {
-    done = work.length != 0 && table.bind(keys_.domain(), windows_, work.remote.key,
-                                          work.buffers().front(), work.access);
-  } else if (work.opcode == Opcode::local_invalidate && change_of(work) == nullptr) {
-    done = table.invalidate(windows_, work.remote.key);
+  if (wqe.opcode == Opcode::bind_window) {
+    done = wqe.length != 0 &&
+           table.bind(keys_.domain(), windows_, wqe.remote.key, wqe.buffers().front(), wqe.access);
+  } else if (wqe.opcode == Opcode::local_invalidate && change_of(wqe) == nullptr) {
+    done = table.invalidate(windows_, wqe.remote.key);
   } else {
-    return run_offload(*this, work);
+    return run_offload(*this, wqe);
   }
   return {.status = done ? Status::success : Status::window_bind_error};
 }
 
-bool SoftQueue::invalidate_for_peer(std::uint32_t key) noexcept {
+bool SoftQp::invalidate_for_peer(std::uint32_t key) noexcept {
   const std::shared_ptr<MkeyState> mkey = keys_.find_mkey(key);
   if (mkey == nullptr) {
     return keys_.table().invalidate(windows_, key);
@@ -50,8 +49,8 @@ bool SoftQueue::invalidate_for_peer(std::uint32_t key) noexcept {
   return mkey->options().remote_invalidate;
 }
 
-void SoftQueue::on_refused(Status status, Work::Owner receive, Status receive_status,
-                           std::string_view why) {
+void SoftQp::on_refused(Status status, Wqe::Owner receive, Status receive_status,
+                        std::string_view why) {
   if (receive != nullptr) {
     fail_receive(std::move(receive), receive_status, why);
   } else {
@@ -60,16 +59,16 @@ void SoftQueue::on_refused(Status status, Work::Owner receive, Status receive_st
   }
 }
 
-void SoftQueue::flush_receive_of(Responder& responder) {
-  if (Work::Owner receive = responder.abandon()) {
+void SoftQp::flush_receive_of(Responder& responder) {
+  if (Wqe::Owner receive = responder.abandon()) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);
   }
 }
 
-void SoftQueue::drop_responder(Responder& responder) noexcept {
+void SoftQp::drop_responder(Responder& responder) noexcept {
   responder.drop();
-  if (Work::Owner receive = responder.abandon()) {
+  if (Wqe::Owner receive = responder.abandon()) {
     receives().put_back(std::move(receive));
   }
   const auto place = std::ranges::find(responders_, &responder, &Ref<Responder>::get);
@@ -77,19 +76,19 @@ void SoftQueue::drop_responder(Responder& responder) noexcept {
   responders_.erase(place);
 }
 
-void SoftQueue::drop_responders() noexcept {
+void SoftQp::drop_responders() noexcept {
   while (!responders_.empty()) {
     drop_responder(*responders_.back());
   }
 }
 
-void SoftQueue::on_worker_stopped() noexcept {
-  Queue::on_worker_stopped();
+void SoftQp::on_worker_stopped() noexcept {
+  Qp::on_worker_stopped();
   drop_responders();
   pass_ = {.secret = random_value<Secret>(), .raw_psn = std::nullopt};
 }
 
-void SoftQueue::on_destroyed() noexcept {
+void SoftQp::on_destroyed() noexcept {
   drop_responders();
   windows_.for_each([](KeyEntry& window) { window.unbind(); });
 }

@@ -16,18 +16,18 @@ namespace verbline::detail {
 /// What all queues in software share: their keys, their local requests and their callers.
 ///
 /// Going into error drops no link, since that happens while links are being polled.
-class SoftQueue : public Queue {
+class SoftQp : public Qp {
  public:
   /// Lets callers in that know the secret or, with `raw`, the number and the PSN.
   const Secret& open(bool raw);
 
-  virtual void attach_responder(Wire wire) = 0;
+  virtual void attach_responder(EstablishedLink established_link) = 0;
   virtual void lose_responder(Responder& responder) { drop_responder(responder); }
 
   void on_worker_stopped() noexcept override;
 
   [[nodiscard]] const DomainKeys& domain_keys() const noexcept final { return keys_; }
-  [[nodiscard]] Walk walk(const Work& work) const noexcept { return {keys_, work}; }
+  [[nodiscard]] RegionCursor region_cursor(const Wqe& wqe) const noexcept { return {keys_, wqe}; }
 
   // For its responders
 
@@ -36,27 +36,27 @@ class SoftQueue : public Queue {
   [[nodiscard]] virtual bool would_admit(const Responder& responder) const noexcept = 0;
 
   /// A responder has refused a request, which may have taken `receive`. `why` may be empty.
-  virtual void on_refused(Status status, Work::Owner receive, Status receive_status,
+  virtual void on_refused(Status status, Wqe::Owner receive, Status receive_status,
                           std::string_view why);
 
-  [[nodiscard]] LinkedReceives& inbox() const noexcept {
-    return static_cast<LinkedReceives&>(receives());
+  [[nodiscard]] SoftRecvQueue& inbox() const noexcept {
+    return static_cast<SoftRecvQueue&>(receives());
   }
-  [[nodiscard]] Reach reach(RemoteAddress start, std::uint64_t length,
-                            MemoryAccess wanted) const noexcept {
+  [[nodiscard]] PinnedSpan pin(RemoteAddress start, std::uint64_t length,
+                               MemoryAccess wanted) const noexcept {
     return keys_.table().remote(keys_.domain(), windows_, start, length, wanted);
   }
   bool invalidate_for_peer(std::uint32_t key) noexcept;
 
  protected:
-  SoftQueue(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-            const Attachments& attachments);
+  SoftQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+         const Attachments& attachments);
 
   [[nodiscard]] SoftDevice& soft_device() const noexcept {
     return static_cast<SoftDevice&>(device());
   }
 
-  Ending run_local(const Work& work);
+  WcStatus run_local(const Wqe& wqe);
 
   /// Flushes the receive that `responder` is filling, if any.
   void flush_receive_of(Responder& responder);

@@ -8,22 +8,22 @@
 namespace verbline::detail {
 
 /// A DC target in software. Each link is an initiator's, and fails alone.
-class SoftTarget final : public SoftQueue {
+class SoftTarget final : public SoftQp {
  public:
   SoftTarget(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
              const Attachments& attachments)
-      : SoftQueue(device, domain, options, attachments) {
+      : SoftQp(device, domain, options, attachments) {
     state_ = QueuePairState::ready_to_send;
     device.add(*this);
   }
 
  private:
-  void attach_responder(Wire wire) override {
+  void attach_responder(EstablishedLink established_link) override {
     if (responders_.size() < dc()->max_connections) {
-      responders_.push_back(make_ref<Responder>(loop(), wire, *this));
+      responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
     } else {
       loop().log().write(LogLevel::info, "DC target {:#x} has max_connections, and turns {} away",
-                         number(), wire.place);
+                         number(), established_link.place);
     }
   }
 
@@ -31,7 +31,7 @@ class SoftTarget final : public SoftQueue {
     return state_ == QueuePairState::ready_to_send;
   }
 
-  void on_refused(Status /*status*/, Work::Owner receive, Status receive_status,
+  void on_refused(Status /*status*/, Wqe::Owner receive, Status receive_status,
                   std::string_view /*why*/) override {
     if (receive != nullptr) {
       complete_receive(std::move(receive), {.status = receive_status, .opcode = Opcode::receive},
@@ -50,7 +50,7 @@ class SoftTarget final : public SoftQueue {
   void drop_all(const char* why) noexcept override {
     // First, so that the shared queue gets back the receives that were being filled.
     on_destroyed();
-    Queue::drop_all(why);
+    Qp::drop_all(why);
   }
 };
 

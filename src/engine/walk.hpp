@@ -11,15 +11,15 @@
 namespace verbline::detail {
 
 /// A walk through a request's buffers. Each step checks its key anew, since that may have gone.
-/// It refuses mkeys, for which there is the slower `Passage`.
-class Walk {
+/// It refuses mkeys, for which there is the slower `SgCursor`.
+class RegionCursor {
  public:
-  Walk() = default;
-  Walk(const SoftKeys& keys, const Work& work) noexcept : keys_(&keys), work_(&work) {}
+  RegionCursor() = default;
+  RegionCursor(const SoftKeys& keys, const Wqe& wqe) noexcept : keys_(&keys), wqe_(&wqe) {}
 
   /// Whether the keys allow the first `length` bytes, which the buffers hold.
   [[nodiscard]] bool allows(std::uint64_t length) const noexcept {
-    for (Walk ahead(*keys_, *work_); length != 0;) {
+    for (RegionCursor ahead(*keys_, *wqe_); length != 0;) {
       const std::size_t size = ahead.next(length).bytes.size();
       if (size == 0) {
         return false;
@@ -31,16 +31,16 @@ class Walk {
   }
 
   /// The next bytes of one buffer, of which there are some; nothing if its key refuses.
-  [[nodiscard, gnu::always_inline]] Reach next(std::uint64_t limit) const noexcept {
-    const LocalBuffer& buffer = work_->buffers()[index_];
+  [[nodiscard, gnu::always_inline]] PinnedSpan next(std::uint64_t limit) const noexcept {
+    const LocalBuffer& buffer = wqe_->buffers()[index_];
     const std::size_t length = std::min<std::uint64_t>(limit, buffer.length - offset_);
-    if (work_->options.inline_data) {
+    if (wqe_->options.inline_data) {
       return {.bytes = bytes_at(buffer.address + offset_, length), .pin = {}};
     }
     // All of the buffer must be in the region, however little of it is used.
-    Reach whole =
-        keys_->reach({buffer.key, buffer.address, buffer.length},
-                     carries_data(work_->opcode) ? MemoryAccess::none : MemoryAccess::local_write);
+    PinnedSpan whole =
+        keys_->pin({buffer.key, buffer.address, buffer.length},
+                   carries_data(wqe_->opcode) ? MemoryAccess::none : MemoryAccess::local_write);
     if (!whole) {
       return {};
     }
@@ -54,7 +54,7 @@ class Walk {
   /// Moves on within what `next` gave.
   void advance(std::size_t count) noexcept {
     offset_ += static_cast<std::uint32_t>(count);
-    if (offset_ == work_->buffers()[index_].length) {
+    if (offset_ == wqe_->buffers()[index_].length) {
       ++index_;
       offset_ = 0;
     }
@@ -62,7 +62,7 @@ class Walk {
 
  private:
   const SoftKeys* keys_ = nullptr;
-  const Work* work_ = nullptr;
+  const Wqe* wqe_ = nullptr;
   std::uint32_t index_ = 0;
   std::uint32_t offset_ = 0;
 };

@@ -6,7 +6,7 @@
 namespace verbline::detail {
 
 /// The answer to a remote access. The values go on the wire.
-enum class Verdict : std::uint8_t {
+enum class AccessStatus : std::uint8_t {
   allowed,
   revoked,
   no_right,
@@ -18,12 +18,12 @@ enum class Verdict : std::uint8_t {
 /// A size and rights: all that an access is checked against, once its key is known to be good.
 struct Bounds {
   /// The one access check. `low` and `high` span every byte of the access.
-  [[nodiscard]] constexpr Verdict check(Access wanted, std::uint64_t low,
-                                        std::uint64_t high) const noexcept {
+  [[nodiscard]] constexpr AccessStatus check(Access wanted, std::uint64_t low,
+                                             std::uint64_t high) const noexcept {
     if (!allows(rights, wanted)) {
-      return Verdict::no_right;
+      return AccessStatus::no_right;
     }
-    return low <= high && high <= size ? Verdict::allowed : Verdict::out_of_bounds;
+    return low <= high && high <= size ? AccessStatus::allowed : AccessStatus::out_of_bounds;
   }
 
   std::uint64_t size = 0;

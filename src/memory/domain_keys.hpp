@@ -15,14 +15,14 @@ class MkeyState;
 struct KeyedMemory;
 
 /// Memory that a key has allowed. Keep it only while copying.
-struct Reach {
+struct PinnedSpan {
   explicit operator bool() const noexcept { return !bytes.empty(); }
 
   /// Whether the bytes may be touched only through `checked_copy`.
   [[nodiscard]] bool needs_check(CopyPolicy& policy, CopyStep step) const noexcept;
 
   MutableBytes bytes;
-  Permit::Pin pin;
+  AccessRight::Pin pin;
   /// Null if the bytes are the library's own.
   const KeyedMemory* memory = nullptr;
 };
@@ -30,17 +30,17 @@ struct Reach {
 /// Memory that has a key: a region, or a window's part of one.
 struct KeyedMemory {
   /// `length` is not zero.
-  [[nodiscard]] Reach reach(std::uint64_t start, std::uint64_t length,
-                            MemoryAccess wanted) const noexcept {
+  [[nodiscard]] PinnedSpan pin(std::uint64_t start, std::uint64_t length,
+                               MemoryAccess wanted) const noexcept {
     // An address below the first wraps round to an offset that no bounds allow.
     const std::uint64_t offset = start - address;
     const Bounds bounds{.size = bytes.size()};
     if (!allows(access, wanted) ||
-        bounds.check(Access::none, offset, end_of(offset, length)) != Verdict::allowed) {
+        bounds.check(Access::none, offset, end_of(offset, length)) != AccessStatus::allowed) {
       return {};
     }
-    Permit::Pin pin = permit != nullptr ? Permit::Pin(*permit) : Permit::Pin();
-    if (permit != nullptr && !pin) {
+    AccessRight::Pin pin = right != nullptr ? AccessRight::Pin(*right) : AccessRight::Pin();
+    if (right != nullptr && !pin) {
       return {};
     }
     return {.bytes = {bytes.data() + offset, length}, .pin = std::move(pin), .memory = this};
@@ -51,11 +51,11 @@ struct KeyedMemory {
   /// What requests call the first byte.
   std::uint64_t address = 0;
   /// Set if the memory is a `Region`'s, which any thread may destroy.
-  std::shared_ptr<Permit> permit;
+  std::shared_ptr<AccessRight> right;
   mutable Inspection inspection{};
 };
 
-inline bool Reach::needs_check(CopyPolicy& policy, CopyStep step) const noexcept {
+inline bool PinnedSpan::needs_check(CopyPolicy& policy, CopyStep step) const noexcept {
   return memory != nullptr && policy.needs_check(memory->bytes, memory->inspection, step);
 }
 
@@ -65,13 +65,13 @@ class DomainKeys {
   virtual ~DomainKeys() = default;
 
   /// A range of a region, which is not empty. Nothing if its key refuses.
-  [[nodiscard]] virtual Reach reach(Layout::Run range, MemoryAccess wanted) const noexcept = 0;
+  [[nodiscard]] virtual PinnedSpan pin(Layout::Run range, MemoryAccess wanted) const noexcept = 0;
 
   /// Null if it is no mkey's.
   [[nodiscard]] virtual std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept = 0;
 
-  /// As `Reach::needs_check`, for a caller that has no policy of its own.
-  [[nodiscard]] bool needs_check(const Reach& part, CopyStep step) const noexcept {
+  /// As `PinnedSpan::needs_check`, for a caller that has no policy of its own.
+  [[nodiscard]] bool needs_check(const PinnedSpan& part, CopyStep step) const noexcept {
     copy_policy_.end_batch();
     return part.needs_check(copy_policy_, step);
   }

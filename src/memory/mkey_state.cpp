@@ -29,7 +29,7 @@ MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey, const MkeyConfig& config
       access_(config.access),
       layout_(layout_of(config)),
       replaces_signature_(config.signature || config.reset_signature),
-      recipe_{.signature = config.signature, .cipher = std::optional<Cipher>(config.crypto)} {
+      attrs_{.signature = config.signature, .cipher = std::optional<Cipher>(config.crypto)} {
   const MkeyChange* earlier = mkey_->changes_.last();
   build_on(earlier != nullptr ? earlier->settings_ : mkey_->settings_);
   if (layout_) {
@@ -44,15 +44,15 @@ MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey)
 }
 
 void MkeyChange::build_on(std::shared_ptr<const MkeySettings> base) {
-  if (!access_ && !layout_ && !replaces_signature_ && !recipe_.cipher) {
+  if (!access_ && !layout_ && !replaces_signature_ && !attrs_.cipher) {
     // Transfers that are under way then notice nothing.
     settings_ = base;
   } else {
     auto merged = std::make_shared<const MkeySettings>(MkeySettings{
         .access = access_.value_or(base->access),
         .layout = layout_ ? *layout_ : base->layout,
-        .recipe = {.signature = replaces_signature_ ? recipe_.signature : base->recipe.signature,
-                   .cipher = recipe_.cipher ? recipe_.cipher : base->recipe.cipher}});
+        .attrs = {.signature = replaces_signature_ ? attrs_.signature : base->attrs.signature,
+                  .cipher = attrs_.cipher ? attrs_.cipher : base->attrs.cipher}});
     mkey_->check(*merged);
     settings_ = std::move(merged);
   }
@@ -62,7 +62,7 @@ void MkeyChange::build_on(std::shared_ptr<const MkeySettings> base) {
 bool MkeyChange::concerns_usable() const noexcept {
   const MkeySettings& now = *mkey_->settings_;
   return (layout_ || now.layout.size() != 0) &&
-         (!mkey_->options_.crypto || recipe_.cipher || now.recipe.cipher);
+         (!mkey_->options_.crypto || attrs_.cipher || now.attrs.cipher);
 }
 
 void MkeyChange::rebase() {
@@ -78,7 +78,7 @@ void MkeyChange::apply() {
   unlink();
   rebase();
   mkey_->settings_ = settings_;
-  mkey_->last_signature_ = settings_->recipe.signature.value_or(mkey_->last_signature_);
+  mkey_->last_signature_ = settings_->attrs.signature.value_or(mkey_->last_signature_);
   mkey_->records_errors_ |= configures_;
 }
 
@@ -91,18 +91,18 @@ void MkeyState::check(const MkeySettings& settings) const {
     throw make_error(Errc::invalid_argument, "access is {:#x}, which is not an mkey's rights",
                      static_cast<unsigned>(settings.access));
   }
-  const Recipe& recipe = settings.recipe;
-  if ((recipe.signature && !options_.signature) || (recipe.cipher && !options_.crypto)) {
+  const TransformAttrs& attrs = settings.attrs;
+  if ((attrs.signature && !options_.signature) || (attrs.cipher && !options_.crypto)) {
     throw make_error(Errc::invalid_argument, "{0} is set, and the mkey's options lack {0}",
-                     recipe.cipher && !options_.crypto ? "crypto" : "signature");
+                     attrs.cipher && !options_.crypto ? "crypto" : "signature");
   }
-  recipe.check();
+  attrs.check();
   const Layout& layout = settings.layout;
   if (layout.entries().size() > options_.max_entries) {
     throw make_error(Errc::invalid_argument, "{} has {} entries, and the mkey's max_entries is {}",
                      layout.name(), layout.entries().size(), options_.max_entries);
   }
-  if (!recipe.is_plain() && layout.size() > UINT32_MAX) {
+  if (!attrs.is_plain() && layout.size() > UINT32_MAX) {
     throw make_error(Errc::invalid_argument,
                      "{} covers {} bytes, and with a signature or crypto must be under 4 GiB",
                      layout.name(), layout.size());
@@ -111,7 +111,7 @@ void MkeyState::check(const MkeySettings& settings) const {
 
 void MkeyState::check_regions(const Layout& layout) const {
   for (std::size_t index = 0; index < layout.entries().size(); ++index) {
-    if (!keys_->reach(layout.reach_of(layout.entries()[index]), MemoryAccess::none)) {
+    if (!keys_->pin(layout.extent_of(layout.entries()[index]), MemoryAccess::none)) {
       throw make_error(Errc::invalid_argument,
                        "{}[{}] does not lie within a region of the mkey's domain", layout.name(),
                        index);
@@ -119,48 +119,50 @@ void MkeyState::check_regions(const Layout& layout) const {
   }
 }
 
-Obstacle MkeyState::locate(Way way, Span wire, MemoryAccess wanted, Extent& extent) const noexcept {
+MkeyStatus MkeyState::locate(TransformDirection direction, Span wire, MemoryAccess wanted,
+                             Extent& extent) const noexcept {
   const Layout& layout = settings_->layout;
   if (layout.size() == 0) {
-    return Obstacle::unusable;
+    return MkeyStatus::unusable;
   }
   if (!allows(settings_->access, wanted)) {
-    return Obstacle::no_right;
+    return MkeyStatus::no_right;
   }
   if (end_of(wire.offset, wire.length) > settings_->wire_size()) {
-    return Obstacle::out_of_bounds;
+    return MkeyStatus::out_of_bounds;
   }
-  if (options_.crypto && !settings_->recipe.cipher) {
-    return Obstacle::no_key;
+  if (options_.crypto && !settings_->attrs.cipher) {
+    return MkeyStatus::no_key;
   }
-  if (const Obstacle obstacle = settings_->recipe.locate(wire, extent);
-      obstacle != Obstacle::none) {
-    return obstacle;
+  if (const MkeyStatus mkey_status = settings_->attrs.locate(wire, extent);
+      mkey_status != MkeyStatus::none) {
+    return mkey_status;
   }
   // One round visits every entry that it touches.
   Layout::Cursor cursor(layout, extent.memory.offset);
   std::uint64_t left = extent.memory.length;
   for (std::size_t count = 0; left != 0 && count < layout.entries().size(); ++count) {
-    if (!reach(layout.reach_of(cursor.entry()), way)) {
-      return Obstacle::unusable;
+    if (!pin(layout.extent_of(cursor.entry()), direction)) {
+      return MkeyStatus::unusable;
     }
     const std::uint64_t step = std::min(left, cursor.run().length);
     cursor.advance(step);
     left -= step;
   }
-  return Obstacle::none;
+  return MkeyStatus::none;
 }
 
-Reach MkeyState::word_at(std::uint64_t offset) const noexcept {
+PinnedSpan MkeyState::word_at(std::uint64_t offset) const noexcept {
   constexpr std::uint64_t size = sizeof(std::uint64_t);
   Extent extent;
-  if (!settings_->recipe.is_plain() ||
-      locate(Way::to_memory, {offset, size}, MemoryAccess::remote_atomic, extent) !=
-          Obstacle::none) {
+  if (!settings_->attrs.is_plain() ||
+      locate(TransformDirection::to_memory, {offset, size}, MemoryAccess::remote_atomic, extent) !=
+          MkeyStatus::none) {
     return {};
   }
   Layout::Run run = Layout::Cursor(settings_->layout, offset).run();
-  return std::exchange(run.length, size) >= size ? reach(run, Way::to_memory) : Reach();
+  return std::exchange(run.length, size) >= size ? pin(run, TransformDirection::to_memory)
+                                                 : PinnedSpan();
 }
 
 void MkeyState::note(const SignatureError& error) noexcept {
@@ -169,12 +171,12 @@ void MkeyState::note(const SignatureError& error) noexcept {
   }
 }
 
-void MkeyState::track(const std::shared_ptr<Permit>& permit) {
-  if (permits_.size() == permits_.capacity()) {
-    std::erase_if(permits_, [](const auto& each) { return each.expired(); });
-    permits_.reserve(2 * permits_.size());
+void MkeyState::track(const std::shared_ptr<AccessRight>& right) {
+  if (rights_.size() == rights_.capacity()) {
+    std::erase_if(rights_, [](const auto& each) { return each.expired(); });
+    rights_.reserve(2 * rights_.size());
   }
-  permits_.push_back(permit);
+  rights_.push_back(right);
 }
 
 void MkeyState::invalidate() noexcept { settings_ = blank_; }
@@ -182,9 +184,9 @@ void MkeyState::invalidate() noexcept { settings_ = blank_; }
 void MkeyState::destroy() noexcept {
   invalidate();
   keys_ = nullptr;
-  for (const auto& each : std::exchange(permits_, {})) {
-    if (const std::shared_ptr<Permit> permit = each.lock()) {
-      permit->revoke();
+  for (const auto& each : std::exchange(rights_, {})) {
+    if (const std::shared_ptr<AccessRight> right = each.lock()) {
+      right->revoke();
     }
   }
 }

@@ -12,15 +12,15 @@
 
 namespace verbline::detail {
 
-inline constexpr std::uint32_t most_layout_entries = 64;
+inline constexpr std::uint32_t max_layout_entries = 64;
 
 /// All that an mkey has been configured with. It never changes: a request replaces it.
 struct MkeySettings {
-  [[nodiscard]] std::uint64_t wire_size() const noexcept { return recipe.wire_size(layout.size()); }
+  [[nodiscard]] std::uint64_t wire_size() const noexcept { return attrs.wire_size(layout.size()); }
 
   MemoryAccess access = MemoryAccess::none;
   Layout layout;
-  Recipe recipe;
+  TransformAttrs attrs;
 };
 
 /// A request that will configure or invalidate an mkey. Later ones are checked against its outcome
@@ -56,14 +56,14 @@ class MkeyChange : public Hook<MkeyChange> {
   std::optional<MemoryAccess> access_;
   std::optional<Layout> layout_;
   bool replaces_signature_ = false;
-  Recipe recipe_;
+  TransformAttrs attrs_;
   std::shared_ptr<const MkeySettings> base_;
   std::shared_ptr<const MkeySettings> settings_;
 };
 
-/// What stands behind an `Mkey`, on any device. It is used under the baton, and requests and grants
-/// may keep it after it has been destroyed.
-class MkeyState : Pinned {
+/// What stands behind an `Mkey`, on any device. It is used under the worker lock, and requests and
+/// grants may keep it after it has been destroyed.
+class MkeyState : NonMovable {
  public:
   /// `keys` lasts until `destroy`.
   MkeyState(const DomainKeys& keys, const MkeyOptions& options);
@@ -74,19 +74,20 @@ class MkeyState : Pinned {
   }
 
   /// Whether the mkey allows a transfer, and where that lies. `wanted` is of the mkey's own rights.
-  Obstacle locate(Way way, Span wire, MemoryAccess wanted, Extent& extent) const noexcept;
+  MkeyStatus locate(TransformDirection direction, Span wire, MemoryAccess wanted,
+                    Extent& extent) const noexcept;
 
   /// The word of a remote atomic. Nothing unless it lies in one piece, and is not transformed.
-  [[nodiscard]] Reach word_at(std::uint64_t offset) const noexcept;
+  [[nodiscard]] PinnedSpan word_at(std::uint64_t offset) const noexcept;
 
   /// A run of its present layout.
-  [[nodiscard]] Reach reach(Layout::Run run, Way way) const noexcept {
-    return keys_->reach(run,
-                        way == Way::to_memory ? MemoryAccess::local_write : MemoryAccess::none);
+  [[nodiscard]] PinnedSpan pin(Layout::Run run, TransformDirection direction) const noexcept {
+    return keys_->pin(run, direction == TransformDirection::to_memory ? MemoryAccess::local_write
+                                                                      : MemoryAccess::none);
   }
 
-  /// For what `reach` or `word_at` has given.
-  [[nodiscard]] bool needs_check(const Reach& part, CopyStep step) const noexcept {
+  /// For what `pin` or `word_at` has given.
+  [[nodiscard]] bool needs_check(const PinnedSpan& part, CopyStep step) const noexcept {
     return keys_->needs_check(part, step);
   }
 
@@ -96,8 +97,8 @@ class MkeyState : Pinned {
   void note(const SignatureError& error) noexcept;
   std::optional<SignatureError> take_error() noexcept { return std::exchange(error_, {}); }
 
-  /// Has `permit` revoked when it is destroyed.
-  void track(const std::shared_ptr<Permit>& permit);
+  /// Has `right` revoked when it is destroyed.
+  void track(const std::shared_ptr<AccessRight>& right);
 
   void invalidate() noexcept;
   void destroy() noexcept;
@@ -117,7 +118,7 @@ class MkeyState : Pinned {
   Signature last_signature_;
   std::optional<SignatureError> error_;
   bool records_errors_ = false;
-  std::vector<std::weak_ptr<Permit>> permits_;
+  std::vector<std::weak_ptr<AccessRight>> rights_;
 };
 
 }  // namespace verbline::detail

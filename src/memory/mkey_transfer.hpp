@@ -15,14 +15,14 @@ namespace verbline::detail {
 /// the mkey and its regions anew for each. Once a step has been refused, it is of no more use.
 ///
 /// Only finished wire bytes leave it, so what it fills may be memory that a peer can see.
-class MkeyTransfer : Pinned {
+class MkeyTransfer : NonMovable {
  public:
   /// A queue pair's transfer only records a wrong field, as on mlx5. A grant's transfer also fails,
   /// and the damaged block goes no further.
   enum class OnBadSignature : std::uint8_t { record, fail };
 
   /// The mkey has just located `extent`, which is not empty.
-  MkeyTransfer(std::shared_ptr<MkeyState> mkey, Way way, const Extent& extent,
+  MkeyTransfer(std::shared_ptr<MkeyState> mkey, TransformDirection direction, const Extent& extent,
                OnBadSignature on_bad_signature);
 
   /// To the wire: fills `out` with the next bytes, or returns false.
@@ -35,25 +35,26 @@ class MkeyTransfer : Pinned {
   [[nodiscard]] bool has_signature_error() const noexcept { return has_signature_error_; }
 
   /// Why a step was refused.
-  [[nodiscard]] Obstacle failure() const noexcept { return failure_; }
+  [[nodiscard]] MkeyStatus failure() const noexcept { return failure_; }
 
  private:
-  struct Workshop {
+  struct Scratch {
     // NOLINTNEXTLINE(*-member-init): the buffers are filled as far as they are used.
-    Workshop(const Recipe& recipe, Way way, const Extent& extent) noexcept
-        : pipeline(recipe, way, extent) {}
+    Scratch(const TransformAttrs& attrs, TransformDirection direction,
+            const Extent& extent) noexcept
+        : pipeline(attrs, direction, extent) {}
 
     Pipeline pipeline;
     std::array<std::byte, Pipeline::piece> input;
-    std::array<std::byte, Pipeline::most_output(Pipeline::piece)> output;
+    std::array<std::byte, Pipeline::max_output(Pipeline::piece)> output;
   };
 
   /// Up to `limit` of the next bytes in memory.
-  [[nodiscard]] Reach next(std::uint64_t limit) const noexcept;
-  [[nodiscard]] bool needs_check(const Reach& part) noexcept;
+  [[nodiscard]] PinnedSpan next(std::uint64_t limit) const noexcept;
+  [[nodiscard]] bool needs_check(const PinnedSpan& part) noexcept;
   /// Copies from or into `part`.
-  bool copy(const Reach& part, std::byte* to, Bytes from) noexcept;
-  bool fail(Obstacle why) noexcept;
+  bool copy(const PinnedSpan& part, std::byte* to, Bytes from) noexcept;
+  bool fail(MkeyStatus why) noexcept;
   void advance(std::size_t count) noexcept;
   bool transform(Bytes in, std::byte* out, std::size_t& written) noexcept;
   bool refill() noexcept;
@@ -61,17 +62,17 @@ class MkeyTransfer : Pinned {
 
   std::shared_ptr<MkeyState> mkey_;
   std::shared_ptr<const MkeySettings> settings_;
-  Way way_;
+  TransformDirection direction_;
   Layout::Cursor cursor_;
   std::uint64_t memory_left_;
   std::uint64_t wire_left_;
   OnBadSignature on_bad_signature_;
   bool has_signature_error_ = false;
-  Obstacle failure_ = Obstacle::refused;
+  MkeyStatus failure_ = MkeyStatus::refused;
   /// The regions that the transfer has touched last. Layouts often take turns between two.
   std::array<const KeyedMemory*, 2> recent_{};
   /// Null if the bytes stay as they are.
-  std::unique_ptr<Workshop> workshop_;
+  std::unique_ptr<Scratch> scratch_;
   Bytes unread_;
   RegionWriter writer_;
 };

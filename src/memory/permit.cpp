@@ -31,8 +31,8 @@ Access remote_rights_in(MemoryAccess access) noexcept {
 
 }  // namespace
 
-std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& region,
-                                       std::uint64_t offset, Bounds bounds) {
+std::shared_ptr<AccessRight> AccessRight::create(const std::shared_ptr<RegionState>& region,
+                                                 std::uint64_t offset, Bounds bounds) {
   check_bounds("region", region->bytes().size(), offset, bounds);
   if (region->is_read_only() && !allows(Access::read, bounds.rights)) {
     throw make_error(Errc::invalid_argument, "a read-only region cannot give the rights '{}'",
@@ -43,13 +43,13 @@ std::shared_ptr<Permit> Permit::create(const std::shared_ptr<RegionState>& regio
     throw make_error(Errc::invalid_argument,
                      "the right 'atomic' needs a range whose address is a multiple of 8");
   }
-  auto permit = std::make_shared<Permit>(region, nullptr, offset, bounds);
-  region->track(permit);
-  return permit;
+  auto right = std::make_shared<AccessRight>(region, nullptr, offset, bounds);
+  region->track(right);
+  return right;
 }
 
-std::shared_ptr<Permit> Permit::create(const std::shared_ptr<MkeyState>& mkey, std::uint64_t offset,
-                                       Bounds bounds) {
+std::shared_ptr<AccessRight> AccessRight::create(const std::shared_ptr<MkeyState>& mkey,
+                                                 std::uint64_t offset, Bounds bounds) {
   const MkeySettings& settings = *mkey->settings();
   if (settings.layout.size() == 0) {
     throw Error(Errc::invalid_argument, "the mkey has no layout yet");
@@ -61,33 +61,33 @@ std::shared_ptr<Permit> Permit::create(const std::shared_ptr<MkeyState>& mkey, s
                      to_string(bounds.rights));
   }
   if (allows(bounds.rights, Access::atomic) &&
-      (!settings.recipe.is_plain() || !is_word_aligned(offset))) {
+      (!settings.attrs.is_plain() || !is_word_aligned(offset))) {
     throw Error(
         Errc::invalid_argument,
         "the right 'atomic' needs an mkey without a signature or crypto, and an offset that "
         "is a multiple of 8");
   }
-  auto permit = std::make_shared<Permit>(nullptr, mkey, offset, bounds);
-  mkey->track(permit);
-  return permit;
+  auto right = std::make_shared<AccessRight>(nullptr, mkey, offset, bounds);
+  mkey->track(right);
+  return right;
 }
 
-void Permit::track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key) {
+void AccessRight::track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key) {
   const std::lock_guard lock(mutex_);
   keys_.push_back({std::move(issuer), key});
 }
 
-void Permit::forget_defunct_keys() noexcept {
+void AccessRight::forget_defunct_keys() noexcept {
   const std::lock_guard lock(mutex_);
   std::erase_if(keys_, [](const IssuedKey& each) { return each.issuer->is_defunct(); });
 }
 
-void Permit::on_revoked(std::function<void()> function) {
+void AccessRight::on_revoked(std::function<void()> function) {
   const std::lock_guard lock(mutex_);
   on_revoked_ = std::move(function);
 }
 
-void Permit::revoke() noexcept {
+void AccessRight::revoke() noexcept {
   revoked_.store(true);
   while (pins_.load() != 0) {
     std::this_thread::yield();

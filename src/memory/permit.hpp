@@ -30,49 +30,49 @@ class KeyIssuer {
 };
 
 /// Revocable rights to a range of a region or an mkey. Any thread may revoke that of a region.
-class Permit : Pinned {
+class AccessRight : NonMovable {
  public:
   /// Holds revocation off while this process itself copies. Never keep one across user code, or
   /// while waiting for anything.
   class Pin {
    public:
     Pin() = default;
-    explicit Pin(Permit& permit) noexcept {
-      permit.pins_.fetch_add(1);
-      if (permit.revoked_.load()) {
-        permit.pins_.fetch_sub(1);
+    explicit Pin(AccessRight& right) noexcept {
+      right.pins_.fetch_add(1);
+      if (right.revoked_.load()) {
+        right.pins_.fetch_sub(1);
       } else {
-        permit_ = &permit;
+        right_ = &right;
       }
     }
-    Pin(Pin&& other) noexcept : permit_(std::exchange(other.permit_, nullptr)) {}
+    Pin(Pin&& other) noexcept : right_(std::exchange(other.right_, nullptr)) {}
     Pin& operator=(Pin other) noexcept {
-      std::swap(permit_, other.permit_);
+      std::swap(right_, other.right_);
       return *this;
     }
     Pin(const Pin&) = delete;
     ~Pin() {
-      if (permit_ != nullptr) {
-        permit_->pins_.fetch_sub(1);
+      if (right_ != nullptr) {
+        right_->pins_.fetch_sub(1);
       }
     }
 
-    /// False if the permit is revoked.
-    explicit operator bool() const noexcept { return permit_ != nullptr; }
+    /// False if the access right is revoked.
+    explicit operator bool() const noexcept { return right_ != nullptr; }
 
    private:
-    Permit* permit_ = nullptr;
+    AccessRight* right_ = nullptr;
   };
 
   /// Throws `invalid_argument` if the region lacks that range or cannot give those rights.
-  static std::shared_ptr<Permit> create(const std::shared_ptr<RegionState>& region,
-                                        std::uint64_t offset, Bounds bounds);
-  static std::shared_ptr<Permit> create(const std::shared_ptr<MkeyState>& mkey,
-                                        std::uint64_t offset, Bounds bounds);
+  static std::shared_ptr<AccessRight> create(const std::shared_ptr<RegionState>& region,
+                                             std::uint64_t offset, Bounds bounds);
+  static std::shared_ptr<AccessRight> create(const std::shared_ptr<MkeyState>& mkey,
+                                             std::uint64_t offset, Bounds bounds);
 
   /// One of the two is null.
-  Permit(std::shared_ptr<RegionState> region, std::shared_ptr<MkeyState> mkey, std::uint64_t offset,
-         Bounds bounds) noexcept
+  AccessRight(std::shared_ptr<RegionState> region, std::shared_ptr<MkeyState> mkey,
+              std::uint64_t offset, Bounds bounds) noexcept
       : region_(std::move(region)), mkey_(std::move(mkey)), offset_(offset), bounds_(bounds) {}
 
   /// If there is one, there is neither a `region` nor `data`.
@@ -87,8 +87,9 @@ class Permit : Pinned {
   [[nodiscard]] bool is_revoked() const noexcept { return revoked_.load(); }
   [[nodiscard]] bool is_settled() const noexcept { return settled_.load(); }
 
-  [[nodiscard]] Verdict check(Access wanted, std::uint64_t low, std::uint64_t high) const noexcept {
-    return is_revoked() ? Verdict::revoked : bounds_.check(wanted, low, high);
+  [[nodiscard]] AccessStatus check(Access wanted, std::uint64_t low,
+                                   std::uint64_t high) const noexcept {
+    return is_revoked() ? AccessStatus::revoked : bounds_.check(wanted, low, high);
   }
 
   /// Has `key` closed on revocation. Call it while pinned.
@@ -97,8 +98,8 @@ class Permit : Pinned {
   /// Lets go of the issuers whose connections have ended.
   void forget_defunct_keys() noexcept;
 
-  /// Sets what is called, on the revoking thread, when the permit is first revoked. Once this has
-  /// returned, the earlier function is not running.
+  /// Sets what is called, on the revoking thread, when the access right is first revoked. Once this
+  /// has returned, the earlier function is not running.
   void on_revoked(std::function<void()> function);
 
   /// Refuses new accesses. When this returns, none is in progress either.

@@ -16,9 +16,9 @@ class RegionState;
 template <class Map, class Holds>
 const typename Map::mapped_type* find_enclosing(const Map& by_start, const std::byte* address,
                                                 const Holds& holds) {
-  constexpr int most_looks = 8;
+  constexpr int max_looks = 8;
   auto place = by_start.upper_bound(address);
-  for (int looks = 0; looks < most_looks && place != by_start.begin(); ++looks) {
+  for (int looks = 0; looks < max_looks && place != by_start.begin(); ++looks) {
     if (holds((--place)->second)) {
       return &place->second;
     }

@@ -45,34 +45,34 @@ RegionState::RegionState(std::size_t size) {
   bytes_ = {mapping_.data(), size};
 }
 
-void RegionState::track(const std::shared_ptr<Permit>& permit) {
+void RegionState::track(const std::shared_ptr<AccessRight>& right) {
   const std::lock_guard lock(mutex_);
-  if (std::exchange(permits_origin_, Origin()).forked()) {
-    permits_.clear();
+  if (std::exchange(rights_generation_, ForkGeneration()).forked()) {
+    rights_.clear();
   }
-  if (permits_.size() == permits_.capacity()) {
-    std::erase_if(permits_, [](const auto& each) { return each->is_settled(); });
-    permits_.reserve(2 * permits_.size());
+  if (rights_.size() == rights_.capacity()) {
+    std::erase_if(rights_, [](const auto& each) { return each->is_settled(); });
+    rights_.reserve(2 * rights_.size());
   }
-  permits_.push_back(permit);
+  rights_.push_back(right);
 }
 
 void RegionState::close() noexcept {
   if (index_ != nullptr) {
     std::exchange(index_, nullptr)->remove(*this);
   }
-  if (!permits_origin_.forked()) {
+  if (!rights_generation_.forked()) {
     const std::lock_guard lock(mutex_);
-    for (const auto& permit : permits_) {
-      permit->revoke();
+    for (const auto& right : rights_) {
+      right->revoke();
     }
   }
   // Peers that still map the file would keep its pages alive.
-  if (file_ && !origin_.forked() && mapping_.size() != 0) {
+  if (file_ && !generation_.forked() && mapping_.size() != 0) {
     ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                 static_cast<off_t>(mapping_.size()));
   }
-  permits_.clear();
+  rights_.clear();
   mapping_ = Mapping();
   file_ = Fd();
 }

@@ -14,11 +14,11 @@
 
 namespace verbline::detail {
 
-class Permit;
+class AccessRight;
 class RegionIndex;
 
 /// What stands behind a `Region`. Safe to use from any thread.
-class RegionState : Pinned {
+class RegionState : NonMovable {
  public:
   /// Allocates `size` bytes.
   explicit RegionState(std::size_t size);
@@ -30,16 +30,17 @@ class RegionState : Pinned {
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
 
-  /// The memfd behind allocated memory, if there is one. Use it only while a permit is pinned.
+  /// The memfd behind allocated memory, if there is one. Use it only while an access right is
+  /// pinned.
   [[nodiscard]] const Fd& file() const noexcept { return file_; }
 
-  /// Has `permit` revoked when the region closes.
-  void track(const std::shared_ptr<Permit>& permit);
+  /// Has `right` revoked when the region closes.
+  void track(const std::shared_ptr<AccessRight>& right);
 
   /// Has it taken out of `index` when it closes.
   void note_listed(std::shared_ptr<RegionIndex> index) noexcept { index_ = std::move(index); }
 
-  /// Revokes every permit, and frees allocated memory.
+  /// Revokes every access right, and frees allocated memory.
   void close() noexcept;
 
  private:
@@ -48,11 +49,11 @@ class RegionState : Pinned {
   MutableBytes bytes_;
   bool read_only_ = false;
   std::shared_ptr<RegionIndex> index_;
-  Origin origin_;
+  ForkGeneration generation_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Permit>> permits_;
-  /// A forked child revokes the permits that it has made, and leaves its parent's alone.
-  Origin permits_origin_;
+  std::vector<std::shared_ptr<AccessRight>> rights_;
+  /// A forked child revokes the access rights that it has made, and leaves its parent's alone.
+  ForkGeneration rights_generation_;
 };
 
 }  // namespace verbline::detail

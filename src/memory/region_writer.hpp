@@ -15,7 +15,7 @@ namespace verbline::detail {
 /// Where the region needs a checked copy, the room is a bounce buffer.
 class RegionWriter {
  public:
-  MutableBytes space(Reach target, bool is_checked) {
+  MutableBytes space(PinnedSpan target, bool is_checked) {
     target_ = std::move(target);
     is_checked_ = is_checked;
     if (!is_checked) {
@@ -27,12 +27,12 @@ class RegionWriter {
 
   /// Returns false if the region could not be written.
   [[nodiscard]] bool placed(std::size_t count) noexcept {
-    const Reach target = std::exchange(target_, {});
+    const PinnedSpan target = std::exchange(target_, {});
     return !is_checked_ || checked_copy(target.bytes.data(), Bytes(bounce_).first(count));
   }
 
  private:
-  Reach target_;
+  PinnedSpan target_;
   bool is_checked_ = false;
   std::vector<std::byte> bounce_;
 };

@@ -20,8 +20,8 @@ void check_block_size(std::string_view name, std::uint32_t size);
 void check_domain(std::string_view name, const SignatureDomain& domain);
 void check_signature(const Signature& signature);
 
-inline constexpr std::size_t largest_block = block_sizes.back();
-inline constexpr std::size_t largest_field = 8;
+inline constexpr std::size_t max_block = block_sizes.back();
+inline constexpr std::size_t max_field = 8;
 
 /// The fields of one domain. A field is held as a word whose highest byte is its first.
 ///

@@ -25,10 +25,10 @@ constexpr std::uint16_t with_carries(std::uint64_t sum) noexcept {
 template <class Vector>
 [[gnu::always_inline]] inline std::uint64_t add_words(std::uint64_t state, Bytes data) noexcept {
   // No lane overflows in so many.
-  constexpr std::size_t most_vectors = 32'768;
+  constexpr std::size_t max_vectors = 32'768;
   std::uint64_t sum = __builtin_bswap16(static_cast<std::uint16_t>(state));
   while (data.size() >= sizeof(Vector)) {
-    const std::size_t count = std::min(data.size() / sizeof(Vector), most_vectors);
+    const std::size_t count = std::min(data.size() / sizeof(Vector), max_vectors);
     Vector low{};
     Vector high{};
 #pragma GCC unroll 4

@@ -42,7 +42,7 @@ void Layout::add(const InterleavedEntry& entry) {
   round_size_ += entry.first.length;
 }
 
-Layout::Run Layout::reach_of(const InterleavedEntry& entry) const noexcept {
+Layout::Run Layout::extent_of(const InterleavedEntry& entry) const noexcept {
   return {.key = entry.first.key,
           .address = entry.first.address,
           .length = (rounds_ * stride_of(entry)) - entry.skip};

@@ -55,7 +55,7 @@ class Layout {
   [[nodiscard]] std::uint64_t size() const noexcept { return rounds_ * round_size_; }
 
   /// From an entry's first byte to its last, with the gaps.
-  [[nodiscard]] Run reach_of(const InterleavedEntry& entry) const noexcept;
+  [[nodiscard]] Run extent_of(const InterleavedEntry& entry) const noexcept;
 
  private:
   void add(const InterleavedEntry& entry);

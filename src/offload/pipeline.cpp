@@ -8,45 +8,46 @@ namespace verbline::detail {
 namespace {
 
 /// Whether its data units are the blocks of its only domain, without their fields.
-bool ciphers_bare_blocks(const Recipe& recipe) noexcept {
-  const auto& [memory, wire, check_mask, copy_mask] = *recipe.signature;
-  const auto& seen = recipe.ciphers_memory() ? memory : wire;
-  return !seen && (memory ? memory : wire)->block_size == recipe.cipher->data_unit_size;
+bool ciphers_bare_blocks(const TransformAttrs& attrs) noexcept {
+  const auto& [memory, wire, check_mask, copy_mask] = *attrs.signature;
+  const auto& seen = attrs.ciphers_memory() ? memory : wire;
+  return !seen && (memory ? memory : wire)->block_size == attrs.cipher->data_unit_size;
 }
 
 }  // namespace
 
 // NOLINTNEXTLINE(*-member-init): `scratch_` is filled as far as it is used.
-Pipeline::Pipeline(const Recipe& recipe, Way way, const Extent& extent) noexcept {
-  static_assert(most_output(piece) <= scratch_size);
-  if (!recipe.cipher) {
-    add_signature(*recipe.signature, way, extent);
+Pipeline::Pipeline(const TransformAttrs& attrs, TransformDirection direction,
+                   const Extent& extent) noexcept {
+  static_assert(max_output(piece) <= scratch_size);
+  if (!attrs.cipher) {
+    add_signature(*attrs.signature, direction, extent);
     return;
   }
-  CipherStage& cipher = ciphering_.emplace(*recipe.cipher, way,
-                                           recipe.ciphers_memory() ? extent.memory : extent.wire);
-  if (!recipe.signature) {
+  CipherStage& cipher = ciphering_.emplace(*attrs.cipher, direction,
+                                           attrs.ciphers_memory() ? extent.memory : extent.wire);
+  if (!attrs.signature) {
     stages_[stage_count_++] = &cipher;
-  } else if (ciphers_bare_blocks(recipe)) {
-    add_signature(*recipe.signature, way, extent, &cipher);
-  } else if (recipe.ciphers_memory() == (way == Way::to_wire)) {
+  } else if (ciphers_bare_blocks(attrs)) {
+    add_signature(*attrs.signature, direction, extent, &cipher);
+  } else if (attrs.ciphers_memory() == (direction == TransformDirection::to_wire)) {
     stages_[stage_count_++] = &cipher;
-    add_signature(*recipe.signature, way, extent);
+    add_signature(*attrs.signature, direction, extent);
   } else {
-    add_signature(*recipe.signature, way, extent);
+    add_signature(*attrs.signature, direction, extent);
     stages_[stage_count_++] = &cipher;
   }
 }
 
-void Pipeline::add_signature(const Signature& signature, Way way, const Extent& extent,
-                             CipherStage* cipher) noexcept {
+void Pipeline::add_signature(const Signature& signature, TransformDirection direction,
+                             const Extent& extent, CipherStage* cipher) noexcept {
   SignatureStage::Plan first{.from = signature.memory,
                              .to = signature.wire,
                              .in_total = extent.memory.length,
                              .out_total = extent.wire.length,
                              .data_offset = extent.data.offset,
                              .cipher = cipher};
-  if (way == Way::to_memory) {
+  if (direction == TransformDirection::to_memory) {
     std::swap(first.from, first.to);
     std::swap(first.in_total, first.out_total);
   }

@@ -10,18 +10,19 @@
 namespace verbline::detail {
 
 /// Takes one transfer through the steps of a recipe, a cache-sized piece at a time.
-class Pipeline : Pinned {
+class Pipeline : NonMovable {
  public:
   static constexpr std::size_t piece = cached_bytes;
 
   /// The most that `size` bytes can bring out, with what each stage has held back.
-  static constexpr std::size_t most_output(std::size_t size) noexcept {
-    const std::size_t all = size + (most_stages * largest_unit);
+  static constexpr std::size_t max_output(std::size_t size) noexcept {
+    const std::size_t all = size + (max_stages * max_unit);
     return all + (all / 32);
   }
 
-  /// `recipe` is not plain, has located `extent`, and outlives this.
-  Pipeline(const Recipe& recipe, Way way, const Extent& extent) noexcept;
+  /// `attrs` is not plain, has located `extent`, and outlives this.
+  Pipeline(const TransformAttrs& attrs, TransformDirection direction,
+           const Extent& extent) noexcept;
 
   /// Takes the next bytes, and returns how many it has written to `out`: nothing if the key has
   /// been destroyed. The cipher leaves secrets in `out` for a moment, so no peer may be able to see
@@ -33,19 +34,19 @@ class Pipeline : Pinned {
   }
 
  private:
-  static constexpr std::size_t most_stages = 3;
+  static constexpr std::size_t max_stages = 3;
   static constexpr std::size_t scratch_size = 24 * kib;
 
-  void add_signature(const Signature& signature, Way way, const Extent& extent,
+  void add_signature(const Signature& signature, TransformDirection direction, const Extent& extent,
                      CipherStage* cipher = nullptr) noexcept;
   std::size_t run_stages(Bytes in, std::byte* out) noexcept;
 
   std::optional<CipherStage> ciphering_;
   /// Blocks of two sizes take two stages.
   std::array<std::optional<SignatureStage>, 2> signing_;
-  std::array<Stage*, most_stages> stages_{};
+  std::array<Stage*, max_stages> stages_{};
   std::size_t stage_count_ = 0;
-  std::array<std::array<std::byte, scratch_size>, most_stages - 1> scratch_;
+  std::array<std::array<std::byte, scratch_size>, max_stages - 1> scratch_;
 };
 
 }  // namespace verbline::detail

@@ -11,7 +11,7 @@ namespace {
 using Domain = std::optional<SignatureDomain>;
 
 /// No sum of sizes below this overflows.
-constexpr std::uint64_t largest_size = std::uint64_t{1} << 62U;
+constexpr std::uint64_t max_size = std::uint64_t{1} << 62U;
 
 constexpr std::uint64_t cipher_block = 16;
 
@@ -29,56 +29,56 @@ std::uint64_t without_fields(const Domain& domain, std::uint64_t size,
   if (!domain) {
     return size;
   }
-  const std::uint64_t longest_rest = domain->block_size - (fields_are_due ? 1 : 0);
+  const std::uint64_t max_rest = domain->block_size - (fields_are_due ? 1 : 0);
   return (size / stride_of(*domain) * domain->block_size) +
-         std::min(size % stride_of(*domain), longest_rest);
+         std::min(size % stride_of(*domain), max_rest);
 }
 
-Obstacle check_cipher(const Cipher& cipher, Span seen) noexcept {
+MkeyStatus check_cipher(const Cipher& cipher, Span seen) noexcept {
   const std::uint64_t unit = cipher.data_unit_size;
   if (seen.offset % unit != 0) {
-    return Obstacle::misaligned;
+    return MkeyStatus::misaligned;
   }
   if (cipher.secret->is_wiped()) {
-    return Obstacle::no_key;
+    return MkeyStatus::no_key;
   }
   if (cipher.secret->tag() && cipher.secret->tag() != cipher.key_tag) {
-    return Obstacle::wrong_key_tag;
+    return MkeyStatus::wrong_key_tag;
   }
   const std::uint64_t rest = seen.length % unit;
   const bool fits = rest == 0 || (seen.length % cipher_block == 0 && rest >= cipher_block &&
                                   rest <= unit - cipher_block);
-  return fits ? Obstacle::none : Obstacle::cipher_length;
+  return fits ? MkeyStatus::none : MkeyStatus::cipher_length;
 }
 
 }  // namespace
 
-std::string_view explain(Obstacle obstacle) noexcept {
-  switch (obstacle) {
-    case Obstacle::refused:
+std::string_view explain(MkeyStatus mkey_status) noexcept {
+  switch (mkey_status) {
+    case MkeyStatus::refused:
       return "a key was refused";
-    case Obstacle::unusable:
+    case MkeyStatus::unusable:
       return "the mkey has no layout, or a region of that is gone or may not be written";
-    case Obstacle::no_right:
+    case MkeyStatus::no_right:
       return "the mkey's access does not allow it";
-    case Obstacle::out_of_bounds:
+    case MkeyStatus::out_of_bounds:
       return "the range goes past the end";
-    case Obstacle::misaligned:
+    case MkeyStatus::misaligned:
       return "it starts inside a block or a data unit, or ends inside a field";
-    case Obstacle::no_key:
+    case MkeyStatus::no_key:
       return "the encryption key was destroyed, is the parent process's, or was never configured";
-    case Obstacle::wrong_key_tag:
+    case MkeyStatus::wrong_key_tag:
       return "crypto.key_tag is not the key's";
-    case Obstacle::cipher_length:
+    case MkeyStatus::cipher_length:
       return "a length that is not whole data units must be a multiple of 16, and its last unit "
              "must be at least 16 bytes long and 16 short of a whole one";
-    case Obstacle::no_word:
+    case MkeyStatus::no_word:
       return "an atomic needs the right, and an aligned word that is neither split nor transformed";
-    case Obstacle::memory_fault:
+    case MkeyStatus::memory_fault:
       return "the registered memory is unmapped, protected, or past the end of its file";
-    case Obstacle::bad_signature:
+    case MkeyStatus::bad_signature:
       return "a block failed its signature check";
-    case Obstacle::none:
+    case MkeyStatus::none:
       break;
   }
   return "no reason is known";
@@ -95,7 +95,7 @@ Cipher::Cipher(const Crypto& crypto) : Crypto(crypto) {
   secret = Internals::of(*std::exchange(key, nullptr));
 }
 
-void Recipe::check() const {
+void TransformAttrs::check() const {
   if (!signature) {
     return;
   }
@@ -109,7 +109,7 @@ void Recipe::check() const {
   }
 }
 
-bool Recipe::ciphers_memory() const noexcept {
+bool TransformAttrs::ciphers_memory() const noexcept {
   // The cipher never sees the fields of the side that has the plaintext, whatever the order says.
   if (signature && (cipher->encrypt_on_tx ? signature->memory : signature->wire)) {
     return !cipher->encrypt_on_tx;
@@ -117,21 +117,21 @@ bool Recipe::ciphers_memory() const noexcept {
   return cipher->order == SignatureOrder::after_crypto;
 }
 
-std::uint64_t Recipe::wire_size(std::uint64_t memory_size) const noexcept {
+std::uint64_t TransformAttrs::wire_size(std::uint64_t memory_size) const noexcept {
   return signature
              ? with_fields(signature->wire, without_fields(signature->memory, memory_size, true))
              : memory_size;
 }
 
-std::uint64_t Recipe::memory_size(std::uint64_t wire_size) const noexcept {
+std::uint64_t TransformAttrs::memory_size(std::uint64_t wire_size) const noexcept {
   return signature
              ? with_fields(signature->memory, without_fields(signature->wire, wire_size, false))
              : wire_size;
 }
 
-Obstacle Recipe::locate(Span wire, Extent& extent) const noexcept {
-  if (wire.offset > largest_size || wire.length > largest_size) {
-    return Obstacle::out_of_bounds;
+MkeyStatus TransformAttrs::locate(Span wire, Extent& extent) const noexcept {
+  if (wire.offset > max_size || wire.length > max_size) {
+    return MkeyStatus::out_of_bounds;
   }
   extent = {.memory = wire, .data = wire, .wire = wire};
   if (signature) {
@@ -142,12 +142,12 @@ Obstacle Recipe::locate(Span wire, Extent& extent) const noexcept {
     if ((outer && (wire.offset % stride_of(*outer) != 0 ||
                    wire.length % stride_of(*outer) > outer->block_size)) ||
         (inner && extent.data.offset % inner->block_size != 0)) {
-      return Obstacle::misaligned;
+      return MkeyStatus::misaligned;
     }
     extent.memory = {.offset = with_fields(inner, extent.data.offset),
                      .length = with_fields(inner, extent.data.length)};
   }
-  return cipher ? check_cipher(*cipher, ciphers_memory() ? extent.memory : wire) : Obstacle::none;
+  return cipher ? check_cipher(*cipher, ciphers_memory() ? extent.memory : wire) : MkeyStatus::none;
 }
 
 }  // namespace verbline::detail

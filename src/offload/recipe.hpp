@@ -12,10 +12,10 @@
 namespace verbline::detail {
 
 /// From memory to the wire, or back.
-enum class Way : std::uint8_t { to_wire, to_memory };
+enum class TransformDirection : std::uint8_t { to_wire, to_memory };
 
 /// Why bytes cannot move through an mkey.
-enum class Obstacle : std::uint8_t {
+enum class MkeyStatus : std::uint8_t {
   none,
   refused,  ///< By a key that is no mkey's, or by one that has changed on the way.
   unusable,
@@ -30,7 +30,7 @@ enum class Obstacle : std::uint8_t {
   bad_signature,  ///< Only a grant fails for it.
 };
 
-std::string_view explain(Obstacle obstacle) noexcept;
+std::string_view explain(MkeyStatus mkey_status) noexcept;
 
 struct Span {
   std::uint64_t offset = 0;
@@ -53,7 +53,7 @@ struct Cipher : Crypto {
 };
 
 /// What happens to bytes between memory and the wire.
-struct Recipe {
+struct TransformAttrs {
   /// Throws `invalid_argument`, naming the field.
   void check() const;
 
@@ -67,7 +67,7 @@ struct Recipe {
   [[nodiscard]] std::uint64_t memory_size(std::uint64_t wire_size) const noexcept;
 
   /// Fills in `extent` for a range of the wire, unless that cannot be transformed.
-  Obstacle locate(Span wire, Extent& extent) const noexcept;
+  MkeyStatus locate(Span wire, Extent& extent) const noexcept;
 
   std::optional<Signature> signature;
   std::optional<Cipher> cipher;

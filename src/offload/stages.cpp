@@ -111,7 +111,7 @@ void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out)
     } else if (fields.copies_for_free()) {
       // The fields put `out` off the cache lines, which slows the cipher's stores.
       // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
-      alignas(cache_line) std::array<std::byte, largest_block> aligned;
+      alignas(cache_line) std::array<std::byte, max_block> aligned;
       cipher_->apply({.size = size}, in, aligned.data());
       guard = fields.copy({aligned.data(), size}, out);
     } else {
@@ -172,11 +172,11 @@ void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
   }
 }
 
-CipherStage::CipherStage(const Cipher& cipher, Way way, Span seen) noexcept
+CipherStage::CipherStage(const Cipher& cipher, TransformDirection direction, Span seen) noexcept
     : Stage({.unit = cipher.data_unit_size, .total = seen.length},
             {.unit = cipher.data_unit_size, .total = seen.length}),
       key_(cipher.secret.get()),
-      encrypts_(cipher.encrypt_on_tx == (way == Way::to_wire)),
+      encrypts_(cipher.encrypt_on_tx == (direction == TransformDirection::to_wire)),
       tweak_(cipher.initial_tweak + (seen.offset / cipher.data_unit_size)) {}
 
 void CipherStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {

@@ -15,10 +15,10 @@ namespace verbline::detail {
 inline constexpr std::size_t cached_bytes = 8 * kib;
 
 /// The most that a stage holds back.
-inline constexpr std::size_t largest_unit = largest_block + largest_field;
+inline constexpr std::size_t max_unit = max_block + max_field;
 
 /// One step of a transfer. It takes its input in pieces of any size, and works on whole units.
-class Stage : Pinned {
+class Stage : NonMovable {
  public:
   struct Side {
     std::size_t unit = 0;
@@ -49,12 +49,12 @@ class Stage : Pinned {
   std::size_t in_rest_;
   std::size_t out_rest_;
   std::size_t held_size_ = 0;
-  std::array<std::byte, largest_unit> held_;
+  std::array<std::byte, max_unit> held_;
 };
 
 class CipherStage final : public Stage {
  public:
-  CipherStage(const Cipher& cipher, Way way, Span seen) noexcept;
+  CipherStage(const Cipher& cipher, TransformDirection direction, Span seen) noexcept;
 
   /// It works only between these two. The first returns false if the key has been destroyed.
   bool take_key() noexcept { return static_cast<bool>(lease_.emplace(*key_, tweak_)); }

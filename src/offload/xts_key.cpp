@@ -107,7 +107,7 @@ gcry_cipher_handle* XtsKey::open_cipher() const {
 }
 
 gcry_cipher_handle* XtsKey::borrow() noexcept {
-  if (origin_.forked()) {
+  if (generation_.forked()) {
     return nullptr;
   }
   const std::lock_guard lock(mutex_);
@@ -137,7 +137,7 @@ void XtsKey::give_back(gcry_cipher_handle* cipher) noexcept {
 }
 
 bool XtsKey::is_wiped() const noexcept {
-  if (origin_.forked()) {
+  if (generation_.forked()) {
     return true;
   }
   const std::lock_guard lock(mutex_);
@@ -146,7 +146,7 @@ bool XtsKey::is_wiped() const noexcept {
 
 bool XtsKey::with_copy(const void* owner, const std::function<std::unique_ptr<Copy>(Bytes)>& make,
                        const std::function<void(Copy&)>& use) {
-  if (origin_.forked()) {
+  if (generation_.forked()) {
     return false;
   }
   const std::lock_guard lock(mutex_);
@@ -164,7 +164,7 @@ bool XtsKey::with_copy(const void* owner, const std::function<std::unique_ptr<Co
 void XtsKey::wipe() noexcept {
   // In a child, the threads that had the lock or a cipher are gone.
   std::unique_lock lock(mutex_, std::defer_lock);
-  if (!origin_.forked()) {
+  if (!generation_.forked()) {
     lock.lock();
   } else if (!lock.try_lock()) {
     return;
@@ -172,7 +172,7 @@ void XtsKey::wipe() noexcept {
   if (std::exchange(wiped_, true)) {
     return;
   }
-  returned_.wait(lock, [this] { return lent_ == 0 || origin_.forked(); });
+  returned_.wait(lock, [this] { return lent_ == 0 || generation_.forked(); });
   // Closing a cipher wipes its round keys.
   std::ranges::for_each(std::exchange(idle_, {}), gcry_cipher_close);
   copies_.clear();

@@ -27,10 +27,10 @@ struct DataUnits {
 };
 
 /// What stands behind an `EncryptionKey`. Any thread may use it.
-class XtsKey : Pinned {
+class XtsKey : NonMovable {
  public:
   /// A cipher for one thread. It holds `wipe` off, so never keep one while waiting for anything.
-  class Lease : Pinned {
+  class Lease : NonMovable {
    public:
     /// `tweak` is that of the first data unit.
     Lease(XtsKey& key, Tweak tweak) noexcept;
@@ -49,7 +49,7 @@ class XtsKey : Pinned {
   };
 
   /// A card's own copy of the key. Destroying it destroys that.
-  class Copy : Pinned {
+  class Copy : NonMovable {
    public:
     virtual ~Copy() = default;
   };
@@ -74,7 +74,7 @@ class XtsKey : Pinned {
 
   std::optional<KeyTag> tag_;
   std::size_t size_;
-  Origin origin_;
+  ForkGeneration generation_;
   mutable std::mutex mutex_;
   std::condition_variable returned_;
   /// A page of its own, until it is wiped.

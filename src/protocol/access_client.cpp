@@ -39,30 +39,32 @@ void measure(AccessRequest& access) noexcept {
   if (!access.connection) {
     access.fail(empty_handle(operation, "endpoint"));
   } else {
-    const Entry entry(access.connection->baton());
-    access.connection->client().start(access);
+    const WorkerGuard locked(access.connection->worker_lock());
+    access.connection->rma_initiator().start(access);
   }
 }
 
 }  // namespace
 
-class AccessClient::Job final : public DmaJob, public Recycled {
+class RmaInitiator::Job final : public DmaJob, public Recycled {
  public:
-  Job(AccessClient& client, AccessRequest& access) noexcept
-      : DmaJob(direction_of(access), access.import->memory()), client_(&client), access_(&access) {}
+  Job(RmaInitiator& rma_initiator, AccessRequest& access) noexcept
+      : DmaJob(direction_of(access), access.import->memory()),
+        rma_initiator_(&rma_initiator),
+        access_(&access) {}
 
  private:
   Piece peek(std::size_t limit) override {
     return next_piece(*access_, access_->progress->issued, limit);
   }
   void advance(std::size_t count) override { access_->progress->issued.offset += count; }
-  void on_end(End end) override { client_->on_job_ended(*access_, end); }
+  void on_end(End end) override { rma_initiator_->on_job_ended(*access_, end); }
 
-  AccessClient* client_;
+  RmaInitiator* rma_initiator_;
   AccessRequest* access_;
 };
 
-void AccessClient::add(Import& import) {
+void RmaInitiator::add(Import& import) {
   if (!connection_->has_ended()) {
     import.id = imports_.insert(import);
   }
@@ -72,30 +74,31 @@ void AccessClient::add(Import& import) {
   }
 }
 
-void AccessClient::remove(Import& import) noexcept {
+void RmaInitiator::remove(Import& import) noexcept {
   import.unlink();
   imports_.erase(import.id);
 }
 
-inline const Import* AccessClient::mapping_for(const AccessRequest& access,
+inline const Import* RmaInitiator::mapping_for(const AccessRequest& access,
                                                Access right) const noexcept {
   const Import* import = access.import.get();
   const Piece piece = access.one;
-  const bool usable = import != nullptr && &import->connection() == connection_ &&
-                      import->mapped() != nullptr && connection_->is_open() &&
-                      import->bounds().check(right, piece.offset,
-                                             piece.offset + piece.data.size()) == Verdict::allowed;
+  const bool usable =
+      import != nullptr && &import->connection() == connection_ && import->mapped() != nullptr &&
+      connection_->is_open() &&
+      import->bounds().check(right, piece.offset, piece.offset + piece.data.size()) ==
+          AccessStatus::allowed;
   return usable ? import : nullptr;
 }
 
-inline void AccessClient::count_mapped(bool writes, std::size_t size) const noexcept {
+inline void RmaInitiator::count_mapped(bool writes, std::size_t size) const noexcept {
   EndpointCounters& counts = connection_->counts();
   counts.mapped_bytes += size;
   ++(writes ? counts.writes : counts.reads);
 }
 
 template <bool writes>
-[[gnu::always_inline]] inline bool AccessClient::copy_word_at_once(
+[[gnu::always_inline]] inline bool RmaInitiator::copy_word_at_once(
     AccessRequest& access) const noexcept {
   const Import* import = mapping_for(access, writes ? Access::write : Access::read);
   if (import == nullptr) {
@@ -109,7 +112,7 @@ template <bool writes>
   return true;
 }
 
-inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
+inline bool RmaInitiator::copy_at_once(AccessRequest& access) const noexcept {
   const std::size_t size = access.one.data.size();
   const bool writes = access.kind == Request::Kind::write;
   const Import* import = mapping_for(access, writes ? Access::write : Access::read);
@@ -125,7 +128,7 @@ inline bool AccessClient::copy_at_once(AccessRequest& access) const noexcept {
   return true;
 }
 
-inline bool AccessClient::apply_at_once(AtomicRequest& atomic) const noexcept {
+inline bool RmaInitiator::apply_at_once(AtomicRequest& atomic) const noexcept {
   const Import* import = mapping_for(atomic, Access::atomic);
   if (import == nullptr || !is_word_aligned(address_of(import->mapped()) | atomic.one.offset) ||
       !import->mapped_key().apply(import->mapped() + atomic.one.offset, atomic.operand,
@@ -140,9 +143,10 @@ namespace {
 
 // Apart from `start`, which then makes no call and saves no register for a word.
 [[gnu::noinline]] void start_any_size(AccessRequest& access) {
-  Baton* baton = access.connection ? access.connection->baton() : nullptr;
-  if (baton != nullptr &&
-      baton->try_quickly([&] { return access.connection->client().copy_at_once(access); })) {
+  WorkerLock* worker_lock = access.connection ? access.connection->worker_lock() : nullptr;
+  if (worker_lock != nullptr && worker_lock->try_quickly([&] {
+        return access.connection->rma_initiator().copy_at_once(access);
+      })) {
     access.finish_at_once();
   } else {
     take_on(access, access.kind == Request::Kind::write ? "write" : "read");
@@ -152,12 +156,12 @@ namespace {
 }  // namespace
 
 void AccessRequest::start() {
-  Baton* baton = connection ? connection->baton() : nullptr;
-  if (baton != nullptr && baton->try_quickly([this] {
-        const AccessClient& client = connection->client();
+  WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
+  if (worker_lock != nullptr && worker_lock->try_quickly([this] {
+        const RmaInitiator& rma_initiator = connection->rma_initiator();
         return one.data.size() == sizeof(std::uint64_t) && !options.notify &&
-               (kind == Kind::write ? client.copy_word_at_once<true>(*this)
-                                    : client.copy_word_at_once<false>(*this));
+               (kind == Kind::write ? rma_initiator.copy_word_at_once<true>(*this)
+                                    : rma_initiator.copy_word_at_once<false>(*this));
       })) [[likely]] {
     finish_at_once();
   } else {
@@ -167,16 +171,17 @@ void AccessRequest::start() {
 
 void AtomicRequest::start() {
   one.data = bytes_of(old);
-  Baton* baton = connection ? connection->baton() : nullptr;
-  if (baton != nullptr &&
-      baton->try_quickly([this] { return connection->client().apply_at_once(*this); })) [[likely]] {
+  WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
+  if (worker_lock != nullptr && worker_lock->try_quickly([this] {
+        return connection->rma_initiator().apply_at_once(*this);
+      })) [[likely]] {
     finish_at_once();
   } else {
     take_on(*this, expected ? "compare_swap" : "fetch_add");
   }
 }
 
-void AccessClient::start(AccessRequest& access) {
+void RmaInitiator::start(AccessRequest& access) {
   if (access.kind == Request::Kind::atomic && !is_word_aligned(access.one.offset)) {
     connection_->refuse(access,
                         make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
@@ -195,7 +200,7 @@ void AccessClient::start(AccessRequest& access) {
   route(access);
   const std::size_t parts = 2;
   const std::size_t cost =
-      bytes_an_operation + std::min(access.progress->length, parts * DirectAccess::largest_copy);
+      bytes_an_operation + std::min(access.progress->length, parts * DirectAccess::max_copy);
   if (direct_.first() == &access && connection_->loop().spend_copy_budget(cost)) {
     access.scheduler().charge(static_cast<int>(cost / bytes_an_operation));
     for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
@@ -207,19 +212,19 @@ void AccessClient::start(AccessRequest& access) {
   }
 }
 
-void AccessClient::route(AccessRequest& access) {
+void RmaInitiator::route(AccessRequest& access) {
   Import& import = *access.import;
   if (import.state() == Import::State::asking) {
     import.waiting.push_back(access);
     return;
   }
-  const Verdict verdict =
+  const AccessStatus status =
       import.state() == Import::State::refused
-          ? Verdict::revoked
+          ? AccessStatus::revoked
           : import.bounds().check(right_for(access), access.progress->low, access.progress->high);
-  if (verdict != Verdict::allowed) {
-    deny(access, verdict);
-  } else if (import.is_for_card(access)) {
+  if (status != AccessStatus::allowed) {
+    deny(access, status);
+  } else if (import.is_for_rdma(access)) {
     access.progress->job = new Job(*this, access);
     connection_->dma()->submit(*access.progress->job);
     connection_->want_to_send();
@@ -230,7 +235,7 @@ void AccessClient::route(AccessRequest& access) {
   }
 }
 
-bool AccessClient::work() {
+bool RmaInitiator::work() {
   const bool any = !direct_.empty();
   if (any) {
     copy_first();
@@ -238,7 +243,7 @@ bool AccessClient::work() {
   return any;
 }
 
-void AccessClient::copy_first() {
+void RmaInitiator::copy_first() {
   AccessRequest& access = as_access(*direct_.first());
   Import& import = *access.import;
   switch (import.state() == Import::State::open ? import.copy_some(access) : CopyResult::revoked) {
@@ -250,7 +255,7 @@ void AccessClient::copy_first() {
       break;
     case CopyResult::revoked:
       import.refuse();
-      deny(access, Verdict::revoked);
+      deny(access, AccessStatus::revoked);
       break;
     case CopyResult::failed:
     case CopyResult::cut_short:
@@ -261,26 +266,26 @@ void AccessClient::copy_first() {
   }
 }
 
-void AccessClient::on_job_ended(AccessRequest& access, DmaJob::End end) {
+void RmaInitiator::on_job_ended(AccessRequest& access, DmaJob::End end) {
   withdraw(access);
   if (end == DmaJob::End::moved) {
     conclude(access, AccessPath::device);
     return;
   }
   if (end == DmaJob::End::refused) {
-    access.import->leave_card();
+    access.import->leave_rdma();
   }
   access.progress->issued = {};
   use_frames(access);
 }
 
-void AccessClient::use_frames(AccessRequest& access) {
+void RmaInitiator::use_frames(AccessRequest& access) {
   access.id = in_frames_.insert(access);
   framed_.push_back(access);
   connection_->want_to_send();
 }
 
-void AccessClient::withdraw(AccessRequest& access) {
+void RmaInitiator::withdraw(AccessRequest& access) {
   if (const std::unique_ptr<DmaJob> job{std::exchange(access.progress->job, nullptr)}) {
     connection_->dma()->withdraw(*job);
   }
@@ -301,18 +306,18 @@ void AccessClient::withdraw(AccessRequest& access) {
   }
 }
 
-void AccessClient::close() noexcept {
+void RmaInitiator::close() noexcept {
   imports_.for_each([](Import& import) {
     import.unlink();
     import.refuse();
   });
   imports_ = {};
   in_frames_ = {};
-  due_.clear();
-  shrink();
+  pending_.clear();
+  trim();
 }
 
-void AccessClient::conclude(AccessRequest& access, AccessPath path) {
+void RmaInitiator::conclude(AccessRequest& access, AccessPath path) {
   EndpointCounters& counts = connection_->counts();
   if (access.kind == Request::Kind::atomic) {
     ++counts.atomics;

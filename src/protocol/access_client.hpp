@@ -17,9 +17,9 @@ namespace verbline::detail {
 ///
 /// A transfer is checked whole against the bounds that the owner gave for its import. It is then
 /// copied directly, given to a card, or sent in frames, which the owner checks again one by one.
-class AccessClient final : Landing, Pinned {
+class RmaInitiator final : RxSink, NonMovable {
  public:
-  explicit AccessClient(Connection& connection) noexcept : connection_(&connection) {}
+  explicit RmaInitiator(Connection& connection) noexcept : connection_(&connection) {}
 
   void add(Import& import);
   void remove(Import& import) noexcept;
@@ -41,20 +41,20 @@ class AccessClient final : Landing, Pinned {
   void close() noexcept;
 
   void produce();
-  void shrink() noexcept { due_.shrink(); }
+  void trim() noexcept { pending_.trim(); }
 
   /// Copies a bounded part of one transfer. Returns false if there is none to copy.
   bool work();
 
   void on_imported(const Imported& answer, std::uint8_t flags);
-  void on_got(const FrameHeader& header, Bytes payload);
-  void on_answer(std::uint64_t verdict, std::uint8_t obstacle);
+  void on_read_response(const FrameHeader& header, Bytes payload);
+  void on_rma_ack(std::uint64_t status, std::uint8_t mkey_status);
 
  private:
   class Job;
 
   /// An answer that is to come. Its import or transfer may be gone by then.
-  struct Due {
+  struct PendingResponse {
     FrameType asked = FrameType::put;
     std::uint32_t weight = 0;
     std::uint64_t bytes_left = 0;
@@ -74,17 +74,17 @@ class AccessClient final : Landing, Pinned {
   void on_job_ended(AccessRequest& access, DmaJob::End end);
   void use_frames(AccessRequest& access);
   bool produce_imports();
-  bool produce_vets(AccessRequest& access);
+  bool produce_validations(AccessRequest& access);
   bool produce_write(AccessRequest& write);
   bool produce_read(AccessRequest& read);
   bool notify_directly(AccessRequest& access);
   void produce_notices();
-  void expect(Due due);
-  Due take_due();
+  void expect(PendingResponse pending);
+  PendingResponse take_pending();
   void issued(AccessRequest& access);
   void answered(std::uint64_t id);
   void conclude(AccessRequest& access, AccessPath path);
-  void deny(AccessRequest& access, Judgement judgement);
+  void deny(AccessRequest& access, AccessResult result);
 
   Connection* connection_;
   SlotTable<Import> imports_;
@@ -94,7 +94,7 @@ class AccessClient final : Landing, Pinned {
   List<Request, InQueue> direct_;
   List<Request, InQueue> framed_;
   List<Request, InQueue> notices_;
-  Fifo<Due> due_;
+  Fifo<PendingResponse> pending_;
   std::size_t weight_due_ = 0;
   std::size_t bytes_due_ = 0;
   std::uint64_t direct_notices_ = 0;

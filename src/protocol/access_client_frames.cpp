@@ -11,28 +11,29 @@ namespace {
 
 /// A read is asked for in parts, so that other answers are not held up for long, and a cancelled
 /// one is not sent in full.
-constexpr std::size_t largest_read = 1 * mib;
-constexpr std::size_t most_bytes_due = 8 * mib;
+constexpr std::size_t max_read = 1 * mib;
+constexpr std::size_t max_bytes_due = 8 * mib;
 
-Error refusal(const AccessRequest& access, Judgement judgement) {
+Error refusal(const AccessRequest& access, AccessResult result) {
   const Bounds& bounds = access.import->bounds();
-  if (judgement.verdict == Verdict::memory_fault || judgement.obstacle == Obstacle::memory_fault) {
+  if (result.status == AccessStatus::memory_fault ||
+      result.mkey_status == MkeyStatus::memory_fault) {
     return make_error(Errc::memory_fault, "the owner cannot {} the granted memory: {}",
                       access.kind == Request::Kind::read ? "read" : "write",
-                      explain(Obstacle::memory_fault));
+                      explain(MkeyStatus::memory_fault));
   }
-  switch (judgement.verdict) {
-    case Verdict::refused_by_mkey:
-      if (judgement.obstacle == Obstacle::bad_signature) {
+  switch (result.status) {
+    case AccessStatus::refused_by_mkey:
+      if (result.mkey_status == MkeyStatus::bad_signature) {
         return make_error(Errc::bad_signature, "in the grant's mkey, {}",
-                          explain(judgement.obstacle));
+                          explain(result.mkey_status));
       }
       return make_error(Errc::access_denied, "the grant's mkey refuses it: {}",
-                        explain(judgement.obstacle));
-    case Verdict::no_right:
+                        explain(result.mkey_status));
+    case AccessStatus::no_right:
       return make_error(Errc::access_denied, "the grant's rights are '{}'",
                         to_string(bounds.rights));
-    case Verdict::out_of_bounds:
+    case AccessStatus::out_of_bounds:
       return make_error(Errc::access_denied, "bytes {} to {} are not all in the grant of {} bytes",
                         access.progress->low, access.progress->high, bounds.size);
     default:
@@ -52,39 +53,39 @@ struct Ranges {
     }
   }
 
-  bool send(Output& output, FrameType type, std::uint64_t grant_id, std::uint8_t flags) const {
+  bool send(TxQueue& tx_queue, FrameType type, std::uint64_t grant_id, std::uint8_t flags) const {
     const Bytes payload = bytes_of(std::span(list).first(count));
-    std::byte* space = output.reserve(payload.size());
+    std::byte* space = tx_queue.reserve(payload.size());
     if (space != nullptr) {
       copy_bytes(space, payload);
-      output.commit(frame(type, grant_id, payload.size(), flags));
+      tx_queue.commit(frame(type, grant_id, payload.size(), flags));
     }
     return space != nullptr;
   }
 
-  std::array<Range, most_ranges_a_read> list;
+  std::array<Range, max_ranges_per_read> list;
   std::uint32_t count = 0;
   std::uint64_t bytes = 0;
   Cursor end;
 };
 
-bool announce_piece(Output& output, const AccessRequest& write, Cursor cursor) {
+bool announce_piece(TxQueue& tx_queue, const AccessRequest& write, Cursor cursor) {
   const Piece piece = next_piece(write, cursor);
   if (cursor.offset != 0 || piece.data.empty()) {
     return true;
   }
   const Range range{.offset = piece.offset, .size = piece.data.size()};
-  std::byte* space = output.reserve(sizeof range);
+  std::byte* space = tx_queue.reserve(sizeof range);
   if (space != nullptr) {
     copy_bytes(space, bytes_of(range));
-    output.commit(frame(FrameType::piece, 0, sizeof range));
+    tx_queue.commit(frame(FrameType::segment_header, 0, sizeof range));
   }
   return space != nullptr;
 }
 
 }  // namespace
 
-void AccessClient::produce() {
+void RmaInitiator::produce() {
   produce_notices();
   // An open write keeps the place in the window that it began with.
   bool more = open_write_ != nullptr || produce_imports();
@@ -96,23 +97,23 @@ void AccessClient::produce() {
   } while (more);
 }
 
-bool AccessClient::produce_next(AccessRequest& access) {
+bool RmaInitiator::produce_next(AccessRequest& access) {
   if (access.kind == Request::Kind::atomic) {
     return produce_atomic(static_cast<AtomicRequest&>(access));
   }
-  if (access.import->is_of_mkey() && piece_count(access) > 1 && !produce_vets(access)) {
+  if (access.import->is_of_mkey() && piece_count(access) > 1 && !produce_validations(access)) {
     return false;
   }
   return access.kind == Request::Kind::write ? produce_write(access) : produce_read(access);
 }
 
-bool AccessClient::produce_atomic(AtomicRequest& atomic) {
+bool RmaInitiator::produce_atomic(AtomicRequest& atomic) {
   const AtomicBody body{.offset = atomic.one.offset,
                         .operand = atomic.operand,
                         .expected = atomic.expected.value_or(0)};
   const FrameHeader header = frame(FrameType::atomic, atomic.import->grant_id(), sizeof body,
                                    atomic.expected ? flag::compare : 0);
-  if (weight_due_ >= request_window || !connection_->output().put(header, bytes_of(body))) {
+  if (weight_due_ >= request_window || !connection_->tx_queue().put(header, bytes_of(body))) {
     return false;
   }
   expect({.asked = FrameType::read, .weight = 1, .bytes_left = sizeof atomic.old, .id = atomic.id});
@@ -121,11 +122,11 @@ bool AccessClient::produce_atomic(AtomicRequest& atomic) {
   return true;
 }
 
-bool AccessClient::produce_imports() {
+bool RmaInitiator::produce_imports() {
   while (Import* import = unasked_.first()) {
     if (weight_due_ + import_weight > request_window ||
-        !connection_->output().put(frame(FrameType::import, import->grant_id(), sizeof(Digest)),
-                                   import->proof())) {
+        !connection_->tx_queue().put(frame(FrameType::import, import->grant_id(), sizeof(Digest)),
+                                     import->proof())) {
       return false;
     }
     import->unlink();
@@ -135,44 +136,44 @@ bool AccessClient::produce_imports() {
 }
 
 /// Returns true once the owner has allowed every piece, so that a refused batch changes nothing.
-bool AccessClient::produce_vets(AccessRequest& access) {
+bool RmaInitiator::produce_validations(AccessRequest& access) {
   AccessProgress& progress = *access.progress;
-  while (!is_at_end(access, progress.vetted)) {
-    const Ranges ranges(access, progress.vetted, SIZE_MAX);
+  while (!is_at_end(access, progress.validated)) {
+    const Ranges ranges(access, progress.validated, SIZE_MAX);
     if (weight_due_ >= request_window ||
-        !ranges.send(connection_->output(), FrameType::vet, access.import->grant_id(),
+        !ranges.send(connection_->tx_queue(), FrameType::validate, access.import->grant_id(),
                      access.kind == Request::Kind::write ? flag::for_write : 0)) {
       return false;
     }
     expect({.asked = FrameType::put, .weight = 1, .id = access.id});
     ++progress.answers_due;
-    progress.vetted = ranges.end;
+    progress.validated = ranges.end;
   }
-  progress.is_vetted |= progress.answers_due == 0;
-  return progress.is_vetted;
+  progress.is_validated |= progress.answers_due == 0;
+  return progress.is_validated;
 }
 
-bool AccessClient::produce_write(AccessRequest& write) {
-  Output& output = connection_->output();
+bool RmaInitiator::produce_write(AccessRequest& write) {
+  TxQueue& tx_queue = connection_->tx_queue();
   if (weight_due_ >= request_window) {
     return false;
   }
   if (const std::uint64_t grant = write.import->grant_id(); grant != target_) {
-    if (!output.put(frame(FrameType::target, grant))) {
+    if (!tx_queue.put(frame(FrameType::target, grant))) {
       return false;
     }
     target_ = grant;
   }
   for (bool last = false; !last;) {
     Cursor cursor = write.progress->issued;
-    if (write.import->is_of_mkey() && !announce_piece(output, write, cursor)) {
+    if (write.import->is_of_mkey() && !announce_piece(tx_queue, write, cursor)) {
       return false;
     }
-    const Piece piece = next_piece(write, cursor, connection_->traits().largest_frame);
+    const Piece piece = next_piece(write, cursor, connection_->traits().max_frame);
     cursor.offset += piece.data.size();
     last = is_at_end(write, cursor);
-    if (!output.put(frame(FrameType::put, piece.offset, piece.data.size(), last ? flag::last : 0),
-                    piece.data)) {
+    if (!tx_queue.put(frame(FrameType::put, piece.offset, piece.data.size(), last ? flag::last : 0),
+                      piece.data)) {
       return false;
     }
     write.progress->issued = cursor;
@@ -188,13 +189,12 @@ bool AccessClient::produce_write(AccessRequest& write) {
   return true;
 }
 
-bool AccessClient::produce_read(AccessRequest& read) {
-  if (bytes_due_ >= most_bytes_due || weight_due_ + 1 + most_ranges_a_read > request_window) {
+bool RmaInitiator::produce_read(AccessRequest& read) {
+  if (bytes_due_ >= max_bytes_due || weight_due_ + 1 + max_ranges_per_read > request_window) {
     return false;
   }
-  const Ranges ranges(read, read.progress->issued,
-                      read.import->is_of_mkey() ? SIZE_MAX : largest_read);
-  if (!ranges.send(connection_->output(), FrameType::read, read.import->grant_id(), 0)) {
+  const Ranges ranges(read, read.progress->issued, read.import->is_of_mkey() ? SIZE_MAX : max_read);
+  if (!ranges.send(connection_->tx_queue(), FrameType::read, read.import->grant_id(), 0)) {
     return false;
   }
   expect({.asked = FrameType::read,
@@ -209,37 +209,37 @@ bool AccessClient::produce_read(AccessRequest& read) {
   return true;
 }
 
-void AccessClient::issued(AccessRequest& access) {
+void RmaInitiator::issued(AccessRequest& access) {
   framed_.pop_front();
   access.progress->fully_issued = true;
 }
 
-void AccessClient::expect(Due due) {
-  due_.push_back(due);
-  weight_due_ += due.weight;
-  bytes_due_ += due.bytes_left;
+void RmaInitiator::expect(PendingResponse pending) {
+  pending_.push_back(pending);
+  weight_due_ += pending.weight;
+  bytes_due_ += pending.bytes_left;
 }
 
-AccessClient::Due AccessClient::take_due() {
-  if (due_.empty()) {
+RmaInitiator::PendingResponse RmaInitiator::take_pending() {
+  if (pending_.empty()) {
     violation("it answered a request that was never made");
   }
-  const Due due = due_.pop_front();
-  weight_due_ -= due.weight;
-  bytes_due_ -= due.bytes_left;
+  const PendingResponse pending = pending_.pop_front();
+  weight_due_ -= pending.weight;
+  bytes_due_ -= pending.bytes_left;
   if (!framed_.empty() || !unasked_.empty() || !notices_.empty()) {
     connection_->want_to_send();
   }
-  return due;
+  return pending;
 }
 
-void AccessClient::on_imported(const Imported& answer, std::uint8_t flags) {
-  const Due due = take_due();
-  if (due.asked != FrameType::import) {
+void RmaInitiator::on_imported(const Imported& answer, std::uint8_t flags) {
+  const PendingResponse pending = take_pending();
+  if (pending.asked != FrameType::import) {
     violation("it answered a transfer as if it were an import");
   }
   const Fd file = (flags & flag::has_file) != 0 ? connection_->link().take_file() : Fd();
-  if (Import* import = imports_.find(due.id)) {
+  if (Import* import = imports_.find(pending.id)) {
     import->open(answer, file, (flags & flag::of_mkey) != 0);
     while (Request* request = import->waiting.pop_front()) {
       route(as_access(*request));
@@ -248,22 +248,22 @@ void AccessClient::on_imported(const Imported& answer, std::uint8_t flags) {
   }
 }
 
-void AccessClient::on_answer(std::uint64_t verdict, std::uint8_t obstacle) {
-  const Due due = take_due();
-  const bool allowed = verdict == static_cast<std::uint64_t>(Verdict::allowed);
-  if (verdict > static_cast<std::uint64_t>(Verdict::memory_fault) ||
-      (allowed && due.asked != FrameType::put)) {
+void RmaInitiator::on_rma_ack(std::uint64_t status, std::uint8_t mkey_status) {
+  const PendingResponse pending = take_pending();
+  const bool allowed = status == static_cast<std::uint64_t>(AccessStatus::allowed);
+  if (status > static_cast<std::uint64_t>(AccessStatus::memory_fault) ||
+      (allowed && pending.asked != FrameType::put)) {
     violation("it gave an answer that fits no request");
   }
   if (allowed) {
-    answered(due.id);
-  } else if (due.asked != FrameType::import) {
-    if (AccessRequest* access = in_frames_.find(due.id)) {
-      Judgement judgement(static_cast<Verdict>(verdict));
-      judgement.obstacle = static_cast<Obstacle>(obstacle);
-      deny(*access, judgement);
+    answered(pending.id);
+  } else if (pending.asked != FrameType::import) {
+    if (AccessRequest* access = in_frames_.find(pending.id)) {
+      AccessResult result(static_cast<AccessStatus>(status));
+      result.mkey_status = static_cast<MkeyStatus>(mkey_status);
+      deny(*access, result);
     }
-  } else if (Import* import = imports_.find(due.id)) {
+  } else if (Import* import = imports_.find(pending.id)) {
     import->refuse();
     while (Request* request = import->waiting.pop_front()) {
       route(as_access(*request));
@@ -271,38 +271,38 @@ void AccessClient::on_answer(std::uint64_t verdict, std::uint8_t obstacle) {
   }
 }
 
-void AccessClient::deny(AccessRequest& access, Judgement judgement) {
+void RmaInitiator::deny(AccessRequest& access, AccessResult result) {
   withdraw(access);
   ++connection_->counts().accesses_denied;
-  connection_->fail(access, refusal(access, judgement));
+  connection_->fail(access, refusal(access, result));
 }
 
-void AccessClient::on_got(const FrameHeader& header, Bytes payload) {
-  if (due_.empty() || due_.front().asked != FrameType::read ||
-      header.size > due_.front().bytes_left) {
+void RmaInitiator::on_read_response(const FrameHeader& header, Bytes payload) {
+  if (pending_.empty() || pending_.front().asked != FrameType::read ||
+      header.size > pending_.front().bytes_left) {
     violation("it sent bytes that no read asked for");
   }
-  due_.front().bytes_left -= header.size;
+  pending_.front().bytes_left -= header.size;
   bytes_due_ -= header.size;
-  connection_->inflow().begin(this, header.size, payload);
+  connection_->rx_state().begin(this, header.size, payload);
 }
 
-MutableBytes AccessClient::space() {
-  AccessRequest* read = in_frames_.find(due_.front().id);
+MutableBytes RmaInitiator::space() {
+  AccessRequest* read = in_frames_.find(pending_.front().id);
   return read != nullptr ? writable(next_piece(*read, read->progress->landed)) : MutableBytes();
 }
 
-void AccessClient::placed(std::size_t count) {
-  in_frames_.find(due_.front().id)->progress->landed.offset += count;
+void RmaInitiator::placed(std::size_t count) {
+  in_frames_.find(pending_.front().id)->progress->landed.offset += count;
 }
 
-void AccessClient::frame_ended() {
-  if (due_.front().bytes_left == 0) {
-    answered(take_due().id);
+void RmaInitiator::frame_ended() {
+  if (pending_.front().bytes_left == 0) {
+    answered(take_pending().id);
   }
 }
 
-void AccessClient::answered(std::uint64_t id) {
+void RmaInitiator::answered(std::uint64_t id) {
   AccessRequest* access = in_frames_.find(id);
   if (access != nullptr && --access->progress->answers_due == 0 && access->progress->fully_issued) {
     withdraw(*access);

@@ -9,55 +9,56 @@
 
 namespace verbline::detail {
 
-void AccessServer::on_vet(const FrameHeader& header, Bytes payload) {
+void RmaTarget::on_validate(const FrameHeader& header, Bytes payload) {
   const bool writes = (header.flags & flag::for_write) != 0;
   const Opened* grant = find(header.word);
-  Judgement judgement(grant != nullptr ? Verdict::allowed : Verdict::revoked);
-  for (std::size_t index = 0, count = range_count(header); index < count && judgement; ++index) {
-    judgement =
-        judge(*grant->permit, writes ? Access::write : Access::read, range_at(payload, index));
+  AccessResult result(grant != nullptr ? AccessStatus::allowed : AccessStatus::revoked);
+  for (std::size_t index = 0, count = range_count(header); index < count && result; ++index) {
+    result = check_access(*grant->right, writes ? Access::write : Access::read,
+                          range_at(payload, index));
   }
-  owe({.asked = FrameType::put, .judgement = judgement});
+  queue_response({.asked = FrameType::put, .result = result});
 }
 
-Judgement AccessServer::judge(const Permit& permit, Access wanted, Range range) const noexcept {
-  const Verdict verdict = permit.check(wanted, range.offset, end_of(range.offset, range.size));
-  if (verdict != Verdict::allowed || permit.mkey() == nullptr) {
-    return verdict;
+AccessResult RmaTarget::check_access(const AccessRight& right, Access wanted,
+                                     Range range) const noexcept {
+  const AccessStatus status = right.check(wanted, range.offset, end_of(range.offset, range.size));
+  if (status != AccessStatus::allowed || right.mkey() == nullptr) {
+    return status;
   }
-  return (wanted == Access::write ? mkey_write_ : mkey_read_).vet(permit, range);
+  return (wanted == Access::write ? mkey_write_ : mkey_read_).validate(right, range);
 }
 
-Judgement AccessServer::enter_piece() {
-  if (const std::optional<Range> piece = std::exchange(piece_, std::nullopt)) {
-    if (const Judgement judgement = judge(*target_, Access::write, *piece); !judgement) {
-      return judgement;
+AccessResult RmaTarget::enter_segment() {
+  if (const std::optional<Range> piece = std::exchange(segment_, std::nullopt)) {
+    if (const AccessResult result = check_access(*target_, Access::write, *piece); !result) {
+      return result;
     }
     mkey_write_.open(*target_, *piece);
   }
-  return mkey_write_.goes_on_with(rest_) ? Obstacle::none : Obstacle::misaligned;
+  return mkey_write_.goes_on_with(rest_) ? MkeyStatus::none : MkeyStatus::misaligned;
 }
 
-bool AccessServer::send_transformed(Answer& answer, const Permit& permit) {
-  Output& output = connection_->output();
+bool RmaTarget::send_transformed(Response& answer, const AccessRight& right) {
+  TxQueue& tx_queue = connection_->tx_queue();
   while (answer.ranges != 0) {
     Range& range = ranges_.front();
     const std::size_t size = std::min(range.size, whole_frame_limit);
-    std::byte* place = output.reserve(size);
+    std::byte* place = tx_queue.reserve(size);
     if (place == nullptr) {
       return false;
     }
     if (size != 0) {
-      answer.judgement =
-          mkey_read_.goes_on_with(range) ? Obstacle::none : mkey_read_.open(permit, range);
-      if (answer.judgement) {
-        answer.judgement = mkey_read_.read({place, size});
+      answer.result =
+          mkey_read_.goes_on_with(range) ? MkeyStatus::none : mkey_read_.open(right, range);
+      if (answer.result) {
+        answer.result = mkey_read_.read({place, size});
       }
-      if (!answer.judgement) {
+      if (!answer.result) {
         return send(answer);
       }
     }
-    output.commit(frame(FrameType::got, 0, size));
+    tx_queue.commit(frame(FrameType::read_response, 0, size));
     range = {.offset = range.offset + size, .size = range.size - size};
     if (range.size == 0) {
       ranges_.pop_front();

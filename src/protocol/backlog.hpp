@@ -6,12 +6,12 @@ namespace verbline::detail {
 ///
 /// When a poll has just ended a receive, the task that it wakes will likely post another. Setting
 /// the next message aside would cost a copy and an allocation, so the poll stops at that frame
-/// instead, and `Hub::backlogged` names the connection. The next `tag_recv` or `am_recv` then takes
-/// the frame straight from the link, through `Connection::take_frame`.
+/// instead, and `WorkerTables::paused_connection` names the connection. The next `tag_recv` or
+/// `am_recv` then takes the frame straight from the link, through `Connection::take_frame`.
 ///
 /// Slow tasks must not hold up the frames behind, so this lasts only within one tick of the loop's
 /// coarse clock, and only while each poll has a match.
-class Backlog {
+class RecvInPlace {
  public:
   void note_matched() noexcept { has_matched_ = true; }
 

@@ -9,50 +9,53 @@
 
 namespace verbline::detail {
 
-Connection::Connection(Hub& hub, PeerId id, Wire wire, const Session& session)
-    : Channel(hub.loop(), wire),
-      hub_(&hub),
-      baton_(&hub.loop()),
+Connection::Connection(WorkerTables& tables, PeerId id, EstablishedLink established_link,
+                       const Session& session)
+    : LinkDriver(tables.loop(), established_link),
+      tables_(&tables),
+      worker_lock_(&tables.loop()),
       id_(id),
       state_(State::open),
       sends_at_once_(session.may_send && !traits().buffered),
       session_(session),
-      rx_(make_rx(hub.budget_for(traits().transport))),
+      rx_(make_rx(tables.budget_for(traits().transport))),
       direct_(link().direct_access()),
       dma_(link().dma()),
-      name_(id == PeerId::none ? wire.place
-                               : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
-                                             wire.place, to_string(traits().transport))),
-      reason_(std::move(wire.reason)) {
-  silence_.emplace(hub.loop(), *this);
+      name_(id == PeerId::none
+                ? established_link.place
+                : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
+                              established_link.place, to_string(traits().transport))),
+      reason_(std::move(established_link.reason)) {
+  silence_.emplace(tables.loop(), *this);
 }
 
-Connection::Connection(Hub& hub, PeerId id)
-    : Channel(hub.loop()),
-      hub_(&hub),
-      baton_(&hub.loop()),
+Connection::Connection(WorkerTables& tables, PeerId id)
+    : LinkDriver(tables.loop()),
+      tables_(&tables),
+      worker_lock_(&tables.loop()),
       id_(id),
-      rx_(make_rx(hub.budget_for(traits().transport))),
+      rx_(make_rx(tables.budget_for(traits().transport))),
       cause_(make_error(Errc::closed, "the connection has ended, or never was")),
       name_(fmt::format("peer {}", static_cast<std::uint64_t>(id))) {}
 
 void Connection::destroy() noexcept {
-  // The last share in one that is private goes under the baton anyway, perhaps the agent's.
-  const Entry entry(exposed_ ? baton_ : nullptr);
-  if (hub_ != nullptr) {
-    hub_->note_destroyed(*this);
+  // The last share in one that is private goes under the worker lock anyway, perhaps the progress
+  // thread's.
+  const WorkerGuard locked(exposed_ ? worker_lock_ : nullptr);
+  if (tables_ != nullptr) {
+    tables_->note_destroyed(*this);
   }
   delete this;
 }
 
 bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
-  if (header.type == static_cast<std::uint8_t>(FrameType::eager) && !farewell_) [[likely]] {
+  if (header.type == static_cast<std::uint8_t>(FrameType::eager) && !peer_fin_) [[likely]] {
     return receiver_.on_eager(header, payload);
   }
-  if (header.type == static_cast<std::uint8_t>(FrameType::stream) && !farewell_) {
+  if (header.type == static_cast<std::uint8_t>(FrameType::stream) && !peer_fin_) {
     return stream_in_.on_data(header, payload);
   }
-  if (header.type == static_cast<std::uint8_t>(FrameType::active) && !farewell_) {
+  if (header.type == static_cast<std::uint8_t>(FrameType::active) && !peer_fin_) {
     return receiver_.on_active(header, payload);
   }
   on_rare_frame(header, payload);
@@ -60,55 +63,55 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
 }
 
 [[gnu::noinline]] void Connection::on_rare_frame(const FrameHeader& header, Bytes payload) {
-  if (farewell_ && header.type == static_cast<std::uint8_t>(FrameType::receipt) &&
+  if (peer_fin_ && header.type == static_cast<std::uint8_t>(FrameType::fin_ack) &&
       header.size == 0) {
-    farewell_->received = header.word;
+    peer_fin_->received = header.word;
     return;
   }
-  if (farewell_) {
+  if (peer_fin_) {
     violation("it sent a frame after its last");
   }
   const std::uint64_t word = header.word;
   const auto has = [&](std::uint8_t flag) { return (header.flags & flag) != 0; };
   switch (static_cast<FrameType>(header.type)) {
-    case FrameType::announce:
-      receiver_.on_announce(header, body_of<Announce>(header, payload));
+    case FrameType::rts:
+      receiver_.on_rts(header, body_of<Rts>(header, payload));
       break;
-    case FrameType::active_announce:
-      receiver_.on_active_announce(header, payload);
+    case FrameType::am_rts:
+      receiver_.on_am_rts(header, payload);
       break;
     case FrameType::data:
       receiver_.on_data(header, payload);
       break;
-    case FrameType::help:
-      sender_.on_help(word, body_of<Exposure>(header, payload));
+    case FrameType::put_assist:
+      sender_.on_put_assist(word, body_of<RemoteKey>(header, payload));
       break;
     case FrameType::import:
-      server_.on_import(word, body_of<Digest>(header, payload));
+      rma_target_.on_import(word, body_of<Digest>(header, payload));
       break;
     case FrameType::imported:
-      client_.on_imported(body_of<Imported>(header, payload), header.flags);
+      rma_initiator_.on_imported(body_of<Imported>(header, payload), header.flags);
       break;
     case FrameType::put:
-      server_.on_put(header, payload);
+      rma_target_.on_put(header, payload);
       break;
     case FrameType::read:
-      server_.on_read(header, payload);
+      rma_target_.on_read(header, payload);
       break;
     case FrameType::atomic:
-      server_.on_atomic(word, body_of<AtomicBody>(header, payload), has(flag::compare));
+      rma_target_.on_atomic(word, body_of<AtomicBody>(header, payload), has(flag::compare));
       break;
-    case FrameType::vet:
-      server_.on_vet(header, payload);
+    case FrameType::validate:
+      rma_target_.on_validate(header, payload);
       break;
-    case FrameType::piece:
-      server_.on_piece(body_of<Range>(header, payload));
+    case FrameType::segment_header:
+      rma_target_.on_segment_header(body_of<Range>(header, payload));
       break;
-    case FrameType::got:
-      client_.on_got(header, payload);
+    case FrameType::read_response:
+      rma_initiator_.on_read_response(header, payload);
       break;
     case FrameType::notice:
-      server_.on_notice(word, body_of<NoticeBody>(header, payload), header.flags);
+      rma_target_.on_notice(word, body_of<NoticeBody>(header, payload), header.flags);
       break;
     case FrameType::credit:
     case FrameType::credit_request:
@@ -128,17 +131,17 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     violation("it sent a frame of type {} with {} bytes", header.type, header.size);
   }
   switch (static_cast<FrameType>(header.type)) {
-    case FrameType::ready:
-      sender_.on_ready(word);
+    case FrameType::cts:
+      sender_.on_cts(word);
       break;
     case FrameType::pause:
       sender_.on_pause(word);
       break;
-    case FrameType::done:
-      sender_.on_done(word);
+    case FrameType::ats:
+      sender_.on_ats(word);
       break;
-    case FrameType::abandon:
-      receiver_.on_abandon(word);
+    case FrameType::cancel:
+      receiver_.on_cancel(word);
       break;
     case FrameType::stream_end:
       stream_in_.on_end(has(flag::aborted));
@@ -147,10 +150,10 @@ void Connection::on_bare_frame(const FrameHeader& header) {
       on_closing();
       break;
     case FrameType::target:
-      server_.on_target(word);
+      rma_target_.on_target(word);
       break;
-    case FrameType::answer:
-      client_.on_answer(word, header.flags);
+    case FrameType::rma_ack:
+      rma_initiator_.on_rma_ack(word, header.flags);
       break;
     case FrameType::ping:
       pong_due_ = true;
@@ -159,8 +162,8 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     case FrameType::pong:
       on_pong(word);
       break;
-    case FrameType::end:
-      farewell_ = {
+    case FrameType::fin:
+      peer_fin_ = {
           .graceful = has(flag::graceful), .drops_unread = has(flag::unread), .received = word};
       break;
     default:
@@ -169,11 +172,11 @@ void Connection::on_bare_frame(const FrameHeader& header) {
 }
 
 void Connection::on_polled() {
-  if (farewell_) [[unlikely]] {
-    on_farewell(*farewell_);
+  if (peer_fin_) [[unlikely]] {
+    on_fin(*peer_fin_);
     return;
   }
-  receiver_.backlog().on_polled(loop().tick());
+  receiver_.recv_in_place().on_polled(loop().tick());
   stream_in_.on_pause();
   rx(CreditKind::messages).review();
   note_activity();
@@ -183,7 +186,7 @@ void Connection::produce() {
   if (has_ended()) {
     return;
   }
-  if (pong_due_ && output().put(frame(FrameType::pong, received_))) {
+  if (pong_due_ && tx_queue().put(frame(FrameType::pong, received_))) {
     pong_due_ = false;
   }
   receiver_.fetch_overflow();
@@ -200,13 +203,13 @@ void Connection::produce() {
         sender_.produce_data();
         break;
       case 2:
-        server_.produce();
+        rma_target_.produce();
         break;
       case 3:
         stream_out_.produce();
         break;
       default:
-        client_.produce();
+        rma_initiator_.produce();
     }
   }
   for (TxCredits& credits : tx_) {
@@ -216,15 +219,15 @@ void Connection::produce() {
 }
 
 void Connection::on_flushed(bool drained) {
-  server_.on_flushed();
+  rma_target_.on_flushed();
   if (!drained) {
     return;
   }
-  frames_flushed_ = output().frames_sent();
+  frames_flushed_ = tx_queue().frames_sent();
   while (Request* request = unflushed_.first()) {
     finish(*request);
   }
-  if (has_ended() && !awaits_receipt_) {
+  if (has_ended() && !awaits_fin_ack_) {
     disconnect();
   }
 }
@@ -233,7 +236,7 @@ bool Connection::work() {
   stream_in_.on_pause();
   const bool pulled = receiver_.work();
   const bool pushed = sender_.work();
-  const bool worked = client_.work() || pulled || pushed;
+  const bool worked = rma_initiator_.work() || pulled || pushed;
   if (worked) {
     note_activity();
   }
@@ -252,18 +255,18 @@ void Connection::end_silence() {
   silent_ticks_ = 0;
   watch_silence();
   if (was_stalled) {
-    hub_->tagged().forget_stalls();
-    hub_->yield_stalled_receives();
+    tables_->tagged().forget_stalls();
+    tables_->yield_stalled_receives();
   }
 }
 
 void Connection::on_silence() {
   const bool is_moving = state_ == State::closing && is_moving_data();
-  if (rx(CreditKind::announcements).pending_request() != nullptr) {
+  if (rx(CreditKind::rndv).pending_request() != nullptr) {
     want_to_send();
   }
   const bool awaits_frames = receiver_.awaits_frames();
-  if (output().is_sealed() || (!awaits_frames && state_ != State::closing)) {
+  if (tx_queue().is_sealed() || (!awaits_frames && state_ != State::closing)) {
     silent_ticks_ = 0;
     return;
   }
@@ -281,9 +284,9 @@ void Connection::on_silence() {
   }
 }
 
-void Connection::on_rested() noexcept {
-  client_.shrink();
-  server_.shrink();
+void Connection::on_trimmed() noexcept {
+  rma_initiator_.trim();
+  rma_target_.trim();
 }
 
 void Connection::count_moved(AccessPath path, std::uint64_t bytes) noexcept {

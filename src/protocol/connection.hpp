@@ -34,21 +34,22 @@ struct Session {
   /// Whether this side, and the peer, may send messages and a stream.
   bool may_send = true;
   bool peer_may_send = true;
-  std::size_t longest_header = max_am_header;
+  std::size_t max_header = max_am_header;
 };
 
 /// One endpoint's connection: hands frames to its halves, keeps its requests in order for
 /// `flush` and `close`, and ends it.
 ///
-/// Each side sends one `end` frame, with the count of what it has received. A side that closes
+/// Each side sends one `fin` frame, with the count of what it has received. A side that closes
 /// gracefully reads on until it has the other's, which that sends as soon as it has read this
-/// one's. What arrived in between is confirmed by a `receipt`.
-class Connection final : public Counted, public Channel, public Hook<Hub> {
+/// one's. What arrived in between is confirmed by a `fin_ack`.
+class Connection final : public Counted, public LinkDriver, public Hook<WorkerTables> {
  public:
-  Connection(Hub& hub, PeerId id, Wire wire, const Session& session);
+  Connection(WorkerTables& tables, PeerId id, EstablishedLink established_link,
+             const Session& session);
 
   /// Stands for a connection that has ended and been forgotten.
-  Connection(Hub& hub, PeerId id);
+  Connection(WorkerTables& tables, PeerId id);
 
   [[nodiscard]] PeerId id() const noexcept { return id_; }
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
@@ -64,7 +65,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   /// Whether it carries the messages whose senders UCX does not name.
   [[nodiscard]] bool is_anonymous() const noexcept { return id_ == PeerId::none; }
 
-  [[nodiscard]] bool is_stand_in() const noexcept { return session_.peer_worker_id == 0; }
+  [[nodiscard]] bool is_tombstone() const noexcept { return session_.peer_worker_id == 0; }
 
   /// Why it has ended, or is closing.
   [[nodiscard]] Error cause() const;
@@ -80,11 +81,11 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void disown() noexcept override;
 
   /// Has a stand-in end as a connection does that its peer has closed, or that was lost.
-  void stand_in_for_departed(bool was_closed);
+  void set_tombstone_cause(bool was_closed);
 
   /// Whether the peer closed it, and its stream ended properly.
   [[nodiscard]] bool was_closed_by_peer() const noexcept {
-    return farewell_ && farewell_->graceful && stream_in_.has_ended();
+    return peer_fin_ && peer_fin_->graceful && stream_in_.has_ended();
   }
 
   /// Whether the peer has sent nothing for half a second, although frames are due.
@@ -92,7 +93,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   /// What to enter before calling anything else here, but for what never changes. It is null once
   /// the connection has left its hub.
-  [[nodiscard]] Baton* baton() const noexcept { return baton_; }
+  [[nodiscard]] WorkerLock* worker_lock() const noexcept { return worker_lock_; }
 
   /// The program is getting a share in it.
   void expose() noexcept { exposed_ = true; }
@@ -103,9 +104,9 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
 
   // For the hub and the halves
 
-  [[nodiscard]] bool has_hub() const noexcept { return hub_ != nullptr; }
-  [[nodiscard]] Hub* find_hub() const noexcept { return hub_; }
-  [[nodiscard]] Hub& hub() const noexcept { return *hub_; }
+  [[nodiscard]] bool has_tables() const noexcept { return tables_ != nullptr; }
+  [[nodiscard]] WorkerTables* find_tables() const noexcept { return tables_; }
+  [[nodiscard]] WorkerTables& tables() const noexcept { return *tables_; }
   [[nodiscard]] DirectAccess* direct() const noexcept { return direct_.get(); }
   [[nodiscard]] Dma* dma() const noexcept { return dma_; }
   RxCredits& rx(CreditKind kind) noexcept { return rx_[static_cast<std::size_t>(kind)]; }
@@ -114,13 +115,13 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   MessageReceiver& receiver() noexcept { return receiver_; }
   StreamSender& stream_out() noexcept { return stream_out_; }
   StreamReceiver& stream_in() noexcept { return stream_in_; }
-  AccessClient& client() noexcept { return client_; }
-  AccessServer& server() noexcept { return server_; }
+  RmaInitiator& rma_initiator() noexcept { return rma_initiator_; }
+  RmaTarget& rma_target() noexcept { return rma_target_; }
 
   /// The receives and the probes that wait for this peer alone.
-  List<TagRequest, InOrder>& tied_receives() noexcept { return tied_receives_; }
-  List<TagRequest, InOrder>& tied_probes() noexcept { return tied_probes_; }
-  PeerBoxes& letter_boxes() noexcept { return letter_boxes_; }
+  List<TagRequest, InOrder>& source_receives() noexcept { return source_receives_; }
+  List<TagRequest, InOrder>& source_probes() noexcept { return source_probes_; }
+  EpAmQueues& am_queues() noexcept { return am_queues_; }
 
   /// Whether a message may go straight into the link.
   [[nodiscard]] bool sends_at_once() const noexcept { return sends_at_once_; }
@@ -200,7 +201,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
     if (taken.size != Taken::nothing) {
       credits.spend_covered(eager_cost(taken.size));
       note_message_received(taken.size);
-      receiver_.backlog().note_matched();
+      receiver_.recv_in_place().note_matched();
       credits.review();
     }
     return taken;
@@ -245,8 +246,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
  private:
   enum class State : std::uint8_t { open, closing, ended };
 
-  /// The peer's `end` frame.
-  struct Farewell {
+  /// The peer's `fin` frame.
+  struct Fin {
     bool graceful = false;
     bool drops_unread = false;
     std::uint64_t received = 0;
@@ -263,7 +264,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   void on_flushed(bool drained) override;
   bool work() override;
   void on_broken(const Error& cause) override;
-  void on_rested() noexcept override;
+  void on_trimmed() noexcept override;
 
   static std::string_view operation_name(Request::Kind kind) noexcept;
   static bool is_barrier(const Request& request) noexcept {
@@ -273,7 +274,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   [[nodiscard]] std::optional<Error> objection_to(const Request& request) const;
   void pass_barriers();
   void on_pong(std::uint64_t count);
-  void on_farewell(Farewell farewell);
+  void on_fin(Fin fin);
   void send_end(std::uint8_t flags);
   void withdraw(Request& request);
   void end(const Error& cause, bool peer_holds_all);
@@ -290,7 +291,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   [[nodiscard]] bool is_moving_data();
   void on_closing();
 
-  std::array<RxCredits, credit_kinds> make_rx(Budget& budget) noexcept;
+  std::array<RxCredits, credit_kinds> make_rx(CreditPools& budget) noexcept;
   void on_credit_frame(const FrameHeader& header, Bytes payload);
   void produce_credits();
   [[nodiscard]] std::size_t guaranteed_credit(CreditKind kind);
@@ -302,8 +303,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   }
   void review_departed() noexcept;
 
-  Hub* hub_;
-  Baton* baton_;
+  WorkerTables* tables_;
+  WorkerLock* worker_lock_;
   PeerId id_;
   State state_ = State::ended;
   bool sends_at_once_ = false;
@@ -311,7 +312,7 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   std::uint8_t silent_ticks_ = 0;
   std::array<RxCredits, credit_kinds> rx_;
   std::array<TxCredits, credit_kinds> tx_{
-      TxCredits(*this, CreditKind::messages), TxCredits(*this, CreditKind::announcements),
+      TxCredits(*this, CreditKind::messages), TxCredits(*this, CreditKind::rndv),
       TxCredits(*this, CreditKind::stream), TxCredits(*this, CreditKind::notices)};
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
@@ -326,8 +327,8 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   Dma* dma_ = nullptr;
   MessageSender sender_{*this};
   MessageReceiver receiver_{*this};
-  AccessClient client_{*this};
-  AccessServer server_{*this};
+  RmaInitiator rma_initiator_{*this};
+  RmaTarget rma_target_{*this};
   StreamSender stream_out_{*this};
   StreamReceiver stream_in_{*this};
   unsigned rounds_ = 0;
@@ -337,9 +338,9 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   List<Request, InQueue> unflushed_;
   List<Request, InQueue> unconfirmed_;
   List<Request, InQueue> until_disconnected_;
-  List<TagRequest, InOrder> tied_receives_;
-  List<TagRequest, InOrder> tied_probes_;
-  PeerBoxes letter_boxes_;
+  List<TagRequest, InOrder> source_receives_;
+  List<TagRequest, InOrder> source_probes_;
+  EpAmQueues am_queues_;
 
   std::optional<MemberTimer<Connection, &Connection::on_silence>> silence_;
   /// What the budget is charged for this object, while only unread data keeps it.
@@ -347,14 +348,14 @@ class Connection final : public Counted, public Channel, public Hook<Hub> {
   bool keeps_unread_ = true;
   /// `received_` when this side last said `closing`, unless it has matched a message since.
   std::optional<std::uint64_t> received_at_closing_;
-  /// Whether this side's graceful `end` was followed by its abort, so the peer's close may succeed.
+  /// Whether this side's graceful `fin` was followed by its abort, so the peer's close may succeed.
   bool peer_may_have_closed_ = false;
   bool exposed_ = false;
   bool pong_due_ = false;
-  std::optional<Farewell> farewell_;
+  std::optional<Fin> peer_fin_;
   std::optional<Error> cause_;
   std::uint64_t received_at_end_ = 0;
-  bool awaits_receipt_ = false;
+  bool awaits_fin_ack_ = false;
   bool peer_holds_all_ = false;
   std::string name_;
   std::string reason_;

@@ -17,13 +17,13 @@ constexpr std::size_t departed_overhead = 768;
 
 }  // namespace
 
-std::array<RxCredits, credit_kinds> Connection::make_rx(Budget& budget) noexcept {
-  return {RxCredits(*this, budget, messages), RxCredits(*this, budget, announcements),
+std::array<RxCredits, credit_kinds> Connection::make_rx(CreditPools& budget) noexcept {
+  return {RxCredits(*this, budget, messages), RxCredits(*this, budget, rndv),
           RxCredits(*this, budget, stream), RxCredits(*this, budget, notices)};
 }
 
 void Connection::open_credits() {
-  for (const CreditKind kind : {messages, announcements, stream, notices}) {
+  for (const CreditKind kind : {messages, rndv, stream, notices}) {
     if (session_.peer_may_send || kind == notices) {
       rx(kind).open();
     }
@@ -51,7 +51,7 @@ void Connection::on_credit_frame(const FrameHeader& header, Bytes payload) {
 }
 
 void Connection::produce_credits() {
-  for (const CreditKind kind : {messages, announcements, stream, notices}) {
+  for (const CreditKind kind : {messages, rndv, stream, notices}) {
     if (rx(kind).is_due()) [[unlikely]] {
       rx(kind).produce(guaranteed_credit(kind));
     }
@@ -65,16 +65,16 @@ std::size_t Connection::guaranteed_credit(CreditKind kind) {
   if (request == nullptr || rx(kind).held() != 0) {
     return 0;
   }
-  if (kind == announcements) {
-    return request->least > max_plain_announcement && may_send_long_header(*request)
-               ? announce_cost + max_am_header
-               : max_plain_announcement;
+  if (kind == rndv) {
+    return request->minimum > max_plain_rts && may_send_long_header(*request)
+               ? rts_cost + max_am_header
+               : max_plain_rts;
   }
   if (kind == stream) {
     return stream_in_.is_awaited() ? guaranteed_stream_credit : 0;
   }
   if (kind == notices) {
-    const GrantState* grant = hub_->find_grant(request->target);
+    const GrantState* grant = tables_->find_grant(request->target);
     return grant == nullptr || !grant->has_unread() ? notice_cost : 0;
   }
   return 0;
@@ -83,11 +83,11 @@ std::size_t Connection::guaranteed_credit(CreditKind kind) {
 /// A long header that does not fit in the pool needs a receive that waits for it. Peers then take
 /// turns, or else all of them would send their headers for one receive.
 bool Connection::may_send_long_header(const CreditRequest& request) {
-  Budget& budget = hub_->budget();
-  if (request.least <= budget.announcements().unpromised()) {
+  CreditPools& budget = tables_->budget();
+  if (request.minimum <= budget.rndv().unpromised()) {
     return true;
   }
-  if (!hub_->letters().is_awaited(static_cast<AmId>(request.target), letter_boxes_)) {
+  if (!tables_->am().is_awaited(static_cast<AmId>(request.target), am_queues_)) {
     return false;
   }
   if (budget.begin_header_turn(id_)) {
@@ -114,17 +114,17 @@ void Connection::discard_unread() {
 /// A connection without a link stays known, and counts against the budget, while its peer has left
 /// something unread.
 void Connection::review_departed() noexcept {
-  if (hub_ == nullptr) {
+  if (tables_ == nullptr) {
     return;
   }
-  CreditPool& pool = hub_->budget_for(traits().transport).data();
+  CreditPool& pool = tables_->budget_for(traits().transport).data();
   if (held() == departed_cost_) {
     pool.discharge(std::exchange(departed_cost_, 0));
-    hub_->forget(id_);
+    tables_->forget(id_);
   } else if (departed_cost_ == 0) {
     departed_cost_ = sizeof(Connection) + departed_overhead;
     pool.charge(departed_cost_);
-    hub_->remember(*this);
+    tables_->remember(*this);
   }
 }
 

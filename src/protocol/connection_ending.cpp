@@ -10,28 +10,28 @@
 namespace verbline::detail {
 
 void Connection::send_end(std::uint8_t flags) {
-  if (!output().is_sealed()) {
-    control(frame(FrameType::end, received_, 0, flags));
-    output().seal();
+  if (!tx_queue().is_sealed()) {
+    control(frame(FrameType::fin, received_, 0, flags));
+    tx_queue().seal();
     received_at_end_ = received_;
   }
 }
 
-void Connection::on_farewell(Farewell farewell) {
+void Connection::on_fin(Fin fin) {
   if (has_ended()) {
-    if (awaits_receipt_ && farewell.received == sent_) {
-      awaits_receipt_ = false;
+    if (awaits_fin_ack_ && fin.received == sent_) {
+      awaits_fin_ack_ = false;
       peer_holds_all_ = true;
       want_to_send();
     }
     return;
   }
   // What the peer has counted has left this process, whatever else waits for a flush.
-  while (farewell.received == sent_ && !unflushed_.empty()) {
+  while (fin.received == sent_ && !unflushed_.empty()) {
     finish(*unflushed_.first());
   }
-  if (!farewell.graceful) {
-    end(make_error(Errc::peer_lost, "it aborted the connection"), farewell.received == sent_);
+  if (!fin.graceful) {
+    end(make_error(Errc::peer_lost, "it aborted the connection"), fin.received == sent_);
     disconnect();
     return;
   }
@@ -41,21 +41,21 @@ void Connection::on_farewell(Farewell farewell) {
   }
   send_end(flag::graceful);
   if (received_at_end_ != received_) {
-    output().postscript(frame(FrameType::receipt, received_));
+    tx_queue().control_after_seal(frame(FrameType::fin_ack, received_));
   }
-  awaits_receipt_ = farewell.received != sent_;
+  awaits_fin_ack_ = fin.received != sent_;
   end(make_error(Errc::closed, "{} closed the connection", asked_here ? "this side" : "the peer"),
-      !awaits_receipt_);
+      !awaits_fin_ack_);
   want_to_send();
 }
 
 void Connection::on_broken(const Error& cause) {
   if (!has_ended()) {
     // The peer's last word may have come in the same batch.
-    if (farewell_ && cause.code() != Errc::protocol_error) {
-      on_farewell(*farewell_);
+    if (peer_fin_ && cause.code() != Errc::protocol_error) {
+      on_fin(*peer_fin_);
     } else {
-      peer_may_have_closed_ = output().is_sealed();
+      peer_may_have_closed_ = tx_queue().is_sealed();
       end(cause, false);
     }
   }
@@ -64,29 +64,29 @@ void Connection::on_broken(const Error& cause) {
 
 void Connection::abort(std::string_view why) noexcept {
   if (!has_ended()) {
-    peer_may_have_closed_ = output().is_sealed();
-    send_end(receiver_.has_unread() && !hub_->is_shut_down() ? flag::unread : 0);
+    peer_may_have_closed_ = tx_queue().is_sealed();
+    send_end(receiver_.has_unread() && !tables_->is_shut_down() ? flag::unread : 0);
     end(make_error(Errc::closed, "{}", why), false);
     disconnect();
   } else if (has_link()) {
     // The peer is closing, and may yet be waiting for this side's last frame.
-    awaits_receipt_ = false;
+    awaits_fin_ack_ = false;
     conclude_waits();
     want_to_send();
-    give_up_after(hub_->keep_alive());
+    give_up_after(tables_->keep_alive());
   }
   stream_in_.discard();
 }
 
 void Connection::disown() noexcept {
   abort("its endpoint was destroyed");
-  if (hub_ != nullptr && !peer_may_have_closed_ && !(farewell_ && farewell_->graceful)) {
+  if (tables_ != nullptr && !peer_may_have_closed_ && !(peer_fin_ && peer_fin_->graceful)) {
     discard_unread();
   }
 }
 
-void Connection::stand_in_for_departed(bool was_closed) {
-  farewell_ = {.graceful = was_closed};
+void Connection::set_tombstone_cause(bool was_closed) {
+  peer_fin_ = {.graceful = was_closed};
   peer_holds_all_ = was_closed;
   cause_ = was_closed ? make_error(Errc::closed, "the peer closed the connection")
                       : make_error(Errc::peer_lost, "it left before it was accepted");
@@ -101,7 +101,7 @@ bool Connection::is_moving_data() {
   unfinished_.for_each([&](Request& request) {
     is_accessing |= is_access(request) && !as_access(request).progress->has_moved;
   });
-  return is_accessing || receiver_.is_busy() || server_.is_busy() || has_unsent();
+  return is_accessing || receiver_.is_busy() || rma_target_.is_busy() || has_unsent();
 }
 
 /// Two sides that both close, each with a send that the other never receives, would wait for ever.
@@ -123,13 +123,13 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   silence_.reset();
   const bool was_stalled = is_stalled();
   silent_ticks_ = 0;
-  output().seal();
-  inflow().discard_rest();
-  hub_->tagged().forget_stalls();
+  tx_queue().seal();
+  rx_state().discard_rest();
+  tables_->tagged().forget_stalls();
   if (direct_ != nullptr) {
     direct_->close_all();
     if (cause.code() != Errc::protocol_error) {
-      server_.collect_notices(std::nullopt);
+      rma_target_.collect_notices(std::nullopt);
     }
   }
   if (dma_ != nullptr) {
@@ -149,18 +149,18 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   }
   // An abort that cut something off is a failure of every flush and close, however late.
   peer_holds_all_ = peer_holds_all && (intact || cause.code() == Errc::closed);
-  client_.close();
-  server_.close();
+  rma_initiator_.close();
+  rma_target_.close();
   receiver_.drop_all(cause);
   stream_in_.on_connection_ended();
   if (was_stalled) {
-    hub_->yield_stalled_receives();
+    tables_->yield_stalled_receives();
   }
-  if (hub_->backlogged == this) {
-    hub_->backlogged = nullptr;
+  if (tables_->paused_connection == this) {
+    tables_->paused_connection = nullptr;
   }
-  hub_->fail_tied(*this);
-  hub_->note_ended(*this, cause.code() != Errc::closed);
+  tables_->fail_source_matched(*this);
+  tables_->note_ended(*this, cause.code() != Errc::closed);
   for (RxCredits& credits : rx_) {
     credits.close();
   }
@@ -186,24 +186,24 @@ void Connection::conclude_waits() {
 
 void Connection::conclude_wait(Request& request) {
   const bool may_be_dropped =
-      request.kind == Request::Kind::close && farewell_ && farewell_->drops_unread;
+      request.kind == Request::Kind::close && peer_fin_ && peer_fin_->drops_unread;
   const bool succeeds = request.kind == Request::Kind::until_closed
-                            ? farewell_ && farewell_->graceful
+                            ? peer_fin_ && peer_fin_->graceful
                             : peer_holds_all_ && !may_be_dropped;
-  if (hub_ == nullptr) {
+  if (tables_ == nullptr) {
     succeeds ? request.finish() : refuse(request, cause());
   } else if (succeeds) {
-    hub_->loop().finish(request);
+    tables_->loop().finish(request);
   } else {
-    hub_->loop().fail(request, describe(operation_name(request.kind), cause()));
+    tables_->loop().fail(request, describe(operation_name(request.kind), cause()));
   }
 }
 
 void Connection::detach() noexcept {
   disconnect();
-  Hook<Hub>::unlink();
-  hub_ = nullptr;
-  baton_ = nullptr;
+  Hook<WorkerTables>::unlink();
+  tables_ = nullptr;
+  worker_lock_ = nullptr;
 }
 
 }  // namespace verbline::detail

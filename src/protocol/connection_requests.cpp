@@ -39,7 +39,7 @@ std::string_view Connection::operation_name(Kind kind) noexcept {
 }
 
 void Request::stop(Errc why) {
-  const Entry entry(connection->baton());
+  const WorkerGuard locked(connection->worker_lock());
   if (!done()) {
     connection->cancel(*this, why);
   }
@@ -49,7 +49,7 @@ void EndpointRequest::start() {
   if (!connection) {
     fail(empty_handle("flush or close", "endpoint"));
   } else {
-    const Entry entry(connection->baton());
+    const WorkerGuard locked(connection->worker_lock());
     connection->start(*this);
   }
 }
@@ -68,9 +68,9 @@ std::optional<Error> Connection::objection_to(const Request& request) const {
   }
   if (request.kind == Kind::am_send) {
     const std::size_t size = static_cast<const ActiveSendRequest&>(request).header.size();
-    if (size > session_.longest_header) {
+    if (size > session_.max_header) {
       return make_error(Errc::invalid_argument, "the header has {} bytes, and the most is {}", size,
-                        session_.longest_header);
+                        session_.max_header);
     }
   }
   if (!is_foreign()) [[likely]] {
@@ -143,7 +143,7 @@ void Connection::withdraw(Request& request) {
   } else if (request.kind == Kind::stream_recv) {
     stream_in_.withdraw(static_cast<StreamReceiveRequest&>(request));
   } else if (is_access(request)) {
-    client_.withdraw(as_access(request));
+    rma_initiator_.withdraw(as_access(request));
   }
 }
 
@@ -155,7 +155,7 @@ void Connection::finish(Request& request) noexcept {
 }
 
 void Connection::finish_when_flushed(Request& request) noexcept {
-  if (!traits().buffered || output().frames_sent() == frames_flushed_) {
+  if (!traits().buffered || tx_queue().frames_sent() == frames_flushed_) {
     finish(request);
     return;
   }
@@ -191,8 +191,8 @@ void Connection::pass_barriers() {
     oldest->id = sent_;
     unconfirmed_.push_back(*unfinished_.pop_front());
   }
-  if (oldest != nullptr && oldest->kind == Kind::close && !output().is_sealed() &&
-      !receiver_.is_busy() && !server_.is_busy()) {
+  if (oldest != nullptr && oldest->kind == Kind::close && !tx_queue().is_sealed() &&
+      !receiver_.is_busy() && !rma_target_.is_busy()) {
     send_end(flag::graceful);
     receiver_.drop_unmatched();
   }

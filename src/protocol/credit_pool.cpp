@@ -40,10 +40,10 @@ CreditPool::Sizes announcement_sizes(std::size_t budget) noexcept {
 
 }  // namespace
 
-Budget::Budget(std::size_t total) noexcept
-    : total_(total), data_(data_sizes(total)), announcements_(announcement_sizes(total)) {}
+CreditPools::CreditPools(std::size_t total) noexcept
+    : total_(total), data_(data_sizes(total)), rndv_(announcement_sizes(total)) {}
 
-bool Budget::begin_header_turn(PeerId peer) noexcept {
+bool CreditPools::begin_header_turn(PeerId peer) noexcept {
   const auto now = std::chrono::steady_clock::now();
   if (header_turn_ != PeerId::none && header_turn_ != peer && now < header_turn_end_) {
     return false;
@@ -53,10 +53,10 @@ bool Budget::begin_header_turn(PeerId peer) noexcept {
   return true;
 }
 
-void Budget::end_header_turn(PeerId peer) noexcept {
+void CreditPools::end_header_turn(PeerId peer) noexcept {
   if (header_turn_ == peer) {
     header_turn_ = PeerId::none;
-    announcements_.retry_awaited();
+    rndv_.retry_awaited();
   }
 }
 

@@ -21,7 +21,7 @@ struct LargeWindow;
 /// A peer's *share* is its unused credit and what it has left unread. A share may grow into all of
 /// the pool but its reserve. The reserve is for small shares: each may have a sixteenth of what is
 /// left of the reserve, so it takes hundreds of peers to use that up.
-class CreditPool : Pinned {
+class CreditPool : NonMovable {
  public:
   struct Sizes {
     std::size_t total = 0;
@@ -84,20 +84,20 @@ class CreditPool : Pinned {
 
 /// A worker's memory for what its program has not read yet. Announcements have a pool of their own,
 /// so a sender that is refused credit for a message can still announce that message.
-class Budget : Pinned {
+class CreditPools : NonMovable {
  public:
-  static constexpr std::size_t smallest = 64 * kib;
+  static constexpr std::size_t min_total = 64 * kib;
   static constexpr std::size_t endless = std::size_t{1} << 62U;
 
-  explicit Budget(std::size_t total) noexcept;
+  explicit CreditPools(std::size_t total) noexcept;
 
   [[nodiscard]] std::size_t total() const noexcept { return total_; }
-  [[nodiscard]] std::size_t held() const noexcept { return data_.held() + announcements_.held(); }
+  [[nodiscard]] std::size_t held() const noexcept { return data_.held() + rndv_.held(); }
   [[nodiscard]] std::size_t spare() const noexcept { return held() < total_ ? total_ - held() : 0; }
 
   /// For whole messages, streams and notices.
   CreditPool& data() noexcept { return data_; }
-  CreditPool& announcements() noexcept { return announcements_; }
+  CreditPool& rndv() noexcept { return rndv_; }
 
   /// One peer at a time may send a long header that its pool has no room for. Its turn ends when
   /// the header comes, or after 100 ms. Returns false if it is another peer's turn.
@@ -107,7 +107,7 @@ class Budget : Pinned {
  private:
   std::size_t total_;
   CreditPool data_;
-  CreditPool announcements_;
+  CreditPool rndv_;
   PeerId header_turn_ = PeerId::none;
   std::chrono::steady_clock::time_point header_turn_end_;
 };

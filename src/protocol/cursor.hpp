@@ -22,12 +22,12 @@ Span next_span(std::span<const Span> buffers, Cursor& cursor) noexcept {
   return {};
 }
 
-/// Passes up to `limit` bytes to `take`, in at most `most_parts` parts, and returns how many.
+/// Passes up to `limit` bytes to `take`, in at most `max_parts` parts, and returns how many.
 template <class Span, class Take>
 std::size_t walk(std::span<const Span> buffers, Cursor& cursor, std::size_t limit,
-                 std::size_t most_parts, const Take& take) {
+                 std::size_t max_parts, const Take& take) {
   std::size_t total = 0;
-  for (; total < limit && most_parts > 0; --most_parts) {
+  for (; total < limit && max_parts > 0; --max_parts) {
     const Span rest = next_span(buffers, cursor);
     if (rest.empty()) {
       break;

@@ -15,13 +15,13 @@ namespace verbline::detail {
 /// Each comment gives the header's word, and then the payload.
 enum class FrameType : std::uint8_t {
   // Messages
-  eager = 1,  ///< Tag; the message.
-  announce,   ///< Tag; `Announce`. With `flag::overflow`, it would have gone whole but for credit.
-  ready,      ///< Send id. Asks for the message in `data` frames, from its start.
-  data,       ///< Send id; the next bytes. `flag::first` marks the start.
-  help,       ///< Send id; `Exposure` of the receive buffer. Invites the sender to copy too.
-  done,       ///< Send id. The receiver has the message, or does not want it.
-  abandon,    ///< Send id. The send was cancelled.
+  eager = 1,   ///< Tag; the message.
+  rts,         ///< Tag; `Rts`. With `flag::overflow`, it would have gone whole but for credit.
+  cts,         ///< Send id. Asks for the message in `data` frames, from its start.
+  data,        ///< Send id; the next bytes. `flag::first` marks the start.
+  put_assist,  ///< Send id; `RemoteKey` of the receive buffer. Invites the sender to copy too.
+  ats,         ///< Send id. The receiver has the message, or does not want it.
+  cancel,      ///< Send id. The send was cancelled.
 
   // Credit. The low bits of the flags are a `CreditKind`.
   credit,          ///< Bytes. With `flag::refused`, the request has to wait for room.
@@ -31,40 +31,42 @@ enum class FrameType : std::uint8_t {
 
   // One-sided access. `import`, `read`, `atomic`, `notice` and the last `put` of a write are
   // answered, in order.
-  import,    ///< Grant id; `import_proof`.
-  imported,  ///< Nothing; `Imported`. With `flag::has_file` a memfd came before it.
-  target,    ///< Grant id. The `put` frames that follow go to this grant.
-  put,       ///< Offset; bytes. `flag::last` ends the write.
-  read,      ///< Grant id; `Range`s.
-  got,       ///< Nothing; the next bytes that were read.
-  answer,    ///< `Verdict`, with an `Obstacle` in the flags. Ends a write, a notice or a `vet`, or
-             ///< refuses an import or the rest of a read.
-  notice,    ///< Grant id; `NoticeBody`.
-  atomic,    ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is `got`.
+  import,         ///< Grant id; `import_proof`.
+  imported,       ///< Nothing; `Imported`. With `flag::has_file` a memfd came before it.
+  target,         ///< Grant id. The `put` frames that follow go to this grant.
+  put,            ///< Offset; bytes. `flag::last` ends the write.
+  read,           ///< Grant id; `Range`s.
+  read_response,  ///< Nothing; the next bytes that were read.
+  rma_ack,  ///< `AccessStatus`, with an `MkeyStatus` in the flags. Ends a write, a notice or a
+            ///< `validate`, or
+            ///< refuses an import or the rest of a read.
+  notice,   ///< Grant id; `NoticeBody`.
+  atomic,   ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is
+            ///< `read_response`.
 
-  // Lifecycle. The counts are of `eager`, `abandon`, `active`, `stream` and `stream_end` frames,
+  // Lifecycle. The counts are of `eager`, `cancel`, `active`, `stream` and `stream_end` frames,
   // and
   // of notices with `flag::direct`.
   ping,     ///< Asks for a `pong`.
   pong,     ///< The count received.
-  end,      ///< The count received. Without `flag::graceful` it is an abort, and with
+  fin,      ///< The count received. Without `flag::graceful` it is an abort, and with
             ///< `flag::unread` one that may drop messages which it has counted.
-  receipt,  ///< The count received, if that has risen since `end`. Nothing else follows `end`.
+  fin_ack,  ///< The count received, if that has risen since `fin`. Nothing else follows `fin`.
 
   // For a grant whose `imported` has `flag::of_mkey`. Its ranges are never split.
-  vet,    ///< Grant id; `Range`s. Asks whether they could be read or, with `flag::for_write`,
-          ///< written.
-  piece,  ///< Nothing; the `Range` that the next `put` frames fill.
+  validate,  ///< Grant id; `Range`s. Asks whether they could be read or, with `flag::for_write`,
+             ///< written.
+  segment_header,  ///< Nothing; the `Range` that the next `put` frames fill.
 
-  // Active messages. The frames from `ready` to `abandon` serve an announced payload too.
-  active,           ///< `ActiveWord`; the header, and the payload.
-  active_announce,  ///< `ActiveWord`; `Announce`, and the header.
+  // Active messages. The frames from `cts` to `cancel` serve an announced payload too.
+  active,  ///< `ActiveWord`; the header, and the payload.
+  am_rts,  ///< `ActiveWord`; `Rts`, and the header.
 
   // The byte stream
   stream,      ///< Nothing; the next bytes.
   stream_end,  ///< With `flag::aborted`, a send was cancelled part-way.
 
-  pause,    ///< Send id. Stops its `data` frames until the next `ready`.
+  pause,    ///< Send id. Stops its `data` frames until the next `cts`.
   closing,  ///< This side's `close` waits for sends, and nothing has moved for a while.
 };
 
@@ -87,7 +89,7 @@ inline constexpr std::uint8_t unread = 2;
 }  // namespace flag
 
 /// Each kind has a balance of its own, so that none can hold up another.
-enum class CreditKind : std::uint8_t { messages, announcements, stream, notices };
+enum class CreditKind : std::uint8_t { messages, rndv, stream, notices };
 inline constexpr std::size_t credit_kinds = 4;
 
 constexpr std::uint8_t flags_of(CreditKind kind) noexcept {
@@ -99,16 +101,16 @@ constexpr CreditKind credit_kind_in(std::uint8_t flags) noexcept {
 
 struct CreditRequest {
   /// The balance that the next frame needs, and the balance that the queued frames need together.
-  std::uint64_t least = 0;
+  std::uint64_t minimum = 0;
   std::uint64_t wanted = 0;
   /// The id of the grant that a notice goes to, or that of an active message.
   std::uint64_t target = 0;
 };
 
-struct Announce {
+struct Rts {
   std::uint64_t id = 0;
   std::uint64_t length = 0;
-  Exposure source;
+  RemoteKey source;
 };
 
 struct ActiveWord {
@@ -127,7 +129,7 @@ struct ActiveWord {
 struct Imported {
   std::uint64_t size = 0;
   std::uint64_t rights = 0;
-  Exposure memory;
+  RemoteKey memory;
   std::uint64_t file_offset = 0;
 };
 
@@ -137,16 +139,16 @@ struct Range {
 };
 
 /// A verdict, with its reason if it is an mkey's.
-struct Judgement {
-  constexpr Judgement(Verdict plain = Verdict::allowed) noexcept : verdict(plain) {}
-  constexpr Judgement(Obstacle reason) noexcept
-      : verdict(reason == Obstacle::none ? Verdict::allowed : Verdict::refused_by_mkey),
-        obstacle(reason) {}
+struct AccessResult {
+  constexpr AccessResult(AccessStatus plain = AccessStatus::allowed) noexcept : status(plain) {}
+  constexpr AccessResult(MkeyStatus reason) noexcept
+      : status(reason == MkeyStatus::none ? AccessStatus::allowed : AccessStatus::refused_by_mkey),
+        mkey_status(reason) {}
 
-  explicit constexpr operator bool() const noexcept { return verdict == Verdict::allowed; }
+  explicit constexpr operator bool() const noexcept { return status == AccessStatus::allowed; }
 
-  Verdict verdict;
-  Obstacle obstacle = Obstacle::none;
+  AccessStatus status;
+  MkeyStatus mkey_status = MkeyStatus::none;
 };
 
 struct AtomicBody {
@@ -164,7 +166,7 @@ struct NoticeBody {
 
 /// What frames cost in credit: about the memory that they take while they wait.
 inline constexpr std::size_t eager_overhead = 192;
-inline constexpr std::size_t announce_cost = 256;
+inline constexpr std::size_t rts_cost = 256;
 inline constexpr std::size_t notice_cost = 128;
 
 /// The credit that a whole message, or a frame of a stream, takes.
@@ -180,7 +182,7 @@ inline constexpr std::size_t stream_window = 4 * mib;
 /// read 1 more for each range.
 inline constexpr std::size_t request_window = 4096;
 inline constexpr std::size_t import_weight = 64;
-inline constexpr std::size_t most_ranges_a_read = 256;
+inline constexpr std::size_t max_ranges_per_read = 256;
 
 /// Shows that an importer knows a grant's secret, in a way that is good for one connection only.
 inline Digest import_proof(const Secret& secret, const Digest& session) {

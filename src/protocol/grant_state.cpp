@@ -8,13 +8,16 @@
 
 namespace verbline::detail {
 
-GrantState::GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData data)
-    : hub_(&hub), permit_(std::move(permit)), data_(std::move(data)) {
-  data_.grant_id = hub.add_grant(*this);
-  permit_->on_revoked([this, &loop = hub.loop()] { loop.submit(*this); });
+GrantState::GrantState(WorkerTables& tables, std::shared_ptr<AccessRight> right,
+                       DescriptorData data)
+    : tables_(&tables), right_(std::move(right)), data_(std::move(data)) {
+  data_.grant_id = tables.add_grant(*this);
+  right_->on_revoked([this, &loop = tables.loop()] { loop.submit(*this); });
 }
 
-Baton* GrantState::baton() const noexcept { return hub_ != nullptr ? &hub_->loop() : nullptr; }
+WorkerLock* GrantState::worker_lock() const noexcept {
+  return tables_ != nullptr ? &tables_->loop() : nullptr;
+}
 
 void GrantState::add(DirectImporter& importer, Connection& connection) noexcept {
   importer.connection = &connection;
@@ -27,9 +30,9 @@ void GrantState::deliver(const Notice& notice, Connection& from) {
 }
 
 void GrantState::take_back(const NoticeRequest& request) {
-  const Entry entry(baton());
-  if (hub_ != nullptr) {
-    const Ref<Connection> from = hub_->find(request.notice.sender);
+  const WorkerGuard locked(worker_lock());
+  if (tables_ != nullptr) {
+    const Ref<Connection> from = tables_->find(request.notice.sender);
     from->expose();
     offer({.notice = request.notice, .from = from.get(), .arrival = request.arrival});
   }
@@ -39,7 +42,7 @@ void GrantState::offer(const Unread& unread) {
   if (NoticeRequest* request = waits_.pop_front()) {
     request->notice = unread.notice;
     request->arrival = unread.arrival;
-    hub_->loop().finish(*request);
+    tables_->loop().finish(*request);
     return;
   }
   if (unread.arrival == arrivals_) [[likely]] {
@@ -56,28 +59,28 @@ GrantState::Unread GrantState::pop_oldest() {
   oldest.from->release(CreditKind::notices, notice_cost);
   if (unread_.empty()) {
     // A grant without an unread notice may always be sent one.
-    hub_->budget().data().retry_awaited();
+    tables_->budget().data().retry_awaited();
   }
   return oldest;
 }
 
-/// The permit may have been revoked from another thread, whose call has not come yet.
-void GrantState::catch_up_with_permit() {
-  if (!direct_importers_.empty() && permit_->is_revoked()) [[unlikely]] {
+/// The access right may have been revoked from another thread, whose call has not come yet.
+void GrantState::notice_revocation() {
+  if (!direct_importers_.empty() && right_->is_revoked()) [[unlikely]] {
     revoke();
   }
 }
 
 std::optional<Notice> GrantState::take_notice() {
-  const Entry entry(baton());
-  catch_up_with_permit();
+  const WorkerGuard locked(worker_lock());
+  notice_revocation();
   return unread_.empty() ? std::nullopt : std::optional(pop_oldest().notice);
 }
 
 void GrantState::await_notice(NoticeRequest& request) {
-  const Entry entry(baton());
-  const bool is_revoked = permit_->is_revoked();
-  catch_up_with_permit();
+  const WorkerGuard locked(worker_lock());
+  const bool is_revoked = right_->is_revoked();
+  notice_revocation();
   if (!unread_.empty()) {
     const Unread oldest = pop_oldest();
     request.notice = oldest.notice;
@@ -91,7 +94,7 @@ void GrantState::await_notice(NoticeRequest& request) {
 }
 
 void GrantState::cancel(NoticeRequest& request, Errc why) {
-  const Entry entry(baton());
+  const WorkerGuard locked(worker_lock());
   if (!request.done()) {
     request.unlink();
     request.fail(stopped_error("next_notice", why));
@@ -99,17 +102,17 @@ void GrantState::cancel(NoticeRequest& request, Errc why) {
 }
 
 void GrantState::revoke() {
-  const Entry entry(baton());
-  permit_->on_revoked(nullptr);
-  permit_->revoke();
+  const WorkerGuard locked(worker_lock());
+  right_->on_revoked(nullptr);
+  right_->revoke();
   while (DirectImporter* importer = direct_importers_.first()) {
-    importer->connection->server().collect_notices(data_.grant_id);
+    importer->connection->rma_target().collect_notices(data_.grant_id);
     importer->unlink();
   }
-  if (hub_ != nullptr) {
-    hub_->remove_grant(data_.grant_id);
+  if (tables_ != nullptr) {
+    tables_->remove_grant(data_.grant_id);
     // Notices that wait for credit can be refused now.
-    hub_->budget().data().retry_awaited();
+    tables_->budget().data().retry_awaited();
   }
   while (NoticeRequest* request = waits_.pop_front()) {
     request->fail(no_more_notices());
@@ -117,19 +120,19 @@ void GrantState::revoke() {
 }
 
 void GrantState::close(Errc why) noexcept {
-  if (hub_ == nullptr) {
+  if (tables_ == nullptr) {
     return;
   }
-  const Entry entry(baton());
+  const WorkerGuard locked(worker_lock());
   ended_by_ = why;
   while (direct_importers_.pop_front() != nullptr) {
   }
   revoke();
   while (take_notice()) {
   }
-  hub_->loop().withdraw(*this);
-  Hook<Hub>::unlink();
-  hub_ = nullptr;
+  tables_->loop().withdraw(*this);
+  Hook<WorkerTables>::unlink();
+  tables_ = nullptr;
 }
 
 Error GrantState::no_more_notices() const { return stopped_error("next_notice", ended_by_); }

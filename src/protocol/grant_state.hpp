@@ -20,15 +20,15 @@ struct DirectImporter : Hook<> {
   GrantState* grant = nullptr;
 };
 
-/// What stands behind a `Grant`: its permit, its secret and its notices. Its functions
-/// enter the baton for themselves, except for `add`, `deliver` and the constructor.
-class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
+/// What stands behind a `Grant`: its access right, its secret and its notices. Its functions
+/// enter the worker lock for themselves, except for `add`, `deliver` and the constructor.
+class GrantState final : public Counted, public Hook<WorkerTables>, RemoteCall {
  public:
   /// `data` lacks only the grant's id.
-  GrantState(Hub& hub, std::shared_ptr<Permit> permit, DescriptorData data);
+  GrantState(WorkerTables& tables, std::shared_ptr<AccessRight> right, DescriptorData data);
 
   [[nodiscard]] const DescriptorData& data() const noexcept { return data_; }
-  [[nodiscard]] const std::shared_ptr<Permit>& permit() const noexcept { return permit_; }
+  [[nodiscard]] const std::shared_ptr<AccessRight>& right() const noexcept { return right_; }
 
   void add(DirectImporter& importer, Connection& connection) noexcept;
 
@@ -44,7 +44,7 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
   /// Has the notice of a request wait again, whose result will never be taken.
   void take_back(const NoticeRequest& request);
 
-  /// Revokes the permit, and collects the notices of the accesses that have succeeded.
+  /// Revokes the access right, and collects the notices of the accesses that have succeeded.
   void revoke();
 
   /// Revokes it, drops its notices and leaves the hub. Waits fail with `why`.
@@ -59,17 +59,17 @@ class GrantState final : public Counted, public Hook<Hub>, RemoteCall {
 
   void offer(const Unread& unread);
   Unread pop_oldest();
-  void catch_up_with_permit();
+  void notice_revocation();
 
   /// The region was destroyed, perhaps on another thread.
   void call() override { revoke(); }
 
-  [[nodiscard]] Baton* baton() const noexcept;
+  [[nodiscard]] WorkerLock* worker_lock() const noexcept;
   [[nodiscard]] Error no_more_notices() const;
 
   /// Null once it is closed.
-  Hub* hub_;
-  std::shared_ptr<Permit> permit_;
+  WorkerTables* tables_;
+  std::shared_ptr<AccessRight> right_;
   DescriptorData data_;
   std::deque<Unread, RecyclingAllocator<Unread>> unread_;
   std::uint64_t arrivals_ = 0;

@@ -6,19 +6,20 @@
 
 namespace verbline::detail {
 
-Ref<Connection> Hub::adopt(Wire wire, const Session& session) {
-  return adopt_as(PeerId{++last_peer_}, std::move(wire), session);
+Ref<Connection> WorkerTables::adopt(EstablishedLink established_link, const Session& session) {
+  return adopt_as(PeerId{++last_peer_}, std::move(established_link), session);
 }
 
-void Hub::adopt_anonymous(Wire wire, const Session& session) {
-  adopt_as(PeerId::none, std::move(wire), session);
+void WorkerTables::adopt_anonymous(EstablishedLink established_link, const Session& session) {
+  adopt_as(PeerId::none, std::move(established_link), session);
 }
 
-Ref<Connection> Hub::adopt_as(PeerId id, Wire wire, const Session& session) {
+Ref<Connection> WorkerTables::adopt_as(PeerId id, EstablishedLink established_link,
+                                       const Session& session) {
   if (shut_down_) {
     throw stopped_error("connecting", Errc::closed);
   }
-  auto connection = make_ref<Connection>(*this, id, std::move(wire), session);
+  auto connection = make_ref<Connection>(*this, id, std::move(established_link), session);
   known_.emplace(id, connection);
   attached_connections_.push_back(*connection);
   if (id != PeerId::none) {
@@ -30,24 +31,24 @@ Ref<Connection> Hub::adopt_as(PeerId id, Wire wire, const Session& session) {
   return connection;
 }
 
-Ref<Connection> Hub::find(PeerId id) {
+Ref<Connection> WorkerTables::find(PeerId id) {
   if (const auto found = attached_by_id_.find(id); found != attached_by_id_.end()) {
     return Ref(*found->second);
   }
-  auto stand_in = make_ref<Connection>(*this, id);
+  auto tombstone = make_ref<Connection>(*this, id);
   if (shut_down_) {
     // Nothing else would detach it before the hub goes.
-    stand_in->detach();
-    return stand_in;
+    tombstone->detach();
+    return tombstone;
   }
-  attached_connections_.push_back(*stand_in);
+  attached_connections_.push_back(*tombstone);
   if (id != PeerId::none && static_cast<std::uint64_t>(id) <= last_peer_) {
-    attached_by_id_[id] = stand_in.get();
+    attached_by_id_[id] = tombstone.get();
   }
-  return stand_in;
+  return tombstone;
 }
 
-Ref<Connection> Hub::find_keeper(PeerId id) {
+Ref<Connection> WorkerTables::find_keeper(PeerId id) {
   if (shut_down_) {
     return {};
   }
@@ -57,25 +58,25 @@ Ref<Connection> Hub::find_keeper(PeerId id) {
   return connection->keeps_unread() ? connection : Ref<Connection>();
 }
 
-void Hub::note_destroyed(const Connection& connection) noexcept {
+void WorkerTables::note_destroyed(const Connection& connection) noexcept {
   const auto found = attached_by_id_.find(connection.id());
   if (found != attached_by_id_.end() && found->second == &connection) {
     attached_by_id_.erase(found);
   }
 }
 
-Connection* Hub::known(PeerId id) const noexcept {
+Connection* WorkerTables::known(PeerId id) const noexcept {
   const auto found = known_.find(id);
   return found != known_.end() ? found->second.get() : nullptr;
 }
 
-void Hub::note_ended(const Connection& connection, bool lost) noexcept {
+void WorkerTables::note_ended(const Connection& connection, bool lost) noexcept {
   of_ended_ += connection.counters();
   of_ended_.unmatched_bytes = 0;
   connections_lost_ += lost ? 1 : 0;
 }
 
-WorkerCounters Hub::counters() const noexcept {
+WorkerCounters WorkerTables::counters() const noexcept {
   WorkerCounters counters{.endpoints = of_ended_,
                           .connections_made = last_peer_,
                           .connections_lost = connections_lost_};
@@ -89,13 +90,13 @@ WorkerCounters Hub::counters() const noexcept {
   return counters;
 }
 
-void Hub::remember(Connection& connection) {
+void WorkerTables::remember(Connection& connection) {
   if (!known_.contains(connection.id())) {
     known_.emplace(connection.id(), Ref(connection));
   }
 }
 
-void Hub::forget(PeerId id) {
+void WorkerTables::forget(PeerId id) {
   if (auto node = known_.extract(id)) {
     loop_->release_later(Ref<Counted>(std::move(node.mapped())));
     if (on_forgotten) {
@@ -104,7 +105,7 @@ void Hub::forget(PeerId id) {
   }
 }
 
-std::vector<Ref<Connection>> Hub::connections() const {
+std::vector<Ref<Connection>> WorkerTables::connections() const {
   std::vector<Ref<Connection>> all;
   all.reserve(known_.size());
   for (const auto& [id, connection] : known_) {
@@ -115,19 +116,19 @@ std::vector<Ref<Connection>> Hub::connections() const {
   return all;
 }
 
-std::uint64_t Hub::add_grant(GrantState& grant) {
+std::uint64_t WorkerTables::add_grant(GrantState& grant) {
   const std::lock_guard lock(grants_mutex_);
   grants_.emplace(++last_grant_, &grant);
   attached_grants_.push_back(grant);
   return last_grant_;
 }
 
-void Hub::remove_grant(std::uint64_t id) noexcept {
+void WorkerTables::remove_grant(std::uint64_t id) noexcept {
   const std::lock_guard lock(grants_mutex_);
   grants_.erase(id);
 }
 
-std::optional<GrantPass> Hub::pass_for(std::uint64_t grant_id) const {
+std::optional<GrantPass> WorkerTables::pass_for(std::uint64_t grant_id) const {
   const std::lock_guard lock(grants_mutex_);
   const GrantState* grant = find_grant(grant_id);
   if (grant == nullptr) {
@@ -136,12 +137,12 @@ std::optional<GrantPass> Hub::pass_for(std::uint64_t grant_id) const {
   return GrantPass{.secret = grant->data().secret, .allow_messages = grant->data().allow_messages};
 }
 
-GrantState* Hub::find_grant(std::uint64_t id) const noexcept {
+GrantState* WorkerTables::find_grant(std::uint64_t id) const noexcept {
   const auto found = grants_.find(id);
-  return found != grants_.end() && !found->second->permit()->is_revoked() ? found->second : nullptr;
+  return found != grants_.end() && !found->second->right()->is_revoked() ? found->second : nullptr;
 }
 
-void Hub::shut_down() noexcept {
+void WorkerTables::shut_down() noexcept {
   shut_down_ = true;
   // Connections end first, so that their peers hear of that and not of revoked grants.
   attached_connections_.for_each(
@@ -150,7 +151,7 @@ void Hub::shut_down() noexcept {
     grant->close(Errc::closed);
   }
   attached_connections_.for_each([](Connection& connection) { connection.discard_unread(); });
-  letters_.shut_down();
+  am_.shut_down();
   while (Connection* connection = attached_connections_.first()) {
     connection->detach();
   }

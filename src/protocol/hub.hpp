@@ -25,21 +25,21 @@ struct GrantPass {
 };
 
 /// What a worker's connections share: the matcher, the budget and the grants. Use it under the
-/// baton.
-class Hub final : public Counted {
+/// worker lock.
+class WorkerTables final : public Counted {
  public:
-  Hub(Loop& loop, std::size_t budget, Clock::duration keep_alive)
+  WorkerTables(Loop& loop, std::size_t budget, Clock::duration keep_alive)
       : loop_(loop),
         budget_(budget),
         tagged_(budget_),
-        letters_(loop, budget_),
+        am_(loop, budget_),
         keep_alive_(keep_alive) {}
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
-  [[nodiscard]] const Budget& budget() const noexcept { return budget_; }
-  Budget& budget() noexcept { return budget_; }
-  Budget& budget_for(Transport transport) noexcept {
-    return transport == Transport::ucx ? foreign_budget_ : budget_;
+  [[nodiscard]] const CreditPools& budget() const noexcept { return budget_; }
+  CreditPools& budget() noexcept { return budget_; }
+  CreditPools& budget_for(Transport transport) noexcept {
+    return transport == Transport::ucx ? unlimited_budget_ : budget_;
   }
   [[nodiscard]] Clock::duration keep_alive() const noexcept { return keep_alive_; }
 
@@ -50,7 +50,7 @@ class Hub final : public Counted {
 
   // Connections. One is known until it has ended and none of its messages or notices waits.
 
-  Ref<Connection> adopt(Wire wire, const Session& session);
+  Ref<Connection> adopt(EstablishedLink established_link, const Session& session);
 
   /// Gives a stand-in for a connection that has been destroyed.
   Ref<Connection> find(PeerId id);
@@ -59,7 +59,7 @@ class Hub final : public Counted {
   Ref<Connection> find_keeper(PeerId id);
 
   /// The same for the messages whose senders UCX does not name. Its id is `PeerId::none`.
-  void adopt_anonymous(Wire wire, const Session& session);
+  void adopt_anonymous(EstablishedLink established_link, const Session& session);
 
   /// Null if it is not known. This touches no share.
   [[nodiscard]] Connection* known(PeerId id) const noexcept;
@@ -72,7 +72,7 @@ class Hub final : public Counted {
   void forget(PeerId id);
   void note_destroyed(const Connection& connection) noexcept;
 
-  /// Called under the baton for each connection that is forgotten, if it is set.
+  /// Called under the worker lock for each connection that is forgotten, if it is set.
   std::function<void(PeerId)> on_forgotten;
 
   [[nodiscard]] std::vector<Ref<Connection>> connections() const;
@@ -83,17 +83,17 @@ class Hub final : public Counted {
   void remove_grant(std::uint64_t id) noexcept;
   [[nodiscard]] GrantState* find_grant(std::uint64_t id) const noexcept;
 
-  /// This one needs no baton.
+  /// This one needs no worker lock.
   [[nodiscard]] std::optional<GrantPass> pass_for(std::uint64_t grant_id) const;
 
   // Messages
 
   PostedReceives& posted() noexcept { return posted_; }
   PostedReceives& probes() noexcept { return probes_; }
-  LetterBoxes& letters() noexcept { return letters_; }
+  AmQueues& am() noexcept { return am_; }
   UnexpectedQueue& tagged() noexcept { return tagged_; }
   UnexpectedQueue& queue_of(const UnexpectedMsg& message) noexcept {
-    return message.is_active ? letters_.waiting() : tagged_;
+    return message.is_active ? am_.waiting() : tagged_;
   }
 
   /// The stalled connections whose messages have receives.
@@ -108,8 +108,8 @@ class Hub final : public Counted {
   std::uint64_t next_arrival() noexcept { return ++arrivals_; }
 
   /// The connection that last left a message in its link for want of a receive, or null; see
-  /// `Backlog`.
-  Connection* backlogged = nullptr;
+  /// `RecvInPlace`.
+  Connection* paused_connection = nullptr;
 
   /// Gives a numbered receive the oldest message that fits, or has it wait.
   void post(ReceiveRequest& receive);
@@ -117,7 +117,7 @@ class Hub final : public Counted {
   [[nodiscard]] std::optional<TagInfo> peek(const TagFilter& filter);
 
   /// Has a message wait, and tells the probes.
-  void enqueue(Parcel& parcel);
+  void enqueue(TagDesc& desc);
 
   /// These end a receive that is not posted, or a probe.
   void finish(TagRequest& request, const TagInfo& info) noexcept {
@@ -128,34 +128,34 @@ class Hub final : public Counted {
   void fail(TagRequest& request, Error error);
 
   /// Fails the receives and probes that wait for a connection that has ended.
-  void fail_tied(Connection& connection);
+  void fail_source_matched(Connection& connection);
 
  private:
-  Ref<Connection> adopt_as(PeerId id, Wire wire, const Session& session);
-  Parcel* find_tagged(const TagFilter& filter);
-  Parcel* find_tagged(const TagRequest& request);
+  Ref<Connection> adopt_as(PeerId id, EstablishedLink established_link, const Session& session);
+  TagDesc* find_tagged(const TagFilter& filter);
+  TagDesc* find_tagged(const TagRequest& request);
 
   Ref<Loop> loop_;
   PostedReceives posted_;
   std::uint64_t arrivals_ = 0;
-  Budget budget_;
+  CreditPools budget_;
   /// UCX cannot hold a sender back, so its peers draw on one without an end.
-  Budget foreign_budget_{Budget::endless};
+  CreditPools unlimited_budget_{CreditPools::endless};
   UnexpectedQueue tagged_;
   PostedReceives probes_;
-  LetterBoxes letters_;
+  AmQueues am_;
   List<MessageReceiver, Stalled> stalled_;
   Clock::duration keep_alive_;
   bool shut_down_ = false;
 
   std::map<PeerId, Ref<Connection>> known_;
-  /// Changing it takes both the baton and the mutex.
+  /// Changing it takes both the worker lock and the mutex.
   std::unordered_map<std::uint64_t, GrantState*> grants_;
   mutable std::mutex grants_mutex_;
   /// All that point to this hub, known or not.
-  List<Connection, Hub> attached_connections_;
+  List<Connection, WorkerTables> attached_connections_;
   std::unordered_map<PeerId, Connection*> attached_by_id_;
-  List<GrantState, Hub> attached_grants_;
+  List<GrantState, WorkerTables> attached_grants_;
   EndpointCounters of_ended_;
   std::uint64_t connections_lost_ = 0;
   std::uint64_t last_peer_ = 0;

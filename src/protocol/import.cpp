@@ -15,13 +15,13 @@ Import::Import(Connection& connection, const DescriptorData& grant)
       bounds_{.size = grant.size, .rights = grant.access},
       grant_id_(grant.grant_id),
       proof_(import_proof(grant.secret, connection.session().digest)) {
-  connection.client().add(*this);
+  connection.rma_initiator().add(*this);
 }
 
-Import::~Import() { connection_->client().remove(*this); }
+Import::~Import() { connection_->rma_initiator().remove(*this); }
 
 void Import::destroy() noexcept {
-  const Entry entry(connection_->baton());
+  const WorkerGuard locked(connection_->worker_lock());
   delete this;
 }
 
@@ -54,7 +54,7 @@ bool Import::map(const Imported& answer, const Fd& file) {
     return false;
   }
   try {
-    mapping_ = connection_->client().mappings().map(
+    mapping_ = connection_->rma_initiator().mappings().map(
         file, answer.memory.address - answer.file_offset, !allows(Access::read, bounds_.rights));
   } catch (const Error& error) {
     connection_->loop().log().write(LogLevel::info, "a grant of {} is not mapped: {}",
@@ -78,7 +78,7 @@ bool Import::is_direct(const AccessRequest& access) const noexcept {
   return path_ == AccessPath::mapped || path_ == AccessPath::kernel;
 }
 
-bool Import::is_for_card(const AccessRequest& access) const noexcept {
+bool Import::is_for_rdma(const AccessRequest& access) const noexcept {
   // A card's atomics need not exclude the CPU's, and it checks no key for a transfer of no bytes.
   return path_ == AccessPath::device && access.kind != Request::Kind::atomic &&
          access.progress->length != 0;
@@ -104,8 +104,8 @@ bool Import::copy_mapped(AccessRequest& access) const noexcept {
                              atomic.old);
   }
   // Each piece counts for a little more than its size, so that tiny ones are bounded too.
-  for (std::size_t moved = 0; moved < DirectAccess::largest_copy; moved += cache_line) {
-    const Piece piece = next_piece(access, access.progress->issued, DirectAccess::largest_copy);
+  for (std::size_t moved = 0; moved < DirectAccess::max_copy; moved += cache_line) {
+    const Piece piece = next_piece(access, access.progress->issued, DirectAccess::max_copy);
     const std::size_t size = piece.data.size();
     if (size == 0) {
       break;
@@ -122,11 +122,11 @@ bool Import::copy_mapped(AccessRequest& access) const noexcept {
 
 CopyResult Import::copy_by_kernel(AccessRequest& access) const noexcept {
   // NOLINTBEGIN(*-member-init): they are filled as far as they are used.
-  std::array<iovec, DirectAccess::most_ranges> local;
-  std::array<iovec, DirectAccess::most_ranges> remote;
+  std::array<iovec, DirectAccess::max_ranges> local;
+  std::array<iovec, DirectAccess::max_ranges> remote;
   // NOLINTEND(*-member-init)
   std::size_t count = 0;
-  for (std::size_t left = DirectAccess::largest_copy; left != 0 && count < local.size(); ++count) {
+  for (std::size_t left = DirectAccess::max_copy; left != 0 && count < local.size(); ++count) {
     const Piece piece = next_piece(access, access.progress->issued, left);
     if (piece.data.empty()) {
       break;

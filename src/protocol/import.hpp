@@ -51,7 +51,7 @@ class Import final : public Counted, public Hook<> {
   void refuse() noexcept;
 
   /// The peer's card has refused the key.
-  void leave_card() noexcept { path_ = AccessPath::framed; }
+  void leave_rdma() noexcept { path_ = AccessPath::framed; }
 
   /// Where the grant is mapped, or null. Touch it only under `mapped_key`.
   [[nodiscard]] std::byte* mapped() const noexcept { return mapped_; }
@@ -59,8 +59,8 @@ class Import final : public Counted, public Hook<> {
 
   /// Whether `access` can do without frames: by `copy_some`, or as a job for a card.
   [[nodiscard]] bool is_direct(const AccessRequest& access) const noexcept;
-  [[nodiscard]] bool is_for_card(const AccessRequest& access) const noexcept;
-  [[nodiscard]] Exposure memory() const noexcept { return memory_; }
+  [[nodiscard]] bool is_for_rdma(const AccessRequest& access) const noexcept;
+  [[nodiscard]] RemoteKey memory() const noexcept { return memory_; }
 
   /// Moves the next bounded part of `access`, which is direct.
   CopyResult copy_some(AccessRequest& access) const noexcept;
@@ -85,7 +85,7 @@ class Import final : public Counted, public Hook<> {
   AccessPath path_ = AccessPath::unknown;
   bool is_of_mkey_ = false;
   std::uint64_t grant_id_;
-  Exposure memory_;
+  RemoteKey memory_;
   std::shared_ptr<const Mapping> mapping_;
   Digest proof_;
 };

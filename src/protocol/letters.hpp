@@ -15,16 +15,16 @@ namespace verbline::detail {
 
 /// One active message. Its header follows it in memory, and then its payload unless that has only
 /// been announced. Until a receive has it, there is no share in it.
-class alignas(16) Letter final : public Counted, public UnexpectedMsg {
+class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
  public:
   /// The header and the payload are copied.
-  static Letter& create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
+  static AmDesc& create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
                         Bytes payload);
 
   /// An empty one that can be used again and again, for the messages that fit in its `room`.
-  static Letter& create_reusable(Hub& hub);
+  static AmDesc& create_reusable(WorkerTables& tables);
   [[nodiscard]] MutableBytes room() noexcept {
-    return {reinterpret_cast<std::byte*>(this) + sizeof(Letter), reusable_room};
+    return {reinterpret_cast<std::byte*>(this) + sizeof(AmDesc), reusable_room};
   }
 
   /// Says whose message it holds. `size` includes the header.
@@ -38,17 +38,17 @@ class alignas(16) Letter final : public Counted, public UnexpectedMsg {
     size_ = static_cast<std::uint32_t>(size);
   }
 
-  /// Makes it the letter of an announced payload.
-  void stand_for(Announcement& announcement) noexcept;
+  /// Makes it the AM descriptor of an announced payload.
+  void stand_for(PendingRts& pending) noexcept;
 
   [[nodiscard]] AmId id() const noexcept { return static_cast<AmId>(tag); }
   [[nodiscard]] Bytes bytes() const noexcept {
-    return {reinterpret_cast<const std::byte*>(this) + sizeof(Letter), size_};
+    return {reinterpret_cast<const std::byte*>(this) + sizeof(AmDesc), size_};
   }
   [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
-  [[nodiscard]] bool is_announced() const noexcept { return send_id != 0; }
+  [[nodiscard]] bool is_rendezvous() const noexcept { return send_id != 0; }
 
-  /// The connection of its sender, or null if that has been forgotten. It needs the baton.
+  /// The connection of its sender, or null if that has been forgotten. It needs the worker lock.
   [[nodiscard]] Connection* connection() const noexcept;
 
   /// Gives up a payload that has been neither fetched nor declined.
@@ -60,9 +60,9 @@ class alignas(16) Letter final : public Counted, public UnexpectedMsg {
   /// Destroys one in which there is no share.
   void discard() noexcept;
 
-  Hub* hub = nullptr;
+  WorkerTables* tables = nullptr;
   /// Set once the program has it.
-  Ref<Hub> share_in_hub;
+  Ref<WorkerTables> tables_ref;
   PeerId sender = PeerId::none;
   std::uint64_t payload_size = 0;
   /// The sender's name for an announced payload.
@@ -82,9 +82,9 @@ class alignas(16) Letter final : public Counted, public UnexpectedMsg {
 };
 
 /// The receives that wait for one peer alone, by id.
-class PeerBoxes {
+class EpAmQueues {
  private:
-  friend class LetterBoxes;
+  friend class AmQueues;
 
   /// Null if none waits.
   List<ActiveReceiveRequest>* find(AmId id) noexcept {
@@ -98,20 +98,21 @@ class PeerBoxes {
   std::unordered_map<AmId, List<ActiveReceiveRequest>> receives_;
 };
 
-/// A worker's active messages, and its receives for them. Use it under the baton.
-class LetterBoxes : Pinned {
+/// A worker's active messages, and its receives for them. Use it under the worker lock.
+class AmQueues : NonMovable {
  public:
-  LetterBoxes(Loop& loop, const Budget& budget) noexcept : loop_(&loop), waiting_(budget) {}
-  ~LetterBoxes();
+  AmQueues(Loop& loop, const CreditPools& budget) noexcept : loop_(&loop), waiting_(budget) {}
+  ~AmQueues();
 
   UnexpectedQueue& waiting() noexcept { return waiting_; }
 
-  [[nodiscard]] bool is_awaited(AmId id, PeerBoxes& from) {
+  [[nodiscard]] bool is_awaited(AmId id, EpAmQueues& from) {
     return !receives_for(id).empty() || !for_any_id_.empty() || from.find(id) != nullptr;
   }
 
-  /// Whether a new letter with this id would go to `receive`, were that posted on the worker now.
-  [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id, PeerBoxes& from) {
+  /// Whether a new AM descriptor with this id would go to `receive`, were that posted on the worker
+  /// now.
+  [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id, EpAmQueues& from) {
     if (receive.id && *receive.id != id) {
       return false;
     }
@@ -119,39 +120,40 @@ class LetterBoxes : Pinned {
            (receive.id || for_any_id_.empty());
   }
 
-  /// Gives a letter to the oldest receive for its sender and id, or else for its id, or else for
-  /// any id; or has it wait.
-  void deliver(Letter& letter);
+  /// Gives an AM descriptor to the oldest receive for its sender and id, or else for its id, or
+  /// else for any id; or has it wait.
+  void deliver(AmDesc& desc);
 
-  /// Gives `receive` the oldest letter, or has it wait.
+  /// Gives `receive` the oldest AM descriptor, or has it wait.
   void post(ActiveReceiveRequest& receive);
 
   /// The same for a receive that is tied to `sender`.
   void post(ActiveReceiveRequest& receive, Connection& sender);
 
   /// Fails the receives that wait for a connection that has ended.
-  void fail_tied(Connection& sender);
+  void fail_source_matched(Connection& sender);
 
   /// Fails the receives.
   void shut_down();
 
-  // One reusable letter is kept at hand, so a task that drops each message before it receives the
-  // next needs no other. Only the worker's thread uses these three, so they need no baton.
+  // One reusable AM descriptor is kept at hand, so a task that drops each message before it
+  // receives the next needs no other. Only the worker's thread uses these three, so they need no
+  // worker lock.
 
-  Letter& spare(Hub& hub) {
+  AmDesc& spare(WorkerTables& tables) {
     if (spare_ == nullptr) [[unlikely]] {
-      spare_ = &Letter::create_reusable(hub);
+      spare_ = &AmDesc::create_reusable(tables);
     }
     return *spare_;
   }
   void use_spare() noexcept { spare_ = nullptr; }
 
   /// False if there is one already.
-  bool keep_as_spare(Letter& letter) noexcept {
+  bool keep_as_spare(AmDesc& desc) noexcept {
     if (spare_ != nullptr) {
       return false;
     }
-    spare_ = &letter;
+    spare_ = &desc;
     return true;
   }
 
@@ -165,13 +167,13 @@ class LetterBoxes : Pinned {
   }
 
   bool take_waiting(ActiveReceiveRequest& receive, PeerId sender);
-  void hand_over(Letter& letter, ActiveReceiveRequest& receive);
+  void hand_over(AmDesc& desc, ActiveReceiveRequest& receive);
 
   Loop* loop_;
   UnexpectedQueue waiting_;
   std::unordered_map<AmId, List<ActiveReceiveRequest>> receives_;
   List<ActiveReceiveRequest> for_any_id_;
-  Letter* spare_ = nullptr;
+  AmDesc* spare_ = nullptr;
   List<ActiveReceiveRequest>* last_receives_ = nullptr;
   AmId last_id_ = 0;
 };

@@ -13,8 +13,8 @@ namespace verbline::detail {
 bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   // The commonest case, kept free of calls: a whole message for the oldest receive.
   Connection& connection = *connection_;
-  Hub& hub = connection.hub();
-  auto* receive = static_cast<ReceiveRequest*>(hub.posted().head());
+  WorkerTables& tables = connection.tables();
+  auto* receive = static_cast<ReceiveRequest*>(tables.posted().head());
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   const std::size_t cost = eager_cost(info.length);
   if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
@@ -25,79 +25,79 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   std::byte* buffer = receive->data.one.data();
   connection.rx(CreditKind::messages).spend_covered(cost);
   connection.note_message_received(info.length);
-  backlog_.note_matched();
-  hub.posted().pop_head();
-  receive->arrival = hub.next_arrival();
+  recv_in_place_.note_matched();
+  tables.posted().pop_head();
+  receive->arrival = tables.next_arrival();
   // Its task runs only after this poll.
-  hub.finish(*receive, info);
+  tables.finish(*receive, info);
   copy_bytes(buffer, payload);
   return true;
 }
 
 [[gnu::noinline]] bool MessageReceiver::match_eager(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
-  Hub& hub = connection.hub();
+  WorkerTables& tables = connection.tables();
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   connection.admit(CreditKind::messages, eager_cost(info.length));
-  auto* receive = static_cast<ReceiveRequest*>(hub.posted().take(info));
+  auto* receive = static_cast<ReceiveRequest*>(tables.posted().take(info));
   if (receive == nullptr || payload.size() != info.length) {
     return land_eager(info, payload, receive);
   }
   connection.rx(CreditKind::messages).spend_covered(eager_cost(info.length));
   connection.note_message_received(info.length);
-  backlog_.note_matched();
-  hand_over(*receive, info, hub.next_arrival(), payload);
+  recv_in_place_.note_matched();
+  hand_over(*receive, info, tables.next_arrival(), payload);
   return true;
 }
 
 bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
   Connection& connection = *connection_;
-  if (receive == nullptr && backlog_.expects_receives(connection.loop().tick())) {
+  if (receive == nullptr && recv_in_place_.expects_receives(connection.loop().tick())) {
     leave_in_link();
     return false;
   }
   RxCredits& credits = connection.rx(CreditKind::messages);
   credits.spend_covered(eager_cost(info.length));
-  credits.set_landing(eager_cost(info.length));
+  credits.reserve_in_progress(eager_cost(info.length));
   eager_is_open_ = true;
   eager_.info = info;
-  eager_.arrival = connection.hub().next_arrival();
+  eager_.arrival = connection.tables().next_arrival();
   eager_.cursor = {};
   eager_.landed = 0;
   if (receive == nullptr) {
     stage(eager_);
-    landing_ = &eager_;
+    current_ = &eager_;
   } else if (check_room(*receive, info)) {
     bind(eager_, *receive);
-    landing_ = &eager_;
+    current_ = &eager_;
     connection.watch_silence();
   }
-  connection.inflow().begin(this, info.length, payload);
+  connection.rx_state().begin(this, info.length, payload);
   return true;
 }
 
 /// Lets the next receive take the present frame by itself, unless that might overtake a message.
 void MessageReceiver::leave_in_link() noexcept {
   if (bound_.empty()) {
-    connection_->hub().backlogged = connection_;
+    connection_->tables().paused_connection = connection_;
   }
 }
 
 MutableBytes MessageReceiver::space() {
-  return landing_ != nullptr ? next_span(landing_->buffers(), landing_->cursor) : MutableBytes();
+  return current_ != nullptr ? next_span(current_->buffers(), current_->cursor) : MutableBytes();
 }
 
 void MessageReceiver::placed(std::size_t count) {
-  landing_->cursor.offset += count;
-  landing_->landed += count;
+  current_->cursor.offset += count;
+  current_->landed += count;
 }
 
 void MessageReceiver::frame_ended() {
-  InboundMessage* message = std::exchange(landing_, nullptr);
+  InboundMessage* message = std::exchange(current_, nullptr);
   if (eager_is_open_) {
     end_eager();
   } else if (message != nullptr && message->landed == message->info.length) {
-    backlog_.note_matched();
+    recv_in_place_.note_matched();
     on_landed(*message);
   }
 }
@@ -105,61 +105,61 @@ void MessageReceiver::frame_ended() {
 void MessageReceiver::end_eager() {
   Connection& connection = *connection_;
   eager_is_open_ = false;
-  connection.rx(CreditKind::messages).set_landing(0);
+  connection.rx(CreditKind::messages).reserve_in_progress(0);
   connection.note_message_received(eager_.info.length);
   if (ReceiveRequest* receive = unbind(eager_)) {
-    backlog_.note_matched();
+    recv_in_place_.note_matched();
     note_overtaking(eager_.info, bound_.last());
     receive->arrival = eager_.arrival;
-    connection.hub().finish(*receive, eager_.info);
+    connection.tables().finish(*receive, eager_.info);
   } else if (eager_.staging != nullptr) {
-    // A receive may have been posted while the parcel was being filled.
-    Parcel& parcel = *eager_.staging.release();
-    offer(parcel);
+    // A receive may have been posted while the tag descriptor was being filled.
+    TagDesc& desc = *eager_.staging.release();
+    offer(desc);
     connection.release(CreditKind::messages, eager_.staging_cost);
   }
 }
 
 /// Gives a tagged message to the oldest receive that fits, or queues it. This takes over a whole
-/// parcel; an announced one belongs to its announcement.
-void MessageReceiver::offer(Parcel& parcel) {
-  Hub& hub = connection_->hub();
-  if (TagRequest* receive = hub.posted().take(parcel.info())) {
-    match(parcel, static_cast<ReceiveRequest&>(*receive));
+/// tag descriptor; an announced one belongs to its announcement.
+void MessageReceiver::offer(TagDesc& desc) {
+  WorkerTables& tables = connection_->tables();
+  if (TagRequest* receive = tables.posted().take(desc.info())) {
+    match(desc, static_cast<ReceiveRequest&>(*receive));
     return;
   }
-  hub.enqueue(parcel);
-  note_queued(parcel);
+  tables.enqueue(desc);
+  note_queued(desc);
   ++connection_->counts().unexpected_messages;
   if (!connection_->is_stalled()) {
-    hub.yield_stalled_receives();
+    tables.yield_stalled_receives();
   }
 }
 
-void MessageReceiver::deliver(Parcel& parcel, ReceiveRequest& receive) {
-  dequeue(parcel);
-  match(parcel, receive);
+void MessageReceiver::deliver(TagDesc& desc, ReceiveRequest& receive) {
+  dequeue(desc);
+  match(desc, receive);
 }
 
-void MessageReceiver::match(Parcel& parcel, ReceiveRequest& receive) {
-  if (parcel.announced != nullptr) {
-    begin_transfer(*parcel.announced, parcel.info(), receive);
+void MessageReceiver::match(TagDesc& desc, ReceiveRequest& receive) {
+  if (desc.pending_rts != nullptr) {
+    begin_transfer(*desc.pending_rts, desc.info(), receive);
     return;
   }
-  const Parcel::Owner owner(&parcel);
-  backlog_.note_matched();
-  hand_over(receive, {.tag = parcel.tag, .length = parcel.size, .sender = connection_->id()},
-            parcel.arrival, parcel.bytes());
+  const TagDesc::Owner owner(&desc);
+  recv_in_place_.note_matched();
+  hand_over(receive, {.tag = desc.tag, .length = desc.size, .sender = connection_->id()},
+            desc.arrival, desc.bytes());
 }
 
 namespace {
 
 /// What a queued message takes of its sender's share.
 std::pair<CreditKind, std::size_t> charge_for(const UnexpectedMsg& message) noexcept {
-  const std::size_t size = message.is_active ? static_cast<const Letter&>(message).bytes().size()
-                                             : static_cast<const Parcel&>(message).size;
-  return message.announced != nullptr ? std::pair(CreditKind::announcements, announce_cost + size)
-                                      : std::pair(CreditKind::messages, eager_cost(size));
+  const std::size_t size = message.is_active ? static_cast<const AmDesc&>(message).bytes().size()
+                                             : static_cast<const TagDesc&>(message).size;
+  return message.pending_rts != nullptr ? std::pair(CreditKind::rndv, rts_cost + size)
+                                        : std::pair(CreditKind::messages, eager_cost(size));
 }
 
 }  // namespace
@@ -167,7 +167,7 @@ std::pair<CreditKind, std::size_t> charge_for(const UnexpectedMsg& message) noex
 void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
   const auto [kind, cost] = charge_for(message);
   connection_->hold(kind, cost);
-  if (message.announced == nullptr) {
+  if (message.pending_rts == nullptr) {
     whole_.push_back(message);
   } else if (message.is_overflow) {
     overflow_.push_back(message);
@@ -176,7 +176,7 @@ void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
 }
 
 void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
-  if (message.announced != nullptr && message.is_overflow) {
+  if (message.pending_rts != nullptr && message.is_overflow) {
     // The next may need less room.
     connection_->want_to_send();
   }
@@ -185,7 +185,7 @@ void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
 }
 
 void MessageReceiver::dequeue(UnexpectedMsg& message) noexcept {
-  connection_->hub().queue_of(message).remove(message);
+  connection_->tables().queue_of(message).remove(message);
   note_dequeued(message);
 }
 
@@ -193,9 +193,9 @@ void MessageReceiver::discard_unread() {
   while (UnexpectedMsg* message = whole_.first()) {
     dequeue(*message);
     if (message->is_active) {
-      static_cast<Letter*>(message)->drop();
+      static_cast<AmDesc*>(message)->drop();
     } else {
-      Parcel::Deleter()(static_cast<Parcel*>(message));
+      TagDesc::Deleter()(static_cast<TagDesc*>(message));
     }
   }
 }
@@ -208,7 +208,7 @@ inline void MessageReceiver::hand_over(ReceiveRequest& receive, const TagInfo& i
   if (info.length <= receive.data.one.size() || check_room(receive, info)) [[likely]] {
     scatter(receive.data, message);
     receive.arrival = arrival;
-    connection_->hub().finish(receive, info);
+    connection_->tables().finish(receive, info);
   }
 }
 
@@ -219,7 +219,7 @@ bool MessageReceiver::check_room(ReceiveRequest& receive, const TagInfo& info) {
                       fmt::format("a message of {} bytes with tag {:#x} does not fit in {} bytes",
                                   info.length, info.tag, room),
                       info.sender, info.length);
-    connection_->hub().fail(receive, connection_->describe("tag_recv from", cause));
+    connection_->tables().fail(receive, connection_->describe("tag_recv from", cause));
   }
   return info.length <= room;
 }
@@ -234,13 +234,13 @@ void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noe
     message.binding = ++bindings_;
     message.is_overtaken = false;
     bound_.push_back(message);
-    if (connection_->hub().backlogged == connection_) {
-      connection_->hub().backlogged = nullptr;
+    if (connection_->tables().paused_connection == connection_) {
+      connection_->tables().paused_connection = nullptr;
     }
   }
   connection_->note_match();
   if (connection_->is_stalled() && !Hook<Stalled>::linked()) [[unlikely]] {
-    connection_->hub().stalled().push_back(*this);
+    connection_->tables().stalled().push_back(*this);
   }
 }
 

@@ -24,10 +24,10 @@ struct Bound;
 struct Stalled;
 
 /// The reading of an announced message by a card. Destroying it withdraws it.
-class CardRead final : public DmaJob, public Recycled {
+class RndvRdmaRead final : public DmaJob, public Recycled {
  public:
-  CardRead(Dma& dma, InboundMessage& message) noexcept;
-  ~CardRead() override { dma_->withdraw(*this); }
+  RndvRdmaRead(Dma& dma, InboundMessage& message) noexcept;
+  ~RndvRdmaRead() override { dma_->withdraw(*this); }
 
  private:
   Piece peek(std::size_t limit) override;
@@ -49,11 +49,11 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   [[nodiscard]] std::span<const MutableBytes> buffers() const noexcept {
     return staging != nullptr ? std::span(&staging_bytes, 1) : receive->data.list();
   }
-  [[nodiscard]] bool is_moving() const noexcept { return is_asked_for || pull || card_read; }
+  [[nodiscard]] bool is_moving() const noexcept { return is_asked_for || get || rdma_read; }
 
   MessageReceiver* receiver = nullptr;
   /// Null for an eager message.
-  Announcement* announcement = nullptr;
+  PendingRts* pending = nullptr;
   TagInfo info;
   std::uint64_t arrival = 0;
   ReceiveRequest* receive = nullptr;
@@ -62,16 +62,16 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   /// Whether a later message, which its receive would have taken, has gone to another receive.
   bool is_overtaken = false;
 
-  Parcel::Owner staging;
+  TagDesc::Owner staging;
   MutableBytes staging_bytes;
   std::size_t staging_cost = 0;
 
-  std::optional<Pull> pull;
-  std::unique_ptr<CardRead> card_read;
+  std::optional<RndvGet> get;
+  std::unique_ptr<RndvRdmaRead> rdma_read;
   AccessPath path = AccessPath::framed;
   Cursor cursor;
   std::uint64_t landed = 0;
-  /// Whether a `ready` frame has gone, and whether the first `data` frame has come since.
+  /// Whether a `cts` frame has gone, and whether the first `data` frame has come since.
   bool is_asked_for = false;
   bool has_begun = false;
   /// Whether a card, or a copy that was stopped, may have written to the buffers.
@@ -79,21 +79,21 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
 };
 
 /// A message whose payload is still with its sender.
-struct Announcement : Hook<ById>, Recycled {
-  static std::uint64_t key_of(const Announcement& each) noexcept { return each.id; }
+struct PendingRts : Hook<ById>, Recycled {
+  static std::uint64_t key_of(const PendingRts& each) noexcept { return each.id; }
 
   /// The sender's name for it.
   std::uint64_t id = 0;
   std::uint64_t length = 0;
-  Exposure source;
-  /// Its parcel, which it owns; or its letter, until the program has that.
+  RemoteKey source;
+  /// Its tag descriptor, which it owns; or its AM descriptor, until the program has that.
   UnexpectedMsg* message = nullptr;
   /// Set while it has a receive, a staging buffer, or bytes on their way.
   std::unique_ptr<InboundMessage> inbound;
 };
 
 /// The receiving half of tagged and active messages on one connection.
-class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
+class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
  public:
   explicit MessageReceiver(Connection& connection) noexcept : connection_(&connection) {}
 
@@ -101,20 +101,20 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   bool on_eager(const FrameHeader& header, Bytes payload);
 
   /// Gives `receive` a tagged message of this peer that was waiting.
-  void deliver(Parcel& parcel, ReceiveRequest& receive);
+  void deliver(TagDesc& desc, ReceiveRequest& receive);
 
   /// Drops the whole messages that wait. The connection has ended.
   void discard_unread();
   [[nodiscard]] bool has_unread() const noexcept { return !whole_.empty(); }
 
-  Backlog& backlog() noexcept { return backlog_; }
+  RecvInPlace& recv_in_place() noexcept { return recv_in_place_; }
 
   // Announced messages, in message_receiver_announced.cpp
 
-  void on_announce(const FrameHeader& header, const Announce& announce);
+  void on_rts(const FrameHeader& header, const Rts& rts);
   void on_data(const FrameHeader& header, Bytes payload);
-  void on_abandon(std::uint64_t id);
-  void on_card_read(InboundMessage& message, DmaJob::End end);
+  void on_cancel(std::uint64_t id);
+  void on_rdma_read(InboundMessage& message, DmaJob::End end);
 
   /// Copies one piece. Returns false if no message is being copied.
   bool work();
@@ -157,19 +157,19 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   bool on_active(const FrameHeader& header, Bytes payload);
   /// Fits the frames that are like the last active message to be left in the link.
   [[nodiscard]] const FramePattern& paused_active() const noexcept { return paused_active_; }
-  void on_active_announce(const FrameHeader& header, Bytes payload);
+  void on_am_rts(const FrameHeader& header, Bytes payload);
 
   /// Counts a message that has just been queued, or has just left its queue.
   void note_queued(UnexpectedMsg& message) noexcept;
   void note_dequeued(const UnexpectedMsg& message) noexcept;
 
-  /// An announced letter goes to the program.
-  void let_go(Letter& letter);
+  /// An announced AM descriptor goes to the program.
+  void let_go(AmDesc& desc);
 
-  /// Has a copy of a letter wait again, which the program never got.
-  void take_back(Letter& letter);
-  void fetch(const Letter& letter, ReceiveRequest& receive);
-  void decline(const Letter& letter);
+  /// Has a copy of an AM descriptor wait again, which the program never got.
+  void take_back(AmDesc& desc);
+  void fetch(const AmDesc& desc, ReceiveRequest& receive);
+  void decline(const AmDesc& desc);
 
  private:
   MutableBytes space() override;
@@ -179,8 +179,8 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   bool match_eager(const FrameHeader& header, Bytes payload);
   bool land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
   void end_eager();
-  void offer(Parcel& parcel);
-  void match(Parcel& parcel, ReceiveRequest& receive);
+  void offer(TagDesc& desc);
+  void match(TagDesc& desc, ReceiveRequest& receive);
   void hand_over(ReceiveRequest& receive, const TagInfo& info, std::uint64_t arrival,
                  Bytes message);
   bool check_room(ReceiveRequest& receive, const TagInfo& info);
@@ -189,11 +189,11 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   void dequeue(UnexpectedMsg& message) noexcept;
 
   /// Null if this side has said its last.
-  Announcement* admit(const Announce& announce, std::size_t cost);
-  [[nodiscard]] Announcement* find(std::uint64_t id) const noexcept;
-  [[nodiscard]] Announcement* payload_of(const Letter& letter) const noexcept;
-  InboundMessage& inbound_of(Announcement& announcement);
-  void begin_transfer(Announcement& announcement, const TagInfo& info, ReceiveRequest& receive);
+  PendingRts* admit(const Rts& rts, std::size_t cost);
+  [[nodiscard]] PendingRts* find(std::uint64_t id) const noexcept;
+  [[nodiscard]] PendingRts* payload_of(const AmDesc& desc) const noexcept;
+  InboundMessage& inbound_of(PendingRts& pending);
+  void begin_transfer(PendingRts& pending, const TagInfo& info, ReceiveRequest& receive);
   void start_moving(InboundMessage& message);
   void ask_for_frames(InboundMessage& message);
   void stop_moving(InboundMessage& message) noexcept;
@@ -201,15 +201,15 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   void complete(InboundMessage& message);
   void count_received(const InboundMessage& message, bool is_active) noexcept;
   ReceiveRequest* give_up(InboundMessage& message, const Error& cause);
-  ReceiveRequest* give_up(Announcement& announcement, const Error& cause);
-  void acknowledge(Announcement& announcement);
-  void forget(Announcement& announcement);
+  ReceiveRequest* give_up(PendingRts& pending, const Error& cause);
+  void acknowledge(PendingRts& pending);
+  void forget(PendingRts& pending);
 
   bool stage(InboundMessage& message);
   void stage_or_pause(InboundMessage& message);
   void stage_overflow();
-  void make_whole(Announcement& announcement);
-  [[nodiscard]] std::size_t whole_cost(const Announcement& announcement) const noexcept;
+  void make_whole(PendingRts& pending);
+  [[nodiscard]] std::size_t whole_cost(const PendingRts& pending) const noexcept;
 
   /// A receive has got `later`, which was matched after `last_earlier`. That may be null.
   void note_overtaking(const TagInfo& later, InboundMessage* last_earlier) noexcept;
@@ -224,8 +224,8 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   bool awaits_room_ = false;
 
   /// There is none until the first announcement, nor once the connection has ended.
-  std::optional<HashChains<Announcement, ById, Announcement::key_of>> announced_;
-  List<InboundMessage> pulling_;
+  std::optional<HashChains<PendingRts, ById, PendingRts::key_of>> pending_;
+  List<InboundMessage> getting_;
   /// The messages that have a tagged receive, in the order in which they got it.
   List<InboundMessage, Bound> bound_;
   std::uint64_t bindings_ = 0;
@@ -233,12 +233,12 @@ class MessageReceiver final : public Hook<Stalled>, Landing, Pinned {
   std::uint64_t overtaken_up_to_ = 0;
   std::size_t arriving_ = 0;
   std::size_t asked_for_ = 0;
-  Backlog backlog_;
+  RecvInPlace recv_in_place_;
   FramePattern paused_active_{.type = static_cast<std::uint8_t>(FrameType::active),
                               .mask = UINT64_MAX};
 
   /// The message that the payload of the present frame belongs to, or null to discard that.
-  InboundMessage* landing_ = nullptr;
+  InboundMessage* current_ = nullptr;
   InboundMessage eager_;
   bool eager_is_open_ = false;
 };

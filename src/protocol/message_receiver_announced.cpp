@@ -18,114 +18,115 @@ Error cancelled_by_sender() {
 
 }  // namespace
 
-CardRead::CardRead(Dma& dma, InboundMessage& message) noexcept
-    : DmaJob(Direction::from_peer, message.announcement->source), dma_(&dma), message_(&message) {}
+RndvRdmaRead::RndvRdmaRead(Dma& dma, InboundMessage& message) noexcept
+    : DmaJob(Direction::from_peer, message.pending->source), dma_(&dma), message_(&message) {}
 
-Piece CardRead::peek(std::size_t limit) {
+Piece RndvRdmaRead::peek(std::size_t limit) {
   const MutableBytes room = next_span(message_->buffers(), cursor_);
   return {.offset = asked_,
           .data = room.first(std::min({room.size(), limit, message_->info.length - asked_}))};
 }
 
-void CardRead::advance(std::size_t count) {
+void RndvRdmaRead::advance(std::size_t count) {
   cursor_.offset += count;
   asked_ += count;
   message_->touched = true;
 }
 
-void CardRead::on_end(End end) { message_->receiver->on_card_read(*message_, end); }
+void RndvRdmaRead::on_end(End end) { message_->receiver->on_rdma_read(*message_, end); }
 
-Announcement* MessageReceiver::find(std::uint64_t id) const noexcept {
-  return announced_ ? announced_->find(id, [id](const Announcement& each) { return each.id == id; })
-                    : nullptr;
+PendingRts* MessageReceiver::find(std::uint64_t id) const noexcept {
+  return pending_ ? pending_->find(id, [id](const PendingRts& each) { return each.id == id; })
+                  : nullptr;
 }
 
-Announcement* MessageReceiver::admit(const Announce& announce, std::size_t cost) {
+PendingRts* MessageReceiver::admit(const Rts& rts, std::size_t cost) {
   Connection& connection = *connection_;
-  connection.admit(CreditKind::announcements, cost);
-  RxCredits& credits = connection.rx(CreditKind::announcements);
+  connection.admit(CreditKind::rndv, cost);
+  RxCredits& credits = connection.rx(CreditKind::rndv);
   credits.spend_covered(cost);
   credits.review();
-  if (announce.id == 0 || find(announce.id) != nullptr) {
+  if (rts.id == 0 || find(rts.id) != nullptr) {
     violation("it announced a message under an id that is in use");
   }
-  if (connection.output().is_sealed()) {
+  if (connection.tx_queue().is_sealed()) {
     return nullptr;
   }
-  if (!announced_) {
-    announced_.emplace(SeededHash());
+  if (!pending_) {
+    pending_.emplace(SeededHash());
   }
-  auto announcement = std::make_unique<Announcement>();
-  announcement->id = announce.id;
-  announcement->length = announce.length;
-  announcement->source = announce.source;
-  announced_->push_back(*announcement);
-  return announcement.release();
+  auto pending = std::make_unique<PendingRts>();
+  pending->id = rts.id;
+  pending->length = rts.length;
+  pending->source = rts.source;
+  pending_->push_back(*pending);
+  return pending.release();
 }
 
-void MessageReceiver::on_announce(const FrameHeader& header, const Announce& announce) {
+void MessageReceiver::on_rts(const FrameHeader& header, const Rts& rts) {
   Connection& connection = *connection_;
-  Parcel::Owner owner = Parcel::create(connection, header.word, connection.hub().next_arrival(), 0);
-  if (Announcement* announcement = admit(announce, announce_cost)) {
-    Parcel& parcel = *owner.release();
-    parcel.is_overflow =
-        (header.flags & flag::overflow) != 0 && announce.length <= connection.traits().eager_limit;
-    parcel.announced = announcement;
-    announcement->message = &parcel;
-    offer(parcel);
+  TagDesc::Owner owner =
+      TagDesc::create(connection, header.word, connection.tables().next_arrival(), 0);
+  if (PendingRts* pending = admit(rts, rts_cost)) {
+    TagDesc& desc = *owner.release();
+    desc.is_overflow =
+        (header.flags & flag::overflow) != 0 && rts.length <= connection.traits().eager_limit;
+    desc.pending_rts = pending;
+    pending->message = &desc;
+    offer(desc);
   }
 }
 
 void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
-  const Announcement* announcement = find(header.word);
-  InboundMessage* message = announcement != nullptr ? announcement->inbound.get() : nullptr;
+  const PendingRts* pending = find(header.word);
+  InboundMessage* message = pending != nullptr ? pending->inbound.get() : nullptr;
   const bool is_first = (header.flags & flag::first) != 0;
-  landing_ = nullptr;
+  current_ = nullptr;
   // Other frames may have been on their way since before a `pause`.
   if (message != nullptr && message->is_asked_for && (is_first || message->has_begun)) {
     if ((is_first && message->has_begun) || header.size > message->info.length - message->landed) {
       violation("it sent bytes of a message that were not asked for");
     }
     message->has_begun = true;
-    landing_ = message;
+    current_ = message;
     if (message->receive == nullptr && message->staging == nullptr) {
       stage_or_pause(*message);
     }
   }
-  connection_->inflow().begin(this, header.size, payload);
+  connection_->rx_state().begin(this, header.size, payload);
 }
 
-void MessageReceiver::on_abandon(std::uint64_t id) {
+void MessageReceiver::on_cancel(std::uint64_t id) {
   connection_->note_received();
-  if (Announcement* announcement = find(id)) {
-    if (ReceiveRequest* receive = give_up(*announcement, cancelled_by_sender())) {
-      connection_->hub().post(*receive);
+  if (PendingRts* pending = find(id)) {
+    if (ReceiveRequest* receive = give_up(*pending, cancelled_by_sender())) {
+      connection_->tables().post(*receive);
     }
   }
 }
 
-InboundMessage& MessageReceiver::inbound_of(Announcement& announcement) {
-  if (announcement.inbound == nullptr) {
-    announcement.inbound = std::make_unique<InboundMessage>();
-    InboundMessage& message = *announcement.inbound;
+InboundMessage& MessageReceiver::inbound_of(PendingRts& pending) {
+  if (pending.inbound == nullptr) {
+    pending.inbound = std::make_unique<InboundMessage>();
+    InboundMessage& message = *pending.inbound;
     message.receiver = this;
-    message.announcement = &announcement;
-    message.info = {.tag = 0, .length = announcement.length, .sender = connection_->id()};
+    message.pending = &pending;
+    message.info = {.tag = 0, .length = pending.length, .sender = connection_->id()};
   }
-  if (const UnexpectedMsg* of = announcement.message) {
-    announcement.inbound->info.tag = of->tag;
-    announcement.inbound->arrival = of->arrival;
+  if (const UnexpectedMsg* of = pending.message) {
+    pending.inbound->info.tag = of->tag;
+    pending.inbound->arrival = of->arrival;
   }
-  return *announcement.inbound;
+  return *pending.inbound;
 }
 
-void MessageReceiver::begin_transfer(Announcement& announcement, const TagInfo& info,
+void MessageReceiver::begin_transfer(PendingRts& pending, const TagInfo& info,
                                      ReceiveRequest& receive) {
   if (!check_room(receive, info)) {
-    acknowledge(announcement);
+    acknowledge(pending);
     return;
   }
-  InboundMessage& message = inbound_of(announcement);
+  InboundMessage& message = inbound_of(pending);
   bind(message, receive);
   if (message.landed == info.length) {
     complete(message);
@@ -136,22 +137,23 @@ void MessageReceiver::begin_transfer(Announcement& announcement, const TagInfo& 
 
 void MessageReceiver::start_moving(InboundMessage& message) {
   Connection& connection = *connection_;
-  const Exposure source = message.announcement->source;
+  const RemoteKey source = message.pending->source;
   DirectAccess* direct = connection.direct();
   if (source.key != 0 && direct != nullptr && direct->can_copy()) {
     message.path = AccessPath::kernel;
-    Pull& pull = message.pull.emplace(*direct, source, message.buffers(), message.info.length);
+    RndvGet& get = message.get.emplace(*direct, source, message.buffers(), message.info.length);
     // Invitations must not pile up for a sender that does not read.
-    if (const Exposure buffer = connection.output().has_control() ? Exposure() : pull.invite_help();
+    if (const RemoteKey buffer =
+            connection.tx_queue().has_control() ? RemoteKey() : get.start_put_assist();
         buffer.key != 0) {
-      connection.control(frame(FrameType::help, message.announcement->id), bytes_of(buffer));
+      connection.control(frame(FrameType::put_assist, message.pending->id), bytes_of(buffer));
     }
-    pulling_.push_back(message);
+    getting_.push_back(message);
     connection.want_to_work();
   } else if (Dma* dma = connection.dma(); source.key != 0 && dma != nullptr) {
     message.path = AccessPath::device;
-    message.card_read = std::make_unique<CardRead>(*dma, message);
-    dma->submit(*message.card_read);
+    message.rdma_read = std::make_unique<RndvRdmaRead>(*dma, message);
+    dma->submit(*message.rdma_read);
     connection.want_to_send();
   } else {
     ask_for_frames(message);
@@ -161,52 +163,52 @@ void MessageReceiver::start_moving(InboundMessage& message) {
 void MessageReceiver::ask_for_frames(InboundMessage& message) {
   Connection& connection = *connection_;
   stop_moving(message);
-  message.announcement->source = {};
+  message.pending->source = {};
   message.path = AccessPath::framed;
   message.is_asked_for = true;
   ++asked_for_;
-  connection.control(frame(FrameType::ready, message.announcement->id));
+  connection.control(frame(FrameType::cts, message.pending->id));
   connection.stay_awake();
   connection.watch_silence();
 }
 
 /// Once this returns, nothing writes to the message's buffers.
 void MessageReceiver::stop_moving(InboundMessage& message) noexcept {
-  if (message.pull) {
+  if (message.get) {
     message.Hook<>::unlink();
-    message.touched |= message.pull->stop();
-    message.pull.reset();
+    message.touched |= message.get->stop();
+    message.get.reset();
   }
-  message.card_read.reset();
+  message.rdma_read.reset();
   asked_for_ -= std::exchange(message.is_asked_for, false) ? 1U : 0U;
-  if (landing_ == &message) {
-    landing_ = nullptr;
+  if (current_ == &message) {
+    current_ = nullptr;
   }
 }
 
-void MessageReceiver::on_card_read(InboundMessage& message, DmaJob::End end) {
+void MessageReceiver::on_rdma_read(InboundMessage& message, DmaJob::End end) {
   end == DmaJob::End::moved ? on_landed(message) : ask_for_frames(message);
 }
 
 bool MessageReceiver::work() {
-  const bool any = !pulling_.empty();
+  const bool any = !getting_.empty();
   // While the sender finishes one message, this side starts on the next.
-  for (InboundMessage* message = pulling_.first(); message != nullptr;) {
-    InboundMessage* next = pulling_.after(*message);
-    switch (message->pull->step()) {
-      case Pull::Step::waiting:
+  for (InboundMessage* message = getting_.first(); message != nullptr;) {
+    InboundMessage* next = getting_.after(*message);
+    switch (message->get->step()) {
+      case RndvGet::Step::waiting:
         break;
-      case Pull::Step::copied:
+      case RndvGet::Step::copied:
         return true;
-      case Pull::Step::complete:
+      case RndvGet::Step::complete:
         on_landed(*message);
         return true;
-      case Pull::Step::revoked:
-        if (ReceiveRequest* receive = give_up(*message->announcement, cancelled_by_sender())) {
-          connection_->hub().post(*receive);
+      case RndvGet::Step::revoked:
+        if (ReceiveRequest* receive = give_up(*message->pending, cancelled_by_sender())) {
+          connection_->tables().post(*receive);
         }
         return true;
-      case Pull::Step::failed:
+      case RndvGet::Step::failed:
         ask_for_frames(*message);
         return true;
     }
@@ -216,11 +218,11 @@ bool MessageReceiver::work() {
 }
 
 void MessageReceiver::on_landed(InboundMessage& message) {
-  const UnexpectedMsg* unread = message.announcement->message;
+  const UnexpectedMsg* unread = message.pending->message;
   if (message.receive != nullptr) {
     complete(message);
   } else if (unread != nullptr && unread->is_overflow) {
-    make_whole(*message.announcement);
+    make_whole(*message.pending);
   } else {
     // Its send goes on waiting for a receive, and can still be cancelled.
     stop_moving(message);
@@ -239,8 +241,8 @@ void MessageReceiver::complete(InboundMessage& message) {
   }
   receive.arrival = std::max<std::uint64_t>(message.arrival, 1);
   count_received(message, receive.is_fetch());
-  acknowledge(*message.announcement);
-  connection_->hub().finish(receive, info);
+  acknowledge(*message.pending);
+  connection_->tables().finish(receive, info);
 }
 
 void MessageReceiver::count_received(const InboundMessage& message, bool is_active) noexcept {
@@ -251,9 +253,9 @@ void MessageReceiver::count_received(const InboundMessage& message, bool is_acti
 }
 
 /// Lets the send succeed.
-void MessageReceiver::acknowledge(Announcement& announcement) {
-  connection_->control(frame(FrameType::done, announcement.id));
-  forget(announcement);
+void MessageReceiver::acknowledge(PendingRts& pending) {
+  connection_->control(frame(FrameType::ats, pending.id));
+  forget(pending);
 }
 
 /// Fails the message's receive, or gives it back if it can be posted again.
@@ -264,28 +266,28 @@ ReceiveRequest* MessageReceiver::give_up(InboundMessage& message, const Error& c
   if (receive == nullptr || (!has_written && !receive->is_fetch())) {
     return receive;
   }
-  connection_->hub().fail(*receive,
-                          connection_->describe(fmt::format("{} from", receive->name()), cause));
+  connection_->tables().fail(*receive,
+                             connection_->describe(fmt::format("{} from", receive->name()), cause));
   return nullptr;
 }
 
-ReceiveRequest* MessageReceiver::give_up(Announcement& announcement, const Error& cause) {
-  ReceiveRequest* receive = announcement.inbound ? give_up(*announcement.inbound, cause) : nullptr;
-  forget(announcement);
+ReceiveRequest* MessageReceiver::give_up(PendingRts& pending, const Error& cause) {
+  ReceiveRequest* receive = pending.inbound ? give_up(*pending.inbound, cause) : nullptr;
+  forget(pending);
   return receive;
 }
 
 /// Destroys an announcement that has no receive.
-void MessageReceiver::forget(Announcement& announcement) {
-  const std::unique_ptr<Announcement> owner(&announcement);
-  announced_->remove(announcement);
-  if (InboundMessage* inbound = announcement.inbound.get()) {
+void MessageReceiver::forget(PendingRts& pending) {
+  const std::unique_ptr<PendingRts> owner(&pending);
+  pending_->remove(pending);
+  if (InboundMessage* inbound = pending.inbound.get()) {
     stop_moving(*inbound);
     if (inbound->staging != nullptr) {
       connection_->release(CreditKind::messages, inbound->staging_cost);
     }
   }
-  UnexpectedMsg* message = announcement.message;
+  UnexpectedMsg* message = pending.message;
   if (message == nullptr) {
     return;
   }
@@ -293,15 +295,15 @@ void MessageReceiver::forget(Announcement& announcement) {
     dequeue(*message);
   }
   if (message->is_active) {
-    static_cast<Letter*>(message)->drop();
+    static_cast<AmDesc*>(message)->drop();
   } else {
-    Parcel::Deleter()(static_cast<Parcel*>(message));
+    TagDesc::Deleter()(static_cast<TagDesc*>(message));
   }
 }
 
 void MessageReceiver::drop_unmatched() {
-  if (announced_) {
-    announced_->for_each([this](Announcement& each) {
+  if (pending_) {
+    pending_->for_each([this](PendingRts& each) {
       if (each.inbound == nullptr || each.inbound->receive == nullptr) {
         forget(each);
       }
@@ -315,16 +317,16 @@ void MessageReceiver::drop_all(const Error& cause) {
   if (std::exchange(eager_.staging, nullptr) != nullptr) {
     connection_->release(CreditKind::messages, eager_.staging_cost);
   }
-  if (announced_) {
-    announced_->for_each([&](Announcement& each) { receives.push_back(give_up(each, cause)); });
-    announced_.reset();
+  if (pending_) {
+    pending_->for_each([&](PendingRts& each) { receives.push_back(give_up(each, cause)); });
+    pending_.reset();
   }
   Hook<Stalled>::unlink();
   // Receives that are posted again take the waiting messages in their old order.
   std::erase(receives, nullptr);
   std::ranges::sort(receives, {}, &ReceiveRequest::sequence);
   for (ReceiveRequest* receive : receives) {
-    connection_->hub().post(*receive);
+    connection_->tables().post(*receive);
   }
 }
 

@@ -23,12 +23,12 @@ void gather(MutableBytes to, std::span<const MutableBytes> buffers) noexcept {
 }  // namespace
 
 /// What an announced message would take of the budget if it had come whole.
-std::size_t MessageReceiver::whole_cost(const Announcement& announcement) const noexcept {
-  const UnexpectedMsg* message = announcement.message;
+std::size_t MessageReceiver::whole_cost(const PendingRts& pending) const noexcept {
+  const UnexpectedMsg* message = pending.message;
   const std::size_t header = message != nullptr && message->is_active
-                                 ? static_cast<const Letter*>(message)->header().size()
+                                 ? static_cast<const AmDesc*>(message)->header().size()
                                  : 0;
-  return eager_cost(header + announcement.length);
+  return eager_cost(header + pending.length);
 }
 
 /// Gives the message a staging buffer, with the bytes that have landed in its receive. Returns
@@ -37,17 +37,17 @@ bool MessageReceiver::stage(InboundMessage& message) {
   Connection& connection = *connection_;
   RxCredits& credits = connection.rx(CreditKind::messages);
   const std::size_t length = message.info.length;
-  const bool is_eager = message.announcement == nullptr;
-  const std::size_t cost = is_eager ? eager_cost(length) : whole_cost(*message.announcement);
+  const bool is_eager = message.pending == nullptr;
+  const std::size_t cost = is_eager ? eager_cost(length) : whole_cost(*message.pending);
   if (is_eager) {
-    message.staging = Parcel::create(connection, message.info.tag, message.arrival, length);
-    credits.set_landing(0);
+    message.staging = TagDesc::create(connection, message.info.tag, message.arrival, length);
+    credits.reserve_in_progress(0);
     credits.hold(cost);
-  } else if (length > Budget::endless || !credits.try_hold(cost)) {
+  } else if (length > CreditPools::endless || !credits.try_hold(cost)) {
     return false;
   } else {
     try {
-      message.staging = Parcel::create(connection, message.info.tag, message.arrival, length);
+      message.staging = TagDesc::create(connection, message.info.tag, message.arrival, length);
     } catch (const std::bad_alloc&) {
       credits.release(cost);
       return false;
@@ -65,17 +65,17 @@ bool MessageReceiver::stage(InboundMessage& message) {
 /// For a message whose frames have begun to come. Without room, a later receive starts it again.
 void MessageReceiver::stage_or_pause(InboundMessage& message) {
   if (!stage(message)) {
-    Announcement& announcement = *message.announcement;
-    connection_->control(frame(FrameType::pause, announcement.id));
+    PendingRts& pending = *message.pending;
+    connection_->control(frame(FrameType::pause, pending.id));
     stop_moving(message);
     unbind(message);
-    announcement.inbound.reset();
+    pending.inbound.reset();
   }
 }
 
 void MessageReceiver::withdraw(InboundMessage& message) {
-  Announcement* announcement = message.announcement;
-  if (announcement == nullptr) {
+  PendingRts* pending = message.pending;
+  if (pending == nullptr) {
     stage(message);
     unbind(message);
     return;
@@ -84,7 +84,7 @@ void MessageReceiver::withdraw(InboundMessage& message) {
     unbind(message);
   } else if (message.is_asked_for) {
     stage_or_pause(message);
-    if (announcement->inbound != nullptr) {
+    if (pending->inbound != nullptr) {
       unbind(message);
     }
   } else {
@@ -93,37 +93,37 @@ void MessageReceiver::withdraw(InboundMessage& message) {
     if (message.touched && stage(message)) {
       start_moving(message);
     } else {
-      announcement->inbound.reset();
+      pending->inbound.reset();
     }
   }
-  if (announcement->inbound != nullptr) {
+  if (pending->inbound != nullptr) {
     // The next receive has a buffer of its own.
     message.touched = false;
   }
-  if (announcement->message != nullptr) {
-    offer(*static_cast<Parcel*>(announcement->message));
+  if (pending->message != nullptr) {
+    offer(*static_cast<TagDesc*>(pending->message));
   }
 }
 
 void MessageReceiver::take_back(const ReceiveRequest& receive) {
-  Parcel::Owner parcel =
-      Parcel::create(*connection_, receive.info.tag, receive.arrival, receive.info.length);
-  gather(parcel->bytes(), receive.data.list());
-  offer(*parcel.release());
+  TagDesc::Owner desc =
+      TagDesc::create(*connection_, receive.info.tag, receive.arrival, receive.info.length);
+  gather(desc->bytes(), receive.data.list());
+  offer(*desc.release());
 }
 
 void MessageReceiver::stage_overflow() {
   std::size_t awaited = 0;
   while (UnexpectedMsg* oldest = overflow_.first()) {
-    Announcement& announcement = *oldest->announced;
-    InboundMessage& message = inbound_of(announcement);
+    PendingRts& pending = *oldest->pending_rts;
+    InboundMessage& message = inbound_of(pending);
     if (message.staging == nullptr && !stage(message)) {
-      awaited = whole_cost(announcement);
+      awaited = whole_cost(pending);
       break;
     }
     oldest->unlink();
     if (message.landed == message.info.length) {
-      make_whole(announcement);
+      make_whole(pending);
     } else if (!message.is_moving()) {
       start_moving(message);
     }
@@ -133,23 +133,23 @@ void MessageReceiver::stage_overflow() {
 }
 
 /// Turns a queued announcement, whose payload is all in its staging buffer, into a whole message.
-void MessageReceiver::make_whole(Announcement& announcement) {
-  InboundMessage& inbound = *announcement.inbound;
-  UnexpectedMsg& old = *announcement.message;
+void MessageReceiver::make_whole(PendingRts& pending) {
+  InboundMessage& inbound = *pending.inbound;
+  UnexpectedMsg& old = *pending.message;
   UnexpectedMsg* whole = nullptr;
   if (old.is_active) {
-    whole = &Letter::create(*connection_, static_cast<AmId>(old.tag), old.arrival,
-                            static_cast<Letter&>(old).header(), inbound.staging_bytes);
+    whole = &AmDesc::create(*connection_, static_cast<AmId>(old.tag), old.arrival,
+                            static_cast<AmDesc&>(old).header(), inbound.staging_bytes);
   } else {
     whole = inbound.staging.release();
   }
-  connection_->hub().queue_of(old).replace(old, *whole);
+  connection_->tables().queue_of(old).replace(old, *whole);
   note_queued(*whole);
   note_dequeued(old);
   inbound.staging.reset();
   connection_->release(CreditKind::messages, inbound.staging_cost);
   count_received(inbound, old.is_active);
-  acknowledge(announcement);
+  acknowledge(pending);
 }
 
 }  // namespace verbline::detail

@@ -40,7 +40,7 @@ InboundMessage* MessageReceiver::find_yieldable() const {
     }
     if (filter.sender == PeerId::none && (message == &eager_ || message->is_asked_for) &&
         !is_overtaken &&
-        connection_->hub().tagged().find_unstalled(filter, connection_) != nullptr) {
+        connection_->tables().tagged().find_unstalled(filter, connection_) != nullptr) {
       return message;
     }
   }
@@ -48,16 +48,16 @@ InboundMessage* MessageReceiver::find_yieldable() const {
 }
 
 void MessageReceiver::yield_receives() {
-  Hub& hub = connection_->hub();
+  WorkerTables& tables = connection_->tables();
   while (InboundMessage* message = connection_->is_stalled() ? find_yieldable() : nullptr) {
     ReceiveRequest& receive = *message->receive;
     withdraw(*message);
-    hub.post(receive);
+    tables.post(receive);
   }
   if (bound_.empty() || !connection_->is_stalled()) {
     Hook<Stalled>::unlink();
   } else if (!Hook<Stalled>::linked()) {
-    hub.stalled().push_back(*this);
+    tables.stalled().push_back(*this);
   }
 }
 

@@ -11,7 +11,7 @@ namespace verbline::detail {
 namespace {
 
 /// The most bytes of an active message that go into the link at once.
-constexpr std::size_t most_joined = 256;
+constexpr std::size_t max_joined = 256;
 
 /// What a message's first frame has besides its data or its announcement.
 struct Envelope {
@@ -39,7 +39,7 @@ struct Envelope {
   Connection& connection = *send.connection;
   // Counted first, so that no register has to be saved across the call: stores bound the rate.
   connection.note_message_sent(message.size());
-  if (connection.output().send_now(frame(type, word, message.size()), message)) [[likely]] {
+  if (connection.tx_queue().send_now(frame(type, word, message.size()), message)) [[likely]] {
     return true;
   }
   send.connection->note_message_unsent(Envelope(send).header.size() + send.data.one.size());
@@ -50,7 +50,7 @@ struct Envelope {
 [[gnu::noinline]] bool MessageSender::put_joined(const ActiveSendRequest& send) {
   const Bytes payload = send.data.one;
   // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
-  std::array<std::byte, most_joined> joined;
+  std::array<std::byte, max_joined> joined;
   copy_bytes(joined.data(), send.header);
   copy_bytes(joined.data() + send.header.size(), payload);
   return put_message(send, FrameType::active, ActiveWord(send.tag, send.header.size()).word(),
@@ -59,7 +59,7 @@ struct Envelope {
 
 [[gnu::always_inline]] inline bool MessageSender::send_at_once(ActiveSendRequest& send) {
   const std::size_t size = send.header.size() + send.data.one.size();
-  if (size > most_joined || !may_send_at_once(*send.connection, eager_cost(size))) {
+  if (size > max_joined || !may_send_at_once(*send.connection, eager_cost(size))) {
     return false;
   }
   return send.header.empty()
@@ -77,9 +77,9 @@ struct Envelope {
 
 template <class Send>
 [[gnu::always_inline]] inline bool MessageSender::sends_quickly(Send& send) {
-  Baton* baton = send.connection ? send.connection->baton() : nullptr;
-  return baton != nullptr &&
-         baton->try_quickly([&send] { return send.connection->sender().send_at_once(send); });
+  WorkerLock* worker_lock = send.connection ? send.connection->worker_lock() : nullptr;
+  return worker_lock != nullptr &&
+         worker_lock->try_quickly([&send] { return send.connection->sender().send_at_once(send); });
 }
 
 void SendRequest::start() {
@@ -108,7 +108,7 @@ void ActiveSendRequest::start() {
     return;
   }
   Connection& connection = *send.connection;
-  const Entry entry(connection.baton());
+  const WorkerGuard locked(connection.worker_lock());
   if (connection.is_open()) {
     connection.stay_awake();
   }
@@ -122,9 +122,9 @@ void ActiveSendRequest::start() {
 }
 
 void MessageSender::withdraw(SendRequest& send) {
-  if (Outbound* outbound = announced_.find(send.id)) {
-    if (!connection_->output().is_sealed()) {
-      connection_->control(frame(FrameType::abandon, send.id));
+  if (Outbound* outbound = pending_.find(send.id)) {
+    if (!connection_->tx_queue().is_sealed()) {
+      connection_->control(frame(FrameType::cancel, send.id));
       connection_->note_sent();
     }
     release(*outbound);
@@ -141,7 +141,7 @@ void MessageSender::release(Outbound& outbound) noexcept {
   } else if (outbound.key != 0) {
     connection_->direct()->close_key(outbound.key);
   }
-  announced_.erase(std::exchange(outbound.send->id, 0));
+  pending_.erase(std::exchange(outbound.send->id, 0));
 }
 
 /// `size` includes an active message's header.
@@ -164,9 +164,9 @@ void MessageSender::produce_messages() {
     if (fits_a_frame && credits.has(eager_cost(size))) [[likely]] {
       sent = send_eagerly(send, length);
     } else if (fits_a_frame && !credits.is_refused()) {
-      credits.ask({.least = eager_cost(size)});
+      credits.ask({.minimum = eager_cost(size)});
     } else {
-      sent = announce(send, length, fits_a_frame);
+      sent = rts(send, length, fits_a_frame);
     }
     if (!sent) {
       return;
@@ -175,11 +175,11 @@ void MessageSender::produce_messages() {
 }
 
 /// Asks for the credit to announce the oldest queued sends, of which the first takes `cost`.
-void MessageSender::ask_to_announce(std::size_t cost) {
+void MessageSender::request_rts_credit(std::size_t cost) {
   constexpr int max_batch = 1024;
-  TxCredits& credits = connection_->tx(CreditKind::announcements);
+  TxCredits& credits = connection_->tx(CreditKind::rndv);
   const Request* queued = queued_.first();
-  CreditRequest request{.least = cost, .target = static_cast<const SendRequest*>(queued)->tag};
+  CreditRequest request{.minimum = cost, .target = static_cast<const SendRequest*>(queued)->tag};
   credits.forget_refusal_unless_of(request);
   if (!credits.may_ask()) {
     return;
@@ -189,7 +189,7 @@ void MessageSender::ask_to_announce(std::size_t cost) {
     const auto& send = static_cast<const SendRequest&>(*queued);
     const std::size_t header_size = Envelope(send).header.size();
     if (all_overflow || !is_short(send, header_size + send.data.size())) {
-      request.wanted += announce_cost + header_size;
+      request.wanted += rts_cost + header_size;
     }
     queued = queued_.after(*queued);
   }
@@ -200,7 +200,7 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = header.size() + length;
   const std::array both{header, send.data.one};
-  if (!connection_->output().gather(
+  if (!connection_->tx_queue().gather(
           frame(is_active ? FrameType::active : FrameType::eager, word, size),
           is_active ? std::span<const Bytes>(both) : send.data.list())) {
     return false;
@@ -210,26 +210,26 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   return true;
 }
 
-bool MessageSender::announce(SendRequest& send, std::uint64_t length, bool is_overflow) {
+bool MessageSender::rts(SendRequest& send, std::uint64_t length, bool is_overflow) {
   Connection& connection = *connection_;
   const auto [is_active, header, word] = Envelope(send);
-  const std::size_t size = sizeof(Announce) + header.size();
-  const std::size_t cost = announce_cost + header.size();
-  TxCredits& credits = connection.tx(CreditKind::announcements);
+  const std::size_t size = sizeof(Rts) + header.size();
+  const std::size_t cost = rts_cost + header.size();
+  TxCredits& credits = connection.tx(CreditKind::rndv);
   if (!credits.has(cost)) {
-    ask_to_announce(cost);
+    request_rts_credit(cost);
     return false;
   }
-  std::byte* space = connection.output().reserve(size);
+  std::byte* space = connection.tx_queue().reserve(size);
   if (space == nullptr) {
     return false;
   }
   auto owner = std::make_unique<Outbound>();
-  send.id = announced_.insert(*owner);
+  send.id = pending_.insert(*owner);
   Outbound& outbound = *owner.release();
   outbound.send = &send;
   outbound.length = length;
-  Announce body{.id = send.id, .length = length, .source = {}};
+  Rts body{.id = send.id, .length = length, .source = {}};
   const std::span<const Bytes> buffers = send.data.list();
   if (buffers.size() == 1 && length > connection.traits().eager_limit) {
     if (Dma* dma = connection.dma()) {
@@ -242,8 +242,8 @@ bool MessageSender::announce(SendRequest& send, std::uint64_t length, bool is_ov
   }
   copy_bytes(space, bytes_of(body));
   copy_bytes(space + sizeof body, header);
-  connection.output().commit(frame(is_active ? FrameType::active_announce : FrameType::announce,
-                                   word, size, is_overflow ? flag::overflow : 0));
+  connection.tx_queue().commit(frame(is_active ? FrameType::am_rts : FrameType::rts, word, size,
+                                     is_overflow ? flag::overflow : 0));
   credits.spend(cost);
   ++connection.counts().announced_messages;
   send.Hook<InQueue>::unlink();
@@ -251,17 +251,17 @@ bool MessageSender::announce(SendRequest& send, std::uint64_t length, bool is_ov
 }
 
 void MessageSender::produce_data() {
-  constexpr std::size_t most_parts = 128;
+  constexpr std::size_t max_parts = 128;
   while (Outbound* outbound = streaming_.first()) {
-    std::array<Bytes, most_parts> parts;
+    std::array<Bytes, max_parts> parts;
     std::size_t count = 0;
     Cursor cursor = outbound->cursor;
     const std::size_t size =
-        walk(outbound->send->data.list(), cursor, connection_->traits().largest_frame, most_parts,
+        walk(outbound->send->data.list(), cursor, connection_->traits().max_frame, max_parts,
              [&](Bytes part) { parts[count++] = part; });
     const std::uint8_t flags = outbound->sent == 0 ? flag::first : 0;
-    if (!connection_->output().gather(frame(FrameType::data, outbound->send->id, size, flags),
-                                      {parts.data(), count})) {
+    if (!connection_->tx_queue().gather(frame(FrameType::data, outbound->send->id, size, flags),
+                                        {parts.data(), count})) {
       return;
     }
     outbound->cursor = cursor;
@@ -273,16 +273,16 @@ void MessageSender::produce_data() {
 }
 
 bool MessageSender::work() {
-  Outbound* outbound = helping_.first();
+  Outbound* outbound = assisting_.first();
   if (outbound != nullptr &&
-      !push_piece(*connection_->direct(), outbound->send->data.list()[0], outbound->target)) {
+      !rndv_put(*connection_->direct(), outbound->send->data.list()[0], outbound->target)) {
     outbound->unlink();
   }
   return outbound != nullptr;
 }
 
-void MessageSender::on_ready(std::uint64_t id) {
-  Outbound* outbound = announced_.find(id);
+void MessageSender::on_cts(std::uint64_t id) {
+  Outbound* outbound = pending_.find(id);
   if (outbound == nullptr) {
     return;
   }
@@ -295,7 +295,7 @@ void MessageSender::on_ready(std::uint64_t id) {
 }
 
 void MessageSender::on_pause(std::uint64_t id) {
-  if (Outbound* outbound = announced_.find(id)) {
+  if (Outbound* outbound = pending_.find(id)) {
     outbound->unlink();
     outbound->is_asked_for = false;
     outbound->cursor = {};
@@ -303,18 +303,18 @@ void MessageSender::on_pause(std::uint64_t id) {
   }
 }
 
-void MessageSender::on_help(std::uint64_t id, Exposure target) {
-  Outbound* outbound = announced_.find(id);
+void MessageSender::on_put_assist(std::uint64_t id, RemoteKey target) {
+  Outbound* outbound = pending_.find(id);
   if (outbound != nullptr && outbound->key != 0 && target.key != 0 && !outbound->linked() &&
       connection_->direct() != nullptr && connection_->direct()->can_copy()) {
     outbound->target = target;
-    helping_.push_back(*outbound);
+    assisting_.push_back(*outbound);
     connection_->want_to_work();
   }
 }
 
-void MessageSender::on_done(std::uint64_t id) {
-  Outbound* outbound = announced_.find(id);
+void MessageSender::on_ats(std::uint64_t id) {
+  Outbound* outbound = pending_.find(id);
   if (outbound == nullptr) {
     return;
   }

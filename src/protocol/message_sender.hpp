@@ -15,7 +15,7 @@ namespace verbline::detail {
 /// A short message goes whole, in an `eager` frame. A long or synchronous one is announced, and
 /// stays in its buffer until a receive matches it. The receiver then copies it, or asks for frames.
 /// A short one that is refused credit is announced too, so that later ones can still be matched.
-class MessageSender : Pinned {
+class MessageSender : NonMovable {
  public:
   explicit MessageSender(Connection& connection) noexcept : connection_(&connection) {}
 
@@ -23,10 +23,10 @@ class MessageSender : Pinned {
   bool send_at_once(SendRequest& send);
   bool send_at_once(ActiveSendRequest& send);
 
-  /// Enters the baton and takes on any send, or fails it.
+  /// Enters the worker lock and takes on any send, or fails it.
   static void take_on(SendRequest& send);
 
-  /// `send_at_once`, if the baton is at hand too.
+  /// `send_at_once`, if the worker lock is at hand too.
   template <class Send>
   static bool sends_quickly(Send& send);
 
@@ -39,30 +39,30 @@ class MessageSender : Pinned {
   /// Helps the receiver with one piece. Returns false if there is nothing to help with.
   bool work();
 
-  void on_ready(std::uint64_t id);
-  void on_help(std::uint64_t id, Exposure target);
+  void on_cts(std::uint64_t id);
+  void on_put_assist(std::uint64_t id, RemoteKey target);
   void on_pause(std::uint64_t id);
-  void on_done(std::uint64_t id);
+  void on_ats(std::uint64_t id);
 
   /// Gives its memory back. Every send has been withdrawn.
-  void close() noexcept { announced_ = {}; }
+  void close() noexcept { pending_ = {}; }
 
  private:
-  /// An announced message. Its hook is in `streaming_` or `helping_`, or in neither.
+  /// An announced message. Its hook is in `streaming_` or `assisting_`, or in neither.
   struct Outbound : Hook<>, Recycled {
     SendRequest* send = nullptr;
     std::uint64_t length = 0;
     std::uint64_t key = 0;
-    Exposure target;
+    RemoteKey target;
     Cursor cursor;
     std::uint64_t sent = 0;
     bool is_asked_for = false;
   };
 
   bool send_eagerly(SendRequest& send, std::uint64_t length);
-  bool announce(SendRequest& send, std::uint64_t length, bool is_overflow);
+  bool rts(SendRequest& send, std::uint64_t length, bool is_overflow);
   [[nodiscard]] bool is_short(const SendRequest& send, std::uint64_t size) const noexcept;
-  void ask_to_announce(std::size_t cost);
+  void request_rts_credit(std::size_t cost);
   [[nodiscard]] bool may_send_at_once(Connection& connection, std::size_t cost) const noexcept;
   static bool put_message(const SendRequest& send, FrameType type, std::uint64_t word,
                           Bytes message);
@@ -71,9 +71,9 @@ class MessageSender : Pinned {
 
   Connection* connection_;
   List<Request, InQueue> queued_;
-  SlotTable<Outbound> announced_;
+  SlotTable<Outbound> pending_;
   List<Outbound> streaming_;
-  List<Outbound> helping_;
+  List<Outbound> assisting_;
 };
 
 }  // namespace verbline::detail

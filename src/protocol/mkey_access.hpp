@@ -11,26 +11,26 @@ namespace verbline::detail {
 
 /// A peer's reads, or its writes, through grants of mkeys. Each range is one transfer, which its
 /// mkey takes whole or not at all.
-class MkeyAccess : Pinned {
+class MkeyAccess : NonMovable {
  public:
-  explicit MkeyAccess(Way way) noexcept : way_(way) {}
+  explicit MkeyAccess(TransformDirection direction) noexcept : direction_(direction) {}
 
-  /// What the mkey of `permit` has against a range that lies within that.
-  [[nodiscard]] Obstacle vet(const Permit& permit, Range range) const noexcept {
+  /// What the mkey of `right` has against a range that lies within that.
+  [[nodiscard]] MkeyStatus validate(const AccessRight& right, Range range) const noexcept {
     Extent extent;
-    return locate(permit, range, extent);
+    return locate(right, range, extent);
   }
 
   /// Begins with such a range, unless something is in the way.
-  Obstacle open(const Permit& permit, Range range) {
+  MkeyStatus open(const AccessRight& right, Range range) {
     close();
     Extent extent;
-    const Obstacle obstacle = locate(permit, range, extent);
-    if (obstacle == Obstacle::none && range.size != 0) {
-      transfer_.emplace(permit.mkey(), way_, extent, MkeyTransfer::OnBadSignature::fail);
+    const MkeyStatus mkey_status = locate(right, range, extent);
+    if (mkey_status == MkeyStatus::none && range.size != 0) {
+      transfer_.emplace(right.mkey(), direction_, extent, MkeyTransfer::OnBadSignature::fail);
       rest_ = range;
     }
-    return obstacle;
+    return mkey_status;
   }
 
   void close() noexcept {
@@ -44,30 +44,32 @@ class MkeyAccess : Pinned {
   }
 
   /// As in `MkeyTransfer`, but these give the reason for a failure.
-  Obstacle read(MutableBytes out) noexcept { return moved(transfer_->read(out), out.size()); }
+  MkeyStatus read(MutableBytes out) noexcept { return moved(transfer_->read(out), out.size()); }
   MutableBytes space() { return transfer_->space(); }
-  Obstacle placed(std::size_t count) noexcept { return moved(transfer_->placed(count), count); }
+  MkeyStatus placed(std::size_t count) noexcept { return moved(transfer_->placed(count), count); }
 
  private:
-  Obstacle locate(const Permit& permit, Range range, Extent& extent) const noexcept {
+  MkeyStatus locate(const AccessRight& right, Range range, Extent& extent) const noexcept {
     if (range.size == 0) {
-      return Obstacle::none;
+      return MkeyStatus::none;
     }
-    return permit.mkey()->locate(
-        way_, {permit.offset() + range.offset, range.size},
-        way_ == Way::to_wire ? MemoryAccess::remote_read : MemoryAccess::remote_write, extent);
+    return right.mkey()->locate(direction_, {right.offset() + range.offset, range.size},
+                                direction_ == TransformDirection::to_wire
+                                    ? MemoryAccess::remote_read
+                                    : MemoryAccess::remote_write,
+                                extent);
   }
 
-  Obstacle moved(bool succeeded, std::size_t count) noexcept {
-    const Obstacle obstacle = succeeded ? Obstacle::none : transfer_->failure();
+  MkeyStatus moved(bool succeeded, std::size_t count) noexcept {
+    const MkeyStatus mkey_status = succeeded ? MkeyStatus::none : transfer_->failure();
     rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
     if (!succeeded || rest_.size == 0) {
       close();
     }
-    return obstacle;
+    return mkey_status;
   }
 
-  Way way_;
+  TransformDirection direction_;
   std::optional<MkeyTransfer> transfer_;
   Range rest_;
 };

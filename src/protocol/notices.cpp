@@ -29,13 +29,13 @@ Notice notice_from(const Connection& sender, const NoticeBody& body) noexcept {
 }  // namespace
 
 /// Returns false if the notice has to be queued. Otherwise the transfer has ended.
-bool AccessClient::notify_directly(AccessRequest& access) {
+bool RmaInitiator::notify_directly(AccessRequest& access) {
   Connection& connection = *connection_;
   Import& import = *access.import;
   const NoticeBody body = notice_of(access, direct_notices_ + 1);
   if (!connection.is_open() || !notices_.empty() ||
       !connection.tx(CreditKind::notices).has(notice_cost) ||
-      !connection.output().send_now(
+      !connection.tx_queue().send_now(
           frame(FrameType::notice, import.grant_id(), sizeof body, flag::direct), bytes_of(body))) {
     return false;
   }
@@ -58,19 +58,19 @@ bool AccessClient::notify_directly(AccessRequest& access) {
     return false;
   } else {
     import.refuse();
-    deny(access, Verdict::revoked);
+    deny(access, AccessStatus::revoked);
   }
   return true;
 }
 
-void AccessClient::produce_notices() {
+void RmaInitiator::produce_notices() {
   while (Request* request = notices_.first()) {
     AccessRequest& access = as_access(*request);
     AccessProgress& progress = *access.progress;
     // The owner remembers the outcome of the last write only, so other notices wait for the answer.
     const bool is_unanswered = progress.answers_due != 0;
-    if (is_unanswered && (open_write_ != nullptr || due_[due_.size() - 1].id != access.id ||
-                          due_[due_.size() - 1].asked != FrameType::put)) {
+    if (is_unanswered && (open_write_ != nullptr || pending_[pending_.size() - 1].id != access.id ||
+                          pending_[pending_.size() - 1].asked != FrameType::put)) {
       return;
     }
     if (weight_due_ + (open_write_ != nullptr ? 1 : 0) >= request_window) {
@@ -78,15 +78,15 @@ void AccessClient::produce_notices() {
     }
     TxCredits& credits = connection_->tx(CreditKind::notices);
     if (!credits.has(notice_cost)) {
-      const CreditRequest wanted{.least = notice_cost, .target = access.import->grant_id()};
+      const CreditRequest wanted{.minimum = notice_cost, .target = access.import->grant_id()};
       credits.forget_refusal_unless_of(wanted);
       credits.ask(wanted);
       return;
     }
     const NoticeBody body = notice_of(access);
-    if (!connection_->output().put(frame(FrameType::notice, access.import->grant_id(), sizeof body,
-                                         is_unanswered ? flag::unanswered : 0),
-                                   bytes_of(body))) {
+    if (!connection_->tx_queue().put(frame(FrameType::notice, access.import->grant_id(),
+                                           sizeof body, is_unanswered ? flag::unanswered : 0),
+                                     bytes_of(body))) {
       return;
     }
     credits.spend(notice_cost);
@@ -101,7 +101,7 @@ void AccessClient::produce_notices() {
   }
 }
 
-void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags) {
+void RmaTarget::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags) {
   Connection& connection = *connection_;
   connection.rx(CreditKind::notices).spend(notice_cost);
   connection.rx(CreditKind::notices).review();
@@ -110,16 +110,18 @@ void AccessServer::on_notice(std::uint64_t grant_id, const NoticeBody& body, std
     accept_direct_notice(grant_id, body);
     return;
   }
-  GrantState* grant = find(grant_id) != nullptr ? connection.hub().find_grant(grant_id) : nullptr;
+  GrantState* grant =
+      find(grant_id) != nullptr ? connection.tables().find_grant(grant_id) : nullptr;
   const bool is_void = (flags & flag::unanswered) != 0 && last_write_failed_;
-  owe({.asked = FrameType::put,
-       .judgement = grant != nullptr || is_void ? Verdict::allowed : Verdict::revoked});
+  queue_response(
+      {.asked = FrameType::put,
+       .result = grant != nullptr || is_void ? AccessStatus::allowed : AccessStatus::revoked});
   if (grant != nullptr && !is_void) {
     grant->deliver(notice_from(connection, body), connection);
   }
 }
 
-void AccessServer::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body) {
+void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body) {
   const Opened* opened = find(grant_id);
   if (opened == nullptr || !opened->importer.linked()) {
     return;
@@ -132,7 +134,7 @@ void AccessServer::accept_direct_notice(std::uint64_t grant_id, const NoticeBody
   opened->importer.grant->deliver(notice_from(*connection_, body), *connection_);
 }
 
-void AccessServer::collect_notices(std::optional<std::uint64_t> grant_id) {
+void RmaTarget::collect_notices(std::optional<std::uint64_t> grant_id) {
   if (opened_.empty()) {
     return;
   }

@@ -8,27 +8,28 @@
 namespace verbline::detail {
 
 // Beside each block there are the allocator's rounding and header, and the entries in the queue.
-static_assert(sizeof(Parcel) + (2 * cache_line) <= eager_overhead);
-static_assert(sizeof(Parcel) + sizeof(Announcement) + (2 * cache_line) <= announce_cost);
+static_assert(sizeof(TagDesc) + (2 * cache_line) <= eager_overhead);
+static_assert(sizeof(TagDesc) + sizeof(PendingRts) + (2 * cache_line) <= rts_cost);
 
-Parcel::Owner Parcel::create(Connection& from, Tag tag, std::uint64_t arrival, std::size_t size) {
-  Owner parcel(new (take_block(sizeof(Parcel) + size)) Parcel);
-  parcel->from = &from;
-  parcel->tag = tag;
-  parcel->arrival = arrival;
-  parcel->size = size;
-  return parcel;
+TagDesc::Owner TagDesc::create(Connection& from, Tag tag, std::uint64_t arrival, std::size_t size) {
+  Owner desc(new (take_block(sizeof(TagDesc) + size)) TagDesc);
+  desc->from = &from;
+  desc->tag = tag;
+  desc->arrival = arrival;
+  desc->size = size;
+  return desc;
 }
 
-void Parcel::Deleter::operator()(Parcel* parcel) const noexcept {
-  const std::size_t whole = sizeof(Parcel) + parcel->size;
-  parcel->~Parcel();
-  give_block(parcel, whole);
+void TagDesc::Deleter::operator()(TagDesc* desc) const noexcept {
+  const std::size_t whole = sizeof(TagDesc) + desc->size;
+  desc->~TagDesc();
+  give_block(desc, whole);
 }
 
-TagInfo Parcel::info() const noexcept {
-  return {
-      .tag = tag, .length = announced != nullptr ? announced->length : size, .sender = from->id()};
+TagInfo TagDesc::info() const noexcept {
+  return {.tag = tag,
+          .length = pending_rts != nullptr ? pending_rts->length : size,
+          .sender = from->id()};
 }
 
 }  // namespace verbline::detail

@@ -10,11 +10,11 @@ namespace verbline::detail {
 
 /// A tagged message that no receive has taken yet. Its bytes follow it in memory, unless it has
 /// only been announced.
-struct Parcel : UnexpectedMsg {
+struct TagDesc : UnexpectedMsg {
   struct Deleter {
-    void operator()(Parcel* parcel) const noexcept;
+    void operator()(TagDesc* desc) const noexcept;
   };
-  using Owner = std::unique_ptr<Parcel, Deleter>;
+  using Owner = std::unique_ptr<TagDesc, Deleter>;
 
   static Owner create(Connection& from, Tag tag, std::uint64_t arrival, std::size_t size);
 

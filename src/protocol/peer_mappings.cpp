@@ -26,7 +26,7 @@ std::size_t max_peer_mappings() {
 }  // namespace
 
 /// A mapping that is counted, and leaves the table when its last import lets go of it.
-class PeerMappings::Shared : Pinned {
+class PeerMappings::Shared : NonMovable {
  public:
   Shared(PeerMappings& table, const Key& key, const Fd& file)
       : table_(&table),

@@ -11,7 +11,7 @@ namespace verbline::detail {
 
 /// One peer's allocated regions, each mapped once for all the imports that may write to it and once
 /// for those that may not. It outlives the mappings that it gives out.
-class PeerMappings : Pinned {
+class PeerMappings : NonMovable {
  public:
   /// Maps the whole of `file`, the memfd of the region that the peer has at `peer_address`. Throws
   /// if it cannot, or if peers' regions have used up their part of `vm.max_map_count`.

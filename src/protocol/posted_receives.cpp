@@ -13,7 +13,7 @@ TagRequest* PostedReceives::take_hashed(const TagInfo& message) noexcept {
       continue;
     }
     TagRequest* found = table.chains.find(
-        match_key(message.tag, table.mask, table.tied ? message.sender : PeerId::none),
+        match_key(message.tag, table.mask, table.matches_source ? message.sender : PeerId::none),
         [&](const TagRequest& each) { return fits(each.filter, message); });
     if (found != nullptr && (oldest == nullptr || found->sequence < oldest->sequence)) {
       oldest = found;
@@ -53,7 +53,7 @@ void PostedReceives::unhash(Table& table, TagRequest& receive) noexcept {
 
 PostedReceives::Table& PostedReceives::table_for(const TagFilter& filter) {
   for (Table& table : tables_) {
-    if (table.mask == filter.mask && table.tied == (filter.sender != PeerId::none)) {
+    if (table.mask == filter.mask && table.matches_source == (filter.sender != PeerId::none)) {
       return table;
     }
   }
@@ -61,7 +61,7 @@ PostedReceives::Table& PostedReceives::table_for(const TagFilter& filter) {
     drop_empty_tables();
   }
   tables_.push_back({.mask = filter.mask,
-                     .tied = filter.sender != PeerId::none,
+                     .matches_source = filter.sender != PeerId::none,
                      .chains = decltype(Table::chains)(hash_)});
   return tables_.back();
 }

@@ -81,7 +81,7 @@ class PostedReceives {
 
   struct Table {
     TagMask mask;
-    bool tied;
+    bool matches_source;
     HashChains<TagRequest, InQueue, key_of> chains;
   };
 

@@ -11,7 +11,7 @@
 namespace verbline::detail {
 
 /// An announcement of up to this cost can always be made.
-inline constexpr std::size_t max_plain_announcement = announce_cost + 64;
+inline constexpr std::size_t max_plain_rts = rts_cost + 64;
 
 /// The receiver's record of one kind of credit that it gives to one peer.
 ///
@@ -20,11 +20,11 @@ inline constexpr std::size_t max_plain_announcement = announce_cost + 64;
 /// as soon as there is room.
 class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
  public:
-  RxCredits(Channel& channel, Budget& budget, CreditKind kind) noexcept
-      : channel_(&channel),
-        pool_(kind == CreditKind::announcements ? &budget.announcements() : &budget.data()),
+  RxCredits(LinkDriver& driver, CreditPools& budget, CreditKind kind) noexcept
+      : driver_(&driver),
+        pool_(kind == CreditKind::rndv ? &budget.rndv() : &budget.data()),
         kind_(kind),
-        is_endless_(budget.total() == Budget::endless) {}
+        is_endless_(budget.total() == CreditPools::endless) {}
 
   /// Sends the first credit.
   void open();
@@ -55,7 +55,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
 
   /// Keeps room for the frame that is landing in a receive, in case that receive is cancelled. Zero
   /// gives the room up.
-  void set_landing(std::size_t cost) noexcept { landing_ = cost; }
+  void reserve_in_progress(std::size_t cost) noexcept { in_progress_ = cost; }
 
   /// Holds `cost` if the pool has room for it beside the peer's credit.
   bool try_hold(std::size_t cost) noexcept;
@@ -66,20 +66,20 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   /// Asks the channel for a round if credit is due.
   void review() noexcept {
     if (credit_ < top_up_below_) [[unlikely]] {
-      channel_->want_to_send();
+      driver_->want_to_send();
     }
   }
 
   /// The peer's request that has not been served, or null.
   [[nodiscard]] const CreditRequest* pending_request() const noexcept {
-    return request_.least != 0 ? &request_ : nullptr;
+    return request_.minimum != 0 ? &request_ : nullptr;
   }
 
   void on_request(const CreditRequest& request);
   void on_refund(std::size_t amount);
 
   [[nodiscard]] bool is_due() const noexcept {
-    return credit_ < top_up_below_ || request_.least != 0 || reclaim_due_;
+    return credit_ < top_up_below_ || request_.minimum != 0 || reclaim_due_;
   }
 
   /// Sends what is due. A request is given up to `guaranteed` even if the pool is full.
@@ -88,10 +88,10 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
  private:
   friend CreditPool;
 
-  [[nodiscard]] std::size_t share() const noexcept { return credit_ + held_ + landing_; }
+  [[nodiscard]] std::size_t share() const noexcept { return credit_ + held_ + in_progress_; }
   [[nodiscard]] std::size_t room() const noexcept;
-  [[nodiscard]] std::size_t largest_window() const noexcept;
-  [[nodiscard]] std::size_t least_useful_credit() const noexcept;
+  [[nodiscard]] std::size_t max_window() const noexcept;
+  [[nodiscard]] std::size_t min_useful_credit() const noexcept;
   void review_window() noexcept;
   void set_window(std::size_t window) noexcept;
   void shrink_window() noexcept;
@@ -99,17 +99,17 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   void update_waiting() noexcept;
   void retry() noexcept;
 
-  Channel* channel_;
+  LinkDriver* driver_;
   CreditPool* pool_;
   std::size_t credit_ = 0;
   std::size_t top_up_below_ = 0;
   std::size_t held_ = 0;
-  std::size_t landing_ = 0;
+  std::size_t in_progress_ = 0;
   /// What the pool counts as this share. It lags behind the spending of credit.
   std::size_t promised_ = 0;
   std::size_t window_ = 0;
   std::size_t awaited_room_ = 0;
-  /// Its `least` is zero if there is no request.
+  /// Its `minimum` is zero if there is no request.
   CreditRequest request_;
   CreditKind kind_;
   bool is_endless_;

@@ -10,7 +10,7 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t largest_piece = 256 * kib;
+constexpr std::size_t max_piece = 256 * kib;
 
 /// How long the receiver waits for the sender's last piece: several times what that should take.
 constexpr std::chrono::microseconds patience(500);
@@ -32,7 +32,7 @@ constexpr std::uint64_t back_claims(std::uint64_t word) noexcept {
 }
 
 constexpr std::size_t piece_size(std::uint64_t length) noexcept {
-  return std::min(largest_piece, round_up((length / 2) + (length % 2), 4 * kib));
+  return std::min(max_piece, round_up((length / 2) + (length % 2), 4 * kib));
 }
 constexpr std::uint64_t claim_count(std::uint64_t length) noexcept {
   return (length + piece_size(length) - 1) / piece_size(length);
@@ -40,7 +40,7 @@ constexpr std::uint64_t claim_count(std::uint64_t length) noexcept {
 
 }  // namespace
 
-Exposure Pull::invite_help() {
+RemoteKey RndvGet::start_put_assist() {
   if (buffers_.size() != 1 || claim_count(length_) < 2 || claim_count(length_) >= claim_limit) {
     return {};
   }
@@ -51,22 +51,22 @@ Exposure Pull::invite_help() {
   return {.address = address_of(buffers_[0].data()), .key = own_key_};
 }
 
-bool Pull::stop() noexcept {
+bool RndvGet::stop() noexcept {
   const std::uint64_t key = own_key_;
-  end_help();
-  return landed_ != 0 || was_cut_short_ || has_dismissed_help_ ||
+  end_put_assist();
+  return landed_ != 0 || was_cut_short_ || has_ended_put_assist_ ||
          (key != 0 && back_claims(direct_->own_counter(key).load()) != 0);
 }
 
-Pull::Step Pull::step() noexcept {
+RndvGet::Step RndvGet::step() noexcept {
   if (own_key_ != 0) {
     return step_together();
   }
-  const Step step = copy(DirectAccess::largest_copy);
+  const Step step = copy(DirectAccess::max_copy);
   return step == Step::copied && landed_ == end_ ? Step::complete : step;
 }
 
-Pull::Step Pull::step_together() noexcept {
+RndvGet::Step RndvGet::step_together() noexcept {
   const std::size_t piece = piece_size(length_);
   const std::uint64_t pieces = claim_count(length_);
   auto& shared = direct_->own_counter(own_key_);
@@ -88,18 +88,18 @@ Pull::Step Pull::step_together() noexcept {
     return Step::complete;
   }
   const Clock::time_point now = Clock::now();
-  if (patient_until_ == Clock::time_point()) {
-    patient_until_ = now + patience;
-  } else if (now > patient_until_) {
-    end_help();
-    has_dismissed_help_ = true;
+  if (takeover_at_ == Clock::time_point()) {
+    takeover_at_ = now + patience;
+  } else if (now > takeover_at_) {
+    end_put_assist();
+    has_ended_put_assist_ = true;
     end_ = std::max(landed_, sender_begins(std::max<std::uint64_t>(back_claims(word), 1) - 1));
   }
   return Step::waiting;
 }
 
-Pull::Step Pull::copy(std::size_t limit) noexcept {
-  std::array<iovec, DirectAccess::most_ranges> local;  // NOLINT(*-member-init): filled as used.
+RndvGet::Step RndvGet::copy(std::size_t limit) noexcept {
+  std::array<iovec, DirectAccess::max_ranges> local;  // NOLINT(*-member-init): filled as used.
   std::size_t count = 0;
   const std::size_t size = walk(buffers_, cursor_, std::min(limit, end_ - landed_), local.size(),
                                 [&](MutableBytes part) { local[count++] = local_range(part); });
@@ -119,13 +119,13 @@ Pull::Step Pull::copy(std::size_t limit) noexcept {
   return Step::failed;
 }
 
-void Pull::end_help() noexcept {
+void RndvGet::end_put_assist() noexcept {
   if (own_key_ != 0) {
     direct_->close_key(std::exchange(own_key_, 0));
   }
 }
 
-bool push_piece(DirectAccess& direct, Bytes message, Exposure target) noexcept {
+bool rndv_put(DirectAccess& direct, Bytes message, RemoteKey target) noexcept {
   const std::size_t piece = piece_size(message.size());
   const std::uint64_t pieces = claim_count(message.size());
   auto& shared = direct.peer_counter(target.key);

@@ -15,20 +15,20 @@
 namespace verbline::detail {
 
 /// The receiver's part.
-class Pull : Pinned {
+class RndvGet : NonMovable {
  public:
   enum class Step : std::uint8_t { copied, waiting, complete, revoked, failed };
 
   /// `buffers` have room for `length` bytes.
-  Pull(DirectAccess& direct, Exposure source, std::span<const MutableBytes> buffers,
-       std::uint64_t length) noexcept
+  RndvGet(DirectAccess& direct, RemoteKey source, std::span<const MutableBytes> buffers,
+          std::uint64_t length) noexcept
       : direct_(&direct), source_(source), buffers_(buffers), length_(length), end_(length) {}
 
   /// Once it returns, the sender does not touch the buffer.
-  ~Pull() { end_help(); }
+  ~RndvGet() { end_put_assist(); }
 
   /// Opens the buffer to the sender. The key is zero if that is not possible.
-  Exposure invite_help();
+  RemoteKey start_put_assist();
 
   /// Copies one piece at most.
   Step step() noexcept;
@@ -39,10 +39,10 @@ class Pull : Pinned {
  private:
   Step step_together() noexcept;
   Step copy(std::size_t limit) noexcept;
-  void end_help() noexcept;
+  void end_put_assist() noexcept;
 
   DirectAccess* direct_;
-  Exposure source_;
+  RemoteKey source_;
   std::span<const MutableBytes> buffers_;
   std::uint64_t length_;
   /// This side has copied up to `landed_`, and has to reach `end_`.
@@ -50,12 +50,12 @@ class Pull : Pinned {
   std::uint64_t end_;
   Cursor cursor_;
   std::uint64_t own_key_ = 0;
-  Clock::time_point patient_until_;
+  Clock::time_point takeover_at_;
   bool was_cut_short_ = false;
-  bool has_dismissed_help_ = false;
+  bool has_ended_put_assist_ = false;
 };
 
 /// The sender's part: copies one piece of `message` to `target`. Returns false when no more can be.
-bool push_piece(DirectAccess& direct, Bytes message, Exposure target) noexcept;
+bool rndv_put(DirectAccess& direct, Bytes message, RemoteKey target) noexcept;
 
 }  // namespace verbline::detail

@@ -32,13 +32,13 @@ void StreamReceiveRequest::start() {
     fail(empty_handle("stream_recv", "endpoint"));
     return;
   }
-  const Entry entry(connection->baton());
+  const WorkerGuard locked(connection->worker_lock());
   connection->stream_in().start(*this);
 }
 
 void StreamReceiveRequest::restore() {
   if (filled != 0) {
-    const Entry entry(connection->baton());
+    const WorkerGuard locked(connection->worker_lock());
     connection->stream_in().take_back(*this);
   }
 }
@@ -48,7 +48,7 @@ void StreamReceiver::start(StreamReceiveRequest& receive) {
     connection_->refuse(
         receive,
         Error(Errc::invalid_argument, "the buffer is empty, and zero bytes mean the stream's end"));
-  } else if (!connection_->has_hub()) {
+  } else if (!connection_->has_tables()) {
     connection_->refuse(receive, connection_->cause());
   } else {
     waiting_.push_back(receive);
@@ -66,7 +66,7 @@ void StreamReceiver::withdraw(StreamReceiveRequest& receive) {
 }
 
 void StreamReceiver::take_back(StreamReceiveRequest& receive) {
-  if (!connection_->has_hub() || is_discarded_) {
+  if (!connection_->has_tables() || is_discarded_) {
     return;
   }
   if (StreamReceiveRequest* next = oldest()) {
@@ -103,15 +103,15 @@ bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
     violation("it sent {} bytes of a stream that is empty or has ended", header.size);
   }
   if (waiting_.empty() && chunks_.empty() &&
-      connection.receiver().backlog().expects_receives(connection.loop().tick())) {
+      connection.receiver().recv_in_place().expects_receives(connection.loop().tick())) {
     return false;
   }
   connection.rx(CreditKind::stream).spend_covered(cost);
   // Its receive may end before it does, and then the rest has to wait.
-  connection.rx(CreditKind::stream).set_landing(cost);
+  connection.rx(CreditKind::stream).reserve_in_progress(cost);
   connection.counts().bytes_received += header.size;
   frame_left_ = header.size;
-  connection.inflow().begin(this, header.size, payload);
+  connection.rx_state().begin(this, header.size, payload);
   return true;
 }
 
@@ -130,7 +130,7 @@ MutableBytes StreamReceiver::space() {
   }
   if (filling_ == nullptr) {
     filling_ = Chunk::create(offset_, frame_left_);
-    connection_->rx(CreditKind::stream).set_landing(0);
+    connection_->rx(CreditKind::stream).reserve_in_progress(0);
     connection_->hold(CreditKind::stream, eager_cost(frame_left_));
   }
   return filling_->rest();
@@ -149,14 +149,14 @@ void StreamReceiver::placed(std::size_t count) {
   }
   receive.filled += count;
   if (receive.filled == receive.buffer.size()) {
-    connection_->receiver().backlog().note_matched();
+    connection_->receiver().recv_in_place().note_matched();
     serve();
   }
 }
 
 void StreamReceiver::frame_ended() {
   connection_->note_received();
-  connection_->rx(CreditKind::stream).set_landing(0);
+  connection_->rx(CreditKind::stream).reserve_in_progress(0);
   connection_->rx(CreditKind::stream).review();
   if (filling_ != nullptr) {
     filling_->position = 0;

@@ -12,7 +12,7 @@ namespace verbline::detail {
 
 /// The receiving half of one connection's byte stream. Bytes go straight to the oldest receive, and
 /// wait in chunks only if there is none.
-class StreamReceiver final : Landing, Pinned {
+class StreamReceiver final : RxSink, NonMovable {
  public:
   explicit StreamReceiver(Connection& connection) noexcept : connection_(&connection) {}
   ~StreamReceiver() override;

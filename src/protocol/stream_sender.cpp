@@ -12,7 +12,7 @@ void StreamSendRequest::start() {
     fail(empty_handle("stream_send", "endpoint"));
     return;
   }
-  const Entry entry(connection->baton());
+  const WorkerGuard locked(connection->worker_lock());
   connection->stream_out().start(*this);
 }
 
@@ -31,7 +31,7 @@ bool StreamSender::send_at_once(StreamSendRequest& send) {
   const std::size_t cost = eager_cost(size);
   if (!connection.sends_at_once() || state_ != State::open || !queued_.empty() || size == 0 ||
       size > whole_frame_limit || !connection.tx(CreditKind::stream).has(cost) ||
-      !connection.output().send_now(frame(FrameType::stream, 0, size), send.rest)) {
+      !connection.tx_queue().send_now(frame(FrameType::stream, 0, size), send.rest)) {
     return false;
   }
   note_sent(size);
@@ -42,7 +42,7 @@ bool StreamSender::send_at_once(StreamSendRequest& send) {
 void StreamSender::withdraw(StreamSendRequest& send) {
   if (send.has_begun && !send.rest.empty()) {
     state_ = State::broken;
-    if (!connection_->output().is_sealed()) {
+    if (!connection_->tx_queue().is_sealed()) {
       connection_->control(frame(FrameType::stream_end, 0, 0, flag::aborted));
       connection_->note_sent();
     }
@@ -73,10 +73,10 @@ bool StreamSender::send_part(StreamSendRequest& send) {
     return true;
   }
   TxCredits& credits = connection_->tx(CreditKind::stream);
-  std::size_t cost = eager_cost(std::min(send.rest.size(), connection_->traits().largest_frame));
+  std::size_t cost = eager_cost(std::min(send.rest.size(), connection_->traits().max_frame));
   if (!credits.has(cost)) {
     if (!credits.is_refused()) {
-      credits.ask({.least = cost});
+      credits.ask({.minimum = cost});
       return false;
     }
     if (credits.balance() <= eager_overhead) {
@@ -86,7 +86,7 @@ bool StreamSender::send_part(StreamSendRequest& send) {
     cost = credits.balance();
   }
   const Bytes part = send.rest.first(cost - eager_overhead);
-  if (!connection_->output().put(frame(FrameType::stream, 0, part.size()), part)) {
+  if (!connection_->tx_queue().put(frame(FrameType::stream, 0, part.size()), part)) {
     return false;
   }
   note_sent(part.size());
@@ -103,7 +103,7 @@ void StreamSender::note_sent(std::size_t size) noexcept {
 }
 
 bool StreamSender::send_end() {
-  if (state_ == State::open && connection_->output().put(frame(FrameType::stream_end))) {
+  if (state_ == State::open && connection_->tx_queue().put(frame(FrameType::stream_end))) {
     state_ = State::shut_down;
     connection_->note_sent();
   }

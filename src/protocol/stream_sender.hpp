@@ -7,7 +7,7 @@
 namespace verbline::detail {
 
 /// The sending half of one connection's byte stream.
-class StreamSender : Pinned {
+class StreamSender : NonMovable {
  public:
   explicit StreamSender(Connection& connection) noexcept : connection_(&connection) {}
 

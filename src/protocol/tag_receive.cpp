@@ -8,9 +8,9 @@ namespace verbline::detail {
 namespace {
 
 /// The hub that `request` is made on. If there is none, it fails the request.
-Hub* hub_for(TagRequest& request, const char* operation) {
-  if (request.hub && !request.hub->is_shut_down()) [[likely]] {
-    return request.hub.get();
+WorkerTables* tables_for(TagRequest& request, const char* operation) {
+  if (request.tables && !request.tables->is_shut_down()) [[likely]] {
+    return request.tables.get();
   }
   if (request.connection && request.connection->is_foreign()) [[unlikely]] {
     request.fail(request.connection->describe(
@@ -18,18 +18,19 @@ Hub* hub_for(TagRequest& request, const char* operation) {
         Error(Errc::unsupported, "UCX does not name a tag's sender; ask the worker instead")));
     return nullptr;
   }
-  if (request.connection && request.connection->has_hub()) {
+  if (request.connection && request.connection->has_tables()) {
     request.filter.sender = request.connection->id();
-    return &request.connection->hub();
+    return &request.connection->tables();
   }
-  request.fail(request.hub || request.connection ? stopped_error(operation, Errc::closed)
-                                                 : empty_handle(operation, "worker or endpoint"));
+  request.fail(request.tables || request.connection
+                   ? stopped_error(operation, Errc::closed)
+                   : empty_handle(operation, "worker or endpoint"));
   return nullptr;
 }
 
 /// Null if the handle is empty, or its connection has left the hub.
-Hub* hub_of(const TagRequest& request) noexcept {
-  return request.connection ? request.connection->find_hub() : request.hub.get();
+WorkerTables* tables_of(const TagRequest& request) noexcept {
+  return request.connection ? request.connection->find_tables() : request.tables.get();
 }
 
 Error stopped(const TagRequest& request, const char* operation, Errc why) {
@@ -40,37 +41,37 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
 }
 
 [[gnu::noinline]] void start_with_search(ReceiveRequest& receive) {
-  if (Hub* at = hub_for(receive, "tag_recv")) {
-    const Entry entry(at->loop());
+  if (WorkerTables* at = tables_for(receive, "tag_recv")) {
+    const WorkerGuard locked(at->loop());
     at->posted().number(receive);
     at->post(receive);
   }
 }
 
 /// Has a receive that nothing else competes with take its message straight from the link.
-bool take_from_backlog(Hub& hub, ReceiveRequest& receive) {
-  Connection* from = hub.backlogged;
-  if (from == nullptr || !hub.posted().empty() ||
+bool take_in_place(WorkerTables& tables, ReceiveRequest& receive) {
+  Connection* from = tables.paused_connection;
+  if (from == nullptr || !tables.posted().empty() ||
       (receive.connection && receive.connection.get() != from)) {
     return false;
   }
   if (from->take_message(receive)) [[likely]] {
-    receive.arrival = hub.next_arrival();
+    receive.arrival = tables.next_arrival();
     return true;
   }
-  hub.backlogged = nullptr;
+  tables.paused_connection = nullptr;
   return false;
 }
 
 }  // namespace
 
 void ReceiveRequest::start() {
-  Hub* at = hub_of(*this);
+  WorkerTables* at = tables_of(*this);
   const bool started = at != nullptr && at->loop().try_quickly([this, at] {
     if (at->is_shut_down() || !at->tagged().empty()) {
       return false;
     }
-    if (take_from_backlog(*at, *this)) {
+    if (take_in_place(*at, *this)) {
       finish_at_once();
       return true;
     }
@@ -85,8 +86,8 @@ void ReceiveRequest::start() {
 }
 
 void ReceiveRequest::stop(Errc why) {
-  Hub& at = *hub_of(*this);
-  const Entry entry(at.loop());
+  WorkerTables& at = *tables_of(*this);
+  const WorkerGuard locked(at.loop());
   if (done()) {
     return;
   }
@@ -99,9 +100,9 @@ void ReceiveRequest::stop(Errc why) {
 }
 
 void ReceiveRequest::restore() {
-  Hub* at = hub_of(*this);
+  WorkerTables* at = tables_of(*this);
   if (arrival != 0 && at != nullptr) {
-    const Entry entry(at->loop());
+    const WorkerGuard locked(at->loop());
     if (const Ref<Connection> from = at->find_keeper(info.sender)) {
       from->receiver().take_back(*this);
     }
@@ -110,91 +111,91 @@ void ReceiveRequest::restore() {
 }
 
 void ProbeRequest::start() {
-  if (Hub* at = hub_for(*this, "tag_probe")) {
-    const Entry entry(at->loop());
+  if (WorkerTables* at = tables_for(*this, "tag_probe")) {
+    const WorkerGuard locked(at->loop());
     at->probe(*this);
   }
 }
 
 void ProbeRequest::stop(Errc why) {
-  Hub& at = *hub_of(*this);
-  const Entry entry(at.loop());
+  WorkerTables& at = *tables_of(*this);
+  const WorkerGuard locked(at.loop());
   if (!done()) {
     at.probes().remove(*this);
     at.fail(*this, stopped(*this, "tag_probe", why));
   }
 }
 
-Parcel* Hub::find_tagged(const TagFilter& filter) {
+TagDesc* WorkerTables::find_tagged(const TagFilter& filter) {
   UnexpectedMsg* found = tagged_.find(filter);
-  if (found != nullptr && found->announced != nullptr && found->from->is_stalled() &&
+  if (found != nullptr && found->pending_rts != nullptr && found->from->is_stalled() &&
       filter.sender == PeerId::none) [[unlikely]] {
     if (UnexpectedMsg* other = tagged_.find_unstalled(filter)) {
       found = other;
     }
   }
-  return static_cast<Parcel*>(found);
+  return static_cast<TagDesc*>(found);
 }
 
-Parcel* Hub::find_tagged(const TagRequest& request) {
+TagDesc* WorkerTables::find_tagged(const TagRequest& request) {
   // A handle for the id `none` stands for no peer, and its filter would fit every peer.
   return request.connection && request.connection->is_anonymous() ? nullptr
                                                                   : find_tagged(request.filter);
 }
 
-void Hub::post(ReceiveRequest& receive) {
+void WorkerTables::post(ReceiveRequest& receive) {
   Connection* sender = receive.connection.get();
-  if (Parcel* parcel = find_tagged(receive)) {
-    parcel->from->receiver().deliver(*parcel, receive);
+  if (TagDesc* desc = find_tagged(receive)) {
+    desc->from->receiver().deliver(*desc, receive);
   } else if (sender != nullptr && sender->has_ended()) [[unlikely]] {
     fail(receive, sender->describe("tag_recv from", sender->cause()));
   } else {
     posted_.insert(receive);
     if (sender != nullptr) {
-      sender->tied_receives().push_back(receive);
+      sender->source_receives().push_back(receive);
     }
   }
 }
 
-void Hub::probe(ProbeRequest& probe) {
+void WorkerTables::probe(ProbeRequest& probe) {
   Connection* sender = probe.connection.get();
-  if (const Parcel* parcel = find_tagged(probe)) {
-    finish(probe, parcel->info());
+  if (const TagDesc* desc = find_tagged(probe)) {
+    finish(probe, desc->info());
   } else if (sender != nullptr && sender->has_ended()) {
     fail(probe, sender->describe("tag_probe from", sender->cause()));
   } else {
     probes_.append(probe);
     if (sender != nullptr) {
-      sender->tied_probes().push_back(probe);
+      sender->source_probes().push_back(probe);
     }
   }
 }
 
-std::optional<TagInfo> Hub::peek(const TagFilter& filter) {
-  const Parcel* parcel = find_tagged(filter);
-  return parcel != nullptr ? std::optional(parcel->info()) : std::nullopt;
+std::optional<TagInfo> WorkerTables::peek(const TagFilter& filter) {
+  const TagDesc* desc = find_tagged(filter);
+  return desc != nullptr ? std::optional(desc->info()) : std::nullopt;
 }
 
-void Hub::enqueue(Parcel& parcel) {
-  tagged_.insert(parcel);
-  while (TagRequest* probe = probes_.empty() ? nullptr : probes_.take(parcel.info())) {
-    finish(*probe, parcel.info());
+void WorkerTables::enqueue(TagDesc& desc) {
+  tagged_.insert(desc);
+  while (TagRequest* probe = probes_.empty() ? nullptr : probes_.take(desc.info())) {
+    finish(*probe, desc.info());
   }
 }
 
-void Hub::fail(TagRequest& request, Error error) {
+void WorkerTables::fail(TagRequest& request, Error error) {
   request.Hook<InQueue>::unlink();
   request.Hook<InOrder>::unlink();
   loop_->fail(request, std::move(error));
 }
 
-void Hub::fail_tied(Connection& connection) {
-  letters_.fail_tied(connection);
-  while (TagRequest* receive = connection.tied_receives().first()) {
+void WorkerTables::fail_source_matched(Connection& connection) {
+  am_.fail_source_matched(connection);
+  while (TagRequest* receive = connection.source_receives().first()) {
     posted_.remove(*receive);
     fail(*receive, connection.describe("tag_recv from", connection.cause()));
   }
-  while (TagRequest* probe = connection.tied_probes().first()) {
+  while (TagRequest* probe = connection.source_probes().first()) {
     probes_.remove(*probe);
     fail(*probe, connection.describe("tag_probe from", connection.cause()));
   }

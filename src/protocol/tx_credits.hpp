@@ -12,7 +12,7 @@ namespace verbline::detail {
 /// The sender's balance of one kind of credit with its peer.
 class TxCredits {
  public:
-  TxCredits(Channel& channel, CreditKind kind) noexcept : channel_(&channel), kind_(kind) {}
+  TxCredits(LinkDriver& driver, CreditKind kind) noexcept : driver_(&driver), kind_(kind) {}
 
   [[nodiscard]] bool has(std::size_t cost) const noexcept { return cost <= balance_; }
   void spend(std::size_t cost) noexcept { balance_ -= cost; }
@@ -31,16 +31,16 @@ class TxCredits {
 
   /// A refusal is of one frame. If another is first in the queue by now, that may ask for itself.
   void forget_refusal_unless_of(const CreditRequest& request) noexcept {
-    if (is_refused() && (request.least != asked_.least || request.target != asked_.target)) {
+    if (is_refused() && (request.minimum != asked_.minimum || request.target != asked_.target)) {
       state_ = State::free_to_ask;
     }
   }
 
   /// Sends the request, if it may and the link has room.
   void ask(const CreditRequest& request) {
-    if (may_ask() &&
-        channel_->output().put(frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
-                               bytes_of(request))) {
+    if (may_ask() && driver_->tx_queue().put(
+                         frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
+                         bytes_of(request))) {
       state_ = State::awaiting_answer;
       asked_ = request;
       ++stalls_;
@@ -50,12 +50,12 @@ class TxCredits {
   void on_credit(std::size_t amount, bool refused) noexcept {
     balance_ += std::min(amount, SIZE_MAX - balance_);
     state_ = refused ? State::refused : State::free_to_ask;
-    channel_->want_to_send();
+    driver_->want_to_send();
   }
 
   void on_reclaim(std::size_t to_keep) noexcept {
     to_keep_ = to_keep;
-    channel_->want_to_send();
+    driver_->want_to_send();
   }
 
   /// Sends the refund that is due. Whatever waits for credit must have had its turn.
@@ -65,7 +65,7 @@ class TxCredits {
     }
     const std::size_t amount = balance_ - std::min(balance_, to_keep_);
     if (amount == 0 ||
-        channel_->output().put(frame(FrameType::refund, amount, 0, flags_of(kind_)))) {
+        driver_->tx_queue().put(frame(FrameType::refund, amount, 0, flags_of(kind_)))) {
       balance_ -= amount;
       to_keep_ = SIZE_MAX;
     }
@@ -74,7 +74,7 @@ class TxCredits {
  private:
   enum class State : std::uint8_t { free_to_ask, awaiting_answer, refused };
 
-  Channel* channel_;
+  LinkDriver* driver_;
   std::size_t balance_ = 0;
   std::size_t to_keep_ = SIZE_MAX;
   std::uint64_t stalls_ = 0;

@@ -175,7 +175,7 @@ UnexpectedMsg* UnexpectedQueue::search_array_unstalled(Skip& skip, bool resumes)
     if (each == nullptr || !fits(skip.filter, *each)) {
       return false;
     }
-    if (each->announced != nullptr && each->from->is_stalled()) {
+    if (each->pending_rts != nullptr && each->from->is_stalled()) {
       skip.passed.insert(each->from);
     }
     const bool is_passed = skip.passed.contains(each->from);
@@ -234,7 +234,7 @@ UnexpectedMsg* UnexpectedQueue::search_index(Index& index, const TagFilter& filt
       return message;
     }
     Index::Bucket& home =
-        bucket_for(index, message->tag, index.is_tied ? message->from->id() : PeerId::none);
+        bucket_for(index, message->tag, index.matches_source ? message->from->id() : PeerId::none);
     const auto link = static_cast<std::uint32_t>(index.end + 1);
     index.next[link - 1] = 0;
     (home.last != 0 ? index.next[home.last - 1] : home.first) = link;
@@ -244,9 +244,9 @@ UnexpectedMsg* UnexpectedQueue::search_index(Index& index, const TagFilter& filt
 }
 
 UnexpectedQueue::Index* UnexpectedQueue::index_for(const TagFilter& filter) {
-  const bool is_tied = filter.sender != PeerId::none;
+  const bool matches_source = filter.sender != PeerId::none;
   for (Index& index : std::span(indexes_).first(indexes_in_use_)) {
-    if (index.mask == filter.mask && index.is_tied == is_tied) {
+    if (index.mask == filter.mask && index.matches_source == matches_source) {
       return &index;
     }
   }
@@ -263,7 +263,7 @@ UnexpectedQueue::Index* UnexpectedQueue::index_for(const TagFilter& filter) {
   index.buckets.assign(capacity / positions_a_bucket, {});
   index.next.resize(capacity);
   index.mask = filter.mask;
-  index.is_tied = is_tied;
+  index.matches_source = matches_source;
   index.end = 0;
   ++indexes_in_use_;
   return &index;

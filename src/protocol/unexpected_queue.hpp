@@ -12,7 +12,7 @@
 
 namespace verbline::detail {
 
-struct Announcement;
+struct PendingRts;
 struct ByPeer;
 
 constexpr std::uint64_t masked(Tag tag, TagMask mask) noexcept {
@@ -43,7 +43,7 @@ struct UnexpectedMsg : Hook<ByPeer> {
   /// Its place among all the messages that have come to the worker, from 1.
   std::uint64_t arrival = 0;
   /// Set if the payload is still with the sender.
-  Announcement* announced = nullptr;
+  PendingRts* pending_rts = nullptr;
   /// The queue's own.
   std::uint32_t position = not_queued;
   bool is_active = false;
@@ -57,10 +57,10 @@ struct UnexpectedMsg : Hook<ByPeer> {
 /// messages by puts those into a hash index for its mask, with or without the sender. So each
 /// message is passed once for each mask in use, and messages that are received in order are never
 /// hashed.
-class UnexpectedQueue : Pinned {
+class UnexpectedQueue : NonMovable {
  public:
   /// The cost of a message covers the first indexes. Further ones use what `budget` has spare.
-  explicit UnexpectedQueue(const Budget& budget) noexcept : budget_(&budget) {}
+  explicit UnexpectedQueue(const CreditPools& budget) noexcept : budget_(&budget) {}
 
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 
@@ -94,7 +94,7 @@ class UnexpectedQueue : Pinned {
     };
 
     TagMask mask = TagMask::exact;
-    bool is_tied = false;
+    bool matches_source = false;
     /// The messages before this position are in it.
     std::size_t end = 0;
     std::vector<Bucket> buckets;
@@ -123,7 +123,7 @@ class UnexpectedQueue : Pinned {
   /// Closes the gaps, merges `returned_` in and drops the indexes.
   void rebuild();
 
-  const Budget* budget_;
+  const CreditPools* budget_;
   std::size_t size_ = 0;
   /// Its capacity changes only in `rebuild`.
   std::vector<UnexpectedMsg*> array_;

@@ -4,7 +4,7 @@
 
 namespace verbline::detail {
 
-Completions::Completions(Device& device, std::size_t capacity)
+Cq::Cq(Device& device, std::size_t capacity)
     : device_(device),
       number_(device.new_number()),
       capacity_(capacity),
@@ -12,7 +12,7 @@ Completions::Completions(Device& device, std::size_t capacity)
   device.completion_queues().push_back(*this);
 }
 
-void Completions::add(const Completion& completion, bool solicited, Places places) {
+void Cq::add(const Completion& completion, bool solicited, SqSlots places) {
   if (is_destroyed()) [[unlikely]] {
     places.release();
     return;
@@ -31,13 +31,13 @@ void Completions::add(const Completion& completion, bool solicited, Places place
   }
 }
 
-void Completions::notify() noexcept {
+void Cq::notify() noexcept {
   notify_on_.reset();
   notified_ = true;
   device_->loop().mailbox().signal();
 }
 
-std::size_t Completions::take(std::span<Completion> completions) {
+std::size_t Cq::take(std::span<Completion> completions) {
   if (held_.size() < completions.size()) {
     collect();
   }
@@ -50,7 +50,7 @@ std::size_t Completions::take(std::span<Completion> completions) {
   return count;
 }
 
-void Completions::purge(std::uint32_t queue_pair) noexcept {
+void Cq::purge(std::uint32_t queue_pair) noexcept {
   for (std::size_t left = held_.size(); left > 0; --left) {
     if (const Held oldest = held_.pop_front(); oldest.completion.queue_pair != queue_pair) {
       held_.push_back(oldest);
@@ -58,18 +58,18 @@ void Completions::purge(std::uint32_t queue_pair) noexcept {
   }
 }
 
-void Completions::request_notification(NotifyOn which) {
+void Cq::request_notification(NotifyOn which) {
   // As on a card, a second request cannot narrow the first.
   if (notify_on_ != NotifyOn::any) {
     notify_on_ = which;
   }
 }
 
-void Completions::on_overrun() {
+void Cq::on_overrun() {
   if (!std::exchange(overrun_reported_, true)) {
     device_->report(AsyncEvent::Kind::completion_overrun, number_);
   }
-  device_->for_each_queue([this](Queue& queue) {
+  device_->for_each_queue([this](Qp& queue) {
     if (queue.uses(*this) && queue.state() != QueuePairState::error) {
       device_->report(AsyncEvent::Kind::queue_pair_fatal, queue.number());
       queue.enter_error("its completion queue has overrun");
@@ -77,8 +77,8 @@ void Completions::on_overrun() {
   });
 }
 
-void Completions::disown() noexcept {
-  const Entry entry(device_->loop());
+void Cq::disown() noexcept {
+  const WorkerGuard locked(device_->loop());
   unlink();
   aftermath_.stop();
   while (!held_.empty()) {

@@ -11,10 +11,10 @@
 namespace verbline::detail {
 
 /// What stands behind a `CompletionQueue`.
-class Completions : public Counted, public Hook<Device> {
+class Cq : public Counted, public Hook<Device> {
  public:
   /// The places in a send queue that polling a completion gives back.
-  struct Places {
+  struct SqSlots {
     void release() const noexcept {
       if (taken != nullptr) {
         *taken -= count;
@@ -25,7 +25,7 @@ class Completions : public Counted, public Hook<Device> {
     std::uint32_t count = 0;
   };
 
-  Completions(Device& device, std::size_t capacity);
+  Cq(Device& device, std::size_t capacity);
 
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
@@ -33,7 +33,7 @@ class Completions : public Counted, public Hook<Device> {
   [[nodiscard]] bool has_overrun() const noexcept { return overrun_; }
   Condition& changed() noexcept { return changed_; }
 
-  void add(const Completion& completion, bool solicited, Places places);
+  void add(const Completion& completion, bool solicited, SqSlots places);
   std::size_t take(std::span<Completion> completions);
 
   /// Drops one queue pair's completions, without giving their places back.
@@ -61,7 +61,7 @@ class Completions : public Counted, public Hook<Device> {
  private:
   struct Held {
     Completion completion;
-    Places places;
+    SqSlots places;
   };
 
   void on_overrun();
@@ -76,7 +76,7 @@ class Completions : public Counted, public Hook<Device> {
   bool overrun_ = false;
   bool overrun_reported_ = false;
   /// An overrun happens in the middle of a queue pair's work, so its consequences come later.
-  MemberTimer<Completions, &Completions::on_overrun> aftermath_;
+  MemberTimer<Cq, &Cq::on_overrun> aftermath_;
 };
 
 }  // namespace verbline::detail

@@ -16,14 +16,14 @@ constexpr std::size_t min_events_to_compact = 1024;
 
 void Device::stop() noexcept {
   running_ = false;
-  for_each_queue([](Queue& queue) { queue.on_worker_stopped(); });
-  completion_queues_.for_each([](Completions& queue) { queue.changed().notify_all(); });
+  for_each_queue([](Qp& queue) { queue.on_worker_stopped(); });
+  completion_queues_.for_each([](Cq& queue) { queue.changed().notify_all(); });
   reported_.notify_all();
 }
 
-void Device::add(Queue& queue) { queues_.emplace(queue.number(), &queue); }
+void Device::add(Qp& queue) { queues_.emplace(queue.number(), &queue); }
 
-Queue* Device::find(std::uint32_t number) const noexcept {
+Qp* Device::find(std::uint32_t number) const noexcept {
   const auto found = queues_.find(number);
   return found != queues_.end() ? found->second : nullptr;
 }
@@ -43,7 +43,7 @@ void Device::compact_events() {
     kept.try_emplace(number);
     kept.try_emplace(queue->receives().number());
   }
-  completion_queues_.for_each([&](const Completions& queue) { kept.try_emplace(queue.number()); });
+  completion_queues_.for_each([&](const Cq& queue) { kept.try_emplace(queue.number()); });
   for (std::size_t left = events_.size(); left > 0; --left) {
     const AsyncEvent event = events_.pop_front();
     const unsigned bit = 1U << static_cast<unsigned>(event.kind);

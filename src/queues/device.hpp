@@ -12,9 +12,9 @@
 
 namespace verbline::detail {
 
-class Completions;
+class Cq;
 class Domain;
-class Queue;
+class Qp;
 
 /// The size of a queue pair's number and of its PSN.
 inline constexpr std::uint32_t mask_of_24_bits = 0xff'ffff;
@@ -22,7 +22,7 @@ inline constexpr std::uint32_t mask_of_24_bits = 0xff'ffff;
 inline std::uint32_t random_psn() { return random_value<std::uint32_t>() & mask_of_24_bits; }
 
 /// Where a worker's queue pairs live: in software, or on a card. It knows the queues and keeps
-/// their events. Like all of this layer, it is used under the baton.
+/// their events. Like all of this layer, it is used under the worker lock.
 class Device : public Counted {
  public:
   explicit Device(Loop& loop) : loop_(loop) {}
@@ -30,7 +30,7 @@ class Device : public Counted {
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
 
   virtual Ref<Domain> make_domain() = 0;
-  virtual Ref<Completions> make_completions(std::size_t capacity) = 0;
+  virtual Ref<Cq> make_completions(std::size_t capacity) = 0;
 
   /// Takes in the events that a card has for it.
   virtual void refresh() {}
@@ -43,9 +43,9 @@ class Device : public Counted {
   /// For a domain or a queue. It is no queue pair's number.
   std::uint32_t new_number() noexcept { return ++last_number_; }
 
-  void add(Queue& queue);
+  void add(Qp& queue);
   virtual void remove(std::uint32_t number) noexcept { queues_.erase(number); }
-  [[nodiscard]] Queue* find(std::uint32_t number) const noexcept;
+  [[nodiscard]] Qp* find(std::uint32_t number) const noexcept;
   [[nodiscard]] std::size_t queue_count() const noexcept { return queues_.size(); }
 
   template <class Visit>
@@ -55,7 +55,7 @@ class Device : public Counted {
     }
   }
 
-  List<Completions, Device>& completion_queues() noexcept { return completion_queues_; }
+  List<Cq, Device>& completion_queues() noexcept { return completion_queues_; }
 
   void report(AsyncEvent::Kind kind, std::uint32_t source);
   std::optional<AsyncEvent> take_event();
@@ -68,8 +68,8 @@ class Device : public Counted {
   Ref<Loop> loop_;
   bool running_ = false;
   std::uint32_t last_number_ = mask_of_24_bits;
-  std::unordered_map<std::uint32_t, Queue*> queues_;
-  List<Completions, Device> completion_queues_;
+  std::unordered_map<std::uint32_t, Qp*> queues_;
+  List<Cq, Device> completion_queues_;
   Fifo<AsyncEvent> events_;
   std::size_t compact_at_ = 0;
   Condition reported_;

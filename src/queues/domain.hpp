@@ -12,7 +12,7 @@
 
 namespace verbline::detail {
 
-class Receives;
+class RecvQueue;
 
 /// What makes a queue pair one half of DC.
 struct DcRole {
@@ -25,13 +25,13 @@ struct DcRole {
 
 /// What a queue pair is made with. Any may be empty.
 struct Attachments {
-  Ref<Completions> send_completions;
-  Ref<Completions> receive_completions;
-  Ref<Receives> shared_receives;
+  Ref<Cq> send_completions;
+  Ref<Cq> receive_completions;
+  Ref<RecvQueue> shared_receives;
   std::optional<DcRole> dc;
 };
 
-/// What stands behind a `MemoryRegion`. Its bytes and keys never change, and need no baton.
+/// What stands behind a `MemoryRegion`. Its bytes and keys never change, and need no worker lock.
 class KeyedRegion : public Counted {
  public:
   [[nodiscard]] virtual Loop& loop() const noexcept = 0;
@@ -52,7 +52,7 @@ class KeyedWindow : public Counted {
   [[nodiscard]] virtual bool is_bound() = 0;
 };
 
-/// What gives an `Mkey` its key on a device. The two members never change, and need no baton.
+/// What gives an `Mkey` its key on a device. The two members never change, and need no worker lock.
 class KeyedMkey : public Counted {
  public:
   [[nodiscard]] virtual Device& device() const noexcept = 0;
@@ -62,7 +62,7 @@ class KeyedMkey : public Counted {
   virtual void check_remote() const {}
 
   /// The signature error that a card holds for it.
-  virtual std::optional<SignatureError> take_card_error() { return std::nullopt; }
+  virtual std::optional<SignatureError> take_device_error() { return std::nullopt; }
 
   std::shared_ptr<MkeyState> state;
   std::uint32_t key = 0;
@@ -73,16 +73,15 @@ class Domain : public Counted {
  public:
   [[nodiscard]] virtual Device& device() const noexcept = 0;
 
-  /// `permit` is set if the memory is a `Region`'s, which any thread may destroy.
+  /// `right` is set if the memory is a `Region`'s, which any thread may destroy.
   virtual Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
-                                       std::shared_ptr<Permit> permit) = 0;
+                                       std::shared_ptr<AccessRight> right) = 0;
   virtual Ref<KeyedWindow> make_window() = 0;
   virtual Ref<KeyedMkey> make_mkey(const MkeyOptions& options) = 0;
-  virtual Ref<Receives> make_shared_receives(std::size_t capacity) = 0;
+  virtual Ref<RecvQueue> make_shared_receives(std::size_t capacity) = 0;
 
   /// The pointers in `options` are not used.
-  virtual Ref<Queue> make_queue(const QueuePairOptions& options,
-                                const Attachments& attachments) = 0;
+  virtual Ref<Qp> make_queue(const QueuePairOptions& options, const Attachments& attachments) = 0;
 };
 
 }  // namespace verbline::detail

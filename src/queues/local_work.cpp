@@ -8,23 +8,23 @@
 namespace verbline::detail {
 namespace {
 
-Ending copy(Queue& queue, const Work& work) {
-  const LocalBuffer from = work.buffers().front();
-  Passage source(queue.domain_keys(), from, Way::to_wire, MemoryAccess::none);
-  Passage target(queue.domain_keys(), {work.remote.address, from.length, work.remote.key},
-                 Way::to_memory, MemoryAccess::local_write);
-  for (const Passage* side : {&source, &target}) {
-    if (const Obstacle obstacle = side->obstacle(); obstacle != Obstacle::none) {
-      return ending_for(obstacle);
+WcStatus copy(Qp& queue, const Wqe& wqe) {
+  const LocalBuffer from = wqe.buffers().front();
+  SgCursor source(queue.domain_keys(), from, TransformDirection::to_wire, MemoryAccess::none);
+  SgCursor target(queue.domain_keys(), {wqe.remote.address, from.length, wqe.remote.key},
+                  TransformDirection::to_memory, MemoryAccess::local_write);
+  for (const SgCursor* side : {&source, &target}) {
+    if (const MkeyStatus mkey_status = side->mkey_status(); mkey_status != MkeyStatus::none) {
+      return status_for(mkey_status);
     }
   }
   for (std::size_t left = from.length; left != 0;) {
     const MutableBytes room = target.space();
     if (!source.read(room)) {
-      return ending_for(source.failure());
+      return status_for(source.failure());
     }
     if (room.empty() || !target.placed(room.size())) {
-      return ending_for(target.failure());
+      return status_for(target.failure());
     }
     left -= room.size();
   }
@@ -36,17 +36,17 @@ Ending copy(Queue& queue, const Work& work) {
 
 }  // namespace
 
-Ending run_offload(Queue& queue, const Work& work) {
-  if (work.opcode == Opcode::copy) {
-    return copy(queue, work);
+WcStatus run_offload(Qp& queue, const Wqe& wqe) {
+  if (wqe.opcode == Opcode::copy) {
+    return copy(queue, wqe);
   }
-  if (MkeyChange* change = change_of(work)) {
-    return ending_of(*change, &MkeyChange::apply);
+  if (MkeyChange* change = change_of(wqe)) {
+    return status_of(*change, &MkeyChange::apply);
   }
-  return work.details != nullptr ? work.details->fault : Ending();
+  return wqe.details != nullptr ? wqe.details->fault : WcStatus();
 }
 
-Ending ending_of(MkeyChange& change, void (MkeyChange::*step)()) {
+WcStatus status_of(MkeyChange& change, void (MkeyChange::*step)()) {
   try {
     (change.*step)();
     return {};
@@ -57,9 +57,9 @@ Ending ending_of(MkeyChange& change, void (MkeyChange::*step)()) {
   }
 }
 
-Ending ending_for(Obstacle obstacle) {
-  return {.status = local_status(obstacle),
-          .why = obstacle == Obstacle::refused ? "" : std::string(explain(obstacle))};
+WcStatus status_for(MkeyStatus mkey_status) {
+  return {.status = local_status(mkey_status),
+          .why = mkey_status == MkeyStatus::refused ? "" : std::string(explain(mkey_status))};
 }
 
 }  // namespace verbline::detail

@@ -5,12 +5,12 @@
 namespace verbline::detail {
 
 /// Has the processor carry out a local request that is not a window's.
-Ending run_offload(Queue& queue, const Work& work);
+WcStatus run_offload(Qp& queue, const Wqe& wqe);
 
 /// Takes a step of a change, which may have become impossible since it was posted.
-Ending ending_of(MkeyChange& change, void (MkeyChange::*step)());
+WcStatus status_of(MkeyChange& change, void (MkeyChange::*step)());
 
 /// How a request ends when that is in the way of one of its own buffers.
-Ending ending_for(Obstacle obstacle);
+WcStatus status_for(MkeyStatus mkey_status);
 
 }  // namespace verbline::detail

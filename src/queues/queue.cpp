@@ -41,8 +41,8 @@ void start_awaited(Request& request, const char* operation) {
     request.fail(empty_handle(operation, "queue pair"));
     return;
   }
-  Queue& queue = *request.queue;
-  const Entry entry(queue.loop());
+  Qp& queue = *request.queue;
+  const WorkerGuard locked(queue.loop());
   if (!queue.device().is_running()) {
     request.fail(stopped_error(operation, Errc::closed));
     return;
@@ -56,19 +56,19 @@ void start_awaited(Request& request, const char* operation) {
 
 }  // namespace
 
-void AwaitedWork::start() { start_awaited(*this, "execute"); }
+void AwaitedSend::start() { start_awaited(*this, "execute"); }
 
 void AwaitedReceive::start() { start_awaited(*this, "receive"); }
 
 void AwaitedRequest::stop(Errc why) {
-  const Entry entry(queue->loop());
+  const WorkerGuard locked(queue->loop());
   if (!done()) {
     queue->cancel(*this, why);
   }
 }
 
-Queue::Queue(Device& device, std::uint32_t number, const QueuePairOptions& options,
-             Attachments attachments, Ref<Receives> receives)
+Qp::Qp(Device& device, std::uint32_t number, const QueuePairOptions& options,
+       Attachments attachments, Ref<RecvQueue> receives)
     : device_(device),
       number_(number),
       options_(options),
@@ -78,11 +78,11 @@ Queue::Queue(Device& device, std::uint32_t number, const QueuePairOptions& optio
       receives_(std::move(receives)),
       dc_(attachments.dc) {}
 
-Error Queue::describe(std::string_view operation, const Error& cause) const {
+Error Qp::describe(std::string_view operation, const Error& cause) const {
   return in_context(fmt::format("{} on queue pair {:#x}", operation, number_), cause);
 }
 
-void Queue::check_unconnected() const {
+void Qp::check_unconnected() const {
   if (state_ != QueuePairState::init) {
     throw describe("connect",
                    make_error(Errc::invalid_argument, "it is in the state {}; reset it first",
@@ -90,39 +90,39 @@ void Queue::check_unconnected() const {
   }
 }
 
-void Queue::check_can_send() const {
+void Qp::check_can_send() const {
   if (state_ == QueuePairState::init) [[unlikely]] {
     throw make_error(Errc::invalid_argument, "it is in the state init; connect it first");
   }
 }
 
-void Queue::check_own_receives() const {
+void Qp::check_own_receives() const {
   if (shares_receives_) [[unlikely]] {
     throw make_error(Errc::invalid_argument, "it takes its receives from a shared queue");
   }
 }
 
-void Queue::post(std::span<const WorkRequest> requests) {
+void Qp::post(std::span<const WorkRequest> requests) {
   check_can_send();
   if (!send_completions_) [[unlikely]] {
     throw make_error(Errc::invalid_argument, "its options name no {}",
                      dc_ ? "completions" : "send_completions");
   }
-  WorkLine posted;
+  WqeList posted;
   for (const WorkRequest& request : requests) {
-    posted.add(make_work(*this, Internals::of(request)));
+    posted.add(make_wqe(*this, Internals::of(request)));
   }
   sends_.post(posted, requests.size());
   state_ == QueuePairState::error ? flush() : advance();
 }
 
-void Queue::post(AwaitedWork& awaited) {
+void Qp::post(AwaitedSend& awaited) {
   check_can_send();
-  sends_.add(Work::Owner(&tie_to_awaiter(make_work(*this, awaited.request), awaited)));
+  sends_.add(Wqe::Owner(&tie_to_awaiter(make_wqe(*this, awaited.request), awaited)));
   state_ == QueuePairState::error ? flush() : advance();
 }
 
-void Queue::post(std::span<const ReceiveWorkRequest> requests) {
+void Qp::post(std::span<const ReceiveWorkRequest> requests) {
   check_own_receives();
   if (!receive_completions_) [[unlikely]] {
     throw make_error(Errc::invalid_argument, "its options name no receive_completions");
@@ -133,7 +133,7 @@ void Queue::post(std::span<const ReceiveWorkRequest> requests) {
   }
 }
 
-void Queue::post(AwaitedReceive& awaited) {
+void Qp::post(AwaitedReceive& awaited) {
   check_own_receives();
   receives_->post(awaited);
   if (state_ == QueuePairState::error) [[unlikely]] {
@@ -143,19 +143,19 @@ void Queue::post(AwaitedReceive& awaited) {
   }
 }
 
-void Queue::cancel(AwaitedRequest& awaited, Errc why) {
-  awaited.work->awaiter = nullptr;
-  awaited.fail(describe(to_string(awaited.work->shown), plain_error(why)));
+void Qp::cancel(AwaitedRequest& awaited, Errc why) {
+  awaited.wqe->awaiter = nullptr;
+  awaited.fail(describe(to_string(awaited.wqe->shown), plain_error(why)));
   enter_error("one of its requests was cancelled");
 }
 
-void Queue::note_drained() {
+void Qp::note_drained() {
   if (!std::exchange(drained_, true)) {
     device_->report(AsyncEvent::Kind::send_queue_drained, number_);
   }
 }
 
-void Queue::check_drained(const char* operation) {
+void Qp::check_drained(const char* operation) {
   refresh();
   if (!drained_) {
     throw describe(operation,
@@ -164,68 +164,68 @@ void Queue::check_drained(const char* operation) {
   }
 }
 
-std::size_t Queue::cancel_posted(std::uint64_t id) {
+std::size_t Qp::cancel_posted(std::uint64_t id) {
   check_drained("cancel_posted");
   std::size_t count = cancel_sent(id);
-  for (Work* work = sends_.next_to_send(); work != nullptr; work = sends_.after(*work)) {
-    if (work->is_posted_as(id)) {
-      work->cancel();
+  for (Wqe* wqe = sends_.next_to_send(); wqe != nullptr; wqe = sends_.after(*wqe)) {
+    if (wqe->is_posted_as(id)) {
+      wqe->cancel();
       ++count;
     }
   }
   return count;
 }
 
-void Queue::resume() {
+void Qp::resume() {
   check_drained("resume");
   on_resumed();
   must_drain_ = drained_ = false;
   advance();
 }
 
-Error Queue::healthy_stream(std::uint16_t id) {
+Error Qp::healthy_stream(std::uint16_t id) {
   return make_error(Errc::invalid_argument, "stream {} is not in error", id);
 }
 
-void Queue::reset_stream(std::uint16_t id) { throw healthy_stream(id); }
+void Qp::reset_stream(std::uint16_t id) { throw healthy_stream(id); }
 
-std::string Queue::failure_of(const Work& work, Status status, std::string_view why) const {
-  return fmt::format("a {} failed with {}", to_string(work.shown), explain(status, why));
+std::string Qp::failure_of(const Wqe& wqe, Status status, std::string_view why) const {
+  return fmt::format("a {} failed with {}", to_string(wqe.shown), explain(status, why));
 }
 
-void Queue::fail_oldest(Status status, std::string_view why) {
-  Work::Owner work = sends_.take_oldest();
-  std::string failure = failure_of(*work, status, why);
-  complete_send(std::move(work), status, why);
+void Qp::fail_oldest(Status status, std::string_view why) {
+  Wqe::Owner wqe = sends_.take_oldest();
+  std::string failure = failure_of(*wqe, status, why);
+  complete_send(std::move(wqe), status, why);
   enter_error(std::move(failure));
 }
 
-void Queue::fail_receive(Work::Owner receive, Status status, std::string_view why) {
+void Qp::fail_receive(Wqe::Owner receive, Status status, std::string_view why) {
   complete_receive(std::move(receive), {.status = status, .opcode = Opcode::receive}, false, why);
   enter_error(fmt::format("a receive failed with {}", explain(status, why)));
 }
 
-void Queue::complete_send(Work::Owner work, Status status, std::string_view why) {
+void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
   const bool moved =
-      status == Status::success && (!is_local(work->opcode) || work->opcode == Opcode::copy);
-  const Completion completion{.id = work->options.id,
+      status == Status::success && (!is_local(wqe->opcode) || wqe->opcode == Opcode::copy);
+  const Completion completion{.id = wqe->options.id,
                               .status = status,
-                              .opcode = work->shown,
-                              .length = moved ? static_cast<std::uint32_t>(work->length) : 0,
+                              .opcode = wqe->shown,
+                              .length = moved ? static_cast<std::uint32_t>(wqe->length) : 0,
                               .queue_pair = number_};
-  if (work->is_awaited) {
-    sends_.places_of_ended().release();
-    tell_awaiter(*work, completion, why);
+  if (wqe->is_awaited) {
+    sends_.slots_of_ended().release();
+    tell_awaiter(*wqe, completion, why);
     return;
   }
   sends_.note_ended();
-  if (!dropping_ && (status != Status::success || work->options.signalled || options_.signal_all)) {
-    send_completions_->add(completion, false, sends_.places_of_ended());
+  if (!dropping_ && (status != Status::success || wqe->options.signalled || options_.signal_all)) {
+    send_completions_->add(completion, false, sends_.slots_of_ended());
   }
 }
 
-void Queue::complete_receive(Work::Owner receive, Completion completion, bool solicited,
-                             std::string_view why) {
+void Qp::complete_receive(Wqe::Owner receive, Completion completion, bool solicited,
+                          std::string_view why) {
   completion.id = receive->options.id;
   completion.queue_pair = number_;
   if (receive->is_awaited) {
@@ -235,15 +235,15 @@ void Queue::complete_receive(Work::Owner receive, Completion completion, bool so
   }
 }
 
-void Queue::tell_awaiter(const Work& work, const Completion& completion, std::string_view why) {
-  if (work.awaiter == nullptr) {
+void Qp::tell_awaiter(const Wqe& wqe, const Completion& completion, std::string_view why) {
+  if (wqe.awaiter == nullptr) {
     return;
   }
   const Status status = completion.status;
   if (status == Status::success) [[likely]] {
     // By members, since wide loads would wait for the stores that have just filled it.
-    Completion& told = work.awaiter->completion;
-    told.id = work.options.id;
+    Completion& told = wqe.awaiter->completion;
+    told.id = wqe.options.id;
     told.opcode = completion.opcode;
     told.length = completion.length;
     told.queue_pair = number_;
@@ -251,13 +251,13 @@ void Queue::tell_awaiter(const Work& work, const Completion& completion, std::st
       told.immediate = completion.immediate;
       told.invalidated_key = completion.invalidated_key;
     }
-    loop().finish(*work.awaiter);
+    loop().finish(*wqe.awaiter);
     return;
   }
-  loop().fail(*work.awaiter, describe(to_string(work.shown), Error(status, explain(status, why))));
+  loop().fail(*wqe.awaiter, describe(to_string(wqe.shown), Error(status, explain(status, why))));
 }
 
-std::string Queue::explain(Status status, std::string_view why) const {
+std::string Qp::explain(Status status, std::string_view why) const {
   if (why.empty() && status == Status::flushed) {
     why = cause_;
   } else if (why.empty()) {
@@ -267,7 +267,7 @@ std::string Queue::explain(Status status, std::string_view why) const {
   return fmt::format("{}: {}", to_string(status), why);
 }
 
-void Queue::enter_error(std::string why) {
+void Qp::enter_error(std::string why) {
   if (std::exchange(state_, QueuePairState::error) == QueuePairState::error) {
     return;
   }
@@ -281,29 +281,29 @@ void Queue::enter_error(std::string why) {
   }
 }
 
-void Queue::flush() {
-  while (Work::Owner work = sends_.take_oldest()) {
-    complete_send(std::move(work), Status::flushed);
+void Qp::flush() {
+  while (Wqe::Owner wqe = sends_.take_oldest()) {
+    complete_send(std::move(wqe), Status::flushed);
   }
-  while (Work::Owner receive = shares_receives_ ? nullptr : receives_->take()) {
+  while (Wqe::Owner receive = shares_receives_ ? nullptr : receives_->take()) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);
   }
 }
 
-void Queue::drop_all(const char* why) noexcept {
+void Qp::drop_all(const char* why) noexcept {
   dropping_ = true;
   enter_error(why);
   dropping_ = false;
-  for (Completions* queue : {send_completions_.get(), receive_completions_.get()}) {
+  for (Cq* queue : {send_completions_.get(), receive_completions_.get()}) {
     if (queue != nullptr) {
       queue->purge(number_);
     }
   }
-  sends_.free_places();
+  sends_.free_slots();
 }
 
-void Queue::reset() {
+void Qp::reset() {
   drop_all("it was reset");
   state_ = QueuePairState::init;
   transport_.reset();
@@ -311,18 +311,18 @@ void Queue::reset() {
   has_lost_peer_ = false;
 }
 
-void Queue::on_worker_stopped() noexcept {
+void Qp::on_worker_stopped() noexcept {
   enter_error("its worker was stopped or destroyed");
   psn_ = random_psn();
 }
 
-void Queue::disown() noexcept {
-  const Entry entry(loop());
+void Qp::disown() noexcept {
+  const WorkerGuard locked(loop());
   drop_all("it was destroyed");
   on_destroyed();
   device_->remove(number_);
   // Requests that have yet to start may still hold it, and are flushed.
-  send_completions_ = receive_completions_ = Ref<Completions>();
+  send_completions_ = receive_completions_ = Ref<Cq>();
 }
 
 }  // namespace verbline::detail

@@ -16,7 +16,7 @@ namespace verbline::detail {
 
 /// What stands behind a `QueuePair`: its state, and the way of each request to its completion. A
 /// derived class carries the requests out, and says how they have ended.
-class Queue : public Counted {
+class Qp : public Counted {
  public:
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] Loop& loop() const noexcept { return device_->loop(); }
@@ -25,7 +25,7 @@ class Queue : public Counted {
   [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
   [[nodiscard]] QueuePairState state() const noexcept { return state_; }
   [[nodiscard]] std::optional<Transport> transport() const noexcept { return transport_; }
-  [[nodiscard]] Receives& receives() const noexcept { return *receives_; }
+  [[nodiscard]] RecvQueue& receives() const noexcept { return *receives_; }
 
   [[nodiscard]] const std::optional<DcRole>& dc() const noexcept { return dc_; }
   [[nodiscard]] virtual const DomainKeys& domain_keys() const noexcept = 0;
@@ -41,7 +41,7 @@ class Queue : public Counted {
   /// `cause`, as the failure of `operation` on this queue pair.
   [[nodiscard]] Error describe(std::string_view operation, const Error& cause) const;
 
-  [[nodiscard]] bool uses(const Completions& queue) const noexcept {
+  [[nodiscard]] bool uses(const Cq& queue) const noexcept {
     return send_completions_.get() == &queue || receive_completions_.get() == &queue;
   }
 
@@ -53,12 +53,12 @@ class Queue : public Counted {
 
   void post(std::span<const WorkRequest> requests);
   void post(std::span<const ReceiveWorkRequest> requests);
-  void post(AwaitedWork& awaited);
+  void post(AwaitedSend& awaited);
   void post(AwaitedReceive& awaited);
   void cancel(AwaitedRequest& awaited, Errc why);
 
   /// Throws if the device cannot carry out a request that has details.
-  virtual void vet(const Work& /*work*/) const {}
+  virtual void validate(const Wqe& /*wqe*/) const {}
 
   /// These two throw unless its send queue is drained.
   std::size_t cancel_posted(std::uint64_t id);
@@ -80,14 +80,14 @@ class Queue : public Counted {
   SendQueue& sends() noexcept { return sends_; }
 
   /// `why` takes the place of what the status alone would explain.
-  void complete_send(Work::Owner work, Status status, std::string_view why = {});
+  void complete_send(Wqe::Owner wqe, Status status, std::string_view why = {});
   void fail_oldest(Status status, std::string_view why = {});
 
   /// One of its own requests has met a wrong field.
   void note_signature_error() noexcept { must_drain_ = options_.signature_pipelining; }
 
   /// Whether `next`, with all before it completed, has to wait for `resume`.
-  bool stops_before(const Work& next) {
+  bool stops_before(const Wqe& next) {
     if (must_drain_ && next.options.fence) [[unlikely]] {
       note_drained();
     }
@@ -95,15 +95,15 @@ class Queue : public Counted {
   }
 
   /// It fills in the id and the queue pair.
-  void complete_receive(Work::Owner receive, Completion completion, bool solicited,
+  void complete_receive(Wqe::Owner receive, Completion completion, bool solicited,
                         std::string_view why = {});
-  void fail_receive(Work::Owner receive, Status status, std::string_view why = {});
+  void fail_receive(Wqe::Owner receive, Status status, std::string_view why = {});
 
  protected:
   /// `receives` is its own queue, or the shared one of `attachments`. A constructor of a derived
   /// class ends by adding it to its device.
-  Queue(Device& device, std::uint32_t number, const QueuePairOptions& options,
-        Attachments attachments, Ref<Receives> receives);
+  Qp(Device& device, std::uint32_t number, const QueuePairOptions& options, Attachments attachments,
+     Ref<RecvQueue> receives);
 
   /// Has the requests that wait carried out. It is `ready_to_send`.
   virtual void advance() = 0;
@@ -127,7 +127,7 @@ class Queue : public Counted {
   void note_drained();
 
   /// As in "a send failed with ...".
-  [[nodiscard]] std::string failure_of(const Work& work, Status status, std::string_view why) const;
+  [[nodiscard]] std::string failure_of(const Wqe& wqe, Status status, std::string_view why) const;
   static Error healthy_stream(std::uint16_t id);
 
   [[nodiscard]] bool must_drain() const noexcept { return must_drain_; }
@@ -146,17 +146,17 @@ class Queue : public Counted {
   void check_own_receives() const;
   void check_drained(const char* operation);
   [[nodiscard]] std::string explain(Status status, std::string_view why = {}) const;
-  void tell_awaiter(const Work& work, const Completion& completion, std::string_view why = {});
+  void tell_awaiter(const Wqe& wqe, const Completion& completion, std::string_view why = {});
   void flush();
 
   Ref<Device> device_;
   std::uint32_t number_;
   std::uint32_t psn_ = random_psn();
   QueuePairOptions options_;
-  Ref<Completions> send_completions_;
-  Ref<Completions> receive_completions_;
+  Ref<Cq> send_completions_;
+  Ref<Cq> receive_completions_;
   bool shares_receives_;
-  Ref<Receives> receives_;
+  Ref<RecvQueue> receives_;
   std::optional<DcRole> dc_;
   SendQueue sends_{options_.send_capacity};
   std::string cause_;

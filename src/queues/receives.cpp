@@ -5,7 +5,7 @@
 
 namespace verbline::detail {
 
-void Receives::post(std::span<const ReceiveWorkRequest> requests) {
+void RecvQueue::post(std::span<const ReceiveWorkRequest> requests) {
   for (const ReceiveWorkRequest& request : requests) {
     check_buffer_count(request.buffers, max_buffers_);
   }
@@ -16,10 +16,10 @@ void Receives::post(std::span<const ReceiveWorkRequest> requests) {
     throw make_error(Errc::queue_full, "the receive queue holds {} of {} requests, and {} came",
                      size_, capacity_, requests.size());
   }
-  Work* first = nullptr;
+  Wqe* first = nullptr;
   for (const ReceiveWorkRequest& request : requests) {
-    Work& receive = *Work::create(request.buffers, request.id).release();
-    works_.push_back(receive);
+    Wqe& receive = *Wqe::create(request.buffers, request.id).release();
+    wqes_.push_back(receive);
     ++size_;
     first = first != nullptr ? first : &receive;
   }
@@ -28,15 +28,15 @@ void Receives::post(std::span<const ReceiveWorkRequest> requests) {
   }
 }
 
-void Receives::post(AwaitedReceive& awaited) {
+void RecvQueue::post(AwaitedReceive& awaited) {
   check_buffer_count(awaited.buffers, max_buffers_);
-  Work& receive = tie_to_awaiter(Work::create(awaited.buffers, 0), awaited);
-  works_.push_back(receive);
+  Wqe& receive = tie_to_awaiter(Wqe::create(awaited.buffers, 0), awaited);
+  wqes_.push_back(receive);
   ++awaited_;
   on_added(receive);
 }
 
-Work::Owner Receives::take(Work& receive) {
+Wqe::Owner RecvQueue::take(Wqe& receive) {
   receive.unlink();
   if (receive.is_awaited) {
     --awaited_;
@@ -44,17 +44,17 @@ Work::Owner Receives::take(Work& receive) {
     limit_ = 0;
     device_->report(AsyncEvent::Kind::receive_limit_reached, number_);
   }
-  return Work::Owner(&receive);
+  return Wqe::Owner(&receive);
 }
 
-void Receives::put_back(Work::Owner receive, Place place) {
+void RecvQueue::put_back(Wqe::Owner receive, Place place) {
   ++(receive->is_awaited ? awaited_ : size_);
-  Work& work = *receive.release();
-  place == Place::first ? works_.push_front(work) : works_.push_back(work);
-  on_added(work);
+  Wqe& wqe = *receive.release();
+  place == Place::first ? wqes_.push_front(wqe) : wqes_.push_back(wqe);
+  on_added(wqe);
 }
 
-void Receives::set_limit(std::size_t count) {
+void RecvQueue::set_limit(std::size_t count) {
   if (count > capacity_) {
     throw make_error(Errc::invalid_argument, "set_limit: {} is more than the capacity of {}", count,
                      capacity_);
@@ -62,11 +62,11 @@ void Receives::set_limit(std::size_t count) {
   limit_ = count;
 }
 
-void Receives::disown() noexcept {
-  const Entry entry(device_->loop());
+void RecvQueue::disown() noexcept {
+  const WorkerGuard locked(device_->loop());
   limit_ = 0;
   destroyed_ = true;
-  device_->for_each_queue([this](Queue& queue) {
+  device_->for_each_queue([this](Qp& queue) {
     if (&queue.receives() == this) {
       queue.enter_error("its shared receive queue was destroyed");
     }

@@ -10,9 +10,9 @@
 namespace verbline::detail {
 
 /// A receive queue: a queue pair's own, or what stands behind a `SharedReceiveQueue`.
-class Receives : public Counted {
+class RecvQueue : public Counted {
  public:
-  Receives(Device& device, std::size_t capacity, std::uint32_t max_buffers) noexcept
+  RecvQueue(Device& device, std::size_t capacity, std::uint32_t max_buffers) noexcept
       : device_(device),
         number_(device.new_number()),
         max_buffers_(max_buffers),
@@ -20,7 +20,7 @@ class Receives : public Counted {
 
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
-  [[nodiscard]] bool empty() const noexcept { return works_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return wqes_.empty(); }
   [[nodiscard]] std::size_t count() const noexcept { return size_ + awaited_; }
   [[nodiscard]] bool has_awaited() const noexcept { return awaited_ != 0; }
 
@@ -32,12 +32,12 @@ class Receives : public Counted {
   void post(AwaitedReceive& awaited);
 
   /// The oldest, or null.
-  Work::Owner take() { return works_.empty() ? nullptr : take(*works_.first()); }
-  Work::Owner take(Work& receive);
+  Wqe::Owner take() { return wqes_.empty() ? nullptr : take(*wqes_.first()); }
+  Wqe::Owner take(Wqe& receive);
 
   /// Returns one whose message never came in full. A card can only take it behind the others.
   enum class Place : std::uint8_t { first, last };
-  void put_back(Work::Owner receive, Place place = Place::first);
+  void put_back(Wqe::Owner receive, Place place = Place::first);
 
   void set_limit(std::size_t count);
 
@@ -45,13 +45,13 @@ class Receives : public Counted {
   void disown() noexcept override;
 
  protected:
-  /// `first` and those after it in `works` have just been added.
-  virtual void on_added(Work& first) = 0;
+  /// `first` and those after it in `wqes` have just been added.
+  virtual void on_added(Wqe& first) = 0;
 
   /// Has the receives that a card has filled taken.
   virtual void collect() {}
 
-  [[nodiscard]] const List<Work>& works() const noexcept { return works_; }
+  [[nodiscard]] const List<Wqe>& wqes() const noexcept { return wqes_; }
 
  private:
   [[nodiscard]] std::size_t room() const noexcept {
@@ -67,7 +67,7 @@ class Receives : public Counted {
   std::size_t awaited_ = 0;
   std::size_t limit_ = 0;
   bool destroyed_ = false;
-  List<Work> works_;
+  List<Wqe> wqes_;
 };
 
 }  // namespace verbline::detail

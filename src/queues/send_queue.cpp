@@ -4,7 +4,7 @@
 
 namespace verbline::detail {
 
-void SendQueue::post(WorkLine& posted, std::size_t count) {
+void SendQueue::post(WqeList& posted, std::size_t count) {
   if (count > capacity_ - taken_) {
     throw make_error(Errc::queue_full,
                      "the send queue has {} of {} places taken, and {} requests came; a place is "

@@ -10,27 +10,27 @@
 namespace verbline::detail {
 
 /// Requests in their order: those that are out, then those that are not. It owns them.
-class WorkLine : Pinned {
+class WqeList : NonMovable {
  public:
-  WorkLine() = default;
-  ~WorkLine() {
+  WqeList() = default;
+  ~WqeList() {
     while (take_oldest() != nullptr) {
     }
   }
 
-  void add(Work::Owner work) noexcept { unsent_.push_back(*work.release()); }
+  void add(Wqe::Owner wqe) noexcept { unsent_.push_back(*wqe.release()); }
 
   /// Moves all of `later` to the end of this line, as not sent.
-  void append(WorkLine& later) noexcept {
+  void append(WqeList& later) noexcept {
     unsent_.splice(later.out_);
     unsent_.splice(later.unsent_);
   }
 
   [[nodiscard]] bool empty() const noexcept { return out_.empty() && unsent_.empty(); }
-  [[nodiscard]] Work* oldest_out() const noexcept { return out_.first(); }
-  [[nodiscard]] Work* next_to_send() const noexcept { return unsent_.first(); }
-  [[nodiscard]] Work* after(const Work& unsent) const noexcept { return unsent_.after(unsent); }
-  [[nodiscard]] const List<Work>& out() const noexcept { return out_; }
+  [[nodiscard]] Wqe* oldest_out() const noexcept { return out_.first(); }
+  [[nodiscard]] Wqe* next_to_send() const noexcept { return unsent_.first(); }
+  [[nodiscard]] Wqe* after(const Wqe& unsent) const noexcept { return unsent_.after(unsent); }
+  [[nodiscard]] const List<Wqe>& out() const noexcept { return out_; }
   void note_sent() noexcept { out_.push_back(*unsent_.pop_front()); }
 
   /// Has all that are out sent again.
@@ -40,29 +40,29 @@ class WorkLine : Pinned {
   }
 
   /// Null if it is empty.
-  Work::Owner take_oldest() noexcept { return take_first(out_.empty() ? unsent_ : out_); }
+  Wqe::Owner take_oldest() noexcept { return take_first(out_.empty() ? unsent_ : out_); }
 
  private:
-  List<Work> out_;
-  List<Work> unsent_;
+  List<Wqe> out_;
+  List<Wqe> unsent_;
 };
 
 /// A queue pair's requests, and the places that the posted ones take.
-class SendQueue : public WorkLine {
+class SendQueue : public WqeList {
  public:
   explicit SendQueue(std::uint32_t capacity) noexcept : capacity_(capacity) {}
 
   /// Takes all `count` of `posted`, or throws `queue_full`.
-  void post(WorkLine& posted, std::size_t count);
+  void post(WqeList& posted, std::size_t count);
 
   // A request that has ended keeps its place until a completion is polled or given to a task.
   void note_ended() noexcept { ++ended_; }
-  Completions::Places places_of_ended() noexcept {
+  Cq::SqSlots slots_of_ended() noexcept {
     return {.taken = &taken_, .count = std::exchange(ended_, 0)};
   }
 
   /// It is empty, and no completion refers to it any more.
-  void free_places() noexcept { taken_ = ended_ = 0; }
+  void free_slots() noexcept { taken_ = ended_ = 0; }
 
  private:
   std::uint32_t capacity_;

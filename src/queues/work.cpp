@@ -10,73 +10,73 @@
 namespace verbline::detail {
 namespace {
 
-Work::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
+Wqe::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
   const std::uint64_t length = length_of(buffers);
   const std::size_t size =
-      sizeof(Work) + (copy ? sizeof(LocalBuffer) + length : buffers.size_bytes());
-  Work::Owner work(new (take_block(size)) Work);
-  work->block_size = static_cast<std::uint32_t>(size);
-  work->length = length;
-  auto* list = reinterpret_cast<LocalBuffer*>(work.get() + 1);
+      sizeof(Wqe) + (copy ? sizeof(LocalBuffer) + length : buffers.size_bytes());
+  Wqe::Owner wqe(new (take_block(size)) Wqe);
+  wqe->block_size = static_cast<std::uint32_t>(size);
+  wqe->length = length;
+  auto* list = reinterpret_cast<LocalBuffer*>(wqe.get() + 1);
   if (copy && length != 0) {
     auto* bytes = reinterpret_cast<std::byte*>(list + 1);
     new (list)
         LocalBuffer(reinterpret_cast<std::uintptr_t>(bytes), static_cast<std::uint32_t>(length), 0);
-    work->buffer_count = 1;
+    wqe->buffer_count = 1;
     for (const LocalBuffer& buffer : buffers) {
       copy_bytes(bytes, bytes_at(buffer.address, buffer.length));
       bytes += buffer.length;
     }
-    return work;
+    return wqe;
   }
   for (const LocalBuffer& buffer : buffers) {
     if (buffer.length != 0) {
-      new (list + work->buffer_count++) LocalBuffer(buffer);
+      new (list + wqe->buffer_count++) LocalBuffer(buffer);
     }
   }
-  return work;
+  return wqe;
 }
 
 }  // namespace
 
-void Work::Deleter::operator()(Work* work) const noexcept {
-  const std::size_t size = work->block_size;
-  work->~Work();
-  give_block(work, size);
+void Wqe::Deleter::operator()(Wqe* wqe) const noexcept {
+  const std::size_t size = wqe->block_size;
+  wqe->~Wqe();
+  give_block(wqe, size);
 }
 
-void Work::DetailsDeleter::operator()(WorkDetails* owned) const noexcept { delete owned; }
+void Wqe::DetailsDeleter::operator()(WqeDetails* owned) const noexcept { delete owned; }
 
-WorkDetails& details_of(Work& work) {
-  if (work.details == nullptr) {
-    work.details.reset(new WorkDetails);
+WqeDetails& details_of(Wqe& wqe) {
+  if (wqe.details == nullptr) {
+    wqe.details.reset(new WqeDetails);
   }
-  return *work.details;
+  return *wqe.details;
 }
 
-Work::Owner Work::create(const RequestFields& request) {
-  Owner work = with_buffers(request.local.list(), request.options.inline_data);
-  work->opcode = work->shown = request.opcode;
-  work->access = request.access;
-  work->immediate = request.immediate;
-  work->options = request.options;
-  work->remote = request.remote;
-  work->operand = request.operand;
-  work->expected = request.expected;
-  return work;
+Wqe::Owner Wqe::create(const RequestFields& request) {
+  Owner wqe = with_buffers(request.local.list(), request.options.inline_data);
+  wqe->opcode = wqe->shown = request.opcode;
+  wqe->access = request.access;
+  wqe->immediate = request.immediate;
+  wqe->options = request.options;
+  wqe->remote = request.remote;
+  wqe->operand = request.operand;
+  wqe->expected = request.expected;
+  return wqe;
 }
 
-Work::Owner Work::create(const BufferList& into, std::uint64_t id) {
-  Owner work = with_buffers(into.list(), false);
-  work->options.id = id;
-  return work;
+Wqe::Owner Wqe::create(const BufferList& into, std::uint64_t id) {
+  Owner wqe = with_buffers(into.list(), false);
+  wqe->options.id = id;
+  return wqe;
 }
 
-Work& tie_to_awaiter(Work::Owner work, AwaitedRequest& awaited) noexcept {
-  work->is_awaited = true;
-  work->awaiter = &awaited;
-  awaited.work = work.release();
-  return *awaited.work;
+Wqe& tie_to_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept {
+  wqe->is_awaited = true;
+  wqe->awaiter = &awaited;
+  awaited.wqe = wqe.release();
+  return *awaited.wqe;
 }
 
 std::uint32_t as_length(std::size_t length) {

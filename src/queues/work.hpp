@@ -10,9 +10,9 @@
 
 namespace verbline::detail {
 
-inline constexpr std::uint32_t most_buffers = 32;
-inline constexpr std::uint32_t most_inline_bytes = 1024;
-inline constexpr std::uint64_t longest_message = std::uint64_t{1} << 31U;
+inline constexpr std::uint32_t max_sge = 32;
+inline constexpr std::uint32_t max_inline_bytes = 1024;
+inline constexpr std::uint64_t max_message = std::uint64_t{1} << 31U;
 
 /// A request that does nothing but complete. No other has this opcode, once it has been decoded.
 inline constexpr Opcode no_operation = Opcode::raw_wqe;
@@ -31,18 +31,18 @@ inline MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept
   return {reinterpret_cast<std::byte*>(address), length};
 }
 
-struct WorkDetails;
+struct WqeDetails;
 
 /// A request in a queue. Its buffers, without the empty ones, follow it in memory, and then the
 /// bytes of an inline request.
-struct Work : Hook<> {
+struct Wqe : Hook<> {
   struct Deleter {
-    void operator()(Work* work) const noexcept;
+    void operator()(Wqe* wqe) const noexcept;
   };
   struct DetailsDeleter {
-    void operator()(WorkDetails* owned) const noexcept;
+    void operator()(WqeDetails* owned) const noexcept;
   };
-  using Owner = std::unique_ptr<Work, Deleter>;
+  using Owner = std::unique_ptr<Wqe, Deleter>;
 
   static Owner create(const RequestFields& request);
   /// A receive.
@@ -87,14 +87,14 @@ struct Work : Hook<> {
   std::uint64_t expected = 0;
   AwaitedRequest* awaiter = nullptr;
   /// Null for most.
-  std::unique_ptr<WorkDetails, DetailsDeleter> details;
+  std::unique_ptr<WqeDetails, DetailsDeleter> details;
 };
 
 /// Takes the first of a list over. Null if there is none.
-inline Work::Owner take_first(List<Work>& list) noexcept { return Work::Owner(list.pop_front()); }
+inline Wqe::Owner take_first(List<Wqe>& list) noexcept { return Wqe::Owner(list.pop_front()); }
 
-/// Makes `work` the entry of an awaited request, and gives it up to the queue that it will go in.
-Work& tie_to_awaiter(Work::Owner work, AwaitedRequest& awaited) noexcept;
+/// Makes `wqe` the entry of an awaited request, and gives it up to the queue that it will go in.
+Wqe& tie_to_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept;
 
 /// Throws `invalid_argument` if it does not fit.
 std::uint32_t as_length(std::size_t length);

@@ -13,18 +13,18 @@
 namespace verbline::detail {
 
 /// How a request ends that software has dealt with.
-struct Ending {
+struct WcStatus {
   Status status = Status::success;
   /// More than the status says, or nothing.
   std::string why{};
 };
 
 /// What only some requests have.
-struct WorkDetails {
+struct WqeDetails {
   /// Something that a device keeps with a request.
-  class Baggage : Pinned {
+  class DeviceState : NonMovable {
    public:
-    virtual ~Baggage() = default;
+    virtual ~DeviceState() = default;
   };
 
   /// Of one that configures or invalidates an mkey.
@@ -33,16 +33,16 @@ struct WorkDetails {
   bool is_one_call = false;
   /// Of a raw WQE: its bytes if a card could take them, and what software makes of it.
   std::vector<std::byte> wqe;
-  Ending fault;
+  WcStatus fault;
   std::optional<DcAddress> target;
-  std::unique_ptr<Baggage> baggage;
+  std::unique_ptr<DeviceState> device_state;
 };
 
-/// Gives `work` details, if it has none yet.
-WorkDetails& details_of(Work& work);
+/// Gives `wqe` details, if it has none yet.
+WqeDetails& details_of(Wqe& wqe);
 
-inline MkeyChange* change_of(const Work& work) noexcept {
-  return work.details != nullptr && work.details->change ? &*work.details->change : nullptr;
+inline MkeyChange* change_of(const Wqe& wqe) noexcept {
+  return wqe.details != nullptr && wqe.details->change ? &*wqe.details->change : nullptr;
 }
 
 }  // namespace verbline::detail

@@ -21,7 +21,7 @@ void check_inline(const RequestFields& request, std::uint32_t max_inline) {
   }
 }
 
-void check_offloads(const Queue& queue, std::string_view what) {
+void check_offloads(const Qp& queue, std::string_view what) {
   if (!queue.options().offloads) {
     throw make_error(Errc::invalid_argument, "{} needs a queue pair with the option offloads",
                      what);
@@ -43,15 +43,15 @@ MkeyConfig config_of(const RequestFields& request) {
   return config;
 }
 
-Work::Owner make_configure(const Queue& queue, const RequestFields& request) {
+Wqe::Owner make_configure(const Qp& queue, const RequestFields& request) {
   std::shared_ptr<MkeyState> mkey = queue.domain_keys().find_mkey(request.remote.key);
   if (mkey == nullptr) {
     throw make_error(Errc::invalid_argument, "the key {:#x} is no mkey of this domain",
                      request.remote.key);
   }
-  Work::Owner work = Work::create(
-      {.opcode = request.opcode, .remote = request.remote, .options = request.options});
-  WorkDetails& details = details_of(*work);
+  Wqe::Owner wqe =
+      Wqe::create({.opcode = request.opcode, .remote = request.remote, .options = request.options});
+  WqeDetails& details = details_of(*wqe);
   details.is_one_call = !std::holds_alternative<const MkeyConfig*>(request.attachment);
   const Layout& layout =
       details.change.emplace(std::move(mkey), config_of(request)).settings().layout;
@@ -63,20 +63,20 @@ Work::Owner make_configure(const Queue& queue, const RequestFields& request) {
                      "{} has {} entries, which need a max_inline of {}, and that is {}",
                      layout.name(), layout.entries().size(), (16 * needed) - 4, max_inline);
   }
-  return work;
+  return wqe;
 }
 
-Work::Owner make_copy(const RequestFields& request) {
+Wqe::Owner make_copy(const RequestFields& request) {
   const std::uint64_t length = length_of(request.local.list());
-  if (length == 0 || length > longest_message || length != request.operand) {
+  if (length == 0 || length > max_message || length != request.operand) {
     throw make_error(Errc::invalid_argument,
                      "from has {} bytes and to has {}; they need one length, of 1 byte to 2 GiB",
                      length, request.operand);
   }
-  return Work::create(request);
+  return Wqe::create(request);
 }
 
-Work::Owner make_raw(const Queue& queue, const RequestFields& request) {
+Wqe::Owner make_raw(const Qp& queue, const RequestFields& request) {
   DecodedWqe decoded =
       decode_wqe(std::get<Bytes>(request.attachment), {.queue_pair = queue.number(),
                                                        .max_buffers = queue.options().max_buffers,
@@ -84,28 +84,28 @@ Work::Owner make_raw(const Queue& queue, const RequestFields& request) {
                                                        .is_dc = queue.dc().has_value()});
   decoded.request.local = decoded.buffers;
   decoded.request.options.id = request.options.id;
-  Work::Owner work = Work::create(decoded.request);
-  work->shown = Opcode::raw_wqe;
-  work->stream = decoded.request.stream;
-  WorkDetails& details = details_of(*work);
+  Wqe::Owner wqe = Wqe::create(decoded.request);
+  wqe->shown = Opcode::raw_wqe;
+  wqe->stream = decoded.request.stream;
+  WqeDetails& details = details_of(*wqe);
   details.wqe.assign(decoded.bytes.begin(), decoded.bytes.end());
   if (!decoded.fault.empty()) {
     details.fault = {.status = Status::local_operation_error, .why = std::move(decoded.fault)};
   }
   if (request.target == nullptr) {
-    return work;
+    return wqe;
   }
   details.target.emplace(request.target->descriptor(), decoded.dc_key);
-  if (work->opcode != no_operation && decoded.dc_number != request.target->number()) {
-    work->opcode = no_operation;
+  if (wqe->opcode != no_operation && decoded.dc_number != request.target->number()) {
+    wqe->opcode = no_operation;
     details.fault = {.status = Status::retries_exceeded,
                      .why = fmt::format("the WQE names the DC target {:#x}, and its address {:#x}",
                                         decoded.dc_number, request.target->number())};
   }
-  return work;
+  return wqe;
 }
 
-Work::Owner make_offload(const Queue& queue, const RequestFields& request) {
+Wqe::Owner make_offload(const Qp& queue, const RequestFields& request) {
   check_offloads(queue, "it");
   if (request.opcode == Opcode::configure_mkey) {
     return make_configure(queue, request);
@@ -113,19 +113,19 @@ Work::Owner make_offload(const Queue& queue, const RequestFields& request) {
   return request.opcode == Opcode::copy ? make_copy(request) : make_raw(queue, request);
 }
 
-Work::Owner make_plain(const Queue& queue, const RequestFields& request) {
+Wqe::Owner make_plain(const Qp& queue, const RequestFields& request) {
   check_buffer_count(request.local, queue.options().max_buffers);
-  Work::Owner work = Work::create(request);
+  Wqe::Owner wqe = Wqe::create(request);
   if (request.opcode == Opcode::local_invalidate) [[unlikely]] {
     if (std::shared_ptr<MkeyState> mkey = queue.domain_keys().find_mkey(request.remote.key)) {
       check_offloads(queue, "invalidating an mkey");
-      details_of(*work).change.emplace(std::move(mkey));
+      details_of(*wqe).change.emplace(std::move(mkey));
     }
   }
-  return work;
+  return wqe;
 }
 
-void address(const Queue& queue, const RequestFields& request, Work& work) {
+void address(const Qp& queue, const RequestFields& request, Wqe& wqe) {
   if (!queue.dc()) {
     throw Error(Errc::invalid_argument, "only a DC initiator's requests name a target or a stream");
   }
@@ -133,45 +133,45 @@ void address(const Queue& queue, const RequestFields& request, Work& work) {
     throw Error(Errc::invalid_argument, "a DC initiator binds no windows");
   }
   if (request.opcode != Opcode::raw_wqe) {
-    work.stream = request.stream;
+    wqe.stream = request.stream;
   }
-  if (work.stream != 0 && !queue.dc()->streams) {
+  if (wqe.stream != 0 && !queue.dc()->streams) {
     throw make_error(Errc::invalid_argument, "the stream is {}, and its options have no streams",
-                     work.stream);
+                     wqe.stream);
   }
   if (request.target == nullptr) {
-    if (!is_local(work.opcode)) {
+    if (!is_local(wqe.opcode)) {
       throw make_error(Errc::invalid_argument, "a {} names no target; see WorkRequest::to",
-                       to_string(work.opcode));
+                       to_string(wqe.opcode));
     }
-  } else if (std::optional<DcAddress>& target = details_of(work).target; !target) {
+  } else if (std::optional<DcAddress>& target = details_of(wqe).target; !target) {
     target = *request.target;
   }
 }
 
 }  // namespace
 
-Work::Owner make_work(const Queue& queue, const RequestFields& request) {
+Wqe::Owner make_wqe(const Qp& queue, const RequestFields& request) {
   if (request.options.inline_data) {
     check_inline(request, queue.options().max_inline);
   }
-  Work::Owner work;
+  Wqe::Owner wqe;
   if (request.opcode < Opcode::configure_mkey) [[likely]] {
-    work = make_plain(queue, request);
+    wqe = make_plain(queue, request);
   } else {
     try {
-      work = make_offload(queue, request);
+      wqe = make_offload(queue, request);
     } catch (const Error& error) {
       throw in_context(to_string(request.opcode), error);
     }
   }
   if (queue.dc() || request.target != nullptr || request.stream != 0) [[unlikely]] {
-    address(queue, request, *work);
+    address(queue, request, *wqe);
   }
-  if (work->details != nullptr) [[unlikely]] {
-    queue.vet(*work);
+  if (wqe->details != nullptr) [[unlikely]] {
+    queue.validate(*wqe);
   }
-  return work;
+  return wqe;
 }
 
 }  // namespace verbline::detail

@@ -16,22 +16,22 @@ constexpr std::chrono::seconds rest(1);
 
 }  // namespace
 
-Channel::Channel(Loop& loop, Wire& wire)
+LinkDriver::LinkDriver(Loop& loop, EstablishedLink& established_link)
     : loop_(&loop),
-      link_(std::move(wire.link)),
+      link_(std::move(established_link.link)),
       traits_(link_->traits()),
-      output_(link_.get()),
-      process_(std::move(wire.process)) {
+      tx_queue_(link_.get()),
+      process_(std::move(established_link.process)) {
   poll_cost_ = traits_.poll_cost;
   link_->attach(loop, *this);
-  rest_.emplace(loop, *this);
+  trim_timer_.emplace(loop, *this);
   if (process_ != nullptr) {
     watch(loop.events(), process_->exit_fd(), EPOLLIN, For::link);
   }
   stay_awake();
 }
 
-std::size_t Channel::poll() {
+std::size_t LinkDriver::poll() {
   try {
     std::size_t done = link_->poll();
     if (done != 0) {
@@ -51,7 +51,7 @@ std::size_t Channel::poll() {
   }
 }
 
-void Channel::flush() {
+void LinkDriver::flush() {
   try {
     if (dirty_) {
       pump();
@@ -61,82 +61,82 @@ void Channel::flush() {
   }
 }
 
-std::size_t Channel::pump() {
-  const std::size_t before = output_.frames_sent();
-  output_.refill();
+std::size_t LinkDriver::pump() {
+  const std::size_t before = tx_queue_.frames_sent();
+  tx_queue_.refill();
   bool drained = false;
   do {
     dirty_ = false;
-    output_.begin_round();
+    tx_queue_.begin_round();
     produce();
     drained = link_->flush();
     // What was asked for up to here has had its chance.
     dirty_ = false;
-    on_flushed(drained && !output_.has_control());
+    on_flushed(drained && !tx_queue_.has_control());
     if (!has_link()) {
       return 1;
     }
     // Flushing makes room in a buffered link.
-  } while (drained && traits_.buffered && output_.was_refused() && !output_.is_spent());
-  const bool is_full = !dirty_ && (!drained || (output_.was_refused() && !traits_.buffered));
-  stalls_ += is_full && (!short_of_room_ || output_.frames_sent() != before) ? 1U : 0U;
+  } while (drained && traits_.buffered && tx_queue_.was_refused() && !tx_queue_.is_spent());
+  const bool is_full = !dirty_ && (!drained || (tx_queue_.was_refused() && !traits_.buffered));
+  stalls_ += is_full && (!short_of_room_ || tx_queue_.frames_sent() != before) ? 1U : 0U;
   short_of_room_ = is_full;
-  dirty_ |= !drained || output_.was_refused() || output_.is_spent();
+  dirty_ |= !drained || tx_queue_.was_refused() || tx_queue_.is_spent();
   if (!dirty_ || short_of_room_) {
     Hook<Flushing>::unlink();
   }
   stay_awake();
-  return output_.frames_sent() - before;
+  return tx_queue_.frames_sent() - before;
 }
 
-bool Channel::try_park() {
+bool LinkDriver::try_park() {
   if (working_ || peer_is_dead_ || (dirty_ && !short_of_room_) || !link_->try_park(dirty_)) {
     return false;
   }
-  has_stirred_ = rest_->is_running();
-  if (!dirty_ && link_->is_swollen()) {
-    rest_->start(rest);
+  was_active_ = trim_timer_->is_running();
+  if (!dirty_ && link_->has_trimmable_memory()) {
+    trim_timer_->start(rest);
   }
   return true;
 }
 
-void Channel::on_rest_over() {
+void LinkDriver::on_trim_timer() {
   if (is_active() || dirty_) {
     return;
   }
-  if (std::exchange(has_stirred_, false)) {
-    rest_->start(rest);
+  if (std::exchange(was_active_, false)) {
+    trim_timer_->start(rest);
   } else {
-    link_->shrink();
-    on_rested();
+    link_->trim();
+    on_trimmed();
   }
 }
 
-bool Channel::on_activity() noexcept {
+bool LinkDriver::on_activity() noexcept {
   const bool news = !is_active();
   stay_awake();
   return news;
 }
 
-bool Channel::on_event(std::uint32_t /*events*/) {
+bool LinkDriver::on_event(std::uint32_t /*events*/) {
   unwatch();
   grace_.emplace(*loop_, *this).start(grace_after_exit);
   return on_activity();
 }
 
-void Channel::give_up_after(Clock::duration delay) {
+void LinkDriver::give_up_after(Clock::duration delay) {
   // A forked child shares the loop's alarm with its parent.
-  if (!grace_ && !origin_.forked()) {
+  if (!grace_ && !generation_.forked()) {
     grace_.emplace(*loop_, *this).start(delay);
   }
 }
 
-void Channel::on_grace_over() {
+void LinkDriver::on_grace_over() {
   peer_is_dead_ = true;
   stay_awake();
 }
 
-void Channel::break_off() noexcept {
+void LinkDriver::break_off() noexcept {
   try {
     throw;
   } catch (const Error& error) {
@@ -146,22 +146,22 @@ void Channel::break_off() noexcept {
   }
 }
 
-void Channel::hang_up() noexcept {
+void LinkDriver::hang_up() noexcept {
   if (!has_link()) {
     return;
   }
-  if (!origin_.forked()) {
+  if (!generation_.forked()) {
     link_->flush();
-    output_.begin_round();
+    tx_queue_.begin_round();
     link_->flush();
   }
-  output_.close();
-  inflow_.discard_rest();
+  tx_queue_.close();
+  rx_state_.discard_rest();
   link_.reset();
   unwatch();
   process_.reset();
   grace_.reset();
-  rest_.reset();
+  trim_timer_.reset();
   dirty_ = working_ = false;
   Loop::retire(*this);
 }

@@ -19,7 +19,7 @@
 namespace verbline::detail {
 
 /// What a handshake yields.
-struct Wire {
+struct EstablishedLink {
   std::unique_ptr<Link> link;
   /// The peer, if it is on this host and can be watched.
   std::shared_ptr<const Process> process;
@@ -50,12 +50,12 @@ Body body_of(const FrameHeader& header, Bytes payload) {
 
 /// Drives one link within a loop: polls it, gives it frames when it has room, parks it, and notices
 /// when its peer is gone. What the frames mean is the derived class's business.
-class Channel : public Poller, protected FrameSink, Watch {
+class LinkDriver : public Poller, protected FrameSink, Watch {
  public:
   /// One that has hung up already.
-  explicit Channel(Loop& loop) noexcept : loop_(&loop), output_(nullptr) {}
-  Channel(Loop& loop, Wire& wire);
-  ~Channel() override { unwatch(); }
+  explicit LinkDriver(Loop& loop) noexcept : loop_(&loop), tx_queue_(nullptr) {}
+  LinkDriver(Loop& loop, EstablishedLink& established_link);
+  ~LinkDriver() override { unwatch(); }
 
   [[nodiscard]] bool has_link() const noexcept { return link_ != nullptr; }
 
@@ -65,8 +65,8 @@ class Channel : public Poller, protected FrameSink, Watch {
   [[nodiscard]] Link& link() const noexcept { return *link_; }
 
   [[nodiscard]] const LinkTraits& traits() const noexcept { return traits_; }
-  Output& output() noexcept { return output_; }
-  Inflow& inflow() noexcept { return inflow_; }
+  TxQueue& tx_queue() noexcept { return tx_queue_; }
+  RxState& rx_state() noexcept { return rx_state_; }
 
   /// How often the link has been full.
   [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
@@ -76,8 +76,8 @@ class Channel : public Poller, protected FrameSink, Watch {
 
   /// Sends a small frame that never has to wait for room.
   void control(FrameHeader header, Bytes payload = {}) {
-    output_.control(header, payload);
-    if (traits_.buffered || output_.has_control()) {
+    tx_queue_.control(header, payload);
+    if (traits_.buffered || tx_queue_.has_control()) {
       want_to_send();
     }
   }
@@ -113,7 +113,7 @@ class Channel : public Poller, protected FrameSink, Watch {
   virtual void on_polled() = 0;
 
   /// The link has been idle for a while, after heavy use.
-  virtual void on_rested() noexcept {}
+  virtual void on_trimmed() noexcept {}
 
   /// The link is of no more use. This must call `hang_up`.
   virtual void on_broken(const Error& cause) = 0;
@@ -130,35 +130,35 @@ class Channel : public Poller, protected FrameSink, Watch {
   bool prepare_to_park() final { return link_->prepare_to_park(dirty_); }
   bool try_park() final;
 
-  void on_payload(Bytes more) final { inflow_.deliver(more); }
-  MutableBytes payload_space() final { return inflow_.space(); }
-  void on_placed(std::size_t count) final { inflow_.placed(count); }
-  bool on_payload_fault() final { return inflow_.fault(); }
+  void on_payload(Bytes more) final { rx_state_.deliver(more); }
+  MutableBytes payload_space() final { return rx_state_.space(); }
+  void on_placed(std::size_t count) final { rx_state_.placed(count); }
+  bool on_payload_fault() final { return rx_state_.fault(); }
   bool on_activity() noexcept final;
 
   bool on_event(std::uint32_t events) final;
   void on_grace_over();
-  void on_rest_over();
+  void on_trim_timer();
   std::size_t pump();
   void break_off() noexcept;
 
   Loop* loop_ = nullptr;
   std::unique_ptr<Link> link_;
   LinkTraits traits_;
-  Output output_;
-  Inflow inflow_;
+  TxQueue tx_queue_;
+  RxState rx_state_;
   /// Whether there may be something to send, and whether that only waits for room.
   bool dirty_ = false;
   bool short_of_room_ = false;
   bool working_ = false;
   bool peer_is_dead_ = false;
-  /// Whether it has been active since `rest_` was started.
-  bool has_stirred_ = false;
+  /// Whether it has been active since `trim_timer_` was started.
+  bool was_active_ = false;
   std::uint64_t stalls_ = 0;
   std::shared_ptr<const Process> process_;
-  std::optional<MemberTimer<Channel, &Channel::on_grace_over>> grace_;
-  std::optional<MemberTimer<Channel, &Channel::on_rest_over>> rest_;
-  Origin origin_;
+  std::optional<MemberTimer<LinkDriver, &LinkDriver::on_grace_over>> grace_;
+  std::optional<MemberTimer<LinkDriver, &LinkDriver::on_trim_timer>> trim_timer_;
+  ForkGeneration generation_;
 };
 
 }  // namespace verbline::detail

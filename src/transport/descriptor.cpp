@@ -10,7 +10,7 @@
 namespace verbline {
 namespace {
 
-constexpr std::size_t longest_text = std::size_t{1} << 20U;
+constexpr std::size_t max_text = std::size_t{1} << 20U;
 
 /// A token that was given in place of a file's name must not end up in a log.
 std::string name_of(const std::filesystem::path& path) {
@@ -28,17 +28,17 @@ Descriptor::Descriptor(detail::DescriptorData data)
     : data_(std::make_shared<const detail::DescriptorData>(std::move(data))) {}
 
 Descriptor Descriptor::parse(std::string_view text) {
-  if (text.size() > longest_text) {
+  if (text.size() > max_text) {
     throw detail::make_error(Errc::bad_descriptor,
                              "this is too large to be a descriptor: it has more than {} MiB",
-                             longest_text >> 20U);
+                             max_text >> 20U);
   }
   return Descriptor(detail::decode_payload(detail::read_token(text)));
 }
 
 Descriptor Descriptor::load(const std::filesystem::path& path) {
   try {
-    return parse(detail::read_up_to(path, longest_text + 1));
+    return parse(detail::read_up_to(path, max_text + 1));
   } catch (const Error& error) {
     throw detail::in_context("load descriptor from " + name_of(path), error);
   }

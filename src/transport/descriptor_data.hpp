@@ -18,7 +18,7 @@ namespace verbline::detail {
 
 /// How to reach a worker.
 struct WorkerAddress {
-  static constexpr std::size_t most_addresses = 32;
+  static constexpr std::size_t max_addresses = 32;
 
   bool operator==(const WorkerAddress&) const = default;
 
@@ -32,8 +32,8 @@ struct WorkerAddress {
 };
 
 /// Where a queue pair on a card is, as in `QueuePairParameters`.
-struct CardPort {
-  bool operator==(const CardPort&) const = default;
+struct PortAddress {
+  bool operator==(const PortAddress&) const = default;
 
   std::array<std::byte, 16> gid{};
   std::uint16_t lid = 0;
@@ -41,8 +41,8 @@ struct CardPort {
   std::uint32_t read_depth = 0;
 };
 
-void encode(Encoder& out, const CardPort& port);
-void decode(Decoder& in, CardPort& port);
+void encode(Encoder& out, const PortAddress& port);
+void decode(Decoder& in, PortAddress& port);
 
 struct DescriptorData {
   bool operator==(const DescriptorData&) const = default;
@@ -67,7 +67,7 @@ struct DescriptorData {
   std::uint32_t queue_pair = 0;
   std::uint32_t psn = 0;
   /// If it is on a card. Its number and PSN are the two above.
-  std::optional<CardPort> card{};
+  std::optional<PortAddress> card{};
   /// For a DC target only.
   std::uint64_t dc_key = 0;
 };

@@ -26,7 +26,7 @@ constexpr std::uint8_t worker_record = 0x81;
 constexpr std::uint8_t secret_record = 0x82;
 constexpr std::uint8_t grant_record = 0x83;
 constexpr std::uint8_t queue_pair_record = 0x84;
-constexpr std::uint8_t card_record = 0x85;
+constexpr std::uint8_t port_record = 0x85;
 constexpr std::uint8_t dc_key_record = 0x86;
 
 constexpr unsigned strict_flag = 1;
@@ -72,7 +72,7 @@ void get_address(Decoder& body, IpAddress::Family family, WorkerAddress& worker)
   std::ranges::copy(body.bytes(v4 ? IpAddress::v4_size : address.bytes.size()),
                     address.bytes.begin());
   address.scope = v4 ? 0 : body.number<std::uint32_t>();
-  if (worker.addresses.size() < WorkerAddress::most_addresses) {
+  if (worker.addresses.size() < WorkerAddress::max_addresses) {
     worker.addresses.push_back(address);
   }
 }
@@ -104,7 +104,7 @@ void put_queue_pair(Encoder& out, const DescriptorData& data) {
   if (data.card) {
     Encoder port;
     encode(port, *data.card);
-    put_record(out, card_record, port.view());
+    put_record(out, port_record, port.view());
   }
   if (data.kind == Descriptor::Kind::dc_target) {
     put_record(out, dc_key_record, bytes_of(data.dc_key));
@@ -143,7 +143,7 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
       data.queue_pair = body.number<std::uint32_t>();
       data.psn = body.number<std::uint32_t>();
       break;
-    case card_record:
+    case port_record:
       decode(body, data.card.emplace());
       break;
     case dc_key_record:
@@ -158,14 +158,14 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
 
 }  // namespace
 
-void encode(Encoder& out, const CardPort& port) {
+void encode(Encoder& out, const PortAddress& port) {
   out.bytes(port.gid);
   out.number(port.lid);
   out.number(port.mtu);
   out.number(port.read_depth);
 }
 
-void decode(Decoder& in, CardPort& port) {
+void decode(Decoder& in, PortAddress& port) {
   port.gid = in.array<sizeof port.gid>();
   port.lid = in.number<std::uint16_t>();
   port.mtu = in.number<std::uint16_t>();
@@ -216,7 +216,7 @@ DescriptorData decode_payload(Bytes payload) {
       seen[grant_record] != (data.kind == Descriptor::Kind::grant) ||
       seen[queue_pair_record] != data.has_queue() ||
       seen[dc_key_record] != (data.kind == Descriptor::Kind::dc_target) ||
-      (seen[card_record] && !seen[queue_pair_record])) {
+      (seen[port_record] && !seen[queue_pair_record])) {
     throw malformed("its records are not those of its kind");
   }
   return data;

@@ -57,8 +57,8 @@ std::string with_checksum(std::string_view text) {
   return fmt::format("{}-{}", text, to_base32(sha256(bytes_of(text))).substr(0, checksum_symbols));
 }
 
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-bool is_alphanumeric(char letter) { return is_digit(letter) || (letter >= 'a' && letter <= 'z'); }
+bool is_digit(char desc) { return desc >= '0' && desc <= '9'; }
+bool is_alphanumeric(char desc) { return is_digit(desc) || (desc >= 'a' && desc <= 'z'); }
 
 /// A text in lower case, with its wrapping undone: whatever lies between two letters, digits or
 /// hyphens is dropped if it is blank or holds a line break, and otherwise becomes one `stray`.
@@ -110,15 +110,15 @@ class Unwrapped {
     std::size_t gap_start = 0;
     for (std::size_t at = 0; at < text.size(); ++at) {
       const bool upper = text[at] >= 'A' && text[at] <= 'Z';
-      const char letter = upper ? static_cast<char>(text[at] - 'A' + 'a') : text[at];
-      if (!is_alphanumeric(letter) && letter != '-') {
+      const char desc = upper ? static_cast<char>(text[at] - 'A' + 'a') : text[at];
+      if (!is_alphanumeric(desc) && desc != '-') {
         continue;
       }
       const std::string_view gap = text.substr(gap_start, at - gap_start);
       if (!is_wrapping(gap)) {
         push(stray, gap.size() > 1);
       }
-      push(letter, !gap.empty() && !text_.ends_with(stray));
+      push(desc, !gap.empty() && !text_.ends_with(stray));
       gap_start = at + 1;
     }
     push(stray, true);
@@ -130,8 +130,8 @@ class Unwrapped {
            (gap.find_first_of("\r\n") != npos && gap.find('\0') == npos);
   }
 
-  void push(char letter, bool after_gap) {
-    text_ += letter;
+  void push(char desc, bool after_gap) {
+    text_ += desc;
     after_gap_.push_back(after_gap);
   }
 

@@ -18,7 +18,7 @@ namespace verbline::detail {
 enum class Direction : std::uint8_t { to_peer, from_peer };
 
 /// Memory that the other side may copy to or from by itself, unless `key` is zero.
-struct Exposure {
+struct RemoteKey {
   std::uint64_t address = 0;
   std::uint64_t key = 0;
 };
@@ -35,8 +35,8 @@ enum class CopyResult : std::uint8_t {
 class DirectAccess : public KeyIssuer {
  public:
   /// The most that one copy moves. Closing a key may wait for one such copy by the kernel.
-  static constexpr std::size_t largest_copy = 512 * kib;
-  static constexpr std::size_t most_ranges = 256;
+  static constexpr std::size_t max_copy = 512 * kib;
+  static constexpr std::size_t max_ranges = 256;
 
   enum class Use : std::uint8_t { kernel, mapped };
 

@@ -21,7 +21,7 @@ class DmaJob : public Hook<DmaJob> {
     undone,   ///< None of it was written, if it is a write.
   };
 
-  DmaJob(Direction way, Exposure memory) noexcept : direction(way), remote(memory) {}
+  DmaJob(Direction direction, RemoteKey memory) noexcept : direction(direction), remote(memory) {}
   virtual ~DmaJob() = default;
 
   /// Up to `limit` of the next bytes, and their offset in `remote`. They are none only at the end.
@@ -33,7 +33,7 @@ class DmaJob : public Hook<DmaJob> {
   virtual void on_end(End end) = 0;
 
   Direction direction;
-  Exposure remote;
+  RemoteKey remote;
 
   // The device's own
   std::uint32_t in_flight = 0;
@@ -49,7 +49,7 @@ class Dma {
 
   /// Opens exactly `memory`, which is not empty, to this peer alone. The key is zero if that cannot
   /// be done. What it gives never works again once it is closed.
-  virtual Exposure expose(Bytes memory, Access rights) = 0;
+  virtual RemoteKey expose(Bytes memory, Access rights) = 0;
 
   /// Closes those keys. It may outlive the link.
   [[nodiscard]] virtual std::shared_ptr<KeyIssuer> issuer() const = 0;

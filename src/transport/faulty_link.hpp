@@ -32,8 +32,10 @@ class FaultyLink final : public Link, FrameSink {
   std::size_t poll() override { return holding_ ? 0 : inner_->poll(); }
   bool prepare_to_park(bool wants_room) override { return inner_->prepare_to_park(wants_room); }
   bool try_park(bool wants_room) override { return holding_ || inner_->try_park(wants_room); }
-  [[nodiscard]] bool is_swollen() const noexcept override { return inner_->is_swollen(); }
-  void shrink() noexcept override { inner_->shrink(); }
+  [[nodiscard]] bool has_trimmable_memory() const noexcept override {
+    return inner_->has_trimmable_memory();
+  }
+  void trim() noexcept override { inner_->trim(); }
   Fd take_file() override { return inner_->take_file(); }
 
  private:

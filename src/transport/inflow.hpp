@@ -11,9 +11,9 @@
 namespace verbline::detail {
 
 /// Where a frame's payload goes.
-class Landing {
+class RxSink {
  public:
-  virtual ~Landing() = default;
+  virtual ~RxSink() = default;
 
   /// Room for the next bytes. If there is none, they are discarded.
   virtual MutableBytes space() = 0;
@@ -35,63 +35,63 @@ class Landing {
 };
 
 /// Leads a payload that may arrive bit by bit to its landing.
-class Inflow {
+class RxState {
  public:
   /// With no landing, the payload is discarded.
-  void begin(Landing* landing, std::size_t size, Bytes start) {
-    landing_ = landing;
+  void begin(RxSink* sink, std::size_t size, Bytes start) {
+    sink_ = sink;
     left_ = size;
     deliver(start);
   }
 
   void deliver(Bytes more) {
     left_ -= more.size();
-    while (!more.empty() && landing_ != nullptr) {
-      const MutableBytes room = landing_->space();
+    while (!more.empty() && sink_ != nullptr) {
+      const MutableBytes room = sink_->space();
       const std::size_t count = std::min(room.size(), more.size());
       if (count == 0) {
         break;
       }
-      if (!landing_->is_room_checked()) [[likely]] {
+      if (!sink_->is_room_checked()) [[likely]] {
         copy_bytes(room.data(), more.first(count));
       } else if (!checked_copy(room.data(), more.first(count))) {
-        landing_->placed(0);
-        landing_->on_fault();
+        sink_->placed(0);
+        sink_->on_fault();
         break;
       }
-      landing_->placed(count);
+      sink_->placed(count);
       more = more.subspan(count);
     }
     end_if_whole();
   }
 
   MutableBytes space() {
-    const MutableBytes room = landing_ != nullptr ? landing_->space() : MutableBytes();
+    const MutableBytes room = sink_ != nullptr ? sink_->space() : MutableBytes();
     lent_ = !room.empty();
     return room;
   }
 
   void placed(std::size_t count) {
     if (lent_) {
-      landing_->placed(count);
+      sink_->placed(count);
     }
     left_ -= count;
     end_if_whole();
   }
 
-  /// As `Landing::on_fault`.
-  bool fault() { return landing_ != nullptr && landing_->on_fault(); }
+  /// As `RxSink::on_fault`.
+  bool fault() { return sink_ != nullptr && sink_->on_fault(); }
 
-  void discard_rest() noexcept { landing_ = nullptr; }
+  void discard_rest() noexcept { sink_ = nullptr; }
 
  private:
   void end_if_whole() {
-    if (left_ == 0 && landing_ != nullptr) {
-      std::exchange(landing_, nullptr)->frame_ended();
+    if (left_ == 0 && sink_ != nullptr) {
+      std::exchange(sink_, nullptr)->frame_ended();
     }
   }
 
-  Landing* landing_ = nullptr;
+  RxSink* sink_ = nullptr;
   std::size_t left_ = 0;
   bool lent_ = false;
 };

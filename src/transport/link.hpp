@@ -40,14 +40,14 @@ constexpr FrameHeader frame(Type type, std::uint64_t word = 0, std::size_t size 
 }
 
 /// The frames whose type is `type`, whose word equals `word` in the bits of `mask`, and which have
-/// at least `least_size` bytes.
+/// at least `min_size` bytes.
 struct FramePattern {
   [[nodiscard]] bool fits(const FrameHeader& header) const noexcept {
-    return header.type == type && ((header.word ^ word) & mask) == 0 && header.size >= least_size;
+    return header.type == type && ((header.word ^ word) & mask) == 0 && header.size >= min_size;
   }
 
   std::uint8_t type = 0;
-  std::uint16_t least_size = 0;
+  std::uint16_t min_size = 0;
   std::uint64_t word = 0;
   std::uint64_t mask = 0;
 };
@@ -94,12 +94,12 @@ class FrameSink {
 struct LinkTraits {
   /// The most that `Link::reserve` gives. A card's link cuts larger frames into segments.
   [[nodiscard]] std::size_t max_reserve() const noexcept {
-    return transport == Transport::verbs ? whole_frame_limit : largest_frame;
+    return transport == Transport::verbs ? whole_frame_limit : max_frame;
   }
 
   Transport transport = Transport::tcp;
   /// The largest payload of one frame.
-  std::size_t largest_frame = 0;
+  std::size_t max_frame = 0;
   /// The longest message that is best sent without asking the receiver first.
   std::size_t eager_limit = 0;
   /// Whether frames stay in this process until `flush`.
@@ -110,7 +110,7 @@ struct LinkTraits {
 
 /// An ordered, reliable stream of frames to and from one peer. It belongs to one worker, and
 /// destroying it hangs up.
-class Link : Pinned {
+class Link : NonMovable {
  public:
   explicit Link(const LinkTraits& traits) noexcept : traits_(traits) {}
   virtual ~Link() = default;
@@ -154,8 +154,8 @@ class Link : Pinned {
 
   /// Whether traffic has left it with much memory that an idle link does not need, and how to give
   /// that back. It is parked for both.
-  [[nodiscard]] virtual bool is_swollen() const noexcept { return false; }
-  virtual void shrink() noexcept {}
+  [[nodiscard]] virtual bool has_trimmable_memory() const noexcept { return false; }
+  virtual void trim() noexcept {}
 
   /// Null if the link has no way round its frames.
   [[nodiscard]] virtual std::shared_ptr<DirectAccess> direct_access() const { return nullptr; }

@@ -11,7 +11,7 @@ namespace verbline::detail {
 
 /// The word in which an accessor tells the owner of mapped memory that it is inside an access.
 /// Zero means that it is not.
-struct AccessAnnouncement {
+struct AccessHazard {
   static constexpr unsigned entry_shift = 16;
   static constexpr std::uint64_t max_entries = 1U << 14U;
   /// The owner issues no heavy barrier, so the accessor fences for itself.
@@ -38,19 +38,16 @@ class MappedKey {
  public:
   MappedKey() = default;
   MappedKey(std::uint64_t key, std::size_t index, const std::atomic<std::uint64_t>& entry,
-            std::atomic<std::uint64_t>& announcement, bool owner_fences) noexcept
+            std::atomic<std::uint64_t>& hazard, bool owner_fences) noexcept
       : key_(key),
-        tag_((index << AccessAnnouncement::entry_shift) |
-             (owner_fences ? 0 : AccessAnnouncement::fenced)),
+        tag_((index << AccessHazard::entry_shift) | (owner_fences ? 0 : AccessHazard::fenced)),
         entry_(&entry),
-        announcement_(&announcement) {}
+        hazard_(&hazard) {}
 
   [[nodiscard]] bool is_open() const noexcept { return entry_->load() == key_; }
 
   /// Whether closing the key, if it was opened for mapped access, issues a heavy barrier.
-  [[nodiscard]] bool owner_fences() const noexcept {
-    return (tag_ & AccessAnnouncement::fenced) == 0;
-  }
+  [[nodiscard]] bool owner_fences() const noexcept { return (tag_ & AccessHazard::fenced) == 0; }
 
   /// One of the two ranges is the peer's. `size` is not zero. A copy of 1, 2, 4 or 8 bytes is one
   /// store. A longer one may store some bytes twice, as `memcpy` does.
@@ -73,10 +70,10 @@ class MappedKey {
 
   // The assembly reads these by their offsets.
   std::uint64_t key_ = 0;
-  /// The part of the announcement that does not depend on the thread.
+  /// The part of the hazard that does not depend on the thread.
   std::uint64_t tag_ = 0;
   const std::atomic<std::uint64_t>* entry_ = nullptr;
-  [[maybe_unused]] std::atomic<std::uint64_t>* announcement_ = nullptr;
+  [[maybe_unused]] std::atomic<std::uint64_t>* hazard_ = nullptr;
 };
 
 }  // namespace verbline::detail

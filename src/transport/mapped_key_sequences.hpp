@@ -38,12 +38,12 @@ namespace verbline::detail {
   "or %c[tag](%[self]), %[status]\n" \
   "or %[thread], %[status]\n" \
   "js .Lrefused%=\n" \
-  "mov %c[announcement](%[self]), %[scratch]\n" \
+  "mov %c[hazard](%[self]), %[scratch]\n" \
   "mov %[status], (%[scratch])\n" \
   "test %[fenced], %k[status]\n" \
-  "jz .Lannounced%=\n" \
+  "jz .Lpublished%=\n" \
   "lock orq $0, (%[scratch])\n" \
-  ".Lannounced%=:\n" \
+  ".Lpublished%=:\n" \
   VERBLINE_RSEQ_CHECK_KEY
 
 // The kernel reads the last descriptor when it next preempts the thread, and kills the process if
@@ -57,7 +57,7 @@ namespace verbline::detail {
 // The signature that must precede an abort handler is the operand of an undefined instruction.
 #define VERBLINE_RSEQ_END \
   ".Lcommitted%=:\n" \
-  "mov %c[announcement](%[self]), %[scratch]\n" \
+  "mov %c[hazard](%[self]), %[scratch]\n" \
   "movq $0, (%[scratch])\n" \
   VERBLINE_RSEQ_DISARM \
   ".pushsection __rseq_failure, \"ax?\", @progbits\n" \
@@ -75,9 +75,9 @@ namespace verbline::detail {
 #define VERBLINE_RSEQ_INPUTS \
   [self] "r"(this), [thread] "m"(rseq_thread_tag), [area] "r"(__rseq_offset), \
   [key] "i"(offsetof(MappedKey, key_)), [entry] "i"(offsetof(MappedKey, entry_)), \
-  [tag] "i"(offsetof(MappedKey, tag_)), [announcement] "i"(offsetof(MappedKey, announcement_)), \
+  [tag] "i"(offsetof(MappedKey, tag_)), [hazard] "i"(offsetof(MappedKey, hazard_)), \
   [rseq_cs] "i"(offsetof(struct rseq, rseq_cs)), [cpu_id] "i"(offsetof(struct rseq, cpu_id)), \
-  [fenced] "i"(AccessAnnouncement::fenced), [signature] "i"(RSEQ_SIG)
+  [fenced] "i"(AccessHazard::fenced), [signature] "i"(RSEQ_SIG)
 
 // NOLINTBEGIN(misc-const-correctness, readability-non-const-parameter): the assembly writes them.
 template <class Word>

@@ -4,8 +4,8 @@
 
 namespace verbline::detail {
 
-void Output::control(FrameHeader header, Bytes payload) {
-  if (sealed_ || origin_.forked()) {
+void TxQueue::control(FrameHeader header, Bytes payload) {
+  if (sealed_ || generation_.forked()) {
     return;
   }
   header.size = static_cast<std::uint32_t>(payload.size());
@@ -19,13 +19,13 @@ void Output::control(FrameHeader header, Bytes payload) {
   refused_ = true;
 }
 
-void Output::close() noexcept {
+void TxQueue::close() noexcept {
   sealed_ = true;
   link_ = nullptr;
   waiting_.clear();
 }
 
-void Output::begin_round() {
+void TxQueue::begin_round() {
   while (!waiting_.empty()) {
     const Control& frame = waiting_.front();
     if (!link_->put(frame.header, Bytes(frame.payload).first(frame.header.size))) {
@@ -36,7 +36,7 @@ void Output::begin_round() {
   refused_ = !waiting_.empty();
 }
 
-bool Output::gather(FrameHeader header, std::span<const Bytes> parts) {
+bool TxQueue::gather(FrameHeader header, std::span<const Bytes> parts) {
   if (!is_open()) {
     return false;
   }
@@ -47,7 +47,7 @@ bool Output::gather(FrameHeader header, std::span<const Bytes> parts) {
   return !refused_;
 }
 
-std::byte* Output::reserve(std::size_t size) {
+std::byte* TxQueue::reserve(std::size_t size) {
   if (!is_open()) {
     return nullptr;
   }
@@ -56,7 +56,7 @@ std::byte* Output::reserve(std::size_t size) {
   return space;
 }
 
-void Output::commit(FrameHeader header) {
+void TxQueue::commit(FrameHeader header) {
   link_->commit(header);
   count(header);
 }

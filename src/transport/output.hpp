@@ -13,11 +13,11 @@ namespace verbline::detail {
 
 /// The way out of a link. Frames leave in the order in which they are accepted. Control frames are
 /// always accepted, and others only while there is room and the present round has not had its fill.
-class Output {
+class TxQueue {
  public:
-  static constexpr std::size_t largest_control = 48;
+  static constexpr std::size_t max_control = 48;
 
-  explicit Output(Link* link) noexcept : link_(link), sealed_(link == nullptr) {}
+  explicit TxQueue(Link* link) noexcept : link_(link), sealed_(link == nullptr) {}
 
   /// Whoever calls this in answer to a peer must bound how many such frames can wait.
   void control(FrameHeader header, Bytes payload);
@@ -33,7 +33,7 @@ class Output {
   [[nodiscard]] bool is_sealed() const noexcept { return sealed_; }
 
   /// Sends one more control frame after `seal`.
-  void postscript(FrameHeader header) {
+  void control_after_seal(FrameHeader header) {
     sealed_ = link_ == nullptr;
     control(header, {});
     sealed_ = true;
@@ -70,7 +70,7 @@ class Output {
 
   struct Control {
     FrameHeader header;
-    std::array<std::byte, largest_control> payload{};
+    std::array<std::byte, max_control> payload{};
   };
 
   void count(FrameHeader header) noexcept {
@@ -82,7 +82,7 @@ class Output {
   Fifo<Control> waiting_;
   std::ptrdiff_t allowance_ = allowance;
   std::size_t frames_sent_ = 0;
-  Origin origin_;
+  ForkGeneration generation_;
   bool refused_ = false;
   bool sealed_;
 };

@@ -7,7 +7,8 @@ namespace verbline::detail::ucx {
 
 std::string built_against() { return {}; }
 
-std::unique_ptr<Station> Station::open(Hub& /*hub*/, std::span<const std::string> /*interfaces*/) {
+std::unique_ptr<UcpWorker> UcpWorker::open(WorkerTables& /*tables*/,
+                                           std::span<const std::string> /*interfaces*/) {
   throw Error(
       Errc::unsupported,
       "this build has no UCX component; install libucx-dev, and build with VERBLINE_UCX=ON");

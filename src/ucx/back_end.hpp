@@ -11,17 +11,17 @@
 #include "transport/ip_address.hpp"
 
 // All that the rest of the library sees of UCX. It needs no header of UCX's. Use it under the
-// baton.
+// worker lock.
 
 namespace verbline::detail::ucx {
 
 /// The version of UCX that this was built against, or nothing if it was left out. It loads nothing.
 std::string built_against();
 
-/// A peer that waits at a `Port`. Destroying it unanswered rejects it.
-class Caller : Pinned {
+/// A peer that waits at a `UcpListener`. Destroying it unanswered rejects it.
+class UcpConnRequest : NonMovable {
  public:
-  virtual ~Caller() = default;
+  virtual ~UcpConnRequest() = default;
 
   [[nodiscard]] virtual IpAddress address() const noexcept = 0;
 
@@ -30,24 +30,25 @@ class Caller : Pinned {
 };
 
 /// A UCP listener. It goes before its station, and rejects every caller that is unanswered then.
-class Port : Pinned {
+class UcpListener : NonMovable {
  public:
-  virtual ~Port() = default;
+  virtual ~UcpListener() = default;
 
   [[nodiscard]] virtual IpAddress address() const = 0;
 
   /// The oldest, or null.
-  virtual std::unique_ptr<Caller> take_caller() = 0;
+  virtual std::unique_ptr<UcpConnRequest> take_caller() = 0;
 };
 
 /// A worker's UCP context and UCP worker. Destroy it after the hub has shut down.
-class Station : Pinned {
+class UcpWorker : NonMovable {
  public:
   /// Loads UCX, the first time, or throws `unsupported`. If there are `interfaces`, UCX is kept to
   /// them unless its own settings name devices.
-  static std::unique_ptr<Station> open(Hub& hub, std::span<const std::string> interfaces);
+  static std::unique_ptr<UcpWorker> open(WorkerTables& tables,
+                                         std::span<const std::string> interfaces);
 
-  virtual ~Station() = default;
+  virtual ~UcpWorker() = default;
 
   virtual UcxAddress address() = 0;
 
@@ -55,8 +56,8 @@ class Station : Pinned {
   virtual UcxKey expose(MutableBytes memory) = 0;
 
   /// `called` outlives the port, and is notified of each caller.
-  virtual std::unique_ptr<Port> listen(const IpAddress& address, const UcxOptions& options,
-                                       Condition& called) = 0;
+  virtual std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,
+                                              Condition& called) = 0;
 
   /// These return at once. The connection's first `flush` tells whether the peer is there.
   virtual Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) = 0;

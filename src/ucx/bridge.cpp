@@ -10,12 +10,10 @@
 namespace verbline::detail::ucx {
 namespace {
 
-constexpr LinkTraits link_traits{.transport = Transport::ucx,
-                                 .largest_frame = 1 * mib,
-                                 .eager_limit = 64 * kib,
-                                 .buffered = true};
+constexpr LinkTraits link_traits{
+    .transport = Transport::ucx, .max_frame = 1 * mib, .eager_limit = 64 * kib, .buffered = true};
 
-Error ending_of(ucs_status_t status, bool was_established) {
+Error status_of(ucs_status_t status, bool was_established) {
   const char* text = ucp().status_string(status);
   if (!was_established) {
     return make_error(status == UCS_ERR_REJECTED ? Errc::rejected : Errc::unreachable,
@@ -26,35 +24,35 @@ Error ending_of(ucs_status_t status, bool was_established) {
 
 }  // namespace
 
-Bridge::Bridge(Ucp& station, ucp_ep_h endpoint, Manner manner)
+UcpLink::UcpLink(UcpWorkerImpl& ucp_worker, ucp_ep_h endpoint, LinkFlags flags)
     : Link(link_traits),
-      station_(&station),
+      ucp_worker_(&ucp_worker),
       endpoint_(endpoint),
       is_anonymous_(endpoint == nullptr),
-      is_established_(!manner.is_caller),
-      greeting_left_(manner.skips_greeting ? 4 : 0),
-      counted_(manner.is_caller ? 1 : 0) {}
+      is_established_(!flags.is_caller),
+      greeting_left_(flags.skips_greeting ? 4 : 0),
+      counted_(flags.is_caller ? 1 : 0) {}
 
-Bridge::~Bridge() {
+UcpLink::~UcpLink() {
   while (Job* job = awaited_.pop_front()) {
     job->then = nullptr;
   }
   if (is_anonymous_ || endpoint_ != nullptr) {
-    station_->forget(endpoint_);
+    ucp_worker_->forget(endpoint_);
   }
-  if (station_->is_inherited()) {
+  if (ucp_worker_->is_inherited()) {
     return;
   }
-  for (const auto& [id, offer] : offers_) {
-    discard(*station_, offer);
+  for (const auto& [id, pending_recv] : pending_recvs_) {
+    discard(*ucp_worker_, pending_recv);
   }
   if (endpoint_ != nullptr) {
     close(*job_of(0), UCP_EP_CLOSE_FLAG_FORCE);
   }
 }
 
-void Bridge::close(Job& job, std::uint32_t flags) {
-  station_->forget(endpoint_);
+void UcpLink::close(Job& job, std::uint32_t flags) {
+  ucp_worker_->forget(endpoint_);
   keys_.clear();
   ucp_request_param_t param = job.for_send();
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
@@ -66,29 +64,29 @@ void Bridge::close(Job& job, std::uint32_t flags) {
     result = ucp().ep_close_nbx(endpoint_, &param);
   }
   endpoint_ = nullptr;
-  station_->follow(job, result);
+  ucp_worker_->follow(job, result);
 }
 
-void Bridge::attach(Loop& /*loop*/, FrameSink& sink) { sink_ = &sink; }
+void UcpLink::attach(Loop& /*loop*/, FrameSink& sink) { sink_ = &sink; }
 
-std::byte* Bridge::reserve(std::size_t size) {
+std::byte* UcpLink::reserve(std::size_t size) {
   scratch_.resize(std::max<std::size_t>(size, 1));
   return scratch_.data();
 }
 
-Bridge::SharedJob Bridge::job_of(std::size_t size, std::span<const Bytes> parts) {
+UcpLink::SharedJob UcpLink::job_of(std::size_t size, std::span<const Bytes> parts) {
   auto job = std::make_shared<Job>(size);
   copy_joined(job->bytes().data(), parts);
   return job;
 }
 
-void Bridge::await(Job& job, std::function<void(Job&)> then) {
+void UcpLink::await(Job& job, std::function<void(Job&)> then) {
   job.then = std::move(then);
   awaited_.push_back(job);
 }
 
-bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
-  if (station_->is_inherited()) {
+bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
+  if (ucp_worker_->is_inherited()) {
     return true;
   }
   // Those that are read as a whole come in one part.
@@ -99,26 +97,26 @@ bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
     case FrameType::stream:
       queue_whole(header, parts);
       break;
-    case FrameType::announce:
-    case FrameType::active_announce:
-      queue_announced(header, payload);
+    case FrameType::rts:
+    case FrameType::am_rts:
+      queue_rendezvous(header, payload);
       break;
     case FrameType::data:
       on_data(header, parts);
       break;
-    case FrameType::abandon:
-      on_abandon(header.word);
+    case FrameType::cancel:
+      on_cancel(header.word);
       break;
-    case FrameType::ready:
-      on_ready(header.word);
+    case FrameType::cts:
+      on_cts(header.word);
       break;
     case FrameType::pause:
       // The connection has no memory for a message that UCX cannot send again.
-      hand_in({frame(FrameType::abandon, header.word)});
+      queue_arrival({frame(FrameType::cancel, header.word)});
       break;
-    case FrameType::done:
-      if (const std::optional<Offer> offer = take_offer(header.word)) {
-        discard(*station_, *offer);
+    case FrameType::ats:
+      if (const std::optional<PendingRecv> pending_recv = take_pending_recv(header.word)) {
+        discard(*ucp_worker_, *pending_recv);
       }
       break;
     case FrameType::import:
@@ -140,11 +138,11 @@ bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
       ++counted_;
       break;
     case FrameType::ping:
-      barriers_.push_back({frame(FrameType::pong, counted_), last_departure_});
+      barriers_.push_back({frame(FrameType::pong, counted_), last_send_});
       break;
-    case FrameType::end:
+    case FrameType::fin:
       if ((header.flags & flag::graceful) != 0) {
-        barriers_.push_back({frame(FrameType::end, counted_, 0, flag::graceful), last_departure_});
+        barriers_.push_back({frame(FrameType::fin, counted_, 0, flag::graceful), last_send_});
       }
       break;
     default:
@@ -155,12 +153,12 @@ bool Bridge::gather(FrameHeader header, std::span<const Bytes> parts) {
   return true;
 }
 
-bool Bridge::has_due_barrier() const noexcept {
+bool UcpLink::has_due_barrier() const noexcept {
   return !barriers_.empty() && !failure_ &&
-         (unfinished_.empty() || unfinished_.begin()->first > barriers_.front().departures);
+         (unfinished_.empty() || unfinished_.begin()->first > barriers_.front().pending_sends);
 }
 
-void Bridge::pass_barriers() {
+void UcpLink::pass_barriers() {
   while (has_due_barrier()) {
     const FrameHeader answer = barriers_.front().answer;
     barriers_.pop_front();
@@ -171,34 +169,34 @@ void Bridge::pass_barriers() {
         return;
       }
       is_established_ = true;
-      hand_in({answer});
+      queue_arrival({answer});
     });
-    if (answer.type == static_cast<std::uint8_t>(FrameType::end)) {
+    if (answer.type == static_cast<std::uint8_t>(FrameType::fin)) {
       take_stream();
       close(*job, 0);
     } else {
       const ucp_request_param_t param = job->for_send();
-      station_->follow(*job, ucp().ep_flush_nbx(endpoint_, &param));
+      ucp_worker_->follow(*job, ucp().ep_flush_nbx(endpoint_, &param));
     }
   }
 }
 
-void Bridge::hand_in(Arrival arrival) {
+void UcpLink::queue_arrival(Arrival arrival) {
   arrivals_.push_back(std::move(arrival));
   sink_->on_activity();
 }
 
-void Bridge::fail(ucs_status_t status) noexcept {
+void UcpLink::fail(ucs_status_t status) noexcept {
   failure_ = failure_.value_or(status);
   sink_->on_activity();
 }
 
-bool Bridge::has_answer() const noexcept {
+bool UcpLink::has_answer() const noexcept {
   return !answers_.empty() && !answers_.front().job->is_running() && !failure_;
 }
 
-std::size_t Bridge::poll() {
-  constexpr std::size_t most_a_poll = 256;
+std::size_t UcpLink::poll() {
+  constexpr std::size_t max_per_poll = 256;
   pass_barriers();
   for (; has_answer(); answers_.pop_front()) {
     arrivals_.push_back(std::move(answers_.front()));
@@ -210,18 +208,18 @@ std::size_t Bridge::poll() {
     }
   }
   std::size_t count = 0;
-  for (; count < most_a_poll && !arrivals_.empty(); ++count, arrivals_.pop_front()) {
+  for (; count < max_per_poll && !arrivals_.empty(); ++count, arrivals_.pop_front()) {
     if (!sink_->on_frame(arrivals_.front().header, arrivals_.front().payload)) {
       return count + 1;
     }
   }
   if (count == 0 && failure_) {
-    throw ending_of(*failure_, is_established_);
+    throw status_of(*failure_, is_established_);
   }
   return count;
 }
 
-bool Bridge::try_park(bool /*wants_room*/) {
+bool UcpLink::try_park(bool /*wants_room*/) {
   return !has_due_barrier() && arrivals_.empty() && !has_answer() &&
          std::ranges::max(credit_due_) == 0 && !failure_;
 }

@@ -15,29 +15,29 @@
 namespace verbline::detail::ucx {
 
 /// A message that UCX holds until it is received. One of the first two is set.
-struct Offer {
+struct PendingRecv {
   ucp_tag_message_h tagged = nullptr;
   void* payload = nullptr;
   std::size_t size = 0;
 };
 
 /// Lets its sender go on, and keeps none of it.
-void discard(Ucp& station, const Offer& offer);
+void discard(UcpWorkerImpl& ucp_worker, const PendingRecv& pending_recv);
 
 /// A link that plays a Verbline peer. It turns the frames of a connection into calls of UCP, and
 /// what UCP delivers into frames, so none of them reaches the wire. Since it copies whatever it is
 /// given, every operation can be cancelled as on any other link.
 ///
 /// One without an endpoint carries the messages whose senders UCX does not name.
-class Bridge final : public Link {
+class UcpLink final : public Link {
  public:
-  struct Manner {
+  struct LinkFlags {
     bool is_caller = false;
     bool skips_greeting = false;
   };
 
-  Bridge(Ucp& station, ucp_ep_h endpoint, Manner manner);
-  ~Bridge() override;
+  UcpLink(UcpWorkerImpl& ucp_worker, ucp_ep_h endpoint, LinkFlags flags);
+  ~UcpLink() override;
 
   void attach(Loop& loop, FrameSink& sink) override;
   std::byte* reserve(std::size_t size) override;
@@ -51,8 +51,8 @@ class Bridge final : public Link {
 
   // For its station
 
-  void announce_tagged(ucp_tag_message_h message, const ucp_tag_recv_info_t& info);
-  void announce_active(AmId id, Bytes header, void* payload, std::size_t size);
+  void offer_tagged(ucp_tag_message_h message, const ucp_tag_recv_info_t& info);
+  void offer_active(AmId id, Bytes header, void* payload, std::size_t size);
   void deliver_active(AmId id, Bytes header, Bytes payload);
   void take_stream();
   void fail(ucs_status_t status) noexcept;
@@ -62,7 +62,7 @@ class Bridge final : public Link {
 
  private:
   /// The credit for the messages that UCX has not finished with.
-  static constexpr std::size_t most_unfinished = 8 * mib;
+  static constexpr std::size_t max_unfinished = 8 * mib;
 
   using SharedJob = std::shared_ptr<Job>;
 
@@ -74,7 +74,7 @@ class Bridge final : public Link {
   };
 
   /// A message or a part of the stream, until UCX has it.
-  struct Departure {
+  struct PendingSend {
     FrameHeader header;
     SharedJob job;
     /// The connection's name for it, if it was announced.
@@ -84,10 +84,10 @@ class Bridge final : public Link {
     std::uint64_t number = 0;
   };
 
-  /// A `ping` or a graceful `end`, which waits for the departures before it.
+  /// A `ping` or a graceful `fin`, which waits for the departures before it.
   struct Barrier {
     FrameHeader answer;
-    std::uint64_t departures = 0;
+    std::uint64_t pending_sends = 0;
   };
 
   struct Key {
@@ -102,7 +102,7 @@ class Bridge final : public Link {
 
   /// Has `then` called when `job` ends, unless this bridge has gone by then.
   void await(Job& job, std::function<void(Job&)> then);
-  void hand_in(Arrival arrival);
+  void queue_arrival(Arrival arrival);
   [[nodiscard]] bool has_due_barrier() const noexcept;
   void pass_barriers();
   void close(Job& job, std::uint32_t flags);
@@ -110,15 +110,15 @@ class Bridge final : public Link {
 
   // Messages and the stream, in bridge_messages.cpp
   void queue_whole(const FrameHeader& header, std::span<const Bytes> parts);
-  void queue_announced(const FrameHeader& header, Bytes payload);
+  void queue_rendezvous(const FrameHeader& header, Bytes payload);
   void on_data(const FrameHeader& header, std::span<const Bytes> parts);
-  void on_abandon(std::uint64_t id);
-  void send_departures();
+  void on_cancel(std::uint64_t id);
+  void issue_sends();
   std::size_t& credit_due_for(const FrameHeader& header) noexcept;
-  ucs_status_ptr_t send(const Departure& departure);
-  void announce(FrameHeader header, const Offer& offer, Bytes head);
-  std::optional<Offer> take_offer(std::uint64_t id);
-  void on_ready(std::uint64_t id);
+  ucs_status_ptr_t send(const PendingSend& pending_send);
+  void rts(FrameHeader header, const PendingRecv& pending_recv, Bytes head);
+  std::optional<PendingRecv> take_pending_recv(std::uint64_t id);
+  void on_cts(std::uint64_t id);
 
   // One-sided access, in bridge_memory.cpp
   void on_import(std::uint64_t id);
@@ -127,29 +127,29 @@ class Bridge final : public Link {
   void on_atomic(const FrameHeader& header, Bytes payload);
   void answer_with(const SharedJob& job, FrameHeader header);
 
-  Ucp* station_;
+  UcpWorkerImpl* ucp_worker_;
   /// Null once it is being closed.
   ucp_ep_h endpoint_;
   bool is_anonymous_;
   FrameSink* sink_ = nullptr;
   std::vector<std::byte> scratch_;
-  List<Job, Bridge> awaited_;
+  List<Job, UcpLink> awaited_;
   bool is_established_;
   std::optional<ucs_status_t> failure_;
 
   std::deque<Arrival> arrivals_;
-  std::map<std::uint64_t, Offer> offers_;
+  std::map<std::uint64_t, PendingRecv> pending_recvs_;
   std::size_t greeting_left_;
 
-  std::deque<Departure> departures_;
+  std::deque<PendingSend> pending_sends_;
   /// The number and the id of each that is still wanted, and that UCX has not finished with.
   std::map<std::uint64_t, std::uint64_t> unfinished_;
-  std::uint64_t last_departure_ = 0;
+  std::uint64_t last_send_ = 0;
   std::deque<Barrier> barriers_;
   /// The frames that a `pong` confirms.
   std::uint64_t counted_;
   /// For each `CreditKind` but notices, which a UCX peer does not have.
-  std::array<std::size_t, 3> credit_due_{most_unfinished, most_unfinished, stream_window};
+  std::array<std::size_t, 3> credit_due_{max_unfinished, max_unfinished, stream_window};
 
   std::map<std::uint64_t, Key> keys_;
   std::uint64_t last_key_ = 0;

@@ -31,7 +31,7 @@ ucp_request_param_t Job::for_payload() noexcept {
   return param;
 }
 
-void Job::follow(ucs_status_ptr_t result, List<Job, Ucp>& running) {
+void Job::follow(ucs_status_ptr_t result, List<Job, UcpWorkerImpl>& running) {
   // It is null for a success, a small negative number for a failure, and otherwise a request.
   const auto number = reinterpret_cast<std::intptr_t>(result);
   if (number <= 0 && number >= UCS_ERR_LAST) {
@@ -50,7 +50,7 @@ void Job::on_end(void* request, ucs_status_t status, void* job) noexcept {
   std::shared_ptr<Job> last;
   if (--ended.running_ == 0) {
     last = std::move(ended.self_);
-    ended.Hook<Ucp>::unlink();
+    ended.Hook<UcpWorkerImpl>::unlink();
   }
   ended.note(status);
 }

@@ -11,15 +11,15 @@
 
 namespace verbline::detail::ucx {
 
-class Bridge;
-class Ucp;
+class UcpLink;
+class UcpWorkerImpl;
 
 /// Calls of UCP, with the buffer that they use. UCX cannot take a call back, so a job keeps itself
 /// until all have ended, whatever becomes of the operation or the connection that it is for.
 class Job : public std::enable_shared_from_this<Job>,
-            public Hook<Ucp>,
-            public Hook<Bridge>,
-            Pinned {
+            public Hook<UcpWorkerImpl>,
+            public Hook<UcpLink>,
+            NonMovable {
  public:
   explicit Job(std::size_t size = 0);
 
@@ -33,7 +33,7 @@ class Job : public std::enable_shared_from_this<Job>,
   [[nodiscard]] ucp_request_param_t for_payload() noexcept;
 
   /// Takes what such a call has returned.
-  void follow(ucs_status_ptr_t result, List<Job, Ucp>& running);
+  void follow(ucs_status_ptr_t result, List<Job, UcpWorkerImpl>& running);
 
   /// UCX has been destroyed, and will never end it.
   void abandon() noexcept { self_.reset(); }

@@ -8,7 +8,7 @@
 namespace verbline::detail::ucx {
 namespace {
 
-constexpr std::size_t most_waiting = 1024;
+constexpr std::size_t max_waiting = 1024;
 
 IpAddress from(const sockaddr_storage& storage) noexcept {
   return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
@@ -16,7 +16,7 @@ IpAddress from(const sockaddr_storage& storage) noexcept {
 
 class UcpPort;
 
-class UcpCaller final : public Caller, public Hook<> {
+class UcpCaller final : public UcpConnRequest, public Hook<> {
  public:
   UcpCaller(UcpPort& port, ucp_conn_request_h request) noexcept : port_(&port), request_(request) {
     ucp_conn_request_attr_t facts{};
@@ -38,17 +38,18 @@ class UcpCaller final : public Caller, public Hook<> {
   IpAddress address_;
 };
 
-class UcpPort final : public Port {
+class UcpPort final : public UcpListener {
  public:
-  UcpPort(Ucp& station, const IpAddress& address, const UcxOptions& options, Condition& called)
-      : station_(&station), options_(options), called_(&called) {
+  UcpPort(UcpWorkerImpl& ucp_worker, const IpAddress& address, const UcxOptions& options,
+          Condition& called)
+      : ucp_worker_(&ucp_worker), options_(options), called_(&called) {
     sockaddr_storage storage{};
     ucp_listener_params_t params{};
     params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
     params.sockaddr.addrlen = address.store(storage);
     params.sockaddr.addr = reinterpret_cast<const sockaddr*>(&storage);
     params.conn_handler = {.cb = on_request, .arg = this};
-    const ucs_status_t status = ucp().listener_create(station.worker(), &params, &listener_);
+    const ucs_status_t status = ucp().listener_create(ucp_worker.worker(), &params, &listener_);
     const std::string doing = "listen on ucx://" + to_string(address);
     if (status == UCS_ERR_BUSY) {
       throw system_error(doing, EADDRINUSE);
@@ -58,7 +59,7 @@ class UcpPort final : public Port {
 
   ~UcpPort() override {
     unanswered_.for_each([](UcpCaller& caller) { caller.reject(); });
-    if (!station_->is_inherited()) {
+    if (!ucp_worker_->is_inherited()) {
       ucp().listener_destroy(listener_);
     }
   }
@@ -70,11 +71,11 @@ class UcpPort final : public Port {
     return from(facts.sockaddr);
   }
 
-  std::unique_ptr<Caller> take_caller() override {
+  std::unique_ptr<UcpConnRequest> take_caller() override {
     if (waiting_.empty()) {
       return nullptr;
     }
-    std::unique_ptr<Caller> oldest = std::move(waiting_.front());
+    std::unique_ptr<UcpConnRequest> oldest = std::move(waiting_.front());
     waiting_.pop_front();
     return oldest;
   }
@@ -83,29 +84,29 @@ class UcpPort final : public Port {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
     params.conn_request = request;
-    return station_->adopt(params, options_, to_string(peer));
+    return ucp_worker_->adopt(params, options_, to_string(peer));
   }
 
   void reject(ucp_conn_request_h request) noexcept {
-    if (!station_->is_inherited()) {
+    if (!ucp_worker_->is_inherited()) {
       ucp().listener_reject(listener_, request);
-      station_->wake();
+      ucp_worker_->wake();
     }
   }
 
  private:
   static void on_request(ucp_conn_request_h request, void* port) noexcept {
     UcpPort& self = *static_cast<UcpPort*>(port);
-    if (self.waiting_.size() == most_waiting) {
+    if (self.waiting_.size() == max_waiting) {
       self.reject(request);
       return;
     }
     self.unanswered_.push_back(
         *self.waiting_.emplace_back(std::make_unique<UcpCaller>(self, request)));
-    self.station_->loop().notify(*self.called_);
+    self.ucp_worker_->loop().notify(*self.called_);
   }
 
-  Ucp* station_;
+  UcpWorkerImpl* ucp_worker_;
   UcxOptions options_;
   Condition* called_;
   ucp_listener_h listener_ = nullptr;
@@ -131,8 +132,8 @@ void UcpCaller::reject() noexcept {
 
 }  // namespace
 
-std::unique_ptr<Port> Ucp::listen(const IpAddress& address, const UcxOptions& options,
-                                  Condition& called) {
+std::unique_ptr<UcpListener> UcpWorkerImpl::listen(const IpAddress& address,
+                                                   const UcxOptions& options, Condition& called) {
   wake();
   return std::make_unique<UcpPort>(*this, address, options, called);
 }

@@ -15,32 +15,33 @@ namespace verbline::detail::ucx {
 namespace {
 
 /// How long a worker that stops lets UCX close its endpoints.
-constexpr std::chrono::milliseconds longest_close(200);
+constexpr std::chrono::milliseconds max_close(200);
 
 }  // namespace
 
-std::unique_ptr<Station> Station::open(Hub& hub, std::span<const std::string> interfaces) {
-  return std::make_unique<Ucp>(hub, interfaces);
+std::unique_ptr<UcpWorker> UcpWorker::open(WorkerTables& tables,
+                                           std::span<const std::string> interfaces) {
+  return std::make_unique<UcpWorkerImpl>(tables, interfaces);
 }
 
-Ucp::Ucp(Hub& hub, std::span<const std::string> interfaces)
-    : hub_(&hub), slots_(UINT16_MAX + 1, this) {
+UcpWorkerImpl::UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> interfaces)
+    : tables_(&tables), slots_(UINT16_MAX + 1, this) {
   poll_cost_ = 16;
   session_.peer_worker_id = UINT64_MAX;
   start_context(interfaces);
   start_worker();
   watch(loop().events(), event_fd_, EPOLLIN, For::link);
-  auto anonymous = std::make_unique<Bridge>(*this, nullptr, Bridge::Manner());
-  bridges_[nullptr] = anonymous.get();
-  hub.adopt_anonymous({.link = std::move(anonymous),
-                       .process = nullptr,
-                       .place = "a UCX peer",
-                       .reason = "UCX does not name every sender"},
-                      session_);
+  auto anonymous = std::make_unique<UcpLink>(*this, nullptr, UcpLink::LinkFlags());
+  links_[nullptr] = anonymous.get();
+  tables.adopt_anonymous({.link = std::move(anonymous),
+                          .process = nullptr,
+                          .place = "a UCX peer",
+                          .reason = "UCX does not name every sender"},
+                         session_);
   wake();
 }
 
-void Ucp::start_context(std::span<const std::string> interfaces) {
+void UcpWorkerImpl::start_context(std::span<const std::string> interfaces) {
   ucp_config_t* config = nullptr;
   check(ucp().config_read(nullptr, nullptr, &config), Errc::invalid_argument, "reading UCX_*");
   // NOLINTNEXTLINE(concurrency-mt-unsafe): as UCX itself has just done.
@@ -60,7 +61,7 @@ void Ucp::start_context(std::span<const std::string> interfaces) {
   context_.reset(context);
 }
 
-void Ucp::start_worker() {
+void UcpWorkerImpl::start_worker() {
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -73,7 +74,7 @@ void Ucp::start_worker() {
   ucp_worker_attr_t facts{};
   facts.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
   check(ucp().worker_query(made, &facts), Errc::unsupported, "ucp_worker_query");
-  session_.longest_header = std::min(session_.longest_header, facts.max_am_header);
+  session_.max_header = std::min(session_.max_header, facts.max_am_header);
 
   // UCP drops a message whose id has no handler yet. The highest comes first, to size its table.
   for (std::size_t id = slots_.size(); id-- > 0;) {
@@ -88,7 +89,7 @@ void Ucp::start_worker() {
   }
 }
 
-Ucp::~Ucp() {
+UcpWorkerImpl::~UcpWorkerImpl() {
   unwatch();
   if (is_inherited()) {
     std::ignore = worker_.release();
@@ -107,8 +108,8 @@ Ucp::~Ucp() {
   }
 }
 
-void Ucp::finish_jobs() noexcept {
-  const Clock::time_point deadline = Clock::now() + longest_close;
+void UcpWorkerImpl::finish_jobs() noexcept {
+  const Clock::time_point deadline = Clock::now() + max_close;
   while (Clock::now() < deadline) {
     // A message that was never received would be left in UCX's pools.
     if (ucp().worker_progress(worker()) + take_tags() != 0) {
@@ -124,7 +125,7 @@ void Ucp::finish_jobs() noexcept {
   }
 }
 
-UcxAddress Ucp::address() {
+UcxAddress UcpWorkerImpl::address() {
   ucp_address_t* address = nullptr;
   std::size_t size = 0;
   check(ucp().worker_get_address(worker(), &address, &size), Errc::unsupported, "ucx_address");
@@ -133,7 +134,7 @@ UcxAddress Ucp::address() {
   return copy;
 }
 
-UcxKey Ucp::expose(MutableBytes memory) {
+UcxKey UcpWorkerImpl::expose(MutableBytes memory) {
   ucp_mem_map_params_t params{};
   params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
   params.address = memory.data();
@@ -154,7 +155,7 @@ UcxKey Ucp::expose(MutableBytes memory) {
   return key;
 }
 
-Ref<Connection> Ucp::connect(const IpAddress& listener, const UcxOptions& options) {
+Ref<Connection> UcpWorkerImpl::connect(const IpAddress& listener, const UcxOptions& options) {
   sockaddr_storage storage{};
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
@@ -164,14 +165,15 @@ Ref<Connection> Ucp::connect(const IpAddress& listener, const UcxOptions& option
   return adopt(params, options, to_string(listener));
 }
 
-Ref<Connection> Ucp::connect(const UcxAddress& worker, const UcxOptions& options) {
+Ref<Connection> UcpWorkerImpl::connect(const UcxAddress& worker, const UcxOptions& options) {
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(worker.bytes().data());
   return adopt(params, options, "a UCP worker");
 }
 
-Ref<Connection> Ucp::adopt(ucp_ep_params_t params, const UcxOptions& options, std::string place) {
+Ref<Connection> UcpWorkerImpl::adopt(ucp_ep_params_t params, const UcxOptions& options,
+                                     std::string place) {
   const bool was_called = (params.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) != 0;
   params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.err_mode =
@@ -180,17 +182,18 @@ Ref<Connection> Ucp::adopt(ucp_ep_params_t params, const UcxOptions& options, st
   ucp_ep_h endpoint = nullptr;
   wake();
   check(ucp().ep_create(worker(), &params, &endpoint), Errc::unreachable, "ucp_ep_create");
-  auto bridge = std::make_unique<Bridge>(
+  auto link = std::make_unique<UcpLink>(
       *this, endpoint,
-      Bridge::Manner{.is_caller = !was_called, .skips_greeting = was_called && options.greeting});
-  bridges_[endpoint] = bridge.get();
+      UcpLink::LinkFlags{.is_caller = !was_called,
+                         .skips_greeting = was_called && options.greeting});
+  links_[endpoint] = link.get();
   Ref<Connection> connection =
-      hub_->adopt({.link = std::move(bridge),
-                   .process = nullptr,
-                   .place = std::move(place),
-                   .reason = fmt::format("the peer speaks UCP; this side has UCX {}",
-                                         ucp().get_version_string())},
-                  session_);
+      tables_->adopt({.link = std::move(link),
+                      .process = nullptr,
+                      .place = std::move(place),
+                      .reason = fmt::format("the peer speaks UCP; this side has UCX {}",
+                                            ucp().get_version_string())},
+                     session_);
   if (!was_called) {
     // The call itself is the first thing that a flush has to confirm.
     connection->note_sent();
@@ -198,30 +201,31 @@ Ref<Connection> Ucp::adopt(ucp_ep_params_t params, const UcxOptions& options, st
   return connection;
 }
 
-Bridge* Ucp::bridge_of(ucp_ep_h endpoint) const noexcept {
-  const auto found = bridges_.find(endpoint);
-  return found != bridges_.end() ? found->second : nullptr;
+UcpLink* UcpWorkerImpl::link_of(ucp_ep_h endpoint) const noexcept {
+  const auto found = links_.find(endpoint);
+  return found != links_.end() ? found->second : nullptr;
 }
 
-ucs_status_t Ucp::on_active(void* slot, const void* header, std::size_t header_size, void* data,
-                            std::size_t size, const ucp_am_recv_param_t* about) noexcept {
-  Ucp** place = static_cast<Ucp**>(slot);
-  const Ucp& self = **place;
+ucs_status_t UcpWorkerImpl::on_active(void* slot, const void* header, std::size_t header_size,
+                                      void* data, std::size_t size,
+                                      const ucp_am_recv_param_t* about) noexcept {
+  UcpWorkerImpl** place = static_cast<UcpWorkerImpl**>(slot);
+  const UcpWorkerImpl& self = **place;
   // UCX may destroy an endpoint that it has made by itself at any time, so that is no sender.
   const bool has_sender = (about->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0;
-  Bridge* bridge = has_sender ? self.bridge_of(about->reply_ep) : nullptr;
-  bridge = bridge != nullptr ? bridge : self.bridge_of(nullptr);
-  if (bridge == nullptr || header_size > UINT16_MAX) {
+  UcpLink* link = has_sender ? self.link_of(about->reply_ep) : nullptr;
+  link = link != nullptr ? link : self.link_of(nullptr);
+  if (link == nullptr || header_size > UINT16_MAX) {
     return UCS_OK;
   }
   const auto id = static_cast<AmId>(place - self.slots_.data());
   const Bytes head(static_cast<const std::byte*>(header), header_size);
   try {
     if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
-      bridge->announce_active(id, head, data, size);
+      link->offer_active(id, head, data, size);
       return UCS_INPROGRESS;
     }
-    bridge->deliver_active(id, head, {static_cast<const std::byte*>(data), size});
+    link->deliver_active(id, head, {static_cast<const std::byte*>(data), size});
   } catch (const std::exception& error) {
     self.loop().log().write(LogLevel::warning, "an active message from UCX is lost: {}",
                             error.what());
@@ -229,29 +233,29 @@ ucs_status_t Ucp::on_active(void* slot, const void* header, std::size_t header_s
   return UCS_OK;
 }
 
-void Ucp::on_error(void* station, ucp_ep_h endpoint, ucs_status_t status) noexcept {
-  if (Bridge* bridge = static_cast<Ucp*>(station)->bridge_of(endpoint)) {
-    bridge->fail(status);
+void UcpWorkerImpl::on_error(void* ucp_worker, ucp_ep_h endpoint, ucs_status_t status) noexcept {
+  if (UcpLink* link = static_cast<UcpWorkerImpl*>(ucp_worker)->link_of(endpoint)) {
+    link->fail(status);
   }
 }
 
-std::size_t Ucp::poll() {
+std::size_t UcpWorkerImpl::poll() {
   const std::size_t events = ucp().worker_progress(worker());
   const std::size_t taken = take_tags() + take_streams();
   has_more_ = taken != 0;
   return events + taken;
 }
 
-std::size_t Ucp::take_tags() {
-  constexpr std::size_t most_a_poll = 256;
+std::size_t UcpWorkerImpl::take_tags() {
+  constexpr std::size_t max_per_poll = 256;
   std::size_t count = 0;
-  for (ucp_tag_recv_info_t info{}; count < most_a_poll; ++count) {
+  for (ucp_tag_recv_info_t info{}; count < max_per_poll; ++count) {
     ucp_tag_message_h message = ucp().tag_probe_nb(worker(), 0, 0, 1, &info);
     if (message == nullptr) {
       break;
     }
-    if (Bridge* bridge = bridge_of(nullptr)) {
-      bridge->announce_tagged(message, info);
+    if (UcpLink* link = link_of(nullptr)) {
+      link->offer_tagged(message, info);
     } else {
       discard(*this, {.tagged = message});
     }
@@ -259,19 +263,19 @@ std::size_t Ucp::take_tags() {
   return count;
 }
 
-std::size_t Ucp::take_streams() {
+std::size_t UcpWorkerImpl::take_streams() {
   std::array<ucp_stream_poll_ep_t, 16> ready{};
   const auto count = static_cast<std::size_t>(
       std::max<ssize_t>(ucp().stream_worker_poll(worker(), ready.data(), ready.size(), 0), 0));
   for (const ucp_stream_poll_ep_t& each : std::span(ready).first(count)) {
-    if (Bridge* bridge = bridge_of(each.ep)) {
-      bridge->take_stream();
+    if (UcpLink* link = link_of(each.ep)) {
+      link->take_stream();
     }
   }
   return count;
 }
 
-bool Ucp::on_event(std::uint32_t /*events*/) {
+bool UcpWorkerImpl::on_event(std::uint32_t /*events*/) {
   const bool news = !is_active();
   wake();
   return news;

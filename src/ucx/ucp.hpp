@@ -11,26 +11,27 @@
 
 namespace verbline::detail::ucx {
 
-/// The one `Station`. It drives UCP from the worker's loop, and hands what arrives to the bridges.
-class Ucp final : public Station, Poller, Watch {
+/// The one `UcpWorker`. It drives UCP from the worker's loop, and hands what arrives to the
+/// bridges.
+class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
  public:
-  Ucp(Hub& hub, std::span<const std::string> interfaces);
-  ~Ucp() override;
+  UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> interfaces);
+  ~UcpWorkerImpl() override;
 
   UcxAddress address() override;
   UcxKey expose(MutableBytes memory) override;
-  std::unique_ptr<Port> listen(const IpAddress& address, const UcxOptions& options,
-                               Condition& called) override;
+  std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,
+                                      Condition& called) override;
   Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) override;
   Ref<Connection> connect(const UcxAddress& worker, const UcxOptions& options) override;
 
   // For its ports and bridges
 
   [[nodiscard]] ucp_worker_h worker() const noexcept { return worker_.get(); }
-  [[nodiscard]] Loop& loop() const noexcept { return hub_->loop(); }
+  [[nodiscard]] Loop& loop() const noexcept { return tables_->loop(); }
 
   /// A forked child leaves its parent's UCX alone.
-  [[nodiscard]] bool is_inherited() const noexcept { return origin_.forked(); }
+  [[nodiscard]] bool is_inherited() const noexcept { return generation_.forked(); }
 
   /// Makes an endpoint. `params` say where to, and `place` the same for people.
   Ref<Connection> adopt(ucp_ep_params_t params, const UcxOptions& options, std::string place);
@@ -43,7 +44,7 @@ class Ucp final : public Station, Poller, Watch {
   }
 
   /// The bridge of `endpoint` gets nothing more. Null is the anonymous one's.
-  void forget(ucp_ep_h endpoint) noexcept { bridges_.erase(endpoint); }
+  void forget(ucp_ep_h endpoint) noexcept { links_.erase(endpoint); }
 
  private:
   struct Closer {
@@ -53,11 +54,11 @@ class Ucp final : public Station, Poller, Watch {
 
   static ucs_status_t on_active(void* slot, const void* header, std::size_t header_size, void* data,
                                 std::size_t size, const ucp_am_recv_param_t* about) noexcept;
-  static void on_error(void* station, ucp_ep_h endpoint, ucs_status_t status) noexcept;
+  static void on_error(void* ucp_worker, ucp_ep_h endpoint, ucs_status_t status) noexcept;
 
   void start_context(std::span<const std::string> interfaces);
   void start_worker();
-  [[nodiscard]] Bridge* bridge_of(ucp_ep_h endpoint) const noexcept;
+  [[nodiscard]] UcpLink* link_of(ucp_ep_h endpoint) const noexcept;
   std::size_t take_tags();
   std::size_t take_streams();
   void finish_jobs() noexcept;
@@ -68,8 +69,8 @@ class Ucp final : public Station, Poller, Watch {
   bool try_park() override { return !has_more_ && ucp().worker_arm(worker()) == UCS_OK; }
   bool on_event(std::uint32_t events) override;
 
-  Hub* hub_;
-  Origin origin_;
+  WorkerTables* tables_;
+  ForkGeneration generation_;
   /// UCX opens fds at any time, on a thread of its own too.
   StdioGuard guard_;
   std::unique_ptr<ucp_context, Closer> context_;
@@ -79,10 +80,10 @@ class Ucp final : public Station, Poller, Watch {
   bool has_more_ = false;
   Session session_;
   /// UCP does not tell a handler its id, so each has the slot of that number for its argument.
-  std::vector<Ucp*> slots_;
+  std::vector<UcpWorkerImpl*> slots_;
   std::vector<ucp_mem_h> exposed_;
-  std::unordered_map<ucp_ep_h, Bridge*> bridges_;
-  List<Job, Ucp> running_;
+  std::unordered_map<ucp_ep_h, UcpLink*> links_;
+  List<Job, UcpWorkerImpl> running_;
 };
 
 }  // namespace verbline::detail::ucx

@@ -17,18 +17,18 @@ constexpr std::size_t granted = 40 * kib;
 /// How many words the body of such a frame has.
 std::size_t usual_words(FrameType type) {
   switch (type) {
-    case FrameType::help:
+    case FrameType::put_assist:
     case FrameType::read:
     case FrameType::notice:
-    case FrameType::vet:
-    case FrameType::piece:
+    case FrameType::validate:
+    case FrameType::segment_header:
       return 2;
     case FrameType::atomic:
     case FrameType::credit_request:
       return 3;
-    case FrameType::announce:
+    case FrameType::rts:
     case FrameType::import:
-    case FrameType::active_announce:
+    case FrameType::am_rts:
       return 4;
     case FrameType::imported:
       return 5;

@@ -29,18 +29,20 @@ void decode_each(Bytes body) {
   decoded<detail::Hello>(body);
   decoded<detail::Challenge>(body);
   decoded<detail::Proof>(body);
-  const auto choice = decoded<detail::Choice>(body);
-  require(
-      is_printable(decoded<detail::Ruling>(body).reason + choice.obstacle + choice.verbs_obstacle),
-      "a peer's text is escaped");
+  const auto choice = decoded<detail::TransportRequest>(body);
+  require(is_printable(decoded<detail::AuthReply>(body).reason + choice.unavailable_reason +
+                       choice.verbs_failure),
+          "a peer's text is escaped");
 }
 
-Task<> answer(detail::Applicant& applicant, bool& passed, bool& ended) {
-  const detail::TermsFor terms = [](const detail::Hello& /*hello*/) { return detail::Terms(); };
+Task<> answer(detail::ServerHandshake& server, bool& passed, bool& ended) {
+  const detail::AuthPolicyFor policy = [](const detail::Hello& /*hello*/) {
+    return detail::AuthPolicy();
+  };
   try {
-    co_await applicant.screen(terms);
+    co_await server.authenticate(policy);
     passed = true;
-    co_await applicant.admit();
+    co_await server.admit();
   } catch (const Error& error) {
     require(is_printable(error.what()), "the message is printable");
   }
@@ -64,7 +66,7 @@ Fd any_file(Input& input) {
 }
 
 void run(Input input) {
-  static const detail::Party party{
+  static const detail::LocalInfo local_info{
       .settings = std::make_shared<const detail::Settings>(ContextOptions()),
       .place = {},
       .keep_alive = std::chrono::hours(1),
@@ -74,13 +76,13 @@ void run(Input input) {
   std::array<int, 2> ends{};
   require(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "socketpair");
   const Fd caller(ends[0]);
-  const auto loop = detail::make_ref<detail::Loop>(party.settings->logger);
-  detail::Applicant applicant(*loop, party, Fd(ends[1]), Transport::shm);
+  const auto loop = detail::make_ref<detail::Loop>(local_info.settings->logger);
+  detail::ServerHandshake server(*loop, local_info, Fd(ends[1]), Transport::shm);
   bool passed = false;
   bool ended = false;
   detail::LoopScope scope(*loop);
-  scope.spawn(answer(applicant, passed, ended));
-  const auto say = [&](Bytes bytes, const Fd& file = Fd()) {
+  scope.spawn(answer(server, passed, ended));
+  const auto send = [&](Bytes bytes, const Fd& file = Fd()) {
     detail::shm::send_with_file(caller, bytes, file);
     while (!loop->arm()) {
       loop->turn();
@@ -91,24 +93,24 @@ void run(Input input) {
   const detail::Hello hello{
       .caller = {.transports = detail::transports_from_bits(3), .worker_id = 1, .place = {}}};
   if (good_messages >= 1) {
-    say(wire(hello));
+    send(established_link(hello));
   }
   if (good_messages == 2) {
     Buffer reply(kib);
     require(::recv(caller.get(), reply.data(), reply.size(), 0) > 0, "it answers a hello");
     const auto challenge =
         decoded<detail::Challenge>(Bytes(reply).subspan(sizeof(detail::Preamble)));
-    say(wire(detail::Proof{detail::Proofs({}, hello, challenge).of_caller()}));
+    send(established_link(detail::Proof{detail::Proofs({}, hello, challenge).of_caller()}));
   }
   while (input.has_more() && !ended) {
     const bool is_framed = input.below(4) != 0;
     const Fd file = any_file(input);
     const Bytes body = input.up_to(input.byte());
     const detail::Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
-    say(joined(is_framed ? bytes_of(preamble) : Bytes(), body), file);
+    send(joined(is_framed ? bytes_of(preamble) : Bytes(), body), file);
   }
   ::shutdown(caller.get(), SHUT_WR);
-  say({});
+  send({});
   require(ended, "the handshake ends with its socket");
   require(passed == (good_messages == 2), "only a true proof passes");
 }

@@ -118,7 +118,7 @@ TEST(DescriptorFormat, AddressesPastTheLimitAreDropped) {
   DescriptorData data = data_of(Descriptor::parse(example));
   data.worker.addresses.resize(1000, IpAddress::loopback(IpAddress::Family::v4));
   EXPECT_EQ(data_of(parse(detail::encode_payload(data))).worker.addresses.size(),
-            detail::WorkerAddress::most_addresses);
+            detail::WorkerAddress::max_addresses);
 }
 
 class UntrueDescriptors : public PairTest {

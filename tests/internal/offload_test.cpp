@@ -78,24 +78,27 @@ TEST(Pipelines, GiveWhatTheModelDoesHoweverTheInputIsCut) {
     SCOPED_TRACE(seed);
     Scenario scenario(2'000'000 + seed);
     const TransformOptions options = scenario.options();
-    const detail::Recipe recipe{.signature = options.signature,
-                                .cipher = std::optional<detail::Cipher>(options.crypto)};
+    const detail::TransformAttrs recipe{.signature = options.signature,
+                                        .cipher = std::optional<detail::Cipher>(options.crypto)};
     detail::Extent extent;
-    ASSERT_EQ(recipe.locate({scenario.offset, scenario.length}, extent) == detail::Obstacle::none,
+    ASSERT_EQ(recipe.locate({scenario.offset, scenario.length}, extent) == detail::MkeyStatus::none,
               scenario.place.has_value());
     if (!scenario.place || recipe.is_plain()) {
       continue;
     }
-    const auto pipeline = std::make_unique<Pipeline>(
-        recipe, scenario.outward ? detail::Way::to_wire : detail::Way::to_memory, extent);
+    const auto pipeline =
+        std::make_unique<Pipeline>(recipe,
+                                   scenario.outward ? detail::TransformDirection::to_wire
+                                                    : detail::TransformDirection::to_memory,
+                                   extent);
     Buffer all;
     const std::size_t longest = scenario.dice.size_up_to(scenario.input.size()) + 16;
     for (Bytes rest = scenario.input; !rest.empty();) {
       const Bytes piece = rest.first(scenario.dice.size_up_to(std::min(longest, rest.size())));
       const std::size_t before = all.size();
-      all.resize(before + Pipeline::most_output(piece.size()));
+      all.resize(before + Pipeline::max_output(piece.size()));
       const std::size_t written = pipeline->run(piece, &all[before]).value();
-      ASSERT_LE(written, Pipeline::most_output(piece.size()));
+      ASSERT_LE(written, Pipeline::max_output(piece.size()));
       all.resize(before + written);
       rest = rest.subspan(piece.size());
     }

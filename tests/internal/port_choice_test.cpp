@@ -15,10 +15,10 @@ namespace {
 using detail::verbs::choose;
 using detail::verbs::Gid;
 using detail::verbs::Port;
-using detail::verbs::Wishes;
+using detail::verbs::PortConfig;
 
-Wishes wishes(const std::function<void(Wishes&)>& change) {
-  Wishes made;
+PortConfig config(const std::function<void(PortConfig&)>& change) {
+  PortConfig made;
   change(made);
   return made;
 }
@@ -64,20 +64,20 @@ TEST(PortChoice, TakesRoceV2FirstAndARoutableAddressBeforeALinkLocalOne) {
 
 TEST(PortChoice, TakesTheFirstUsablePortAndSaysWhyNotTheOthers) {
   Port down = roce("mlx5_0");
-  down.obstacle = "its state is down";
-  const auto survey = choose({down, port("mlx5_1", {}), roce("mlx5_2"), roce("mlx5_3")}, {});
-  EXPECT_EQ(survey.chosen->name(), "mlx5_2:1");
-  EXPECT_EQ(survey.ports[1].obstacle, "it has no GID");
-  EXPECT_TRUE(mentions(choose({down}, {}).obstacle, "mlx5_0:1: its state is down"));
-  EXPECT_TRUE(mentions(choose({}, {}).obstacle, "no RDMA device"));
+  down.unavailable_reason = "its state is down";
+  const auto query_devices = choose({down, port("mlx5_1", {}), roce("mlx5_2"), roce("mlx5_3")}, {});
+  EXPECT_EQ(query_devices.chosen->name(), "mlx5_2:1");
+  EXPECT_EQ(query_devices.ports[1].unavailable_reason, "it has no GID");
+  EXPECT_TRUE(mentions(choose({down}, {}).unavailable_reason, "mlx5_0:1: its state is down"));
+  EXPECT_TRUE(mentions(choose({}, {}).unavailable_reason, "no RDMA device"));
 }
 
 TEST(PortChoice, KeepsToTheInterfacesThatAreAllowed) {
   const Port infiniband = port("mlx5_2", {{"fe80::2", Gid::Kind::infiniband}}, "");
-  const Wishes second = wishes([](Wishes& each) { each.interfaces = {"lo", "eth1"}; });
+  const PortConfig second = config([](PortConfig& each) { each.interfaces = {"lo", "eth1"}; });
   EXPECT_EQ(choose({roce("mlx5_0"), roce("mlx5_1", "eth1")}, second).chosen->device, "mlx5_1");
   EXPECT_EQ(choose({roce("mlx5_0"), infiniband}, second).chosen->device, "mlx5_2");
-  const Wishes confined = wishes([](Wishes& each) {
+  const PortConfig confined = config([](PortConfig& each) {
     each.interfaces = {"lo"};
     each.confined = true;
   });
@@ -87,7 +87,7 @@ TEST(PortChoice, KeepsToTheInterfacesThatAreAllowed) {
 TEST(PortChoice, FollowsTheSettingsAsFarAsThePortCan) {
   const std::vector ports{roce("mlx5_0"), roce("mlx5_1")};
   EXPECT_EQ(choose(ports, {}).chosen->read_depth, 16U);
-  const Port chosen = *choose(ports, wishes([](Wishes& each) {
+  const Port chosen = *choose(ports, config([](PortConfig& each) {
                                 each.device = "mlx5_1:1";
                                 each.gid_index = 2;
                                 each.mtu = 512;
@@ -97,10 +97,11 @@ TEST(PortChoice, FollowsTheSettingsAsFarAsThePortCan) {
   EXPECT_EQ(describe(chosen), "RoCE v1 on eth0, GID 2 (2001:db8::1), MTU 512");
   EXPECT_EQ(chosen.device, "mlx5_1");
   EXPECT_EQ(chosen.read_depth, 64U);
-  EXPECT_TRUE(says(OUTCOME(choose(ports, wishes([](Wishes& each) { each.mtu = 2048; }))),
+  EXPECT_TRUE(says(OUTCOME(choose(ports, config([](PortConfig& each) { each.mtu = 2048; }))),
                    Errc::invalid_argument, "the most on mlx5_0:1 is 1024"));
-  EXPECT_TRUE(says(OUTCOME(choose(ports, wishes([](Wishes& each) { each.device = "mlx5_1:2"; }))),
-                   Errc::invalid_argument, "mlx5_0:1, mlx5_1:1"));
+  EXPECT_TRUE(
+      says(OUTCOME(choose(ports, config([](PortConfig& each) { each.device = "mlx5_1:2"; }))),
+           Errc::invalid_argument, "mlx5_0:1, mlx5_1:1"));
 }
 
 }  // namespace

@@ -21,17 +21,18 @@ namespace {
 
 using detail::Credential;
 
-enum class Door : std::uint8_t { unix_socket, worker_port, listener };
+enum class Acceptor : std::uint8_t { unix_socket, worker_port, listener };
 
-void PrintTo(Door door, std::ostream* out) {
-  *out << std::array{"unix_socket", "worker_port", "listener"}.at(static_cast<std::size_t>(door));
+void PrintTo(Acceptor acceptor, std::ostream* out) {
+  *out << std::array{"unix_socket", "worker_port", "listener"}.at(
+      static_cast<std::size_t>(acceptor));
 }
 
 class Caller {
  public:
   explicit Caller(detail::Fd socket) : socket_(std::move(socket)) {}
 
-  void say(Bytes bytes) const {
+  void send(Bytes bytes) const {
     checked(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
   }
 
@@ -39,9 +40,9 @@ class Caller {
 
   /// The next message, or nothing if the worker has hung up.
   template <class Message>
-  std::optional<Message> hear() {
+  std::optional<Message> recv() {
     drive_until([this] { return is_readable(socket_.get()); }, socket_.get());
-    Buffer bytes(sizeof(detail::Preamble) + detail::largest_body);
+    Buffer bytes(sizeof(detail::Preamble) + detail::max_body);
     const ssize_t size = ::recv(socket_.get(), bytes.data(), bytes.size(), 0);
     if (size <= 0) {
       return std::nullopt;
@@ -57,14 +58,14 @@ class Caller {
   detail::Fd socket_;
 };
 
-class Admission : public testing::TestWithParam<Door> {
+class Admission : public testing::TestWithParam<Acceptor> {
  protected:
   /// Only a guard, never the timeout, may end a handshake, unless a test says otherwise.
   void open(std::chrono::milliseconds timeout = 1h) {
     server.emplace(ContextOptions{}, WorkerOptions{.handshake_timeout = timeout});
     const detail::DescriptorData data = detail::data_of(server->address());
     hello.worker_id = data.worker.worker_id;
-    if (GetParam() == Door::listener) {
+    if (GetParam() == Acceptor::listener) {
       listener = server->listen("127.0.0.1:0", {.key = "key"});
       place = data.worker.addresses.at(0);
       place.port = listener.address().port();
@@ -93,7 +94,7 @@ class Admission : public testing::TestWithParam<Door> {
   }
 
   [[nodiscard]] Caller call() const {
-    if (GetParam() == Door::unix_socket) {
+    if (GetParam() == Acceptor::unix_socket) {
       return Caller(detail::shm::connect_unix(hello.worker_id));
     }
     detail::Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -104,19 +105,19 @@ class Admission : public testing::TestWithParam<Door> {
   }
 
   detail::Proof greet(Caller& caller, const detail::Digest& secret) const {
-    caller.say(wire(hello));
-    return {detail::Proofs(secret, hello, caller.hear<detail::Challenge>().value()).of_caller()};
+    caller.send(established_link(hello));
+    return {detail::Proofs(secret, hello, caller.recv<detail::Challenge>().value()).of_caller()};
   }
 
   Task<Endpoint> accept() {
-    return GetParam() == Door::listener ? listener.accept() : server->accept();
+    return GetParam() == Acceptor::listener ? listener.accept() : server->accept();
   }
 
   void expect_serves() {
-    Node client(ContextOptions{.transports = GetParam() == Door::unix_socket ? Transport::shm
-                                                                             : Transport::tcp});
+    Node client(ContextOptions{.transports = GetParam() == Acceptor::unix_socket ? Transport::shm
+                                                                                 : Transport::tcp});
     auto accepted = server->start(accept());
-    Endpoint peer = client.await(GetParam() == Door::listener
+    Endpoint peer = client.await(GetParam() == Acceptor::listener
                                      ? client.connect(listener.address(), {.key = "key"})
                                      : client.connect(server->address()));
     const Endpoint other_end = accepted.get();
@@ -131,7 +132,8 @@ class Admission : public testing::TestWithParam<Door> {
       .caller = {.transports = detail::transports_from_bits(3), .worker_id = 1, .place = {}}};
 };
 INSTANTIATE_TEST_SUITE_P(At, Admission,
-                         testing::Values(Door::unix_socket, Door::worker_port, Door::listener),
+                         testing::Values(Acceptor::unix_socket, Acceptor::worker_port,
+                                         Acceptor::listener),
                          testing::PrintToStringParamName());
 
 TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
@@ -142,11 +144,11 @@ TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
     Caller caller = call();
     const detail::Proof proof = greet(caller, wrong);
     EXPECT_EQ(open_fds().size(), fds + 2) << "there is more than the two ends of its socket";
-    caller.say(wire(proof));
-    const detail::Ruling ruling = caller.hear<detail::Ruling>().value();
-    EXPECT_EQ(ruling.refusal, Errc::access_denied);
-    EXPECT_EQ(ruling.socket_name, 0U);
-    EXPECT_FALSE(caller.hear<detail::Choice>());
+    caller.send(established_link(proof));
+    const detail::AuthReply auth_reply = caller.recv<detail::AuthReply>().value();
+    EXPECT_EQ(auth_reply.refusal, Errc::access_denied);
+    EXPECT_EQ(auth_reply.socket_name, 0U);
+    EXPECT_FALSE(caller.recv<detail::TransportRequest>());
   }
   EXPECT_EQ(open_fds().size(), fds);
   EXPECT_EQ(to_string(server->counters()), "callers_refused=2");
@@ -156,32 +158,33 @@ TEST_P(Admission, ReplayedHandshakeFails) {
   auto accepted = server->start(accept());
   Caller first = call();
   const detail::Proof proof = greet(first, key);
-  first.say(wire(proof));
-  ASSERT_EQ(first.hear<detail::Ruling>().value().refusal, success);
+  first.send(established_link(proof));
+  ASSERT_EQ(first.recv<detail::AuthReply>().value().refusal, success);
 
   Caller second = call();
-  second.say(wire(hello));
-  ASSERT_TRUE(second.hear<detail::Challenge>());
-  second.say(wire(proof));
-  EXPECT_EQ(second.hear<detail::Ruling>().value().refusal, Errc::access_denied);
+  second.send(established_link(hello));
+  ASSERT_TRUE(second.recv<detail::Challenge>());
+  second.send(established_link(proof));
+  EXPECT_EQ(second.recv<detail::AuthReply>().value().refusal, Errc::access_denied);
 }
 
 TEST_P(Admission, ProofIsForOneHelloAlone) {
   Caller caller = call();
-  caller.say(wire(hello));
+  caller.send(established_link(hello));
   detail::Hello other = hello;
   other.object_id = 1;
-  const detail::Proofs proofs(key, other, caller.hear<detail::Challenge>().value());
-  caller.say(wire(detail::Proof{proofs.of_caller()}));
-  EXPECT_EQ(caller.hear<detail::Ruling>().value().refusal, Errc::access_denied);
+  const detail::Proofs proofs(key, other, caller.recv<detail::Challenge>().value());
+  caller.send(established_link(detail::Proof{proofs.of_caller()}));
+  EXPECT_EQ(caller.recv<detail::AuthReply>().value().refusal, Errc::access_denied);
 }
 
 TEST_P(Admission, NewerOrMalformedCallerIsTurnedAway) {
-  for (const Buffer& bytes : {wire(hello, 0, detail::wire_version + 1), wire(hello, -1)}) {
+  for (const Buffer& bytes :
+       {established_link(hello, 0, detail::wire_version + 1), established_link(hello, -1)}) {
     Caller caller = call();
-    caller.say(bytes);
-    static_cast<void>(caller.hear<detail::Proof>());
-    EXPECT_FALSE(caller.hear<detail::Proof>());
+    caller.send(bytes);
+    static_cast<void>(caller.recv<detail::Proof>());
+    EXPECT_FALSE(caller.recv<detail::Proof>());
   }
   expect_serves();
 }
@@ -191,9 +194,9 @@ TEST_P(Admission, SilentAndSlowCallersTimeOut) {
   const auto accepted = server->start(accept());
   Caller silent = call();
   Caller slow = call();
-  slow.say(Bytes(wire(hello)).first(9));
-  EXPECT_FALSE(silent.hear<detail::Challenge>());
-  EXPECT_FALSE(slow.hear<detail::Challenge>());
+  slow.send(Bytes(established_link(hello)).first(9));
+  EXPECT_FALSE(silent.recv<detail::Challenge>());
+  EXPECT_FALSE(slow.recv<detail::Challenge>());
   EXPECT_EQ(server->counters().callers_refused, 2U);
 }
 
@@ -202,7 +205,7 @@ TEST_P(Admission, MoreSilentCallersThanThereIsRoomForStarveNoTrueOne) {
     std::deque<Caller> silent;
     while (silent.size() < 200) {
       silent.push_back(call());
-      silent.back().say(Bytes(wire(hello)).first(silent.size() % 20));
+      silent.back().send(Bytes(established_link(hello)).first(silent.size() % 20));
     }
     expect_serves();
     EXPECT_GT(server->counters().callers_refused, 100U);
@@ -219,8 +222,8 @@ TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
         server->await(sleep_for(300ms));
       }
       callers.push_back(call());
-      callers.back().say(wire(hello));
-      ASSERT_TRUE(callers.back().hear<detail::Challenge>());
+      callers.back().send(established_link(hello));
+      ASSERT_TRUE(callers.back().recv<detail::Challenge>());
     }
     EXPECT_FALSE(is_readable(callers.front().socket().get()));
   });
@@ -230,13 +233,13 @@ TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
   std::deque<Caller> stalled;
   while (stalled.size() < 200) {
     Caller& caller = stalled.emplace_back(call());
-    caller.say(wire(greet(caller, key)));
+    caller.send(established_link(greet(caller, key)));
   }
   expect_serves();
 }
 
 using UnixAdmission = Admission;
-INSTANTIATE_TEST_SUITE_P(At, UnixAdmission, testing::Values(Door::unix_socket),
+INSTANTIATE_TEST_SUITE_P(At, UnixAdmission, testing::Values(Acceptor::unix_socket),
                          testing::PrintToStringParamName());
 
 TEST_P(UnixAdmission, StrangerCanPassNoFile) {
@@ -251,8 +254,8 @@ TEST_P(UnixAdmission, StrangerCanPassNoFile) {
   EXPECT_FALSE(passes_file());
   const detail::Proof proof = greet(caller, key);
   EXPECT_FALSE(passes_file());
-  caller.say(wire(proof));
-  ASSERT_EQ(caller.hear<detail::Ruling>().value().refusal, success);
+  caller.send(established_link(proof));
+  ASSERT_EQ(caller.recv<detail::AuthReply>().value().refusal, success);
   EXPECT_TRUE(passes_file());
 }
 
@@ -269,7 +272,7 @@ class QueuePairAdmission : public Admission {
   Caller stall() {
     hello.credential = Credential::listener_for_queue_pair;
     Caller caller = call();
-    caller.say(wire(greet(caller, key)));
+    caller.send(established_link(greet(caller, key)));
     return caller;
   }
 
@@ -277,7 +280,7 @@ class QueuePairAdmission : public Admission {
     return client.start(side.queue_pair.connect(listener.address(), {.key = "key"}));
   }
 };
-INSTANTIATE_TEST_SUITE_P(At, QueuePairAdmission, testing::Values(Door::listener),
+INSTANTIATE_TEST_SUITE_P(At, QueuePairAdmission, testing::Values(Acceptor::listener),
                          testing::PrintToStringParamName());
 
 TEST_P(QueuePairAdmission, CallersThatStallAfterTheirProofStarveNoTrueOne) {

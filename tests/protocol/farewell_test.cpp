@@ -15,7 +15,7 @@ class HalfClosed : public RouteTest {
  protected:
   /// It counts none of what it was sent, and so owes a receipt.
   void begin_to_close() {
-    mock.send(detail::FrameType::end, 0, {}, detail::flag::graceful);
+    mock.send(detail::FrameType::fin, 0, {}, detail::flag::graceful);
     mock.flush();
     drive_until([this] { return !to_mock.is_open(); });
   }
@@ -36,7 +36,7 @@ TEST_P(HalfClosed, AbortEndsTheWaitForItsReceipt) {
   to_mock.abort();
   ASSERT_FALSE(flushing.waits());
   EXPECT_EQ(flushing.outcome(), Errc::closed);
-  EXPECT_EQ(mock.take(detail::FrameType::end).flags, detail::flag::graceful);
+  EXPECT_EQ(mock.take(detail::FrameType::fin).flags, detail::flag::graceful);
   mock.await_hang_up();
 }
 

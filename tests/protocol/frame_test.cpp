@@ -10,9 +10,9 @@
 namespace verbline::test {
 namespace {
 
+using detail::AccessStatus;
 using detail::FrameType;
 using detail::Range;
-using detail::Verdict;
 using enum detail::FrameType;
 
 constexpr std::size_t guard = 4 * kib;
@@ -41,12 +41,12 @@ class BadFrames : public RouteTest, protected Pair {
     mock->take(imported);
   }
 
-  Verdict verdict() { return static_cast<Verdict>(mock->take(answer).word); }
+  AccessStatus status() { return static_cast<AccessStatus>(mock->take(rma_ack).word); }
 
-  Verdict write(std::uint64_t grant_id, std::uint64_t offset, std::size_t size = small) {
+  AccessStatus write(std::uint64_t grant_id, std::uint64_t offset, std::size_t size = small) {
     mock->send(target, grant_id);
     mock->send(put, offset, pattern(size), detail::flag::last);
-    return verdict();
+    return status();
   }
 
   /// Checks why the connection ends, and makes a new one.
@@ -58,11 +58,11 @@ class BadFrames : public RouteTest, protected Pair {
   }
 
   void expect_grant_closed() {
-    EXPECT_EQ(write(id, 0), Verdict::revoked);
+    EXPECT_EQ(write(id, 0), AccessStatus::revoked);
     mock->send(notice, id, raw(detail::NoticeBody{.value = 1, .length = small}));
-    EXPECT_EQ(verdict(), Verdict::revoked);
+    EXPECT_EQ(status(), AccessStatus::revoked);
     mock->send(read, id, raw(Range{.offset = 0, .size = small}));
-    EXPECT_EQ(verdict(), Verdict::revoked);
+    EXPECT_EQ(status(), AccessStatus::revoked);
     EXPECT_EQ(mock->bytes_got(), 0U);
     EXPECT_FALSE(exposed.grant.try_next_notice());
     EXPECT_TRUE(is_blank(exposed.bytes));
@@ -79,12 +79,12 @@ ON_ROUTES(BadFrames, memory_routes());
 
 TEST_P(BadFrames, GoodFramesOfTheMockAreServed) {
   open(grant);
-  EXPECT_EQ(write(id, granted - small), Verdict::allowed);
+  EXPECT_EQ(write(id, granted - small), AccessStatus::allowed);
   EXPECT_TRUE(same(exposed.bytes.subspan(guard + granted - small, small), pattern(small)));
   mock->send(notice, id, raw(detail::NoticeBody{.value = 7, .length = small}));
-  EXPECT_EQ(verdict(), Verdict::allowed);
+  EXPECT_EQ(status(), AccessStatus::allowed);
   mock->send(read, id, raw(Range{.offset = granted - small, .size = small}));
-  EXPECT_EQ(mock->take(got).size, small);
+  EXPECT_EQ(mock->take(read_response).size, small);
   EXPECT_EQ(server.await(exposed.grant.next_notice()).value, 7U);
 }
 
@@ -97,9 +97,9 @@ TEST_P(BadFrames, UnknownTypeEndsTheConnection) {
 
 TEST_P(BadFrames, WrongSizeEndsTheConnection) {
   for (const FrameType type :
-       {announce, ready,  help,   done,     abandon,    credit, credit_request,
-        reclaim,  refund, import, imported, target,     read,   answer,
-        notice,   ping,   pong,   end,      stream_end, pause,  closing}) {
+       {rts,     cts,    put_assist, ats,      cancel,     credit, credit_request,
+        reclaim, refund, import,     imported, target,     read,   rma_ack,
+        notice,  ping,   pong,       fin,      stream_end, pause,  closing}) {
     mock->send(type, 0, pattern(1));
     EXPECT_TRUE(is_dropped(" 1 bytes")) << static_cast<int>(type);
     mock->send(type, 0, pattern(16 * kib));
@@ -113,21 +113,21 @@ TEST_P(BadFrames, ActiveMessageWhoseSizesDisagreeEndsTheConnection) {
   const std::uint64_t too_long = detail::ActiveWord(1, max_am_header + 1).word();
   mock->send(active, too_long, pattern(max_am_header + 1));
   EXPECT_TRUE(is_dropped("its header"));
-  mock->send(active_announce, too_long, pattern(sizeof(detail::Announce) + max_am_header + 1));
+  mock->send(am_rts, too_long, pattern(sizeof(detail::Rts) + max_am_header + 1));
   EXPECT_TRUE(is_dropped("its header"));
   mock->send(active, 1, pattern(16 * kib));
   EXPECT_TRUE(is_dropped("16384 bytes"));
-  mock->send(active_announce, 1, pattern(sizeof(detail::Announce) - 1));
+  mock->send(am_rts, 1, pattern(sizeof(detail::Rts) - 1));
   EXPECT_TRUE(is_dropped("its header"));
 }
 
 TEST_P(BadFrames, PayloadWhoseNameIsGivenToAnotherMessageIsNotFetched) {
-  const detail::Announce body{.id = 1, .length = small, .source = {}};
-  mock->send(active_announce, 1, bytes_of(body));
+  const detail::Rts body{.id = 1, .length = small, .source = {}};
+  mock->send(am_rts, 1, bytes_of(body));
   mock->flush();
   ActiveMessage message = server.await(server.am_recv(1));
-  mock->send(abandon, 1);
-  mock->send(announce, 5, bytes_of(body));
+  mock->send(cancel, 1);
+  mock->send(rts, 5, bytes_of(body));
   mock->flush();
   server.await(server.tag_probe(5));
   Buffer buffer(small);
@@ -166,8 +166,8 @@ TEST_P(BadFrames, OverspentCreditEndsTheConnection) {
 }
 
 TEST_P(BadFrames, MessageOnAGrantThatAllowsNoneEndsTheConnection) {
-  const detail::Announce body{.id = 1, .length = large, .source = {}};
-  for (const FrameType type : {eager, announce, active, active_announce, stream}) {
+  const detail::Rts body{.id = 1, .length = large, .source = {}};
+  for (const FrameType type : {eager, rts, active, am_rts, stream}) {
     Buffer buffer = blank(large);
     auto receive = server.start(server.tag_recv(1, buffer));
     connect(grant);
@@ -180,7 +180,7 @@ TEST_P(BadFrames, MessageOnAGrantThatAllowsNoneEndsTheConnection) {
 
 TEST_P(BadFrames, GrantThatWasNotImportedIsClosed) {
   mock->send(put, 0, pattern(small), detail::flag::last);
-  EXPECT_EQ(verdict(), Verdict::revoked);
+  EXPECT_EQ(status(), AccessStatus::revoked);
   expect_grant_closed();
 }
 
@@ -190,7 +190,7 @@ TEST_P(BadFrames, WrongImportProofOpensNothing) {
   for (const detail::Digest& proof :
        {detail::Digest{}, of_another_connection, mock->proof_for(server.address())}) {
     mock->send(import, id, proof);
-    EXPECT_EQ(verdict(), Verdict::revoked);
+    EXPECT_EQ(status(), AccessStatus::revoked);
     expect_grant_closed();
   }
 }
@@ -201,27 +201,27 @@ TEST_P(BadFrames, RangeThatLeavesTheGrantOrWrapsIsRefused) {
        {Range{.offset = granted, .size = 1}, Range{.offset = granted - 1, .size = 2},
         Range{.offset = granted - kib, .size = 16 * kib}, Range{.offset = UINT64_MAX, .size = 2},
         Range{.offset = 0 - guard, .size = guard + 1}}) {
-    EXPECT_EQ(write(id, range.offset, range.size), Verdict::out_of_bounds) << range.offset;
+    EXPECT_EQ(write(id, range.offset, range.size), AccessStatus::out_of_bounds) << range.offset;
     mock->send(read, id, raw(std::array{Range{.offset = 0, .size = 1}, range}));
-    EXPECT_EQ(verdict(), Verdict::out_of_bounds) << range.offset;
+    EXPECT_EQ(status(), AccessStatus::out_of_bounds) << range.offset;
   }
   mock->send(read, id, raw(Range{.offset = 1, .size = UINT64_MAX}));
-  EXPECT_EQ(verdict(), Verdict::out_of_bounds);
+  EXPECT_EQ(status(), AccessStatus::out_of_bounds);
   EXPECT_EQ(mock->bytes_got(), 0U);
   EXPECT_TRUE(is_blank(exposed.bytes));
-  EXPECT_EQ(write(id, 0), Verdict::allowed);
+  EXPECT_EQ(write(id, 0), AccessStatus::allowed);
 }
 
 TEST_P(BadFrames, AnswerThatNobodyAskedForEndsTheConnection) {
-  mock->send(answer);
+  mock->send(rma_ack);
   EXPECT_TRUE(is_dropped("never made"));
   mock->send(imported, 0, raw(detail::Imported{}));
   EXPECT_TRUE(is_dropped("never made"));
-  mock->send(got, 0, pattern(small));
+  mock->send(read_response, 0, pattern(small));
   EXPECT_TRUE(is_dropped("no read asked for"));
   mock->send(pong, 1);
   EXPECT_TRUE(is_dropped("confirmed"));
-  mock->send(announce, 1, raw(detail::Announce{.id = 1, .length = small, .source = {}}));
+  mock->send(rts, 1, raw(detail::Rts{.id = 1, .length = small, .source = {}}));
   Buffer buffer(small);
   auto receive = server.start(server.tag_recv(1, buffer));
   mock->send(data, 1, pattern(small + 1), detail::flag::first);
@@ -229,17 +229,17 @@ TEST_P(BadFrames, AnswerThatNobodyAskedForEndsTheConnection) {
 }
 
 TEST_P(BadFrames, RequestForCreditThatNoFrameNeedsEndsTheConnection) {
-  for (const std::uint64_t least : {std::uint64_t{0}, detail::max_frame_cost + 1, UINT64_MAX}) {
-    mock->send(credit_request, 0, raw(detail::CreditRequest{.least = least}));
+  for (const std::uint64_t minimum : {std::uint64_t{0}, detail::max_frame_cost + 1, UINT64_MAX}) {
+    mock->send(credit_request, 0, raw(detail::CreditRequest{.minimum = minimum}));
     EXPECT_TRUE(is_dropped("credit for one frame"));
   }
 }
 
 TEST_P(BadFrames, FrameAfterTheEndIsNotServed) {
   open(grant);
-  // shm may deliver the first frame alone, and after an `end` alone nothing more would be read.
+  // shm may deliver the first frame alone, and after an `fin` alone nothing more would be read.
   mock->send(target, id);
-  mock->send(end);
+  mock->send(fin);
   mock->send(put, 0, pattern(small), detail::flag::last);
   EXPECT_TRUE(is_dropped("after its last"));
   EXPECT_TRUE(is_blank(exposed.bytes));
@@ -248,7 +248,7 @@ TEST_P(BadFrames, FrameAfterTheEndIsNotServed) {
 TEST_P(BadFrames, RequestsPastAFullWindowEndTheConnection) {
   open(grant);
   // No link holds the answer to even one of these, so all stay unanswered.
-  const std::vector ranges(detail::most_ranges_a_read - 1, Range{.offset = 0, .size = granted});
+  const std::vector ranges(detail::max_ranges_per_read - 1, Range{.offset = 0, .size = granted});
   for (std::size_t weight = 0; weight < 2 * detail::request_window; weight += ranges.size() + 1) {
     mock->send(read, id, bytes_of(ranges));
   }
@@ -265,10 +265,10 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
   const auto word = [&] { return random() % 8 == 0 ? random() : words[random() % words.size()]; };
   // Mostly frames that a connection survives, so that the rest meet it in many states.
   const std::vector<std::pair<FrameType, std::size_t>> shapes{
-      {put, 1},    {put, 600},   {read, 2},           {read, 4},           {target, 0},
-      {notice, 2}, {eager, 9},   {ping, 0},           {import, 4},         {help, 2},
-      {ready, 0},  {abandon, 0}, {credit_request, 3}, {credit, 0},         {reclaim, 0},
-      {active, 9}, {stream, 9},  {pause, 0},          {active_announce, 4}};
+      {put, 1},    {put, 600},  {read, 2},           {read, 4},   {target, 0},
+      {notice, 2}, {eager, 9},  {ping, 0},           {import, 4}, {put_assist, 2},
+      {cts, 0},    {cancel, 0}, {credit_request, 3}, {credit, 0}, {reclaim, 0},
+      {active, 9}, {stream, 9}, {pause, 0},          {am_rts, 4}};
   int violations = 0;
   for (int round = 0; round < effort(40, 2000); ++round) {
     open(grant);
@@ -284,7 +284,7 @@ TEST_P(BadFrames, RandomFramesReachNothingButTheirGrant) {
       const auto flags = static_cast<std::uint8_t>(random());
       mock->send(type, word(), bytes_of(body), flags);
     }
-    mock->send(end);
+    mock->send(fin);
     mock->await_hang_up();
     const Outcome outcome = server.outcome(to_mock.until_closed());
     ASSERT_TRUE(is_one_of(outcome, {Errc::protocol_error, Errc::peer_lost, success})) << round;

@@ -12,9 +12,9 @@
 namespace verbline::test {
 namespace {
 
+using detail::AccessStatus;
 using detail::FrameType;
 using detail::Range;
-using detail::Verdict;
 using enum detail::FrameType;
 
 /// The grant covers the middle of three runs of blocks. Every test ends by checking the other two.
@@ -36,14 +36,14 @@ class BadMkeyFrames : public OffloadTest {
     mock->send(FrameType::target, id);
   }
 
-  Verdict verdict() { return static_cast<Verdict>(mock->take(answer).word); }
+  AccessStatus status() { return static_cast<AccessStatus>(mock->take(rma_ack).word); }
 
-  Verdict write(std::optional<Range> announced, Range sent) {
-    if (announced) {
-      mock->send(piece, 0, bytes_of(*announced));
+  AccessStatus write(std::optional<Range> pending_rts, Range sent) {
+    if (pending_rts) {
+      mock->send(segment_header, 0, bytes_of(*pending_rts));
     }
     mock->send(put, sent.offset, pattern(sent.size), detail::flag::last);
-    return verdict();
+    return status();
   }
 
   Memory stored{requester.domain, 3 * in_memory};
@@ -56,24 +56,24 @@ class BadMkeyFrames : public OffloadTest {
 ON_ROUTES(BadMkeyFrames, back_ends());
 
 TEST_P(BadMkeyFrames, BytesThatAreNotOfTheirPieceAreRefused) {
-  EXPECT_EQ(write(std::nullopt, {0, 512}), Verdict::refused_by_mkey);
-  EXPECT_EQ(write(Range{0, 512}, {0, 1024}), Verdict::refused_by_mkey);
-  EXPECT_EQ(write(Range{0, 1024}, {512, 512}), Verdict::refused_by_mkey);
-  EXPECT_EQ(write(Range{0, granted + 512}, {0, 512}), Verdict::out_of_bounds);
-  EXPECT_EQ(write(Range{512, UINT64_MAX}, {512, 512}), Verdict::out_of_bounds);
+  EXPECT_EQ(write(std::nullopt, {0, 512}), AccessStatus::refused_by_mkey);
+  EXPECT_EQ(write(Range{0, 512}, {0, 1024}), AccessStatus::refused_by_mkey);
+  EXPECT_EQ(write(Range{0, 1024}, {512, 512}), AccessStatus::refused_by_mkey);
+  EXPECT_EQ(write(Range{0, granted + 512}, {0, 512}), AccessStatus::out_of_bounds);
+  EXPECT_EQ(write(Range{512, UINT64_MAX}, {512, 512}), AccessStatus::out_of_bounds);
   EXPECT_TRUE(is_blank(stored.bytes));
-  EXPECT_EQ(write(Range{512, 512}, {512, 512}), Verdict::allowed);
+  EXPECT_EQ(write(Range{512, 512}, {512, 512}), AccessStatus::allowed);
   EXPECT_TRUE(same(stored.part(in_memory + 520, 512), pattern(512)));
 }
 
 TEST_P(BadMkeyFrames, FrameOfTheWrongSizeEndsTheConnection) {
-  for (const FrameType type : {vet, piece}) {
+  for (const FrameType type : {validate, segment_header}) {
     mock->send(type, id, pattern(17));
     mock->await_hang_up();
     reconnect();
   }
-  mock->send(vet, id + 1, raw(Range{0, 512}));
-  EXPECT_EQ(verdict(), Verdict::revoked);
+  mock->send(validate, id + 1, raw(Range{0, 512}));
+  EXPECT_EQ(status(), AccessStatus::revoked);
 }
 
 TEST_P(BadMkeyFrames, RandomFramesReachNothingButTheirGrant) {
@@ -84,12 +84,13 @@ TEST_P(BadMkeyFrames, RandomFramesReachNothingButTheirGrant) {
   for (int count = 0; count < effort(3000, 100'000); ++count) {
     const std::array ranges{range(), range()};
     const auto flags = static_cast<std::uint8_t>(dice.word());
-    const FrameType type = std::array{piece, put, put, read, vet, FrameType::target}[dice.below(6)];
+    const FrameType type =
+        std::array{segment_header, put, put, read, validate, FrameType::target}[dice.below(6)];
     if (type == put) {
       mock->send(put, ranges[0].offset, pattern(words[dice.below(5)]), flags);
     } else {
       const std::size_t size =
-          type == FrameType::target ? 0 : 1 + dice.below(type == piece ? 1 : 2);
+          type == FrameType::target ? 0 : 1 + dice.below(type == segment_header ? 1 : 2);
       mock->send(type, id, bytes_of(std::span(ranges).first(size)), flags);
     }
     if (count % 50 == 49) {

@@ -29,9 +29,9 @@ class MockPeer final : detail::FrameSink {
 
   /// Calls a worker, a grant's owner or a queue pair.
   MockPeer(const ContextOptions& options, const Descriptor& target) {
-    std::optional<Result<detail::Agreement>> result;
+    std::optional<Result<detail::HandshakeResult>> result;
     detail::LoopScope scope(*loop_);
-    scope.spawn(record(detail::dial(*loop_, party(options), target, {}), result));
+    scope.spawn(record(detail::connect_to(*loop_, local_info(options), target, {}), result));
     until([&] { return result.has_value(); });
     adopt(std::move(*result).value());
     if (target.kind() != Descriptor::Kind::queue_pair) {
@@ -42,14 +42,16 @@ class MockPeer final : detail::FrameSink {
 
   /// Has `caller` connect to it, as to a queue pair.
   MockPeer(const ContextOptions& options, QueuePair& caller) {
-    const detail::Ports ports(party(options));
-    detail::Door door(
-        *loop_, party(options),
+    const detail::ListenSockets ports(local_info(options));
+    detail::Acceptor acceptor(
+        *loop_, local_info(options),
         [](const detail::Hello& /*hello*/) {
-          return detail::Terms{.key = detail::sha256(detail::Secret{})};
+          return detail::AuthPolicy{.key = detail::sha256(detail::Secret{})};
         },
-        [this](std::unique_ptr<detail::Applicant> each) { return welcome(std::move(each)); });
-    ports.serve_through(door);
+        [this](std::unique_ptr<detail::ServerHandshake> each) {
+          return on_authenticated(std::move(each));
+        });
+    ports.serve_through(acceptor);
     caller.connect(detail::make_descriptor({.kind = Descriptor::Kind::queue_pair,
                                             .worker = ports.address(),
                                             .queue_pair = number,
@@ -127,27 +129,27 @@ class MockPeer final : detail::FrameSink {
   }
 
  private:
-  static detail::Party party(const ContextOptions& options) {
+  static detail::LocalInfo local_info(const ContextOptions& options) {
     return {.settings = std::make_shared<const detail::Settings>(options),
             .worker_id = worker_id(),
-            .place = detail::Place::here(),
+            .place = detail::NamespaceIds::here(),
             .keep_alive = patience(),
             .handshake_timeout = patience()};
   }
 
-  void adopt(detail::Agreement agreement) {
-    session_ = agreement.session.digest;
-    link_ = std::move(agreement.wire.link);
+  void adopt(detail::HandshakeResult established) {
+    session_ = established.session.digest;
+    link_ = std::move(established.established_link.link);
     link_->attach(*loop_, *this);
   }
 
-  Task<> welcome(std::unique_ptr<detail::Applicant> applicant) {
-    detail::Agreement agreement = co_await applicant->admit();
-    adopt(std::move(agreement));
+  Task<> on_authenticated(std::unique_ptr<detail::ServerHandshake> server) {
+    detail::HandshakeResult established = co_await server->admit();
+    adopt(std::move(established));
   }
 
-  static Task<> record(Task<detail::Agreement> call,
-                       std::optional<Result<detail::Agreement>>& slot) {
+  static Task<> record(Task<detail::HandshakeResult> call,
+                       std::optional<Result<detail::HandshakeResult>>& slot) {
     slot.emplace(co_await as_result(std::move(call)));
   }
 
@@ -163,7 +165,7 @@ class MockPeer final : detail::FrameSink {
 
   bool on_frame(const detail::FrameHeader& header, Bytes /*payload*/) override {
     inbox_.push_back(header);
-    if (header.type == static_cast<std::uint8_t>(detail::FrameType::got)) {
+    if (header.type == static_cast<std::uint8_t>(detail::FrameType::read_response)) {
       bytes_got_ += header.size;
     }
     return true;

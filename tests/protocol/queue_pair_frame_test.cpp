@@ -26,7 +26,7 @@ Buffer request_of(Opcode opcode, std::size_t length, std::uint32_t key, std::siz
   return payload;
 }
 
-FrameHeader verdict(EngineFrame type, std::uint64_t number, Status status) {
+FrameHeader status(EngineFrame type, std::uint64_t number, Status status) {
   return frame(type, number, 0, static_cast<std::uint8_t>(status));
 }
 
@@ -49,7 +49,7 @@ class BadQueuePairFrames : public RouteTest {
     requester->send(
         frame(EngineFrame::hello, detail::engine::identity(MockPeer::number, MockPeer::psn)));
     request(Opcode::write, 0);
-    requester->take(EngineFrame::again);
+    requester->take(EngineFrame::rnr_nak);
     requester->take(EngineFrame::resume);
     requester->send(frame(EngineFrame::restart));
   }
@@ -138,7 +138,7 @@ TEST_P(BadQueuePairFrames, FrameOutOfTurnEndsTheLink) {
 TEST_P(BadQueuePairFrames, ProbeIsAnsweredWithCreditsOnceThereAreReceives) {
   const Buffer send = request_of(Opcode::send, keyed, 0);
   requester->send(frame(EngineFrame::probe, 2), send);
-  EXPECT_EQ(requester->take(EngineFrame::again).flags,
+  EXPECT_EQ(requester->take(EngineFrame::rnr_nak).flags,
             static_cast<std::uint8_t>(Status::rnr_retries_exceeded));
   queue_pair.post(ReceiveWorkRequest(memory.local()));
   EXPECT_EQ(requester->take(EngineFrame::resume).word, 1U);
@@ -160,7 +160,7 @@ TEST_P(BadQueuePairFrames, MalformedProbeEndsTheLink) {
 TEST_P(BadQueuePairFrames, LongMessageWaitsForACreditAndItsBytesAreSentOnce) {
   auto send = node.start(queue_pair.execute(WorkRequest::send(memory.local(0, 4 * kib))));
   EXPECT_EQ(responder->take(EngineFrame::probe).word, 1U);
-  responder->send(verdict(EngineFrame::again, 0, Status::rnr_retries_exceeded));
+  responder->send(status(EngineFrame::rnr_nak, 0, Status::rnr_retries_exceeded));
   responder->send(frame(EngineFrame::resume, 1));
   EXPECT_EQ(responder->take(EngineFrame::request).size, sizeof(RequestHead) + (4 * kib));
   responder->send(frame(EngineFrame::ack, 1));
@@ -169,7 +169,7 @@ TEST_P(BadQueuePairFrames, LongMessageWaitsForACreditAndItsBytesAreSentOnce) {
 }
 
 TEST_P(BadQueuePairFrames, TooManyUnansweredReadsEndTheLink) {
-  for (std::size_t count = 0; count <= detail::engine::most_fetches; ++count) {
+  for (std::size_t count = 0; count <= detail::engine::max_fetches; ++count) {
     request(Opcode::read, small);
   }
   expect_requester_dropped();
@@ -197,8 +197,8 @@ TEST_P(BadQueuePairFrames, AnswerThatFitsNoRequestFailsTheRequest) {
   expect_dropped(write, frame(EngineFrame::resume));
   expect_dropped(write, frame(EngineFrame::credit, 1));
   expect_dropped(write, frame(EngineFrame::request));
-  expect_dropped(write, verdict(EngineFrame::nak, 0, Status::success));
-  expect_dropped(write, verdict(EngineFrame::again, 0, Status::flushed));
+  expect_dropped(write, status(EngineFrame::nak, 0, Status::success));
+  expect_dropped(write, status(EngineFrame::rnr_nak, 0, Status::flushed));
   EXPECT_TRUE(is_blank(bytes));
 }
 

@@ -28,7 +28,7 @@ detail::WorkerAddress worker_with_card() {
           .addresses = {}};
 }
 
-detail::CardPort card_port() {
+detail::PortAddress card_port() {
   return {
       .gid = sixteen("00000000000000000000ffff7f000001"), .lid = 7, .mtu = 1024, .read_depth = 16};
 }

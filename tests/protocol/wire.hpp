@@ -20,7 +20,8 @@ inline Buffer joined(Bytes first, Bytes second) {
 
 /// `extra` cuts the body short, or pads it with zeros.
 template <class Message>
-Buffer wire(const Message& message, int extra = 0, std::uint16_t version = detail::wire_version) {
+Buffer established_link(const Message& message, int extra = 0,
+                        std::uint16_t version = detail::wire_version) {
   detail::Encoder out;
   encode(out, message);
   const auto size = static_cast<std::uint16_t>(std::ssize(out.view()) + extra);

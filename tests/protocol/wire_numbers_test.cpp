@@ -27,43 +27,44 @@ void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
 
 using Sizes = std::vector<std::size_t>;
 
-TEST(Wire, KeepsTheNumbersOfItsFrames) {
+TEST(EstablishedLink, KeepsTheNumbersOfItsFrames) {
   using enum FrameType;
-  expect_numbered_from(1, {eager, announce, ready, data, help, done, abandon});
+  expect_numbered_from(1, {eager, rts, cts, data, put_assist, ats, cancel});
   expect_numbered_from(8, {credit, credit_request, reclaim, refund});
-  expect_numbered_from(12, {import, imported, target, put, read, got, answer, notice, atomic});
-  expect_numbered_from(21, {ping, pong, end, receipt, vet, piece});
-  expect_numbered_from(27, {active, active_announce, stream, stream_end, pause, closing});
   expect_numbered_from(
-      64, {PairFrame::hello, PairFrame::request, PairFrame::data, PairFrame::restart,
-           PairFrame::ack, PairFrame::result, PairFrame::nak, PairFrame::again, PairFrame::resume});
+      12, {import, imported, target, put, read, read_response, rma_ack, notice, atomic});
+  expect_numbered_from(21, {ping, pong, fin, fin_ack, validate, segment_header});
+  expect_numbered_from(27, {active, am_rts, stream, stream_end, pause, closing});
+  expect_numbered_from(64, {PairFrame::hello, PairFrame::request, PairFrame::data,
+                            PairFrame::restart, PairFrame::ack, PairFrame::result, PairFrame::nak,
+                            PairFrame::rnr_nak, PairFrame::resume});
   namespace flag = detail::flag;
   EXPECT_EQ(
       (Sizes{flag::aborted, flag::overflow, flag::first, flag::compare, flag::has_file, flag::last,
              flag::for_write, flag::graceful, flag::of_mkey, flag::unread, flag::refused}),
       (Sizes{1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 4}));
   using detail::CreditKind;
-  expect_numbered_from(0, {CreditKind::messages, CreditKind::announcements, CreditKind::stream,
-                           CreditKind::notices});
+  expect_numbered_from(
+      0, {CreditKind::messages, CreditKind::rndv, CreditKind::stream, CreditKind::notices});
 }
 
 // Several of these enums are public, and nothing in their headers says that they travel.
-TEST(Wire, KeepsTheNumbersOfItsFields) {
+TEST(EstablishedLink, KeepsTheNumbersOfItsFields) {
+  using detail::AccessStatus;
   using detail::Credential;
-  using detail::Obstacle;
-  using detail::Verdict;
+  using detail::MkeyStatus;
   expect_numbered_from(0, {Transport::shm, Transport::tcp, Transport::verbs});
   expect_numbered_from(
       0, {Credential::listener, Credential::worker, Credential::grant, Credential::queue_pair,
           Credential::raw_queue_pair, Credential::listener_for_queue_pair});
   expect_numbered_from(4, {Errc::access_denied});
   expect_numbered_from(9, {Errc::rejected, Errc::unreachable});
-  expect_numbered_from(0, {Verdict::allowed, Verdict::revoked, Verdict::no_right,
-                           Verdict::out_of_bounds, Verdict::refused_by_mkey});
+  expect_numbered_from(0, {AccessStatus::allowed, AccessStatus::revoked, AccessStatus::no_right,
+                           AccessStatus::out_of_bounds, AccessStatus::refused_by_mkey});
   expect_numbered_from(
-      0, {Obstacle::none, Obstacle::refused, Obstacle::unusable, Obstacle::no_right,
-          Obstacle::out_of_bounds, Obstacle::misaligned, Obstacle::no_key, Obstacle::wrong_key_tag,
-          Obstacle::cipher_length, Obstacle::no_word});
+      0, {MkeyStatus::none, MkeyStatus::refused, MkeyStatus::unusable, MkeyStatus::no_right,
+          MkeyStatus::out_of_bounds, MkeyStatus::misaligned, MkeyStatus::no_key,
+          MkeyStatus::wrong_key_tag, MkeyStatus::cipher_length, MkeyStatus::no_word});
   expect_numbered_from(
       0, {Opcode::send, Opcode::send_with_immediate, Opcode::send_with_invalidate, Opcode::write,
           Opcode::write_with_immediate, Opcode::read, Opcode::compare_swap, Opcode::fetch_add});
@@ -73,22 +74,21 @@ TEST(Wire, KeepsTheNumbersOfItsFields) {
   EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
 }
 
-TEST(Wire, KeepsItsCostsAndLimits) {
-  EXPECT_EQ((Sizes{detail::eager_overhead, detail::announce_cost, detail::notice_cost,
-                   detail::stream_window}),
-            (Sizes{192, 256, 128, 4 * mib}));
-  EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::most_ranges_a_read,
-                   detail::engine::most_fetches}),
+TEST(EstablishedLink, KeepsItsCostsAndLimits) {
+  EXPECT_EQ(
+      (Sizes{detail::eager_overhead, detail::rts_cost, detail::notice_cost, detail::stream_window}),
+      (Sizes{192, 256, 128, 4 * mib}));
+  EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::max_ranges_per_read,
+                   detail::engine::max_fetches}),
             (Sizes{4096, 64, 256, 64}));
-  EXPECT_EQ((Sizes{detail::largest_body, detail::whole_frame_limit,
-                   detail::engine::longest_short_message}),
+  EXPECT_EQ((Sizes{detail::max_body, detail::whole_frame_limit, detail::engine::max_short_message}),
             (Sizes{2048, 8192, 8176}));
-  EXPECT_EQ((Sizes{detail::shm::largest_frame, detail::tcp::largest_frame,
-                   detail::verbs::eager_limit, detail::verbs::segment_size}),
+  EXPECT_EQ((Sizes{detail::shm::max_frame, detail::tcp::max_frame, detail::verbs::eager_limit,
+                   detail::verbs::segment_size}),
             (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
 }
 
-TEST(Wire, KeepsTheLayoutOfASegment) {
+TEST(EstablishedLink, KeepsTheLayoutOfASegment) {
   namespace shm = detail::shm;
   EXPECT_EQ(
       (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),

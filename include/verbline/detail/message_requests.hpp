@@ -14,7 +14,7 @@ class ActiveMessage;
 
 namespace verbline::detail {
 
-class Letter;
+class AmDesc;
 
 /// A send, or with the kind `stream_shutdown` the end.
 struct StreamSendRequest final : Request {
@@ -66,8 +66,8 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
   using Value = ActiveMessage;
   static constexpr bool consumes = true;
 
-  ActiveReceiveRequest(Ref<Hub> worker, std::optional<std::uint16_t> of) noexcept
-      : hub(std::move(worker)), id(of) {}
+  ActiveReceiveRequest(Ref<WorkerTables> worker, std::optional<std::uint16_t> of) noexcept
+      : tables(std::move(worker)), id(of) {}
   ActiveReceiveRequest(Ref<Connection> from, std::uint16_t of) noexcept
       : connection(std::move(from)), id(of) {}
   void start();
@@ -75,14 +75,14 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
   void restore() override;
   inline ActiveMessage take() noexcept;
 
-  /// Passes `hub` on to the letter, which the program is about to have.
-  void share_hub() noexcept;
+  /// Passes `tables` on to the AM descriptor, which the program is about to have.
+  void pass_tables_to_desc() noexcept;
 
-  /// It outlives the letter, which may yet have to be declined.
-  Ref<Hub> hub;
+  /// It outlives the AM descriptor, which may yet have to be declined.
+  Ref<WorkerTables> tables;
   /// Set if it waits for one peer alone.
   Ref<Connection> connection;
-  Ref<Letter> letter;
+  Ref<AmDesc> desc;
   /// Nothing for any.
   std::optional<std::uint16_t> id;
 };
@@ -91,15 +91,15 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
 struct FetchRequest final : ReceiveRequest {
   using Value = void;
 
-  FetchRequest(Ref<Hub> worker, Ref<Letter> of, MutableBytes buffer) noexcept
-      : ReceiveRequest(std::move(worker), {}, 0, TagMask::exact, buffer), letter(std::move(of)) {}
+  FetchRequest(Ref<WorkerTables> worker, Ref<AmDesc> of, MutableBytes buffer) noexcept
+      : ReceiveRequest(std::move(worker), {}, 0, TagMask::exact, buffer), desc(std::move(of)) {}
   void start();
   void stop(Errc why) override;
   void restore() override;
   void take() const noexcept {}
   [[nodiscard]] bool is_fetch() const noexcept override { return true; }
 
-  Ref<Letter> letter;
+  Ref<AmDesc> desc;
   bool has_claimed_payload = false;
 };
 

@@ -8,25 +8,25 @@
 
 namespace verbline::detail {
 
-class Queue;
-class Receives;
-struct Work;
+class Qp;
+class RecvQueue;
+struct Wqe;
 
 struct AwaitedRequest : Operation {
   using Value = Completion;
 
-  explicit AwaitedRequest(Ref<Queue> on) noexcept : queue(std::move(on)) {}
+  explicit AwaitedRequest(Ref<Qp> on) noexcept : queue(std::move(on)) {}
   [[nodiscard]] Completion take() const noexcept { return completion; }
   void stop(Errc why) final;
 
-  Ref<Queue> queue;
+  Ref<Qp> queue;
   /// Its entry in the queue, while it is pending.
-  Work* work = nullptr;
+  Wqe* wqe = nullptr;
   Completion completion;
 };
 
-struct AwaitedWork final : AwaitedRequest {
-  AwaitedWork(Ref<Queue> on, const WorkRequest& what) noexcept
+struct AwaitedSend final : AwaitedRequest {
+  AwaitedSend(Ref<Qp> on, const WorkRequest& what) noexcept
       : AwaitedRequest(std::move(on)), request(Internals::of(what).copy()) {}
   void start();
 
@@ -34,7 +34,7 @@ struct AwaitedWork final : AwaitedRequest {
 };
 
 struct AwaitedReceive final : AwaitedRequest {
-  AwaitedReceive(Ref<Queue> on, BufferList into) noexcept
+  AwaitedReceive(Ref<Qp> on, BufferList into) noexcept
       : AwaitedRequest(std::move(on)), buffers(into) {}
   void start();
 

@@ -7,20 +7,20 @@
 namespace verbline::detail {
 
 /// A base for what can be neither copied nor moved.
-class Pinned {
+class NonMovable {
  public:
-  Pinned(const Pinned&) = delete;
-  Pinned(Pinned&&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
-  Pinned& operator=(Pinned&&) = delete;
+  NonMovable(const NonMovable&) = delete;
+  NonMovable(NonMovable&&) = delete;
+  NonMovable& operator=(const NonMovable&) = delete;
+  NonMovable& operator=(NonMovable&&) = delete;
 
  protected:
-  Pinned() = default;
-  ~Pinned() = default;
+  NonMovable() = default;
+  ~NonMovable() = default;
 };
 
 /// An object shared by `Ref`s. The count is not atomic: all belong to one worker.
-class Counted : public Pinned {
+class Counted : public NonMovable {
  public:
   virtual ~Counted() = default;
 
@@ -34,7 +34,8 @@ class Counted : public Pinned {
   /// Its `Handle` is going.
   virtual void disown() noexcept {}
 
-  /// Whether the program has never had a share in it, so that a worker's agent may drop one.
+  /// Whether the program has never had a share in it, so that a worker's progress thread may drop
+  /// one.
   [[nodiscard]] virtual bool is_private() const noexcept { return false; }
 
  protected:

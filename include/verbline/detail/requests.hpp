@@ -18,7 +18,7 @@ namespace verbline::detail {
 class Connection;
 class DmaJob;
 class GrantState;
-class Hub;
+class WorkerTables;
 class Import;
 struct InboundMessage;
 
@@ -98,11 +98,11 @@ struct AccessProgress {
   Cursor issued;
   Cursor landed;
   /// How far the owner of an mkey has been asked about the pieces.
-  Cursor vetted;
+  Cursor validated;
   /// Set while a card has it.
   DmaJob* job = nullptr;
   std::uint32_t answers_due = 0;
-  bool is_vetted = false;
+  bool is_validated = false;
   bool fully_issued = false;
   bool has_moved = false;
   bool notice_due = false;
@@ -158,12 +158,12 @@ struct TagFilter {
 struct TagRequest : Operation, Hook<InQueue>, Hook<InOrder> {
   using Value = TagInfo;
 
-  TagRequest(Ref<Hub> worker, Ref<Connection> from, Tag tag, TagMask mask) noexcept
-      : hub(std::move(worker)), connection(std::move(from)), filter{.tag = tag, .mask = mask} {}
+  TagRequest(Ref<WorkerTables> worker, Ref<Connection> from, Tag tag, TagMask mask) noexcept
+      : tables(std::move(worker)), connection(std::move(from)), filter{.tag = tag, .mask = mask} {}
   [[nodiscard]] TagInfo take() const noexcept { return info; }
 
   /// One of the two is set.
-  Ref<Hub> hub;
+  Ref<WorkerTables> tables;
   Ref<Connection> connection;
   TagFilter filter;
   TagInfo info;
@@ -174,7 +174,7 @@ struct TagRequest : Operation, Hook<InQueue>, Hook<InOrder> {
 struct ReceiveRequest : TagRequest {
   static constexpr bool consumes = true;
 
-  ReceiveRequest(Ref<Hub> worker, Ref<Connection> from, Tag tag, TagMask mask,
+  ReceiveRequest(Ref<WorkerTables> worker, Ref<Connection> from, Tag tag, TagMask mask,
                  Buffers<MutableBytes> buffers) noexcept
       : TagRequest(std::move(worker), std::move(from), tag, mask), data(buffers) {}
   void start();

@@ -62,7 +62,7 @@ struct RemoteCall : Hook<RemoteCall> {
 class Scheduler : public Counted {
  public:
   /// Marks a stretch in which tasks run, and so the loop must not be entered again.
-  class UserCode : Pinned {
+  class UserCode : NonMovable {
    public:
     explicit UserCode(Scheduler& scheduler) noexcept : scheduler_(scheduler) {
       ++scheduler_->depth_;
@@ -117,11 +117,11 @@ class Scheduler : public Counted {
   }
   virtual void interrupt_sleep() noexcept = 0;
 
-  static constexpr int longest_streak = 128;
+  static constexpr int max_streak = 128;
 
   List<Waiter> ready_;
   List<Waiter> deferred_;
-  int streak_left_ = longest_streak;
+  int streak_left_ = max_streak;
   int depth_ = 0;
   bool armed_ = false;
 };

@@ -18,7 +18,7 @@
 
 namespace verbline::detail::shm {
 
-inline constexpr std::size_t largest_frame = 32 * kib;
+inline constexpr std::size_t max_frame = 32 * kib;
 inline constexpr std::size_t inline_limit = sizeof(Slot::payload);
 
 constexpr std::uint16_t lap_of(std::uint64_t slot) noexcept {
@@ -107,7 +107,7 @@ class RingWriter {
   [[nodiscard]] std::uint64_t growth() const noexcept { return position() - shrunk_at_; }
 
   /// Frees the pages that hold nothing unread.
-  void shrink() noexcept {
+  void trim() noexcept {
     shrunk_at_ = position();
     discard_read(rings_->data, reader_->data_read.load(), data_);
     // A slot of zeros must not pass for a frame of this lap or the next.
@@ -150,7 +150,7 @@ class RingReader {
     return header.reserved == lap_of(slot_);
   }
 
-  /// `size` is at most `largest_frame`.
+  /// `size` is at most `max_frame`.
   [[nodiscard]] Bytes payload(std::size_t size) const noexcept {
     return {size <= inline_limit ? rings_->slots[slot_ % slot_count].payload.data()
                                  : &rings_->data[payload_start(data_, size) % data_size],
@@ -186,7 +186,7 @@ class RingReader {
     return slot_ - released_slot_ >= slot_count / 8;
   }
 
-  /// Shows the writer how far it has read, for `RingWriter::shrink`.
+  /// Shows the writer how far it has read, for `RingWriter::trim`.
   void show_position() noexcept {
     own_->data_read.store(data_, std::memory_order_release);
     own_->slots_read.store(slot_, std::memory_order_release);
@@ -194,7 +194,7 @@ class RingReader {
 
  private:
   // What is held back must never keep the largest frame out of a ring that has been read.
-  static_assert((data_size / 8) + (2 * largest_frame) <= data_size);
+  static_assert((data_size / 8) + (2 * max_frame) <= data_size);
 
   const Rings* rings_;
   Control* own_;

@@ -34,7 +34,7 @@ struct alignas(cache_line) Slot {
 inline constexpr std::size_t slot_count = 2048;
 inline constexpr std::size_t data_size = 256 * kib;
 inline constexpr std::size_t key_count = 16384;
-static_assert(key_count <= AccessAnnouncement::max_entries);
+static_assert(key_count <= AccessHazard::max_entries);
 
 /// What one side says of itself, once, before the other looks.
 struct Greeting {
@@ -49,11 +49,11 @@ struct Greeting {
 
 /// What one side is doing to the other's memory.
 struct KeysInUse {
-  /// An `AccessAnnouncement`.
+  /// An `AccessHazard`.
   Word mapped_key;
   Word kernel_key;
   Word thread;
-  std::array<iovec, DirectAccess::most_ranges> ranges;
+  std::array<iovec, DirectAccess::max_ranges> ranges;
 };
 
 /// Bits of `Control::sleep`.

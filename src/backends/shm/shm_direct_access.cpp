@@ -85,7 +85,7 @@ std::uint64_t ShmDirectAccess::open_key(Use use) {
 }
 
 void ShmDirectAccess::close_key(std::uint64_t key) noexcept {
-  if (is_defunct() || origin_.forked()) {
+  if (is_defunct() || generation_.forked()) {
     return;
   }
   {
@@ -99,14 +99,14 @@ void ShmDirectAccess::close_key(std::uint64_t key) noexcept {
   const bool mapped = (key & mapped_bit) != 0;
   fence(mapped);
   stop_kernel_copy(key);
-  if (const AccessAnnouncement access{segment_->peer().in_use.mapped_key.load()};
+  if (const AccessHazard access{segment_->peer().in_use.mapped_key.load()};
       mapped && access.entry() == index_of(key)) {
     stop_mapped_access(access);
   }
 }
 
 void ShmDirectAccess::close_all() noexcept {
-  if (origin_.forked()) {
+  if (generation_.forked()) {
     return;
   }
   {
@@ -129,7 +129,7 @@ void ShmDirectAccess::close_all() noexcept {
   if (const std::uint64_t key = in_use.kernel_key.load(); key != 0) {
     stop_kernel_copy(key);
   }
-  if (const AccessAnnouncement access{in_use.mapped_key.load()}; access.word != 0) {
+  if (const AccessHazard access{in_use.mapped_key.load()}; access.word != 0) {
     stop_mapped_access(access);
   }
   defunct_.store(true);
@@ -156,11 +156,11 @@ void ShmDirectAccess::stop_kernel_copy(std::uint64_t key) const noexcept {
   }
 }
 
-void ShmDirectAccess::stop_mapped_access(AccessAnnouncement access) const noexcept {
-  const Word& announced = segment_->peer().in_use.mapped_key;
+void ShmDirectAccess::stop_mapped_access(AccessHazard access) const noexcept {
+  const Word& pending_rts = segment_->peer().in_use.mapped_key;
   const Pacer pacer;
   // While this thread runs on the accessor's CPU, the accessor does not.
-  while (announced.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
+  while (pending_rts.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
     if (!pacer.pause()) {
       continue;
     }
@@ -204,7 +204,7 @@ CopyResult ShmDirectAccess::copy(Direction direction, std::uint64_t key,
                                  std::span<const iovec> local,
                                  std::span<const iovec> remote) noexcept {
   // Each attempt but the last was hit by the closing of another key.
-  constexpr int most_attempts = 8;
+  constexpr int max_attempts = 8;
   KeysInUse& in_use = segment_->own().in_use;
   const Word& entry = segment_->peer_keys()[index_of(key)];
   const auto call = direction == Direction::to_peer ? ::process_vm_writev : ::process_vm_readv;
@@ -212,7 +212,7 @@ CopyResult ShmDirectAccess::copy(Direction direction, std::uint64_t key,
   for (const iovec& range : local) {
     size += static_cast<ssize_t>(range.iov_len);
   }
-  for (int attempt = 0; attempt < most_attempts && can_copy() && peer_is_there(); ++attempt) {
+  for (int attempt = 0; attempt < max_attempts && can_copy() && peer_is_there(); ++attempt) {
     std::ranges::copy(remote, in_use.ranges.begin());
     in_use.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
     in_use.kernel_key.store(key);

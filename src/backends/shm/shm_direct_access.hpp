@@ -15,7 +15,7 @@ namespace verbline::detail::shm {
 /// Direct access over a segment.
 ///
 /// The accessor announces a key, fences, checks the owner's table, copies one bounded piece and
-/// clears its announcement. The owner clears the table's entry, fences, and waits while the key is
+/// clears its hazard. The owner clears the table's entry, fences, and waits while the key is
 /// announced. So either the accessor sees the key closed, or the owner sees the copy.
 ///
 /// An accessor may be stopped between its check and its copy, and the owner does not wait for it:
@@ -51,14 +51,14 @@ class ShmDirectAccess final : public DirectAccess {
   [[nodiscard]] bool peer_is_there() const noexcept;
   void fence(bool against_mapped_copies) const noexcept;
   void stop_kernel_copy(std::uint64_t key) const noexcept;
-  void stop_mapped_access(AccessAnnouncement access) const noexcept;
+  void stop_mapped_access(AccessHazard access) const noexcept;
 
   std::shared_ptr<const Segment> segment_;
   std::shared_ptr<const Process> peer_;
   int socket_;
   bool barriers_;
   int copy_error_;
-  Origin origin_;
+  ForkGeneration generation_;
   std::atomic<bool> defunct_ = false;
 
   std::mutex mutex_;

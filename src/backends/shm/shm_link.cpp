@@ -13,8 +13,8 @@
 namespace verbline::detail::shm {
 namespace {
 
-constexpr std::size_t most_frames_a_poll = 256;
-constexpr std::size_t most_bytes_a_poll = data_size;
+constexpr std::size_t max_frames_per_poll = 256;
+constexpr std::size_t max_bytes_per_poll = data_size;
 
 /// After this many frames without parking, the peer is spared its fence at the price of a heavy
 /// barrier when this side next parks.
@@ -29,11 +29,11 @@ constexpr std::size_t slots_prefetched = 3 * slots_claimed;
 constexpr int pauses_when_caught_up = 64;
 
 /// Payloads of these sizes gain from a prefetch of the data ring. Others lose by it.
-constexpr std::size_t least_prefetched = 512;
-constexpr std::size_t most_prefetched = 4 * kib;
+constexpr std::size_t min_prefetched = 512;
+constexpr std::size_t max_prefetched = 4 * kib;
 constexpr std::size_t data_ahead = 8 * kib;
 
-constexpr std::size_t most_files_waiting = 256;
+constexpr std::size_t max_files_waiting = 256;
 
 // What the socket carries.
 constexpr std::byte doorbell{'D'};
@@ -52,23 +52,23 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
       barriers_(enlist_for_barriers()) {
   const ucred peer = peer_credentials(socket);
   if (peer.pid == 0) {
-    obstacle_ = "the peer is in another pid namespace";
+    unavailable_reason_ = "the peer is in another pid namespace";
   } else if (is_under_memcheck()) {
-    obstacle_ = "Valgrind's memcheck would not see what the peer writes";
+    unavailable_reason_ = "Valgrind's memcheck would not see what the peer writes";
   } else if (process_ = Process::open(peer.pid); process_ == nullptr) {
-    obstacle_ = fmt::format("pidfd_open: {}", errno_text());
+    unavailable_reason_ = fmt::format("pidfd_open: {}", errno_text());
   } else if (!direct) {
-    obstacle_ = "the settings turn it off";
+    unavailable_reason_ = "the settings turn it off";
   } else if (peer.uid != ::geteuid()) {
-    obstacle_ = "the peer belongs to another user";
+    unavailable_reason_ = "the peer belongs to another user";
   } else if (!process_->is_observable()) {
-    obstacle_ = "/proc does not show the peer's threads";
+    unavailable_reason_ = "/proc does not show the peer's threads";
   }
 
   Control& own = segment_->own();
   own.sleep.store(sleep_);
   own.greeting.uses_barriers.store(barriers_ ? 1 : 0);
-  if (obstacle_.empty()) {
+  if (unavailable_reason_.empty()) {
     own.greeting.pid.store(static_cast<std::uint64_t>(::getpid()));
     own.greeting.probe_address.store(address_of(&own.greeting.pid));
     own.greeting.direct.store(1);
@@ -78,7 +78,7 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
 ShmLink::~ShmLink() {
   unwatch();
   // Closing is not enough while a child that ran no fork handlers holds the socket too.
-  if (socket_ && !origin_.forked()) {
+  if (socket_ && !generation_.forked()) {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
 }
@@ -87,18 +87,18 @@ std::string ShmLink::open(Fd socket) {
   socket_ = std::move(socket);
   const Greeting& greeting = segment_->peer().greeting;
   barriers_ = barriers_ && greeting.uses_barriers.load() != 0;
-  if (obstacle_.empty() && greeting.direct.load() == 0) {
-    obstacle_ = "the peer does not take part";
+  if (unavailable_reason_.empty() && greeting.direct.load() == 0) {
+    unavailable_reason_ = "the peer does not take part";
   }
   std::string notes;
-  if (obstacle_.empty()) {
+  if (unavailable_reason_.empty()) {
     direct_ = std::make_shared<ShmDirectAccess>(segment_, process_, socket_.get(), barriers_);
     if (!direct_->can_copy()) {
       notes = fmt::format("; kernel copies are off (process_vm_readv: {})",
                           errno_text(direct_->copy_error()));
     }
   } else {
-    notes = fmt::format("; direct access is off ({})", obstacle_);
+    notes = fmt::format("; direct access is off ({})", unavailable_reason_);
   }
   return barriers_ ? notes : notes + "; each message is fenced (one side lacks membarrier)";
 }
@@ -129,7 +129,7 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
 
 void ShmLink::commit(FrameHeader header) {
   publish(header);
-  if (run_ >= stream_length && header.size >= least_prefetched && header.size <= most_prefetched) {
+  if (run_ >= stream_length && header.size >= min_prefetched && header.size <= max_prefetched) {
     writer_.prefetch_data(data_ahead, header.size);
   }
 }
@@ -191,9 +191,9 @@ std::size_t ShmLink::poll() {
   std::size_t bytes = 0;
   bool paused = false;
   bool more = true;
-  while (more && frames < (is_answer ? 1 : most_frames_a_poll) && bytes < most_bytes_a_poll) {
-    if (header.size > largest_frame) [[unlikely]] {
-      throw oversized_frame(header.size, largest_frame);
+  while (more && frames < (is_answer ? 1 : max_frames_per_poll) && bytes < max_bytes_per_poll) {
+    if (header.size > max_frame) [[unlikely]] {
+      throw oversized_frame(header.size, max_frame);
     }
     paused = !sink_->on_frame(header, reader_.payload(header.size));
     if (paused) {
@@ -235,7 +235,7 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
 
 // Apart from `take`, which then makes no call and saves no register.
 [[gnu::noinline]] Taken ShmLink::take_and_release(Taken frame, std::byte* to) noexcept {
-  if (frame.size > largest_frame) {
+  if (frame.size > max_frame) {
     return {};
   }
   copy_bytes(to, pass_frame(frame.size));
@@ -308,7 +308,7 @@ bool ShmLink::read_socket() {
   }
   // The kernel ends a read with the byte that a file came with.
   const bool has_file = got > 0 && marks[static_cast<std::size_t>(got) - 1] == file_mark;
-  if (got <= 0 || (has_file && (direct_ == nullptr || files_.size() == most_files_waiting))) {
+  if (got <= 0 || (has_file && (direct_ == nullptr || files_.size() == max_files_waiting))) {
     hung_up_ = true;
     unwatch();
     return false;

@@ -15,8 +15,8 @@
 namespace verbline::detail::shm {
 
 inline constexpr LinkTraits link_traits{.transport = Transport::shm,
-                                        .largest_frame = largest_frame,
-                                        .eager_limit = largest_frame,
+                                        .max_frame = max_frame,
+                                        .eager_limit = max_frame,
                                         .buffered = false,
                                         .poll_cost = 1};
 
@@ -45,8 +45,10 @@ class ShmLink final : public Link, Watch {
   void scan(const std::function<void(const FrameHeader&, Bytes)>& visit) const override;
   bool prepare_to_park(bool wants_room) override;
   bool try_park(bool wants_room) override;
-  [[nodiscard]] bool is_swollen() const noexcept override { return writer_.growth() > idle_slack; }
-  void shrink() noexcept override { writer_.shrink(); }
+  [[nodiscard]] bool has_trimmable_memory() const noexcept override {
+    return writer_.growth() > idle_slack;
+  }
+  void trim() noexcept override { writer_.trim(); }
   [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return direct_; }
   bool send_file(const Fd& file) override;
   Fd take_file() override;
@@ -81,11 +83,11 @@ class ShmLink final : public Link, Watch {
   bool hung_up_ = false;
 
   Fd socket_;
-  Origin origin_;
+  ForkGeneration generation_;
   Fifo<Fd> files_;
   std::shared_ptr<const Process> process_;
   std::shared_ptr<ShmDirectAccess> direct_;
-  std::string obstacle_;
+  std::string unavailable_reason_;
 };
 
 }  // namespace verbline::detail::shm

@@ -20,7 +20,7 @@ constexpr std::size_t buffer_size = 64 * kib;
 constexpr std::size_t short_read = 512;
 constexpr std::size_t large_frame = 24 * kib;
 constexpr unsigned small_frames_to_forget = 8;
-constexpr int most_reads_a_poll = 8;
+constexpr int max_reads_per_poll = 8;
 
 }  // namespace
 
@@ -32,7 +32,7 @@ std::size_t FrameReader::poll(int socket, FrameSink& sink) {
     return work;
   }
   // It goes on only within a payload, so that a task whose message is complete runs at once.
-  for (int reads = 0; reads < most_reads_a_poll && read(socket, sink) != 0; ++reads) {
+  for (int reads = 0; reads < max_reads_per_poll && read(socket, sink) != 0; ++reads) {
     work += 1 + parse(sink);
     if (socket_dry_ || payload_left_ == 0) {
       break;
@@ -56,8 +56,8 @@ Taken FrameReader::take(const FramePattern& pattern, MutableBytes buffer) noexce
   return {.size = header.size, .word = header.word};
 }
 
-void FrameReader::shrink() noexcept {
-  if (std::exchange(is_swollen_, false) && begin_ == end_) {
+void FrameReader::trim() noexcept {
+  if (std::exchange(has_trimmable_memory_, false) && begin_ == end_) {
     buffer_.discard();
   }
 }
@@ -87,7 +87,7 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
   const auto size = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
   const std::size_t placed = std::min(size, place.size());
   end_ += size - placed;
-  is_swollen_ |= end_ > idle_slack;
+  has_trimmable_memory_ |= end_ > idle_slack;
   if (payload_left_ != 0) {
     payload_left_ -= placed;
     sink.on_placed(placed);
@@ -114,8 +114,8 @@ std::size_t FrameReader::parse(FrameSink& sink) {
   while (end_ - begin_ >= sizeof(FrameHeader)) {
     FrameHeader header;
     std::memcpy(&header, buffer_.data() + begin_, sizeof header);
-    if (header.size > largest_frame) {
-      throw oversized_frame(header.size, largest_frame);
+    if (header.size > max_frame) {
+      throw oversized_frame(header.size, max_frame);
     }
     const std::size_t here = std::min<std::size_t>(header.size, end_ - begin_ - sizeof header);
     if (here < header.size && header.size <= whole_frame_limit) {

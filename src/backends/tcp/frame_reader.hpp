@@ -23,8 +23,8 @@ class FrameReader {
   void note_readable() noexcept { socket_dry_ = false; }
 
   /// These are as in `Link`.
-  [[nodiscard]] bool is_swollen() const noexcept { return is_swollen_; }
-  void shrink() noexcept;
+  [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
+  void trim() noexcept;
 
   [[nodiscard]] bool has_ended() const noexcept { return ended_; }
 
@@ -49,7 +49,7 @@ class FrameReader {
   /// next read reports.
   bool ended_in_place_ = false;
   bool ended_ = false;
-  bool is_swollen_ = false;
+  bool has_trimmable_memory_ = false;
   int error_ = 0;
 };
 

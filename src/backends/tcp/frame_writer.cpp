@@ -12,21 +12,21 @@
 namespace verbline::detail::tcp {
 namespace {
 
-constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + largest_frame;
-constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + largest_frame;
+constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + max_frame;
+constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + max_frame;
 
 /// Below this, copying is cheaper than an entry in the list.
 constexpr std::size_t borrow_from = 2 * kib;
 
 /// Leaves room in the list for one more frame, with a staged range between each two of its parts.
-constexpr std::size_t most_ranges = UIO_MAXIOV - (2 * (largest_frame / borrow_from)) - 2;
+constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / borrow_from)) - 2;
 
 }  // namespace
 
 FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + keeping_size)) {}
 
 bool FrameWriter::has_room() const noexcept {
-  return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= most_ranges;
+  return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= max_ranges;
 }
 
 std::byte* FrameWriter::reserve() noexcept {
@@ -84,7 +84,7 @@ bool FrameWriter::flush(int socket) noexcept {
     written = batch_.size() == 1 ? ::send(socket, batch_[0].iov_base, size_, flags)
                                  : ::sendmsg(socket, &message, flags);
   } while (written < 0 && errno == EINTR);
-  is_swollen_ |= staged_ > idle_slack || written != static_cast<ssize_t>(size_);
+  has_trimmable_memory_ |= staged_ > idle_slack || written != static_cast<ssize_t>(size_);
   staged_ = 0;
   if (written < 0 && errno != EAGAIN) {
     error_ = errno;
@@ -103,8 +103,8 @@ bool FrameWriter::flush(int socket) noexcept {
   return size_ == 0;
 }
 
-void FrameWriter::shrink() noexcept {
-  if (std::exchange(is_swollen_, false) && is_empty()) {
+void FrameWriter::trim() noexcept {
+  if (std::exchange(has_trimmable_memory_, false) && is_empty()) {
     memory_.discard();
     batch_.shrink_to_fit();
   }

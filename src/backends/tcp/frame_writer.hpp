@@ -11,7 +11,7 @@
 
 namespace verbline::detail::tcp {
 
-inline constexpr std::size_t largest_frame = 256 * kib;
+inline constexpr std::size_t max_frame = 256 * kib;
 
 /// A batch takes no more frames once it has reached its limit, which lies between these. Long
 /// writes cost the kernel less a byte, but more of them is left to copy when the socket is full.
@@ -36,8 +36,8 @@ class FrameWriter {
   [[nodiscard]] bool is_blocked() const noexcept { return blocked_; }
 
   /// These are as in `Link`.
-  [[nodiscard]] bool is_swollen() const noexcept { return is_swollen_; }
-  void shrink() noexcept;
+  [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
+  void trim() noexcept;
 
   /// The `errno` of the write that failed, or zero.
   [[nodiscard]] int error() const noexcept { return error_; }
@@ -55,7 +55,7 @@ class FrameWriter {
   std::vector<iovec> batch_;
   std::size_t size_ = 0;
   bool blocked_ = false;
-  bool is_swollen_ = false;
+  bool has_trimmable_memory_ = false;
   int error_ = 0;
 };
 

@@ -14,7 +14,7 @@ TcpLink::TcpLink(Fd socket, std::chrono::milliseconds keep_alive)
 
 TcpLink::~TcpLink() {
   unwatch();
-  if (!origin_.forked()) {
+  if (!generation_.forked()) {
     // Closing with unread input sends a reset, which discards what has not been sent yet. And
     // closing alone is not enough while a child that ran no fork handlers holds the socket too.
     discard_input(socket_);

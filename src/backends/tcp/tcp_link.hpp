@@ -14,8 +14,8 @@
 namespace verbline::detail::tcp {
 
 inline constexpr LinkTraits link_traits{.transport = Transport::tcp,
-                                        .largest_frame = largest_frame,
-                                        .eager_limit = largest_frame,
+                                        .max_frame = max_frame,
+                                        .eager_limit = max_frame,
                                         .buffered = true,
                                         .poll_cost = 64};
 
@@ -38,12 +38,12 @@ class TcpLink final : public Link, Watch {
   }
   bool prepare_to_park(bool /*wants_room*/) override { return false; }
   bool try_park(bool wants_room) override;
-  [[nodiscard]] bool is_swollen() const noexcept override {
-    return writer_.is_swollen() || reader_.is_swollen();
+  [[nodiscard]] bool has_trimmable_memory() const noexcept override {
+    return writer_.has_trimmable_memory() || reader_.has_trimmable_memory();
   }
-  void shrink() noexcept override {
-    writer_.shrink();
-    reader_.shrink();
+  void trim() noexcept override {
+    writer_.trim();
+    reader_.trim();
   }
 
  private:
@@ -57,7 +57,7 @@ class TcpLink final : public Link, Watch {
   std::chrono::milliseconds keep_alive_;
   /// Runs while data is unacknowledged, since the kernel's keep-alive does not.
   std::optional<MemberTimer<TcpLink, &TcpLink::check_host>> host_check_;
-  Origin origin_;
+  ForkGeneration generation_;
   /// Whether the socket may have gained room since the last write.
   bool writable_ = true;
   bool hung_up_ = false;

@@ -20,7 +20,7 @@ namespace verbline::detail::tcp {
 namespace {
 
 /// `TCP_RTO_MAX_MS`, which Linux has had since 6.15.
-constexpr int longest_retry_option = 44;
+constexpr int max_retry_option = 44;
 
 Fd open_socket(const IpAddress& address) {
   const int family = address.family == IpAddress::Family::v4 ? AF_INET : AF_INET6;
@@ -142,8 +142,8 @@ Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
 }
 
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept {
-  constexpr std::int64_t longest_option = 32767;
-  const auto seconds = std::min(keep_alive.count() / 1000, longest_option);
+  constexpr std::int64_t max_option = 32767;
+  const auto seconds = std::min(keep_alive.count() / 1000, max_option);
   const int interval = std::max(1, static_cast<int>(seconds / 10));
   const int probes = std::max(1, static_cast<int>(seconds * 6 / 10) / interval);
   const int idle = std::max(1, static_cast<int>(seconds * 3 / 10));
@@ -153,7 +153,7 @@ void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcep
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   // Keeps probes of a closed window frequent enough for `is_silent`.
-  set_option(socket, IPPROTO_TCP, longest_retry_option, std::min(idle, 120) * 1000);
+  set_option(socket, IPPROTO_TCP, max_retry_option, std::min(idle, 120) * 1000);
 
   // Loopback has no congestion to avoid, and pacing, as BBR does it, only costs timers there.
   if (IpAddress peer; query(::getpeername, socket, peer) && peer.is_loopback()) {

@@ -10,16 +10,17 @@ constexpr const char* absence = "this build has no verbs back end";
 
 }  // namespace
 
-Survey survey(const Wishes& /*wishes*/) {
-  return {.ports = {}, .chosen = std::nullopt, .obstacle = absence};
+DeviceList query_devices(const PortConfig& /*config*/) {
+  return {.ports = {}, .chosen = std::nullopt, .unavailable_reason = absence};
 }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): the real ones keep their arguments.
-Ref<Card> make_card(Loop& /*loop*/, const Port& /*port*/, std::shared_ptr<Counters> /*counters*/) {
+Ref<HwDevice> make_hw_device(Loop& /*loop*/, const Port& /*port*/,
+                             std::shared_ptr<Counters> /*counters*/) {
   throw Error(Errc::unsupported, absence);
 }
 
-std::shared_ptr<LinkMaker> make_link_maker(LinkSettings /*settings*/) {
+std::shared_ptr<LinkFactory> make_link_factory(LinkSettings /*settings*/) {
   throw Error(Errc::unsupported, absence);
 }
 // NOLINTEND(performance-unnecessary-value-param)

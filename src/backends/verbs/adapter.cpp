@@ -13,7 +13,7 @@ namespace {
 
 OpenDevice open_device(const Port& port) {
   const std::string& name = port.device;
-  const DeviceList list;
+  const IbvDeviceList list;
   for (ibv_device* device : list.devices()) {
     if (name == ibv_get_device_name(device)) {
       return port.offloads.mkeys ? own<OpenDevice>(open_for_mkeys(device), "mlx5dv_open_device")
@@ -46,37 +46,37 @@ void make_nonblocking(int fd) {
   }
 }
 
-DeviceList::DeviceList() noexcept : list_(ibv_get_device_list(&count_)) {
+IbvDeviceList::IbvDeviceList() noexcept : list_(ibv_get_device_list(&count_)) {
   count_ = list_ != nullptr ? count_ : 0;
 }
 
-DeviceList::~DeviceList() {
+IbvDeviceList::~IbvDeviceList() {
   if (list_ != nullptr) {
     ibv_free_device_list(list_);
   }
 }
 
-Adapter::Adapter(Port port, std::shared_ptr<Counters> counters)
+IbvContext::IbvContext(Port port, std::shared_ptr<Counters> counters)
     : port_(std::move(port)), counters_(std::move(counters)), context_(open_device(port_)) {}
 
-Pd Adapter::make_domain() const { return own<Pd>(ibv_alloc_pd(context()), "ibv_alloc_pd"); }
+Pd IbvContext::make_domain() const { return own<Pd>(ibv_alloc_pd(context()), "ibv_alloc_pd"); }
 
-Cq Adapter::make_smallest_queue() const {
-  return own<Cq>(ibv_create_cq(context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
+IbvCq IbvContext::make_smallest_queue() const {
+  return own<IbvCq>(ibv_create_cq(context(), 1, nullptr, nullptr, 0), "ibv_create_cq");
 }
 
-Srq Adapter::make_shared_queue(const Pd& domain, std::uint32_t requests,
-                               std::uint32_t buffers) const {
+Srq IbvContext::make_shared_queue(const Pd& domain, std::uint32_t requests,
+                                  std::uint32_t buffers) const {
   if (port_.max_shared_requests == 0) {
     throw make_error(Errc::unsupported, "{} has no shared receive queues", port_.device);
   }
-  ibv_srq_init_attr shape{.srq_context = nullptr,
-                          .attr = {.max_wr = requests, .max_sge = buffers, .srq_limit = 0}};
-  return own<Srq>(ibv_create_srq(domain.get(), &shape), "ibv_create_srq");
+  ibv_srq_init_attr init_attrs{.srq_context = nullptr,
+                               .attr = {.max_wr = requests, .max_sge = buffers, .srq_limit = 0}};
+  return own<Srq>(ibv_create_srq(domain.get(), &init_attrs), "ibv_create_srq");
 }
 
-Mr Adapter::register_memory(const Pd& domain, Bytes memory, unsigned access,
-                            std::uint64_t address) const {
+Mr IbvContext::register_memory(const Pd& domain, Bytes memory, unsigned access,
+                               std::uint64_t address) const {
   ibv_mr* region = ibv_reg_mr_iova2(domain.get(), const_cast<std::byte*>(memory.data()),
                                     memory.size(), address, access);
   if (region == nullptr) {

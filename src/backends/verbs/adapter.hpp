@@ -18,12 +18,12 @@ template <auto destroy>
 struct Closer {
   template <class T>
   void operator()(T* object) const noexcept {
-    if (!origin.forked()) {
+    if (!generation.forked()) {
       destroy(object);
     }
   }
 
-  Origin origin;
+  ForkGeneration generation;
 };
 
 template <class T, auto destroy>
@@ -31,7 +31,7 @@ using Owned = std::unique_ptr<T, Closer<destroy>>;
 
 using Pd = Owned<ibv_pd, ibv_dealloc_pd>;
 using Mr = Owned<ibv_mr, ibv_dereg_mr>;
-using Cq = Owned<ibv_cq, ibv_destroy_cq>;
+using IbvCq = Owned<ibv_cq, ibv_destroy_cq>;
 using Srq = Owned<ibv_srq, ibv_destroy_srq>;
 using OpenDevice = Owned<ibv_context, ibv_close_device>;
 
@@ -50,10 +50,10 @@ Owner own(typename Owner::pointer made, const char* function) {
 void make_nonblocking(int fd);
 
 /// The devices that libibverbs finds. An open one outlives the list.
-class DeviceList : Pinned {
+class IbvDeviceList : NonMovable {
  public:
-  DeviceList() noexcept;
-  ~DeviceList();
+  IbvDeviceList() noexcept;
+  ~IbvDeviceList();
 
   [[nodiscard]] std::span<ibv_device* const> devices() const noexcept {
     return {list_, static_cast<std::size_t>(count_)};
@@ -67,9 +67,9 @@ class DeviceList : Pinned {
 };
 
 /// An open device, for one of its ports. Any thread may use it. It outlives all that it makes.
-class Adapter : Pinned {
+class IbvContext : NonMovable {
  public:
-  Adapter(Port port, std::shared_ptr<Counters> counters);
+  IbvContext(Port port, std::shared_ptr<Counters> counters);
 
   [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
   [[nodiscard]] const Port& port() const noexcept { return port_; }
@@ -77,7 +77,7 @@ class Adapter : Pinned {
 
   [[nodiscard]] Pd make_domain() const;
   /// For a queue pair that is made only to see whether it can be.
-  [[nodiscard]] Cq make_smallest_queue() const;
+  [[nodiscard]] IbvCq make_smallest_queue() const;
   [[nodiscard]] Srq make_shared_queue(const Pd& domain, std::uint32_t requests,
                                       std::uint32_t buffers) const;
 

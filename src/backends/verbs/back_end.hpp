@@ -25,7 +25,8 @@ inline constexpr std::size_t eager_limit = 64 * kib;
 /// Frames travel in buffers of this size. A shorter transfer of unregistered memory takes one too.
 inline constexpr std::size_t segment_size = whole_frame_limit + cache_line;
 
-/// Behind `VerbsCounters`. A handshake counts on the agent's thread, without the baton.
+/// Behind `VerbsCounters`. A handshake counts on the progress thread's thread, without the worker
+/// lock.
 struct Counters {
   using Count = std::atomic<std::uint64_t>;
 
@@ -45,11 +46,11 @@ struct Counters {
 
 // Queue pairs
 
-inline CardPort port_of(const QueuePairParameters& pair) noexcept {
+inline PortAddress port_of(const QueuePairParameters& pair) noexcept {
   return {.gid = pair.gid, .lid = pair.lid, .mtu = pair.mtu, .read_depth = pair.read_depth};
 }
 
-inline QueuePairParameters pair_at(const CardPort& port, std::uint32_t number,
+inline QueuePairParameters pair_at(const PortAddress& port, std::uint32_t number,
                                    std::uint32_t psn) noexcept {
   return {.gid = port.gid,
           .lid = port.lid,
@@ -69,7 +70,7 @@ struct CmCall {
 };
 
 /// A peer that has called through rdma_cm. Destroying it unanswered rejects it.
-class CmRequest : Pinned {
+class CmRequest : NonMovable {
  public:
   virtual ~CmRequest() = default;
   virtual void reject(Bytes data) = 0;
@@ -87,9 +88,9 @@ class CmListener : public Counted {
 };
 
 /// A queue pair on a card.
-class CardPair : public Queue {
+class HwQpBase : public Qp {
  public:
-  // These two need the baton.
+  // These two need the worker lock.
   [[nodiscard]] virtual QueuePairParameters parameters() const = 0;
   virtual void connect(const QueuePairParameters& peer) = 0;
 
@@ -98,11 +99,11 @@ class CardPair : public Queue {
   virtual Task<> answer(std::unique_ptr<CmRequest> request, PrivateData data) = 0;
 
  protected:
-  using Queue::Queue;
+  using Qp::Qp;
 };
 
-/// A device whose queue pairs are `CardPair`s. It opens the card when it first needs it.
-class Card : public Device {
+/// A device whose queue pairs are `HwQpBase`s. It opens the card when it first needs it.
+class HwDevice : public Device {
  public:
   using Device::Device;
 
@@ -111,31 +112,31 @@ class Card : public Device {
 
 // Endpoints
 
-/// A link that a handshake is setting up. It needs no baton.
-class Prospect : Pinned {
+/// A link that a handshake is setting up. It needs no worker lock.
+class PendingLink : NonMovable {
  public:
-  virtual ~Prospect() = default;
+  virtual ~PendingLink() = default;
 
   /// What the peer's `connect` takes.
   [[nodiscard]] virtual std::vector<std::byte> offer() const = 0;
   virtual void connect(Bytes offer) = 0;
 
   /// Fails unless a packet gets to the peer, which has connected too, and back.
-  virtual Task<> prove() = 0;
+  virtual Task<> probe_path() = 0;
 
   /// The link keeps the handshake's socket, to hear at once of the peer's end.
   virtual std::unique_ptr<Link> finish(Fd socket) = 0;
 };
 
 /// What the links of one worker share. It opens the card when it first needs it.
-class LinkMaker : Pinned {
+class LinkFactory : NonMovable {
  public:
-  virtual ~LinkMaker() = default;
+  virtual ~LinkFactory() = default;
 
   /// Any thread may call this.
-  virtual std::unique_ptr<Prospect> prepare() = 0;
+  virtual std::unique_ptr<PendingLink> prepare() = 0;
 
-  /// Under the baton, once the links are gone: gives their last frames a moment to arrive.
+  /// Under the worker lock, once the links are gone: gives their last frames a moment to arrive.
   virtual void close() noexcept = 0;
 };
 
@@ -149,9 +150,9 @@ struct LinkSettings {
 };
 
 /// Throws only as `choose` does.
-Survey survey(const Wishes& wishes);
+DeviceList query_devices(const PortConfig& config);
 
-Ref<Card> make_card(Loop& loop, const Port& port, std::shared_ptr<Counters> counters);
-std::shared_ptr<LinkMaker> make_link_maker(LinkSettings settings);
+Ref<HwDevice> make_hw_device(Loop& loop, const Port& port, std::shared_ptr<Counters> counters);
+std::shared_ptr<LinkFactory> make_link_factory(LinkSettings settings);
 
 }  // namespace verbline::detail::verbs

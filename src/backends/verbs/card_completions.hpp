@@ -9,23 +9,23 @@
 
 namespace verbline::detail::verbs {
 
-/// For the `destroy` of an object whose parts the agent can reach.
+/// For the `destroy` of an object whose parts the progress thread can reach.
 template <class T>
-void delete_under_baton(T* object, Loop& loop) noexcept {
+void delete_with_lock(T* object, Loop& loop) noexcept {
   const Ref<Loop> keep(loop);
-  const Entry entry(loop);
+  const WorkerGuard locked(loop);
   delete object;
 }
 
 /// Requests that a card holds.
 struct Outstanding {
-  void add(const Work& work) noexcept {
+  void add(const Wqe& wqe) noexcept {
     ++all;
-    awaited += work.is_awaited ? 1 : 0;
+    awaited += wqe.is_awaited ? 1 : 0;
   }
-  void remove(const Work& work) noexcept {
+  void remove(const Wqe& wqe) noexcept {
     --all;
-    awaited -= work.is_awaited ? 1 : 0;
+    awaited -= wqe.is_awaited ? 1 : 0;
   }
   void remove(const Outstanding& part) noexcept {
     all -= part.all;
@@ -38,9 +38,9 @@ struct Outstanding {
 
 /// The completion queue of a program's queue pairs. It wakes the worker only while they have
 /// requests out.
-class QueuePump : public Pump {
+class QpCqPoller : public CqPoller {
  public:
-  using Pump::Pump;
+  using CqPoller::CqPoller;
 
   /// A queue pair comes or goes that takes up to `depth` receives from the queue of that number.
   /// Those that share a queue need room for it only once.
@@ -52,7 +52,7 @@ class QueuePump : public Pump {
   void remove_receives(std::uint32_t queue, std::size_t depth) noexcept {
     if (const auto found = users_.find(queue); --found->second == 0) {
       users_.erase(found);
-      shrink(depth);
+      trim(depth);
     }
   }
 
@@ -71,26 +71,26 @@ class QueuePump : public Pump {
 ///
 /// A card's completion does not say whether it was solicited; only its notification does. So that
 /// is asked for whenever nothing in the worker needs to hear of the other completions.
-class CardCompletions final : public Completions, public QueuePump {
+class HwCq final : public Cq, public QpCqPoller {
  public:
-  CardCompletions(Device& device, Dispatcher& dispatcher, std::size_t capacity)
-      : Completions(device, capacity), QueuePump(dispatcher, capacity) {}
+  HwCq(Device& device, CompletionDemux& demux, std::size_t capacity)
+      : Cq(device, capacity), QpCqPoller(demux, capacity) {}
 
   void request_notification(NotifyOn which) override {
     // What has come so far does not count.
-    dispatcher().read_notifications();
+    demux().read_notifications();
     drain();
-    Completions::request_notification(which);
+    Cq::request_notification(which);
     arm(interest());
     wake();
   }
 
   bool take_notification() override {
     if (notify_on() == NotifyOn::solicited) {
-      dispatcher().read_notifications();
+      demux().read_notifications();
     }
     drain();
-    return Completions::take_notification();
+    return Cq::take_notification();
   }
 
   void expect_wait() override { wake(); }
@@ -98,7 +98,7 @@ class CardCompletions final : public Completions, public QueuePump {
  private:
   [[nodiscard]] Interest interest() const noexcept override {
     if (!notify_on()) {
-      return QueuePump::interest();
+      return QpCqPoller::interest();
     }
     const bool picky =
         notify_on() == NotifyOn::solicited && outstanding.awaited == 0 && !is_awaited();
@@ -112,7 +112,7 @@ class CardCompletions final : public Completions, public QueuePump {
   }
 
   void collect() override { drain(); }
-  void destroy() noexcept override { delete_under_baton(this, device().loop()); }
+  void destroy() noexcept override { delete_with_lock(this, device().loop()); }
 };
 
 }  // namespace verbline::detail::verbs

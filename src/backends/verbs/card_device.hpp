@@ -11,39 +11,39 @@ namespace verbline::detail::verbs {
 class CmId;
 
 /// A worker's queue pairs on a card.
-class CardDevice final : public Card {
+class IbvDevice final : public HwDevice {
  public:
-  CardDevice(Loop& loop, Port port, std::shared_ptr<Counters> counters)
-      : Card(loop), port_(std::move(port)), counters_(std::move(counters)) {}
+  IbvDevice(Loop& loop, Port port, std::shared_ptr<Counters> counters)
+      : HwDevice(loop), port_(std::move(port)), counters_(std::move(counters)) {}
 
   [[nodiscard]] const Port& port() const noexcept { return port_; }
 
   // These are valid once it has made a domain or a completion queue.
-  [[nodiscard]] const std::shared_ptr<const Adapter>& adapter() const noexcept { return adapter_; }
-  Dispatcher& dispatcher() noexcept { return *dispatcher_; }
+  [[nodiscard]] const std::shared_ptr<const IbvContext>& ibv() const noexcept { return ibv_; }
+  CompletionDemux& demux() noexcept { return *demux_; }
 
   /// For a queue pair that has no completion queue.
-  QueuePump& pump_for(Completions* queue);
+  QpCqPoller& poller_for(Cq* queue);
 
   /// They are closed when the worker stops.
-  List<CmId, CardDevice>& cm_ids() noexcept { return cm_ids_; }
+  List<CmId, IbvDevice>& cm_ids() noexcept { return cm_ids_; }
 
   Ref<Domain> make_domain() override;
-  Ref<Completions> make_completions(std::size_t capacity) override;
+  Ref<Cq> make_completions(std::size_t capacity) override;
   Ref<CmListener> listen(const IpAddress& address) override;
   void refresh() override;
   void stop() noexcept override;
 
  private:
   void open();
-  void destroy() noexcept override { delete_under_baton(this, loop()); }
+  void destroy() noexcept override { delete_with_lock(this, loop()); }
 
   Port port_;
   std::shared_ptr<Counters> counters_;
-  std::shared_ptr<const Adapter> adapter_;
-  std::optional<Dispatcher> dispatcher_;
-  std::optional<QueuePump> spare_pump_;
-  List<CmId, CardDevice> cm_ids_;
+  std::shared_ptr<const IbvContext> ibv_;
+  std::optional<CompletionDemux> demux_;
+  std::optional<QpCqPoller> spare_poller_;
+  List<CmId, IbvDevice> cm_ids_;
 };
 
 }  // namespace verbline::detail::verbs

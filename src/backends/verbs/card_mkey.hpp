@@ -13,16 +13,16 @@ namespace verbline::detail::verbs {
 
 /// An mkey on a card: the card's own if it can do all that the options ask for, and otherwise one
 /// that the processor carries out. Grants go through the processor either way.
-class CardMkey final : public KeyedMkey {
+class HwMkey final : public KeyedMkey {
  public:
-  CardMkey(CardDevice& device, std::shared_ptr<Keys> keys, const MkeyOptions& options)
+  HwMkey(IbvDevice& device, std::shared_ptr<Keys> keys, const MkeyOptions& options)
       : device_(device), keys_(std::move(keys)) {
     state = std::make_shared<MkeyState>(*keys_, options);
-    if (card_takes(device.port().offloads, options)) {
-      own_ = make_card_mkey(keys_->domain(), options);
+    if (device_supports(device.port().offloads, options)) {
+      own_ = make_mlx5_mkey(keys_->domain(), options);
       key = own_->lkey;
     } else {
-      placeholder_ = keys_->adapter().register_memory(keys_->domain(), {&nothing_, 1}, 0);
+      placeholder_ = keys_->ibv().register_memory(keys_->domain(), {&nothing_, 1}, 0);
       key = placeholder_->lkey;
     }
     keys_->add_mkey(key, state, own_.get());
@@ -43,13 +43,13 @@ class CardMkey final : public KeyedMkey {
     }
   }
 
-  std::optional<SignatureError> take_card_error() override {
+  std::optional<SignatureError> take_device_error() override {
     return own_ && state->options().signature ? take_error_of(own_.get(), state->last_signature())
                                               : std::nullopt;
   }
 
   void disown() noexcept override {
-    const Entry inside(device_->loop());
+    const WorkerGuard inside(device_->loop());
     state->destroy();
     keys_->remove_mkey(key);
     own_.reset();
@@ -57,7 +57,7 @@ class CardMkey final : public KeyedMkey {
   }
 
  private:
-  Ref<CardDevice> device_;
+  Ref<IbvDevice> device_;
   std::shared_ptr<Keys> keys_;
   Mlx5Mkey own_;
   /// Holds a key that the card gives to nothing else.

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t marker = UINT64_MAX >> 1U;
 
 /// A card flushes within microseconds. This only bounds the wait for one that has failed.
-constexpr auto longest_flush = 1s;
+constexpr auto max_flush = 1s;
 
 Status to_status(ibv_wc_status status) noexcept {
   switch (status) {
@@ -65,41 +65,42 @@ Completion arrival_of(const ibv_wc& completion, const Port& port) noexcept {
 
 }  // namespace
 
-void CardQueue::note_receive(const Work& receive) noexcept {
+void HwQp::note_receive(const Wqe& receive) noexcept {
   receives_out_.add(receive);
-  receive_pump_->outstanding.add(receive);
-  receive_pump_->wake();
+  receive_poller_->outstanding.add(receive);
+  receive_poller_->wake();
 }
 
-void CardQueue::on_completion(const ibv_wc& completion) {
-  if (course_.halted) [[unlikely]] {
+void HwQp::on_completion(const ibv_wc& completion) {
+  if (flush_state_.halted) [[unlikely]] {
     return;
   }
   is_receive(completion) ? on_received(completion) : on_sent(completion);
   // A DC initiator also flushes the requests of one stream.
-  if (completion.status == IBV_WC_WR_FLUSH_ERR && (!dc() || course_.sends_flushed)) [[unlikely]] {
+  if (completion.status == IBV_WC_WR_FLUSH_ERR && (!dc() || flush_state_.sends_flushed))
+      [[unlikely]] {
     notice_error();
   }
 }
 
-void CardQueue::note_ended(const Work& work) noexcept {
+void HwQp::note_ended(const Wqe& wqe) noexcept {
   ++oldest_;
-  sends_out_.remove(work);
-  send_pump_->outstanding.remove(work);
+  sends_out_.remove(wqe);
+  send_poller_->outstanding.remove(wqe);
 }
 
-bool CardQueue::complete_before(std::uint64_t number) {
+bool HwQp::complete_before(std::uint64_t number) {
   while (oldest_ < std::min(number, next_)) {
-    const Work& work = *sends().oldest_out();
-    if (work.opcode == Opcode::bind_window) {
-      keys_->on_bound(work.remote.key);
-    } else if (work.opcode == Opcode::local_invalidate) {
-      keys_->on_invalidated(work.remote.key);
+    const Wqe& wqe = *sends().oldest_out();
+    if (wqe.opcode == Opcode::bind_window) {
+      keys_->on_bound(wqe.remote.key);
+    } else if (wqe.opcode == Opcode::local_invalidate) {
+      keys_->on_invalidated(wqe.remote.key);
     }
-    note_ended(work);
-    if (work.details != nullptr) [[unlikely]] {
-      if (const Ending ending = conclude_offloads(work); ending.status != Status::success) {
-        course_.sends_flushed = true;
+    note_ended(wqe);
+    if (wqe.details != nullptr) [[unlikely]] {
+      if (const WcStatus ending = conclude_offloads(wqe); ending.status != Status::success) {
+        flush_state_.sends_flushed = true;
         fail_oldest(ending.status, ending.why);
         return false;
       }
@@ -109,10 +110,10 @@ bool CardQueue::complete_before(std::uint64_t number) {
   return true;
 }
 
-void CardQueue::on_sent(const ibv_wc& completion) {
+void HwQp::on_sent(const ibv_wc& completion) {
   const std::uint64_t number = send_number(completion);
-  course_.marker_seen |= number == marker;
-  if (course_.sends_flushed || number < oldest_) [[unlikely]] {
+  flush_state_.marker_seen |= number == marker;
+  if (flush_state_.sends_flushed || number < oldest_) [[unlikely]] {
     return;
   }
   if (completion.status == IBV_WC_SUCCESS) [[likely]] {
@@ -124,35 +125,35 @@ void CardQueue::on_sent(const ibv_wc& completion) {
   if (!complete_before(number) || fails_stream_alone(to_status(completion.status))) {
     return;
   }
-  course_.sends_flushed = true;
+  flush_state_.sends_flushed = true;
   if (completion.status != IBV_WC_WR_FLUSH_ERR && number != marker) {
-    const Work& work = *sends().oldest_out();
+    const Wqe& wqe = *sends().oldest_out();
     const bool was_refused = refusal_ && refusal_->number == number;
-    if (work.opcode == Opcode::bind_window && !was_refused) {
-      keys_->on_bind_failed(work.remote.key);
+    if (wqe.opcode == Opcode::bind_window && !was_refused) {
+      keys_->on_bind_failed(wqe.remote.key);
     }
-    note_ended(work);
-    const Ending ending = was_refused ? refusal_->ending : Ending{to_status(completion.status)};
+    note_ended(wqe);
+    const WcStatus ending = was_refused ? refusal_->ending : WcStatus{to_status(completion.status)};
     fail_oldest(ending.status, ending.why);
   }
 }
 
-void CardQueue::on_received(const ibv_wc& completion) {
+void HwQp::on_received(const ibv_wc& completion) {
   const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
   if (flushed && !shares_receives()) [[unlikely]] {
-    ++course_.receives_flushed;
+    ++flush_state_.receives_flushed;
     return;
   }
-  Work::Owner receive = inbox().take_back(entry_of<Work>(completion.wr_id));
+  Wqe::Owner receive = inbox().take_back(entry_of<Wqe>(completion.wr_id));
   if (!shares_receives()) {
     receives_out_.remove(*receive);
-    receive_pump_->outstanding.remove(*receive);
+    receive_poller_->outstanding.remove(*receive);
   }
   if (completion.status == IBV_WC_SUCCESS) [[likely]] {
     on_arrival(std::move(receive), arrival_of(completion, card().port()));
     inbox().hand_over();
   } else if (flushed && is_dropping()) {
-    inbox().put_back(std::move(receive), Receives::Place::last);
+    inbox().put_back(std::move(receive), RecvQueue::Place::last);
   } else if (flushed) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);
@@ -161,22 +162,22 @@ void CardQueue::on_received(const ibv_wc& completion) {
   }
 }
 
-void CardQueue::on_arrival(Work::Owner receive, const Completion& arrival) {
+void HwQp::on_arrival(Wqe::Owner receive, const Completion& arrival) {
   if (arrival.invalidated_key) {
     keys_->on_invalidated(*arrival.invalidated_key);
-    if (keys_->card_mkey(*arrival.invalidated_key) != nullptr) {
+    if (keys_->mlx5_mkey(*arrival.invalidated_key) != nullptr) {
       keys_->find_mkey(*arrival.invalidated_key)->invalidate();
     }
   }
   Staged* staged = arrival.opcode == Opcode::receive ? Staged::of(*receive) : nullptr;
-  const Obstacle obstacle = staged != nullptr
-                                ? staged->transfer(*receive, Way::to_memory, arrival.length)
-                                : Obstacle::none;
-  obstacle == Obstacle::none ? complete_receive(std::move(receive), arrival, false)
-                             : refuse_receive(std::move(receive), ending_for(obstacle));
+  const MkeyStatus mkey_status =
+      staged != nullptr ? staged->transfer(*receive, TransformDirection::to_memory, arrival.length)
+                        : MkeyStatus::none;
+  mkey_status == MkeyStatus::none ? complete_receive(std::move(receive), arrival, false)
+                                  : refuse_receive(std::move(receive), status_for(mkey_status));
 }
 
-void CardQueue::refuse_receive(Work::Owner receive, const Ending& ending) {
+void HwQp::refuse_receive(Wqe::Owner receive, const WcStatus& ending) {
   if (is_target()) {
     complete_receive(std::move(receive), {.status = ending.status, .opcode = Opcode::receive},
                      false);
@@ -185,9 +186,9 @@ void CardQueue::refuse_receive(Work::Owner receive, const Ending& ending) {
   }
 }
 
-void CardQueue::on_async_event(ibv_event_type event) {
+void HwQp::on_async_event(ibv_event_type event) {
   if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
-    course_.last_receive_seen = true;
+    flush_state_.last_receive_seen = true;
   } else if (event == IBV_EVENT_QP_ACCESS_ERR) {
     device().report(AsyncEvent::Kind::access_error, number());
   } else if (event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_DEVICE_FATAL) {
@@ -195,7 +196,7 @@ void CardQueue::on_async_event(ibv_event_type event) {
   } else if (event == IBV_EVENT_SQ_DRAINED && state_ == QueuePairState::ready_to_send) {
     // The signature error comes among the completions.
     drain();
-    course_.card_is_drained = true;
+    flush_state_.device_is_drained = true;
     note_drained();
   }
   // An event may be from before a reset, or of another's queue.
@@ -212,49 +213,49 @@ void CardQueue::on_async_event(ibv_event_type event) {
   }
 }
 
-void CardQueue::drain() {
-  send_pump_->drain();
-  receive_pump_->drain();
+void HwQp::drain() {
+  send_poller_->drain();
+  receive_poller_->drain();
 }
 
-void CardQueue::notice_error() {
-  if (state_ == QueuePairState::error || std::exchange(course_.noticing_error, true)) {
+void HwQp::notice_error() {
+  if (state_ == QueuePairState::error || std::exchange(flush_state_.noticing_error, true)) {
     return;
   }
   // The cause may be in the other queue, or an event.
   drain();
-  card().dispatcher().read_async_events();
+  card().demux().read_async_events();
   enter_error("the device put it into error, as it does when it refuses the peer's request");
 }
 
-void CardQueue::refresh() {
+void HwQp::refresh() {
   if (state_ == QueuePairState::ready_to_send) {
     drain();
   }
   if (options().signature_pipelining) {
-    card().dispatcher().read_async_events();
+    card().demux().read_async_events();
   }
   if (state_ == QueuePairState::ready_to_send && pair_->is_in_error()) {
     notice_error();
   }
 }
 
-void CardQueue::halt() {
+void HwQp::halt() {
   if (is_target()) {
     // It has no state in which it refuses all.
     drain();
     pair_.reset();
   } else {
-    if (course_.connected && !pair_->is_inherited()) {
+    if (flush_state_.connected && !pair_->is_inherited()) {
       pair_->set_error();
       await_flushes();
     }
     pair_->stop();
   }
   drain();
-  course_.halted = true;
-  send_pump_->outstanding.remove(std::exchange(sends_out_, {}));
-  receive_pump_->outstanding.remove(std::exchange(receives_out_, {}));
+  flush_state_.halted = true;
+  send_poller_->outstanding.remove(std::exchange(sends_out_, {}));
+  receive_poller_->outstanding.remove(std::exchange(receives_out_, {}));
   last_signalled_ = oldest_ = next_;
   refusal_.reset();
   keys_->on_halted(number());
@@ -263,21 +264,21 @@ void CardQueue::halt() {
   }
 }
 
-void CardQueue::await_flushes() {
+void HwQp::await_flushes() {
   // Unsignalled requests that have succeeded give no completion, so a marker shows the end.
-  const bool marked = !options().offloads && oldest_ != next_ && !course_.sends_flushed &&
+  const bool marked = !options().offloads && oldest_ != next_ && !flush_state_.sends_flushed &&
                       pair_->post_empty_write(send_id(marker));
   const Clock::time_point start = Clock::now();
-  for (Clock::duration waited{}; waited < longest_flush; waited = Clock::now() - start) {
+  for (Clock::duration waited{}; waited < max_flush; waited = Clock::now() - start) {
     if (shares_receives()) {
-      card().dispatcher().read_async_events();
+      card().demux().read_async_events();
     }
     drain();
     const bool receives_done = shares_receives()
-                                   ? course_.last_receive_seen || waited > longest_release
-                                   : course_.receives_flushed >= inbox().handed();
-    const bool sends_done = options().offloads ? oldest_ == next_ || course_.sends_flushed
-                                               : !marked || course_.marker_seen;
+                                   ? flush_state_.last_receive_seen || waited > max_release
+                                   : flush_state_.receives_flushed >= inbox().handed();
+    const bool sends_done = options().offloads ? oldest_ == next_ || flush_state_.sends_flushed
+                                               : !marked || flush_state_.marker_seen;
     if (receives_done && sends_done) {
       return;
     }

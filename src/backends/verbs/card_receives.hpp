@@ -10,24 +10,24 @@
 
 namespace verbline::detail::verbs {
 
-class CardQueue;
+class HwQp;
 
 /// A card's queue has room for this many awaited requests beside the posted ones. More wait here.
 inline constexpr std::uint32_t awaited_room = 64;
 
 /// A receive queue on a card.
-class CardReceives final : public Receives {
+class HwRecvQueue final : public RecvQueue {
  public:
   /// A queue pair's own.
-  CardReceives(Device& device, std::shared_ptr<Keys> keys, std::size_t capacity,
-               std::uint32_t max_buffers) noexcept
-      : Receives(device, capacity, max_buffers),
+  HwRecvQueue(Device& device, std::shared_ptr<Keys> keys, std::size_t capacity,
+              std::uint32_t max_buffers) noexcept
+      : RecvQueue(device, capacity, max_buffers),
         keys_(std::move(keys)),
         depth_(capacity + awaited_room) {}
 
   /// A shared one.
-  CardReceives(Device& device, const Adapter& adapter, std::shared_ptr<Keys> keys,
-               std::size_t capacity);
+  HwRecvQueue(Device& device, const IbvContext& ibv, std::shared_ptr<Keys> keys,
+              std::size_t capacity);
 
   /// Null unless it is a shared one.
   [[nodiscard]] ibv_srq* shared_queue() const noexcept { return shared_.get(); }
@@ -37,27 +37,27 @@ class CardReceives final : public Receives {
   [[nodiscard]] std::size_t handed() const noexcept { return handed_; }
 
   /// Its own receives go to `owner` from now on. With null, they are left to be flushed.
-  void serve(CardQueue* owner) noexcept;
+  void serve(HwQp* owner) noexcept;
 
   /// Takes one that the card has done with.
-  Work::Owner take_back(Work& receive);
+  Wqe::Owner take_back(Wqe& receive);
 
   /// Gives the card those that it has room for.
   void hand_over();
 
  private:
-  void add_to(ReceiveList& list, Work& receive);
-  void on_added(Work& first) override;
+  void add_to(ReceiveList& list, Wqe& receive);
+  void on_added(Wqe& first) override;
   void collect() override { device().refresh(); }
 
   std::shared_ptr<Keys> keys_;
-  const Adapter* adapter_ = nullptr;
+  const IbvContext* ibv_ = nullptr;
   Srq shared_;
-  CardQueue* owner_ = nullptr;
+  HwQp* owner_ = nullptr;
   std::size_t depth_;
   std::size_t handed_ = 0;
   /// The first that the card does not have yet.
-  Work* next_ = nullptr;
+  Wqe* next_ = nullptr;
 };
 
 }  // namespace verbline::detail::verbs

@@ -10,12 +10,12 @@
 namespace verbline::detail::verbs {
 namespace {
 
-constexpr int backlog = 1024;
+constexpr int recv_in_place = 1024;
 
 // What InfiniBand's messages have room for, beside rdma_cm's own header.
-constexpr std::size_t longest_request = 56;
-constexpr std::size_t longest_reply = 196;
-constexpr std::size_t longest_rejection = 148;
+constexpr std::size_t max_request = 56;
+constexpr std::size_t max_reply = 196;
+constexpr std::size_t max_rejection = 148;
 
 /// The reason of a rejection that comes from a program, not from its kernel.
 constexpr int consumer_defined = 28;
@@ -71,23 +71,23 @@ void check_same_port(const rdma_cm_id& id, const Port& port) {
   }
 }
 
-RcPair::Step step_to(rdma_cm_id* id, ibv_qp_state state) {
-  RcPair::Step step;
+IbvQp::Step step_to(rdma_cm_id* id, ibv_qp_state state) {
+  IbvQp::Step step;
   step.attributes.qp_state = state;
   check(rdma_init_qp_attr(id, &step.attributes, &step.mask), "rdma_init_qp_attr");
   return step;
 }
 
 /// Connects the queue pair as rdma_cm has agreed, and gives how many reads it may have out.
-std::uint8_t connect_as_agreed(CardQueue& queue, rdma_cm_id* id) {
+std::uint8_t connect_as_agreed(HwQp& queue, rdma_cm_id* id) {
   queue.check_unconnected();
   queue.pair().initialise(step_to(id, IBV_QPS_INIT).attributes.pkey_index);
-  const RcPair::Step to_send = step_to(id, IBV_QPS_RTS);
+  const IbvQp::Step to_send = step_to(id, IBV_QPS_RTS);
   queue.connect(step_to(id, IBV_QPS_RTR), to_send);
   return to_send.attributes.max_rd_atomic;
 }
 
-rdma_conn_param terms_of(const CardQueue& queue, Bytes data, std::size_t most) {
+rdma_conn_param terms_of(const HwQp& queue, Bytes data, std::size_t most) {
   const auto read_depth = static_cast<std::uint8_t>(queue.card().port().read_depth);
   return {.private_data = data.data(),
           .private_data_len = checked_size(data, most),
@@ -101,17 +101,17 @@ rdma_conn_param terms_of(const CardQueue& queue, Bytes data, std::size_t most) {
 }
 
 /// Ends an attempt that has not succeeded. A queue pair that was connected on the way is in error.
-class Attempt : Pinned {
+class Attempt : NonMovable {
  public:
-  Attempt(CardQueue& queue, std::unique_ptr<CmId>& given) : queue_(&queue) {
-    const Entry entry(queue.loop());
+  Attempt(HwQp& queue, std::unique_ptr<CmId>& given) : queue_(&queue) {
+    const WorkerGuard locked(queue.loop());
     queue.check_unconnected();
     id_ = given != nullptr ? std::move(given) : std::make_unique<CmId>(queue.card(), nullptr);
     queue.adopt(id_);
   }
 
   ~Attempt() {
-    const Entry entry(queue_->loop());
+    const WorkerGuard locked(queue_->loop());
     if (!succeeded_) {
       // One that is closed has been let go of by the queue pair.
       if (id_->linked() && queue_->state() == QueuePairState::ready_to_send) {
@@ -125,50 +125,51 @@ class Attempt : Pinned {
   [[nodiscard]] CmId& id() const noexcept { return *id_; }
 
   void succeed() {
-    const Entry entry(queue_->loop());
+    const WorkerGuard locked(queue_->loop());
     id_->report_to(queue_->number());
     succeeded_ = true;
   }
 
  private:
-  CardQueue* queue_;
+  HwQp* queue_;
   std::shared_ptr<CmId> id_;
   bool succeeded_ = false;
 };
 
 class Caller final : public CmRequest {
  public:
-  Caller(CardDevice& of, CmId::Event event) : device(of), id(std::move(event.caller)) {
+  Caller(IbvDevice& of, CmId::Event event) : device(of), id(std::move(event.caller)) {
     remote_address = IpAddress::from(*rdma_get_peer_addr(id->get()));
     private_data = std::move(event.data);
   }
 
   ~Caller() override {
-    const Entry entry(device->loop());
+    const WorkerGuard locked(device->loop());
     id.reset();
   }
 
   void reject(Bytes data) override {
-    const std::uint8_t size = checked_size(data, longest_rejection);
-    const Entry entry(device->loop());
+    const std::uint8_t size = checked_size(data, max_rejection);
+    const WorkerGuard locked(device->loop());
     // It fails if the peer has given up, which is as good.
     if (id->linked()) {
       rdma_reject(id->get(), data.data(), size);
     }
   }
 
-  Ref<CardDevice> device;
+  Ref<IbvDevice> device;
   std::unique_ptr<CmId> id;
 };
 
-class Listening final : public CmListener {
+class ListenerImpl final : public CmListener {
  public:
-  Listening(CardDevice& device, const IpAddress& address) : device_(device), id_(device, nullptr) {
+  ListenerImpl(IbvDevice& device, const IpAddress& address)
+      : device_(device), id_(device, nullptr) {
     sockaddr_storage storage{};
     address.store(storage);
     const StdioGuard guard;
     check(rdma_bind_addr(id_.get(), reinterpret_cast<sockaddr*>(&storage)), "rdma_bind_addr");
-    check(rdma_listen(id_.get(), backlog), "rdma_listen");
+    check(rdma_listen(id_.get(), recv_in_place), "rdma_listen");
     address_ = IpAddress::from(*rdma_get_local_addr(id_.get()));
   }
 
@@ -176,12 +177,12 @@ class Listening final : public CmListener {
   Task<std::unique_ptr<CmRequest>> next() override { return next_of(Ref(*this)); }
 
   void disown() noexcept override {
-    const Entry entry(device_->loop());
+    const WorkerGuard locked(device_->loop());
     id_.close("the listener was destroyed");
   }
 
  private:
-  static Task<std::unique_ptr<CmRequest>> next_of(Ref<Listening> self) {
+  static Task<std::unique_ptr<CmRequest>> next_of(Ref<ListenerImpl> self) {
     CmId::Event event = co_await self->id_.next();
     if (event.caller == nullptr) {
       throw make_error(Errc::closed, "the listener has ended: {}", rdma_event_str(event.type));
@@ -189,19 +190,19 @@ class Listening final : public CmListener {
     co_return std::make_unique<Caller>(*self->device_, std::move(event));
   }
 
-  Ref<CardDevice> device_;
+  Ref<IbvDevice> device_;
   CmId id_;
   IpAddress address_;
 };
 
 }  // namespace
 
-Ref<CmListener> listen_by_cm(CardDevice& device, const IpAddress& address) {
-  return Ref<CmListener>(make_ref<Listening>(device, address));
+Ref<CmListener> listen_by_cm(IbvDevice& device, const IpAddress& address) {
+  return Ref<CmListener>(make_ref<ListenerImpl>(device, address));
 }
 
-Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, CmCall how) {
-  rdma_conn_param terms = terms_of(*queue, how.data, longest_request);
+Task<PrivateData> call_by_cm(Ref<HwQp> queue, IpAddress listener, CmCall how) {
+  rdma_conn_param policy = terms_of(*queue, how.data, max_request);
   const auto timeout = static_cast<int>(how.resolve_timeout.count());
   std::unique_ptr<CmId> none;
   Attempt attempt(*queue, none);
@@ -218,31 +219,31 @@ Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, CmCall ho
   }
   check(rdma_resolve_route(id.get(), timeout), "rdma_resolve_route");
   co_await expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
-  check(rdma_connect(id.get(), &terms), "rdma_connect");
+  check(rdma_connect(id.get(), &policy), "rdma_connect");
   PrivateData reply = co_await expect(id, RDMA_CM_EVENT_CONNECT_RESPONSE, how.rejection);
-  const Entry entry(queue->loop());
+  const WorkerGuard locked(queue->loop());
   connect_as_agreed(*queue, id.get());
   check(rdma_establish(id.get()), "rdma_establish");
   attempt.succeed();
   co_return reply;
 }
 
-Task<> answer_by_cm(Ref<CardQueue> queue, std::unique_ptr<CmRequest> request, PrivateData data) {
+Task<> answer_by_cm(Ref<HwQp> queue, std::unique_ptr<CmRequest> request, PrivateData data) {
   auto& caller = static_cast<Caller&>(*request);
   if (caller.device.get() != &queue->card()) {
     throw make_error(Errc::invalid_argument, "the queue pair is another worker's");
   }
-  rdma_conn_param terms = terms_of(*queue, data, longest_reply);
+  rdma_conn_param policy = terms_of(*queue, data, max_reply);
   check_same_port(*caller.id->get(), queue->card().port());
   Attempt attempt(*queue, caller.id);
   {
-    const Entry entry(queue->loop());
+    const WorkerGuard locked(queue->loop());
     rdma_cm_id* id = attempt.id().get();
     // Neither may exceed what the caller has offered.
-    terms.responder_resources =
-        std::min(terms.responder_resources, step_to(id, IBV_QPS_RTR).attributes.max_dest_rd_atomic);
-    terms.initiator_depth = std::min(terms.initiator_depth, connect_as_agreed(*queue, id));
-    check(rdma_accept(id, &terms), "rdma_accept");
+    policy.responder_resources = std::min(policy.responder_resources,
+                                          step_to(id, IBV_QPS_RTR).attributes.max_dest_rd_atomic);
+    policy.initiator_depth = std::min(policy.initiator_depth, connect_as_agreed(*queue, id));
+    check(rdma_accept(id, &policy), "rdma_accept");
   }
   co_await expect(attempt.id(), RDMA_CM_EVENT_ESTABLISHED);
   attempt.succeed();

@@ -14,11 +14,11 @@
 
 namespace verbline::detail::verbs {
 
-class CardQueue;
+class HwQp;
 
 /// An id of rdma_cm with an event channel of its own, whose events wait here for a task. All but
-/// `next` needs the baton.
-class CmId final : public Hook<CardDevice>, Watch {
+/// `next` needs the worker lock.
+class CmId final : public Hook<IbvDevice>, Watch {
  public:
   using Id = Owned<rdma_cm_id, rdma_destroy_id>;
 
@@ -32,7 +32,7 @@ class CmId final : public Hook<CardDevice>, Watch {
   };
 
   /// It makes an id, unless it is given a caller's.
-  CmId(CardDevice& device, Id caller);
+  CmId(IbvDevice& device, Id caller);
   ~CmId() override { close("it was destroyed"); }
 
   /// Throws `closed` once it is.
@@ -52,7 +52,7 @@ class CmId final : public Hook<CardDevice>, Watch {
   bool on_event(std::uint32_t events) override;
   void take(Event event);
 
-  CardDevice* device_;
+  IbvDevice* device_;
   Loop* loop_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   CloseOnFork channel_on_fork_{channel_->fd};
@@ -63,9 +63,9 @@ class CmId final : public Hook<CardDevice>, Watch {
   Condition changed_;
 };
 
-Ref<CmListener> listen_by_cm(CardDevice& device, const IpAddress& address);
+Ref<CmListener> listen_by_cm(IbvDevice& device, const IpAddress& address);
 
-Task<PrivateData> call_by_cm(Ref<CardQueue> queue, IpAddress listener, CmCall how);
-Task<> answer_by_cm(Ref<CardQueue> queue, std::unique_ptr<CmRequest> request, PrivateData data);
+Task<PrivateData> call_by_cm(Ref<HwQp> queue, IpAddress listener, CmCall how);
+Task<> answer_by_cm(Ref<HwQp> queue, std::unique_ptr<CmRequest> request, PrivateData data);
 
 }  // namespace verbline::detail::verbs

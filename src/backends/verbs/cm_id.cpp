@@ -9,11 +9,11 @@ namespace verbline::detail::verbs {
 namespace {
 
 /// More callers than this are rejected, since each takes a file descriptor.
-constexpr std::size_t most_waiting = 128;
+constexpr std::size_t max_waiting = 128;
 
 }  // namespace
 
-CmId::CmId(CardDevice& device, Id caller)
+CmId::CmId(IbvDevice& device, Id caller)
     : device_(&device),
       loop_(&device.loop()),
       channel_([] {
@@ -60,7 +60,7 @@ bool CmId::on_event(std::uint32_t /*events*/) {
     return each.caller != nullptr && !each.caller->events_.empty();
   });
   try {
-    if (is_request && events_.size() < most_waiting) {
+    if (is_request && events_.size() < max_waiting) {
       event.caller = std::make_unique<CmId>(*device_, std::move(caller));
     }
   } catch (const Error& error) {
@@ -96,7 +96,7 @@ void CmId::report_to(std::uint32_t queue_pair) {
 Task<CmId::Event> CmId::next() {
   while (true) {
     {
-      const Entry entry(*loop_);
+      const WorkerGuard locked(*loop_);
       static_cast<void>(get());
       if (!events_.empty()) {
         Event oldest = std::move(events_.front());

@@ -9,13 +9,13 @@
 namespace verbline::detail::verbs {
 
 /// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
-inline constexpr std::chrono::milliseconds longest_release(10);
+inline constexpr std::chrono::milliseconds max_release(10);
 
 /// Whoever a queue pair's completions and events are for. These run no user code and destroy no
 /// client, but they may have completion queues drained again.
-class Client {
+class CompletionHandler {
  public:
-  virtual ~Client() = default;
+  virtual ~CompletionHandler() = default;
   virtual void on_completion(const ibv_wc& completion) = 0;
 
   /// An event of its queue pair, or a fatal one of the device or of a queue.
@@ -23,13 +23,13 @@ class Client {
 };
 
 /// Brings an adapter's completion channel and asynchronous events into a loop, and finds the client
-/// of each. Only its constructor and `channel` need no baton.
-class Dispatcher : Pinned {
+/// of each. Only its constructor and `channel` need no worker lock.
+class CompletionDemux : NonMovable {
  public:
   /// `orphans` gets the completions of queue pairs that have no client. It may be null.
-  Dispatcher(const Adapter& adapter, Client* orphans);
+  CompletionDemux(const IbvContext& ibv, CompletionHandler* orphans);
 
-  [[nodiscard]] const Adapter& adapter() const noexcept { return *adapter_; }
+  [[nodiscard]] const IbvContext& ibv() const noexcept { return *ibv_; }
   [[nodiscard]] ibv_comp_channel* channel() const noexcept { return channel_.get(); }
 
   void attach(Loop& loop);
@@ -39,8 +39,10 @@ class Dispatcher : Pinned {
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] bool is_attached() const noexcept { return loop_ != nullptr; }
 
-  void add(std::uint32_t queue_pair, Client& client) { clients_[queue_pair] = &client; }
-  void remove(std::uint32_t queue_pair) noexcept { clients_.erase(queue_pair); }
+  void add(std::uint32_t queue_pair, CompletionHandler& handler) {
+    handlers_[queue_pair] = &handler;
+  }
+  void remove(std::uint32_t queue_pair) noexcept { handlers_.erase(queue_pair); }
   void deliver(const ibv_wc& completion);
 
   // These take what is there without waiting for the loop, and return whether there was any.
@@ -48,25 +50,25 @@ class Dispatcher : Pinned {
   bool read_async_events();
 
  private:
-  template <bool (Dispatcher::*read)()>
+  template <bool (CompletionDemux::*read)()>
   struct Reader final : Watch {
-    explicit Reader(Dispatcher& of) noexcept : owner(&of) {}
+    explicit Reader(CompletionDemux& of) noexcept : owner(&of) {}
     bool on_event(std::uint32_t /*events*/) override { return (owner->*read)(); }
 
-    Dispatcher* owner;
+    CompletionDemux* owner;
   };
 
   void tell_all(ibv_event_type event);
 
-  const Adapter* adapter_;
-  Client* orphans_;
+  const IbvContext* ibv_;
+  CompletionHandler* orphans_;
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   CloseOnFork channel_on_fork_{channel_->fd};
   Loop* loop_ = nullptr;
-  Origin origin_;
-  std::unordered_map<std::uint32_t, Client*> clients_;
-  Reader<&Dispatcher::read_notifications> notifications_{*this};
-  Reader<&Dispatcher::read_async_events> async_events_{*this};
+  ForkGeneration generation_;
+  std::unordered_map<std::uint32_t, CompletionHandler*> handlers_;
+  Reader<&CompletionDemux::read_notifications> notifications_{*this};
+  Reader<&CompletionDemux::read_async_events> async_events_{*this};
 };
 
 }  // namespace verbline::detail::verbs

@@ -12,7 +12,7 @@ constexpr std::size_t alignment = 2 * mib;
 
 }  // namespace
 
-Exposure Exposures::open(Bytes memory, Access rights) {
+RemoteKey PeerMrTable::open(Bytes memory, Access rights) {
   const unsigned access =
       (allows(rights, Access::read) ? unsigned{IBV_ACCESS_REMOTE_READ} : 0U) |
       (allows(rights, Access::write) ? unsigned{IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE}
@@ -22,7 +22,7 @@ Exposure Exposures::open(Bytes memory, Access rights) {
   if (end_of(address, memory.size()) > INT64_MAX) {
     throw make_error(Errc::unsupported, "the connection has used up its addresses");
   }
-  Mr region = adapter_->register_memory(domain_, memory, access, address);
+  Mr region = ibv_->register_memory(domain_, memory, access, address);
   free_address_ = round_up(address + memory.size(), alignment);
   serial_ = serial_ == UINT32_MAX ? 1 : serial_ + 1;
   const std::uint64_t key = (std::uint64_t{serial_} << 32U) | region->rkey;
@@ -30,13 +30,13 @@ Exposure Exposures::open(Bytes memory, Access rights) {
   return {.address = address, .key = key};
 }
 
-void Exposures::close_key(std::uint64_t key) noexcept {
+void PeerMrTable::close_key(std::uint64_t key) noexcept {
   // Deregistering returns only once the card has done with the memory.
   const std::lock_guard lock(mutex_);
   open_.erase(key);
 }
 
-void Exposures::close_all() noexcept {
+void PeerMrTable::close_all() noexcept {
   const std::lock_guard lock(mutex_);
   open_.clear();
   closed_ = true;

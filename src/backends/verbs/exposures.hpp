@@ -16,22 +16,22 @@ namespace verbline::detail::verbs {
 /// A card hands the same 32-bit key out again, and a peer may still hold it from before. So each
 /// exposure also gets addresses that no other has had, and an old key with an old address finds
 /// nothing. A peer that guesses finds only what it has been given anyway.
-class Exposures final : public KeyIssuer {
+class PeerMrTable final : public KeyIssuer {
  public:
-  explicit Exposures(std::shared_ptr<const Adapter> adapter)
-      : adapter_(std::move(adapter)), domain_(adapter_->make_domain()) {}
+  explicit PeerMrTable(std::shared_ptr<const IbvContext> ibv)
+      : ibv_(std::move(ibv)), domain_(ibv_->make_domain()) {}
 
   [[nodiscard]] const Pd& domain() const noexcept { return domain_; }
 
   /// The low half of its key is the card's. Throws if the memory cannot be registered.
-  Exposure open(Bytes memory, Access rights);
+  RemoteKey open(Bytes memory, Access rights);
 
   void close_key(std::uint64_t key) noexcept override;
   void close_all() noexcept;
   [[nodiscard]] bool is_defunct() const noexcept override { return closed_; }
 
  private:
-  std::shared_ptr<const Adapter> adapter_;
+  std::shared_ptr<const IbvContext> ibv_;
   Pd domain_;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, Mr> open_;

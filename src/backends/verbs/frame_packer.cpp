@@ -10,7 +10,7 @@ namespace verbline::detail::verbs {
 namespace {
 
 /// No frame is begun beyond this many segments that wait to be posted.
-constexpr std::size_t most_packed = 16;
+constexpr std::size_t max_packed = 16;
 
 }  // namespace
 
@@ -22,15 +22,15 @@ bool FramePacker::make_room(std::size_t size) {
   if (beyond == 0) {
     return true;
   }
-  if (packed_.size() >= most_packed) {
+  if (packed_.size() >= max_packed) {
     return false;
   }
-  if (!fabric_->has_segments(round_up(beyond, segment_size) / segment_size)) {
-    starved_ = true;
+  if (!iface_->has_segments(round_up(beyond, segment_size) / segment_size)) {
+    lacks_buffers_ = true;
     return false;
   }
   if (!starts_here) {
-    packed_.push_back(&fabric_->outgoing().take());
+    packed_.push_back(&iface_->outgoing().take());
   }
   return true;
 }
@@ -42,7 +42,7 @@ std::byte* FramePacker::reserve(std::size_t size) {
 void FramePacker::commit(FrameHeader header) noexcept {
   std::memcpy(last().data + last().size, &header, sizeof header);
   last().size += static_cast<std::uint32_t>(sizeof header) + header.size;
-  Counters::add(fabric_->adapter()->counters().copied_bytes, header.size);
+  Counters::add(iface_->ibv()->counters().copied_bytes, header.size);
 }
 
 bool FramePacker::gather(FrameHeader header, std::span<const Bytes> parts) {
@@ -52,7 +52,7 @@ bool FramePacker::gather(FrameHeader header, std::span<const Bytes> parts) {
   const auto append = [&](Bytes bytes) {
     while (!bytes.empty()) {
       if (last().size == segment_size) {
-        packed_.push_back(&fabric_->outgoing().take());
+        packed_.push_back(&iface_->outgoing().take());
       }
       const std::size_t count = std::min(bytes.size(), segment_size - last().size);
       copy_bytes(last().data + last().size, bytes.first(count));
@@ -62,13 +62,13 @@ bool FramePacker::gather(FrameHeader header, std::span<const Bytes> parts) {
   };
   append(bytes_of(header));
   std::ranges::for_each(parts, append);
-  Counters::add(fabric_->adapter()->counters().copied_bytes, header.size);
+  Counters::add(iface_->ibv()->counters().copied_bytes, header.size);
   return true;
 }
 
 void FramePacker::clear() noexcept {
   while (!empty()) {
-    fabric_->outgoing().give(take());
+    iface_->outgoing().give(take());
   }
 }
 
@@ -100,16 +100,16 @@ bool FrameUnpacker::deliver_oldest(FrameSink& sink) {
       offset_ += sizeof header + rest.size();
       payload_left_ = header.size - rest.size();
     }
-    Counters::add(fabric_->adapter()->counters().copied_bytes, rest.size());
+    Counters::add(iface_->ibv()->counters().copied_bytes, rest.size());
   }
   offset_ = 0;
-  fabric_->recycle(*arrived_.pop_front());
+  iface_->recycle(*arrived_.pop_front());
   return true;
 }
 
 void FrameUnpacker::clear() noexcept {
   while (!empty()) {
-    fabric_->recycle(*arrived_.pop_front());
+    iface_->recycle(*arrived_.pop_front());
   }
 }
 

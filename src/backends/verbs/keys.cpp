@@ -35,27 +35,27 @@ unsigned to_access_flags(MemoryAccess access) noexcept {
 
 void free_window(ibv_mw* window) noexcept { ibv_dealloc_mw(window); }
 
-Keys::Keys(std::shared_ptr<const Adapter> adapter)
-    : adapter_(std::move(adapter)), domain_(adapter_->make_domain()) {}
+Keys::Keys(std::shared_ptr<const IbvContext> ibv)
+    : ibv_(std::move(ibv)), domain_(ibv_->make_domain()) {}
 
 const ibv_mr& Keys::add_region(MutableBytes bytes, MemoryAccess access,
-                               std::shared_ptr<Permit> permit) {
-  Mr region = adapter_->register_memory(domain_, bytes, to_access_flags(access));
+                               std::shared_ptr<AccessRight> right) {
+  Mr region = ibv_->register_memory(domain_, bytes, to_access_flags(access));
   const std::lock_guard lock(mutex_);
   const std::uint32_t key = region->lkey;
   RegionEntry& entry = regions_[key] = {.handle = std::move(region),
                                         .memory = {.access = access,
                                                    .bytes = bytes,
                                                    .address = address_of(bytes.data()),
-                                                   .permit = std::move(permit)}};
+                                                   .right = std::move(right)}};
   return *entry.handle;
 }
 
-Reach Keys::reach(Layout::Run range, MemoryAccess wanted) const noexcept {
+PinnedSpan Keys::pin(Layout::Run range, MemoryAccess wanted) const noexcept {
   const std::lock_guard lock(mutex_);
   const auto found = regions_.find(range.key);
-  return found != regions_.end() ? found->second.memory.reach(range.address, range.length, wanted)
-                                 : Reach();
+  return found != regions_.end() ? found->second.memory.pin(range.address, range.length, wanted)
+                                 : PinnedSpan();
 }
 
 void Keys::add_mkey(std::uint32_t key, std::shared_ptr<MkeyState> state, mlx5dv_mkey* own) {
@@ -73,7 +73,7 @@ std::shared_ptr<MkeyState> Keys::find_mkey(std::uint32_t key) const noexcept {
   return found != mkeys_.end() ? found->second.state : nullptr;
 }
 
-mlx5dv_mkey* Keys::card_mkey(std::uint32_t key) const noexcept {
+mlx5dv_mkey* Keys::mlx5_mkey(std::uint32_t key) const noexcept {
   const auto found = mkeys_.find(key);
   return found != mkeys_.end() ? found->second.own : nullptr;
 }
@@ -113,8 +113,8 @@ bool Keys::has_windows(std::uint32_t region) const {
 std::uint32_t Keys::key_of(Window& window) {
   const std::lock_guard lock(mutex_);
   if (!window.handle) {
-    if (!adapter_->port().has_windows) {
-      throw make_error(Errc::unsupported, "{} has no type 2 windows", adapter_->port().device);
+    if (!ibv_->port().has_windows) {
+      throw make_error(Errc::unsupported, "{} has no type 2 windows", ibv_->port().device);
     }
     window.handle =
         own<decltype(window.handle)>(ibv_alloc_mw(domain_.get(), IBV_MW_TYPE_2), "ibv_alloc_mw");
@@ -142,7 +142,7 @@ Keys::Window* Keys::find(std::uint32_t key) const noexcept {
   return found != windows_.end() ? found->second : nullptr;
 }
 
-bool Keys::prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr& request) {
+bool Keys::prepare_bind(const Wqe& bind, std::uint32_t queue_pair, ibv_send_wr& request) {
   const std::lock_guard lock(mutex_);
   Window* window = find(bind.remote.key);
   if (window == nullptr || bind.length == 0) {
@@ -157,7 +157,7 @@ bool Keys::prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr&
   const KeyedMemory& memory = region->second.memory;
   const Bounds bounds{.size = memory.bytes.size()};
   const std::uint64_t offset = range.address - memory.address;
-  if (bounds.check(Access::none, offset, end_of(offset, range.length)) != Verdict::allowed) {
+  if (bounds.check(Access::none, offset, end_of(offset, range.length)) != AccessStatus::allowed) {
     return false;
   }
   request.bind_mw.mw = window->handle.get();

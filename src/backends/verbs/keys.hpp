@@ -43,13 +43,14 @@ class Keys final : public KeyIssuer, public DomainKeys {
     std::vector<Binding> posted;
   };
 
-  explicit Keys(std::shared_ptr<const Adapter> adapter);
+  explicit Keys(std::shared_ptr<const IbvContext> ibv);
 
-  [[nodiscard]] const Adapter& adapter() const noexcept { return *adapter_; }
+  [[nodiscard]] const IbvContext& ibv() const noexcept { return *ibv_; }
   [[nodiscard]] const Pd& domain() const noexcept { return domain_; }
 
   /// The result lasts until `close_key` of its local key.
-  const ibv_mr& add_region(MutableBytes bytes, MemoryAccess access, std::shared_ptr<Permit> permit);
+  const ibv_mr& add_region(MutableBytes bytes, MemoryAccess access,
+                           std::shared_ptr<AccessRight> right);
   void close_key(std::uint64_t key) noexcept override;
   [[nodiscard]] bool is_defunct() const noexcept override { return false; }
   [[nodiscard]] bool has_windows(std::uint32_t region) const;
@@ -64,7 +65,7 @@ class Keys final : public KeyIssuer, public DomainKeys {
   }
 
   /// Fills in a bind, or returns false if it names a window or a region that is not here.
-  bool prepare_bind(const Work& bind, std::uint32_t queue_pair, ibv_send_wr& request);
+  bool prepare_bind(const Wqe& bind, std::uint32_t queue_pair, ibv_send_wr& request);
   void on_bound(std::uint32_t key);
   void on_bind_failed(std::uint32_t key);
   void on_invalidate_posted(std::uint32_t key, std::uint32_t queue_pair);
@@ -75,15 +76,15 @@ class Keys final : public KeyIssuer, public DomainKeys {
   void on_halted(std::uint32_t queue_pair) noexcept;
   void unbind_all_of(std::uint32_t queue_pair) noexcept;
 
-  // The rest needs the baton.
+  // The rest needs the worker lock.
 
-  [[nodiscard]] Reach reach(Layout::Run range, MemoryAccess wanted) const noexcept override;
+  [[nodiscard]] PinnedSpan pin(Layout::Run range, MemoryAccess wanted) const noexcept override;
   [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept override;
 
   /// `own` is null for one that is emulated.
   void add_mkey(std::uint32_t key, std::shared_ptr<MkeyState> state, mlx5dv_mkey* own);
   void remove_mkey(std::uint32_t key) noexcept;
-  [[nodiscard]] mlx5dv_mkey* card_mkey(std::uint32_t key) const noexcept;
+  [[nodiscard]] mlx5dv_mkey* mlx5_mkey(std::uint32_t key) const noexcept;
   [[nodiscard]] bool is_emulated(std::uint32_t key) const noexcept;
   [[nodiscard]] bool has_emulated_mkeys() const noexcept { return emulated_mkeys_ != 0; }
   std::vector<StagingBuffer>& spare_staging() noexcept { return spare_staging_; }
@@ -104,7 +105,7 @@ class Keys final : public KeyIssuer, public DomainKeys {
   template <class Test>
   void unbind_if(const Test& test) noexcept;
 
-  std::shared_ptr<const Adapter> adapter_;
+  std::shared_ptr<const IbvContext> ibv_;
   Pd domain_;
   mutable std::recursive_mutex mutex_;
   std::unordered_map<std::uint32_t, RegionEntry> regions_;

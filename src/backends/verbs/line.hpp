@@ -14,11 +14,11 @@ Error loss_of(const ibv_wc& failure);
 
 /// The queue pair on which a link's frames travel, with their credit, and the socket beside it.
 ///
-/// Each send has an immediate: a `Word` in its high byte, and a number in the rest. The socket
+/// Each send has an immediate: a `ImmType` in its high byte, and a number in the rest. The socket
 /// carries one byte when a side can take segments, and 8 when it hangs up: how many it has sent.
-class Line final : Client, Watch, Pinned {
+class MessageQp final : CompletionHandler, Watch, NonMovable {
  public:
-  enum class Word : std::uint8_t {
+  enum class ImmType : std::uint8_t {
     frames,   ///< The credit that is given back. Only this has a payload, and needs credit.
     credit,   ///< The same.
     rebuild,  ///< The number of the sender's new initiator, since the last has failed.
@@ -26,10 +26,10 @@ class Line final : Client, Watch, Pinned {
   };
 
   /// The shape of its queue pair.
-  static RcPair::Shape shape(Fabric& fabric);
+  static IbvQp::QpInitAttrs init_attrs(VerbsIface& iface);
 
-  Line(Fabric& fabric, RcPair pair, Fd socket);
-  ~Line() override;
+  MessageQp(VerbsIface& iface, IbvQp pair, Fd socket);
+  ~MessageQp() override;
 
   /// `on_tick` is called four times in each keep-alive time.
   void attach(Loop& loop, FrameSink& sink, std::function<void()> on_tick);
@@ -48,8 +48,8 @@ class Line final : Client, Watch, Pinned {
   // For the one-sided half of its link
 
   /// These take `rebuild` or `rebuilt`, and carry its number.
-  void say(Word word, std::uint32_t number) noexcept;
-  std::optional<std::uint32_t> hear(Word word) noexcept;
+  void send_control(ImmType type, std::uint32_t number) noexcept;
+  std::optional<std::uint32_t> take_control(ImmType type) noexcept;
 
   void note_activity() noexcept;
   void retry_soon() noexcept;
@@ -73,18 +73,18 @@ class Line final : Client, Watch, Pinned {
 
   /// A segment that the card may still be reading.
   struct Lent {
-    Segment* segment = nullptr;
+    BounceBuffer* segment = nullptr;
     std::uint64_t number = 0;
   };
 
   /// The places of the card's send queue. Frames leave a few for the other words and for probes.
   static constexpr std::uint32_t depth = 2 * credit_window;
-  static constexpr std::uint32_t spare_places = 4;
+  static constexpr std::uint32_t spare_slots = 4;
 
-  [[nodiscard]] std::uint64_t places() const noexcept { return depth - (posted_ - completed_); }
+  [[nodiscard]] std::uint64_t free_slots() const noexcept { return depth - (posted_ - completed_); }
   [[nodiscard]] bool can_post_frames() const noexcept;
   [[nodiscard]] bool has_words_due() const noexcept;
-  ibv_send_wr& add(SendList& list, Word word, std::uint32_t number,
+  ibv_send_wr& add(SendList& list, ImmType type, std::uint32_t number,
                    std::span<const LocalBuffer> payload);
   void probe() noexcept;
   void check_end();
@@ -101,8 +101,8 @@ class Line final : Client, Watch, Pinned {
   void go_on_ending() noexcept;
   void close_socket() noexcept;
 
-  Fabric* fabric_;
-  std::optional<RcPair> pair_;
+  VerbsIface* iface_;
+  std::optional<IbvQp> pair_;
   Fd socket_;
   FrameSink* sink_ = nullptr;
   std::function<void()> on_tick_;
@@ -124,8 +124,8 @@ class Line final : Client, Watch, Pinned {
   std::uint64_t segments_received_ = 0;
 
   /// Of `rebuild` and `rebuilt`.
-  std::array<std::optional<std::uint32_t>, 2> to_say_;
-  std::array<std::optional<std::uint32_t>, 2> heard_;
+  std::array<std::optional<std::uint32_t>, 2> control_due_;
+  std::array<std::optional<std::uint32_t>, 2> control_received_;
 
   std::array<std::byte, 1 + sizeof(std::uint64_t)> from_socket_{};
   std::size_t socket_bytes_ = 0;
@@ -133,8 +133,8 @@ class Line final : Client, Watch, Pinned {
   bool has_waited_for_last_ = false;
   std::optional<Error> failure_;
 
-  std::optional<MemberTimer<Line, &Line::on_timer>> timer_;
-  std::optional<MemberTimer<Line, &Line::on_retry>> retry_;
+  std::optional<MemberTimer<MessageQp, &MessageQp::on_timer>> timer_;
+  std::optional<MemberTimer<MessageQp, &MessageQp::on_retry>> retry_;
 };
 
 }  // namespace verbline::detail::verbs

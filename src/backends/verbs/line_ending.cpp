@@ -7,7 +7,7 @@
 
 namespace verbline::detail::verbs {
 
-void Line::hang_up() noexcept {
+void MessageQp::hang_up() noexcept {
   sink_ = nullptr;
   phase_ = Phase::parting;
   packer_.clear();
@@ -17,12 +17,12 @@ void Line::hang_up() noexcept {
     probe();
   }
   timer_->stop();
-  timer_->start(fabric_->keep_alive() / 2);
-  fabric_->pump().wake();
+  timer_->start(iface_->keep_alive() / 2);
+  iface_->cq_poller().wake();
   go_on_ending();
 }
 
-void Line::close_socket() noexcept {
+void MessageQp::close_socket() noexcept {
   unwatch();
   // Closing alone is not enough while a forked child holds the socket too.
   if (socket_ && !pair_->is_inherited()) {
@@ -31,13 +31,13 @@ void Line::close_socket() noexcept {
   socket_ = Fd();
 }
 
-void Line::go_on_ending() noexcept {
+void MessageQp::go_on_ending() noexcept {
   if (phase_ == Phase::parting && (completed_ == posted_ || peer_hung_up_ || failure_)) {
     on_timer();
   }
 }
 
-void Line::on_timer() {
+void MessageQp::on_timer() {
   timer_->stop();
   switch (phase_) {
     case Phase::open:
@@ -49,17 +49,17 @@ void Line::on_timer() {
         probe();
       }
       on_tick_();
-      timer_->start(fabric_->keep_alive() / 4);
+      timer_->start(iface_->keep_alive() / 4);
       break;
     case Phase::parting:
       phase_ = Phase::releasing;
       pair_->set_error();
       close_socket();
-      timer_->start(longest_release);
+      timer_->start(max_release);
       break;
     default:
       phase_ = Phase::spent;
-      fabric_->note_spent();
+      iface_->note_spent();
   }
 }
 

@@ -15,19 +15,19 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Two cards that are on different networks have cost a handshake this much before it turns to TCP.
-constexpr auto longest_proof = 3s;
+constexpr auto max_proof = 3s;
 
 /// A side's queue pairs, in the order of its offer.
 enum Role : std::uint8_t { for_frames, as_initiator, as_target, roles };
 
-class LinkProspect final : public Prospect {
+class PendingVerbsLink final : public PendingLink {
  public:
-  LinkProspect(const std::shared_ptr<Fabric>& fabric, bool direct)
-      : parts_{.fabric = fabric,
-               .frames = RcPair(*fabric->adapter(), Line::shape(*fabric)),
-               .initiator = RcPair(*fabric->adapter(), Mover::shape(*fabric)),
-               .initiators_ends = {},
-               .target = Target(fabric->adapter())},
+  PendingVerbsLink(const std::shared_ptr<VerbsIface>& iface, bool direct)
+      : parts_{.iface = iface,
+               .frames = IbvQp(*iface->ibv(), MessageQp::init_attrs(*iface)),
+               .initiator = IbvQp(*iface->ibv(), RmaQp::init_attrs(*iface)),
+               .initiator_address = {},
+               .target = TargetQp(iface->ibv())},
         direct_(direct) {}
 
   [[nodiscard]] std::vector<std::byte> offer() const override {
@@ -43,7 +43,7 @@ class LinkProspect final : public Prospect {
 
   void connect(Bytes offer) override {
     Decoder in(offer);
-    CardPort port;
+    PortAddress port;
     decode(in, port);
     std::array<QueuePairParameters, roles> peers;
     for (QueuePairParameters& peer : peers) {
@@ -53,21 +53,21 @@ class LinkProspect final : public Prospect {
     if (!in.ok() || !in.rest().empty()) {
       throw make_error(Errc::protocol_error, "the peer's offer of queue pairs is malformed");
     }
-    const Persistence persistence = parts_.fabric->persistence();
-    parts_.target.ends = {.peer = peers[as_initiator], .psn = psns_[as_target]};
-    parts_.initiators_ends = {.peer = peers[as_target], .psn = psns_[as_initiator]};
+    const RetryAttrs retry_attrs = parts_.iface->retry_attrs();
+    parts_.target.address = {.peer = peers[as_initiator], .psn = psns_[as_target]};
+    parts_.initiator_address = {.peer = peers[as_target], .psn = psns_[as_initiator]};
     // A busy peer may be out of receives for long. The probes go on the initiator.
-    Persistence patient = persistence;
-    patient.endless_on_soft_roce = true;
-    parts_.frames.connect(peers[for_frames], psns_[for_frames], patient);
-    parts_.initiator.connect(peers[as_target], psns_[as_initiator], persistence);
-    parts_.target.pair->connect(peers[as_initiator], psns_[as_target], persistence);
+    RetryAttrs endless = retry_attrs;
+    endless.endless_on_soft_roce = true;
+    parts_.frames.connect(peers[for_frames], psns_[for_frames], endless);
+    parts_.initiator.connect(peers[as_target], psns_[as_initiator], retry_attrs);
+    parts_.target.pair->connect(peers[as_initiator], psns_[as_target], retry_attrs);
   }
 
-  Task<> prove() override {
-    // The other completion queue is the baton's.
+  Task<> probe_path() override {
+    // The other completion queue is the worker lock's.
     const bool posted = parts_.target.pair->post_empty_write(0);
-    const Clock::time_point limit = Clock::now() + longest_proof;
+    const Clock::time_point limit = Clock::now() + max_proof;
     ibv_wc completion{};
     int count = 0;
     for (auto pause = 20us; posted && Clock::now() < limit; pause = std::min(2 * pause, 10'000us)) {
@@ -79,8 +79,8 @@ class LinkProspect final : public Prospect {
     }
     if (count != 1 || completion.status != IBV_WC_SUCCESS) {
       throw make_error(Errc::unreachable, "the peer's card at {} does not answer {}",
-                       gid_text(parts_.target.ends.peer.gid),
-                       parts_.fabric->adapter()->port().name());
+                       gid_text(parts_.target.address.peer.gid),
+                       parts_.iface->ibv()->port().name());
     }
   }
 
@@ -94,35 +94,35 @@ class LinkProspect final : public Prospect {
   bool direct_;
 };
 
-class LazyFabric final : public LinkMaker {
+class VerbsLinkFactory final : public LinkFactory {
  public:
-  explicit LazyFabric(LinkSettings settings) noexcept : settings_(std::move(settings)) {}
+  explicit VerbsLinkFactory(LinkSettings settings) noexcept : settings_(std::move(settings)) {}
 
-  std::unique_ptr<Prospect> prepare() override {
+  std::unique_ptr<PendingLink> prepare() override {
     const std::lock_guard lock(mutex_);
-    if (fabric_ == nullptr) {
-      fabric_ = std::make_shared<Fabric>(settings_);
+    if (iface_ == nullptr) {
+      iface_ = std::make_shared<VerbsIface>(settings_);
     }
-    return std::make_unique<LinkProspect>(fabric_, settings_.direct);
+    return std::make_unique<PendingVerbsLink>(iface_, settings_.direct);
   }
 
   void close() noexcept override {
     const std::lock_guard lock(mutex_);
-    if (fabric_ != nullptr) {
-      std::exchange(fabric_, nullptr)->close();
+    if (iface_ != nullptr) {
+      std::exchange(iface_, nullptr)->close();
     }
   }
 
  private:
   LinkSettings settings_;
   std::mutex mutex_;
-  std::shared_ptr<Fabric> fabric_;
+  std::shared_ptr<VerbsIface> iface_;
 };
 
 }  // namespace
 
-std::shared_ptr<LinkMaker> make_link_maker(LinkSettings settings) {
-  return std::make_shared<LazyFabric>(std::move(settings));
+std::shared_ptr<LinkFactory> make_link_factory(LinkSettings settings) {
+  return std::make_shared<VerbsLinkFactory>(std::move(settings));
 }
 
 }  // namespace verbline::detail::verbs

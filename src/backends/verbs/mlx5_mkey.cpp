@@ -46,7 +46,7 @@ void check_domain_on(const Port& port, const char* name, const SignatureDomain& 
 }
 
 /// A domain as the driver takes it, with what that points to.
-class DomainAttributes : Pinned {
+class DomainAttributes : NonMovable {
  public:
   explicit DomainAttributes(const std::optional<SignatureDomain>& domain) noexcept
       : is_set_(domain.has_value()) {
@@ -166,12 +166,12 @@ struct Entries {
 
 }  // namespace
 
-bool card_takes(const Offloads& offloads, const MkeyOptions& options) noexcept {
+bool device_supports(const Offloads& offloads, const MkeyOptions& options) noexcept {
   return offloads.mkeys && (!options.signature || offloads.has_signatures()) &&
          (!options.crypto || offloads.crypto);
 }
 
-Mlx5Mkey make_card_mkey(const Pd& domain, const MkeyOptions& options) {
+Mlx5Mkey make_mlx5_mkey(const Pd& domain, const MkeyOptions& options) {
   const auto when = [](bool wanted, unsigned flag) { return wanted ? flag : 0U; };
   mlx5dv_mkey_init_attr wanted{
       .pd = domain.get(),
@@ -185,31 +185,31 @@ Mlx5Mkey make_card_mkey(const Pd& domain, const MkeyOptions& options) {
   return own<Mlx5Mkey>(mlx5dv_create_mkey(&wanted), "mlx5dv_create_mkey");
 }
 
-void prepare_card_for(const std::shared_ptr<Keys>& keys, const MkeySettings& settings) {
-  const Port& port = keys->adapter().port();
-  const Recipe& recipe = settings.recipe;
-  if (recipe.signature && recipe.signature->memory) {
-    check_domain_on(port, "memory", *recipe.signature->memory);
+void prepare_device_for(const std::shared_ptr<Keys>& keys, const MkeySettings& settings) {
+  const Port& port = keys->ibv().port();
+  const TransformAttrs& attrs = settings.attrs;
+  if (attrs.signature && attrs.signature->memory) {
+    check_domain_on(port, "memory", *attrs.signature->memory);
   }
-  if (recipe.signature && recipe.signature->wire) {
-    check_domain_on(port, "wire", *recipe.signature->wire);
+  if (attrs.signature && attrs.signature->wire) {
+    check_domain_on(port, "wire", *attrs.signature->wire);
   }
-  if (!recipe.cipher) {
+  if (!attrs.cipher) {
     return;
   }
-  if (port.offloads.crypto_in_one_unit && settings.layout.size() > recipe.cipher->data_unit_size) {
+  if (port.offloads.crypto_in_one_unit && settings.layout.size() > attrs.cipher->data_unit_size) {
     throw make_error(Errc::invalid_argument,
                      "{} covers {} bytes, and {} encrypts only one crypto.data_unit_size at a time",
                      settings.layout.name(), settings.layout.size(), port.device);
   }
-  if (!with_dek(keys, *recipe.cipher->secret, [](mlx5dv_dek* /*key*/) {})) {
+  if (!with_dek(keys, *attrs.cipher->secret, [](mlx5dv_dek* /*key*/) {})) {
     throw Error(Errc::invalid_argument, "the crypto.key that the mkey has was destroyed");
   }
 }
 
 bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5dv_mkey* mkey,
-                     const WorkDetails& configure) {
-  const auto& [access, layout, recipe] = configure.change->settings();
+                     const WqeDetails& configure) {
+  const auto& [access, layout, attrs] = configure.change->settings();
   const MkeyOptions& options = configure.change->mkey().options();
   const unsigned rights = to_access_flags(access);
   Entries entries(layout);
@@ -224,8 +224,8 @@ bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5
   }
   mlx5dv_mkey_conf_attr attributes{};
   attributes.conf_flags =
-      options.signature && !recipe.signature ? unsigned{MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR} : 0U;
-  const int setters = 2 + (recipe.signature ? 1 : 0) + (recipe.cipher ? 1 : 0);
+      options.signature && !attrs.signature ? unsigned{MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR} : 0U;
+  const int setters = 2 + (attrs.signature ? 1 : 0) + (attrs.cipher ? 1 : 0);
   mlx5dv_wr_mkey_configure(pair, mkey, static_cast<std::uint8_t>(setters), &attributes);
   mlx5dv_wr_set_mkey_access_flags(pair, rights);
   if (layout.is_interleaved()) {
@@ -234,10 +234,10 @@ bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5
   } else {
     mlx5dv_wr_set_mkey_layout_list(pair, entries.count, entries.list.data());
   }
-  if (recipe.signature) {
-    set_signature(pair, *recipe.signature);
+  if (attrs.signature) {
+    set_signature(pair, *attrs.signature);
   }
-  const std::optional<Cipher>& cipher = recipe.cipher;
+  const std::optional<Cipher>& cipher = attrs.cipher;
   return !cipher ||
          with_dek(keys, *cipher->secret, [&](mlx5dv_dek* key) { set_crypto(pair, *cipher, key); });
 }

@@ -13,7 +13,7 @@ namespace verbline::detail::verbs {
 namespace {
 
 /// A request copies what it needs of an address handle, so all can go when there are this many.
-constexpr std::size_t most_handles = 4096;
+constexpr std::size_t max_handles = 4096;
 
 std::uint64_t common_operations(const Port& port, bool is_dc) noexcept {
   std::uint64_t operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
@@ -85,9 +85,9 @@ void build_operation(ibv_qp_ex* pair, const ibv_send_wr& request) noexcept {
 
 }  // namespace
 
-ibv_qp* create_mlx5_pair(const Port& port, const RcPair::Shape& shape,
+ibv_qp* create_mlx5_pair(const Port& port, const IbvQp::QpInitAttrs& init_attrs,
                          const ibv_qp_init_attr& plain) {
-  const auto& [dc, pipelining] = *shape.mlx5;
+  const auto& [dc, pipelining] = *init_attrs.mlx5;
   const Offloads& offloads = port.offloads;
   ibv_qp_init_attr_ex common{};
   common.send_cq = plain.send_cq;
@@ -96,7 +96,7 @@ ibv_qp* create_mlx5_pair(const Port& port, const RcPair::Shape& shape,
   common.cap = plain.cap;
   common.qp_type = plain.qp_type;
   common.comp_mask = IBV_QP_INIT_ATTR_PD;
-  common.pd = shape.domain;
+  common.pd = init_attrs.domain;
   mlx5dv_qp_init_attr own{};
   if (dc) {
     ask_for_dc(*dc, common, own);
@@ -106,12 +106,12 @@ ibv_qp* create_mlx5_pair(const Port& port, const RcPair::Shape& shape,
     common.send_ops_flags = common_operations(port, dc.has_value());
     own.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS;
     own.send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE;
-    own.send_ops_flags |= offloads.longest_copy != 0 ? unsigned{MLX5DV_QP_EX_WITH_MEMCPY} : 0U;
+    own.send_ops_flags |= offloads.max_copy != 0 ? unsigned{MLX5DV_QP_EX_WITH_MEMCPY} : 0U;
   }
   if (!dc && offloads.mkeys) {
     own.send_ops_flags |= MLX5DV_QP_EX_WITH_MKEY_CONFIGURE | MLX5DV_QP_EX_WITH_MR_LIST |
                           MLX5DV_QP_EX_WITH_MR_INTERLEAVED;
-    common.cap.max_send_wr *= places_a_configure;
+    common.cap.max_send_wr *= slots_per_configure;
     // Inline, a layout is padded to 64 bytes, and a signature and crypto take 64 more each.
     common.cap.max_inline_data =
         static_cast<std::uint32_t>(round_up(plain.cap.max_inline_data + 4, 64)) + 128 - 4;
@@ -120,10 +120,10 @@ ibv_qp* create_mlx5_pair(const Port& port, const RcPair::Shape& shape,
     own.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
     own.create_flags = MLX5DV_QP_CREATE_SIG_PIPELINING;
   }
-  return mlx5dv_create_qp(shape.domain->context, &common, &own);
+  return mlx5dv_create_qp(init_attrs.domain->context, &common, &own);
 }
 
-Mlx5Poster::Mlx5Poster(RcPair& pair, std::shared_ptr<Keys> keys, bool has_streams)
+Mlx5Poster::Mlx5Poster(IbvQp& pair, std::shared_ptr<Keys> keys, bool has_streams)
     : pair_(&pair),
       keys_(std::move(keys)),
       common_(ibv_qp_to_qp_ex(pair.get())),
@@ -131,7 +131,7 @@ Mlx5Poster::Mlx5Poster(RcPair& pair, std::shared_ptr<Keys> keys, bool has_stream
       has_streams_(has_streams) {}
 
 ibv_ah* Mlx5Poster::handle_for(const DcAddress& target) {
-  const std::optional<CardPort>& port = data_of(target.descriptor()).card;
+  const std::optional<PortAddress>& port = data_of(target.descriptor()).card;
   if (!port) {
     throw Error(Errc::unreachable, "the DC target is in software, and this initiator on a card");
   }
@@ -139,33 +139,33 @@ ibv_ah* Mlx5Poster::handle_for(const DcAddress& target) {
   if (const auto found = handles_.find(place); found != handles_.end()) {
     return found->second.get();
   }
-  if (handles_.size() == most_handles) {
+  if (handles_.size() == max_handles) {
     handles_.clear();
   }
-  ibv_ah_attr path = path_to(pair_->adapter().port(), pair_at(*port, 0, 0));
+  ibv_ah_attr path = path_to(pair_->ibv().port(), pair_at(*port, 0, 0));
   Ah handle = own<Ah>(ibv_create_ah(keys_->domain().get(), &path),
                       "ibv_create_ah, which finds the way to the DC target");
   return (handles_[place] = std::move(handle)).get();
 }
 
-Posted Mlx5Poster::post(SendList& list, const WorkLine& line) noexcept {
+Posted Mlx5Poster::post(SendList& list, const WqeList& wqes) noexcept {
   if (list.size() == 0 || pair_->is_inherited()) {
     return {.count = 0, .error = list.size() == 0 ? 0 : EBADF};
   }
   bool built = true;
   ibv_wr_start(common_);
   try {
-    const Work* work = line.next_to_send();
+    const Wqe* wqe = wqes.next_to_send();
     for (const ibv_send_wr& request : list.requests()) {
       common_->wr_id = request.wr_id;
       common_->wr_flags = request.send_flags;
       if (request.opcode == IBV_WR_DRIVER1) {
-        built = built && build_extended(*work);
+        built = built && build_extended(*wqe);
       } else {
-        build_plain(request, *work);
+        build_plain(request, *wqe);
       }
-      follows_configure_ = change_of(*work) != nullptr;
-      work = line.after(*work);
+      follows_configure_ = change_of(*wqe) != nullptr;
+      wqe = wqes.after(*wqe);
     }
   } catch (const std::exception&) {
     built = false;
@@ -174,7 +174,7 @@ Posted Mlx5Poster::post(SendList& list, const WorkLine& line) noexcept {
     ibv_wr_abort(common_);
     return {.count = 0, .error = EINVAL};
   }
-  Counters& counters = pair_->adapter().counters();
+  Counters& counters = pair_->ibv().counters();
   Counters::add(counters.doorbells);
   const int error = ibv_wr_complete(common_);
   const Posted posted{.count = error == 0 ? list.size() : 0, .error = error};
@@ -182,18 +182,18 @@ Posted Mlx5Poster::post(SendList& list, const WorkLine& line) noexcept {
   return posted;
 }
 
-void Mlx5Poster::build_plain(const ibv_send_wr& request, const Work& work) {
+void Mlx5Poster::build_plain(const ibv_send_wr& request, const Wqe& wqe) {
   const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
   common_->wr_flags &= ~unsigned{IBV_SEND_INLINE};
   build_operation(common_, request);
-  if (is_local(work.opcode)) {
+  if (is_local(wqe.opcode)) {
     return;
   }
-  if (work.details != nullptr && work.details->target) {
-    const DcAddress& target = *work.details->target;
+  if (wqe.details != nullptr && wqe.details->target) {
+    const DcAddress& target = *wqe.details->target;
     if (has_streams_) {
       mlx5dv_wr_set_dc_addr_stream(extended_, handle_for(target), target.number(), target.key(),
-                                   work.stream);
+                                   wqe.stream);
     } else {
       mlx5dv_wr_set_dc_addr(extended_, handle_for(target), target.number(), target.key());
     }
@@ -206,42 +206,42 @@ void Mlx5Poster::build_plain(const ibv_send_wr& request, const Work& work) {
   }
 }
 
-bool Mlx5Poster::build_extended(const Work& work) {
-  if (work.shown == Opcode::raw_wqe) {
-    build_raw(work);
+bool Mlx5Poster::build_extended(const Wqe& wqe) {
+  if (wqe.shown == Opcode::raw_wqe) {
+    build_raw(wqe);
     return true;
   }
-  if (work.opcode == Opcode::copy) {
-    const LocalBuffer from = work.buffers().front();
-    mlx5dv_wr_memcpy(extended_, work.remote.key, work.remote.address, from.key, from.address,
+  if (wqe.opcode == Opcode::copy) {
+    const LocalBuffer from = wqe.buffers().front();
+    mlx5dv_wr_memcpy(extended_, wqe.remote.key, wqe.remote.address, from.key, from.address,
                      from.length);
     return true;
   }
   common_->wr_flags |= IBV_SEND_INLINE;
-  return build_configure(extended_, keys_, keys_->card_mkey(work.remote.key), *work.details);
+  return build_configure(extended_, keys_, keys_->mlx5_mkey(wqe.remote.key), *wqe.details);
 }
 
-void Mlx5Poster::build_raw(const Work& work) {
-  std::vector<std::byte> wqe = work.details->wqe;
-  std::byte& flags = wqe[wqe_flags_offset];
+void Mlx5Poster::build_raw(const Wqe& wqe) {
+  std::vector<std::byte> raw = wqe.details->wqe;
+  std::byte& flags = raw[wqe_flags_offset];
   flags |= wqe_signalled;
   // The driver fences any other request behind a change to an mkey.
-  if (follows_configure_ && !work.options.fence) {
+  if (follows_configure_ && !wqe.options.fence) {
     flags |= wqe_small_fence;
   }
-  if (work.details->target && wqe.size() >= wqe_address_offset + wqe_address_size) {
+  if (wqe.details->target && raw.size() >= wqe_address_offset + wqe_address_size) {
     mlx5dv_ah handle{};
     mlx5dv_obj objects{};
-    objects.ah.in = handle_for(*work.details->target);
+    objects.ah.in = handle_for(*wqe.details->target);
     objects.ah.out = &handle;
     if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_AH); error != 0) {
       throw system_error("mlx5dv_init_obj", error);
     }
     constexpr std::size_t named = wqe_route_offset - wqe_address_offset;
-    std::memcpy(&wqe[wqe_route_offset], reinterpret_cast<const std::byte*>(handle.av) + named,
+    std::memcpy(&raw[wqe_route_offset], reinterpret_cast<const std::byte*>(handle.av) + named,
                 wqe_address_size - named);
   }
-  mlx5dv_wr_raw_wqe(extended_, wqe.data());
+  mlx5dv_wr_raw_wqe(extended_, raw.data());
 }
 
 bool Mlx5Poster::cancel(std::uint64_t id) {

@@ -14,23 +14,23 @@ struct mlx5dv_qp_ex;  // NOLINT(readability-identifier-naming): it is rdma-core'
 namespace verbline::detail::verbs {
 
 /// Configuring a signature takes so many of the places in a card's send queue.
-inline constexpr std::uint32_t places_a_configure = 3;
+inline constexpr std::uint32_t slots_per_configure = 3;
 
 /// Makes a queue pair whose shape has `mlx5`, or returns null and sets `errno`.
-ibv_qp* create_mlx5_pair(const Port& port, const RcPair::Shape& shape,
+ibv_qp* create_mlx5_pair(const Port& port, const IbvQp::QpInitAttrs& init_attrs,
                          const ibv_qp_init_attr& plain);
 
 /// Posts to such a queue pair, which outlives it, through `ibv_qp_ex` and `mlx5dv_qp_ex`.
-class Mlx5Poster : Pinned {
+class Mlx5Poster : NonMovable {
  public:
-  Mlx5Poster(RcPair& pair, std::shared_ptr<Keys> keys, bool has_streams);
+  Mlx5Poster(IbvQp& pair, std::shared_ptr<Keys> keys, bool has_streams);
 
   /// Throws unless the card can reach `target`.
   void prepare_for(const DcAddress& target) { handle_for(target); }
 
-  /// Posts all of `list` or none. Its requests stand for the next ones of `line`. Those that have
-  /// the opcode `IBV_WR_DRIVER1` are built from their `Work` alone.
-  Posted post(SendList& list, const WorkLine& line) noexcept;
+  /// Posts all of `list` or none. Its requests stand for the next ones of `wqes`. Those that have
+  /// the opcode `IBV_WR_DRIVER1` are built from their `Wqe` alone.
+  Posted post(SendList& list, const WqeList& wqes) noexcept;
 
   /// In the state SQD: turns the request with this id into a NOP, if it has not run yet.
   bool cancel(std::uint64_t id);
@@ -41,11 +41,11 @@ class Mlx5Poster : Pinned {
   using Ah = Owned<ibv_ah, ibv_destroy_ah>;
 
   ibv_ah* handle_for(const DcAddress& target);
-  void build_plain(const ibv_send_wr& request, const Work& work);
-  bool build_extended(const Work& work);
-  void build_raw(const Work& work);
+  void build_plain(const ibv_send_wr& request, const Wqe& wqe);
+  bool build_extended(const Wqe& wqe);
+  void build_raw(const Wqe& wqe);
 
-  RcPair* pair_;
+  IbvQp* pair_;
   std::shared_ptr<Keys> keys_;
   ibv_qp_ex* common_;
   mlx5dv_qp_ex* extended_;

@@ -22,23 +22,23 @@ bool succeeds(const Attempt& attempt) {
 }
 
 bool is_mlx5(const std::string& name) {
-  const DeviceList list;
+  const IbvDeviceList list;
   return std::ranges::any_of(list.devices(), [&](ibv_device* device) {
     return name == ibv_get_device_name(device) && mlx5dv_is_supported(device);
   });
 }
 
-void read_capabilities(const Adapter& adapter, Offloads& offloads) {
+void read_capabilities(const IbvContext& ibv, Offloads& offloads) {
   mlx5dv_context facts{};
   facts.comp_mask = MLX5DV_CONTEXT_MASK_SIGNATURE_OFFLOAD | MLX5DV_CONTEXT_MASK_DCI_STREAMS |
                     MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH | MLX5DV_CONTEXT_MASK_CRYPTO_OFFLOAD;
   // It leaves what it does not know as it is, which is zero.
-  if (mlx5dv_query_device(adapter.context(), &facts) != 0) {
+  if (mlx5dv_query_device(ibv.context(), &facts) != 0) {
     return;
   }
-  offloads.longest_copy = facts.max_wr_memcpy_length;
-  offloads.log_most_concurrent_streams = facts.dci_streams_caps.max_log_num_concurent;
-  offloads.log_most_errored_streams = facts.dci_streams_caps.max_log_num_errored;
+  offloads.max_copy = facts.max_wr_memcpy_length;
+  offloads.log_max_concurrent_streams = facts.dci_streams_caps.max_log_num_concurent;
+  offloads.log_max_errored_streams = facts.dci_streams_caps.max_log_num_errored;
   if (!offloads.mkeys) {
     return;
   }
@@ -73,19 +73,19 @@ Offloads find_offloads(Port port) {
   Offloads& offloads = port.offloads;
   offloads.is_mlx5 = offloads.mkeys = true;
   offloads.mkeys = succeeds([&] {
-    const Adapter adapter(port, std::make_shared<Counters>());
-    const Pd domain = adapter.make_domain();
-    make_card_mkey(domain, {});
+    const IbvContext ibv(port, std::make_shared<Counters>());
+    const Pd domain = ibv.make_domain();
+    make_mlx5_mkey(domain, {});
   });
-  const Adapter adapter(port, std::make_shared<Counters>());
-  read_capabilities(adapter, offloads);
+  const IbvContext ibv(port, std::make_shared<Counters>());
+  read_capabilities(ibv, offloads);
   offloads.dc = succeeds([&] {
-    const Pd domain = adapter.make_domain();
-    const Cq completions = adapter.make_smallest_queue();
-    const RcPair initiator(adapter, {.domain = domain.get(),
-                                     .send_completions = completions.get(),
-                                     .receive_completions = completions.get(),
-                                     .mlx5 = RcPair::Extension{.dc = DcRole{}}});
+    const Pd domain = ibv.make_domain();
+    const IbvCq completions = ibv.make_smallest_queue();
+    const IbvQp initiator(ibv, {.domain = domain.get(),
+                                .send_completions = completions.get(),
+                                .receive_completions = completions.get(),
+                                .mlx5 = IbvQp::Extension{.dc = DcRole{}}});
   });
   return offloads;
 }

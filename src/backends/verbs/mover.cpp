@@ -11,56 +11,56 @@ namespace verbline::detail::verbs {
 namespace {
 
 // These bound the memory that is pinned for a transfer, and the time that withdrawing one takes.
-constexpr std::size_t largest_request = 1 * mib;
-constexpr std::size_t most_bytes_in_flight = 4 * mib;
+constexpr std::size_t max_rdma_size = 1 * mib;
+constexpr std::size_t max_bytes_in_flight = 4 * mib;
 
 /// How long a withdrawal waits for the next completion, before it takes the way for broken.
-constexpr std::chrono::milliseconds longest_silence(500);
+constexpr std::chrono::milliseconds max_silence(500);
 
 }  // namespace
 
-RcPair::Shape Mover::shape(Fabric& fabric) {
+IbvQp::QpInitAttrs RmaQp::init_attrs(VerbsIface& iface) {
   // The right to write is for the probe of the handshake, which names no memory.
-  return {.domain = fabric.domain().get(),
-          .send_completions = fabric.pump().queue(),
-          .receive_completions = fabric.pump().queue(),
+  return {.domain = iface.domain().get(),
+          .send_completions = iface.cq_poller().queue(),
+          .receive_completions = iface.cq_poller().queue(),
           .sends = depth,
-          .max_inline = fabric.adapter()->port().max_inline,
+          .max_inline = iface.ibv()->port().max_inline,
           .remote_access = IBV_ACCESS_REMOTE_WRITE};
 }
 
-Mover::Mover(Fabric& fabric, Line& line, RcPair pair, const Ends& ends)
-    : fabric_(&fabric), line_(&line), pair_(std::move(pair)), ends_(ends) {}
+RmaQp::RmaQp(VerbsIface& iface, MessageQp& message_qp, IbvQp pair, const QpAddress& address)
+    : iface_(&iface), message_qp_(&message_qp), pair_(std::move(pair)), address_(address) {}
 
-Mover::~Mover() {
+RmaQp::~RmaQp() {
   if (attached_) {
     close();
-    fabric_->pump().shrink(depth);
+    iface_->cq_poller().trim(depth);
   }
 }
 
-void Mover::attach() {
+void RmaQp::attach() {
   attached_ = true;
-  fabric_->pump().enlarge(depth);
-  fabric_->dispatcher().add(pair_->number(), *this);
+  iface_->cq_poller().enlarge(depth);
+  iface_->demux().add(pair_->number(), *this);
 }
 
-bool Mover::can_issue() const noexcept {
+bool RmaQp::can_issue() const noexcept {
   return state_ == State::ready && !queued_.empty() && flight_.size() < depth &&
-         bytes_in_flight_ < most_bytes_in_flight &&
+         bytes_in_flight_ < max_bytes_in_flight &&
          (reads_in_flight_ == 0 || queued_.first()->direction == Direction::from_peer);
 }
 
-void Mover::flush() {
+void RmaQp::flush() {
   if (!can_issue()) {
     return;
   }
   SendList list;
-  starved_ = false;
+  lacks_buffers_ = false;
   std::size_t signalled_at = bytes_in_flight_;
   while (can_issue() && list.has_room() && issue(*queued_.first(), list)) {
     // Room comes back while the rest is still on its way.
-    if (bytes_in_flight_ - signalled_at >= largest_request || list.size() == depth / 2) {
+    if (bytes_in_flight_ - signalled_at >= max_rdma_size || list.size() == depth / 2) {
       list.requests().back().send_flags |= IBV_SEND_SIGNALED;
       signalled_at = bytes_in_flight_;
     }
@@ -71,43 +71,43 @@ void Mover::flush() {
   list.requests().back().send_flags |= IBV_SEND_SIGNALED;
   if (const int error = pair_->post(list).error; error != 0) [[unlikely]] {
     close();
-    line_->fail(
+    message_qp_->fail(
         make_error(Errc::peer_lost, "the device refused a transfer: {}", errno_text(error)));
   }
 }
 
-void Mover::probe() {
+void RmaQp::probe() {
   if (state_ == State::ready && flight_.empty() && pair_->post_empty_write(send_id(oldest_))) {
     flight_.push_back({});
   }
 }
 
 /// Nothing if the bytes are better copied, or have to be.
-std::optional<std::uint32_t> Mover::local_key(DmaJob& job, Slot& slot) {
+std::optional<std::uint32_t> RmaQp::local_key(DmaJob& job, Slot& slot) {
   try {
-    if (const auto key = fabric_->region_keys().find(slot.local, slot.reads)) {
+    if (const auto key = iface_->region_keys().find(slot.local, slot.reads)) {
       return key;
     }
   } catch (const Error& error) {
-    fabric_->note_unregistered(error);
+    iface_->note_unregistered(error);
   }
   if (slot.local.size() <= segment_size || job.is_unregistrable) {
     return std::nullopt;
   }
   try {
-    slot.registration = fabric_->adapter()->register_memory(
-        fabric_->domain(), slot.local, slot.reads ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
+    slot.registration = iface_->ibv()->register_memory(
+        iface_->domain(), slot.local, slot.reads ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
     return slot.registration->lkey;
   } catch (const Error& error) {
-    fabric_->note_unregistered(error);
+    iface_->note_unregistered(error);
     job.is_unregistrable = true;
     return std::nullopt;
   }
 }
 
-bool Mover::issue(DmaJob& job, SendList& list) {
-  const Port& port = fabric_->adapter()->port();
-  const Piece piece = job.peek(std::min<std::size_t>(largest_request, port.longest_message));
+bool RmaQp::issue(DmaJob& job, SendList& list) {
+  const Port& port = iface_->ibv()->port();
+  const Piece piece = job.peek(std::min<std::size_t>(max_rdma_size, port.max_message));
   Slot slot;
   slot.job = &job;
   slot.key = job.remote.key;
@@ -119,18 +119,18 @@ bool Mover::issue(DmaJob& job, SendList& list) {
     buffer.key = *key;
     slot.borrows = true;
   } else if (!is_inline) {
-    if (!fabric_->has_segments(1)) {
-      starved_ = true;
-      line_->retry_soon();
+    if (!iface_->has_segments(1)) {
+      lacks_buffers_ = true;
+      message_qp_->retry_soon();
       return false;
     }
     slot.local = piece.data.first(std::min(piece.data.size(), segment_size));
-    slot.bounce = &fabric_->outgoing().take();
+    slot.bounce = &iface_->outgoing().take();
     buffer = slot.bounce->buffer(slot.local.size());
     if (!slot.reads) {
       copy_bytes(slot.bounce->data, slot.local);
     }
-    Counters::add(fabric_->adapter()->counters().copied_bytes, slot.local.size());
+    Counters::add(iface_->ibv()->counters().copied_bytes, slot.local.size());
   }
 
   if (slot.reads && reads_in_flight_ == 0 && list.size() != 0) {
@@ -154,7 +154,7 @@ bool Mover::issue(DmaJob& job, SendList& list) {
   return true;
 }
 
-void Mover::retire_oldest(bool moved) noexcept {
+void RmaQp::retire_oldest(bool moved) noexcept {
   const Slot slot = flight_.pop_front();
   ++oldest_;
   bytes_in_flight_ -= slot.local.size();
@@ -163,21 +163,21 @@ void Mover::retire_oldest(bool moved) noexcept {
     if (moved && slot.reads && slot.job != nullptr) {
       copy_bytes(const_cast<std::byte*>(slot.local.data()), {slot.bounce->data, slot.local.size()});
     }
-    fabric_->outgoing().give(*slot.bounce);
-    starved_ = false;
+    iface_->outgoing().give(*slot.bounce);
+    lacks_buffers_ = false;
   }
   if (slot.job != nullptr && --slot.job->in_flight == 0 && moved && !slot.job->linked()) {
     end(*slot.job, DmaJob::End::moved);
   }
 }
 
-void Mover::end(DmaJob& job, DmaJob::End how) noexcept {
+void RmaQp::end(DmaJob& job, DmaJob::End how) noexcept {
   job.unlink();
   job.ending = how;
   ended_.push_back(job);
 }
 
-void Mover::on_completion(const ibv_wc& completion) {
+void RmaQp::on_completion(const ibv_wc& completion) {
   const std::uint64_t number = send_number(completion);
   // The rest of a pair that has been stopped is of no interest.
   if (number - oldest_ >= flight_.size()) {
@@ -194,14 +194,14 @@ void Mover::on_completion(const ibv_wc& completion) {
     give_up_waiting(loss_of(completion));
   } else if (!moved) {
     close();
-    line_->fail(loss_of(completion));
+    message_qp_->fail(loss_of(completion));
   }
   if (!is_idle()) {
-    line_->note_activity();
+    message_qp_->note_activity();
   }
 }
 
-void Mover::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
+void RmaQp::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
   drop_pair();
   while (!flight_.empty()) {
     if (const Slot& slot = flight_.front(); slot.job != nullptr) {
@@ -215,24 +215,25 @@ void Mover::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
     }
   });
   state_ = State::failed;
-  line_->note_activity();
+  message_qp_->note_activity();
 }
 
-void Mover::drop_pair() noexcept {
+void RmaQp::drop_pair() noexcept {
   if (pair_) {
-    fabric_->dispatcher().remove(pair_->number());
+    iface_->demux().remove(pair_->number());
     pair_.reset();
   }
 }
 
-std::size_t Mover::poll() {
-  if (const auto number = line_->hear(Line::Word::rebuilt); number && state_ == State::rebuilding) {
-    ends_.renew(*number);
-    pair_->connect(ends_.peer, ends_.psn, fabric_->persistence());
+std::size_t RmaQp::poll() {
+  if (const auto number = message_qp_->take_control(MessageQp::ImmType::rebuilt);
+      number && state_ == State::rebuilding) {
+    address_.renew(*number);
+    pair_->connect(address_.peer, address_.psn, iface_->retry_attrs());
     state_ = State::ready;
   } else if (state_ == State::failed) {
-    fabric_->dispatcher().add(pair_.emplace(*fabric_->adapter(), shape(*fabric_)).number(), *this);
-    line_->say(Line::Word::rebuild, pair_->number());
+    iface_->demux().add(pair_.emplace(*iface_->ibv(), init_attrs(*iface_)).number(), *this);
+    message_qp_->send_control(MessageQp::ImmType::rebuild, pair_->number());
     state_ = State::rebuilding;
   }
   std::size_t count = 0;
@@ -244,7 +245,7 @@ std::size_t Mover::poll() {
   return count;
 }
 
-void Mover::withdraw(DmaJob& job) noexcept {
+void RmaQp::withdraw(DmaJob& job) noexcept {
   job.unlink();
   std::optional<std::uint64_t> last_borrowed;
   for (std::size_t index = 0; job.in_flight != 0; ++index) {
@@ -254,23 +255,23 @@ void Mover::withdraw(DmaJob& job) noexcept {
       last_borrowed = slot.borrows ? std::optional(oldest_ + index) : last_borrowed;
     }
   }
-  if (last_borrowed && !origin_.forked()) {
+  if (last_borrowed && !generation_.forked()) {
     await_return(*last_borrowed);
   }
 }
 
-void Mover::await_return(std::uint64_t number) noexcept {
+void RmaQp::await_return(std::uint64_t number) noexcept {
   // Where giving up would end the link, the card gets the time to send a lost packet again.
-  const std::chrono::nanoseconds patience =
-      has_writes_out() ? std::max<std::chrono::nanoseconds>(longest_silence,
-                                                            fabric_->persistence().retry_timeout)
-                       : longest_silence;
+  const std::chrono::nanoseconds wait_limit =
+      has_writes_out()
+          ? std::max<std::chrono::nanoseconds>(max_silence, iface_->retry_attrs().retry_timeout)
+          : max_silence;
   std::uint64_t seen = oldest_;
-  Clock::time_point limit = Clock::now() + patience;
-  for (fabric_->pump().drain(); oldest_ <= number; fabric_->pump().drain()) {
+  Clock::time_point limit = Clock::now() + wait_limit;
+  for (iface_->cq_poller().drain(); oldest_ <= number; iface_->cq_poller().drain()) {
     if (std::exchange(seen, oldest_) != oldest_) {
-      limit = Clock::now() + patience;
-    } else if (line_->read_socket()) {
+      limit = Clock::now() + wait_limit;
+    } else if (message_qp_->read_socket()) {
       close();
     } else if (Clock::now() > limit) {
       give_up_waiting(
@@ -280,7 +281,7 @@ void Mover::await_return(std::uint64_t number) noexcept {
   }
 }
 
-bool Mover::has_writes_out() noexcept {
+bool RmaQp::has_writes_out() noexcept {
   for (std::size_t index = 0; index < flight_.size(); ++index) {
     if (flight_[index].job != nullptr && !flight_[index].reads) {
       return true;
@@ -289,16 +290,16 @@ bool Mover::has_writes_out() noexcept {
   return false;
 }
 
-void Mover::give_up_waiting(const Error& cause) noexcept {
+void RmaQp::give_up_waiting(const Error& cause) noexcept {
   if (has_writes_out()) {
     close();
-    line_->fail(cause);
+    message_qp_->fail(cause);
   } else {
     rebuild(std::nullopt);
   }
 }
 
-void Mover::close() noexcept {
+void RmaQp::close() noexcept {
   state_ = State::closed;
   drop_pair();
   while (!flight_.empty()) {

@@ -10,7 +10,7 @@ namespace verbline::detail::verbs {
 
 /// One of a link's two pairs for transfers, as its two ends name it. When it has failed, both make
 /// new queue pairs, since not every card can use one again.
-struct Ends {
+struct QpAddress {
   /// The other end has made its new one. Each side works out the same new PSNs.
   void renew(std::uint32_t peers_number) noexcept {
     constexpr std::uint32_t stride = 0x9e'3779;
@@ -28,14 +28,14 @@ struct Ends {
 /// A refused access puts that queue pair into error, and it is rebuilt. Nothing behind the refusal
 /// has run: a write is not posted while a read is out, so it cannot have overtaken one. A card that
 /// falls silent leaves the fate of writes unknown, and if there are any the link ends.
-class Mover final : Client, Pinned {
+class RmaQp final : CompletionHandler, NonMovable {
  public:
   /// The shape of its queue pair.
-  static RcPair::Shape shape(Fabric& fabric);
+  static IbvQp::QpInitAttrs init_attrs(VerbsIface& iface);
 
   /// `pair` is connected.
-  Mover(Fabric& fabric, Line& line, RcPair pair, const Ends& ends);
-  ~Mover() override;
+  RmaQp(VerbsIface& iface, MessageQp& message_qp, IbvQp pair, const QpAddress& address);
+  ~RmaQp() override;
 
   void attach();
 
@@ -54,7 +54,7 @@ class Mover final : Client, Pinned {
   std::size_t poll();
 
   [[nodiscard]] bool is_idle() const noexcept {
-    return state_ != State::failed && ended_.empty() && (!can_issue() || starved_);
+    return state_ != State::failed && ended_.empty() && (!can_issue() || lacks_buffers_);
   }
 
  private:
@@ -69,7 +69,7 @@ class Mover final : Client, Pinned {
     bool reads = false;
     /// Whether the card reaches into the job's own buffer.
     bool borrows = false;
-    Segment* bounce = nullptr;
+    BounceBuffer* bounce = nullptr;
     Mr registration;
   };
 
@@ -89,15 +89,15 @@ class Mover final : Client, Pinned {
   void on_completion(const ibv_wc& completion) override;
   void on_async_event(ibv_event_type /*event*/) override {}
 
-  Fabric* fabric_;
-  Line* line_;
+  VerbsIface* iface_;
+  MessageQp* message_qp_;
   /// Destroying it is what makes sure that the card has let go of every buffer.
-  std::optional<RcPair> pair_;
-  Ends ends_;
+  std::optional<IbvQp> pair_;
+  QpAddress address_;
   State state_ = State::ready;
-  Origin origin_;
+  ForkGeneration generation_;
   bool attached_ = false;
-  bool starved_ = false;
+  bool lacks_buffers_ = false;
 
   /// Jobs of which some has yet to be posted, and jobs that have yet to be told of their end.
   List<DmaJob, DmaJob> queued_;

@@ -26,28 +26,28 @@ int rank(const Gid& gid) noexcept {
   return is_ipv4 ? 1 : 2;
 }
 
-bool is_allowed(const Gid& gid, const Wishes& wishes) {
-  if (gid.kind == Gid::Kind::infiniband || wishes.interfaces.empty()) {
-    return !wishes.confined;
+bool is_allowed(const Gid& gid, const PortConfig& config) {
+  if (gid.kind == Gid::Kind::infiniband || config.interfaces.empty()) {
+    return !config.confined;
   }
-  return std::ranges::find(wishes.interfaces, gid.interface) != wishes.interfaces.end();
+  return std::ranges::find(config.interfaces, gid.interface) != config.interfaces.end();
 }
 
-bool is_named(const Port& port, const Wishes& wishes) {
-  return wishes.device.empty() || wishes.device == port.device || wishes.device == port.name();
+bool is_named(const Port& port, const PortConfig& config) {
+  return config.device.empty() || config.device == port.device || config.device == port.name();
 }
 
 /// Returns why there is none.
-std::string choose_gid(Port& port, const Wishes& wishes) {
+std::string choose_gid(Port& port, const PortConfig& config) {
   std::vector<Gid> gids = port.gids;
-  if (wishes.gid_index) {
-    std::erase_if(gids, [&](const Gid& gid) { return gid.index != *wishes.gid_index; });
+  if (config.gid_index) {
+    std::erase_if(gids, [&](const Gid& gid) { return gid.index != *config.gid_index; });
   }
   if (gids.empty()) {
-    return wishes.gid_index ? fmt::format("it has no GID of index {}", *wishes.gid_index)
+    return config.gid_index ? fmt::format("it has no GID of index {}", *config.gid_index)
                             : "it has no GID";
   }
-  std::erase_if(gids, [&](const Gid& gid) { return !is_allowed(gid, wishes); });
+  std::erase_if(gids, [&](const Gid& gid) { return !is_allowed(gid, config); });
   if (gids.empty()) {
     return "it is on none of the interfaces that the settings allow";
   }
@@ -55,54 +55,55 @@ std::string choose_gid(Port& port, const Wishes& wishes) {
   return {};
 }
 
-void lower(std::uint32_t& value, std::uint32_t usual, std::optional<std::uint32_t> wish,
+void lower(std::uint32_t& value, std::uint32_t usual, std::optional<std::uint32_t> setting,
            const char* name, const Port& port) {
-  if (wish && *wish > value) {
+  if (setting && *setting > value) {
     throw make_error(Errc::invalid_argument, "the verbs setting {} is {}, and the most on {} is {}",
-                     name, *wish, port.name(), value);
+                     name, *setting, port.name(), value);
   }
-  value = wish.value_or(std::min(value, usual));
+  value = setting.value_or(std::min(value, usual));
 }
 
 }  // namespace
 
 std::string Port::name() const { return fmt::format("{}:{}", device, number); }
 
-Survey choose(std::vector<Port> ports, const Wishes& wishes) {
-  Survey survey;
+DeviceList choose(std::vector<Port> ports, const PortConfig& config) {
+  DeviceList query_devices;
   std::vector<std::string> names;
-  std::vector<std::string> obstacles;
+  std::vector<std::string> reasons;
   for (Port& port : ports) {
     names.push_back(port.name());
-    if (!is_named(port, wishes)) {
-      port.obstacle = "the settings name another";
+    if (!is_named(port, config)) {
+      port.unavailable_reason = "the settings name another";
       continue;
     }
-    if (port.obstacle.empty()) {
-      port.obstacle = choose_gid(port, wishes);
+    if (port.unavailable_reason.empty()) {
+      port.unavailable_reason = choose_gid(port, config);
     }
-    if (!port.obstacle.empty()) {
-      obstacles.push_back(fmt::format("{}: {}", port.name(), port.obstacle));
-    } else if (!survey.chosen || rank(port.gid) < rank(survey.chosen->gid)) {
-      survey.chosen = port;
+    if (!port.unavailable_reason.empty()) {
+      reasons.push_back(fmt::format("{}: {}", port.name(), port.unavailable_reason));
+    } else if (!query_devices.chosen || rank(port.gid) < rank(query_devices.chosen->gid)) {
+      query_devices.chosen = port;
     }
   }
-  if (survey.chosen) {
-    Port& port = *survey.chosen;
-    lower(port.mtu, port.mtu, wishes.mtu, "mtu", port);
-    lower(port.read_depth, usual_read_depth, wishes.read_depth, "read_depth", port);
-    port.service_level = static_cast<std::uint8_t>(wishes.service_level.value_or(0));
-    port.traffic_class = static_cast<std::uint8_t>(wishes.traffic_class.value_or(0));
-  } else if (!obstacles.empty()) {
-    survey.obstacle = fmt::format("no RDMA port is usable ({})", fmt::join(obstacles, "; "));
+  if (query_devices.chosen) {
+    Port& port = *query_devices.chosen;
+    lower(port.mtu, port.mtu, config.mtu, "mtu", port);
+    lower(port.read_depth, usual_read_depth, config.read_depth, "read_depth", port);
+    port.service_level = static_cast<std::uint8_t>(config.service_level.value_or(0));
+    port.traffic_class = static_cast<std::uint8_t>(config.traffic_class.value_or(0));
+  } else if (!reasons.empty()) {
+    query_devices.unavailable_reason =
+        fmt::format("no RDMA port is usable ({})", fmt::join(reasons, "; "));
   } else if (ports.empty()) {
-    survey.obstacle = "libibverbs finds no RDMA device";
+    query_devices.unavailable_reason = "libibverbs finds no RDMA device";
   } else {
     throw make_error(Errc::invalid_argument, "unknown RDMA device '{}'; the known ones are {}",
-                     printable(wishes.device), fmt::join(names, ", "));
+                     printable(config.device), fmt::join(names, ", "));
   }
-  survey.ports = std::move(ports);
-  return survey;
+  query_devices.ports = std::move(ports);
+  return query_devices;
 }
 
 std::string describe(const Port& port) {

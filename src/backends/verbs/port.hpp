@@ -10,7 +10,7 @@
 namespace verbline::detail::verbs {
 
 /// What the settings ask of a port. Each has been checked as far as that needs no device.
-struct Wishes {
+struct PortConfig {
   /// As "mlx5_0" or "mlx5_0:2". Empty for any.
   std::string device;
   std::optional<std::uint32_t> gid_index;
@@ -47,10 +47,10 @@ struct Offloads {
   bool crypto = false;
   /// An encrypting mkey may cover only one data unit.
   bool crypto_in_one_unit = false;
-  std::uint64_t longest_copy = 0;
+  std::uint64_t max_copy = 0;
   bool dc = false;
-  std::uint8_t log_most_concurrent_streams = 0;
-  std::uint8_t log_most_errored_streams = 0;
+  std::uint8_t log_max_concurrent_streams = 0;
+  std::uint8_t log_max_errored_streams = 0;
 };
 
 /// One port of one device: what it reports, and then what is chosen for it.
@@ -60,7 +60,7 @@ struct Port {
   std::string device;
   std::uint8_t number = 0;
   /// Why it cannot be used, if it cannot.
-  std::string obstacle;
+  std::string unavailable_reason;
   std::vector<Gid> gids;
   Gid gid;
   std::uint16_t lid = 0;
@@ -77,7 +77,7 @@ struct Port {
   std::uint32_t max_shared_buffers = 0;
   std::uint32_t max_shared_requests = 0;
   std::uint32_t max_completions = 0;
-  std::uint32_t longest_message = 0;
+  std::uint32_t max_message = 0;
   bool has_windows = false;
   bool has_atomics = false;
   bool is_soft_roce = false;
@@ -89,16 +89,16 @@ struct Port {
 };
 
 /// The ports of this machine, and the one to use.
-struct Survey {
+struct DeviceList {
   std::vector<Port> ports;
   std::optional<Port> chosen;
   /// Why none is chosen.
-  std::string obstacle;
+  std::string unavailable_reason;
 };
 
 /// Chooses the port with the best GID, and the first of those that are equal. Throws
 /// `invalid_argument` for a wish that names what is not there, or exceeds what the port can do.
-Survey choose(std::vector<Port> ports, const Wishes& wishes);
+DeviceList choose(std::vector<Port> ports, const PortConfig& config);
 
 /// As in "RoCE v2 on eth0, GID 3 (::ffff:10.0.0.1), MTU 1024".
 std::string describe(const Port& port);

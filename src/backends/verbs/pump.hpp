@@ -10,23 +10,24 @@ namespace verbline::detail::verbs {
 
 /// A card's completion queue as a poller: it hands completions to their clients, and asks for a
 /// notification when it is parked. It grows with its queue pairs, so that it cannot overrun.
-class Pump : public Poller {
+class CqPoller : public Poller {
  public:
-  /// This needs no baton. Some cards cannot grow a queue, so it starts with `capacity` and more.
-  Pump(Dispatcher& dispatcher, std::size_t capacity);
+  /// This needs no worker lock. Some cards cannot grow a queue, so it starts with `capacity` and
+  /// more.
+  CqPoller(CompletionDemux& demux, std::size_t capacity);
 
   [[nodiscard]] ibv_cq* queue() const noexcept { return queue_.get(); }
 
   /// So many more completions, or fewer, can be due at a time.
   void enlarge(std::size_t count) noexcept;
-  void shrink(std::size_t count) noexcept { needed_ -= count; }
+  void trim(std::size_t count) noexcept { needed_ -= count; }
 
   /// Delivers a batch, or all that is there, and returns how many. A client may call these.
   std::size_t poll() override;
   std::size_t drain();
 
   /// A completion is likely.
-  void wake() noexcept { dispatcher_->loop().activate(*this); }
+  void wake() noexcept { demux_->loop().activate(*this); }
 
   void on_notification();
 
@@ -42,15 +43,15 @@ class Pump : public Poller {
   /// A card cannot narrow a request until it has answered it.
   void arm(Interest interest) noexcept;
 
-  [[nodiscard]] Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+  [[nodiscard]] CompletionDemux& demux() const noexcept { return *demux_; }
 
  private:
   void flush() override {}
   bool prepare_to_park() override;
   bool try_park() override { return poll() == 0; }
 
-  Dispatcher* dispatcher_;
-  Cq queue_;
+  CompletionDemux* demux_;
+  IbvCq queue_;
   std::size_t needed_ = 0;
   Interest armed_ = Interest::none;
   /// A nested poll goes on with this batch, which keeps the order.

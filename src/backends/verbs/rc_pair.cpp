@@ -89,39 +89,40 @@ void count_requests(Counters& counters, std::span<const ibv_send_wr> requests) n
   }
 }
 
-Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept {
-  return post_list(list, adapter.counters().receive_doorbells,
+Posted post(const IbvContext& ibv, ibv_srq* queue, ReceiveList& list) noexcept {
+  return post_list(list, ibv.counters().receive_doorbells,
                    [&](ibv_recv_wr* first, ibv_recv_wr** refused) {
                      return ibv_post_srq_recv(queue, first, refused);
                    });
 }
 
-RcPair::RcPair(const Adapter& adapter, const Shape& shape)
-    : adapter_(&adapter),
-      remote_access_(shape.remote_access),
-      is_initiator_(shape.mlx5 && shape.mlx5->dc && !shape.mlx5->dc->key) {
+IbvQp::IbvQp(const IbvContext& ibv, const QpInitAttrs& init_attrs)
+    : ibv_(&ibv),
+      remote_access_(init_attrs.remote_access),
+      is_initiator_(init_attrs.mlx5 && init_attrs.mlx5->dc && !init_attrs.mlx5->dc->key) {
   ibv_qp_init_attr wanted{};
-  wanted.send_cq = shape.send_completions;
-  wanted.recv_cq = shape.receive_completions;
-  wanted.srq = shape.shared_receives;
-  const bool shares = shape.shared_receives != nullptr;
-  wanted.cap = {.max_send_wr = shape.sends,
-                .max_recv_wr = shares ? 0 : shape.receives,
-                .max_send_sge = shape.buffers,
-                .max_recv_sge = shares ? 0 : shape.buffers,
-                .max_inline_data = shape.max_inline};
+  wanted.send_cq = init_attrs.send_completions;
+  wanted.recv_cq = init_attrs.receive_completions;
+  wanted.srq = init_attrs.shared_receives;
+  const bool shares = init_attrs.shared_receives != nullptr;
+  wanted.cap = {.max_send_wr = init_attrs.sends,
+                .max_recv_wr = shares ? 0 : init_attrs.receives,
+                .max_send_sge = init_attrs.buffers,
+                .max_recv_sge = shares ? 0 : init_attrs.buffers,
+                .max_inline_data = init_attrs.max_inline};
   wanted.qp_type = IBV_QPT_RC;
   // Some drivers refuse a shape without saying why.
   errno = EINVAL;
-  pair_ = shape.mlx5 ? own<decltype(pair_)>(
-                           create_mlx5_pair(adapter.port(), shape, wanted),
-                           "mlx5dv_create_qp, which may need a smaller max_inline or max_buffers")
-                     : own<decltype(pair_)>(ibv_create_qp(shape.domain, &wanted), "ibv_create_qp");
+  pair_ = init_attrs.mlx5
+              ? own<decltype(pair_)>(
+                    create_mlx5_pair(ibv.port(), init_attrs, wanted),
+                    "mlx5dv_create_qp, which may need a smaller max_inline or max_buffers")
+              : own<decltype(pair_)>(ibv_create_qp(init_attrs.domain, &wanted), "ibv_create_qp");
   initialise();
 }
 
-QueuePairParameters RcPair::parameters(std::uint32_t psn) const noexcept {
-  const Port& port = adapter_->port();
+QueuePairParameters IbvQp::parameters(std::uint32_t psn) const noexcept {
+  const Port& port = ibv_->port();
   return {.gid = port.gid.value,
           .lid = port.lid,
           .mtu = static_cast<std::uint16_t>(port.mtu),
@@ -130,7 +131,7 @@ QueuePairParameters RcPair::parameters(std::uint32_t psn) const noexcept {
           .read_depth = port.read_depth};
 }
 
-void RcPair::modify(Step step, const char* doing) {
+void IbvQp::modify(Step step, const char* doing) {
   if (is_inherited()) {
     throw make_error(Errc::invalid_argument, "the queue pair is the parent process's");
   }
@@ -139,7 +140,7 @@ void RcPair::modify(Step step, const char* doing) {
   }
 }
 
-void RcPair::move_to(ibv_qp_state state) noexcept {
+void IbvQp::move_to(ibv_qp_state state) noexcept {
   ibv_qp_attr attributes{};
   attributes.qp_state = state;
   // Every state leads to these two. It fails only if the device has, and then moves nothing.
@@ -148,19 +149,19 @@ void RcPair::move_to(ibv_qp_state state) noexcept {
   }
 }
 
-void RcPair::initialise(std::uint16_t partition_index) {
+void IbvQp::initialise(std::uint16_t partition_index) {
   Step step{.mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
                     (is_initiator_ ? 0 : IBV_QP_ACCESS_FLAGS)};
   step.attributes.qp_state = IBV_QPS_INIT;
   step.attributes.pkey_index = partition_index;
-  step.attributes.port_num = adapter_->port().number;
+  step.attributes.port_num = ibv_->port().number;
   step.attributes.qp_access_flags = remote_access_;
   modify(step, "ibv_modify_qp to INIT");
 }
 
-void RcPair::connect(const QueuePairParameters& peer, std::uint32_t psn,
-                     const Persistence& persistence) {
-  const Port& port = adapter_->port();
+void IbvQp::connect(const QueuePairParameters& peer, std::uint32_t psn,
+                    const RetryAttrs& retry_attrs) {
+  const Port& port = ibv_->port();
   if (peer.mtu != 0 && (peer.mtu < 256 || peer.mtu > 4096 || !std::has_single_bit(peer.mtu))) {
     throw make_error(Errc::invalid_argument,
                      "the peer's MTU is {}, and none of 256, 512, 1024, 2048 and 4096", peer.mtu);
@@ -175,70 +176,71 @@ void RcPair::connect(const QueuePairParameters& peer, std::uint32_t psn,
   to_send.attributes.sq_psn = psn;
   to_send.attributes.max_rd_atomic =
       static_cast<std::uint8_t>(std::min(std::max(peer.read_depth, 1U), port.read_depth));
-  connect(to_receive, to_send, persistence);
+  connect(to_receive, to_send, retry_attrs);
 }
 
-void RcPair::connect(Step to_receive, Step to_send, const Persistence& persistence) {
-  const auto read_depth = static_cast<std::uint8_t>(adapter_->port().read_depth);
+void IbvQp::connect(Step to_receive, Step to_send, const RetryAttrs& retry_attrs) {
+  const auto read_depth = static_cast<std::uint8_t>(ibv_->port().read_depth);
   to_receive.mask |= IBV_QP_STATE | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   to_receive.attributes.qp_state = IBV_QPS_RTR;
   to_receive.attributes.max_dest_rd_atomic = read_depth;
-  to_receive.attributes.min_rnr_timer = rnr_timer_code(persistence.rnr_delay);
+  to_receive.attributes.min_rnr_timer = rnr_timer_code(retry_attrs.rnr_delay);
   modify(to_receive, "ibv_modify_qp to RTR, which finds the way to the peer");
-  begin_to_send(to_send, persistence);
+  begin_to_send(to_send, retry_attrs);
 }
 
-void RcPair::start_dc(const Persistence& persistence) {
-  const Port& port = adapter_->port();
+void IbvQp::start_dc(const RetryAttrs& retry_attrs) {
+  const Port& port = ibv_->port();
   // The path gives only this side's port and GID.
   Step to_receive{.mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
                           (is_initiator_ ? 0 : IBV_QP_MIN_RNR_TIMER)};
   to_receive.attributes.qp_state = IBV_QPS_RTR;
   to_receive.attributes.ah_attr = path_to(port, parameters(0));
   to_receive.attributes.path_mtu = mtu_code(port.mtu);
-  to_receive.attributes.min_rnr_timer = rnr_timer_code(persistence.rnr_delay);
+  to_receive.attributes.min_rnr_timer = rnr_timer_code(retry_attrs.rnr_delay);
   modify(to_receive, "ibv_modify_qp to RTR");
   if (is_initiator_) {
     Step to_send{.mask = IBV_QP_SQ_PSN};
     to_send.attributes.max_rd_atomic = UINT8_MAX;
-    begin_to_send(to_send, persistence);
+    begin_to_send(to_send, retry_attrs);
   }
 }
 
-void RcPair::resume() {
+void IbvQp::resume() {
   Step step{.mask = IBV_QP_STATE | IBV_QP_CUR_STATE};
   step.attributes.qp_state = IBV_QPS_RTS;
   step.attributes.cur_qp_state = IBV_QPS_SQD;
   modify(step, "ibv_modify_qp from SQD to RTS");
 }
 
-void RcPair::begin_to_send(Step to_send, const Persistence& persistence) {
-  const auto read_depth = static_cast<std::uint8_t>(adapter_->port().read_depth);
+void IbvQp::begin_to_send(Step to_send, const RetryAttrs& retry_attrs) {
+  const auto read_depth = static_cast<std::uint8_t>(ibv_->port().read_depth);
   to_send.mask |=
       IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   to_send.attributes.qp_state = IBV_QPS_RTS;
   // Soft-RoCE takes 7 to mean for ever.
   const std::uint8_t retries =
-      adapter_->port().is_soft_roce && !persistence.endless_on_soft_roce ? 6 : 7;
-  to_send.attributes.timeout = timeout_code(persistence.retry_timeout, retries);
+      ibv_->port().is_soft_roce && !retry_attrs.endless_on_soft_roce ? 6 : 7;
+  to_send.attributes.timeout = timeout_code(retry_attrs.retry_timeout, retries);
   to_send.attributes.retry_cnt = retries;
-  to_send.attributes.rnr_retry = persistence.rnr_retries;
+  to_send.attributes.rnr_retry = retry_attrs.rnr_retries;
   to_send.attributes.max_rd_atomic = std::min(to_send.attributes.max_rd_atomic, read_depth);
   modify(to_send, "ibv_modify_qp to RTS");
 }
 
-bool RcPair::is_in_error() const noexcept {
+bool IbvQp::is_in_error() const noexcept {
   ibv_qp_attr attributes{};
-  ibv_qp_init_attr shape{};
-  return !is_inherited() && (ibv_query_qp(pair_.get(), &attributes, IBV_QP_STATE, &shape) != 0 ||
-                             attributes.qp_state == IBV_QPS_ERR);
+  ibv_qp_init_attr init_attrs{};
+  return !is_inherited() &&
+         (ibv_query_qp(pair_.get(), &attributes, IBV_QP_STATE, &init_attrs) != 0 ||
+          attributes.qp_state == IBV_QPS_ERR);
 }
 
-Posted RcPair::post(SendList& list) noexcept {
+Posted IbvQp::post(SendList& list) noexcept {
   if (is_inherited()) [[unlikely]] {
     return {.count = 0, .error = EBADF};
   }
-  Counters& counters = adapter_->counters();
+  Counters& counters = ibv_->counters();
   const Posted posted =
       post_list(list, counters.doorbells, [&](ibv_send_wr* first, ibv_send_wr** refused) {
         return ibv_post_send(pair_.get(), first, refused);
@@ -247,17 +249,17 @@ Posted RcPair::post(SendList& list) noexcept {
   return posted;
 }
 
-Posted RcPair::post(ReceiveList& list) noexcept {
+Posted IbvQp::post(ReceiveList& list) noexcept {
   if (is_inherited()) [[unlikely]] {
     return {.count = 0, .error = EBADF};
   }
-  return post_list(list, adapter_->counters().receive_doorbells,
+  return post_list(list, ibv_->counters().receive_doorbells,
                    [&](ibv_recv_wr* first, ibv_recv_wr** refused) {
                      return ibv_post_recv(pair_.get(), first, refused);
                    });
 }
 
-bool RcPair::post_empty_write(std::uint64_t id) noexcept {
+bool IbvQp::post_empty_write(std::uint64_t id) noexcept {
   SendList list;
   ibv_send_wr& request = list.add(id, {});
   request.opcode = IBV_WR_RDMA_WRITE;

@@ -32,7 +32,7 @@ Entry& entry_of(std::uint64_t id) noexcept {
 
 /// Requests that are posted with one doorbell. `Request` is `ibv_send_wr` or `ibv_recv_wr`.
 template <class Request>
-class RequestList : Pinned {
+class RequestList : NonMovable {
  public:
   // NOLINTNEXTLINE(*-member-init,*-equals-default): they are filled as far as they are used.
   RequestList() noexcept {}
@@ -74,7 +74,7 @@ struct Posted {
   int error = 0;
 };
 
-Posted post(const Adapter& adapter, ibv_srq* queue, ReceiveList& list) noexcept;
+Posted post(const IbvContext& ibv, ibv_srq* queue, ReceiveList& list) noexcept;
 
 /// Adds requests that have been posted to the counts.
 void count_requests(Counters& counters, std::span<const ibv_send_wr> requests) noexcept;
@@ -83,7 +83,7 @@ void count_requests(Counters& counters, std::span<const ibv_send_wr> requests) n
 ibv_ah_attr path_to(const Port& port, const QueuePairParameters& peer);
 
 /// How long a queue pair keeps trying.
-struct Persistence {
+struct RetryAttrs {
   std::chrono::nanoseconds retry_timeout{};
   /// Soft-RoCE uses up its retries while it waits for a receive too, unless they never run out.
   bool endless_on_soft_roce = false;
@@ -93,7 +93,7 @@ struct Persistence {
 };
 
 /// A reliable connected queue pair of a card, or one half of DC. In a forked child it does nothing.
-class RcPair {
+class IbvQp {
  public:
   /// What takes `mlx5dv` to make.
   struct Extension {
@@ -101,7 +101,7 @@ class RcPair {
     bool pipelining = false;
   };
 
-  struct Shape {
+  struct QpInitAttrs {
     ibv_pd* domain = nullptr;
     ibv_cq* send_completions = nullptr;
     ibv_cq* receive_completions = nullptr;
@@ -116,24 +116,26 @@ class RcPair {
   };
 
   /// It starts in the state INIT. A DC target has a number only after `start_dc`.
-  RcPair(const Adapter& adapter, const Shape& shape);
+  IbvQp(const IbvContext& ibv, const QpInitAttrs& init_attrs);
 
-  [[nodiscard]] const Adapter& adapter() const noexcept { return *adapter_; }
+  [[nodiscard]] const IbvContext& ibv() const noexcept { return *ibv_; }
   [[nodiscard]] ibv_qp* get() const noexcept { return pair_.get(); }
   [[nodiscard]] std::uint32_t number() const noexcept { return pair_->qp_num; }
-  [[nodiscard]] bool is_inherited() const noexcept { return pair_.get_deleter().origin.forked(); }
+  [[nodiscard]] bool is_inherited() const noexcept {
+    return pair_.get_deleter().generation.forked();
+  }
   [[nodiscard]] QueuePairParameters parameters(std::uint32_t psn) const noexcept;
 
   /// These take it from INIT to RTS. The second is for attributes that rdma_cm has filled in.
-  void connect(const QueuePairParameters& peer, std::uint32_t psn, const Persistence& persistence);
+  void connect(const QueuePairParameters& peer, std::uint32_t psn, const RetryAttrs& retry_attrs);
   struct Step {
     ibv_qp_attr attributes{};
     int mask = 0;
   };
-  void connect(Step to_receive, Step to_send, const Persistence& persistence);
+  void connect(Step to_receive, Step to_send, const RetryAttrs& retry_attrs);
 
   /// Takes a DC initiator from INIT to RTS, and a target to RTR.
-  void start_dc(const Persistence& persistence);
+  void start_dc(const RetryAttrs& retry_attrs);
 
   /// Takes it from SQD to RTS.
   void resume();
@@ -158,9 +160,9 @@ class RcPair {
  private:
   void move_to(ibv_qp_state state) noexcept;
   void modify(Step step, const char* doing);
-  void begin_to_send(Step to_send, const Persistence& persistence);
+  void begin_to_send(Step to_send, const RetryAttrs& retry_attrs);
 
-  const Adapter* adapter_;
+  const IbvContext* ibv_;
   unsigned remote_access_;
   bool is_initiator_;
   Owned<ibv_qp, ibv_destroy_qp> pair_;

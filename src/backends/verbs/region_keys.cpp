@@ -5,7 +5,7 @@
 namespace verbline::detail::verbs {
 namespace {
 
-/// Its permit closes it once, under a mutex.
+/// Its access right closes it once, under a mutex.
 class Registration final : public KeyIssuer {
  public:
   explicit Registration(Mr region) noexcept : region_(std::move(region)) {}
@@ -22,7 +22,8 @@ class Registration final : public KeyIssuer {
 std::optional<std::uint32_t> RegionKeys::find(Bytes buffer, bool writable) {
   const Known* known = find_enclosing(known_, buffer.data(), [&](const Known& each) {
     return encloses(each.bytes, buffer) &&
-           each.permit->check(writable ? Access::write : Access::read, 0, 0) == Verdict::allowed;
+           each.right->check(writable ? Access::write : Access::read, 0, 0) ==
+               AccessStatus::allowed;
   });
   if (known != nullptr) {
     return known->key;
@@ -32,19 +33,19 @@ std::optional<std::uint32_t> RegionKeys::find(Bytes buffer, bool writable) {
 }
 
 std::optional<std::uint32_t> RegionKeys::add(const std::shared_ptr<RegionState>& region) {
-  std::erase_if(known_, [](const auto& each) { return each.second.permit->is_settled(); });
+  std::erase_if(known_, [](const auto& each) { return each.second.right->is_settled(); });
   const Bytes bytes = region->bytes();
   const bool writable = !region->is_read_only();
-  const auto permit = Permit::create(
+  const auto right = AccessRight::create(
       region, 0,
       {.size = bytes.size(), .rights = writable ? Access::read | Access::write : Access::read});
   Known& known =
-      known_.emplace(bytes.data(), Known{.bytes = bytes, .permit = permit, .key = {}})->second;
-  if (const Permit::Pin pin{*permit}) {
-    Mr key = adapter_->register_memory(*domain_, bytes,
-                                       writable ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
+      known_.emplace(bytes.data(), Known{.bytes = bytes, .right = right, .key = {}})->second;
+  if (const AccessRight::Pin pin{*right}) {
+    Mr key =
+        ibv_->register_memory(*domain_, bytes, writable ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
     const std::uint32_t local_key = key->lkey;
-    permit->track_key(std::make_shared<Registration>(std::move(key)), local_key);
+    right->track_key(std::make_shared<Registration>(std::move(key)), local_key);
     known.key = local_key;
   }
   return known.key;
@@ -52,8 +53,8 @@ std::optional<std::uint32_t> RegionKeys::add(const std::shared_ptr<RegionState>&
 
 void RegionKeys::clear() noexcept {
   for (const auto& [start, known] : known_) {
-    if (!origin_.forked()) {
-      known.permit->revoke();
+    if (!generation_.forked()) {
+      known.right->revoke();
     }
   }
   known_.clear();

@@ -4,11 +4,10 @@
 
 namespace verbline::detail::verbs {
 
-void SegmentPool::grow(std::size_t count) {
+void BouncePool::grow(std::size_t count) {
   Slab slab{.memory = Mapping::anonymous(count * segment_size), .key = nullptr};
   std::byte* start = slab.memory.data();
-  slab.key =
-      adapter_->register_memory(*domain_, {start, slab.memory.size()}, IBV_ACCESS_LOCAL_WRITE);
+  slab.key = ibv_->register_memory(*domain_, {start, slab.memory.size()}, IBV_ACCESS_LOCAL_WRITE);
   const std::uint32_t key = slab.key->lkey;
   slabs_.push_back(std::move(slab));
   free_.reserve(size() + count);

@@ -11,7 +11,7 @@
 namespace verbline::detail::verbs {
 
 /// A registered buffer of `segment_size` bytes.
-struct Segment {
+struct BounceBuffer {
   [[nodiscard]] Bytes bytes() const noexcept { return {data, size}; }
   [[nodiscard]] LocalBuffer buffer(std::size_t length) const noexcept {
     return {address_of(data), static_cast<std::uint32_t>(length), key};
@@ -24,10 +24,9 @@ struct Segment {
 };
 
 /// Segments for one purpose. It grows on request, and never shrinks.
-class SegmentPool : Pinned {
+class BouncePool : NonMovable {
  public:
-  SegmentPool(const Adapter& adapter, const Pd& domain) noexcept
-      : adapter_(&adapter), domain_(&domain) {}
+  BouncePool(const IbvContext& ibv, const Pd& domain) noexcept : ibv_(&ibv), domain_(&domain) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return segments_.size(); }
   [[nodiscard]] std::size_t free_count() const noexcept { return free_.size(); }
@@ -35,13 +34,13 @@ class SegmentPool : Pinned {
   void grow(std::size_t count);
 
   /// One is free.
-  Segment& take() noexcept {
-    Segment& segment = *free_.back();
+  BounceBuffer& take() noexcept {
+    BounceBuffer& segment = *free_.back();
     free_.pop_back();
     segment.size = 0;
     return segment;
   }
-  void give(Segment& segment) noexcept { free_.push_back(&segment); }
+  void give(BounceBuffer& segment) noexcept { free_.push_back(&segment); }
 
  private:
   struct Slab {
@@ -49,11 +48,11 @@ class SegmentPool : Pinned {
     Mr key;
   };
 
-  const Adapter* adapter_;
+  const IbvContext* ibv_;
   const Pd* domain_;
   std::vector<Slab> slabs_;
-  std::deque<Segment> segments_;
-  std::vector<Segment*> free_;
+  std::deque<BounceBuffer> segments_;
+  std::vector<BounceBuffer*> free_;
 };
 
 }  // namespace verbline::detail::verbs

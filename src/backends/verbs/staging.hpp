@@ -20,17 +20,17 @@ struct StagingBuffer {
 
 /// The wire bytes of a request that names an emulated mkey, in a buffer that the card can use. The
 /// request keeps it until it ends.
-class Staged final : public WorkDetails::Baggage {
+class Staged final : public WqeDetails::DeviceState {
  public:
   /// Whether one of its buffers is in an mkey that the card knows nothing of.
-  static bool is_needed(const Keys& keys, const Work& work) noexcept;
+  static bool is_needed(const Keys& keys, const Wqe& wqe) noexcept;
 
-  /// Gives `work` a buffer, unless it has one. Throws if no memory can be registered.
-  static Staged& attach(const std::shared_ptr<Keys>& keys, Work& work);
+  /// Gives `wqe` a buffer, unless it has one. Throws if no memory can be registered.
+  static Staged& attach(const std::shared_ptr<Keys>& keys, Wqe& wqe);
 
   /// Null if it has none.
-  static Staged* of(const Work& work) noexcept {
-    return work.details != nullptr ? static_cast<Staged*>(work.details->baggage.get()) : nullptr;
+  static Staged* of(const Wqe& wqe) noexcept {
+    return wqe.details != nullptr ? static_cast<Staged*>(wqe.details->device_state.get()) : nullptr;
   }
 
   Staged(std::shared_ptr<Keys> keys, std::uint32_t size);
@@ -40,8 +40,8 @@ class Staged final : public WorkDetails::Baggage {
     return {address_of(buffer_.memory.data()), size_, buffer_.region->lkey};
   }
 
-  /// Moves its first `length` bytes from or to the buffers of `work`.
-  Obstacle transfer(const Work& work, Way way, std::size_t length);
+  /// Moves its first `length` bytes from or to the buffers of `wqe`.
+  MkeyStatus transfer(const Wqe& wqe, TransformDirection direction, std::size_t length);
 
   [[nodiscard]] bool has_signature_error() const noexcept { return has_signature_error_; }
 

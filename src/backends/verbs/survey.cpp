@@ -25,10 +25,10 @@ std::uint32_t as_count(int reported) noexcept {
 
 std::vector<Gid> gids_of(ibv_context* context, std::uint8_t port, int table_size) {
   // A table may have room for a thousand, of which the first few are in use.
-  constexpr std::uint32_t longest_gap = 16;
+  constexpr std::uint32_t max_gap = 16;
   std::vector<Gid> gids;
   std::uint32_t gap = 0;
-  for (std::uint32_t index = 0; index < std::min(as_count(table_size), 256U) && gap < longest_gap;
+  for (std::uint32_t index = 0; index < std::min(as_count(table_size), 256U) && gap < max_gap;
        ++index) {
     ibv_gid_entry entry{};
     if (ibv_query_gid_ex(context, port, index, &entry, 0) != 0) {
@@ -55,13 +55,13 @@ Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_
   port.number = number;
   ibv_port_attr facts{};
   if (const int error = ibv_query_port(context, number, &facts); error != 0) {
-    port.obstacle = "ibv_query_port: " + errno_text(error);
+    port.unavailable_reason = "ibv_query_port: " + errno_text(error);
     return port;
   }
   if (context->device->transport_type != IBV_TRANSPORT_IB) {
-    port.obstacle = "it is neither InfiniBand nor RoCE";
+    port.unavailable_reason = "it is neither InfiniBand nor RoCE";
   } else if (facts.state != IBV_PORT_ACTIVE) {
-    port.obstacle = fmt::format("its state is {}", ibv_port_state_str(facts.state));
+    port.unavailable_reason = fmt::format("its state is {}", ibv_port_state_str(facts.state));
   }
   port.gids = gids_of(context, number, facts.gid_tbl_len);
   port.lid = facts.lid;
@@ -74,7 +74,7 @@ Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_
   port.max_shared_buffers = as_count(device.max_srq_sge);
   port.max_shared_requests = device.max_srq > 0 ? as_count(device.max_srq_wr) : 0;
   port.max_completions = as_count(device.max_cqe);
-  port.longest_message = facts.max_msg_sz;
+  port.max_message = facts.max_msg_sz;
   port.has_windows = (device.device_cap_flags &
                       (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   port.has_atomics = device.atomic_cap != IBV_ATOMIC_NONE;
@@ -84,7 +84,7 @@ Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_
 
 std::vector<Port> list_ports() {
   std::vector<Port> ports;
-  const DeviceList list;
+  const IbvDeviceList list;
   for (ibv_device* device : list.devices()) {
     const OpenDevice context(ibv_open_device(device));
     ibv_device_attr facts{};
@@ -93,7 +93,7 @@ std::vector<Port> list_ports() {
       Port& port = ports.emplace_back();
       port.device = ibv_get_device_name(device);
       port.number = 1;
-      port.obstacle = "it cannot be opened: " + errno_text(error);
+      port.unavailable_reason = "it cannot be opened: " + errno_text(error);
       continue;
     }
     for (unsigned number = 1; number <= facts.phys_port_cnt; ++number) {
@@ -104,14 +104,14 @@ std::vector<Port> list_ports() {
 }
 
 /// Whether the device makes a reliable queue pair that sends so much inline.
-bool makes_pair(const Adapter& adapter, std::uint32_t max_inline) {
-  const Pd domain = adapter.make_domain();
-  const Cq completions = adapter.make_smallest_queue();
+bool makes_pair(const IbvContext& ibv, std::uint32_t max_inline) {
+  const Pd domain = ibv.make_domain();
+  const IbvCq completions = ibv.make_smallest_queue();
   try {
-    const RcPair pair(adapter, {.domain = domain.get(),
-                                .send_completions = completions.get(),
-                                .receive_completions = completions.get(),
-                                .max_inline = max_inline});
+    const IbvQp pair(ibv, {.domain = domain.get(),
+                           .send_completions = completions.get(),
+                           .receive_completions = completions.get(),
+                           .max_inline = max_inline});
     return true;
   } catch (const Error& error) {
     // Whatever is wrong with any size is wrong with none too.
@@ -125,44 +125,45 @@ bool makes_pair(const Adapter& adapter, std::uint32_t max_inline) {
 }
 
 /// Nothing if it makes no reliable queue pair at all.
-std::optional<std::uint32_t> inline_limit(const Port& port, const Wishes& wishes) {
-  const Adapter adapter(port, std::make_shared<Counters>());
-  if (wishes.max_inline && makes_pair(adapter, *wishes.max_inline)) {
-    return wishes.max_inline;
+std::optional<std::uint32_t> inline_limit(const Port& port, const PortConfig& config) {
+  const IbvContext ibv(port, std::make_shared<Counters>());
+  if (config.max_inline && makes_pair(ibv, *config.max_inline)) {
+    return config.max_inline;
   }
-  const auto* size = std::ranges::find_if(
-      inline_sizes, [&](std::uint32_t each) { return makes_pair(adapter, each); });
+  const auto* size =
+      std::ranges::find_if(inline_sizes, [&](std::uint32_t each) { return makes_pair(ibv, each); });
   return size != inline_sizes.end() ? std::optional(*size) : std::nullopt;
 }
 
 }  // namespace
 
-Survey survey(const Wishes& wishes) {
+DeviceList query_devices(const PortConfig& config) {
   if (::access("/sys/class/infiniband_verbs", F_OK) != 0 &&
       ::access("/dev/infiniband", F_OK) != 0) {
     return {.ports = {},
             .chosen = std::nullopt,
-            .obstacle = "there is no RDMA device: the kernel has not loaded ib_uverbs"};
+            .unavailable_reason = "there is no RDMA device: the kernel has not loaded ib_uverbs"};
   }
   // Each round but the last rules one port out.
-  Survey found = choose(list_ports(), wishes);
-  for (; found.chosen; found = choose(std::move(found.ports), wishes)) {
-    std::string obstacle = "it has no reliable connected (RC) queue pairs";
+  DeviceList found = choose(list_ports(), config);
+  for (; found.chosen; found = choose(std::move(found.ports), config)) {
+    std::string unavailable_reason = "it has no reliable connected (RC) queue pairs";
     std::optional<std::uint32_t> limit;
     try {
       found.chosen->offloads = find_offloads(*found.chosen);
-      limit = inline_limit(*found.chosen, wishes);
+      limit = inline_limit(*found.chosen, config);
     } catch (const Error& error) {
-      obstacle = error.what();
+      unavailable_reason = error.what();
     }
     if (!limit) {
-      std::ranges::find(found.ports, found.chosen->name(), &Port::name)->obstacle = obstacle;
+      std::ranges::find(found.ports, found.chosen->name(), &Port::name)->unavailable_reason =
+          unavailable_reason;
       continue;
     }
-    if (wishes.max_inline && limit != wishes.max_inline) {
+    if (config.max_inline && limit != config.max_inline) {
       throw make_error(Errc::invalid_argument,
                        "the verbs setting max_inline is {}, which {} refuses; it takes {}",
-                       *wishes.max_inline, found.chosen->name(), *limit);
+                       *config.max_inline, found.chosen->name(), *limit);
     }
     found.chosen->max_inline = *limit;
     break;

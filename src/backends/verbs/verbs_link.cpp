@@ -6,87 +6,88 @@ namespace verbline::detail::verbs {
 namespace {
 
 constexpr LinkTraits link_traits{.transport = Transport::verbs,
-                                 .largest_frame = eager_limit,
+                                 .max_frame = eager_limit,
                                  .eager_limit = eager_limit,
                                  .buffered = true,
                                  .poll_cost = 2};
 
 }  // namespace
 
-Target::Target(const std::shared_ptr<const Adapter>& adapter)
-    : exposures(std::make_shared<Exposures>(adapter)),
+TargetQp::TargetQp(const std::shared_ptr<const IbvContext>& ibv)
+    : peer_mrs(std::make_shared<PeerMrTable>(ibv)),
       completions(
-          own<Cq>(ibv_create_cq(adapter->context(), 1, nullptr, nullptr, 0), "ibv_create_cq")) {
-  renew(*adapter);
+          own<IbvCq>(ibv_create_cq(ibv->context(), 1, nullptr, nullptr, 0), "ibv_create_cq")) {
+  renew(*ibv);
 }
 
-RcPair& Target::renew(const Adapter& adapter) {
+IbvQp& TargetQp::renew(const IbvContext& ibv) {
   return pair.emplace(
-      adapter, RcPair::Shape{.domain = exposures->domain().get(),
-                             .send_completions = completions.get(),
-                             .receive_completions = completions.get(),
-                             .remote_access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ});
+      ibv, IbvQp::QpInitAttrs{.domain = peer_mrs->domain().get(),
+                              .send_completions = completions.get(),
+                              .receive_completions = completions.get(),
+                              .remote_access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ});
 }
 
 VerbsLink::VerbsLink(LinkParts parts, Fd socket, bool direct)
     : Link(link_traits),
-      fabric_(std::move(parts.fabric)),
-      line_(std::make_unique<Line>(*fabric_, std::move(parts.frames), std::move(socket))),
-      mover_(*fabric_, *line_, std::move(parts.initiator), parts.initiators_ends),
+      iface_(std::move(parts.iface)),
+      message_qp_(std::make_unique<MessageQp>(*iface_, std::move(parts.frames), std::move(socket))),
+      rma_qp_(*iface_, *message_qp_, std::move(parts.initiator), parts.initiator_address),
       target_(std::move(parts.target)),
       direct_(direct) {}
 
 VerbsLink::~VerbsLink() {
   if (attached_) {
     close();
-    fabric_->retire(std::move(line_));
+    iface_->retire(std::move(message_qp_));
   }
 }
 
 void VerbsLink::attach(Loop& loop, FrameSink& sink) {
-  fabric_->add_link(loop);
+  iface_->add_link(loop);
   attached_ = true;
-  mover_.attach();
-  line_->attach(loop, sink, [this] { mover_.probe(); });
+  rma_qp_.attach();
+  message_qp_->attach(loop, sink, [this] { rma_qp_.probe(); });
 }
 
 bool VerbsLink::flush() {
-  mover_.flush();
-  starved_ = line_->packer().take_starved();
-  if (starved_) [[unlikely]] {
-    line_->retry_soon();
+  rma_qp_.flush();
+  lacks_buffers_ = message_qp_->packer().take_lacks_buffers();
+  if (lacks_buffers_) [[unlikely]] {
+    message_qp_->retry_soon();
   }
   // A link that claims to be drained is offered the refused frame again at once.
-  return line_->flush() && !starved_;
+  return message_qp_->flush() && !lacks_buffers_;
 }
 
 std::size_t VerbsLink::poll() {
-  if (const auto number = line_->hear(Line::Word::rebuild); number && target_.pair) [[unlikely]] {
-    target_.ends.renew(*number);
-    target_.renew(*fabric_->adapter())
-        .connect(target_.ends.peer, target_.ends.psn, fabric_->persistence());
-    line_->say(Line::Word::rebuilt, target_.pair->number());
+  if (const auto number = message_qp_->take_control(MessageQp::ImmType::rebuild);
+      number && target_.pair) [[unlikely]] {
+    target_.address.renew(*number);
+    target_.renew(*iface_->ibv())
+        .connect(target_.address.peer, target_.address.psn, iface_->retry_attrs());
+    message_qp_->send_control(MessageQp::ImmType::rebuilt, target_.pair->number());
   }
   // A transfer that has ended did so before the frames that have come since.
-  if (const std::size_t ended = mover_.poll(); ended != 0) {
+  if (const std::size_t ended = rma_qp_.poll(); ended != 0) {
     return ended;
   }
-  return line_->poll();
+  return message_qp_->poll();
 }
 
-Exposure VerbsLink::expose(Bytes memory, Access rights) {
+RemoteKey VerbsLink::expose(Bytes memory, Access rights) {
   try {
-    return target_.exposures->open(memory, rights);
+    return target_.peer_mrs->open(memory, rights);
   } catch (const Error& error) {
-    fabric_->note_unregistered(error);
+    iface_->note_unregistered(error);
     return {};
   }
 }
 
 void VerbsLink::close() noexcept {
-  mover_.close();
+  rma_qp_.close();
   target_.pair.reset();
-  target_.exposures->close_all();
+  target_.peer_mrs->close_all();
 }
 
 }  // namespace verbline::detail::verbs
