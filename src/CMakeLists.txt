@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB verbs_sources CONFIGURE_DEPENDS backends/verbs/*.cpp)
+file(GLOB_RECURSE verbs_sources CONFIGURE_DEPENDS ib/*.cpp qp/hw/*.cpp transport/verbs/*.cpp)
 # The choice of a port needs no rdma-core.
 list(FILTER verbs_sources EXCLUDE REGEX "/port\\.cpp$")
 list(REMOVE_ITEM sources ${verbs_sources})
@@ -39,14 +39,15 @@ verbline_precompile(verbline <fmt/core.h>)
 set_target_properties(verbline PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
-  cmake_path(GET folder FILENAME group)
+  cmake_path(RELATIVE_PATH folder OUTPUT_VARIABLE group)
+  string(REPLACE / _ group ${group})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 # g++ stops inlining in a large unit, which the paths of small messages cannot afford.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
-  set_source_files_properties(backends/shm/shm_link.cpp protocol/access_client.cpp
-    protocol/active_receive.cpp protocol/letters.cpp protocol/message_receiver.cpp
-    protocol/message_receiver_active.cpp protocol/message_sender.cpp protocol/tag_receive.cpp
+  set_source_files_properties(transport/shm/shm_link.cpp endpoint/rma/rma_initiator.cpp
+    endpoint/am/am_receive.cpp endpoint/am/am_queues.cpp endpoint/message/message_receiver.cpp
+    endpoint/am/am_receiver.cpp endpoint/message/message_sender.cpp endpoint/tag/tag_receive.cpp
     PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
@@ -56,7 +57,7 @@ set_source_files_properties(offload/crc64.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS
   SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The library takes one of these two. The rest of it is the same either way.
-verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL backends/verbs/absent.cpp)
+verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL transport/verbs/absent.cpp)
 if(VERBLINE_VERBS)
   verbline_library(verbline_verbs OBJECT ${verbs_sources})
   verbline_precompile(verbline_verbs <fmt/core.h>)

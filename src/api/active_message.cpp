@@ -1,7 +1,7 @@
 #include <verbline/active_message.hpp>
 
 #include "api/held.hpp"
-#include "protocol/hub.hpp"
+#include "endpoint/worker_tables.hpp"
 
 namespace verbline {
 

@@ -1,8 +1,8 @@
 #include <verbline/completion_queue.hpp>
 
 #include "api/held.hpp"
-#include "api/worker_core.hpp"
-#include "queues/completions.hpp"
+#include "qp/cq.hpp"
+#include "worker/worker_core.hpp"
 
 namespace verbline {
 namespace {

@@ -1,9 +1,9 @@
 #include <utility>
 #include <verbline/context.hpp>
 
-#include "api/settings.hpp"
-#include "base/errors.hpp"
+#include "connect/settings.hpp"
 #include "memory/region_state.hpp"
+#include "util/errors.hpp"
 
 namespace verbline {
 namespace {

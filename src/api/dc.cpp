@@ -1,8 +1,8 @@
 #include <bit>
 #include <verbline/dc.hpp>
 
-#include "api/pairing.hpp"
-#include "api/queue_maker.hpp"
+#include "api/qp_factory.hpp"
+#include "worker/qp_connector.hpp"
 
 namespace verbline {
 namespace {

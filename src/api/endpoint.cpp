@@ -2,8 +2,8 @@
 #include <verbline/endpoint.hpp>
 
 #include "api/held.hpp"
-#include "protocol/connection.hpp"
-#include "protocol/import.hpp"
+#include "endpoint/connection.hpp"
+#include "endpoint/rma/import.hpp"
 
 namespace verbline {
 

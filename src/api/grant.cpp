@@ -2,7 +2,7 @@
 #include <verbline/grant.hpp>
 
 #include "api/held.hpp"
-#include "protocol/grant_state.hpp"
+#include "endpoint/rma/grant_state.hpp"
 
 namespace verbline {
 

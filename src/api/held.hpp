@@ -4,7 +4,7 @@
 #include <string_view>
 #include <verbline/detail/ref.hpp>
 
-#include "base/errors.hpp"
+#include "util/errors.hpp"
 
 namespace verbline::detail {
 

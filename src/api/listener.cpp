@@ -2,7 +2,7 @@
 #include <verbline/listener.hpp>
 
 #include "api/held.hpp"
-#include "api/listening.hpp"
+#include "worker/listener_impl.hpp"
 
 namespace verbline {
 

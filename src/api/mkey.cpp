@@ -1,9 +1,9 @@
 #include <verbline/mkey.hpp>
 
 #include "api/held.hpp"
-#include "base/units.hpp"
-#include "queues/domain.hpp"
-#include "queues/work.hpp"
+#include "qp/domain.hpp"
+#include "qp/wqe.hpp"
+#include "util/units.hpp"
 
 namespace verbline {
 

@@ -3,9 +3,9 @@
 #include <verbline/protection_domain.hpp>
 
 #include "api/held.hpp"
-#include "api/worker_core.hpp"
-#include "queues/domain.hpp"
-#include "queues/work.hpp"
+#include "qp/domain.hpp"
+#include "qp/wqe.hpp"
+#include "worker/worker_core.hpp"
 
 namespace verbline {
 namespace {

@@ -1,8 +1,8 @@
 #include <verbline/queue_pair.hpp>
 
-#include "api/pairing.hpp"
-#include "api/queue_maker.hpp"
-#include "api/resolver.hpp"
+#include "api/qp_factory.hpp"
+#include "net/resolver.hpp"
+#include "worker/qp_connector.hpp"
 
 namespace verbline {
 namespace {

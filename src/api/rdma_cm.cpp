@@ -4,8 +4,8 @@
 #include <verbline/rdma_cm.hpp>
 
 #include "api/held.hpp"
-#include "api/pairing.hpp"
-#include "api/resolver.hpp"
+#include "net/resolver.hpp"
+#include "worker/qp_connector.hpp"
 
 namespace verbline {
 namespace {

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "api/held.hpp"
-#include "api/resolver.hpp"
+#include "endpoint/rma/import.hpp"
 #include "memory/region_state.hpp"
-#include "protocol/import.hpp"
+#include "net/resolver.hpp"
 
 namespace verbline {
 namespace detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/listening.hpp"
+#include "worker/listener_impl.hpp"
 
 // How a worker meets peers that speak UCP.
 

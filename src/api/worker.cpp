@@ -6,13 +6,13 @@
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
 
-#include "api/dial.hpp"
 #include "api/held.hpp"
-#include "api/listener_state.hpp"
 #include "api/ucx_peers.hpp"
-#include "api/worker_core.hpp"
-#include "protocol/grant_state.hpp"
-#include "queues/queue.hpp"
+#include "connect/client_handshake.hpp"
+#include "endpoint/rma/grant_state.hpp"
+#include "qp/qp.hpp"
+#include "worker/native_listener.hpp"
+#include "worker/worker_core.hpp"
 
 // A worker's connections and grants. Its states, and how it makes progress, are in
 // worker_progress.cpp.

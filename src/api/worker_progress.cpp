@@ -1,7 +1,7 @@
 #include <utility>
 #include <verbline/worker.hpp>
 
-#include "api/worker_core.hpp"
+#include "worker/worker_core.hpp"
 
 namespace verbline {
 

@@ -2,8 +2,8 @@
 
 #include <ctime>
 
-#include "base/memory_map.hpp"
-#include "base/units.hpp"
+#include "util/os/memory_map.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 namespace {

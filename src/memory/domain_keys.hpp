@@ -5,8 +5,8 @@
 #include <utility>
 #include <verbline/work_request.hpp>
 
+#include "memory/access_right.hpp"
 #include "memory/copy_policy.hpp"
-#include "memory/permit.hpp"
 #include "offload/layout.hpp"
 
 namespace verbline::detail {

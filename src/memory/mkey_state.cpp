@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/errors.hpp"
+#include "util/errors.hpp"
 
 namespace verbline::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <verbline/mkey.hpp>
 
 #include "memory/domain_keys.hpp"
-#include "offload/recipe.hpp"
+#include "offload/transform_attrs.hpp"
 
 namespace verbline::detail {
 

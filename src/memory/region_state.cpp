@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "base/errors.hpp"
-#include "base/units.hpp"
-#include "memory/permit.hpp"
+#include "memory/access_right.hpp"
 #include "memory/region_index.hpp"
+#include "util/errors.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 namespace {

@@ -8,9 +8,9 @@
 #include <verbline/bytes.hpp>
 #include <verbline/detail/ref.hpp>
 
-#include "base/fd.hpp"
-#include "base/mapping.hpp"
-#include "base/process.hpp"
+#include "util/os/fd.hpp"
+#include "util/os/mapping.hpp"
+#include "util/os/process.hpp"
 
 namespace verbline::detail {
 

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "base/checked_copy.hpp"
-#include "base/units.hpp"
 #include "memory/domain_keys.hpp"
+#include "util/os/checked_copy.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 

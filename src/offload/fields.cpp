@@ -4,7 +4,7 @@
 #include <climits>
 #include <ostream>
 
-#include "base/errors.hpp"
+#include "util/errors.hpp"
 
 namespace verbline {
 namespace detail {

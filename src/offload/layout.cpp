@@ -1,6 +1,6 @@
 #include "offload/layout.hpp"
 
-#include "base/errors.hpp"
+#include "util/errors.hpp"
 
 namespace verbline::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <optional>
 
-#include "base/units.hpp"
 #include "offload/stages.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 

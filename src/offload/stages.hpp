@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/units.hpp"
 #include "offload/fields.hpp"
-#include "offload/recipe.hpp"
+#include "offload/transform_attrs.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 

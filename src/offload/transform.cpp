@@ -1,8 +1,8 @@
 #include <cstring>
 #include <verbline/transform.hpp>
 
-#include "base/errors.hpp"
 #include "offload/pipeline.hpp"
+#include "util/errors.hpp"
 
 namespace verbline {
 namespace {

@@ -7,9 +7,9 @@
 #include <cstring>
 #include <utility>
 
-#include "base/crypto.hpp"
-#include "base/errors.hpp"
-#include "base/units.hpp"
+#include "util/crypto.hpp"
+#include "util/errors.hpp"
+#include "util/units.hpp"
 
 namespace verbline {
 namespace detail {

@@ -10,8 +10,8 @@
 #include <verbline/crypto.hpp>
 #include <verbline/detail/ref.hpp>
 
-#include "base/mapping.hpp"
-#include "base/process.hpp"
+#include "util/os/mapping.hpp"
+#include "util/os/process.hpp"
 
 struct gcry_cipher_handle;
 

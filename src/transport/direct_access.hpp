@@ -7,11 +7,11 @@
 #include <cstdint>
 #include <span>
 
-#include "base/barrier.hpp"
-#include "base/iovec.hpp"
-#include "base/units.hpp"
-#include "memory/permit.hpp"
+#include "memory/access_right.hpp"
 #include "transport/mapped_key.hpp"
+#include "util/iovec.hpp"
+#include "util/os/barrier.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 

@@ -1,6 +1,6 @@
 #include "transport/link.hpp"
 
-#include "base/copy.hpp"
+#include "util/copy.hpp"
 
 namespace verbline::detail {
 

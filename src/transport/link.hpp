@@ -10,11 +10,11 @@
 #include <verbline/detail/ref.hpp>
 #include <verbline/transport.hpp>
 
-#include "async/loop.hpp"
-#include "base/errors.hpp"
-#include "base/units.hpp"
+#include "runtime/loop.hpp"
 #include "transport/direct_access.hpp"
 #include "transport/dma.hpp"
+#include "util/errors.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 

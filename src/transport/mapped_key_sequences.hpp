@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/rseq.hpp"
 #include "transport/mapped_key.hpp"
+#include "util/os/rseq.hpp"
 
 // The restartable sequences of a `MappedKey`, for the files that make accesses.
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <verbline/transport.hpp>
 
-#include "base/errors.hpp"
-#include "base/text.hpp"
-#include "transport/transport_bits.hpp"
+#include "descriptor/transport_bits.hpp"
+#include "util/errors.hpp"
+#include "util/text.hpp"
 
 namespace verbline {
 

@@ -1,4 +1,4 @@
-#include "protocol/import.hpp"
+#include "endpoint/rma/import.hpp"
 #include "ucx/back_end.hpp"
 
 // Takes the place of this folder in a build without UCX.

@@ -6,9 +6,9 @@
 #include <string>
 #include <verbline/ucx.hpp>
 
-#include "async/condition.hpp"
-#include "protocol/hub.hpp"
-#include "transport/ip_address.hpp"
+#include "endpoint/worker_tables.hpp"
+#include "net/ip_address.hpp"
+#include "runtime/condition.hpp"
 
 // All that the rest of the library sees of UCX. It needs no header of UCX's. Use it under the
 // worker lock.

@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "base/errors.hpp"
 #include "ucx/back_end.hpp"
+#include "util/errors.hpp"
 
 namespace verbline::detail::ucx {
 namespace {

@@ -2,9 +2,9 @@
 #include <verbline/descriptor.hpp>
 #include <verbline/error.hpp>
 
+#include "descriptor/payload.hpp"
+#include "descriptor/token.hpp"
 #include "fuzz/input.hpp"
-#include "transport/descriptor_payload.hpp"
-#include "transport/descriptor_token.hpp"
 
 // Any text, any edit of a good token, and any payload under a good checksum.
 

@@ -3,12 +3,12 @@
 #include <array>
 #include <verbline/combinators.hpp>
 
-#include "api/applicant.hpp"
-#include "async/loop_scope.hpp"
-#include "backends/shm/unix_socket.hpp"
+#include "connect/server_handshake.hpp"
+#include "descriptor/transport_bits.hpp"
 #include "fuzz/input.hpp"
+#include "net/unix_socket.hpp"
 #include "protocol/wire.hpp"
-#include "transport/transport_bits.hpp"
+#include "runtime/loop_scope.hpp"
 
 // Any bytes as each message of a handshake, and as all that a caller says from some point on.
 
@@ -83,7 +83,7 @@ void run(Input input) {
   detail::LoopScope scope(*loop);
   scope.spawn(answer(server, passed, ended));
   const auto send = [&](Bytes bytes, const Fd& file = Fd()) {
-    detail::shm::send_with_file(caller, bytes, file);
+    detail::send_with_file(caller, bytes, file);
     while (!loop->arm()) {
       loop->turn();
     }

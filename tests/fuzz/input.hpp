@@ -6,8 +6,8 @@
 #include <initializer_list>
 #include <iostream>
 
-#include "base/codec.hpp"
 #include "support/data.hpp"
+#include "util/codec.hpp"
 
 namespace verbline::test {
 

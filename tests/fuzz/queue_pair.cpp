@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "engine/frames.hpp"
 #include "fuzz/input.hpp"
 #include "protocol/mock_peer.hpp"
+#include "qp/soft/frames.hpp"
 
 // Any frames from both halves of a queue pair's peer, while it has requests and receives posted.
 

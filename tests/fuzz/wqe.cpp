@@ -1,5 +1,5 @@
 #include "fuzz/input.hpp"
-#include "queues/raw_wqe.hpp"
+#include "qp/raw_wqe.hpp"
 
 // Any bytes as a raw WQE, under any rules.
 

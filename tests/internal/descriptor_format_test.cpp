@@ -1,10 +1,10 @@
 #include <string>
 #include <vector>
 
+#include "descriptor/descriptor_data.hpp"
+#include "descriptor/payload.hpp"
+#include "descriptor/token.hpp"
 #include "support/fixture.hpp"
-#include "transport/descriptor_data.hpp"
-#include "transport/descriptor_payload.hpp"
-#include "transport/descriptor_token.hpp"
 
 // The format that docs/descriptors.md specifies, and descriptors that are well formed but untrue.
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/verbs/port.hpp"
+#include "ib/port.hpp"
 #include "support/fixture.hpp"
 
 // The choice among RDMA ports and GIDs, on machines that are made up.

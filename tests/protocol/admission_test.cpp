@@ -4,14 +4,14 @@
 #include <deque>
 #include <vector>
 
-#include "api/parley.hpp"
-#include "backends/shm/unix_socket.hpp"
+#include "connect/handshake_socket.hpp"
+#include "net/unix_socket.hpp"
 
+#include "descriptor/descriptor_data.hpp"
+#include "descriptor/transport_bits.hpp"
 #include "support/fixture.hpp"
 #include "support/peer.hpp"
 #include "support/system.hpp"
-#include "transport/descriptor_data.hpp"
-#include "transport/transport_bits.hpp"
 #include "wire.hpp"
 
 // Who gets in: callers that speak the handshake by hand, at each of a worker's doors.
@@ -95,7 +95,7 @@ class Admission : public testing::TestWithParam<Acceptor> {
 
   [[nodiscard]] Caller call() const {
     if (GetParam() == Acceptor::unix_socket) {
-      return Caller(detail::shm::connect_unix(hello.worker_id));
+      return Caller(detail::connect_unix(hello.worker_id));
     }
     detail::Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     sockaddr_storage address{};
@@ -244,12 +244,12 @@ INSTANTIATE_TEST_SUITE_P(At, UnixAdmission, testing::Values(Acceptor::unix_socke
 
 TEST_P(UnixAdmission, StrangerCanPassNoFile) {
   Caller caller = call();
-  if (!detail::shm::set_files(caller.socket(), detail::shm::Files::taken)) {
+  if (!detail::set_files(caller.socket(), detail::Files::taken)) {
     GTEST_SKIP() << "this kernel cannot refuse files on a Unix socket";
   }
   const detail::Fd file(::dup(STDERR_FILENO));
   const auto passes_file = [&] {
-    return detail::shm::send_with_file(caller.socket(), pattern(1), file);
+    return detail::send_with_file(caller.socket(), pattern(1), file);
   };
   EXPECT_FALSE(passes_file());
   const detail::Proof proof = greet(caller, key);

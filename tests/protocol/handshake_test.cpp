@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "api/parley.hpp"
+#include "connect/handshake_socket.hpp"
 #include "support/fixture.hpp"
 #include "support/raw_socket.hpp"
 #include "wire.hpp"

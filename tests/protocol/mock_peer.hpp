@@ -9,12 +9,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include "api/dial.hpp"
-#include "api/ports.hpp"
-#include "async/loop_scope.hpp"
-#include "protocol/frames.hpp"
+#include "connect/client_handshake.hpp"
+#include "connect/listen_sockets.hpp"
+#include "descriptor/descriptor_data.hpp"
+#include "endpoint/frames.hpp"
+#include "runtime/loop_scope.hpp"
 #include "support/fixture.hpp"
-#include "transport/descriptor_data.hpp"
 
 namespace verbline::test {
 

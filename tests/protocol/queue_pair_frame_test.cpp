@@ -1,8 +1,8 @@
 #include <random>
 #include <vector>
 
-#include "engine/frames.hpp"
 #include "mock_peer.hpp"
+#include "qp/soft/frames.hpp"
 
 // Frames that no queue pair sends, from its requester and from its responder.
 

@@ -1,9 +1,9 @@
 #include <fstream>
 #include <string>
 
+#include "descriptor/transport_bits.hpp"
 #include "saved_formats.hpp"
 #include "support/fixture.hpp"
-#include "transport/transport_bits.hpp"
 
 // The descriptors of tests/formats.
 

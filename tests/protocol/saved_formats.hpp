@@ -4,11 +4,11 @@
 #include <string>
 #include <string_view>
 
-#include "api/parley.hpp"
+#include "connect/handshake_socket.hpp"
+#include "descriptor/descriptor_data.hpp"
+#include "descriptor/payload.hpp"
+#include "descriptor/token.hpp"
 #include "support/data.hpp"
-#include "transport/descriptor_data.hpp"
-#include "transport/descriptor_payload.hpp"
-#include "transport/descriptor_token.hpp"
 
 // For the tests of what every later release must still read. If one of those fails, mend the
 // library and not the expectation.

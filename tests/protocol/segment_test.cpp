@@ -7,12 +7,12 @@
 #include <sstream>
 #include <string>
 
-#include "backends/shm/segment.hpp"
-#include "backends/shm/shm_link.hpp"
 #include "mock_peer.hpp"
 #include "support/peer.hpp"
 #include "support/scenario.hpp"
 #include "support/system.hpp"
+#include "transport/shm/segment.hpp"
+#include "transport/shm/shm_link.hpp"
 
 // The memory that a link shares with its peer, which can store anything there at any time.
 

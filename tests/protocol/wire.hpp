@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "api/parley.hpp"
+#include "connect/handshake_socket.hpp"
 #include "support/data.hpp"
 
 // The parts of frames and the messages of a handshake, as bytes.

@@ -1,14 +1,14 @@
 #include <cstddef>
 #include <vector>
 
-#include "api/gateway.hpp"
-#include "api/parley.hpp"
-#include "backends/shm/ring.hpp"
-#include "backends/tcp/frame_writer.hpp"
-#include "engine/frames.hpp"
-#include "protocol/frames.hpp"
+#include "connect/connection_manager.hpp"
+#include "connect/handshake_socket.hpp"
+#include "endpoint/frames.hpp"
+#include "qp/soft/frames.hpp"
 #include "saved_formats.hpp"
 #include "support/fixture.hpp"
+#include "transport/shm/ring.hpp"
+#include "transport/tcp/frame_writer.hpp"
 
 // The numbers of docs/wire-protocol.md.
 

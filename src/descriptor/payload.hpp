@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+#include <verbline/bytes.hpp>
+
+#include "descriptor/descriptor_data.hpp"
+
+// The binary form of a descriptor: a kind, then tagged records. docs/descriptors.md specifies it,
+// and how it may grow.
+
+namespace verbline::detail {
+
+std::vector<std::byte> encode_payload(const DescriptorData& data);
+
+/// Throws `bad_descriptor`, or `version_mismatch` if it needs something that only a newer version
+/// knows.
+DescriptorData decode_payload(Bytes payload);
+
+}  // namespace verbline::detail

@@ -1,0 +1,114 @@
+#include <cstring>
+#include <utility>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/worker_tables.hpp"
+
+// How active messages arrive. The payload of an announced one then moves as a tagged message does.
+
+namespace verbline::detail {
+
+bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
+  Connection& connection = *connection_;
+  const ActiveWord word(header.word);
+  if (payload.size() != header.size || word.header_size > header.size ||
+      ((header.size > whole_frame_limit || word.header_size > max_am_header) &&
+       !connection.is_foreign())) {
+    violation("it sent an active message of {} bytes, {} of them its header", header.size,
+              word.header_size);
+  }
+  connection.admit(CreditKind::messages, eager_cost(header.size));
+  WorkerTables& tables = connection.tables();
+  if (tables.am().is_awaited(word.id, connection.am_queues())) {
+    recv_in_place_.note_matched();
+  } else if (recv_in_place_.expects_receives(connection.loop().tick())) {
+    leave_in_link();
+    paused_active_.word = header.word;
+    paused_active_.min_size = word.header_size;
+    return false;
+  }
+  connection.rx(CreditKind::messages).spend_covered(eager_cost(header.size));
+  connection.note_message_received(header.size);
+  tables.am().deliver(AmDesc::create(connection, word.id, tables.next_arrival(),
+                                     payload.first(word.header_size),
+                                     payload.subspan(word.header_size)));
+  return true;
+}
+
+void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
+  const ActiveWord word(header.word);
+  if (payload.size() != header.size || header.size != sizeof(Rts) + word.header_size ||
+      (word.header_size > max_am_header && !connection_->is_foreign())) {
+    violation("it announced an active message in {} bytes, {} of them its header", header.size,
+              word.header_size);
+  }
+  Rts rts;
+  std::memcpy(&rts, payload.data(), sizeof rts);
+  PendingRts* pending = admit(rts, rts_cost + word.header_size);
+  if (pending == nullptr) {
+    return;
+  }
+  WorkerTables& tables = connection_->tables();
+  tables.budget().end_header_turn(connection_->id());
+  AmDesc& desc =
+      AmDesc::create(*connection_, word.id, tables.next_arrival(), payload.subspan(sizeof rts), {});
+  desc.is_overflow =
+      (header.flags & flag::overflow) != 0 && rts.length <= whole_frame_limit - word.header_size;
+  desc.stand_for(*pending);
+  ++connection_->counts().messages_received;
+  connection_->counts().bytes_received += word.header_size;
+  tables.am().deliver(desc);
+}
+
+void MessageReceiver::let_go(AmDesc& desc) {
+  PendingRts& pending = *std::exchange(desc.pending_rts, nullptr);
+  pending.message = nullptr;
+  // It has no payload, and was announced only for want of credit.
+  if (pending.length == 0 && desc.is_overflow) {
+    desc.send_id = 0;
+    acknowledge(pending);
+  }
+}
+
+void MessageReceiver::take_back(AmDesc& desc) {
+  PendingRts* pending = payload_of(desc);
+  if (desc.is_rendezvous() && pending == nullptr) {
+    return;  // Its send has been cancelled meanwhile.
+  }
+  AmDesc& copy = AmDesc::create(*connection_, desc.id(), desc.arrival, desc.header(),
+                                desc.bytes().subspan(desc.header().size()));
+  if (pending != nullptr) {
+    desc.is_settled = true;
+    copy.is_overflow = desc.is_overflow;
+    copy.stand_for(*pending);
+  }
+  connection_->tables().am().deliver(copy);
+}
+
+PendingRts* MessageReceiver::payload_of(const AmDesc& desc) const noexcept {
+  PendingRts* found = find(desc.send_id);
+  // The peer may have withdrawn it, and given its name to another.
+  const bool is_free = found != nullptr && found->message == nullptr &&
+                       (found->inbound == nullptr || found->inbound->receive == nullptr);
+  return is_free && found->length == desc.payload_size ? found : nullptr;
+}
+
+void MessageReceiver::fetch(const AmDesc& desc, ReceiveRequest& receive) {
+  if (PendingRts* pending = payload_of(desc)) {
+    begin_transfer(*pending, {.tag = desc.tag, .length = desc.payload_size, .sender = desc.sender},
+                   receive);
+    return;
+  }
+  const Error cause = connection_->is_open()
+                          ? Error(Errc::aborted, "the sender cancelled the message")
+                          : connection_->cause();
+  receive.fail(connection_->describe("fetch from", cause));
+}
+
+void MessageReceiver::decline(const AmDesc& desc) {
+  if (PendingRts* pending = payload_of(desc)) {
+    acknowledge(*pending);
+  }
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/list.hpp>
+
+#include "endpoint/flow/credit_pool.hpp"
+#include "endpoint/frames.hpp"
+#include "transport/link_driver.hpp"
+
+namespace verbline::detail {
+
+/// An announcement of up to this cost can always be made.
+inline constexpr std::size_t max_plain_rts = rts_cost + 64;
+
+/// The receiver's record of one kind of credit that it gives to one peer.
+///
+/// It keeps the peer's credit topped up to a *window*, which grows when the peer runs out. A
+/// request is always answered at once, with credit or with a refusal, and a refused one is served
+/// as soon as there is room.
+class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
+ public:
+  RxCredits(LinkDriver& driver, CreditPools& budget, CreditKind kind) noexcept
+      : driver_(&driver),
+        pool_(kind == CreditKind::rndv ? &budget.rndv() : &budget.data()),
+        kind_(kind),
+        is_endless_(budget.total() == CreditPools::endless) {}
+
+  /// Sends the first credit.
+  void open();
+
+  /// Gives up the peer's unused credit. What is held stays until it is released.
+  void close() noexcept;
+
+  [[nodiscard]] std::size_t credit() const noexcept { return credit_; }
+  [[nodiscard]] std::size_t held() const noexcept { return held_; }
+
+  [[nodiscard]] bool covers(std::size_t cost) const noexcept { return cost <= credit_; }
+  void check(std::size_t cost) const {
+    if (!covers(cost)) [[unlikely]] {
+      violation("it spent {} bytes of credit, and had {}", cost, credit_);
+    }
+  }
+
+  /// A frame has arrived.
+  void spend(std::size_t cost) {
+    check(cost);
+    spend_covered(cost);
+  }
+  void spend_covered(std::size_t cost) noexcept { credit_ -= cost; }
+
+  /// Counts memory that has to wait for the program, whether or not the pool has room.
+  void hold(std::size_t cost) noexcept;
+  void release(std::size_t cost) noexcept;
+
+  /// Keeps room for the frame that is landing in a receive, in case that receive is cancelled. Zero
+  /// gives the room up.
+  void reserve_in_progress(std::size_t cost) noexcept { in_progress_ = cost; }
+
+  /// Holds `cost` if the pool has room for it beside the peer's credit.
+  bool try_hold(std::size_t cost) noexcept;
+
+  /// Asks the channel for a round when `try_hold(cost)` may succeed. Zero ends that wait.
+  void await_room(std::size_t cost) noexcept;
+
+  /// Asks the channel for a round if credit is due.
+  void review() noexcept {
+    if (credit_ < top_up_below_) [[unlikely]] {
+      driver_->want_to_send();
+    }
+  }
+
+  /// The peer's request that has not been served, or null.
+  [[nodiscard]] const CreditRequest* pending_request() const noexcept {
+    return request_.minimum != 0 ? &request_ : nullptr;
+  }
+
+  void on_request(const CreditRequest& request);
+  void on_refund(std::size_t amount);
+
+  [[nodiscard]] bool is_due() const noexcept {
+    return credit_ < top_up_below_ || request_.minimum != 0 || reclaim_due_;
+  }
+
+  /// Sends what is due. A request is given up to `guaranteed` even if the pool is full.
+  void produce(std::size_t guaranteed);
+
+ private:
+  friend CreditPool;
+
+  [[nodiscard]] std::size_t share() const noexcept { return credit_ + held_ + in_progress_; }
+  [[nodiscard]] std::size_t room() const noexcept;
+  [[nodiscard]] std::size_t max_window() const noexcept;
+  [[nodiscard]] std::size_t min_useful_credit() const noexcept;
+  void review_window() noexcept;
+  void set_window(std::size_t window) noexcept;
+  void shrink_window() noexcept;
+  void update_promise() noexcept;
+  void update_waiting() noexcept;
+  void retry() noexcept;
+
+  LinkDriver* driver_;
+  CreditPool* pool_;
+  std::size_t credit_ = 0;
+  std::size_t top_up_below_ = 0;
+  std::size_t held_ = 0;
+  std::size_t in_progress_ = 0;
+  /// What the pool counts as this share. It lags behind the spending of credit.
+  std::size_t promised_ = 0;
+  std::size_t window_ = 0;
+  std::size_t awaited_room_ = 0;
+  /// Its `minimum` is zero if there is no request.
+  CreditRequest request_;
+  CreditKind kind_;
+  bool is_endless_;
+  /// Whether it stands for its peer in the pool's count of peers.
+  bool is_counted_ = false;
+  /// Whether it has been topped up since its window was last cut.
+  bool is_busy_ = false;
+  bool has_refused_ = false;
+  bool reclaim_due_ = false;
+};
+
+}  // namespace verbline::detail

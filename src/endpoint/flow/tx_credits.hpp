@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "endpoint/frames.hpp"
+#include "transport/link_driver.hpp"
+
+namespace verbline::detail {
+
+/// The sender's balance of one kind of credit with its peer.
+class TxCredits {
+ public:
+  TxCredits(LinkDriver& driver, CreditKind kind) noexcept : driver_(&driver), kind_(kind) {}
+
+  [[nodiscard]] bool has(std::size_t cost) const noexcept { return cost <= balance_; }
+  void spend(std::size_t cost) noexcept { balance_ -= cost; }
+  void take_back(std::size_t cost) noexcept { balance_ += cost; }
+
+  [[nodiscard]] std::size_t balance() const noexcept { return balance_; }
+
+  /// How often it has asked for more.
+  [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
+
+  /// Whether the peer has no room for now. The peer sends credit unasked when it has room again.
+  [[nodiscard]] bool is_refused() const noexcept { return state_ == State::refused; }
+
+  /// Whether no answer is due and nothing has been refused.
+  [[nodiscard]] bool may_ask() const noexcept { return state_ == State::free_to_ask; }
+
+  /// A refusal is of one frame. If another is first in the queue by now, that may ask for itself.
+  void forget_refusal_unless_of(const CreditRequest& request) noexcept {
+    if (is_refused() && (request.minimum != asked_.minimum || request.target != asked_.target)) {
+      state_ = State::free_to_ask;
+    }
+  }
+
+  /// Sends the request, if it may and the link has room.
+  void ask(const CreditRequest& request) {
+    if (may_ask() && driver_->tx_queue().put(
+                         frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
+                         bytes_of(request))) {
+      state_ = State::awaiting_answer;
+      asked_ = request;
+      ++stalls_;
+    }
+  }
+
+  void on_credit(std::size_t amount, bool refused) noexcept {
+    balance_ += std::min(amount, SIZE_MAX - balance_);
+    state_ = refused ? State::refused : State::free_to_ask;
+    driver_->want_to_send();
+  }
+
+  void on_reclaim(std::size_t to_keep) noexcept {
+    to_keep_ = to_keep;
+    driver_->want_to_send();
+  }
+
+  /// Sends the refund that is due. Whatever waits for credit must have had its turn.
+  void produce() {
+    if (to_keep_ == SIZE_MAX) [[likely]] {
+      return;
+    }
+    const std::size_t amount = balance_ - std::min(balance_, to_keep_);
+    if (amount == 0 ||
+        driver_->tx_queue().put(frame(FrameType::refund, amount, 0, flags_of(kind_)))) {
+      balance_ -= amount;
+      to_keep_ = SIZE_MAX;
+    }
+  }
+
+ private:
+  enum class State : std::uint8_t { free_to_ask, awaiting_answer, refused };
+
+  LinkDriver* driver_;
+  std::size_t balance_ = 0;
+  std::size_t to_keep_ = SIZE_MAX;
+  std::uint64_t stalls_ = 0;
+  CreditRequest asked_;
+  CreditKind kind_;
+  /// The first credit comes unasked.
+  State state_ = State::awaiting_answer;
+};
+
+}  // namespace verbline::detail

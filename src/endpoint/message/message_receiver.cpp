@@ -1,0 +1,259 @@
+#include "endpoint/message/message_receiver.hpp"
+
+#include <utility>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/cursor.hpp"
+#include "endpoint/worker_tables.hpp"
+
+// How a short message arrives, and how a tagged message meets its receive.
+
+namespace verbline::detail {
+
+bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
+  // The commonest case, kept free of calls: a whole message for the oldest receive.
+  Connection& connection = *connection_;
+  WorkerTables& tables = connection.tables();
+  auto* receive = static_cast<ReceiveRequest*>(tables.posted().head());
+  const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
+  const std::size_t cost = eager_cost(info.length);
+  if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
+      info.length > receive->data.one.size() || !connection.admits_message(cost) || !bound_.empty())
+      [[unlikely]] {
+    return match_eager(header, payload);
+  }
+  std::byte* buffer = receive->data.one.data();
+  connection.rx(CreditKind::messages).spend_covered(cost);
+  connection.note_message_received(info.length);
+  recv_in_place_.note_matched();
+  tables.posted().pop_head();
+  receive->arrival = tables.next_arrival();
+  // Its task runs only after this poll.
+  tables.finish(*receive, info);
+  copy_bytes(buffer, payload);
+  return true;
+}
+
+[[gnu::noinline]] bool MessageReceiver::match_eager(const FrameHeader& header, Bytes payload) {
+  Connection& connection = *connection_;
+  WorkerTables& tables = connection.tables();
+  const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
+  connection.admit(CreditKind::messages, eager_cost(info.length));
+  auto* receive = static_cast<ReceiveRequest*>(tables.posted().take(info));
+  if (receive == nullptr || payload.size() != info.length) {
+    return land_eager(info, payload, receive);
+  }
+  connection.rx(CreditKind::messages).spend_covered(eager_cost(info.length));
+  connection.note_message_received(info.length);
+  recv_in_place_.note_matched();
+  hand_over(*receive, info, tables.next_arrival(), payload);
+  return true;
+}
+
+bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
+  Connection& connection = *connection_;
+  if (receive == nullptr && recv_in_place_.expects_receives(connection.loop().tick())) {
+    leave_in_link();
+    return false;
+  }
+  RxCredits& credits = connection.rx(CreditKind::messages);
+  credits.spend_covered(eager_cost(info.length));
+  credits.reserve_in_progress(eager_cost(info.length));
+  eager_is_open_ = true;
+  eager_.info = info;
+  eager_.arrival = connection.tables().next_arrival();
+  eager_.cursor = {};
+  eager_.landed = 0;
+  if (receive == nullptr) {
+    stage(eager_);
+    current_ = &eager_;
+  } else if (check_room(*receive, info)) {
+    bind(eager_, *receive);
+    current_ = &eager_;
+    connection.watch_silence();
+  }
+  connection.rx_state().begin(this, info.length, payload);
+  return true;
+}
+
+/// Lets the next receive take the present frame by itself, unless that might overtake a message.
+void MessageReceiver::leave_in_link() noexcept {
+  if (bound_.empty()) {
+    connection_->tables().paused_connection = connection_;
+  }
+}
+
+MutableBytes MessageReceiver::space() {
+  return current_ != nullptr ? next_span(current_->buffers(), current_->cursor) : MutableBytes();
+}
+
+void MessageReceiver::placed(std::size_t count) {
+  current_->cursor.offset += count;
+  current_->landed += count;
+}
+
+void MessageReceiver::frame_ended() {
+  InboundMessage* message = std::exchange(current_, nullptr);
+  if (eager_is_open_) {
+    end_eager();
+  } else if (message != nullptr && message->landed == message->info.length) {
+    recv_in_place_.note_matched();
+    on_landed(*message);
+  }
+}
+
+void MessageReceiver::end_eager() {
+  Connection& connection = *connection_;
+  eager_is_open_ = false;
+  connection.rx(CreditKind::messages).reserve_in_progress(0);
+  connection.note_message_received(eager_.info.length);
+  if (ReceiveRequest* receive = unbind(eager_)) {
+    recv_in_place_.note_matched();
+    note_overtaking(eager_.info, bound_.last());
+    receive->arrival = eager_.arrival;
+    connection.tables().finish(*receive, eager_.info);
+  } else if (eager_.staging != nullptr) {
+    // A receive may have been posted while the tag descriptor was being filled.
+    TagDesc& desc = *eager_.staging.release();
+    offer(desc);
+    connection.release(CreditKind::messages, eager_.staging_cost);
+  }
+}
+
+/// Gives a tagged message to the oldest receive that fits, or queues it. This takes over a whole
+/// tag descriptor; an announced one belongs to its announcement.
+void MessageReceiver::offer(TagDesc& desc) {
+  WorkerTables& tables = connection_->tables();
+  if (TagRequest* receive = tables.posted().take(desc.info())) {
+    match(desc, static_cast<ReceiveRequest&>(*receive));
+    return;
+  }
+  tables.enqueue(desc);
+  note_queued(desc);
+  ++connection_->counts().unexpected_messages;
+  if (!connection_->is_stalled()) {
+    tables.yield_stalled_receives();
+  }
+}
+
+void MessageReceiver::deliver(TagDesc& desc, ReceiveRequest& receive) {
+  dequeue(desc);
+  match(desc, receive);
+}
+
+void MessageReceiver::match(TagDesc& desc, ReceiveRequest& receive) {
+  if (desc.pending_rts != nullptr) {
+    begin_transfer(*desc.pending_rts, desc.info(), receive);
+    return;
+  }
+  const TagDesc::Owner owner(&desc);
+  recv_in_place_.note_matched();
+  hand_over(receive, {.tag = desc.tag, .length = desc.size, .sender = connection_->id()},
+            desc.arrival, desc.bytes());
+}
+
+namespace {
+
+/// What a queued message takes of its sender's share.
+std::pair<CreditKind, std::size_t> charge_for(const UnexpectedMsg& message) noexcept {
+  const std::size_t size = message.is_active ? static_cast<const AmDesc&>(message).bytes().size()
+                                             : static_cast<const TagDesc&>(message).size;
+  return message.pending_rts != nullptr ? std::pair(CreditKind::rndv, rts_cost + size)
+                                        : std::pair(CreditKind::messages, eager_cost(size));
+}
+
+}  // namespace
+
+void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
+  const auto [kind, cost] = charge_for(message);
+  connection_->hold(kind, cost);
+  if (message.pending_rts == nullptr) {
+    whole_.push_back(message);
+  } else if (message.is_overflow) {
+    overflow_.push_back(message);
+    connection_->want_to_send();
+  }
+}
+
+void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
+  if (message.pending_rts != nullptr && message.is_overflow) {
+    // The next may need less room.
+    connection_->want_to_send();
+  }
+  const auto [kind, cost] = charge_for(message);
+  connection_->release(kind, cost);
+}
+
+void MessageReceiver::dequeue(UnexpectedMsg& message) noexcept {
+  connection_->tables().queue_of(message).remove(message);
+  note_dequeued(message);
+}
+
+void MessageReceiver::discard_unread() {
+  while (UnexpectedMsg* message = whole_.first()) {
+    dequeue(*message);
+    if (message->is_active) {
+      static_cast<AmDesc*>(message)->drop();
+    } else {
+      TagDesc::Deleter()(static_cast<TagDesc*>(message));
+    }
+  }
+}
+
+inline void MessageReceiver::hand_over(ReceiveRequest& receive, const TagInfo& info,
+                                       std::uint64_t arrival, Bytes message) {
+  if (!bound_.empty()) [[unlikely]] {
+    note_overtaking(info, bound_.last());
+  }
+  if (info.length <= receive.data.one.size() || check_room(receive, info)) [[likely]] {
+    scatter(receive.data, message);
+    receive.arrival = arrival;
+    connection_->tables().finish(receive, info);
+  }
+}
+
+bool MessageReceiver::check_room(ReceiveRequest& receive, const TagInfo& info) {
+  const std::uint64_t room = receive.data.size();
+  if (info.length > room) {
+    const Error cause(Errc::truncated,
+                      fmt::format("a message of {} bytes with tag {:#x} does not fit in {} bytes",
+                                  info.length, info.tag, room),
+                      info.sender, info.length);
+    connection_->tables().fail(receive, connection_->describe("tag_recv from", cause));
+  }
+  return info.length <= room;
+}
+
+void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noexcept {
+  receive.Hook<InOrder>::unlink();
+  receive.inbound = &message;
+  message.receiver = this;
+  message.receive = &receive;
+  ++arriving_;
+  if (!receive.is_fetch()) {
+    message.binding = ++bindings_;
+    message.is_overtaken = false;
+    bound_.push_back(message);
+    if (connection_->tables().paused_connection == connection_) {
+      connection_->tables().paused_connection = nullptr;
+    }
+  }
+  connection_->note_match();
+  if (connection_->is_stalled() && !Hook<Stalled>::linked()) [[unlikely]] {
+    connection_->tables().stalled().push_back(*this);
+  }
+}
+
+/// Gives the receive that `message` had, if any.
+ReceiveRequest* MessageReceiver::unbind(InboundMessage& message) noexcept {
+  ReceiveRequest* receive = std::exchange(message.receive, nullptr);
+  if (receive != nullptr) {
+    receive->inbound = nullptr;
+    message.Hook<Bound>::unlink();
+    --arriving_;
+    connection_->review_barriers();
+  }
+  return receive;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,328 @@
+#include "endpoint/message/message_sender.hpp"
+
+#include <array>
+#include <memory>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/cursor.hpp"
+#include "endpoint/rendezvous/shared_copy.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// The most bytes of an active message that go into the link at once.
+constexpr std::size_t max_joined = 256;
+
+/// What a message's first frame has besides its data or its announcement.
+struct Envelope {
+  explicit Envelope(const SendRequest& send) noexcept
+      : is_active(send.kind == Request::Kind::am_send),
+        header(is_active ? static_cast<const ActiveSendRequest&>(send).header : Bytes()),
+        word(is_active ? ActiveWord(send.tag, header.size()).word() : send.tag) {}
+
+  bool is_active;
+  Bytes header;
+  std::uint64_t word;
+};
+
+}  // namespace
+
+[[gnu::always_inline]] inline bool MessageSender::may_send_at_once(
+    Connection& connection, std::size_t cost) const noexcept {
+  return connection.sends_at_once() && connection.is_active() && queued_.empty() &&
+         connection.tx(CreditKind::messages).has(cost);
+}
+
+[[gnu::always_inline]] inline bool MessageSender::put_message(const SendRequest& send,
+                                                              FrameType type, std::uint64_t word,
+                                                              Bytes message) {
+  Connection& connection = *send.connection;
+  // Counted first, so that no register has to be saved across the call: stores bound the rate.
+  connection.note_message_sent(message.size());
+  if (connection.tx_queue().send_now(frame(type, word, message.size()), message)) [[likely]] {
+    return true;
+  }
+  send.connection->note_message_unsent(Envelope(send).header.size() + send.data.one.size());
+  return false;
+}
+
+// Inlined, its large frame would be set up for every send that has no header or is queued.
+[[gnu::noinline]] bool MessageSender::put_joined(const ActiveSendRequest& send) {
+  const Bytes payload = send.data.one;
+  // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
+  std::array<std::byte, max_joined> joined;
+  copy_bytes(joined.data(), send.header);
+  copy_bytes(joined.data() + send.header.size(), payload);
+  return put_message(send, FrameType::active, ActiveWord(send.tag, send.header.size()).word(),
+                     Bytes(joined).first(send.header.size() + payload.size()));
+}
+
+[[gnu::always_inline]] inline bool MessageSender::send_at_once(ActiveSendRequest& send) {
+  const std::size_t size = send.header.size() + send.data.one.size();
+  if (size > max_joined || !may_send_at_once(*send.connection, eager_cost(size))) {
+    return false;
+  }
+  return send.header.empty()
+             ? put_message(send, FrameType::active, ActiveWord(send.tag, 0).word(), send.data.one)
+             : put_joined(send);
+}
+
+[[gnu::always_inline]] inline bool MessageSender::send_at_once(SendRequest& send) {
+  Connection& connection = *send.connection;
+  const Bytes message = send.data.one;
+  return may_send_at_once(connection, eager_cost(message.size())) && !send.synchronous &&
+         send.data.many.empty() && message.size() <= connection.traits().eager_limit &&
+         put_message(send, FrameType::eager, send.tag, message);
+}
+
+template <class Send>
+[[gnu::always_inline]] inline bool MessageSender::sends_quickly(Send& send) {
+  WorkerLock* worker_lock = send.connection ? send.connection->worker_lock() : nullptr;
+  return worker_lock != nullptr &&
+         worker_lock->try_quickly([&send] { return send.connection->sender().send_at_once(send); });
+}
+
+void SendRequest::start() {
+  if (MessageSender::sends_quickly(*this)) [[likely]] {
+    finish_at_once();
+  } else {
+    MessageSender::take_on(*this);
+  }
+}
+
+void ActiveSendRequest::start() {
+  if (MessageSender::sends_quickly(*this)) [[likely]] {
+    finish_at_once();
+  } else if (answers_nobody) {
+    fail(Error(Errc::unsupported,
+               "reply: UCX names a message's sender only if that sets UCP_AM_SEND_FLAG_REPLY"));
+  } else {
+    MessageSender::take_on(*this);
+  }
+}
+
+[[gnu::noinline]] void MessageSender::take_on(SendRequest& send) {
+  const bool is_active = send.kind == Request::Kind::am_send;
+  if (!send.connection) {
+    send.fail(empty_handle(is_active ? "am_send" : "tag_send", "endpoint"));
+    return;
+  }
+  Connection& connection = *send.connection;
+  const WorkerGuard locked(connection.worker_lock());
+  if (connection.is_open()) {
+    connection.stay_awake();
+  }
+  if (is_active ? connection.sender().send_at_once(static_cast<ActiveSendRequest&>(send))
+                : connection.sender().send_at_once(send)) {
+    send.finish_at_once();
+  } else if (connection.enlist(send)) {
+    connection.sender().queued_.push_back(send);
+    connection.want_to_send();
+  }
+}
+
+void MessageSender::withdraw(SendRequest& send) {
+  if (Outbound* outbound = pending_.find(send.id)) {
+    if (!connection_->tx_queue().is_sealed()) {
+      connection_->control(frame(FrameType::cancel, send.id));
+      connection_->note_sent();
+    }
+    release(*outbound);
+  } else if (queued_.first() == &send) {
+    // The next may need less credit than this one.
+    connection_->want_to_send();
+  }
+}
+
+void MessageSender::release(Outbound& outbound) noexcept {
+  const std::unique_ptr<Outbound> owner(&outbound);
+  if (outbound.key != 0 && connection_->dma() != nullptr) {
+    connection_->dma()->issuer()->close_key(outbound.key);
+  } else if (outbound.key != 0) {
+    connection_->direct()->close_key(outbound.key);
+  }
+  pending_.erase(std::exchange(outbound.send->id, 0));
+}
+
+/// `size` includes an active message's header.
+inline bool MessageSender::is_short(const SendRequest& send, std::uint64_t size) const noexcept {
+  // An active message arrives in one piece, or else its payload is worth fetching.
+  return !send.synchronous &&
+         size <= (send.kind == Request::Kind::am_send ? whole_frame_limit
+                                                      : connection_->traits().eager_limit);
+}
+
+void MessageSender::produce_messages() {
+  TxCredits& credits = connection_->tx(CreditKind::messages);
+  while (Request* request = queued_.first()) {
+    auto& send = static_cast<SendRequest&>(*request);
+    const std::uint64_t length = send.data.size();
+    const Envelope envelope(send);
+    const std::uint64_t size = envelope.header.size() + length;
+    const bool fits_a_frame = is_short(send, size) || (envelope.is_active && length == 0);
+    bool sent = false;
+    if (fits_a_frame && credits.has(eager_cost(size))) [[likely]] {
+      sent = send_eagerly(send, length);
+    } else if (fits_a_frame && !credits.is_refused()) {
+      credits.ask({.minimum = eager_cost(size)});
+    } else {
+      sent = rts(send, length, fits_a_frame);
+    }
+    if (!sent) {
+      return;
+    }
+  }
+}
+
+/// Asks for the credit to announce the oldest queued sends, of which the first takes `cost`.
+void MessageSender::request_rts_credit(std::size_t cost) {
+  constexpr int max_batch = 1024;
+  TxCredits& credits = connection_->tx(CreditKind::rndv);
+  const Request* queued = queued_.first();
+  CreditRequest request{.minimum = cost, .target = static_cast<const SendRequest*>(queued)->tag};
+  credits.forget_refusal_unless_of(request);
+  if (!credits.may_ask()) {
+    return;
+  }
+  const bool all_overflow = connection_->tx(CreditKind::messages).is_refused();
+  for (int count = 0; queued != nullptr && count < max_batch; ++count) {
+    const auto& send = static_cast<const SendRequest&>(*queued);
+    const std::size_t header_size = Envelope(send).header.size();
+    if (all_overflow || !is_short(send, header_size + send.data.size())) {
+      request.wanted += rts_cost + header_size;
+    }
+    queued = queued_.after(*queued);
+  }
+  credits.ask(request);
+}
+
+bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
+  const auto [is_active, header, word] = Envelope(send);
+  const std::size_t size = header.size() + length;
+  const std::array both{header, send.data.one};
+  if (!connection_->tx_queue().gather(
+          frame(is_active ? FrameType::active : FrameType::eager, word, size),
+          is_active ? std::span<const Bytes>(both) : send.data.list())) {
+    return false;
+  }
+  connection_->note_message_sent(size);
+  connection_->finish_when_flushed(send);
+  return true;
+}
+
+bool MessageSender::rts(SendRequest& send, std::uint64_t length, bool is_overflow) {
+  Connection& connection = *connection_;
+  const auto [is_active, header, word] = Envelope(send);
+  const std::size_t size = sizeof(Rts) + header.size();
+  const std::size_t cost = rts_cost + header.size();
+  TxCredits& credits = connection.tx(CreditKind::rndv);
+  if (!credits.has(cost)) {
+    request_rts_credit(cost);
+    return false;
+  }
+  std::byte* space = connection.tx_queue().reserve(size);
+  if (space == nullptr) {
+    return false;
+  }
+  auto owner = std::make_unique<Outbound>();
+  send.id = pending_.insert(*owner);
+  Outbound& outbound = *owner.release();
+  outbound.send = &send;
+  outbound.length = length;
+  Rts body{.id = send.id, .length = length, .source = {}};
+  const std::span<const Bytes> buffers = send.data.list();
+  if (buffers.size() == 1 && length > connection.traits().eager_limit) {
+    if (Dma* dma = connection.dma()) {
+      body.source = dma->expose(buffers[0], Access::read);
+    } else if (DirectAccess* direct = connection.direct()) {
+      body.source = {.address = address_of(buffers[0].data()),
+                     .key = direct->open_key(DirectAccess::Use::kernel)};
+    }
+    outbound.key = body.source.key;
+  }
+  copy_bytes(space, bytes_of(body));
+  copy_bytes(space + sizeof body, header);
+  connection.tx_queue().commit(frame(is_active ? FrameType::am_rts : FrameType::rts, word, size,
+                                     is_overflow ? flag::overflow : 0));
+  credits.spend(cost);
+  ++connection.counts().announced_messages;
+  send.Hook<InQueue>::unlink();
+  return true;
+}
+
+void MessageSender::produce_data() {
+  constexpr std::size_t max_parts = 128;
+  while (Outbound* outbound = streaming_.first()) {
+    std::array<Bytes, max_parts> parts;
+    std::size_t count = 0;
+    Cursor cursor = outbound->cursor;
+    const std::size_t size =
+        walk(outbound->send->data.list(), cursor, connection_->traits().max_frame, max_parts,
+             [&](Bytes part) { parts[count++] = part; });
+    const std::uint8_t flags = outbound->sent == 0 ? flag::first : 0;
+    if (!connection_->tx_queue().gather(frame(FrameType::data, outbound->send->id, size, flags),
+                                        {parts.data(), count})) {
+      return;
+    }
+    outbound->cursor = cursor;
+    outbound->sent += size;
+    if (outbound->sent == outbound->length) {
+      outbound->unlink();
+    }
+  }
+}
+
+bool MessageSender::work() {
+  Outbound* outbound = assisting_.first();
+  if (outbound != nullptr &&
+      !rndv_put(*connection_->direct(), outbound->send->data.list()[0], outbound->target)) {
+    outbound->unlink();
+  }
+  return outbound != nullptr;
+}
+
+void MessageSender::on_cts(std::uint64_t id) {
+  Outbound* outbound = pending_.find(id);
+  if (outbound == nullptr) {
+    return;
+  }
+  if (std::exchange(outbound->is_asked_for, true)) {
+    violation("it asked for one message twice");
+  }
+  outbound->unlink();
+  streaming_.push_back(*outbound);
+  connection_->want_to_send();
+}
+
+void MessageSender::on_pause(std::uint64_t id) {
+  if (Outbound* outbound = pending_.find(id)) {
+    outbound->unlink();
+    outbound->is_asked_for = false;
+    outbound->cursor = {};
+    outbound->sent = 0;
+  }
+}
+
+void MessageSender::on_put_assist(std::uint64_t id, RemoteKey target) {
+  Outbound* outbound = pending_.find(id);
+  if (outbound != nullptr && outbound->key != 0 && target.key != 0 && !outbound->linked() &&
+      connection_->direct() != nullptr && connection_->direct()->can_copy()) {
+    outbound->target = target;
+    assisting_.push_back(*outbound);
+    connection_->want_to_work();
+  }
+}
+
+void MessageSender::on_ats(std::uint64_t id) {
+  Outbound* outbound = pending_.find(id);
+  if (outbound == nullptr) {
+    return;
+  }
+  SendRequest& send = *outbound->send;
+  release(*outbound);
+  ++connection_->counts().messages_sent;
+  connection_->counts().bytes_sent += Envelope(send).header.size() + send.data.size();
+  connection_->finish(send);
+}
+
+}  // namespace verbline::detail

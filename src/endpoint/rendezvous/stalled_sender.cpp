@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/worker_tables.hpp"
+
+// A sender that is stopped, or busy with something else, sends no more of a message that a receive
+// has matched. If that receive is for any sender, another peer's message may take it over.
+
+namespace verbline::detail {
+namespace {
+
+/// How many of the last matched messages are looked at, so that an arrival costs little.
+constexpr int max_looks = 16;
+
+}  // namespace
+
+void MessageReceiver::note_overtaking(const TagInfo& later, InboundMessage* last_earlier) noexcept {
+  InboundMessage* message = last_earlier;
+  for (int looks = 0; message != nullptr && looks < max_looks; ++looks) {
+    message->is_overtaken |= fits(message->receive->filter, later);
+    message = bound_.before(*message);
+  }
+  if (message != nullptr) {
+    overtaken_up_to_ = std::max(overtaken_up_to_, message->binding);
+  }
+}
+
+/// The newest message that can give up its receive to another peer's message.
+/// The peer's messages must still be matched in order, so no later one that the receive would have
+/// taken may have been given to another receive.
+InboundMessage* MessageReceiver::find_yieldable() const {
+  InboundMessage* message = bound_.last();
+  for (int looks = 0; message != nullptr && looks < max_looks;
+       ++looks, message = bound_.before(*message)) {
+    const TagFilter& filter = message->receive->filter;
+    bool is_overtaken = message->is_overtaken || message->binding <= overtaken_up_to_;
+    for (const InboundMessage* later = bound_.after(*message); later != nullptr;
+         later = bound_.after(*later)) {
+      is_overtaken |= fits(filter, later->info);
+    }
+    if (filter.sender == PeerId::none && (message == &eager_ || message->is_asked_for) &&
+        !is_overtaken &&
+        connection_->tables().tagged().find_unstalled(filter, connection_) != nullptr) {
+      return message;
+    }
+  }
+  return nullptr;
+}
+
+void MessageReceiver::yield_receives() {
+  WorkerTables& tables = connection_->tables();
+  while (InboundMessage* message = connection_->is_stalled() ? find_yieldable() : nullptr) {
+    ReceiveRequest& receive = *message->receive;
+    withdraw(*message);
+    tables.post(receive);
+  }
+  if (bound_.empty() || !connection_->is_stalled()) {
+    Hook<Stalled>::unlink();
+  } else if (!Hook<Stalled>::linked()) {
+    tables.stalled().push_back(*this);
+  }
+}
+
+}  // namespace verbline::detail

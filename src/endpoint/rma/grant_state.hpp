@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <verbline/detail/requests.hpp>
+
+#include "descriptor/descriptor_data.hpp"
+#include "memory/access_right.hpp"
+#include "runtime/worker_lock.hpp"
+#include "util/recycler.hpp"
+
+namespace verbline::detail {
+
+/// A peer that reaches a grant's memory by itself, and so sends notices that are not answered. It
+/// is linked until the grant has collected the last of them.
+struct DirectImporter : Hook<> {
+  Connection* connection = nullptr;
+  GrantState* grant = nullptr;
+};
+
+/// What stands behind a `Grant`: its access right, its secret and its notices. Its functions
+/// enter the worker lock for themselves, except for `add`, `deliver` and the constructor.
+class GrantState final : public Counted, public Hook<WorkerTables>, RemoteCall {
+ public:
+  /// `data` lacks only the grant's id.
+  GrantState(WorkerTables& tables, std::shared_ptr<AccessRight> right, DescriptorData data);
+
+  [[nodiscard]] const DescriptorData& data() const noexcept { return data_; }
+  [[nodiscard]] const std::shared_ptr<AccessRight>& right() const noexcept { return right_; }
+
+  void add(DirectImporter& importer, Connection& connection) noexcept;
+
+  /// If it has to wait, it is charged to `from`.
+  void deliver(const Notice& notice, Connection& from);
+
+  [[nodiscard]] bool has_unread() const noexcept { return !unread_.empty(); }
+
+  std::optional<Notice> take_notice();
+  void await_notice(NoticeRequest& request);
+  void cancel(NoticeRequest& request, Errc why);
+
+  /// Has the notice of a request wait again, whose result will never be taken.
+  void take_back(const NoticeRequest& request);
+
+  /// Revokes the access right, and collects the notices of the accesses that have succeeded.
+  void revoke();
+
+  /// Revokes it, drops its notices and leaves the hub. Waits fail with `why`.
+  void close(Errc why) noexcept;
+
+ private:
+  struct Unread {
+    Notice notice;
+    Connection* from = nullptr;
+    std::uint64_t arrival = 0;
+  };
+
+  void offer(const Unread& unread);
+  Unread pop_oldest();
+  void notice_revocation();
+
+  /// The region was destroyed, perhaps on another thread.
+  void call() override { revoke(); }
+
+  [[nodiscard]] WorkerLock* worker_lock() const noexcept;
+  [[nodiscard]] Error no_more_notices() const;
+
+  /// Null once it is closed.
+  WorkerTables* tables_;
+  std::shared_ptr<AccessRight> right_;
+  DescriptorData data_;
+  std::deque<Unread, RecyclingAllocator<Unread>> unread_;
+  std::uint64_t arrivals_ = 0;
+  List<NoticeRequest> waits_;
+  List<DirectImporter> direct_importers_;
+  Errc ended_by_ = Errc::revoked;
+};
+
+}  // namespace verbline::detail

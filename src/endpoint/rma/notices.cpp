@@ -1,0 +1,150 @@
+#include <algorithm>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/rma/access_pieces.hpp"
+#include "endpoint/rma/grant_state.hpp"
+#include "endpoint/worker_tables.hpp"
+#include "util/os/barrier.hpp"
+
+// How the notice of a read or a write is sent, and how it reaches its grant.
+//
+// A transfer succeeds only if its notice is sure to reach the grant. As a rule the owner answers
+// the notice. After a direct copy the initiator does not wait for that: it publishes the notice and
+// then checks its key, while the owner closes the key and then scans the link. So either the owner
+// finds the notice, or the initiator finds the key closed.
+
+namespace verbline::detail {
+namespace {
+
+NoticeBody notice_of(const AccessRequest& access, std::uint64_t serial = 0) noexcept {
+  return {.value = access.options.notify.value_or(0),
+          .length = access.progress->length,
+          .serial = serial};
+}
+
+Notice notice_from(const Connection& sender, const NoticeBody& body) noexcept {
+  return {.sender = sender.id(), .value = body.value, .length = body.length};
+}
+
+}  // namespace
+
+/// Returns false if the notice has to be queued. Otherwise the transfer has ended.
+bool RmaInitiator::notify_directly(AccessRequest& access) {
+  Connection& connection = *connection_;
+  Import& import = *access.import;
+  const NoticeBody body = notice_of(access, direct_notices_ + 1);
+  if (!connection.is_open() || !notices_.empty() ||
+      !connection.tx(CreditKind::notices).has(notice_cost) ||
+      !connection.tx_queue().send_now(
+          frame(FrameType::notice, import.grant_id(), sizeof body, flag::direct), bytes_of(body))) {
+    return false;
+  }
+  ++direct_notices_;
+  connection.tx(CreditKind::notices).spend(notice_cost);
+  connection.note_sent();
+  connection.stay_awake();
+  if (import.path() == AccessPath::mapped && import.mapped_key().owner_fences()) {
+    light_barrier();
+  } else {
+    full_barrier();
+  }
+  // The owner may have closed the key because it has seen this very notice.
+  DirectAccess& direct = *connection.direct();
+  if (import.mapped_key().is_open() ||
+      direct.peer_counter(DirectAccess::notice_counter).load() == body.serial) [[likely]] {
+    connection.finish(access);
+  } else if (direct.peer_has_closed()) {
+    // The end of the connection will bring the cause.
+    return false;
+  } else {
+    import.refuse();
+    deny(access, AccessStatus::revoked);
+  }
+  return true;
+}
+
+void RmaInitiator::produce_notices() {
+  while (Request* request = notices_.first()) {
+    AccessRequest& access = as_access(*request);
+    AccessProgress& progress = *access.progress;
+    // The owner remembers the outcome of the last write only, so other notices wait for the answer.
+    const bool is_unanswered = progress.answers_due != 0;
+    if (is_unanswered && (open_write_ != nullptr || pending_[pending_.size() - 1].id != access.id ||
+                          pending_[pending_.size() - 1].asked != FrameType::put)) {
+      return;
+    }
+    if (weight_due_ + (open_write_ != nullptr ? 1 : 0) >= request_window) {
+      return;
+    }
+    TxCredits& credits = connection_->tx(CreditKind::notices);
+    if (!credits.has(notice_cost)) {
+      const CreditRequest wanted{.minimum = notice_cost, .target = access.import->grant_id()};
+      credits.forget_refusal_unless_of(wanted);
+      credits.ask(wanted);
+      return;
+    }
+    const NoticeBody body = notice_of(access);
+    if (!connection_->tx_queue().put(frame(FrameType::notice, access.import->grant_id(),
+                                           sizeof body, is_unanswered ? flag::unanswered : 0),
+                                     bytes_of(body))) {
+      return;
+    }
+    credits.spend(notice_cost);
+    notices_.pop_front();
+    if (access.id == 0) {
+      access.id = in_frames_.insert(access);
+    }
+    expect({.asked = FrameType::put, .weight = 1, .id = access.id});
+    ++progress.answers_due;
+    progress.fully_issued = true;
+    progress.notice_due = false;
+  }
+}
+
+void RmaTarget::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags) {
+  Connection& connection = *connection_;
+  connection.rx(CreditKind::notices).spend(notice_cost);
+  connection.rx(CreditKind::notices).review();
+  if ((flags & flag::direct) != 0) {
+    connection.note_received();
+    accept_direct_notice(grant_id, body);
+    return;
+  }
+  GrantState* grant =
+      find(grant_id) != nullptr ? connection.tables().find_grant(grant_id) : nullptr;
+  const bool is_void = (flags & flag::unanswered) != 0 && last_write_failed_;
+  queue_response(
+      {.asked = FrameType::put,
+       .result = grant != nullptr || is_void ? AccessStatus::allowed : AccessStatus::revoked});
+  if (grant != nullptr && !is_void) {
+    grant->deliver(notice_from(connection, body), connection);
+  }
+}
+
+void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body) {
+  const Opened* opened = find(grant_id);
+  if (opened == nullptr || !opened->importer.linked()) {
+    return;
+  }
+  // `collect_notices` may have taken a later one already.
+  last_direct_notice_ = std::max(last_direct_notice_, body.serial);
+  connection_->direct()
+      ->own_counter(DirectAccess::notice_counter)
+      .store(last_direct_notice_, std::memory_order_release);
+  opened->importer.grant->deliver(notice_from(*connection_, body), *connection_);
+}
+
+void RmaTarget::collect_notices(std::optional<std::uint64_t> grant_id) {
+  if (opened_.empty()) {
+    return;
+  }
+  connection_->link().scan([&](const FrameHeader& header, Bytes payload) {
+    if (header.type == static_cast<std::uint8_t>(FrameType::notice) &&
+        (header.flags & flag::direct) != 0 && header.size == sizeof(NoticeBody) &&
+        header.word == grant_id.value_or(header.word)) {
+      accept_direct_notice(header.word, body_of<NoticeBody>(header, payload));
+    }
+  });
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,340 @@
+#include "endpoint/rma/rma_initiator.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/rma/access_pieces.hpp"
+#include "memory/atomic.hpp"
+#include "transport/mapped_key_sequences.hpp"
+
+// How a transfer starts, takes its path and ends. Its frames are in rma_initiator_frames.cpp.
+
+namespace verbline::detail {
+namespace {
+
+/// Direct copies of about this size count as one more operation in a task's streak.
+constexpr std::size_t bytes_an_operation = 4 * kib;
+
+Access right_for(const AccessRequest& access) noexcept {
+  if (access.kind == Request::Kind::atomic) {
+    return Access::atomic;
+  }
+  return access.kind == Request::Kind::write ? Access::write : Access::read;
+}
+
+void measure(AccessRequest& access) noexcept {
+  AccessProgress& progress = access.progress.emplace();
+  for (std::size_t index = 0; index < piece_count(access); ++index) {
+    const Piece piece = piece_at(access, index);
+    progress.low = std::min(progress.low, piece.offset);
+    progress.high = std::max(progress.high, end_of(piece.offset, piece.data.size()));
+    progress.length += piece.data.size();
+  }
+  progress.notice_due = access.options.notify.has_value();
+}
+
+[[gnu::noinline]] void take_on(AccessRequest& access, const char* operation) {
+  if (!access.connection) {
+    access.fail(empty_handle(operation, "endpoint"));
+  } else {
+    const WorkerGuard locked(access.connection->worker_lock());
+    access.connection->rma_initiator().start(access);
+  }
+}
+
+}  // namespace
+
+class RmaInitiator::Job final : public DmaJob, public Recycled {
+ public:
+  Job(RmaInitiator& rma_initiator, AccessRequest& access) noexcept
+      : DmaJob(direction_of(access), access.import->memory()),
+        rma_initiator_(&rma_initiator),
+        access_(&access) {}
+
+ private:
+  Piece peek(std::size_t limit) override {
+    return next_piece(*access_, access_->progress->issued, limit);
+  }
+  void advance(std::size_t count) override { access_->progress->issued.offset += count; }
+  void on_end(End end) override { rma_initiator_->on_job_ended(*access_, end); }
+
+  RmaInitiator* rma_initiator_;
+  AccessRequest* access_;
+};
+
+void RmaInitiator::add(Import& import) {
+  if (!connection_->has_ended()) {
+    import.id = imports_.insert(import);
+  }
+  if (connection_->is_open()) {
+    unasked_.push_back(import);
+    connection_->want_to_send();
+  }
+}
+
+void RmaInitiator::remove(Import& import) noexcept {
+  import.unlink();
+  imports_.erase(import.id);
+}
+
+inline const Import* RmaInitiator::mapping_for(const AccessRequest& access,
+                                               Access right) const noexcept {
+  const Import* import = access.import.get();
+  const Piece piece = access.one;
+  const bool usable =
+      import != nullptr && &import->connection() == connection_ && import->mapped() != nullptr &&
+      connection_->is_open() &&
+      import->bounds().check(right, piece.offset, piece.offset + piece.data.size()) ==
+          AccessStatus::allowed;
+  return usable ? import : nullptr;
+}
+
+inline void RmaInitiator::count_mapped(bool writes, std::size_t size) const noexcept {
+  EndpointCounters& counts = connection_->counts();
+  counts.mapped_bytes += size;
+  ++(writes ? counts.writes : counts.reads);
+}
+
+template <bool writes>
+[[gnu::always_inline]] inline bool RmaInitiator::copy_word_at_once(
+    AccessRequest& access) const noexcept {
+  const Import* import = mapping_for(access, writes ? Access::write : Access::read);
+  if (import == nullptr) {
+    return false;
+  }
+  const auto [to, from] = mapped_ends(writes, access.one, import->mapped());
+  if (!import->mapped_key().copy_word<std::uint64_t>(to, from)) [[unlikely]] {
+    return false;
+  }
+  count_mapped(writes, sizeof(std::uint64_t));
+  return true;
+}
+
+inline bool RmaInitiator::copy_at_once(AccessRequest& access) const noexcept {
+  const std::size_t size = access.one.data.size();
+  const bool writes = access.kind == Request::Kind::write;
+  const Import* import = mapping_for(access, writes ? Access::write : Access::read);
+  if (import == nullptr || access.options.notify || size - 1 >= bytes_an_operation ||
+      !connection_->loop().spend_copy_budget(size)) {
+    return false;
+  }
+  const auto [to, from] = mapped_ends(writes, access.one, import->mapped());
+  if (!import->mapped_key().copy(to, from, size)) {
+    return false;
+  }
+  count_mapped(writes, size);
+  return true;
+}
+
+inline bool RmaInitiator::apply_at_once(AtomicRequest& atomic) const noexcept {
+  const Import* import = mapping_for(atomic, Access::atomic);
+  if (import == nullptr || !is_word_aligned(address_of(import->mapped()) | atomic.one.offset) ||
+      !import->mapped_key().apply(import->mapped() + atomic.one.offset, atomic.operand,
+                                  atomic.expected, atomic.old)) {
+    return false;
+  }
+  ++connection_->counts().atomics;
+  return true;
+}
+
+namespace {
+
+// Apart from `start`, which then makes no call and saves no register for a word.
+[[gnu::noinline]] void start_any_size(AccessRequest& access) {
+  WorkerLock* worker_lock = access.connection ? access.connection->worker_lock() : nullptr;
+  if (worker_lock != nullptr && worker_lock->try_quickly([&] {
+        return access.connection->rma_initiator().copy_at_once(access);
+      })) {
+    access.finish_at_once();
+  } else {
+    take_on(access, access.kind == Request::Kind::write ? "write" : "read");
+  }
+}
+
+}  // namespace
+
+void AccessRequest::start() {
+  WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
+  if (worker_lock != nullptr && worker_lock->try_quickly([this] {
+        const RmaInitiator& rma_initiator = connection->rma_initiator();
+        return one.data.size() == sizeof(std::uint64_t) && !options.notify &&
+               (kind == Kind::write ? rma_initiator.copy_word_at_once<true>(*this)
+                                    : rma_initiator.copy_word_at_once<false>(*this));
+      })) [[likely]] {
+    finish_at_once();
+  } else {
+    start_any_size(*this);
+  }
+}
+
+void AtomicRequest::start() {
+  one.data = bytes_of(old);
+  WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
+  if (worker_lock != nullptr && worker_lock->try_quickly([this] {
+        return connection->rma_initiator().apply_at_once(*this);
+      })) [[likely]] {
+    finish_at_once();
+  } else {
+    take_on(*this, expected ? "compare_swap" : "fetch_add");
+  }
+}
+
+void RmaInitiator::start(AccessRequest& access) {
+  if (access.kind == Request::Kind::atomic && !is_word_aligned(access.one.offset)) {
+    connection_->refuse(access,
+                        make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
+                                   access.one.offset));
+    return;
+  }
+  if (!access.import || &access.import->connection() != connection_) {
+    connection_->refuse(access, make_error(Errc::invalid_argument,
+                                           "the remote memory was not imported by this endpoint"));
+    return;
+  }
+  if (!connection_->enlist(access)) {
+    return;
+  }
+  measure(access);
+  route(access);
+  const std::size_t parts = 2;
+  const std::size_t cost =
+      bytes_an_operation + std::min(access.progress->length, parts * DirectAccess::max_copy);
+  if (direct_.first() == &access && connection_->loop().spend_copy_budget(cost)) {
+    access.scheduler().charge(static_cast<int>(cost / bytes_an_operation));
+    for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
+      copy_first();
+    }
+  }
+  if (!direct_.empty()) {
+    connection_->want_to_work();
+  }
+}
+
+void RmaInitiator::route(AccessRequest& access) {
+  Import& import = *access.import;
+  if (import.state() == Import::State::asking) {
+    import.waiting.push_back(access);
+    return;
+  }
+  const AccessStatus status =
+      import.state() == Import::State::refused
+          ? AccessStatus::revoked
+          : import.bounds().check(right_for(access), access.progress->low, access.progress->high);
+  if (status != AccessStatus::allowed) {
+    deny(access, status);
+  } else if (import.is_for_rdma(access)) {
+    access.progress->job = new Job(*this, access);
+    connection_->dma()->submit(*access.progress->job);
+    connection_->want_to_send();
+  } else if (!import.is_direct(access)) {
+    use_frames(access);
+  } else {
+    direct_.push_back(access);
+  }
+}
+
+bool RmaInitiator::work() {
+  const bool any = !direct_.empty();
+  if (any) {
+    copy_first();
+  }
+  return any;
+}
+
+void RmaInitiator::copy_first() {
+  AccessRequest& access = as_access(*direct_.first());
+  Import& import = *access.import;
+  switch (import.state() == Import::State::open ? import.copy_some(access) : CopyResult::revoked) {
+    case CopyResult::copied:
+      if (is_at_end(access, access.progress->issued)) {
+        direct_.pop_front();
+        conclude(access, import.path());
+      }
+      break;
+    case CopyResult::revoked:
+      import.refuse();
+      deny(access, AccessStatus::revoked);
+      break;
+    case CopyResult::failed:
+    case CopyResult::cut_short:
+      direct_.pop_front();
+      access.progress->issued = {};
+      use_frames(access);
+      break;
+  }
+}
+
+void RmaInitiator::on_job_ended(AccessRequest& access, DmaJob::End end) {
+  withdraw(access);
+  if (end == DmaJob::End::moved) {
+    conclude(access, AccessPath::device);
+    return;
+  }
+  if (end == DmaJob::End::refused) {
+    access.import->leave_rdma();
+  }
+  access.progress->issued = {};
+  use_frames(access);
+}
+
+void RmaInitiator::use_frames(AccessRequest& access) {
+  access.id = in_frames_.insert(access);
+  framed_.push_back(access);
+  connection_->want_to_send();
+}
+
+void RmaInitiator::withdraw(AccessRequest& access) {
+  if (const std::unique_ptr<DmaJob> job{std::exchange(access.progress->job, nullptr)}) {
+    connection_->dma()->withdraw(*job);
+  }
+  if (notices_.first() == &access) {
+    // The next notice may be for a grant that has credit.
+    connection_->want_to_send();
+  }
+  if (open_write_ == &access) {
+    open_write_ = nullptr;
+    connection_->control(frame(FrameType::put, 0, 0, flag::last));
+    expect({.asked = FrameType::put, .weight = 1});
+  }
+  if (access.id != 0) {
+    in_frames_.erase(std::exchange(access.id, 0));
+    if (framed_.first() == &access) {
+      connection_->want_to_send();
+    }
+  }
+}
+
+void RmaInitiator::close() noexcept {
+  imports_.for_each([](Import& import) {
+    import.unlink();
+    import.refuse();
+  });
+  imports_ = {};
+  in_frames_ = {};
+  pending_.clear();
+  trim();
+}
+
+void RmaInitiator::conclude(AccessRequest& access, AccessPath path) {
+  EndpointCounters& counts = connection_->counts();
+  if (access.kind == Request::Kind::atomic) {
+    ++counts.atomics;
+  } else {
+    ++(access.kind == Request::Kind::write ? counts.writes : counts.reads);
+    connection_->count_moved(path, access.progress->length);
+  }
+  access.progress->has_moved = true;
+  const bool is_direct = path == AccessPath::mapped || path == AccessPath::kernel;
+  if (!access.progress->notice_due) {
+    connection_->finish(access);
+  } else if (!is_direct || !notify_directly(access)) {
+    if (!access.Hook<InQueue>::linked()) {
+      notices_.push_back(access);
+    }
+    connection_->want_to_send();
+  }
+}
+
+}  // namespace verbline::detail

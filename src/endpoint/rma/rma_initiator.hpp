@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/requests.hpp>
+
+#include "endpoint/frames.hpp"
+#include "endpoint/rma/import.hpp"
+#include "endpoint/rma/peer_mappings.hpp"
+#include "transport/rx_state.hpp"
+#include "util/fifo.hpp"
+#include "util/slot_table.hpp"
+
+namespace verbline::detail {
+
+/// The initiator's half of reads, writes and atomics on one connection.
+///
+/// A transfer is checked whole against the bounds that the owner gave for its import. It is then
+/// copied directly, given to a card, or sent in frames, which the owner checks again one by one.
+class RmaInitiator final : RxSink, NonMovable {
+ public:
+  explicit RmaInitiator(Connection& connection) noexcept : connection_(&connection) {}
+
+  void add(Import& import);
+  void remove(Import& import) noexcept;
+  PeerMappings& mappings() noexcept { return mappings_; }
+
+  /// These carry out a small request on mapped memory, or return false.
+  template <bool writes>
+  bool copy_word_at_once(AccessRequest& access) const noexcept;
+  bool copy_at_once(AccessRequest& access) const noexcept;
+  bool apply_at_once(AtomicRequest& atomic) const noexcept;
+
+  /// Takes on any request, or fails it.
+  void start(AccessRequest& access);
+
+  /// Forgets a transfer that is about to fail. Nothing touches its buffers afterwards.
+  void withdraw(AccessRequest& access);
+
+  /// Lets go of the peer's memory. Every transfer has been withdrawn.
+  void close() noexcept;
+
+  void produce();
+  void trim() noexcept { pending_.trim(); }
+
+  /// Copies a bounded part of one transfer. Returns false if there is none to copy.
+  bool work();
+
+  void on_imported(const Imported& answer, std::uint8_t flags);
+  void on_read_response(const FrameHeader& header, Bytes payload);
+  void on_rma_ack(std::uint64_t status, std::uint8_t mkey_status);
+
+ private:
+  class Job;
+
+  /// An answer that is to come. Its import or transfer may be gone by then.
+  struct PendingResponse {
+    FrameType asked = FrameType::put;
+    std::uint32_t weight = 0;
+    std::uint64_t bytes_left = 0;
+    std::uint64_t id = 0;
+  };
+
+  MutableBytes space() override;
+  void placed(std::size_t count) override;
+  void frame_ended() override;
+
+  [[nodiscard]] const Import* mapping_for(const AccessRequest& access, Access right) const noexcept;
+  void count_mapped(bool writes, std::size_t size) const noexcept;
+  bool produce_next(AccessRequest& access);
+  bool produce_atomic(AtomicRequest& atomic);
+  void route(AccessRequest& access);
+  void copy_first();
+  void on_job_ended(AccessRequest& access, DmaJob::End end);
+  void use_frames(AccessRequest& access);
+  bool produce_imports();
+  bool produce_validations(AccessRequest& access);
+  bool produce_write(AccessRequest& write);
+  bool produce_read(AccessRequest& read);
+  bool notify_directly(AccessRequest& access);
+  void produce_notices();
+  void expect(PendingResponse pending);
+  PendingResponse take_pending();
+  void issued(AccessRequest& access);
+  void answered(std::uint64_t id);
+  void conclude(AccessRequest& access, AccessPath path);
+  void deny(AccessRequest& access, AccessResult result);
+
+  Connection* connection_;
+  SlotTable<Import> imports_;
+  PeerMappings mappings_;
+  SlotTable<AccessRequest> in_frames_;
+  List<Import> unasked_;
+  List<Request, InQueue> direct_;
+  List<Request, InQueue> framed_;
+  List<Request, InQueue> notices_;
+  Fifo<PendingResponse> pending_;
+  std::size_t weight_due_ = 0;
+  std::size_t bytes_due_ = 0;
+  std::uint64_t direct_notices_ = 0;
+  /// The grant that `put` frames go to, and the write whose last one has not been sent.
+  std::uint64_t target_ = 0;
+  const AccessRequest* open_write_ = nullptr;
+};
+
+}  // namespace verbline::detail

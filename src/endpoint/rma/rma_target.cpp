@@ -1,0 +1,376 @@
+#include "endpoint/rma/rma_target.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/rma/grant_state.hpp"
+#include "endpoint/worker_tables.hpp"
+#include "memory/atomic.hpp"
+#include "util/os/checked_copy.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// Passes the memfd behind `right`, for reading only if that is all that the access right allows.
+bool send_memory(Link& link, const AccessRight& right) {
+  const Fd& file = right.region().file();
+  if (!file) {
+    return false;
+  }
+  if (!allows(Access::read, right.bounds().rights)) {
+    return link.send_file(file);
+  }
+  const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+  const Fd read_only = Fd::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+  return read_only && link.send_file(read_only);
+}
+
+PinnedSpan word_of(const AccessRight& right, std::uint64_t offset) noexcept {
+  if (right.mkey() != nullptr) {
+    return right.mkey()->word_at(right.offset() + offset);
+  }
+  return {.bytes = {right.data() + offset, sizeof(std::uint64_t)}, .pin = {}};
+}
+
+}  // namespace
+
+RmaTarget::Opened* RmaTarget::find(std::uint64_t grant_id) {
+  const auto found = opened_.find(grant_id);
+  return found != opened_.end() ? &found->second : nullptr;
+}
+
+bool RmaTarget::needs_check(Opened& grant, CopyStep step) noexcept {
+  const AccessRight& right = *grant.right;
+  CopyPolicy& policy = right.region().file() ? allocated_policy_ : copy_policy_;
+  return policy.needs_check({right.data(), right.bounds().size}, grant.inspection, step);
+}
+
+void RmaTarget::queue_response(Response answer) {
+  queued_weight_ += answer.weight;
+  if (queued_weight_ > request_window) {
+    violation("it has more requests unanswered than the window of {} allows", request_window);
+  }
+  responses_.push_back(answer);
+  connection_->want_to_send();
+}
+
+void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
+  GrantState* grant = connection_->tables().find_grant(grant_id);
+  const bool proved =
+      grant != nullptr &&
+      same_digest(proof, import_proof(grant->data().secret, connection_->session().digest));
+  if (proved) {
+    if (opened_.size() >= prune_at_) {
+      std::erase_if(opened_, [](const auto& each) {
+        return each.second.right->is_revoked() && !each.second.importer.linked();
+      });
+      prune_at_ = (2 * opened_.size()) + 16;
+    }
+    if (Opened& opened = opened_[grant_id]; opened.right == nullptr) {
+      opened.right = grant->right();
+      opened.strict = grant->data().strict;
+      if (connection_->direct() != nullptr) {
+        grant->add(opened.importer, *connection_);
+      }
+    }
+  }
+  queue_response({.asked = FrameType::import,
+                  .result = proved ? AccessStatus::allowed : AccessStatus::revoked,
+                  .weight = import_weight,
+                  .grant_id = grant_id});
+}
+
+void RmaTarget::on_target(std::uint64_t grant_id) {
+  target_grant_ = find(grant_id);
+  target_ = target_grant_ != nullptr ? target_grant_->right : nullptr;
+  mkey_write_.close();
+}
+
+void RmaTarget::on_put(const FrameHeader& header, Bytes payload) {
+  rest_ = {.offset = header.word, .size = header.size};
+  last_ = (header.flags & flag::last) != 0;
+  if (result_) {
+    result_ = target_ != nullptr
+                  ? target_->check(Access::write, rest_.offset, end_of(rest_.offset, rest_.size))
+                  : AccessStatus::revoked;
+  }
+  if (result_ && target_->mkey() != nullptr && rest_.size != 0) [[unlikely]] {
+    result_ = enter_segment();
+  }
+  connection_->rx_state().begin(this, header.size, payload);
+}
+
+MutableBytes RmaTarget::space() {
+  if (!result_) {
+    return {};
+  }
+  pin_ = AccessRight::Pin(*target_);
+  if (!pin_) {
+    result_ = AccessStatus::revoked;
+    return {};
+  }
+  if (target_->mkey() == nullptr) [[likely]] {
+    is_room_checked_ =
+        needs_check(*target_grant_, {.size = last_ ? rest_.size : UINT64_MAX,
+                                     .writes = true,
+                                     .continues = std::exchange(write_has_begun_, true)});
+    return {target_->data() + rest_.offset, rest_.size};
+  }
+  is_room_checked_ = false;
+  const MutableBytes room = mkey_write_.space();
+  if (room.empty()) {
+    pin_ = AccessRight::Pin();
+    result_ = MkeyStatus::refused;
+  }
+  return room;
+}
+
+void RmaTarget::placed(std::size_t count) {
+  if (target_->mkey() != nullptr) [[unlikely]] {
+    result_ = mkey_write_.placed(count);
+  }
+  pin_ = AccessRight::Pin();
+  rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
+  if (!last_ || rest_.size != 0) {
+    // No answer is due, so `produce` may not follow this batch.
+    end_batch();
+  }
+}
+
+bool RmaTarget::on_fault() {
+  result_ = AccessStatus::memory_fault;
+  return true;
+}
+
+void RmaTarget::frame_ended() {
+  if (last_) {
+    mkey_write_.close();
+    write_has_begun_ = false;
+    last_write_failed_ = !result_;
+    queue_response({.asked = FrameType::put, .result = std::exchange(result_, {})});
+  }
+}
+
+std::uint32_t RmaTarget::range_count(const FrameHeader& header) {
+  const std::uint32_t count = header.size / sizeof(Range);
+  if (header.size % sizeof(Range) != 0 || count > max_ranges_per_read) {
+    violation("it sent a list of ranges of {} bytes", header.size);
+  }
+  return count;
+}
+
+Range RmaTarget::range_at(Bytes payload, std::size_t index) noexcept {
+  Range range;
+  std::memcpy(&range, payload.data() + (index * sizeof range), sizeof range);
+  return range;
+}
+
+void RmaTarget::on_read(const FrameHeader& header, Bytes payload) {
+  const std::uint32_t count = range_count(header);
+  std::uint64_t high = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    const Range range = range_at(payload, index);
+    high = std::max(high, end_of(range.offset, range.size));
+    ranges_.push_back(range);
+  }
+  const Opened* grant = find(header.word);
+  queue_response({.asked = FrameType::read,
+                  .result = grant != nullptr ? grant->right->check(Access::read, 0, high)
+                                             : AccessStatus::revoked,
+                  .weight = 1 + count,
+                  .ranges = count,
+                  .grant_id = header.word});
+}
+
+void RmaTarget::on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare) {
+  if (!is_word_aligned(body.offset)) {
+    violation("it asked for an atomic operation at the offset {}", body.offset);
+  }
+  Response answer{.asked = FrameType::atomic, .result = AccessStatus::revoked};
+  Opened* grant = find(grant_id);
+  if (const AccessRight::Pin pin =
+          grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {
+    answer.result = apply(*grant, body, compare, answer.old);
+  }
+  queue_response(answer);
+}
+
+AccessResult RmaTarget::apply(Opened& grant, const AtomicBody& body, bool compare,
+                              std::uint64_t& old) noexcept {
+  const AccessRight& right = *grant.right;
+  const AccessStatus status =
+      right.check(Access::atomic, body.offset, end_of(body.offset, sizeof old));
+  if (status != AccessStatus::allowed) {
+    return status;
+  }
+  const PinnedSpan word = word_of(right, body.offset);
+  if (!word || !is_word_aligned(address_of(word.bytes.data()))) {
+    return MkeyStatus::no_word;
+  }
+  const CopyStep step{.size = sizeof old, .writes = true};
+  const bool is_checked =
+      right.mkey() != nullptr ? right.mkey()->needs_check(word, step) : needs_check(grant, step);
+  if (is_checked && !is_word_writable(word.bytes.data())) {
+    return AccessStatus::memory_fault;
+  }
+  old = apply_atomic(word.bytes.data(), body.operand,
+                     compare ? std::optional(body.expected) : std::nullopt);
+  return AccessStatus::allowed;
+}
+
+void RmaTarget::produce() {
+  while (!responses_.empty() && send(responses_.front())) {
+    const Response answer = responses_.pop_front();
+    queued_weight_ -= answer.weight;
+    if (!answer.result) [[unlikely]] {
+      ++connection_->counts().peer_accesses_denied;
+      connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
+                                      connection_->name());
+    }
+    mkey_read_.close();
+    for (std::uint32_t left = answer.ranges; left > 0; --left) {
+      ranges_.pop_front();
+    }
+  }
+  end_batch();
+}
+
+bool RmaTarget::send(Response& answer) {
+  if (!connection_->tx_queue().is_open()) {
+    return false;
+  }
+  if (answer.asked == FrameType::atomic && answer.result) {
+    return connection_->tx_queue().put(frame(FrameType::read_response, 0, sizeof answer.old),
+                                       bytes_of(answer.old));
+  }
+  if (answer.asked != FrameType::put && answer.result) {
+    Opened* grant = find(answer.grant_id);
+    if (AccessRight::Pin pin =
+            grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {
+      lent_.push_back(std::move(pin));
+      if (answer.asked == FrameType::import) {
+        return send_imported(*grant);
+      }
+      return grant->right->mkey() != nullptr && answer.ranges != 0
+                 ? send_transformed(answer, *grant->right)
+                 : send_bytes(answer, *grant);
+    }
+    answer.result = AccessStatus::revoked;
+  }
+  return connection_->tx_queue().put(frame(FrameType::rma_ack,
+                                           static_cast<std::uint64_t>(answer.result.status), 0,
+                                           static_cast<std::uint8_t>(answer.result.mkey_status)));
+}
+
+RemoteKey RmaTarget::expose(AccessRight& right) {
+  const Bounds& bounds = right.bounds();
+  RemoteKey memory;
+  std::shared_ptr<KeyIssuer> issuer;
+  if (DirectAccess* direct = connection_->direct()) {
+    memory = {.address = address_of(right.data()),
+              .key = direct->open_key(right.region().file() ? DirectAccess::Use::mapped
+                                                            : DirectAccess::Use::kernel)};
+    issuer = connection_->link().direct_access();
+  } else if (Dma* dma = connection_->dma();
+             dma != nullptr && bounds.size != 0 && !allows(Access::atomic, bounds.rights)) {
+    memory = dma->expose({right.data(), bounds.size}, bounds.rights);
+    issuer = dma->issuer();
+  }
+  if (memory.key == 0) {
+    return {};
+  }
+  right.track_key(std::move(issuer), memory.key);
+  return memory;
+}
+
+bool RmaTarget::send_imported(Opened& grant) {
+  Connection& connection = *connection_;
+  std::byte* space = connection.tx_queue().reserve(sizeof(Imported));
+  if (space == nullptr) {
+    return false;
+  }
+  AccessRight& right = *grant.right;
+  Imported body;
+  body.size = right.bounds().size;
+  body.rights = static_cast<std::uint64_t>(right.bounds().rights);
+  if (!grant.strict && grant.memory.key == 0) {
+    grant.memory = expose(right);
+  }
+  body.memory = grant.memory;
+  std::uint8_t flags = right.mkey() != nullptr ? flag::of_mkey : 0;
+  if (grant.memory.key != 0 && connection.direct() != nullptr) {
+    body.file_offset = right.offset();
+    flags = send_memory(connection.link(), right) ? flag::has_file : 0;
+  }
+  copy_bytes(space, bytes_of(body));
+  connection.tx_queue().commit(frame(FrameType::imported, 0, sizeof body, flags));
+  return true;
+}
+
+bool RmaTarget::send_bytes(Response& answer, Opened& grant) {
+  static_assert(max_ranges_per_read <= max_checked_parts);
+  const AccessRight& right = *grant.right;
+  TxQueue& tx_queue = connection_->tx_queue();
+  const bool is_checked =
+      answer.ranges != 0 &&
+      needs_check(grant, {.size = answer.ranges == 1 ? ranges_.front().size : UINT64_MAX,
+                          .continues = std::exchange(answer.has_begun, true)});
+  const LinkTraits& traits = connection_->traits();
+  const std::size_t limit = is_checked ? traits.max_reserve() : traits.max_frame;
+  std::array<Bytes, max_ranges_per_read> parts;
+  do {
+    std::size_t count = 0;
+    std::size_t size = 0;
+    for (; count < answer.ranges && size < limit; ++count) {
+      const Range& range = ranges_[count];
+      parts[count] = {right.data() + range.offset, std::min(range.size, limit - size)};
+      size += parts[count].size();
+    }
+    const FrameHeader header = frame(FrameType::read_response, 0, size);
+    if (!is_checked) {
+      if (!tx_queue.gather(header, {parts.data(), count})) {
+        return false;
+      }
+    } else if (std::byte* place = tx_queue.reserve(size); place == nullptr) {
+      return false;
+    } else if (checked_copy(place, std::span<const Bytes>(parts.data(), count))) {
+      tx_queue.commit(header);
+    } else {
+      answer.result = AccessStatus::memory_fault;
+      return send(answer);
+    }
+    for (const Bytes part : std::span(parts).first(count)) {
+      Range& range = ranges_.front();
+      range = {.offset = range.offset + part.size(), .size = range.size - part.size()};
+      if (range.size == 0) {
+        ranges_.pop_front();
+        --answer.ranges;
+      }
+    }
+  } while (answer.ranges != 0);
+  return true;
+}
+
+void RmaTarget::close() noexcept {
+  pin_ = AccessRight::Pin();
+  lent_.clear();
+  target_.reset();
+  mkey_read_.close();
+  mkey_write_.close();
+  for (const auto& [id, grant] : opened_) {
+    if (grant.memory.key != 0) {
+      grant.right->forget_defunct_keys();
+    }
+  }
+  opened_ = IdMap<Opened>();
+  responses_.clear();
+  ranges_.clear();
+  trim();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+#include <verbline/detail/requests.hpp>
+
+#include "endpoint/rma/grant_state.hpp"
+#include "endpoint/rma/mkey_access.hpp"
+#include "memory/access_right.hpp"
+#include "memory/copy_policy.hpp"
+#include "transport/rx_state.hpp"
+#include "util/fifo.hpp"
+#include "util/hash.hpp"
+
+namespace verbline::detail {
+
+/// The owner's half of reads, writes and atomics on one connection. It takes nothing on trust: a
+/// peer reaches only the grants whose secrets it has proved, and every frame is checked.
+class RmaTarget final : RxSink, NonMovable {
+ public:
+  explicit RmaTarget(Connection& connection) noexcept : connection_(&connection) {}
+
+  void on_import(std::uint64_t grant_id, const Digest& proof);
+  void on_target(std::uint64_t grant_id);
+  void on_put(const FrameHeader& header, Bytes payload);
+  void on_read(const FrameHeader& header, Bytes payload);
+  void on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare);
+  void on_validate(const FrameHeader& header, Bytes payload);
+  void on_segment_header(Range piece) noexcept { segment_ = piece; }
+  void on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags);
+
+  /// Accepts the direct notices that wait in the link, for one grant or for all. The keys in
+  /// question have been closed, so the peer fails any access whose notice this does not find.
+  void collect_notices(std::optional<std::uint64_t> grant_id);
+
+  void produce();
+
+  /// The link has let go of the memory that was read.
+  void on_flushed() noexcept { lent_.clear(); }
+
+  /// Whether the peer is owed an answer.
+  [[nodiscard]] bool is_busy() const noexcept { return !responses_.empty(); }
+
+  void trim() noexcept {
+    responses_.trim();
+    ranges_.trim();
+    lent_.shrink_to_fit();
+  }
+  void close() noexcept;
+
+ private:
+  /// A grant that the peer has imported.
+  struct Opened {
+    std::shared_ptr<AccessRight> right;
+    bool strict = false;
+    RemoteKey memory{};
+    Inspection inspection{};
+    DirectImporter importer;
+  };
+
+  struct Response {
+    FrameType asked = FrameType::put;
+    AccessResult result{};
+    /// Whether a read has begun to send its bytes.
+    bool has_begun = false;
+    std::uint32_t weight = 1;
+    /// How many of `ranges_` are this read's.
+    std::uint32_t ranges = 0;
+    std::uint64_t grant_id = 0;
+    /// What an atomic found.
+    std::uint64_t old = 0;
+  };
+
+  MutableBytes space() override;
+  void placed(std::size_t count) override;
+  void frame_ended() override;
+  bool on_fault() override;
+
+  [[nodiscard]] Opened* find(std::uint64_t grant_id);
+  void accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body);
+  void queue_response(Response answer);
+  bool send(Response& answer);
+
+  /// Lets the peer reach the memory by itself, if the link has a way. The access right is pinned.
+  RemoteKey expose(AccessRight& right);
+  bool send_imported(Opened& grant);
+  bool send_bytes(Response& answer, Opened& grant);
+
+  /// Whether a grant that is pinned, and is not of an mkey, needs a checked copy.
+  [[nodiscard]] bool needs_check(Opened& grant, CopyStep step) noexcept;
+  void end_batch() noexcept {
+    copy_policy_.end_batch();
+    allocated_policy_.end_batch();
+  }
+  AccessResult apply(Opened& grant, const AtomicBody& body, bool compare,
+                     std::uint64_t& old) noexcept;
+
+  static std::uint32_t range_count(const FrameHeader& header);
+  static Range range_at(Bytes payload, std::size_t index) noexcept;
+
+  // In rma_target_mkeys.cpp
+  [[nodiscard]] AccessResult check_access(const AccessRight& right, Access wanted,
+                                          Range range) const noexcept;
+  AccessResult enter_segment();
+  bool send_transformed(Response& answer, const AccessRight& right);
+
+  Connection* connection_;
+  IdMap<Opened> opened_;
+  std::size_t prune_at_ = 0;
+  Fifo<Response> responses_;
+  Fifo<Range> ranges_;
+  std::size_t queued_weight_ = 0;
+  std::uint64_t last_direct_notice_ = 0;
+  std::vector<AccessRight::Pin> lent_;
+  MkeyAccess mkey_read_{TransformDirection::to_wire};
+  /// A request in frames costs more than a queue pair's, so more checks go unnoticed.
+  CopyPolicy copy_policy_{4096};
+  /// The library's own memory is looked at only once in each period.
+  CopyPolicy allocated_policy_{0};
+
+  // The write that is coming in
+  std::shared_ptr<AccessRight> target_;
+  /// Valid while `target_` is not revoked.
+  Opened* target_grant_ = nullptr;
+  AccessRight::Pin pin_;
+  Range rest_;
+  AccessResult result_;
+  bool last_ = false;
+  bool write_has_begun_ = false;
+  bool last_write_failed_ = false;
+  /// The range that the peer is about to begin with, if the grant is of an mkey.
+  std::optional<Range> segment_;
+  MkeyAccess mkey_write_{TransformDirection::to_memory};
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,114 @@
+#include "net/resolver.hpp"
+
+#include <netdb.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <exception>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "runtime/fd_wait.hpp"
+#include "util/errors.hpp"
+#include "util/os/stdio_guard.hpp"
+#include "util/os/thread.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// Returns the status of `getaddrinfo`.
+int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& found) {
+  addrinfo hints{};
+  hints.ai_flags = flags;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  const StdioGuard guard;
+  const int status = ::getaddrinfo(address.host().c_str(), nullptr, &hints, &first);
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    IpAddress each = IpAddress::from(*entry->ai_addr);
+    each.port = address.port();
+    if (std::ranges::find(found, each) == found.end()) {
+      found.push_back(each);
+    }
+  }
+  return status;
+}
+
+/// A look-up on another thread. It cannot be interrupted, so one that is abandoned runs on alone.
+class Query : NonMovable {
+ public:
+  explicit Query(const SocketAddress& address) {
+    if (!answer_->ready) {
+      throw system_error("eventfd");
+    }
+    thread_ = start_thread("verbline-names", [address, answer = answer_] {
+      try {
+        answer->addresses = resolve_now(address);
+      } catch (...) {
+        answer->failure = std::current_exception();
+      }
+      ::eventfd_write(answer->ready.get(), 1);
+    });
+  }
+  ~Query() {
+    if (generation_.forked()) {
+      abandon_parents_thread(std::move(thread_));
+    } else if (thread_.joinable()) {
+      thread_.detach();
+    }
+  }
+
+  [[nodiscard]] int ready_fd() const noexcept { return answer_->ready.get(); }
+
+  std::vector<IpAddress> take() {
+    thread_.join();
+    if (answer_->failure) {
+      std::rethrow_exception(answer_->failure);
+    }
+    return std::move(answer_->addresses);
+  }
+
+ private:
+  struct Answer {
+    Fd ready = Fd::open([] { return ::eventfd(0, EFD_CLOEXEC); });
+    std::vector<IpAddress> addresses;
+    std::exception_ptr failure;
+  };
+
+  std::shared_ptr<Answer> answer_ = std::make_shared<Answer>();
+  std::thread thread_;
+  ForkGeneration generation_;
+};
+
+}  // namespace
+
+void refuse_ucx(const char* operation, const SocketAddress& address) {
+  if (address.protocol() == SocketAddress::Protocol::ucx) {
+    throw make_error(Errc::invalid_argument, "{}: a UCX peer has endpoints, and no queue pairs",
+                     operation);
+  }
+}
+
+std::vector<IpAddress> resolve_now(const SocketAddress& address) {
+  std::vector<IpAddress> found;
+  if (const int status = look_up(address, 0, found); status != 0 || found.empty()) {
+    const std::string cause = status == EAI_SYSTEM ? errno_text() : ::gai_strerror(status);
+    throw make_error(Errc::unreachable, "the host '{}' cannot be resolved: {}",
+                     printable(address.host()), cause);
+  }
+  return found;
+}
+
+Task<std::vector<IpAddress>> resolve(Loop& loop, SocketAddress address) {
+  std::vector<IpAddress> found;
+  if (look_up(address, AI_NUMERICHOST, found) == 0) {
+    co_return found;
+  }
+  Query query(address);
+  co_await until_readable(loop, query.ready_fd());
+  co_return query.take();
+}
+
+}  // namespace verbline::detail

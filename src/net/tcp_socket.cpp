@@ -1,0 +1,204 @@
+#include "net/tcp_socket.hpp"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+#include <verbline/combinators.hpp>
+
+#include "runtime/condition.hpp"
+#include "runtime/fd_wait.hpp"
+#include "runtime/loop_scope.hpp"
+#include "util/errors.hpp"
+#include "util/units.hpp"
+
+namespace verbline::detail {
+namespace {
+
+/// `TCP_RTO_MAX_MS`, which Linux has had since 6.15.
+constexpr int max_retry_option = 44;
+
+Fd open_socket(const IpAddress& address) {
+  const int family = address.family == IpAddress::Family::v4 ? AF_INET : AF_INET6;
+  return Fd::open([&] { return ::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+void set_option(const Fd& socket, int level, int option, int value) noexcept {
+  ::setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+bool call_with(int (*call)(int, const sockaddr*, socklen_t), const Fd& socket,
+               const IpAddress& address) noexcept {
+  sockaddr_storage storage{};
+  const socklen_t length = address.store(storage);
+  return socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&storage), length) == 0;
+}
+
+bool query(int (*call)(int, sockaddr*, socklen_t*), const Fd& socket, IpAddress& address) noexcept {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  if (!socket || call(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length) != 0) {
+    return false;
+  }
+  address = IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
+  return true;
+}
+
+Error unreachable(const IpAddress& address, int cause) {
+  if (cause == EMFILE || cause == ENFILE || cause == ENOMEM || cause == ENOBUFS) {
+    return system_error("opening a socket", cause);
+  }
+  return make_error(Errc::unreachable, "{} at {}",
+                    cause == ECONNREFUSED ? "nobody is listening" : errno_text(cause),
+                    to_string(address));
+}
+
+Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds keep_alive) {
+  Fd socket = open_socket(address);
+  int cause = call_with(::connect, socket, address) ? 0 : errno;
+  if (cause == EINPROGRESS) {
+    // Not `within`, whose failure could not be told from that of the caller's own deadline.
+    const auto first = co_await when_any(until_writable(loop, socket.get()), sleep_for(keep_alive));
+    socklen_t size = sizeof cause;
+    cause = ETIMEDOUT;
+    if (std::get<0>(first.values)) {
+      ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &size);
+    }
+  }
+  // A connection to an unused local port can be given that very port as its own.
+  if (cause == 0 && local_address(socket) == address) {
+    cause = ECONNREFUSED;
+  }
+  if (cause != 0) {
+    throw unreachable(address, cause);
+  }
+  co_return socket;
+}
+
+struct Race {
+  Fd winner;
+  std::error_code failure = Errc::unreachable;
+  std::string causes;
+  Condition changed;
+};
+
+Task<> enter(Race& race, std::vector<IpAddress>& untried, IpAddress address, Task<Fd> attempt) {
+  Result<Fd> socket = co_await as_result(std::move(attempt));
+  if (race.winner) {
+    co_return;
+  }
+  std::erase(untried, address);
+  if (socket) {
+    race.winner = std::move(socket).value();
+  } else {
+    race.failure = socket.error().code();
+    race.causes += race.causes.empty() ? "" : "; ";
+    race.causes += socket.error().what();
+  }
+  race.changed.notify_all();
+}
+
+}  // namespace
+
+Fd listen_tcp(const IpAddress& address) {
+  Fd socket = open_socket(address);
+  if (socket) {
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address.family == IpAddress::Family::v6) {
+      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    }
+  }
+  if (!call_with(::bind, socket, address) || ::listen(socket.get(), SOMAXCONN) != 0) {
+    const int cause = errno;
+    throw system_error("listen on " + to_string(address), cause);
+  }
+  return socket;
+}
+
+Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
+                     std::chrono::milliseconds keep_alive) {
+  constexpr std::chrono::milliseconds head_start(250);
+  Race race;
+  LoopScope attempts(loop);
+  const std::vector<IpAddress> entrants = addresses;
+  for (auto next = entrants.begin(); !race.winner;) {
+    if (next != entrants.end()) {
+      attempts.spawn(enter(race, addresses, *next, connect_tcp(loop, *next, keep_alive)));
+      ++next;
+    }
+    if (attempts.size() != 0 && !race.winner) {
+      co_await when_any(race.changed.wait("connecting"),
+                        sleep_for(next != entrants.end() ? head_start : keep_alive));
+    }
+    if (addresses.empty() && !race.winner) {
+      throw Error(race.failure, race.causes);
+    }
+  }
+  co_return std::move(race.winner);
+}
+
+void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept {
+  constexpr std::int64_t max_option = 32767;
+  const auto seconds = std::min(keep_alive.count() / 1000, max_option);
+  const int interval = std::max(1, static_cast<int>(seconds / 10));
+  const int probes = std::max(1, static_cast<int>(seconds * 6 / 10) / interval);
+  const int idle = std::max(1, static_cast<int>(seconds * 3 / 10));
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  // Keeps probes of a closed window frequent enough for `is_silent`.
+  set_option(socket, IPPROTO_TCP, max_retry_option, std::min(idle, 120) * 1000);
+
+  // Loopback has no congestion to avoid, and pacing, as BBR does it, only costs timers there.
+  if (IpAddress peer; query(::getpeername, socket, peer) && peer.is_loopback()) {
+    constexpr std::string_view unpaced = "reno";
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
+  }
+}
+
+void discard_input(const Fd& socket) noexcept {
+  // The kernel writes nothing here, but memory checkers want a buffer of the size that is named.
+  std::array<std::byte, 16 * kib> unused;  // NOLINT(*-member-init)
+  int left = 0;
+  ::ioctl(socket.get(), FIONREAD, &left);
+  for (ssize_t got = 1; left > 0 && got > 0; left -= static_cast<int>(got)) {
+    got = ::recv(socket.get(), unused.data(), unused.size(), MSG_TRUNC | MSG_DONTWAIT);
+  }
+}
+
+bool is_acknowledged(const Fd& socket) noexcept {
+  int queued = 0;
+  return ::ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0;
+}
+
+bool is_silent(const Fd& socket, std::chrono::milliseconds limit) noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+         (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
+         std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) >= limit.count();
+}
+
+IpAddress local_address(const Fd& socket) {
+  IpAddress address;
+  if (!query(::getsockname, socket, address)) {
+    throw system_error("getsockname");
+  }
+  return address;
+}
+
+IpAddress remote_address(const Fd& socket) {
+  IpAddress address;
+  if (!query(::getpeername, socket, address)) {
+    throw make_error(Errc::peer_lost, "the connection was reset");
+  }
+  return address;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,90 @@
+#include "qp/cq.hpp"
+
+#include "qp/qp.hpp"
+
+namespace verbline::detail {
+
+Cq::Cq(Device& device, std::size_t capacity)
+    : device_(device),
+      number_(device.new_number()),
+      capacity_(capacity),
+      aftermath_(device.loop(), *this) {
+  device.completion_queues().push_back(*this);
+}
+
+void Cq::add(const Completion& completion, bool solicited, SqSlots places) {
+  if (is_destroyed()) [[unlikely]] {
+    places.release();
+    return;
+  }
+  if (overrun_ || held_.size() == capacity_) [[unlikely]] {
+    overrun_ = true;
+    aftermath_.start({});
+    device_->loop().notify(changed_);
+    return;
+  }
+  held_.push_back({.completion = completion, .places = places});
+  device_->loop().notify(changed_);
+  if (notify_on_ &&
+      (*notify_on_ == NotifyOn::any || solicited || completion.status != Status::success)) {
+    notify();
+  }
+}
+
+void Cq::notify() noexcept {
+  notify_on_.reset();
+  notified_ = true;
+  device_->loop().mailbox().signal();
+}
+
+std::size_t Cq::take(std::span<Completion> completions) {
+  if (held_.size() < completions.size()) {
+    collect();
+  }
+  std::size_t count = 0;
+  for (; count < completions.size() && !held_.empty(); ++count) {
+    const Held oldest = held_.pop_front();
+    oldest.places.release();
+    completions[count] = oldest.completion;
+  }
+  return count;
+}
+
+void Cq::purge(std::uint32_t queue_pair) noexcept {
+  for (std::size_t left = held_.size(); left > 0; --left) {
+    if (const Held oldest = held_.pop_front(); oldest.completion.queue_pair != queue_pair) {
+      held_.push_back(oldest);
+    }
+  }
+}
+
+void Cq::request_notification(NotifyOn which) {
+  // As on a card, a second request cannot narrow the first.
+  if (notify_on_ != NotifyOn::any) {
+    notify_on_ = which;
+  }
+}
+
+void Cq::on_overrun() {
+  if (!std::exchange(overrun_reported_, true)) {
+    device_->report(AsyncEvent::Kind::completion_overrun, number_);
+  }
+  device_->for_each_queue([this](Qp& queue) {
+    if (queue.uses(*this) && queue.state() != QueuePairState::error) {
+      device_->report(AsyncEvent::Kind::queue_pair_fatal, queue.number());
+      queue.enter_error("its completion queue has overrun");
+    }
+  });
+}
+
+void Cq::disown() noexcept {
+  const WorkerGuard locked(device_->loop());
+  unlink();
+  aftermath_.stop();
+  while (!held_.empty()) {
+    held_.pop_front().places.release();
+  }
+  changed_.notify_all();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,70 @@
+#include "qp/hw/staging.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "memory/sg_cursor.hpp"
+#include "qp/hw/keys.hpp"
+
+namespace verbline::detail::verbs {
+namespace {
+
+/// A domain keeps some buffers for the next request, since registering one is slow.
+constexpr std::size_t max_spares = 16;
+constexpr std::size_t max_spare = 256 * kib;
+
+}  // namespace
+
+bool Staged::is_needed(const Keys& keys, const Wqe& wqe) noexcept {
+  return keys.has_emulated_mkeys() && !wqe.options.inline_data &&
+         std::ranges::any_of(wqe.buffers(),
+                             [&](const LocalBuffer& each) { return keys.is_emulated(each.key); });
+}
+
+Staged& Staged::attach(const std::shared_ptr<Keys>& keys, Wqe& wqe) {
+  if (of(wqe) == nullptr) {
+    const auto size = static_cast<std::uint32_t>(std::min(wqe.length, max_message));
+    details_of(wqe).device_state = std::make_unique<Staged>(keys, size);
+  }
+  return *of(wqe);
+}
+
+Staged::Staged(std::shared_ptr<Keys> keys, std::uint32_t size)
+    : keys_(std::move(keys)), size_(size) {
+  const std::size_t room = round_up(size <= max_spare ? std::bit_ceil(size) : size, page_size());
+  std::vector<StagingBuffer>& spares = keys_->spare_staging();
+  spares.reserve(max_spares);
+  const auto spare = std::ranges::find_if(
+      spares, [&](const StagingBuffer& each) { return each.memory.size() == room; });
+  if (spare != spares.end()) {
+    buffer_ = std::move(*spare);
+    spares.erase(spare);
+    return;
+  }
+  buffer_.memory = Mapping::anonymous(room);
+  buffer_.region = keys_->ibv().register_memory(keys_->domain(), {buffer_.memory.data(), room},
+                                                IBV_ACCESS_LOCAL_WRITE);
+}
+
+Staged::~Staged() {
+  std::vector<StagingBuffer>& spares = keys_->spare_staging();
+  if (size_ <= max_spare && spares.size() < max_spares) {
+    spares.push_back(std::move(buffer_));
+  }
+}
+
+MkeyStatus Staged::transfer(const Wqe& wqe, TransformDirection direction, std::size_t length) {
+  SgCursor cursor(*keys_, wqe.buffers(), direction, length);
+  if (const MkeyStatus mkey_status = cursor.mkey_status(); mkey_status != MkeyStatus::none) {
+    return mkey_status;
+  }
+  const MutableBytes bytes(buffer_.memory.data(), length);
+  const bool moved =
+      direction == TransformDirection::to_wire ? cursor.read(bytes) : cursor.write(bytes);
+  has_signature_error_ = cursor.has_signature_error();
+  Counters::add(keys_->ibv().counters().copied_bytes, length);
+  return moved ? MkeyStatus::none : cursor.failure();
+}
+
+}  // namespace verbline::detail::verbs

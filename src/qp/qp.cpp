@@ -1,0 +1,328 @@
+#include "qp/qp.hpp"
+
+#include <utility>
+
+#include "qp/make_wqe.hpp"
+#include "util/errors.hpp"
+
+namespace verbline::detail {
+namespace {
+
+std::string_view explanation(Status status) noexcept {
+  switch (status) {
+    case Status::local_length_error:
+      return "the length of its buffers does not fit the message";
+    case Status::local_protection_error:
+      return "the key, the range or the rights of one of its buffers were refused";
+    case Status::local_access_error:
+      return "the key, the range or the rights of the peer's write were refused";
+    case Status::window_bind_error:
+      return "the window cannot be bound, or invalidated, in that way";
+    case Status::remote_invalid_request:
+      return "the peer's queue pair forbids it, its receive is too small, or the word is unaligned";
+    case Status::remote_access_error:
+      return "the peer refused the key, the range or the rights";
+    case Status::remote_operation_error:
+      return "the peer's receive has a bad buffer";
+    case Status::rnr_retries_exceeded:
+      return "the peer posted no receive in time";
+    case Status::local_operation_error:
+      return "the device could not carry the request out, as when one of its keys is wrong";
+    case Status::device_error:
+      return "the device has failed, or the peer's answer made no sense to it";
+    default:
+      return "the peer did not take it in time: it is in error, or not connected to this one";
+  }
+}
+
+template <class Request>
+void start_awaited(Request& request, const char* operation) {
+  if (!request.queue) {
+    request.fail(empty_handle(operation, "queue pair"));
+    return;
+  }
+  Qp& queue = *request.queue;
+  const WorkerGuard locked(queue.loop());
+  if (!queue.device().is_running()) {
+    request.fail(stopped_error(operation, Errc::closed));
+    return;
+  }
+  try {
+    queue.post(request);
+  } catch (const Error& error) {
+    request.fail(queue.describe(operation, error));
+  }
+}
+
+}  // namespace
+
+void AwaitedSend::start() { start_awaited(*this, "execute"); }
+
+void AwaitedReceive::start() { start_awaited(*this, "receive"); }
+
+void AwaitedRequest::stop(Errc why) {
+  const WorkerGuard locked(queue->loop());
+  if (!done()) {
+    queue->cancel(*this, why);
+  }
+}
+
+Qp::Qp(Device& device, std::uint32_t number, const QueuePairOptions& options,
+       Attachments attachments, Ref<RecvQueue> receives)
+    : device_(device),
+      number_(number),
+      options_(options),
+      send_completions_(std::move(attachments.send_completions)),
+      receive_completions_(std::move(attachments.receive_completions)),
+      shares_receives_(attachments.shared_receives),
+      receives_(std::move(receives)),
+      dc_(attachments.dc) {}
+
+Error Qp::describe(std::string_view operation, const Error& cause) const {
+  return in_context(fmt::format("{} on queue pair {:#x}", operation, number_), cause);
+}
+
+void Qp::check_unconnected() const {
+  if (state_ != QueuePairState::init) {
+    throw describe("connect",
+                   make_error(Errc::invalid_argument, "it is in the state {}; reset it first",
+                              to_string(shown_state())));
+  }
+}
+
+void Qp::check_can_send() const {
+  if (state_ == QueuePairState::init) [[unlikely]] {
+    throw make_error(Errc::invalid_argument, "it is in the state init; connect it first");
+  }
+}
+
+void Qp::check_own_receives() const {
+  if (shares_receives_) [[unlikely]] {
+    throw make_error(Errc::invalid_argument, "it takes its receives from a shared queue");
+  }
+}
+
+void Qp::post(std::span<const WorkRequest> requests) {
+  check_can_send();
+  if (!send_completions_) [[unlikely]] {
+    throw make_error(Errc::invalid_argument, "its options name no {}",
+                     dc_ ? "completions" : "send_completions");
+  }
+  WqeList posted;
+  for (const WorkRequest& request : requests) {
+    posted.add(make_wqe(*this, Internals::of(request)));
+  }
+  sends_.post(posted, requests.size());
+  state_ == QueuePairState::error ? flush() : advance();
+}
+
+void Qp::post(AwaitedSend& awaited) {
+  check_can_send();
+  sends_.add(Wqe::Owner(&tie_to_awaiter(make_wqe(*this, awaited.request), awaited)));
+  state_ == QueuePairState::error ? flush() : advance();
+}
+
+void Qp::post(std::span<const ReceiveWorkRequest> requests) {
+  check_own_receives();
+  if (!receive_completions_) [[unlikely]] {
+    throw make_error(Errc::invalid_argument, "its options name no receive_completions");
+  }
+  receives_->post(requests);
+  if (state_ == QueuePairState::error) [[unlikely]] {
+    flush();
+  }
+}
+
+void Qp::post(AwaitedReceive& awaited) {
+  check_own_receives();
+  receives_->post(awaited);
+  if (state_ == QueuePairState::error) [[unlikely]] {
+    flush();
+  } else if (has_lost_peer_) [[unlikely]] {
+    on_receive_without_peer();
+  }
+}
+
+void Qp::cancel(AwaitedRequest& awaited, Errc why) {
+  awaited.wqe->awaiter = nullptr;
+  awaited.fail(describe(to_string(awaited.wqe->shown), plain_error(why)));
+  enter_error("one of its requests was cancelled");
+}
+
+void Qp::note_drained() {
+  if (!std::exchange(drained_, true)) {
+    device_->report(AsyncEvent::Kind::send_queue_drained, number_);
+  }
+}
+
+void Qp::check_drained(const char* operation) {
+  refresh();
+  if (!drained_) {
+    throw describe(operation,
+                   make_error(Errc::invalid_argument, "it is in the state {}, not {}",
+                              to_string(state_), to_string(QueuePairState::send_queue_drained)));
+  }
+}
+
+std::size_t Qp::cancel_posted(std::uint64_t id) {
+  check_drained("cancel_posted");
+  std::size_t count = cancel_sent(id);
+  for (Wqe* wqe = sends_.next_to_send(); wqe != nullptr; wqe = sends_.after(*wqe)) {
+    if (wqe->is_posted_as(id)) {
+      wqe->cancel();
+      ++count;
+    }
+  }
+  return count;
+}
+
+void Qp::resume() {
+  check_drained("resume");
+  on_resumed();
+  must_drain_ = drained_ = false;
+  advance();
+}
+
+Error Qp::healthy_stream(std::uint16_t id) {
+  return make_error(Errc::invalid_argument, "stream {} is not in error", id);
+}
+
+void Qp::reset_stream(std::uint16_t id) { throw healthy_stream(id); }
+
+std::string Qp::failure_of(const Wqe& wqe, Status status, std::string_view why) const {
+  return fmt::format("a {} failed with {}", to_string(wqe.shown), explain(status, why));
+}
+
+void Qp::fail_oldest(Status status, std::string_view why) {
+  Wqe::Owner wqe = sends_.take_oldest();
+  std::string failure = failure_of(*wqe, status, why);
+  complete_send(std::move(wqe), status, why);
+  enter_error(std::move(failure));
+}
+
+void Qp::fail_receive(Wqe::Owner receive, Status status, std::string_view why) {
+  complete_receive(std::move(receive), {.status = status, .opcode = Opcode::receive}, false, why);
+  enter_error(fmt::format("a receive failed with {}", explain(status, why)));
+}
+
+void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
+  const bool moved =
+      status == Status::success && (!is_local(wqe->opcode) || wqe->opcode == Opcode::copy);
+  const Completion completion{.id = wqe->options.id,
+                              .status = status,
+                              .opcode = wqe->shown,
+                              .length = moved ? static_cast<std::uint32_t>(wqe->length) : 0,
+                              .queue_pair = number_};
+  if (wqe->is_awaited) {
+    sends_.slots_of_ended().release();
+    tell_awaiter(*wqe, completion, why);
+    return;
+  }
+  sends_.note_ended();
+  if (!dropping_ && (status != Status::success || wqe->options.signalled || options_.signal_all)) {
+    send_completions_->add(completion, false, sends_.slots_of_ended());
+  }
+}
+
+void Qp::complete_receive(Wqe::Owner receive, Completion completion, bool solicited,
+                          std::string_view why) {
+  completion.id = receive->options.id;
+  completion.queue_pair = number_;
+  if (receive->is_awaited) {
+    tell_awaiter(*receive, completion, why);
+  } else if (!dropping_) {
+    receive_completions_->add(completion, solicited, {});
+  }
+}
+
+void Qp::tell_awaiter(const Wqe& wqe, const Completion& completion, std::string_view why) {
+  if (wqe.awaiter == nullptr) {
+    return;
+  }
+  const Status status = completion.status;
+  if (status == Status::success) [[likely]] {
+    // By members, since wide loads would wait for the stores that have just filled it.
+    Completion& told = wqe.awaiter->completion;
+    told.id = wqe.options.id;
+    told.opcode = completion.opcode;
+    told.length = completion.length;
+    told.queue_pair = number_;
+    if (completion.immediate || completion.invalidated_key) {
+      told.immediate = completion.immediate;
+      told.invalidated_key = completion.invalidated_key;
+    }
+    loop().finish(*wqe.awaiter);
+    return;
+  }
+  loop().fail(*wqe.awaiter, describe(to_string(wqe.shown), Error(status, explain(status, why))));
+}
+
+std::string Qp::explain(Status status, std::string_view why) const {
+  if (why.empty() && status == Status::flushed) {
+    why = cause_;
+  } else if (why.empty()) {
+    why = status == Status::retries_exceeded && unreachable_ ? std::string_view(*unreachable_)
+                                                             : explanation(status);
+  }
+  return fmt::format("{}: {}", to_string(status), why);
+}
+
+void Qp::enter_error(std::string why) {
+  if (std::exchange(state_, QueuePairState::error) == QueuePairState::error) {
+    return;
+  }
+  cause_ = std::move(why);
+  must_drain_ = drained_ = false;
+  loop().log().write(LogLevel::info, "queue pair {:#x} is in error: {}", number_, cause_);
+  halt();
+  flush();
+  if (shares_receives_ && !dropping_) {
+    device_->report(AsyncEvent::Kind::last_receive_reached, number_);
+  }
+}
+
+void Qp::flush() {
+  while (Wqe::Owner wqe = sends_.take_oldest()) {
+    complete_send(std::move(wqe), Status::flushed);
+  }
+  while (Wqe::Owner receive = shares_receives_ ? nullptr : receives_->take()) {
+    complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
+                     false);
+  }
+}
+
+void Qp::drop_all(const char* why) noexcept {
+  dropping_ = true;
+  enter_error(why);
+  dropping_ = false;
+  for (Cq* queue : {send_completions_.get(), receive_completions_.get()}) {
+    if (queue != nullptr) {
+      queue->purge(number_);
+    }
+  }
+  sends_.free_slots();
+}
+
+void Qp::reset() {
+  drop_all("it was reset");
+  state_ = QueuePairState::init;
+  transport_.reset();
+  unreachable_.reset();
+  has_lost_peer_ = false;
+}
+
+void Qp::on_worker_stopped() noexcept {
+  enter_error("its worker was stopped or destroyed");
+  psn_ = random_psn();
+}
+
+void Qp::disown() noexcept {
+  const WorkerGuard locked(loop());
+  drop_all("it was destroyed");
+  on_destroyed();
+  device_->remove(number_);
+  // Requests that have yet to start may still hold it, and are flushed.
+  send_completions_ = receive_completions_ = Ref<Cq>();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,86 @@
+#include "qp/soft/key_table.hpp"
+
+#include "util/errors.hpp"
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::uint32_t last_index = 0xff'ffff;
+
+}  // namespace
+
+void KeyEntry::unbind() noexcept {
+  Hook<OfRegion>::unlink();
+  Hook<OfQueuePair>::unlink();
+  binder = nullptr;
+  right.reset();
+}
+
+void KeyTable::insert(KeyEntry& entry) {
+  if (entries_.size() == last_index - 1) {
+    throw system_error("making a key", ENOMEM);
+  }
+  const auto tag = random_value<std::uint8_t>();
+  // Neither zero nor all ones is ever a key.
+  do {
+    last_index_ = (last_index_ + 1) & last_index;
+  } while (last_index_ == 0 || last_index_ == last_index ||
+           !entries_.try_emplace(last_index_, &entry).second);
+  entry.key = (last_index_ << tag_bits) | tag;
+}
+
+void KeyTable::erase(KeyEntry& entry) noexcept {
+  entry.windows.for_each([](KeyEntry& window) { window.unbind(); });
+  entry.unbind();
+  recent_for(entry.key) = nullptr;
+  entries_.erase(entry.key >> tag_bits);
+}
+
+KeyEntry* KeyTable::find_by_index(std::uint32_t key) const noexcept {
+  const auto found = entries_.find(key >> tag_bits);
+  return found != entries_.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<MkeyState> KeyTable::find_mkey(std::uint32_t domain,
+                                               std::uint32_t key) const noexcept {
+  const KeyEntry* entry = find(key);
+  return entry != nullptr && entry->domain == domain ? entry->mkey : nullptr;
+}
+
+bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key,
+                    LocalBuffer range, MemoryAccess access) noexcept {
+  KeyEntry* window = find_by_index(key);
+  if (window == nullptr || !window->is_window || window->domain != domain || window->is_bound()) {
+    return false;
+  }
+  const bool changes =
+      allows(access, MemoryAccess::remote_write) || allows(access, MemoryAccess::remote_atomic);
+  const PinnedSpan part =
+      local(domain, {range.key, range.address, range.length},
+            MemoryAccess::bind_window | (changes ? MemoryAccess::local_write : MemoryAccess::none));
+  if (!part) {
+    return false;
+  }
+  KeyEntry& region = *find(range.key);
+  window->key = key;
+  window->access = access;
+  window->bytes = part.bytes;
+  window->inspection = {};
+  window->address = allows(access, MemoryAccess::zero_based) ? 0 : range.address;
+  window->right = region.right;
+  window->binder = &windows;
+  windows.push_back(*window);
+  region.windows.push_back(*window);
+  return true;
+}
+
+bool KeyTable::invalidate(const BoundWindows& windows, std::uint32_t key) noexcept {
+  KeyEntry* window = find(key);
+  if (window == nullptr || window->binder != &windows) {
+    return false;
+  }
+  window->unbind();
+  return true;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,85 @@
+#include "qp/soft/requester_state.hpp"
+
+#include <utility>
+
+namespace verbline::detail {
+namespace {
+
+constexpr std::uint8_t retry_for_ever = 7;
+
+}  // namespace
+
+std::string unreachable_because(const Error& cause) {
+  return fmt::format("the peer cannot be reached: {}", cause.what());
+}
+
+RequesterState::RequesterState(SoftQp& owner, WqeList& wqe_list) noexcept
+    : owner_(&owner), wqe_list_(&wqe_list), retry_timer_(owner.loop(), *this) {}
+
+std::stop_token RequesterState::begin_call() {
+  calling_ = std::stop_source();
+  return calling_.get_token();
+}
+
+void RequesterState::attach_requester(EstablishedLink established_link) {
+  try {
+    requester_ = make_ref<Requester>(owner_->loop(), established_link, *this);
+  } catch (const Error& error) {
+    lose_requester(error);
+    return;
+  }
+  stop_waiting();
+  on_attached();
+}
+
+void RequesterState::send_wqes() {
+  requester_ ? requester_->want_to_send() : wait_for_peer(Status::retries_exceeded);
+}
+
+void RequesterState::halt_requester() noexcept {
+  stop_waiting();
+  if (requester_) {
+    requester_->halt();
+  }
+}
+
+void RequesterState::drop_requester() noexcept {
+  calling_.request_stop();
+  if (requester_) {
+    requester_->drop();
+    owner_->loop().release_later(Ref<Counted>(std::move(requester_)));
+  }
+}
+
+void RequesterState::confirm_oldest() {
+  reset_retry_time();
+  owner_->complete_send(wqe_list_->take_oldest(), Status::success);
+}
+
+void RequesterState::wait_for_peer(Status status) {
+  stop_waiting();
+  const QueuePairOptions& options = owner_->options();
+  const bool lacks_receive = status == Status::rnr_retries_exceeded;
+  if (std::exchange(waiting_with_, status) != status) {
+    retry_time_left_ =
+        lacks_receive ? options.rnr_retries * options.rnr_delay : options.retry_timeout;
+  }
+  if (lacks_receive && options.rnr_retries == retry_for_ever) {
+    return;
+  }
+  if (retry_time_left_.count() <= 0) {
+    give_up({.status = status});
+  } else {
+    waiting_since_ = Clock::now();
+    retry_timer_.start(retry_time_left_);
+  }
+}
+
+void RequesterState::stop_waiting() noexcept {
+  if (waiting_since_) {
+    retry_time_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
+    retry_timer_.stop();
+  }
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "qp/wqe.hpp"
+#include "util/units.hpp"
+
+namespace verbline::detail {
+
+/// Decides whether a requester may send a message, or must first ask for credits.
+///
+/// A message without a credit saves a round trip, but crosses the link again if it finds no
+/// receive, as do the requests behind it. So such messages are limited to a window of bytes. The
+/// window grows by a sixteenth of what is confirmed, and loses what is turned away, which bounds
+/// the waste.
+class SendWindow {
+ public:
+  [[nodiscard]] bool allows(const Wqe& wqe) const noexcept {
+    return room_ >= cost_of(wqe) || credits_ != 0 || !takes_receive(wqe.opcode);
+  }
+
+  void on_sent(const Wqe& wqe) noexcept {
+    room_ -= cost_of(wqe);
+    if (credits_ != 0 && takes_receive(wqe.opcode)) {
+      --credits_;
+    }
+  }
+
+  void on_confirmed(const Wqe& wqe) noexcept {
+    const std::int64_t cost = cost_of(wqe);
+    room_ = std::min(room_ + cost + (cost >> 4U), max_room);
+  }
+
+  /// None of the requests that are out will be confirmed.
+  void on_rnr_nak(bool lacks_receive) noexcept {
+    credits_ = 0;
+    room_ = std::max(room_, lacks_receive ? -max_room : first_room);
+  }
+
+  void set_credits(std::uint64_t count) noexcept { credits_ = count; }
+
+ private:
+  static constexpr std::int64_t first_room = 512;
+  static constexpr std::int64_t max_room = 64 * mib;
+  static constexpr std::int64_t request_overhead = 64;
+
+  static std::int64_t cost_of(const Wqe& wqe) noexcept {
+    return request_overhead +
+           (carries_data(wqe.opcode) ? static_cast<std::int64_t>(wqe.length) : 0);
+  }
+
+  std::int64_t room_ = first_room;
+  std::uint64_t credits_ = 0;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,167 @@
+#include "qp/soft/soft_device.hpp"
+
+#include <memory>
+#include <utility>
+
+#include "qp/soft/soft_initiator.hpp"
+#include "qp/soft/soft_rc_qp.hpp"
+#include "qp/soft/soft_target.hpp"
+
+namespace verbline::detail {
+namespace {
+
+class SoftRegion final : public KeyedRegion {
+ public:
+  SoftRegion(SoftDevice& device, std::uint32_t domain, MutableBytes memory, MemoryAccess access,
+             std::shared_ptr<AccessRight> right)
+      : device_(device) {
+    entry_.domain = domain;
+    entry_.access = access;
+    entry_.bytes = bytes = memory;
+    entry_.address = address_of(memory.data());
+    entry_.right = std::move(right);
+    device.keys().insert(entry_);
+    local_key = remote_key = entry_.key;
+  }
+
+  [[nodiscard]] Loop& loop() const noexcept override { return device_->loop(); }
+  bool has_windows() override { return !entry_.windows.empty(); }
+
+  void disown() noexcept override {
+    const WorkerGuard inside(loop());
+    if (entry_.right != nullptr) {
+      entry_.right->revoke();
+    }
+    device_->keys().erase(entry_);
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  KeyEntry entry_;
+};
+
+class SoftWindow final : public KeyedWindow {
+ public:
+  SoftWindow(SoftDevice& device, std::uint32_t domain) : device_(device) {
+    entry_.domain = domain;
+    entry_.is_window = true;
+    device.keys().insert(entry_);
+  }
+
+  [[nodiscard]] Loop& loop() const noexcept override { return device_->loop(); }
+  std::uint32_t key() override { return entry_.key; }
+  bool is_bound() override { return entry_.is_bound(); }
+
+  void disown() noexcept override {
+    const WorkerGuard inside(loop());
+    device_->keys().erase(entry_);
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  KeyEntry entry_;
+};
+
+class SoftMkey final : public KeyedMkey {
+ public:
+  SoftMkey(SoftDevice& device, std::uint32_t domain, const MkeyOptions& options)
+      : device_(device), keys_(device.keys(), domain) {
+    entry_.domain = domain;
+    entry_.mkey = state = std::make_shared<MkeyState>(keys_, options);
+    device.keys().insert(entry_);
+    key = entry_.key;
+  }
+
+  [[nodiscard]] Device& device() const noexcept override { return *device_; }
+
+  void disown() noexcept override {
+    const WorkerGuard inside(device_->loop());
+    state->destroy();
+    device_->keys().erase(entry_);
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  SoftKeys keys_;
+  KeyEntry entry_;
+};
+
+class SoftDomain final : public Domain {
+ public:
+  explicit SoftDomain(SoftDevice& device) noexcept
+      : device_(device), number_(device.new_number()) {}
+
+  [[nodiscard]] Device& device() const noexcept override { return *device_; }
+
+  Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
+                               std::shared_ptr<AccessRight> right) override {
+    return Ref<KeyedRegion>(
+        make_ref<SoftRegion>(*device_, number_, bytes, access, std::move(right)));
+  }
+  Ref<KeyedWindow> make_window() override {
+    return Ref<KeyedWindow>(make_ref<SoftWindow>(*device_, number_));
+  }
+  Ref<KeyedMkey> make_mkey(const MkeyOptions& options) override {
+    return Ref<KeyedMkey>(make_ref<SoftMkey>(*device_, number_, options));
+  }
+  Ref<RecvQueue> make_shared_receives(std::size_t capacity) override {
+    return Ref<RecvQueue>(make_ref<SoftRecvQueue>(*device_, SoftKeys(device_->keys(), number_),
+                                                  capacity, max_sge, true));
+  }
+  Ref<Qp> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
+    if (!attachments.dc) {
+      return Ref<Qp>(make_ref<SoftRcQp>(*device_, number_, options, attachments));
+    }
+    if (attachments.dc->key) {
+      return Ref<Qp>(make_ref<SoftTarget>(*device_, number_, options, attachments));
+    }
+    return Ref<Qp>(make_ref<SoftInitiator>(*device_, number_, options, attachments));
+  }
+
+ private:
+  Ref<SoftDevice> device_;
+  std::uint32_t number_;
+};
+
+}  // namespace
+
+Ref<Domain> SoftDevice::make_domain() { return Ref<Domain>(make_ref<SoftDomain>(*this)); }
+
+Ref<Cq> SoftDevice::make_completions(std::size_t capacity) { return make_ref<Cq>(*this, capacity); }
+
+void SoftDevice::stop() noexcept {
+  Device::stop();
+  const std::lock_guard lock(passes_mutex_);
+  passes_.clear();
+}
+
+void SoftDevice::remove(std::uint32_t number) noexcept {
+  Device::remove(number);
+  const std::lock_guard lock(passes_mutex_);
+  passes_.erase(number);
+}
+
+std::uint32_t SoftDevice::free_queue_number() {
+  // Verbs keeps 0 and 1 for management, and the last number for multicast.
+  constexpr std::uint32_t first = 2;
+  if (queue_count() == mask_of_24_bits - first) {
+    throw system_error("creating a queue pair", ENOMEM);
+  }
+  do {
+    last_queue_ = (last_queue_ + 1) & mask_of_24_bits;
+  } while (last_queue_ < first || last_queue_ == mask_of_24_bits || find(last_queue_) != nullptr);
+  return last_queue_;
+}
+
+void SoftDevice::set_pass(std::uint32_t number, const QueuePass& pass) {
+  const std::lock_guard lock(passes_mutex_);
+  passes_[number] = pass;
+}
+
+std::optional<QueuePass> SoftDevice::pass_for(std::uint64_t number) const {
+  const std::lock_guard lock(passes_mutex_);
+  const auto found = passes_.find(number);
+  return found != passes_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,96 @@
+#include "qp/soft/soft_qp.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "qp/local_wqe.hpp"
+
+namespace verbline::detail {
+
+SoftQp::SoftQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+               const Attachments& attachments)
+    : Qp(device, device.free_queue_number(), options, attachments,
+         attachments.shared_receives ? attachments.shared_receives
+                                     : Ref<RecvQueue>(make_ref<SoftRecvQueue>(
+                                           device, SoftKeys(device.keys(), domain),
+                                           options.receive_capacity, options.max_buffers, false))),
+      keys_(device.keys(), domain) {}
+
+const Secret& SoftQp::open(bool raw) {
+  if (raw) {
+    pass_.raw_psn = psn();
+  }
+  soft_device().set_pass(number(), pass_);
+  return pass_.secret;
+}
+
+WcStatus SoftQp::run_local(const Wqe& wqe) {
+  KeyTable& table = keys_.table();
+  bool done = false;
+  if (wqe.opcode == Opcode::bind_window) {
+    done = wqe.length != 0 &&
+           table.bind(keys_.domain(), windows_, wqe.remote.key, wqe.buffers().front(), wqe.access);
+  } else if (wqe.opcode == Opcode::local_invalidate && change_of(wqe) == nullptr) {
+    done = table.invalidate(windows_, wqe.remote.key);
+  } else {
+    return run_offload(*this, wqe);
+  }
+  return {.status = done ? Status::success : Status::window_bind_error};
+}
+
+bool SoftQp::invalidate_for_peer(std::uint32_t key) noexcept {
+  const std::shared_ptr<MkeyState> mkey = keys_.find_mkey(key);
+  if (mkey == nullptr) {
+    return keys_.table().invalidate(windows_, key);
+  }
+  if (mkey->options().remote_invalidate) {
+    mkey->invalidate();
+  }
+  return mkey->options().remote_invalidate;
+}
+
+void SoftQp::on_refused(Status status, Wqe::Owner receive, Status receive_status,
+                        std::string_view why) {
+  if (receive != nullptr) {
+    fail_receive(std::move(receive), receive_status, why);
+  } else {
+    enter_error(fmt::format("it refused the peer's request with {}{}{}", to_string(status),
+                            why.empty() ? "" : ": ", why));
+  }
+}
+
+void SoftQp::flush_receive_of(Responder& responder) {
+  if (Wqe::Owner receive = responder.abandon()) {
+    complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
+                     false);
+  }
+}
+
+void SoftQp::drop_responder(Responder& responder) noexcept {
+  responder.drop();
+  if (Wqe::Owner receive = responder.abandon()) {
+    receives().put_back(std::move(receive));
+  }
+  const auto place = std::ranges::find(responders_, &responder, &Ref<Responder>::get);
+  loop().release_later(Ref<Counted>(std::move(*place)));
+  responders_.erase(place);
+}
+
+void SoftQp::drop_responders() noexcept {
+  while (!responders_.empty()) {
+    drop_responder(*responders_.back());
+  }
+}
+
+void SoftQp::on_worker_stopped() noexcept {
+  Qp::on_worker_stopped();
+  drop_responders();
+  pass_ = {.secret = random_value<Secret>(), .raw_psn = std::nullopt};
+}
+
+void SoftQp::on_destroyed() noexcept {
+  drop_responders();
+  windows_.for_each([](KeyEntry& window) { window.unbind(); });
+}
+
+}  // namespace verbline::detail

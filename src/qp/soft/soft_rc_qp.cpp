@@ -1,0 +1,159 @@
+#include "qp/soft/soft_rc_qp.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace verbline::detail {
+namespace {
+
+/// Callers that are not the peer, or not yet, each hold a link. The oldest makes way.
+constexpr std::size_t max_responders = 8;
+
+}  // namespace
+
+SoftRcQp::SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+                   const Attachments& attachments)
+    : SoftQp(device, domain, options, attachments), RequesterState(*this, sends()) {
+  device.add(*this);
+}
+
+std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_psn) {
+  check_unconnected();
+  state_ = QueuePairState::ready_to_send;
+  peer_ = engine::identity(peer_number, peer_psn);
+  for (const Ref<Responder>& responder : responders_) {
+    responder->discard_queued_requests();
+    responder->resume();
+  }
+  reset_retry_time();
+  return begin_call();
+}
+
+void SoftRcQp::on_attached() {
+  transport_ = requester()->traits().transport;
+  if (state_ == QueuePairState::error) {
+    halt_requester();
+  }
+  advance();
+}
+
+void SoftRcQp::lose_requester(const Error& cause) {
+  unreachable_ = unreachable_because(cause);
+  if (requester() != nullptr) {
+    note_disconnected();
+  }
+  drop_requester();
+  if (sends().oldest_out() != nullptr) {
+    fail_oldest(Status::retries_exceeded);
+  }
+  has_lost_peer_ = true;
+  go_on();
+}
+
+void SoftRcQp::go_on() {
+  advance();
+  if (has_lost_peer_) [[unlikely]] {
+    on_receive_without_peer();
+  }
+}
+
+bool SoftRcQp::may_receive() const noexcept {
+  if (has_admitted_) {
+    return admitted_ != nullptr;
+  }
+  return std::ranges::any_of(
+      responders_, [this](const Ref<Responder>& each) { return each->caller() == peer_; });
+}
+
+void SoftRcQp::on_receive_without_peer() {
+  // The two links end in any order, and each delivers all that it holds first. So the peer's link
+  // may still hold messages, and this side's link may still hold answers.
+  const bool awaits_answers = requester() != nullptr && !sends().empty();
+  if (receives().has_awaited() && !may_receive() && !awaits_answers) {
+    enter_error(unreachable_.value_or("the peer's queue pair is gone, or was reset"));
+  }
+}
+
+void SoftRcQp::attach_responder(EstablishedLink established_link) {
+  if (responders_.size() == max_responders) {
+    const bool spare_first = responders_.front().get() == admitted_;
+    drop_responder(*responders_[spare_first ? 1 : 0]);
+  }
+  responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
+}
+
+bool SoftRcQp::admit(Responder& responder) noexcept {
+  if (!would_admit(responder)) [[unlikely]] {
+    return false;
+  }
+  has_admitted_ = true;
+  admitted_ = &responder;
+  return true;
+}
+
+void SoftRcQp::lose_responder(Responder& responder) {
+  if (admitted_ == &responder) {
+    admitted_ = nullptr;
+    has_lost_peer_ = true;
+    note_disconnected();
+  }
+  drop_responder(responder);
+  if (has_lost_peer_) {
+    on_receive_without_peer();
+  }
+}
+
+void SoftRcQp::note_disconnected() {
+  if (!std::exchange(disconnected_, true)) {
+    device().report(AsyncEvent::Kind::disconnected, number());
+  }
+}
+
+void SoftRcQp::advance() {
+  while (state_ == QueuePairState::ready_to_send) {
+    const Wqe* next = sends().next_to_send();
+    const bool is_first = sends().oldest_out() == nullptr;
+    if (next == nullptr || (is_first && stops_before(*next))) {
+      return;
+    }
+    if (is_local(next->opcode) && is_first) {
+      const WcStatus ending = run_local(*next);
+      ending.status == Status::success ? confirm_oldest() : give_up(ending);
+    } else if (unreachable_) {
+      fail_oldest(Status::retries_exceeded);
+    } else {
+      send_wqes();
+      return;
+    }
+  }
+}
+
+void SoftRcQp::halt() {
+  halt_requester();
+  if (admitted_ != nullptr) {
+    flush_receive_of(*admitted_);
+  }
+}
+
+void SoftRcQp::drop_all(const char* why) noexcept {
+  // First, so that a shared queue gets back a receive that was being filled. A caller that has not
+  // been served may be a peer that was reset first, so it stays.
+  if (admitted_ != nullptr) {
+    drop_responder(*std::exchange(admitted_, nullptr));
+  }
+  Qp::drop_all(why);
+  drop_requester();
+}
+
+void SoftRcQp::reset() {
+  Qp::reset();
+  has_admitted_ = disconnected_ = false;
+}
+
+void SoftRcQp::on_worker_stopped() noexcept {
+  SoftQp::on_worker_stopped();
+  admitted_ = nullptr;
+  drop_requester();
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+
+#include "qp/soft/requester_state.hpp"
+#include "qp/soft/soft_qp.hpp"
+
+namespace verbline::detail {
+
+/// A reliable connected queue pair whose requests go over links, as frames.
+class SoftRcQp final : public SoftQp, public RequesterState {
+ public:
+  SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+           const Attachments& attachments);
+
+  /// Takes it to `ready_to_send`. Until the token is stopped, it expects the end of a call.
+  std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn);
+
+  void reset() override;
+  void on_worker_stopped() noexcept override;
+
+ private:
+  void lose_requester(const Error& cause) override;
+  [[nodiscard]] std::uint64_t greeting() const noexcept override {
+    return engine::identity(number(), psn());
+  }
+  void on_attached() override;
+  void go_on() override;
+  void give_up(const WcStatus& ending) override { fail_oldest(ending.status, ending.why); }
+
+  void attach_responder(EstablishedLink established_link) override;
+  void lose_responder(Responder& responder) override;
+
+  /// Between two resets, only one responder's requests are carried out.
+  bool admit(Responder& responder) noexcept override;
+  [[nodiscard]] bool would_admit(const Responder& responder) const noexcept override {
+    return state_ == QueuePairState::ready_to_send &&
+           (has_admitted_ ? admitted_ == &responder : responder.caller() == peer_);
+  }
+
+  /// Carries out the local requests that have come to the front, and has the next ones sent.
+  void advance() override;
+  void halt() override;
+  void drop_all(const char* why) noexcept override;
+  void note_disconnected();
+
+  /// Goes into error if a task awaits a receive that no message can complete any more.
+  void on_receive_without_peer() override;
+  [[nodiscard]] bool may_receive() const noexcept;
+
+  std::uint64_t peer_ = 0;
+  Responder* admitted_ = nullptr;
+  bool has_admitted_ = false;
+  bool disconnected_ = false;
+};
+
+}  // namespace verbline::detail

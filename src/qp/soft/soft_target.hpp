@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "qp/soft/soft_qp.hpp"
+
+namespace verbline::detail {
+
+/// A DC target in software. Each link is an initiator's, and fails alone.
+class SoftTarget final : public SoftQp {
+ public:
+  SoftTarget(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
+             const Attachments& attachments)
+      : SoftQp(device, domain, options, attachments) {
+    state_ = QueuePairState::ready_to_send;
+    device.add(*this);
+  }
+
+ private:
+  void attach_responder(EstablishedLink established_link) override {
+    if (responders_.size() < dc()->max_connections) {
+      responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
+    } else {
+      loop().log().write(LogLevel::info, "DC target {:#x} has max_connections, and turns {} away",
+                         number(), established_link.place);
+    }
+  }
+
+  [[nodiscard]] bool would_admit(const Responder& /*responder*/) const noexcept override {
+    return state_ == QueuePairState::ready_to_send;
+  }
+
+  void on_refused(Status /*status*/, Wqe::Owner receive, Status receive_status,
+                  std::string_view /*why*/) override {
+    if (receive != nullptr) {
+      complete_receive(std::move(receive), {.status = receive_status, .opcode = Opcode::receive},
+                       false);
+    }
+  }
+
+  void advance() override {}
+
+  void halt() override {
+    for (const Ref<Responder>& responder : responders_) {
+      flush_receive_of(*responder);
+    }
+  }
+
+  void drop_all(const char* why) noexcept override {
+    // First, so that the shared queue gets back the receives that were being filled.
+    on_destroyed();
+    Qp::drop_all(why);
+  }
+};
+
+}  // namespace verbline::detail

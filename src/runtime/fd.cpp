@@ -1,0 +1,59 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <verbline/fd.hpp>
+
+#include "runtime/fd_wait.hpp"
+#include "util/errors.hpp"
+
+namespace verbline {
+namespace {
+
+/// Gives the loop of the task that awaits it.
+struct OwnLoop final : detail::Operation {
+  using Value = detail::Loop*;
+
+  void start() noexcept {
+    loop = static_cast<detail::Loop*>(&scheduler());
+    finish_at_once();
+  }
+  void stop(Errc /*why*/) override {}
+  [[nodiscard]] detail::Loop* take() const noexcept { return loop; }
+
+  detail::Loop* loop = nullptr;
+};
+
+/// Not `Fd::open`, whose placeholder would be duplicated in place of a closed standard fd.
+detail::Fd duplicate(int fd) noexcept {
+  const detail::NoFork no_fork(detail::NoFork::During::resource_change);
+  return detail::Fd(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
+Task<> until(const char* operation, int fd, std::uint32_t events) {
+  detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
+  // Closing a duplicate would drop the program's locks on the file.
+  if (struct stat facts{}; ::fstat(fd, &facts) == 0 && S_ISREG(facts.st_mode)) {
+    co_return;
+  }
+  // An epoll set takes each descriptor once, and its duplicates as others.
+  const detail::Fd copy = duplicate(fd);
+  if (!copy) {
+    throw detail::system_error(fmt::format("{} of the file descriptor {}", operation, fd));
+  }
+  try {
+    co_await Awaitable<detail::FdWait>(std::in_place, *loop, copy.get(), events, operation);
+  } catch (const Error& error) {
+    // That is how epoll refuses what is always ready.
+    if (error.code() != std::errc::operation_not_permitted) {
+      throw;
+    }
+  }
+}
+
+}  // namespace
+
+Task<> until_readable(int fd) { return until("until_readable", fd, EPOLLIN); }
+
+Task<> until_writable(int fd) { return until("until_writable", fd, EPOLLOUT); }
+
+}  // namespace verbline

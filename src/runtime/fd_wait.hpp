@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <verbline/task.hpp>
+
+#include "runtime/loop.hpp"
+
+namespace verbline::detail {
+
+/// Waits for epoll events on a file descriptor that nothing else in the loop is watching.
+class FdWait final : public Operation, Watch, Timer {
+ public:
+  using Value = void;
+
+  /// `name` is the operation as its errors call it.
+  FdWait(Loop& loop, int fd, std::uint32_t events,
+         const char* name = "waiting for the other side") noexcept
+      : loop_(&loop), fd_(fd), events_(events), name_(name) {}
+
+  void start() {
+    watch(loop_->events(), fd_, events_);
+    // It expires only when the loop shuts down.
+    loop_->start_timer(*this, Clock::time_point::max());
+  }
+  void take() const noexcept {}
+
+ private:
+  void disarm() noexcept {
+    unwatch();
+    loop_->stop_timer(*this);
+  }
+  bool on_event(std::uint32_t /*events*/) override {
+    disarm();
+    finish();
+    return true;
+  }
+  void stop(Errc why) override {
+    disarm();
+    fail(stopped_error(name_, why));
+  }
+  void expire(Errc why) override { stop(why); }
+
+  Loop* loop_;
+  int fd_;
+  std::uint32_t events_;
+  const char* name_;
+};
+
+inline Awaitable<FdWait> until_readable(Loop& loop, int fd) {
+  return Awaitable<FdWait>(std::in_place, loop, fd, EPOLLIN);
+}
+
+inline Awaitable<FdWait> until_writable(Loop& loop, int fd) {
+  return Awaitable<FdWait>(std::in_place, loop, fd, EPOLLOUT);
+}
+
+}  // namespace verbline::detail

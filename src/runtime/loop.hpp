@@ -1,0 +1,279 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+#include <verbline/detail/operation.hpp>
+#include <verbline/detail/scheduler.hpp>
+
+#include "runtime/alarm.hpp"
+#include "runtime/condition.hpp"
+#include "runtime/event_set.hpp"
+#include "runtime/mailbox.hpp"
+#include "runtime/poller.hpp"
+#include "runtime/timer_heap.hpp"
+#include "runtime/worker_lock.hpp"
+#include "util/log.hpp"
+#include "util/units.hpp"
+
+namespace verbline::detail {
+
+/// A worker's event loop. Each turn polls the active pollers, runs the tasks that are ready, and
+/// flushes what those have written. File descriptors and timers need a system call and the clock,
+/// so they are looked at only now and then: after a sleep, after a number of turns that shrinks
+/// while they bring news, and at each tick of the kernel's coarse clock.
+///
+/// Tasks, their timers and the ready queue belong to the worker's thread. Pollers belong to whoever
+/// holds the worker lock. What they end under the progress thread is kept, and ended when the
+/// worker next enters.
+class Loop final : public Scheduler, public WorkerLock {
+ public:
+  explicit Loop(Logger logger) : logger_(std::move(logger)) {}
+
+  // For the worker's thread
+
+  /// Returns how much work it did.
+  std::size_t turn() { return turn(1, is_stale()); }
+
+  /// A turn that polls for a moment longer if there is nothing to do. `after_idle_turn` says that
+  /// no time can have passed unnoticed, which spares a look at the clock.
+  std::size_t spin(bool after_idle_turn) {
+    return turn(polls_a_spin, !after_idle_turn && is_stale());
+  }
+
+  /// A turn that runs no task. It does nothing to an armed loop, which stays ready to sleep.
+  void serve();
+
+  /// Writes out what has been gathered, unless a task is running: the end of its turn will.
+  void flush_outside_tasks();
+
+  /// Whether the last look at descriptors and timers is more than a tick ago.
+  [[nodiscard]] bool is_stale() const noexcept { return coarse_now() != last_tick_; }
+
+  [[nodiscard]] bool has_ready_tasks() const noexcept { return !ready_.empty(); }
+
+  /// Parks every poller, and returns true if there is no work. From then on, any work makes
+  /// `events().fd()` readable.
+  bool arm();
+
+  /// Arms and blocks, as `Worker::wait`.
+  bool wait(std::optional<std::chrono::nanoseconds> limit);
+
+  /// Blocks until there may be work.
+  void sleep();
+
+  /// Fails every timer, and runs the tasks until they have had the chance to unwind.
+  void shut_down();
+
+  /// Throws if a task of this loop is running, naming `function` as the culprit.
+  void forbid_reentry(const char* function) const;
+
+  void start_timer(Timer& timer, Clock::time_point deadline) override;
+  void stop_timer(Timer& timer) noexcept override { timers_.remove(timer); }
+  void report_unobserved(const char* what) noexcept override;
+  [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
+
+  /// What wakes the progress thread, or null.
+  void set_progress_mailbox(const Mailbox* bell) noexcept { progress_mailbox_ = bell; }
+
+  // For whoever holds the worker lock
+
+  /// Changes every few milliseconds.
+  [[nodiscard]] long tick() const noexcept { return last_tick_; }
+
+  /// Changes at least as often as `tick`, and also while the progress thread stands in.
+  [[nodiscard]] std::uint64_t event_polls() const noexcept { return event_polls_; }
+
+  /// Returns whether an operation may copy `bytes` as it starts. If not, this turn has copied
+  /// enough and the copy is left to a poller, so that many operations together hold nothing up.
+  bool spend_copy_budget(std::size_t bytes) noexcept {
+    copied_ += bytes;
+    return copied_ <= copy_budget;
+  }
+
+  void activate(Poller& poller) noexcept {
+    if (!poller.is_active()) [[unlikely]] {
+      poller.last_busy_turn_ = turns();
+      active_.push_back(poller);
+      note_service();
+    }
+  }
+
+  void request_flush(Poller& poller) noexcept {
+    if (!poller.Hook<Flushing>::linked()) {
+      flushing_.push_back(poller);
+      note_service();
+    }
+  }
+
+  /// Takes a poller out of the loop.
+  static void retire(Poller& poller) noexcept {
+    poller.Hook<Active>::unlink();
+    poller.Hook<Flushing>::unlink();
+  }
+
+  /// Drops `share` when no caller can be using its object.
+  void release_later(Ref<Counted> share) { retired_.push_back(std::move(share)); }
+
+  /// How pollers end the operations that they serve. So an operation's `stop` may find it done,
+  /// once it has entered.
+  void finish(Operation& operation) noexcept {
+    if (held_by_progress_thread()) [[unlikely]] {
+      finish_later(operation);
+    } else {
+      operation.finish();
+    }
+  }
+  void fail(Operation& operation, Error error);
+
+  /// A task that looks under the worker lock and then waits must not enter in between.
+  void notify(Condition& condition) noexcept;
+
+  void start_service_timer(Timer& timer, Clock::time_point deadline);
+  void stop_service_timer(Timer& timer) noexcept { service_timers_.remove(timer); }
+
+  // For the progress thread
+
+  [[nodiscard]] std::uint64_t turns() const noexcept {
+    return turns_.load(std::memory_order_relaxed);
+  }
+
+  /// If the worker is asleep inside the library, this has it ring the progress thread when it
+  /// wakes.
+  bool ring_on_waking() noexcept;
+
+  /// These three need the worker lock. The first tells whether the worker has armed since its last
+  /// turn.
+  [[nodiscard]] bool is_awaited() const noexcept { return awaited_; }
+  std::size_t serve_for_worker();
+  bool park_for_worker(Clock::time_point& timer_due);
+
+  // For any thread
+
+  /// Has `callback` run soon by whoever holds the worker lock.
+  void post_locked(std::function<void()> callback);
+  [[nodiscard]] bool has_callbacks() const noexcept { return has_callbacks_; }
+  std::vector<std::function<void()>> take_callbacks() noexcept;
+
+  void submit(RemoteCall& call) noexcept override { mailbox_.submit(call); }
+  void withdraw(RemoteCall& call) noexcept override { mailbox_.withdraw(call); }
+
+  EventSet& events() noexcept { return events_; }
+  Mailbox& mailbox() noexcept { return mailbox_; }
+  [[nodiscard]] const Logger& log() const noexcept { return logger_; }
+
+ private:
+  enum class SleepState : std::uint8_t { awake, asleep, both_asleep };
+
+  /// Marks a sleep under the worker lock, during which the progress thread need not look.
+  class SleepScope : NonMovable {
+   public:
+    explicit SleepScope(Loop& loop) noexcept;
+    ~SleepScope();
+
+   private:
+    Loop* loop_;
+  };
+
+  struct End {
+    Operation* operation = nullptr;
+    std::optional<Error> error;
+  };
+
+  static long coarse_now() noexcept;
+
+  void note_service() noexcept {
+    if (!held_by_progress_thread()) {
+      note_work();
+    }
+  }
+  void interrupt_sleep() noexcept override;
+  std::size_t poll_events(bool block);
+  std::size_t expire(TimerHeap& timers) const;
+  std::size_t turn(std::uint32_t spin_budget, bool stale);
+  std::size_t begin_turn(std::uint32_t spin_budget, bool stale);
+  std::size_t end_turn();
+  std::size_t poll_all(std::uint32_t spin_budget);
+  std::size_t poll_one(Poller& poller, std::uint32_t& cost) const;
+  std::size_t poll_many(std::uint32_t spin_budget);
+  void poll_first_next_time(const Poller& poller) noexcept;
+  std::size_t run_ready();
+  std::size_t flush_all();
+  void park_idle();
+  bool park_all();
+  bool park(List<Poller, Active>& pollers);
+  bool prepare_to_sleep();
+
+  void finish_later(Operation& operation) noexcept;
+  std::size_t run_callbacks() noexcept;
+  void wake_progress_thread() const noexcept;
+  void on_taken_back() noexcept override;
+
+  static constexpr std::size_t copy_budget = 4 * mib;
+  static constexpr std::uint32_t polls_a_spin = 32;
+  static constexpr std::uint32_t min_interval = 16;
+  static constexpr std::uint32_t max_interval = 4096;
+
+  List<Poller, Active> active_;
+  List<Poller, Flushing> flushing_;
+  std::vector<Ref<Counted>> retired_;
+  std::atomic<std::uint64_t> turns_ = 0;
+  /// The cost of the polls since the last look around, and the cost at which the next is due.
+  std::uint32_t effort_ = 0;
+  std::uint32_t interval_ = min_interval;
+  long last_tick_ = 0;
+  std::uint64_t event_polls_ = 0;
+  /// What operations have asked to copy as they started, since the tasks last began to run.
+  std::size_t copied_ = 0;
+  bool shut_down_ = false;
+  bool awaited_ = false;
+  /// Since the worker last looked around.
+  bool progress_thread_has_worked_ = false;
+
+  Logger logger_;
+  EventSet events_;
+  Mailbox mailbox_{events_};
+  Alarm alarm_{events_};
+  TimerHeap timers_;
+  TimerHeap service_timers_;
+
+  const Mailbox* progress_mailbox_ = nullptr;
+  std::atomic<SleepState> sleep_state_ = SleepState::awake;
+  std::vector<End> ends_;
+  List<Condition, Condition> notified_;
+  std::mutex callbacks_mutex_;
+  std::vector<std::function<void()>> callbacks_;
+  std::atomic<bool> has_callbacks_ = false;
+};
+
+/// Calls a member function at a time, under the worker lock. It is stopped when destroyed.
+template <class Owner, void (Owner::*handler)()>
+class MemberTimer final : Timer {
+ public:
+  MemberTimer(Loop& loop, Owner& owner) noexcept : loop_(&loop), owner_(&owner) {}
+  ~MemberTimer() override { stop(); }
+
+  [[nodiscard]] bool is_running() const noexcept { return heap_index != unset; }
+
+  /// Does nothing if it is running already.
+  void start(Clock::duration delay) {
+    if (!is_running()) {
+      loop_->start_service_timer(*this, Clock::now() + delay);
+    }
+  }
+  void stop() noexcept { loop_->stop_service_timer(*this); }
+
+ private:
+  void expire(Errc /*why*/) override { (owner_->*handler)(); }
+
+  Loop* loop_;
+  Owner* owner_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,90 @@
+#include "runtime/mailbox.hpp"
+
+#include <sys/eventfd.h>
+
+#include <utility>
+
+#include "util/errors.hpp"
+
+namespace verbline::detail {
+
+Mailbox::Mailbox(EventSet& events)
+    : bell_(Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+  if (!bell_) {
+    throw system_error("eventfd");
+  }
+  watch(events, bell_.get(), EPOLLIN);
+}
+
+void Mailbox::ring() const noexcept {
+  const int saved = errno;  // This may be a signal handler.
+  ::eventfd_write(bell_.get(), 1);
+  errno = saved;
+}
+
+void Mailbox::signal() noexcept {
+  signalled_.store(true, std::memory_order_release);
+  ring();
+}
+
+void Mailbox::flag_mail() noexcept {
+  if (!has_mail_.exchange(true, std::memory_order_relaxed)) {
+    ring();
+  }
+}
+
+void Mailbox::post(std::function<void()> function) {
+  const std::lock_guard lock(mutex_);
+  functions_.push_back(std::move(function));
+  flag_mail();
+}
+
+void Mailbox::submit(RemoteCall& call) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!call.linked()) {
+    calls_.push_back(call);
+  }
+  flag_mail();
+}
+
+void Mailbox::withdraw(RemoteCall& call) noexcept {
+  const std::lock_guard lock(mutex_);
+  call.unlink();
+}
+
+std::size_t Mailbox::deliver() {
+  std::size_t done = 0;
+  std::unique_lock lock(mutex_);
+  while (RemoteCall* call = calls_.pop_front()) {
+    lock.unlock();
+    call->call();
+    ++done;
+    lock.lock();
+  }
+  // If a function throws, the flag stays up and the rest run in the next turn.
+  for (std::size_t left = functions_.size(); left > 0 && !functions_.empty(); --left) {
+    {
+      const std::function<void()> function = functions_.pop_front();
+      lock.unlock();
+      function();
+    }
+    ++done;
+    lock.lock();
+  }
+  has_mail_.store(!calls_.empty() || !functions_.empty(), std::memory_order_relaxed);
+  return done;
+}
+
+void Mailbox::discard() noexcept {
+  Fifo<std::function<void()>> dropped;
+  const std::lock_guard lock(mutex_);
+  std::swap(dropped, functions_);
+}
+
+bool Mailbox::on_event(std::uint32_t /*events*/) {
+  eventfd_t count = 0;
+  ::eventfd_read(bell_.get(), &count);
+  return true;
+}
+
+}  // namespace verbline::detail

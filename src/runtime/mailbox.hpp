@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <verbline/detail/scheduler.hpp>
+
+#include "runtime/event_set.hpp"
+#include "util/fifo.hpp"
+#include "util/os/fd.hpp"
+
+namespace verbline::detail {
+
+/// What other threads hand to a loop, and the eventfd that wakes it.
+class Mailbox final : Watch {
+ public:
+  explicit Mailbox(EventSet& events);
+  ~Mailbox() override { unwatch(); }
+
+  // These are safe from any thread.
+  void ring() const noexcept;
+  void signal() noexcept;
+  void post(std::function<void()> function);
+  void submit(RemoteCall& call) noexcept;
+  void withdraw(RemoteCall& call) noexcept;
+
+  [[nodiscard]] bool has_mail() const noexcept { return has_mail_.load(std::memory_order_relaxed); }
+
+  /// Whether `signal` was called since the last time this returned true.
+  bool take_signal() noexcept { return signalled_.exchange(false, std::memory_order_acquire); }
+
+  /// Runs what was there when it began, and returns how much that was.
+  std::size_t deliver();
+
+  /// Drops the functions that have not run.
+  void discard() noexcept;
+
+ private:
+  bool on_event(std::uint32_t events) override;
+  void flag_mail() noexcept;
+
+  Fd bell_;
+  std::mutex mutex_;
+  List<RemoteCall, RemoteCall> calls_;
+  Fifo<std::function<void()>> functions_;
+  std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> signalled_ = false;
+};
+
+}  // namespace verbline::detail

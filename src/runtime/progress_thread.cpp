@@ -1,0 +1,143 @@
+#include "runtime/progress_thread.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <utility>
+
+#include "util/os/fork_gate.hpp"
+#include "util/os/thread.hpp"
+
+namespace verbline::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::chrono::microseconds look_interval = 4ms;
+constexpr auto max_spin = 50us;
+
+/// A worker that takes the worker lock back may not go on to make progress, and its peers are busy.
+constexpr std::chrono::microseconds second_look = 500us;
+
+/// A worker that is armed wakes for the same events as its progress thread, and gets this long to
+/// come.
+constexpr auto head_start = 1ms;
+
+constexpr Clock::time_point never = Clock::time_point::max();
+
+}  // namespace
+
+ProgressThread::ProgressThread(Loop& worker)
+    : worker_(&worker), own_(make_ref<Loop>(worker.log())), tasks_(*own_), spinner_(max_spin) {}
+
+ProgressThread::~ProgressThread() { stop(); }
+
+void ProgressThread::start() {
+  NoFork::expect_thread_steps();
+  worker_->expect_progress_thread();
+  thread_ = start_thread("verbline-agent", [this] { run(); });
+  worker_->set_progress_mailbox(&own_->mailbox());
+}
+
+void ProgressThread::stop() noexcept {
+  if (!thread_.joinable()) {
+    return;
+  }
+  worker_->set_progress_mailbox(nullptr);
+  if (generation_.forked()) {
+    abandon_parents_thread(std::move(thread_));
+  } else {
+    stopping_ = true;
+    own_->mailbox().signal();
+    thread_.join();
+  }
+  unwatch();
+}
+
+void ProgressThread::spawn(std::function<Task<>()> make) {
+  own_->mailbox().post([this, make = std::move(make)] { tasks_.spawn(make()); });
+}
+
+void ProgressThread::run() noexcept {
+  while (!stopping_) {
+    try {
+      step();
+    } catch (const std::exception& error) {
+      own_->log().write(LogLevel::error, "the agent has to try again: {}", error.what());
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+}
+
+void ProgressThread::step() {
+  Clock::time_point until;
+  {
+    const NoFork working(NoFork::During::thread_step);
+    own_->turn();
+    // Arming reads the bells, so what they announce is looked at afterwards.
+    const bool idle = own_->arm();
+    const Clock::time_point now = Clock::now();
+    until = has_taken_over_ ? take_over(now) : keep_watch(now);
+    if (!idle || until <= now || stopping_) {
+      return;
+    }
+  }
+  pollfd watch{.fd = own_->events().fd(), .events = POLLIN, .revents = 0};
+  const timespec span = to_timespec(std::max(until - Clock::now(), {}));
+  ::ppoll(&watch, 1, until == never ? nullptr : &span, nullptr);
+}
+
+Clock::time_point ProgressThread::keep_watch(Clock::time_point now) {
+  if (now < next_look_) {
+    return next_look_;
+  }
+  next_look_ = now + look_interval;
+  const std::uint64_t turns = worker_->turns();
+  if (std::exchange(turns_seen_, turns) != turns) {
+    return next_look_;
+  }
+  if (worker_->ring_on_waking()) {
+    return never;
+  }
+  // Edges only, since what is not the progress thread's to serve keeps the set readable.
+  watch(own_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
+  return serve(now, WorkerLock::Claim::anew);
+}
+
+Clock::time_point ProgressThread::take_over(Clock::time_point now) {
+  if (worker_->has_callbacks()) {
+    serve_at_ = now;
+  }
+  if (const Clock::time_point due = std::min(serve_at_, timer_due_);
+      now < due && worker_->is_claimed()) {
+    return due;
+  }
+  return serve(now, WorkerLock::Claim::standing);
+}
+
+Clock::time_point ProgressThread::serve(Clock::time_point now, WorkerLock::Claim claim) {
+  const WorkerLock::ProgressGuard stretch(*worker_, claim);
+  has_taken_over_ = static_cast<bool>(stretch);
+  if (!has_taken_over_) {
+    unwatch();
+    return next_look_ = now + (std::exchange(found_work_, false) ? second_look : look_interval);
+  }
+  worker_is_armed_ = worker_->is_awaited();
+  serve_at_ = now;
+  if (worker_->serve_for_worker() != 0) {
+    spinner_.note_work();
+    found_work_ = true;
+  } else if (spinner_.should_sleep() && worker_->park_for_worker(timer_due_)) {
+    serve_at_ = never;
+  }
+  return std::min(serve_at_, timer_due_);
+}
+
+bool ProgressThread::on_event(std::uint32_t /*events*/) {
+  serve_at_ = std::min(serve_at_, Clock::now() + (worker_is_armed_ ? head_start : 0ms));
+  return true;
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <verbline/bytes.hpp>
+
+#include "util/copy.hpp"
+#include "util/os/checked_copy.hpp"
+
+namespace verbline::detail {
+
+/// Where a frame's payload goes.
+class RxSink {
+ public:
+  virtual ~RxSink() = default;
+
+  /// Room for the next bytes. If there is none, they are discarded.
+  virtual MutableBytes space() = 0;
+
+  /// Follows each `space` that gave room.
+  virtual void placed(std::size_t count) = 0;
+
+  virtual void frame_ended() = 0;
+
+  /// The last room could not be written, and `placed` has been told of no bytes. Returns true if
+  /// the landing fails only its request, and gives no more room for that.
+  virtual bool on_fault() { return false; }
+
+  /// Whether the last room may be written only by the kernel.
+  [[nodiscard]] bool is_room_checked() const noexcept { return is_room_checked_; }
+
+ protected:
+  bool is_room_checked_ = false;
+};
+
+/// Leads a payload that may arrive bit by bit to its landing.
+class RxState {
+ public:
+  /// With no landing, the payload is discarded.
+  void begin(RxSink* sink, std::size_t size, Bytes start) {
+    sink_ = sink;
+    left_ = size;
+    deliver(start);
+  }
+
+  void deliver(Bytes more) {
+    left_ -= more.size();
+    while (!more.empty() && sink_ != nullptr) {
+      const MutableBytes room = sink_->space();
+      const std::size_t count = std::min(room.size(), more.size());
+      if (count == 0) {
+        break;
+      }
+      if (!sink_->is_room_checked()) [[likely]] {
+        copy_bytes(room.data(), more.first(count));
+      } else if (!checked_copy(room.data(), more.first(count))) {
+        sink_->placed(0);
+        sink_->on_fault();
+        break;
+      }
+      sink_->placed(count);
+      more = more.subspan(count);
+    }
+    end_if_whole();
+  }
+
+  MutableBytes space() {
+    const MutableBytes room = sink_ != nullptr ? sink_->space() : MutableBytes();
+    lent_ = !room.empty();
+    return room;
+  }
+
+  void placed(std::size_t count) {
+    if (lent_) {
+      sink_->placed(count);
+    }
+    left_ -= count;
+    end_if_whole();
+  }
+
+  /// As `RxSink::on_fault`.
+  bool fault() { return sink_ != nullptr && sink_->on_fault(); }
+
+  void discard_rest() noexcept { sink_ = nullptr; }
+
+ private:
+  void end_if_whole() {
+    if (left_ == 0 && sink_ != nullptr) {
+      std::exchange(sink_, nullptr)->frame_ended();
+    }
+  }
+
+  RxSink* sink_ = nullptr;
+  std::size_t left_ = 0;
+  bool lent_ = false;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,242 @@
+#include "transport/shm/shm_direct_access.hpp"
+
+#include <poll.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "util/iovec.hpp"
+#include "util/os/rseq.hpp"
+
+namespace verbline::detail::shm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A key is a serial number, a bit for its use, and the index of its entry. It never recurs.
+constexpr std::uint64_t mapped_bit = key_count;
+constexpr std::uint64_t serial_step = 2 * key_count;
+
+constexpr std::size_t index_of(std::uint64_t key) noexcept { return key % key_count; }
+
+/// Paces a wait for the peer's copy, which as a rule ends within microseconds.
+class Pacer {
+ public:
+  [[nodiscard]] auto waited() const noexcept { return std::chrono::steady_clock::now() - began_; }
+
+  /// Returns true when the wait has become long enough to ask what the peer is doing.
+  [[nodiscard]] bool pause() const noexcept {
+    if (waited() < 100us) {
+      return false;
+    }
+    // The peer may need this very core.
+    std::this_thread::sleep_for(50us);
+    return true;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+ShmDirectAccess::ShmDirectAccess(std::shared_ptr<const Segment> segment,
+                                 std::shared_ptr<const Process> peer, int socket, bool barriers)
+    : segment_(std::move(segment)),
+      peer_(std::move(peer)),
+      socket_(socket),
+      barriers_(barriers),
+      copy_error_(probe()) {}
+
+int ShmDirectAccess::probe() const noexcept {
+  const Greeting& greeting = segment_->peer().greeting;
+  std::uint64_t pid = 0;
+  const iovec local = local_range(bytes_of(pid));
+  const iovec remote = remote_range(greeting.probe_address.load(), sizeof pid);
+  if (::process_vm_readv(peer_->pid(), &local, 1, &remote, 1, 0) < 0) {
+    return errno;
+  }
+  return pid == greeting.pid.load() ? 0 : EFAULT;
+}
+
+std::uint64_t ShmDirectAccess::open_key(Use use) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || (free_.empty() && open_.size() == key_count)) {
+    return 0;
+  }
+  if (free_.empty()) {
+    open_.push_back(0);
+    free_.reserve(open_.capacity());  // So that closing a key cannot fail.
+    free_.push_back(static_cast<std::uint32_t>(open_.size() - 1));
+  }
+  const std::uint32_t index = free_.back();
+  free_.pop_back();
+  serial_ += serial_step;
+  const std::uint64_t key = serial_ | (use == Use::mapped ? mapped_bit : 0) | index;
+  open_[index] = key;
+  has_opened_mapped_key_ |= use == Use::mapped;
+  segment_->own_keys()[index].store(key, std::memory_order_release);
+  return key;
+}
+
+void ShmDirectAccess::close_key(std::uint64_t key) noexcept {
+  if (is_defunct() || generation_.forked()) {
+    return;
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    if (const std::size_t index = index_of(key); open_[index] == key) {
+      open_[index] = 0;
+      segment_->own_keys()[index].store(0);
+      free_.push_back(static_cast<std::uint32_t>(index));
+    }
+  }
+  const bool mapped = (key & mapped_bit) != 0;
+  fence(mapped);
+  stop_kernel_copy(key);
+  if (const AccessHazard access{segment_->peer().in_use.mapped_key.load()};
+      mapped && access.entry() == index_of(key)) {
+    stop_mapped_access(access);
+  }
+}
+
+void ShmDirectAccess::close_all() noexcept {
+  if (generation_.forked()) {
+    return;
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    if (open_.size() == 1) {
+      defunct_.store(true);
+      return;
+    }
+    KeyTable& table = segment_->own_keys();
+    table[0].store(1);
+    for (std::size_t index = 1; index < open_.size(); ++index) {
+      open_[index] = 0;
+      table[index].store(0);
+    }
+  }
+  // Another thread may have cleared an entry, and not have fenced yet.
+  fence(has_opened_mapped_key_);
+  const KeysInUse& in_use = segment_->peer().in_use;
+  if (const std::uint64_t key = in_use.kernel_key.load(); key != 0) {
+    stop_kernel_copy(key);
+  }
+  if (const AccessHazard access{in_use.mapped_key.load()}; access.word != 0) {
+    stop_mapped_access(access);
+  }
+  defunct_.store(true);
+}
+
+void ShmDirectAccess::fence(bool against_mapped_copies) const noexcept {
+  if (against_mapped_copies && barriers_) {
+    heavy_barrier();
+  } else {
+    full_barrier();
+  }
+}
+
+void ShmDirectAccess::stop_kernel_copy(std::uint64_t key) const noexcept {
+  KeysInUse& in_use = segment_->peer().in_use;
+  if (in_use.kernel_key.load() != key) [[likely]] {
+    return;
+  }
+  const auto thread = static_cast<pid_t>(in_use.thread.load());
+  // If the copy has ended meanwhile this may hit the next one, which is then simply tried again.
+  std::atomic_ref(in_use.ranges[0].iov_len).store(SIZE_MAX);
+  const Pacer pacer;
+  while (in_use.kernel_key.load() == key && !(pacer.pause() && peer_->is_halted(thread))) {
+  }
+}
+
+void ShmDirectAccess::stop_mapped_access(AccessHazard access) const noexcept {
+  const Word& pending_rts = segment_->peer().in_use.mapped_key;
+  const Pacer pacer;
+  // While this thread runs on the accessor's CPU, the accessor does not.
+  while (pending_rts.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
+    if (!pacer.pause()) {
+      continue;
+    }
+    if (peer_->has_exited() || peer_->is_blocked(access.thread())) {
+      return;
+    }
+    // The kernel shows a preempted thread as running, so its CPU has to be taken to be sure. Where
+    // a cpuset forbids that, only a thread that is ready to run is waited for.
+    if (pacer.waited() > 500us &&
+        (preempt_cpu(access.cpu()) || peer_->is_halted(access.thread()))) {
+      return;
+    }
+  }
+}
+
+Word& ShmDirectAccess::own_counter(std::uint64_t key) noexcept {
+  return segment_->own_counters()[index_of(key)];
+}
+
+Word& ShmDirectAccess::peer_counter(std::uint64_t key) noexcept {
+  return segment_->peer_counters()[index_of(key)];
+}
+
+bool ShmDirectAccess::peer_has_closed() const noexcept {
+  return segment_->peer_keys()[0].load() != 0;
+}
+
+MappedKey ShmDirectAccess::mapped_key(std::uint64_t key) noexcept {
+  return {key, index_of(key), segment_->peer_keys()[index_of(key)],
+          segment_->own().in_use.mapped_key, barriers_};
+}
+
+bool ShmDirectAccess::peer_is_there() const noexcept {
+  // A peer that died or called exec has closed no key, and its pid may be another program's by now.
+  std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
+                                 {.fd = socket_, .events = POLLRDHUP, .revents = 0}}};
+  return ::poll(watches.data(), watches.size(), 0) == 0;
+}
+
+CopyResult ShmDirectAccess::copy(Direction direction, std::uint64_t key,
+                                 std::span<const iovec> local,
+                                 std::span<const iovec> remote) noexcept {
+  // Each attempt but the last was hit by the closing of another key.
+  constexpr int max_attempts = 8;
+  KeysInUse& in_use = segment_->own().in_use;
+  const Word& entry = segment_->peer_keys()[index_of(key)];
+  const auto call = direction == Direction::to_peer ? ::process_vm_writev : ::process_vm_readv;
+  ssize_t size = 0;
+  for (const iovec& range : local) {
+    size += static_cast<ssize_t>(range.iov_len);
+  }
+  for (int attempt = 0; attempt < max_attempts && can_copy() && peer_is_there(); ++attempt) {
+    std::ranges::copy(remote, in_use.ranges.begin());
+    in_use.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
+    in_use.kernel_key.store(key);
+    if (entry.load() != key) {
+      in_use.kernel_key.store(0, std::memory_order_release);
+      return peer_has_closed() ? CopyResult::failed : CopyResult::revoked;
+    }
+    const ssize_t copied =
+        call(peer_->pid(), local.data(), local.size(), in_use.ranges.data(), remote.size(), 0);
+    in_use.kernel_key.store(0, std::memory_order_release);
+    if (copied == size) {
+      return CopyResult::copied;
+    }
+    if (copied > 0) {
+      return CopyResult::cut_short;
+    }
+    if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
+      copy_error_ = errno;
+    }
+    if (copied == 0 || errno != EINVAL) {
+      break;
+    }
+  }
+  return CopyResult::failed;
+}
+
+}  // namespace verbline::detail::shm

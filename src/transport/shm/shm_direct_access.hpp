@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "transport/direct_access.hpp"
+#include "transport/shm/segment.hpp"
+#include "util/os/process.hpp"
+
+namespace verbline::detail::shm {
+
+/// Direct access over a segment.
+///
+/// The accessor announces a key, fences, checks the owner's table, copies one bounded piece and
+/// clears its hazard. The owner clears the table's entry, fences, and waits while the key is
+/// announced. So either the accessor sees the key closed, or the owner sees the copy.
+///
+/// An accessor may be stopped between its check and its copy, and the owner does not wait for it:
+/// - A mapped access is a restartable sequence, so it is enough that the accessor's thread has been
+///   off its CPU since the entry was cleared.
+/// - For a kernel copy the list of remote ranges is in the segment, and the owner makes the first
+///   length invalid. The kernel reads the list on entry and then refuses the whole call, and a stop
+///   takes effect only outside the call.
+class ShmDirectAccess final : public DirectAccess {
+ public:
+  /// `socket` is the link's. It is used only by `copy`, and so only while the link lives.
+  ShmDirectAccess(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer,
+                  int socket, bool barriers);
+
+  /// Why `can_copy` is false, as an `errno` value.
+  [[nodiscard]] int copy_error() const noexcept { return copy_error_; }
+
+  void close_key(std::uint64_t key) noexcept override;
+  [[nodiscard]] bool is_defunct() const noexcept override { return defunct_.load(); }
+  std::uint64_t open_key(Use use) override;
+  void close_all() noexcept override;
+  Word& own_counter(std::uint64_t key) noexcept override;
+
+  [[nodiscard]] bool can_copy() const noexcept override { return copy_error_ == 0; }
+  CopyResult copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
+                  std::span<const iovec> remote) noexcept override;
+  [[nodiscard]] MappedKey mapped_key(std::uint64_t key) noexcept override;
+  [[nodiscard]] bool peer_has_closed() const noexcept override;
+  Word& peer_counter(std::uint64_t key) noexcept override;
+
+ private:
+  [[nodiscard]] int probe() const noexcept;
+  [[nodiscard]] bool peer_is_there() const noexcept;
+  void fence(bool against_mapped_copies) const noexcept;
+  void stop_kernel_copy(std::uint64_t key) const noexcept;
+  void stop_mapped_access(AccessHazard access) const noexcept;
+
+  std::shared_ptr<const Segment> segment_;
+  std::shared_ptr<const Process> peer_;
+  int socket_;
+  bool barriers_;
+  int copy_error_;
+  ForkGeneration generation_;
+  std::atomic<bool> defunct_ = false;
+
+  std::mutex mutex_;
+  /// The key that each entry was last given, if it is open. Entry 0 is no key's.
+  std::vector<std::uint64_t> open_{0};
+  std::vector<std::uint32_t> free_;
+  std::uint64_t serial_ = 0;
+  bool closed_ = false;
+  bool has_opened_mapped_key_ = false;
+};
+
+}  // namespace verbline::detail::shm

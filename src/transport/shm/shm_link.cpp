@@ -1,0 +1,331 @@
+#include "transport/shm/shm_link.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "net/unix_socket.hpp"
+#include "util/copy.hpp"
+#include "util/errors.hpp"
+#include "util/os/barrier.hpp"
+#include "util/os/valgrind.hpp"
+
+namespace verbline::detail::shm {
+namespace {
+
+constexpr std::size_t max_frames_per_poll = 256;
+constexpr std::size_t max_bytes_per_poll = data_size;
+
+/// After this many frames without parking, the peer is spared its fence at the price of a heavy
+/// barrier when this side next parks.
+constexpr std::size_t frames_to_sleep_heavily = 256;
+
+/// This many frames in one direction, with none in the other, are taken for a stream.
+constexpr std::ptrdiff_t stream_length = 16;
+constexpr std::size_t slots_read_ahead = 8;
+constexpr std::size_t slots_claimed = 16;
+/// Beyond the slots that are claimed, so that where a prefetch works no claim has to wait.
+constexpr std::size_t slots_prefetched = 3 * slots_claimed;
+constexpr int pauses_when_caught_up = 64;
+
+/// Payloads of these sizes gain from a prefetch of the data ring. Others lose by it.
+constexpr std::size_t min_prefetched = 512;
+constexpr std::size_t max_prefetched = 4 * kib;
+constexpr std::size_t data_ahead = 8 * kib;
+
+constexpr std::size_t max_files_waiting = 256;
+
+// What the socket carries.
+constexpr std::byte doorbell{'D'};
+constexpr std::byte file_mark{'F'};
+
+[[noreturn, gnu::noinline]] void throw_hung_up() { throw hung_up(); }
+
+}  // namespace
+
+ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
+    : Link(link_traits),
+      segment_(std::make_shared<Segment>(std::move(segment))),
+      writer_(*segment_),
+      reader_(*segment_),
+      peer_sleep_(&segment_->peer().sleep),
+      barriers_(enlist_for_barriers()) {
+  const ucred peer = peer_credentials(socket);
+  if (peer.pid == 0) {
+    unavailable_reason_ = "the peer is in another pid namespace";
+  } else if (is_under_memcheck()) {
+    unavailable_reason_ = "Valgrind's memcheck would not see what the peer writes";
+  } else if (process_ = Process::open(peer.pid); process_ == nullptr) {
+    unavailable_reason_ = fmt::format("pidfd_open: {}", errno_text());
+  } else if (!direct) {
+    unavailable_reason_ = "the settings turn it off";
+  } else if (peer.uid != ::geteuid()) {
+    unavailable_reason_ = "the peer belongs to another user";
+  } else if (!process_->is_observable()) {
+    unavailable_reason_ = "/proc does not show the peer's threads";
+  }
+
+  Control& own = segment_->own();
+  own.sleep.store(sleep_);
+  own.greeting.uses_barriers.store(barriers_ ? 1 : 0);
+  if (unavailable_reason_.empty()) {
+    own.greeting.pid.store(static_cast<std::uint64_t>(::getpid()));
+    own.greeting.probe_address.store(address_of(&own.greeting.pid));
+    own.greeting.direct.store(1);
+  }
+}
+
+ShmLink::~ShmLink() {
+  unwatch();
+  // Closing is not enough while a child that ran no fork handlers holds the socket too.
+  if (socket_ && !generation_.forked()) {
+    ::shutdown(socket_.get(), SHUT_RDWR);
+  }
+}
+
+std::string ShmLink::open(Fd socket) {
+  socket_ = std::move(socket);
+  const Greeting& greeting = segment_->peer().greeting;
+  barriers_ = barriers_ && greeting.uses_barriers.load() != 0;
+  if (unavailable_reason_.empty() && greeting.direct.load() == 0) {
+    unavailable_reason_ = "the peer does not take part";
+  }
+  std::string notes;
+  if (unavailable_reason_.empty()) {
+    direct_ = std::make_shared<ShmDirectAccess>(segment_, process_, socket_.get(), barriers_);
+    if (!direct_->can_copy()) {
+      notes = fmt::format("; kernel copies are off (process_vm_readv: {})",
+                          errno_text(direct_->copy_error()));
+    }
+  } else {
+    notes = fmt::format("; direct access is off ({})", unavailable_reason_);
+  }
+  return barriers_ ? notes : notes + "; each message is fenced (one side lacks membarrier)";
+}
+
+void ShmLink::attach(Loop& loop, FrameSink& sink) {
+  sink_ = &sink;
+  watch(loop.events(), socket_.get(), EPOLLIN, For::link);
+}
+
+std::byte* ShmLink::reserve(std::size_t size) {
+  if (!writer_.has_room(size)) [[unlikely]] {
+    refused_size_ = size;
+    return nullptr;
+  }
+  return writer_.space(size);
+}
+
+inline void ShmLink::publish(FrameHeader header) noexcept {
+  writer_.commit(header);
+  run_ = std::max<std::ptrdiff_t>(run_, 0) + 1;
+  // Stores leave in order, so a stream would otherwise wait for one cache line after the other.
+  if (run_ >= stream_length) {
+    writer_.prefetch(slots_prefetched);
+    writer_.claim(slots_claimed);
+  }
+  wake_peer(wake_for_frames);
+}
+
+void ShmLink::commit(FrameHeader header) {
+  publish(header);
+  if (run_ >= stream_length && header.size >= min_prefetched && header.size <= max_prefetched) {
+    writer_.prefetch_data(data_ahead, header.size);
+  }
+}
+
+bool ShmLink::put(FrameHeader header, Bytes payload) {
+  if (!is_tiny(payload.size()) || !writer_.has_slot()) [[unlikely]] {
+    return Link::put(header, payload);
+  }
+  copy_tiny(writer_.space(payload.size()), payload);
+  publish(header);
+  return true;
+}
+
+inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
+  light_barrier();
+  if (peer_sleep_->load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    ring_if_asleep(reason);
+  }
+}
+
+[[gnu::noinline]] void ShmLink::ring_if_asleep(std::uint64_t reason) noexcept {
+  full_barrier();
+  Word& sleep = segment_->peer().sleep;
+  if ((sleep.load(std::memory_order_relaxed) & reason) != 0 &&
+      (sleep.fetch_and(light_sleeper) & ~light_sleeper) != 0) {
+    // If the socket is full, the peer has a doorbell to read already.
+    ::send(socket_.get(), &doorbell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+}
+
+std::size_t ShmLink::poll() {
+  if ((sleep_ & wake_for_frames) != 0) [[unlikely]] {
+    set_sleep(light_sleeper);
+  }
+  FrameHeader header;
+  if (caught_up_) [[unlikely]] {
+    // A reader on the writer's heels takes each cache line away before it is written.
+    caught_up_ = false;
+    for (int pause = 0; pause < pauses_when_caught_up; ++pause) {
+      relax();
+    }
+  }
+  if (reader_.peek(header)) {
+    return deliver(header);
+  }
+  if (hung_up_) [[unlikely]] {
+    throw_hung_up();
+  }
+  return 0;
+}
+
+[[gnu::noinline]] std::size_t ShmLink::deliver(FrameHeader header) {
+  // After an answer, a new question is likely, and a second frame is not.
+  const bool is_answer = run_ == 1;
+  if (is_answer) {
+    writer_.prefetch(0);
+  }
+  std::size_t frames = 0;
+  std::size_t bytes = 0;
+  bool paused = false;
+  bool more = true;
+  while (more && frames < (is_answer ? 1 : max_frames_per_poll) && bytes < max_bytes_per_poll) {
+    if (header.size > max_frame) [[unlikely]] {
+      throw oversized_frame(header.size, max_frame);
+    }
+    paused = !sink_->on_frame(header, reader_.payload(header.size));
+    if (paused) {
+      break;
+    }
+    reader_.advance(header.size);
+    ++frames;
+    if (header.size > inline_limit) {
+      bytes += header.size;
+      release_room();
+    }
+    more = !is_answer && reader_.peek(header);
+  }
+  release_room();
+  run_ = std::min<std::ptrdiff_t>(run_, 0) - static_cast<std::ptrdiff_t>(frames);
+  caught_up_ = !more && run_ <= -stream_length;
+  if (sleep_ != 0) [[unlikely]] {
+    note_frames(frames);
+  }
+  return frames + (paused ? 1 : 0);
+}
+
+Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
+  FrameHeader header;
+  if (!reader_.peek(header)) {
+    caught_up_ = run_ <= -stream_length;
+    return {};
+  }
+  if (!pattern.fits(header) || header.size > buffer.size()) {
+    return {};
+  }
+  const Taken taken{.size = header.size, .word = header.word};
+  if (!is_tiny(taken.size) || reader_.owes_slots()) [[unlikely]] {
+    return take_and_release(taken, buffer.data());
+  }
+  copy_tiny(buffer.data(), pass_frame(taken.size));
+  return taken;
+}
+
+// Apart from `take`, which then makes no call and saves no register.
+[[gnu::noinline]] Taken ShmLink::take_and_release(Taken frame, std::byte* to) noexcept {
+  if (frame.size > max_frame) {
+    return {};
+  }
+  copy_bytes(to, pass_frame(frame.size));
+  release_room();
+  return frame;
+}
+
+inline Bytes ShmLink::pass_frame(std::size_t size) noexcept {
+  const Bytes payload = reader_.payload(size);
+  reader_.prefetch(slots_read_ahead);
+  reader_.advance(size);
+  run_ = std::min<std::ptrdiff_t>(run_, 0) - 1;
+  return payload;
+}
+
+void ShmLink::scan(const std::function<void(const FrameHeader&, Bytes)>& visit) const {
+  RingReader ahead = reader_;
+  FrameHeader header;
+  for (std::size_t seen = 0; seen < slot_count && ahead.peek(header); ++seen) {
+    if (header.size <= inline_limit) {
+      visit(header, ahead.payload(header.size));
+    }
+    ahead.advance(header.size);
+  }
+}
+
+inline void ShmLink::release_room() noexcept {
+  if (reader_.release()) {
+    wake_peer(wake_for_room);
+  }
+}
+
+void ShmLink::note_frames(std::size_t count) noexcept {
+  frames_since_parked_ += count;
+  if (barriers_ && frames_since_parked_ >= frames_to_sleep_heavily) {
+    set_sleep(0);
+  }
+}
+
+void ShmLink::set_sleep(std::uint64_t bits) noexcept {
+  sleep_ = bits;
+  segment_->own().sleep.store(bits, std::memory_order_relaxed);
+}
+
+bool ShmLink::prepare_to_park(bool wants_room) {
+  const bool peer_fences = sleep_ != 0;
+  frames_since_parked_ = 0;
+  reader_.show_position();
+  set_sleep(light_sleeper | wake_for_frames | (wants_room ? wake_for_room : 0));
+  full_barrier();
+  return !peer_fences;
+}
+
+bool ShmLink::try_park(bool wants_room) {
+  FrameHeader header;
+  return !hung_up_ && !reader_.peek(header) && !(wants_room && writer_.has_room(refused_size_));
+}
+
+bool ShmLink::on_event(std::uint32_t /*events*/) {
+  read_socket();
+  return sink_->on_activity();
+}
+
+bool ShmLink::read_socket() {
+  std::array<std::byte, 256> marks{};
+  Fd file;
+  const ssize_t got = receive_with_file(socket_, marks, file);
+  if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+    return false;
+  }
+  // The kernel ends a read with the byte that a file came with.
+  const bool has_file = got > 0 && marks[static_cast<std::size_t>(got) - 1] == file_mark;
+  if (got <= 0 || (has_file && (direct_ == nullptr || files_.size() == max_files_waiting))) {
+    hung_up_ = true;
+    unwatch();
+    return false;
+  }
+  if (has_file) {
+    files_.push_back(std::move(file));
+  }
+  return true;
+}
+
+bool ShmLink::send_file(const Fd& file) { return send_with_file(socket_, {&file_mark, 1}, file); }
+
+Fd ShmLink::take_file() {
+  // An untrusted peer passes no files, and could keep this reading doorbells for ever.
+  while (direct_ != nullptr && files_.empty() && read_socket()) {
+  }
+  return files_.empty() ? Fd() : files_.pop_front();
+}
+
+}  // namespace verbline::detail::shm

@@ -1,0 +1,141 @@
+#include "transport/tcp/frame_reader.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "transport/tcp/frame_writer.hpp"
+#include "util/copy.hpp"
+#include "util/errors.hpp"
+#include "util/iovec.hpp"
+
+namespace verbline::detail::tcp {
+namespace {
+
+constexpr std::size_t buffer_size = 64 * kib;
+constexpr std::size_t short_read = 512;
+constexpr std::size_t large_frame = 24 * kib;
+constexpr unsigned small_frames_to_forget = 8;
+constexpr int max_reads_per_poll = 8;
+
+}  // namespace
+
+FrameReader::FrameReader() : buffer_(Mapping::anonymous(buffer_size)) {}
+
+std::size_t FrameReader::poll(int socket, FrameSink& sink) {
+  std::size_t work = paused_ ? parse(sink) : 0;
+  if (work != 0) {
+    return work;
+  }
+  // It goes on only within a payload, so that a task whose message is complete runs at once.
+  for (int reads = 0; reads < max_reads_per_poll && read(socket, sink) != 0; ++reads) {
+    work += 1 + parse(sink);
+    if (socket_dry_ || payload_left_ == 0) {
+      break;
+    }
+  }
+  return work;
+}
+
+Taken FrameReader::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
+  FrameHeader header;
+  if (!paused_ || end_ - begin_ < sizeof header) {
+    return {};
+  }
+  std::memcpy(&header, buffer_.data() + begin_, sizeof header);
+  if (!pattern.fits(header) ||
+      header.size > std::min(buffer.size(), end_ - begin_ - sizeof header)) {
+    return {};
+  }
+  copy_bytes(buffer.data(), {buffer_.data() + begin_ + sizeof header, header.size});
+  begin_ += sizeof header + header.size;
+  return {.size = header.size, .word = header.word};
+}
+
+void FrameReader::trim() noexcept {
+  if (std::exchange(has_trimmable_memory_, false) && begin_ == end_) {
+    buffer_.discard();
+  }
+}
+
+std::size_t FrameReader::read(int socket, FrameSink& sink) {
+  if (begin_ != 0) {
+    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+    end_ -= begin_;
+    begin_ = 0;
+  }
+  MutableBytes place = payload_left_ != 0 ? sink.payload_space() : MutableBytes();
+  place = place.first(std::min(place.size(), payload_left_));
+  const bool stop_short = expect_large_ != 0 && place.size() == payload_left_ && end_ < short_read;
+  const MutableBytes spare(buffer_.data() + end_, stop_short ? short_read : buffer_size - end_);
+
+  ssize_t got = 0;
+  if (place.empty()) {
+    got = ::recv(socket, spare.data(), spare.size(), MSG_DONTWAIT);
+  } else {
+    std::array<iovec, 2> ranges{local_range(place), local_range(spare)};
+    msghdr message{};
+    message.msg_iov = ranges.data();
+    message.msg_iovlen = ranges.size();
+    got = ::recvmsg(socket, &message, MSG_DONTWAIT);
+  }
+  const int cause = got < 0 ? errno : 0;
+  const auto size = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
+  const std::size_t placed = std::min(size, place.size());
+  end_ += size - placed;
+  has_trimmable_memory_ |= end_ > idle_slack;
+  if (payload_left_ != 0) {
+    payload_left_ -= placed;
+    sink.on_placed(placed);
+  }
+  // The bytes that met a fault are still in the socket.
+  const bool retries = cause == EINTR || (cause == EFAULT && sink.on_payload_fault());
+  socket_dry_ = !retries && size < place.size() + spare.size();
+  ended_in_place_ = size != 0 && size < place.size();
+  if (size == 0 && cause != EAGAIN && !retries) {
+    ended_ = true;
+    error_ = cause;
+  }
+  return size;
+}
+
+std::size_t FrameReader::parse(FrameSink& sink) {
+  paused_ = false;
+  if (const std::size_t more = std::min(payload_left_, end_ - begin_); more != 0) {
+    sink.on_payload({buffer_.data() + begin_, more});
+    payload_left_ -= more;
+    begin_ += more;
+  }
+  std::size_t frames = 0;
+  while (end_ - begin_ >= sizeof(FrameHeader)) {
+    FrameHeader header;
+    std::memcpy(&header, buffer_.data() + begin_, sizeof header);
+    if (header.size > max_frame) {
+      throw oversized_frame(header.size, max_frame);
+    }
+    const std::size_t here = std::min<std::size_t>(header.size, end_ - begin_ - sizeof header);
+    if (here < header.size && header.size <= whole_frame_limit) {
+      expect_large_ = 0;
+      break;
+    }
+    ++frames;
+    if (!sink.on_frame(header, {buffer_.data() + begin_ + sizeof header, here})) {
+      paused_ = true;
+      break;
+    }
+    begin_ += sizeof header + here;
+    payload_left_ = header.size - here;
+    if (header.size >= large_frame) {
+      expect_large_ = small_frames_to_forget;
+    } else if (expect_large_ != 0) {
+      --expect_large_;
+    }
+  }
+  return frames;
+}
+
+}  // namespace verbline::detail::tcp

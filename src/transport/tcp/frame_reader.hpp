@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+
+#include "transport/link.hpp"
+#include "util/os/mapping.hpp"
+
+namespace verbline::detail::tcp {
+
+/// Parses many frames from each read, and reads large payloads straight into their place.
+class FrameReader {
+ public:
+  FrameReader();
+
+  /// As `Link::poll`, but the end of the stream only sets `has_ended`.
+  std::size_t poll(int socket, FrameSink& sink);
+
+  /// As `Link::take`. It makes no system call.
+  Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept;
+
+  /// Whether the socket had nothing more when it was last read, and no frame is waiting.
+  [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_ && !ended_in_place_; }
+  void note_readable() noexcept { socket_dry_ = false; }
+
+  /// These are as in `Link`.
+  [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
+  void trim() noexcept;
+
+  [[nodiscard]] bool has_ended() const noexcept { return ended_; }
+
+  /// The `errno` of the read that ended the stream, or zero.
+  [[nodiscard]] int error() const noexcept { return error_; }
+
+ private:
+  std::size_t parse(FrameSink& sink);
+  std::size_t read(int socket, FrameSink& sink);
+
+  Mapping buffer_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  /// How much of the last frame's payload is still to come.
+  std::size_t payload_left_ = 0;
+  /// Counts down from each large frame. While it lasts the next frame is likely large too, so
+  /// reads stop short, lest they draw its payload through the buffer.
+  unsigned expect_large_ = 0;
+  bool paused_ = false;
+  bool socket_dry_ = false;
+  /// The last read ended within a payload's place. It may have met a fault there, which only the
+  /// next read reports.
+  bool ended_in_place_ = false;
+  bool ended_ = false;
+  bool has_trimmable_memory_ = false;
+  int error_ = 0;
+};
+
+}  // namespace verbline::detail::tcp

@@ -1,0 +1,134 @@
+#include "transport/tcp/frame_writer.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "util/copy.hpp"
+#include "util/iovec.hpp"
+
+namespace verbline::detail::tcp {
+namespace {
+
+constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + max_frame;
+constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + max_frame;
+
+/// Below this, copying is cheaper than an entry in the list.
+constexpr std::size_t borrow_from = 2 * kib;
+
+/// Leaves room in the list for one more frame, with a staged range between each two of its parts.
+constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / borrow_from)) - 2;
+
+}  // namespace
+
+FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + keeping_size)) {}
+
+bool FrameWriter::has_room() const noexcept {
+  return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= max_ranges;
+}
+
+std::byte* FrameWriter::reserve() noexcept {
+  return has_room() ? memory_.data() + staged_ + sizeof(FrameHeader) : nullptr;
+}
+
+void FrameWriter::commit(FrameHeader header) {
+  copy_bytes(memory_.data() + staged_, bytes_of(header));
+  append_staged(sizeof header + header.size);
+}
+
+bool FrameWriter::gather(FrameHeader header, std::span<const Bytes> parts) {
+  if (!has_room()) {
+    return false;
+  }
+  stage(bytes_of(header));
+  for (const Bytes part : parts) {
+    if (part.size() < borrow_from) {
+      stage(part);
+    } else {
+      batch_.push_back(local_range(part));
+      size_ += part.size();
+    }
+  }
+  return true;
+}
+
+void FrameWriter::stage(Bytes bytes) {
+  copy_bytes(memory_.data() + staged_, bytes);
+  append_staged(bytes.size());
+}
+
+void FrameWriter::append_staged(std::size_t size) {
+  std::byte* start = memory_.data() + staged_;
+  if (!batch_.empty() &&
+      static_cast<std::byte*>(batch_.back().iov_base) + batch_.back().iov_len == start) {
+    batch_.back().iov_len += size;
+  } else {
+    batch_.push_back({.iov_base = start, .iov_len = size});
+  }
+  staged_ += size;
+  size_ += size;
+}
+
+bool FrameWriter::flush(int socket) noexcept {
+  if (size_ == 0 || error_ != 0) {
+    return size_ == 0;
+  }
+  constexpr int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+  msghdr message{};
+  message.msg_iov = batch_.data();
+  message.msg_iovlen = batch_.size();
+  ssize_t written = 0;
+  do {
+    written = batch_.size() == 1 ? ::send(socket, batch_[0].iov_base, size_, flags)
+                                 : ::sendmsg(socket, &message, flags);
+  } while (written < 0 && errno == EINTR);
+  has_trimmable_memory_ |= staged_ > idle_slack || written != static_cast<ssize_t>(size_);
+  staged_ = 0;
+  if (written < 0 && errno != EAGAIN) {
+    error_ = errno;
+    blocked_ = true;
+    batch_.clear();
+  } else if (written == static_cast<ssize_t>(size_)) {
+    if (!blocked_ && size_ >= limit_) {
+      limit_ = std::min(2 * limit_, large_batch);
+    }
+    blocked_ = false;
+    size_ = 0;
+    batch_.clear();
+  } else {
+    keep_unwritten(static_cast<std::size_t>(std::max<ssize_t>(written, 0)));
+  }
+  return size_ == 0;
+}
+
+void FrameWriter::trim() noexcept {
+  if (std::exchange(has_trimmable_memory_, false) && is_empty()) {
+    memory_.discard();
+    batch_.shrink_to_fit();
+  }
+}
+
+void FrameWriter::keep_unwritten(std::size_t written) noexcept {
+  size_ -= written;
+  limit_ = small_batch;
+  if (blocked_) {
+    batch_[0] = {.iov_base = static_cast<std::byte*>(batch_[0].iov_base) + written,
+                 .iov_len = size_};
+    return;
+  }
+  std::byte* const kept = memory_.data() + staging_size;
+  std::byte* end = kept;
+  for (const iovec& range : batch_) {
+    const std::size_t skip = std::min(written, range.iov_len);
+    written -= skip;
+    copy_bytes(end, {static_cast<const std::byte*>(range.iov_base) + skip, range.iov_len - skip});
+    end += range.iov_len - skip;
+  }
+  batch_.erase(batch_.begin() + 1, batch_.end());
+  batch_[0] = {.iov_base = kept, .iov_len = size_};
+  blocked_ = true;
+}
+
+}  // namespace verbline::detail::tcp

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "transport/link.hpp"
+#include "transport/tcp/frame_reader.hpp"
+#include "transport/tcp/frame_writer.hpp"
+#include "util/os/fd.hpp"
+#include "util/os/process.hpp"
+
+namespace verbline::detail::tcp {
+
+inline constexpr LinkTraits link_traits{.transport = Transport::tcp,
+                                        .max_frame = max_frame,
+                                        .eager_limit = max_frame,
+                                        .buffered = true,
+                                        .poll_cost = 64};
+
+/// Frames over a connected socket that `tune_socket` has set up.
+class TcpLink final : public Link, Watch {
+ public:
+  TcpLink(Fd socket, std::chrono::milliseconds keep_alive);
+  ~TcpLink() override;
+
+  void attach(Loop& loop, FrameSink& sink) override;
+  std::byte* reserve(std::size_t /*size*/) override { return writer_.reserve(); }
+  void commit(FrameHeader header) override { writer_.commit(header); }
+  bool gather(FrameHeader header, std::span<const Bytes> parts) override {
+    return writer_.gather(header, parts);
+  }
+  bool flush() override;
+  std::size_t poll() override;
+  Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override {
+    return reader_.take(pattern, buffer);
+  }
+  bool prepare_to_park(bool /*wants_room*/) override { return false; }
+  bool try_park(bool wants_room) override;
+  [[nodiscard]] bool has_trimmable_memory() const noexcept override {
+    return writer_.has_trimmable_memory() || reader_.has_trimmable_memory();
+  }
+  void trim() noexcept override {
+    writer_.trim();
+    reader_.trim();
+  }
+
+ private:
+  bool on_event(std::uint32_t events) override;
+  void check_host();
+
+  Fd socket_;
+  FrameWriter writer_;
+  FrameReader reader_;
+  FrameSink* sink_ = nullptr;
+  std::chrono::milliseconds keep_alive_;
+  /// Runs while data is unacknowledged, since the kernel's keep-alive does not.
+  std::optional<MemberTimer<TcpLink, &TcpLink::check_host>> host_check_;
+  ForkGeneration generation_;
+  /// Whether the socket may have gained room since the last write.
+  bool writable_ = true;
+  bool hung_up_ = false;
+  bool host_silent_ = false;
+};
+
+}  // namespace verbline::detail::tcp

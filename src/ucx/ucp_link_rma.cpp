@@ -1,0 +1,123 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "endpoint/rma/import.hpp"
+#include "ucx/ucp_link.hpp"
+
+// Writes, reads and atomics, across a bridge. The connection has checked their ranges.
+
+namespace verbline::detail::ucx {
+namespace {
+
+constexpr Access all_rights = Access::read | Access::write | Access::atomic;
+
+}  // namespace
+
+Ref<Import> import(Connection& connection, const UcxKey& key) {
+  const auto use = std::make_shared<char>();
+  DescriptorData grant;
+  grant.grant_id = static_cast<UcpLink&>(connection.link()).unpack(key, use);
+  grant.size = key.size();
+  grant.access = all_rights;
+  Ref<Import> made = make_ref<Import>(connection, grant);
+  made->keep = use;
+  return made;
+}
+
+std::uint64_t UcpLink::unpack(const UcxKey& key, const std::shared_ptr<void>& use) {
+  std::erase_if(keys_, [](const auto& each) { return each.second.use.expired(); });
+  ucp_rkey_h handle = nullptr;
+  check(ucp().ep_rkey_unpack(endpoint_, key.packed().data(), &handle), Errc::invalid_argument,
+        "ucp_ep_rkey_unpack");
+  const auto destroy = [generation = ForkGeneration()](ucp_rkey_h used) {
+    if (!generation.forked()) {
+      ucp().rkey_destroy(used);
+    }
+  };
+  keys_[++last_key_] = {
+      .handle = {handle, destroy}, .address = key.address(), .size = key.size(), .use = use};
+  return last_key_;
+}
+
+void UcpLink::answer_with(const SharedJob& job, FrameHeader header) {
+  await(*job, [this](const Job& ended) {
+    if (ended.status() != UCS_OK) {
+      fail(ended.status());
+    }
+    sink_->on_activity();
+  });
+  answers_.push_back({header, job, job->bytes().first(header.size)});
+}
+
+void UcpLink::on_import(std::uint64_t id) {
+  const Imported body{
+      .size = keys_.at(id).size, .rights = static_cast<std::uint64_t>(all_rights), .memory = {}};
+  answer_with(job_of(sizeof body, std::array{bytes_of(body)}),
+              frame(FrameType::imported, 0, sizeof body));
+}
+
+void UcpLink::on_put(const FrameHeader& header, Bytes payload) {
+  if (!payload.empty()) {
+    const Key& key = keys_.at(target_);
+    const SharedJob job = job_of(payload.size(), {&payload, 1});
+    job->keep = key.handle;
+    await(*job, [this](const Job& ended) {
+      if (ended.status() != UCS_OK) {
+        fail(ended.status());
+      }
+    });
+    const ucp_request_param_t param = job->for_send();
+    ucp_worker_->follow(*job, ucp().put_nbx(endpoint_, job->bytes().data(), payload.size(),
+                                            key.address + header.word, key.handle.get(), &param));
+  }
+  if ((header.flags & flag::last) != 0) {
+    // Only a flush says that the bytes are in place.
+    const SharedJob job = job_of(0);
+    answer_with(job, frame(FrameType::rma_ack, static_cast<std::uint64_t>(AccessStatus::allowed)));
+    const ucp_request_param_t param = job->for_send();
+    ucp_worker_->follow(*job, ucp().ep_flush_nbx(endpoint_, &param));
+  }
+}
+
+void UcpLink::on_read(std::uint64_t id, Bytes ranges) {
+  std::vector<Range> list(ranges.size() / sizeof(Range));
+  std::ranges::copy(ranges, mutable_bytes_of(list).begin());
+  std::size_t total = 0;
+  for (const Range& range : list) {
+    total += range.size;
+  }
+  const Key& key = keys_.at(id);
+  const SharedJob job = job_of(total);
+  job->keep = key.handle;
+  answer_with(job, frame(FrameType::read_response, 0, total));
+  const ucp_request_param_t param = job->for_send();
+  std::byte* place = job->bytes().data();
+  for (const auto& [offset, size] : list) {
+    ucp_worker_->follow(*job, ucp().get_nbx(endpoint_, place, size, key.address + offset,
+                                            key.handle.get(), &param));
+    place += size;
+  }
+}
+
+void UcpLink::on_atomic(const FrameHeader& header, Bytes payload) {
+  const auto body = body_of<AtomicBody>(header, payload);
+  const bool compares = (header.flags & flag::compare) != 0;
+  // UCP puts the old value where the new one of a compare-and-swap was. The operand follows that.
+  const std::array words{body.operand, compares ? body.expected : body.operand};
+  const Key& key = keys_.at(header.word);
+  const SharedJob job = job_of(sizeof words, std::array{bytes_of(words)});
+  job->keep = key.handle;
+  answer_with(job, frame(FrameType::read_response, 0, sizeof body.operand));
+  ucp_request_param_t param = job->for_send();
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+  param.datatype = (sizeof body.operand << UCP_DATATYPE_SHIFT) | UCP_DATATYPE_CONTIG;
+  param.reply_buffer = job->bytes().data();
+  ucp_worker_->follow(
+      *job, ucp().atomic_op_nbx(endpoint_, compares ? UCP_ATOMIC_OP_CSWAP : UCP_ATOMIC_OP_ADD,
+                                &job->bytes()[sizeof body.operand], 1, key.address + body.offset,
+                                key.handle.get(), &param));
+}
+
+}  // namespace verbline::detail::ucx

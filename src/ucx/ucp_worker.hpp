@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "ucx/back_end.hpp"
+#include "ucx/job.hpp"
+#include "util/os/process.hpp"
+
+namespace verbline::detail::ucx {
+
+/// The one `UcpWorker`. It drives UCP from the worker's loop, and hands what arrives to the
+/// bridges.
+class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
+ public:
+  UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> interfaces);
+  ~UcpWorkerImpl() override;
+
+  UcxAddress address() override;
+  UcxKey expose(MutableBytes memory) override;
+  std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,
+                                      Condition& called) override;
+  Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) override;
+  Ref<Connection> connect(const UcxAddress& worker, const UcxOptions& options) override;
+
+  // For its ports and bridges
+
+  [[nodiscard]] ucp_worker_h worker() const noexcept { return worker_.get(); }
+  [[nodiscard]] Loop& loop() const noexcept { return tables_->loop(); }
+
+  /// A forked child leaves its parent's UCX alone.
+  [[nodiscard]] bool is_inherited() const noexcept { return generation_.forked(); }
+
+  /// Makes an endpoint. `params` say where to, and `place` the same for people.
+  Ref<Connection> adopt(ucp_ep_params_t params, const UcxOptions& options, std::string place);
+
+  /// UCP has been called, and must make progress before the worker sleeps.
+  void wake() noexcept { loop().activate(*this); }
+  void follow(Job& job, ucs_status_ptr_t result) {
+    wake();
+    job.follow(result, running_);
+  }
+
+  /// The bridge of `endpoint` gets nothing more. Null is the anonymous one's.
+  void forget(ucp_ep_h endpoint) noexcept { links_.erase(endpoint); }
+
+ private:
+  struct Closer {
+    void operator()(ucp_context* context) const noexcept { ucp().cleanup(context); }
+    void operator()(ucp_worker* worker) const noexcept { ucp().worker_destroy(worker); }
+  };
+
+  static ucs_status_t on_active(void* slot, const void* header, std::size_t header_size, void* data,
+                                std::size_t size, const ucp_am_recv_param_t* about) noexcept;
+  static void on_error(void* ucp_worker, ucp_ep_h endpoint, ucs_status_t status) noexcept;
+
+  void start_context(std::span<const std::string> interfaces);
+  void start_worker();
+  [[nodiscard]] UcpLink* link_of(ucp_ep_h endpoint) const noexcept;
+  std::size_t take_tags();
+  std::size_t take_streams();
+  void finish_jobs() noexcept;
+
+  std::size_t poll() override;
+  void flush() override {}
+  bool prepare_to_park() override { return false; }
+  bool try_park() override { return !has_more_ && ucp().worker_arm(worker()) == UCS_OK; }
+  bool on_event(std::uint32_t events) override;
+
+  WorkerTables* tables_;
+  ForkGeneration generation_;
+  /// UCX opens fds at any time, on a thread of its own too.
+  StdioGuard guard_;
+  std::unique_ptr<ucp_context, Closer> context_;
+  std::unique_ptr<ucp_worker, Closer> worker_;
+  int event_fd_ = -1;
+  /// UCX may hold messages that a poll has left, and it signals none of those.
+  bool has_more_ = false;
+  Session session_;
+  /// UCP does not tell a handler its id, so each has the slot of that number for its argument.
+  std::vector<UcpWorkerImpl*> slots_;
+  std::vector<ucp_mem_h> exposed_;
+  std::unordered_map<ucp_ep_h, UcpLink*> links_;
+  List<Job, UcpWorkerImpl> running_;
+};
+
+}  // namespace verbline::detail::ucx

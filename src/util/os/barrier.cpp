@@ -1,0 +1,28 @@
+#include "util/os/barrier.hpp"
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <thread>
+
+namespace verbline::detail {
+namespace {
+
+bool membarrier(int command) noexcept { return ::syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+}  // namespace
+
+bool enlist_for_barriers() noexcept { return membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED); }
+
+void heavy_barrier() noexcept {
+  full_barrier();
+  if (!membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
+    // A sandbox that closed after enlisting. Every core takes a timer interrupt within this time,
+    // which drains its store buffer just the same.
+    std::this_thread::sleep_for(std::chrono::milliseconds(11));
+  }
+}
+
+}  // namespace verbline::detail

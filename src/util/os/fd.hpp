@@ -1,0 +1,62 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "util/os/close_on_fork.hpp"
+#include "util/os/fork_gate.hpp"
+#include "util/os/stdio_guard.hpp"
+
+namespace verbline::detail {
+
+/// Owns a file descriptor, which is never 0, 1 or 2. In a forked child it is closed, and this is
+/// empty.
+class Fd {
+ public:
+  Fd() = default;
+
+  /// Takes `fd` over, and moves it if it is a standard one. It is empty if `fd` is negative, or
+  /// with `errno` set if that fails. Prefer `open`, which also covers the time before this call.
+  explicit Fd(int fd) noexcept;
+
+  /// Owns what `call` returns: a new fd, or -1 with `errno` set. `fork` waits for the call, so it
+  /// must not block.
+  template <class Call>
+  static Fd open(const Call& call) noexcept {
+    const NoFork no_fork(NoFork::During::resource_change);
+    const StdioGuard guard;
+    return Fd(call());
+  }
+
+  Fd(Fd&& other) noexcept
+      : fd_(std::exchange(other.fd_, -1)), on_fork_(std::move(other.on_fork_)) {}
+  Fd& operator=(Fd other) noexcept {
+    std::swap(fd_, other.fd_);
+    std::swap(on_fork_, other.on_fork_);
+    return *this;
+  }
+  Fd(const Fd&) = delete;
+  ~Fd() {
+    if (*this) {
+      close();
+    }
+  }
+
+  explicit operator bool() const noexcept { return fd_ >= 0 && !on_fork_.has_closed(); }
+  [[nodiscard]] int get() const noexcept;
+
+  /// Leaves it open in forked children.
+  void keep_on_fork() noexcept { on_fork_ = CloseOnFork(); }
+
+ private:
+  void close() noexcept;
+
+  int fd_ = -1;
+  CloseOnFork on_fork_;
+};
+
+/// The next connection of a non-blocking listening socket. Empty, with `errno` set, if it fails.
+Fd accept_from(const Fd& listener) noexcept;
+
+}  // namespace verbline::detail

@@ -1,0 +1,193 @@
+#include "worker/qp_connector.hpp"
+
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "api/held.hpp"
+#include "connect/client_handshake.hpp"
+#include "descriptor/payload.hpp"
+
+// In the raw parameters of a queue pair in software, the LID is a TCP port, and the GID its IP
+// address in the form of IPv6. A worker that has no TCP port has the LID zero, and its id in the
+// second half of the GID.
+
+namespace verbline::detail {
+namespace {
+
+using Gid = decltype(QueuePairParameters::gid);
+
+constexpr std::size_t worker_id_offset = 8;
+
+Gid to_gid(const IpAddress& address) noexcept {
+  if (address.family == IpAddress::Family::v6) {
+    return address.bytes;
+  }
+  Gid gid{};
+  gid[10] = gid[11] = std::byte{0xff};
+  std::copy_n(address.bytes.begin(), IpAddress::v4_size, gid.end() - IpAddress::v4_size);
+  return gid;
+}
+
+IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
+  sockaddr_storage storage{};
+  IpAddress{.family = IpAddress::Family::v6, .bytes = gid, .port = port}.store(storage);
+  return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
+}
+
+}  // namespace
+
+QpConnector QpConnector::of(const QueuePair& queue_pair) {
+  return {queue_pair.worker_,
+          Ref(held(queue_pair.queue_pair_.share(), "connecting", "queue pair"))};
+}
+
+verbs::HwQpBase& QpConnector::for_rdma_cm() const {
+  static_cast<void>(worker_->card());
+  return hw_qp();
+}
+
+void QpConnector::check_kind(bool peer_is_hardware) const {
+  if (peer_is_hardware != worker_->has_hw_device()) {
+    throw queue_->describe(
+        "connect",
+        make_error(Errc::unreachable,
+                   "{} queue pair is on a card and the other in software; leave verbs out of that "
+                   "side's VERBLINE_TRANSPORTS to have both in software",
+                   peer_is_hardware ? "the peer's" : "this"));
+  }
+}
+
+DescriptorData QpConnector::describe() const {
+  if (worker_->has_hw_device()) {
+    // No port is opened, and the secret opens nothing.
+    const QueuePairParameters own = parameters();
+    const LocalInfo& local_info = worker_->local_info();
+    return {.kind = Descriptor::Kind::queue_pair,
+            .worker = {.worker_id = local_info.worker_id,
+                       .network_id = local_info.place.network_id,
+                       .transports = Transport::verbs,
+                       .addresses = {}},
+            .queue_pair = own.number,
+            .psn = own.psn,
+            .card = verbs::port_of(own)};
+  }
+  DescriptorData data = worker_->connection_manager("descriptor").served_address();
+  const WorkerGuard locked(queue_->loop());
+  data.kind = Descriptor::Kind::queue_pair;
+  data.secret = static_cast<SoftQp&>(*queue_).open(false);
+  data.queue_pair = queue_->number();
+  data.psn = queue_->psn();
+  return data;
+}
+
+QueuePairParameters QpConnector::parameters() const {
+  if (worker_->has_hw_device()) {
+    worker_->check_alive("parameters");
+    const WorkerGuard locked(queue_->loop());
+    return hw_qp().parameters();
+  }
+  const WorkerAddress worker = worker_->connection_manager("parameters").served_address().worker;
+  const WorkerGuard locked(queue_->loop());
+  linked().open(true);
+  QueuePairParameters parameters{.number = queue_->number(), .psn = queue_->psn()};
+  if (worker.addresses.empty()) {
+    std::memcpy(&parameters.gid[worker_id_offset], &worker.worker_id, sizeof worker.worker_id);
+    return parameters;
+  }
+  // Loopback comes first, and is the last resort.
+  const IpAddress& address = worker.addresses[worker.addresses.size() > 1 ? 1 : 0];
+  parameters.gid = to_gid(address);
+  parameters.lid = address.port;
+  return parameters;
+}
+
+void QpConnector::connect(std::uint32_t number, std::uint32_t psn,
+                          ConnectionManager::Connect connect_to) const {
+  ConnectionManager& connection_manager = worker_->connection_manager("connect");
+  connection_manager.served_address();
+  std::stop_token wanted;
+  {
+    const WorkerGuard locked(queue_->loop());
+    wanted = linked().connect(number, psn);
+  }
+  connection_manager.call_for(linked(), std::move(wanted), std::move(connect_to));
+}
+
+void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
+  if (peer.kind() != Descriptor::Kind::queue_pair) {
+    throw queue_->describe("connect",
+                           Error(Errc::invalid_argument, "the descriptor names no queue pair"));
+  }
+  const DescriptorData& data = data_of(peer);
+  check_kind(data.card.has_value());
+  if (data.card) {
+    connect(verbs::pair_at(*data.card, data.queue_pair, data.psn));
+    return;
+  }
+  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local_info) {
+    return connect_to(loop, local_info, peer, wanted);
+  });
+}
+
+void QpConnector::connect(const QueuePairParameters& peer) const {
+  // On InfiniBand, a LID will do.
+  if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits ||
+      (peer.gid == Gid{} && !worker_->has_hw_device())) {
+    throw queue_->describe(
+        "connect", Error(Errc::invalid_argument,
+                         "the number and the PSN must have 24 bits, and the GID must not be zero"));
+  }
+  if (worker_->has_hw_device()) {
+    worker_->check_alive("connect");
+    const WorkerGuard locked(queue_->loop());
+    hw_qp().connect(peer);
+    return;
+  }
+  check_kind(peer.mtu != 0);
+  connect(peer.number, peer.psn, [peer](Loop& loop, const LocalInfo& local_info) {
+    Credentials credentials{.credential = Credential::raw_queue_pair,
+                            .object_id = peer.number,
+                            .key = raw_key(peer.number, peer.psn)};
+    if (peer.lid != 0) {
+      return connect_to(loop, local_info, from_gid(peer.gid, peer.lid).socket_address(),
+                        std::move(credentials), {});
+    }
+    WorkerAddress worker;
+    worker.transports = Transport::shm;
+    std::memcpy(&worker.worker_id, &peer.gid[worker_id_offset], sizeof worker.worker_id);
+    return connect_to(loop, local_info, std::move(worker), std::move(credentials), {});
+  });
+}
+
+std::vector<std::byte> QpConnector::offer() const {
+  worker_->check_alive("connect");
+  {
+    const WorkerGuard locked(queue_->loop());
+    queue_->check_unconnected();
+  }
+  return encode_payload(describe());
+}
+
+void QpConnector::connect_to_peer(Bytes offer, Transports wanted) const {
+  connect(make_descriptor(decode_payload(offer)), wanted);
+}
+
+Task<> QpConnector::call_listener(QpConnector self, SocketAddress address, Digest key,
+                                  Transports wanted) {
+  WorkerCore& worker = *self.worker_;
+  Credentials credentials{
+      .credential = Credential::listener_for_queue_pair, .key = key, .offer = self.offer()};
+  Task<HandshakeResult> handshake =
+      connect_to(worker.loop(), worker.local_info(), address, std::move(credentials), wanted);
+  const Result<HandshakeResult> established =
+      co_await as_result(worker.unless_stopped(std::move(handshake)));
+  if (!established) {
+    throw in_context("connect to " + printable(to_string(address)), established.error());
+  }
+  self.connect_to_peer(established.value().offer, wanted);
+}
+
+}  // namespace verbline::detail
