@@ -49,7 +49,7 @@ CompletionQueue::CompletionQueue(Worker& worker, std::size_t capacity) {
     throw Error(Errc::invalid_argument, "a completion queue's capacity must not be zero");
   }
   const WorkerGuard locked(worker.core().loop());
-  queue_ = detail::Handle(worker.core().device().make_completions(capacity));
+  queue_ = detail::Handle(worker.core().device().make_cq(capacity));
 }
 
 std::uint32_t CompletionQueue::number() const {

@@ -19,7 +19,7 @@ std::shared_ptr<detail::RegionState> listed(std::shared_ptr<detail::RegionState>
                                             const detail::Settings& settings) {
   if (settings.regions != nullptr) {
     settings.regions->add(region);
-    region->note_listed(settings.regions);
+    region->set_index(settings.regions);
   }
   return region;
 }

@@ -48,7 +48,7 @@ Handle<Qp> QpFactory::make(const char* what, const ProtectionDomain& domain,
                            const QueuePairOptions& options, const std::optional<DcRole>& dc) {
   Domain& own = held(domain.domain_.share(), what, "domain");
   const Device& device = own.device();
-  Attachments parts;
+  QpResources parts;
   parts.dc = dc;
   if (const CompletionQueue* queue = options.send_completions) {
     parts.send_completions =
@@ -62,13 +62,13 @@ Handle<Qp> QpFactory::make(const char* what, const ProtectionDomain& domain,
     parts.shared_receives = of_device(queue->queue_.share(), "shared_receives", device);
   }
   const WorkerGuard locked(device.loop());
-  return Handle(own.make_queue(checked(options), parts));
+  return Handle(own.make_qp(checked(options), parts));
 }
 
 QueuePairState state_of(Qp& queue) {
   const WorkerGuard locked(queue.loop());
   queue.refresh();
-  return queue.shown_state();
+  return queue.visible_state();
 }
 
 std::string error_reason_of(Qp& queue) {

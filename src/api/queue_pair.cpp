@@ -20,7 +20,7 @@ SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, std::size_t cap
     throw make_error(Errc::invalid_argument, "a shared receive queue's capacity must not be zero");
   }
   const WorkerGuard locked(own.device().loop());
-  queue_ = detail::Handle(own.make_shared_receives(capacity));
+  queue_ = detail::Handle(own.make_srq(capacity));
 }
 
 std::uint32_t SharedReceiveQueue::number() const {

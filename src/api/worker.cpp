@@ -102,8 +102,9 @@ std::string describe(WorkerCore& worker) {
                         connection->is_open() ? connection->reason() : connection->cause().what());
     add_counters(connection->counters());
   }
-  worker.device().for_each_queue([&](const detail::Qp& queue) {
-    text += fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.shown_state()));
+  worker.device().for_each_qp([&](const detail::Qp& queue) {
+    text +=
+        fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.visible_state()));
   });
   return text;
 }

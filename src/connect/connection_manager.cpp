@@ -9,7 +9,7 @@
 namespace verbline::detail {
 
 Digest raw_key(std::uint32_t number, std::uint32_t psn) {
-  const auto identity = engine::identity(number, psn);
+  const auto identity = soft::identity(number, psn);
   return sha256(bytes_of(identity));
 }
 
@@ -24,8 +24,8 @@ ConnectionManager::ConnectionManager(LocalInfo local_info, WorkerTables& tables,
       wants_progress_thread_(options.agent),
       calls_(*loop_) {
   if (device_ != nullptr) {
-    device_->call = [this](RequesterState& sender, std::stop_token wanted,
-                           const Descriptor& target) {
+    device_->connect_to_target = [this](RequesterState& sender, std::stop_token wanted,
+                                        const Descriptor& target) {
       call_for(sender, std::move(wanted), [target](Loop& loop, const LocalInfo& own) {
         return connect_to(loop, own, target, {});
       });
@@ -39,7 +39,7 @@ ConnectionManager::~ConnectionManager() {
   }
   loop_->take_callbacks();
   if (device_ != nullptr) {
-    device_->call = nullptr;
+    device_->connect_to_target = nullptr;
   }
 }
 
@@ -104,8 +104,8 @@ AuthPolicy ConnectionManager::policy_for(const Hello& hello) const {
 }
 
 AuthPolicy ConnectionManager::policy_for_queue_pair(const Hello& hello) const {
-  const std::optional<QueuePass> pass =
-      device_ != nullptr ? device_->pass_for(hello.object_id) : std::nullopt;
+  const std::optional<QpCredentials> pass =
+      device_ != nullptr ? device_->credentials_for(hello.object_id) : std::nullopt;
   if (hello.credential == Credential::queue_pair) {
     if (!pass) {
       throw make_error(Errc::unreachable, "the queue pair is gone");

@@ -29,15 +29,15 @@ std::uint32_t present_period() noexcept {
 
 }  // namespace
 
-bool CopyPolicy::decide(Bytes range, Inspection& inspection, CopyStep step) noexcept {
+bool CopyPolicy::decide(Bytes range, MappingInfo& mapping_info, CopyStep step) noexcept {
   if (const std::uint32_t period = present_period(); period != period_) {
     period_ = period;
     budget_ = full_budget_;
   }
   spent_in_ = budget_ > 0 ? no_period : period_;
-  const bool is_known = inspection.inspected_in == period_;
-  if (is_known && (budget_ <= 0 || step.continues || safe_in(inspection, step) != period_)) {
-    return safe_in(inspection, step) != period_;
+  const bool is_known = mapping_info.queried_in == period_;
+  if (is_known && (budget_ <= 0 || step.continues || safe_in(mapping_info, step) != period_)) {
+    return safe_in(mapping_info, step) != period_;
   }
   if (budget_ > 0 && step.size <= max_short_request) {
     --budget_;
@@ -48,10 +48,10 @@ bool CopyPolicy::decide(Bytes range, Inspection& inspection, CopyStep step) noex
   }
   const SafeAccess access = safe_access_to(range);
   budget_ -= access.was_scanned ? scan_cost : query_cost;
-  inspection = {.inspected_in = period_,
-                .readable_in = access.read ? period_ : 0,
-                .writable_in = access.write ? period_ : 0};
-  return safe_in(inspection, step) != period_;
+  mapping_info = {.queried_in = period_,
+                  .readable_in = access.read ? period_ : 0,
+                  .writable_in = access.write ? period_ : 0};
+  return safe_in(mapping_info, step) != period_;
 }
 
 }  // namespace verbline::detail

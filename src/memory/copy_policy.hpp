@@ -8,8 +8,8 @@ namespace verbline::detail {
 
 /// The kernel's last answer about the mappings of one registered range. Each member is the number
 /// of a period of `CopyPolicy`, or zero.
-struct Inspection {
-  std::uint32_t inspected_in = 0;
+struct MappingInfo {
+  std::uint32_t queried_in = 0;
   std::uint32_t readable_in = 0;
   std::uint32_t writable_in = 0;
 };
@@ -35,8 +35,8 @@ class CopyPolicy {
   /// `budget` counts short requests.
   explicit CopyPolicy(int budget = 256) noexcept : full_budget_(budget) {}
 
-  [[nodiscard]] bool needs_check(Bytes range, Inspection& inspection, CopyStep step) noexcept {
-    return safe_in(inspection, step) != spent_in_ && decide(range, inspection, step);
+  [[nodiscard]] bool needs_check(Bytes range, MappingInfo& mapping_info, CopyStep step) noexcept {
+    return safe_in(mapping_info, step) != spent_in_ && decide(range, mapping_info, step);
   }
 
   /// The clock is read once for each batch of requests. Call this when time may have passed.
@@ -45,10 +45,10 @@ class CopyPolicy {
  private:
   static constexpr std::uint32_t no_period = UINT32_MAX;
 
-  static std::uint32_t safe_in(const Inspection& inspection, CopyStep step) noexcept {
-    return step.writes ? inspection.writable_in : inspection.readable_in;
+  static std::uint32_t safe_in(const MappingInfo& mapping_info, CopyStep step) noexcept {
+    return step.writes ? mapping_info.writable_in : mapping_info.readable_in;
   }
-  bool decide(Bytes range, Inspection& inspection, CopyStep step) noexcept;
+  bool decide(Bytes range, MappingInfo& mapping_info, CopyStep step) noexcept;
 
   /// The present period, if its budget is spent and the clock has been read in this batch.
   std::uint32_t spent_in_ = no_period;

@@ -52,11 +52,11 @@ struct KeyedMemory {
   std::uint64_t address = 0;
   /// Set if the memory is a `Region`'s, which any thread may destroy.
   std::shared_ptr<AccessRight> right;
-  mutable Inspection inspection{};
+  mutable MappingInfo mapping_info{};
 };
 
 inline bool PinnedSpan::needs_check(CopyPolicy& policy, CopyStep step) const noexcept {
-  return memory != nullptr && policy.needs_check(memory->bytes, memory->inspection, step);
+  return memory != nullptr && policy.needs_check(memory->bytes, memory->mapping_info, step);
 }
 
 /// The local keys of one protection domain, for whatever moves bytes with the processor.

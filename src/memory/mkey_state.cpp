@@ -59,7 +59,7 @@ void MkeyChange::build_on(std::shared_ptr<const MkeySettings> base) {
   base_ = std::move(base);
 }
 
-bool MkeyChange::concerns_usable() const noexcept {
+bool MkeyChange::affects_usable_mkey() const noexcept {
   const MkeySettings& now = *mkey_->settings_;
   return (layout_ || now.layout.size() != 0) &&
          (!mkey_->options_.crypto || attrs_.cipher || now.attrs.cipher);

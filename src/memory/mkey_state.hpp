@@ -39,7 +39,7 @@ class MkeyChange : public Hook<MkeyChange> {
   [[nodiscard]] const MkeySettings& settings() const noexcept { return *settings_; }
 
   /// Whether the mkey could move bytes before or after it, if it were applied now.
-  [[nodiscard]] bool concerns_usable() const noexcept;
+  [[nodiscard]] bool affects_usable_mkey() const noexcept;
 
   /// Works the outcome out for what the mkey has now. Throws if that is invalid, or it is
   /// destroyed.

@@ -38,7 +38,7 @@ class RegionState : NonMovable {
   void track(const std::shared_ptr<AccessRight>& right);
 
   /// Has it taken out of `index` when it closes.
-  void note_listed(std::shared_ptr<RegionIndex> index) noexcept { index_ = std::move(index); }
+  void set_index(std::shared_ptr<RegionIndex> index) noexcept { index_ = std::move(index); }
 
   /// Revokes every access right, and frees allocated memory.
   void close() noexcept;

@@ -8,22 +8,22 @@ Cq::Cq(Device& device, std::size_t capacity)
     : device_(device),
       number_(device.new_number()),
       capacity_(capacity),
-      aftermath_(device.loop(), *this) {
+      overrun_timer_(device.loop(), *this) {
   device.completion_queues().push_back(*this);
 }
 
-void Cq::add(const Completion& completion, bool solicited, SqSlots places) {
+void Cq::add(const Completion& completion, bool solicited, SqSlots slots) {
   if (is_destroyed()) [[unlikely]] {
-    places.release();
+    slots.release();
     return;
   }
-  if (overrun_ || held_.size() == capacity_) [[unlikely]] {
+  if (overrun_ || cqes_.size() == capacity_) [[unlikely]] {
     overrun_ = true;
-    aftermath_.start({});
+    overrun_timer_.start({});
     device_->loop().notify(changed_);
     return;
   }
-  held_.push_back({.completion = completion, .places = places});
+  cqes_.push_back({.completion = completion, .slots = slots});
   device_->loop().notify(changed_);
   if (notify_on_ &&
       (*notify_on_ == NotifyOn::any || solicited || completion.status != Status::success)) {
@@ -38,22 +38,22 @@ void Cq::notify() noexcept {
 }
 
 std::size_t Cq::take(std::span<Completion> completions) {
-  if (held_.size() < completions.size()) {
+  if (cqes_.size() < completions.size()) {
     collect();
   }
   std::size_t count = 0;
-  for (; count < completions.size() && !held_.empty(); ++count) {
-    const Held oldest = held_.pop_front();
-    oldest.places.release();
+  for (; count < completions.size() && !cqes_.empty(); ++count) {
+    const Cqe oldest = cqes_.pop_front();
+    oldest.slots.release();
     completions[count] = oldest.completion;
   }
   return count;
 }
 
 void Cq::purge(std::uint32_t queue_pair) noexcept {
-  for (std::size_t left = held_.size(); left > 0; --left) {
-    if (const Held oldest = held_.pop_front(); oldest.completion.queue_pair != queue_pair) {
-      held_.push_back(oldest);
+  for (std::size_t left = cqes_.size(); left > 0; --left) {
+    if (const Cqe oldest = cqes_.pop_front(); oldest.completion.queue_pair != queue_pair) {
+      cqes_.push_back(oldest);
     }
   }
 }
@@ -69,10 +69,10 @@ void Cq::on_overrun() {
   if (!std::exchange(overrun_reported_, true)) {
     device_->report(AsyncEvent::Kind::completion_overrun, number_);
   }
-  device_->for_each_queue([this](Qp& queue) {
-    if (queue.uses(*this) && queue.state() != QueuePairState::error) {
-      device_->report(AsyncEvent::Kind::queue_pair_fatal, queue.number());
-      queue.enter_error("its completion queue has overrun");
+  device_->for_each_qp([this](Qp& qp) {
+    if (qp.uses(*this) && qp.state() != QueuePairState::error) {
+      device_->report(AsyncEvent::Kind::queue_pair_fatal, qp.number());
+      qp.enter_error("its completion queue has overrun");
     }
   });
 }
@@ -80,9 +80,9 @@ void Cq::on_overrun() {
 void Cq::disown() noexcept {
   const WorkerGuard locked(device_->loop());
   unlink();
-  aftermath_.stop();
-  while (!held_.empty()) {
-    held_.pop_front().places.release();
+  overrun_timer_.stop();
+  while (!cqes_.empty()) {
+    cqes_.pop_front().slots.release();
   }
   changed_.notify_all();
 }

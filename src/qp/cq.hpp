@@ -33,7 +33,7 @@ class Cq : public Counted, public Hook<Device> {
   [[nodiscard]] bool has_overrun() const noexcept { return overrun_; }
   Condition& changed() noexcept { return changed_; }
 
-  void add(const Completion& completion, bool solicited, SqSlots places);
+  void add(const Completion& completion, bool solicited, SqSlots slots);
   std::size_t take(std::span<Completion> completions);
 
   /// Drops one queue pair's completions, without giving their places back.
@@ -59,9 +59,9 @@ class Cq : public Counted, public Hook<Device> {
   void notify() noexcept;
 
  private:
-  struct Held {
+  struct Cqe {
     Completion completion;
-    SqSlots places;
+    SqSlots slots;
   };
 
   void on_overrun();
@@ -69,14 +69,14 @@ class Cq : public Counted, public Hook<Device> {
   Ref<Device> device_;
   std::uint32_t number_;
   std::size_t capacity_;
-  Fifo<Held> held_;
+  Fifo<Cqe> cqes_;
   Condition changed_;
   std::optional<NotifyOn> notify_on_;
   bool notified_ = false;
   bool overrun_ = false;
   bool overrun_reported_ = false;
   /// An overrun happens in the middle of a queue pair's work, so its consequences come later.
-  MemberTimer<Cq, &Cq::on_overrun> aftermath_;
+  MemberTimer<Cq, &Cq::on_overrun> overrun_timer_;
 };
 
 }  // namespace verbline::detail

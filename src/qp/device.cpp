@@ -16,16 +16,16 @@ constexpr std::size_t min_events_to_compact = 1024;
 
 void Device::stop() noexcept {
   running_ = false;
-  for_each_queue([](Qp& queue) { queue.on_worker_stopped(); });
-  completion_queues_.for_each([](Cq& queue) { queue.changed().notify_all(); });
+  for_each_qp([](Qp& qp) { qp.on_worker_stopped(); });
+  cqs_.for_each([](Cq& cq) { cq.changed().notify_all(); });
   reported_.notify_all();
 }
 
-void Device::add(Qp& queue) { queues_.emplace(queue.number(), &queue); }
+void Device::add(Qp& qp) { qps_.emplace(qp.number(), &qp); }
 
 Qp* Device::find(std::uint32_t number) const noexcept {
-  const auto found = queues_.find(number);
-  return found != queues_.end() ? found->second : nullptr;
+  const auto found = qps_.find(number);
+  return found != qps_.end() ? found->second : nullptr;
 }
 
 void Device::report(AsyncEvent::Kind kind, std::uint32_t source) {
@@ -39,11 +39,11 @@ void Device::report(AsyncEvent::Kind kind, std::uint32_t source) {
 void Device::compact_events() {
   // For each source that exists, a bit for each kind of event that has been kept.
   std::unordered_map<std::uint32_t, unsigned> kept;
-  for (const auto& [number, queue] : queues_) {
+  for (const auto& [number, qp] : qps_) {
     kept.try_emplace(number);
-    kept.try_emplace(queue->receives().number());
+    kept.try_emplace(qp->receives().number());
   }
-  completion_queues_.for_each([&](const Cq& queue) { kept.try_emplace(queue.number()); });
+  cqs_.for_each([&](const Cq& cq) { kept.try_emplace(cq.number()); });
   for (std::size_t left = events_.size(); left > 0; --left) {
     const AsyncEvent event = events_.pop_front();
     const unsigned bit = 1U << static_cast<unsigned>(event.kind);

@@ -30,7 +30,7 @@ class Device : public Counted {
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
 
   virtual Ref<Domain> make_domain() = 0;
-  virtual Ref<Cq> make_completions(std::size_t capacity) = 0;
+  virtual Ref<Cq> make_cq(std::size_t capacity) = 0;
 
   /// Takes in the events that a card has for it.
   virtual void refresh() {}
@@ -43,19 +43,19 @@ class Device : public Counted {
   /// For a domain or a queue. It is no queue pair's number.
   std::uint32_t new_number() noexcept { return ++last_number_; }
 
-  void add(Qp& queue);
-  virtual void remove(std::uint32_t number) noexcept { queues_.erase(number); }
+  void add(Qp& qp);
+  virtual void remove(std::uint32_t number) noexcept { qps_.erase(number); }
   [[nodiscard]] Qp* find(std::uint32_t number) const noexcept;
-  [[nodiscard]] std::size_t queue_count() const noexcept { return queues_.size(); }
+  [[nodiscard]] std::size_t qp_count() const noexcept { return qps_.size(); }
 
   template <class Visit>
-  void for_each_queue(const Visit& visit) const {
-    for (const auto& [number, queue] : queues_) {
-      visit(*queue);
+  void for_each_qp(const Visit& visit) const {
+    for (const auto& [number, qp] : qps_) {
+      visit(*qp);
     }
   }
 
-  List<Cq, Device>& completion_queues() noexcept { return completion_queues_; }
+  List<Cq, Device>& completion_queues() noexcept { return cqs_; }
 
   void report(AsyncEvent::Kind kind, std::uint32_t source);
   std::optional<AsyncEvent> take_event();
@@ -68,8 +68,8 @@ class Device : public Counted {
   Ref<Loop> loop_;
   bool running_ = false;
   std::uint32_t last_number_ = mask_of_24_bits;
-  std::unordered_map<std::uint32_t, Qp*> queues_;
-  List<Cq, Device> completion_queues_;
+  std::unordered_map<std::uint32_t, Qp*> qps_;
+  List<Cq, Device> cqs_;
   Fifo<AsyncEvent> events_;
   std::size_t compact_at_ = 0;
   Condition reported_;

@@ -24,7 +24,7 @@ struct DcRole {
 };
 
 /// What a queue pair is made with. Any may be empty.
-struct Attachments {
+struct QpResources {
   Ref<Cq> send_completions;
   Ref<Cq> receive_completions;
   Ref<RecvQueue> shared_receives;
@@ -78,10 +78,10 @@ class Domain : public Counted {
                                        std::shared_ptr<AccessRight> right) = 0;
   virtual Ref<KeyedWindow> make_window() = 0;
   virtual Ref<KeyedMkey> make_mkey(const MkeyOptions& options) = 0;
-  virtual Ref<RecvQueue> make_shared_receives(std::size_t capacity) = 0;
+  virtual Ref<RecvQueue> make_srq(std::size_t capacity) = 0;
 
   /// The pointers in `options` are not used.
-  virtual Ref<Qp> make_queue(const QueuePairOptions& options, const Attachments& attachments) = 0;
+  virtual Ref<Qp> make_qp(const QueuePairOptions& options, const QpResources& resources) = 0;
 };
 
 }  // namespace verbline::detail

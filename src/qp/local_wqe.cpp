@@ -8,10 +8,10 @@
 namespace verbline::detail {
 namespace {
 
-WcStatus copy(Qp& queue, const Wqe& wqe) {
+WcStatus copy(Qp& qp, const Wqe& wqe) {
   const LocalBuffer from = wqe.buffers().front();
-  SgCursor source(queue.domain_keys(), from, TransformDirection::to_wire, MemoryAccess::none);
-  SgCursor target(queue.domain_keys(), {wqe.remote.address, from.length, wqe.remote.key},
+  SgCursor source(qp.domain_keys(), from, TransformDirection::to_wire, MemoryAccess::none);
+  SgCursor target(qp.domain_keys(), {wqe.remote.address, from.length, wqe.remote.key},
                   TransformDirection::to_memory, MemoryAccess::local_write);
   for (const SgCursor* side : {&source, &target}) {
     if (const MkeyStatus mkey_status = side->mkey_status(); mkey_status != MkeyStatus::none) {
@@ -29,16 +29,16 @@ WcStatus copy(Qp& queue, const Wqe& wqe) {
     left -= room.size();
   }
   if (source.has_signature_error() || target.has_signature_error()) {
-    queue.note_signature_error();
+    qp.note_signature_error();
   }
   return {};
 }
 
 }  // namespace
 
-WcStatus run_offload(Qp& queue, const Wqe& wqe) {
+WcStatus run_offload(Qp& qp, const Wqe& wqe) {
   if (wqe.opcode == Opcode::copy) {
-    return copy(queue, wqe);
+    return copy(qp, wqe);
   }
   if (MkeyChange* change = change_of(wqe)) {
     return status_of(*change, &MkeyChange::apply);

@@ -5,7 +5,7 @@
 namespace verbline::detail {
 
 /// Has the processor carry out a local request that is not a window's.
-WcStatus run_offload(Qp& queue, const Wqe& wqe);
+WcStatus run_offload(Qp& qp, const Wqe& wqe);
 
 /// Takes a step of a change, which may have become impossible since it was posted.
 WcStatus status_of(MkeyChange& change, void (MkeyChange::*step)());

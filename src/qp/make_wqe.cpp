@@ -21,8 +21,8 @@ void check_inline(const RequestFields& request, std::uint32_t max_inline) {
   }
 }
 
-void check_offloads(const Qp& queue, std::string_view what) {
-  if (!queue.options().offloads) {
+void check_offloads(const Qp& qp, std::string_view what) {
+  if (!qp.options().offloads) {
     throw make_error(Errc::invalid_argument, "{} needs a queue pair with the option offloads",
                      what);
   }
@@ -43,8 +43,8 @@ MkeyConfig config_of(const RequestFields& request) {
   return config;
 }
 
-Wqe::Owner make_configure(const Qp& queue, const RequestFields& request) {
-  std::shared_ptr<MkeyState> mkey = queue.domain_keys().find_mkey(request.remote.key);
+Wqe::Owner make_configure(const Qp& qp, const RequestFields& request) {
+  std::shared_ptr<MkeyState> mkey = qp.domain_keys().find_mkey(request.remote.key);
   if (mkey == nullptr) {
     throw make_error(Errc::invalid_argument, "the key {:#x} is no mkey of this domain",
                      request.remote.key);
@@ -52,11 +52,11 @@ Wqe::Owner make_configure(const Qp& queue, const RequestFields& request) {
   Wqe::Owner wqe =
       Wqe::create({.opcode = request.opcode, .remote = request.remote, .options = request.options});
   WqeDetails& details = details_of(*wqe);
-  details.is_one_call = !std::holds_alternative<const MkeyConfig*>(request.attachment);
+  details.is_from_map_call = !std::holds_alternative<const MkeyConfig*>(request.attachment);
   const Layout& layout =
       details.change.emplace(std::move(mkey), config_of(request)).settings().layout;
   // A card takes the entries inline, and an interleaved layout has one more at its head.
-  const std::uint32_t max_inline = queue.options().max_inline;
+  const std::uint32_t max_inline = qp.options().max_inline;
   const std::size_t needed = layout.entries().size() + (layout.is_interleaved() ? 1 : 0);
   if (needed > (max_inline + 4) / 16) {
     throw make_error(Errc::invalid_argument,
@@ -76,16 +76,16 @@ Wqe::Owner make_copy(const RequestFields& request) {
   return Wqe::create(request);
 }
 
-Wqe::Owner make_raw(const Qp& queue, const RequestFields& request) {
+Wqe::Owner make_raw(const Qp& qp, const RequestFields& request) {
   DecodedWqe decoded =
-      decode_wqe(std::get<Bytes>(request.attachment), {.queue_pair = queue.number(),
-                                                       .max_buffers = queue.options().max_buffers,
-                                                       .max_inline = queue.options().max_inline,
-                                                       .is_dc = queue.dc().has_value()});
+      decode_wqe(std::get<Bytes>(request.attachment), {.queue_pair = qp.number(),
+                                                       .max_buffers = qp.options().max_buffers,
+                                                       .max_inline = qp.options().max_inline,
+                                                       .is_dc = qp.dc().has_value()});
   decoded.request.local = decoded.buffers;
   decoded.request.options.id = request.options.id;
   Wqe::Owner wqe = Wqe::create(decoded.request);
-  wqe->shown = Opcode::raw_wqe;
+  wqe->wc_opcode = Opcode::raw_wqe;
   wqe->stream = decoded.request.stream;
   WqeDetails& details = details_of(*wqe);
   details.wqe.assign(decoded.bytes.begin(), decoded.bytes.end());
@@ -105,28 +105,28 @@ Wqe::Owner make_raw(const Qp& queue, const RequestFields& request) {
   return wqe;
 }
 
-Wqe::Owner make_offload(const Qp& queue, const RequestFields& request) {
-  check_offloads(queue, "it");
+Wqe::Owner make_offload(const Qp& qp, const RequestFields& request) {
+  check_offloads(qp, "it");
   if (request.opcode == Opcode::configure_mkey) {
-    return make_configure(queue, request);
+    return make_configure(qp, request);
   }
-  return request.opcode == Opcode::copy ? make_copy(request) : make_raw(queue, request);
+  return request.opcode == Opcode::copy ? make_copy(request) : make_raw(qp, request);
 }
 
-Wqe::Owner make_plain(const Qp& queue, const RequestFields& request) {
-  check_buffer_count(request.local, queue.options().max_buffers);
+Wqe::Owner make_plain(const Qp& qp, const RequestFields& request) {
+  check_buffer_count(request.local, qp.options().max_buffers);
   Wqe::Owner wqe = Wqe::create(request);
   if (request.opcode == Opcode::local_invalidate) [[unlikely]] {
-    if (std::shared_ptr<MkeyState> mkey = queue.domain_keys().find_mkey(request.remote.key)) {
-      check_offloads(queue, "invalidating an mkey");
+    if (std::shared_ptr<MkeyState> mkey = qp.domain_keys().find_mkey(request.remote.key)) {
+      check_offloads(qp, "invalidating an mkey");
       details_of(*wqe).change.emplace(std::move(mkey));
     }
   }
   return wqe;
 }
 
-void address(const Qp& queue, const RequestFields& request, Wqe& wqe) {
-  if (!queue.dc()) {
+void set_dc_address(const Qp& qp, const RequestFields& request, Wqe& wqe) {
+  if (!qp.dc()) {
     throw Error(Errc::invalid_argument, "only a DC initiator's requests name a target or a stream");
   }
   if (request.opcode == Opcode::bind_window) {
@@ -135,7 +135,7 @@ void address(const Qp& queue, const RequestFields& request, Wqe& wqe) {
   if (request.opcode != Opcode::raw_wqe) {
     wqe.stream = request.stream;
   }
-  if (wqe.stream != 0 && !queue.dc()->streams) {
+  if (wqe.stream != 0 && !qp.dc()->streams) {
     throw make_error(Errc::invalid_argument, "the stream is {}, and its options have no streams",
                      wqe.stream);
   }
@@ -151,25 +151,25 @@ void address(const Qp& queue, const RequestFields& request, Wqe& wqe) {
 
 }  // namespace
 
-Wqe::Owner make_wqe(const Qp& queue, const RequestFields& request) {
+Wqe::Owner make_wqe(const Qp& qp, const RequestFields& request) {
   if (request.options.inline_data) {
-    check_inline(request, queue.options().max_inline);
+    check_inline(request, qp.options().max_inline);
   }
   Wqe::Owner wqe;
   if (request.opcode < Opcode::configure_mkey) [[likely]] {
-    wqe = make_plain(queue, request);
+    wqe = make_plain(qp, request);
   } else {
     try {
-      wqe = make_offload(queue, request);
+      wqe = make_offload(qp, request);
     } catch (const Error& error) {
       throw in_context(to_string(request.opcode), error);
     }
   }
-  if (queue.dc() || request.target != nullptr || request.stream != 0) [[unlikely]] {
-    address(queue, request, *wqe);
+  if (qp.dc() || request.target != nullptr || request.stream != 0) [[unlikely]] {
+    set_dc_address(qp, request, *wqe);
   }
   if (wqe->details != nullptr) [[unlikely]] {
-    queue.validate(*wqe);
+    qp.validate(*wqe);
   }
   return wqe;
 }

@@ -8,7 +8,7 @@
 namespace verbline::detail {
 namespace {
 
-std::string_view explanation(Status status) noexcept {
+std::string_view default_explanation(Status status) noexcept {
   switch (status) {
     case Status::local_length_error:
       return "the length of its buffers does not fit the message";
@@ -37,20 +37,20 @@ std::string_view explanation(Status status) noexcept {
 
 template <class Request>
 void start_awaited(Request& request, const char* operation) {
-  if (!request.queue) {
+  if (!request.qp) {
     request.fail(empty_handle(operation, "queue pair"));
     return;
   }
-  Qp& queue = *request.queue;
-  const WorkerGuard locked(queue.loop());
-  if (!queue.device().is_running()) {
+  Qp& qp = *request.qp;
+  const WorkerGuard locked(qp.loop());
+  if (!qp.device().is_running()) {
     request.fail(stopped_error(operation, Errc::closed));
     return;
   }
   try {
-    queue.post(request);
+    qp.post(request);
   } catch (const Error& error) {
-    request.fail(queue.describe(operation, error));
+    request.fail(qp.describe(operation, error));
   }
 }
 
@@ -61,22 +61,22 @@ void AwaitedSend::start() { start_awaited(*this, "execute"); }
 void AwaitedReceive::start() { start_awaited(*this, "receive"); }
 
 void AwaitedRequest::stop(Errc why) {
-  const WorkerGuard locked(queue->loop());
+  const WorkerGuard locked(qp->loop());
   if (!done()) {
-    queue->cancel(*this, why);
+    qp->cancel(*this, why);
   }
 }
 
-Qp::Qp(Device& device, std::uint32_t number, const QueuePairOptions& options,
-       Attachments attachments, Ref<RecvQueue> receives)
+Qp::Qp(Device& device, std::uint32_t number, const QueuePairOptions& options, QpResources resources,
+       Ref<RecvQueue> receives)
     : device_(device),
       number_(number),
       options_(options),
-      send_completions_(std::move(attachments.send_completions)),
-      receive_completions_(std::move(attachments.receive_completions)),
-      shares_receives_(attachments.shared_receives),
+      send_completions_(std::move(resources.send_completions)),
+      receive_completions_(std::move(resources.receive_completions)),
+      shares_receives_(resources.shared_receives),
       receives_(std::move(receives)),
-      dc_(attachments.dc) {}
+      dc_(resources.dc) {}
 
 Error Qp::describe(std::string_view operation, const Error& cause) const {
   return in_context(fmt::format("{} on queue pair {:#x}", operation, number_), cause);
@@ -86,7 +86,7 @@ void Qp::check_unconnected() const {
   if (state_ != QueuePairState::init) {
     throw describe("connect",
                    make_error(Errc::invalid_argument, "it is in the state {}; reset it first",
-                              to_string(shown_state())));
+                              to_string(visible_state())));
   }
 }
 
@@ -118,7 +118,7 @@ void Qp::post(std::span<const WorkRequest> requests) {
 
 void Qp::post(AwaitedSend& awaited) {
   check_can_send();
-  sends_.add(Wqe::Owner(&tie_to_awaiter(make_wqe(*this, awaited.request), awaited)));
+  sends_.add(Wqe::Owner(&attach_awaiter(make_wqe(*this, awaited.request), awaited)));
   state_ == QueuePairState::error ? flush() : advance();
 }
 
@@ -145,7 +145,7 @@ void Qp::post(AwaitedReceive& awaited) {
 
 void Qp::cancel(AwaitedRequest& awaited, Errc why) {
   awaited.wqe->awaiter = nullptr;
-  awaited.fail(describe(to_string(awaited.wqe->shown), plain_error(why)));
+  awaited.fail(describe(to_string(awaited.wqe->wc_opcode), plain_error(why)));
   enter_error("one of its requests was cancelled");
 }
 
@@ -183,19 +183,19 @@ void Qp::resume() {
   advance();
 }
 
-Error Qp::healthy_stream(std::uint16_t id) {
+Error Qp::stream_not_in_error(std::uint16_t id) {
   return make_error(Errc::invalid_argument, "stream {} is not in error", id);
 }
 
-void Qp::reset_stream(std::uint16_t id) { throw healthy_stream(id); }
+void Qp::reset_stream(std::uint16_t id) { throw stream_not_in_error(id); }
 
-std::string Qp::failure_of(const Wqe& wqe, Status status, std::string_view why) const {
-  return fmt::format("a {} failed with {}", to_string(wqe.shown), explain(status, why));
+std::string Qp::describe_failure(const Wqe& wqe, Status status, std::string_view why) const {
+  return fmt::format("a {} failed with {}", to_string(wqe.wc_opcode), explain(status, why));
 }
 
 void Qp::fail_oldest(Status status, std::string_view why) {
   Wqe::Owner wqe = sends_.take_oldest();
-  std::string failure = failure_of(*wqe, status, why);
+  std::string failure = describe_failure(*wqe, status, why);
   complete_send(std::move(wqe), status, why);
   enter_error(std::move(failure));
 }
@@ -210,17 +210,17 @@ void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
       status == Status::success && (!is_local(wqe->opcode) || wqe->opcode == Opcode::copy);
   const Completion completion{.id = wqe->options.id,
                               .status = status,
-                              .opcode = wqe->shown,
+                              .opcode = wqe->wc_opcode,
                               .length = moved ? static_cast<std::uint32_t>(wqe->length) : 0,
                               .queue_pair = number_};
   if (wqe->is_awaited) {
-    sends_.slots_of_ended().release();
-    tell_awaiter(*wqe, completion, why);
+    sends_.take_completed_slots().release();
+    complete_awaited(*wqe, completion, why);
     return;
   }
-  sends_.note_ended();
+  sends_.note_completed();
   if (!dropping_ && (status != Status::success || wqe->options.signalled || options_.signal_all)) {
-    send_completions_->add(completion, false, sends_.slots_of_ended());
+    send_completions_->add(completion, false, sends_.take_completed_slots());
   }
 }
 
@@ -229,32 +229,33 @@ void Qp::complete_receive(Wqe::Owner receive, Completion completion, bool solici
   completion.id = receive->options.id;
   completion.queue_pair = number_;
   if (receive->is_awaited) {
-    tell_awaiter(*receive, completion, why);
+    complete_awaited(*receive, completion, why);
   } else if (!dropping_) {
     receive_completions_->add(completion, solicited, {});
   }
 }
 
-void Qp::tell_awaiter(const Wqe& wqe, const Completion& completion, std::string_view why) {
+void Qp::complete_awaited(const Wqe& wqe, const Completion& completion, std::string_view why) {
   if (wqe.awaiter == nullptr) {
     return;
   }
   const Status status = completion.status;
   if (status == Status::success) [[likely]] {
     // By members, since wide loads would wait for the stores that have just filled it.
-    Completion& told = wqe.awaiter->completion;
-    told.id = wqe.options.id;
-    told.opcode = completion.opcode;
-    told.length = completion.length;
-    told.queue_pair = number_;
+    Completion& result = wqe.awaiter->completion;
+    result.id = wqe.options.id;
+    result.opcode = completion.opcode;
+    result.length = completion.length;
+    result.queue_pair = number_;
     if (completion.immediate || completion.invalidated_key) {
-      told.immediate = completion.immediate;
-      told.invalidated_key = completion.invalidated_key;
+      result.immediate = completion.immediate;
+      result.invalidated_key = completion.invalidated_key;
     }
     loop().finish(*wqe.awaiter);
     return;
   }
-  loop().fail(*wqe.awaiter, describe(to_string(wqe.shown), Error(status, explain(status, why))));
+  loop().fail(*wqe.awaiter,
+              describe(to_string(wqe.wc_opcode), Error(status, explain(status, why))));
 }
 
 std::string Qp::explain(Status status, std::string_view why) const {
@@ -262,7 +263,7 @@ std::string Qp::explain(Status status, std::string_view why) const {
     why = cause_;
   } else if (why.empty()) {
     why = status == Status::retries_exceeded && unreachable_ ? std::string_view(*unreachable_)
-                                                             : explanation(status);
+                                                             : default_explanation(status);
   }
   return fmt::format("{}: {}", to_string(status), why);
 }
@@ -295,9 +296,9 @@ void Qp::drop_all(const char* why) noexcept {
   dropping_ = true;
   enter_error(why);
   dropping_ = false;
-  for (Cq* queue : {send_completions_.get(), receive_completions_.get()}) {
-    if (queue != nullptr) {
-      queue->purge(number_);
+  for (Cq* cq : {send_completions_.get(), receive_completions_.get()}) {
+    if (cq != nullptr) {
+      cq->purge(number_);
     }
   }
   sends_.free_slots();

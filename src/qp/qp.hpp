@@ -31,7 +31,7 @@ class Qp : public Counted {
   [[nodiscard]] virtual const DomainKeys& domain_keys() const noexcept = 0;
 
   /// The state as a program sees it.
-  [[nodiscard]] QueuePairState shown_state() const noexcept {
+  [[nodiscard]] QueuePairState visible_state() const noexcept {
     return drained_ ? QueuePairState::send_queue_drained : state_;
   }
 
@@ -41,8 +41,8 @@ class Qp : public Counted {
   /// `cause`, as the failure of `operation` on this queue pair.
   [[nodiscard]] Error describe(std::string_view operation, const Error& cause) const;
 
-  [[nodiscard]] bool uses(const Cq& queue) const noexcept {
-    return send_completions_.get() == &queue || receive_completions_.get() == &queue;
+  [[nodiscard]] bool uses(const Cq& cq) const noexcept {
+    return send_completions_.get() == &cq || receive_completions_.get() == &cq;
   }
 
   /// Catches up with what a card has done meanwhile.
@@ -100,9 +100,9 @@ class Qp : public Counted {
   void fail_receive(Wqe::Owner receive, Status status, std::string_view why = {});
 
  protected:
-  /// `receives` is its own queue, or the shared one of `attachments`. A constructor of a derived
+  /// `receives` is its own queue, or the shared one of `resources`. A constructor of a derived
   /// class ends by adding it to its device.
-  Qp(Device& device, std::uint32_t number, const QueuePairOptions& options, Attachments attachments,
+  Qp(Device& device, std::uint32_t number, const QueuePairOptions& options, QpResources resources,
      Ref<RecvQueue> receives);
 
   /// Has the requests that wait carried out. It is `ready_to_send`.
@@ -127,8 +127,9 @@ class Qp : public Counted {
   void note_drained();
 
   /// As in "a send failed with ...".
-  [[nodiscard]] std::string failure_of(const Wqe& wqe, Status status, std::string_view why) const;
-  static Error healthy_stream(std::uint16_t id);
+  [[nodiscard]] std::string describe_failure(const Wqe& wqe, Status status,
+                                             std::string_view why) const;
+  static Error stream_not_in_error(std::uint16_t id);
 
   [[nodiscard]] bool must_drain() const noexcept { return must_drain_; }
   [[nodiscard]] bool shares_receives() const noexcept { return shares_receives_; }
@@ -146,7 +147,7 @@ class Qp : public Counted {
   void check_own_receives() const;
   void check_drained(const char* operation);
   [[nodiscard]] std::string explain(Status status, std::string_view why = {}) const;
-  void tell_awaiter(const Wqe& wqe, const Completion& completion, std::string_view why = {});
+  void complete_awaited(const Wqe& wqe, const Completion& completion, std::string_view why = {});
   void flush();
 
   Ref<Device> device_;

@@ -19,7 +19,7 @@ inline constexpr std::byte wqe_small_fence{0x20};
 /// the target, and the rest the way there.
 inline constexpr std::size_t wqe_address_offset = 16;
 inline constexpr std::size_t wqe_address_size = 48;
-inline constexpr std::size_t wqe_route_offset = wqe_address_offset + 12;
+inline constexpr std::size_t wqe_path_offset = wqe_address_offset + 12;
 
 /// What a queue pair allows.
 struct WqeRules {

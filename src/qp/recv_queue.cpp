@@ -14,13 +14,13 @@ void RecvQueue::post(std::span<const ReceiveWorkRequest> requests) {
   }
   if (requests.size() > room()) {
     throw make_error(Errc::queue_full, "the receive queue holds {} of {} requests, and {} came",
-                     size_, capacity_, requests.size());
+                     posted_, capacity_, requests.size());
   }
   Wqe* first = nullptr;
   for (const ReceiveWorkRequest& request : requests) {
     Wqe& receive = *Wqe::create(request.buffers, request.id).release();
     wqes_.push_back(receive);
-    ++size_;
+    ++posted_;
     first = first != nullptr ? first : &receive;
   }
   if (first != nullptr) {
@@ -30,7 +30,7 @@ void RecvQueue::post(std::span<const ReceiveWorkRequest> requests) {
 
 void RecvQueue::post(AwaitedReceive& awaited) {
   check_buffer_count(awaited.buffers, max_buffers_);
-  Wqe& receive = tie_to_awaiter(Wqe::create(awaited.buffers, 0), awaited);
+  Wqe& receive = attach_awaiter(Wqe::create(awaited.buffers, 0), awaited);
   wqes_.push_back(receive);
   ++awaited_;
   on_added(receive);
@@ -40,17 +40,17 @@ Wqe::Owner RecvQueue::take(Wqe& receive) {
   receive.unlink();
   if (receive.is_awaited) {
     --awaited_;
-  } else if (--size_ < limit_) {
+  } else if (--posted_ < limit_) {
     limit_ = 0;
     device_->report(AsyncEvent::Kind::receive_limit_reached, number_);
   }
   return Wqe::Owner(&receive);
 }
 
-void RecvQueue::put_back(Wqe::Owner receive, Place place) {
-  ++(receive->is_awaited ? awaited_ : size_);
+void RecvQueue::put_back(Wqe::Owner receive, Position position) {
+  ++(receive->is_awaited ? awaited_ : posted_);
   Wqe& wqe = *receive.release();
-  place == Place::first ? wqes_.push_front(wqe) : wqes_.push_back(wqe);
+  position == Position::first ? wqes_.push_front(wqe) : wqes_.push_back(wqe);
   on_added(wqe);
 }
 
@@ -66,9 +66,9 @@ void RecvQueue::disown() noexcept {
   const WorkerGuard locked(device_->loop());
   limit_ = 0;
   destroyed_ = true;
-  device_->for_each_queue([this](Qp& queue) {
-    if (&queue.receives() == this) {
-      queue.enter_error("its shared receive queue was destroyed");
+  device_->for_each_qp([this](Qp& qp) {
+    if (&qp.receives() == this) {
+      qp.enter_error("its shared receive queue was destroyed");
     }
   });
   while (take() != nullptr) {

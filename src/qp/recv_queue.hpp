@@ -21,7 +21,7 @@ class RecvQueue : public Counted {
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   [[nodiscard]] bool empty() const noexcept { return wqes_.empty(); }
-  [[nodiscard]] std::size_t count() const noexcept { return size_ + awaited_; }
+  [[nodiscard]] std::size_t count() const noexcept { return posted_ + awaited_; }
   [[nodiscard]] bool has_awaited() const noexcept { return awaited_ != 0; }
 
   /// Whether it is a shared one whose handle has gone.
@@ -36,8 +36,8 @@ class RecvQueue : public Counted {
   Wqe::Owner take(Wqe& receive);
 
   /// Returns one whose message never came in full. A card can only take it behind the others.
-  enum class Place : std::uint8_t { first, last };
-  void put_back(Wqe::Owner receive, Place place = Place::first);
+  enum class Position : std::uint8_t { first, last };
+  void put_back(Wqe::Owner receive, Position position = Position::first);
 
   void set_limit(std::size_t count);
 
@@ -55,7 +55,7 @@ class RecvQueue : public Counted {
 
  private:
   [[nodiscard]] std::size_t room() const noexcept {
-    return size_ < capacity_ ? capacity_ - size_ : 0;
+    return posted_ < capacity_ ? capacity_ - posted_ : 0;
   }
 
   Ref<Device> device_;
@@ -63,7 +63,7 @@ class RecvQueue : public Counted {
   std::uint32_t max_buffers_;
   std::size_t capacity_;
   /// Without the awaited ones.
-  std::size_t size_ = 0;
+  std::size_t posted_ = 0;
   std::size_t awaited_ = 0;
   std::size_t limit_ = 0;
   bool destroyed_ = false;

@@ -22,28 +22,30 @@ class WqeList : NonMovable {
 
   /// Moves all of `later` to the end of this line, as not sent.
   void append(WqeList& later) noexcept {
-    unsent_.splice(later.out_);
+    unsent_.splice(later.in_flight_);
     unsent_.splice(later.unsent_);
   }
 
-  [[nodiscard]] bool empty() const noexcept { return out_.empty() && unsent_.empty(); }
-  [[nodiscard]] Wqe* oldest_out() const noexcept { return out_.first(); }
+  [[nodiscard]] bool empty() const noexcept { return in_flight_.empty() && unsent_.empty(); }
+  [[nodiscard]] Wqe* oldest_in_flight() const noexcept { return in_flight_.first(); }
   [[nodiscard]] Wqe* next_to_send() const noexcept { return unsent_.first(); }
   [[nodiscard]] Wqe* after(const Wqe& unsent) const noexcept { return unsent_.after(unsent); }
-  [[nodiscard]] const List<Wqe>& out() const noexcept { return out_; }
-  void note_sent() noexcept { out_.push_back(*unsent_.pop_front()); }
+  [[nodiscard]] const List<Wqe>& in_flight() const noexcept { return in_flight_; }
+  void note_sent() noexcept { in_flight_.push_back(*unsent_.pop_front()); }
 
   /// Has all that are out sent again.
   void rewind() noexcept {
-    out_.splice(unsent_);
-    unsent_.splice(out_);
+    in_flight_.splice(unsent_);
+    unsent_.splice(in_flight_);
   }
 
   /// Null if it is empty.
-  Wqe::Owner take_oldest() noexcept { return take_first(out_.empty() ? unsent_ : out_); }
+  Wqe::Owner take_oldest() noexcept {
+    return take_first(in_flight_.empty() ? unsent_ : in_flight_);
+  }
 
  private:
-  List<Wqe> out_;
+  List<Wqe> in_flight_;
   List<Wqe> unsent_;
 };
 
@@ -56,18 +58,18 @@ class SendQueue : public WqeList {
   void post(WqeList& posted, std::size_t count);
 
   // A request that has ended keeps its place until a completion is polled or given to a task.
-  void note_ended() noexcept { ++ended_; }
-  Cq::SqSlots slots_of_ended() noexcept {
-    return {.taken = &taken_, .count = std::exchange(ended_, 0)};
+  void note_completed() noexcept { ++completed_; }
+  Cq::SqSlots take_completed_slots() noexcept {
+    return {.taken = &taken_, .count = std::exchange(completed_, 0)};
   }
 
   /// It is empty, and no completion refers to it any more.
-  void free_slots() noexcept { taken_ = ended_ = 0; }
+  void free_slots() noexcept { taken_ = completed_ = 0; }
 
  private:
   std::uint32_t capacity_;
   std::uint32_t taken_ = 0;
-  std::uint32_t ended_ = 0;
+  std::uint32_t completed_ = 0;
 };
 
 }  // namespace verbline::detail

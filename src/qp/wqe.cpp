@@ -56,7 +56,7 @@ WqeDetails& details_of(Wqe& wqe) {
 
 Wqe::Owner Wqe::create(const RequestFields& request) {
   Owner wqe = with_buffers(request.local.list(), request.options.inline_data);
-  wqe->opcode = wqe->shown = request.opcode;
+  wqe->opcode = wqe->wc_opcode = request.opcode;
   wqe->access = request.access;
   wqe->immediate = request.immediate;
   wqe->options = request.options;
@@ -72,7 +72,7 @@ Wqe::Owner Wqe::create(const BufferList& into, std::uint64_t id) {
   return wqe;
 }
 
-Wqe& tie_to_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept {
+Wqe& attach_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept {
   wqe->is_awaited = true;
   wqe->awaiter = &awaited;
   awaited.wqe = wqe.release();

@@ -72,7 +72,7 @@ struct Wqe : Hook<> {
 
   /// What it does, and what its completion says.
   Opcode opcode = Opcode::receive;
-  Opcode shown = Opcode::receive;
+  Opcode wc_opcode = Opcode::receive;
   MemoryAccess access = MemoryAccess::none;
   /// It takes no place in its queue, and its completion goes to `awaiter` unless that has left.
   bool is_awaited = false;
@@ -94,7 +94,7 @@ struct Wqe : Hook<> {
 inline Wqe::Owner take_first(List<Wqe>& list) noexcept { return Wqe::Owner(list.pop_front()); }
 
 /// Makes `wqe` the entry of an awaited request, and gives it up to the queue that it will go in.
-Wqe& tie_to_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept;
+Wqe& attach_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept;
 
 /// Throws `invalid_argument` if it does not fit.
 std::uint32_t as_length(std::size_t length);

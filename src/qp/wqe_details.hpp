@@ -30,7 +30,7 @@ struct WqeDetails {
   /// Of one that configures or invalidates an mkey.
   std::optional<MkeyChange> change;
   /// It came from `map_list` or `map_interleaved`.
-  bool is_one_call = false;
+  bool is_from_map_call = false;
   /// Of a raw WQE: its bytes if a card could take them, and what software makes of it.
   std::vector<std::byte> wqe;
   WcStatus fault;

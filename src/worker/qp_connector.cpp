@@ -77,7 +77,7 @@ DescriptorData QpConnector::describe() const {
   DescriptorData data = worker_->connection_manager("descriptor").served_address();
   const WorkerGuard locked(queue_->loop());
   data.kind = Descriptor::Kind::queue_pair;
-  data.secret = static_cast<SoftQp&>(*queue_).open(false);
+  data.secret = static_cast<SoftQp&>(*queue_).allow_connections(false);
   data.queue_pair = queue_->number();
   data.psn = queue_->psn();
   return data;
@@ -91,7 +91,7 @@ QueuePairParameters QpConnector::parameters() const {
   }
   const WorkerAddress worker = worker_->connection_manager("parameters").served_address().worker;
   const WorkerGuard locked(queue_->loop());
-  linked().open(true);
+  linked().allow_connections(true);
   QueuePairParameters parameters{.number = queue_->number(), .psn = queue_->psn()};
   if (worker.addresses.empty()) {
     std::memcpy(&parameters.gid[worker_id_offset], &worker.worker_id, sizeof worker.worker_id);

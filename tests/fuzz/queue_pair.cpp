@@ -11,7 +11,7 @@ namespace verbline::test {
 namespace {
 
 using detail::frame;
-using detail::engine::FrameType;
+using detail::soft::FrameType;
 
 constexpr std::size_t guard = 64;
 constexpr std::size_t keyed = 40 * kib;
@@ -20,7 +20,7 @@ std::size_t any_length(Input& input) { return input.word({0, 8, 16, 9 * kib}) % 
 
 void send_request(MockPeer& requester, Input& input, const MemoryRegion& memory) {
   const RemoteAddress start = memory.remote();
-  const detail::engine::RequestHead head{
+  const detail::soft::RequestHead head{
       .length = static_cast<std::uint32_t>(input.word({0, 8, 9 * kib, keyed})),
       .key = start.key + static_cast<std::uint32_t>(input.word({0, 0, 0})),
       .opcode = static_cast<std::uint8_t>(input.below(16))};
@@ -59,8 +59,7 @@ void run(Input input) {
                        {.send_completions = &completions, .receive_completions = &completions});
   MockPeer responder(options, queue_pair);
   MockPeer requester(options, queue_pair.descriptor());
-  requester.send(
-      frame(FrameType::hello, detail::engine::identity(MockPeer::number, MockPeer::psn)));
+  requester.send(frame(FrameType::hello, detail::soft::identity(MockPeer::number, MockPeer::psn)));
   Input plain(nullptr, 0);
   send_request(requester, plain, memory);
   requester.take(FrameType::resume);
@@ -80,7 +79,7 @@ void run(Input input) {
     } else if (choice < 17) {
       send_request(requester, input, memory);
     } else if (choice == 20) {
-      const detail::engine::RequestHead head{.opcode = static_cast<std::uint8_t>(input.below(8))};
+      const detail::soft::RequestHead head{.opcode = static_cast<std::uint8_t>(input.below(8))};
       requester.send(frame(FrameType::probe, input.word({1, 2})), bytes_of(head));
     } else if (choice == 21) {
       responder.send(frame(FrameType::credit, input.word({1, 2})));

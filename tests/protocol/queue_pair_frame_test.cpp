@@ -11,8 +11,8 @@ namespace {
 
 using detail::frame;
 using detail::FrameHeader;
-using detail::engine::RequestHead;
-using EngineFrame = detail::engine::FrameType;
+using detail::soft::RequestHead;
+using EngineFrame = detail::soft::FrameType;
 
 constexpr std::size_t margin = 4 * kib;
 constexpr std::size_t keyed = 64 * kib;
@@ -47,7 +47,7 @@ class BadQueuePairFrames : public RouteTest {
     responder.emplace(options(), queue_pair);
     requester.emplace(options(), queue_pair.descriptor());
     requester->send(
-        frame(EngineFrame::hello, detail::engine::identity(MockPeer::number, MockPeer::psn)));
+        frame(EngineFrame::hello, detail::soft::identity(MockPeer::number, MockPeer::psn)));
     request(Opcode::write, 0);
     requester->take(EngineFrame::rnr_nak);
     requester->take(EngineFrame::resume);
@@ -169,7 +169,7 @@ TEST_P(BadQueuePairFrames, LongMessageWaitsForACreditAndItsBytesAreSentOnce) {
 }
 
 TEST_P(BadQueuePairFrames, TooManyUnansweredReadsEndTheLink) {
-  for (std::size_t count = 0; count <= detail::engine::max_fetches; ++count) {
+  for (std::size_t count = 0; count <= detail::soft::max_fetches; ++count) {
     request(Opcode::read, small);
   }
   expect_requester_dropped();

@@ -16,7 +16,7 @@ namespace verbline::test {
 namespace {
 
 using detail::FrameType;
-using PairFrame = detail::engine::FrameType;
+using PairFrame = detail::soft::FrameType;
 
 template <class Enum>
 void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
@@ -79,9 +79,9 @@ TEST(EstablishedLink, KeepsItsCostsAndLimits) {
       (Sizes{detail::eager_overhead, detail::rts_cost, detail::notice_cost, detail::stream_window}),
       (Sizes{192, 256, 128, 4 * mib}));
   EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::max_ranges_per_read,
-                   detail::engine::max_fetches}),
+                   detail::soft::max_fetches}),
             (Sizes{4096, 64, 256, 64}));
-  EXPECT_EQ((Sizes{detail::max_body, detail::whole_frame_limit, detail::engine::max_short_message}),
+  EXPECT_EQ((Sizes{detail::max_body, detail::whole_frame_limit, detail::soft::max_short_message}),
             (Sizes{2048, 8192, 8176}));
   EXPECT_EQ((Sizes{detail::shm::max_frame, detail::tcp::max_frame, detail::verbs::eager_limit,
                    detail::verbs::segment_size}),

@@ -15,27 +15,27 @@ struct Wqe;
 struct AwaitedRequest : Operation {
   using Value = Completion;
 
-  explicit AwaitedRequest(Ref<Qp> on) noexcept : queue(std::move(on)) {}
+  explicit AwaitedRequest(Ref<Qp> posted_to) noexcept : qp(std::move(posted_to)) {}
   [[nodiscard]] Completion take() const noexcept { return completion; }
   void stop(Errc why) final;
 
-  Ref<Qp> queue;
-  /// Its entry in the queue, while it is pending.
+  Ref<Qp> qp;
+  /// The request's WQE, while the request is pending.
   Wqe* wqe = nullptr;
   Completion completion;
 };
 
 struct AwaitedSend final : AwaitedRequest {
-  AwaitedSend(Ref<Qp> on, const WorkRequest& what) noexcept
-      : AwaitedRequest(std::move(on)), request(Internals::of(what).copy()) {}
+  AwaitedSend(Ref<Qp> posted_to, const WorkRequest& what) noexcept
+      : AwaitedRequest(std::move(posted_to)), request(Internals::of(what).copy()) {}
   void start();
 
   RequestFields request;
 };
 
 struct AwaitedReceive final : AwaitedRequest {
-  AwaitedReceive(Ref<Qp> on, BufferList into) noexcept
-      : AwaitedRequest(std::move(on)), buffers(into) {}
+  AwaitedReceive(Ref<Qp> posted_to, BufferList into) noexcept
+      : AwaitedRequest(std::move(posted_to)), buffers(into) {}
   void start();
 
   BufferList buffers;

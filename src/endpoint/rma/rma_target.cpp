@@ -47,7 +47,7 @@ RmaTarget::Opened* RmaTarget::find(std::uint64_t grant_id) {
 bool RmaTarget::needs_check(Opened& grant, CopyStep step) noexcept {
   const AccessRight& right = *grant.right;
   CopyPolicy& policy = right.region().file() ? allocated_policy_ : copy_policy_;
-  return policy.needs_check({right.data(), right.bounds().size}, grant.inspection, step);
+  return policy.needs_check({right.data(), right.bounds().size}, grant.mapping_info, step);
 }
 
 void RmaTarget::queue_response(Response answer) {

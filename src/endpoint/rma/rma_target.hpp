@@ -57,7 +57,7 @@ class RmaTarget final : RxSink, NonMovable {
     std::shared_ptr<AccessRight> right;
     bool strict = false;
     RemoteKey memory{};
-    Inspection inspection{};
+    MappingInfo mapping_info{};
     DirectImporter importer;
   };
 

@@ -20,43 +20,42 @@ RetryAttrs retry_attrs_of(const QueuePairOptions& options) noexcept {
 }  // namespace
 
 Ref<HwQp> HwQp::create(IbvDevice& device, std::shared_ptr<Keys> keys,
-                       const QueuePairOptions& options, const Attachments& attachments) {
+                       const QueuePairOptions& options, const QpResources& resources) {
   constexpr unsigned remote_rights =
       IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-  const auto* shared = static_cast<HwRecvQueue*>(attachments.shared_receives.get());
+  const auto* shared = static_cast<HwRecvQueue*>(resources.shared_receives.get());
   std::optional<IbvQp::Extension> mlx5;
-  if (device.port().offloads.is_mlx5 && (options.offloads || attachments.dc)) {
-    mlx5 = {.dc = attachments.dc, .pipelining = options.signature_pipelining};
+  if (device.port().offloads.is_mlx5 && (options.offloads || resources.dc)) {
+    mlx5 = {.dc = resources.dc, .pipelining = options.signature_pipelining};
   }
-  IbvQp pair(
-      *device.ibv(),
-      {.domain = keys->domain().get(),
-       .send_completions = device.poller_for(attachments.send_completions.get()).queue(),
-       .receive_completions = device.poller_for(attachments.receive_completions.get()).queue(),
-       .shared_receives = shared != nullptr ? shared->shared_queue() : nullptr,
-       .sends = options.send_capacity + extra_room,
-       .receives = options.receive_capacity + awaited_room,
-       .buffers = options.max_buffers,
-       .max_inline =
-           mlx5 ? options.max_inline : std::min(options.max_inline, device.port().max_inline),
-       .remote_access = to_access_flags(options.remote_access) & remote_rights,
-       .mlx5 = mlx5});
-  if (attachments.dc) {
+  IbvQp pair(*device.ibv(),
+             {.domain = keys->domain().get(),
+              .send_completions = device.poller_for(resources.send_completions.get()).queue(),
+              .receive_completions = device.poller_for(resources.receive_completions.get()).queue(),
+              .shared_receives = shared != nullptr ? shared->shared_queue() : nullptr,
+              .sends = options.send_capacity + extra_room,
+              .receives = options.receive_capacity + awaited_room,
+              .buffers = options.max_buffers,
+              .max_inline = mlx5 ? options.max_inline
+                                 : std::min(options.max_inline, device.port().max_inline),
+              .remote_access = to_access_flags(options.remote_access) & remote_rights,
+              .mlx5 = mlx5});
+  if (resources.dc) {
     pair.start_dc(retry_attrs_of(options));
   }
-  return Ref<HwQp>(*new HwQp(device, std::move(keys), std::move(pair), options, attachments));
+  return Ref<HwQp>(*new HwQp(device, std::move(keys), std::move(pair), options, resources));
 }
 
 HwQp::HwQp(IbvDevice& device, std::shared_ptr<Keys> keys, IbvQp pair,
-           const QueuePairOptions& options, const Attachments& attachments)
-    : HwQpBase(device, pair.number(), options, attachments,
-               attachments.shared_receives
-                   ? attachments.shared_receives
+           const QueuePairOptions& options, const QpResources& resources)
+    : HwQpBase(device, pair.number(), options, resources,
+               resources.shared_receives
+                   ? resources.shared_receives
                    : Ref<RecvQueue>(make_ref<HwRecvQueue>(device, keys, options.receive_capacity,
                                                           options.max_buffers))),
       keys_(std::move(keys)),
-      send_poller_(&device.poller_for(attachments.send_completions.get())),
-      receive_poller_(&device.poller_for(attachments.receive_completions.get())),
+      send_poller_(&device.poller_for(resources.send_completions.get())),
+      receive_poller_(&device.poller_for(resources.receive_completions.get())),
       pair_(std::move(pair)),
       depth_(options.send_capacity + awaited_room) {
   if (options.offloads && device.port().offloads.is_mlx5) {

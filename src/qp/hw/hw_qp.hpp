@@ -25,7 +25,7 @@ class HwQp final : public HwQpBase, CompletionHandler {
   static constexpr std::uint32_t extra_room = awaited_room + 1;
 
   static Ref<HwQp> create(IbvDevice& device, std::shared_ptr<Keys> keys,
-                          const QueuePairOptions& options, const Attachments& attachments);
+                          const QueuePairOptions& options, const QpResources& resources);
 
   [[nodiscard]] QueuePairParameters parameters() const override;
   void connect(const QueuePairParameters& peer) override;
@@ -57,7 +57,7 @@ class HwQp final : public HwQpBase, CompletionHandler {
   };
 
   HwQp(IbvDevice& device, std::shared_ptr<Keys> keys, IbvQp pair, const QueuePairOptions& options,
-       const Attachments& attachments);
+       const QpResources& resources);
 
   [[nodiscard]] HwRecvQueue& inbox() const noexcept {
     return static_cast<HwRecvQueue&>(receives());

@@ -91,7 +91,7 @@ void HwQp::note_ended(const Wqe& wqe) noexcept {
 
 bool HwQp::complete_before(std::uint64_t number) {
   while (oldest_ < std::min(number, next_)) {
-    const Wqe& wqe = *sends().oldest_out();
+    const Wqe& wqe = *sends().oldest_in_flight();
     if (wqe.opcode == Opcode::bind_window) {
       keys_->on_bound(wqe.remote.key);
     } else if (wqe.opcode == Opcode::local_invalidate) {
@@ -127,7 +127,7 @@ void HwQp::on_sent(const ibv_wc& completion) {
   }
   flush_state_.sends_flushed = true;
   if (completion.status != IBV_WC_WR_FLUSH_ERR && number != marker) {
-    const Wqe& wqe = *sends().oldest_out();
+    const Wqe& wqe = *sends().oldest_in_flight();
     const bool was_refused = refusal_ && refusal_->number == number;
     if (wqe.opcode == Opcode::bind_window && !was_refused) {
       keys_->on_bind_failed(wqe.remote.key);
@@ -153,7 +153,7 @@ void HwQp::on_received(const ibv_wc& completion) {
     on_arrival(std::move(receive), arrival_of(completion, card().port()));
     inbox().hand_over();
   } else if (flushed && is_dropping()) {
-    inbox().put_back(std::move(receive), RecvQueue::Place::last);
+    inbox().put_back(std::move(receive), RecvQueue::Position::last);
   } else if (flushed) {
     complete_receive(std::move(receive), {.status = Status::flushed, .opcode = Opcode::receive},
                      false);

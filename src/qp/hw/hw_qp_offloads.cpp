@@ -33,7 +33,7 @@ bool HwQp::is_for_processor(const Wqe& wqe) const noexcept {
   if (const MkeyChange* change = change_of(wqe)) {
     // Any configuration would revive on the card what it remembers from before an invalidation. And
     // the number of an mkey that is gone may be another's.
-    return keys_->mlx5_mkey(wqe.remote.key) == nullptr || !change->concerns_usable() ||
+    return keys_->mlx5_mkey(wqe.remote.key) == nullptr || !change->affects_usable_mkey() ||
            keys_->find_mkey(wqe.remote.key).get() != &change->mkey();
   }
   if (wqe.opcode == Opcode::copy) {
@@ -48,7 +48,7 @@ bool HwQp::needs_earlier_change(const Wqe& wqe) {
   const MkeyChange* own = change_of(wqe);
   bool needs = false;
   if (own != nullptr || Staged::is_needed(*keys_, wqe)) {
-    sends().out().for_each([&](const Wqe& earlier) {
+    sends().in_flight().for_each([&](const Wqe& earlier) {
       const MkeyChange* other = change_of(earlier);
       needs |= other != nullptr && (own == nullptr || &other->mkey() == &own->mkey());
     });
@@ -117,7 +117,7 @@ WcStatus HwQp::conclude_offloads(const Wqe& wqe) {
 std::size_t HwQp::cancel_sent(std::uint64_t id) {
   std::size_t count = 0;
   std::uint64_t number = oldest_;
-  sends().out().for_each([&](Wqe& wqe) {
+  sends().in_flight().for_each([&](Wqe& wqe) {
     if (flush_state_.device_is_drained && wqe.is_posted_as(id) && mlx5_->cancel(send_id(number))) {
       wqe.cancel();
       ++count;
@@ -139,7 +139,7 @@ bool HwQp::fails_stream_alone(Status status) {
   if (!dc() || !dc()->streams || state_ == QueuePairState::error || pair_->is_in_error()) {
     return false;
   }
-  const Wqe& wqe = *sends().oldest_out();
+  const Wqe& wqe = *sends().oldest_in_flight();
   const std::string why =
       status == Status::flushed ? fmt::format("stream {} is in error", wqe.stream) : "";
   streams_in_error_.insert(wqe.stream);
@@ -151,11 +151,11 @@ bool HwQp::fails_stream_alone(Status status) {
 
 void HwQp::reset_stream(std::uint16_t id) {
   if (!streams_in_error_.contains(id)) {
-    throw healthy_stream(id);
+    throw stream_not_in_error(id);
   }
   // The manual asks that all of its requests have been flushed first.
   bool is_busy = false;
-  sends().out().for_each([&](const Wqe& wqe) { is_busy |= wqe.stream == id; });
+  sends().in_flight().for_each([&](const Wqe& wqe) { is_busy |= wqe.stream == id; });
   if (is_busy) {
     throw system_error(fmt::format("stream {} has requests that are still to be flushed", id),
                        EBUSY);

@@ -190,7 +190,7 @@ LocalBuffer HwQp::stage(const Wqe& wqe, std::uint64_t number) {
 }
 
 void HwQp::refuse_next(WcStatus ending) {
-  if (sends().oldest_out() == nullptr) {
+  if (sends().oldest_in_flight() == nullptr) {
     fail_oldest(ending.status, ending.why);
     return;
   }

@@ -78,7 +78,7 @@ void HwRecvQueue::hand_over() {
       // The lists and the room have been checked, so the device has failed.
       const std::string why = "the device refused a receive: " + errno_text(posted.error);
       next_ = nullptr;
-      device().for_each_queue([&](Qp& queue) {
+      device().for_each_qp([&](Qp& queue) {
         if (&queue.receives() == this) {
           queue.enter_error(why);
         }

@@ -122,7 +122,7 @@ class HwDomain final : public Domain {
     return Ref<KeyedMkey>(make_ref<HwMkey>(*device_, keys_, options));
   }
 
-  Ref<RecvQueue> make_shared_receives(std::size_t capacity) override {
+  Ref<RecvQueue> make_srq(std::size_t capacity) override {
     const Port& port = device_->port();
     if (port.max_shared_requests != 0) {
       check_fits("the capacity", capacity, port.max_shared_requests, port);
@@ -130,17 +130,17 @@ class HwDomain final : public Domain {
     return Ref<RecvQueue>(make_ref<HwRecvQueue>(*device_, *device_->ibv(), keys_, capacity));
   }
 
-  Ref<Qp> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
+  Ref<Qp> make_qp(const QueuePairOptions& options, const QpResources& resources) override {
     const Port& port = device_->port();
-    if (attachments.dc) {
-      check_dc(*attachments.dc, port);
+    if (resources.dc) {
+      check_dc(*resources.dc, port);
     }
     const std::uint32_t most = port.max_requests - std::min(port.max_requests, HwQp::extra_room);
     check_fits("send_capacity", options.send_capacity, most, port);
     check_fits("receive_capacity", options.receive_capacity, most, port);
     QueuePairOptions fitted = options;
     fitted.max_buffers = std::min(options.max_buffers, port.max_buffers);
-    return Ref<Qp>(HwQp::create(*device_, keys_, fitted, attachments));
+    return Ref<Qp>(HwQp::create(*device_, keys_, fitted, resources));
   }
 
  private:
@@ -175,7 +175,7 @@ Ref<Domain> IbvDevice::make_domain() {
   return Ref<Domain>(make_ref<HwDomain>(*this));
 }
 
-Ref<Cq> IbvDevice::make_completions(std::size_t capacity) {
+Ref<Cq> IbvDevice::make_cq(std::size_t capacity) {
   open();
   return Ref<Cq>(make_ref<HwCq>(*this, *demux_, capacity));
 }

@@ -29,7 +29,7 @@ class IbvDevice final : public HwDevice {
   List<CmId, IbvDevice>& cm_ids() noexcept { return cm_ids_; }
 
   Ref<Domain> make_domain() override;
-  Ref<Cq> make_completions(std::size_t capacity) override;
+  Ref<Cq> make_cq(std::size_t capacity) override;
   Ref<CmListener> listen(const IpAddress& address) override;
   void refresh() override;
   void stop() noexcept override;

@@ -213,7 +213,7 @@ bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5
   const MkeyOptions& options = configure.change->mkey().options();
   const unsigned rights = to_access_flags(access);
   Entries entries(layout);
-  if (configure.is_one_call && !options.signature && !options.crypto) {
+  if (configure.is_from_map_call && !options.signature && !options.crypto) {
     if (layout.is_interleaved()) {
       mlx5dv_wr_mr_interleaved(pair, mkey, rights, layout.rounds(), entries.count,
                                entries.interleaved.data());

@@ -207,7 +207,7 @@ void Mlx5Poster::build_plain(const ibv_send_wr& request, const Wqe& wqe) {
 }
 
 bool Mlx5Poster::build_extended(const Wqe& wqe) {
-  if (wqe.shown == Opcode::raw_wqe) {
+  if (wqe.wc_opcode == Opcode::raw_wqe) {
     build_raw(wqe);
     return true;
   }
@@ -237,8 +237,8 @@ void Mlx5Poster::build_raw(const Wqe& wqe) {
     if (const int error = mlx5dv_init_obj(&objects, MLX5DV_OBJ_AH); error != 0) {
       throw system_error("mlx5dv_init_obj", error);
     }
-    constexpr std::size_t named = wqe_route_offset - wqe_address_offset;
-    std::memcpy(&raw[wqe_route_offset], reinterpret_cast<const std::byte*>(handle.av) + named,
+    constexpr std::size_t named = wqe_path_offset - wqe_address_offset;
+    std::memcpy(&raw[wqe_path_offset], reinterpret_cast<const std::byte*>(handle.av) + named,
                 wqe_address_size - named);
   }
   mlx5dv_wr_raw_wqe(extended_, raw.data());

@@ -15,7 +15,7 @@
 // A message that finds no receive would cross the link twice. So a requester may ask first, with a
 // `probe`. The responder answers with credits, each of which reserves a receive for one message.
 
-namespace verbline::detail::engine {
+namespace verbline::detail::soft {
 
 /// Each comment gives the header's word, and then the payload.
 enum class FrameType : std::uint8_t {
@@ -67,4 +67,4 @@ inline constexpr std::uint32_t max_probed_requests = 64;
 /// How many reads and atomics may be unanswered.
 inline constexpr std::size_t max_fetches = 64;
 
-}  // namespace verbline::detail::engine
+}  // namespace verbline::detail::soft

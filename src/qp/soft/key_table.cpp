@@ -12,7 +12,7 @@ constexpr std::uint32_t last_index = 0xff'ffff;
 void KeyEntry::unbind() noexcept {
   Hook<OfRegion>::unlink();
   Hook<OfQueuePair>::unlink();
-  binder = nullptr;
+  bound_by = nullptr;
   right.reset();
 }
 
@@ -65,10 +65,10 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   window->key = key;
   window->access = access;
   window->bytes = part.bytes;
-  window->inspection = {};
+  window->mapping_info = {};
   window->address = allows(access, MemoryAccess::zero_based) ? 0 : range.address;
   window->right = region.right;
-  window->binder = &windows;
+  window->bound_by = &windows;
   windows.push_back(*window);
   region.windows.push_back(*window);
   return true;
@@ -76,7 +76,7 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
 
 bool KeyTable::invalidate(const BoundWindows& windows, std::uint32_t key) noexcept {
   KeyEntry* window = find(key);
-  if (window == nullptr || window->binder != &windows) {
+  if (window == nullptr || window->bound_by != &windows) {
     return false;
   }
   window->unbind();

@@ -21,7 +21,7 @@ using BoundWindows = List<KeyEntry, OfQueuePair>;
 
 /// A region, a window or an mkey. The high 24 bits of its key are its own, and the low 8 are a tag.
 struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
-  [[nodiscard]] bool is_bound() const noexcept { return binder != nullptr; }
+  [[nodiscard]] bool is_bound() const noexcept { return bound_by != nullptr; }
   void unbind() noexcept;
 
   std::uint32_t key = 0;
@@ -33,7 +33,7 @@ struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
   /// Of a region.
   List<KeyEntry, OfRegion> windows;
   /// Of a window that is bound.
-  const BoundWindows* binder = nullptr;
+  const BoundWindows* bound_by = nullptr;
 };
 
 /// A device's keys. A key's own bits come round again only after 16 million others.
@@ -62,7 +62,7 @@ class KeyTable : NonMovable {
                                   MemoryAccess wanted) const noexcept {
     const KeyEntry* entry = find(start.key);
     if (entry == nullptr || entry->domain != domain ||
-        (entry->is_window && entry->binder != &windows)) {
+        (entry->is_window && entry->bound_by != &windows)) {
       return {};
     }
     return entry->pin(start.address, length, wanted);

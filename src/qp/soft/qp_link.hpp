@@ -33,11 +33,11 @@ class QpLink : public Counted, public LinkDriver, protected RxSink {
   MutableBytes hold(PinnedSpan span, bool continues) noexcept {
     is_room_checked_ = span.needs_check(
         copy_policy(), {.size = span.bytes.size(), .writes = true, .continues = continues});
-    held_ = std::move(span.pin);
+    cqes_ = std::move(span.pin);
     return span.bytes;
   }
   void let_go() noexcept {
-    held_ = AccessRight::Pin();
+    cqes_ = AccessRight::Pin();
     is_room_checked_ = false;
   }
 
@@ -65,7 +65,7 @@ class QpLink : public Counted, public LinkDriver, protected RxSink {
   }
 
   std::vector<AccessRight::Pin> lent_;
-  AccessRight::Pin held_;
+  AccessRight::Pin cqes_;
   CopyPolicy copy_policy_;
   std::uint64_t batch_ = 0;
 };

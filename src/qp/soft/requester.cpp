@@ -9,11 +9,11 @@
 
 namespace verbline::detail {
 
-using engine::FrameType;
+using soft::FrameType;
 
 namespace {
 
-engine::RequestHead head_of(const Wqe& wqe) noexcept {
+soft::RequestHead head_of(const Wqe& wqe) noexcept {
   return {.length = static_cast<std::uint32_t>(wqe.length),
           .key = wqe.remote.key,
           .immediate = wqe.immediate,
@@ -23,9 +23,9 @@ engine::RequestHead head_of(const Wqe& wqe) noexcept {
 
 }  // namespace
 
-Requester::Requester(Loop& loop, EstablishedLink& established_link, RequesterState& sender)
-    : QpLink(loop, established_link), sender_(&sender) {
-  control(frame(FrameType::hello, sender.greeting()));
+Requester::Requester(Loop& loop, EstablishedLink& established_link, RequesterState& state)
+    : QpLink(loop, established_link), state_(&state) {
+  control(frame(FrameType::hello, state.hello_word()));
 }
 
 void Requester::halt() noexcept {
@@ -34,7 +34,7 @@ void Requester::halt() noexcept {
   rx_state().discard_rest();
 }
 
-void Requester::on_lost(const Error& cause) { sender_->lose_requester(cause); }
+void Requester::on_lost(const Error& cause) { state_->lose_requester(cause); }
 
 void Requester::produce() {
   if (restart_due_ && !halted_) {
@@ -48,23 +48,23 @@ void Requester::produce() {
 MkeyStatus Requester::approach(const Wqe& wqe, TransformDirection direction,
                                RegionCursor& region_cursor,
                                std::unique_ptr<SgCursor>& cursor) const {
-  const SoftQp& queue = sender_->owner();
-  region_cursor = queue.region_cursor(wqe);
+  const SoftQp& qp = state_->owner();
+  region_cursor = qp.region_cursor(wqe);
   cursor.reset();
   if (region_cursor.allows(wqe.length)) [[likely]] {
     return MkeyStatus::none;
   }
-  cursor = std::make_unique<SgCursor>(queue.domain_keys(), wqe.buffers(), direction, wqe.length);
+  cursor = std::make_unique<SgCursor>(qp.domain_keys(), wqe.buffers(), direction, wqe.length);
   return cursor->mkey_status();
 }
 
 bool Requester::begin_next() {
-  WqeList& sends = sender_->wqe_list();
+  WqeList& sends = state_->wqe_list();
   const Wqe* wqe = sends.next_to_send();
   if (wqe == nullptr || is_local(wqe->opcode) ||
       (wqe->options.fence &&
-       (sends.oldest_out() != nullptr || sender_->owner().stops_before(*wqe))) ||
-      (wqe->fetches() && fetches_ == engine::max_fetches)) {
+       (sends.oldest_in_flight() != nullptr || state_->owner().stops_before(*wqe))) ||
+      (wqe->fetches() && fetches_ == soft::max_fetches)) {
     return false;
   }
   if (!wqe->has_valid_length(max_message)) [[unlikely]] {
@@ -72,9 +72,9 @@ bool Requester::begin_next() {
   }
   // The buffers of a read or an atomic are checked when its result comes, as a card does.
   const bool may_send = window_.allows(*wqe);
-  if (may_send && wqe->length <= engine::max_short_message) [[likely]] {
+  if (may_send && wqe->length <= soft::max_short_message) [[likely]] {
     // Its keys are checked as its bytes are gathered.
-    source_ = sender_->owner().region_cursor(*wqe);
+    source_ = state_->owner().region_cursor(*wqe);
     source_cursor_.reset();
   } else if (carries_data(wqe->opcode)) {
     if (const MkeyStatus mkey_status =
@@ -97,8 +97,9 @@ bool Requester::begin_next() {
 
 bool Requester::refuse(const WcStatus& fault, const Wqe& wqe) {
   // Those before it complete first, and then it gets another look.
-  if (const Wqe* oldest = sender_->wqe_list().oldest_out(); oldest == nullptr || oldest == &wqe) {
-    sender_->give_up(fault);
+  if (const Wqe* oldest = state_->wqe_list().oldest_in_flight();
+      oldest == nullptr || oldest == &wqe) {
+    state_->fail_request(fault);
   }
   return false;
 }
@@ -106,20 +107,20 @@ bool Requester::refuse(const WcStatus& fault, const Wqe& wqe) {
 bool Requester::send_probe(const Wqe& wqe) {
   std::uint64_t wanted = 0;
   const Wqe* next = &wqe;
-  for (std::uint32_t count = 0; next != nullptr && count < engine::max_probed_requests; ++count) {
+  for (std::uint32_t count = 0; next != nullptr && count < soft::max_probed_requests; ++count) {
     wanted += takes_receive(next->opcode) ? 1U : 0U;
-    next = sender_->wqe_list().after(*next);
+    next = state_->wqe_list().after(*next);
   }
-  const engine::RequestHead head = head_of(wqe);
+  const soft::RequestHead head = head_of(wqe);
   probing_ = tx_queue().put(frame(FrameType::probe, wanted, sizeof head), bytes_of(head));
   return false;
 }
 
 bool Requester::send_head(const Wqe& wqe) {
-  const engine::RequestHead head = head_of(wqe);
-  const engine::Operands operands{.operand = wqe.operand, .expected = wqe.expected};
+  const soft::RequestHead head = head_of(wqe);
+  const soft::Operands operands{.operand = wqe.operand, .expected = wqe.expected};
   const std::uint64_t length = carries_data(wqe.opcode) ? wqe.length : 0;
-  const bool is_short = length <= engine::max_short_message;
+  const bool is_short = length <= soft::max_short_message;
   std::size_t size = sizeof head + (is_short ? length : 0);
   size += is_atomic(wqe.opcode) ? sizeof operands : 0;
   std::byte* place = tx_queue().reserve(size);
@@ -155,7 +156,7 @@ MkeyStatus Requester::gather(MutableBytes into, std::uint64_t unsent) {
   if (source_cursor_ != nullptr) [[unlikely]] {
     const bool gathered = source_cursor_->read(into);
     if (source_cursor_->has_signature_error()) {
-      sender_->owner().note_signature_error();
+      state_->owner().note_signature_error();
     }
     return gathered ? MkeyStatus::none : source_cursor_->failure();
   }
@@ -250,7 +251,7 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
     rnr_naked_ = false;
     restart_due_ = true;
     window_.set_credits(header.word);
-    sender_->stop_waiting();
+    state_->stop_retry_timer();
   } else if (type == FrameType::credit && probing_ && header.word != 0) {
     probing_ = false;
     window_.set_credits(header.word);
@@ -262,7 +263,7 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
 
 void Requester::on_polled() {
   if (!halted_) {
-    sender_->go_on();
+    state_->on_responses();
   }
   // It may have been refused while others were before it.
   if (sending_ != nullptr) {
@@ -272,18 +273,18 @@ void Requester::on_polled() {
 
 void Requester::confirm(std::uint64_t count) {
   for (; oldest_ != count; ++oldest_) {
-    const Wqe* wqe = sender_->wqe_list().oldest_out();
+    const Wqe* wqe = state_->wqe_list().oldest_in_flight();
     if (wqe == nullptr || wqe == sending_ || wqe->fetches()) {
       violation("it confirmed a request that it cannot have finished");
     }
     window_.on_confirmed(*wqe);
-    sender_->confirm_oldest();
+    state_->confirm_oldest();
   }
 }
 
 Wqe& Requester::confirm_up_to(std::uint64_t number) {
   confirm(number);
-  Wqe* wqe = sender_->wqe_list().oldest_out();
+  Wqe* wqe = state_->wqe_list().oldest_in_flight();
   if (wqe == nullptr) {
     violation("it answered a request that was never made");
   }
@@ -299,15 +300,16 @@ void Requester::confirm_before_refused(std::uint64_t number) {
 }
 
 void Requester::on_nak(std::uint64_t number, std::uint8_t flags) {
-  const auto status = static_cast<Status>(flags & ~unsigned{engine::memory_fault});
+  const auto status = static_cast<Status>(flags & ~unsigned{soft::memory_fault});
   if (status < Status::remote_invalid_request || status > Status::remote_operation_error) {
     violation("it failed a request with the status {}", static_cast<unsigned>(status));
   }
   confirm_before_refused(number);
-  sender_->give_up({.status = status,
-                    .why = (flags & engine::memory_fault) != 0
-                               ? fmt::format("at the peer, {}", explain(MkeyStatus::memory_fault))
-                               : ""});
+  state_->fail_request(
+      {.status = status,
+       .why = (flags & soft::memory_fault) != 0
+                  ? fmt::format("at the peer, {}", explain(MkeyStatus::memory_fault))
+                  : ""});
 }
 
 void Requester::on_rnr_nak(std::uint64_t number, Status status) {
@@ -320,8 +322,8 @@ void Requester::on_rnr_nak(std::uint64_t number, Status status) {
   sending_ = nullptr;
   fetches_ = 0;
   promised_ = 0;
-  sender_->wqe_list().rewind();
-  sender_->wait_for_peer(status);
+  state_->wqe_list().rewind();
+  state_->start_retry_timer(status);
 }
 
 void Requester::on_result(const FrameHeader& header, Bytes payload) {
@@ -354,7 +356,7 @@ void Requester::placed(std::size_t count) {
   } else if (!target_cursor_->placed(count)) {
     target_status_ = target_cursor_->failure();
   } else if (target_cursor_->has_signature_error()) {
-    sender_->owner().note_signature_error();
+    state_->owner().note_signature_error();
   }
 }
 
@@ -365,13 +367,13 @@ bool Requester::on_fault() {
 
 void Requester::frame_ended() {
   if (target_status_ != MkeyStatus::none) {
-    sender_->give_up(status_for(target_status_));
-  } else if (promised_ == sender_->wqe_list().oldest_out()->length) {
+    state_->fail_request(status_for(target_status_));
+  } else if (promised_ == state_->wqe_list().oldest_in_flight()->length) {
     promised_ = 0;
     --fetches_;
     ++oldest_;
-    window_.on_confirmed(*sender_->wqe_list().oldest_out());
-    sender_->confirm_oldest();
+    window_.on_confirmed(*state_->wqe_list().oldest_in_flight());
+    state_->confirm_oldest();
   }
 }
 

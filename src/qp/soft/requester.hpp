@@ -16,7 +16,7 @@ struct WcStatus;
 /// Sends a queue pair's requests, and completes them as the answers come.
 class Requester final : public QpLink {
  public:
-  Requester(Loop& loop, EstablishedLink& established_link, RequesterState& sender);
+  Requester(Loop& loop, EstablishedLink& established_link, RequesterState& state);
 
   /// The queue pair is about to flush its requests. Nothing more is sent or completed.
   void halt() noexcept;
@@ -55,7 +55,7 @@ class Requester final : public QpLink {
   void on_nak(std::uint64_t number, std::uint8_t flags);
   void on_rnr_nak(std::uint64_t number, Status status);
 
-  RequesterState* sender_;
+  RequesterState* state_;
   /// The number of the oldest request that is out.
   std::uint64_t oldest_ = 0;
   std::size_t fetches_ = 0;

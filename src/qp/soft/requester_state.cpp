@@ -16,9 +16,9 @@ std::string unreachable_because(const Error& cause) {
 RequesterState::RequesterState(SoftQp& owner, WqeList& wqe_list) noexcept
     : owner_(&owner), wqe_list_(&wqe_list), retry_timer_(owner.loop(), *this) {}
 
-std::stop_token RequesterState::begin_call() {
-  calling_ = std::stop_source();
-  return calling_.get_token();
+std::stop_token RequesterState::begin_connect() {
+  connecting_ = std::stop_source();
+  return connecting_.get_token();
 }
 
 void RequesterState::attach_requester(EstablishedLink established_link) {
@@ -28,23 +28,23 @@ void RequesterState::attach_requester(EstablishedLink established_link) {
     lose_requester(error);
     return;
   }
-  stop_waiting();
+  stop_retry_timer();
   on_attached();
 }
 
 void RequesterState::send_wqes() {
-  requester_ ? requester_->want_to_send() : wait_for_peer(Status::retries_exceeded);
+  requester_ ? requester_->want_to_send() : start_retry_timer(Status::retries_exceeded);
 }
 
 void RequesterState::halt_requester() noexcept {
-  stop_waiting();
+  stop_retry_timer();
   if (requester_) {
     requester_->halt();
   }
 }
 
-void RequesterState::drop_requester() noexcept {
-  calling_.request_stop();
+void RequesterState::close_requester() noexcept {
+  connecting_.request_stop();
   if (requester_) {
     requester_->drop();
     owner_->loop().release_later(Ref<Counted>(std::move(requester_)));
@@ -56,11 +56,11 @@ void RequesterState::confirm_oldest() {
   owner_->complete_send(wqe_list_->take_oldest(), Status::success);
 }
 
-void RequesterState::wait_for_peer(Status status) {
-  stop_waiting();
+void RequesterState::start_retry_timer(Status status) {
+  stop_retry_timer();
   const QueuePairOptions& options = owner_->options();
   const bool lacks_receive = status == Status::rnr_retries_exceeded;
-  if (std::exchange(waiting_with_, status) != status) {
+  if (std::exchange(timeout_status_, status) != status) {
     retry_time_left_ =
         lacks_receive ? options.rnr_retries * options.rnr_delay : options.retry_timeout;
   }
@@ -68,14 +68,14 @@ void RequesterState::wait_for_peer(Status status) {
     return;
   }
   if (retry_time_left_.count() <= 0) {
-    give_up({.status = status});
+    fail_request({.status = status});
   } else {
     waiting_since_ = Clock::now();
     retry_timer_.start(retry_time_left_);
   }
 }
 
-void RequesterState::stop_waiting() noexcept {
+void RequesterState::stop_retry_timer() noexcept {
   if (waiting_since_) {
     retry_time_left_ -= Clock::now() - *std::exchange(waiting_since_, std::nullopt);
     retry_timer_.stop();

@@ -25,25 +25,25 @@ class RequesterState {
   // For its requester
 
   /// What it says in its `hello`.
-  [[nodiscard]] virtual std::uint64_t greeting() const noexcept = 0;
+  [[nodiscard]] virtual std::uint64_t hello_word() const noexcept = 0;
 
   /// Answers have come, so the next requests may be due.
-  virtual void go_on() = 0;
+  virtual void on_responses() = 0;
   void confirm_oldest();
 
   /// Fails the oldest request. The requester is halted.
-  virtual void give_up(const WcStatus& ending) = 0;
+  virtual void fail_request(const WcStatus& wc_status) = 0;
 
-  /// The oldest request fails with `status` unless `stop_waiting` comes in time. Waits for one
+  /// The oldest request fails with `status` unless `stop_retry_timer` comes in time. Waits for one
   /// request and one reason add up.
-  void wait_for_peer(Status status);
-  void stop_waiting() noexcept;
+  void start_retry_timer(Status status);
+  void stop_retry_timer() noexcept;
 
  protected:
-  std::stop_token begin_call();
+  std::stop_token begin_connect();
 
   /// The next wait gets all of its time. None is running.
-  void reset_retry_time() noexcept { waiting_with_ = Status::success; }
+  void reset_retry_time() noexcept { timeout_status_ = Status::success; }
 
   /// Null until the call has succeeded, and once the link has been dropped.
   [[nodiscard]] const Requester* requester() const noexcept { return requester_.get(); }
@@ -52,17 +52,17 @@ class RequesterState {
   /// Has the requests of its line sent, once it has a link.
   void send_wqes();
   void halt_requester() noexcept;
-  void drop_requester() noexcept;
+  void close_requester() noexcept;
 
  private:
-  void on_retry_timeout() { give_up({.status = waiting_with_}); }
+  void on_retry_timeout() { fail_request({.status = timeout_status_}); }
 
   SoftQp* owner_;
   WqeList* wqe_list_;
-  std::stop_source calling_{std::nostopstate};
+  std::stop_source connecting_{std::nostopstate};
   Ref<Requester> requester_;
 
-  Status waiting_with_ = Status::success;
+  Status timeout_status_ = Status::success;
   Clock::duration retry_time_left_{};
   std::optional<Clock::time_point> waiting_since_;
   MemberTimer<RequesterState, &RequesterState::on_retry_timeout> retry_timer_;

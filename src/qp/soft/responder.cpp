@@ -9,7 +9,7 @@
 
 namespace verbline::detail {
 
-using engine::FrameType;
+using soft::FrameType;
 
 namespace {
 
@@ -24,12 +24,12 @@ MemoryAccess right_for(Opcode opcode) noexcept {
 }
 
 /// Whether a request is one that a requester could have made, if `size` bytes follow its head.
-bool is_well_formed(const engine::RequestHead& head, std::size_t size) noexcept {
+bool is_well_formed(const soft::RequestHead& head, std::size_t size) noexcept {
   const auto opcode = static_cast<Opcode>(head.opcode);
   if (is_atomic(opcode)) {
-    return head.length == sizeof(std::uint64_t) && size == sizeof(engine::Operands);
+    return head.length == sizeof(std::uint64_t) && size == sizeof(soft::Operands);
   }
-  const bool is_short = carries_data(opcode) && head.length <= engine::max_short_message;
+  const bool is_short = carries_data(opcode) && head.length <= soft::max_short_message;
   return !is_local(opcode) && head.length <= max_message && size == (is_short ? head.length : 0);
 }
 
@@ -46,8 +46,8 @@ bool is_well_formed(const engine::RequestHead& head, std::size_t size) noexcept 
 
 }  // namespace
 
-Responder::Responder(Loop& loop, EstablishedLink& established_link, SoftQp& queue)
-    : QpLink(loop, established_link), queue_(&queue), is_fresh_(queue.dc().has_value()) {}
+Responder::Responder(Loop& loop, EstablishedLink& established_link, SoftQp& qp)
+    : QpLink(loop, established_link), qp_(&qp), is_fresh_(qp.dc().has_value()) {}
 
 bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   const auto type = static_cast<FrameType>(header.type);
@@ -60,8 +60,8 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
     return on_probe(header, payload);
   } else if (type == FrameType::request || type == FrameType::data || type == FrameType::probe) {
     rx_state().begin(nullptr, header.size, payload);
-  } else if (type == FrameType::hello && header.size == 0 && caller_ == 0) {
-    caller_ = header.word;
+  } else if (type == FrameType::hello && header.size == 0 && peer_identity_ == 0) {
+    peer_identity_ = header.word;
   } else if (type == FrameType::restart && header.size == 0 && state_ == State::resumed &&
              !resume_due_) {
     state_ = State::serving;
@@ -71,15 +71,15 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   return true;
 }
 
-inline bool Responder::admit() {
-  if (!is_fresh_ || !queue().admit(*this)) [[unlikely]] {
+inline bool Responder::accept_requests() {
+  if (!is_fresh_ || !qp().accept_requests(*this)) [[unlikely]] {
     rnr_nak(Status::retries_exceeded);
-    if (queue().would_admit(*this)) {
+    if (qp().is_acceptable(*this)) {
       resume();
     }
-  } else if (queue().dc() && queue().dc()->key != caller_) [[unlikely]] {
+  } else if (qp().dc() && qp().dc()->key != peer_identity_) [[unlikely]] {
     refuse(Status::remote_access_error);
-  } else if (!allows(queue().options().remote_access, right_for(opcode()))) [[unlikely]] {
+  } else if (!allows(qp().options().remote_access, right_for(opcode()))) [[unlikely]] {
     refuse(Status::remote_invalid_request);
   } else {
     return true;
@@ -93,23 +93,22 @@ bool Responder::await_receives(std::uint32_t wanted) {
     return false;
   }
   rnr_nak(Status::rnr_retries_exceeded);
-  queue().inbox().await_receives(credits_, wanted);
+  qp().recv_queue().await_receives(credits_, wanted);
   return true;
 }
 
 bool Responder::on_probe(const FrameHeader& header, Bytes payload) {
-  const auto head = body_of<engine::RequestHead>(header, payload);
+  const auto head = body_of<soft::RequestHead>(header, payload);
   if (unplaced_ != 0 || credit_due_ || header.word == 0 ||
-      header.word > engine::max_probed_requests ||
-      !takes_receive(static_cast<Opcode>(head.opcode))) {
+      header.word > soft::max_probed_requests || !takes_receive(static_cast<Opcode>(head.opcode))) {
     violation("it sent a malformed probe, or one out of turn");
   }
   head_ = head;
-  if (!admit()) {
+  if (!accept_requests()) {
     return true;
   }
   const auto wanted = static_cast<std::uint32_t>(header.word);
-  if (!queue().inbox().grant(credits_, wanted)) {
+  if (!qp().recv_queue().grant(credits_, wanted)) {
     return await_receives(wanted);
   }
   credit_due_ = true;
@@ -129,10 +128,10 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   }
   place_ = {header.word, head_.key};
 
-  if (!admit()) [[unlikely]] {
+  if (!accept_requests()) [[unlikely]] {
     return true;
   }
-  if (takes_receive(opcode()) && !queue().inbox().claim(credits_)) {
+  if (takes_receive(opcode()) && !qp().recv_queue().claim(credits_)) {
     return await_receives(1);
   }
   if (is_send(opcode())) {
@@ -142,7 +141,7 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   } else if (opcode() == Opcode::read) {
     serve_read();
   } else {
-    engine::Operands operands;
+    soft::Operands operands;
     std::memcpy(&operands, payload.data(), sizeof operands);
     serve_atomic(operands);
   }
@@ -151,7 +150,7 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
 
 std::unique_ptr<SgCursor> Responder::through_mkey(RemoteAddress start, std::uint32_t length,
                                                   TransformDirection direction) const {
-  const DomainKeys& keys = queue().domain_keys();
+  const DomainKeys& keys = qp().domain_keys();
   if (keys.find_mkey(start.key) == nullptr) {
     return nullptr;
   }
@@ -163,7 +162,7 @@ std::unique_ptr<SgCursor> Responder::through_mkey(RemoteAddress start, std::uint
 }
 
 void Responder::begin_send(Bytes start) {
-  SoftRecvQueue& receives = queue().inbox();
+  SoftRecvQueue& receives = qp().recv_queue();
   receive_ = receives.take();
   target_ = RegionCursor(receives.keys(), *receive_);
   target_cursor_.reset();
@@ -191,12 +190,11 @@ void Responder::begin_send(Bytes start) {
 
 void Responder::begin_write(Bytes start) {
   if (takes_receive(opcode())) {
-    receive_ = queue().inbox().take();
+    receive_ = qp().recv_queue().take();
   }
   target_cursor_.reset();
-  const PinnedSpan target = head_.length != 0
-                                ? queue().pin(place_, head_.length, MemoryAccess::remote_write)
-                                : PinnedSpan();
+  const PinnedSpan target =
+      head_.length != 0 ? qp().pin(place_, head_.length, MemoryAccess::remote_write) : PinnedSpan();
   if (target && !start.empty()) [[likely]] {
     target_status_ = place_whole(start, target, copy_policy());
     frame_ended();
@@ -240,8 +238,7 @@ MutableBytes Responder::space() {
   } else if (is_send(opcode())) {
     room = hold(target_.next(unplaced_), target_.is_within_buffer());
   } else {
-    room =
-        hold(queue().pin(place_, unplaced_, MemoryAccess::remote_write), unplaced_ != head_.length);
+    room = hold(qp().pin(place_, unplaced_, MemoryAccess::remote_write), unplaced_ != head_.length);
   }
   target_status_ = room.empty() ? MkeyStatus::refused : MkeyStatus::none;
   return room;
@@ -278,13 +275,13 @@ void Responder::finish_message() {
         .opcode = is_send(opcode()) ? Opcode::receive : Opcode::receive_write_with_immediate,
         .length = head_.length};
     if (opcode() == Opcode::send_with_invalidate) {
-      if (!queue().invalidate_for_peer(head_.key)) {
+      if (!qp().invalidate_for_peer(head_.key)) {
         // A card sends no answer to this, so the requester finds out as it does of any error here.
         rnr_nak(Status::retries_exceeded);
         state_ = State::failed;
-        queue().inbox().release(credits_);
-        queue().on_refused(Status::retries_exceeded, std::move(receive_), Status::window_bind_error,
-                           {});
+        qp().recv_queue().release(credits_);
+        qp().on_request_refused(Status::retries_exceeded, std::move(receive_),
+                                Status::window_bind_error, {});
         return;
       }
       completion.invalidated_key = head_.key;
@@ -292,7 +289,7 @@ void Responder::finish_message() {
       completion.immediate = head_.immediate;
     }
     has_received_ = true;
-    queue().complete_receive(std::move(receive_), completion, head_.solicited != 0);
+    qp().complete_receive(std::move(receive_), completion, head_.solicited != 0);
   }
   ++done_;
   want_to_send();
@@ -303,7 +300,7 @@ void Responder::serve_read() {
     finish_message();
     return;
   }
-  const bool is_of_mkey = !queue().pin(place_, head_.length, MemoryAccess::remote_read);
+  const bool is_of_mkey = !qp().pin(place_, head_.length, MemoryAccess::remote_read);
   if (is_of_mkey && through_mkey(place_, head_.length, TransformDirection::to_wire) == nullptr) {
     refuse_access();
   } else {
@@ -315,9 +312,9 @@ void Responder::serve_read() {
   }
 }
 
-void Responder::serve_atomic(const engine::Operands& operands) {
-  PinnedSpan word = queue().pin(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
-  if (const auto mkey = word ? nullptr : queue().domain_keys().find_mkey(place_.key)) {
+void Responder::serve_atomic(const soft::Operands& operands) {
+  PinnedSpan word = qp().pin(place_, sizeof(std::uint64_t), MemoryAccess::remote_atomic);
+  if (const auto mkey = word ? nullptr : qp().domain_keys().find_mkey(place_.key)) {
     word = mkey->word_at(place_.address);
   }
   // Behind a zero-based window or an mkey, an aligned address may still lead to a word that is not.
@@ -337,8 +334,8 @@ void Responder::serve_atomic(const engine::Operands& operands) {
 }
 
 void Responder::queue_result(const Result& result) {
-  if (results_.size() == engine::max_fetches) {
-    violation("it has more than {} reads and atomics unanswered", engine::max_fetches);
+  if (results_.size() == soft::max_fetches) {
+    violation("it has more than {} reads and atomics unanswered", soft::max_fetches);
   }
   results_.push_back(result);
   ++done_;
@@ -375,7 +372,7 @@ bool Responder::send(Result& result) {
   }
   const std::uint64_t size = std::min(result.left, traits().max_frame);
   PinnedSpan source =
-      result.old ? PinnedSpan() : queue().pin(result.from, size, MemoryAccess::remote_read);
+      result.old ? PinnedSpan() : qp().pin(result.from, size, MemoryAccess::remote_read);
   if (source.needs_check(copy_policy(), {.size = result.left,
                                          .continues = std::exchange(result.has_begun, true)})) {
     return send_checked(result, source.bytes.first(std::min(size, traits().max_reserve())));
@@ -441,7 +438,7 @@ void Responder::refuse_result(const Result& result, MkeyStatus mkey_status) {
   source_cursor_.reset();
   // A receive that a later request has taken is flushed with the rest.
   if (Wqe::Owner receive = abandon()) {
-    queue().inbox().put_back(std::move(receive));
+    qp().recv_queue().put_back(std::move(receive));
   }
   refuse_access(mkey_status);
 }
@@ -467,16 +464,16 @@ void Responder::refuse(Status status, Status receive_status, MkeyStatus mkey_sta
   resume_due_ = credit_due_ = false;
   nak_ = frame(FrameType::nak, done_, 0, static_cast<std::uint8_t>(status));
   if (is_fault) {
-    nak_->flags |= engine::memory_fault;
+    nak_->flags |= soft::memory_fault;
   }
   want_to_send();
-  queue().inbox().release(credits_);
-  queue().on_refused(status, std::move(receive_), receive_status,
-                     is_fault ? explain(mkey_status) : "");
+  qp().recv_queue().release(credits_);
+  qp().on_request_refused(status, std::move(receive_), receive_status,
+                          is_fault ? explain(mkey_status) : "");
 }
 
 void Responder::refuse_access(MkeyStatus mkey_status) {
-  queue().device().report(AsyncEvent::Kind::access_error, queue().number());
+  qp().device().report(AsyncEvent::Kind::access_error, qp().number());
   refuse(Status::remote_access_error, Status::success, mkey_status);
 }
 
@@ -493,7 +490,7 @@ void Responder::refuse_message(MkeyStatus mkey_status) {
 Wqe::Owner Responder::abandon() noexcept {
   rx_state().discard_rest();
   const bool was_waiting = credits_.is_waiting();
-  queue().inbox().release(credits_);
+  qp().recv_queue().release(credits_);
   if (state_ != State::failed && (unplaced_ != 0 || !results_.empty() || credit_due_)) {
     // After a fault of the peer's, the requests before it are still answered. Here they are not.
     done_ = results_.empty() ? done_ : results_.front().request;
@@ -508,6 +505,6 @@ Wqe::Owner Responder::abandon() noexcept {
   return std::move(receive_);
 }
 
-void Responder::on_lost(const Error& /*cause*/) { queue().lose_responder(*this); }
+void Responder::on_lost(const Error& /*cause*/) { qp().on_responder_lost(*this); }
 
 }  // namespace verbline::detail

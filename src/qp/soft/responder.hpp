@@ -17,10 +17,10 @@ class SoftQp;
 /// Carries out a peer's requests, in order, and takes none of them on trust.
 class Responder final : public QpLink {
  public:
-  Responder(Loop& loop, EstablishedLink& established_link, SoftQp& queue);
+  Responder(Loop& loop, EstablishedLink& established_link, SoftQp& qp);
 
   /// Which queue pair the peer says that it is, or the key of a DC target. Zero until it has.
-  [[nodiscard]] std::uint64_t caller() const noexcept { return caller_; }
+  [[nodiscard]] std::uint64_t peer_identity() const noexcept { return peer_identity_; }
 
   /// Asks for the request that it has turned away, if any.
   void resume() noexcept;
@@ -58,7 +58,7 @@ class Responder final : public QpLink {
   bool on_request(const FrameHeader& header, Bytes payload);
   bool on_probe(const FrameHeader& header, Bytes payload);
   /// Refuses the request that is coming in, or turns it away, unless this peer may make it now.
-  bool admit();
+  bool accept_requests();
   /// Returns false to be offered the frame again.
   bool await_receives(std::uint32_t wanted);
   void on_data(const FrameHeader& header, Bytes payload);
@@ -67,7 +67,7 @@ class Responder final : public QpLink {
   void begin_message(Bytes start);
   void finish_message();
   void serve_read();
-  void serve_atomic(const engine::Operands& operands);
+  void serve_atomic(const soft::Operands& operands);
   void queue_result(const Result& result);
   bool send(Result& result);
   bool send_checked(Result& result, Bytes bytes);
@@ -79,7 +79,7 @@ class Responder final : public QpLink {
   [[nodiscard]] std::unique_ptr<SgCursor> through_mkey(RemoteAddress start, std::uint32_t length,
                                                        TransformDirection direction) const;
 
-  [[nodiscard]] SoftQp& queue() const noexcept { return *queue_; }
+  [[nodiscard]] SoftQp& qp() const noexcept { return *qp_; }
   [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(head_.opcode); }
   void rnr_nak(Status status) noexcept;
   void refuse(Status status, Status receive_status = Status::success,
@@ -87,8 +87,8 @@ class Responder final : public QpLink {
   void refuse_access(MkeyStatus mkey_status = MkeyStatus::refused);
   void refuse_message(MkeyStatus mkey_status = MkeyStatus::refused);
 
-  SoftQp* queue_;
-  std::uint64_t caller_ = 0;
+  SoftQp* qp_;
+  std::uint64_t peer_identity_ = 0;
   State state_ = State::serving;
   /// Whether what comes now was sent since the queue pair was connected. A link may outlive both
   /// its requester and a reset, so its first request is always asked for again. A DC target
@@ -110,7 +110,7 @@ class Responder final : public QpLink {
   RecvCredits credits_{*this};
 
   // The request that is coming in
-  engine::RequestHead head_;
+  soft::RequestHead head_;
   RemoteAddress place_{0, 0};
   Wqe::Owner receive_;
   RegionCursor target_;

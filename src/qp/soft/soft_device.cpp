@@ -104,18 +104,18 @@ class SoftDomain final : public Domain {
   Ref<KeyedMkey> make_mkey(const MkeyOptions& options) override {
     return Ref<KeyedMkey>(make_ref<SoftMkey>(*device_, number_, options));
   }
-  Ref<RecvQueue> make_shared_receives(std::size_t capacity) override {
+  Ref<RecvQueue> make_srq(std::size_t capacity) override {
     return Ref<RecvQueue>(make_ref<SoftRecvQueue>(*device_, SoftKeys(device_->keys(), number_),
                                                   capacity, max_sge, true));
   }
-  Ref<Qp> make_queue(const QueuePairOptions& options, const Attachments& attachments) override {
-    if (!attachments.dc) {
-      return Ref<Qp>(make_ref<SoftRcQp>(*device_, number_, options, attachments));
+  Ref<Qp> make_qp(const QueuePairOptions& options, const QpResources& resources) override {
+    if (!resources.dc) {
+      return Ref<Qp>(make_ref<SoftRcQp>(*device_, number_, options, resources));
     }
-    if (attachments.dc->key) {
-      return Ref<Qp>(make_ref<SoftTarget>(*device_, number_, options, attachments));
+    if (resources.dc->key) {
+      return Ref<Qp>(make_ref<SoftTarget>(*device_, number_, options, resources));
     }
-    return Ref<Qp>(make_ref<SoftInitiator>(*device_, number_, options, attachments));
+    return Ref<Qp>(make_ref<SoftInitiator>(*device_, number_, options, resources));
   }
 
  private:
@@ -127,41 +127,42 @@ class SoftDomain final : public Domain {
 
 Ref<Domain> SoftDevice::make_domain() { return Ref<Domain>(make_ref<SoftDomain>(*this)); }
 
-Ref<Cq> SoftDevice::make_completions(std::size_t capacity) { return make_ref<Cq>(*this, capacity); }
+Ref<Cq> SoftDevice::make_cq(std::size_t capacity) { return make_ref<Cq>(*this, capacity); }
 
 void SoftDevice::stop() noexcept {
   Device::stop();
-  const std::lock_guard lock(passes_mutex_);
-  passes_.clear();
+  const std::lock_guard lock(credentials_mutex_);
+  credentials_.clear();
 }
 
 void SoftDevice::remove(std::uint32_t number) noexcept {
   Device::remove(number);
-  const std::lock_guard lock(passes_mutex_);
-  passes_.erase(number);
+  const std::lock_guard lock(credentials_mutex_);
+  credentials_.erase(number);
 }
 
-std::uint32_t SoftDevice::free_queue_number() {
+std::uint32_t SoftDevice::allocate_qp_number() {
   // Verbs keeps 0 and 1 for management, and the last number for multicast.
   constexpr std::uint32_t first = 2;
-  if (queue_count() == mask_of_24_bits - first) {
+  if (qp_count() == mask_of_24_bits - first) {
     throw system_error("creating a queue pair", ENOMEM);
   }
   do {
-    last_queue_ = (last_queue_ + 1) & mask_of_24_bits;
-  } while (last_queue_ < first || last_queue_ == mask_of_24_bits || find(last_queue_) != nullptr);
-  return last_queue_;
+    last_qp_number_ = (last_qp_number_ + 1) & mask_of_24_bits;
+  } while (last_qp_number_ < first || last_qp_number_ == mask_of_24_bits ||
+           find(last_qp_number_) != nullptr);
+  return last_qp_number_;
 }
 
-void SoftDevice::set_pass(std::uint32_t number, const QueuePass& pass) {
-  const std::lock_guard lock(passes_mutex_);
-  passes_[number] = pass;
+void SoftDevice::set_credentials(std::uint32_t number, const QpCredentials& credentials) {
+  const std::lock_guard lock(credentials_mutex_);
+  credentials_[number] = credentials;
 }
 
-std::optional<QueuePass> SoftDevice::pass_for(std::uint64_t number) const {
-  const std::lock_guard lock(passes_mutex_);
-  const auto found = passes_.find(number);
-  return found != passes_.end() ? std::optional(found->second) : std::nullopt;
+std::optional<QpCredentials> SoftDevice::credentials_for(std::uint64_t number) const {
+  const std::lock_guard lock(credentials_mutex_);
+  const auto found = credentials_.find(number);
+  return found != credentials_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 }  // namespace verbline::detail

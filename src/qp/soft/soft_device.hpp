@@ -17,7 +17,7 @@ namespace verbline::detail {
 class RequesterState;
 
 /// What lets a caller through to a queue pair.
-struct QueuePass {
+struct QpCredentials {
   Secret secret{};
   /// The PSN, once the raw parameters have been given out.
   std::optional<std::uint32_t> raw_psn;
@@ -31,27 +31,27 @@ class SoftDevice final : public Device {
   KeyTable& keys() noexcept { return keys_; }
 
   Ref<Domain> make_domain() override;
-  Ref<Cq> make_completions(std::size_t capacity) override;
+  Ref<Cq> make_cq(std::size_t capacity) override;
   void stop() noexcept override;
   void remove(std::uint32_t number) noexcept override;
 
-  std::uint32_t free_queue_number();
+  std::uint32_t allocate_qp_number();
 
   /// Calls the DC target of a descriptor for `RequesterState`, under the worker lock. It is set
   /// while the worker runs.
-  std::function<void(RequesterState&, std::stop_token, const Descriptor&)> call;
+  std::function<void(RequesterState&, std::stop_token, const Descriptor&)> connect_to_target;
 
-  void set_pass(std::uint32_t number, const QueuePass& pass);
+  void set_credentials(std::uint32_t number, const QpCredentials& credentials);
 
   /// This one needs no worker lock.
-  [[nodiscard]] std::optional<QueuePass> pass_for(std::uint64_t number) const;
+  [[nodiscard]] std::optional<QpCredentials> credentials_for(std::uint64_t number) const;
 
  private:
   KeyTable keys_;
-  std::uint32_t last_queue_ = random_value<std::uint32_t>();
+  std::uint32_t last_qp_number_ = random_value<std::uint32_t>();
 
-  mutable std::mutex passes_mutex_;
-  std::unordered_map<std::uint64_t, QueuePass> passes_;
+  mutable std::mutex credentials_mutex_;
+  std::unordered_map<std::uint64_t, QpCredentials> credentials_;
 };
 
 }  // namespace verbline::detail

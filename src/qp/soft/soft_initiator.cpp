@@ -5,63 +5,63 @@
 namespace verbline::detail {
 namespace {
 
-bool goes_to(const Wqe* wqe, const DcAddress& target) {
+bool is_addressed_to(const Wqe* wqe, const DcAddress& target) {
   return wqe != nullptr && !is_local(wqe->opcode) && *wqe->details->target == target;
 }
 
 }  // namespace
 
-SoftInitiator::Route::Route(SoftInitiator& initiator, DcAddress target)
+SoftInitiator::DcConnection::DcConnection(SoftInitiator& initiator, DcAddress target)
     : RequesterState(initiator, requests_), initiator_(&initiator), target_(std::move(target)) {}
 
-void SoftInitiator::Route::call() {
-  initiator_->soft_device().call(*this, begin_call(), target_.descriptor());
+void SoftInitiator::DcConnection::connect() {
+  initiator_->soft_device().connect_to_target(*this, begin_connect(), target_.descriptor());
 }
 
-void SoftInitiator::Route::abandon() noexcept {
+void SoftInitiator::DcConnection::abandon() noexcept {
   abandoned_ = true;
   halt_requester();
   unlink();
   if (stream != nullptr) {
-    requests_.append(stream->waiting);
-    stream->waiting.append(requests_);
-    std::exchange(stream, nullptr)->route = nullptr;
+    requests_.append(stream->pending);
+    stream->pending.append(requests_);
+    std::exchange(stream, nullptr)->connection = nullptr;
   }
-  initiator_->arranging_.start({});
+  initiator_->assign_timer_.start({});
 }
 
-void SoftInitiator::Route::lose_requester(const Error& cause) {
+void SoftInitiator::DcConnection::lose_requester(const Error& cause) {
   if (!requests_.empty()) {
-    give_up({.status = Status::retries_exceeded, .why = unreachable_because(cause)});
+    fail_request({.status = Status::retries_exceeded, .why = unreachable_because(cause)});
     return;
   }
-  Stream* borrower = stream;
+  Stream* owner_stream = stream;
   abandon();
-  if (borrower != nullptr) {
-    initiator_->serve(*borrower);
+  if (owner_stream != nullptr) {
+    initiator_->advance_stream(*owner_stream);
   }
 }
 
-void SoftInitiator::Route::on_attached() { abandoned_ ? halt_requester() : go_on(); }
+void SoftInitiator::DcConnection::on_attached() { abandoned_ ? halt_requester() : on_responses(); }
 
-void SoftInitiator::Route::go_on() {
+void SoftInitiator::DcConnection::on_responses() {
   if (requests_.next_to_send() != nullptr) {
     send_wqes();
   }
   if (stream != nullptr) {
-    initiator_->serve(*stream);
+    initiator_->advance_stream(*stream);
   }
 }
 
-void SoftInitiator::Route::give_up(const WcStatus& ending) {
-  Stream& borrower = *stream;
+void SoftInitiator::DcConnection::fail_request(const WcStatus& wc_status) {
+  Stream& owner_stream = *stream;
   abandon();
-  initiator_->fail(borrower, ending);
+  initiator_->fail(owner_stream, wc_status);
 }
 
 SoftInitiator::SoftInitiator(SoftDevice& device, std::uint32_t domain,
-                             const QueuePairOptions& options, const Attachments& attachments)
-    : SoftQp(device, domain, options, attachments), arranging_(device.loop(), *this) {
+                             const QueuePairOptions& options, const QpResources& resources)
+    : SoftQp(device, domain, options, resources), assign_timer_(device.loop(), *this) {
   state_ = QueuePairState::ready_to_send;
   device.add(*this);
 }
@@ -69,123 +69,128 @@ SoftInitiator::SoftInitiator(SoftDevice& device, std::uint32_t domain,
 void SoftInitiator::advance() {
   while (Wqe::Owner wqe = sends().take_oldest()) {
     Stream& stream = streams_[wqe->stream];
-    stream.waiting.add(std::move(wqe));
-    serve(stream);
+    stream.pending.add(std::move(wqe));
+    advance_stream(stream);
   }
 }
 
-void SoftInitiator::serve(Stream& stream) {
+void SoftInitiator::advance_stream(Stream& stream) {
   while (state_ == QueuePairState::ready_to_send && !stream.linked()) {
-    if (stream.route != nullptr) {
+    if (stream.connection != nullptr) {
       // While others want a route, this one is left to drain.
-      if (wanting_.empty()) {
-        load(stream);
+      if (waiting_streams_.empty()) {
+        submit_run(stream);
       }
-      if (stream.route == nullptr || !stream.route->wqe_list().empty()) {
+      if (stream.connection == nullptr || !stream.connection->wqe_list().empty()) {
         return;
       }
-      take_back(stream);
+      release_connection(stream);
     }
-    const Wqe* next = stream.waiting.next_to_send();
+    const Wqe* next = stream.pending.next_to_send();
     if (next == nullptr) {
       return;
     }
     if (stream.error) {
-      complete_send(stream.waiting.take_oldest(), Status::flushed, *stream.error);
+      complete_send(stream.pending.take_oldest(), Status::flushed, *stream.error);
     } else if (is_local(next->opcode)) {
-      const WcStatus ending = run_local(*next);
-      ending.status == Status::success ? complete_send(stream.waiting.take_oldest(), ending.status)
-                                       : fail(stream, ending);
-    } else if (Route* route = wanting_.empty() ? idle_route_for(stream) : nullptr) {
-      lend(*route, stream);
+      const WcStatus wc_status = run_local(*next);
+      wc_status.status == Status::success
+          ? complete_send(stream.pending.take_oldest(), wc_status.status)
+          : fail(stream, wc_status);
+    } else if (DcConnection* connection =
+                   waiting_streams_.empty() ? idle_connection_for(stream) : nullptr) {
+      assign(*connection, stream);
     } else {
-      wanting_.push_back(stream);
-      arranging_.start({});
+      waiting_streams_.push_back(stream);
+      assign_timer_.start({});
     }
   }
 }
 
-void SoftInitiator::lend(Route& route, Stream& stream) {
-  route.unlink();
-  route.stream = &stream;
-  stream.route = &route;
-  load(stream);
+void SoftInitiator::assign(DcConnection& connection, Stream& stream) {
+  connection.unlink();
+  connection.stream = &stream;
+  stream.connection = &connection;
+  submit_run(stream);
 }
 
-void SoftInitiator::load(Stream& stream) {
-  Route& route = *stream.route;
-  if (!goes_to(stream.waiting.next_to_send(), route.target())) {
+void SoftInitiator::submit_run(Stream& stream) {
+  DcConnection& connection = *stream.connection;
+  if (!is_addressed_to(stream.pending.next_to_send(), connection.target())) {
     return;
   }
   do {
-    route.wqe_list().add(stream.waiting.take_oldest());
-  } while (goes_to(stream.waiting.next_to_send(), route.target()));
-  route.send_wqes();
+    connection.wqe_list().add(stream.pending.take_oldest());
+  } while (is_addressed_to(stream.pending.next_to_send(), connection.target()));
+  connection.send_wqes();
 }
 
-void SoftInitiator::take_back(Stream& stream) {
-  Route& route = *std::exchange(stream.route, nullptr);
-  route.stream = nullptr;
-  idle_.push_back(route);
-  if (!wanting_.empty()) {
-    arranging_.start({});
+void SoftInitiator::release_connection(Stream& stream) {
+  DcConnection& connection = *std::exchange(stream.connection, nullptr);
+  connection.stream = nullptr;
+  idle_.push_back(connection);
+  if (!waiting_streams_.empty()) {
+    assign_timer_.start({});
   }
 }
 
-void SoftInitiator::fail(Stream& stream, const WcStatus& ending) {
-  Wqe::Owner wqe = stream.waiting.take_oldest();
-  std::string why = failure_of(*wqe, ending.status, ending.why);
+void SoftInitiator::fail(Stream& stream, const WcStatus& wc_status) {
+  Wqe::Owner wqe = stream.pending.take_oldest();
+  std::string why = describe_failure(*wqe, wc_status.status, wc_status.why);
   stream.error = fmt::format("stream {} is in error: {}", wqe->stream, why);
-  complete_send(std::move(wqe), ending.status, ending.why);
+  complete_send(std::move(wqe), wc_status.status, wc_status.why);
   if (!dc()->streams) {
     enter_error(std::move(why));
   } else if (++streams_in_error_ == dc()->streams->error_limit) {
     enter_error(
         fmt::format("{} of its streams are in error, and in the last {}", streams_in_error_, why));
   } else {
-    serve(stream);
+    advance_stream(stream);
   }
 }
 
-SoftInitiator::Route* SoftInitiator::idle_route_for(const Stream& stream) const noexcept {
-  Route* route = idle_.first();
-  while (route != nullptr && !goes_to(stream.waiting.next_to_send(), route->target())) {
-    route = idle_.after(*route);
+SoftInitiator::DcConnection* SoftInitiator::idle_connection_for(
+    const Stream& stream) const noexcept {
+  DcConnection* connection = idle_.first();
+  while (connection != nullptr &&
+         !is_addressed_to(stream.pending.next_to_send(), connection->target())) {
+    connection = idle_.after(*connection);
   }
-  return route;
+  return connection;
 }
 
-void SoftInitiator::arrange_routes() {
-  routes_.remove_if([](const Route& route) { return route.is_abandoned(); });
-  while (Stream* stream = wanting_.first()) {
-    Route* route = idle_route_for(*stream);
-    const bool is_new = route == nullptr;
-    if (is_new && routes_.size() == dc()->max_connections) {
-      const Route* oldest = idle_.first();
+void SoftInitiator::assign_connections() {
+  connections_.remove_if([](const DcConnection& connection) { return connection.is_abandoned(); });
+  while (Stream* stream = waiting_streams_.first()) {
+    DcConnection* connection = idle_connection_for(*stream);
+    const bool is_new = connection == nullptr;
+    if (is_new && connections_.size() == dc()->max_connections) {
+      const DcConnection* oldest = idle_.first();
       if (oldest == nullptr) {
         return;
       }
-      routes_.remove_if([&](const Route& each) { return &each == oldest; });
+      connections_.remove_if([&](const DcConnection& each) { return &each == oldest; });
     }
     if (is_new) {
-      route = &routes_.emplace_back(*this, *stream->waiting.next_to_send()->details->target);
+      connection =
+          &connections_.emplace_back(*this, *stream->pending.next_to_send()->details->target);
     }
     stream->unlink();
-    lend(*route, *stream);
+    assign(*connection, *stream);
     if (is_new) {
-      route->call();
+      connection->connect();
     }
   }
 }
 
 void SoftInitiator::halt() {
-  for (Route& route : routes_) {
-    route.abandon();
+  for (DcConnection& connection : connections_) {
+    connection.abandon();
   }
   WqeList all;
   for (auto& [id, stream] : streams_) {
     stream.unlink();
-    all.append(stream.waiting);
+    all.append(stream.pending);
   }
   all.append(sends());
   sends().append(all);
@@ -193,14 +198,14 @@ void SoftInitiator::halt() {
 
 void SoftInitiator::drop_all(const char* why) noexcept {
   Qp::drop_all(why);
-  routes_.clear();
-  arranging_.stop();
+  connections_.clear();
+  assign_timer_.stop();
 }
 
 void SoftInitiator::on_worker_stopped() noexcept {
   SoftQp::on_worker_stopped();
-  routes_.clear();
-  arranging_.stop();
+  connections_.clear();
+  assign_timer_.stop();
 }
 
 void SoftInitiator::reset() {
@@ -213,7 +218,7 @@ void SoftInitiator::reset() {
 void SoftInitiator::reset_stream(std::uint16_t id) {
   const auto stream = streams_.find(id);
   if (stream == streams_.end() || !stream->second.error) {
-    throw healthy_stream(id);
+    throw stream_not_in_error(id);
   }
   stream->second.error.reset();
   --streams_in_error_;

@@ -18,31 +18,33 @@ namespace verbline::detail {
 class SoftInitiator final : public SoftQp {
  public:
   SoftInitiator(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-                const Attachments& attachments);
+                const QpResources& resources);
 
   void reset() override;
   void reset_stream(std::uint16_t id) override;
-  [[nodiscard]] std::size_t connection_count() const noexcept override { return routes_.size(); }
+  [[nodiscard]] std::size_t connection_count() const noexcept override {
+    return connections_.size();
+  }
   void on_worker_stopped() noexcept override;
 
  private:
-  class Route;
+  class DcConnection;
 
   /// Its hook is linked while it waits for a route.
   struct Stream : Hook<> {
-    WqeList waiting;
-    Route* route = nullptr;
+    WqeList pending;
+    DcConnection* connection = nullptr;
     /// Why it is in error, if it is.
     std::optional<std::string> error;
   };
 
   /// A link to one target. Its hook is linked while it is idle.
-  class Route final : public RequesterState, public Hook<> {
+  class DcConnection final : public RequesterState, public Hook<> {
    public:
-    Route(SoftInitiator& initiator, DcAddress target);
-    ~Route() override { drop_requester(); }
+    DcConnection(SoftInitiator& initiator, DcAddress target);
+    ~DcConnection() override { close_requester(); }
 
-    void call();
+    void connect();
     using RequesterState::send_wqes;
 
     /// Gives up its link, and returns its requests to their stream.
@@ -55,10 +57,10 @@ class SoftInitiator final : public SoftQp {
 
    private:
     void lose_requester(const Error& cause) override;
-    [[nodiscard]] std::uint64_t greeting() const noexcept override { return target_.key(); }
+    [[nodiscard]] std::uint64_t hello_word() const noexcept override { return target_.key(); }
     void on_attached() override;
-    void go_on() override;
-    void give_up(const WcStatus& ending) override;
+    void on_responses() override;
+    void fail_request(const WcStatus& wc_status) override;
 
     SoftInitiator* initiator_;
     DcAddress target_;
@@ -68,7 +70,7 @@ class SoftInitiator final : public SoftQp {
 
   // Nobody is given a pass for it.
   void attach_responder(EstablishedLink /*established_link*/) override {}
-  [[nodiscard]] bool would_admit(const Responder& /*responder*/) const noexcept override {
+  [[nodiscard]] bool is_acceptable(const Responder& /*responder*/) const noexcept override {
     return false;
   }
 
@@ -76,21 +78,21 @@ class SoftInitiator final : public SoftQp {
   void halt() override;
   void drop_all(const char* why) noexcept override;
 
-  void serve(Stream& stream);
-  void lend(Route& route, Stream& stream);
-  void load(Stream& stream);
-  void take_back(Stream& stream);
-  void fail(Stream& stream, const WcStatus& ending);
-  [[nodiscard]] Route* idle_route_for(const Stream& stream) const noexcept;
-  void arrange_routes();
+  void advance_stream(Stream& stream);
+  void assign(DcConnection& connection, Stream& stream);
+  void submit_run(Stream& stream);
+  void release_connection(Stream& stream);
+  void fail(Stream& stream, const WcStatus& wc_status);
+  [[nodiscard]] DcConnection* idle_connection_for(const Stream& stream) const noexcept;
+  void assign_connections();
 
   std::map<std::uint16_t, Stream> streams_;
   std::size_t streams_in_error_ = 0;
-  List<Stream> wanting_;
+  List<Stream> waiting_streams_;
   /// The one that has been idle longest comes first.
-  List<Route> idle_;
-  std::list<Route> routes_;
-  MemberTimer<SoftInitiator, &SoftInitiator::arrange_routes> arranging_;
+  List<DcConnection> idle_;
+  std::list<DcConnection> connections_;
+  MemberTimer<SoftInitiator, &SoftInitiator::assign_connections> assign_timer_;
 };
 
 }  // namespace verbline::detail

@@ -8,20 +8,20 @@
 namespace verbline::detail {
 
 SoftQp::SoftQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-               const Attachments& attachments)
-    : Qp(device, device.free_queue_number(), options, attachments,
-         attachments.shared_receives ? attachments.shared_receives
-                                     : Ref<RecvQueue>(make_ref<SoftRecvQueue>(
-                                           device, SoftKeys(device.keys(), domain),
-                                           options.receive_capacity, options.max_buffers, false))),
+               const QpResources& resources)
+    : Qp(device, device.allocate_qp_number(), options, resources,
+         resources.shared_receives ? resources.shared_receives
+                                   : Ref<RecvQueue>(make_ref<SoftRecvQueue>(
+                                         device, SoftKeys(device.keys(), domain),
+                                         options.receive_capacity, options.max_buffers, false))),
       keys_(device.keys(), domain) {}
 
-const Secret& SoftQp::open(bool raw) {
+const Secret& SoftQp::allow_connections(bool raw) {
   if (raw) {
-    pass_.raw_psn = psn();
+    credentials_.raw_psn = psn();
   }
-  soft_device().set_pass(number(), pass_);
-  return pass_.secret;
+  soft_device().set_credentials(number(), credentials_);
+  return credentials_.secret;
 }
 
 WcStatus SoftQp::run_local(const Wqe& wqe) {
@@ -49,8 +49,8 @@ bool SoftQp::invalidate_for_peer(std::uint32_t key) noexcept {
   return mkey->options().remote_invalidate;
 }
 
-void SoftQp::on_refused(Status status, Wqe::Owner receive, Status receive_status,
-                        std::string_view why) {
+void SoftQp::on_request_refused(Status status, Wqe::Owner receive, Status receive_status,
+                                std::string_view why) {
   if (receive != nullptr) {
     fail_receive(std::move(receive), receive_status, why);
   } else {
@@ -66,30 +66,30 @@ void SoftQp::flush_receive_of(Responder& responder) {
   }
 }
 
-void SoftQp::drop_responder(Responder& responder) noexcept {
+void SoftQp::close_responder(Responder& responder) noexcept {
   responder.drop();
   if (Wqe::Owner receive = responder.abandon()) {
     receives().put_back(std::move(receive));
   }
-  const auto place = std::ranges::find(responders_, &responder, &Ref<Responder>::get);
-  loop().release_later(Ref<Counted>(std::move(*place)));
-  responders_.erase(place);
+  const auto position = std::ranges::find(responders_, &responder, &Ref<Responder>::get);
+  loop().release_later(Ref<Counted>(std::move(*position)));
+  responders_.erase(position);
 }
 
-void SoftQp::drop_responders() noexcept {
+void SoftQp::close_responders() noexcept {
   while (!responders_.empty()) {
-    drop_responder(*responders_.back());
+    close_responder(*responders_.back());
   }
 }
 
 void SoftQp::on_worker_stopped() noexcept {
   Qp::on_worker_stopped();
-  drop_responders();
-  pass_ = {.secret = random_value<Secret>(), .raw_psn = std::nullopt};
+  close_responders();
+  credentials_ = {.secret = random_value<Secret>(), .raw_psn = std::nullopt};
 }
 
 void SoftQp::on_destroyed() noexcept {
-  drop_responders();
+  close_responders();
   windows_.for_each([](KeyEntry& window) { window.unbind(); });
 }
 

@@ -19,10 +19,10 @@ namespace verbline::detail {
 class SoftQp : public Qp {
  public:
   /// Lets callers in that know the secret or, with `raw`, the number and the PSN.
-  const Secret& open(bool raw);
+  const Secret& allow_connections(bool raw);
 
   virtual void attach_responder(EstablishedLink established_link) = 0;
-  virtual void lose_responder(Responder& responder) { drop_responder(responder); }
+  virtual void on_responder_lost(Responder& responder) { close_responder(responder); }
 
   void on_worker_stopped() noexcept override;
 
@@ -32,14 +32,14 @@ class SoftQp : public Qp {
   // For its responders
 
   /// Whether the requests of `responder` are to be carried out now.
-  virtual bool admit(Responder& responder) noexcept { return would_admit(responder); }
-  [[nodiscard]] virtual bool would_admit(const Responder& responder) const noexcept = 0;
+  virtual bool accept_requests(Responder& responder) noexcept { return is_acceptable(responder); }
+  [[nodiscard]] virtual bool is_acceptable(const Responder& responder) const noexcept = 0;
 
   /// A responder has refused a request, which may have taken `receive`. `why` may be empty.
-  virtual void on_refused(Status status, Wqe::Owner receive, Status receive_status,
-                          std::string_view why);
+  virtual void on_request_refused(Status status, Wqe::Owner receive, Status receive_status,
+                                  std::string_view why);
 
-  [[nodiscard]] SoftRecvQueue& inbox() const noexcept {
+  [[nodiscard]] SoftRecvQueue& recv_queue() const noexcept {
     return static_cast<SoftRecvQueue&>(receives());
   }
   [[nodiscard]] PinnedSpan pin(RemoteAddress start, std::uint64_t length,
@@ -50,7 +50,7 @@ class SoftQp : public Qp {
 
  protected:
   SoftQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-         const Attachments& attachments);
+         const QpResources& resources);
 
   [[nodiscard]] SoftDevice& soft_device() const noexcept {
     return static_cast<SoftDevice&>(device());
@@ -60,17 +60,17 @@ class SoftQp : public Qp {
 
   /// Flushes the receive that `responder` is filling, if any.
   void flush_receive_of(Responder& responder);
-  void drop_responder(Responder& responder) noexcept;
+  void close_responder(Responder& responder) noexcept;
   void on_destroyed() noexcept override;
 
   std::vector<Ref<Responder>> responders_;
 
  private:
-  void drop_responders() noexcept;
+  void close_responders() noexcept;
 
   SoftKeys keys_;
   BoundWindows windows_;
-  QueuePass pass_{.secret = random_value<Secret>(), .raw_psn = std::nullopt};
+  QpCredentials credentials_{.secret = random_value<Secret>(), .raw_psn = std::nullopt};
 };
 
 }  // namespace verbline::detail

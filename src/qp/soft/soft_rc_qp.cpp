@@ -12,21 +12,21 @@ constexpr std::size_t max_responders = 8;
 }  // namespace
 
 SoftRcQp::SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-                   const Attachments& attachments)
-    : SoftQp(device, domain, options, attachments), RequesterState(*this, sends()) {
+                   const QpResources& resources)
+    : SoftQp(device, domain, options, resources), RequesterState(*this, sends()) {
   device.add(*this);
 }
 
 std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_psn) {
   check_unconnected();
   state_ = QueuePairState::ready_to_send;
-  peer_ = engine::identity(peer_number, peer_psn);
+  peer_ = soft::identity(peer_number, peer_psn);
   for (const Ref<Responder>& responder : responders_) {
     responder->discard_queued_requests();
     responder->resume();
   }
   reset_retry_time();
-  return begin_call();
+  return begin_connect();
 }
 
 void SoftRcQp::on_attached() {
@@ -42,15 +42,15 @@ void SoftRcQp::lose_requester(const Error& cause) {
   if (requester() != nullptr) {
     note_disconnected();
   }
-  drop_requester();
-  if (sends().oldest_out() != nullptr) {
+  close_requester();
+  if (sends().oldest_in_flight() != nullptr) {
     fail_oldest(Status::retries_exceeded);
   }
   has_lost_peer_ = true;
-  go_on();
+  on_responses();
 }
 
-void SoftRcQp::go_on() {
+void SoftRcQp::on_responses() {
   advance();
   if (has_lost_peer_) [[unlikely]] {
     on_receive_without_peer();
@@ -58,11 +58,11 @@ void SoftRcQp::go_on() {
 }
 
 bool SoftRcQp::may_receive() const noexcept {
-  if (has_admitted_) {
-    return admitted_ != nullptr;
+  if (has_accepted_) {
+    return accepted_ != nullptr;
   }
   return std::ranges::any_of(
-      responders_, [this](const Ref<Responder>& each) { return each->caller() == peer_; });
+      responders_, [this](const Ref<Responder>& each) { return each->peer_identity() == peer_; });
 }
 
 void SoftRcQp::on_receive_without_peer() {
@@ -76,28 +76,28 @@ void SoftRcQp::on_receive_without_peer() {
 
 void SoftRcQp::attach_responder(EstablishedLink established_link) {
   if (responders_.size() == max_responders) {
-    const bool spare_first = responders_.front().get() == admitted_;
-    drop_responder(*responders_[spare_first ? 1 : 0]);
+    const bool spare_first = responders_.front().get() == accepted_;
+    close_responder(*responders_[spare_first ? 1 : 0]);
   }
   responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
 }
 
-bool SoftRcQp::admit(Responder& responder) noexcept {
-  if (!would_admit(responder)) [[unlikely]] {
+bool SoftRcQp::accept_requests(Responder& responder) noexcept {
+  if (!is_acceptable(responder)) [[unlikely]] {
     return false;
   }
-  has_admitted_ = true;
-  admitted_ = &responder;
+  has_accepted_ = true;
+  accepted_ = &responder;
   return true;
 }
 
-void SoftRcQp::lose_responder(Responder& responder) {
-  if (admitted_ == &responder) {
-    admitted_ = nullptr;
+void SoftRcQp::on_responder_lost(Responder& responder) {
+  if (accepted_ == &responder) {
+    accepted_ = nullptr;
     has_lost_peer_ = true;
     note_disconnected();
   }
-  drop_responder(responder);
+  close_responder(responder);
   if (has_lost_peer_) {
     on_receive_without_peer();
   }
@@ -112,13 +112,13 @@ void SoftRcQp::note_disconnected() {
 void SoftRcQp::advance() {
   while (state_ == QueuePairState::ready_to_send) {
     const Wqe* next = sends().next_to_send();
-    const bool is_first = sends().oldest_out() == nullptr;
+    const bool is_first = sends().oldest_in_flight() == nullptr;
     if (next == nullptr || (is_first && stops_before(*next))) {
       return;
     }
     if (is_local(next->opcode) && is_first) {
-      const WcStatus ending = run_local(*next);
-      ending.status == Status::success ? confirm_oldest() : give_up(ending);
+      const WcStatus wc_status = run_local(*next);
+      wc_status.status == Status::success ? confirm_oldest() : fail_request(wc_status);
     } else if (unreachable_) {
       fail_oldest(Status::retries_exceeded);
     } else {
@@ -130,30 +130,30 @@ void SoftRcQp::advance() {
 
 void SoftRcQp::halt() {
   halt_requester();
-  if (admitted_ != nullptr) {
-    flush_receive_of(*admitted_);
+  if (accepted_ != nullptr) {
+    flush_receive_of(*accepted_);
   }
 }
 
 void SoftRcQp::drop_all(const char* why) noexcept {
   // First, so that a shared queue gets back a receive that was being filled. A caller that has not
   // been served may be a peer that was reset first, so it stays.
-  if (admitted_ != nullptr) {
-    drop_responder(*std::exchange(admitted_, nullptr));
+  if (accepted_ != nullptr) {
+    close_responder(*std::exchange(accepted_, nullptr));
   }
   Qp::drop_all(why);
-  drop_requester();
+  close_requester();
 }
 
 void SoftRcQp::reset() {
   Qp::reset();
-  has_admitted_ = disconnected_ = false;
+  has_accepted_ = disconnected_ = false;
 }
 
 void SoftRcQp::on_worker_stopped() noexcept {
   SoftQp::on_worker_stopped();
-  admitted_ = nullptr;
-  drop_requester();
+  accepted_ = nullptr;
+  close_requester();
 }
 
 }  // namespace verbline::detail

@@ -12,7 +12,7 @@ namespace verbline::detail {
 class SoftRcQp final : public SoftQp, public RequesterState {
  public:
   SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-           const Attachments& attachments);
+           const QpResources& resources);
 
   /// Takes it to `ready_to_send`. Until the token is stopped, it expects the end of a call.
   std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn);
@@ -22,21 +22,23 @@ class SoftRcQp final : public SoftQp, public RequesterState {
 
  private:
   void lose_requester(const Error& cause) override;
-  [[nodiscard]] std::uint64_t greeting() const noexcept override {
-    return engine::identity(number(), psn());
+  [[nodiscard]] std::uint64_t hello_word() const noexcept override {
+    return soft::identity(number(), psn());
   }
   void on_attached() override;
-  void go_on() override;
-  void give_up(const WcStatus& ending) override { fail_oldest(ending.status, ending.why); }
+  void on_responses() override;
+  void fail_request(const WcStatus& wc_status) override {
+    fail_oldest(wc_status.status, wc_status.why);
+  }
 
   void attach_responder(EstablishedLink established_link) override;
-  void lose_responder(Responder& responder) override;
+  void on_responder_lost(Responder& responder) override;
 
   /// Between two resets, only one responder's requests are carried out.
-  bool admit(Responder& responder) noexcept override;
-  [[nodiscard]] bool would_admit(const Responder& responder) const noexcept override {
+  bool accept_requests(Responder& responder) noexcept override;
+  [[nodiscard]] bool is_acceptable(const Responder& responder) const noexcept override {
     return state_ == QueuePairState::ready_to_send &&
-           (has_admitted_ ? admitted_ == &responder : responder.caller() == peer_);
+           (has_accepted_ ? accepted_ == &responder : responder.peer_identity() == peer_);
   }
 
   /// Carries out the local requests that have come to the front, and has the next ones sent.
@@ -50,8 +52,8 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   [[nodiscard]] bool may_receive() const noexcept;
 
   std::uint64_t peer_ = 0;
-  Responder* admitted_ = nullptr;
-  bool has_admitted_ = false;
+  Responder* accepted_ = nullptr;
+  bool has_accepted_ = false;
   bool disconnected_ = false;
 };
 

@@ -11,8 +11,8 @@ namespace verbline::detail {
 class SoftTarget final : public SoftQp {
  public:
   SoftTarget(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
-             const Attachments& attachments)
-      : SoftQp(device, domain, options, attachments) {
+             const QpResources& resources)
+      : SoftQp(device, domain, options, resources) {
     state_ = QueuePairState::ready_to_send;
     device.add(*this);
   }
@@ -27,12 +27,12 @@ class SoftTarget final : public SoftQp {
     }
   }
 
-  [[nodiscard]] bool would_admit(const Responder& /*responder*/) const noexcept override {
+  [[nodiscard]] bool is_acceptable(const Responder& /*responder*/) const noexcept override {
     return state_ == QueuePairState::ready_to_send;
   }
 
-  void on_refused(Status /*status*/, Wqe::Owner receive, Status receive_status,
-                  std::string_view /*why*/) override {
+  void on_request_refused(Status /*status*/, Wqe::Owner receive, Status receive_status,
+                          std::string_view /*why*/) override {
     if (receive != nullptr) {
       complete_receive(std::move(receive), {.status = receive_status, .opcode = Opcode::receive},
                        false);
