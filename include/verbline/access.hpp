@@ -19,7 +19,7 @@ constexpr Access operator|(Access left, Access right) noexcept {
 /// Whether `rights` include all of `wanted`.
 constexpr bool allows(Access rights, Access wanted) noexcept { return (rights | wanted) == rights; }
 
-/// As in "read, write".
+/// Lists the rights, for example "read, write".
 std::string to_string(Access rights);
 
 /// One part of a batched write: `data` goes to `offset` from the start of the grant.
@@ -41,7 +41,7 @@ template <>
 inline constexpr bool is_reference_like<MutablePiece> = true;
 }  // namespace detail
 
-/// For a read or a write.
+/// Options for `Endpoint::read` and `Endpoint::write`.
 struct TransferOptions {
   /// If set, the grant's owner gets a `Notice` with this value once all the bytes have moved.
   std::optional<std::uint64_t> notify{};
@@ -60,10 +60,10 @@ struct Notice {
 /// How reads and writes reach a grant's memory.
 enum class AccessPath : std::uint8_t {
   unknown,  ///< The owner has not answered the import yet, or has refused it.
-  mapped,   ///< A plain copy to or from memory that is mapped here.
+  mapped,   ///< A plain copy to or from memory that is mapped into this process.
   kernel,   ///< One copy between the two processes, made by the kernel.
-  framed,   ///< In frames, which the owner's worker checks and serves.
-  device,   ///< By RDMA, which the owner's card checks and serves.
+  framed,   ///< In messages over the connection, which the owner's worker checks and serves.
+  device,   ///< By RDMA, which the owner's RDMA device checks and serves.
 };
 
 std::string_view to_string(AccessPath path) noexcept;

@@ -14,17 +14,17 @@ namespace verbline {
 /// Names one of a worker's queues of active messages.
 using AmId = std::uint16_t;
 
-/// The most bytes in the header of an active message.
+/// The maximum size of an active message's header, in bytes.
 inline constexpr std::size_t max_am_header = 4096;
 
 using AmSend = Awaitable<detail::ActiveSendRequest>;
 using AmReceive = Awaitable<detail::ActiveReceiveRequest>;
 using AmFetch = Awaitable<detail::FetchRequest>;
 
-/// What `am_recv` gives. Use it on its worker's thread.
+/// An active message that `am_recv` has received. Use it on its worker's thread.
 ///
-/// A short payload comes with it. A long one stays with its sender, which waits, until it is
-/// fetched or declined. Destroying the message declines it.
+/// A short payload arrives with the message. A long payload stays with the sender, whose send waits
+/// until the payload is fetched or declined. Destroying the message declines the payload.
 class ActiveMessage {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
@@ -40,27 +40,30 @@ class ActiveMessage {
   /// `PeerId::none` for a UCX peer that has not asked for a reply.
   [[nodiscard]] PeerId sender() const;
 
-  /// It lasts as long as the message, and is aligned for any scalar. Only a UCX peer's can be
-  /// longer than `max_am_header`.
+  /// The header is valid as long as the message, and is aligned for any scalar type. Only a header
+  /// from a UCX peer can be longer than `max_am_header`.
   [[nodiscard]] Bytes header() const&;
   void header() const&& = delete;
 
   [[nodiscard]] std::uint64_t payload_size() const;
 
-  /// The payload, if it came along. It lasts as long as the message.
+  /// The payload, if it arrived with the message. It is valid as long as the message.
   [[nodiscard]] std::optional<Bytes> payload() const&;
   void payload() const&& = delete;
 
-  /// Puts the payload, wherever it is, at the start of `buffer`, which must outlive the operation.
-  /// If that is too small it fails with `truncated`, and can be tried again. Otherwise a long
-  /// payload can be fetched once. Cancelling consumes nothing, so it can be tried again then too.
+  /// Copies the payload, short or long, to the start of `buffer`, which must outlive the operation.
+  /// If `buffer` is too small, the fetch fails with `truncated` and can be tried again. A cancelled
+  /// fetch consumes nothing, and can also be tried again. Otherwise, a long payload can be fetched
+  /// only once.
   AmFetch fetch(MutableBytes buffer);
 
-  /// Lets the send of a long payload succeed without moving it. The header stays.
+  /// Completes the send of a long payload successfully, without transferring the payload. The
+  /// header stays valid.
   void decline();
 
-  /// `Endpoint::am_send` to the sender. `header` and `payload` must outlive the operation, and this
-  /// message need not unless they lie in it. Fails with `unsupported` if there is no sender.
+  /// Calls `Endpoint::am_send` on the connection to the sender. `header` and `payload` must outlive
+  /// the operation. This message need not, unless they point into it. Fails with `unsupported` if
+  /// `sender()` is `PeerId::none`.
   AmSend reply(AmId id, Bytes header, Bytes payload = {}) const;
 
  private:

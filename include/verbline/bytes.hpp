@@ -10,15 +10,15 @@
 
 namespace verbline {
 
-/// A buffer that is read. It owns nothing.
+/// A read-only view of a buffer. It does not own the memory.
 using Bytes = std::span<const std::byte>;
 
-/// A buffer that is written. It owns nothing.
+/// A writable view of a buffer. It does not own the memory.
 using MutableBytes = std::span<std::byte>;
 
 namespace detail {
 
-/// Whether its bytes are plainly an address, which means nothing to a peer.
+/// True for pointers and views. Their bytes are an address, which means nothing to a peer.
 template <class T>
 inline constexpr bool is_reference_like = std::is_pointer_v<T> || std::ranges::borrowed_range<T>;
 template <class T>
@@ -48,21 +48,22 @@ auto elements_of(T&& data) noexcept {
 
 }  // namespace detail
 
-/// The bytes of a contiguous range's elements, or of one trivially copyable object. Those of a
-/// string literal include its final zero; those of a `std::string_view` do not.
+/// The bytes of a contiguous range's elements, or of one trivially copyable object. The bytes of a
+/// string literal include its terminating zero; the bytes of a `std::string_view` do not.
 template <class T>
 Bytes bytes_of(T&& data) noexcept {
   return std::as_bytes(detail::elements_of(static_cast<T&&>(data)));
 }
 
-/// The same, to be written.
+/// Like `bytes_of`, but the view is writable.
 template <class T>
 MutableBytes mutable_bytes_of(T&& data) noexcept {
   return std::as_writable_bytes(detail::elements_of(static_cast<T&&>(data)));
 }
 
-/// A copy of the object that `bytes` hold, wherever they lie. Throws `invalid_argument` unless they
-/// are exactly one. From a peer, take only types in which any bytes are a value: so no `bool`.
+/// Copies an object out of `bytes`, which need not be aligned. Throws `invalid_argument` unless
+/// their size is `sizeof(T)`. For bytes from a peer, use only types for which every bit pattern is
+/// a valid value, which excludes `bool`.
 template <class T>
 T value_of(Bytes bytes) {
   detail::require_plain<T>();
@@ -74,7 +75,7 @@ T value_of(Bytes bytes) {
   return value;
 }
 
-/// The same memory as characters.
+/// Views the same memory as characters.
 inline std::string_view text_of(Bytes bytes) noexcept {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

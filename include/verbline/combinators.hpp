@@ -10,20 +10,20 @@
 #include <verbline/task.hpp>
 
 /// \file
-/// Combinators take operations and tasks by value, and none but `when_all` of a vector allocates.
-/// Each ends only after everything that it started has ended.
+/// Combinators take operations and tasks by value. Only `when_all` of a vector allocates memory. A
+/// combinator ends only after every operation that it started has ended.
 
 namespace verbline {
 
-/// Gives a `Result` instead of throwing `Error`. Any other exception of a task is still thrown,
-/// and a call whose arguments are wrong may throw before there is an operation.
+/// Returns a `Result` instead of throwing `Error`. Any other exception from a task is still thrown.
+/// A call with wrong arguments may also throw before the operation is created.
 template <Operation A>
 Awaitable<detail::AsResult<A>> as_result(A operation) {
   return Awaitable<detail::AsResult<A>>(std::in_place, std::move(operation));
 }
 
-/// Cancels `operation` with `timed_out` once it has waited for `limit`. One that ends in time, or
-/// in the same instant, gives its own result.
+/// Cancels `operation` with `timed_out` once it has waited for `limit`. An operation that ends in
+/// time, or at the same instant as the limit, returns its own result.
 template <Operation A, class Rep, class Period>
 Awaitable<detail::Within<A>> within(std::chrono::duration<Rep, Period> limit, A operation) {
   return Awaitable<detail::Within<A>>(std::in_place, detail::Deadline(limit), std::move(operation));
@@ -36,8 +36,8 @@ Awaitable<detail::Within<A>> within(std::chrono::steady_clock::time_point deadli
                                       std::move(operation));
 }
 
-/// Cancels `operation` with `cancelled` when any thread requests a stop. If one was requested
-/// before, the operation does not start.
+/// Cancels `operation` with `cancelled` when any thread requests a stop through `token`. If a stop
+/// has already been requested, the operation does not start.
 template <Operation A>
 Awaitable<detail::UntilStopped<A>> until_stopped(std::stop_token token, A operation) {
   return Awaitable<detail::UntilStopped<A>>(std::in_place, std::move(token), std::move(operation));
@@ -50,24 +50,26 @@ Awaitable<detail::Shielded<A>> shielded(A operation) {
   return Awaitable<detail::Shielded<A>>(std::in_place, std::move(operation));
 }
 
-/// Starts the operations in order and gives a tuple of their values, with `std::monostate` for
-/// `void`. The first failure cancels the rest and is thrown, and the receives that had
-/// succeeded put their messages back. To keep each outcome, wrap the operands in `as_result`.
+/// Starts the operations in order and returns a tuple of their values, with `std::monostate` for
+/// `void`. The first failure cancels the other operations and is thrown; receives that had
+/// succeeded put their messages back in the queue. To keep every outcome, wrap the operands in
+/// `as_result`.
 template <Operation... As>
 auto when_all(As... operations) {
   return Awaitable<detail::TupleGroup<detail::Group::Mode::all, As...>>(std::in_place,
                                                                         std::move(operations)...);
 }
 
-/// The same for any number of one type. Gives a vector of their values, or nothing.
+/// `when_all` for any number of operations of one type. Returns a vector of their values, or `void`
+/// if they have no value.
 template <Operation A>
 Awaitable<detail::VectorGroup<A>> when_all(std::vector<A> operations) {
   return Awaitable<detail::VectorGroup<A>>(std::in_place, std::move(operations));
 }
 
-/// Starts the operations in order, and cancels the rest when one ends. Gives an `AnyResult` with
-/// every value that there is, so no message is lost when two receives end together. If none
-/// succeeded, the first failure is thrown.
+/// Starts the operations in order, and cancels the others when one ends. Returns an `AnyResult`
+/// with the value of every operation that succeeded, so no message is lost when two receives end
+/// together. If no operation succeeded, the first failure is thrown.
 template <Operation First, Operation... Rest>
 auto when_any(First first, Rest... rest) {
   return Awaitable<detail::TupleGroup<detail::Group::Mode::any, First, Rest...>>(

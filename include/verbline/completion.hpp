@@ -8,11 +8,11 @@
 #include <type_traits>
 
 /// \file
-/// What comes out of a queue pair. All of it is plain values.
+/// Completions and asynchronous events of queue pairs. All these types are plain values.
 
 namespace verbline {
 
-/// What a request does.
+/// The operation of a work request.
 enum class Opcode : std::uint8_t {
   send,
   send_with_immediate,
@@ -24,16 +24,16 @@ enum class Opcode : std::uint8_t {
   fetch_add,
   bind_window,
   local_invalidate,
-  configure_mkey,  ///< mlx5's `DRIVER1`
-  copy,            ///< `DRIVER3`
-  raw_wqe,         ///< `DRIVER2`
-  // In completions only
+  configure_mkey,  ///< `IBV_WC_DRIVER1` on mlx5
+  copy,            ///< `IBV_WC_DRIVER3` on mlx5
+  raw_wqe,         ///< `IBV_WC_DRIVER2` on mlx5
+  // These opcodes appear only in completions.
   receive,
   receive_write_with_immediate,
 };
 
-/// How a request ended. Each is the `ibv_wc_status` named beside it. An awaited request that fails
-/// throws an `Error` whose code compares equal to its status.
+/// The status of a completion. Each value corresponds to the `ibv_wc_status` named beside it. An
+/// awaited request that fails throws an `Error` whose code compares equal to the status.
 enum class Status : std::uint8_t {
   success,
   local_length_error,      ///< `LOC_LEN_ERR`
@@ -46,11 +46,11 @@ enum class Status : std::uint8_t {
   remote_operation_error,  ///< `REM_OP_ERR`
   retries_exceeded,        ///< `RETRY_EXC_ERR`
   rnr_retries_exceeded,    ///< `RNR_RETRY_EXC_ERR`
-  local_operation_error,   ///< `LOC_QP_OP_ERR`: a malformed WQE, or what a driver would not post
-  device_error,            ///< From a card only: any other, such as `FATAL_ERR`
+  local_operation_error,   ///< `LOC_QP_OP_ERR`: a malformed WQE, or one that the driver refused
+  device_error,            ///< Any other status from an RDMA device, such as `FATAL_ERR`
 };
 
-/// The names as they are spelt here.
+/// These functions return or print the name of the enumerator.
 std::string_view to_string(Opcode opcode) noexcept;
 std::string_view to_string(Status status) noexcept;
 std::ostream& operator<<(std::ostream& out, Opcode opcode);
@@ -58,15 +58,15 @@ std::ostream& operator<<(std::ostream& out, Status status);
 
 std::error_code make_error_code(Status status) noexcept;
 
-/// The end of a request. Of one that failed, only `id`, `status`, `opcode` and `queue_pair` mean
-/// anything.
+/// A work completion, like `ibv_wc`. If the request failed, only `id`, `status`, `opcode` and
+/// `queue_pair` are valid.
 struct Completion {
   std::uint64_t id = 0;
   Status status = Status::success;
   Opcode opcode = Opcode::send;
-  /// The bytes that the request moved; for a receive, those that were sent or written.
+  /// The number of bytes transferred. For a receive, the number that the peer sent or wrote.
   std::uint32_t length = 0;
-  /// The number of the queue pair that it was on.
+  /// The number of the queue pair to which the request was posted.
   std::uint32_t queue_pair = 0;
   std::optional<std::uint32_t> immediate{};
   std::optional<std::uint32_t> invalidated_key{};
@@ -76,16 +76,18 @@ struct Completion {
 
 std::ostream& operator<<(std::ostream& out, const Completion& completion);
 
-/// Something that has happened apart from any request. `Worker::next_event` gives them.
+/// An event that belongs to no work request, like `ibv_async_event`. See `Worker::next_event`.
 struct AsyncEvent {
   enum class Kind : std::uint8_t {
-    access_error,           ///< `QP_ACCESS_ERR`: the peer's access was refused.
-    queue_pair_fatal,       ///< `QP_FATAL`: one of its completion queues has overrun.
-    last_receive_reached,   ///< `QP_LAST_WQE_REACHED`: it takes no more from its shared queue.
+    access_error,      ///< `QP_ACCESS_ERR`: the peer's access was refused.
+    queue_pair_fatal,  ///< `QP_FATAL`: a completion queue of the queue pair has overrun.
+    /// `QP_LAST_WQE_REACHED`: the queue pair takes no more receives from its shared receive queue.
+    last_receive_reached,
     completion_overrun,     ///< `CQ_ERR`
     receive_limit_reached,  ///< `SRQ_LIMIT_REACHED`
-    disconnected,           ///< The peer is gone or was reset. On a card, only rdma_cm tells.
-    send_queue_drained,     ///< `SQ_DRAINED`: a signature error has stopped its send queue.
+    /// The peer is gone or was reset. An RDMA device reports this only for rdma_cm connections.
+    disconnected,
+    send_queue_drained,  ///< `SQ_DRAINED`: a signature error has stopped the send queue.
   };
 
   Kind kind = Kind::access_error;

@@ -19,41 +19,44 @@ class QpFactory;
 /// Which completions end a wait for a notification.
 enum class NotifyOn : std::uint8_t {
   any,
-  solicited,  ///< Receives whose sender asked for it, and every failure.
+  solicited,  ///< Receives of messages that were sent as `solicited`, and every failure.
 };
 
-/// Collects the completions of posted requests. Use it on its worker's thread. Queue pairs that use
-/// it may outlive it; their completions are then dropped.
+/// Collects the completions of posted requests. Use it on its worker's thread. Queue pairs may
+/// outlive their completion queue; their completions are then dropped.
 class CompletionQueue {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
   CompletionQueue() = default;
 
-  /// A completion that finds it full is lost, as on a card: the queue takes no more, there is a
-  /// `completion_overrun` event, and its queue pairs go into error.
+  /// As on an RDMA device, a completion that finds the queue full is lost. The queue then accepts
+  /// no more completions, a `completion_overrun` event is raised, and the queue pairs that use the
+  /// queue enter the error state.
   explicit CompletionQueue(Worker& worker, std::size_t capacity = 1024);
 
   /// Unique among the worker's queues.
   [[nodiscard]] std::uint32_t number() const;
 
-  /// Takes the oldest completions, and returns how many. If there are none it moves data first,
-  /// unless the worker is armed, so a loop of this alone will do. It runs no task: a worker without
-  /// an agent must also make progress until the queue pair has reached its peer.
+  /// Removes the oldest completions, and returns their number. If the queue is empty and the worker
+  /// is not armed, it first moves data, so a loop that only calls `poll` is enough. It runs no
+  /// task, so a worker without a progress thread (`WorkerOptions::agent`) must also make progress
+  /// until the queue pair has reached its peer.
   std::size_t poll(std::span<Completion> completions);
 
-  /// Waits for the oldest completion, whatever its status. Cancelling consumes none. Fails with
-  /// `closed` if the queue is destroyed, or is empty while the worker is stopped, and with
-  /// `queue_full` once it is empty after an overrun.
+  /// Waits for the oldest completion, whatever its status. Cancelling consumes no completion. Fails
+  /// with `closed` if the queue is destroyed, or is empty while the worker is stopped. Fails with
+  /// `queue_full` once the queue is empty after an overrun.
   Task<Completion> next();
 
-  /// Has the next such completion signal the worker, once: its event fd becomes readable, and
-  /// `Worker::wait` returns. Completions that are here already do not count, so poll after this.
+  /// Requests one notification, like `ibv_req_notify_cq`. The next completion that matches `which`
+  /// signals the worker: its event fd becomes readable, and `Worker::wait` returns. Completions
+  /// that are already in the queue do not count, so poll after this call.
   ///
-  /// A card cannot tell solicited completions from others while a task awaits this queue, or one of
-  /// its requests, so then any completion may notify.
+  /// On an RDMA device, any completion may notify while a task awaits this queue or one of its
+  /// requests, because solicited completions cannot be told from others then.
   void request_notification(NotifyOn which = NotifyOn::any);
 
-  /// Whether that has happened since this last returned true.
+  /// Whether a requested notification has occurred since this function last returned true.
   bool take_notification();
 
  private:

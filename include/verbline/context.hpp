@@ -20,25 +20,28 @@ namespace detail {
 struct Settings;
 }  // namespace detail
 
-/// How the transport `verbs` uses a card. A field that is left empty takes its value from the
-/// environment, as `mtu` does from `VERBLINE_VERBS_MTU`, or else from what the device reports.
+/// Settings of the transport `verbs`. An empty field takes its value from the environment (for
+/// example, `mtu` from `VERBLINE_VERBS_MTU`), or else from what the RDMA device reports.
 struct VerbsOptions {
-  /// As "mlx5_0", or with a port as "mlx5_0:2". By default, the active port with the best GID.
+  /// A device name such as "mlx5_0", or a name and a port such as "mlx5_0:2". By default, the
+  /// active port with the best GID.
   std::string_view device{};
-  /// By default, RoCE v2 before v1, and an IPv4 address before others.
+  /// By default, RoCE v2 is preferred to v1, and a GID of an IPv4 address to other GIDs.
   std::optional<std::uint32_t> gid_index{};
   /// In bytes: 256, 512, 1024, 2048 or 4096. By default, the port's active MTU.
   std::optional<std::uint32_t> mtu{};
-  /// How many reads and atomics of a queue pair may be unanswered. By default, up to 16.
+  /// The maximum number of outstanding reads and atomics on a queue pair. By default, up to 16.
   std::optional<std::uint32_t> read_depth{};
-  /// The most bytes that the card is given inline. By default, up to 256.
+  /// The maximum number of bytes that are posted inline. By default, up to 256.
   std::optional<std::uint32_t> max_inline{};
-  /// Up to 15 and up to 255; both are 0 by default. They put packets in a lossless class.
+  /// The service level (0 to 15) and the traffic class (0 to 255), with which packets can be put in
+  /// a lossless class. Both are 0 by default.
   std::optional<std::uint32_t> service_level{};
   std::optional<std::uint32_t> traffic_class{};
 };
 
-/// A field that is left empty takes its value from the environment variable named beside it.
+/// Settings of a `Context`. An empty field takes its value from the environment variable named
+/// beside it.
 struct ContextOptions {
   /// The transports to use (`VERBLINE_TRANSPORTS`, as "shm,tcp"). By default, all that work here.
   Transports transports{};
@@ -47,9 +50,9 @@ struct ContextOptions {
   std::string_view interfaces{};
   /// `VERBLINE_LOG`. By default, `warning`.
   std::optional<LogLevel> log_level{};
-  /// Whether a same-user peer on shm may copy straight to and from this process, and this process
-  /// to and from such a peer; and whether endpoints on verbs read and write by RDMA
-  /// (`VERBLINE_DIRECT`, "on" or "off"). On by default.
+  /// Allows direct memory access (`VERBLINE_DIRECT`, "on" or "off"; on by default). On shm, this
+  /// process and a peer of the same user may then copy straight to and from each other's memory. On
+  /// verbs, endpoints then read and write by RDMA.
   std::optional<bool> direct_access{};
   VerbsOptions verbs{};
 };
@@ -62,11 +65,11 @@ std::string_view to_string(Support support) noexcept;
 struct Feature {
   std::string name;
   Support support = Support::unsupported;
-  /// How it is provided, or why it is not.
+  /// How the feature is provided, or why it is unsupported.
   std::string reason;
 };
 
-/// A size at which the protocol changes its ways.
+/// A size at which the library switches from one protocol to another.
 struct Threshold {
   std::string name;
   std::uint64_t bytes = 0;
@@ -80,9 +83,10 @@ struct NetworkInterface {
 
 /// What a context can do on this machine.
 struct ContextInfo {
-  /// One for each `Transport` but `ucx`, under its name.
+  /// One entry for each `Transport` except `ucx`, under the transport's name.
   std::vector<Feature> transports;
-  /// One for each port of each RDMA device, as "mlx5_0:1". At most one is in use, and `native`.
+  /// One entry for each port of each RDMA device, named like "mlx5_0:1". At most one port is in
+  /// use, and that port is `native`.
   std::vector<Feature> devices;
   std::vector<Feature> features;
   std::vector<Threshold> thresholds;
@@ -90,34 +94,36 @@ struct ContextInfo {
   std::vector<NetworkInterface> interfaces;
 };
 
-/// Tables for people.
+/// Formats `info` as human-readable tables.
 std::string to_string(const ContextInfo& info);
 
 /// The library's version, as "MAJOR.MINOR.PATCH".
 std::string_view version() noexcept;
 
-/// Holds the settings and hands out memory. It is safe to share between threads, and copies are
-/// the same context. Workers and regions may outlive it.
+/// Holds the settings, and allocates and registers memory. It is safe to share between threads, and
+/// copies refer to the same context. Workers and regions may outlive it.
 class Context {
  public:
-  /// Throws `invalid_argument` for an unknown setting, and `unsupported` if none of the transports
-  /// asked for can work. Without `log`, lines go to standard error.
+  /// Throws `invalid_argument` for an unknown setting, and `unsupported` if none of the requested
+  /// transports can work. Without `log`, log lines go to standard error.
   explicit Context(const ContextOptions& options = {}, LogHook log = {});
-  // Moving copies, so that no context is ever empty.
+  // There is no move constructor, so that a context is never empty.
   Context(const Context&) = default;
   Context& operator=(const Context&) = default;
   ~Context() = default;
 
-  /// Zeroed, page-aligned memory that same-user peers on this host map and copy directly: the
-  /// fastest kind. Each region takes a file descriptor, so allocate pools, not single buffers.
-  /// A forked child shares it with its parent.
+  /// Allocates zeroed, page-aligned memory that peers of the same user on this host can map and
+  /// copy directly. This is the fastest kind of memory. Each region uses a file descriptor, so
+  /// allocate pools, not single buffers. A forked child shares the memory with its parent.
   [[nodiscard]] Region allocate(std::size_t size) const;
 
-  /// Makes the caller's own memory grantable. It must outlive the region. Nothing is pinned
-  /// until a card first uses it; from then on, transfers from and into it register nothing.
+  /// Makes a region of the program's own memory, so that it can be granted. `memory` must outlive
+  /// the region. The memory is not pinned until an RDMA device first uses it; after that, transfers
+  /// from and into it need no further registration.
   [[nodiscard]] Region register_memory(MutableBytes memory) const;
 
-  /// The same for memory that must not be written. It can be granted for reading only.
+  /// Like `register_memory`, for memory that must not be written. The region can be granted for
+  /// reading only.
   [[nodiscard]] Region register_read_only(Bytes memory) const;
 
   // A temporary would be freed while peers can read it.
@@ -128,7 +134,7 @@ class Context {
   /// The transports that this context uses.
   [[nodiscard]] Transports transports() const noexcept;
 
-  /// Probes the machine. It opens no port.
+  /// Probes what this machine supports. It opens no listening port.
   [[nodiscard]] ContextInfo info() const;
 
  private:

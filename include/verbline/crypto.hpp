@@ -10,7 +10,7 @@
 #include <verbline/detail/internals.hpp>
 
 /// \file
-/// AES-XTS, as in IEEE 1619. It hides data, and does not show whether that was altered.
+/// AES-XTS, as in IEEE 1619. It keeps data confidential, but does not detect changes to it.
 
 namespace verbline {
 
@@ -18,7 +18,7 @@ namespace detail {
 class XtsKey;
 }  // namespace detail
 
-/// Guards against the use of a wrong key. It is no secret.
+/// A label that guards against the use of a wrong key. It is not secret.
 using KeyTag = std::array<std::byte, 8>;
 
 /// The 128-bit number of a data unit.
@@ -34,9 +34,9 @@ struct Tweak {
 /// A key for AES-XTS, which any thread may use. It is kept out of core dumps and, where
 /// `RLIMIT_MEMLOCK` allows, out of swap.
 ///
-/// Destroying it wipes every copy that the library has made. From then on, transfers through an
-/// mkey or a `Transform` that was configured with it fail. So they do in a forked child, which
-/// makes its own.
+/// Destroying the key wipes every copy that the library has made. From then on, transfers fail
+/// through any mkey or `Transform` that was configured with the key. They also fail in a forked
+/// child, which must create its own keys.
 class EncryptionKey {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
@@ -52,8 +52,9 @@ class EncryptionKey {
   EncryptionKey& operator=(const EncryptionKey&) = delete;
   ~EncryptionKey();
 
-  /// These work on one data unit of 16 bytes to 16 MiB. `to` has the size of `from`, and is either
-  /// the same memory or apart from it. It holds secrets while the cipher works in it.
+  /// Encrypt or decrypt one data unit of 16 bytes to 16 MiB. `to` has the size of `from`, and is
+  /// either the same memory or does not overlap it. `to` holds secret intermediate values during
+  /// the call.
   void encrypt(Tweak tweak, Bytes from, MutableBytes to) const;
   void decrypt(Tweak tweak, Bytes from, MutableBytes to) const;
 
@@ -65,23 +66,23 @@ class EncryptionKey {
   std::shared_ptr<detail::XtsKey> state_;
 };
 
-/// When the signature is dealt with, on the way from memory to the wire. The way back undoes the
-/// two steps in reverse.
+/// Whether the signature step comes before or after the crypto step, from memory to the wire. From
+/// the wire to memory, the two steps are undone in reverse order.
 enum class SignatureOrder : std::uint8_t { before_crypto, after_crypto };
 
 /// How an mkey or a `Transform` encrypts.
 struct Crypto {
-  /// It must stay where it is until the `Transform` is made, or the request has been posted or has
-  /// started.
+  /// The key must not be moved or destroyed until the `Transform` is constructed, or the work
+  /// request has been posted or has started.
   const EncryptionKey* key = nullptr;
-  /// True if the wire has the ciphertext, and false if memory has.
+  /// True if the ciphertext is on the wire, and false if it is in memory.
   bool encrypt_on_tx = true;
   SignatureOrder order = SignatureOrder::before_crypto;
-  /// One of `block_sizes`, in bytes as the cipher sees them: with any fields that it encrypts.
+  /// One of `block_sizes`, in bytes. It includes any signature fields that are encrypted.
   std::uint32_t data_unit_size = 512;
-  /// Unit n has `initial_tweak + n`, counted from the start of the mkey.
+  /// The tweak of data unit n is `initial_tweak + n`, where n counts from the start of the mkey.
   Tweak initial_tweak{};
-  /// If the key has a tag and this is another, transfers fail.
+  /// If the key has a tag that differs from this tag, transfers fail.
   std::optional<KeyTag> key_tag{};
 };
 static_assert(std::is_trivially_copyable_v<Crypto>);

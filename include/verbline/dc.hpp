@@ -11,20 +11,21 @@
 #include <verbline/queue_pair.hpp>
 
 /// \file
-/// Dynamically connected transport: one initiator reaches many targets, and connects to none. It
-/// runs in software over shm and tcp, and on mlx5 cards. On any other card the constructors throw
-/// `unsupported`. Use all of it on its worker's thread.
+/// The dynamically connected (DC) transport: one initiator reaches many targets without connecting
+/// to them first. It runs in software over shm and tcp, and in hardware on mlx5 devices. On any
+/// other RDMA device the constructors throw `unsupported`. Use these classes on their worker's
+/// thread.
 
 namespace verbline {
 
-/// Where a request of a `DcInitiator` goes. A plain value, safe to copy and to share between
+/// The destination of a `DcInitiator`'s request. A plain value, safe to copy and to share between
 /// threads.
 class DcAddress {
  public:
   /// Throws `invalid_argument` unless the descriptor is a `DcTarget`'s.
   explicit DcAddress(const Descriptor& target);
 
-  /// The same target, under another key than the descriptor's.
+  /// Addresses the same target with `key` instead of the DC key in the descriptor.
   DcAddress(const Descriptor& target, std::uint64_t key);
 
   [[nodiscard]] const Descriptor& descriptor() const noexcept { return target_; }
@@ -39,32 +40,34 @@ class DcAddress {
 };
 
 struct DcTargetOptions {
-  /// Both are needed: where its receives come from, and where they complete.
+  /// Both are required: the target takes its receives from `shared_receives`, and completes them in
+  /// `completions`.
   SharedReceiveQueue* shared_receives = nullptr;
   CompletionQueue* completions = nullptr;
-  /// What a request must name, or fail with `remote_access_error`. By default, a random one.
+  /// The DC key. A request with any other key fails with `remote_access_error`. By default, the key
+  /// is random.
   std::optional<std::uint64_t> key{};
   /// As in `QueuePairOptions`.
   MemoryAccess remote_access =
       MemoryAccess::remote_write | MemoryAccess::remote_read | MemoryAccess::remote_atomic;
-  /// In software, the most connections that it takes. An initiator that comes for one more finds it
-  /// absent.
+  /// The maximum number of connections to a software target. To any further initiator, the target
+  /// appears to be absent.
   std::uint32_t max_connections = 1024;
 };
 static_assert(std::is_trivially_copyable_v<DcTargetOptions>);
 
-/// Serves any number of initiators, and sends nothing. A request that it refuses harms no other.
-/// Stopping the worker ends it for good.
+/// A DC target (DCT). It serves any number of initiators, and sends no requests. A request that it
+/// refuses does not affect other requests. Stopping the worker disables the target permanently.
 class DcTarget {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
   DcTarget() = default;
   DcTarget(ProtectionDomain& domain, const DcTargetOptions& options);
 
-  /// The `queue_pair` of its completions.
+  /// The value of `Completion::queue_pair` in the target's completions.
   [[nodiscard]] std::uint32_t number() const;
 
-  /// All that an initiator needs, the key included.
+  /// Everything that an initiator needs to reach the target, including the DC key.
   [[nodiscard]] Descriptor descriptor();
 
  private:
@@ -72,21 +75,22 @@ class DcTarget {
   detail::Ref<detail::WorkerCore> worker_;
 };
 
-/// Both are powers of two.
+/// The stream settings of a `DcInitiator`. Both numbers are powers of two.
 struct DcStreams {
-  /// How many streams a card works on at a time. It does not limit their ids.
+  /// How many streams an RDMA device works on at a time. This does not limit the stream ids.
   std::uint32_t concurrent = 4;
-  /// When so many are in error together, the initiator goes into error.
+  /// When this many streams are in error at the same time, the initiator enters the error state.
   std::uint32_t error_limit = 4;
 };
 
 struct DcInitiatorOptions {
-  /// Where posted requests complete. Awaited ones need none.
+  /// The queue in which posted requests complete. Awaited requests need no completion queue.
   CompletionQueue* completions = nullptr;
   /// Without streams there is only stream 0, and any failure puts the initiator into error.
   std::optional<DcStreams> streams{};
-  /// In software, the most connections that it keeps. A stream holds one while it has requests out,
-  /// and the one that has been idle longest makes way.
+  /// The maximum number of connections that a software initiator keeps open. A stream holds a
+  /// connection while it has outstanding requests. At the limit, the connection that has been idle
+  /// longest is closed.
   std::uint32_t max_connections = 64;
 
   /// As in `QueuePairOptions`.
@@ -100,17 +104,18 @@ struct DcInitiatorOptions {
 };
 static_assert(std::is_trivially_copyable_v<DcInitiatorOptions>);
 
-/// The sending half of a `QueuePair` with `offloads`, whose requests each name a target with
-/// `WorkRequest::to`. It binds no windows.
+/// A DC initiator (DCI). It works like the send side of a `QueuePair` with `offloads`, but each
+/// request names its target with `WorkRequest::to`. It cannot bind memory windows.
 ///
-/// Requests run and complete in order only within a stream. One that fails has the later ones of
-/// its stream flushed, until `reset_stream`. An absent target gives `retries_exceeded`.
+/// Requests run and complete in order only within a stream. When a request fails, the later
+/// requests of its stream are flushed, until `reset_stream`. A request to an absent target fails
+/// with `retries_exceeded`.
 class DcInitiator {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
   DcInitiator() = default;
 
-  /// It is ready to send at once.
+  /// The initiator is ready to send at once.
   explicit DcInitiator(ProtectionDomain& domain, const DcInitiatorOptions& options = {});
 
   /// As in `QueuePair`.
@@ -120,19 +125,21 @@ class DcInitiator {
   void post(std::span<const WorkRequest> requests);
   void post(const WorkRequest& request) { post({&request, 1}); }
 
-  /// Cancelling it puts the whole initiator into error. For a deadline on one stream, post instead.
+  /// Like `QueuePair::execute`. Cancelling the operation puts the whole initiator into the error
+  /// state, so for a deadline on one stream, use `post` instead.
   QueuePairExecute execute(const WorkRequest& request) {
-    return QueuePairExecute(std::in_place, queue_.share(), request);
+    return QueuePairExecute(std::in_place, queue_.ref(), request);
   }
 
-  /// Revives a stream that is in error. Throws `invalid_argument` for one that is not, or if the
-  /// initiator itself is.
+  /// Takes a stream out of the error state. Throws `invalid_argument` if the stream is not in
+  /// error, or if the whole initiator is in error.
   void reset_stream(std::uint16_t stream);
 
-  /// Drops its requests and completions, revives every stream, and makes it ready to send.
+  /// Drops the initiator's requests and completions, resets every stream, and makes the initiator
+  /// ready to send.
   void reset();
 
-  /// How many connections it has open or is making. A card has none to count.
+  /// The number of connections that are open or being opened. Zero on an RDMA device.
   [[nodiscard]] std::size_t connections() const;
 
  private:

@@ -14,38 +14,39 @@ namespace detail {
 struct DescriptorData;
 }  // namespace detail
 
-/// Names a worker, a grant, a queue pair or a DC target, with all that another process needs to
-/// reach it. It holds a secret: whoever has it can connect. A plain value, safe to copy and to
-/// share between threads.
+/// Identifies a worker, a grant, a queue pair or a DC target, and holds everything that another
+/// process needs to reach it. That includes a secret: whoever has the descriptor can connect. A
+/// plain value, safe to copy and to share between threads.
 class Descriptor {
  public:
   enum class Kind : std::uint8_t { worker, grant, queue_pair, dc_target };
 
-  // Moving copies, so that no descriptor is ever empty.
+  // There is no move constructor, so that a descriptor is never empty.
   Descriptor(const Descriptor&) = default;
   Descriptor& operator=(const Descriptor&) = default;
   ~Descriptor() = default;
 
-  /// Finds the one token in `text`, in any case, among blank lines, prose, quotes, CRLF or a
-  /// byte-order mark, hard-wrapped or in UTF-16. Throws `bad_descriptor` saying whether the token
-  /// is missing, cut, altered or doubled, or `version_mismatch` if it is of a newer version.
+  /// Parses the one token in `text`. The token may be in upper or lower case, hard-wrapped or in
+  /// UTF-16, and may be surrounded by blank lines, prose, quotes, CRLF or a byte-order mark. Throws
+  /// `bad_descriptor`, saying whether the token is missing, truncated, altered or one of several,
+  /// or `version_mismatch` if the token is of a newer version.
   static Descriptor parse(std::string_view text);
 
   /// Reads the file and parses it. Errors name the file.
   static Descriptor load(const std::filesystem::path& path);
 
-  /// Writes the token and a newline, with mode 0600. The file appears whole or not at all.
+  /// Writes the token and a newline to a file with mode 0600. The file is replaced atomically.
   void save(const std::filesystem::path& path) const;
 
   /// The text form: one word of letters, digits and hyphens. It contains the secret.
   [[nodiscard]] std::string token() const;
 
-  /// Lines of "name: value" for people, without the secret.
+  /// Human-readable lines of "name: value", without the secret.
   [[nodiscard]] std::string describe() const;
 
   [[nodiscard]] Kind kind() const noexcept;
 
-  /// A grant's size and rights. Any other descriptor has zero and none.
+  /// The size and rights of a grant. For any other descriptor, zero and `Access::none`.
   [[nodiscard]] std::uint64_t size() const noexcept;
   [[nodiscard]] Access access() const noexcept;
 

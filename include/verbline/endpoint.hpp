@@ -35,8 +35,8 @@ using EndpointWait = Awaitable<detail::EndpointRequest>;
 
 static_assert(std::is_trivially_copyable_v<TransferOptions>);
 
-/// A peer's grant, as seen through the endpoint that imported it. Copies are the same import. Use
-/// it on that endpoint's thread.
+/// A peer's grant, as returned by `Endpoint::import`. Copies refer to the same import. Use it on
+/// that endpoint's thread.
 class RemoteMemory {
  public:
   /// An empty handle. Transfers through it fail with `invalid_argument`.
@@ -45,7 +45,7 @@ class RemoteMemory {
   [[nodiscard]] std::uint64_t size() const;
   [[nodiscard]] Access access() const;
 
-  /// Known by the time the first read or write has succeeded.
+  /// How transfers reach the memory. It is known once the first read or write has succeeded.
   [[nodiscard]] AccessPath path() const;
 
  private:
@@ -58,17 +58,18 @@ class RemoteMemory {
 
 /// A connection to one peer. Use it on its worker's thread.
 ///
-/// An endpoint from `connect` or `accept` owns the connection, and destroying it is an `abort`.
-/// That also drops the peer's unread messages, unless the connection was closed. One from
-/// `Worker::endpoint` only refers to it.
+/// An endpoint from `connect` or `accept` owns the connection, and destroying the endpoint calls
+/// `abort`. Destroying it also drops the peer's unread messages, unless the connection was closed.
+/// An endpoint from `Worker::endpoint` refers to the connection without owning it.
 ///
-/// Buffers, and lists of buffers or pieces, must outlive their operation. Once that has ended, in
-/// whatever way, nothing touches them. Any number of operations may be in flight. When the peer
-/// dies or aborts they fail with `peer_lost`, and when either side closes, with `closed`.
+/// Buffers, and lists of buffers or pieces, must outlive their operation. Once the operation has
+/// ended, in whatever way, the library does not touch them. Any number of operations may be in
+/// flight. They fail with `peer_lost` when the peer dies or aborts, and with `closed` when either
+/// side closes.
 class Endpoint {
  public:
   /// An empty handle. Its operations fail with `invalid_argument`, and its other functions throw
-  /// that; but `is_open` is false, `id` is `none`, and `abort` does nothing.
+  /// `invalid_argument`, except that `is_open` is false, `id` is `none`, and `abort` does nothing.
   Endpoint() = default;
   Endpoint(Endpoint&&) noexcept = default;
   Endpoint& operator=(Endpoint&& other) noexcept;
@@ -78,20 +79,21 @@ class Endpoint {
 
   /// Sends one message. Messages from one endpoint are matched in the order of their sends.
   ///
-  /// A short message is done when it has left this process, and a long one when a receive has taken
-  /// it. While the receiver's budget has no room for a short message, its send waits for room or
+  /// The send of a short message completes when the message has left this process. The send of a
+  /// long message completes when a receive has taken the message. While the receiver's
+  /// `WorkerOptions::unmatched_budget` has no room for a short message, the send waits for room or
   /// for a receive, and later messages can still be matched. If the send is cancelled, the receiver
-  /// gets the whole message, or nothing, or `aborted`.
+  /// gets the whole message, or nothing, or the error `aborted`.
   TagSend tag_send(Tag tag, Bytes data) {
     return TagSend(std::in_place, connection_, tag, data, false);
   }
 
-  /// Sends the buffers, joined, as one message.
+  /// Gathers the buffers into one message, and sends it.
   TagSend tag_send(Tag tag, std::span<const Bytes> buffers) {
     return TagSend(std::in_place, connection_, tag, buffers, false);
   }
 
-  /// Like `tag_send`, but done only once a receive has matched the message, whatever its length.
+  /// Like `tag_send`, but completes only when a receive has matched the message, however short.
   TagSend tag_send_sync(Tag tag, Bytes data) {
     return TagSend(std::in_place, connection_, tag, data, true);
   }
@@ -99,9 +101,9 @@ class Endpoint {
     return TagSend(std::in_place, connection_, tag, buffers, true);
   }
 
-  /// Like `Worker::tag_recv`, but for this peer's messages alone. Those that arrived before the
-  /// connection ended are still given, and then it fails. With a UCX peer, which does not say
-  /// who sent a message, it fails with `unsupported`.
+  /// Like `Worker::tag_recv`, but only for this peer's messages. Messages that arrived before the
+  /// connection ended can still be received; after those, the receive fails. With a UCX peer it
+  /// fails with `unsupported`, because UCX does not say who sent a message.
   TagReceive tag_recv(Tag tag, MutableBytes buffer) {
     return tag_recv(tag, TagMask::exact, buffer);
   }
@@ -117,51 +119,55 @@ class Endpoint {
                       buffers);
   }
 
-  /// Like `Worker::tag_probe`, but for this peer's messages alone.
+  /// Like `Worker::tag_probe`, but only for this peer's messages.
   TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
     return TagProbe(std::in_place, detail::Ref<detail::WorkerTables>(), connection_, tag, mask);
   }
 
-  /// Sends an active message to the peer's queue `id`; see `Worker::am_recv`. Those of one endpoint
-  /// arrive in the order of their sends. `header` has up to `max_am_header` bytes.
+  /// Sends an active message to the peer's queue `id`; see `Worker::am_recv`. Active messages from
+  /// one endpoint arrive in the order of their sends. `header` has up to `max_am_header` bytes.
   ///
-  /// It waits and is cancelled as `tag_send` is. A short message is done when it has left this
-  /// process, and a long one when its payload has been fetched or declined.
+  /// Waiting and cancellation are as for `tag_send`. The send of a short message completes when the
+  /// message has left this process, and the send of a long message when its payload has been
+  /// fetched or declined.
   AmSend am_send(AmId id, Bytes header, Bytes payload = {}) {
     return AmSend(std::in_place, connection_, id, header, payload);
   }
 
-  /// Like `Worker::am_recv`, but for this peer's messages alone, and with first claim on them. It
-  /// fails as `tag_recv` does, so a wait for a reply ends when the peer is lost.
+  /// Like `Worker::am_recv`, but only for this peer's messages, for which it has priority over
+  /// `Worker::am_recv`. It fails as `tag_recv` does, so a wait for a reply ends when the peer is
+  /// lost.
   AmReceive am_recv(AmId id) { return AmReceive(std::in_place, connection_, id); }
 
   /// \name Streams
-  /// Each direction has one stream of bytes, which keeps no order with messages. Its sends, and its
-  /// receives, are served in the order in which they start.
+  /// Each direction has one byte stream, which is not ordered relative to messages. Stream sends
+  /// are served in the order in which they start, and so are stream receives.
   /// \{
 
-  /// Done when all of `data` has left this process. It waits while the peer has 4 MiB unread, or
-  /// its budget is full and it is not receiving.
+  /// Completes when all of `data` has left this process. It waits while the peer has 4 MiB unread,
+  /// or while the peer's `WorkerOptions::unmatched_budget` is full and the peer is not receiving.
   ///
-  /// Cancelling it before a byte has gone changes nothing, and after the last has it succeed. In
-  /// between, that breaks the stream: the peer reads what has gone, and both fail with `aborted`.
+  /// Cancelling before the first byte is sent leaves the stream unchanged. After the last byte is
+  /// sent, the send succeeds although it is cancelled. Cancelling in between breaks the stream: the
+  /// peer reads the bytes that were sent, and then both sides fail with `aborted`.
   StreamSend stream_send(Bytes data) {
     return StreamSend(std::in_place, connection_, Kind::stream_send, data);
   }
 
-  /// Ends this side's stream after the sends before it. All else goes on, and so does the peer's.
+  /// Ends this side's stream after the earlier sends. The peer's stream, messages and transfers are
+  /// not affected.
   StreamSend stream_shutdown() {
     return StreamSend(std::in_place, connection_, Kind::stream_shutdown, Bytes());
   }
 
-  /// Waits for at least one byte, and gives how many it has put in `buffer`: zero once the peer has
-  /// shut its stream down or closed the connection. Bytes that arrived before the peer was lost are
-  /// still given. Cancelling consumes nothing.
+  /// Waits for at least one byte, and returns the number of bytes put in `buffer`. Returns zero
+  /// once the peer has shut its stream down or closed the connection. Bytes that arrived before the
+  /// peer was lost can still be received. Cancelling consumes nothing.
   StreamReceiveSome stream_recv_some(MutableBytes buffer) {
     return StreamReceiveSome(std::in_place, connection_, buffer);
   }
 
-  /// Fills `buffer`, or fails with `closed` if the stream ends first. One that fails or is
+  /// Fills `buffer`, or fails with `closed` if the stream ends first. A receive that fails or is
   /// cancelled consumes nothing, and leaves the buffer's contents unspecified.
   StreamReceive stream_recv_exactly(MutableBytes buffer) {
     return StreamReceive(std::in_place, connection_, buffer);
@@ -174,30 +180,31 @@ class Endpoint {
   /// grant, or another worker's.
   [[nodiscard]] RemoteMemory import(const Descriptor& descriptor);
 
-  /// Opens the memory of a UCX peer. Transfers are checked against the key's size on this side
-  /// alone, and can have no notice. Throws `invalid_argument` on any other endpoint.
+  /// Opens the memory of a UCX peer. Transfers are checked against the key's size only on this
+  /// side, and cannot use `TransferOptions::notify`. Throws `invalid_argument` if the peer is not a
+  /// UCX peer.
   [[nodiscard]] RemoteMemory import(const UcxKey& key);
 
-  /// Writes `data` at `offset` in the grant. It is done when the bytes are in the peer's memory, so
-  /// a message sent after that cannot overtake them. Transfers that are in flight together have no
-  /// order.
+  /// Writes `data` at `offset` in the grant. The write completes when the bytes are in the peer's
+  /// memory, so a message sent after that cannot overtake them. Transfers that are in flight
+  /// together are not ordered.
   ///
-  /// A revoked grant, a missing right or a range outside the grant fails with `access_denied`,
-  /// changes nothing, and leaves the endpoint usable. A write that is cancelled, or overtaken by
-  /// `revoke`, may land in part.
+  /// With a revoked grant, a missing right or a range outside the grant, the write fails with
+  /// `access_denied`, changes nothing, and leaves the endpoint usable. A write that is cancelled,
+  /// or whose grant is revoked while it is in flight, may be partly applied.
   Transfer write(const RemoteMemory& memory, std::uint64_t offset, Bytes data,
                  TransferOptions options = {}) {
     return transfer(Kind::write, memory, options, &Request::one, Piece{offset, data});
   }
 
-  /// Writes many pieces as one transfer. If one of them is refused, none is written.
+  /// Writes many pieces as one transfer. If any piece is refused, no piece is written.
   Transfer write(const RemoteMemory& memory, std::span<const Piece> pieces,
                  TransferOptions options = {}) {
     return transfer(Kind::write, memory, options, &Request::sources, pieces);
   }
 
-  /// Fills `buffer` from `offset` in the grant. It is refused as a write is. If it fails part-way,
-  /// the buffer's contents are unspecified.
+  /// Fills `buffer` from `offset` in the grant. A read is refused for the same reasons as a write.
+  /// If it fails part-way, the buffer's contents are unspecified.
   Transfer read(const RemoteMemory& memory, std::uint64_t offset, MutableBytes buffer,
                 TransferOptions options = {}) {
     return transfer(Kind::read, memory, options, &Request::one, Piece{offset, buffer});
@@ -207,10 +214,11 @@ class Endpoint {
     return transfer(Kind::read, memory, options, &Request::targets, pieces);
   }
 
-  /// These change the 64-bit word at `offset`, a multiple of 8, and give its old value. They need
-  /// the right `atomic`, and are refused as a write is; any other offset is an `invalid_argument`.
-  /// They are atomic with those of all other peers and queue pairs, and with the owner's own
-  /// through `std::atomic_ref`. One that is cancelled may yet take effect.
+  /// Atomically change the 64-bit word at `offset`, and return its old value. `offset` must be a
+  /// multiple of 8, or the operation fails with `invalid_argument`. They need `Access::atomic`, and
+  /// are refused for the same reasons as a write. They are atomic with respect to the atomics of
+  /// all other peers and queue pairs, and to the owner's use of `std::atomic_ref`. A cancelled
+  /// atomic may still take effect.
   RemoteAtomic fetch_add(const RemoteMemory& memory, std::uint64_t offset, std::uint64_t addend) {
     return RemoteAtomic(std::in_place, connection_, memory.import_, offset, addend, std::nullopt);
   }
@@ -223,18 +231,18 @@ class Endpoint {
   /// holds all their messages and notices. Those operations report their own failures.
   EndpointWait flush() { return EndpointWait(std::in_place, connection_, Kind::flush); }
 
-  /// Refuses new sends and transfers, flushes, and ends the connection. Once it succeeds the peer
-  /// holds everything, and this process may exit. Cancelling it is an `abort`. If both
-  /// sides close while each has a send that the other does not receive, the sends and the closes
-  /// fail with `closed` within two seconds.
+  /// Refuses new sends and transfers, flushes, and ends the connection. Once the close succeeds,
+  /// the peer has all the data, and this process may exit. Cancelling the close calls `abort`. If
+  /// both sides close while each has a send that the other does not receive, the sends and the
+  /// closes fail with `closed` within two seconds.
   ///
-  /// Both this and `flush` also succeed if the peer aborts after it has got everything; but
-  /// this fails if the peer had not read every message by then.
+  /// `close` and `flush` also succeed if the peer aborts after all the data has reached it, except
+  /// that `close` fails if the peer had not read every message by then.
   EndpointWait close() { return EndpointWait(std::in_place, connection_, Kind::close); }
 
-  /// Ends the connection at once. Pending operations fail with `closed` here and `peer_lost` there,
-  /// and messages that were sent but not flushed may be lost. Unread bytes of the stream are
-  /// dropped.
+  /// Ends the connection at once. Pending operations fail with `closed` on this side and with
+  /// `peer_lost` on the peer's side. Messages that were sent but not flushed may be lost. Unread
+  /// bytes of the stream are dropped.
   void abort() noexcept;
 
   /// Waits for the connection to end. It succeeds if either side closed it gracefully.
@@ -250,12 +258,13 @@ class Endpoint {
   /// The peer as error messages name it, such as "peer 3 (127.0.0.1:7000, tcp)".
   [[nodiscard]] std::string name() const;
 
-  /// The transport that the handshake chose, and a sentence on why, including any faster path that
-  /// is off. `transport` throws if this is from `Worker::endpoint`, for a connection long gone.
+  /// The transport that the handshake chose, and a sentence that explains the choice and names any
+  /// faster path that is unavailable. `transport` throws if this endpoint came from
+  /// `Worker::endpoint` and the worker no longer has a record of the connection.
   [[nodiscard]] Transport transport() const;
   [[nodiscard]] std::string transport_reason() const;
 
-  /// They are still there when the connection has ended.
+  /// The connection's statistics. They remain available after the connection has ended.
   [[nodiscard]] EndpointCounters counters() const;
 
  private:
@@ -278,9 +287,9 @@ class Endpoint {
   bool owner_ = false;
 };
 
-/// Cancels `operation` when the connection ends, and fails as the endpoint's own operations then
-/// do. It is for a wait that depends on one peer, such as for its notice. If the operation succeeds
-/// first, or in the same instant, its value is given.
+/// Cancels `operation` when the connection ends, and then fails with the same error as the
+/// endpoint's own operations. Use it for a wait that depends on one peer, such as a wait for that
+/// peer's notice. If `operation` succeeds first, or at the same instant, its value is returned.
 template <Operation A>
 auto while_connected(Endpoint& endpoint, A operation) {
   return Awaitable<detail::UnlessEnded<A, EndpointWait>>(std::in_place, std::move(operation),

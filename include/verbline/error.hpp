@@ -11,7 +11,7 @@ namespace verbline {
 
 /// Why an operation failed. Failures of the operating system carry their `errno` instead.
 enum class Errc : std::uint8_t {
-  cancelled = 1,     ///< A stop token, a scope or a sibling operation cancelled it.
+  cancelled = 1,     ///< A stop token, a scope or a sibling operation cancelled the operation.
   timed_out,         ///< The deadline of `within` passed.
   truncated,         ///< The message is longer than the buffer; see `Error::length`.
   access_denied,     ///< A key, secret, range or right was refused.
@@ -19,13 +19,13 @@ enum class Errc : std::uint8_t {
   peer_lost,         ///< The peer died, aborted or cannot be reached any more.
   closed,            ///< The endpoint, listener or worker was closed, or the worker stopped.
   aborted,           ///< The other side cancelled this message part-way.
-  rejected,          ///< The listener turned the connection down.
-  unreachable,       ///< Nobody listens there, or the two sides share no transport.
+  rejected,          ///< The listener rejected the connection.
+  unreachable,       ///< Nobody listens at the address, or the two sides share no transport.
   bad_descriptor,    ///< The text holds no intact descriptor.
-  version_mismatch,  ///< The descriptor or the peer is of a version that this one cannot read.
-  protocol_error,    ///< The peer sent something that no Verbline sends.
-  invalid_argument,  ///< The call itself is wrong.
-  unsupported,       ///< This build or this machine cannot do it.
+  version_mismatch,  ///< This library cannot read the descriptor's or the peer's version.
+  protocol_error,    ///< The peer violated the wire protocol.
+  invalid_argument,  ///< An argument is wrong, or the call is not allowed in this state.
+  unsupported,       ///< This build or this machine does not support the operation.
   queue_full,        ///< A queue pair's queue has no room for what was posted.
   memory_fault,      ///< The owner's memory is unmapped, protected, or past the end of its file.
   bad_signature,     ///< A block failed the signature check of a grant's mkey.
@@ -39,8 +39,8 @@ inline std::error_code make_error_code(Errc code) noexcept {
   return {static_cast<int>(code), error_category()};
 }
 
-/// What every failure throws. `what()` is one line that names the operation, the peer and the
-/// cause.
+/// The exception that every failure throws. `what()` is one line that names the operation, the peer
+/// and the cause.
 class Error : public std::system_error {
  public:
   Error(std::error_code code, const std::string& message, PeerId peer = PeerId::none,

@@ -3,9 +3,10 @@
 #include <verbline/task.hpp>
 
 /// \file
-/// Waits for a file descriptor of your own. Any number of tasks may wait for one. As with `poll`, a
-/// hang-up or an error counts as ready and a regular file always is, and readiness is only a hint:
-/// make the descriptor non-blocking. Each wait holds a duplicate of it, so closing it ends no wait.
+/// Waits for one of the program's own file descriptors. Any number of tasks may wait for the same
+/// descriptor. As with `poll`, a hang-up or an error counts as ready, a regular file is always
+/// ready, and readiness is only a hint, so make the descriptor non-blocking. Each wait holds a
+/// duplicate of the descriptor, so closing the original does not end a wait.
 
 namespace verbline {
 

@@ -14,13 +14,13 @@ namespace verbline {
 struct GrantOptions {
   /// Where the granted range starts in the region. Holders count their offsets from there.
   std::uint64_t offset = 0;
-  /// Its size. By default, the rest of the region.
+  /// The size of the granted range. By default, the rest of the region.
   std::optional<std::uint64_t> size{};
-  /// Every access goes through this worker's own checks, even from a same-user process on this
-  /// host.
+  /// If true, this worker checks every access itself, even an access from a process of the same
+  /// user on this host.
   bool strict = false;
-  /// A peer that connects with this grant's descriptor may also send tagged and active messages,
-  /// and a stream. Otherwise those fail with `access_denied`.
+  /// If true, a peer that connects with this grant's descriptor may also send tagged messages,
+  /// active messages and stream data. Otherwise those sends fail with `access_denied`.
   bool allow_messages = false;
 };
 static_assert(std::is_trivially_copyable_v<GrantOptions>);
@@ -28,9 +28,11 @@ static_assert(std::is_trivially_copyable_v<GrantOptions>);
 using NextNotice = Awaitable<detail::NoticeRequest>;
 using GrantRevoke = Awaitable<detail::RevokeRequest>;
 
-/// Lets the holders of its descriptor reach a range of a region. Use it on its worker's thread.
+/// Gives the holders of its descriptor access to a range of a region. Use it on its worker's
+/// thread.
 ///
-/// Destroying a grant, its region or its worker revokes it, so the memory may be reused at once.
+/// Destroying a grant, its region or its worker revokes the grant, so the memory may be reused at
+/// once.
 class Grant {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
@@ -41,24 +43,26 @@ class Grant {
   Grant& operator=(const Grant&) = delete;
   ~Grant();
 
-  /// Enough to connect to this worker and import the grant, and nothing else.
+  /// A descriptor that lets a peer connect to this worker and import this grant, and nothing else.
   [[nodiscard]] Descriptor descriptor() const&;
   void descriptor() const&& = delete;
 
-  /// Gives the oldest notice. The bytes that it speaks of are in place. Unread notices count
-  /// against the worker's budget. After `revoke`, those of all transfers that have succeeded are
-  /// still given, and then it fails with `revoked`. Cancelling consumes nothing.
+  /// Waits for the oldest notice. The transfer that a notice reports is complete. Unread notices
+  /// count against `WorkerOptions::unmatched_budget`. After `revoke`, the notices of all successful
+  /// transfers are still returned, and then the wait fails with `revoked`. Cancelling consumes
+  /// nothing.
   ///
-  /// Any number of peers may hold the grant, so none's death ends the wait; see `while_connected`.
+  /// Any number of peers may hold the grant, so the death of a peer does not end the wait; see
+  /// `while_connected`.
   NextNotice next_notice();
 
-  /// The oldest notice, if one has arrived. It makes no progress.
+  /// Takes the oldest notice, if one has arrived. It does not make the worker progress.
   std::optional<Notice> try_next_notice();
 
-  /// Once this succeeds, no byte is read or written through the grant, and its descriptor never
-  /// works again. Connections that were made with it stay open.
+  /// Revokes the grant. Once this succeeds, no byte is read or written through the grant, and its
+  /// descriptor never works again. Connections that were made with the descriptor stay open.
   ///
-  /// It does not wait for a peer that is stopped, even in the middle of a copy.
+  /// Revoking does not wait for a peer process that is stopped, even in the middle of a copy.
   GrantRevoke revoke();
 
  private:

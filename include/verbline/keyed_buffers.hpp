@@ -7,7 +7,7 @@
 #include <verbline/bytes.hpp>
 
 /// \file
-/// How the requests of a queue pair name memory: by an address and a key.
+/// Types with which work requests refer to memory, by an address and a key.
 
 namespace verbline {
 
@@ -18,8 +18,8 @@ enum class MemoryAccess : std::uint8_t {
   remote_write = 2,
   remote_read = 4,
   remote_atomic = 8,
-  bind_window = 16,  ///< Of a region: windows may be bound to it.
-  zero_based = 32,   ///< Of a window: its first byte has the address zero.
+  bind_window = 16,  ///< For a region: memory windows may be bound to it.
+  zero_based = 32,   ///< For a memory window: its first byte has the address zero.
 };
 
 constexpr MemoryAccess operator|(MemoryAccess left, MemoryAccess right) noexcept {
@@ -29,7 +29,8 @@ constexpr bool allows(MemoryAccess rights, MemoryAccess wanted) noexcept {
   return (rights | wanted) == rights;
 }
 
-/// One entry of a scatter-gather list. `MemoryRegion::local` and `Mkey::local` make them.
+/// One entry of a scatter-gather list, like `ibv_sge`. Get one from `MemoryRegion::local` or
+/// `Mkey::local`.
 struct LocalBuffer {
   constexpr LocalBuffer(std::uint64_t start, std::uint32_t size, std::uint32_t local_key) noexcept
       : address(start), length(size), key(local_key) {}
@@ -42,16 +43,17 @@ struct LocalBuffer {
   std::uint32_t key;
 };
 
-/// One entry of an interleaved layout. In each round it supplies the bytes of `first`, and then
-/// moves on by their length and `skip`. The two together are at most 65535.
+/// One entry of an interleaved layout. In the first round the entry supplies the bytes of `first`.
+/// After each round its address advances by `first.length + skip`, which is at most 65535.
 struct InterleavedEntry {
   LocalBuffer first;
   std::uint32_t skip = 0;
 };
 
-/// A place in the peer's memory. `MemoryRegion::remote` makes them; send them as you like.
+/// An address and an rkey in the peer's memory. The owner gets one from `MemoryRegion::remote`, and
+/// may send its bytes to the peer by any means.
 struct RemoteAddress {
-  /// Names nothing. It is for receiving one into.
+  /// An empty address, into which the bytes of an address can be received.
   explicit constexpr RemoteAddress() = default;
   constexpr RemoteAddress(std::uint64_t start, std::uint32_t remote_key) noexcept
       : address(start), key(remote_key) {}
@@ -64,12 +66,13 @@ struct RemoteAddress {
 
   std::uint64_t address = 0;
   std::uint32_t key = 0;
-  /// In place of padding, so that sending its bytes gives nothing else away.
+  /// Replaces padding, so that sending the struct leaks no uninitialised bytes.
   std::uint32_t reserved = 0;
 };
 static_assert(std::has_unique_object_representations_v<RemoteAddress>);
 
-/// No buffer, one, or a list. A list must live until its request has been posted or has started.
+/// No buffer, one buffer, or a view of a list of buffers. A list must stay valid until its request
+/// has been posted or has started.
 class BufferList {
  public:
   constexpr BufferList() = default;
@@ -78,7 +81,7 @@ class BufferList {
     requires std::is_convertible_v<const List&, std::span<const LocalBuffer>>
   constexpr BufferList(const List& buffers) noexcept : many_(buffers) {}
 
-  /// A temporary list could be gone by then.
+  /// A temporary list could be destroyed before the request is posted.
   template <std::ranges::range List>
     requires(!std::ranges::borrowed_range<List>)
   BufferList(List&& buffers) = delete;

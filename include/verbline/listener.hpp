@@ -18,15 +18,16 @@ class ListenerImpl;
 }  // namespace detail
 
 struct ListenOptions {
-  /// If not empty, only peers that prove they know this key get in. It is copied.
+  /// If not empty, only peers that prove that they know this key can connect. The key is copied.
   std::string_view key{};
   /// For a `ucx://` address, which takes no key.
   UcxOptions ucx{};
 };
 static_assert(std::is_trivially_copyable_v<ListenOptions>);
 
-/// A peer that has reached a listener, proved the key if there is one, and waits for an answer.
-/// Destroying it unanswered rejects it. Use it on its worker's thread.
+/// An incoming connection that waits to be accepted or rejected. If the listener has a key, the
+/// peer has already proved that it knows the key. Destroying an unanswered request rejects it. Use
+/// it on its worker's thread.
 class ConnectionRequest {
  public:
   ConnectionRequest(ConnectionRequest&& other) noexcept;
@@ -37,19 +38,20 @@ class ConnectionRequest {
 
   [[nodiscard]] SocketAddress remote_address() const;
 
-  /// Completes the handshake. It fails if the peer has left meanwhile. The task takes the request
-  /// over, so this object need not outlive it.
+  /// Completes the handshake. Fails if the peer has disconnected in the meantime. The task takes
+  /// ownership of the request, so this object need not outlive the task.
   Task<Endpoint> accept();
 
-  /// Whether the peer called `QueuePair::connect`. Accepting it in the wrong way rejects it, and
-  /// fails with `invalid_argument`.
+  /// Whether the peer called `QueuePair::connect`. If so, use `accept(QueuePair&)`, and otherwise
+  /// `accept()`. The wrong overload rejects the peer, and fails with `invalid_argument`.
   [[nodiscard]] bool is_for_queue_pair() const;
 
-  /// Connects `queue_pair`, which is of the same worker and in the state `init`, to the peer's.
+  /// Connects `queue_pair` to the peer's queue pair. `queue_pair` must belong to the same worker
+  /// and be in the state `init`.
   Task<> accept(QueuePair& queue_pair);
 
-  /// The peer's `connect` fails with `rejected`, and with `reason` in its message unless it is
-  /// a UCX peer.
+  /// Makes the peer's `connect` fail with `rejected`. The error message includes `reason`, unless
+  /// the peer is a UCX peer.
   void reject(std::string_view reason = {});
 
  private:
@@ -72,18 +74,19 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  /// The address that it is bound to, with the real port if 0 was asked for.
+  /// The address that the listener is bound to. If port 0 was requested, this has the real port.
   [[nodiscard]] SocketAddress address() const;
 
-  /// Gives the oldest request. Cancelling consumes none.
+  /// Waits for the oldest request. Cancelling consumes no request.
   Task<ConnectionRequest> next_request();
 
-  /// Accepts the next peer, passing over any that leave or stall during the handshake. Peers
-  /// that came for a queue pair are rejected.
+  /// Accepts the next peer, and skips any peer that disconnects or stalls during the handshake.
+  /// Peers that called `QueuePair::connect` are rejected.
   Task<Endpoint> accept();
 
-  /// Accepts the next peer that came for a queue pair, and rejects those before it that did not. It
-  /// passes over peers as the other does. Cancelling either loses no peer that is still waiting.
+  /// Accepts the next peer that called `QueuePair::connect`, and rejects earlier peers that did
+  /// not. Like the other overload, it skips peers that disconnect or stall. Cancelling either
+  /// overload loses no peer that is still waiting.
   Task<> accept(QueuePair& queue_pair);
 
  private:

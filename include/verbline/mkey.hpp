@@ -19,68 +19,75 @@ class KeyedMkey;
 }  // namespace detail
 
 struct MkeyOptions {
-  /// The most entries in its layout. It is rounded up to a multiple of 4, and is at most 64.
+  /// The maximum number of entries in the layout. It is rounded up to a multiple of 4, and is at
+  /// most 64.
   std::uint32_t max_entries = 4;
-  /// Whether it can be given a signature.
+  /// Whether the mkey can be configured with a signature.
   bool signature = false;
-  /// Whether it encrypts. If so, it moves no byte until it has been given `crypto`.
+  /// Whether the mkey encrypts. If so, it transfers nothing until `MkeyConfig::crypto` is set.
   bool crypto = false;
-  /// Whether the peer's `send_with_invalidate` may invalidate it.
+  /// Whether the peer's `send_with_invalidate` may invalidate the mkey.
   bool remote_invalidate = false;
 };
 static_assert(std::is_trivially_copyable_v<MkeyOptions>);
 
-/// What `WorkRequest::configure_mkey` changes. Whatever is left empty stays as it is. An empty one
-/// disturbs no transfer, and only has signature errors recorded again.
+/// The changes that `WorkRequest::configure_mkey` makes. An empty field leaves that setting
+/// unchanged. A configuration with only empty fields disturbs no transfer; it only makes the mkey
+/// record signature errors again.
 struct MkeyConfig {
   /// Any of `local_write`, `remote_read`, `remote_write` and `remote_atomic`.
   std::optional<MemoryAccess> access{};
 
-  /// The layout: one of these two. It covers the bytes in memory, with their fields, and lies in
-  /// regions of the mkey's domain. Those need `local_write` if bytes are to land in them.
+  /// The layout: set `list` or `interleaved`, not both. The layout covers the bytes in memory,
+  /// including their signature fields, and must lie in regions of the mkey's protection domain.
+  /// Those regions need `local_write` if they are to be written through the mkey.
   std::span<const LocalBuffer> list{};
   std::span<const InterleavedEntry> interleaved{};
   /// How many rounds `interleaved` has.
   std::uint32_t repeat_count = 1;
 
   std::optional<Signature> signature{};
-  /// Drops the signature that it has.
+  /// Removes the mkey's current signature.
   bool reset_signature = false;
   std::optional<Crypto> crypto{};
 };
 static_assert(std::is_trivially_copyable_v<MkeyConfig>);
 
-/// A key to scattered memory, which can add, check and remove signatures and encrypt on the way.
-/// Use it on its worker's thread. It is unusable until a request has given it a layout.
+/// A memory key for scattered memory, like an mlx5 indirect mkey. It can add, check and remove
+/// signatures, and encrypt, during a transfer. Use it on its worker's thread. It is unusable until
+/// a work request has given it a layout.
 ///
-/// Its addresses count from zero, in bytes as the wire has them. A transfer starts on a block and
-/// on a data unit, and does not end inside a field. Once it is reconfigured, invalidated or
-/// destroyed, a transfer that is under way fails.
+/// Addresses in an mkey start at zero, and count the bytes as they are on the wire. A transfer must
+/// start at the boundary of a block and of a data unit, and must not end inside a signature field.
+/// Reconfiguring, invalidating or destroying the mkey fails any transfer that is in progress.
 class Mkey {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
   Mkey() = default;
   explicit Mkey(ProtectionDomain& domain, const MkeyOptions& options = {});
 
-  /// For `local_invalidate` and `send_with_invalidate`, which clear all of its configuration.
+  /// The key for `local_invalidate` and `send_with_invalidate`, which clear the mkey's whole
+  /// configuration.
   [[nodiscard]] std::uint32_t key() const;
 
-  /// A part of it, for any request or receive. The range is checked when that uses it.
+  /// A range of the mkey, for any send or receive request. The range is checked when the request
+  /// uses it.
   [[nodiscard]] LocalBuffer local(std::uint64_t offset, std::size_t length) const;
 
-  /// What a peer needs to reach it. Throws `unsupported` if it is emulated on a card, which would
-  /// serve the peer by itself; a grant works there.
+  /// The address and rkey with which a peer reaches the mkey. Throws `unsupported` if the mkey is
+  /// emulated on an RDMA device, because the device would serve the peer without the emulation. Use
+  /// `Worker::grant` in that case.
   [[nodiscard]] RemoteAddress remote(std::uint64_t offset = 0) const;
 
-  /// Its size on the wire, as of the requests that have been carried out. Zero without a layout.
+  /// The mkey's size on the wire, after the requests that have run so far. Zero without a layout.
   [[nodiscard]] std::uint64_t size() const;
 
-  /// `native` if the card does the work, and otherwise `emulated`.
+  /// `native` if the RDMA device implements the mkey, and otherwise `emulated`.
   [[nodiscard]] Support support() const;
 
-  /// Takes the signature error that it has recorded, if any. After one, it records no other until
-  /// it is configured again. A wrong field fails a grant's transfer, but no request of a queue
-  /// pair, so ask before you trust the data of such a request.
+  /// Takes the recorded signature error, if any. After one error, the mkey records no other until
+  /// it is configured again. A wrong signature field fails a transfer through a grant, but does not
+  /// fail a queue pair's request, so call this before you trust the data of such a request.
   [[nodiscard]] std::optional<SignatureError> take_error();
 
  private:

@@ -8,8 +8,9 @@
 #include <verbline/work_request.hpp>
 
 /// \file
-/// The memory of queue pairs. Use all of it on its worker's thread. The handles are move-only, may
-/// be destroyed in any order, and throw `invalid_argument` when they are empty.
+/// Protection domains, memory regions and memory windows for queue pairs. Use them on their
+/// worker's thread. The handles are move-only, may be destroyed in any order, and throw
+/// `invalid_argument` when they are empty.
 
 namespace verbline {
 
@@ -23,8 +24,8 @@ class QpFactory;
 class WorkerCore;
 }  // namespace detail
 
-/// Memory with a key. Once it is deregistered or destroyed, no byte moves through that key; a
-/// request that still needs it fails.
+/// Registered memory, like `ibv_mr`. Once the region is deregistered or destroyed, no byte moves
+/// through its keys, and a request that still needs them fails.
 class MemoryRegion {
  public:
   MemoryRegion() = default;
@@ -33,20 +34,21 @@ class MemoryRegion {
   [[nodiscard]] std::uint32_t local_key() const;
   [[nodiscard]] std::uint32_t remote_key() const;
 
-  /// All of it, or a part. As in verbs, the range is checked only when a request uses it. Throws
-  /// `invalid_argument` for a length that does not fit in 32 bits.
+  /// A scatter-gather entry for the whole region, or for a part. As in verbs, the range is checked
+  /// only when a request uses it. Throws `invalid_argument` for a length that does not fit in 32
+  /// bits.
   [[nodiscard]] LocalBuffer local() const&;
   [[nodiscard]] LocalBuffer local(std::size_t offset, std::size_t length) const&;
 
-  /// What a peer needs to reach it.
+  /// The address and rkey with which a peer reaches the region.
   [[nodiscard]] RemoteAddress remote(std::size_t offset = 0) const&;
 
-  // The key of a temporary would be dead on arrival.
+  // The key of a temporary region would be invalid before it could be used.
   void local(std::size_t offset = 0, std::size_t length = 0) const&& = delete;
   void remote(std::size_t offset = 0) const&& = delete;
 
-  /// Empties the handle. While a window is bound to the region, this throws `EBUSY` and changes
-  /// nothing; the destructor invalidates such windows instead.
+  /// Deregisters the memory and empties the handle. While a window is bound to the region, this
+  /// throws `EBUSY` and changes nothing. The destructor invalidates such windows instead.
   void deregister();
 
  private:
@@ -55,15 +57,16 @@ class MemoryRegion {
   detail::Handle<detail::KeyedRegion> memory_;
 };
 
-/// A type 2 window. `WorkRequest::bind_window` gives it a range and rights, and destroying it
-/// invalidates it.
+/// A type 2 memory window. `WorkRequest::bind_window` gives it a range and rights. Destroying the
+/// window invalidates it.
 class MemoryWindow {
  public:
   MemoryWindow() = default;
 
-  /// The key that has `tag` in its low 8 bits. Change the tag for each bind, so that the last key
-  /// goes stale. On a card the rest of the key changes when the region or the queue pair that it is
-  /// bound to is destroyed, and when a bind of it is flushed.
+  /// The window's rkey with `tag` in its low 8 bits. Use a new tag for each bind, so that the
+  /// previous rkey becomes invalid. On an RDMA device the other bits of the key change when the
+  /// region or the queue pair that the window is bound to is destroyed, and when a bind of the
+  /// window is flushed.
   [[nodiscard]] std::uint32_t key(std::uint8_t tag) const;
 
   [[nodiscard]] bool is_bound() const;
@@ -74,21 +77,22 @@ class MemoryWindow {
   detail::Handle<detail::KeyedWindow> memory_;
 };
 
-/// A key works only on the queue pairs of the domain that made it.
+/// A protection domain, like `ibv_pd`. A key works only on the queue pairs of its own domain.
 class ProtectionDomain {
  public:
   ProtectionDomain() = default;
   explicit ProtectionDomain(Worker& worker);
 
   /// `memory` must outlive the result. Throws `invalid_argument` for `remote_write` or
-  /// `remote_atomic` without `local_write`. A card pins it, within `RLIMIT_MEMLOCK`.
+  /// `remote_atomic` without `local_write`. On an RDMA device the memory is pinned, and counts
+  /// against `RLIMIT_MEMLOCK`.
   [[nodiscard]] MemoryRegion register_memory(MutableBytes memory, MemoryAccess access);
 
-  /// The same for memory that may also be granted. Destroying `region` ends the key.
+  /// Registers a `Region`, which may also be granted. Destroying `region` invalidates the keys.
   [[nodiscard]] MemoryRegion register_memory(const Region& region, MemoryAccess access);
   void register_memory(const Region&& region, MemoryAccess access) = delete;
 
-  /// Throws `unsupported` on a card that has no type 2 windows.
+  /// Throws `unsupported` on an RDMA device that has no type 2 windows.
   [[nodiscard]] MemoryWindow create_window();
 
  private:

@@ -29,9 +29,10 @@ class QpFactory;
 using QueuePairExecute = Awaitable<detail::AwaitedSend>;
 using QueuePairReceive = Awaitable<detail::AwaitedReceive>;
 
-/// Receives that several queue pairs draw on. Use it on its worker's thread. Its keys are checked
-/// against its own domain, and each completion goes to the queue pair that the message came in on.
-/// Destroying it drops its receives, and puts those queue pairs into error.
+/// A receive queue that several queue pairs share, like `ibv_srq`. Use it on its worker's thread.
+/// The keys of its receives are checked against its own protection domain. Each completion goes to
+/// the completion queue of the queue pair on which the message arrived. Destroying the shared queue
+/// drops its receives, and puts its queue pairs into the error state.
 class SharedReceiveQueue {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
@@ -45,8 +46,8 @@ class SharedReceiveQueue {
   void post(std::span<const ReceiveWorkRequest> requests);
   void post(const ReceiveWorkRequest& request) { post({&request, 1}); }
 
-  /// Asks for one `receive_limit_reached` event, when a message leaves fewer than `count` receives.
-  /// That is at most the capacity.
+  /// Requests one `receive_limit_reached` event for when a message leaves fewer than `count`
+  /// receives in the queue. `count` is at most the capacity.
   void set_limit(std::size_t count);
 
  private:
@@ -56,58 +57,63 @@ class SharedReceiveQueue {
 };
 
 struct QueuePairOptions {
-  /// Where posted requests complete; they may be one queue. Awaited requests need neither.
+  /// The queues in which posted requests complete. They may be the same queue. Awaited requests
+  /// need neither.
   CompletionQueue* send_completions = nullptr;
   CompletionQueue* receive_completions = nullptr;
-  /// Takes the place of its own receive queue. It needs `receive_completions`.
+  /// If set, it replaces the queue pair's own receive queue. It requires `receive_completions`.
   SharedReceiveQueue* shared_receives = nullptr;
 
-  /// How many posted requests each queue holds. As on a card, a request keeps its place in the send
-  /// queue until its completion, or a later one, has been polled: so signal one now and then.
+  /// How many posted requests each queue holds. As on an RDMA device, a request occupies its slot
+  /// in the send queue until its completion, or a later completion, has been polled. So signal a
+  /// request from time to time.
   std::uint32_t send_capacity = 256;
   std::uint32_t receive_capacity = 256;
-  /// The longest scatter-gather list, up to 32; and the most bytes in an inline request, up to
-  /// 1024.
+  /// The maximum number of entries in a scatter-gather list (up to 32), and of bytes in an inline
+  /// request (up to 1024).
   std::uint32_t max_buffers = 16;
   std::uint32_t max_inline = 256;
   bool signal_all = false;
 
-  /// Whether it can configure and invalidate mkeys, copy and post raw WQEs; a card must know that
-  /// from the start. A layout then has up to `(max_inline + 4) / 16` entries, and one fewer if it
-  /// is interleaved. Any queue pair can move bytes through an mkey.
+  /// Whether the queue pair can configure and invalidate mkeys, copy, and post raw WQEs. An RDMA
+  /// device must know this when the queue pair is created. A layout can then have up to
+  /// `(max_inline + 4) / 16` entries, or one fewer if it is interleaved. Transfers through an mkey
+  /// do not need this option.
   bool offloads = false;
-  /// Once one of its requests has met a signature error, it stops before the next one that is
-  /// fenced, in the state `send_queue_drained`. It needs `offloads`.
+  /// If true, after a request has met a signature error, the queue pair stops before the next
+  /// fenced request and enters the state `send_queue_drained`. It requires `offloads`.
   bool signature_pipelining = false;
 
-  /// What the peer may ask for at all.
+  /// The remote operations that the queue pair allows, whatever the rights of the memory.
   MemoryAccess remote_access =
       MemoryAccess::remote_write | MemoryAccess::remote_read | MemoryAccess::remote_atomic;
 
-  /// A send that finds no receive waits for one for `rnr_retries` times `rnr_delay`, and then fails
-  /// with `rnr_retries_exceeded`. As in verbs, 7 means for ever. On a card the delay is the
-  /// one in the receiver's options.
+  /// A send that finds no receive posted (RNR) waits for `rnr_retries` times `rnr_delay`, and then
+  /// fails with `rnr_retries_exceeded`. As in verbs, 7 means no limit. On an RDMA device, the
+  /// receiver's `rnr_delay` applies.
   std::uint8_t rnr_retries = 7;
   std::chrono::microseconds rnr_delay = std::chrono::milliseconds(1);
-  /// A request waits this long for a peer that is not connected to this queue pair, or is in error,
-  /// and then fails with `retries_exceeded`. In software it does so at once if the peer is gone,
-  /// and waits for one that is merely busy or stopped, once it has reached it. A card tries 8 times
-  /// in up to twice this long, so a lost packet costs an eighth.
+  /// How long a request waits for a peer that is not connected to this queue pair, or is in error,
+  /// before it fails with `retries_exceeded`. A software queue pair fails at once if the peer is
+  /// gone; once it has reached the peer, it keeps waiting if the peer is only busy or stopped. An
+  /// RDMA device tries 8 times in up to twice this time, so a lost packet costs an eighth of that.
   std::chrono::milliseconds retry_timeout = std::chrono::seconds(4);
 };
 static_assert(std::is_trivially_copyable_v<QueuePairOptions>);
 
-/// What plain verbs programs tell each other. On a card these are the real values. On shm and tcp,
-/// `gid` and `lid` say where the worker is, and `number` and `psn` are the secret.
+/// The values that plain verbs programs exchange to connect queue pairs. On an RDMA device these
+/// are the real values. On shm and tcp, `gid` and `lid` encode the worker's address, and `number`
+/// and `psn` serve as the secret.
 struct QueuePairParameters {
   std::array<std::byte, 16> gid{};
   std::uint16_t lid = 0;
-  /// In bytes; the smaller of the two sides' is used. Zero stands for the same as this side's.
+  /// In bytes. The smaller MTU of the two sides is used. Zero means the same MTU as this side's.
   std::uint16_t mtu = 0;
-  /// These two have 24 bits each.
+  /// The queue pair number and the first packet sequence number, of 24 bits each.
   std::uint32_t number = 0;
   std::uint32_t psn = 0;
-  /// How many reads and atomics it serves at a time (`max_dest_rd_atomic`). Zero stands for one.
+  /// How many reads and atomics the queue pair serves at a time (`max_dest_rd_atomic`). Zero means
+  /// one.
   std::uint32_t read_depth = 0;
 
   bool operator==(const QueuePairParameters&) const = default;
@@ -124,30 +130,32 @@ enum class QueuePairState : std::uint8_t {
 std::string_view to_string(QueuePairState state) noexcept;
 std::ostream& operator<<(std::ostream& out, QueuePairState state);
 
-/// A reliable connected queue pair, with the semantics of verbs: requests run and complete in
-/// order, and the first failure puts it into error. Use it on its worker's thread.
+/// A reliable connected (RC) queue pair, with the semantics of verbs: requests run and complete in
+/// order, and the first failure puts the queue pair into the error state. Use it on its worker's
+/// thread.
 ///
-/// It is one of a card's if the context has the transport `verbs`, and otherwise runs in software
-/// over shm or tcp. Its peer must be of the same kind.
+/// It is a hardware queue pair if the context has the transport `verbs`, and otherwise runs in
+/// software over shm or tcp. Its peer must be of the same kind.
 ///
-/// Destroying it drops its posted requests and unpolled completions, fails the awaited ones as
-/// `flushed` and invalidates the windows that it bound. Nothing touches their buffers afterwards.
-/// Stopping the worker puts it into error.
+/// Destroying the queue pair drops its posted requests and unpolled completions, fails its awaited
+/// requests as `flushed`, and invalidates the windows that it bound. The buffers of those requests
+/// are not touched afterwards. Stopping the worker puts the queue pair into the error state.
 class QueuePair {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.
   QueuePair() = default;
 
-  /// Throws `invalid_argument`, naming the option, if one is out of range or another worker's.
+  /// Throws `invalid_argument`, naming the option, if an option is out of range or refers to
+  /// another worker's queue.
   explicit QueuePair(ProtectionDomain& domain, const QueuePairOptions& options = {});
 
   [[nodiscard]] std::uint32_t number() const;
   [[nodiscard]] QueuePairState state() const;
 
-  /// A sentence on why it is in error, or nothing if it is not.
+  /// A sentence that says why the queue pair is in the error state. Empty in any other state.
   [[nodiscard]] std::string error_reason() const;
 
-  /// The transport of its requests, once it has reached its peer.
+  /// The transport that carries the requests, once the queue pair has reached its peer.
   [[nodiscard]] std::optional<Transport> transport() const;
 
   /// \name Connecting
@@ -155,38 +163,41 @@ class QueuePair {
   /// other's worker. Once requests have flowed, connecting again takes a `reset` on both sides.
   /// \{
 
-  /// Names this queue pair, also after a `reset`, until the worker is stopped. After a restart,
-  /// `reset` it and ask again.
+  /// Identifies this queue pair until the worker is stopped, also across a `reset`. After the
+  /// worker is restarted, `reset` the queue pair and get a new descriptor.
   [[nodiscard]] Descriptor descriptor();
 
-  /// The same in raw form. Asking for it lets peers in on 48 bits instead of a descriptor's secret.
+  /// The queue pair's address as plain verbs values. After this call, a peer can connect with the
+  /// 48 bits of `number` and `psn` instead of a descriptor's longer secret.
   [[nodiscard]] QueuePairParameters parameters();
 
-  /// As in verbs, these return at once, and the peer may connect before or after. If it cannot be
-  /// reached, the first request fails with `retries_exceeded`.
+  /// As in verbs, these calls return at once, and the peer may connect earlier or later. If the
+  /// peer cannot be reached, the first request fails with `retries_exceeded`.
   void connect(const Descriptor& peer);
   void connect(const QueuePairParameters& peer);
 
-  /// Trades descriptors with a listener that accepts with a queue pair, and connects to that.
-  /// Here and in `accept`, the queue pair may be moved meanwhile, and destroying it fails the task.
+  /// Exchanges descriptors with a listener that calls `accept(QueuePair&)`, and connects to the
+  /// listener's queue pair. During this task or an `accept`, the queue pair may be moved, and
+  /// destroying it fails the task.
   Task<> connect(const SocketAddress& listener, const ConnectOptions& options = {});
   Task<> connect(std::string_view listener, const ConnectOptions& options = {});
 
-  /// Puts it into error, which flushes its requests.
+  /// Moves the queue pair to the error state, which flushes its requests.
   void set_error();
 
-  /// Drops its requests and completions as destroying it does, and returns to `init`. Windows stay
-  /// bound. A card that cannot do that throws `unsupported`, and the queue pair stays in error.
+  /// Drops requests and completions as the destructor does, and returns to the state `init`.
+  /// Windows stay bound. If the RDMA device cannot do that, this throws `unsupported`, and the
+  /// queue pair stays in the error state.
   void reset();
 
   /// \}
 
   /// \name Draining
-  /// These throw `invalid_argument` unless it is in the state `send_queue_drained`.
+  /// These functions throw `invalid_argument` unless the state is `send_queue_drained`.
   /// \{
 
-  /// Has the posted requests with this id do nothing, and gives their number. They still complete,
-  /// successfully and under their own opcodes.
+  /// Turns the posted requests with this id into no-ops, and returns their number. They still
+  /// complete successfully, with their original opcodes.
   std::size_t cancel_posted(std::uint64_t id);
 
   /// Returns to `ready_to_send`.
@@ -195,29 +206,32 @@ class QueuePair {
   /// \}
 
   /// \name Requests
-  /// Their buffers are in use until they, or a later request of the same queue, complete.
+  /// A request's buffers are in use until the request, or a later one on the same queue, completes.
   /// \{
 
-  /// Posts all of the list or none. Throws `queue_full`, or `invalid_argument` if a request exceeds
-  /// the options, there is no completion queue for it, or a send finds the state `init`.
+  /// Posts the whole list or nothing. Throws `queue_full` if there is no room. Throws
+  /// `invalid_argument` if a request exceeds the limits in the options, if it has no completion
+  /// queue, or if a send request is posted in the state `init`.
   void post(std::span<const WorkRequest> requests);
   void post(const WorkRequest& request) { post({&request, 1}); }
   void post(std::span<const ReceiveWorkRequest> requests);
   void post(const ReceiveWorkRequest& request) { post({&request, 1}); }
 
-  /// These run one request, in order with those that are posted. Its completion goes to no queue:
-  /// it is the value, or on a failure its status is thrown. They never find the queue full.
+  /// Run one request, in order with the posted requests. The completion goes to no completion
+  /// queue: it is returned, or on a failure its status is thrown. These operations never fail with
+  /// `queue_full`.
   ///
-  /// A request cannot be taken back, so cancelling one puts the queue pair into error. To wait with
-  /// a deadline and go on afterwards, post it and await `CompletionQueue::next`.
+  /// A request cannot be withdrawn, so cancelling the operation puts the queue pair into the error
+  /// state. To wait with a deadline and continue afterwards, post the request and await
+  /// `CompletionQueue::next`.
   ///
-  /// When the peer is known to be gone, `receive` fails with `flushed`, and the queue pair goes
-  /// into error. Messages that came before that are received first.
+  /// When the peer is known to be gone, `receive` fails with `flushed`, and the queue pair enters
+  /// the error state. Messages that arrived earlier are received first.
   QueuePairExecute execute(const WorkRequest& request) {
-    return QueuePairExecute(std::in_place, queue_pair_.share(), request);
+    return QueuePairExecute(std::in_place, queue_pair_.ref(), request);
   }
   QueuePairReceive receive(BufferList buffers) {
-    return QueuePairReceive(std::in_place, queue_pair_.share(), buffers);
+    return QueuePairReceive(std::in_place, queue_pair_.ref(), buffers);
   }
 
   /// \}

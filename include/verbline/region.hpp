@@ -25,7 +25,7 @@ class Region {
   Region& operator=(const Region&) = delete;
   ~Region();
 
-  /// Valid while the region lasts. Never write to one from `Context::register_read_only`.
+  /// Valid as long as the region. Never write to a region from `Context::register_read_only`.
   [[nodiscard]] MutableBytes bytes() const& noexcept { return bytes_; }
   [[nodiscard]] std::byte* data() const& noexcept { return bytes_.data(); }
   void bytes() const&& = delete;

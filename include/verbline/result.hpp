@@ -9,7 +9,7 @@
 
 namespace verbline {
 
-/// A value or an `Error`, shaped like `std::expected<T, Error>`. `as_result` gives one.
+/// A value or an `Error`, like `std::expected<T, Error>`. `as_result` returns this type.
 template <class T>
 class [[nodiscard]] Result {
  public:
@@ -19,7 +19,7 @@ class [[nodiscard]] Result {
   [[nodiscard]] bool has_value() const noexcept { return state_.index() == 0; }
   explicit operator bool() const noexcept { return has_value(); }
 
-  /// The value. Throws the error if there is none, as `*` and `->` do.
+  /// The value. If there is no value, this throws the error, and so do `*` and `->`.
   [[nodiscard]] T& value() & { return value_of(*this); }
   [[nodiscard]] const T& value() const& { return value_of(*this); }
   [[nodiscard]] T&& value() && { return std::move(value_of(*this)); }
@@ -69,12 +69,12 @@ class [[nodiscard]] Result<void> {
   Result<std::monostate> state_{std::monostate{}};
 };
 
-/// What `when_any` gives.
+/// The result of `when_any`.
 template <class... Values>
 struct AnyResult {
   /// The position of the first operation that succeeded.
   std::size_t index = 0;
-  /// The value of each that succeeded. More than one can, if they ended together.
+  /// The value of each operation that succeeded. Several can succeed if they end together.
   std::tuple<std::optional<Values>...> values;
 };
 

@@ -29,10 +29,11 @@ class Join final : public Operation, public Hook<Join> {
 };
 }  // namespace detail
 
-/// Owns tasks that run side by side on one worker. Use it on that worker's thread.
+/// Owns tasks that run concurrently on one worker. Use it on that worker's thread.
 ///
-/// Destroying a scope destroys the tasks that have not ended, which cancels their operations, so
-/// declare it after whatever they refer to. A task must not destroy its own scope.
+/// Destroying a scope destroys the tasks that have not ended, which cancels their operations. So
+/// declare the scope after the objects that its tasks refer to. A task must not destroy its own
+/// scope.
 class Scope : detail::NonMovable {
  public:
   explicit Scope(Worker& worker);
@@ -41,26 +42,27 @@ class Scope : detail::NonMovable {
   /// Runs `task` until it first has to wait, and from then on whenever the worker makes progress.
   void spawn(Task<> task);
 
-  /// The same for any operation. Its value is dropped.
+  /// Spawns any operation. Its value is dropped.
   template <Operation A>
   void spawn(A operation) {
     spawn(drop_value(std::move(operation)));
   }
 
-  /// Calls `function` and spawns what it gives. It is kept until that has ended, so a coroutine
-  /// lambda may use its captures: write `spawn(lambda)`, never `spawn(lambda())`.
+  /// Calls `function` and spawns the operation that it returns. `function` is kept until the
+  /// operation has ended, so a coroutine lambda may use its captures: write `spawn(lambda)`, never
+  /// `spawn(lambda())`.
   template <OperationMaker F>
   void spawn(F function) {
     spawn(keep_and_call(std::move(function)));
   }
 
-  /// Waits until every task has ended. If one has failed or fails meanwhile, the rest are cancelled
-  /// and its failure is thrown; until then, a failure disturbs no other task. Cancelling the wait
-  /// cancels the tasks. Afterwards the scope is as good as new.
+  /// Waits until every task has ended. If a task has failed, or fails during the wait, the other
+  /// tasks are cancelled and the failure is thrown. Before `join`, a failure does not affect other
+  /// tasks. Cancelling the wait cancels the tasks. Afterwards the scope can be used again.
   Awaitable<detail::Join> join() { return Awaitable<detail::Join>(std::in_place, *this); }
 
-  /// Cancels every task, and those spawned before the next `join` ends. That `join` does not count
-  /// their cancellation as a failure.
+  /// Cancels every task, including tasks that are spawned before the next `join` ends. That `join`
+  /// does not count their cancellation as a failure.
   void cancel();
 
   /// How many tasks have not ended.

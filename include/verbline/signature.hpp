@@ -11,7 +11,7 @@
 #include <verbline/bytes.hpp>
 
 /// \file
-/// Block signatures, as mlx5 cards compute them. All of it is plain values.
+/// Block signatures, as mlx5 devices compute them. All these types are plain values.
 
 namespace verbline {
 
@@ -27,11 +27,11 @@ enum class DifGuard : std::uint8_t { crc, ip_checksum };
 /// Which incoming T10-DIF fields exempt their block from every check.
 enum class DifEscape : std::uint8_t {
   none,
-  app_tag,          ///< Those whose application tag is all ones.
-  app_and_ref_tag,  ///< Those in which both tags are.
+  app_tag,          ///< Fields whose application tag is all ones.
+  app_and_ref_tag,  ///< Fields whose application tag and reference tag are both all ones.
 };
 
-/// How many bytes follow each block.
+/// The size in bytes of the signature field that follows each block.
 constexpr std::size_t field_size(SignatureType type) noexcept {
   return type == SignatureType::crc32 || type == SignatureType::crc32c ? 4 : 8;
 }
@@ -44,46 +44,49 @@ constexpr std::uint64_t seed_of_ones(SignatureType type) noexcept {
   return type == SignatureType::t10dif ? UINT16_MAX : UINT64_MAX >> (64 - (8 * field_size(type)));
 }
 
-/// The field that follows each block, in memory or on the wire.
+/// The format of the signature field that follows each block, in memory or on the wire.
 struct SignatureDomain {
   SignatureType type = SignatureType::t10dif;
-  /// Without the field: one of `block_sizes`.
+  /// The size of a block without its signature field: one of `block_sizes`.
   std::uint32_t block_size = 512;
-  /// The guard's register at the start of each block: zero or `seed_of_ones(type)`.
+  /// The initial value of the CRC or checksum for each block: zero or `seed_of_ones(type)`.
   std::uint64_t seed = 0;
 
-  // For T10-DIF alone
+  // The remaining members apply only to T10-DIF.
   DifGuard guard = DifGuard::crc;
   std::uint16_t app_tag = 0;
   std::uint32_t ref_tag = 0;
-  /// Block k carries `ref_tag + k`, counted from the start of the mkey.
+  /// If true, block k has the reference tag `ref_tag + k`, where k counts from the mkey's start.
   bool ref_remap = false;
   DifEscape escape = DifEscape::none;
 };
 
-/// The fields of the side that bytes come from are checked and removed, and those of the other side
-/// are added. In a mask, the bit `0x80 >> i` stands for byte i of a field.
+/// The signature settings of an mkey or a `Transform`. A transfer checks and removes the fields of
+/// its source domain, and adds the fields of its destination domain. In a mask, the bit `0x80 >> i`
+/// selects byte i of a field.
 struct Signature {
-  /// At least one is set.
+  /// At least one of the two domains must be set.
   std::optional<SignatureDomain> memory{};
   std::optional<SignatureDomain> wire{};
   std::uint8_t check_mask = 0xff;
-  /// The bytes that pass from field to field, right or wrong. It needs two domains of one type and
-  /// block size. By default: a CRC, and each part of T10-DIF that the two configure alike.
+  /// The bytes that are copied from the source field to the destination field, even if they are
+  /// wrong. This needs two domains with the same type and block size. By default, a CRC is copied,
+  /// and so is each part of a T10-DIF field that both domains configure in the same way.
   std::optional<std::uint8_t> copy_mask{};
 };
 static_assert(std::is_trivially_copyable_v<Signature>);
 
-/// The first block of a transfer whose field was wrong. Its bytes have moved all the same.
+/// Describes the first block of a transfer that had a wrong signature field. The block's bytes were
+/// still transferred.
 struct SignatureError {
   enum class Kind : std::uint8_t { guard, app_tag, ref_tag };
 
   Kind kind = Kind::guard;
-  /// What was computed or configured, and what the field held: its bytes, read big-endian.
+  /// The computed or configured value, and the value in the field (its bytes, read as big-endian).
   std::uint64_t expected = 0;
   std::uint64_t actual = 0;
-  /// The block, and the last byte of its field, counted from the start of the transfer on the side
-  /// that was checked.
+  /// The index of the block, and the offset of its field's last byte. Both count from the start of
+  /// the transfer, in the domain that was checked.
   std::uint64_t block = 0;
   std::uint64_t offset = 0;
 
@@ -92,19 +95,20 @@ struct SignatureError {
 
 std::string_view to_string(SignatureType type) noexcept;
 
-/// As in "block 3 has the guard 0x1b2c, and should have 0x77e0".
+/// Describes the error, for example "block 3 has the guard 0x1b2c, and should have 0x77e0".
 std::string to_string(const SignatureError& error);
 std::ostream& operator<<(std::ostream& out, const SignatureError& error);
 
 /// \name Single blocks
-/// These take any number of bytes, whatever the block size, and throw `invalid_argument` for a bad
-/// domain.
+/// These functions take any number of bytes, whatever the block size, and throw `invalid_argument`
+/// for an invalid domain.
 /// \{
 
 /// The CRC or checksum, as a number.
 std::uint64_t guard_of(const SignatureDomain& domain, Bytes data);
 
-/// The field of the block with that index, in the first `field_size(domain.type)` bytes.
+/// The signature field of block `index`, in the first `field_size(domain.type)` bytes of the
+/// result.
 std::array<std::byte, 8> field_of(const SignatureDomain& domain, Bytes data,
                                   std::uint64_t index = 0);
 

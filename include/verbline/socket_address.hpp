@@ -10,13 +10,13 @@ namespace verbline {
 /// when it is used.
 class SocketAddress {
  public:
-  /// What the listener there speaks.
+  /// The protocol of the listener at this address.
   enum class Protocol : std::uint8_t { verbline, ucx };
 
-  /// `host` has no brackets.
+  /// Give an IPv6 `host` without brackets.
   SocketAddress(std::string host, std::uint16_t port, Protocol protocol = Protocol::verbline);
 
-  /// Reads "HOST:PORT" or "[::1]:PORT", perhaps after "ucx://". Anything else throws
+  /// Parses "HOST:PORT" or "[::1]:PORT", with an optional prefix "ucx://". Anything else throws
   /// `invalid_argument`.
   static SocketAddress parse(std::string_view text);
 

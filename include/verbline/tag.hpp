@@ -11,7 +11,7 @@ using Tag = std::uint64_t;
 /// The bits in which a message's tag must equal a receive's. Make one as `TagMask{0xff00}`.
 enum class TagMask : std::uint64_t { any = 0, exact = ~std::uint64_t{0} };
 
-/// What a receive or a probe learns of a message.
+/// Describes the message that a receive or a probe has matched.
 struct TagInfo {
   Tag tag = 0;
   std::uint64_t length = 0;

@@ -12,13 +12,15 @@ namespace verbline {
 
 /// An operation that has not started. It starts when a `Task` awaits it, or when it is given to
 /// `Worker::run` or `Scope::spawn`; until then it may be moved. It can be awaited once. Destroying
-/// the task that awaits it cancels it, and nothing touches its buffers afterwards.
+/// the task that awaits the operation cancels the operation, and its buffers are not touched
+/// afterwards.
 ///
-/// Await it on the worker that it belongs to: no other's progress moves it.
+/// Await an operation on the worker that it belongs to. Progress on another worker does not advance
+/// it.
 template <class Op>
 class [[nodiscard("an operation does nothing until it is awaited")]] Awaitable {
  public:
-  /// What `co_await` gives.
+  /// The type of the `co_await` expression.
   using Value = typename Op::Value;
 
   /// @cond
@@ -30,19 +32,19 @@ class [[nodiscard("an operation does nothing until it is awaited")]] Awaitable {
   Awaitable& operator=(const Awaitable&) = delete;
   Awaitable& operator=(Awaitable&& other) noexcept {
     if (this != &other) {
-      give_up();
+      abandon();
       std::destroy_at(&operation_);
       std::construct_at(&operation_, std::move(other.operation_));
     }
     return *this;
   }
-  ~Awaitable() { give_up(); }
+  ~Awaitable() { abandon(); }
   /// @endcond
 
  private:
   friend detail::Internals;
 
-  [[gnu::always_inline]] void give_up() noexcept {
+  [[gnu::always_inline]] void abandon() noexcept {
     if constexpr (Op::consumes) {
       operation_.discard_if_unclaimed();
     }
@@ -64,13 +66,14 @@ using OperationOf = std::remove_reference_t<decltype(Internals::operation(std::d
 template <class A>
 concept Operation = requires(const A& awaitable) { detail::is_awaitable(awaitable); };
 
-/// A coroutine that gives a `T`. It is lazy, like any operation, and runs on the worker of whoever
-/// awaits it.
+/// A coroutine that returns a `T`. Like any operation, it starts only when it is awaited, and it
+/// runs on the worker that awaits it.
 ///
-/// Cancelling a task cancels the operation that it awaits, and each that it starts later, unless
-/// that one is `shielded`. Reference parameters, and a lambda's captures, must outlive the task.
+/// Cancelling a task cancels the operation that the task is awaiting, and every operation that it
+/// starts later, except `shielded` operations. Reference parameters, and a lambda's captures, must
+/// outlive the task.
 ///
-/// It awaits only tasks and operations of this library, and only a `Task` can await those.
+/// A task can await only tasks and operations of this library, and only a `Task` can await those.
 template <class T = void>
 class [[nodiscard("a task does nothing until it is awaited")]] Task
     : public Awaitable<detail::Coroutine<T>> {
@@ -97,7 +100,7 @@ class [[nodiscard("a task does nothing until it is awaited")]] Task
       : Awaitable<detail::Coroutine<T>>(std::in_place, promise) {}
 };
 
-/// Something that is called without arguments and gives an operation, such as a coroutine lambda.
+/// A callable that takes no arguments and returns an operation, such as a coroutine lambda.
 template <class F>
 concept OperationMaker = std::invocable<F&> && Operation<std::invoke_result_t<F&>>;
 

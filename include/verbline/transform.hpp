@@ -20,27 +20,29 @@ struct TransformOptions {
 };
 static_assert(std::is_trivially_copyable_v<TransformOptions>);
 
-/// What an mkey does to bytes, on plain buffers and with no connection. A plain value, safe to copy
-/// and to share between threads.
+/// Applies the signature and crypto steps of an mkey to plain buffers, without a connection. A
+/// plain value, safe to copy and to share between threads.
 class Transform {
  public:
-  /// Throws `invalid_argument`, naming the field.
+  /// Throws `invalid_argument` if an option is invalid, and names that option.
   explicit Transform(const TransformOptions& options);
-  // Moving copies, so that no transform is ever empty.
+  // There is no move constructor, so that a transform is never empty.
   Transform(const Transform&) = default;
   Transform& operator=(const Transform&) = default;
   ~Transform() = default;
 
-  /// The size of the same data on the other side.
+  /// Convert between the size of data in memory and the size of the same data on the wire.
   [[nodiscard]] std::uint64_t wire_size(std::uint64_t memory_size) const noexcept;
   [[nodiscard]] std::uint64_t memory_size(std::uint64_t wire_size) const noexcept;
 
-  /// These convert all of one buffer into the other, and give the first wrong field, if any.
-  /// `offset` says where in a longer stream `wire` lies, which sets the tags and tweaks.
+  /// Convert the whole source buffer into the destination buffer, and return the first signature
+  /// error, if any. `offset` is the position of `wire` in a longer stream, and determines the
+  /// reference tags and tweaks.
   ///
-  /// `memory` has `memory_size(wire.size())` bytes. The two lie apart, or are the same if there is
-  /// no signature. What an mkey would refuse throws `invalid_argument`, and changes nothing. The
-  /// cipher works in the target buffer, so no one else may be able to see that meanwhile.
+  /// `memory` must have `memory_size(wire.size())` bytes. The buffers must not overlap, except that
+  /// they may be the same buffer if there is no signature. A transfer that an mkey would refuse
+  /// throws `invalid_argument`, and changes nothing. The cipher keeps secret intermediate values in
+  /// the destination buffer, so nobody else must be able to read that buffer during the call.
   [[nodiscard]] std::optional<SignatureError> to_wire(Bytes memory, MutableBytes wire,
                                                       std::uint64_t offset = 0) const;
   [[nodiscard]] std::optional<SignatureError> to_memory(Bytes wire, MutableBytes memory,

@@ -7,12 +7,13 @@
 
 namespace verbline {
 
-/// `ucx` is that of an endpoint whose peer speaks UCP. The address chooses it, and no setting does.
+/// How a connection carries data. `ucx` is the transport of an endpoint whose peer uses UCP; it is
+/// selected by the peer's address, never by a setting.
 enum class Transport : std::uint8_t { shm, tcp, verbs, ucx };
 
 std::string_view to_string(Transport transport) noexcept;
 
-/// A set of transports. Where two sides share several, the order is shm, verbs, tcp.
+/// A set of transports. If two sides have several in common, they prefer shm, then verbs, then tcp.
 class Transports {
  public:
   constexpr Transports() = default;
@@ -42,7 +43,7 @@ class Transports {
   unsigned bits_ = 0;
 };
 
-/// As in "shm,tcp".
+/// Lists the transports, for example "shm,tcp".
 std::string to_string(Transports transports);
 
 }  // namespace verbline

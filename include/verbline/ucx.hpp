@@ -7,18 +7,18 @@
 #include <verbline/bytes.hpp>
 
 /// \file
-/// What a worker trades with programs that speak UCP. UCX is loaded by the first call that needs
-/// it. It checks neither addresses nor keys, and may crash on one that it did not make, so take
-/// them only from peers that you trust.
+/// Options, addresses and keys for communicating with programs that use UCP. UCX is loaded by the
+/// first call that needs it. UCX validates neither addresses nor keys, and may crash on bytes that
+/// it did not produce, so take them only from peers that you trust.
 
 namespace verbline {
 
 struct UcxOptions {
-  /// As async-ucx does: the side that connects to a listener begins its stream with the bytes 0, 1,
-  /// 2 and 3, and the listener's side takes them off. Both must agree.
+  /// If true, the client begins its stream with the bytes 0, 1, 2 and 3, and the listener's side
+  /// removes them, as async-ucx does. Both sides must use the same setting.
   bool greeting = false;
-  /// `UCP_ERR_HANDLING_MODE_PEER`, which should be as the peer has it. Without it UCX may use
-  /// shared memory, but does not say when the peer dies.
+  /// Selects `UCP_ERR_HANDLING_MODE_PEER`, and should match the peer's setting. Without it UCX may
+  /// use shared memory, but does not report the death of the peer.
   bool handle_peer_failure = true;
 };
 static_assert(std::is_trivially_copyable_v<UcxOptions>);
@@ -34,7 +34,7 @@ class UcxAddress {
   std::vector<std::byte> bytes_;
 };
 
-/// The bytes of `ucp_rkey_pack`, with the range that they are for. A plain value.
+/// The bytes of `ucp_rkey_pack`, with the address range that the key covers. A plain value.
 class UcxKey {
  public:
   UcxKey(Bytes packed, std::uint64_t address, std::uint64_t size)

@@ -2,25 +2,27 @@
 
 /// \mainpage
 ///
-/// `<verbline/verbline.hpp>` is the whole library, but for `<verbline/interop/asio.hpp>`. Begin
+/// `<verbline/verbline.hpp>` includes the whole library except `<verbline/interop/asio.hpp>`. Begin
 /// with verbline::Context, verbline::Worker and verbline::Endpoint.
 ///
-/// These hold everywhere, unless a comment says otherwise:
+/// These rules apply everywhere, unless a comment says otherwise:
 ///
-/// - **Operations.** A function that gives a `Task` or an `Awaitable` does nothing until that is
-///   awaited by a task of the same worker, or given to its `run` or to a `Scope` of it.
-/// - **Buffers** must outlive their operation. Once it has ended, been cancelled or been destroyed,
-///   nothing touches them.
+/// - **Operations.** A function that returns a `Task` or an `Awaitable` does nothing until the
+///   result is awaited by a task of the same worker, or is given to that worker's `run` or to one
+///   of its scopes.
+/// - **Buffers** must outlive their operation. Once the operation has ended, been cancelled or been
+///   destroyed, the library does not touch them.
 /// - **Cancelling** an operation fails it with `cancelled`, or with `timed_out` at a deadline.
-/// - **Threads.** A worker, and all that is made from it, is used by one thread at a time.
+/// - **Threads.** A worker, and every object created from it, is used by one thread at a time.
 /// - **Errors** are thrown as verbline::Error. A function *throws* when it is called, and an
 ///   operation *fails* when it is awaited. An empty or moved-from handle gives `invalid_argument`.
-/// - A *size* is what a buffer or range can hold, and a *length* is what was moved.
+/// - A *size* is the capacity of a buffer or range, and a *length* is the number of bytes
+///   transferred.
 ///
-/// Later releases add fields at the end of structs, values to enums, and overloads. So initialise
-/// a struct by field names and do not bind it to a list of names; give a `switch` a default; and
-/// take no function's address. The namespace `detail`, the argument of `Awaitable` included, is not
-/// part of the API.
+/// Later releases may add fields at the end of structs, values to enums, and overloads. So
+/// initialise a struct by field names, do not use structured bindings on it, give a `switch` a
+/// default, and do not take the address of a function. The namespace `detail`, including the
+/// template argument of `Awaitable`, is not part of the API.
 
 #include <verbline/access.hpp>
 #include <verbline/active_message.hpp>

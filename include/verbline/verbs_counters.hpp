@@ -4,9 +4,10 @@
 
 namespace verbline {
 
-/// What a worker's endpoints and queue pairs have asked of its card so far.
+/// Statistics of the verbs calls that a worker's endpoints and queue pairs have made.
 struct VerbsCounters {
-  /// Calls of `ibv_post_send`, the requests in them, and those of them that were inline.
+  /// Calls of `ibv_post_send`, the work requests that they posted, and how many of those were
+  /// inline.
   std::uint64_t doorbells = 0;
   std::uint64_t requests = 0;
   std::uint64_t inline_requests = 0;

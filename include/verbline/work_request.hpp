@@ -10,31 +10,33 @@
 #include <verbline/keyed_buffers.hpp>
 
 /// \file
-/// What goes into a queue pair. A request copies freely, but only refers to its buffers and lists.
+/// Work requests for queue pairs. A request can be copied freely, but it only refers to its buffers
+/// and lists, and does not own them.
 
 namespace verbline {
 
 class DcAddress;
 struct MkeyConfig;
 
-/// What every `WorkRequest` can be given.
+/// Options that every `WorkRequest` takes.
 struct RequestOptions {
-  /// Comes back in the completion.
+  /// Returned in `Completion::id`, like `wr_id`.
   std::uint64_t id = 0;
-  /// Whether a posted request gives a completion when it succeeds. One that fails always does.
+  /// Whether a posted request generates a completion when it succeeds. A failure always does.
   bool signalled = false;
-  /// For sends and writes: the bytes need no key, and are copied when it is posted or, if it is
-  /// awaited, when it starts. On any other request it is an `invalid_argument`.
+  /// For sends and writes: the bytes need no key, and are copied when the request is posted or, if
+  /// it is awaited, when it starts. On any other request this flag causes `invalid_argument`.
   bool inline_data = false;
-  /// For what consumes a receive: wakes a peer that waits for solicited completions only.
+  /// For a request that consumes a receive: wakes a peer that waits with `NotifyOn::solicited`.
   bool solicited = false;
-  /// It starts only when the requests before it have completed.
+  /// If true, the request starts only when the requests before it have completed.
   bool fence = false;
 };
 
 namespace detail {
 struct RequestFields {
-  /// Member by member, since g++ would read the whole in wide loads that wait for its stores.
+  /// Copies member by member. For a copy of the whole struct g++ emits wide loads, which stall on
+  /// the narrow stores that have just written the members.
   [[nodiscard]] constexpr RequestFields copy() const noexcept {
     return {opcode, local,  remote,  immediate, operand,   expected,
             access, stream, options, target,    attachment};
@@ -55,9 +57,9 @@ struct RequestFields {
 };
 }  // namespace detail
 
-/// A request for the send queue. Each function takes all that its opcode needs, so nothing can be
-/// left out. Immediates and atomic operands are numbers in host order. A message of more than 2
-/// GiB, or an atomic whose buffer is not of 8 bytes, fails with `local_length_error`.
+/// A request for the send queue. Each factory function takes everything that its opcode needs.
+/// Immediates and atomic operands are numbers in host byte order. A message of more than 2 GiB, or
+/// an atomic whose buffer is not 8 bytes long, fails with `local_length_error`.
 class WorkRequest {
  public:
   static constexpr WorkRequest send(BufferList data, RequestOptions options = {}) noexcept {
@@ -71,7 +73,7 @@ class WorkRequest {
              .options = options}};
   }
 
-  /// Also invalidates one of the receiver's windows or mkeys.
+  /// A send that also invalidates one of the receiver's windows or mkeys.
   static constexpr WorkRequest send_with_invalidate(BufferList data, std::uint32_t key,
                                                     RequestOptions options = {}) noexcept {
     return {{.opcode = Opcode::send_with_invalidate,
@@ -85,7 +87,7 @@ class WorkRequest {
     return {{.opcode = Opcode::write, .local = data, .remote = to, .options = options}};
   }
 
-  /// Also consumes a receive, whose buffers it leaves alone.
+  /// A write that also consumes a receive at the peer, without touching that receive's buffers.
   static constexpr WorkRequest write_with_immediate(BufferList data, RemoteAddress to,
                                                     std::uint32_t immediate,
                                                     RequestOptions options = {}) noexcept {
@@ -101,7 +103,7 @@ class WorkRequest {
     return {{.opcode = Opcode::read, .local = into, .remote = from, .options = options}};
   }
 
-  /// These two work on an aligned 64-bit word, and put its old value in the 8 bytes of `old`.
+  /// The two atomics work on an aligned 64-bit word, and put its old value in the 8 bytes of `old`.
   static constexpr WorkRequest compare_swap(LocalBuffer old, RemoteAddress word,
                                             std::uint64_t expected, std::uint64_t desired,
                                             RequestOptions options = {}) noexcept {
@@ -121,8 +123,9 @@ class WorkRequest {
              .options = options}};
   }
 
-  /// Binds a type 2 window to `range` of a region, for the peer of this queue pair alone. `key` is
-  /// from `MemoryWindow::key`: it names the window, and is what the peer then uses.
+  /// Binds a type 2 window to `range` of a region, for use only by the peer of this queue pair.
+  /// `key` comes from `MemoryWindow::key`. It identifies the window, and is the rkey that the peer
+  /// then uses.
   static constexpr WorkRequest bind_window(std::uint32_t key, LocalBuffer range,
                                            MemoryAccess access,
                                            RequestOptions options = {}) noexcept {
@@ -140,12 +143,14 @@ class WorkRequest {
   }
 
   /// \name Offloads
-  /// These need `QueuePairOptions::offloads`, as does invalidating an mkey. What they refer to must
-  /// live until they have been posted or have started. Posting checks it, and throws
-  /// `invalid_argument` with the name of a field that is wrong.
+  /// These requests need `QueuePairOptions::offloads`, and so does invalidating an mkey. The
+  /// configuration, list or WQE that a request refers to must stay valid until the request has been
+  /// posted or has started. Posting validates it, and throws `invalid_argument` with the name of
+  /// any wrong field.
   /// \{
 
-  /// Changes the mkey whose `Mkey::key` is `key`. The next request may use it without waiting.
+  /// Configures the mkey whose `Mkey::key` is `key`. The next request may use the mkey without
+  /// waiting for this request to complete.
   static constexpr WorkRequest configure_mkey(std::uint32_t key, const MkeyConfig& config,
                                               RequestOptions options = {}) noexcept {
     return {{.opcode = Opcode::configure_mkey,
@@ -156,7 +161,7 @@ class WorkRequest {
   static WorkRequest configure_mkey(std::uint32_t key, const MkeyConfig&& config,
                                     RequestOptions options = {}) = delete;
 
-  /// These two configure the rights and the layout in one call.
+  /// `map_list` and `map_interleaved` configure an mkey's rights and layout in one call.
   static constexpr WorkRequest map_list(std::uint32_t key, MemoryAccess access, BufferList list,
                                         RequestOptions options = {}) noexcept {
     return {{.opcode = Opcode::configure_mkey,
@@ -177,8 +182,8 @@ class WorkRequest {
              .attachment = entries}};
   }
 
-  /// Copies between two local buffers of one length, from 1 byte to 2 GiB, which lie apart. Fence a
-  /// later request that needs the result.
+  /// Copies between two local buffers that do not overlap and have the same length, from 1 byte to
+  /// 2 GiB. Fence a later request that needs the result.
   static constexpr WorkRequest copy(LocalBuffer from, LocalBuffer to,
                                     RequestOptions options = {}) noexcept {
     return {{.opcode = Opcode::copy,
@@ -188,16 +193,16 @@ class WorkRequest {
              .options = options}};
   }
 
-  /// A work queue entry in the byte layout of mlx5, whose own flags apply. One that is malformed
-  /// fails with `local_operation_error`.
+  /// Posts a WQE in the byte layout of mlx5. The flags inside the WQE apply. A malformed WQE fails
+  /// with `local_operation_error`.
   static constexpr WorkRequest raw_wqe(Bytes wqe, std::uint64_t id = 0) noexcept {
     return {{.opcode = Opcode::raw_wqe, .options = {.id = id}, .attachment = wqe}};
   }
 
   /// \}
 
-  /// This request as a `DcInitiator` needs it: with its target and its stream. `target` must live
-  /// until the request has been posted or has started.
+  /// Returns a copy of this request with a target and a stream, for a `DcInitiator`. `target` must
+  /// stay valid until the request has been posted or has started.
   [[nodiscard]] constexpr WorkRequest to(const DcAddress& target,
                                          std::uint16_t stream = 0) const noexcept {
     WorkRequest addressed = on_stream(stream);
@@ -206,7 +211,7 @@ class WorkRequest {
   }
   WorkRequest to(const DcAddress&& target, std::uint16_t stream = 0) const = delete;
 
-  /// The same for one that stays on this side, such as a `copy`.
+  /// Like `to`, for a local request that has no target, such as a `copy`.
   [[nodiscard]] constexpr WorkRequest on_stream(std::uint16_t stream) const noexcept {
     WorkRequest streamed = *this;
     streamed.fields_.stream = stream;

@@ -32,36 +32,37 @@ namespace detail {
 class WorkerCore;
 }  // namespace detail
 
-/// For making a `Worker`.
+/// Settings of a `Worker`.
 struct WorkerOptions {
-  /// The most memory that unread messages, streams and notices take, from all peers together.
-  /// Past it, a message stays with its sender until it is received. At least 64 KiB.
+  /// The maximum memory for unread messages, stream bytes and notices, from all peers together.
+  /// Beyond this limit, a message stays with its sender until it is received. At least 64 KiB.
   std::size_t unmatched_budget = std::size_t{64} << 20U;
-  /// How long `run` polls in vain before it sleeps. It polls less where that does not pay, as when
-  /// the peer needs the same core.
+  /// How long `run` polls without finding work before it sleeps. The worker shortens this time when
+  /// polling does not help, for example when the peer needs the same core.
   std::chrono::nanoseconds spin = std::chrono::microseconds(100);
   /// How long a host may be silent before its connections fail. At least 2 s.
   std::chrono::milliseconds keep_alive = std::chrono::seconds(10);
-  /// How long an incoming connection may take over each half of its handshake.
+  /// The time limit for each of the two phases of an incoming connection's handshake.
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
-  /// Whether it begins in the state `running`, or `idle`.
+  /// Whether the worker begins in the state `running`. Otherwise it begins in the state `idle`.
   bool start_running = true;
-  /// Whether its first grant, or first queue pair in software to be named or connected, starts an
-  /// agent: a thread that serves its peers while the program does not poll. Without one, peers wait
-  /// for the worker's progress.
+  /// Whether the worker may start a progress thread, which serves peers while the program does not
+  /// poll. The thread starts with the first grant, or when the first software queue pair is
+  /// connected or asked for its descriptor or parameters. Without the thread, peers wait until the
+  /// worker makes progress.
   bool agent = true;
-  /// For testing. By default, none.
+  /// Faults to inject, for testing. By default, none.
   FaultPlan faults{};
 };
 static_assert(std::is_trivially_copyable_v<WorkerOptions>);
 
 /// For `Worker::connect` and `QueuePair::connect`.
 struct ConnectOptions {
-  /// Narrows the context's transports for this connection. Empty means all of them.
+  /// Restricts this connection to some of the context's transports. Empty means all of them.
   Transports transports{};
   /// The listener's key, if it has one. It is copied.
   std::string_view key{};
-  /// For a `ucx://` address, which takes neither of the two above.
+  /// For a `ucx://` address, which takes neither `transports` nor `key`.
   UcxOptions ucx{};
 };
 static_assert(std::is_trivially_copyable_v<ConnectOptions>);
@@ -72,18 +73,18 @@ enum class ThreadMode : std::uint8_t {
 };
 
 /// Moves messages and runs tasks. A worker, with its endpoints, grants, listeners and tasks,
-/// belongs to one thread at a time; only `signal` and `post` are safe from any. Programs scale with
-/// a worker for each core. A forked child makes its own, and may only destroy those that it
-/// inherits.
+/// belongs to one thread at a time; only `signal` and `post` are safe from any thread. To scale,
+/// use one worker for each core. A forked child must create its own workers, and may only destroy
+/// the workers that it inherits.
 ///
-/// Tasks run only when the worker makes progress: through `run`, `polling` or `progress`. Data also
-/// moves in between, once there is an agent; see `WorkerOptions::agent`.
+/// Tasks run only when the worker makes progress, through `run`, `polling` or `progress`. Once the
+/// progress thread has started, data also moves between those calls; see `WorkerOptions::agent`.
 ///
-/// Destroying it aborts its connections, revokes its grants and fails every pending operation with
-/// `closed`. The tasks that awaited those run within the destructor.
+/// Destroying a worker aborts its connections, revokes its grants and fails every pending operation
+/// with `closed`. The tasks that awaited those operations run inside the destructor.
 class Worker {
  public:
-  /// Opens no port until it is asked for an address, a grant or a listener.
+  /// The worker opens no listening port until it is asked for an address, a grant or a listener.
   explicit Worker(const Context& context, const WorkerOptions& options = {});
   Worker(Worker&& other) noexcept;
   Worker& operator=(Worker&& other) noexcept;
@@ -98,25 +99,26 @@ class Worker {
 
   [[nodiscard]] WorkerState state() const;
 
-  /// Has `callback` told of each later change, in order, on the worker's thread. It may call
-  /// `start` and `stop`, but must not make progress or destroy the worker. If it throws, the worker
-  /// stops, and the exception comes out of `run` or `progress` once it is idle. It replaces any
-  /// earlier callback, and an empty one removes that.
+  /// Calls `callback` for each later change of state, in order, on the worker's thread. The
+  /// callback may call `start` and `stop`, but must not make progress or destroy the worker. If it
+  /// throws, the worker stops, and `run` or `progress` rethrows the exception once the worker is
+  /// idle. `callback` replaces any earlier callback, and an empty function removes it.
   void on_state_change(std::function<void(WorkerState previous, WorkerState next)> callback);
 
   /// Takes an idle worker to `starting`, and progress then takes it to `running`. In any other
   /// state this throws `invalid_argument`.
   void start();
 
-  /// The same, but it is `starting` until `setup` has ended. If that fails, the worker stops as it
-  /// does when the callback throws. A `stop` cancels it.
+  /// Like `start()`, but the worker stays in `starting` until `setup` has ended. If `setup` fails,
+  /// the worker stops as it does when the state callback throws. `stop` cancels `setup`.
   void start(Task<> setup);
 
-  /// Takes it to `stopping`: connections are aborted, grants revoked, listeners closed and queue
-  /// pairs put into error, and each operation in flight fails once, with `closed` or, on a queue
-  /// pair, as `flushed`. Progress then runs their tasks and reaches `idle`. Until the next `start`,
-  /// new operations fail with `closed`, and descriptors from before never work again. If it is
-  /// stopping or idle already, nothing happens.
+  /// Takes the worker to `stopping`. Connections are aborted, grants are revoked, listeners are
+  /// closed and queue pairs enter the error state. Each operation in flight fails once, with
+  /// `closed` or, on a queue pair, as `flushed`. Progress then runs the tasks that awaited those
+  /// operations, and takes the worker to `idle`. Until the next `start`, new operations fail with
+  /// `closed`. Descriptors from before the stop never work again. If the worker is already stopping
+  /// or idle, nothing happens.
   void stop();
 
   /// Waits until the worker is in that state, or has entered it since the wait began. Fails with
@@ -131,34 +133,39 @@ class Worker {
   /// A descriptor with which any process can connect to this worker and send it messages.
   [[nodiscard]] Descriptor address();
 
-  /// Listens on a socket address; port 0 picks a free one. It blocks while it resolves a name.
+  /// Listens on a socket address; port 0 picks a free port. Resolving a host name blocks the
+  /// thread.
   [[nodiscard]] Listener listen(const SocketAddress& address, const ListenOptions& options = {});
   [[nodiscard]] Listener listen(std::string_view address, const ListenOptions& options = {});
 
   /// Connects to the worker that the descriptor names, or that owns the grant that it names. That
-  /// may be this worker. The other side must make progress, or have an agent. Fails with
-  /// `unreachable` if it is gone, and with `access_denied` if the grant is revoked. The arguments
-  /// are copied. Throws `invalid_argument` for any other kind of descriptor, and for a `key`.
+  /// may be this worker. The other worker must make progress, or have a progress thread. Fails with
+  /// `unreachable` if that worker is gone, and with `access_denied` if the grant is revoked. The
+  /// arguments are copied. Throws `invalid_argument` for any other kind of descriptor, and if
+  /// `options` has a `key`.
   Task<Endpoint> connect(const Descriptor& descriptor, const ConnectOptions& options = {});
 
-  /// Connects to a listener, and waits until that accepts or rejects. The connection moves to
-  /// shared memory if both sides can. The arguments are copied.
+  /// Connects to a listener, and waits until the listener accepts or rejects. The connection moves
+  /// to shared memory if both sides can use it. The arguments are copied.
   Task<Endpoint> connect(const SocketAddress& address, const ConnectOptions& options = {});
   Task<Endpoint> connect(std::string_view address, const ConnectOptions& options = {});
 
-  /// Gives the oldest peer that connected by descriptor and has not been given yet. Such peers are
-  /// served whether or not this is called. A peer that has left again is given too, with
-  /// all that it left unread. Of the peers that left nothing, only the latest keep their address,
-  /// transport and counters; and if a million more have connected since one left, this fails once
-  /// with `rejected` in its place. Cancelling consumes none.
+  /// Waits for the oldest peer that connected by descriptor and has not been accepted yet. Such
+  /// peers are served whether or not `accept` is called. Cancelling consumes no peer.
+  ///
+  /// A peer that has already disconnected is returned too, with all its unread data. Of the
+  /// disconnected peers without unread data, only the most recent keep their address, transport and
+  /// counters. If a million more peers have connected since such a peer disconnected, `accept`
+  /// fails once with `rejected` instead of returning that peer.
   Task<Endpoint> accept();
 
-  /// Refers to the connection `id` without owning it. If that has ended, operations on the result
-  /// fail, except for receiving the messages that it left.
+  /// Returns an endpoint that refers to the connection `id` without owning it. If the connection
+  /// has ended, operations on the endpoint fail, except for receives of messages that are still
+  /// unread.
   [[nodiscard]] Endpoint endpoint(PeerId id);
 
-  /// Flushes every endpoint that is open; see `Endpoint::flush`. It waits for all, and then throws
-  /// the first failure, if any.
+  /// Flushes every open endpoint; see `Endpoint::flush`. It waits for all the flushes, and then
+  /// throws the first failure, if any.
   Task<> flush();
 
   /// \}
@@ -166,15 +173,16 @@ class Worker {
   /// \name Messages
   /// \{
 
-  /// Receives the oldest message whose tag equals `tag` in the bits of `mask`, from any peer. Of
-  /// the receives that fit a message, the one that started first gets it.
+  /// Receives the oldest message whose tag equals `tag` in the bits of `mask`, from any peer. If
+  /// several receives match a message, the receive that started first gets it.
   ///
-  /// `buffer` must outlive the operation. A longer message fails with `truncated`, is consumed and
-  /// leaves the buffer alone. Cancelling consumes nothing: a message that was
-  /// arriving goes whole to the next receive, and this buffer's contents are unspecified.
+  /// `buffer` must outlive the operation. A message longer than `buffer` is consumed, leaves the
+  /// buffer unchanged, and fails the receive with `truncated`. Cancelling consumes nothing: a
+  /// message that was arriving goes whole to the next receive, and this buffer's contents are
+  /// unspecified.
   ///
-  /// If the sender of the message that it has matched falls silent for half a second, another
-  /// peer's message may take the receive over. The bytes beyond that message are then unspecified.
+  /// If the sender of the matched message stalls for half a second, another peer's message may
+  /// complete the receive instead. The buffer's contents beyond that message are then unspecified.
   TagReceive tag_recv(Tag tag, TagMask mask, MutableBytes buffer) {
     return TagReceive(std::in_place, tables_, detail::Ref<detail::Connection>(), tag, mask, buffer);
   }
@@ -191,22 +199,24 @@ class Worker {
     return tag_recv(tag, TagMask::exact, buffers);
   }
 
-  /// Waits until there is a message that such a receive would get, and describes it without
-  /// consuming it. `endpoint(info.sender).tag_recv(info.tag, buffer)` then gets that message,
-  /// unless another receive was quicker or its sender has cancelled it; for a UCX peer, which has
-  /// no id there, receive on the worker.
+  /// Waits for a message that `tag_recv` with the same tag and mask would get, and describes the
+  /// message without consuming it. `endpoint(info.sender).tag_recv(info.tag, buffer)` then gets
+  /// that message, unless another receive takes it first or its sender cancels it. A tagged message
+  /// from a UCX peer has no sender id, so receive it with `Worker::tag_recv`.
   TagProbe tag_probe(Tag tag, TagMask mask = TagMask::exact) {
     return TagProbe(std::in_place, tables_, detail::Ref<detail::Connection>(), tag, mask);
   }
 
-  /// The same without waiting. It makes no progress.
+  /// Like `tag_probe`, but it does not wait, and does not make the worker progress.
   [[nodiscard]] std::optional<TagInfo> try_tag_probe(Tag tag, TagMask mask = TagMask::exact) const;
 
-  /// Gives the oldest active message with this id, from any peer. Until then they count against the
-  /// budget. Cancelling consumes none.
+  /// Waits for the oldest active message with this id, from any peer. Until they are received,
+  /// active messages count against `WorkerOptions::unmatched_budget`. Cancelling consumes no
+  /// message.
   AmReceive am_recv(AmId id) { return AmReceive(std::in_place, tables_, id); }
 
-  /// The same for any id. A message goes to it only if no receive waits for that very id.
+  /// Receives an active message with any id. Receives that wait for the message's own id have
+  /// priority.
   AmReceive am_recv() { return AmReceive(std::in_place, tables_, std::nullopt); }
 
   /// \}
@@ -214,35 +224,37 @@ class Worker {
   /// \name Memory
   /// \{
 
-  /// Grants rights to all of `region`, or to the part that `options` give. Throws
-  /// `invalid_argument` if that lies outside the region, the region does not allow the rights, or
-  /// they include `atomic` and the range does not start at a multiple of 8.
+  /// Grants `access` to all of `region`, or to the range in `options`. Throws `invalid_argument` if
+  /// the range lies outside the region, if the region does not allow the rights, or if the rights
+  /// include `atomic` and the range does not start at a multiple of 8.
   [[nodiscard]] Grant grant(const Region& region, Access access, const GrantOptions& options = {});
 
-  /// The same for the wire bytes of one of this worker's mkeys, as far as it reaches now. The mkey
-  /// must have the remote rights. The grant is strict, so holders see only transformed bytes. It
-  /// follows the mkey when that is reconfigured, and is revoked when that is destroyed.
+  /// Grants access to the wire bytes of one of this worker's mkeys, up to the mkey's current size.
+  /// The mkey must have the matching remote rights. The grant is strict, so holders see only
+  /// transformed bytes. If the mkey is reconfigured, the grant uses the new configuration. If the
+  /// mkey is destroyed, the grant is revoked.
   [[nodiscard]] Grant grant(const Mkey& mkey, Access access, const GrantOptions& options = {});
 
-  // A temporary would take the grant with it.
+  // Destroying the temporary would revoke the grant at once.
   void grant(const Region&& region, Access access, const GrantOptions& options = {}) = delete;
   void grant(const Mkey&& mkey, Access access, const GrantOptions& options = {}) = delete;
 
   /// \}
 
   /// \name UCX peers
-  /// `listen` and `connect` reach them too, given a `ucx://` address. All of these throw
-  /// `unsupported` if UCX is not installed, or was left out of the build.
+  /// `listen` and `connect` also reach UCX peers, given a `ucx://` address. All these functions
+  /// throw `unsupported` if UCX is not installed, or was left out of the build.
   /// \{
 
-  /// What a UCP program connects to. Its messages then arrive; for a stream, connect back.
+  /// The worker address to which a UCP program connects. The program's messages then arrive at this
+  /// worker. To use a stream, also connect from this side.
   [[nodiscard]] UcxAddress ucx_address();
 
   /// Connects to a UCP worker, which must make progress meanwhile. The arguments are copied.
   Task<Endpoint> connect(const UcxAddress& address, const UcxOptions& options = {});
 
-  /// Opens `region` to the puts, gets and atomics of UCX peers. That cannot be revoked, so the
-  /// worker takes the region over, and destroys it when it stops.
+  /// Opens `region` to the puts, gets and atomics of UCX peers. This access cannot be revoked, so
+  /// the worker takes ownership of the region, and destroys the region when the worker stops.
   [[nodiscard]] UcxKey export_to_ucx(Region region);
 
   /// \}
@@ -250,28 +262,29 @@ class Worker {
   /// \name Queue pairs
   /// \{
 
-  /// Gives the oldest event of this worker's queue pairs and their queues. Cancelling consumes
-  /// none. Beyond 1,024 unread events, repeats are merged and those of destroyed sources dropped.
+  /// Waits for the oldest event of this worker's queue pairs and their queues. Cancelling consumes
+  /// no event. Beyond 1,024 unread events, duplicates are merged, and the events of destroyed
+  /// objects are dropped.
   Task<AsyncEvent> next_event();
 
-  /// The same without waiting. It makes no progress.
+  /// Like `next_event`, but it does not wait, and does not make the worker progress.
   std::optional<AsyncEvent> try_next_event();
 
   /// \}
 
   /// \name Progress
-  /// A task must call none of `run`, `polling`, `progress`, `arm` and `wait` on its own worker;
-  /// they throw `invalid_argument`.
+  /// A task must not call `run`, `polling`, `progress`, `arm` or `wait` on its own worker. Such a
+  /// call throws `invalid_argument`.
   /// \{
 
-  /// Makes progress until `operation` has ended, and gives its value or throws its failure. With
-  /// nothing to do it spins briefly, and then sleeps.
+  /// Makes progress until `operation` has ended, and returns its value or throws its failure. When
+  /// there is no work, the thread spins briefly and then sleeps.
   template <Operation A>
   typename A::Value run(A operation) {
     return drive(operation, Idle::sleep);
   }
 
-  /// The same for what `function` gives, such as a coroutine lambda.
+  /// Runs the operation that `function` returns. `function` is typically a coroutine lambda.
   template <OperationMaker F>
   auto run(F function) {
     return run(function());
@@ -291,23 +304,23 @@ class Worker {
   /// zero if there was nothing to do.
   std::size_t progress();
 
-  /// Prepares to sleep on `event_fd`. If it returns false there is work, so call `progress` and arm
-  /// again. After true, the fd becomes readable as soon as there is any.
+  /// Prepares to sleep on `event_fd`. If this returns false, there is work: call `progress` and arm
+  /// again. If it returns true, the fd becomes readable as soon as there is work.
   [[nodiscard]] bool arm();
 
-  /// Arms, and blocks until there may be work, `signal` is called or `limit` passes. Returns false
-  /// in the last case. Call `progress` next.
+  /// Arms the worker, and blocks until there may be work, `signal` is called or `limit` passes.
+  /// Returns false if `limit` passed. Call `progress` next.
   bool wait(std::optional<std::chrono::nanoseconds> limit = std::nullopt);
 
-  /// For `poll` or `epoll`, level- or edge-triggered. Never read or close it.
+  /// A file descriptor for `poll` or `epoll`, level- or edge-triggered. Never read or close it.
   [[nodiscard]] int event_fd() const;
 
   /// Ends the present `wait`, or the next, and makes the event fd readable. Safe from any thread,
   /// and from a signal handler.
   void signal() noexcept;
 
-  /// Has `function` called on the worker's thread during progress, in the order of posting. Safe
-  /// from any thread. What it throws comes out of `run` or `progress`.
+  /// Queues `function` to be called on the worker's thread during progress, in the order of
+  /// posting. Safe from any thread. `run` or `progress` rethrows any exception from `function`.
   void post(std::function<void()> function);
 
   /// \}
@@ -317,18 +330,19 @@ class Worker {
 
   [[nodiscard]] ThreadMode thread_mode() const noexcept { return ThreadMode::serialized; }
 
-  /// The memory that unread messages, streams and notices take now, with the records of the
-  /// departed peers that left them. Those of UCX peers are not counted.
+  /// The memory that unread messages, stream bytes and notices use now, including the records of
+  /// disconnected peers that sent them. Data from UCX peers is not counted.
   [[nodiscard]] std::size_t unmatched_bytes() const;
 
-  /// They outlast a `stop`. It takes time in proportion to the number of connections.
+  /// The worker's statistics, which `stop` does not reset. The call takes time in proportion to the
+  /// number of connections.
   [[nodiscard]] WorkerCounters counters() const;
 
   /// Describes the transports, thresholds, endpoints and counters, by default on standard error.
   void print_info() const;
   void print_info(std::ostream& out) const;
 
-  /// All zero without a card.
+  /// All counters are zero if the worker uses no RDMA device.
   [[nodiscard]] VerbsCounters verbs_counters() const;
 
   /// \}
@@ -340,7 +354,7 @@ class Worker {
   friend class Scope;
   enum class Idle : std::uint8_t { sleep, spin };
 
-  /// Waits on behalf of `run`.
+  /// The waiter of the operation that `run` or `polling` drives.
   struct Runner final : detail::Waiter {
     void wake() override { woken = true; }
     detail::Ref<detail::Scheduler> loop;
@@ -349,7 +363,7 @@ class Worker {
 
   template <class A>
   typename A::Value drive(A& awaitable, Idle idle) {
-    // The operation may refer to the runner until it is destroyed, so it must die first.
+    // The operation may refer to `runner` until it is destroyed, so `runner` is declared first.
     Runner runner;
     A local = std::move(awaitable);
     auto& operation = detail::Internals::operation(local);

@@ -6,12 +6,12 @@
 
 namespace verbline {
 
-/// A worker goes round these in order, but may skip `running`.
+/// A worker cycles through these states in order, but may skip `running`.
 enum class WorkerState : std::uint8_t {
-  idle,      ///< It has no connections, ports or thread. Tasks and timers still run.
-  starting,  ///< It can be used, and is being set up.
+  idle,      ///< No connections, ports or progress thread. Tasks and timers still run.
+  starting,  ///< The worker can be used, and is being set up.
   running,
-  stopping,  ///< What was in flight has failed, and the tasks that awaited it have yet to run.
+  stopping,  ///< Operations in flight have failed, and their tasks have not run yet.
 };
 
 std::string_view to_string(WorkerState state) noexcept;

@@ -53,11 +53,11 @@ CompletionQueue::CompletionQueue(Worker& worker, std::size_t capacity) {
 }
 
 std::uint32_t CompletionQueue::number() const {
-  return held(queue_.share(), "number", "completion queue").number();
+  return held(queue_.ref(), "number", "completion queue").number();
 }
 
 std::size_t CompletionQueue::poll(std::span<Completion> completions) {
-  Cq& queue = held(queue_.share(), "poll", "completion queue");
+  Cq& queue = held(queue_.ref(), "poll", "completion queue");
   if (const std::size_t count = take(queue, completions); count != 0) {
     return count;
   }
@@ -66,17 +66,17 @@ std::size_t CompletionQueue::poll(std::span<Completion> completions) {
 }
 
 Task<Completion> CompletionQueue::next() {
-  return next_of(detail::Ref(held(queue_.share(), "next", "completion queue")));
+  return next_of(detail::Ref(held(queue_.ref(), "next", "completion queue")));
 }
 
 void CompletionQueue::request_notification(NotifyOn which) {
-  Cq& queue = held(queue_.share(), "request_notification", "completion queue");
+  Cq& queue = held(queue_.ref(), "request_notification", "completion queue");
   const WorkerGuard locked(queue.device().loop());
   queue.request_notification(which);
 }
 
 bool CompletionQueue::take_notification() {
-  Cq& queue = held(queue_.share(), "take_notification", "completion queue");
+  Cq& queue = held(queue_.ref(), "take_notification", "completion queue");
   const WorkerGuard locked(queue.device().loop());
   return queue.take_notification();
 }

@@ -36,7 +36,7 @@ void prepare_to_call(detail::WorkerCore& worker, const char* operation) {
 }
 
 Qp& initiator(const detail::Handle<Qp>& handle, const char* operation) {
-  return held(handle.share(), operation, "DC initiator");
+  return held(handle.ref(), operation, "DC initiator");
 }
 
 }  // namespace
@@ -68,15 +68,15 @@ DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
 }
 
 std::uint32_t DcTarget::number() const {
-  return held(queue_.share(), "number", "DC target").number();
+  return held(queue_.ref(), "number", "DC target").number();
 }
 
 Descriptor DcTarget::descriptor() {
-  Qp& queue = held(queue_.share(), "descriptor", "DC target");
+  Qp& queue = held(queue_.ref(), "descriptor", "DC target");
   if (const std::string reason = error_reason_of(queue); !reason.empty()) {
     throw make_error(Errc::closed, "descriptor: the DC target has ended: {}", reason);
   }
-  detail::DescriptorData data = detail::QpConnector(worker_, queue_.share()).describe();
+  detail::DescriptorData data = detail::QpConnector(worker_, queue_.ref()).describe();
   data.kind = Descriptor::Kind::dc_target;
   data.psn = 0;
   data.dc_key = *queue.dc()->key;

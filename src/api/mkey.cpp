@@ -11,7 +11,7 @@ using detail::KeyedMkey;
 using detail::WorkerGuard;
 
 Mkey::Mkey(ProtectionDomain& domain, const MkeyOptions& options) {
-  detail::Domain& own = held(domain.domain_.share(), "Mkey", "domain");
+  detail::Domain& own = held(domain.domain_.ref(), "Mkey", "domain");
   if (options.max_entries == 0 || options.max_entries > detail::max_layout_entries) {
     throw detail::make_error(Errc::invalid_argument, "max_entries is {}, and must be from 1 to {}",
                              options.max_entries, detail::max_layout_entries);
@@ -22,29 +22,29 @@ Mkey::Mkey(ProtectionDomain& domain, const MkeyOptions& options) {
   mkey_ = detail::Handle(own.make_mkey(rounded));
 }
 
-std::uint32_t Mkey::key() const { return held(mkey_.share(), "key", "mkey").key; }
+std::uint32_t Mkey::key() const { return held(mkey_.ref(), "key", "mkey").key; }
 
 LocalBuffer Mkey::local(std::uint64_t offset, std::size_t length) const {
-  return {offset, detail::as_length(length), held(mkey_.share(), "local", "mkey").key};
+  return {offset, detail::as_length(length), held(mkey_.ref(), "local", "mkey").key};
 }
 
 RemoteAddress Mkey::remote(std::uint64_t offset) const {
-  const KeyedMkey& mkey = held(mkey_.share(), "remote", "mkey");
+  const KeyedMkey& mkey = held(mkey_.ref(), "remote", "mkey");
   mkey.check_remote();
   return {offset, mkey.key};
 }
 
 std::uint64_t Mkey::size() const {
-  const KeyedMkey& mkey = held(mkey_.share(), "size", "mkey");
+  const KeyedMkey& mkey = held(mkey_.ref(), "size", "mkey");
   const WorkerGuard locked(mkey.device().loop());
   mkey.device().refresh();
   return mkey.state->settings()->wire_size();
 }
 
-Support Mkey::support() const { return held(mkey_.share(), "support", "mkey").support(); }
+Support Mkey::support() const { return held(mkey_.ref(), "support", "mkey").support(); }
 
 std::optional<SignatureError> Mkey::take_error() {
-  KeyedMkey& mkey = held(mkey_.share(), "take_error", "mkey");
+  KeyedMkey& mkey = held(mkey_.ref(), "take_error", "mkey");
   const WorkerGuard locked(mkey.device().loop());
   // A card tells of an error among the completions.
   mkey.device().refresh();

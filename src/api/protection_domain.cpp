@@ -18,7 +18,7 @@ using detail::make_error;
 using detail::WorkerGuard;
 
 const KeyedRegion& region_of(const detail::Handle<KeyedRegion>& memory, const char* call) {
-  return held(memory.share(), call, "memory region");
+  return held(memory.ref(), call, "memory region");
 }
 
 detail::Ref<detail::Domain> new_domain(detail::Device& device) {
@@ -78,7 +78,7 @@ RemoteAddress MemoryRegion::remote(std::size_t offset) const& {
 
 void MemoryRegion::deregister() {
   // It keeps the loop alive until the worker lock is let go.
-  const detail::Ref memory(held(memory_.share(), "deregister", "memory region"));
+  const detail::Ref memory(held(memory_.ref(), "deregister", "memory region"));
   const WorkerGuard locked(memory->loop());
   if (memory->has_windows()) {
     throw detail::system_error("deregister, while a window is bound to the region", EBUSY);
@@ -87,13 +87,13 @@ void MemoryRegion::deregister() {
 }
 
 std::uint32_t MemoryWindow::key(std::uint8_t tag) const {
-  KeyedWindow& window = held(memory_.share(), "key", "window");
+  KeyedWindow& window = held(memory_.ref(), "key", "window");
   const WorkerGuard locked(window.loop());
   return (window.key() & ~std::uint32_t{UINT8_MAX}) | tag;
 }
 
 bool MemoryWindow::is_bound() const {
-  KeyedWindow& window = held(memory_.share(), "is_bound", "window");
+  KeyedWindow& window = held(memory_.ref(), "is_bound", "window");
   const WorkerGuard locked(window.loop());
   return window.is_bound();
 }
@@ -102,7 +102,7 @@ ProtectionDomain::ProtectionDomain(Worker& worker)
     : domain_(new_domain(worker.core().device())), worker_(worker.core()) {}
 
 MemoryRegion ProtectionDomain::register_memory(MutableBytes memory, MemoryAccess access) {
-  detail::Domain& domain = held(domain_.share(), "register_memory", "domain");
+  detail::Domain& domain = held(domain_.ref(), "register_memory", "domain");
   check_rights(access);
   if (memory.data() == nullptr && !memory.empty()) {
     throw make_error(Errc::invalid_argument, "register_memory: the pointer is null");
@@ -113,7 +113,7 @@ MemoryRegion ProtectionDomain::register_memory(MutableBytes memory, MemoryAccess
 }
 
 MemoryRegion ProtectionDomain::register_memory(const Region& region, MemoryAccess access) {
-  detail::Domain& domain = held(domain_.share(), "register_memory", "domain");
+  detail::Domain& domain = held(domain_.ref(), "register_memory", "domain");
   check_rights(access);
   if (region.state_ == nullptr) {
     throw detail::empty_handle("register_memory", "region");
@@ -127,7 +127,7 @@ MemoryRegion ProtectionDomain::register_memory(const Region& region, MemoryAcces
 }
 
 MemoryWindow ProtectionDomain::create_window() {
-  detail::Domain& domain = held(domain_.share(), "create_window", "domain");
+  detail::Domain& domain = held(domain_.ref(), "create_window", "domain");
   const WorkerGuard locked(domain.device().loop());
   MemoryWindow window;
   window.memory_ = detail::Handle(domain.make_window());

@@ -46,20 +46,20 @@ Ref<T> of_device(const Ref<T>& queue, const char* option, const Device& device) 
 
 Handle<Qp> QpFactory::make(const char* what, const ProtectionDomain& domain,
                            const QueuePairOptions& options, const std::optional<DcRole>& dc) {
-  Domain& own = held(domain.domain_.share(), what, "domain");
+  Domain& own = held(domain.domain_.ref(), what, "domain");
   const Device& device = own.device();
   QpResources parts;
   parts.dc = dc;
   if (const CompletionQueue* queue = options.send_completions) {
     parts.send_completions =
-        of_device(queue->queue_.share(), dc ? "completions" : "send_completions", device);
+        of_device(queue->queue_.ref(), dc ? "completions" : "send_completions", device);
   }
   if (const CompletionQueue* queue = options.receive_completions) {
     parts.receive_completions =
-        of_device(queue->queue_.share(), dc ? "completions" : "receive_completions", device);
+        of_device(queue->queue_.ref(), dc ? "completions" : "receive_completions", device);
   }
   if (const SharedReceiveQueue* queue = options.shared_receives) {
-    parts.shared_receives = of_device(queue->queue_.share(), "shared_receives", device);
+    parts.shared_receives = of_device(queue->queue_.ref(), "shared_receives", device);
   }
   const WorkerGuard locked(device.loop());
   return Handle(own.make_qp(checked(options), parts));

@@ -15,7 +15,7 @@ using detail::WorkerGuard;
 }  // namespace
 
 SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, std::size_t capacity) {
-  detail::Domain& own = held(domain.domain_.share(), "SharedReceiveQueue", "domain");
+  detail::Domain& own = held(domain.domain_.ref(), "SharedReceiveQueue", "domain");
   if (capacity == 0) {
     throw make_error(Errc::invalid_argument, "a shared receive queue's capacity must not be zero");
   }
@@ -24,11 +24,11 @@ SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, std::size_t cap
 }
 
 std::uint32_t SharedReceiveQueue::number() const {
-  return held(queue_.share(), "number", "shared receive queue").number();
+  return held(queue_.ref(), "number", "shared receive queue").number();
 }
 
 void SharedReceiveQueue::post(std::span<const ReceiveWorkRequest> requests) {
-  detail::RecvQueue& queue = held(queue_.share(), "post", "shared receive queue");
+  detail::RecvQueue& queue = held(queue_.ref(), "post", "shared receive queue");
   const WorkerGuard locked(queue.device().loop());
   try {
     queue.post(requests);
@@ -39,7 +39,7 @@ void SharedReceiveQueue::post(std::span<const ReceiveWorkRequest> requests) {
 }
 
 void SharedReceiveQueue::set_limit(std::size_t count) {
-  detail::RecvQueue& queue = held(queue_.share(), "set_limit", "shared receive queue");
+  detail::RecvQueue& queue = held(queue_.ref(), "set_limit", "shared receive queue");
   const WorkerGuard locked(queue.device().loop());
   queue.set_limit(count);
 }
@@ -49,19 +49,19 @@ QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
       worker_(detail::QpFactory::worker_of(domain)) {}
 
 std::uint32_t QueuePair::number() const {
-  return held(queue_pair_.share(), "number", "queue pair").number();
+  return held(queue_pair_.ref(), "number", "queue pair").number();
 }
 
 QueuePairState QueuePair::state() const {
-  return state_of(held(queue_pair_.share(), "state", "queue pair"));
+  return state_of(held(queue_pair_.ref(), "state", "queue pair"));
 }
 
 std::string QueuePair::error_reason() const {
-  return error_reason_of(held(queue_pair_.share(), "error_reason", "queue pair"));
+  return error_reason_of(held(queue_pair_.ref(), "error_reason", "queue pair"));
 }
 
 std::optional<Transport> QueuePair::transport() const {
-  const Qp& queue = held(queue_pair_.share(), "transport", "queue pair");
+  const Qp& queue = held(queue_pair_.ref(), "transport", "queue pair");
   const WorkerGuard locked(queue.loop());
   return queue.transport();
 }
@@ -87,36 +87,36 @@ Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& optio
 }
 
 void QueuePair::set_error() {
-  Qp& queue = held(queue_pair_.share(), "set_error", "queue pair");
+  Qp& queue = held(queue_pair_.ref(), "set_error", "queue pair");
   const WorkerGuard locked(queue.loop());
   queue.enter_error("the program put it into error");
 }
 
 void QueuePair::reset() {
-  Qp& queue = held(queue_pair_.share(), "reset", "queue pair");
+  Qp& queue = held(queue_pair_.ref(), "reset", "queue pair");
   const WorkerGuard locked(queue.loop());
   queue.reset();
 }
 
 std::size_t QueuePair::cancel_posted(std::uint64_t id) {
-  Qp& queue = held(queue_pair_.share(), "cancel_posted", "queue pair");
+  Qp& queue = held(queue_pair_.ref(), "cancel_posted", "queue pair");
   const WorkerGuard locked(queue.loop());
   return queue.cancel_posted(id);
 }
 
 void QueuePair::resume() {
-  Qp& queue = held(queue_pair_.share(), "resume", "queue pair");
+  Qp& queue = held(queue_pair_.ref(), "resume", "queue pair");
   const WorkerGuard locked(queue.loop());
   queue.resume();
   queue.loop().flush_outside_tasks();
 }
 
 void QueuePair::post(std::span<const WorkRequest> requests) {
-  post_to(held(queue_pair_.share(), "post", "queue pair"), requests);
+  post_to(held(queue_pair_.ref(), "post", "queue pair"), requests);
 }
 
 void QueuePair::post(std::span<const ReceiveWorkRequest> requests) {
-  post_to(held(queue_pair_.share(), "post", "queue pair"), requests);
+  post_to(held(queue_pair_.ref(), "post", "queue pair"), requests);
 }
 
 }  // namespace verbline

@@ -108,11 +108,11 @@ RdmaCmListener::RdmaCmListener(Worker& worker, const SocketAddress& address) {
 }
 
 SocketAddress RdmaCmListener::address() const {
-  return detail::held(listener_.share(), "address", "listener").address().socket_address();
+  return detail::held(listener_.ref(), "address", "listener").address().socket_address();
 }
 
 Task<RdmaCmRequest> RdmaCmListener::next_request() {
-  return next_of(detail::held(listener_.share(), "next_request", "listener").next());
+  return next_of(detail::held(listener_.ref(), "next_request", "listener").next());
 }
 
 }  // namespace verbline

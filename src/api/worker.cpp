@@ -246,7 +246,7 @@ Grant Worker::grant(const Region& region, Access access, const GrantOptions& opt
 
 Grant Worker::grant(const Mkey& mkey, Access access, const GrantOptions& options) {
   core().check_alive("grant");
-  const detail::KeyedMkey& keyed = held(mkey.mkey_.share(), "grant", "mkey");
+  const detail::KeyedMkey& keyed = held(mkey.mkey_.ref(), "grant", "mkey");
   try {
     return Grant(issue(core(), right_for(core(), keyed, access, options), options));
   } catch (const Error& error) {

@@ -2,10 +2,10 @@
 
 namespace verbline::detail {
 
-void Group::enlist(Member& member, Operation& operation) noexcept {
+void Group::add_member(Member& member, Operation& operation) noexcept {
   member.group = this;
   member.operation = &operation;
-  member.index = enlisted_++;
+  member.index = member_count_++;
   member.scheduler = &scheduler();
   member.cancelled = stopped_ != no_error ? stopped_ : waiter().cancelled;
   running_.push_back(member);
@@ -13,7 +13,7 @@ void Group::enlist(Member& member, Operation& operation) noexcept {
 
 void Group::all_started() {
   starting_ = false;
-  finish_if_over();
+  finish_if_all_ended();
 }
 
 void Group::member_ended(Member& member) {
@@ -28,10 +28,10 @@ void Group::member_ended(Member& member) {
   if (failed || mode_ == Mode::any) {
     stop(Errc::cancelled);
   }
-  finish_if_over();
+  finish_if_all_ended();
 }
 
-void Group::finish_if_over() noexcept {
+void Group::finish_if_all_ended() noexcept {
   if (starting_ || !running_.empty()) {
     return;
   }

@@ -163,7 +163,7 @@ inline std::size_t Loop::run_ready() {
     if (waiter == nullptr) {
       break;
     }
-    streak_left_ = max_streak;
+    inline_completions_left_ = max_inline_completions;
     waiter->wake();
   }
   return woken;

@@ -40,8 +40,7 @@ IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
 }  // namespace
 
 QpConnector QpConnector::of(const QueuePair& queue_pair) {
-  return {queue_pair.worker_,
-          Ref(held(queue_pair.queue_pair_.share(), "connecting", "queue pair"))};
+  return {queue_pair.worker_, Ref(held(queue_pair.queue_pair_.ref(), "connecting", "queue pair"))};
 }
 
 verbs::HwQpBase& QpConnector::for_rdma_cm() const {

@@ -59,11 +59,11 @@ class Yield final : public Operation, Waiter {
   void take() const noexcept {}
 
  private:
-  void stop(Errc /*why*/) override {}  // It ends in the next turn anyway.
+  void stop(Errc /*why*/) override {}  // A yield ends in the next loop iteration anyway.
   void wake() override { finish(); }
 };
 
-/// An operation that runs one other, and by default ends as that one does.
+/// An operation that wraps one inner operation, and by default ends with the inner result.
 template <class Inner>
 class Adaptor : public Operation, Waiter {
  public:
@@ -97,7 +97,7 @@ class Adaptor : public Operation, Waiter {
   }
   void wake() override { finish_with(inner().take_failure()); }
 
-  /// Unlike its waiter, this is still there after `abandon`.
+  /// Unlike `Operation::scheduler`, this does not use the waiter, so it is valid after `abandon`.
   [[nodiscard]] Scheduler& scheduler() const noexcept { return *Waiter::scheduler; }
 
  private:
@@ -195,7 +195,7 @@ class UntilStopped final : public Adaptor<Inner>, RemoteCall {
 
   void disarm() noexcept {
     if (callback_) {
-      callback_.reset();  // Waits for a relay that is running.
+      callback_.reset();  // Waits for a stop callback that is running on another thread.
       this->scheduler().withdraw(*this);
     }
   }

@@ -55,11 +55,11 @@ class Group : public Operation {
     std::size_t index = 0;
   };
 
-  /// Call it for each member in turn, and then `all_started`.
+  /// Call this for each member in order, and then call `all_started`.
   template <class A>
   void start_member(Member& member, A& awaitable) {
     auto& operation = Internals::operation(awaitable);
-    enlist(member, operation);
+    add_member(member, operation);
     if (launch(operation, member)) {
       member_ended(member);
     }
@@ -69,15 +69,15 @@ class Group : public Operation {
   [[nodiscard]] std::size_t winner() const noexcept { return winner_.value_or(0); }
 
  private:
-  void enlist(Member& member, Operation& operation) noexcept;
+  void add_member(Member& member, Operation& operation) noexcept;
   void member_ended(Member& member);
-  void finish_if_over() noexcept;
+  void finish_if_all_ended() noexcept;
   void stop(Errc why) override;
 
   List<Member, Group> running_;
   std::unique_ptr<Failure> first_failure_;
   std::optional<std::size_t> winner_;
-  std::size_t enlisted_ = 0;
+  std::size_t member_count_ = 0;
   Errc stopped_ = no_error;
   Mode mode_;
   bool starting_ = true;

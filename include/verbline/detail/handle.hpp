@@ -5,8 +5,8 @@
 
 namespace verbline::detail {
 
-/// The program's own share in an object. When it goes the object is told, whoever else still has
-/// one.
+/// The reference that a public handle holds. Destroying it calls `Counted::disown`, even if other
+/// references to the object remain.
 template <class T>
 class Handle {
  public:
@@ -24,7 +24,7 @@ class Handle {
     }
   }
 
-  [[nodiscard]] const Ref<T>& share() const noexcept { return object_; }
+  [[nodiscard]] const Ref<T>& ref() const noexcept { return object_; }
 
  private:
   Ref<T> object_;

@@ -4,7 +4,7 @@
 
 namespace verbline::detail {
 
-/// The library's way into the private parts of public classes.
+/// Gives the library access to the private members of public classes.
 struct Internals {
   template <class T, class... Args>
   static T make(Args&&... args) {

@@ -2,8 +2,8 @@
 
 namespace verbline::detail {
 
-/// Membership of one intrusive list. `Role` tells apart the hooks of a type that is in several.
-/// A hook unlinks itself when destroyed; one made by moving is unlinked.
+/// The link of an object in one intrusive list. `Role` distinguishes the hooks of a type that is in
+/// several lists. A hook unlinks itself when destroyed, and a move-constructed hook is unlinked.
 template <class Role = void>
 class Hook {
  public:
@@ -49,7 +49,7 @@ class List {
 
   [[nodiscard]] bool empty() const noexcept { return head_.next_ == &head_; }
 
-  /// These give null at the end of the list.
+  /// These four functions return null at the end of the list.
   [[nodiscard]] T* first() const noexcept { return item(head_.next_); }
   [[nodiscard]] T* last() const noexcept { return item(head_.previous_); }
   [[nodiscard]] T* after(const Hook<Role>& hook) const noexcept { return item(hook.next_); }
@@ -69,11 +69,11 @@ class List {
   void push_front(Hook<Role>& hook) noexcept { insert_before(*head_.next_, hook); }
   void push_back(Hook<Role>& hook) noexcept { insert_before(head_, hook); }
 
-  static void insert_before(Hook<Role>& place, Hook<Role>& hook) noexcept {
-    hook.previous_ = place.previous_;
-    hook.next_ = &place;
-    place.previous_->next_ = &hook;
-    place.previous_ = &hook;
+  static void insert_before(Hook<Role>& position, Hook<Role>& hook) noexcept {
+    hook.previous_ = position.previous_;
+    hook.next_ = &position;
+    position.previous_->next_ = &hook;
+    position.previous_ = &hook;
   }
 
   /// Moves all of `other` to the end of this list.

@@ -26,10 +26,10 @@ struct Failure {
 /// An operation may move until it starts.
 class Operation {
  public:
-  /// True in a type that starts even for a cancelled waiter, and deals with that itself.
+  /// True in a type that starts even if its waiter is cancelled, and handles cancellation itself.
   static constexpr bool starts_when_cancelled = false;
 
-  /// True in a type whose success takes something out of a queue, and that has a `restore`.
+  /// True in a type whose success removes an item from a queue. Such a type overrides `restore`.
   static constexpr bool consumes = false;
 
   Operation() = default;
@@ -44,7 +44,7 @@ class Operation {
   Operation& operator=(Operation&&) = delete;
   virtual ~Operation() = default;
 
-  /// Starts `operation`. Returns true if it is over already; otherwise `waiter` is woken later.
+  /// Starts `operation`. Returns true if it has already ended; otherwise `waiter` is woken later.
   template <class Op>
   [[gnu::always_inline]] static bool launch(Op& operation, Waiter& waiter) {
     Operation& base = operation;
@@ -75,7 +75,8 @@ class Operation {
     }
   }
 
-  /// Cancels a pending operation if it or its waiter is about to be destroyed, and wakes nobody.
+  /// Cancels a pending operation without waking its waiter. Called when the operation or the waiter
+  /// is about to be destroyed.
   void abandon() noexcept {
     if (pending()) [[unlikely]] {
       state_ = State::unwatched;
@@ -84,15 +85,16 @@ class Operation {
     }
   }
 
-  /// For an operation whose value will never be taken: abandons it, and has it put back whatever it
-  /// has consumed.
+  /// Abandons an operation whose value will never be taken, and puts back anything that the
+  /// operation has consumed.
   void discard() noexcept {
     abandon();
     restore();
   }
 
-  /// Says whether a suspended task has still to take its result. A task or an operation can be
-  /// destroyed after the operation has succeeded, and before the task has run again.
+  /// Records whether a suspended task has yet to take this operation's result. The task or the
+  /// operation can be destroyed after the operation has succeeded and before the task resumes, and
+  /// the result must then be put back.
   void set_unclaimed(bool value) noexcept {
     if (value || is_unclaimed_) [[unlikely]] {
       is_unclaimed_ = value;
@@ -100,7 +102,7 @@ class Operation {
     }
   }
 
-  /// It or its task is about to be destroyed.
+  /// Called when this operation or its task is about to be destroyed.
   void discard_if_unclaimed() noexcept {
     if (is_unclaimed_) [[unlikely]] {
       discard_unclaimed();
@@ -113,7 +115,7 @@ class Operation {
       waiter_->scheduler->post(*waiter_);
     }
   }
-  /// `finish`, from within `start`.
+  /// A faster `finish`, for use inside `start`, when there is no waiter to wake.
   void finish_at_once() noexcept { state_ = State::done; }
   void fail(Error error);
   void finish_with(std::unique_ptr<Failure> failure) noexcept {
@@ -133,11 +135,12 @@ class Operation {
   [[nodiscard]] Scheduler& scheduler() const noexcept { return *waiter_->scheduler; }
 
  protected:
-  /// Ends the operation because of `why`: at once, or for a task or combinator as soon as what it
-  /// awaits has ended. It never waits for a peer's program and runs no user code.
+  /// Ends the operation because of `why`. A task or combinator ends as soon as the operations that
+  /// it awaits have ended; any other operation ends at once. It never waits for a peer's program,
+  /// and runs no user code.
   virtual void stop(Errc why) = 0;
 
-  /// Puts back what a success has consumed, if anything. It may be called again.
+  /// Puts back anything that a success has consumed. It may be called more than once.
   virtual void restore() {}
 
   [[nodiscard]] Waiter& waiter() const noexcept { return *waiter_; }

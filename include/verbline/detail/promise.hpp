@@ -16,8 +16,8 @@ struct Recycled {
 };
 
 struct PromiseBase : Waiter, Recycled {
-  /// Wakes the parent through the ready queue. Symmetric transfer would overflow the stack
-  /// wherever the compiler makes no tail call of it.
+  /// Wakes the parent through the ready queue. Symmetric transfer would overflow the stack wherever
+  /// the compiler does not turn it into a tail call.
   struct FinalAwaiter : std::suspend_always {
     template <class Promise>
     void await_suspend(std::coroutine_handle<Promise> handle) const noexcept {
@@ -28,7 +28,7 @@ struct PromiseBase : Waiter, Recycled {
 
   PromiseBase() = default;
   ~PromiseBase() override {
-    // One that lives in this frame is gone by now.
+    // An operation inside this frame has already been destroyed, and has cleared these pointers.
     if (awaited != nullptr) {
       awaited->abandon();
     }
@@ -99,7 +99,7 @@ class Coroutine final : public Operation {
   ValuePromise<T>* promise_;
 };
 
-/// Ties one `co_await` to its operation, which stays where the expression put it.
+/// The awaiter of one `co_await` expression. It points to the operation, and does not move it.
 template <class Op>
 class Awaiter {
  public:

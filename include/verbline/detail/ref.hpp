@@ -6,7 +6,7 @@
 
 namespace verbline::detail {
 
-/// A base for what can be neither copied nor moved.
+/// A base for classes that can be neither copied nor moved.
 class NonMovable {
  public:
   NonMovable(const NonMovable&) = delete;
@@ -19,7 +19,8 @@ class NonMovable {
   ~NonMovable() = default;
 };
 
-/// An object shared by `Ref`s. The count is not atomic: all belong to one worker.
+/// The base of reference-counted objects. The count is not atomic, because all references to an
+/// object belong to one worker.
 class Counted : public NonMovable {
  public:
   virtual ~Counted() = default;
@@ -31,11 +32,11 @@ class Counted : public NonMovable {
     }
   }
 
-  /// Its `Handle` is going.
+  /// Called when the object's `Handle` is destroyed.
   virtual void disown() noexcept {}
 
-  /// Whether the program has never had a share in it, so that a worker's progress thread may drop
-  /// one.
+  /// True if the application has never held a reference to this object, so that the worker's
+  /// progress thread may release references to it.
   [[nodiscard]] virtual bool is_private() const noexcept { return false; }
 
  protected:
@@ -45,7 +46,8 @@ class Counted : public NonMovable {
   std::size_t references_ = 0;
 };
 
-/// A share in a `Counted` object. `T` need only be complete where the object is reached.
+/// A counted reference to a `Counted` object. `T` needs to be complete only where the reference is
+/// dereferenced.
 template <class T>
 class Ref {
  public:

@@ -17,7 +17,7 @@ inline constexpr Errc no_error{};
 class Operation;
 class Scheduler;
 
-/// Whoever waits for an operation: a task, a combinator or a scope.
+/// A task, a combinator or a scope that waits for an operation.
 struct Waiter : Hook<> {
   Waiter() = default;
   Waiter(Waiter&&) noexcept = default;
@@ -27,9 +27,9 @@ struct Waiter : Hook<> {
   virtual void wake() = 0;
 
   Scheduler* scheduler = nullptr;
-  /// Of a task: the operation that it is waiting for.
+  /// For a task: the operation that the task is waiting for.
   Operation* awaited = nullptr;
-  /// Of a task: the operation that `consumes`, and whose result it has not taken yet.
+  /// For a task: an operation with `consumes` whose result the task has not taken yet.
   Operation* unclaimed = nullptr;
   /// Once set, operations started for this waiter fail at once.
   Errc cancelled = no_error;
@@ -61,7 +61,7 @@ struct RemoteCall : Hook<RemoteCall> {
 /// The part of a worker's loop that operations use.
 class Scheduler : public Counted {
  public:
-  /// Marks a stretch in which tasks run, and so the loop must not be entered again.
+  /// Marks a scope in which tasks run, so that the loop refuses to be entered recursively.
   class UserCode : NonMovable {
    public:
     explicit UserCode(Scheduler& scheduler) noexcept : scheduler_(scheduler) {
@@ -73,30 +73,31 @@ class Scheduler : public Counted {
     Ref<Scheduler> scheduler_;
   };
 
-  /// Queues `waiter` to be woken in this turn of the loop, or in the next if none is running.
+  /// Queues `waiter` to be woken in the current iteration of the loop, or in the next iteration if
+  /// the loop is not running.
   void post(Waiter& waiter) noexcept {
     ready_.push_back(waiter);
     note_work();
   }
 
-  /// Counts an operation that finished without waiting. When too many did in a row, it queues
-  /// `waiter` for the next turn and returns true, so that one task cannot starve the rest.
+  /// Counts an operation that finished without waiting. After too many in a row, this queues
+  /// `waiter` for the next iteration and returns true, so that one task cannot starve the others.
   bool yield_if_due(Waiter& waiter) noexcept {
-    if (--streak_left_ > 0) [[likely]] {
+    if (--inline_completions_left_ > 0) [[likely]] {
       return false;
     }
     defer(waiter);
     return true;
   }
 
-  /// Queues `waiter` for the next turn.
+  /// Queues `waiter` for the next iteration of the loop.
   void defer(Waiter& waiter) noexcept {
     deferred_.push_back(waiter);
     note_work();
   }
 
-  /// Counts costly work as `operations` more.
-  void charge(int operations) noexcept { streak_left_ -= operations; }
+  /// Counts expensive work as `operations` further operations for `yield_if_due`.
+  void charge(int operations) noexcept { inline_completions_left_ -= operations; }
 
   virtual void start_timer(Timer& timer, Clock::time_point deadline) = 0;
   virtual void stop_timer(Timer& timer) noexcept = 0;
@@ -105,7 +106,7 @@ class Scheduler : public Counted {
   virtual void submit(RemoteCall& call) noexcept = 0;
   virtual void withdraw(RemoteCall& call) noexcept = 0;
 
-  /// Logs a failure that nobody is left to hear of.
+  /// Logs a failure that no waiter is left to receive.
   virtual void report_unobserved(const char* what) noexcept = 0;
 
  protected:
@@ -117,11 +118,11 @@ class Scheduler : public Counted {
   }
   virtual void interrupt_sleep() noexcept = 0;
 
-  static constexpr int max_streak = 128;
+  static constexpr int max_inline_completions = 128;
 
   List<Waiter> ready_;
   List<Waiter> deferred_;
-  int streak_left_ = max_streak;
+  int inline_completions_left_ = max_inline_completions;
   int depth_ = 0;
   bool armed_ = false;
 };

@@ -9,7 +9,8 @@ namespace verbline::detail {
 
 Error closed_meanwhile(PeerId peer);
 
-/// `End` succeeds when the connection is closed, and fails with the cause when it is lost.
+/// Implements `while_connected`. `End` is an operation that succeeds when the connection is closed,
+/// and fails with the cause when the connection is lost.
 template <class A, class End>
 class UnlessEnded final : public Adaptor<Awaitable<TupleGroup<Group::Mode::any, A, End>>> {
  public:

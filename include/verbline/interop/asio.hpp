@@ -12,7 +12,7 @@
 #include <verbline/worker.hpp>
 
 /// \file
-/// For programs that run on standalone Asio, 1.22 or later. Nothing else includes it.
+/// For programs that run on standalone Asio, 1.22 or later. No other header includes this header.
 
 #ifndef ASIO_HAS_CO_AWAIT
 #error "Asio has not found this compiler's coroutines: compile with -DASIO_HAS_CO_AWAIT"
@@ -20,27 +20,29 @@
 
 namespace verbline {
 
-/// Has an Asio executor make a worker's progress, and sleep on its event fd in between.
+/// Makes a worker's progress on an Asio executor, and waits on the worker's event fd when there is
+/// no work.
 ///
-/// The worker outlives it, and stays where it is. Use both on that executor alone, which is a
-/// strand if several threads run its context. While a driver exists, the context never runs out of
-/// work. Destroying it cancels what `run` awaits, and destroys those coroutines without resuming
-/// them.
+/// The worker must outlive the driver, and must not be moved. Use both only on that executor, which
+/// must be a strand if several threads run its Asio context. While a driver exists, the Asio
+/// context never runs out of work. Destroying the driver cancels the operations that `run` awaits,
+/// and destroys their Asio coroutines without resuming them.
 class AsioDriver {
  public:
   AsioDriver(const asio::any_io_executor& executor, Worker& worker)
-      : tasks_(worker), pump_(std::make_shared<Pump>(executor, worker)) {
-    pump_->go_on(false);
+      : tasks_(worker), progress_(std::make_shared<ProgressHandler>(executor, worker)) {
+    progress_->schedule(false);
   }
   AsioDriver(asio::io_context& context, Worker& worker)
       : AsioDriver(context.get_executor(), worker) {}
   AsioDriver(const AsioDriver&) = delete;
   AsioDriver& operator=(const AsioDriver&) = delete;
-  ~AsioDriver() { pump_->stop(); }
+  ~AsioDriver() { progress_->stop(); }
 
-  /// Lets an Asio coroutine await a task or an operation, for its value or its exception. Asio's
-  /// cancellation cancels it, and the coroutine goes on only once nothing touches its buffers. A
-  /// receive that is cancelled before the coroutine goes on consumes nothing.
+  /// Lets an Asio coroutine await a task or an operation, and get its value or its exception.
+  /// Asio's cancellation cancels the operation, and the coroutine resumes only once the operation's
+  /// buffers are no longer in use. A receive that is cancelled before the coroutine resumes
+  /// consumes nothing.
   template <Operation A>
   asio::awaitable<typename A::Value> run(A operation) {
     Call<A> call(std::move(operation));
@@ -51,14 +53,15 @@ class AsioDriver {
   }
 
  private:
-  /// Handlers that are still queued keep it, and do nothing once it has been stopped.
-  class Pump : public std::enable_shared_from_this<Pump> {
+  /// Calls `Worker::progress` from Asio handlers. Queued handlers keep this object alive, and do
+  /// nothing after `stop`.
+  class ProgressHandler : public std::enable_shared_from_this<ProgressHandler> {
    public:
-    Pump(const asio::any_io_executor& executor, Worker& worker)
+    ProgressHandler(const asio::any_io_executor& executor, Worker& worker)
         : worker_(&worker), events_(executor, worker.event_fd()) {}
 
-    void go_on(bool may_sleep) {
-      auto next = [self = shared_from_this()](auto... /*error*/) { self->turn(); };
+    void schedule(bool may_sleep) {
+      auto next = [self = shared_from_this()](auto... /*error*/) { self->make_progress(); };
       if (may_sleep) {
         events_.async_wait(asio::posix::descriptor_base::wait_read, std::move(next));
       } else {
@@ -68,19 +71,19 @@ class AsioDriver {
 
     void stop() noexcept {
       worker_ = nullptr;
-      // The descriptor is the worker's.
+      // The worker owns the file descriptor, so Asio must not close it.
       events_.release();
     }
 
    private:
-    void turn() {
+    void make_progress() {
       if (worker_ == nullptr) {
         return;
       }
       try {
-        go_on(worker_->progress() == 0 && worker_->arm());
+        schedule(worker_->progress() == 0 && worker_->arm());
       } catch (...) {
-        go_on(false);
+        schedule(false);
         throw;
       }
     }
@@ -89,7 +92,7 @@ class AsioDriver {
     asio::posix::stream_descriptor events_;
   };
 
-  /// Keeps the outcome of an operation until the Asio coroutine goes on.
+  /// Keeps the outcome of an operation until the Asio coroutine resumes.
   template <class Inner>
   class Outcome final : public detail::Adaptor<Inner> {
    public:
@@ -99,7 +102,8 @@ class AsioDriver {
     void start() { this->start_inner(); }
     void take() const noexcept {}
 
-    /// Asio's `||` drops the value of a coroutine that it has cancelled.
+    /// Asio's `||` drops the value of a coroutine that it has cancelled, so a cancelled receive
+    /// puts its message back.
     typename Inner::Value result(bool is_cancelled) {
       this->inner().raise_if_failed();
       if (detail::Adaptor<Inner>::consumes && is_cancelled) {
@@ -113,7 +117,8 @@ class AsioDriver {
     void wake() override { this->finish(); }
   };
 
-  /// It lives in the Asio coroutine, which its handler owns.
+  /// The state of one `run`. It lives in the frame of the Asio coroutine, which the completion
+  /// handler owns.
   template <class A>
   struct Call {
     explicit Call(A awaited)
@@ -133,12 +138,12 @@ class AsioDriver {
           [stop = call.stop](asio::cancellation_type /*type*/) mutable { stop.request_stop(); });
     }
     co_await call.operation;
-    // The coroutine may call the worker, so it must not run inside that.
+    // The Asio coroutine may call the worker, so it must not resume inside the worker's progress.
     asio::post(std::move(handler));
   }
 
   Scope tasks_;
-  std::shared_ptr<Pump> pump_;
+  std::shared_ptr<ProgressHandler> progress_;
 };
 
 }  // namespace verbline
