@@ -51,6 +51,12 @@ if(VERBLINE_UCX AND NOT VERBLINE_UCX_INCLUDE_DIR)
 endif()
 
 add_subdirectory(src)
+# So that the static library can go into a plug-in or a Python module.
+if(NOT DEFINED CMAKE_POSITION_INDEPENDENT_CODE)
+  set_target_properties(verbline PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endif()
+# Without verbline_EXPORTS, the static and the shared library are made of the same objects.
+set_target_properties(verbline PROPERTIES DEFINE_SYMBOL "")
 if(VERBLINE_BUILD_CLI)
   add_subdirectory(cli)
   add_subdirectory(bench)
