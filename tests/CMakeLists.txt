@@ -1,13 +1,6 @@
 find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(rapidcheck REQUIRED)
-include(GoogleTest)
-
-# Most of a test's compile time goes on what all of them share, so they are compiled together.
-if(NOT DEFINED CMAKE_UNITY_BUILD)
-  set(CMAKE_UNITY_BUILD ON)
-endif()
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
 # The fixtures and `main`. Loops over large buffers are here, so it is optimised as the library is.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp conformance/*.cpp)
@@ -18,29 +11,7 @@ target_link_libraries(verbline_test_support
   PUBLIC verbline::verbline GTest::gtest PRIVATE PkgConfig::verbline_gcrypt)
 verbline_warnings(verbline_test_support)
 
-# Makes one executable of the sources in the folders that follow its name. LABEL gives each of its
-# tests a ctest label, and NEEDS_CARD keeps it out of ctest.
-function(verbline_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg NEEDS_CARD LABEL "")
-  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  list(REMOVE_ITEM sources ${support_sources})
-  if(NOT sources)
-    return()
-  endif()
-  add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE verbline_test_support rapidcheck)
-  verbline_warnings(${name})
-  # Test bodies run once, and optimising them takes far longer than that.
-  target_compile_options(${name} PRIVATE -O0)
-  if(arg_LABEL)
-    set(properties PROPERTIES LABELS ${arg_LABEL})
-  endif()
-  if(NOT arg_NEEDS_CARD)
-    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-      ${properties})
-  endif()
-endfunction()
+include(test_program.cmake)
 
 # Through the public headers alone.
 verbline_test_program(verbline_tests library)
@@ -49,8 +20,7 @@ verbline_test_program(verbline_place_tests places LABEL places)
 target_link_libraries(verbline_place_tests PRIVATE fmt::fmt)
 # Random operations among processes that are killed and stopped. It checks every byte, so it is
 # optimised a little.
-verbline_test_program(verbline_chaos_tests chaos LABEL chaos)
-target_compile_options(verbline_chaos_tests PRIVATE -Og)
+verbline_test_program(verbline_chaos_tests chaos LABEL chaos OPTIMISED)
 # The semantics of verbs, which every back end of queue pairs must keep.
 verbline_test_program(verbline_conformance_tests conformance LABEL conformance)
 # Mkeys, signatures, crypto, copies, raw WQEs and DC, on every back end.
