@@ -25,9 +25,11 @@ verbline_test_program(verbline_chaos_tests chaos LABEL chaos OPTIMISED)
 verbline_test_program(verbline_conformance_tests conformance LABEL conformance)
 # Mkeys, signatures, crypto, copies, raw WQEs and DC, on every back end.
 verbline_test_program(verbline_offload_tests offload LABEL offloads)
-# The files in the folder that OFFLOAD_VECTORS names.
+# Transfers through mkeys whose results are known.
 verbline_test_program(verbline_vector_tests vectors LABEL vectors)
 target_link_libraries(verbline_vector_tests PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(verbline_vector_tests
+  PRIVATE OWN_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors/data")
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
 # With the library's private headers.

@@ -6,7 +6,7 @@
 #include "conformance/offloads.hpp"
 #include "vectors/cases.hpp"
 
-// Runs the test vectors in the folder that OFFLOAD_VECTORS names.
+// Runs the test vectors in data/, and also those in the folder that OFFLOAD_VECTORS names.
 
 namespace verbline::test {
 namespace {
@@ -14,16 +14,6 @@ namespace {
 /// Every transfer runs in each role that its direction allows.
 class Vectors : public OffloadTest {
  protected:
-  void SetUp() override {
-    const char* folder = std::getenv("OFFLOAD_VECTORS");  // NOLINT(concurrency-mt-unsafe)
-    if (folder == nullptr || *folder == '\0') {
-      GTEST_SKIP() << "OFFLOAD_VECTORS names no folder of test vectors";
-    }
-    cases = read_cases(folder);
-    ASSERT_NE(cases.guards.size() + cases.ciphers.size() + cases.transfers.size(), 0U)
-        << folder << " has no *.jsonl file with a case";
-  }
-
   void run(const TransferCase& each) {
     regions_.clear();
     for (const std::size_t size : each.regions) {
@@ -45,8 +35,6 @@ class Vectors : public OffloadTest {
       expect_transfer(each, mkey, role);
     }
   }
-
-  Cases cases;
 
  private:
   Outcome configure_for(const TransferCase& each, const Mkey& mkey) {
@@ -136,15 +124,29 @@ void expect_cipher(const XtsCase& each) {
   EXPECT_TRUE(same(bytes, each.plaintext));
 }
 
-TEST_P(Vectors, EveryCaseGivesItsAnswer) {
-  std::ranges::for_each(cases.guards, expect_guard);
-  std::ranges::for_each(cases.ciphers, expect_cipher);
-  for (const TransferCase& each : cases.transfers) {
-    SCOPED_TRACE(each.name);
-    run(each);
+std::vector<std::filesystem::path> folders() {
+  const char* further = std::getenv("OFFLOAD_VECTORS");  // NOLINT(concurrency-mt-unsafe)
+  if (further == nullptr || *further == '\0') {
+    return {OWN_VECTORS};
   }
-  std::cout << "Ran " << cases.transfers.size() << " transfers, " << cases.guards.size()
-            << " guards and " << cases.ciphers.size() << " XTS units\n";
+  return {OWN_VECTORS, further};
+}
+
+TEST_P(Vectors, EveryCaseGivesItsAnswer) {
+  for (const std::filesystem::path& folder : folders()) {
+    SCOPED_TRACE(folder);
+    const Cases cases = read_cases(folder);
+    ASSERT_NE(cases.guards.size() + cases.ciphers.size() + cases.transfers.size(), 0U)
+        << "there is no *.jsonl file with a case";
+    std::ranges::for_each(cases.guards, expect_guard);
+    std::ranges::for_each(cases.ciphers, expect_cipher);
+    for (const TransferCase& each : cases.transfers) {
+      SCOPED_TRACE(each.name);
+      run(each);
+    }
+    std::cout << "Ran " << cases.transfers.size() << " transfers, " << cases.guards.size()
+              << " guards and " << cases.ciphers.size() << " XTS units of " << folder << '\n';
+  }
 }
 
 }  // namespace
