@@ -170,6 +170,10 @@ TEST_P(Mkeys, PeerInvalidatesOnlyOneThatAllowsIt) {
     return;
   }
   for (const bool allowed : {true, false}) {
+    if (!allowed) {
+      // A refusal is not answered, so the sender waits its retry_timeout out.
+      renew(offloading, {.retry_timeout = soon});
+    }
     mkey = Mkey(requester.domain, {.remote_invalidate = allowed});
     ASSERT_EQ(configure(mkey, {.access = mkey_rights, .list = two}), success);
     requester.post_receive({}, 1);

@@ -5,9 +5,9 @@
 # shellcheck disable=SC2016 # The variables are jq's.
 measures() {
   succeeds over bench "$1" --size "$2" --json "${@:4}"
-  json_holds '.verified and .transport == env.transport and .latency_us > 0'
-  json_holds '(.latency_us * .mmsg_per_s - 1 | fabs) < 1e-6'
-  json_holds '(.gb_per_s * 1e3 / .mmsg_per_s / $bytes - 1 | fabs) < 1e-6' --argjson bytes "$3"
+  json_holds '.verified and .transport == env.transport and .latency_us > 0
+    and (.latency_us * .mmsg_per_s - 1 | fabs) < 1e-6
+    and (.gb_per_s * 1e3 / .mmsg_per_s / $bytes - 1 | fabs) < 1e-6' --argjson bytes "$3"
 }
 
 # Usage: measures_every_size TEST OPTION...
