@@ -12,6 +12,8 @@ build=$(realpath "${1:?usage: tidy.sh BUILD_FOLDER FILE...}")
 shift
 jobs=${JOBS:-$(nproc)}
 cache=$root/.cache/clang-tidy
+# Huge pages spare clang-tidy most of its page faults.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p "$cache"
@@ -24,10 +26,9 @@ fingerprint() {
   [[ -n $inputs ]] || return 0
   {
     cat "$scratch/tool"
-    clang-tidy-22 --dump-config "$1" --
-    jq -r --arg file "$1" '.[] | select(.file == $file) | .command' "$build/compile_commands.json"
+    awk -F '\t' -v source="$1" '$1 == source' "$scratch/commands"
     xargs -d '\n' cat <<<"$inputs"
-  } | sha256sum | cut -d ' ' -f 1
+  } | b2sum | cut -d ' ' -f 1
 }
 
 # Usage: run_tidy SOURCE ARGUMENT...    The source decides on the checks.
@@ -105,8 +106,9 @@ tidy() {
 
 {
   clang-tidy-22 --version | grep version
-  cat "${BASH_SOURCE[0]}"
+  cat "${BASH_SOURCE[0]}" "$root/.clang-tidy"
 } >"$scratch/tool"
+jq -r '.[] | .file + "\t" + .command' "$build/compile_commands.json" >"$scratch/commands"
 
 # Lines of "source, tab, a file that it reads". A source that cannot be scanned has none, so it is
 # never skipped, and clang-tidy says what is wrong with it.
