@@ -13,5 +13,5 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
   set_source_files_properties(bench/grant_tests.cpp bench/message_tests.cpp
     PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
-verbline_precompile(verbline_cli <fmt/core.h>)
+verbline_precompile(verbline_cli <fmt/format.h>)
 verbline_warnings(verbline_cli)

@@ -1,6 +1,6 @@
 #include "places/far_host.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <cstdlib>
