@@ -16,10 +16,13 @@ else
 fi
 
 code=()
+python=()
 shell=()
 while IFS= read -r file; do
   if [[ $file == *.[ch]pp || $file == *.c ]]; then
     code+=("$file")
+  elif [[ $file == *.py ]]; then
+    python+=("$file")
   elif [[ $file == *.sh ]] || { [[ -x $file ]] && grep -qIE '^#!.*\b(ba)?sh$' "$file"; }; then
     shell+=("$file")
   fi
@@ -34,6 +37,11 @@ check() {
 check layers scripts/check-layers.sh
 if ((${#shell[@]} > 0)); then
   check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR "${shell[@]}"
+fi
+if ((${#python[@]} > 0)); then
+  check ruff ruff check --quiet "${python[@]}"
+  check ruff-format ruff format --quiet --diff "${python[@]}"
+  check mypy mypy --no-error-summary "${python[@]}"
 fi
 if ((${#code[@]} > 0)); then
   check clang-format clang-format-19 --dry-run --Werror "${code[@]}"

@@ -1,25 +1,28 @@
 # shellcheck shell=bash
-# The Debian 12 packages that each kind of work needs, and `need`, which installs them.
+# The packages that each kind of work needs, and the functions that install them.
 
-# Prints the packages of the groups that it is given.
+# What Debian 12 does not have is installed here, and kept between runs.
+tools_folder=${XDG_CACHE_HOME:-$HOME/.cache}/verbline
+
+# Prints the Debian packages of the groups that it is given.
 packages_of() {
   local group
   for group; do
     case $group in
-      library) echo g++ cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev libisal-dev ;;
+      library) echo g++ ccache cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev libisal-dev ;;
       interop) echo libucx-dev libasio-dev ;;
       verbs) echo libibverbs-dev librdmacm-dev ibverbs-providers ;;
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
-      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables gnuplot-nox valgrind ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables python3-pygal valgrind ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       # LLVM 22 comes from bookworm-security.
-      lint) echo clang-format-19 clang-tidy-22 clang-tools-22 shellcheck jq ;;
+      lint) echo clang-format-19 clang-tidy-22 clang-tools-22 shellcheck jq mypy python3-venv ;;
       package) echo dpkg-dev file ;;
       git) echo git ;;
       docs) echo doxygen ;;
-      bench) echo jq iproute2 gnuplot-nox ;;
+      bench) echo iproute2 python3-pygal ;;
       fabric) echo libfabric-bin ;;
       ucx) echo ucx-utils ;;
     esac
@@ -64,4 +67,18 @@ need() {
   as_root apt-get update -qq >&2 || echo "dev: going on with the lists at hand" >&2
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}" >&2
+}
+
+# Installs ruff from PyPI, and puts it on PATH. The version is fixed, since the format follows it.
+need_ruff() {
+  local version=0.17.8
+  local folder=$tools_folder/ruff-$version
+  if [[ ! -x $folder/bin/ruff ]]; then
+    echo "dev: installing ruff $version into $folder" >&2
+    if ! /usr/bin/python3 -m venv "$folder" || ! "$folder/bin/pip" install -q "ruff==$version"; then
+      echo "dev: ruff could not be installed; that needs Python's venv module, and PyPI" >&2
+      return 1
+    fi
+  fi
+  PATH=$folder/bin:$PATH
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # run_case.sh sets the variables.
-# bench/compare.sh, on stand-ins whose figures are known.
+# bench/compare.py, on stand-ins whose figures are known.
 
-compare() { exec "${suite%/*}/../../../bench/compare.sh" --cpus 0,1 --verbline ./ours \
+compare() { exec "${suite%/*}/../../../bench/compare.py" --cpus 0,1 --verbline ./ours \
   --output results "$@"; }
 
 # Usage: stand_in NAME RATE...    Each run notes its name in `order`, and gives the next rate, in
@@ -58,6 +58,15 @@ test_situations_have_their_own_rivals_and_figures() {
   matches "$(sed -n 2p ours.calls)" ' --cpus 0,0 '
 }
 
+test_two_builds_take_turns_and_the_ratio_is_of_pairs() {
+  stand_in ours 2 30 8
+  stand_in other 1 10 16
+  succeeds compare --runs 3 --against ./other 'shm tag_bw 8$'
+  matches "$output" 'shm tag_bw 8 +8.000 M/s +2.00 +- +other build: 10.000 M/s'
+  matches "$(paste -sd ' ' order)" '^ours other other ours ours other$'
+  cmp ours.calls other.calls
+}
+
 test_sweep_is_plotted() {
   stand_in ours 4 2
   stand_in ucx 2 2
@@ -70,7 +79,7 @@ test_command_offers_the_test_of_every_row() {
   succeeds verbline bench --help
   while read -r test _; do
     matches "$output" $'\n'"  $test "
-  done < <("${suite%/*}/../../../bench/rows.sh" | cut -f 7 | sort -u)
+  done < <(compare --list | cut -f 7 | sort -u)
 }
 
 test_failed_run_gives_no_ratio() {
@@ -86,7 +95,8 @@ test_failed_run_gives_no_ratio() {
 
 test_wrong_calls_get_status_2() {
   local call
-  for call in --frobnicate --runs '--runs 0' '--cpus 1,1' no-such-row; do
+  for call in --frobnicate --runs '--runs 0' '--cpus 1,1' no-such-row '(' \
+    '--ucx a --against b'; do
     # shellcheck disable=SC2086 # A call is several words.
     start script compare $call
     ends script 2
