@@ -15,9 +15,9 @@
 namespace cli {
 namespace {
 
-// CLI11's own conversions would take "-1" for a huge count, "010" for eight and "nan" for a time.
+// CLI11's own conversions would read "-1" as a huge count, "010" as eight and "nan" as a time.
 
-/// Reads a number from the front of `text`, and leaves the rest there.
+/// Parses a number at the start of `text`, and removes it from `text`.
 template <class Number>
 std::optional<Number> take_number(std::string_view& text) {
   Number number{};
@@ -90,7 +90,7 @@ std::optional<std::string> to_text(std::string_view text) {
   return text.empty() ? std::nullopt : std::optional<std::string>(text);
 }
 
-/// A kind of value: its name in the help, what it must be, and how to read it.
+/// A type of option value: its name in the help, its description in errors, and its parser.
 template <class T>
 struct Syntax {
   const char* name;
@@ -134,7 +134,7 @@ void add_connecting(CLI::App& command, Connecting& connecting) {
                   connecting.timeout.count()));
 }
 
-/// Holds the values of every command's options, and runs the one that is named.
+/// Holds the option values of every subcommand, and runs the subcommand that the arguments name.
 class Grammar {
  public:
   Grammar() {

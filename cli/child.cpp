@@ -15,7 +15,8 @@
 namespace cli {
 namespace {
 
-/// An announcement ends with a newline, and the text of a failure has none.
+/// Runs `body` in the child. On the pipe to the parent, an announced line ends with a newline, and
+/// an error message has no newline.
 [[noreturn]] void run_child(const std::function<void(const Child::Announce&)>& body, pid_t parent,
                             int pipe) noexcept {
   const auto say = [pipe](const std::string& text) {
@@ -23,7 +24,7 @@ namespace {
       ::_exit(1);
     }
   };
-  // The parent may have died before the request took effect.
+  // The parent may have died before `PR_SET_PDEATHSIG` took effect.
   if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) {
     ::_exit(1);
   }
@@ -41,7 +42,7 @@ namespace {
 }  // namespace
 
 Child::Child(const std::function<void(const Announce&)>& body) {
-  // Were it inherited as ignored, the child's status would be thrown away.
+  // If SIGCHLD were inherited as ignored, the kernel would discard the child's exit status.
   std::signal(SIGCHLD, SIG_DFL);
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) {

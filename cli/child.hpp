@@ -11,11 +11,11 @@
 
 namespace cli {
 
-/// A forked process, which is killed when this object or this process ends. It prints nothing: its
-/// failure is thrown in the parent, so that the user sees one line.
+/// A forked process, which is killed when this object is destroyed or this process ends. The child
+/// prints nothing: its failure is thrown in the parent, so that the user sees one error line.
 class Child {
  public:
-  /// Hands one line to the parent.
+  /// Sends one line from the child to the parent.
   using Announce = std::function<void(std::string_view)>;
 
   explicit Child(const std::function<void(const Announce&)>& body);
@@ -26,14 +26,15 @@ class Child {
   /// Waits for the line that the child announces.
   std::string announcement(Seconds timeout);
 
-  /// Whether it has ended, or does so within a second.
+  /// Whether the child has ended, or ends within a second.
   [[nodiscard]] bool is_ending() const noexcept;
 
   /// Waits for the child to end, and throws if it failed.
   void join(Seconds timeout);
 
  private:
-  /// Returns false once the child has closed the pipe, which it does only by ending.
+  /// Reads from the pipe into `received_`. Returns false once the child has closed the pipe, which
+  /// it does only by ending.
   bool hear_more(Seconds timeout);
   int reap() noexcept;
 

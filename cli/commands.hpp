@@ -46,7 +46,7 @@ struct PingOptions {
 };
 void ping(const PingOptions& options);
 
-/// What is left empty takes the test's own default.
+/// An empty field takes the test's default.
 struct BenchOptions {
   std::string test;
   std::optional<std::uint64_t> size;
@@ -54,7 +54,7 @@ struct BenchOptions {
   std::optional<std::uint64_t> window;
   std::optional<std::uint64_t> block;
   std::optional<MemoryKind> memory;
-  /// For the side that measures, and then for the other.
+  /// The CPU of the measuring side, and then the CPU of the other side.
   std::vector<unsigned> cpus;
   std::optional<std::string> listen;
   std::optional<std::string> connect;

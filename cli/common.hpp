@@ -25,7 +25,7 @@ constexpr std::size_t mebibyte = 1024 * kibibyte;
 struct Connecting {
   /// Empty leaves the choice to the library.
   vl::Transports transports;
-  /// Bounds each wait for the peer and not the whole command, so it suits a file of any size.
+  /// Limits each wait for the peer and not the whole command, so it suits a file of any size.
   Seconds timeout{30};
 };
 
@@ -35,7 +35,7 @@ template <class... Args>
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// The same, with the text of `errno` appended.
+/// Like `fail`, with the text of `errno` appended.
 template <class... Args>
 [[noreturn]] void fail_errno(fmt::format_string<Args...> format, Args&&... args) {
   const std::error_code code(errno, std::generic_category());

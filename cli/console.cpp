@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view wipe_line = "\r\033[K";
 
-/// If standard error fails, there is nowhere to say so.
+/// A failure to write to standard error is ignored, because it cannot be reported.
 void to_standard_error(std::string_view text) {
   static_cast<void>(write_all(STDERR_FILENO, vl::bytes_of(text)));
 }

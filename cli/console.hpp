@@ -12,16 +12,16 @@ namespace cli {
 /// Writes a result to standard output at once, ending it with a newline. Throws if it cannot.
 void print(std::string_view text);
 
-/// Writes a message to standard error, as one line whatever it holds.
+/// Writes a message to standard error. Control characters are escaped, so it is always one line.
 void report(std::string_view message) noexcept;
 
-/// As in "512 bytes" and "1.5 MiB".
+/// Formats a size, for example "512 bytes" or "1.5 MiB".
 std::string format_size(std::uint64_t bytes);
 
-/// As in "1 GiB in 0.52 s (2.06 GB/s)".
+/// Formats a transfer, for example "1 GiB in 0.52 s (2.06 GB/s)".
 std::string format_speed(std::uint64_t bytes, Seconds elapsed);
 
-/// Draws on standard error if that is a terminal, and wipes itself at the end.
+/// A progress bar on standard error, if that is a terminal. The destructor erases the bar.
 class ProgressBar {
  public:
   explicit ProgressBar(std::optional<std::uint64_t> total);

@@ -32,7 +32,8 @@ vl::Descriptor load_grant(const std::string& path, vl::Access wanted) {
   return descriptor;
 }
 
-/// A connection to a grant's owner, once it is our turn.
+/// The client's connection to a grant's owner. The constructor waits until it is this client's
+/// turn; see file_protocol.hpp.
 class Visit {
  public:
   Visit(const vl::Descriptor& descriptor, const Connecting& connecting)
@@ -58,7 +59,7 @@ class Visit {
     run(owner_.read(memory_, offset, buffer, options));
   }
 
-  /// Bytes in the owner's memory are not yet a file.
+  /// Waits until the owner has saved the written bytes from its memory to the file.
   void await_saving() {
     std::string news(owner_is_expose_ ? file_protocol::saving : file_protocol::saved);
     while (news == file_protocol::saving) {
@@ -123,7 +124,7 @@ void fetch_pieces(Visit& visit, std::uint64_t size, OutputFile& output) {
   const Buffer buffer(piece_size);
   ProgressBar progress(size);
   std::uint64_t done = 0;
-  // Even an empty grant is read once, to learn whether it still stands.
+  // Even an empty grant is read once, to find out whether it has been revoked.
   do {
     const vl::MutableBytes piece = buffer.bytes().first(std::min(size - done, piece_size));
     visit.read(done, piece);
@@ -159,7 +160,7 @@ void read_file(const CopyOptions& options) {
   fetch_pieces(visit, descriptor.size(), output);
   const std::string summary = visit.summary(descriptor.size());
   output.commit();
-  // The notice ends the offer, so it waits until the file is safe.
+  // The notice makes `expose` exit, so it is sent only after the file has been committed.
   try {
     visit.read(0, {}, {.notify = descriptor.size()});
     visit.leave();

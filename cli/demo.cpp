@@ -14,12 +14,13 @@ enum DemoTag : vl::Tag { number_tag, descriptor_tag, revoked_tag, tried_tag, unt
 
 constexpr std::uint64_t round_trips = 10'000;
 
-// The seeds of the three batches. The first faults the pool in, so that the second shows the speed.
+// The seeds of the three batches. The first batch faults the pool's pages in, so that the second
+// batch shows the real speed.
 constexpr std::uint64_t warm_up_batch = 1;
 constexpr std::uint64_t timed_batch = 2;
 constexpr std::uint64_t late_batch = 3;
 
-// The second process.
+// The child process, which owns the pool.
 
 vl::Task<> count_along(vl::Endpoint& peer) {
   for (std::uint64_t trip = 0; trip < round_trips; ++trip) {
@@ -50,7 +51,7 @@ vl::Task<> own_pool(vl::Worker& worker, vl::Endpoint& peer) {
   co_await peer.tag_send(untouched_tag, vl::Bytes());
 }
 
-// The first process.
+// The parent process, which writes into the pool.
 
 vl::Task<> exchange_messages(vl::Endpoint& peer) {
   const Clock::time_point start = Clock::now();

@@ -15,14 +15,15 @@ namespace {
 
 bool speaks_ucx(const vl::Endpoint& peer) { return peer.transport() == vl::Transport::ucx; }
 
-/// UCX does not say who sent a tag, so any is taken for that of the only peer.
+/// UCX does not say who sent a tagged message, so any message is assumed to be from `peer`. Only
+/// one UCX peer is served at a time.
 vl::TagReceive receive_from(vl::Worker& worker, vl::Endpoint& peer, vl::Tag tag, vl::TagMask mask,
                             vl::MutableBytes buffer) {
   return speaks_ucx(peer) ? worker.tag_recv(tag, mask, buffer) : peer.tag_recv(tag, mask, buffer);
 }
 
-/// Serves one client. It goes on receiving while replies wait to be taken, so that a client may
-/// send several long messages before it receives any.
+/// Serves one client. It keeps receiving while its replies wait to be received, so that a client
+/// may send several long messages before it receives any reply.
 class Echoer {
  public:
   Echoer(vl::Worker& worker, vl::Endpoint& client)
@@ -48,7 +49,7 @@ class Echoer {
  private:
   static constexpr std::size_t most_held = 4 * longest_echo;
   static constexpr std::size_t longest_copied = mebibyte;
-  /// About what a waiting reply takes beside its bytes.
+  /// The approximate memory that a pending reply uses in addition to its data.
   static constexpr std::size_t overhead = 512;
 
   /// A spawned task runs at once, so the replies start, and are matched, in order.
@@ -75,7 +76,7 @@ class Echoer {
   vl::Scope replies_;
 };
 
-/// Whatever goes wrong with one client, the others are served.
+/// Catches every error, so that a failure of one client does not affect the others.
 vl::Task<> serve_client(vl::Worker& worker, vl::Endpoint client) {
   try {
     Echoer echoer(worker, client);
@@ -83,18 +84,19 @@ vl::Task<> serve_client(vl::Worker& worker, vl::Endpoint client) {
     if (ended.code() != vl::Errc::closed) {
       ended.value();
     }
-    // The client's close has begun, and dropping the endpoint now would abort it.
+    // The client has begun to close, and destroying the endpoint now would abort that close.
     co_await client.until_closed();
   } catch (const std::exception& error) {
     report(fmt::format("lost a client: {}", error.what()));
   }
 }
 
-/// A UCX client's close looks like its death, so neither is reported.
+/// The close of a UCX client cannot be distinguished from its death, so neither is reported.
 vl::Task<> serve_ucx_client(vl::Worker& worker, vl::Endpoint client) {
   Echoer echoer(worker, client);
   co_await vl::when_any(vl::as_result(echoer.run()), vl::as_result(client.until_closed()));
-  // What it has left behind is not for the next, which can send nothing before it is accepted.
+  // Drop this client's unread messages, so that the next client does not get them. The next client
+  // cannot send before it is accepted.
   while (const std::optional<vl::TagInfo> left = worker.try_tag_probe(0, vl::TagMask::any)) {
     static_cast<void>(co_await vl::as_result(worker.tag_recv(left->tag, vl::MutableBytes())));
   }

@@ -6,16 +6,16 @@
 
 #include "common.hpp"
 
-// Small talk between two commands.
+// Control messages between two `verbline` processes.
 
 namespace cli {
 
 vl::Task<> send_text(vl::Endpoint& peer, vl::Tag tag, std::string text);
 
-/// Takes a message of up to 16 KiB, which is room for any descriptor or error.
+/// Receives a message of up to 16 KiB, which is enough for any descriptor or error message.
 vl::Task<std::string> receive_text(vl::Endpoint& peer, vl::Tag tag);
 
-/// Closes a connection whose work is done, so that a failure to do so changes nothing.
+/// Closes a connection whose work is done. A failure to close is ignored.
 vl::Task<> hang_up(vl::Endpoint& peer, Seconds timeout);
 
 }  // namespace cli

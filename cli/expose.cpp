@@ -18,10 +18,10 @@
 namespace cli {
 namespace {
 
-/// How long a visitor whose transfer is complete may hold up the rest.
+/// The time limit for each exchange with a client after its transfer is complete.
 constexpr Seconds patience{2};
 
-/// For "-" it also ends standard output, since the reader of a pipe waits for that.
+/// For "-" this also closes standard output, since the reader of a pipe waits for the end of file.
 void save_descriptor(const vl::Descriptor& descriptor, const std::string& path) {
   if (path != "-") {
     descriptor.save(path);
@@ -39,7 +39,7 @@ void print_result(const ExposeOptions& options, std::string_view result) {
   options.descriptor == "-" ? report(result) : print(result);
 }
 
-/// A grant that serves one visitor at a time, until one completes its transfer.
+/// Owns the grant of `expose`, and serves one client at a time until a client completes a transfer.
 class Exposure {
  public:
   Exposure(const vl::Context& context, const vl::Region& region, vl::Access access)
@@ -48,7 +48,8 @@ class Exposure {
         size_(region.size()),
         role_(access == vl::Access::write ? "writer" : "reader") {}
 
-  /// Saves the descriptor, waits for a complete transfer, revokes the grant and gives the length.
+  /// Saves the descriptor, waits for a complete transfer, revokes the grant, and returns the length
+  /// of the transfer.
   std::uint64_t await_transfer(const ExposeOptions& options) {
     save_descriptor(grant_.descriptor(), options.descriptor);
     report(fmt::format("granted {} in '{}'; waiting for a {}", format_size(size_),
@@ -61,7 +62,8 @@ class Exposure {
     return *length;
   }
 
-  /// A visitor that has left misses the news, but what it wrote is whole and worth saving.
+  /// Sends `status` to the client. A failure is ignored: even if the client has disconnected, its
+  /// data is complete and should be saved.
   void tell(std::string_view news) {
     [[maybe_unused]] const auto told = worker_.run(vl::as_result(
         vl::within(patience, visitor_.tag_send(file_protocol::outcome_tag, vl::bytes_of(news)))));
@@ -83,7 +85,7 @@ class Exposure {
                            visitor_.name()));
         continue;
       }
-      // A program that asks for no turn moves its file in a single transfer.
+      // A client that does not ask for a turn moves its file in a single transfer.
       const std::uint64_t length = notice->sender == turn_holder_ ? notice->value : notice->length;
       if (length <= size_) {
         co_return length;
@@ -94,7 +96,7 @@ class Exposure {
     }
   }
 
-  /// Ends when the visitor has gone.
+  /// Gives the client its turn when it asks, and ends when the client has disconnected.
   vl::Task<> give_turn() {
     co_await visitor_.tag_recv(file_protocol::turn_tag, vl::MutableBytes());
     turn_holder_ = visitor_.id();
@@ -110,7 +112,8 @@ class Exposure {
   std::string_view role_;
 };
 
-/// Syncs as it goes, so that the writer hears from us in good time however slow the disk is.
+/// Writes and syncs the file in parts, and reports after each part, so that the writer does not
+/// time out on a slow disk.
 void save(vl::Bytes data, OutputFile& output, Exposure& exposure) {
   ProgressBar progress(data.size());
   for (std::size_t done = 0; done < data.size();) {
@@ -127,7 +130,7 @@ void save(vl::Bytes data, OutputFile& output, Exposure& exposure) {
 void receive_file(const vl::Context& context, const ExposeOptions& options) {
   // Registered memory, because allocated memory takes all its pages at once.
   const Buffer buffer(options.size);
-  // The size is only a ceiling, so no room is set aside: a small file may fit where it would not.
+  // `--size` is only an upper limit, so no disk space is reserved: a smaller file may still fit.
   OutputFile output(options.output, 0);
   const vl::Region region = context.register_memory(buffer.bytes());
   Exposure exposure(context, region, vl::Access::write);
@@ -160,7 +163,7 @@ bool descriptor_clashes_with_data(const ExposeOptions& options) {
   if (options.descriptor == "-" || data == "-") {
     return !options.input && is_standard_output(options.descriptor) && is_standard_output(data);
   }
-  std::error_code error;  // Whatever is wrong with a path is reported when it is opened.
+  std::error_code error;  // A bad path is reported when it is opened.
   const std::filesystem::path path = resolve_links(options.descriptor, error);
   return !error && path == resolve_links(data, error);
 }

@@ -3,14 +3,16 @@
 #include <string_view>
 #include <verbline/tag.hpp>
 
-// What `write` and `read` say to `expose`, beside the transfer itself:
+// The messages that the clients `write` and `read` exchange with `expose`, besides the transfer:
 //
-//   1. The visitor asks for its turn, and waits for an answer. Turns keep two files from being
-//   mixed.
-//   2. It moves the file in pieces, and ends with a notice whose value is the file's length.
-//   3. A writer then hears `saving` any number of times, and at last `saved` or the reason why not.
+//   1. The client asks for its turn, and waits for the reply. Only one client has the turn at a
+//      time, so that the data of two files is never mixed.
+//   2. The client moves the file in pieces, and ends with a notice whose value is the file's
+//   length.
+//   3. A writer then receives `saving` any number of times, and finally `saved` or an error
+//   message.
 //
-// A grant that allows no messages is some other program's, and gets step 2 alone.
+// A grant that allows no messages belongs to some other program, and gets only step 2.
 
 namespace cli::file_protocol {
 

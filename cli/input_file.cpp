@@ -16,7 +16,7 @@ InputFile::InputFile(const std::string& path)
   if (!fd_) {
     fail_errno("cannot open {}", name_);
   }
-  // Standard input may have been read in part.
+  // Part of standard input may already have been read.
   start_ = static_cast<std::uint64_t>(std::max<off_t>(::lseek(fd_.get(), 0, SEEK_CUR), 0));
   size_ = present_size();
 }
@@ -47,7 +47,7 @@ vl::Bytes InputFile::read(vl::MutableBytes buffer) {
 }
 
 vl::Bytes InputFile::read_whole() {
-  // The spare byte lets one read find the end of a regular file.
+  // The extra byte lets a single `read` detect the end of a regular file.
   whole_ = Buffer(std::max<std::size_t>(size_.value_or(0) + 1, mebibyte));
   std::size_t filled = read(whole_.bytes()).size();
   while (filled == whole_.size()) {

@@ -10,8 +10,8 @@
 
 namespace cli {
 
-/// A file, a pipe, or standard input for "-". It is read and never mapped, since a mapped file that
-/// shrinks kills the process.
+/// An input file, a pipe, or standard input for "-". It is read and never mapped, because a mapped
+/// file that shrinks kills the process with SIGBUS.
 class InputFile {
  public:
   explicit InputFile(const std::string& path);
@@ -21,8 +21,9 @@ class InputFile {
   /// How much of a regular file was left to read when it was opened.
   [[nodiscard]] std::optional<std::uint64_t> size() const noexcept { return size_; }
 
-  /// Gives the part of `buffer` that it filled, which is less than all only at the end. Throws
-  /// there if the file has changed its size, for then the bytes are of no one version of it.
+  /// Returns the part of `buffer` that was filled, which is shorter than `buffer` only at the end
+  /// of the file. At the end, it throws if the file's size has changed, because the bytes may then
+  /// be a mix of two versions.
   vl::Bytes read(vl::MutableBytes buffer);
 
   /// Reads to the end. The bytes stay valid for as long as this object.

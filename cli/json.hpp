@@ -5,7 +5,7 @@
 
 #include "bench/figures.hpp"
 
-// Every JSON form is here, so that only one file compiles the JSON library.
+// All JSON output is produced here, so that only one file compiles the JSON library.
 
 namespace cli {
 

@@ -10,8 +10,9 @@
 
 namespace {
 
-/// A closed standard stream would give its number to the next file or socket, and messages would
-/// land there. It is opened the wrong way round instead, so that using it still fails.
+/// If a standard stream is closed, the next file or socket would get its fd number, and messages
+/// would be written there. So /dev/null is opened in its place, in the opposite direction, so that
+/// using the stream still fails.
 void occupy_closed_streams() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(fd, F_GETFD) < 0 &&
@@ -24,7 +25,8 @@ void occupy_closed_streams() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  // A closed pipe and a file size limit are to be errors that name the file, not silent deaths.
+  // A closed pipe and a file size limit should give errors that name the file, and not kill the
+  // process silently.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   try {

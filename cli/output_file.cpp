@@ -32,7 +32,7 @@ TemporaryName::TemporaryName(const std::filesystem::path& beside) {
   doomed_name = c_str();
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(signal, remove_and_die) == SIG_IGN) {
-      std::signal(signal, SIG_IGN);  // As under nohup.
+      std::signal(signal, SIG_IGN);  // Keep ignoring it, as under nohup.
     }
   }
 }
@@ -60,7 +60,7 @@ OutputFile::OutputFile(const std::string& path, std::uint64_t room)
     reserve(room);
     return;
   }
-  // A stream that can take nothing, such as a closed one, refuses even an empty write.
+  // A stream that cannot be written, such as a closed stream, refuses even an empty write.
   check(fd_ && ::write(fd_.get(), "", 0) == 0);
 }
 
@@ -93,7 +93,7 @@ void OutputFile::write(vl::Bytes data) {
 }
 
 void OutputFile::sync() {
-  // Pipes and most devices have nothing to sync, and say so.
+  // Pipes and most devices have nothing to sync, and fail with one of these errors.
   check(::fdatasync(fd_.get()) == 0 || errno == EINVAL || (!staged() && errno == EROFS));
 }
 
@@ -102,7 +102,7 @@ void OutputFile::commit() {
   sync();
   if (staged()) {
     publish();
-    // The file is whole and in place, so a folder that cannot be synced is no failure.
+    // The file is complete and in place, so a failure to sync its folder is ignored.
     const Fd folder(::open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     ::fsync(folder.get());
   }

@@ -31,7 +31,7 @@ class TemporaryName {
 /// A device, a pipe, or standard output for "-", is written in place.
 class OutputFile {
  public:
-  /// Throws unless the file can be written, and `room` bytes can be set aside for it.
+  /// Throws unless the file can be written, and `room` bytes can be reserved for it.
   OutputFile(const std::string& path, std::uint64_t room);
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }

@@ -7,8 +7,8 @@
 namespace cli::pages {
 namespace {
 
-/// A permutation, since the number of slots is prime. Both sides must work out the same one, which
-/// `std::shuffle` does not promise.
+/// A permutation, since the number of slots is prime. Both sides must compute the same permutation,
+/// which `std::shuffle` does not guarantee.
 std::size_t slot_of(std::size_t page) { return page * 1543 % pool_slots; }
 
 std::uint64_t page_seed(std::uint64_t seed, std::size_t page) { return (seed * count) + page; }

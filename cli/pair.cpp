@@ -14,7 +14,7 @@ namespace {
 
 vl::Task<> fail_when_gone(vl::Endpoint& peer, Seconds timeout) {
   co_await peer.until_closed();
-  // A peer that closes has said everything, but we may still have to read it.
+  // A peer that closes has sent everything, but this side may still have to receive it.
   co_await vl::sleep_for(timeout);
   fail("{} left before the end", peer.name());
 }
@@ -34,7 +34,7 @@ void run_on_event_fd(vl::Worker& worker, Work work) {
 
 vl::Worker local_worker(const Connecting& connecting, const Half& half) {
   pin_to(half.cpu);
-  // A card is on an interface of its own, so for verbs the settings decide.
+  // An RDMA device has its own network interface, so verbs cannot be restricted to loopback.
   const bool on_card = connecting.transports.contains(vl::Transport::verbs);
   return vl::Worker(
       vl::Context({.transports = connecting.transports, .interfaces = on_card ? "" : "lo"}));
@@ -82,7 +82,7 @@ void run_pair(const Connecting& connecting, const Half& here, const Half& there)
     child.join(connecting.timeout);
   } catch (const vl::Error& error) {
     if (error.code() == vl::Errc::peer_lost || (!connected && child.is_ending())) {
-      child.join(connecting.timeout);  // It knows better what went wrong.
+      child.join(connecting.timeout);  // The child's error says more about the cause.
     }
     throw;
   }

@@ -14,7 +14,8 @@
 namespace cli {
 namespace {
 
-/// `copy` copies a block, and gives its field.
+/// Makes a loop that appends a signature field to each block. `copy` copies one block, and returns
+/// its field.
 template <class Copy>
 BareLoop adding_fields(std::string_view name, std::size_t block, Copy copy) {
   return {name, [=](vl::Bytes from, vl::MutableBytes to) {

@@ -1,4 +1,4 @@
-// `bench`: settles the plan, brings the two sides together and prints the figures.
+// `bench`: agrees on the plan, connects the two sides and prints the results.
 
 #include <algorithm>
 
@@ -31,7 +31,7 @@ const BenchTest& find_test(std::string_view name) {
   wrong_call("unknown test '{}'; the tests are {}", name, known);
 }
 
-/// Says what is wrong with a plan, or nothing.
+/// Returns what is wrong with `plan`, or an empty string if it is valid.
 std::string fault_in(const BenchTest& test, const Plan& plan) {
   if (test.size_is_fixed && plan.size != test.default_size) {
     return fmt::format("--size must be {} for {}", test.default_size, test.name);
@@ -73,7 +73,8 @@ Plan make_plan(const BenchTest& test, const BenchOptions& options) {
   return plan;
 }
 
-/// The leading side names the test and the plan, and the other answers with its objection, if any.
+/// The leader sends the test's name and the plan. The follower replies with an error message, which
+/// is empty if it accepts them.
 vl::Task<> propose(const BenchTest& test, const Plan& plan, vl::Endpoint& peer, Seconds timeout) {
   co_await peer.tag_send(name_tag, vl::bytes_of(test.name));
   co_await peer.tag_send(plan_tag, vl::bytes_of(plan));
@@ -140,7 +141,7 @@ void conclude(const Found& figures, const BenchOptions& options) {
   }
 }
 
-/// One `bench` command with two sides.
+/// One run of a benchmark that has two sides: the leader, which measures, and the follower.
 class Run {
  public:
   explicit Run(const BenchOptions& options)

@@ -12,7 +12,7 @@ constexpr std::string_view to_string(MemoryKind kind) {
   return kind == MemoryKind::shared ? "shared" : "user";
 }
 
-/// The settings of one run. It is sent to the other side as it is, so it has no padding.
+/// The settings of one run. Its raw bytes are sent to the other side, so it has no padding.
 struct Plan {
   std::uint64_t size = 0;
   std::uint64_t iterations = 0;
@@ -30,7 +30,7 @@ struct BareFigure {
   double gb_per_s = 0;
 };
 
-/// What one run found.
+/// The results of one run.
 struct Figures {
   std::string_view test;
   std::string_view transport;
@@ -43,7 +43,7 @@ struct Figures {
   bool verified = false;
 };
 
-/// What one run of a transform found. Sizes and rates count the data, without fields.
+/// The results of one run of a transform. Sizes and rates exclude the signature fields.
 struct TransformFigures {
   [[nodiscard]] double ratio() const { return gb_per_s / bare_gb_per_s; }
 
@@ -53,7 +53,7 @@ struct TransformFigures {
   std::uint64_t iterations = 0;
   double latency_us = 0;
   double gb_per_s = 0;
-  /// The fastest bare loop that does the same.
+  /// The name of the fastest bare loop that does the same work.
   std::string_view bare{};
   double bare_gb_per_s = 0;
   bool verified = false;

@@ -26,7 +26,7 @@ class WriteLatency final : public Side {
   }
 };
 
-/// A write completes when its bytes are in the target's memory, so no message need say so.
+/// A write completes when its bytes are in the target's memory, so no confirmation is needed.
 class WriteBandwidth final : public Side {
  public:
   using Side::Side;
@@ -65,7 +65,7 @@ class ReadBandwidth final : public Side {
   }
 };
 
-/// Adds 1 to a counter that starts at 0 and runs on from round to round.
+/// Adds 1 to a counter that starts at 0 and is not reset between rounds.
 class FetchAdd final : public Side {
  public:
   using Side::Side;
@@ -83,7 +83,7 @@ class FetchAdd final : public Side {
     return leads_ ? in_lanes(count, [this](std::uint64_t share) { return add(share); }) : nothing();
   }
 
-  /// The counter must have reached `added_`, and have given each number below that once.
+  /// The counter must have reached `added_`, and must have returned each lower number once.
   [[nodiscard]] bool verify(std::uint64_t /*round*/) const override {
     if (leads_) {
       return 2 * sum_of_old_values_ == added_ * (added_ - 1);

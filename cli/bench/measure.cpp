@@ -11,12 +11,12 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 constexpr std::uint64_t most_samples = 100'000;
 constexpr int single_rounds = 2;
 
-/// The rounds of one run. Each moves fresh data, and checks it once the clock has stopped.
+/// Runs the rounds of one benchmark. Each round moves new data, and verifies it after the timing.
 class Rounds {
  public:
   Rounds(Side& side, vl::Endpoint& peer) : side_(side), peer_(peer) {}
 
-  /// Gives the time that `work` took.
+  /// Runs one round, and returns the time that `work` took.
   vl::Task<Microseconds> play(vl::Task<> work) {
     side_.load(++round_);
     co_await meet();
@@ -28,7 +28,8 @@ class Rounds {
     co_return elapsed;
   }
 
-  /// Waits for the other side to get this far, and pools what the two have found.
+  /// Waits until the other side has reached the same point, and merges the two verification
+  /// results.
   vl::Task<> meet() {
     const std::uint8_t ours = verified_ ? 1 : 0;
     std::uint8_t theirs = 0;
@@ -46,7 +47,8 @@ class Rounds {
   bool verified_ = true;
 };
 
-/// Times operations one by one. This is kept out of the mean's loop, which a clock read would slow.
+/// Times operations one by one. The mean comes from a separate loop, which reading the clock for
+/// each operation would slow down.
 vl::Task<> take_samples(Side& side, std::vector<Clock::duration>& samples) {
   Clock::time_point last = Clock::now();
   for (Clock::duration& sample : samples) {
@@ -56,7 +58,7 @@ vl::Task<> take_samples(Side& side, std::vector<Clock::duration>& samples) {
   }
 }
 
-/// By nearest rank.
+/// Uses the nearest-rank method.
 double percentile_us(std::vector<Clock::duration>& samples, std::size_t percent) {
   const std::size_t rank = ((samples.size() * percent) + 99) / 100;
   const auto sample = samples.begin() + static_cast<std::ptrdiff_t>(rank - 1);
@@ -64,7 +66,7 @@ double percentile_us(std::vector<Clock::duration>& samples, std::size_t percent)
   return Microseconds(*sample).count();
 }
 
-/// The first pass only brings the pages in.
+/// Times the second of two passes. The first pass only faults the pages in.
 Microseconds time_bare(const Bare& bare, std::uint64_t count) {
   Clock::time_point start;
   for (int pass = 0; pass < 2; ++pass) {
@@ -106,7 +108,8 @@ vl::Task<Figures> measure(const BenchTest& test, Setting setting, Seconds timeou
                            percentile_us(samples, 99) / messages_each};
   }
 
-  // Many operations into one buffer could make up for each other's gaps; a single one cannot.
+  // Many operations into one buffer could hide each other's missing bytes, so also verify single
+  // operations.
   for (int round = 0; round < single_rounds; ++round) {
     co_await rounds.play(side->run(1));
   }

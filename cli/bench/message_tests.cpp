@@ -65,7 +65,8 @@ class TagsBothWays final : public Side {
   }
 };
 
-/// Each message has the next place in a pool that no cache holds, and its receiver reads it.
+/// Each message uses the next buffer of a pool that is larger than any cache, and the receiver
+/// reads the message.
 class ColdTags final : public Side {
  public:
   using Side::Side;
@@ -110,7 +111,7 @@ class ColdTags final : public Side {
     return place;
   }
 
-  /// A byte of each cache line, which costs the memory as much as all would.
+  /// Reads one byte of each cache line, which causes as much memory traffic as reading every byte.
   void read(vl::Bytes message) noexcept {
     std::byte seen{};
     for (std::size_t offset = 0; offset < message.size(); offset += 64) {
@@ -139,7 +140,8 @@ class ColdTags final : public Side {
   volatile std::byte seen_{};
 };
 
-/// The payload goes to the receiver's buffer, as that of a tagged message does.
+/// The base of the active-message tests. The payload is copied to the receiver's buffer, as for a
+/// tagged message.
 class ActiveSide : public Side {
  public:
   using Side::Side;

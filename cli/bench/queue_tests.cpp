@@ -1,4 +1,4 @@
-// The tests of raw queue pairs. Each has a twin among those of endpoints.
+// The tests of queue pairs. Each corresponds to one of the endpoint tests.
 
 #include <array>
 
@@ -13,8 +13,8 @@ class QueueSide : public Side {
   using Side::Side;
 
  protected:
-  /// Registers `source_` and `target_`, and connects. `theirs_` is the other side's target, or else
-  /// its source.
+  /// Registers `source_` and `target_`, and connects the queue pair. `peer_address_` becomes the
+  /// address of the other side's target, or of its source if it has no target.
   vl::Task<> connect() {
     using enum vl::MemoryAccess;
     from_region_ = domain_.register_memory(source_, remote_read);
@@ -43,8 +43,8 @@ class QueueSide : public Side {
   vl::MemoryRegion to_region_;
 };
 
-/// As in verbs programs, a receive is posted before the send that it answers, and only one send in
-/// many is signalled.
+/// As in verbs programs, a receive is posted before the send that causes its reply, and only one
+/// send in many is signalled.
 class QueueLatency final : public QueueSide {
  public:
   using QueueSide::QueueSide;

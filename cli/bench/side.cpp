@@ -6,7 +6,7 @@
 namespace cli {
 namespace {
 
-/// Each direction has a pattern of its own, so that a side's own data does not pass for its peer's.
+/// Each direction has its own pattern, so that a side's own data cannot be mistaken for its peer's.
 std::uint64_t seed_of(std::uint64_t round, bool from_leader) {
   return (2 * round) + (from_leader ? 1 : 0);
 }

@@ -23,23 +23,24 @@ enum BenchTag : vl::Tag {
   meeting_tag
 };
 
-/// What one side of a run works with.
+/// The worker, connection and plan of one side of a run.
 struct Setting {
   vl::Worker& worker;
   vl::Endpoint& peer;
   Plan plan;
-  /// True on the side that starts each operation and holds the clock.
+  /// True on the leader, which starts each operation and measures the time.
   bool leads = false;
 };
 
-/// What one operation costs without a peer or a library.
+/// A baseline: the work of one operation, without a peer or the library.
 struct Bare {
   std::string_view name;
   std::function<void()> once;
 };
 
-/// One process's part in a test. Both sides are prepared once. Then in each round both `load`, both
-/// `run` and both `verify`, and neither starts a step before the other has ended the one before.
+/// One process's part in a test. Both sides call `prepare` once. In each round, both sides then
+/// call `load`, `run` and `verify`, and neither side starts a step before the other has finished
+/// the previous step.
 class Side {
  public:
   explicit Side(const Setting& setting)
@@ -48,11 +49,11 @@ class Side {
   Side& operator=(const Side&) = delete;
   virtual ~Side() = default;
 
-  /// Gets memory, and exchanges grants.
+  /// Allocates memory, and exchanges grants.
   virtual vl::Task<> prepare() = 0;
 
-  /// Performs `count` operations. This is what is timed, so on the leading side it ends only when
-  /// their receiver has everything.
+  /// Performs `count` operations. This is the timed step, so on the leader it ends only when the
+  /// receiver has all the data.
   virtual vl::Task<> run(std::uint64_t count) = 0;
 
   /// Fills `source_` with this round's pattern.
@@ -61,27 +62,28 @@ class Side {
   /// Whether `target_` holds what the other side loaded.
   [[nodiscard]] virtual bool verify(std::uint64_t round) const;
 
-  /// For a test that is judged against such a loop. Only the leading side is asked, after its
-  /// rounds.
+  /// The test's baseline, if it has one. It is called only on the leader, after the rounds.
   [[nodiscard]] virtual std::optional<Bare> bare() { return std::nullopt; }
 
  protected:
-  /// For a side whose worker does all there is to do.
+  /// The `run` of a passive side, whose worker serves the peer without any task.
   static vl::Task<> nothing() { co_return; }
 
-  /// Memory of the plan's kind, which lives as long as this side.
+  /// Allocates memory of the plan's kind, which is valid as long as this object.
   vl::MutableBytes memory(std::size_t size);
 
-  /// The same, granted to the other side through `grant_`. That side must call `import_grant`.
+  /// Like `memory`, and grants the memory through `grant_`. The other side must call
+  /// `import_grant`.
   vl::Task<vl::MutableBytes> granted_memory(std::size_t size, vl::Access access);
 
   /// Sets `remote_`.
   vl::Task<> import_grant();
 
-  /// Runs `work`, and then the receiving side tells the leading one that it has everything.
+  /// Runs `work`. The follower then confirms to the leader that it has received everything.
   vl::Task<> then_confirm(vl::Task<> work);
 
-  /// Shares `count` operations out among as many tasks `play(share)` as the plan's window is wide.
+  /// Divides `count` operations among concurrent tasks, one for each slot of the plan's window.
+  /// Each task is `run_task(its number of operations)`.
   template <class Play>
   vl::Task<> in_lanes(std::uint64_t count, Play play) {
     vl::Scope lanes(worker_);
@@ -92,7 +94,7 @@ class Side {
     co_await lanes.join();
   }
 
-  /// Awaits `start()` `count` times, with the plan's window of them in flight.
+  /// Awaits `start()` `count` times, with as many operations in flight as the plan's window.
   template <class Start>
   vl::Task<> in_window(std::uint64_t count, Start start) {
     return in_lanes(count, [start](std::uint64_t share) { return repeat(share, start); });
@@ -105,7 +107,7 @@ class Side {
     }
   }
 
-  /// `count` round trips, which the leading side begins.
+  /// Makes `count` round trips, which the leader begins.
   template <class Send, class Receive>
   vl::Task<> ping_pong(std::uint64_t count, Send send, Receive receive) {
     if (leads_) {
@@ -132,7 +134,7 @@ class Side {
   vl::RemoteMemory remote_;
 
  private:
-  // A region must go before its memory.
+  // A region must be destroyed before its memory.
   std::deque<Buffer> buffers_;
   std::deque<vl::Region> regions_;
 };

@@ -16,9 +16,9 @@ struct BenchTest {
     ping_pong,
     /// A window of operations in one direction.
     stream,
-    /// One such window in each direction. The figures count both.
+    /// A window of operations in each direction. The results count both directions.
     two_streams,
-    /// A window in one direction, but by default one at a time, and each is timed alone as well.
+    /// Operations in one direction, by default one at a time. They are also timed individually.
     serial,
   };
 
@@ -34,7 +34,7 @@ struct BenchTest {
   std::uint64_t default_size;
   MemoryKind default_memory;
   std::unique_ptr<Side> (*make_side)(const Setting&);
-  /// Whether `default_size` is the only one.
+  /// Whether `default_size` is the only size that the test allows.
   bool size_is_fixed = false;
 };
 
@@ -47,7 +47,7 @@ std::span<const BenchTest> message_tests();
 std::span<const BenchTest> grant_tests();
 std::span<const BenchTest> queue_tests();
 
-/// All three families.
+/// The tests of all three families.
 std::span<const BenchTest> bench_tests();
 
 }  // namespace cli

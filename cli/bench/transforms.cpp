@@ -19,7 +19,8 @@ using enum vl::SignatureType;
 constexpr std::uint64_t default_size = mebibyte / 4;
 constexpr std::uint64_t largest_size = 1024 * mebibyte;
 
-/// The loops take turns, so that a change in the machine's speed meets them all alike.
+/// The loops alternate in up to this many slices, so that a change in the machine's speed affects
+/// them all equally.
 constexpr std::uint64_t most_turns = 100;
 
 TransformFigures plan(const TransformTest& test, const BenchOptions& options) {
@@ -68,7 +69,7 @@ std::vector<BareLoop> rivals_of(const TransformTest& test, const TransformFigure
   return test.signature == crc32c ? bare_crc32c(plan.block) : bare_crc64(plan.block);
 }
 
-/// The seconds that one run of each loop takes, in its median turn.
+/// Returns, for each loop, the seconds that one run takes in the loop's median slice.
 std::vector<double> race(const std::vector<BareLoop>& loops, std::uint64_t iterations,
                          vl::Bytes from, vl::MutableBytes to) {
   const std::uint64_t turns = std::min(iterations, most_turns);
@@ -92,7 +93,8 @@ std::vector<double> race(const std::vector<BareLoop>& loops, std::uint64_t itera
   return medians;
 }
 
-/// Whether the transform gives the bytes that `rival` does, if any, and takes them back.
+/// Whether the transform produces the same bytes as `baseline` (unless that is null), and converts
+/// them back to the original.
 bool is_right(const vl::Transform& transform, const BareLoop* rival, vl::Bytes from) {
   const Buffer wire(transform.wire_size(from.size()));
   const Buffer back(from.size());

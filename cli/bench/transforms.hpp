@@ -19,7 +19,7 @@ struct TransformTest {
 
 std::span<const TransformTest> transform_tests();
 
-/// Runs it in turns with the bare loops that do the same.
+/// Measures the transform, alternating with the bare loops that do the same work.
 TransformFigures measure(const TransformTest& test, const BenchOptions& options);
 
 }  // namespace cli

@@ -13,7 +13,7 @@ struct Interface {
   std::vector<IpAddress> addresses;
 };
 
-/// The network interfaces of this namespace. Where a sandbox hides them, there is only "lo".
+/// The interfaces of this network namespace. If a sandbox hides them, the result is only "lo".
 std::vector<Interface> list_interfaces();
 
 /// Whether one of `interfaces` has this address, whatever the port.

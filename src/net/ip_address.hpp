@@ -19,7 +19,7 @@ struct IpAddress {
   static IpAddress loopback(Family family) noexcept;
   static IpAddress wildcard(Family family) noexcept;
 
-  /// `address` is of the family `AF_INET` or `AF_INET6`. An IPv4-mapped one becomes IPv4.
+  /// `address` must have the family `AF_INET` or `AF_INET6`. An IPv4-mapped address becomes IPv4.
   static IpAddress from(const sockaddr& address) noexcept;
 
   /// Fills `storage` and returns the length used.
@@ -33,7 +33,7 @@ struct IpAddress {
   bool operator==(const IpAddress&) const = default;
 
   Family family = Family::v4;
-  /// In network order. IPv4 takes the first four, and the rest are zero.
+  /// In network byte order. An IPv4 address uses the first four bytes, and the rest are zero.
   std::array<std::byte, 16> bytes{};
   std::uint16_t port = 0;
   /// The interface of a link-local IPv6 address. It means nothing on another host.
@@ -42,7 +42,7 @@ struct IpAddress {
 
 std::string to_string(const IpAddress& address);
 
-/// A card's address, in the form of IPv6.
+/// Formats an RDMA GID like an IPv6 address.
 std::string gid_text(const std::array<std::byte, 16>& gid);
 
 }  // namespace verbline::detail

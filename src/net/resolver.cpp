@@ -17,7 +17,7 @@
 namespace verbline::detail {
 namespace {
 
-/// Returns the status of `getaddrinfo`.
+/// Appends the host's addresses to `found`, and returns the status of `getaddrinfo`.
 int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& found) {
   addrinfo hints{};
   hints.ai_flags = flags;
@@ -36,7 +36,8 @@ int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& fou
   return status;
 }
 
-/// A look-up on another thread. It cannot be interrupted, so one that is abandoned runs on alone.
+/// Resolves a name on another thread. `getaddrinfo` cannot be interrupted, so if the query is
+/// destroyed early, the thread is detached and runs to its end.
 class Query : NonMovable {
  public:
   explicit Query(const SocketAddress& address) {

@@ -9,13 +9,13 @@
 
 namespace verbline::detail {
 
-/// Throws `invalid_argument`, in the name of `operation`, for a `ucx://` address.
+/// Throws `invalid_argument` for a `ucx://` address. The error message names `operation`.
 void refuse_ucx(const char* operation, const SocketAddress& address);
 
-/// The addresses of a host, of which there is at least one; or it throws `unreachable`. It blocks.
+/// Resolves a host to at least one address, or throws `unreachable`. It blocks the thread.
 std::vector<IpAddress> resolve_now(const SocketAddress& address);
 
-/// The same without blocking the loop. A name is looked up on a thread of its own.
+/// Like `resolve_now`, but it does not block the loop. A name is resolved on a new thread.
 Task<std::vector<IpAddress>> resolve(Loop& loop, SocketAddress address);
 
 }  // namespace verbline::detail

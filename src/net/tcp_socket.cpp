@@ -61,7 +61,7 @@ Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds ke
   Fd socket = open_socket(address);
   int cause = call_with(::connect, socket, address) ? 0 : errno;
   if (cause == EINPROGRESS) {
-    // Not `within`, whose failure could not be told from that of the caller's own deadline.
+    // Not `within`, whose timeout could not be distinguished from the caller's own deadline.
     const auto first = co_await when_any(until_writable(loop, socket.get()), sleep_for(keep_alive));
     socklen_t size = sizeof cause;
     cause = ETIMEDOUT;
@@ -69,7 +69,8 @@ Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds ke
       ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &size);
     }
   }
-  // A connection to an unused local port can be given that very port as its own.
+  // A socket that connects to an unused local port can get that port as its source port, and so
+  // connect to itself.
   if (cause == 0 && local_address(socket) == address) {
     cause = ECONNREFUSED;
   }
@@ -152,10 +153,10 @@ void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcep
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  // Keeps probes of a closed window frequent enough for `is_silent`.
+  // Keeps zero-window probes frequent enough for `is_silent`.
   set_option(socket, IPPROTO_TCP, max_retry_option, std::min(idle, 120) * 1000);
 
-  // Loopback has no congestion to avoid, and pacing, as BBR does it, only costs timers there.
+  // Loopback has no congestion, so pacing (as in BBR) would only add the cost of timers.
   if (IpAddress peer; query(::getpeername, socket, peer) && peer.is_loopback()) {
     constexpr std::string_view unpaced = "reno";
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());
@@ -163,7 +164,8 @@ void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcep
 }
 
 void discard_input(const Fd& socket) noexcept {
-  // The kernel writes nothing here, but memory checkers want a buffer of the size that is named.
+  // With `MSG_TRUNC` the kernel writes nothing here, but memory checkers want a buffer of the size
+  // that is passed.
   std::array<std::byte, 16 * kib> unused;  // NOLINT(*-member-init)
   int left = 0;
   ::ioctl(socket.get(), FIONREAD, &left);

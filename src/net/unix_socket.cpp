@@ -28,13 +28,13 @@ struct Name {
   socklen_t length;
 };
 
-/// A message of one buffer, with room for a file.
+/// A `msghdr` with one buffer, and room for one passed fd.
 struct Message {
   explicit Message(Bytes data) : buffer(local_range(data)) {
     header.msg_iov = &buffer;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
-    // Not the padded size, which has room for a second file.
+    // Not `CMSG_SPACE`, whose padding has room for a second fd.
     header.msg_controllen = CMSG_LEN(sizeof(int));
   }
 
@@ -97,8 +97,8 @@ bool send_with_file(const Fd& socket, Bytes data, const Fd& file) noexcept {
 
 ssize_t receive_with_file(const Fd& socket, MutableBytes data, Fd& file) noexcept {
   Message message(data);
-  // A `StdioGuard` would add system calls to every wake-up. The memfds that peers pass come to no
-  // harm as a standard fd, until `Fd` has moved them.
+  // There is no `StdioGuard` here, because it would add system calls to every wake-up. A memfd from
+  // a peer comes to no harm as fd 0, 1 or 2 until `Fd` renumbers it; see `create_sealed_memfd`.
   const NoFork no_fork(NoFork::During::resource_change);
   const ssize_t got = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   const cmsghdr* control = got > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;

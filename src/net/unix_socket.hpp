@@ -8,30 +8,32 @@
 
 #include "util/os/fd.hpp"
 
-// Non-blocking stream sockets in the abstract namespace, which leave no file behind.
+// Non-blocking Unix stream sockets in the abstract namespace, which leave no file behind.
 
 namespace verbline::detail {
 
-/// Whether the other end may attach files. Closing a file can block for as long as its maker likes,
-/// so a stranger's are best refused, which Linux can from 6.16 on.
+/// Whether the other end may pass fds (`SCM_RIGHTS`). Closing a passed fd can block for as long as
+/// its sender likes, so fds from an unauthenticated peer should be refused. Linux supports that
+/// from 6.16 on.
 enum class Files : std::uint8_t { refused, taken };
 
-/// Returns whether the kernel has the setting.
+/// Sets `SO_PASSRIGHTS`. Returns false if the kernel lacks the option.
 bool set_files(const Fd& socket, Files files) noexcept;
 
-/// The sockets that it accepts start with `files`.
+/// Accepted sockets inherit the setting `files`.
 Fd listen_unix(std::uint64_t name, Files files);
 
-/// Empty, with `errno` set, if it fails. `EAGAIN` means that the backlog is full.
+/// On a failure the result is empty, and `errno` is set. `EAGAIN` means that the backlog is full.
 Fd connect_unix(std::uint64_t name);
 
-/// Sends a few bytes, with `file` attached if there is one. Returns whether all went.
+/// Sends a few bytes, and passes `file` unless it is empty. Returns whether everything was sent.
 bool send_with_file(const Fd& socket, Bytes data, const Fd& file) noexcept;
 
-/// Like `recv`, but takes an attached file too. One that this process has no room for is dropped.
+/// Like `recv`, but also receives a passed fd into `file`. If this process has run out of fds, the
+/// passed fd is dropped.
 ssize_t receive_with_file(const Fd& socket, MutableBytes data, Fd& file) noexcept;
 
-/// Who is at the other end. The pid is zero if it is in a namespace that this one cannot see.
+/// The peer's `SO_PEERCRED`. The pid is zero if it is not visible in this pid namespace.
 ucred peer_credentials(const Fd& socket);
 
 }  // namespace verbline::detail

@@ -18,7 +18,7 @@ inline timespec to_timespec(std::chrono::nanoseconds span) noexcept {
   return {.tv_sec = seconds.count(), .tv_nsec = (span - seconds).count()};
 }
 
-/// Makes an event set readable at a given time.
+/// A timerfd that makes an `EventSet` readable at a given time.
 class Alarm final : Watch {
  public:
   explicit Alarm(EventSet& events)
@@ -31,12 +31,13 @@ class Alarm final : Watch {
   }
   ~Alarm() override { unwatch(); }
 
-  /// It may also go off earlier: most deadlines are withdrawn before they pass, and one needless
-  /// wake-up is cheaper than a system call for each.
+  /// Makes the alarm expire no later than `time`. It may expire earlier, because it is never
+  /// postponed: most deadlines are cancelled before they pass, and one needless wake-up is cheaper
+  /// than a system call for each deadline.
   void ring_by(Clock::time_point time) noexcept {
     if (time < set_for_) {
       set_for_ = time;
-      // Zero would disarm it.
+      // A time of zero would disarm the timerfd.
       const auto when = std::max(time.time_since_epoch(), Clock::duration(1));
       const itimerspec setting{.it_interval = {}, .it_value = to_timespec(when)};
       ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);

@@ -4,8 +4,9 @@
 
 namespace verbline::detail {
 
-/// Lets tasks of one worker wait until something has changed. They look for themselves what, so
-/// cancelling a wait consumes nothing. It must outlive its waits. Its hook is for `Loop::notify`.
+/// A condition variable for the tasks of one worker. A woken task checks the state itself, so
+/// cancelling a wait consumes nothing. The condition must outlive its waits. Its hook is used by
+/// `Loop::notify`.
 class Condition : public Hook<Condition> {
  public:
   class Wait final : public Operation, public Hook<> {
@@ -26,7 +27,7 @@ class Condition : public Hook<Condition> {
     const char* name_;
   };
 
-  /// `name` is the operation as its errors call it.
+  /// `name` is the name of the operation in error messages.
   Awaitable<Wait> wait(const char* name) { return Awaitable<Wait>(std::in_place, *this, name); }
 
   [[nodiscard]] bool is_awaited() const noexcept { return !waits_.empty(); }

@@ -30,7 +30,8 @@ void Watch::unwatch() noexcept {
   if (set_ == nullptr) {
     return;
   }
-  // Closing the fd would not be enough while another process holds a copy of it.
+  // Closing the fd would not remove it from the set while another process holds a duplicate. In a
+  // forked child the epoll fd is -1, so this call cannot change the parent's set.
   if (!set_->generation_.forked()) {
     ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
   }
@@ -58,7 +59,8 @@ EventSet::EventSet() : epoll_(Fd::open([] { return ::epoll_create1(EPOLL_CLOEXEC
 std::size_t EventSet::dispatch(bool block) { return deliver(batch_, block, false); }
 
 std::size_t EventSet::dispatch_services() {
-  // The tasks' events come round again behind the rest, so a full batch may hide a link's.
+  // The tasks' events stay pending, and epoll reports them again after the other events. A full
+  // batch may therefore hide a link's event.
   constexpr int max_batches = 64;
   std::size_t news = deliver(progress_batch_, false, true);
   for (int batches = 1; progress_batch_.overflowed && batches < max_batches; ++batches) {

@@ -15,30 +15,28 @@ namespace verbline::detail {
 
 class EventSet;
 
-/// One file descriptor's place in an `EventSet`. It must stop watching before the fd is closed, and
-/// before the set is destroyed.
+/// The registration of one file descriptor in an `EventSet`, with its event handler. Call `unwatch`
+/// before the fd is closed, and before the set is destroyed.
 class Watch {
  public:
   Watch() = default;
   Watch(Watch&& /*other*/) noexcept {}
   virtual ~Watch() { unwatch(); }
 
-  /// A watch for the program's tasks is level-triggered. One for a link is touched only under the
-  /// worker lock, and the progress thread serves it too.
   enum class For : std::uint8_t { tasks, link };
 
   void watch(EventSet& set, int fd, std::uint32_t events, For purpose = For::tasks);
   void unwatch() noexcept;
 
-  /// Runs no user code. Returns whether this was news, rather than something that polling would
-  /// have found anyway.
+  /// Handles epoll events, and runs no user code. Returns whether the events brought new work that
+  /// the pollers would not have found anyway.
   virtual bool on_event(std::uint32_t events) = 0;
 
  private:
   friend EventSet;
 
-  /// What epoll knows it by. The progress thread can tell the purpose from it, without touching the
-  /// watch.
+  /// The epoll user data: this object's address, with the kind in the lowest bit. The progress
+  /// thread can thus tell the kind without touching a watch that belongs to the worker's thread.
   [[nodiscard]] std::uint64_t token() const noexcept;
 
   EventSet* set_ = nullptr;
@@ -46,20 +44,21 @@ class Watch {
   For purpose_ = For::tasks;
 };
 
-/// An epoll set.
+/// An epoll set that dispatches events to `Watch` objects.
 class EventSet : NonMovable {
  public:
   EventSet();
 
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 
-  /// Delivers events, first waiting for one if `block` is set. Returns how many were news.
+  /// Calls the handlers of the pending events. If `block` is set, it first waits for an event.
+  /// Returns how many handlers reported new work.
   std::size_t dispatch(bool block);
 
-  /// For the progress thread: delivers the events of links, and leaves the rest for the worker.
+  /// For the progress thread: dispatches the events of links, and leaves the others for the worker.
   std::size_t dispatch_services();
 
-  /// Whether the last `dispatch` may have left events behind.
+  /// Whether the last `dispatch` filled its batch, so that more events may be pending.
   [[nodiscard]] bool overflowed() const noexcept { return batch_.overflowed; }
 
  private:

@@ -9,7 +9,7 @@
 namespace verbline {
 namespace {
 
-/// Gives the loop of the task that awaits it.
+/// An operation that returns the loop of the task that awaits it.
 struct OwnLoop final : detail::Operation {
   using Value = detail::Loop*;
 
@@ -23,7 +23,8 @@ struct OwnLoop final : detail::Operation {
   detail::Loop* loop = nullptr;
 };
 
-/// Not `Fd::open`, whose placeholder would be duplicated in place of a closed standard fd.
+/// This does not use `Fd::open`: if `fd` is a closed standard fd, its `StdioGuard` would put a
+/// placeholder there, and the placeholder would be duplicated.
 detail::Fd duplicate(int fd) noexcept {
   const detail::NoFork no_fork(detail::NoFork::During::resource_change);
   return detail::Fd(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
@@ -31,11 +32,12 @@ detail::Fd duplicate(int fd) noexcept {
 
 Task<> until(const char* operation, int fd, std::uint32_t events) {
   detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
-  // Closing a duplicate would drop the program's locks on the file.
+  // A regular file is always ready. Do not duplicate its fd, because closing the duplicate would
+  // release the application's POSIX locks on the file.
   if (struct stat facts{}; ::fstat(fd, &facts) == 0 && S_ISREG(facts.st_mode)) {
     co_return;
   }
-  // An epoll set takes each descriptor once, and its duplicates as others.
+  // An epoll set accepts each fd only once, but treats a duplicate as a different fd.
   const detail::Fd copy = duplicate(fd);
   if (!copy) {
     throw detail::system_error(fmt::format("{} of the file descriptor {}", operation, fd));
@@ -43,7 +45,7 @@ Task<> until(const char* operation, int fd, std::uint32_t events) {
   try {
     co_await Awaitable<detail::FdWait>(std::in_place, *loop, copy.get(), events, operation);
   } catch (const Error& error) {
-    // That is how epoll refuses what is always ready.
+    // epoll refuses a file that is always ready with EPERM.
     if (error.code() != std::errc::operation_not_permitted) {
       throw;
     }

@@ -12,14 +12,14 @@ class FdWait final : public Operation, Watch, Timer {
  public:
   using Value = void;
 
-  /// `name` is the operation as its errors call it.
+  /// `name` is the name of the operation in error messages.
   FdWait(Loop& loop, int fd, std::uint32_t events,
          const char* name = "waiting for the other side") noexcept
       : loop_(&loop), fd_(fd), events_(events), name_(name) {}
 
   void start() {
     watch(loop_->events(), fd_, events_);
-    // It expires only when the loop shuts down.
+    // This timer expires only when the loop shuts down, and then fails the wait.
     loop_->start_timer(*this, Clock::time_point::max());
   }
   void take() const noexcept {}

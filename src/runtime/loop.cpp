@@ -15,12 +15,12 @@ namespace {
 /// Tasks that keep waking each other must not keep the loop from polling.
 constexpr std::size_t max_wakes_per_turn = 1024;
 
-/// Many busy pollers must not hold up timers and tasks, so a round of polls ends early when the
-/// coarse clock has ticked.
+/// Many busy pollers must not delay timers and tasks, so a round of polls ends early when the
+/// coarse clock has ticked. The clock is read once for this many polls that found work.
 constexpr std::uint32_t busy_polls_per_clock_read = 8;
 
-/// A poller is parked once the turns that it has idled, times its cost and the number of active
-/// pollers, pass this. The more there are, the sooner each goes.
+/// A poller is parked once the product of its idle iterations, its poll cost and the number of
+/// active pollers exceeds this limit. So the more pollers are active, the sooner each is parked.
 constexpr std::uint64_t idle_allowance = 16384;
 
 }  // namespace
@@ -157,7 +157,8 @@ inline std::size_t Loop::run_ready() {
   ready_.splice(deferred_);
   std::size_t woken = 0;
   copied_ = 0;
-  // Half of the budget is enough for all that one task copies before it has to yield.
+  // Stopping at half of the copy budget leaves enough for all that one task can copy before it has
+  // to yield.
   for (; woken < max_wakes_per_turn && copied_ < copy_budget / 2; ++woken) {
     Waiter* waiter = ready_.pop_front();
     if (waiter == nullptr) {
@@ -236,9 +237,10 @@ bool Loop::prepare_to_sleep() {
 
 bool Loop::arm() {
   const WorkerGuard locked(*this);
-  // The program may have looked for these before they happened.
+  // The application may have checked for the results of this work before the work was done.
   const bool unseen = progress_thread_has_worked_ || has_callbacks();
-  // An edge-triggered watcher hears nothing of events that are already waiting.
+  // Drain the epoll set, because an edge-triggered watcher is not told of events that are already
+  // pending.
   poll_events(false);
   if (mailbox_.take_signal() || events_.overflowed() || unseen) {
     return false;
@@ -256,7 +258,7 @@ bool Loop::wait(std::optional<std::chrono::nanoseconds> limit) {
   pollfd watch{.fd = events_.fd(), .events = POLLIN, .revents = 0};
   const timespec span = to_timespec(std::max(limit.value_or(std::chrono::nanoseconds()), {}));
   const bool woken = ::ppoll(&watch, 1, limit ? &span : nullptr, nullptr) != 0;
-  // The program knows of the work now, so `serve` may go ahead.
+  // The application now knows that there is work, so `poll_links` may consume that work.
   if (woken) {
     armed_ = false;
     effort_ = interval_;
@@ -273,7 +275,7 @@ void Loop::sleep() {
 }
 
 void Loop::shut_down() {
-  // A task that catches every error and tries again would keep this going for ever.
+  // A task that catches every error and tries again would otherwise keep this loop going for ever.
   constexpr int max_rounds = 1000;
   shut_down_ = true;
   mailbox_.discard();

@@ -24,36 +24,40 @@
 
 namespace verbline::detail {
 
-/// A worker's event loop. Each turn polls the active pollers, runs the tasks that are ready, and
-/// flushes what those have written. File descriptors and timers need a system call and the clock,
-/// so they are looked at only now and then: after a sleep, after a number of turns that shrinks
-/// while they bring news, and at each tick of the kernel's coarse clock.
+/// A worker's event loop. Each iteration polls the active pollers, runs the tasks that are ready,
+/// and flushes what those tasks have written. Checking file descriptors and timers (`poll_events`)
+/// needs a system call and the clock, so it happens less often: after a sleep, at each tick of the
+/// kernel's coarse clock, and after a number of iterations that is small while the checks find
+/// work.
 ///
-/// Tasks, their timers and the ready queue belong to the worker's thread. Pollers belong to whoever
-/// holds the worker lock. What they end under the progress thread is kept, and ended when the
-/// worker next enters.
+/// Tasks, their timers and the ready queue belong to the worker's thread. Pollers and link timers
+/// belong to the thread that holds the worker lock. Operations that complete on the progress thread
+/// are queued, and are finished when the worker's thread next takes the lock.
 class Loop final : public Scheduler, public WorkerLock {
  public:
   explicit Loop(Logger logger) : logger_(std::move(logger)) {}
 
   // For the worker's thread
 
-  /// Returns how much work it did.
+  /// Runs one iteration, and returns how much work it did.
   std::size_t turn() { return turn(1, is_stale()); }
 
-  /// A turn that polls for a moment longer if there is nothing to do. `after_idle_turn` says that
-  /// no time can have passed unnoticed, which spares a look at the clock.
+  /// Like `run_once`, but polls a little longer if there is no work. `after_idle_iteration`
+  /// promises that the previous iteration was idle and has just ended, which saves reading the
+  /// clock.
   std::size_t spin(bool after_idle_turn) {
     return turn(polls_a_spin, !after_idle_turn && is_stale());
   }
 
-  /// A turn that runs no task. It does nothing to an armed loop, which stays ready to sleep.
+  /// Runs one iteration without running tasks. It does nothing if the loop is armed, so that the
+  /// loop stays ready to sleep.
   void serve();
 
-  /// Writes out what has been gathered, unless a task is running: the end of its turn will.
+  /// Flushes the pollers' buffered output. Inside a task it does nothing, because the end of the
+  /// iteration flushes.
   void flush_outside_tasks();
 
-  /// Whether the last look at descriptors and timers is more than a tick ago.
+  /// Whether the coarse clock has ticked since file descriptors and timers were last checked.
   [[nodiscard]] bool is_stale() const noexcept { return coarse_now() != last_tick_; }
 
   [[nodiscard]] bool has_ready_tasks() const noexcept { return !ready_.empty(); }
@@ -68,10 +72,10 @@ class Loop final : public Scheduler, public WorkerLock {
   /// Blocks until there may be work.
   void sleep();
 
-  /// Fails every timer, and runs the tasks until they have had the chance to unwind.
+  /// Fails every timer, and runs the tasks so that they can unwind.
   void shut_down();
 
-  /// Throws if a task of this loop is running, naming `function` as the culprit.
+  /// Throws if a task of this loop is running. The error message names `function`.
   void forbid_reentry(const char* function) const;
 
   void start_timer(Timer& timer, Clock::time_point deadline) override;
@@ -79,19 +83,21 @@ class Loop final : public Scheduler, public WorkerLock {
   void report_unobserved(const char* what) noexcept override;
   [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
 
-  /// What wakes the progress thread, or null.
+  /// Sets the mailbox that wakes the progress thread, or null if there is no progress thread.
   void set_progress_mailbox(const Mailbox* bell) noexcept { progress_mailbox_ = bell; }
 
-  // For whoever holds the worker lock
+  // For the thread that holds the worker lock
 
-  /// Changes every few milliseconds.
+  /// The coarse clock at the last `poll_events`. It changes every few milliseconds.
   [[nodiscard]] long tick() const noexcept { return last_tick_; }
 
-  /// Changes at least as often as `tick`, and also while the progress thread stands in.
+  /// Counts the checks of file descriptors and timers. It changes at least as often as `tick`, and
+  /// also while the progress thread has taken over.
   [[nodiscard]] std::uint64_t event_polls() const noexcept { return event_polls_; }
 
-  /// Returns whether an operation may copy `bytes` as it starts. If not, this turn has copied
-  /// enough and the copy is left to a poller, so that many operations together hold nothing up.
+  /// Returns whether an operation may copy `bytes` immediately, as it starts. If not, this
+  /// iteration has used up its copy budget, and the operation must leave the copy to a poller, so
+  /// that many operations together cannot stall the loop.
   bool spend_copy_budget(std::size_t bytes) noexcept {
     copied_ += bytes;
     return copied_ <= copy_budget;
@@ -118,11 +124,12 @@ class Loop final : public Scheduler, public WorkerLock {
     poller.Hook<Flushing>::unlink();
   }
 
-  /// Drops `share` when no caller can be using its object.
+  /// Releases `reference` later, when no function on the call stack can be using its object.
   void release_later(Ref<Counted> share) { retired_.push_back(std::move(share)); }
 
-  /// How pollers end the operations that they serve. So an operation's `stop` may find it done,
-  /// once it has entered.
+  /// Pollers must end operations through these two functions. On the progress thread the result is
+  /// queued until the worker's thread takes the worker lock, so an operation's `stop` may find the
+  /// operation done after it has taken the lock.
   void finish(Operation& operation) noexcept {
     if (held_by_progress_thread()) [[unlikely]] {
       finish_later(operation);
@@ -132,7 +139,9 @@ class Loop final : public Scheduler, public WorkerLock {
   }
   void fail(Operation& operation, Error error);
 
-  /// A task that looks under the worker lock and then waits must not enter in between.
+  /// Wakes the tasks that wait on `condition`. On the progress thread this is queued like `finish`.
+  /// A task that checks state under the worker lock and then waits must not take the lock again in
+  /// between, or it could miss the notification.
   void notify(Condition& condition) noexcept;
 
   void start_service_timer(Timer& timer, Clock::time_point deadline);
@@ -144,19 +153,19 @@ class Loop final : public Scheduler, public WorkerLock {
     return turns_.load(std::memory_order_relaxed);
   }
 
-  /// If the worker is asleep inside the library, this has it ring the progress thread when it
-  /// wakes.
+  /// If the worker is asleep inside the library, this returns true, and the worker will wake the
+  /// progress thread when the worker itself wakes.
   bool ring_on_waking() noexcept;
 
-  /// These three need the worker lock. The first tells whether the worker has armed since its last
-  /// turn.
+  /// These three functions need the worker lock. `was_armed` tells whether the worker has armed
+  /// since its last iteration.
   [[nodiscard]] bool is_awaited() const noexcept { return awaited_; }
   std::size_t serve_for_worker();
   bool park_for_worker(Clock::time_point& timer_due);
 
   // For any thread
 
-  /// Has `callback` run soon by whoever holds the worker lock.
+  /// Queues `callback` to be run soon by the thread that holds the worker lock.
   void post_locked(std::function<void()> callback);
   [[nodiscard]] bool has_callbacks() const noexcept { return has_callbacks_; }
   std::vector<std::function<void()>> take_callbacks() noexcept;
@@ -171,7 +180,8 @@ class Loop final : public Scheduler, public WorkerLock {
  private:
   enum class SleepState : std::uint8_t { awake, asleep, both_asleep };
 
-  /// Marks a sleep under the worker lock, during which the progress thread need not look.
+  /// Marks a sleep with the worker lock held. During such a sleep, the progress thread does not
+  /// need to check the worker periodically.
   class SleepScope : NonMovable {
    public:
     explicit SleepScope(Loop& loop) noexcept;
@@ -224,16 +234,16 @@ class Loop final : public Scheduler, public WorkerLock {
   List<Poller, Flushing> flushing_;
   std::vector<Ref<Counted>> retired_;
   std::atomic<std::uint64_t> turns_ = 0;
-  /// The cost of the polls since the last look around, and the cost at which the next is due.
+  /// The cost of the polls since the last `poll_events`, and the cost at which the next is due.
   std::uint32_t effort_ = 0;
   std::uint32_t interval_ = min_interval;
   long last_tick_ = 0;
   std::uint64_t event_polls_ = 0;
-  /// What operations have asked to copy as they started, since the tasks last began to run.
+  /// The bytes passed to `spend_copy_budget` since `run_ready` last began.
   std::size_t copied_ = 0;
   bool shut_down_ = false;
   bool awaited_ = false;
-  /// Since the worker last looked around.
+  /// Whether the progress thread has done work since the worker's last `poll_events`.
   bool progress_thread_has_worked_ = false;
 
   Logger logger_;
@@ -252,7 +262,7 @@ class Loop final : public Scheduler, public WorkerLock {
   std::atomic<bool> has_callbacks_ = false;
 };
 
-/// Calls a member function at a time, under the worker lock. It is stopped when destroyed.
+/// A link timer that calls a member function, with the worker lock held. Destroying it stops it.
 template <class Owner, void (Owner::*handler)()>
 class MemberTimer final : Timer {
  public:
@@ -261,7 +271,7 @@ class MemberTimer final : Timer {
 
   [[nodiscard]] bool is_running() const noexcept { return heap_index != unset; }
 
-  /// Does nothing if it is running already.
+  /// Does nothing if the timer is already running.
   void start(Clock::duration delay) {
     if (!is_running()) {
       loop_->start_service_timer(*this, Clock::now() + delay);

@@ -3,8 +3,8 @@
 
 #include "runtime/loop.hpp"
 
-// The part of a loop that a progress thread shares: what it does for the worker, and what it leaves
-// to it.
+// The functions of `Loop` that deal with the progress thread: the work that this thread does for
+// the worker, and the results that it queues for the worker's thread.
 
 namespace verbline::detail {
 
@@ -94,7 +94,7 @@ std::size_t Loop::serve_for_worker() {
   active_.for_each([&](Poller& poller) { work += poller.poll(); });
   work += flush_all();
   std::erase_if(retired_, [](const Ref<Counted>& share) { return share->is_private(); });
-  // The worker may be waiting for what was just served, on descriptors that are now drained.
+  // Wake the worker: it may be waiting for this work on file descriptors that are now drained.
   if (work != 0 && !std::exchange(progress_thread_has_worked_, true)) {
     mailbox_.ring();
   }

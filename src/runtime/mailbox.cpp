@@ -17,7 +17,7 @@ Mailbox::Mailbox(EventSet& events)
 }
 
 void Mailbox::ring() const noexcept {
-  const int saved = errno;  // This may be a signal handler.
+  const int saved = errno;  // The caller may be a signal handler.
   ::eventfd_write(bell_.get(), 1);
   errno = saved;
 }
@@ -61,7 +61,7 @@ std::size_t Mailbox::deliver() {
     ++done;
     lock.lock();
   }
-  // If a function throws, the flag stays up and the rest run in the next turn.
+  // If a function throws, `has_pending_` stays set, and the rest run in the next iteration.
   for (std::size_t left = functions_.size(); left > 0 && !functions_.empty(); --left) {
     {
       const std::function<void()> function = functions_.pop_front();

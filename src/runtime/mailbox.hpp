@@ -12,13 +12,15 @@
 
 namespace verbline::detail {
 
-/// What other threads hand to a loop, and the eventfd that wakes it.
+/// The queue through which other threads pass functions to a loop, with the eventfd that wakes the
+/// loop.
 class Mailbox final : Watch {
  public:
   explicit Mailbox(EventSet& events);
   ~Mailbox() override { unwatch(); }
 
-  // These are safe from any thread.
+  // These five functions are safe from any thread. `wake` only makes the eventfd readable, and
+  // `signal` also sets the flag for `take_signal`.
   void ring() const noexcept;
   void signal() noexcept;
   void post(std::function<void()> function);
@@ -30,7 +32,7 @@ class Mailbox final : Watch {
   /// Whether `signal` was called since the last time this returned true.
   bool take_signal() noexcept { return signalled_.exchange(false, std::memory_order_acquire); }
 
-  /// Runs what was there when it began, and returns how much that was.
+  /// Runs the calls and the functions that are already queued, and returns their number.
   std::size_t deliver();
 
   /// Drops the functions that have not run.

@@ -18,11 +18,12 @@ using namespace std::chrono_literals;
 constexpr std::chrono::microseconds look_interval = 4ms;
 constexpr auto max_spin = 50us;
 
-/// A worker that takes the worker lock back may not go on to make progress, and its peers are busy.
+/// The shorter interval after a takeover that found work. The worker may have taken the lock back
+/// without going on to make progress, and its peers are known to be active.
 constexpr std::chrono::microseconds second_look = 500us;
 
-/// A worker that is armed wakes for the same events as its progress thread, and gets this long to
-/// come.
+/// An armed worker is woken by the same events as its progress thread. The progress thread waits
+/// this long, to let the worker handle them.
 constexpr auto head_start = 1ms;
 
 constexpr Clock::time_point never = Clock::time_point::max();
@@ -76,7 +77,7 @@ void ProgressThread::step() {
   {
     const NoFork working(NoFork::During::thread_step);
     own_->turn();
-    // Arming reads the bells, so what they announce is looked at afterwards.
+    // Arming drains the eventfds, so the state that they signal must be checked after arming.
     const bool idle = own_->arm();
     const Clock::time_point now = Clock::now();
     until = has_taken_over_ ? take_over(now) : keep_watch(now);
@@ -101,7 +102,8 @@ Clock::time_point ProgressThread::keep_watch(Clock::time_point now) {
   if (worker_->ring_on_waking()) {
     return never;
   }
-  // Edges only, since what is not the progress thread's to serve keeps the set readable.
+  // Edge-triggered, because the tasks' events, which this thread does not handle, keep the worker's
+  // epoll set readable.
   watch(own_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
   return serve(now, WorkerLock::Claim::anew);
 }

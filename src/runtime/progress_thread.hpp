@@ -13,15 +13,16 @@
 
 namespace verbline::detail {
 
-/// A thread that stands in for a worker whose program has stopped making progress. It also has a
-/// loop of its own, for the library's tasks that must never wait for the program.
+/// A thread that serves a worker's links while the application makes no progress. It also runs its
+/// own loop, for library tasks that must never wait for the application.
 ///
-/// It looks at the worker's count of turns every few milliseconds. If that has not moved, it claims
-/// the worker lock and serves the links until the worker is back. While the worker sleeps inside
-/// the library, and while the progress thread stands in with nothing to do, it has no timer.
+/// The thread reads the worker's iteration count every few milliseconds. If the count has not
+/// changed, the thread takes over the worker lock, and serves the links until the worker's thread
+/// takes the lock back. The periodic check stops while the worker sleeps inside the library, and
+/// while the progress thread has taken over and has no work.
 class ProgressThread final : Watch, NonMovable {
  public:
-  /// Until `start`, and after `stop`, its loop belongs to the worker's thread.
+  /// Before `start` and after `stop`, the progress thread's loop belongs to the worker's thread.
   explicit ProgressThread(Loop& worker);
   ~ProgressThread() override;
 
@@ -30,7 +31,7 @@ class ProgressThread final : Watch, NonMovable {
   void start();
   void stop() noexcept;
 
-  /// Has the task that `make` gives run on the progress thread's loop.
+  /// Calls `make` on the progress thread, and runs the resulting task on that thread's loop.
   void spawn(std::function<Task<>()> make);
 
  private:
@@ -38,7 +39,7 @@ class ProgressThread final : Watch, NonMovable {
   void step();
   bool on_event(std::uint32_t events) override;
 
-  // These give the time until which the thread may sleep.
+  // These three functions return the time until which the thread may sleep.
   Clock::time_point keep_watch(Clock::time_point now);
   Clock::time_point take_over(Clock::time_point now);
   Clock::time_point serve(Clock::time_point now, WorkerLock::Claim claim);
@@ -49,7 +50,7 @@ class ProgressThread final : Watch, NonMovable {
   Spinner spinner_;
   std::uint64_t turns_seen_ = 0;
   Clock::time_point next_look_;
-  /// When the events that have come are to be served.
+  /// The time at which the pending events of the worker's links are to be handled.
   Clock::time_point serve_at_ = Clock::time_point::max();
   Clock::time_point timer_due_ = Clock::time_point::max();
   bool has_taken_over_ = false;

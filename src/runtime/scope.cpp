@@ -40,7 +40,8 @@ void Scope::spawn(Task<> task) {
   auto child = std::make_unique<Child>(*this, std::move(task));
   child->scheduler = scheduler_.get();
   child->cancelled = cancelled_;
-  // Counted already, in case it spawns others that end before it first waits.
+  // Count the task before it starts, because it may spawn other tasks that end before it first
+  // waits.
   ++size_;
   bool ended = false;
   try {

@@ -9,9 +9,9 @@ namespace verbline::detail {
 
 /// Decides when an idle loop stops spinning and sleeps.
 ///
-/// A spin that ends in sleep was wasted, and if the peer needs this core it also held the answer
-/// up. So after each wasted spin in a row, twice as many waits sleep at once; a spin that pays puts
-/// that right.
+/// A spin that ends in a sleep was wasted, and if the peer needs this core, the spin also delayed
+/// the peer's reply. So the policy backs off exponentially: after each further wasted spin in a
+/// row, twice as many waits skip spinning. A spin that finds work resets the back-off.
 class Spinner {
  public:
   explicit Spinner(std::chrono::nanoseconds limit) noexcept : limit_(limit) {}
@@ -23,7 +23,7 @@ class Spinner {
     }
   }
 
-  /// Call it after each turn that found no work.
+  /// Call this after each loop iteration that found no work.
   bool should_sleep() noexcept {
     if (skips_left_ != 0) {
       --skips_left_;

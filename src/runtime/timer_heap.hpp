@@ -6,10 +6,10 @@
 
 namespace verbline::detail {
 
-/// Timers by deadline. Unlike the standard heap, it can remove any of them quickly.
+/// A min-heap of timers by deadline. Unlike the standard heap, it can remove any timer quickly.
 class TimerHeap {
  public:
-  /// The one that is due first, or null.
+  /// The timer with the earliest deadline, or null.
   [[nodiscard]] Timer* first() const noexcept { return timers_.empty() ? nullptr : timers_[0]; }
 
   void insert(Timer& timer);

@@ -30,14 +30,14 @@ void WorkerLock::expect_progress_thread() noexcept {
 
 bool WorkerLock::try_claim() noexcept {
   if (granted_) {
-    return false;  // The worker is on its way to end the last claim.
+    return false;  // The worker's thread is about to end the previous takeover.
   }
   if ((flags_.fetch_or(claimed) & no_membarrier) != 0) {
     full_barrier();
   } else {
     heavy_barrier();
   }
-  // A worker that is inside for a moment will be outside, or waiting, from the next moment on.
+  // If the worker holds the lock only briefly, it soon releases the lock or waits in `contend`.
   constexpr int max_looks = 1000;
   for (int looks = 0; looks < max_looks; ++looks) {
     if (entries_.load(std::memory_order_acquire) == 0) {
@@ -52,13 +52,14 @@ bool WorkerLock::try_claim() noexcept {
 
 void WorkerLock::contend(std::uint32_t outer_entries) noexcept {
   if (outer_entries != 0) {
-    return;  // It holds the worker lock already, and the progress thread can see that.
+    return;  // This thread already holds the worker lock, and the progress thread can see that.
   }
   full_barrier();
   if (!is_claimed()) {
     return;
   }
-  // First, so that the progress thread begins no other stretch: the mutex is not fair.
+  // Clear the request before locking, so that the progress thread does not lock the mutex again and
+  // again: the mutex is not fair.
   flags_.fetch_and(~claimed);
   entries_.store(0, std::memory_order_release);
   std::unique_lock lock(mutex_);

@@ -9,24 +9,26 @@
 
 namespace verbline::detail {
 
-/// The right to touch a worker's links and all that their frames reach. It is a lock that is biased
-/// towards the worker's thread, which takes it with two plain stores and a load.
+/// The lock that protects a worker's links, and all the state that incoming frames can change. It
+/// is biased towards the worker's thread, which takes and releases it with two plain stores and a
+/// load.
 ///
-/// The worker marks itself as inside, and then looks for the progress thread's claim. The progress
-/// thread makes its claim, pays for both fences with a heavy barrier, and then looks for the mark.
-/// So at least one sees the other. A claim stands until the worker next enters; meanwhile the
-/// progress thread works in stretches under a mutex, and the worker waits for the present one at
-/// most. Each claim is good for one stretch at least, so a worker that keeps entering cannot shut
-/// the progress thread out.
+/// The worker's thread sets `hold_count_`, and then checks for a takeover request. The progress
+/// thread sets the request, calls `heavy_barrier`, which acts as the fence for both threads, and
+/// then checks `hold_count_`. So at least one thread sees the other. A takeover lasts until the
+/// worker's thread next takes the lock. During a takeover, the progress thread works in short
+/// sections under a mutex, and the worker's thread waits for at most the current section. Each
+/// takeover gets at least one section, so a worker that takes the lock often cannot starve the
+/// progress thread.
 class WorkerLock {
  public:
-  /// Holds the worker lock for the worker's thread. These nest, and none is kept while user code
-  /// runs.
+  /// Holds the worker lock on the worker's thread. Guards may be nested, and no guard is held while
+  /// user code runs.
   class Guard : NonMovable {
    public:
     explicit Guard(WorkerLock& worker_lock) noexcept : worker_lock_(&worker_lock) { enter(); }
 
-    /// With null there is nothing to hold.
+    /// Does nothing if `worker_lock` is null.
     explicit Guard(WorkerLock* worker_lock) noexcept : worker_lock_(worker_lock) {
       if (worker_lock_ != nullptr) [[likely]] {
         enter();
@@ -55,8 +57,9 @@ class WorkerLock {
 
   enum class Claim : std::uint8_t { anew, standing };
 
-  /// Holds it for the progress thread. A new claim fails if the worker stays inside, and a standing
-  /// one if the worker has entered since.
+  /// Holds the worker lock on the progress thread, for one section. `Takeover::start` fails if the
+  /// worker's thread keeps holding the lock. `Takeover::resume` fails if that thread has taken the
+  /// lock since the takeover started.
   class ProgressGuard : NonMovable {
    public:
     ProgressGuard(WorkerLock& worker_lock, Claim claim);
@@ -72,8 +75,9 @@ class WorkerLock {
   WorkerLock(const WorkerLock&) = delete;
   WorkerLock& operator=(const WorkerLock&) = delete;
 
-  /// A cheaper entry for the start of an operation, which is never inside another. It runs
-  /// `short_cut` and gives its result, or gives false if entering would take any effort.
+  /// A cheaper alternative to `Guard` for the start of an operation, when the lock is never already
+  /// held. Runs `fast_path` under the lock and returns its result. If taking the lock would need
+  /// the slow path, it returns false without running `fast_path`.
   template <class ShortCut>
   [[gnu::always_inline]] bool try_quickly(const ShortCut& short_cut) {
     struct Leave {
@@ -85,7 +89,7 @@ class WorkerLock {
     return flags_.load(std::memory_order_relaxed) == 0 && short_cut();
   }
 
-  /// For the worker's thread, before a progress thread starts.
+  /// The worker's thread calls this before it starts a progress thread.
   void expect_progress_thread() noexcept;
 
   [[nodiscard]] bool is_claimed() const noexcept { return (flags_.load() & claimed) != 0; }
@@ -94,15 +98,15 @@ class WorkerLock {
   WorkerLock() = default;
   ~WorkerLock() = default;
 
-  /// For whoever holds the worker lock: whether that is the progress thread.
+  /// Whether the current holder of the worker lock is the progress thread. Only the holder may ask.
   [[nodiscard]] bool held_by_progress_thread() const noexcept { return held_by_progress_thread_; }
 
-  /// Runs on the worker's thread, when that has ended a claim.
+  /// Called on the worker's thread after that thread has ended a takeover.
   virtual void on_taken_back() noexcept = 0;
 
  private:
   static constexpr std::uint32_t claimed = 1;
-  /// There are no heavy barriers, so the worker must fence for itself.
+  /// Set if `membarrier` is unavailable, so that the worker's thread needs a real fence.
   static constexpr std::uint32_t no_membarrier = 2;
 
   bool try_claim() noexcept;
@@ -111,7 +115,7 @@ class WorkerLock {
   std::atomic<std::uint32_t> entries_ = 0;
   std::atomic<std::uint32_t> flags_ = 0;
   bool held_by_progress_thread_ = false;
-  /// Whether the claim has succeeded. The mutex guards it.
+  /// Whether the takeover request has succeeded. Guarded by `mutex_`.
   bool granted_ = false;
   std::mutex mutex_;
 };

@@ -14,7 +14,7 @@
 
 namespace verbline::detail {
 
-// Frames are copied as structs, and both they and this codec are little-endian.
+// Frames are sent as raw structs, and the wire format, like this codec, is little-endian.
 static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8,
               "Verbline needs a little-endian 64-bit machine");
 
@@ -32,7 +32,7 @@ class Encoder {
     std::ranges::copy(data, buffer_.data() + at);
   }
 
-  /// A length byte and up to 255 characters. The rest is dropped.
+  /// Appends a length byte and up to 255 characters. Longer text is truncated.
   void text(std::string_view words) {
     words = words.substr(0, UINT8_MAX);
     number(static_cast<std::uint8_t>(words.size()));
@@ -45,7 +45,8 @@ class Encoder {
   std::vector<std::byte> buffer_;
 };
 
-/// Reads fields from untrusted bytes. Past the end it gives zeros, and `ok` turns false for good.
+/// Reads fields from untrusted bytes. A read past the end returns zeros, and makes `ok` false
+/// permanently.
 class Decoder {
  public:
   explicit Decoder(Bytes data) noexcept : rest_(data) {}
@@ -75,7 +76,7 @@ class Decoder {
 
   std::string text() { return std::string(text_of(bytes(number<std::uint8_t>()))); }
 
-  /// Marks the input as bad.
+  /// Marks the input as invalid, so that `ok` is false.
   void reject() noexcept { ok_ = false; }
 
   [[nodiscard]] bool ok() const noexcept { return ok_; }

@@ -8,7 +8,7 @@
 
 namespace verbline::detail {
 
-/// The commonest small sizes, which two moves can copy.
+/// Whether `size` is one of the most common small sizes, which two 8-byte moves can copy.
 constexpr bool is_tiny(std::size_t size) noexcept { return size >= 8 && size <= 16; }
 
 inline void copy_tiny(std::byte* to, Bytes from) noexcept {
@@ -19,7 +19,7 @@ inline void copy_tiny(std::byte* to, Bytes from) noexcept {
   }
 }
 
-/// `memcpy` that takes empty spans, and makes no call for tiny ones.
+/// A `memcpy` that accepts empty spans, and makes no function call for 8 to 16 bytes.
 inline void copy_bytes(std::byte* to, Bytes from) noexcept {
   if (is_tiny(from.size())) {
     copy_tiny(to, from);
@@ -28,7 +28,7 @@ inline void copy_bytes(std::byte* to, Bytes from) noexcept {
   }
 }
 
-/// Copies `parts` one after the other, and returns how many bytes that makes.
+/// Copies `parts` one after the other, and returns the total number of bytes.
 inline std::size_t copy_joined(std::byte* to, std::span<const Bytes> parts) noexcept {
   std::size_t size = 0;
   for (const Bytes part : parts) {
@@ -38,8 +38,8 @@ inline std::size_t copy_joined(std::byte* to, std::span<const Bytes> parts) noex
   return size;
 }
 
-/// Stores two words in one move. A compiler copies a struct in moves of that size, and a load that
-/// spans two recent stores stalls until both have reached the cache.
+/// Stores two words with one 16-byte move. Compilers copy structs with 16-byte loads, and a load
+/// that spans two recent 8-byte stores stalls until both stores have reached the cache.
 inline void store_pair(void* to, std::uint64_t first, std::uint64_t second) noexcept {
   using Pair [[gnu::vector_size(2 * sizeof first)]] = std::uint64_t;
   const Pair pair{first, second};

@@ -1,13 +1,13 @@
 #pragma once
 
-// Hints to the processor. None changes what a program computes.
+// Hints to the processor. They affect only speed.
 
 namespace verbline::detail {
 
 /// Starts to fetch a cache line that is about to be written.
 inline void prefetch_for_write(const void* address) noexcept {
 #if defined(__x86_64__)
-  // The builtin gives this instruction only with -mprfchw. Processors that lack it ignore it.
+  // The builtin emits this instruction only with -mprfchw. Processors that lack it ignore it.
   asm("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
 #else
   __builtin_prefetch(address, 1);
@@ -16,7 +16,7 @@ inline void prefetch_for_write(const void* address) noexcept {
 
 inline void prefetch_for_read(const void* address) noexcept { __builtin_prefetch(address, 0); }
 
-/// Idles for some tens of nanoseconds.
+/// Pauses for some tens of nanoseconds, inside a spin loop.
 inline void relax() noexcept {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

@@ -11,8 +11,8 @@ namespace verbline::detail {
 using Secret = std::array<std::byte, 16>;
 using Digest = std::array<std::byte, 32>;
 
-/// Does all that a library may do of libgcrypt's set-up, and gives its version. The rest is left to
-/// the program.
+/// Does the part of libgcrypt's initialisation that a library is allowed to do, and returns
+/// libgcrypt's version. The rest of the initialisation is left to the application.
 const char* start_gcrypt() noexcept;
 
 /// Fills `out` from the kernel's random generator.
@@ -27,7 +27,7 @@ T random_value() {
 
 Digest sha256(Bytes data);
 
-/// HMAC-SHA-256 of the parts, joined.
+/// HMAC-SHA-256 of the concatenation of `parts`.
 Digest hmac(Bytes key, std::initializer_list<Bytes> parts);
 
 /// Compares in constant time.

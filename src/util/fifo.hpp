@@ -7,8 +7,8 @@
 
 namespace verbline::detail {
 
-/// A queue in a circular buffer. Unlike `std::deque` it takes no memory while unused, and none more
-/// once it has reached its working size.
+/// A queue in a circular buffer. Unlike `std::deque`, it allocates nothing before its first use,
+/// and nothing more once it has grown to its working size.
 template <class T>
 class Fifo {
  public:
@@ -39,10 +39,10 @@ class Fifo {
     return item;
   }
 
-  /// Also gives the memory back.
+  /// Removes all items, and frees the buffer.
   void clear() noexcept { *this = Fifo(); }
 
-  /// Gives the memory back if it is empty.
+  /// Frees the buffer if the queue is empty.
   void trim() noexcept {
     if (empty()) {
       clear();

@@ -11,8 +11,8 @@
 
 namespace verbline::detail {
 
-/// Multiply-shift hashing of numbers that a peer chooses. The multiplier is secret, so the peer
-/// cannot make them collide. The high bits of `mix` are the good ones.
+/// Multiply-shift hashing for numbers that a peer chooses. The multiplier is secret, so the peer
+/// cannot force collisions. Only the high bits of `mix` are well distributed.
 class SeededHash {
  public:
   [[nodiscard]] std::uint64_t mix(std::uint64_t value) const noexcept {
@@ -24,7 +24,7 @@ class SeededHash {
   std::uint64_t multiplier_ = random_value<std::uint64_t>() | 1U;
 };
 
-/// A map from ids that a peer chooses. It allocates nothing in a steady state.
+/// A hash map whose keys are ids that a peer chooses. It allocates nothing in a steady state.
 template <class T>
 using IdMap = std::unordered_map<std::uint64_t, T, SeededHash, std::equal_to<>,
                                  RecyclingAllocator<std::pair<const std::uint64_t, T>>>;

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <verbline/bytes.hpp>
 
-// Memory as system calls and peers name it.
+// Conversions of memory ranges to the forms that system calls and peers use.
 
 namespace verbline::detail {
 
@@ -15,7 +15,7 @@ inline iovec local_range(Bytes bytes) noexcept {
 }
 
 inline iovec remote_range(std::uint64_t address, std::size_t size) noexcept {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel follows it.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel dereferences it.
   return {.iov_base = reinterpret_cast<void*>(address), .iov_len = size};
 }
 

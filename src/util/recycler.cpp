@@ -23,7 +23,8 @@ struct FreeBlock {
   FreeBlock* next;
 };
 
-// Trivially destructible, so that blocks can still be given back while the thread ends.
+// The free lists of one thread. The type is trivially destructible, so that blocks can still be
+// freed while the thread exits.
 struct Cache {
   std::array<FreeBlock*, (largest / step) + 1> lists;
   std::size_t bytes;
@@ -79,7 +80,7 @@ void give_block(void* block, std::size_t size) noexcept {
   FreeBlock*& list = cache.lists[size / step];
   list = new (block) FreeBlock{list};
   cache.bytes += size;
-  // The link stays readable, so that the leak checker can follow it.
+  // The `next` pointer stays readable, so that the leak checker can follow it.
   ASAN_POISON_MEMORY_REGION(list + 1, size - sizeof(FreeBlock));
 }
 

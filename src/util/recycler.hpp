@@ -4,12 +4,13 @@
 
 namespace verbline::detail {
 
-/// Allocates from a cache of small blocks that each thread keeps, of at most a few MiB, so that a
-/// steady state allocates nothing. Any thread may give a block back, with the size it was taken at.
+/// Allocate and free through a per-thread cache of small blocks, so that a steady state does not
+/// call the allocator. A cache holds at most a few MiB. Any thread may free a block, and must pass
+/// the size with which the block was allocated.
 void* take_block(std::size_t size);
 void give_block(void* block, std::size_t size) noexcept;
 
-/// For the nodes of standard containers.
+/// An allocator on top of `take_block`, for the nodes of standard containers.
 template <class T>
 struct RecyclingAllocator {
   using value_type = T;  // NOLINT(readability-identifier-naming)

@@ -5,8 +5,8 @@
 
 namespace verbline::detail {
 
-/// Gives objects ids that are safe to put on the wire: a slot and its generation. A stale or
-/// invented id finds nothing. No id is zero.
+/// Assigns ids to objects that are safe to send to a peer. An id is a slot index and the slot's
+/// generation, so a stale or forged id finds nothing. No id is zero.
 template <class T>
 class SlotTable {
  public:

@@ -6,10 +6,11 @@
 
 namespace verbline::detail {
 
-/// The items of a comma-separated list, without the blanks around them and without empty ones.
+/// Splits a comma-separated list. Blanks around items, and empty items, are dropped.
 std::vector<std::string> split_list(std::string_view list);
 
-/// The first few KiB of a file such as those under /proc. Empty, with `errno` set, if unreadable.
+/// Reads the first 4 KiB of a file, such as a file under /proc. If the file cannot be read, the
+/// result is empty and `errno` is set.
 std::string read_small_file(const std::string& path);
 
 }  // namespace verbline::detail

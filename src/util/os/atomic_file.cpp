@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
   throw Error({number, std::generic_category()}, errno_text(number));
 }
 
-/// The number in a name such as /dev/fd/1 or /proc/self/fd/1.
+/// The fd number in a path such as /dev/fd/1 or /proc/self/fd/1, if `path` has that form.
 std::optional<int> own_fd(const fs::path& path) {
   const std::string name = path.filename();
   const char* const last = name.data() + name.size();
@@ -49,7 +49,8 @@ fs::path follow_links(fs::path path) {
   fail(ELOOP);
 }
 
-/// Opening one of our own descriptors anew would lose its position, and fails for a socket.
+/// Opens `path` without replacing it. An fd of this process is duplicated, because opening it again
+/// would lose its file position, and fails for a socket.
 Fd open_in_place(const fs::path& path, int flags) {
   const std::optional<int> own = own_fd(follow_links(path));
   // Not `Fd::open`, since opening a FIFO blocks.
@@ -81,8 +82,8 @@ void replace(const fs::path& target, std::string_view text) {
     fail();
   }
   try {
-    // The umask may have taken the owner's rights away. Where a file system keeps no modes and
-    // refuses this, the file is still no more open than it can be made.
+    // The umask may have removed the owner's rights. A file system without modes refuses this call,
+    // but the file is then already as private as that file system allows.
     static_cast<void>(::fchmod(file.get(), S_IRUSR | S_IWUSR));
     write_all(file, text);
     if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), target.c_str()) != 0) {
@@ -116,7 +117,8 @@ std::string read_up_to(const fs::path& path, std::size_t limit) {
 }
 
 void write_private_file(const fs::path& path, std::string_view text) {
-  // The kernel goes first, so that a link which it refuses to follow is not followed here.
+  // Let the kernel resolve the path first, so that a symbolic link that the kernel refuses to
+  // follow is not followed here either.
   struct stat status{};
   const bool exists = ::stat(path.c_str(), &status) == 0;
   if (!exists && errno != ENOENT) {

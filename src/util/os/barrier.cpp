@@ -19,8 +19,8 @@ bool enlist_for_barriers() noexcept { return membarrier(MEMBARRIER_CMD_REGISTER_
 void heavy_barrier() noexcept {
   full_barrier();
   if (!membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) {
-    // A sandbox that closed after enlisting. Every core takes a timer interrupt within this time,
-    // which drains its store buffer just the same.
+    // A sandbox has forbidden `membarrier` since the registration. Every core takes a timer
+    // interrupt within this time, and an interrupt also drains the core's store buffer.
     std::this_thread::sleep_for(std::chrono::milliseconds(11));
   }
 }

@@ -2,15 +2,16 @@
 
 #include <atomic>
 
-// Two parties that each store and then load the other's word both need a fence in between. Where
-// one does so for every message and the other rarely, the rare one can pay for both: its
-// `heavy_barrier` acts as a fence on every running thread of every process that has enlisted, so
-// these need only a `light_barrier`.
+// Asymmetric memory barriers. When two threads each store a word and then load the other's word,
+// both need a fence between the store and the load. If one thread does this for every message and
+// the other rarely, the rare side can call `heavy_barrier` (`membarrier`), which acts as a fence on
+// every running thread of every registered process. The frequent side then needs only
+// `light_barrier`, which is a compiler barrier.
 
 namespace verbline::detail {
 
-/// Enlists this process. Returns whether it can now both issue heavy barriers and be reached by
-/// them; if not, `errno` says why.
+/// Registers this process for `membarrier`. Returns whether the process can now issue heavy
+/// barriers and is affected by those of other processes; if not, `errno` says why.
 bool enlist_for_barriers() noexcept;
 
 /// Takes a few microseconds.

@@ -20,7 +20,7 @@ namespace verbline::detail {
 namespace {
 
 bool copy_by_process_vm(std::byte* to, std::span<const Bytes> parts) noexcept {
-  // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
+  // NOLINTNEXTLINE(*-member-init): every entry that is used is filled below.
   std::array<iovec, max_checked_parts> sources;
   std::size_t size = 0;
   for (std::size_t index = 0; index < parts.size(); ++index) {
@@ -67,7 +67,8 @@ bool checked_copy(std::byte* to, std::span<const Bytes> parts) noexcept {
   if (copy_by_process_vm(to, parts)) {
     return true;
   }
-  // A seccomp filter may forbid that call, and the call refuses device memory that is accessible.
+  // Fall back to a pipe. A seccomp filter may forbid `process_vm_readv`, and that call also refuses
+  // device memory that the processor can access.
   Fd in;
   const Fd out = Fd::open([&] {
     std::array<int, 2> ends{-1, -1};
@@ -87,7 +88,7 @@ bool checked_copy(std::byte* to, std::span<const Bytes> parts) noexcept {
 }
 
 bool is_word_writable(std::byte* word) noexcept {
-  // The kernel adds zero atomically. Nobody waits on `unused`.
+  // Makes the kernel add zero to the word atomically. No thread waits on `unused`.
   std::uint32_t unused = 0;
   return ::syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, nullptr, word,
                    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0x7ff)) >= 0 ||

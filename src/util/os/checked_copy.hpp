@@ -4,8 +4,8 @@
 #include <span>
 #include <verbline/bytes.hpp>
 
-// Access to memory that may be unmapped, protected, or beyond the end of its file. The kernel
-// touches the memory, so a fault is a return value and not a signal.
+// Access to memory that may be unmapped, protected, or beyond the end of its file. The kernel makes
+// the access, so a fault becomes a return value instead of a signal.
 
 namespace verbline::detail {
 

@@ -17,7 +17,7 @@ struct ForkList {
 };
 
 constinit std::mutex fork_list_mutex;
-/// It is never destroyed, since a static object of the program's may hold a worker.
+/// It is never destroyed, since a static object of the application may own a worker.
 constinit ForkList* fork_list = nullptr;
 
 template <class Change>
@@ -68,7 +68,7 @@ void drop_parents_resources() noexcept {
     }
   }
   for (const auto& [start, size] : fork_list->mappings) {
-    // If it fails the child keeps the parent's pages alive, which harms no peer.
+    // If this fails, the child keeps the parent's pages allocated, which harms no peer.
     [[maybe_unused]] const void* zeros =
         ::mmap(start, size, PROT_READ | PROT_WRITE,
                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

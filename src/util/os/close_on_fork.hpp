@@ -7,15 +7,16 @@
 #include "util/os/fork_gate.hpp"
 
 // Linux has no close-on-fork flag, so the library lists the fds and the shared mappings that a
-// forked child must not keep. Hold a `NoFork` for `resource_change` from creating such a resource
-// until it is listed, and from taking it off the list until it is gone.
+// forked child must not keep. Hold a `NoFork` for `resource_change` from the creation of such a
+// resource until it is on the list, and from its removal from the list until it is released.
 
 namespace verbline::detail {
 
-/// What becomes of an fd or a shared mapping in a forked child.
+/// What happens to an fd or a shared mapping in a forked child.
 enum class InChild : std::uint8_t { dropped, kept };
 
-/// Has a forked child close an fd, which this does not own. Destroy it before the fd is closed.
+/// Lists an fd to be closed in a forked child. This object does not own the fd, and must be
+/// destroyed before the fd is closed.
 class CloseOnFork {
  public:
   CloseOnFork() = default;
@@ -39,12 +40,12 @@ class CloseOnFork {
   ForkGeneration generation_;
 };
 
-/// Has a forked child replace a mapping with private zeros. The addresses stay taken, so the child
-/// can destroy what points to them.
+/// Lists a mapping to be replaced with private zeroed memory in a forked child. The addresses stay
+/// mapped, so the child can still destroy the objects that point to them.
 void replace_on_fork(MutableBytes mapping);
 void cancel_replace_on_fork(MutableBytes mapping) noexcept;
 
-/// For the child's fork handler.
+/// Closes the listed fds and replaces the listed mappings. The child's fork handler calls it.
 void drop_parents_resources() noexcept;
 
 }  // namespace verbline::detail

@@ -10,14 +10,15 @@
 
 namespace verbline::detail {
 
-/// Owns a file descriptor, which is never 0, 1 or 2. In a forked child it is closed, and this is
-/// empty.
+/// Owns a file descriptor, which is never 0, 1 or 2. In a forked child the descriptor is closed,
+/// this object is empty, and `get` returns -1, so a system call on it cannot affect the parent.
 class Fd {
  public:
   Fd() = default;
 
-  /// Takes `fd` over, and moves it if it is a standard one. It is empty if `fd` is negative, or
-  /// with `errno` set if that fails. Prefer `open`, which also covers the time before this call.
+  /// Takes ownership of `fd`, and renumbers it if it is 0, 1 or 2. The object is empty if `fd` is
+  /// negative, or, with `errno` set, if this fails. Prefer `open`, which also protects the time
+  /// between the system call and this constructor.
   explicit Fd(int fd) noexcept;
 
   /// Owns what `call` returns: a new fd, or -1 with `errno` set. `fork` waits for the call, so it
@@ -46,7 +47,7 @@ class Fd {
   explicit operator bool() const noexcept { return fd_ >= 0 && !on_fork_.has_closed(); }
   [[nodiscard]] int get() const noexcept;
 
-  /// Leaves it open in forked children.
+  /// Keeps the descriptor open in forked children.
   void keep_on_fork() noexcept { on_fork_ = CloseOnFork(); }
 
  private:
@@ -56,7 +57,8 @@ class Fd {
   CloseOnFork on_fork_;
 };
 
-/// The next connection of a non-blocking listening socket. Empty, with `errno` set, if it fails.
+/// Accepts a connection from a non-blocking listening socket. On a failure the result is empty, and
+/// `errno` is set.
 Fd accept_from(const Fd& listener) noexcept;
 
 }  // namespace verbline::detail

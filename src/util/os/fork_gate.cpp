@@ -14,7 +14,8 @@
 namespace verbline::detail {
 namespace {
 
-// Counters, since a child could not release a lock that its parent's thread took.
+// Excludes `fork` and the holders of one stage of `NoFork` from each other. It uses counters,
+// because a child could not release a lock that a thread of its parent has taken.
 struct Gate {
   std::atomic<unsigned> working = 0;
   std::atomic<unsigned> forking = 0;
@@ -22,7 +23,7 @@ struct Gate {
 
 constexpr std::size_t stage_count = 2;
 constinit std::array<Gate, stage_count> gates;
-/// How many `NoFork`s this thread holds. A thread that is forking counts as holding one more.
+/// For each stage, how many `NoFork`s this thread holds, plus one while this thread is forking.
 thread_local constinit std::array<unsigned, stage_count> held_gates{};
 
 void wait_for_zero(const std::atomic<unsigned>& count) noexcept {
@@ -36,7 +37,7 @@ void wait_for_zero(const std::atomic<unsigned>& count) noexcept {
 template <NoFork::During during>
 void close_gate() noexcept {
   constexpr auto stage = static_cast<std::size_t>(during);
-  // A log hook may fork on the progress thread's thread.
+  // The forking thread may hold a `NoFork` itself, as when a log hook forks on the progress thread.
   if (held_gates[stage]++ != 0) {
     --gates[stage].working;
   }
@@ -65,8 +66,9 @@ void open_gate_in_child() noexcept {
 
 unsigned ForkGeneration::fork_depth = 0;
 
-// Handlers that were installed later prepare first. So the program has taken its own locks before
-// any thread that holds one of them has to wait here.
+// `fork` runs prepare handlers in the reverse order of their installation. These handlers are
+// installed at load time, so they run after the application's handlers. The application has
+// therefore taken its own locks before any thread that holds such a lock has to wait at this gate.
 void NoFork::install_handlers() noexcept {
   constexpr During stage = During::resource_change;
   ::pthread_atfork(close_gate<stage>, open_gate<stage>, [] {
@@ -77,8 +79,9 @@ void NoFork::install_handlers() noexcept {
   });
 }
 
-// This one is installed late, so it prepares before the handlers that the program has by then. A
-// step may call the log hook, and would wait for ever for a lock that one of those has taken.
+// These handlers are installed late, so they run before the prepare handlers that the application
+// has installed by then. A thread step may call the log hook, which would deadlock if it needed a
+// lock that one of the application's prepare handlers had already taken.
 void NoFork::expect_thread_steps() noexcept {
   constexpr During stage = During::thread_step;
   [[maybe_unused]] static const int installed =

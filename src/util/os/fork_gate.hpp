@@ -5,8 +5,9 @@
 
 namespace verbline::detail {
 
-/// Remembers which process made an object. In a forked child the object's sockets, epoll set and
-/// shared memory are the parent's, so its destructor must not act on them.
+/// Detects that an object was created before a `fork`, and is now used in the child. The object's
+/// connections and shared memory then belong to the parent, so its destructor must not act on them.
+/// Code that acts only through an `Fd`, an `EventSet` or a `Thread` needs no such check.
 class ForkGeneration {
  public:
   [[nodiscard]] bool forked() const noexcept { return depth_ != fork_depth; }
@@ -14,28 +15,29 @@ class ForkGeneration {
  private:
   friend class NoFork;
 
-  /// How many forks lie between this process and the one that loaded the library.
+  /// The number of forks between the process that loaded the library and this process.
   static unsigned fork_depth;
 
   unsigned depth_ = fork_depth;
 };
 
-/// Holds `fork` off, so that a child finds no lock held and no structure half changed. These nest.
-/// Never keep one while sleeping.
+/// Makes `fork` wait while this object exists, so that a child finds no lock held and no data
+/// structure half changed. These guards may be nested. Never hold one while sleeping.
 class NoFork : NonMovable {
  public:
-  /// `fork` waits for these in this order.
+  /// The kinds of guarded section. `fork` waits for them in this order.
   enum class During : std::uint8_t {
-    /// A step of one of the library's threads, which may wait for any other thread.
+    /// One step of a library thread. It may wait for any other thread.
     thread_step,
-    /// Opening or closing an fd or a mapping, which waits for no thread outside this stage.
+    /// Opening or closing an fd or a mapping. It may wait only for threads in this same stage.
     resource_change,
   };
 
   explicit NoFork(During stage) noexcept;
   ~NoFork();
 
-  /// Call it before starting a thread that holds `thread_step`.
+  /// Installs the fork handlers for `thread_step`. Call it before starting a thread that uses that
+  /// stage.
   static void expect_thread_steps() noexcept;
 
  private:

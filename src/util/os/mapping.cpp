@@ -69,7 +69,7 @@ void discard_shared(MutableBytes bytes) noexcept {
 }
 
 Fd create_sealed_memfd(const char* name, std::size_t size) {
-  // The limit on file sizes covers memfds too, and passing it raises SIGXFSZ.
+  // RLIMIT_FSIZE applies to memfds too, and exceeding it raises SIGXFSZ.
   rlimit limit{};
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
     throw system_error(fmt::format("a memfd of {} bytes is over RLIMIT_FSIZE (ulimit -f)", size),
@@ -85,14 +85,14 @@ Fd create_sealed_memfd(const char* name, std::size_t size) {
   if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     throw system_error("sealing a memfd");
   }
-  // A peer may receive it as fd 0, 1 or 2, and has it there for a moment. At the end of a file that
-  // cannot grow, a stray read or write does nothing.
+  // A peer may receive this memfd as fd 0, 1 or 2, and keep that number for a moment. With the file
+  // position at the end of a file that cannot grow, a stray read or write has no effect.
   ::lseek(file.get(), 0, SEEK_END);
   return file;
 }
 
 void reserve_pages(const Fd& file, std::size_t size) {
-  // A signal undoes the whole of the call that it interrupts.
+  // Allocate in steps, because a signal undoes the whole `fallocate` call that it interrupts.
   constexpr std::size_t step = 16 * mib;
   for (std::size_t at = 0; at < size;) {
     const std::size_t part = std::min(step, size - at);
@@ -115,7 +115,7 @@ bool is_sealed_memfd(const Fd& file, std::uint64_t size) noexcept {
   const int seals = fd >= 0 ? ::fcntl(fd, F_GET_SEALS) : -1;
   struct stat status{};
   struct statfs system{};
-  // A file of huge pages can be sealed too, but a fault in it fails when the pool is empty.
+  // A hugetlbfs file can be sealed too, but a page fault in it fails when no huge page is free.
   return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && ::fstat(fd, &status) == 0 &&
          static_cast<std::uint64_t>(status.st_size) >= size && ::fstatfs(fd, &system) == 0 &&
          system.f_type == TMPFS_MAGIC;

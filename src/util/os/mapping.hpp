@@ -30,13 +30,13 @@ class Mapping {
   static Mapping shared(const Fd& file, std::uint64_t offset, std::size_t size, bool writable,
                         InChild in_child);
 
-  /// Private zeroed memory, which takes no room until it is touched.
+  /// Private zeroed memory, which uses no physical memory until it is touched.
   static Mapping anonymous(std::size_t size);
 
   [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
   [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
 
-  /// Frees the pages of an anonymous one, which is then zeroed again.
+  /// Frees the pages of an anonymous mapping, which then reads as zeros.
   void discard() const noexcept;
 
  private:
@@ -46,17 +46,20 @@ class Mapping {
   InChild in_child_ = InChild::kept;
 };
 
-/// Frees the whole pages within a part of a shared mapping, for all who map them. They then read as
-/// zero. It does nothing where that would lose their reservation.
+/// Frees the whole pages within a range of a shared mapping, for every process that maps them. The
+/// pages then read as zeros. If the kernel does not overcommit, this does nothing, because the
+/// pages would lose their reservation.
 void discard_shared(MutableBytes bytes) noexcept;
 
-/// An anonymous file whose size nobody can change, so that touching its mapping raises no SIGBUS.
+/// Creates a memfd whose size nobody can change, so that touching its mapping raises no SIGBUS.
 Fd create_sealed_memfd(const char* name, std::size_t size);
 
-/// Takes its pages now, so that a lack of them is an error here and not a SIGBUS later.
+/// Allocates the file's pages now, so that a lack of memory is an error here and not a SIGBUS
+/// later.
 void reserve_pages(const Fd& file, std::size_t size);
 
-/// If it does not, the first touch of a page that has not been reserved can raise SIGBUS.
+/// Whether the kernel overcommits memory. If it does not, the first touch of a shared page that has
+/// not been reserved can raise SIGBUS.
 bool kernel_overcommits();
 
 /// Whether a peer's `file` is a sealed memfd, of at least `size` bytes.

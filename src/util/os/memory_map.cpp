@@ -19,7 +19,7 @@
 namespace verbline::detail {
 namespace {
 
-/// These bound the time of one answer.
+/// These limits bound the time that `safe_access_to` takes.
 constexpr int max_vmas = 64;
 constexpr std::size_t max_scanned_bytes = 1 * mib;
 
@@ -31,8 +31,8 @@ struct Vma {
 
 SafeAccess access_of(bool readable, bool writable, std::uint64_t inode,
                      std::string_view name) noexcept {
-  // The memfd of `Context::allocate` is sealed against shrinking. [vvar] and its like are the
-  // kernel's own pages.
+  // The memfd of `Context::allocate` is safe because it is sealed against shrinking. [vvar] and
+  // similar mappings are the kernel's own pages.
   const bool is_safe =
       inode == 0 ? !name.starts_with("[v") : name == "/memfd:verbline-region (deleted)";
   return {.read = is_safe && readable, .write = is_safe && readable && writable};
@@ -57,12 +57,12 @@ struct ProcmapQuery {
   std::uint64_t build_id_addr = 0;
 };
 
-/// Finds the mappings of this process, in the order of their addresses.
+/// Looks up this process's mappings (VMAs), with `PROCMAP_QUERY` or by scanning /proc's text.
 class VmaReader {
  public:
   [[nodiscard]] bool has_scanned() const noexcept { return scans_; }
 
-  /// The mapping that holds `address`, which is higher with each call.
+  /// The mapping that contains `address`. Each call must pass a higher address than the last.
   std::optional<Vma> at(std::uint64_t address) noexcept {
     if (!maps_) {
       return std::nullopt;
@@ -73,7 +73,7 @@ class VmaReader {
 
  private:
   std::optional<Vma> query(std::uint64_t address) noexcept {
-    // A longer name is a file's.
+    // Only a mapped file can have a longer name, and such a mapping is never safe.
     std::array<char, 128> name{};
     ProcmapQuery query{.query_addr = address,
                        .vma_name_size = name.size(),
@@ -97,7 +97,7 @@ class VmaReader {
     return std::nullopt;
   }
 
-  /// As in "7f00-7f80 rw-p 00000000 00:00 0    [heap]".
+  /// Parses a line such as "7f00-7f80 rw-p 00000000 00:00 0    [heap]".
   static Vma parse(std::string_view line) noexcept {
     const auto field = [&](char separator) {
       const std::string_view text = line.substr(0, line.find(separator));
@@ -121,7 +121,7 @@ class VmaReader {
             .access = access_of(rights.starts_with('r'), rights.starts_with("rw"), inode, line)};
   }
 
-  /// Empty at the end.
+  /// Returns an empty string at the end of the file.
   std::string_view next_line() noexcept {
     while (unread_.find('\n') == std::string_view::npos) {
       const std::size_t kept = unread_.size();

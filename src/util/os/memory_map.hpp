@@ -4,16 +4,17 @@
 
 namespace verbline::detail {
 
-/// What the processor may do to a range without a fault, until the program itself changes the
-/// mapping. A mapped file allows nothing, since another process can truncate the file.
+/// The accesses to a range that cannot fault, until the application itself changes the mapping. No
+/// access to a mapped file is safe, since another process can truncate the file.
 struct SafeAccess {
   bool read = false;
   bool write = false;
-  /// The kernel lacks `PROCMAP_QUERY`, so the answer took a scan of all mappings.
+  /// True if the kernel lacks `PROCMAP_QUERY`, so that all mappings had to be scanned.
   bool was_scanned = false;
 };
 
-/// Asks the kernel. It allows nothing if the kernel does not tell, as where there is no `/proc`.
+/// Asks the kernel which accesses to `range` are safe. If the kernel gives no answer, for example
+/// without `/proc`, no access is safe.
 SafeAccess safe_access_to(Bytes range) noexcept;
 
 }  // namespace verbline::detail

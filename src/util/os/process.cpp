@@ -47,9 +47,9 @@ std::string line_after(std::string_view text, std::string_view marker) {
   return std::string(text.substr(0, text.find('\n')));
 }
 
-/// `read_small_file` for a process that has used up its fds: a thread with an empty table of its
-/// own opens the file. It makes raw system calls, since its fd numbers mean nothing to other
-/// threads or to a sanitizer.
+/// `read_small_file` for a process that has run out of fds. A new thread with its own empty fd
+/// table opens the file. That thread makes raw system calls, since its fd numbers mean nothing to
+/// other threads or to a sanitizer.
 std::string read_with_own_fd_table(const std::string& path) {
   std::string text(4096, '\0');
   long got = -1;
@@ -70,7 +70,7 @@ std::string read_with_own_fd_table(const std::string& path) {
   return text;
 }
 
-/// Empty, with `errno` set, if it fails.
+/// Reads a /proc or cgroup file. On a failure the result is empty, and `errno` is set.
 std::string read_state(const std::string& path) {
   errno = 0;
   std::string text = read_small_file(path);
@@ -98,7 +98,7 @@ NamespaceIds NamespaceIds::here() {
 }
 
 std::shared_ptr<const Process> Process::open(pid_t pid) {
-  // Valgrind 3.19 lacks the call, and prints a warning each time that it is tried.
+  // Valgrind 3.19 lacks `pidfd_open`, and prints a warning for each attempt.
   if (is_under_memcheck()) {
     errno = ENOSYS;
     return nullptr;
@@ -113,7 +113,7 @@ bool Process::has_exited() const noexcept {
 }
 
 bool Process::is_observable() const {
-  // A /proc that was mounted for another pid namespace shows other processes under these numbers.
+  // A /proc that was mounted for another pid namespace shows different processes under these pids.
   return read_small_file("/proc/self/stat").starts_with(fmt::format("{} ", ::getpid())) &&
          !read_small_file(fmt::format("/proc/{0}/task/{0}/stat", pid_)).empty();
 }
@@ -123,7 +123,8 @@ std::string Process::thread_file(pid_t thread, const char* name) const {
 }
 
 bool Process::is_blocked(pid_t thread) const {
-  // The state in `stat` changes before the thread leaves its CPU, and may change back without that.
+  // The state in `stat` is not enough: it changes before the thread leaves its CPU, and may change
+  // back without the thread ever leaving.
   const std::string waits_in = thread_file(thread, "wchan");
   return !waits_in.empty() && waits_in != "0";
 }
@@ -143,7 +144,7 @@ bool Process::is_halted(pid_t thread) const {
 }
 
 bool Process::is_frozen(pid_t thread) const {
-  // This needs no view of the thread's cgroup, but not every kernel names its functions.
+  // `wchan` works without access to the thread's cgroup, but not every kernel gives function names.
   const std::string waits_in = thread_file(thread, "wchan");
   if (waits_in.starts_with("do_freezer_trap") || waits_in.starts_with("__refrigerator")) {
     return true;

@@ -12,8 +12,8 @@
 
 namespace verbline::detail {
 
-/// Where a process runs. Two processes with equal nonzero ids share that namespace of one running
-/// kernel. Zero means unknown.
+/// Identifies the network and pid namespaces of a process. Two processes with equal nonzero ids are
+/// in the same namespace of the same running kernel. Zero means unknown.
 struct NamespaceIds {
   static NamespaceIds here();
 
@@ -25,13 +25,13 @@ constexpr bool same_id(std::uint64_t left, std::uint64_t right) noexcept {
   return left != 0 && left == right;
 }
 
-/// `gettid`, without the system call.
+/// `gettid`, cached so that it makes no system call.
 pid_t this_thread_id() noexcept;
 
-/// Another process on this host, or this one.
+/// Observes a process on this host, which may be this process, through a pidfd and /proc.
 class Process {
  public:
-  /// Null, with `errno` set, if it cannot be watched.
+  /// Returns null, with `errno` set, if no pidfd can be opened for the process.
   static std::shared_ptr<const Process> open(pid_t pid);
 
   Process(pid_t pid, Fd pidfd) noexcept : pid_(pid), pidfd_(std::move(pidfd)) {}
@@ -49,7 +49,7 @@ class Process {
   [[nodiscard]] bool is_halted(pid_t thread) const;
 
   /// Whether the thread is known to be off its CPU, because it sleeps or is stopped. Not every
-  /// kernel tells.
+  /// kernel reports this.
   [[nodiscard]] bool is_blocked(pid_t thread) const;
 
  private:

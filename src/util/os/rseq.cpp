@@ -11,7 +11,7 @@ namespace verbline::detail {
 bool prepare_rseq() noexcept {
 #ifdef VERBLINE_HAS_RSEQ
   if (rseq_thread_tag < 0 && __rseq_size != 0) {
-    // The thread of a forked child has an id of its own.
+    // The thread of a forked child has a new thread id.
     static const bool resets_on_fork =
         ::pthread_atfork(nullptr, nullptr, [] { rseq_thread_tag = -1; }) == 0;
     if (resets_on_fork) {

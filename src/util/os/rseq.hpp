@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-// Restartable sequences (rseq): when a thread is taken off its CPU inside one, for any reason, the
-// kernel does not resume it there but at the sequence's abort handler. glibc 2.35 and later
-// register each thread.
+// Restartable sequences (rseq). When a thread is taken off its CPU inside such a sequence, for any
+// reason, the kernel resumes it at the sequence's abort handler. glibc 2.35 and later register
+// every thread for rseq.
 
 #if defined(__x86_64__) && __has_include(<sys/rseq.h>)
 #include <sys/rseq.h>

@@ -20,7 +20,7 @@ void open_placeholders() noexcept {
     if (::fcntl(fd, F_GETFD) >= 0) {
       continue;
     }
-    // It takes the lowest free number, which another thread may have changed.
+    // `open` returns the lowest free number, which is not `fd` if another thread has intervened.
     const int opened = ::open("/", O_PATH | O_CLOEXEC);
     if (opened > STDERR_FILENO) {
       ::close(opened);
@@ -35,7 +35,7 @@ void close_placeholders() noexcept {
     if (!std::exchange(is_placeholder[static_cast<std::size_t>(fd)], false)) {
       continue;
     }
-    // The program may have put a file of its own there meanwhile.
+    // The application may have replaced the placeholder with its own file in the meantime.
     if (const int flags = ::fcntl(fd, F_GETFL); flags >= 0 && (flags & O_PATH) != 0) {
       ::close(fd);
     }

@@ -6,15 +6,15 @@
 
 namespace verbline::detail {
 
-/// While one exists, no new fd gets the number 0, 1 or 2. Those that are closed hold a placeholder
-/// meanwhile, on which reads and writes fail with `EBADF` just as before. Put one round each call
-/// that may open an fd. It leaves `errno` alone.
+/// While a guard exists, no new fd gets the number 0, 1 or 2. Each standard fd that is closed is
+/// occupied by a placeholder, on which reads and writes still fail with `EBADF`. Put a guard around
+/// each call that may open an fd. The guard preserves `errno`.
 class StdioGuard : NonMovable {
  public:
   StdioGuard() noexcept;
   ~StdioGuard();
 
-  /// For the child's fork handler: the parent's guards do not count there.
+  /// For the child's fork handler: forgets the parent's guards, and closes their placeholders.
   static void reset_in_child() noexcept;
 
  private:
