@@ -114,7 +114,7 @@ CLI::Option* add(CLI::App& command, const std::string& name, const Syntax<T>& sy
   const auto store = [name, syntax, &field](const CLI::results_t& texts) {
     const std::optional<T> value = syntax.read(texts.at(0));
     if (!value) {
-      wrong_call("{}: '{}' is not {}", name, texts.at(0), syntax.expected);
+      fail_usage("{}: '{}' is not {}", name, texts.at(0), syntax.expected);
     }
     const T& parsed = *value;
     field = parsed;
@@ -127,7 +127,7 @@ void add_transport(CLI::App& command, vl::Transports& transports) {
   add(command, "--transport", a_transport, transports, "Use only this transport");
 }
 
-void add_connecting(CLI::App& command, Connecting& connecting) {
+void add_connecting(CLI::App& command, ConnectSettings& connecting) {
   add_transport(command, connecting.transports);
   add(command, "--timeout", a_time, connecting.timeout,
       fmt::format("The longest wait for the other side (default {:g})",
@@ -162,11 +162,11 @@ class Grammar {
       return;
     } catch (const CLI::ParseError& error) {
       const std::vector<CLI::App*> named = app_.get_subcommands();
-      wrong_call("{}; see 'verbline {}--help'", error.what(),
+      fail_usage("{}; see 'verbline {}--help'", error.what(),
                  named.empty() ? "" : named.front()->get_name() + " ");
     }
     if (app_.get_subcommands().empty()) {
-      wrong_call("name a command; see 'verbline --help'");
+      fail_usage("name a command; see 'verbline --help'");
     }
     actions_.at(app_.get_subcommands().front())();
   }
@@ -194,7 +194,7 @@ class Grammar {
   void add_expose() {
     CLI::App& app = command("expose", "Grant memory, and wait for one write or read", [this] {
       if (!expose_.input && expose_.output.empty()) {
-        wrong_call("expose needs --input, or --size and --output; see 'verbline expose --help'");
+        fail_usage("expose needs --input, or --size and --output; see 'verbline expose --help'");
       }
       expose(expose_);
     });
@@ -269,7 +269,7 @@ class Grammar {
 
   CLI::App app_{"Moves memory between processes.", "verbline"};
   std::map<const CLI::App*, std::function<void()>> actions_;
-  Connecting demo_;
+  ConnectSettings demo_;
   bool json_ = false;
   std::string descriptor_;
   ExposeOptions expose_;

@@ -19,7 +19,7 @@ namespace {
 /// an error message has no newline.
 [[noreturn]] void run_child(const std::function<void(const Child::Announce&)>& body, pid_t parent,
                             int pipe) noexcept {
-  const auto say = [pipe](const std::string& text) {
+  const auto send = [pipe](const std::string& text) {
     if (!write_all(pipe, vl::bytes_of(text))) {
       ::_exit(1);
     }
@@ -29,11 +29,11 @@ namespace {
     ::_exit(1);
   }
   try {
-    body([&](std::string_view line) { say(fmt::format("{}\n", line)); });
+    body([&](std::string_view line) { send(fmt::format("{}\n", line)); });
   } catch (const std::exception& error) {
     std::string text = error.what();
     std::ranges::replace(text, '\n', ' ');
-    say(text);
+    send(text);
     ::_exit(1);
   }
   ::_exit(0);
@@ -68,14 +68,14 @@ Child::~Child() {
 }
 
 std::string Child::announcement(Seconds timeout) {
-  while (heard_.find('\n') == std::string::npos) {
-    if (!hear_more(timeout)) {
+  while (received_.find('\n') == std::string::npos) {
+    if (!receive_more(timeout)) {
       join(timeout);
       fail("the second process ended without a word");
     }
   }
-  std::string line = heard_.substr(0, heard_.find('\n'));
-  heard_.erase(0, line.size() + 1);
+  std::string line = received_.substr(0, received_.find('\n'));
+  received_.erase(0, line.size() + 1);
   return line;
 }
 
@@ -85,21 +85,21 @@ bool Child::is_ending() const noexcept {
 }
 
 void Child::join(Seconds timeout) {
-  while (hear_more(timeout)) {
+  while (receive_more(timeout)) {
   }
   const int status = reap();
   if (WIFSIGNALED(status)) {
     fail("the second process was killed by signal {}", WTERMSIG(status));
   }
-  if (!heard_.empty()) {
-    fail("in the second process: {}", heard_);
+  if (!received_.empty()) {
+    fail("in the second process: {}", received_);
   }
   if (WEXITSTATUS(status) != 0) {
     fail("the second process ended with status {}", WEXITSTATUS(status));
   }
 }
 
-bool Child::hear_more(Seconds timeout) {
+bool Child::receive_more(Seconds timeout) {
   pollfd wanted{.fd = pipe_.get(), .events = POLLIN, .revents = 0};
   const double milliseconds = std::min<double>(std::ceil(timeout.count() * 1e3), INT_MAX);
   const int ready = ::poll(&wanted, 1, static_cast<int>(milliseconds));
@@ -109,7 +109,7 @@ bool Child::hear_more(Seconds timeout) {
   std::array<char, 4096> text{};
   const ssize_t count = ready < 0 ? -1 : ::read(pipe_.get(), text.data(), text.size());
   if (count > 0) {
-    heard_.append(text.data(), static_cast<std::size_t>(count));
+    received_.append(text.data(), static_cast<std::size_t>(count));
   } else if (count < 0 && errno != EINTR) {
     fail_errno("cannot hear the second process");
   }

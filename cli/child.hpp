@@ -35,12 +35,12 @@ class Child {
  private:
   /// Reads from the pipe into `received_`. Returns false once the child has closed the pipe, which
   /// it does only by ending.
-  bool hear_more(Seconds timeout);
+  bool receive_more(Seconds timeout);
   int reap() noexcept;
 
   pid_t pid_ = -1;
   Fd pipe_;
-  std::string heard_;
+  std::string received_;
 };
 
 }  // namespace cli

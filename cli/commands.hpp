@@ -12,7 +12,7 @@
 
 namespace cli {
 
-void demo(const Connecting& connecting);
+void demo(const ConnectSettings& connecting);
 void info(bool json);
 void inspect(const std::string& descriptor);
 
@@ -30,19 +30,19 @@ void expose(const ExposeOptions& options);
 struct CopyOptions {
   std::string descriptor;
   std::string file;
-  Connecting connecting;
+  ConnectSettings connecting;
 };
 void write_file(const CopyOptions& options);
 void read_file(const CopyOptions& options);
 
-constexpr std::size_t longest_echo = 64 * mebibyte;
+constexpr std::size_t max_echo_size = 64 * mebibyte;
 void echo(const std::string& address, vl::Transports transports);
 
 struct PingOptions {
   std::string address;
   std::uint64_t size = 64;
   std::uint64_t count = 10;
-  Connecting connecting;
+  ConnectSettings connecting;
 };
 void ping(const PingOptions& options);
 
@@ -60,7 +60,7 @@ struct BenchOptions {
   std::optional<std::string> connect;
   bool sleep = false;
   bool json = false;
-  Connecting connecting;
+  ConnectSettings connecting;
 };
 void bench(const BenchOptions& options);
 

@@ -22,7 +22,7 @@ constexpr std::size_t kibibyte = 1024;
 constexpr std::size_t mebibyte = 1024 * kibibyte;
 
 /// The options of every command that connects.
-struct Connecting {
+struct ConnectSettings {
   /// Empty leaves the choice to the library.
   vl::Transports transports;
   /// Limits each wait for the peer and not the whole command, so it suits a file of any size.
@@ -44,7 +44,7 @@ template <class... Args>
 
 /// Ends the command with status 2.
 template <class... Args>
-[[noreturn]] void wrong_call(fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void fail_usage(fmt::format_string<Args...> format, Args&&... args) {
   throw vl::Error(vl::Errc::invalid_argument, fmt::format(format, std::forward<Args>(args)...));
 }
 

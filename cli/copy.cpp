@@ -34,9 +34,9 @@ vl::Descriptor load_grant(const std::string& path, vl::Access wanted) {
 
 /// The client's connection to a grant's owner. The constructor waits until it is this client's
 /// turn; see file_protocol.hpp.
-class Visit {
+class GrantClient {
  public:
-  Visit(const vl::Descriptor& descriptor, const Connecting& connecting)
+  GrantClient(const vl::Descriptor& descriptor, const ConnectSettings& connecting)
       : timeout_(connecting.timeout),
         worker_(vl::Context({.transports = connecting.transports})),
         owner_(run(worker_.connect(descriptor))),
@@ -61,12 +61,12 @@ class Visit {
 
   /// Waits until the owner has saved the written bytes from its memory to the file.
   void await_saving() {
-    std::string news(owner_is_expose_ ? file_protocol::saving : file_protocol::saved);
-    while (news == file_protocol::saving) {
-      news = expect("no word that the file was saved", file_protocol::outcome_tag);
+    std::string status(owner_is_expose_ ? file_protocol::saving : file_protocol::saved);
+    while (status == file_protocol::saving) {
+      status = expect("no word that the file was saved", file_protocol::outcome_tag);
     }
-    if (news != file_protocol::saved) {
-      fail("the other side could not save the file: {}", news);
+    if (status != file_protocol::saved) {
+      fail("the other side could not save the file: {}", status);
     }
   }
 
@@ -75,7 +75,7 @@ class Visit {
                        to_string(owner_.transport()));
   }
 
-  void leave() { worker_.run(hang_up(owner_, timeout_)); }
+  void disconnect() { worker_.run(close_quietly(owner_, timeout_)); }
 
  private:
   template <vl::Operation A>
@@ -99,7 +99,7 @@ class Visit {
   bool owner_is_expose_ = false;
 };
 
-std::uint64_t send_pieces(InputFile& input, std::uint64_t limit, Visit& visit) {
+std::uint64_t send_pieces(InputFile& input, std::uint64_t limit, GrantClient& client) {
   const Buffer buffer(piece_size);
   ProgressBar progress(input.size());
   std::uint64_t done = 0;
@@ -113,21 +113,21 @@ std::uint64_t send_pieces(InputFile& input, std::uint64_t limit, Visit& visit) {
     if (last) {
       options.notify = done + piece.size();
     }
-    visit.write(done, piece, options);
+    client.write(done, piece, options);
     done += piece.size();
     progress.show(done);
   }
   return done;
 }
 
-void fetch_pieces(Visit& visit, std::uint64_t size, OutputFile& output) {
+void fetch_pieces(GrantClient& client, std::uint64_t size, OutputFile& output) {
   const Buffer buffer(piece_size);
   ProgressBar progress(size);
   std::uint64_t done = 0;
   // Even an empty grant is read once, to find out whether it has been revoked.
   do {
     const vl::MutableBytes piece = buffer.bytes().first(std::min(size - done, piece_size));
-    visit.read(done, piece);
+    client.read(done, piece);
     output.write(piece);
     done += piece.size();
     progress.show(done);
@@ -138,7 +138,7 @@ void fetch_pieces(Visit& visit, std::uint64_t size, OutputFile& output) {
 
 void write_file(const CopyOptions& options) {
   if (options.descriptor == "-" && options.file == "-") {
-    wrong_call("standard input cannot hold both the descriptor and the data");
+    fail_usage("standard input cannot hold both the descriptor and the data");
   }
   const vl::Descriptor descriptor = load_grant(options.descriptor, vl::Access::write);
   InputFile input(options.file);
@@ -146,24 +146,24 @@ void write_file(const CopyOptions& options) {
     fail("{} is larger than the grant: {} bytes, with room for {}", input.name(), *input.size(),
          descriptor.size());
   }
-  Visit visit(descriptor, options.connecting);
-  const std::string summary = visit.summary(send_pieces(input, descriptor.size(), visit));
-  visit.await_saving();
-  visit.leave();
+  GrantClient client(descriptor, options.connecting);
+  const std::string summary = client.summary(send_pieces(input, descriptor.size(), client));
+  client.await_saving();
+  client.disconnect();
   print("wrote " + summary);
 }
 
 void read_file(const CopyOptions& options) {
   const vl::Descriptor descriptor = load_grant(options.descriptor, vl::Access::read);
   OutputFile output(options.file, descriptor.size());
-  Visit visit(descriptor, options.connecting);
-  fetch_pieces(visit, descriptor.size(), output);
-  const std::string summary = visit.summary(descriptor.size());
+  GrantClient client(descriptor, options.connecting);
+  fetch_pieces(client, descriptor.size(), output);
+  const std::string summary = client.summary(descriptor.size());
   output.commit();
   // The notice makes `expose` exit, so it is sent only after the file has been committed.
   try {
-    visit.read(0, {}, {.notify = descriptor.size()});
-    visit.leave();
+    client.read(0, {}, {.notify = descriptor.size()});
+    client.disconnect();
   } catch (const vl::Error& error) {
     report(fmt::format("the file is complete, but its owner was not told: {}", error.what()));
   }

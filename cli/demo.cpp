@@ -22,7 +22,7 @@ constexpr std::uint64_t late_batch = 3;
 
 // The child process, which owns the pool.
 
-vl::Task<> count_along(vl::Endpoint& peer) {
+vl::Task<> answer_messages(vl::Endpoint& peer) {
   for (std::uint64_t trip = 0; trip < round_trips; ++trip) {
     std::uint64_t number = 0;
     co_await peer.tag_recv(number_tag, vl::mutable_bytes_of(number));
@@ -32,20 +32,20 @@ vl::Task<> count_along(vl::Endpoint& peer) {
 }
 
 vl::Task<> own_pool(vl::Worker& worker, vl::Endpoint& peer) {
-  co_await count_along(peer);
+  co_await answer_messages(peer);
 
   const vl::Region pool = worker.context().allocate(pages::pool_slots * pages::usual_size);
   vl::Grant grant = worker.grant(pool, vl::Access::write);
   co_await send_text(peer, descriptor_tag, grant.descriptor().token());
   const vl::Notice notice = co_await grant.next_notice();
-  if (notice.value != timed_batch || !pages::landed(pool.bytes(), timed_batch)) {
+  if (notice.value != timed_batch || !pages::verify(pool.bytes(), timed_batch)) {
     fail("the pages in the pool differ from those that were written");
   }
 
   co_await grant.revoke();
   co_await peer.tag_send(revoked_tag, vl::Bytes());
   co_await peer.tag_recv(tried_tag, vl::MutableBytes());
-  if (!pages::landed(pool.bytes(), timed_batch)) {
+  if (!pages::verify(pool.bytes(), timed_batch)) {
     fail("the pool changed after its grant was revoked");
   }
   co_await peer.tag_send(untouched_tag, vl::Bytes());
@@ -101,13 +101,13 @@ vl::Task<> fill_pool(vl::Endpoint& peer, Seconds timeout) {
 
 }  // namespace
 
-void demo(const Connecting& connecting) {
-  const vl::Transports at_hand = vl::Context({.transports = connecting.transports}).transports();
-  const Half writer{[&](vl::Worker& /*worker*/, vl::Endpoint& peer) {
+void demo(const ConnectSettings& connecting) {
+  const vl::Transports available = vl::Context({.transports = connecting.transports}).transports();
+  const Role writer{[&](vl::Worker& /*worker*/, vl::Endpoint& peer) {
     return fill_pool(peer, connecting.timeout);
   }};
   for (const auto transport : {vl::Transport::shm, vl::Transport::verbs, vl::Transport::tcp}) {
-    if (at_hand.contains(transport)) {
+    if (available.contains(transport)) {
       run_pair({transport, connecting.timeout}, writer, {own_pool});
     }
   }

@@ -32,14 +32,14 @@ class Echoer {
   /// Fails when the connection ends.
   vl::Task<> run() {
     for (;;) {
-      if (held_ > most_held) {
+      if (held_ > max_held) {
         co_await replies_.join();
       }
       const auto message = co_await vl::as_result(
-          receive_from(worker_, client_, 0, vl::TagMask::any, inbox_.bytes()));
+          receive_from(worker_, client_, 0, vl::TagMask::any, receive_buffer_.bytes()));
       if (message.code() == vl::Errc::truncated) {
         report(fmt::format("dropped a message of {} bytes from {}: the limit is {}",
-                           message.error().length(), client_.name(), format_size(longest_echo)));
+                           message.error().length(), client_.name(), format_size(max_echo_size)));
       } else if (message.code() != vl::Errc::aborted) {
         answer(*message);
       }
@@ -47,18 +47,18 @@ class Echoer {
   }
 
  private:
-  static constexpr std::size_t most_held = 4 * longest_echo;
-  static constexpr std::size_t longest_copied = mebibyte;
+  static constexpr std::size_t max_held = 4 * max_echo_size;
+  static constexpr std::size_t max_copied = mebibyte;
   /// The approximate memory that a pending reply uses in addition to its data.
   static constexpr std::size_t overhead = 512;
 
   /// A spawned task runs at once, so the replies start, and are matched, in order.
   void answer(const vl::TagInfo& message) {
-    if (message.length <= longest_copied) {
-      const vl::Bytes data = inbox_.bytes().first(message.length);
+    if (message.length <= max_copied) {
+      const vl::Bytes data = receive_buffer_.bytes().first(message.length);
       replies_.spawn(reply(message, std::vector<std::byte>(data.begin(), data.end())));
     } else {
-      replies_.spawn(reply(message, std::exchange(inbox_, Buffer(longest_echo))));
+      replies_.spawn(reply(message, std::exchange(receive_buffer_, Buffer(max_echo_size))));
     }
   }
 
@@ -71,7 +71,7 @@ class Echoer {
 
   vl::Worker& worker_;
   vl::Endpoint& client_;
-  Buffer inbox_{longest_echo};
+  Buffer receive_buffer_{max_echo_size};
   std::size_t held_ = 0;
   vl::Scope replies_;
 };
@@ -117,8 +117,8 @@ vl::Task<> serve_clients(vl::Worker& worker, vl::Listener& listener) {
 vl::Task<> send_pings(vl::Worker& worker, vl::Endpoint& server, const PingOptions& options) {
   const Buffer sent(options.size);
   const Buffer received(options.size);
-  Seconds least = Seconds::max();
-  Seconds most{};
+  Seconds min_time = Seconds::max();
+  Seconds max_time{};
   Seconds total{};
   for (vl::Tag tag = 0; tag < options.count; ++tag) {
     fill_pattern(sent.bytes(), tag);
@@ -131,16 +131,17 @@ vl::Task<> send_pings(vl::Worker& worker, vl::Endpoint& server, const PingOption
     if (std::get<0>(both).length != options.size || !holds_pattern(received.bytes(), tag)) {
       fail("reply {} from {} differs from what was sent", tag + 1, options.address);
     }
-    least = std::min(least, elapsed);
-    most = std::max(most, elapsed);
+    min_time = std::min(min_time, elapsed);
+    max_time = std::max(max_time, elapsed);
     total += elapsed;
   }
-  co_await hang_up(server, options.connecting.timeout);
+  co_await close_quietly(server, options.connecting.timeout);
   print(fmt::format("{} of {} from {} over {}: round trip min {:.1f}, mean {:.1f}, max {:.1f} us",
                     options.count == 1 ? "1 reply" : fmt::format("{} replies", options.count),
                     format_size(options.size), options.address, to_string(server.transport()),
-                    least.count() * 1e6, total.count() * 1e6 / static_cast<double>(options.count),
-                    most.count() * 1e6));
+                    min_time.count() * 1e6,
+                    total.count() * 1e6 / static_cast<double>(options.count),
+                    max_time.count() * 1e6));
 }
 
 }  // namespace
@@ -153,8 +154,8 @@ void echo(const std::string& address, vl::Transports transports) {
 }
 
 void ping(const PingOptions& options) {
-  if (options.size > longest_echo) {
-    wrong_call("--size: echo returns messages of up to {}", format_size(longest_echo));
+  if (options.size > max_echo_size) {
+    fail_usage("--size: echo returns messages of up to {}", format_size(max_echo_size));
   }
   vl::Worker worker(vl::Context({.transports = options.connecting.transports}));
   vl::Endpoint server =

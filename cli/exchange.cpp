@@ -15,7 +15,7 @@ vl::Task<std::string> receive_text(vl::Endpoint& peer, vl::Tag tag) {
   co_return text;
 }
 
-vl::Task<> hang_up(vl::Endpoint& peer, Seconds timeout) {
+vl::Task<> close_quietly(vl::Endpoint& peer, Seconds timeout) {
   [[maybe_unused]] const auto closed = co_await vl::as_result(vl::within(timeout, peer.close()));
 }
 

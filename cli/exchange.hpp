@@ -16,6 +16,6 @@ vl::Task<> send_text(vl::Endpoint& peer, vl::Tag tag, std::string text);
 vl::Task<std::string> receive_text(vl::Endpoint& peer, vl::Tag tag);
 
 /// Closes a connection whose work is done. A failure to close is ignored.
-vl::Task<> hang_up(vl::Endpoint& peer, Seconds timeout);
+vl::Task<> close_quietly(vl::Endpoint& peer, Seconds timeout);
 
 }  // namespace cli

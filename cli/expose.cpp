@@ -19,7 +19,7 @@ namespace cli {
 namespace {
 
 /// The time limit for each exchange with a client after its transfer is complete.
-constexpr Seconds patience{2};
+constexpr Seconds client_timeout{2};
 
 /// For "-" this also closes standard output, since the reader of a pipe waits for the end of file.
 void save_descriptor(const vl::Descriptor& descriptor, const std::string& path) {
@@ -28,8 +28,8 @@ void save_descriptor(const vl::Descriptor& descriptor, const std::string& path) 
     return;
   }
   print(descriptor.token());
-  const Fd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-  if (!nothing || ::dup2(nothing.get(), STDOUT_FILENO) < 0) {
+  const Fd null_device(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!null_device || ::dup2(null_device.get(), STDOUT_FILENO) < 0) {
     fail_errno("cannot close standard output");
   }
 }
@@ -40,9 +40,9 @@ void print_result(const ExposeOptions& options, std::string_view result) {
 }
 
 /// Owns the grant of `expose`, and serves one client at a time until a client completes a transfer.
-class Exposure {
+class GrantServer {
  public:
-  Exposure(const vl::Context& context, const vl::Region& region, vl::Access access)
+  GrantServer(const vl::Context& context, const vl::Region& region, vl::Access access)
       : worker_(context),
         grant_(worker_.grant(region, access, {.allow_messages = true})),
         size_(region.size()),
@@ -54,7 +54,7 @@ class Exposure {
     save_descriptor(grant_.descriptor(), options.descriptor);
     report(fmt::format("granted {} in '{}'; waiting for a {}", format_size(size_),
                        options.descriptor, role_));
-    const auto length = worker_.run(vl::as_result(vl::within(options.timeout, serve_visitors())));
+    const auto length = worker_.run(vl::as_result(vl::within(options.timeout, serve_clients())));
     if (length.code() == vl::Errc::timed_out) {
       fail("timed out: no {} finished within {:g} s", role_, options.timeout.count());
     }
@@ -64,17 +64,17 @@ class Exposure {
 
   /// Sends `status` to the client. A failure is ignored: even if the client has disconnected, its
   /// data is complete and should be saved.
-  void tell(std::string_view news) {
-    [[maybe_unused]] const auto told = worker_.run(vl::as_result(
-        vl::within(patience, visitor_.tag_send(file_protocol::outcome_tag, vl::bytes_of(news)))));
+  void send_status(std::string_view status) {
+    [[maybe_unused]] const auto sent = worker_.run(vl::as_result(vl::within(
+        client_timeout, client_.tag_send(file_protocol::outcome_tag, vl::bytes_of(status)))));
   }
 
-  void dismiss() { worker_.run(hang_up(visitor_, patience)); }
+  void close_client() { worker_.run(close_quietly(client_, client_timeout)); }
 
  private:
-  vl::Task<std::uint64_t> serve_visitors() {
+  vl::Task<std::uint64_t> serve_clients() {
     for (;;) {
-      visitor_ = co_await worker_.accept();
+      client_ = co_await worker_.accept();
       const auto ended = co_await vl::when_any(grant_.next_notice(), vl::as_result(give_turn()));
       std::optional<vl::Notice> notice = std::get<0>(ended.values);
       if (!notice) {
@@ -82,7 +82,7 @@ class Exposure {
       }
       if (!notice) {
         report(fmt::format("a {} left before it had finished, {}; still waiting", role_,
-                           visitor_.name()));
+                           client_.name()));
         continue;
       }
       // A client that does not ask for a turn moves its file in a single transfer.
@@ -92,21 +92,21 @@ class Exposure {
       }
       report(
           fmt::format("a {} claims {} bytes, more than the grant; still waiting", role_, length));
-      visitor_.abort();
+      client_.abort();
     }
   }
 
   /// Gives the client its turn when it asks, and ends when the client has disconnected.
   vl::Task<> give_turn() {
-    co_await visitor_.tag_recv(file_protocol::turn_tag, vl::MutableBytes());
-    turn_holder_ = visitor_.id();
-    co_await visitor_.tag_send(file_protocol::turn_tag, vl::Bytes());
-    co_await visitor_.until_closed();
+    co_await client_.tag_recv(file_protocol::turn_tag, vl::MutableBytes());
+    turn_holder_ = client_.id();
+    co_await client_.tag_send(file_protocol::turn_tag, vl::Bytes());
+    co_await client_.until_closed();
   }
 
   vl::Worker worker_;
   vl::Grant grant_;
-  vl::Endpoint visitor_;
+  vl::Endpoint client_;
   vl::PeerId turn_holder_ = vl::PeerId::none;
   std::uint64_t size_;
   std::string_view role_;
@@ -114,7 +114,7 @@ class Exposure {
 
 /// Writes and syncs the file in parts, and reports after each part, so that the writer does not
 /// time out on a slow disk.
-void save(vl::Bytes data, OutputFile& output, Exposure& exposure) {
+void save(vl::Bytes data, OutputFile& output, GrantServer& server) {
   ProgressBar progress(data.size());
   for (std::size_t done = 0; done < data.size();) {
     const vl::Bytes part = data.subspan(done, std::min(data.size() - done, 64 * mebibyte));
@@ -122,7 +122,7 @@ void save(vl::Bytes data, OutputFile& output, Exposure& exposure) {
     output.sync();
     done += part.size();
     progress.show(done);
-    exposure.tell(file_protocol::saving);
+    server.send_status(file_protocol::saving);
   }
   output.commit();
 }
@@ -133,17 +133,17 @@ void receive_file(const vl::Context& context, const ExposeOptions& options) {
   // `--size` is only an upper limit, so no disk space is reserved: a smaller file may still fit.
   OutputFile output(options.output, 0);
   const vl::Region region = context.register_memory(buffer.bytes());
-  Exposure exposure(context, region, vl::Access::write);
-  const std::uint64_t length = exposure.await_transfer(options);
+  GrantServer server(context, region, vl::Access::write);
+  const std::uint64_t length = server.await_transfer(options);
   try {
-    save(buffer.bytes().first(length), output, exposure);
+    save(buffer.bytes().first(length), output, server);
   } catch (const std::exception& error) {
-    exposure.tell(error.what());
-    exposure.dismiss();
+    server.send_status(error.what());
+    server.close_client();
     throw;
   }
-  exposure.tell(file_protocol::saved);
-  exposure.dismiss();
+  server.send_status(file_protocol::saved);
+  server.close_client();
   if (!output.is_standard_output()) {
     print_result(options, fmt::format("saved {} to {}", format_size(length), output.name()));
   }
@@ -152,9 +152,9 @@ void receive_file(const vl::Context& context, const ExposeOptions& options) {
 void offer_file(const vl::Context& context, const ExposeOptions& options) {
   InputFile input(*options.input);
   const vl::Region region = context.register_read_only(input.read_whole());
-  Exposure exposure(context, region, vl::Access::read);
-  const std::uint64_t length = exposure.await_transfer(options);
-  exposure.dismiss();
+  GrantServer server(context, region, vl::Access::read);
+  const std::uint64_t length = server.await_transfer(options);
+  server.close_client();
   print_result(options, fmt::format("served {} of {}", format_size(length), input.name()));
 }
 
@@ -172,7 +172,7 @@ bool descriptor_clashes_with_data(const ExposeOptions& options) {
 
 void expose(const ExposeOptions& options) {
   if (descriptor_clashes_with_data(options)) {
-    wrong_call("'{}' cannot hold both the descriptor and the data", options.descriptor);
+    fail_usage("'{}' cannot hold both the descriptor and the data", options.descriptor);
   }
   const vl::Context context({.transports = options.transports});
   if (options.input) {

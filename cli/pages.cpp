@@ -32,7 +32,7 @@ void fill(vl::MutableBytes batch, std::uint64_t seed) {
   }
 }
 
-bool landed(vl::Bytes pool, std::uint64_t seed) {
+bool verify(vl::Bytes pool, std::uint64_t seed) {
   const std::size_t size = pool.size() / pool_slots;
   const std::vector<std::byte> zeros(size + 1);
   for (std::size_t page = 0; page < pool_slots; ++page) {

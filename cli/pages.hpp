@@ -21,6 +21,6 @@ std::vector<vl::Piece> scatter(vl::Bytes batch);
 void fill(vl::MutableBytes batch, std::uint64_t seed);
 
 /// Whether the pool holds each page of that `seed` at its offset, and zeros everywhere else.
-[[nodiscard]] bool landed(vl::Bytes pool, std::uint64_t seed);
+[[nodiscard]] bool verify(vl::Bytes pool, std::uint64_t seed);
 
 }  // namespace cli::pages

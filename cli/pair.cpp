@@ -32,12 +32,12 @@ void run_on_event_fd(vl::Worker& worker, Work work) {
   worker.run(scope.join());
 }
 
-vl::Worker local_worker(const Connecting& connecting, const Half& half) {
-  pin_to(half.cpu);
+vl::Worker local_worker(const ConnectSettings& connecting, const Role& role) {
+  pin_to(role.cpu);
   // An RDMA device has its own network interface, so verbs cannot be restricted to loopback.
-  const bool on_card = connecting.transports.contains(vl::Transport::verbs);
+  const bool uses_verbs = connecting.transports.contains(vl::Transport::verbs);
   return vl::Worker(
-      vl::Context({.transports = connecting.transports, .interfaces = on_card ? "" : "lo"}));
+      vl::Context({.transports = connecting.transports, .interfaces = uses_verbs ? "" : "lo"}));
 }
 
 }  // namespace
@@ -53,24 +53,24 @@ void pin_to(std::optional<unsigned> cpu) {
   }
 }
 
-void run_half(const Half& half, vl::Worker& worker, vl::Endpoint& peer, Seconds timeout) {
-  auto talk = vl::when_any(half.talk(worker, peer), fail_when_gone(peer, timeout));
-  if (half.waiting == Waiting::polling) {
-    worker.polling(std::move(talk));
-  } else if (half.waiting == Waiting::on_event_fd) {
-    run_on_event_fd(worker, std::move(talk));
+void run_role(const Role& role, vl::Worker& worker, vl::Endpoint& peer, Seconds timeout) {
+  auto work = vl::when_any(role.work(worker, peer), fail_when_gone(peer, timeout));
+  if (role.waiting == Waiting::polling) {
+    worker.polling(std::move(work));
+  } else if (role.waiting == Waiting::on_event_fd) {
+    run_on_event_fd(worker, std::move(work));
   } else {
-    worker.run(std::move(talk));
+    worker.run(std::move(work));
   }
-  worker.run(hang_up(peer, timeout));
+  worker.run(close_quietly(peer, timeout));
 }
 
-void run_pair(const Connecting& connecting, const Half& here, const Half& there) {
+void run_pair(const ConnectSettings& connecting, const Role& here, const Role& there) {
   Child child([&](const Child::Announce& announce) {
     vl::Worker worker = local_worker(connecting, there);
     announce(worker.address().token());
     vl::Endpoint peer = worker.run(worker.accept());
-    run_half(there, worker, peer, connecting.timeout);
+    run_role(there, worker, peer, connecting.timeout);
   });
   vl::Worker worker = local_worker(connecting, here);
   const vl::Descriptor address = vl::Descriptor::parse(child.announcement(connecting.timeout));
@@ -78,7 +78,7 @@ void run_pair(const Connecting& connecting, const Half& here, const Half& there)
   try {
     vl::Endpoint peer = worker.run(vl::within(connecting.timeout, worker.connect(address)));
     connected = true;
-    run_half(here, worker, peer, connecting.timeout);
+    run_role(here, worker, peer, connecting.timeout);
     child.join(connecting.timeout);
   } catch (const vl::Error& error) {
     if (error.code() == vl::Errc::peer_lost || (!connected && child.is_ending())) {

@@ -19,8 +19,8 @@ enum class Waiting : std::uint8_t {
 
 /// What one of the two processes does. `work` must end only once it knows that the other process is
 /// done too.
-struct Half {
-  std::function<vl::Task<>(vl::Worker&, vl::Endpoint&)> talk;
+struct Role {
+  std::function<vl::Task<>(vl::Worker&, vl::Endpoint&)> work;
   std::optional<unsigned> cpu{};
   Waiting waiting = Waiting::as_usual;
 };
@@ -30,11 +30,11 @@ void pin_to(std::optional<unsigned> cpu);
 
 /// Runs `role` and closes the connection. It fails if the peer is lost, even during a wait that is
 /// not tied to one peer, such as a wait for a notice.
-void run_half(const Half& half, vl::Worker& worker, vl::Endpoint& peer, Seconds timeout);
+void run_role(const Role& role, vl::Worker& worker, vl::Endpoint& peer, Seconds timeout);
 
 /// Runs `here` in this process and `there` in a child process, connected over loopback only. The
 /// child outlives neither this call nor this process, and its failure is thrown here. No worker may
 /// exist yet, since the child would inherit it.
-void run_pair(const Connecting& connecting, const Half& here, const Half& there);
+void run_pair(const ConnectSettings& connecting, const Role& here, const Role& there);
 
 }  // namespace cli

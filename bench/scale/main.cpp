@@ -26,7 +26,7 @@ constexpr std::array measurements{
 void run(std::span<const std::string_view> names) {
   for (const std::string_view name : names) {
     if (std::ranges::find(measurements, name, &Measurement::name) == measurements.end()) {
-      cli::wrong_call(
+      cli::fail_usage(
           "unknown name '{}'; the known ones are death, flood, matching, drain, idle, batch, "
           "revoke and start",
           name);

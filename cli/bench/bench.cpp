@@ -14,8 +14,8 @@
 namespace cli {
 namespace {
 
-constexpr std::uint64_t largest_operation = std::uint64_t{1} << 40U;
-constexpr std::uint64_t widest_window = 65'536;
+constexpr std::uint64_t max_operation_size = std::uint64_t{1} << 40U;
+constexpr std::uint64_t max_window = 65'536;
 
 const BenchTest& find_test(std::string_view name) {
   std::string known;
@@ -28,22 +28,22 @@ const BenchTest& find_test(std::string_view name) {
   for (const TransformTest& test : transform_tests()) {
     known += fmt::format(", {}", test.name);
   }
-  wrong_call("unknown test '{}'; the tests are {}", name, known);
+  fail_usage("unknown test '{}'; the tests are {}", name, known);
 }
 
 /// Returns what is wrong with `plan`, or an empty string if it is valid.
-std::string fault_in(const BenchTest& test, const Plan& plan) {
+std::string find_problem(const BenchTest& test, const Plan& plan) {
   if (test.size_is_fixed && plan.size != test.default_size) {
     return fmt::format("--size must be {} for {}", test.default_size, test.name);
   }
-  if (plan.size == 0 || plan.size > largest_operation / test.pieces) {
-    return fmt::format("--size must be from 1 to {}", largest_operation / test.pieces);
+  if (plan.size == 0 || plan.size > max_operation_size / test.pieces) {
+    return fmt::format("--size must be from 1 to {}", max_operation_size / test.pieces);
   }
   if (plan.iterations == 0) {
     return "--iterations must be at least 1";
   }
-  if (plan.window == 0 || plan.window > widest_window) {
-    return fmt::format("--window must be from 1 to {}", widest_window);
+  if (plan.window == 0 || plan.window > max_window) {
+    return fmt::format("--window must be from 1 to {}", max_window);
   }
   if (plan.window > 1 && test.shape == BenchTest::Shape::ping_pong) {
     return fmt::format("--window must be 1, since {} waits for each answer", test.name);
@@ -56,7 +56,7 @@ std::string fault_in(const BenchTest& test, const Plan& plan) {
 
 Plan make_plan(const BenchTest& test, const BenchOptions& options) {
   if (options.block) {
-    wrong_call("--block is for the transforms, and not for {}", test.name);
+    fail_usage("--block is for the transforms, and not for {}", test.name);
   }
   const bool stream = test.streams();
   Plan plan{.size = options.size.value_or(test.default_size),
@@ -67,38 +67,38 @@ Plan make_plan(const BenchTest& test, const BenchOptions& options) {
       2048 * mebibyte / test.pieces / std::max<std::uint64_t>(plan.size, 1);
   plan.iterations = options.iterations.value_or(
       std::clamp<std::uint64_t>(fitting, 10, stream ? 1'000'000 : 100'000));
-  if (const std::string fault = fault_in(test, plan); !fault.empty()) {
-    wrong_call("{}", fault);
+  if (const std::string problem = find_problem(test, plan); !problem.empty()) {
+    fail_usage("{}", problem);
   }
   return plan;
 }
 
 /// The leader sends the test's name and the plan. The follower replies with an error message, which
 /// is empty if it accepts them.
-vl::Task<> propose(const BenchTest& test, const Plan& plan, vl::Endpoint& peer, Seconds timeout) {
+vl::Task<> send_plan(const BenchTest& test, const Plan& plan, vl::Endpoint& peer, Seconds timeout) {
   co_await peer.tag_send(name_tag, vl::bytes_of(test.name));
   co_await peer.tag_send(plan_tag, vl::bytes_of(plan));
-  const std::string objection = co_await receive_text(peer, answer_tag);
-  if (!objection.empty()) {
-    co_await hang_up(peer, timeout);
-    fail("the listening side refused: {}", objection);
+  const std::string refusal = co_await receive_text(peer, answer_tag);
+  if (!refusal.empty()) {
+    co_await close_quietly(peer, timeout);
+    fail("the listening side refused: {}", refusal);
   }
 }
 
-vl::Task<Plan> consider(const BenchTest& test, vl::Endpoint& peer, Seconds timeout) {
+vl::Task<Plan> receive_plan(const BenchTest& test, vl::Endpoint& peer, Seconds timeout) {
   Plan plan;
   const std::string name = co_await receive_text(peer, name_tag);
   const vl::TagInfo message = co_await peer.tag_recv(plan_tag, vl::mutable_bytes_of(plan));
-  std::string objection = fault_in(test, plan);
+  std::string refusal = find_problem(test, plan);
   if (message.length != sizeof plan) {
-    objection = "the two sides are of different versions";
+    refusal = "the two sides are of different versions";
   } else if (name != test.name) {
-    objection = fmt::format("one side runs {} and the other {}", test.name, name);
+    refusal = fmt::format("one side runs {} and the other {}", test.name, name);
   }
-  co_await send_text(peer, answer_tag, objection);
-  if (!objection.empty()) {
-    co_await hang_up(peer, timeout);
-    fail("refused the connecting side: {}", objection);
+  co_await send_text(peer, answer_tag, refusal);
+  if (!refusal.empty()) {
+    co_await close_quietly(peer, timeout);
+    fail("refused the connecting side: {}", refusal);
   }
   co_return plan;
 }
@@ -131,8 +131,8 @@ std::string describe(const TransformFigures& figures) {
       figures.verified ? "verified" : "WRONG");
 }
 
-template <class Found>
-void conclude(const Found& figures, const BenchOptions& options) {
+template <class Results>
+void print_results(const Results& figures, const BenchOptions& options) {
   if (!options.listen) {
     print(options.json ? to_json(figures) : describe(figures));
   }
@@ -151,8 +151,8 @@ class Run {
         timeout_(options.connecting.timeout) {}
 
   Figures perform() {
-    Half leader{std::bind_front(&Run::lead, this)};
-    Half follower{std::bind_front(&Run::follow, this)};
+    Role leader{std::bind_front(&Run::lead, this)};
+    Role follower{std::bind_front(&Run::follow, this)};
     if (!options_.cpus.empty()) {
       leader.cpu = options_.cpus.front();
       follower.cpu = options_.cpus.back();
@@ -173,12 +173,12 @@ class Run {
   }
 
  private:
-  void run_alone(const Half& half) {
+  void run_alone(const Role& role) {
     const std::string& address = options_.listen ? *options_.listen : *options_.connect;
     if (vl::SocketAddress::parse(address).protocol() == vl::SocketAddress::Protocol::ucx) {
-      wrong_call("bench measures Verbline's own transports; ucx_perftest measures UCX");
+      fail_usage("bench measures Verbline's own transports; ucx_perftest measures UCX");
     }
-    pin_to(half.cpu);
+    pin_to(role.cpu);
     vl::Worker worker(vl::Context({.transports = options_.connecting.transports}));
     vl::Endpoint peer;
     if (options_.listen) {
@@ -188,19 +188,19 @@ class Run {
     } else {
       peer = worker.run(vl::within(timeout_, worker.connect(*options_.connect)));
     }
-    run_half(half, worker, peer, timeout_);
+    run_role(role, worker, peer, timeout_);
   }
 
   vl::Task<> lead(vl::Worker& worker, vl::Endpoint& peer) {
-    co_await vl::within(timeout_, propose(test_, plan_, peer, timeout_));
-    const Setting setting{worker, peer, plan_, true};
-    figures_ = co_await measure(test_, setting, timeout_);
+    co_await vl::within(timeout_, send_plan(test_, plan_, peer, timeout_));
+    const SideContext context{worker, peer, plan_, true};
+    figures_ = co_await measure(test_, context, timeout_);
   }
 
   vl::Task<> follow(vl::Worker& worker, vl::Endpoint& peer) {
-    plan_ = co_await vl::within(timeout_, consider(test_, peer, timeout_));
-    const Setting setting{worker, peer, plan_, false};
-    figures_ = co_await measure(test_, setting, timeout_);
+    plan_ = co_await vl::within(timeout_, receive_plan(test_, peer, timeout_));
+    const SideContext context{worker, peer, plan_, false};
+    figures_ = co_await measure(test_, context, timeout_);
   }
 
   const BenchOptions& options_;
@@ -216,9 +216,9 @@ void bench(const BenchOptions& options) {
   const std::span<const TransformTest> transforms = transform_tests();
   const auto transform = std::ranges::find(transforms, options.test, &TransformTest::name);
   if (transform != transforms.end()) {
-    conclude(measure(*transform, options), options);
+    print_results(measure(*transform, options), options);
   } else {
-    conclude(Run(options).perform(), options);
+    print_results(Run(options).perform(), options);
   }
 }
 

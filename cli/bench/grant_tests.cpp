@@ -32,7 +32,7 @@ class WriteBandwidth final : public Side {
   using Side::Side;
 
   vl::Task<> prepare() override {
-    if (leads_) {
+    if (is_leader_) {
       source_ = memory(plan_.size);
       co_await import_grant();
     } else {
@@ -41,8 +41,8 @@ class WriteBandwidth final : public Side {
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    return leads_ ? in_window(count, [this] { return peer_.write(remote_, 0, source_); })
-                  : nothing();
+    return is_leader_ ? in_window(count, [this] { return peer_.write(remote_, 0, source_); })
+                      : nothing();
   }
 };
 
@@ -51,7 +51,7 @@ class ReadBandwidth final : public Side {
   using Side::Side;
 
   vl::Task<> prepare() override {
-    if (leads_) {
+    if (is_leader_) {
       target_ = memory(plan_.size);
       co_await import_grant();
     } else {
@@ -60,8 +60,8 @@ class ReadBandwidth final : public Side {
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    return leads_ ? in_window(count, [this] { return peer_.read(remote_, 0, target_); })
-                  : nothing();
+    return is_leader_ ? in_window(count, [this] { return peer_.read(remote_, 0, target_); })
+                      : nothing();
   }
 };
 
@@ -71,7 +71,7 @@ class FetchAdd final : public Side {
   using Side::Side;
 
   vl::Task<> prepare() override {
-    if (leads_) {
+    if (is_leader_) {
       co_await import_grant();
     } else {
       target_ = co_await granted_memory(plan_.size, vl::Access::atomic);
@@ -80,12 +80,14 @@ class FetchAdd final : public Side {
 
   vl::Task<> run(std::uint64_t count) override {
     added_ += count;
-    return leads_ ? in_lanes(count, [this](std::uint64_t share) { return add(share); }) : nothing();
+    return is_leader_
+               ? in_tasks(count, [this](std::uint64_t operations) { return add(operations); })
+               : nothing();
   }
 
   /// The counter must have reached `added_`, and must have returned each lower number once.
   [[nodiscard]] bool verify(std::uint64_t /*round*/) const override {
-    if (leads_) {
+    if (is_leader_) {
       return 2 * sum_of_old_values_ == added_ * (added_ - 1);
     }
     std::uint64_t counter = 0;
@@ -110,7 +112,7 @@ class Pages final : public Side {
   using Side::Side;
 
   vl::Task<> prepare() override {
-    if (leads_) {
+    if (is_leader_) {
       source_ = memory(pages::count * plan_.size);
       pieces_ = pages::scatter(source_);
       co_await import_grant();
@@ -120,7 +122,7 @@ class Pages final : public Side {
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    if (leads_) {
+    if (is_leader_) {
       return in_window(count, [this] { return peer_.write(remote_, pieces_, {.notify = 0}); });
     }
     return repeat(count, [this] { return grant_.next_notice(); });
@@ -129,7 +131,7 @@ class Pages final : public Side {
   void load(std::uint64_t round) override { pages::fill(source_, round); }
 
   [[nodiscard]] bool verify(std::uint64_t round) const override {
-    return leads_ || pages::landed(target_, round);
+    return is_leader_ || pages::verify(target_, round);
   }
 
   [[nodiscard]] std::optional<Bare> bare() override {

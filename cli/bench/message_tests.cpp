@@ -32,7 +32,7 @@ class TagBandwidth final : public Side {
   using Side::Side;
 
   vl::Task<> prepare() override {
-    (leads_ ? source_ : target_) = memory(plan_.size);
+    (is_leader_ ? source_ : target_) = memory(plan_.size);
     co_return;
   }
 
@@ -41,7 +41,7 @@ class TagBandwidth final : public Side {
     const auto receive = [&worker = worker_, buffer = target_] {
       return worker.tag_recv(data_tag, buffer);
     };
-    return then_confirm(leads_ ? in_window(count, send) : in_window(count, receive));
+    return then_confirm(is_leader_ ? in_window(count, send) : in_window(count, receive));
   }
 };
 
@@ -55,10 +55,10 @@ class TagsBothWays final : public Side {
     co_return;
   }
 
-  vl::Task<> run(std::uint64_t count) override { return then_confirm(trade(count)); }
+  vl::Task<> run(std::uint64_t count) override { return then_confirm(exchange(count)); }
 
  private:
-  vl::Task<> trade(std::uint64_t count) {
+  vl::Task<> exchange(std::uint64_t count) {
     const auto send = [this] { return peer_.tag_send(data_tag, source_); };
     const auto receive = [this] { return worker_.tag_recv(data_tag, target_); };
     co_await vl::when_all(in_window(count, receive), in_window(count, send));
@@ -77,12 +77,13 @@ class ColdTags final : public Side {
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    return then_confirm(in_lanes(
-        count, [this](std::uint64_t share) { return leads_ ? send(share) : receive(share); }));
+    return then_confirm(in_tasks(count, [this](std::uint64_t operations) {
+      return is_leader_ ? send(operations) : receive(operations);
+    }));
   }
 
   void load(std::uint64_t round) override {
-    fill_pattern(pool_, leads_ ? round : ~round);
+    fill_pattern(pool_, is_leader_ ? round : ~round);
     next_ = reached_ = 0;
   }
 
@@ -105,10 +106,10 @@ class ColdTags final : public Side {
   static constexpr std::size_t pool_size = 256 * mebibyte;
 
   vl::MutableBytes next() noexcept {
-    const vl::MutableBytes place = pool_.subspan(next_ == pool_.size() ? 0 : next_, plan_.size);
-    next_ = static_cast<std::size_t>(place.data() - pool_.data()) + place.size();
+    const vl::MutableBytes buffer = pool_.subspan(next_ == pool_.size() ? 0 : next_, plan_.size);
+    next_ = static_cast<std::size_t>(buffer.data() - pool_.data()) + buffer.size();
     reached_ = std::max(reached_, next_);
-    return place;
+    return buffer;
   }
 
   /// Reads one byte of each cache line, which causes as much memory traffic as reading every byte.
@@ -128,9 +129,9 @@ class ColdTags final : public Side {
 
   vl::Task<> receive(std::uint64_t count) {
     for (; count > 0; --count) {
-      const vl::MutableBytes place = next();
-      co_await worker_.tag_recv(data_tag, place);
-      read(place);
+      const vl::MutableBytes buffer = next();
+      co_await worker_.tag_recv(data_tag, buffer);
+      read(buffer);
     }
   }
 
@@ -174,7 +175,9 @@ class ActiveLatency final : public ActiveSide {
     co_return;
   }
 
-  vl::Task<> run(std::uint64_t count) override { return leads_ ? ask(count) : take(count, true); }
+  vl::Task<> run(std::uint64_t count) override {
+    return is_leader_ ? ask(count) : take(count, true);
+  }
 
  private:
   vl::Task<> ask(std::uint64_t count) {
@@ -189,17 +192,17 @@ class ActiveBandwidth final : public ActiveSide {
   using ActiveSide::ActiveSide;
 
   vl::Task<> prepare() override {
-    (leads_ ? source_ : target_) = memory(plan_.size);
+    (is_leader_ ? source_ : target_) = memory(plan_.size);
     co_return;
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    if (leads_) {
+    if (is_leader_) {
       const auto start = [&peer = peer_, data = source_] { return peer.am_send(id, {}, data); };
       return then_confirm(in_window(count, start));
     }
     return then_confirm(
-        in_lanes(count, [this](std::uint64_t share) { return take(share, false); }));
+        in_tasks(count, [this](std::uint64_t operations) { return take(operations, false); }));
   }
 };
 
@@ -208,14 +211,14 @@ class StreamBandwidth final : public Side {
   using Side::Side;
 
   vl::Task<> prepare() override {
-    (leads_ ? source_ : target_) = memory(plan_.size);
+    (is_leader_ ? source_ : target_) = memory(plan_.size);
     co_return;
   }
 
   vl::Task<> run(std::uint64_t count) override {
     return then_confirm(
-        leads_ ? in_window(count, [this] { return peer_.stream_send(source_); })
-               : in_window(count, [this] { return peer_.stream_recv_exactly(target_); }));
+        is_leader_ ? in_window(count, [this] { return peer_.stream_send(source_); })
+                   : in_window(count, [this] { return peer_.stream_recv_exactly(target_); }));
   }
 };
 

@@ -24,11 +24,11 @@ class QueueSide : public Side {
     const vl::RemoteAddress ours = (target_.empty() ? from_region_ : to_region_).remote();
     co_await send_text(peer_, grant_tag, pair_.descriptor().token());
     pair_.connect(vl::Descriptor::parse(co_await receive_text(peer_, grant_tag)));
-    const std::array<std::uint64_t, 2> told{ours.address, ours.key};
-    std::array<std::uint64_t, 2> heard{};
-    co_await peer_.tag_send(grant_tag, vl::bytes_of(told));
-    co_await peer_.tag_recv(grant_tag, vl::mutable_bytes_of(heard));
-    theirs_ = {heard[0], static_cast<std::uint32_t>(heard[1])};
+    const std::array<std::uint64_t, 2> sent{ours.address, ours.key};
+    std::array<std::uint64_t, 2> received{};
+    co_await peer_.tag_send(grant_tag, vl::bytes_of(sent));
+    co_await peer_.tag_recv(grant_tag, vl::mutable_bytes_of(received));
+    peer_address_ = {received[0], static_cast<std::uint32_t>(received[1])};
   }
 
   vl::ProtectionDomain domain_{worker_};
@@ -36,7 +36,7 @@ class QueueSide : public Side {
   vl::QueuePair pair_{domain_, {.send_completions = &completions_}};
   vl::LocalBuffer from_{0, 0, 0};
   vl::LocalBuffer to_{0, 0, 0};
-  vl::RemoteAddress theirs_;
+  vl::RemoteAddress peer_address_;
 
  private:
   vl::MemoryRegion from_region_;
@@ -57,22 +57,22 @@ class QueueLatency final : public QueueSide {
 
   vl::Task<> run(std::uint64_t count) override {
     for (; count > 0; --count) {
-      if (!leads_) {
+      if (!is_leader_) {
         co_await pair_.receive(to_);
       }
-      const bool signalled = ++sent_ % sends_a_signal == 0;
-      if (signalled && sent_ > sends_a_signal) {
+      const bool signalled = ++sent_ % signal_interval == 0;
+      if (signalled && sent_ > signal_interval) {
         co_await reap();
       }
       pair_.post(vl::WorkRequest::send(from_, {.signalled = signalled}));
-      if (leads_) {
+      if (is_leader_) {
         co_await pair_.receive(to_);
       }
     }
   }
 
  private:
-  static constexpr std::uint64_t sends_a_signal = 64;
+  static constexpr std::uint64_t signal_interval = 64;
 
   vl::Task<> reap() {
     const vl::Completion completion = co_await completions_.next();
@@ -89,13 +89,14 @@ class QueueSends final : public QueueSide {
   using QueueSide::QueueSide;
 
   vl::Task<> prepare() override {
-    (leads_ ? source_ : target_) = memory(plan_.size);
+    (is_leader_ ? source_ : target_) = memory(plan_.size);
     return connect();
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    return leads_ ? in_window(count, [this] { return pair_.execute(vl::WorkRequest::send(from_)); })
-                  : in_window(count, [this] { return pair_.receive(to_); });
+    return is_leader_
+               ? in_window(count, [this] { return pair_.execute(vl::WorkRequest::send(from_)); })
+               : in_window(count, [this] { return pair_.receive(to_); });
   }
 };
 
@@ -104,13 +105,15 @@ class QueueWrites final : public QueueSide {
   using QueueSide::QueueSide;
 
   vl::Task<> prepare() override {
-    (leads_ ? source_ : target_) = memory(plan_.size);
+    (is_leader_ ? source_ : target_) = memory(plan_.size);
     return connect();
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    const auto write = [this] { return pair_.execute(vl::WorkRequest::write(from_, theirs_)); };
-    return leads_ ? in_window(count, write) : nothing();
+    const auto write = [this] {
+      return pair_.execute(vl::WorkRequest::write(from_, peer_address_));
+    };
+    return is_leader_ ? in_window(count, write) : nothing();
   }
 };
 
@@ -119,13 +122,13 @@ class QueueReads final : public QueueSide {
   using QueueSide::QueueSide;
 
   vl::Task<> prepare() override {
-    (leads_ ? target_ : source_) = memory(plan_.size);
+    (is_leader_ ? target_ : source_) = memory(plan_.size);
     return connect();
   }
 
   vl::Task<> run(std::uint64_t count) override {
-    const auto read = [this] { return pair_.execute(vl::WorkRequest::read(to_, theirs_)); };
-    return leads_ ? in_window(count, read) : nothing();
+    const auto read = [this] { return pair_.execute(vl::WorkRequest::read(to_, peer_address_)); };
+    return is_leader_ ? in_window(count, read) : nothing();
   }
 };
 

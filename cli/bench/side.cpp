@@ -13,10 +13,10 @@ std::uint64_t seed_of(std::uint64_t round, bool from_leader) {
 
 }  // namespace
 
-void Side::load(std::uint64_t round) { fill_pattern(source_, seed_of(round, leads_)); }
+void Side::load(std::uint64_t round) { fill_pattern(source_, seed_of(round, is_leader_)); }
 
 bool Side::verify(std::uint64_t round) const {
-  return holds_pattern(target_, seed_of(round, !leads_));
+  return holds_pattern(target_, seed_of(round, !is_leader_));
 }
 
 vl::MutableBytes Side::memory(std::size_t size) {
@@ -38,7 +38,7 @@ vl::Task<vl::MutableBytes> Side::granted_memory(std::size_t size, vl::Access acc
 
 vl::Task<> Side::then_confirm(vl::Task<> work) {
   co_await work;
-  if (leads_) {
+  if (is_leader_) {
     co_await worker_.tag_recv(arrived_tag, vl::MutableBytes());
   } else {
     co_await peer_.tag_send(arrived_tag, vl::Bytes());

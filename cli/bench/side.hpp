@@ -20,16 +20,16 @@ enum BenchTag : vl::Tag {
   plan_tag,
   answer_tag,
   grant_tag,
-  meeting_tag
+  barrier_tag
 };
 
 /// The worker, connection and plan of one side of a run.
-struct Setting {
+struct SideContext {
   vl::Worker& worker;
   vl::Endpoint& peer;
   Plan plan;
   /// True on the leader, which starts each operation and measures the time.
-  bool leads = false;
+  bool is_leader = false;
 };
 
 /// A baseline: the work of one operation, without a peer or the library.
@@ -43,8 +43,11 @@ struct Bare {
 /// the previous step.
 class Side {
  public:
-  explicit Side(const Setting& setting)
-      : worker_(setting.worker), peer_(setting.peer), plan_(setting.plan), leads_(setting.leads) {}
+  explicit Side(const SideContext& context)
+      : worker_(context.worker),
+        peer_(context.peer),
+        plan_(context.plan),
+        is_leader_(context.is_leader) {}
   Side(const Side&) = delete;
   Side& operator=(const Side&) = delete;
   virtual ~Side() = default;
@@ -84,20 +87,20 @@ class Side {
 
   /// Divides `count` operations among concurrent tasks, one for each slot of the plan's window.
   /// Each task is `run_task(its number of operations)`.
-  template <class Play>
-  vl::Task<> in_lanes(std::uint64_t count, Play play) {
-    vl::Scope lanes(worker_);
+  template <class RunTask>
+  vl::Task<> in_tasks(std::uint64_t count, RunTask run_task) {
+    vl::Scope tasks(worker_);
     const std::uint64_t width = std::min(plan_.window, count);
-    for (std::uint64_t lane = 0; lane < width; ++lane) {
-      lanes.spawn(play((count / width) + (lane < count % width ? 1 : 0)));
+    for (std::uint64_t task = 0; task < width; ++task) {
+      tasks.spawn(run_task((count / width) + (task < count % width ? 1 : 0)));
     }
-    co_await lanes.join();
+    co_await tasks.join();
   }
 
   /// Awaits `start()` `count` times, with as many operations in flight as the plan's window.
   template <class Start>
   vl::Task<> in_window(std::uint64_t count, Start start) {
-    return in_lanes(count, [start](std::uint64_t share) { return repeat(share, start); });
+    return in_tasks(count, [start](std::uint64_t operations) { return repeat(operations, start); });
   }
 
   template <class Start>
@@ -110,7 +113,7 @@ class Side {
   /// Makes `count` round trips, which the leader begins.
   template <class Send, class Receive>
   vl::Task<> ping_pong(std::uint64_t count, Send send, Receive receive) {
-    if (leads_) {
+    if (is_leader_) {
       for (; count > 0; --count) {
         co_await send();
         co_await receive();
@@ -126,7 +129,7 @@ class Side {
   vl::Worker& worker_;
   vl::Endpoint& peer_;
   Plan plan_;
-  bool leads_;
+  bool is_leader_;
   /// As in ucx_perftest, every operation in the window uses the same buffer.
   vl::MutableBytes source_;
   vl::MutableBytes target_;

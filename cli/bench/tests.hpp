@@ -33,14 +33,14 @@ struct BenchTest {
   std::uint64_t pieces;
   std::uint64_t default_size;
   MemoryKind default_memory;
-  std::unique_ptr<Side> (*make_side)(const Setting&);
+  std::unique_ptr<Side> (*make_side)(const SideContext&);
   /// Whether `default_size` is the only size that the test allows.
   bool size_is_fixed = false;
 };
 
 template <class T>
-std::unique_ptr<Side> make(const Setting& setting) {
-  return std::make_unique<T>(setting);
+std::unique_ptr<Side> make(const SideContext& context) {
+  return std::make_unique<T>(context);
 }
 
 std::span<const BenchTest> message_tests();

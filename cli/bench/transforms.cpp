@@ -17,25 +17,25 @@ namespace {
 using enum vl::SignatureType;
 
 constexpr std::uint64_t default_size = mebibyte / 4;
-constexpr std::uint64_t largest_size = 1024 * mebibyte;
+constexpr std::uint64_t max_size = 1024 * mebibyte;
 
 /// The loops alternate in up to this many slices, so that a change in the machine's speed affects
 /// them all equally.
-constexpr std::uint64_t most_turns = 100;
+constexpr std::uint64_t max_slices = 100;
 
 TransformFigures plan(const TransformTest& test, const BenchOptions& options) {
   if (options.window || options.memory || options.sleep || options.listen || options.connect ||
       options.connecting.transports != vl::Transports()) {
-    wrong_call("{} has no other side, and takes only --block, --size, --iterations and --cpus",
+    fail_usage("{} has no other side, and takes only --block, --size, --iterations and --cpus",
                test.name);
   }
   const std::uint64_t block = options.block.value_or(4096);
   if (std::ranges::count(vl::block_sizes, block) == 0) {
-    wrong_call("--block must be one of {}", fmt::join(vl::block_sizes, ", "));
+    fail_usage("--block must be one of {}", fmt::join(vl::block_sizes, ", "));
   }
   const std::uint64_t size = options.size.value_or(default_size / block * block);
-  if (size == 0 || size % block != 0 || size > largest_size) {
-    wrong_call("--size must be a multiple of the block's {} bytes, up to 1 GiB", block);
+  if (size == 0 || size % block != 0 || size > max_size) {
+    fail_usage("--size must be a multiple of the block's {} bytes, up to 1 GiB", block);
   }
   return {.test = test.name,
           .block = block,
@@ -57,8 +57,8 @@ vl::Transform transform_for(const TransformTest& test, std::uint32_t block,
   return vl::Transform(options);
 }
 
-std::vector<BareLoop> rivals_of(const TransformTest& test, const TransformFigures& plan,
-                                vl::Bytes key) {
+std::vector<BareLoop> baselines_of(const TransformTest& test, const TransformFigures& plan,
+                                   vl::Bytes key) {
   if (test.encrypts) {
     return test.signature ? bare_xts_then_dif(plan.block, key, plan.size)
                           : bare_xts(plan.block, key);
@@ -70,12 +70,12 @@ std::vector<BareLoop> rivals_of(const TransformTest& test, const TransformFigure
 }
 
 /// Returns, for each loop, the seconds that one run takes in the loop's median slice.
-std::vector<double> race(const std::vector<BareLoop>& loops, std::uint64_t iterations,
-                         vl::Bytes from, vl::MutableBytes to) {
-  const std::uint64_t turns = std::min(iterations, most_turns);
+std::vector<double> time_loops(const std::vector<BareLoop>& loops, std::uint64_t iterations,
+                               vl::Bytes from, vl::MutableBytes to) {
+  const std::uint64_t slices = std::min(iterations, max_slices);
   std::vector<std::vector<double>> times(loops.size());
-  for (std::uint64_t turn = 0; turn < turns; ++turn) {
-    const std::uint64_t count = (iterations / turns) + (turn < iterations % turns ? 1 : 0);
+  for (std::uint64_t slice = 0; slice < slices; ++slice) {
+    const std::uint64_t count = (iterations / slices) + (slice < iterations % slices ? 1 : 0);
     for (std::size_t index = 0; index < loops.size(); ++index) {
       loops[index].run(from, to);
       const Clock::time_point start = Clock::now();
@@ -95,18 +95,18 @@ std::vector<double> race(const std::vector<BareLoop>& loops, std::uint64_t itera
 
 /// Whether the transform produces the same bytes as `baseline` (unless that is null), and converts
 /// them back to the original.
-bool is_right(const vl::Transform& transform, const BareLoop* rival, vl::Bytes from) {
+bool is_correct(const vl::Transform& transform, const BareLoop* baseline, vl::Bytes from) {
   const Buffer wire(transform.wire_size(from.size()));
   const Buffer back(from.size());
   if (transform.to_wire(from, wire.bytes()) || transform.to_memory(wire.bytes(), back.bytes()) ||
       !std::ranges::equal(back.bytes(), from)) {
     return false;
   }
-  if (rival == nullptr) {
+  if (baseline == nullptr) {
     return true;
   }
   const Buffer other(wire.size());
-  rival->run(from, other.bytes());
+  baseline->run(from, other.bytes());
   return std::ranges::equal(other.bytes(), wire.bytes());
 }
 
@@ -138,20 +138,21 @@ TransformFigures measure(const TransformTest& test, const BenchOptions& options)
   const Buffer to(transform.wire_size(figures.size));
   fill_pattern(from.bytes(), 2);
 
-  std::vector<BareLoop> loops = rivals_of(test, figures, secret);
+  std::vector<BareLoop> loops = baselines_of(test, figures, secret);
   loops.push_back({"Transform", [&](vl::Bytes memory, vl::MutableBytes wire) {
                      static_cast<void>(transform.to_wire(memory, wire));
                    }});
-  const std::vector<double> seconds = race(loops, figures.iterations, from.bytes(), to.bytes());
+  const std::vector<double> seconds =
+      time_loops(loops, figures.iterations, from.bytes(), to.bytes());
   const auto best = std::min_element(seconds.begin(), seconds.end() - 1);
-  const BareLoop& rival = loops[static_cast<std::size_t>(best - seconds.begin())];
+  const BareLoop& baseline = loops[static_cast<std::size_t>(best - seconds.begin())];
   const double gigabytes = static_cast<double>(figures.size) / 1e9;
   figures.latency_us = seconds.back() * 1e6;
   figures.gb_per_s = gigabytes / seconds.back();
-  figures.bare = rival.name;
+  figures.bare = baseline.name;
   figures.bare_gb_per_s = gigabytes / *best;
   figures.verified =
-      is_right(transform, test.signature == crc64_xp10 ? nullptr : &rival, from.bytes());
+      is_correct(transform, test.signature == crc64_xp10 ? nullptr : &baseline, from.bytes());
   return figures;
 }
 

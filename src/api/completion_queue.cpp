@@ -61,7 +61,7 @@ std::size_t CompletionQueue::poll(std::span<Completion> completions) {
   if (const std::size_t count = take(queue, completions); count != 0) {
     return count;
   }
-  queue.device().loop().serve();
+  queue.device().loop().poll_links();
   return take(queue, completions);
 }
 

@@ -24,7 +24,7 @@ void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launc
   runner.scheduler = &loop;
   // A program whose operations all end at once must still hear of its peers.
   if (loop.is_stale()) {
-    loop.turn();
+    loop.run_once();
   }
   {
     const Loop::UserCode user_code(loop);
@@ -65,7 +65,7 @@ std::size_t Worker::progress() {
   const detail::Ref self(core());
   Loop& loop = self->loop();
   loop.forbid_reentry("progress");
-  return loop.turn();
+  return loop.run_once();
 }
 
 bool Worker::arm() {

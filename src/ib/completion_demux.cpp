@@ -27,8 +27,8 @@ CompletionDemux::CompletionDemux(const IbvContext& ibv, CompletionHandler* orpha
 }
 
 void CompletionDemux::attach(Loop& loop) {
-  notifications_.watch(loop.events(), channel_->fd, EPOLLIN, Watch::For::link);
-  async_events_.watch(loop.events(), ibv_->context()->async_fd, EPOLLIN, Watch::For::link);
+  notifications_.watch(loop.events(), channel_->fd, EPOLLIN, WatchKind::link);
+  async_events_.watch(loop.events(), ibv_->context()->async_fd, EPOLLIN, WatchKind::link);
   loop_ = &loop;
 }
 

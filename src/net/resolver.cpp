@@ -41,16 +41,16 @@ int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& fou
 class Query : NonMovable {
  public:
   explicit Query(const SocketAddress& address) {
-    if (!answer_->ready) {
+    if (!outcome_->ready) {
       throw system_error("eventfd");
     }
-    thread_ = start_thread("verbline-names", [address, answer = answer_] {
+    thread_ = start_thread("verbline-names", [address, outcome = outcome_] {
       try {
-        answer->addresses = resolve_now(address);
+        outcome->addresses = resolve_now(address);
       } catch (...) {
-        answer->failure = std::current_exception();
+        outcome->failure = std::current_exception();
       }
-      ::eventfd_write(answer->ready.get(), 1);
+      ::eventfd_write(outcome->ready.get(), 1);
     });
   }
   ~Query() {
@@ -61,24 +61,24 @@ class Query : NonMovable {
     }
   }
 
-  [[nodiscard]] int ready_fd() const noexcept { return answer_->ready.get(); }
+  [[nodiscard]] int ready_fd() const noexcept { return outcome_->ready.get(); }
 
   std::vector<IpAddress> take() {
     thread_.join();
-    if (answer_->failure) {
-      std::rethrow_exception(answer_->failure);
+    if (outcome_->failure) {
+      std::rethrow_exception(outcome_->failure);
     }
-    return std::move(answer_->addresses);
+    return std::move(outcome_->addresses);
   }
 
  private:
-  struct Answer {
+  struct Outcome {
     Fd ready = Fd::open([] { return ::eventfd(0, EFD_CLOEXEC); });
     std::vector<IpAddress> addresses;
     std::exception_ptr failure;
   };
 
-  std::shared_ptr<Answer> answer_ = std::make_shared<Answer>();
+  std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
   std::thread thread_;
   ForkGeneration generation_;
 };

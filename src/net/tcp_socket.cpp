@@ -20,7 +20,7 @@ namespace verbline::detail {
 namespace {
 
 /// `TCP_RTO_MAX_MS`, which Linux has had since 6.15.
-constexpr int max_retry_option = 44;
+constexpr int tcp_rto_max_ms = 44;
 
 Fd open_socket(const IpAddress& address) {
   const int family = address.family == IpAddress::Family::v4 ? AF_INET : AF_INET6;
@@ -80,14 +80,15 @@ Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds ke
   co_return socket;
 }
 
-struct Race {
+struct ConnectRace {
   Fd winner;
   std::error_code failure = Errc::unreachable;
   std::string causes;
   Condition changed;
 };
 
-Task<> enter(Race& race, std::vector<IpAddress>& untried, IpAddress address, Task<Fd> attempt) {
+Task<> run_attempt(ConnectRace& race, std::vector<IpAddress>& untried, IpAddress address,
+                   Task<Fd> attempt) {
   Result<Fd> socket = co_await as_result(std::move(attempt));
   if (race.winner) {
     co_return;
@@ -122,18 +123,18 @@ Fd listen_tcp(const IpAddress& address) {
 
 Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
                      std::chrono::milliseconds keep_alive) {
-  constexpr std::chrono::milliseconds head_start(250);
-  Race race;
+  constexpr std::chrono::milliseconds attempt_delay(250);
+  ConnectRace race;
   LoopScope attempts(loop);
-  const std::vector<IpAddress> entrants = addresses;
-  for (auto next = entrants.begin(); !race.winner;) {
-    if (next != entrants.end()) {
-      attempts.spawn(enter(race, addresses, *next, connect_tcp(loop, *next, keep_alive)));
+  const std::vector<IpAddress> candidates = addresses;
+  for (auto next = candidates.begin(); !race.winner;) {
+    if (next != candidates.end()) {
+      attempts.spawn(run_attempt(race, addresses, *next, connect_tcp(loop, *next, keep_alive)));
       ++next;
     }
     if (attempts.size() != 0 && !race.winner) {
       co_await when_any(race.changed.wait("connecting"),
-                        sleep_for(next != entrants.end() ? head_start : keep_alive));
+                        sleep_for(next != candidates.end() ? attempt_delay : keep_alive));
     }
     if (addresses.empty() && !race.winner) {
       throw Error(race.failure, race.causes);
@@ -154,7 +155,7 @@ void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcep
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, probes);
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   // Keeps zero-window probes frequent enough for `is_silent`.
-  set_option(socket, IPPROTO_TCP, max_retry_option, std::min(idle, 120) * 1000);
+  set_option(socket, IPPROTO_TCP, tcp_rto_max_ms, std::min(idle, 120) * 1000);
 
   // Loopback has no congestion, so pacing (as in BBR) would only add the cost of timers.
   if (IpAddress peer; query(::getpeername, socket, peer) && peer.is_loopback()) {

@@ -34,9 +34,9 @@ class Alarm final : Watch {
   /// Makes the alarm expire no later than `time`. It may expire earlier, because it is never
   /// postponed: most deadlines are cancelled before they pass, and one needless wake-up is cheaper
   /// than a system call for each deadline.
-  void ring_by(Clock::time_point time) noexcept {
-    if (time < set_for_) {
-      set_for_ = time;
+  void expire_by(Clock::time_point time) noexcept {
+    if (time < expiry_) {
+      expiry_ = time;
       // A time of zero would disarm the timerfd.
       const auto when = std::max(time.time_since_epoch(), Clock::duration(1));
       const itimerspec setting{.it_interval = {}, .it_value = to_timespec(when)};
@@ -47,12 +47,12 @@ class Alarm final : Watch {
  private:
   bool on_event(std::uint32_t /*events*/) override {
     std::uint64_t count = 0;
-    set_for_ = Clock::time_point::max();
+    expiry_ = Clock::time_point::max();
     return ::read(timer_.get(), &count, sizeof count) > 0;
   }
 
   Fd timer_;
-  Clock::time_point set_for_ = Clock::time_point::max();
+  Clock::time_point expiry_ = Clock::time_point::max();
 };
 
 }  // namespace verbline::detail

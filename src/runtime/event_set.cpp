@@ -12,12 +12,12 @@ constexpr std::uint64_t link_bit = 1;
 }  // namespace
 
 std::uint64_t Watch::token() const noexcept {
-  return reinterpret_cast<std::uintptr_t>(this) | (purpose_ == For::link ? link_bit : 0);
+  return reinterpret_cast<std::uintptr_t>(this) | (kind_ == WatchKind::link ? link_bit : 0);
 }
 
-void Watch::watch(EventSet& set, int fd, std::uint32_t events, For purpose) {
+void Watch::watch(EventSet& set, int fd, std::uint32_t events, WatchKind kind) {
   unwatch();
-  purpose_ = purpose;
+  kind_ = kind;
   epoll_event event{.events = events, .data = {.u64 = token()}};
   if (::epoll_ctl(set.fd(), EPOLL_CTL_ADD, fd, &event) != 0) {
     throw system_error("epoll_ctl");
@@ -36,7 +36,7 @@ void Watch::unwatch() noexcept {
     ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
   }
   set_->batch_.forget(token());
-  if (purpose_ == For::link) {
+  if (kind_ == WatchKind::link) {
     set_->progress_batch_.forget(token());
   }
   set_ = nullptr;
@@ -58,15 +58,15 @@ EventSet::EventSet() : epoll_(Fd::open([] { return ::epoll_create1(EPOLL_CLOEXEC
 
 std::size_t EventSet::dispatch(bool block) { return deliver(batch_, block, false); }
 
-std::size_t EventSet::dispatch_services() {
+std::size_t EventSet::dispatch_links() {
   // The tasks' events stay pending, and epoll reports them again after the other events. A full
   // batch may therefore hide a link's event.
   constexpr int max_batches = 64;
-  std::size_t news = deliver(progress_batch_, false, true);
+  std::size_t work = deliver(progress_batch_, false, true);
   for (int batches = 1; progress_batch_.overflowed && batches < max_batches; ++batches) {
-    news += deliver(progress_batch_, false, true);
+    work += deliver(progress_batch_, false, true);
   }
-  return news;
+  return work;
 }
 
 std::size_t EventSet::deliver(Batch& batch, bool block, bool links_only) const {
@@ -77,17 +77,17 @@ std::size_t EventSet::deliver(Batch& batch, bool block, bool links_only) const {
   }
   batch.undelivered = std::span(batch.events).first(static_cast<std::size_t>(std::max(count, 0)));
   batch.overflowed = batch.undelivered.size() == batch.events.size();
-  std::size_t news = 0;
+  std::size_t work = 0;
   while (!batch.undelivered.empty()) {
     const epoll_event event = batch.undelivered.front();
     batch.undelivered = batch.undelivered.subspan(1);
     const std::uint64_t token = event.data.u64;
     if (token != 0 && (!links_only || (token & link_bit) != 0) &&
         reinterpret_cast<Watch*>(token & ~link_bit)->on_event(event.events)) {
-      ++news;
+      ++work;
     }
   }
-  return news;
+  return work;
 }
 
 }  // namespace verbline::detail

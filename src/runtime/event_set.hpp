@@ -15,6 +15,14 @@ namespace verbline::detail {
 
 class EventSet;
 
+/// Which threads handle the events of a `Watch`.
+enum class WatchKind : std::uint8_t {
+  /// Only the worker's thread. Such a watch must be level-triggered.
+  task,
+  /// Also the progress thread. Such a watch is used only with the worker lock held.
+  link,
+};
+
 /// The registration of one file descriptor in an `EventSet`, with its event handler. Call `unwatch`
 /// before the fd is closed, and before the set is destroyed.
 class Watch {
@@ -23,9 +31,7 @@ class Watch {
   Watch(Watch&& /*other*/) noexcept {}
   virtual ~Watch() { unwatch(); }
 
-  enum class For : std::uint8_t { tasks, link };
-
-  void watch(EventSet& set, int fd, std::uint32_t events, For purpose = For::tasks);
+  void watch(EventSet& set, int fd, std::uint32_t events, WatchKind kind = WatchKind::task);
   void unwatch() noexcept;
 
   /// Handles epoll events, and runs no user code. Returns whether the events brought new work that
@@ -41,7 +47,7 @@ class Watch {
 
   EventSet* set_ = nullptr;
   int fd_ = -1;
-  For purpose_ = For::tasks;
+  WatchKind kind_ = WatchKind::task;
 };
 
 /// An epoll set that dispatches events to `Watch` objects.
@@ -56,7 +62,7 @@ class EventSet : NonMovable {
   std::size_t dispatch(bool block);
 
   /// For the progress thread: dispatches the events of links, and leaves the others for the worker.
-  std::size_t dispatch_services();
+  std::size_t dispatch_links();
 
   /// Whether the last `dispatch` filled its batch, so that more events may be pending.
   [[nodiscard]] bool overflowed() const noexcept { return batch_.overflowed; }

@@ -34,7 +34,7 @@ Task<> until(const char* operation, int fd, std::uint32_t events) {
   detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
   // A regular file is always ready. Do not duplicate its fd, because closing the duplicate would
   // release the application's POSIX locks on the file.
-  if (struct stat facts{}; ::fstat(fd, &facts) == 0 && S_ISREG(facts.st_mode)) {
+  if (struct stat status{}; ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) {
     co_return;
   }
   // An epoll set accepts each fd only once, but treats a duplicate as a different fd.

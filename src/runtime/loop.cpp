@@ -13,7 +13,7 @@ namespace verbline::detail {
 namespace {
 
 /// Tasks that keep waking each other must not keep the loop from polling.
-constexpr std::size_t max_wakes_per_turn = 1024;
+constexpr std::size_t max_wakes_per_iteration = 1024;
 
 /// Many busy pollers must not delay timers and tasks, so a round of polls ends early when the
 /// coarse clock has ticked. The clock is read once for this many polls that found work.
@@ -21,7 +21,7 @@ constexpr std::uint32_t busy_polls_per_clock_read = 8;
 
 /// A poller is parked once the product of its idle iterations, its poll cost and the number of
 /// active pollers exceeds this limit. So the more pollers are active, the sooner each is parked.
-constexpr std::uint64_t idle_allowance = 16384;
+constexpr std::uint64_t max_idle_cost = 16384;
 
 }  // namespace
 
@@ -31,28 +31,29 @@ long Loop::coarse_now() noexcept {
   return now.tv_nsec ^ (now.tv_sec << 32);
 }
 
-std::size_t Loop::turn(std::uint32_t spin_budget, bool stale) {
+std::size_t Loop::run_once(std::uint32_t spin_budget, bool stale) {
   const UserCode user_code(*this);
-  std::size_t work = begin_turn(spin_budget, stale);
-  if (mailbox_.has_mail()) [[unlikely]] {
-    work += mailbox_.deliver();
+  std::size_t work = begin_iteration(spin_budget, stale);
+  if (mailbox_.has_pending()) [[unlikely]] {
+    work += mailbox_.run_pending();
   }
   work += run_ready();
-  return work + end_turn();
+  return work + end_iteration();
 }
 
-void Loop::serve() {
+void Loop::poll_links() {
   if (!armed_) {
-    begin_turn(1, is_stale());
-    end_turn();
+    begin_iteration(1, is_stale());
+    end_iteration();
   }
 }
 
-inline std::size_t Loop::begin_turn(std::uint32_t spin_budget, bool stale) {
+inline std::size_t Loop::begin_iteration(std::uint32_t spin_budget, bool stale) {
   const WorkerGuard locked(*this);
-  turns_.store(turns() + 1, std::memory_order_relaxed);
+  iterations_.store(iterations() + 1, std::memory_order_relaxed);
   std::size_t work = 0;
-  if (armed_ || effort_ >= interval_ || stale || progress_thread_has_worked_) [[unlikely]] {
+  if (armed_ || cost_since_events_ >= event_interval_ || stale || progress_thread_has_worked_)
+      [[unlikely]] {
     work += poll_events(false);
     park_idle();
   }
@@ -60,7 +61,7 @@ inline std::size_t Loop::begin_turn(std::uint32_t spin_budget, bool stale) {
          poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? spin_budget : 1);
 }
 
-inline std::size_t Loop::end_turn() {
+inline std::size_t Loop::end_iteration() {
   const WorkerGuard locked(*this);
   const std::size_t work = flushing_.empty() ? 0 : flush_all();
   if (!retired_.empty()) [[unlikely]] {
@@ -77,14 +78,14 @@ void Loop::flush_outside_tasks() {
 }
 
 std::size_t Loop::poll_events(bool block) {
-  armed_ = awaited_ = false;
-  const std::size_t news = events_.dispatch(block) + (progress_thread_has_worked_ ? 1 : 0);
+  armed_ = was_armed_ = false;
+  const std::size_t work = events_.dispatch(block) + (progress_thread_has_worked_ ? 1 : 0);
   progress_thread_has_worked_ = false;
   last_tick_ = coarse_now();
   ++event_polls_;
-  effort_ = 0;
-  interval_ = news != 0 ? min_interval : std::min(2 * interval_, max_interval);
-  return news + run_callbacks() + expire(service_timers_) + expire(timers_);
+  cost_since_events_ = 0;
+  event_interval_ = work != 0 ? min_interval : std::min(2 * event_interval_, max_interval);
+  return work + run_callbacks() + expire(link_timers_) + expire(timers_);
 }
 
 std::size_t Loop::expire(TimerHeap& timers) const {
@@ -106,7 +107,7 @@ inline std::size_t Loop::poll_one(Poller& poller, std::uint32_t& cost) const {
   cost += poller.poll_cost_;
   const std::size_t done = poller.poll();
   if (done != 0) {
-    poller.last_busy_turn_ = turns();
+    poller.last_busy_iteration_ = iterations();
   }
   return done;
 }
@@ -124,7 +125,7 @@ inline std::size_t Loop::poll_all(std::uint32_t spin_budget) {
       break;
     }
   }
-  effort_ += cost + 1;
+  cost_since_events_ += cost + 1;
   return work;
 }
 
@@ -143,7 +144,7 @@ inline std::size_t Loop::poll_all(std::uint32_t spin_budget) {
       }
     }
   } while (work == 0 && cost < spin_budget && !active_.empty());
-  effort_ += cost + 1;
+  cost_since_events_ += cost + 1;
   return work;
 }
 
@@ -159,7 +160,7 @@ inline std::size_t Loop::run_ready() {
   copied_ = 0;
   // Stopping at half of the copy budget leaves enough for all that one task can copy before it has
   // to yield.
-  for (; woken < max_wakes_per_turn && copied_ < copy_budget / 2; ++woken) {
+  for (; woken < max_wakes_per_iteration && copied_ < copy_budget / 2; ++woken) {
     Waiter* waiter = ready_.pop_front();
     if (waiter == nullptr) {
       break;
@@ -189,7 +190,7 @@ void Loop::park_idle() {
   }
   List<Poller, Active> idle;
   active_.for_each([&](Poller& poller) {
-    if ((turns() - poller.last_busy_turn_) * poller.poll_cost_ * count > idle_allowance) {
+    if ((iterations() - poller.last_busy_iteration_) * poller.poll_cost_ * count > max_idle_cost) {
       poller.Hook<Active>::unlink();
       idle.push_back(poller);
     }
@@ -220,16 +221,16 @@ bool Loop::park_all() {
 }
 
 bool Loop::prepare_to_sleep() {
-  if (!ready_.empty() || !deferred_.empty() || !flushing_.empty() || mailbox_.has_mail()) {
+  if (!ready_.empty() || !deferred_.empty() || !flushing_.empty() || mailbox_.has_pending()) {
     return false;
   }
   retired_.clear();
   if (!park_all()) {
     return false;
   }
-  for (const Timer* timer : {timers_.first(), service_timers_.first()}) {
+  for (const Timer* timer : {timers_.first(), link_timers_.first()}) {
     if (timer != nullptr) {
-      alarm_.ring_by(timer->deadline);
+      alarm_.expire_by(timer->deadline);
     }
   }
   return true;
@@ -238,14 +239,14 @@ bool Loop::prepare_to_sleep() {
 bool Loop::arm() {
   const WorkerGuard locked(*this);
   // The application may have checked for the results of this work before the work was done.
-  const bool unseen = progress_thread_has_worked_ || has_callbacks();
+  const bool has_unseen_work = progress_thread_has_worked_ || has_callbacks();
   // Drain the epoll set, because an edge-triggered watcher is not told of events that are already
   // pending.
   poll_events(false);
-  if (mailbox_.take_signal() || events_.overflowed() || unseen) {
+  if (mailbox_.take_signal() || events_.overflowed() || has_unseen_work) {
     return false;
   }
-  armed_ = awaited_ = prepare_to_sleep();
+  armed_ = was_armed_ = prepare_to_sleep();
   return armed_;
 }
 
@@ -261,7 +262,7 @@ bool Loop::wait(std::optional<std::chrono::nanoseconds> limit) {
   // The application now knows that there is work, so `poll_links` may consume that work.
   if (woken) {
     armed_ = false;
-    effort_ = interval_;
+    cost_since_events_ = event_interval_;
   }
   return mailbox_.take_signal() || woken;
 }
@@ -302,7 +303,7 @@ void Loop::start_timer(Timer& timer, Clock::time_point deadline) {
   timer.deadline = deadline;
   timers_.insert(timer);
   if (armed_) {
-    alarm_.ring_by(deadline);
+    alarm_.expire_by(deadline);
   }
 }
 
@@ -314,8 +315,8 @@ void Loop::report_unobserved(const char* what) noexcept {
 
 void Loop::interrupt_sleep() noexcept {
   armed_ = false;
-  effort_ = interval_;
-  mailbox_.ring();
+  cost_since_events_ = event_interval_;
+  mailbox_.wake();
 }
 
 }  // namespace verbline::detail

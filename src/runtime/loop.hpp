@@ -40,18 +40,18 @@ class Loop final : public Scheduler, public WorkerLock {
   // For the worker's thread
 
   /// Runs one iteration, and returns how much work it did.
-  std::size_t turn() { return turn(1, is_stale()); }
+  std::size_t run_once() { return run_once(1, is_stale()); }
 
   /// Like `run_once`, but polls a little longer if there is no work. `after_idle_iteration`
   /// promises that the previous iteration was idle and has just ended, which saves reading the
   /// clock.
-  std::size_t spin(bool after_idle_turn) {
-    return turn(polls_a_spin, !after_idle_turn && is_stale());
+  std::size_t spin(bool after_idle_iteration) {
+    return run_once(polls_per_spin, !after_idle_iteration && is_stale());
   }
 
   /// Runs one iteration without running tasks. It does nothing if the loop is armed, so that the
   /// loop stays ready to sleep.
-  void serve();
+  void poll_links();
 
   /// Flushes the pollers' buffered output. Inside a task it does nothing, because the end of the
   /// iteration flushes.
@@ -84,7 +84,7 @@ class Loop final : public Scheduler, public WorkerLock {
   [[nodiscard]] bool is_shut_down() const noexcept { return shut_down_; }
 
   /// Sets the mailbox that wakes the progress thread, or null if there is no progress thread.
-  void set_progress_mailbox(const Mailbox* bell) noexcept { progress_mailbox_ = bell; }
+  void set_progress_mailbox(const Mailbox* mailbox) noexcept { progress_mailbox_ = mailbox; }
 
   // For the thread that holds the worker lock
 
@@ -105,16 +105,16 @@ class Loop final : public Scheduler, public WorkerLock {
 
   void activate(Poller& poller) noexcept {
     if (!poller.is_active()) [[unlikely]] {
-      poller.last_busy_turn_ = turns();
+      poller.last_busy_iteration_ = iterations();
       active_.push_back(poller);
-      note_service();
+      note_link_work();
     }
   }
 
   void request_flush(Poller& poller) noexcept {
     if (!poller.Hook<Flushing>::linked()) {
       flushing_.push_back(poller);
-      note_service();
+      note_link_work();
     }
   }
 
@@ -125,7 +125,7 @@ class Loop final : public Scheduler, public WorkerLock {
   }
 
   /// Releases `reference` later, when no function on the call stack can be using its object.
-  void release_later(Ref<Counted> share) { retired_.push_back(std::move(share)); }
+  void release_later(Ref<Counted> reference) { retired_.push_back(std::move(reference)); }
 
   /// Pollers must end operations through these two functions. On the progress thread the result is
   /// queued until the worker's thread takes the worker lock, so an operation's `stop` may find the
@@ -144,23 +144,23 @@ class Loop final : public Scheduler, public WorkerLock {
   /// between, or it could miss the notification.
   void notify(Condition& condition) noexcept;
 
-  void start_service_timer(Timer& timer, Clock::time_point deadline);
-  void stop_service_timer(Timer& timer) noexcept { service_timers_.remove(timer); }
+  void start_link_timer(Timer& timer, Clock::time_point deadline);
+  void stop_link_timer(Timer& timer) noexcept { link_timers_.remove(timer); }
 
   // For the progress thread
 
-  [[nodiscard]] std::uint64_t turns() const noexcept {
-    return turns_.load(std::memory_order_relaxed);
+  [[nodiscard]] std::uint64_t iterations() const noexcept {
+    return iterations_.load(std::memory_order_relaxed);
   }
 
   /// If the worker is asleep inside the library, this returns true, and the worker will wake the
   /// progress thread when the worker itself wakes.
-  bool ring_on_waking() noexcept;
+  bool request_wake_up() noexcept;
 
   /// These three functions need the worker lock. `was_armed` tells whether the worker has armed
   /// since its last iteration.
-  [[nodiscard]] bool is_awaited() const noexcept { return awaited_; }
-  std::size_t serve_for_worker();
+  [[nodiscard]] bool was_armed() const noexcept { return was_armed_; }
+  std::size_t poll_for_worker();
   bool park_for_worker(Clock::time_point& timer_due);
 
   // For any thread
@@ -191,14 +191,14 @@ class Loop final : public Scheduler, public WorkerLock {
     Loop* loop_;
   };
 
-  struct End {
+  struct DeferredResult {
     Operation* operation = nullptr;
     std::optional<Error> error;
   };
 
   static long coarse_now() noexcept;
 
-  void note_service() noexcept {
+  void note_link_work() noexcept {
     if (!held_by_progress_thread()) {
       note_work();
     }
@@ -206,9 +206,9 @@ class Loop final : public Scheduler, public WorkerLock {
   void interrupt_sleep() noexcept override;
   std::size_t poll_events(bool block);
   std::size_t expire(TimerHeap& timers) const;
-  std::size_t turn(std::uint32_t spin_budget, bool stale);
-  std::size_t begin_turn(std::uint32_t spin_budget, bool stale);
-  std::size_t end_turn();
+  std::size_t run_once(std::uint32_t spin_budget, bool stale);
+  std::size_t begin_iteration(std::uint32_t spin_budget, bool stale);
+  std::size_t end_iteration();
   std::size_t poll_all(std::uint32_t spin_budget);
   std::size_t poll_one(Poller& poller, std::uint32_t& cost) const;
   std::size_t poll_many(std::uint32_t spin_budget);
@@ -223,26 +223,26 @@ class Loop final : public Scheduler, public WorkerLock {
   void finish_later(Operation& operation) noexcept;
   std::size_t run_callbacks() noexcept;
   void wake_progress_thread() const noexcept;
-  void on_taken_back() noexcept override;
+  void on_takeover_ended() noexcept override;
 
   static constexpr std::size_t copy_budget = 4 * mib;
-  static constexpr std::uint32_t polls_a_spin = 32;
+  static constexpr std::uint32_t polls_per_spin = 32;
   static constexpr std::uint32_t min_interval = 16;
   static constexpr std::uint32_t max_interval = 4096;
 
   List<Poller, Active> active_;
   List<Poller, Flushing> flushing_;
   std::vector<Ref<Counted>> retired_;
-  std::atomic<std::uint64_t> turns_ = 0;
+  std::atomic<std::uint64_t> iterations_ = 0;
   /// The cost of the polls since the last `poll_events`, and the cost at which the next is due.
-  std::uint32_t effort_ = 0;
-  std::uint32_t interval_ = min_interval;
+  std::uint32_t cost_since_events_ = 0;
+  std::uint32_t event_interval_ = min_interval;
   long last_tick_ = 0;
   std::uint64_t event_polls_ = 0;
   /// The bytes passed to `spend_copy_budget` since `run_ready` last began.
   std::size_t copied_ = 0;
   bool shut_down_ = false;
-  bool awaited_ = false;
+  bool was_armed_ = false;
   /// Whether the progress thread has done work since the worker's last `poll_events`.
   bool progress_thread_has_worked_ = false;
 
@@ -251,11 +251,11 @@ class Loop final : public Scheduler, public WorkerLock {
   Mailbox mailbox_{events_};
   Alarm alarm_{events_};
   TimerHeap timers_;
-  TimerHeap service_timers_;
+  TimerHeap link_timers_;
 
   const Mailbox* progress_mailbox_ = nullptr;
   std::atomic<SleepState> sleep_state_ = SleepState::awake;
-  std::vector<End> ends_;
+  std::vector<DeferredResult> deferred_results_;
   List<Condition, Condition> notified_;
   std::mutex callbacks_mutex_;
   std::vector<std::function<void()>> callbacks_;
@@ -274,10 +274,10 @@ class MemberTimer final : Timer {
   /// Does nothing if the timer is already running.
   void start(Clock::duration delay) {
     if (!is_running()) {
-      loop_->start_service_timer(*this, Clock::now() + delay);
+      loop_->start_link_timer(*this, Clock::now() + delay);
     }
   }
-  void stop() noexcept { loop_->stop_service_timer(*this); }
+  void stop() noexcept { loop_->stop_link_timer(*this); }
 
  private:
   void expire(Errc /*why*/) override { (owner_->*handler)(); }

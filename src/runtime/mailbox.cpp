@@ -9,34 +9,34 @@
 namespace verbline::detail {
 
 Mailbox::Mailbox(EventSet& events)
-    : bell_(Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-  if (!bell_) {
+    : eventfd_(Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+  if (!eventfd_) {
     throw system_error("eventfd");
   }
-  watch(events, bell_.get(), EPOLLIN);
+  watch(events, eventfd_.get(), EPOLLIN);
 }
 
-void Mailbox::ring() const noexcept {
+void Mailbox::wake() const noexcept {
   const int saved = errno;  // The caller may be a signal handler.
-  ::eventfd_write(bell_.get(), 1);
+  ::eventfd_write(eventfd_.get(), 1);
   errno = saved;
 }
 
 void Mailbox::signal() noexcept {
   signalled_.store(true, std::memory_order_release);
-  ring();
+  wake();
 }
 
-void Mailbox::flag_mail() noexcept {
-  if (!has_mail_.exchange(true, std::memory_order_relaxed)) {
-    ring();
+void Mailbox::mark_pending() noexcept {
+  if (!has_pending_.exchange(true, std::memory_order_relaxed)) {
+    wake();
   }
 }
 
 void Mailbox::post(std::function<void()> function) {
   const std::lock_guard lock(mutex_);
   functions_.push_back(std::move(function));
-  flag_mail();
+  mark_pending();
 }
 
 void Mailbox::submit(RemoteCall& call) noexcept {
@@ -44,7 +44,7 @@ void Mailbox::submit(RemoteCall& call) noexcept {
   if (!call.linked()) {
     calls_.push_back(call);
   }
-  flag_mail();
+  mark_pending();
 }
 
 void Mailbox::withdraw(RemoteCall& call) noexcept {
@@ -52,7 +52,7 @@ void Mailbox::withdraw(RemoteCall& call) noexcept {
   call.unlink();
 }
 
-std::size_t Mailbox::deliver() {
+std::size_t Mailbox::run_pending() {
   std::size_t done = 0;
   std::unique_lock lock(mutex_);
   while (RemoteCall* call = calls_.pop_front()) {
@@ -71,7 +71,7 @@ std::size_t Mailbox::deliver() {
     ++done;
     lock.lock();
   }
-  has_mail_.store(!calls_.empty() || !functions_.empty(), std::memory_order_relaxed);
+  has_pending_.store(!calls_.empty() || !functions_.empty(), std::memory_order_relaxed);
   return done;
 }
 
@@ -83,7 +83,7 @@ void Mailbox::discard() noexcept {
 
 bool Mailbox::on_event(std::uint32_t /*events*/) {
   eventfd_t count = 0;
-  ::eventfd_read(bell_.get(), &count);
+  ::eventfd_read(eventfd_.get(), &count);
   return true;
 }
 

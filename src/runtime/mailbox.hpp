@@ -21,32 +21,34 @@ class Mailbox final : Watch {
 
   // These five functions are safe from any thread. `wake` only makes the eventfd readable, and
   // `signal` also sets the flag for `take_signal`.
-  void ring() const noexcept;
+  void wake() const noexcept;
   void signal() noexcept;
   void post(std::function<void()> function);
   void submit(RemoteCall& call) noexcept;
   void withdraw(RemoteCall& call) noexcept;
 
-  [[nodiscard]] bool has_mail() const noexcept { return has_mail_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool has_pending() const noexcept {
+    return has_pending_.load(std::memory_order_relaxed);
+  }
 
   /// Whether `signal` was called since the last time this returned true.
   bool take_signal() noexcept { return signalled_.exchange(false, std::memory_order_acquire); }
 
   /// Runs the calls and the functions that are already queued, and returns their number.
-  std::size_t deliver();
+  std::size_t run_pending();
 
   /// Drops the functions that have not run.
   void discard() noexcept;
 
  private:
   bool on_event(std::uint32_t events) override;
-  void flag_mail() noexcept;
+  void mark_pending() noexcept;
 
-  Fd bell_;
+  Fd eventfd_;
   std::mutex mutex_;
   List<RemoteCall, RemoteCall> calls_;
   Fifo<std::function<void()>> functions_;
-  std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> has_pending_ = false;
   std::atomic<bool> signalled_ = false;
 };
 

@@ -41,7 +41,7 @@ class Poller : public Hook<Active>, public Hook<Flushing> {
  private:
   friend class Loop;
 
-  std::uint64_t last_busy_turn_ = 0;
+  std::uint64_t last_busy_iteration_ = 0;
 };
 
 }  // namespace verbline::detail

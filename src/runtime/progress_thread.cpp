@@ -15,12 +15,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::chrono::microseconds look_interval = 4ms;
+constexpr std::chrono::microseconds check_interval = 4ms;
 constexpr auto max_spin = 50us;
 
 /// The shorter interval after a takeover that found work. The worker may have taken the lock back
 /// without going on to make progress, and its peers are known to be active.
-constexpr std::chrono::microseconds second_look = 500us;
+constexpr std::chrono::microseconds busy_check_interval = 500us;
 
 /// An armed worker is woken by the same events as its progress thread. The progress thread waits
 /// this long, to let the worker handle them.
@@ -31,7 +31,10 @@ constexpr Clock::time_point never = Clock::time_point::max();
 }  // namespace
 
 ProgressThread::ProgressThread(Loop& worker)
-    : worker_(&worker), own_(make_ref<Loop>(worker.log())), tasks_(*own_), spinner_(max_spin) {}
+    : worker_(&worker),
+      own_loop_(make_ref<Loop>(worker.log())),
+      tasks_(*own_loop_),
+      spinner_(max_spin) {}
 
 ProgressThread::~ProgressThread() { stop(); }
 
@@ -39,7 +42,7 @@ void ProgressThread::start() {
   NoFork::expect_thread_steps();
   worker_->expect_progress_thread();
   thread_ = start_thread("verbline-agent", [this] { run(); });
-  worker_->set_progress_mailbox(&own_->mailbox());
+  worker_->set_progress_mailbox(&own_loop_->mailbox());
 }
 
 void ProgressThread::stop() noexcept {
@@ -51,14 +54,14 @@ void ProgressThread::stop() noexcept {
     abandon_parents_thread(std::move(thread_));
   } else {
     stopping_ = true;
-    own_->mailbox().signal();
+    own_loop_->mailbox().signal();
     thread_.join();
   }
   unwatch();
 }
 
 void ProgressThread::spawn(std::function<Task<>()> make) {
-  own_->mailbox().post([this, make = std::move(make)] { tasks_.spawn(make()); });
+  own_loop_->mailbox().post([this, make = std::move(make)] { tasks_.spawn(make()); });
 }
 
 void ProgressThread::run() noexcept {
@@ -66,7 +69,7 @@ void ProgressThread::run() noexcept {
     try {
       step();
     } catch (const std::exception& error) {
-      own_->log().write(LogLevel::error, "the agent has to try again: {}", error.what());
+      own_loop_->log().write(LogLevel::error, "the agent has to try again: {}", error.what());
       std::this_thread::sleep_for(100ms);
     }
   }
@@ -76,59 +79,61 @@ void ProgressThread::step() {
   Clock::time_point until;
   {
     const NoFork working(NoFork::During::thread_step);
-    own_->turn();
+    own_loop_->run_once();
     // Arming drains the eventfds, so the state that they signal must be checked after arming.
-    const bool idle = own_->arm();
+    const bool idle = own_loop_->arm();
     const Clock::time_point now = Clock::now();
-    until = has_taken_over_ ? take_over(now) : keep_watch(now);
+    until = has_taken_over_ ? resume_takeover(now) : check_worker(now);
     if (!idle || until <= now || stopping_) {
       return;
     }
   }
-  pollfd watch{.fd = own_->events().fd(), .events = POLLIN, .revents = 0};
+  pollfd watch{.fd = own_loop_->events().fd(), .events = POLLIN, .revents = 0};
   const timespec span = to_timespec(std::max(until - Clock::now(), {}));
   ::ppoll(&watch, 1, until == never ? nullptr : &span, nullptr);
 }
 
-Clock::time_point ProgressThread::keep_watch(Clock::time_point now) {
-  if (now < next_look_) {
-    return next_look_;
+Clock::time_point ProgressThread::check_worker(Clock::time_point now) {
+  if (now < next_check_) {
+    return next_check_;
   }
-  next_look_ = now + look_interval;
-  const std::uint64_t turns = worker_->turns();
-  if (std::exchange(turns_seen_, turns) != turns) {
-    return next_look_;
+  next_check_ = now + check_interval;
+  const std::uint64_t iterations = worker_->iterations();
+  if (std::exchange(iterations_seen_, iterations) != iterations) {
+    return next_check_;
   }
-  if (worker_->ring_on_waking()) {
+  if (worker_->request_wake_up()) {
     return never;
   }
   // Edge-triggered, because the tasks' events, which this thread does not handle, keep the worker's
   // epoll set readable.
-  watch(own_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
-  return serve(now, WorkerLock::Claim::anew);
+  watch(own_loop_->events(), worker_->events().fd(), EPOLLIN | EPOLLET);
+  return serve_links(now, WorkerLock::Takeover::start);
 }
 
-Clock::time_point ProgressThread::take_over(Clock::time_point now) {
+Clock::time_point ProgressThread::resume_takeover(Clock::time_point now) {
   if (worker_->has_callbacks()) {
     serve_at_ = now;
   }
   if (const Clock::time_point due = std::min(serve_at_, timer_due_);
-      now < due && worker_->is_claimed()) {
+      now < due && worker_->is_takeover_requested()) {
     return due;
   }
-  return serve(now, WorkerLock::Claim::standing);
+  return serve_links(now, WorkerLock::Takeover::resume);
 }
 
-Clock::time_point ProgressThread::serve(Clock::time_point now, WorkerLock::Claim claim) {
-  const WorkerLock::ProgressGuard stretch(*worker_, claim);
-  has_taken_over_ = static_cast<bool>(stretch);
+Clock::time_point ProgressThread::serve_links(Clock::time_point now,
+                                              WorkerLock::Takeover takeover) {
+  const WorkerLock::ProgressGuard guard(*worker_, takeover);
+  has_taken_over_ = static_cast<bool>(guard);
   if (!has_taken_over_) {
     unwatch();
-    return next_look_ = now + (std::exchange(found_work_, false) ? second_look : look_interval);
+    return next_check_ =
+               now + (std::exchange(found_work_, false) ? busy_check_interval : check_interval);
   }
-  worker_is_armed_ = worker_->is_awaited();
+  worker_is_armed_ = worker_->was_armed();
   serve_at_ = now;
-  if (worker_->serve_for_worker() != 0) {
+  if (worker_->poll_for_worker() != 0) {
     spinner_.note_work();
     found_work_ = true;
   } else if (spinner_.should_sleep() && worker_->park_for_worker(timer_due_)) {

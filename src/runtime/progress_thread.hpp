@@ -26,7 +26,7 @@ class ProgressThread final : Watch, NonMovable {
   explicit ProgressThread(Loop& worker);
   ~ProgressThread() override;
 
-  [[nodiscard]] Loop& loop() const noexcept { return *own_; }
+  [[nodiscard]] Loop& loop() const noexcept { return *own_loop_; }
 
   void start();
   void stop() noexcept;
@@ -40,16 +40,16 @@ class ProgressThread final : Watch, NonMovable {
   bool on_event(std::uint32_t events) override;
 
   // These three functions return the time until which the thread may sleep.
-  Clock::time_point keep_watch(Clock::time_point now);
-  Clock::time_point take_over(Clock::time_point now);
-  Clock::time_point serve(Clock::time_point now, WorkerLock::Claim claim);
+  Clock::time_point check_worker(Clock::time_point now);
+  Clock::time_point resume_takeover(Clock::time_point now);
+  Clock::time_point serve_links(Clock::time_point now, WorkerLock::Takeover takeover);
 
   Loop* worker_;
-  Ref<Loop> own_;
+  Ref<Loop> own_loop_;
   LoopScope tasks_;
   Spinner spinner_;
-  std::uint64_t turns_seen_ = 0;
-  Clock::time_point next_look_;
+  std::uint64_t iterations_seen_ = 0;
+  Clock::time_point next_check_;
   /// The time at which the pending events of the worker's links are to be handled.
   Clock::time_point serve_at_ = Clock::time_point::max();
   Clock::time_point timer_due_ = Clock::time_point::max();

@@ -17,9 +17,9 @@ class Spinner {
   explicit Spinner(std::chrono::nanoseconds limit) noexcept : limit_(limit) {}
 
   void note_work() noexcept {
-    if (idle_turns_ != 0) {
-      idle_turns_ = 0;
-      penalty_ = 0;
+    if (idle_iterations_ != 0) {
+      idle_iterations_ = 0;
+      back_off_ = 0;
     }
   }
 
@@ -30,30 +30,30 @@ class Spinner {
       return true;
     }
     // Most waits end before the clock is read at all.
-    if (++idle_turns_ % turns_a_reading != 0) {
+    if (++idle_iterations_ % iterations_per_clock_read != 0) {
       return false;
     }
     const Clock::time_point now = Clock::now();
-    if (idle_turns_ == turns_a_reading) {
+    if (idle_iterations_ == iterations_per_clock_read) {
       began_ = now;
     }
     if (now - began_ < limit_) {
       return false;
     }
-    idle_turns_ = 0;
-    skips_left_ = penalty_;
-    penalty_ = std::min((2 * penalty_) + 1, max_skips);
+    idle_iterations_ = 0;
+    skips_left_ = back_off_;
+    back_off_ = std::min((2 * back_off_) + 1, max_skips);
     return true;
   }
 
  private:
-  static constexpr std::uint64_t turns_a_reading = 32;
+  static constexpr std::uint64_t iterations_per_clock_read = 32;
   static constexpr std::uint32_t max_skips = 127;
 
   std::chrono::nanoseconds limit_;
   Clock::time_point began_;
-  std::uint64_t idle_turns_ = 0;
-  std::uint32_t penalty_ = 0;
+  std::uint64_t idle_iterations_ = 0;
+  std::uint32_t back_off_ = 0;
   std::uint32_t skips_left_ = 0;
 };
 

@@ -21,14 +21,14 @@ void TimerHeap::remove(Timer& timer) noexcept {
   }
 }
 
-void TimerHeap::place(Timer& timer, std::size_t index) noexcept {
+void TimerHeap::put(Timer& timer, std::size_t index) noexcept {
   timers_[index] = &timer;
   timer.heap_index = index;
 }
 
 void TimerHeap::sift(Timer& timer, std::size_t index) noexcept {
   while (index > 0 && timer.deadline < timers_[(index - 1) / 2]->deadline) {
-    place(*timers_[(index - 1) / 2], index);
+    put(*timers_[(index - 1) / 2], index);
     index = (index - 1) / 2;
   }
   for (std::size_t child = (2 * index) + 1; child < timers_.size(); child = (2 * index) + 1) {
@@ -38,10 +38,10 @@ void TimerHeap::sift(Timer& timer, std::size_t index) noexcept {
     if (timers_[child]->deadline >= timer.deadline) {
       break;
     }
-    place(*timers_[child], index);
+    put(*timers_[child], index);
     index = child;
   }
-  place(timer, index);
+  put(timer, index);
 }
 
 }  // namespace verbline::detail

@@ -18,7 +18,7 @@ class TimerHeap {
   void remove(Timer& timer) noexcept;
 
  private:
-  void place(Timer& timer, std::size_t index) noexcept;
+  void put(Timer& timer, std::size_t index) noexcept;
   void sift(Timer& timer, std::size_t index) noexcept;
 
   std::vector<Timer*> timers_;

@@ -6,10 +6,11 @@
 
 namespace verbline::detail {
 
-WorkerLock::ProgressGuard::ProgressGuard(WorkerLock& worker_lock, Claim claim)
+WorkerLock::ProgressGuard::ProgressGuard(WorkerLock& worker_lock, Takeover takeover)
     : worker_lock_(&worker_lock), lock_(worker_lock.mutex_) {
-  if (claim == Claim::anew ? worker_lock.try_claim()
-                           : worker_lock.granted_ && worker_lock.is_claimed()) {
+  if (takeover == Takeover::start
+          ? worker_lock.try_take_over()
+          : worker_lock.takeover_granted_ && worker_lock.is_takeover_requested()) {
     worker_lock.held_by_progress_thread_ = true;
   } else {
     lock_.unlock();
@@ -23,52 +24,52 @@ WorkerLock::ProgressGuard::~ProgressGuard() {
 }
 
 void WorkerLock::expect_progress_thread() noexcept {
-  if (!enlist_for_barriers()) {
+  if (!register_for_membarrier()) {
     flags_.fetch_or(no_membarrier);
   }
 }
 
-bool WorkerLock::try_claim() noexcept {
-  if (granted_) {
+bool WorkerLock::try_take_over() noexcept {
+  if (takeover_granted_) {
     return false;  // The worker's thread is about to end the previous takeover.
   }
-  if ((flags_.fetch_or(claimed) & no_membarrier) != 0) {
+  if ((flags_.fetch_or(takeover_requested) & no_membarrier) != 0) {
     full_barrier();
   } else {
     heavy_barrier();
   }
   // If the worker holds the lock only briefly, it soon releases the lock or waits in `contend`.
-  constexpr int max_looks = 1000;
-  for (int looks = 0; looks < max_looks; ++looks) {
-    if (entries_.load(std::memory_order_acquire) == 0) {
-      granted_ = true;
+  constexpr int max_checks = 1000;
+  for (int checks = 0; checks < max_checks; ++checks) {
+    if (hold_count_.load(std::memory_order_acquire) == 0) {
+      takeover_granted_ = true;
       return true;
     }
     relax();
   }
-  flags_.fetch_and(~claimed);
+  flags_.fetch_and(~takeover_requested);
   return false;
 }
 
-void WorkerLock::contend(std::uint32_t outer_entries) noexcept {
-  if (outer_entries != 0) {
+void WorkerLock::contend(std::uint32_t outer_holds) noexcept {
+  if (outer_holds != 0) {
     return;  // This thread already holds the worker lock, and the progress thread can see that.
   }
   full_barrier();
-  if (!is_claimed()) {
+  if (!is_takeover_requested()) {
     return;
   }
   // Clear the request before locking, so that the progress thread does not lock the mutex again and
   // again: the mutex is not fair.
-  flags_.fetch_and(~claimed);
-  entries_.store(0, std::memory_order_release);
+  flags_.fetch_and(~takeover_requested);
+  hold_count_.store(0, std::memory_order_release);
   std::unique_lock lock(mutex_);
-  entries_.store(1, std::memory_order_release);
-  flags_.fetch_and(~claimed);
-  const bool was_granted = std::exchange(granted_, false);
+  hold_count_.store(1, std::memory_order_release);
+  flags_.fetch_and(~takeover_requested);
+  const bool was_granted = std::exchange(takeover_granted_, false);
   lock.unlock();
   if (was_granted) {
-    on_taken_back();
+    on_takeover_ended();
   }
 }
 

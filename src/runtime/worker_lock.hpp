@@ -26,43 +26,43 @@ class WorkerLock {
   /// user code runs.
   class Guard : NonMovable {
    public:
-    explicit Guard(WorkerLock& worker_lock) noexcept : worker_lock_(&worker_lock) { enter(); }
+    explicit Guard(WorkerLock& worker_lock) noexcept : worker_lock_(&worker_lock) { lock(); }
 
     /// Does nothing if `worker_lock` is null.
     explicit Guard(WorkerLock* worker_lock) noexcept : worker_lock_(worker_lock) {
       if (worker_lock_ != nullptr) [[likely]] {
-        enter();
+        lock();
       }
     }
 
     ~Guard() {
       if (worker_lock_ != nullptr) [[likely]] {
-        worker_lock_->entries_.store(outer_entries_, std::memory_order_release);
+        worker_lock_->hold_count_.store(outer_holds_, std::memory_order_release);
       }
     }
 
    private:
-    void enter() noexcept {
-      outer_entries_ = worker_lock_->entries_.load(std::memory_order_relaxed);
-      worker_lock_->entries_.store(outer_entries_ + 1, std::memory_order_release);
+    void lock() noexcept {
+      outer_holds_ = worker_lock_->hold_count_.load(std::memory_order_relaxed);
+      worker_lock_->hold_count_.store(outer_holds_ + 1, std::memory_order_release);
       light_barrier();
       if (worker_lock_->flags_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-        worker_lock_->contend(outer_entries_);
+        worker_lock_->contend(outer_holds_);
       }
     }
 
     WorkerLock* worker_lock_;
-    std::uint32_t outer_entries_ = 0;
+    std::uint32_t outer_holds_ = 0;
   };
 
-  enum class Claim : std::uint8_t { anew, standing };
+  enum class Takeover : std::uint8_t { start, resume };
 
   /// Holds the worker lock on the progress thread, for one section. `Takeover::start` fails if the
   /// worker's thread keeps holding the lock. `Takeover::resume` fails if that thread has taken the
   /// lock since the takeover started.
   class ProgressGuard : NonMovable {
    public:
-    ProgressGuard(WorkerLock& worker_lock, Claim claim);
+    ProgressGuard(WorkerLock& worker_lock, Takeover takeover);
     ~ProgressGuard();
 
     explicit operator bool() const noexcept { return lock_.owns_lock(); }
@@ -78,21 +78,23 @@ class WorkerLock {
   /// A cheaper alternative to `Guard` for the start of an operation, when the lock is never already
   /// held. Runs `fast_path` under the lock and returns its result. If taking the lock would need
   /// the slow path, it returns false without running `fast_path`.
-  template <class ShortCut>
-  [[gnu::always_inline]] bool try_quickly(const ShortCut& short_cut) {
-    struct Leave {
-      ~Leave() { entries->store(0, std::memory_order_release); }
-      std::atomic<std::uint32_t>* entries;
-    } const leave{&entries_};
-    entries_.store(1, std::memory_order_release);
+  template <class FastPath>
+  [[gnu::always_inline]] bool try_fast_path(const FastPath& fast_path) {
+    struct Unlock {
+      ~Unlock() { hold_count->store(0, std::memory_order_release); }
+      std::atomic<std::uint32_t>* hold_count;
+    } const unlock{&hold_count_};
+    hold_count_.store(1, std::memory_order_release);
     light_barrier();
-    return flags_.load(std::memory_order_relaxed) == 0 && short_cut();
+    return flags_.load(std::memory_order_relaxed) == 0 && fast_path();
   }
 
   /// The worker's thread calls this before it starts a progress thread.
   void expect_progress_thread() noexcept;
 
-  [[nodiscard]] bool is_claimed() const noexcept { return (flags_.load() & claimed) != 0; }
+  [[nodiscard]] bool is_takeover_requested() const noexcept {
+    return (flags_.load() & takeover_requested) != 0;
+  }
 
  protected:
   WorkerLock() = default;
@@ -102,21 +104,21 @@ class WorkerLock {
   [[nodiscard]] bool held_by_progress_thread() const noexcept { return held_by_progress_thread_; }
 
   /// Called on the worker's thread after that thread has ended a takeover.
-  virtual void on_taken_back() noexcept = 0;
+  virtual void on_takeover_ended() noexcept = 0;
 
  private:
-  static constexpr std::uint32_t claimed = 1;
+  static constexpr std::uint32_t takeover_requested = 1;
   /// Set if `membarrier` is unavailable, so that the worker's thread needs a real fence.
   static constexpr std::uint32_t no_membarrier = 2;
 
-  bool try_claim() noexcept;
-  void contend(std::uint32_t outer_entries) noexcept;
+  bool try_take_over() noexcept;
+  void contend(std::uint32_t outer_holds) noexcept;
 
-  std::atomic<std::uint32_t> entries_ = 0;
+  std::atomic<std::uint32_t> hold_count_ = 0;
   std::atomic<std::uint32_t> flags_ = 0;
   bool held_by_progress_thread_ = false;
   /// Whether the takeover request has succeeded. Guarded by `mutex_`.
-  bool granted_ = false;
+  bool takeover_granted_ = false;
   std::mutex mutex_;
 };
 

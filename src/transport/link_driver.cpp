@@ -26,7 +26,7 @@ LinkDriver::LinkDriver(Loop& loop, EstablishedLink& established_link)
   link_->attach(loop, *this);
   trim_timer_.emplace(loop, *this);
   if (process_ != nullptr) {
-    watch(loop.events(), process_->exit_fd(), EPOLLIN, For::link);
+    watch(loop.events(), process_->exit_fd(), EPOLLIN, WatchKind::link);
   }
   stay_awake();
 }

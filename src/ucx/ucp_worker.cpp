@@ -30,7 +30,7 @@ UcpWorkerImpl::UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> 
   session_.peer_worker_id = UINT64_MAX;
   start_context(interfaces);
   start_worker();
-  watch(loop().events(), event_fd_, EPOLLIN, For::link);
+  watch(loop().events(), event_fd_, EPOLLIN, WatchKind::link);
   auto anonymous = std::make_unique<UcpLink>(*this, nullptr, UcpLink::LinkFlags());
   links_[nullptr] = anonymous.get();
   tables.adopt_anonymous({.link = std::move(anonymous),

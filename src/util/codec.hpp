@@ -33,10 +33,10 @@ class Encoder {
   }
 
   /// Appends a length byte and up to 255 characters. Longer text is truncated.
-  void text(std::string_view words) {
-    words = words.substr(0, UINT8_MAX);
-    number(static_cast<std::uint8_t>(words.size()));
-    bytes(bytes_of(words));
+  void text(std::string_view characters) {
+    characters = characters.substr(0, UINT8_MAX);
+    number(static_cast<std::uint8_t>(characters.size()));
+    bytes(bytes_of(characters));
   }
 
   [[nodiscard]] Bytes view() const noexcept { return buffer_; }

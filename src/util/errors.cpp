@@ -95,16 +95,16 @@ Error empty_handle(std::string_view operation, std::string_view handle) {
                     handle);
 }
 
-std::string printable(std::string_view text, std::size_t longest) {
+std::string printable(std::string_view text, std::size_t max_length) {
   std::string safe;
-  for (const char desc : text.substr(0, longest)) {
-    if (desc >= ' ' && desc <= '~') {
-      safe += desc;
+  for (const char character : text.substr(0, max_length)) {
+    if (character >= ' ' && character <= '~') {
+      safe += character;
     } else {
-      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(desc));
+      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(character));
     }
   }
-  return text.size() > longest ? safe + "..." : safe;
+  return text.size() > max_length ? safe + "..." : safe;
 }
 
 }  // namespace detail

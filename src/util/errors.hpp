@@ -32,6 +32,6 @@ Error empty_handle(std::string_view operation, std::string_view handle);
 
 /// Makes text from a peer or a file safe for a terminal or a log. Characters other than printable
 /// ASCII are escaped, and text beyond `max_length` characters is cut off.
-std::string printable(std::string_view text, std::size_t longest = 300);
+std::string printable(std::string_view text, std::size_t max_length = 300);
 
 }  // namespace verbline::detail

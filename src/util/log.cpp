@@ -28,7 +28,7 @@ std::string_view to_string(LogLevel level) noexcept {
 namespace detail {
 namespace {
 
-bool takes(const LogHook& hook, LogLevel level, std::string_view line) noexcept {
+bool try_hook(const LogHook& hook, LogLevel level, std::string_view line) noexcept {
   try {
     hook(level, line);
     return true;
@@ -46,7 +46,7 @@ void Logger::emit(LogLevel level, fmt::string_view format, fmt::format_args args
   constexpr std::size_t max_line = 4096;
   try {
     const std::string line = printable(fmt::vformat(format, args), max_line);
-    if (hook_ == nullptr || !takes(*hook_, level, line)) {
+    if (hook_ == nullptr || !try_hook(*hook_, level, line)) {
       const std::string whole = fmt::format("verbline {}: {}\n", to_string(level), line);
       static_cast<void>(std::fputs(whole.c_str(), stderr));
     }

@@ -16,7 +16,7 @@ namespace verbline::detail {
 namespace {
 
 constexpr std::size_t step = 64;
-constexpr std::size_t largest = 8 * kib;
+constexpr std::size_t max_block_size = 8 * kib;
 constexpr std::size_t max_cached = 4 * mib;
 
 struct FreeBlock {
@@ -26,7 +26,7 @@ struct FreeBlock {
 // The free lists of one thread. The type is trivially destructible, so that blocks can still be
 // freed while the thread exits.
 struct Cache {
-  std::array<FreeBlock*, (largest / step) + 1> lists;
+  std::array<FreeBlock*, (max_block_size / step) + 1> lists;
   std::size_t bytes;
   bool has_cleaner;
 };
@@ -46,7 +46,7 @@ void* pop(std::size_t size) noexcept {
 void clean_up_at_thread_exit() {
   thread_local const struct Cleaner {
     ~Cleaner() {
-      for (std::size_t size = step; size <= largest; size += step) {
+      for (std::size_t size = step; size <= max_block_size; size += step) {
         while (void* block = pop(size)) {
           ::operator delete(block);
         }
@@ -60,7 +60,7 @@ void clean_up_at_thread_exit() {
 }  // namespace
 
 void* take_block(std::size_t size) {
-  if (size > largest) {
+  if (size > max_block_size) {
     return ::operator new(size);
   }
   size = round_up(size, step);
@@ -69,7 +69,7 @@ void* take_block(std::size_t size) {
 }
 
 void give_block(void* block, std::size_t size) noexcept {
-  if (size > largest || cache.bytes >= max_cached) {
+  if (size > max_block_size || cache.bytes >= max_cached) {
     ::operator delete(block);
     return;
   }

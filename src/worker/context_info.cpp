@@ -169,7 +169,7 @@ std::vector<Feature> features(const Settings& settings) {
       feature("kernel copies", "large messages and registered memory take one copy, by the kernel",
               direct.empty() ? kernel_copy_unavailable_reason() : direct),
       feature("fence-free sends", "a worker that goes to sleep pays for the fence, with membarrier",
-              enlist_for_barriers() ? "" : "membarrier: " + errno_text()),
+              register_for_membarrier() ? "" : "membarrier: " + errno_text()),
       feature("process watch", "a peer's death is seen even while its child holds the socket",
               watch_unavailable_reason()),
       feature("atomics", "by the initiator's CPU in mapped memory, and otherwise by the owner's",

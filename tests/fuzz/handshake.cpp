@@ -85,7 +85,7 @@ void run(Input input) {
   const auto send = [&](Bytes bytes, const Fd& file = Fd()) {
     detail::send_with_file(caller, bytes, file);
     while (!loop->arm()) {
-      loop->turn();
+      loop->run_once();
     }
   };
 

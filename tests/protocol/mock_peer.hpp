@@ -99,7 +99,7 @@ class MockPeer final : detail::FrameSink {
     settle();
     // After `arm`, a turn is sure to look at the sockets.
     loop_->arm();
-    loop_->turn();
+    loop_->run_once();
     if (link_ && !ended_) {
       ended_ = OUTCOME(link_->poll()).error.has_value();
     }

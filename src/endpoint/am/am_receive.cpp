@@ -67,7 +67,7 @@ bool take_in_place(WorkerTables& tables, ActiveReceiveRequest& receive) {
 
 void ActiveReceiveRequest::start() {
   WorkerTables* at = tables.get();
-  if (at != nullptr && at->loop().try_quickly([this, at] { return take_in_place(*at, *this); })) {
+  if (at != nullptr && at->loop().try_fast_path([this, at] { return take_in_place(*at, *this); })) {
     finish_at_once();
   } else {
     start_with_search(*this);

@@ -78,8 +78,9 @@ struct Envelope {
 template <class Send>
 [[gnu::always_inline]] inline bool MessageSender::sends_quickly(Send& send) {
   WorkerLock* worker_lock = send.connection ? send.connection->worker_lock() : nullptr;
-  return worker_lock != nullptr &&
-         worker_lock->try_quickly([&send] { return send.connection->sender().send_at_once(send); });
+  return worker_lock != nullptr && worker_lock->try_fast_path([&send] {
+    return send.connection->sender().send_at_once(send);
+  });
 }
 
 void SendRequest::start() {

@@ -144,7 +144,7 @@ namespace {
 // Apart from `start`, which then makes no call and saves no register for a word.
 [[gnu::noinline]] void start_any_size(AccessRequest& access) {
   WorkerLock* worker_lock = access.connection ? access.connection->worker_lock() : nullptr;
-  if (worker_lock != nullptr && worker_lock->try_quickly([&] {
+  if (worker_lock != nullptr && worker_lock->try_fast_path([&] {
         return access.connection->rma_initiator().copy_at_once(access);
       })) {
     access.finish_at_once();
@@ -157,7 +157,7 @@ namespace {
 
 void AccessRequest::start() {
   WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
-  if (worker_lock != nullptr && worker_lock->try_quickly([this] {
+  if (worker_lock != nullptr && worker_lock->try_fast_path([this] {
         const RmaInitiator& rma_initiator = connection->rma_initiator();
         return one.data.size() == sizeof(std::uint64_t) && !options.notify &&
                (kind == Kind::write ? rma_initiator.copy_word_at_once<true>(*this)
@@ -172,7 +172,7 @@ void AccessRequest::start() {
 void AtomicRequest::start() {
   one.data = bytes_of(old);
   WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
-  if (worker_lock != nullptr && worker_lock->try_quickly([this] {
+  if (worker_lock != nullptr && worker_lock->try_fast_path([this] {
         return connection->rma_initiator().apply_at_once(*this);
       })) [[likely]] {
     finish_at_once();

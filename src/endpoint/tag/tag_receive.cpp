@@ -67,7 +67,7 @@ bool take_in_place(WorkerTables& tables, ReceiveRequest& receive) {
 
 void ReceiveRequest::start() {
   WorkerTables* at = tables_of(*this);
-  const bool started = at != nullptr && at->loop().try_quickly([this, at] {
+  const bool started = at != nullptr && at->loop().try_fast_path([this, at] {
     if (at->is_shut_down() || !at->tagged().empty()) {
       return false;
     }

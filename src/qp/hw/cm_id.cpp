@@ -30,7 +30,7 @@ CmId::CmId(IbvDevice& device, Id caller)
   } else if (rdma_migrate_id(id_.get(), channel_.get()) != 0) {
     throw system_error("rdma_migrate_id");
   }
-  watch(loop_->events(), channel_->fd, EPOLLIN, For::link);
+  watch(loop_->events(), channel_->fd, EPOLLIN, WatchKind::link);
   device.cm_ids().push_back(*this);
 }
 

@@ -49,7 +49,7 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
       writer_(*segment_),
       reader_(*segment_),
       peer_sleep_(&segment_->peer().sleep),
-      barriers_(enlist_for_barriers()) {
+      barriers_(register_for_membarrier()) {
   const ucred peer = peer_credentials(socket);
   if (peer.pid == 0) {
     unavailable_reason_ = "the peer is in another pid namespace";
@@ -105,7 +105,7 @@ std::string ShmLink::open(Fd socket) {
 
 void ShmLink::attach(Loop& loop, FrameSink& sink) {
   sink_ = &sink;
-  watch(loop.events(), socket_.get(), EPOLLIN, For::link);
+  watch(loop.events(), socket_.get(), EPOLLIN, WatchKind::link);
 }
 
 std::byte* ShmLink::reserve(std::size_t size) {

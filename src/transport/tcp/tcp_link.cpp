@@ -24,7 +24,7 @@ TcpLink::~TcpLink() {
 
 void TcpLink::attach(Loop& loop, FrameSink& sink) {
   sink_ = &sink;
-  watch(loop.events(), socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, For::link);
+  watch(loop.events(), socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, WatchKind::link);
   host_check_.emplace(loop, *this);
 }
 

@@ -67,7 +67,7 @@ void MessageQp::attach(Loop& loop, FrameSink& sink, std::function<void()> on_tic
   timer_.emplace(loop, *this).start(iface_->keep_alive() / 4);
   iface_->cq_poller().enlarge(depth);
   iface_->demux().add(pair_->number(), *this);
-  watch(loop.events(), socket_.get(), EPOLLIN | EPOLLRDHUP, For::link);
+  watch(loop.events(), socket_.get(), EPOLLIN | EPOLLRDHUP, WatchKind::link);
   // If the peer has gone, reading will tell.
   const std::byte ready{1};
   ::send(socket_.get(), &ready, sizeof ready, MSG_NOSIGNAL | MSG_DONTWAIT);

@@ -12,7 +12,7 @@ namespace verbline::detail {
 
 /// Registers this process for `membarrier`. Returns whether the process can now issue heavy
 /// barriers and is affected by those of other processes; if not, `errno` says why.
-bool enlist_for_barriers() noexcept;
+bool register_for_membarrier() noexcept;
 
 /// Takes a few microseconds.
 void heavy_barrier() noexcept;

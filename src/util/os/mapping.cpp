@@ -62,9 +62,9 @@ void Mapping::discard() const noexcept { ::madvise(data(), size(), MADV_DONTNEED
 
 void discard_shared(MutableBytes bytes) noexcept {
   const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
-  const std::size_t lead = round_up(start, page_size()) - start;
-  if (bytes.size() >= lead + page_size() && kernel_overcommits()) {
-    ::madvise(&bytes[lead], (bytes.size() - lead) / page_size() * page_size(), MADV_REMOVE);
+  const std::size_t head = round_up(start, page_size()) - start;
+  if (bytes.size() >= head + page_size() && kernel_overcommits()) {
+    ::madvise(&bytes[head], (bytes.size() - head) / page_size() * page_size(), MADV_REMOVE);
   }
 }
 

@@ -77,8 +77,8 @@ std::string read_state(const std::string& path) {
   return text.empty() && errno == EMFILE ? read_with_own_fd_table(path) : text;
 }
 
-bool file_contains(const std::string& path, std::string_view words) {
-  return read_state(path).find(words) != std::string::npos;
+bool file_contains(const std::string& path, std::string_view wanted) {
+  return read_state(path).find(wanted) != std::string::npos;
 }
 
 }  // namespace

@@ -8,24 +8,24 @@
 
 namespace verbline::detail {
 
-void Loop::start_service_timer(Timer& timer, Clock::time_point deadline) {
+void Loop::start_link_timer(Timer& timer, Clock::time_point deadline) {
   timer.deadline = deadline;
-  service_timers_.insert(timer);
+  link_timers_.insert(timer);
   if (!held_by_progress_thread() && armed_) {
-    alarm_.ring_by(deadline);
+    alarm_.expire_by(deadline);
   }
 }
 
 void Loop::fail(Operation& operation, Error error) {
   if (held_by_progress_thread()) {
-    ends_.push_back({.operation = &operation, .error = std::move(error)});
+    deferred_results_.push_back({.operation = &operation, .error = std::move(error)});
   } else {
     operation.fail(std::move(error));
   }
 }
 
 void Loop::finish_later(Operation& operation) noexcept {
-  ends_.push_back({.operation = &operation, .error = std::nullopt});
+  deferred_results_.push_back({.operation = &operation, .error = std::nullopt});
 }
 
 void Loop::notify(Condition& condition) noexcept {
@@ -42,7 +42,7 @@ void Loop::post_locked(std::function<void()> callback) {
     callbacks_.push_back(std::move(callback));
     has_callbacks_ = true;
   }
-  mailbox_.ring();
+  mailbox_.wake();
 }
 
 std::vector<std::function<void()>> Loop::take_callbacks() noexcept {
@@ -66,7 +66,7 @@ std::size_t Loop::run_callbacks() noexcept {
   return callbacks.size();
 }
 
-bool Loop::ring_on_waking() noexcept {
+bool Loop::request_wake_up() noexcept {
   SleepState seen = SleepState::asleep;
   return sleep_state_.compare_exchange_strong(seen, SleepState::both_asleep) ||
          seen == SleepState::both_asleep;
@@ -84,36 +84,36 @@ Loop::SleepScope::~SleepScope() {
 
 void Loop::wake_progress_thread() const noexcept {
   if (progress_mailbox_ != nullptr) {
-    progress_mailbox_->ring();
+    progress_mailbox_->wake();
   }
 }
 
-std::size_t Loop::serve_for_worker() {
+std::size_t Loop::poll_for_worker() {
   ++event_polls_;
-  std::size_t work = events_.dispatch_services() + run_callbacks() + expire(service_timers_);
+  std::size_t work = events_.dispatch_links() + run_callbacks() + expire(link_timers_);
   active_.for_each([&](Poller& poller) { work += poller.poll(); });
   work += flush_all();
-  std::erase_if(retired_, [](const Ref<Counted>& share) { return share->is_private(); });
+  std::erase_if(retired_, [](const Ref<Counted>& reference) { return reference->is_private(); });
   // Wake the worker: it may be waiting for this work on file descriptors that are now drained.
   if (work != 0 && !std::exchange(progress_thread_has_worked_, true)) {
-    mailbox_.ring();
+    mailbox_.wake();
   }
   return work;
 }
 
 bool Loop::park_for_worker(Clock::time_point& timer_due) {
   const bool parked = flushing_.empty() && park_all();
-  const Timer* timer = service_timers_.first();
+  const Timer* timer = link_timers_.first();
   timer_due = timer != nullptr ? timer->deadline : Clock::time_point::max();
   return parked;
 }
 
-void Loop::on_taken_back() noexcept {
+void Loop::on_takeover_ended() noexcept {
   wake_progress_thread();
-  for (End& end : ends_) {
-    end.error ? end.operation->fail(*std::move(end.error)) : end.operation->finish();
+  for (DeferredResult& result : deferred_results_) {
+    result.error ? result.operation->fail(*std::move(result.error)) : result.operation->finish();
   }
-  ends_.clear();
+  deferred_results_.clear();
   while (Condition* condition = notified_.pop_front()) {
     condition->notify_all();
   }
