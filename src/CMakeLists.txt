@@ -27,6 +27,7 @@ endfunction()
 
 verbline_library(verbline ${sources})
 add_library(verbline::verbline ALIAS verbline)
+target_link_libraries(verbline PRIVATE ${CMAKE_DL_LIBS})
 # The headers inline internals, so each minor release has an ABI of its own.
 set_target_properties(verbline PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -74,7 +75,6 @@ if(VERBLINE_UCX)
   verbline_library(verbline_ucx OBJECT ${ucx_sources})
   target_include_directories(verbline_ucx SYSTEM PRIVATE ${VERBLINE_UCX_INCLUDE_DIR})
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_ucx>)
-  target_link_libraries(verbline PRIVATE ${CMAKE_DL_LIBS})
 else()
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_without_ucx>)
 endif()

@@ -1,33 +1,27 @@
 #include "ucx/library.hpp"
 
-#include <dlfcn.h>
-
 #include "ucx/back_end.hpp"
 #include "util/errors.hpp"
+#include "util/os/shared_library.hpp"
 
 namespace verbline::detail::ucx {
 namespace {
 
 template <class Function>
-void find(void* handle, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(::dlsym(handle, name));
-  if (function == nullptr) {
+void find(const SharedLibrary& libucp, const char* name, Function*& function) {
+  if (!libucp.find(function, name)) {
     throw make_error(Errc::unsupported, "UCX lacks {}; it must be 1.13 or later", name);
   }
 }
 
 Library load() {
   // Its own modules look for its symbols among the global ones.
-  void* handle = ::dlopen("libucp.so.0", RTLD_NOW | RTLD_GLOBAL);
-  if (handle == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text for each thread.
-    throw make_error(Errc::unsupported, "UCX cannot be loaded: {}", ::dlerror());
-  }
+  const SharedLibrary libucp("libucp.so.0", "UCX", SharedLibrary::Visibility::global);
   Library library;
-#define VERBLINE_UCP_FIND(name) find(handle, "ucp_" #name, library.name);
+#define VERBLINE_UCP_FIND(name) find(libucp, "ucp_" #name, library.name);
   VERBLINE_UCP_FUNCTIONS(VERBLINE_UCP_FIND)
 #undef VERBLINE_UCP_FIND
-  find(handle, "ucs_status_string", library.status_string);
+  find(libucp, "ucs_status_string", library.status_string);
   return library;
 }
 
