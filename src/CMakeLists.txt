@@ -1,10 +1,12 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE verbs_sources CONFIGURE_DEPENDS ib/*.cpp qp/hw/*.cpp transport/verbs/*.cpp)
-# The choice of a port needs no rdma-core.
-list(FILTER verbs_sources EXCLUDE REGEX "/port\\.cpp$")
+# The choice of a port and the provider need no rdma-core.
+list(FILTER verbs_sources EXCLUDE REGEX "/(port|provider)\\.cpp$")
 list(REMOVE_ITEM sources ${verbs_sources})
 list(FILTER verbs_sources EXCLUDE REGEX "/absent\\.cpp$")
 file(GLOB ucx_sources CONFIGURE_DEPENDS ucx/*.cpp)
+# The listener and the other entry points need no header of UCX.
+list(FILTER ucx_sources EXCLUDE REGEX "/peers\\.cpp$")
 list(REMOVE_ITEM sources ${ucx_sources})
 list(FILTER ucx_sources EXCLUDE REGEX "/absent\\.cpp$")
 
@@ -58,7 +60,8 @@ set_source_files_properties(offload/crc64.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS
   SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The library takes one of these two. The rest of it is the same either way.
-verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL transport/verbs/absent.cpp)
+verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL
+  ib/absent.cpp qp/hw/absent.cpp transport/verbs/absent.cpp)
 if(VERBLINE_VERBS)
   verbline_library(verbline_verbs OBJECT ${verbs_sources})
   verbline_precompile(verbline_verbs <fmt/core.h>)

@@ -23,10 +23,10 @@
 
 namespace verbline {
 
-namespace detail::verbs {
+namespace detail::hw {
 class CmListener;
 class CmRequest;
-}  // namespace detail::verbs
+}  // namespace detail::hw
 
 struct RdmaCmOptions {
   /// Up to 56 bytes for the listening program. They are copied.
@@ -73,9 +73,9 @@ class RdmaCmRequest {
  private:
   friend detail::Internals;
 
-  explicit RdmaCmRequest(std::unique_ptr<detail::verbs::CmRequest> request) noexcept;
+  explicit RdmaCmRequest(std::unique_ptr<detail::hw::CmRequest> request) noexcept;
 
-  std::unique_ptr<detail::verbs::CmRequest> request_;
+  std::unique_ptr<detail::hw::CmRequest> request_;
 };
 
 /// Listens for rdma_cm connection requests. Destroying the listener, or stopping its worker,
@@ -98,7 +98,7 @@ class RdmaCmListener {
   Task<RdmaCmRequest> next_request();
 
  private:
-  detail::Handle<detail::verbs::CmListener> listener_;
+  detail::Handle<detail::hw::CmListener> listener_;
 };
 
 }  // namespace verbline

@@ -1,7 +1,7 @@
 #include <verbline/active_message.hpp>
 
-#include "api/held.hpp"
 #include "endpoint/worker_tables.hpp"
+#include "util/held.hpp"
 
 namespace verbline {
 
@@ -37,7 +37,7 @@ AmSend ActiveMessage::reply(AmId id, Bytes header, Bytes payload) const {
   }
   const detail::WorkerGuard locked(desc.tables->loop());
   detail::Ref<detail::Connection> connection = desc.tables->find(desc.sender);
-  connection->expose();
+  connection->mark_public();
   return AmSend(std::in_place, std::move(connection), id, header, payload);
 }
 

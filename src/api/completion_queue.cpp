@@ -1,7 +1,7 @@
 #include <verbline/completion_queue.hpp>
 
-#include "api/held.hpp"
 #include "qp/cq.hpp"
+#include "util/held.hpp"
 #include "worker/worker_core.hpp"
 
 namespace verbline {

@@ -3,7 +3,9 @@
 
 #include "connect/settings.hpp"
 #include "memory/region_state.hpp"
+#include "ucx/peers.hpp"
 #include "util/errors.hpp"
+#include "worker/context_info.hpp"
 
 namespace verbline {
 namespace {
@@ -42,6 +44,13 @@ Region Context::register_memory(MutableBytes memory) const {
 Region Context::register_read_only(Bytes memory) const {
   return Region(
       listed(registered({const_cast<std::byte*>(memory.data()), memory.size()}, true), *settings_));
+}
+
+ContextInfo Context::info() const {
+  ContextInfo info = detail::describe_context(*settings_);
+  const std::vector<Feature> ucx = detail::ucx::features();
+  info.features.insert(info.features.end(), ucx.begin(), ucx.end());
+  return info;
 }
 
 Transports Context::transports() const noexcept { return settings_->transports; }

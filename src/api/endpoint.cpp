@@ -1,9 +1,9 @@
 #include <utility>
 #include <verbline/endpoint.hpp>
 
-#include "api/held.hpp"
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/import.hpp"
+#include "util/held.hpp"
 
 namespace verbline {
 

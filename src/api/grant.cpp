@@ -1,8 +1,8 @@
 #include <utility>
 #include <verbline/grant.hpp>
 
-#include "api/held.hpp"
 #include "endpoint/rma/grant_state.hpp"
+#include "util/held.hpp"
 
 namespace verbline {
 

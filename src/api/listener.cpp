@@ -1,7 +1,7 @@
 #include <utility>
 #include <verbline/listener.hpp>
 
-#include "api/held.hpp"
+#include "util/held.hpp"
 #include "worker/listener_impl.hpp"
 
 namespace verbline {
@@ -14,14 +14,14 @@ namespace {
 
 // These keep what their tasks refer to.
 
-Task<Endpoint> admit(std::unique_ptr<ConnRequestImpl> request) {
-  Task<Endpoint> admission = unanswered(request, "accept").admit();
-  co_return co_await std::move(admission);
+Task<Endpoint> accept_request(std::unique_ptr<ConnRequestImpl> request) {
+  Task<Endpoint> task = unanswered(request, "accept").accept();
+  co_return co_await std::move(task);
 }
 
-Task<> admit(std::unique_ptr<ConnRequestImpl> request, detail::QpConnector queue_pair) {
-  Task<> admission = unanswered(request, "accept").admit(std::move(queue_pair));
-  co_await std::move(admission);
+Task<> accept_request(std::unique_ptr<ConnRequestImpl> request, detail::QpConnector queue_pair) {
+  Task<> task = unanswered(request, "accept").accept(std::move(queue_pair));
+  co_await std::move(task);
 }
 
 template <class T>
@@ -41,7 +41,7 @@ SocketAddress ConnectionRequest::remote_address() const {
   return unanswered(request_, "remote_address").remote_address();
 }
 
-Task<Endpoint> ConnectionRequest::accept() { return admit(std::move(request_)); }
+Task<Endpoint> ConnectionRequest::accept() { return accept_request(std::move(request_)); }
 
 bool ConnectionRequest::is_for_queue_pair() const {
   return unanswered(request_, "is_for_queue_pair").is_for_queue_pair();
@@ -49,13 +49,13 @@ bool ConnectionRequest::is_for_queue_pair() const {
 
 Task<> ConnectionRequest::accept(QueuePair& queue_pair) {
   detail::QpConnector connector = detail::QpConnector::of(queue_pair);
-  return admit(std::move(request_), std::move(connector));
+  return accept_request(std::move(request_), std::move(connector));
 }
 
 void ConnectionRequest::reject(std::string_view reason) {
   ConnRequestImpl& request = unanswered(request_, "reject");
   if (!reason.empty()) {
-    request.explain(reason);
+    request.set_reject_reason(reason);
   }
   request_.reset();
 }

@@ -1,8 +1,8 @@
 #include <verbline/mkey.hpp>
 
-#include "api/held.hpp"
 #include "qp/domain.hpp"
 #include "qp/wqe.hpp"
+#include "util/held.hpp"
 #include "util/units.hpp"
 
 namespace verbline {

@@ -2,9 +2,9 @@
 #include <utility>
 #include <verbline/protection_domain.hpp>
 
-#include "api/held.hpp"
 #include "qp/domain.hpp"
 #include "qp/wqe.hpp"
+#include "util/held.hpp"
 #include "worker/worker_core.hpp"
 
 namespace verbline {

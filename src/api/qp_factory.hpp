@@ -5,8 +5,8 @@
 #include <string>
 #include <verbline/queue_pair.hpp>
 
-#include "api/held.hpp"
 #include "qp/qp.hpp"
+#include "util/held.hpp"
 
 // What the handles of queue pairs, DC initiators and DC targets share.
 

@@ -3,8 +3,8 @@
 #include <verbline/combinators.hpp>
 #include <verbline/rdma_cm.hpp>
 
-#include "api/held.hpp"
 #include "net/resolver.hpp"
+#include "util/held.hpp"
 #include "worker/qp_connector.hpp"
 
 namespace verbline {
@@ -12,12 +12,12 @@ namespace {
 
 using detail::QpConnector;
 using detail::unanswered;
-using detail::verbs::CmRequest;
-using detail::verbs::PrivateData;
+using detail::hw::CmRequest;
+using detail::hw::PrivateData;
 
-Task<PrivateData> call(QpConnector connector, SocketAddress listener, detail::verbs::CmCall how) {
+Task<PrivateData> call(QpConnector connector, SocketAddress listener, detail::hw::CmCall how) {
   try {
-    detail::verbs::HwQpBase& pair = connector.for_rdma_cm();
+    detail::hw::HwQpBase& pair = connector.for_rdma_cm();
     const std::vector<detail::IpAddress> addresses =
         co_await detail::resolve(pair.loop(), listener);
     Task<PrivateData> attempt = pair.call(addresses.front(), std::move(how));
@@ -93,9 +93,9 @@ RdmaCmListener::RdmaCmListener(Worker& worker, const SocketAddress& address) {
   detail::refuse_ucx("RdmaCmListener", address);
   detail::WorkerCore& core = worker.core();
   try {
-    detail::verbs::HwDevice& card = core.card();
+    detail::hw::HwDevice& card = core.hw_device();
     const detail::IpAddress local = detail::resolve_now(address).front();
-    if (!local.is_wildcard() && !core.local_info().settings->allows_local(local)) {
+    if (!local.is_wildcard() && !core.settings().allows_local(local)) {
       throw Error(Errc::invalid_argument,
                   "that is on none of the interfaces that the settings allow");
     }

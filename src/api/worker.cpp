@@ -6,11 +6,11 @@
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
 
-#include "api/held.hpp"
-#include "api/ucx_peers.hpp"
 #include "connect/client_handshake.hpp"
 #include "endpoint/rma/grant_state.hpp"
 #include "qp/qp.hpp"
+#include "ucx/peers.hpp"
+#include "util/held.hpp"
 #include "worker/native_listener.hpp"
 #include "worker/worker_core.hpp"
 
@@ -173,7 +173,7 @@ Descriptor Worker::address() {
 Listener Worker::listen(const SocketAddress& address, const ListenOptions& options) {
   core().check_alive("listen");
   if (address.protocol() == SocketAddress::Protocol::ucx) {
-    return Listener(listen_for_ucx(core(), address, options));
+    return Listener(detail::ucx::listen(core(), address, options));
   }
   return Listener(Ref<detail::ListenerImpl>(
       detail::make_ref<detail::NativeListener>(core(), address, options.key)));
@@ -205,7 +205,7 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
 Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOptions& options) {
   WorkerCore& self = core();
   if (address.protocol() == SocketAddress::Protocol::ucx) {
-    return connect_to_ucx(self, address, options);
+    return detail::ucx::connect(self, address, options);
   }
   return connect_by(core_, detail::printable(to_string(address)),
                     connect_to(self.loop(), self.local_info(), address,
@@ -269,7 +269,11 @@ WorkerCounters Worker::counters() const {
 }
 
 VerbsCounters Worker::verbs_counters() const {
-  const detail::verbs::Counters& counts = core().verbs_counters();
+  const detail::ib::RdmaDevice* device = core().rdma_device();
+  if (device == nullptr) {
+    return {};
+  }
+  const detail::ib::Counters& counts = *device->counters;
   return {.doorbells = counts.doorbells,
           .requests = counts.requests,
           .inline_requests = counts.inline_requests,

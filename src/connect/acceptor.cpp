@@ -17,47 +17,47 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Strangers must leave most of the process's descriptors alone.
+/// Unauthenticated clients may take only a small part of the process's file descriptors.
 std::size_t max_visits() noexcept {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   return std::clamp<rlim_t>(limit.rlim_cur / 8, 4, 1024);
 }
 
-bool has_caller(const Fd& socket) noexcept {
-  pollfd watch{.fd = socket.get(), .events = POLLIN, .revents = 0};
+bool has_waiting_connection(const Fd& listener) noexcept {
+  pollfd watch{.fd = listener.get(), .events = POLLIN, .revents = 0};
   return ::poll(&watch, 1, 0) != 0;
 }
 
-/// A caller that has had this long may be turned out when there is no room.
+/// A handshake of this age may be evicted when the limit is reached.
 constexpr auto eviction_age = 250ms;
 
-/// Nothing tells when there are descriptors or room again.
+/// No event tells when there is a free file descriptor or room again, so the acceptor retries.
 constexpr auto pause = 10ms;
 
 }  // namespace
 
-Acceptor::Acceptor(Loop& loop, LocalInfo local_info, AuthPolicyFor policy_for,
+Acceptor::Acceptor(Loop& loop, LocalInfo local, AuthPolicyFor policy_for,
                    OnAuthenticated on_authenticated)
     : loop_(&loop),
-      local_info_(std::move(local_info)),
+      local_(std::move(local)),
       policy_for_(std::move(policy_for)),
       on_authenticated_(std::move(on_authenticated)),
-      tasks_(loop),
-      takers_(std::in_place, loop) {}
+      handshakes_(loop),
+      accept_loops_(std::in_place, loop) {}
 
-void Acceptor::serve(const Fd& socket, Transport kind) {
-  takers_->spawn(take_callers(socket, kind));
+void Acceptor::serve(const Fd& listener, SocketKind kind) {
+  accept_loops_->spawn(accept_loop(listener, kind));
 }
 
-Task<> Acceptor::take_callers(const Fd& socket, Transport kind) {
+Task<> Acceptor::accept_loop(const Fd& listener, SocketKind kind) {
   int reported = 0;
   while (true) {
-    const Result<void> waited = co_await as_result(until_readable(*loop_, socket.get()));
+    const Result<void> waited = co_await as_result(until_readable(*loop_, listener.get()));
     if (loop_->is_shut_down()) {
       co_return;
     }
-    const int cause = waited ? take_waiting(socket, kind) : ENOMEM;
+    const int cause = waited ? accept_waiting(listener, kind) : ENOMEM;
     if (cause == EBUSY && cause != reported) {
       loop_->log().write(LogLevel::info, "callers have to wait: too many are being screened");
     } else if (cause != 0 && cause != reported) {
@@ -70,21 +70,21 @@ Task<> Acceptor::take_callers(const Fd& socket, Transport kind) {
   }
 }
 
-int Acceptor::take_waiting(const Fd& socket, Transport kind) {
-  const std::size_t most = max_visits();
-  for (std::size_t taken = 0; taken < most; ++taken) {
-    if (pending_count() >= most) {
-      if (!has_caller(socket)) {
+int Acceptor::accept_waiting(const Fd& listener, SocketKind kind) {
+  const std::size_t limit = max_visits();
+  for (std::size_t taken = 0; taken < limit; ++taken) {
+    if (pending_count() >= limit) {
+      if (!has_waiting_connection(listener)) {
         return 0;
       }
       if (!evict_oldest()) {
         return EBUSY;
       }
     }
-    Fd caller = accept_from(socket);
+    Fd client = accept_from(listener);
     const int cause = errno;
-    if (caller) {
-      tasks_.spawn(attend(std::move(caller), kind));
+    if (client) {
+      handshakes_.spawn(handle_client(std::move(client), kind));
     } else if (cause != ECONNABORTED && cause != EINTR) {
       while ((cause == EMFILE || cause == ENFILE) && evict_oldest()) {
       }
@@ -104,30 +104,30 @@ bool Acceptor::evict_oldest() noexcept {
   if (pending_.empty() || Clock::now() - pending_.first()->began < eviction_age) {
     return false;
   }
-  ::shutdown(pending_.pop_front()->server->handshake_socket().socket().get(), SHUT_RDWR);
+  ::shutdown(pending_.pop_front()->handshake->socket().fd().get(), SHUT_RDWR);
   return true;
 }
 
-Task<> Acceptor::attend(Fd socket, Transport kind) {
+Task<> Acceptor::handle_client(Fd socket, SocketKind kind) {
   try {
-    if (kind == Transport::tcp && !local_info_.settings->allows_local(local_address(socket))) {
+    if (kind == SocketKind::network && !local_.settings->allows_local(local_address(socket))) {
       throw make_error(Errc::rejected, "it came in on an interface that the settings leave out");
     }
-    auto server = std::make_unique<ServerHandshake>(*loop_, local_info_, std::move(socket), kind);
-    co_await authenticate(*server);
-    co_await on_authenticated_(std::move(server));
+    auto handshake = std::make_unique<ServerHandshake>(*loop_, local_, std::move(socket), kind);
+    co_await authenticate(*handshake);
+    co_await on_authenticated_(std::move(handshake));
   } catch (const Error& error) {
-    ++*local_info_.callers_refused;
+    ++*local_.callers_refused;
     loop_->log().write(error.code() == Errc::version_mismatch ? LogLevel::warning : LogLevel::info,
                        "a caller did not get in: {}", error.what());
   }
 }
 
-Task<> Acceptor::authenticate(ServerHandshake& server) {
+Task<> Acceptor::authenticate(ServerHandshake& handshake) {
   PendingHandshake pending;
-  pending.server = &server;
+  pending.handshake = &handshake;
   pending_.push_back(pending);
-  co_await server.authenticate(policy_for_);
+  co_await handshake.authenticate(policy_for_);
 }
 
 }  // namespace verbline::detail

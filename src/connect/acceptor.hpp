@@ -10,43 +10,47 @@
 
 namespace verbline::detail {
 
-/// Takes callers in from listening sockets and screens them. Only so many are screened at a time,
-/// and when there is no room, one that dawdles makes way.
+/// Accepts connections from listening sockets, and authenticates their clients. It limits the
+/// number of unauthenticated handshakes. At the limit, a new client evicts the oldest, if that is
+/// slow.
 class Acceptor : NonMovable {
  public:
-  /// Takes over a caller that has passed. If it fails, that is only logged.
+  /// Takes over the handshake of an authenticated client. A failure of the task is only logged.
   using OnAuthenticated = std::function<Task<>(std::unique_ptr<ServerHandshake>)>;
 
-  Acceptor(Loop& loop, LocalInfo local_info, AuthPolicyFor policy_for,
-           OnAuthenticated on_authenticated);
+  Acceptor(Loop& loop, LocalInfo local, AuthPolicyFor policy_for, OnAuthenticated on_authenticated);
 
-  /// `socket` must outlive the door. It is a Unix one for shm.
-  void serve(const Fd& socket, Transport kind);
+  /// `listener` must outlive the acceptor.
+  void serve(const Fd& listener, SocketKind kind);
 
-  /// Leaves new callers to another door. Those that are in are still seen to.
-  void stop_taking() noexcept { takers_.reset(); }
+  /// Leaves new connections to another acceptor. The handshakes that have begun go on.
+  void stop_accepting() noexcept { accept_loops_.reset(); }
 
  private:
+  /// A handshake whose client is not authenticated yet.
   struct PendingHandshake : Hook<> {
-    const ServerHandshake* server = nullptr;
+    const ServerHandshake* handshake = nullptr;
     Clock::time_point began = Clock::now();
   };
 
-  Task<> take_callers(const Fd& socket, Transport kind);
-  /// Returns why some have to wait, as an `errno`, or zero.
-  int take_waiting(const Fd& socket, Transport kind);
-  Task<> attend(Fd socket, Transport kind);
-  Task<> authenticate(ServerHandshake& server);
+  Task<> accept_loop(const Fd& listener, SocketKind kind);
+
+  /// Returns the `errno` that leaves connections waiting, or zero. `EBUSY` stands for the limit.
+  int accept_waiting(const Fd& listener, SocketKind kind);
+  Task<> handle_client(Fd socket, SocketKind kind);
+  Task<> authenticate(ServerHandshake& handshake);
   std::size_t pending_count() noexcept;
+
+  /// Returns false if no handshake is old enough to be evicted.
   bool evict_oldest() noexcept;
 
   Loop* loop_;
-  LocalInfo local_info_;
+  LocalInfo local_;
   AuthPolicyFor policy_for_;
   OnAuthenticated on_authenticated_;
   List<PendingHandshake> pending_;
-  LoopScope tasks_;
-  std::optional<LoopScope> takers_;
+  LoopScope handshakes_;
+  std::optional<LoopScope> accept_loops_;
 };
 
 }  // namespace verbline::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 #include <verbline/descriptor.hpp>
@@ -11,23 +10,25 @@
 #include "descriptor/descriptor_data.hpp"
 #include "runtime/loop.hpp"
 
-// The calling side of a connection. `wanted` narrows the party's transports, unless it is empty.
+// The active side of a handshake. Unless `wanted` is empty, only those of the worker's transports
+// are offered.
 
 namespace verbline::detail {
 
-/// What a caller says that it knows, and brings along.
+/// What a client connects to, and the key with which it proves that it may.
 struct Credentials {
   Credential credential = Credential::listener;
   std::uint64_t object_id = 0;
   Digest key{};
-  std::vector<std::byte> offer{};
+  /// See `TransportRequest::queue_pair`.
+  std::vector<std::byte> queue_pair{};
 };
 
-Task<HandshakeResult> connect_to(Loop& loop, const LocalInfo& local_info,
-                                 const Descriptor& descriptor, Transports wanted);
-Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local_info, WorkerAddress worker,
+Task<HandshakeResult> connect_to(Loop& loop, const LocalInfo& local, const Descriptor& descriptor,
+                                 Transports wanted);
+Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local, WorkerAddress worker,
                                  Credentials credentials, Transports wanted);
-Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local_info, SocketAddress address,
+Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local, SocketAddress address,
                                  Credentials credentials, Transports wanted);
 
 }  // namespace verbline::detail

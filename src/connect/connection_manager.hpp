@@ -9,69 +9,74 @@
 
 #include "connect/acceptor.hpp"
 #include "connect/listen_sockets.hpp"
-#include "endpoint/worker_tables.hpp"
-#include "qp/soft/requester_state.hpp"
 #include "runtime/loop_scope.hpp"
 #include "runtime/progress_thread.hpp"
 
 namespace verbline::detail {
 
-/// How links come to a running worker without its program asking: its ports, its queue pairs'
-/// calls, and the progress thread that attends to both once there is one.
+/// Makes the connections of a running worker that no task of the program awaits: it accepts the
+/// clients that hold one of the worker's descriptors, and connects queue pairs in the background.
+/// It owns the progress thread, which runs those handshakes once it has been started.
 class ConnectionManager : NonMovable {
  public:
-  /// Takes over a caller with a descriptor of the worker or of a grant, under the worker lock.
-  using OnArrival = std::function<void(HandshakeResult)>;
+  /// What the connection manager needs from the layers above it.
+  class Handler {
+   public:
+    /// As `AuthPolicyFor`, for a client with the credential of a grant or a queue pair. It may run
+    /// on the progress thread, without the worker lock.
+    [[nodiscard]] virtual AuthPolicy policy_for(const Hello& hello) const = 0;
 
-  /// Makes a call on the given loop. It may be run on the progress thread's thread.
+    /// Takes over an accepted connection, under the worker lock.
+    virtual void on_accepted(const Hello& hello, HandshakeResult result) = 0;
+
+   protected:
+    ~Handler() = default;
+  };
+
+  /// Starts a client's handshake on the given loop. It may run on the progress thread.
   using Connect = std::function<Task<HandshakeResult>(Loop&, const LocalInfo&)>;
+  using OnConnected = std::function<void(Result<HandshakeResult>&)>;
 
-  /// `device` is null if the worker's queue pairs are on a card, where no caller comes for them.
-  ConnectionManager(LocalInfo local_info, WorkerTables& tables, SoftDevice* device,
-                    const WorkerOptions& options, OnArrival on_arrival);
+  ConnectionManager(Loop& loop, LocalInfo local, const WorkerOptions& options, Handler& handler);
   ~ConnectionManager();
 
-  /// Opens the ports, the first time.
+  /// The worker's descriptor. The first call opens the listening sockets.
   DescriptorData address();
 
-  /// The same for something that peers are to reach while the program does not poll.
+  /// `address`, for something that peers must reach while the program does not poll. It also starts
+  /// the progress thread, if the worker's options allow one.
   DescriptorData served_address();
 
-  /// Gives `sender` its link to the peer, or the reason why not, unless `wanted` is stopped first.
-  void call_for(RequesterState& sender, std::stop_token wanted, Connect connect_to);
+  /// Runs `connect`, and then `on_connected` under the worker lock. If `stop` is requested under
+  /// the worker lock before then, `on_connected` is not called.
+  void connect_in_background(std::stop_token stop, Connect connect, OnConnected on_connected);
 
-  /// Applies the fault plan to a new link. It needs the worker lock.
-  void inject_faults(EstablishedLink& established_link);
+  /// Applies the worker's fault plan to a new link. It needs the worker lock.
+  void inject_faults(EstablishedLink& established);
 
  private:
   void start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop);
   void start_progress_thread();
   [[nodiscard]] AuthPolicy policy_for(const Hello& hello) const;
-  [[nodiscard]] AuthPolicy policy_for_queue_pair(const Hello& hello) const;
-  Task<> on_authenticated(Loop& loop, std::unique_ptr<ServerHandshake> server);
-  Task<> call(Loop& loop, RequesterState* sender, std::stop_token wanted, Connect connect_to);
+  Task<> accept(Loop& loop, std::unique_ptr<ServerHandshake> handshake);
+  Task<> run_connect(Loop& loop, std::stop_token stop, Connect connect, OnConnected on_connected);
 
   /// Runs `callback` under the worker lock: at once, unless `from` is the progress thread's loop.
-  void hand_over(const Loop& from, std::function<void()> callback);
+  void run_locked(const Loop& from, std::function<void()> callback);
 
-  LocalInfo local_info_;
+  LocalInfo local_;
   Secret secret_ = random_value<Secret>();
-  WorkerTables* tables_;
-  SoftDevice* device_;
   Loop* loop_;
-  OnArrival on_arrival_;
+  Handler* handler_;
   FaultPlan faults_;
   std::uint64_t faulty_links_ = 0;
   bool wants_progress_thread_;
 
   std::optional<ListenSockets> listen_sockets_;
   std::optional<Acceptor> acceptor_;
-  LoopScope calls_;
+  LoopScope connects_;
   std::optional<ProgressThread> progress_thread_;
   std::optional<Acceptor> progress_acceptor_;
 };
-
-/// The key of a queue pair that is called by its raw parameters.
-Digest raw_key(std::uint32_t number, std::uint32_t psn);
 
 }  // namespace verbline::detail

@@ -4,13 +4,12 @@
 
 #include <utility>
 
-#include "net/tcp_socket.hpp"
 #include "net/unix_socket.hpp"
 #include "runtime/fd_wait.hpp"
-#include "transport/tcp/tcp_link.hpp"
 
 namespace verbline::detail {
-void HandshakeSocket::send(Bytes body, const Fd& file) const {
+void HandshakeSocket::send_body(Bytes body, const Fd& file) {
+  transcript_.bytes(body);
   const Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
   Encoder message;
   message.bytes(bytes_of(preamble));
@@ -20,7 +19,7 @@ void HandshakeSocket::send(Bytes body, const Fd& file) const {
   }
 }
 
-Task<> HandshakeSocket::receive() {
+Task<> HandshakeSocket::recv_body() {
   file_ = Fd();
   Preamble preamble;
   co_await read_exactly(mutable_bytes_of(preamble));
@@ -29,8 +28,8 @@ Task<> HandshakeSocket::receive() {
                      printable(text_of(bytes_of(preamble))));
   }
   if (preamble.version != wire_version) {
-    // So that the peer can name both versions too.
-    send({}, Fd());
+    // The empty message lets the peer name both versions too.
+    send_body({}, Fd());
     throw make_error(
         Errc::version_mismatch,
         "the peer speaks wire version {}, and this side {}; both need the same release of Verbline",
@@ -41,6 +40,7 @@ Task<> HandshakeSocket::receive() {
   }
   body_.resize(preamble.size);
   co_await read_exactly(body_);
+  transcript_.bytes(body_);
 }
 
 Task<> HandshakeSocket::read_exactly(MutableBytes space) {
@@ -61,45 +61,6 @@ Task<> HandshakeSocket::read_exactly(MutableBytes space) {
 bool HandshakeSocket::has_hung_up() const noexcept {
   pollfd watch{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
   return ::poll(&watch, 1, 0) > 0;
-}
-
-EstablishedLink HandshakeSocket::into_network(const LocalInfo& local_info, Transports own,
-                                              const PeerInfo& peer,
-                                              const std::string& unavailable_reason,
-                                              VerbsAttempt& verbs) {
-  const bool has_tcp = own.contains(Transport::tcp) && peer.transports.contains(Transport::tcp);
-  if (kind_ != Transport::tcp || (!verbs.is_alive() && !has_tcp)) {
-    throw no_common_transport(own, peer.transports, unavailable_reason, verbs.unavailable_reason());
-  }
-  EstablishedLink established_link;
-  established_link.place = to_string(detail::remote_address(socket_));
-  established_link.reason = "shm is not used: " + unavailable_reason;
-  // A false pid could only end this very connection.
-  if (same_id(local_info.place.pid_space_id, peer.place.pid_space_id)) {
-    established_link.process = Process::open(static_cast<pid_t>(peer.pid));
-  }
-  if (verbs.is_alive()) {
-    established_link.link = verbs.finish(std::move(socket_));
-    return established_link;
-  }
-  if (!verbs.unavailable_reason().empty()) {
-    established_link.reason += "; verbs is not used: " + verbs.unavailable_reason();
-    loop_->log().write(LogLevel::warning, "the connection to {} falls back from verbs to tcp: {}",
-                       established_link.place, verbs.unavailable_reason());
-  }
-  established_link.link = std::make_unique<tcp::TcpLink>(std::move(socket_), local_info.keep_alive);
-  return established_link;
-}
-
-EstablishedLink HandshakeSocket::into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket) {
-  Fd socket = side_socket ? std::move(side_socket) : std::move(socket_);
-  const pid_t pid = peer_credentials(socket).pid;
-  EstablishedLink established_link;
-  established_link.place = pid != 0 ? fmt::format("process {}", pid) : "a process on this host";
-  established_link.reason = "both sides are on one host" + link->open(std::move(socket));
-  established_link.process = link->process();
-  established_link.link = std::move(link);
-  return established_link;
 }
 
 }  // namespace verbline::detail

@@ -2,26 +2,23 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <string>
+#include <utility>
 #include <vector>
 #include <verbline/task.hpp>
 
 #include "connect/handshake.hpp"
-#include "connect/verbs_attempt.hpp"
 #include "runtime/loop.hpp"
-#include "transport/shm/shm_link.hpp"
 #include "util/os/fd.hpp"
 
 namespace verbline::detail {
 
-/// Covers the handshake, the frames and the layout of a segment.
-inline constexpr std::uint16_t wire_version = 2;
+/// Covers the handshake, the frames, and the layout of each transport's shared memory or buffers.
+inline constexpr std::uint16_t wire_version = 3;
 
 /// The longest message of a handshake. It has room for a descriptor with all its addresses.
 inline constexpr std::uint16_t max_body = 2048;
 
-/// What precedes each message of a handshake, in every version.
+/// Precedes each message of a handshake. Its layout is the same in every wire version.
 struct Preamble {
   static constexpr std::uint32_t verbline = 0x4e4c4256;  // "VBLN"
 
@@ -30,56 +27,55 @@ struct Preamble {
   std::uint16_t size = 0;
 };
 
-/// The socket of a handshake. It reads no byte past a message, since frames follow the last.
+/// Sends and receives the messages of one handshake. It reads no byte past the end of a message,
+/// because a link may take the socket over after the last message.
 class HandshakeSocket {
  public:
-  /// `socket` is a Unix one for shm.
-  HandshakeSocket(Loop& loop, Fd socket, Transport kind) noexcept
+  HandshakeSocket(Loop& loop, Fd socket, SocketKind kind) noexcept
       : loop_(&loop), socket_(std::move(socket)), kind_(kind) {}
 
-  [[nodiscard]] const Fd& socket() const noexcept { return socket_; }
-  [[nodiscard]] Transport kind() const noexcept { return kind_; }
+  [[nodiscard]] const Fd& fd() const noexcept { return socket_; }
+  [[nodiscard]] SocketKind kind() const noexcept { return kind_; }
+  Fd release() noexcept { return std::move(socket_); }
 
-  /// A message is so small that the socket always has room. If the peer has gone, the next `recv`
-  /// says so.
+  /// Never waits: messages are so small that the socket always has room. If the peer has gone, the
+  /// next `recv` reports that. `file` needs a local socket.
   template <class Message>
-  void send(const Message& message, const Fd& file = Fd()) const {
+  void send(const Message& message, const Fd& file = Fd()) {
     Encoder body;
     encode(body, message);
-    send(body.view(), file);
+    send_body(body.view(), file);
   }
 
   /// Fails with `peer_lost`, `protocol_error` or `version_mismatch`.
   template <class Message>
   Task<> recv(Message& message) {
-    co_await receive();
+    co_await recv_body();
     Decoder in(body_);
     decode(in, message);
-    if (!in.ok() || !in.rest().empty()) {
+    if (!in.ok()) {
       throw make_error(Errc::protocol_error, "the peer's handshake is malformed");
     }
   }
 
-  /// The file that came with the last message, if any did.
+  /// The bodies of all messages so far, sent and received, joined in their order.
+  [[nodiscard]] Bytes transcript() const noexcept { return transcript_.view(); }
+
+  /// The file descriptor that came with the last message, if any did.
   Fd take_file() noexcept { return std::move(file_); }
 
   [[nodiscard]] bool has_hung_up() const noexcept;
 
-  /// These end the handshake. The first is on verbs if that attempt is alive, and otherwise on tcp
-  /// if `own` and the peer allow that. `unavailable_reason` is why it does not end on shm.
-  EstablishedLink into_network(const LocalInfo& local_info, Transports own, const PeerInfo& peer,
-                               const std::string& unavailable_reason, VerbsAttempt& verbs);
-  EstablishedLink into_shm(std::unique_ptr<shm::ShmLink> link, Fd side_socket);
-
  private:
-  void send(Bytes body, const Fd& file) const;
-  Task<> receive();
+  void send_body(Bytes body, const Fd& file);
+  Task<> recv_body();
   Task<> read_exactly(MutableBytes space);
 
   Loop* loop_;
   Fd socket_;
-  Transport kind_;
+  SocketKind kind_;
   std::vector<std::byte> body_;
+  Encoder transcript_;
   Fd file_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "descriptor/transport_bits.hpp"
 #include "net/tcp_socket.hpp"
 #include "net/unix_socket.hpp"
 
@@ -26,25 +25,28 @@ std::vector<IpAddress> outward_addresses(const Settings& settings) {
 
 }  // namespace
 
-ListenSockets::ListenSockets(const LocalInfo& local_info) {
-  const Settings& settings = *local_info.settings;
-  address_.worker_id = local_info.worker_id;
-  address_.network_id = local_info.place.network_id;
+ListenSockets::ListenSockets(const LocalInfo& local) {
+  const Settings& settings = *local.settings;
+  address_.worker_id = local.worker_id;
+  address_.network_id = local.namespaces.network_id;
   std::optional<Error> failure;
-  // The handshake of verbs goes over TCP, so the two share their ports.
-  for (const Transport transport : all_transports) {
+  // The transports that need the same kind of socket share the listening sockets.
+  for (const ProviderSlot& slot : settings.providers) {
+    const Transport transport = slot.id;
     if (!settings.transports.contains(transport)) {
       continue;
     }
     try {
-      if (transport == Transport::shm) {
-        unix_ = listen_unix(local_info.worker_id, Files::refused);
-      } else if (tcp_.empty()) {
+      if (slot.provider->socket_kind() == SocketKind::local) {
+        if (!local_socket_) {
+          local_socket_ = listen_unix(local.worker_id, Files::refused);
+        }
+      } else if (network_sockets_.empty()) {
         settings.interfaces.empty() ? open_everywhere(settings) : open_on_each(settings);
       }
       address_.transports.insert(transport);
     } catch (const Error& error) {
-      // The address is for good, so a passing shortage must not narrow it.
+      // The worker's address never changes, so a transient shortage must not remove a transport.
       if (error.code() == std::errc::too_many_files_open) {
         throw;
       }
@@ -59,7 +61,7 @@ ListenSockets::ListenSockets(const LocalInfo& local_info) {
 }
 
 IpAddress ListenSockets::open_tcp(const IpAddress& address) {
-  return local_address(tcp_.emplace_back(detail::listen_tcp(address)));
+  return local_address(network_sockets_.emplace_back(detail::listen_tcp(address)));
 }
 
 void ListenSockets::open_everywhere(const Settings& settings) {
@@ -92,11 +94,11 @@ void ListenSockets::open_on_each(const Settings& settings) {
 }
 
 void ListenSockets::serve_through(Acceptor& acceptor) const {
-  if (unix_) {
-    acceptor.serve(unix_, Transport::shm);
+  if (local_socket_) {
+    acceptor.serve(local_socket_, SocketKind::local);
   }
-  for (const Fd& socket : tcp_) {
-    acceptor.serve(socket, Transport::tcp);
+  for (const Fd& socket : network_sockets_) {
+    acceptor.serve(socket, SocketKind::network);
   }
 }
 

@@ -7,11 +7,11 @@
 
 namespace verbline::detail {
 
-/// The sockets on which a worker takes callers that hold one of its descriptors.
+/// The sockets on which a worker listens for clients that hold one of its descriptors.
 class ListenSockets {
  public:
-  /// Throws if not one can be opened.
-  explicit ListenSockets(const LocalInfo& local_info);
+  /// Throws if no socket can be opened.
+  explicit ListenSockets(const LocalInfo& local);
 
   [[nodiscard]] const WorkerAddress& address() const noexcept { return address_; }
 
@@ -23,8 +23,8 @@ class ListenSockets {
   IpAddress open_tcp(const IpAddress& address);
 
   WorkerAddress address_;
-  Fd unix_;
-  std::vector<Fd> tcp_;
+  Fd local_socket_;
+  std::vector<Fd> network_sockets_;
 };
 
 }  // namespace verbline::detail

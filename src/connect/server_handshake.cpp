@@ -1,8 +1,5 @@
 #include "connect/server_handshake.hpp"
 
-#include <sys/socket.h>
-
-#include <exception>
 #include <utility>
 #include <verbline/combinators.hpp>
 
@@ -11,11 +8,11 @@
 
 namespace verbline::detail {
 
-ServerHandshake::ServerHandshake(Loop& loop, LocalInfo local_info, Fd socket, Transport kind)
-    : loop_(loop), local_info_(std::move(local_info)), socket_(loop, std::move(socket), kind) {
-  if (kind == Transport::tcp) {
-    remote_ = detail::remote_address(socket_.socket());
-    tune_socket(socket_.socket(), local_info_.keep_alive);
+ServerHandshake::ServerHandshake(Loop& loop, LocalInfo local, Fd socket, SocketKind kind)
+    : loop_(loop), local_(std::move(local)), socket_(loop, std::move(socket), kind) {
+  if (kind == SocketKind::network) {
+    remote_ = detail::remote_address(socket_.fd());
+    tune_socket(socket_.fd(), local_.keep_alive);
   }
 }
 
@@ -24,7 +21,8 @@ ServerHandshake::~ServerHandshake() {
 }
 
 void ServerHandshake::refuse(Errc code, std::string_view reason) noexcept {
-  if (!std::exchange(auth_reply_due_, false) || generation_.forked()) {
+  // In a forked child the socket is closed, and the client is the parent's.
+  if (!std::exchange(auth_reply_due_, false) || !socket_.fd()) {
     return;
   }
   try {
@@ -35,34 +33,31 @@ void ServerHandshake::refuse(Errc code, std::string_view reason) noexcept {
 }
 
 Task<> ServerHandshake::authenticate(const AuthPolicyFor& policy_for) {
-  co_await within(local_info_.handshake_timeout, recv_proof(policy_for));
+  co_await within(local_.handshake_timeout, recv_proof(policy_for));
 }
 
 Task<> ServerHandshake::recv_proof(const AuthPolicyFor& policy_for) {
   co_await socket_.recv(hello_);
-  const Transports own = local_info_.settings->transports;
-  const Challenge challenge{PeerInfo::of(local_info_, own)};
-  socket_.send(challenge);
+  const Transports own = local_.settings->transports;
+  socket_.send(Challenge{local_.as_peer(own)});
+  const std::size_t transcript_size = socket_.transcript().size();
   Proof proof;
   co_await socket_.recv(proof);
-
   auth_reply_due_ = true;
   try {
     const AuthPolicy policy = policy_for(hello_);
-    proofs_ = Proofs(policy.key, hello_, challenge);
+    proofs_ = Proofs(policy.key, socket_.transcript().first(transcript_size));
     may_send_ = policy.may_send;
-    if (!same_digest(proof.digest, proofs_.of_caller())) {
+    if (!same_digest(proof.digest, proofs_.of_client())) {
       throw Error(Errc::access_denied, is_for_listener(hello_.credential)
                                            ? "the key is not the listener's"
                                            : "the descriptor's secret is wrong");
     }
-    const PeerInfo& peer = hello_.caller;
-    unavailable_reason_ =
-        shm_unavailable_reason(local_info_, own, peer.transports, peer.place.network_id);
-    if (!unavailable_reason_.empty() && !share_network_transport(own, peer.transports)) {
+    const PeerInfo& client = hello_.client;
+    if (!selection_.emplace(local_, own, client.transports, client.namespaces.network_id).best()) {
       throw make_error(Errc::unreachable,
                        "no transport works between the caller ({}) and the listener ({})",
-                       to_string(peer.transports), to_string(own));
+                       to_string(client.transports), to_string(own));
     }
   } catch (const Error& error) {
     refuse(error.code().category() == error_category() ? static_cast<Errc>(error.code().value())
@@ -72,110 +67,124 @@ Task<> ServerHandshake::recv_proof(const AuthPolicyFor& policy_for) {
   }
 }
 
-Task<> ServerHandshake::invite() { co_await within(local_info_.handshake_timeout, recv_request()); }
+Task<> ServerHandshake::begin_accept() {
+  co_await within(local_.handshake_timeout, recv_first_request());
+}
 
-Task<> ServerHandshake::recv_request() {
-  AuthReply auth_reply{.proof = proofs_.of_answerer(), .may_send = may_send_};
-  side_door_ = open_side_door(auth_reply);
-  if (socket_.kind() == Transport::shm) {
-    set_files(socket_.socket(), Files::taken);
+Task<> ServerHandshake::recv_first_request() {
+  const AuthReply reply{
+      .proof = proofs_.of_server(), .may_send = may_send_, .socket_name = listen_for_upgrade()};
+  if (socket_.kind() == SocketKind::local) {
+    set_files(socket_.fd(), Files::taken);
   }
   auth_reply_due_ = false;
-  socket_.send(auth_reply);
-  co_await socket_.recv(choice_);
-  has_chosen_ = true;
+  socket_.send(reply);
+  TransportRequest request;
+  co_await socket_.recv(request);
+  request_ = std::move(request);
 }
 
-Task<HandshakeResult> ServerHandshake::admit(std::vector<std::byte> offer) {
-  co_return co_await within(local_info_.handshake_timeout, agree(offer));
+Task<HandshakeResult> ServerHandshake::accept(std::vector<std::byte> queue_pair) {
+  co_return co_await within(local_.handshake_timeout, complete(queue_pair));
 }
 
-Task<HandshakeResult> ServerHandshake::agree(const std::vector<std::byte>& offer) {
-  if (!has_chosen_) {
-    co_await recv_request();
+Task<HandshakeResult> ServerHandshake::complete(const std::vector<std::byte>& queue_pair) {
+  if (!request_) {
+    co_await recv_first_request();
   }
-  std::unique_ptr<shm::ShmLink> link;
-  Fd side_socket;
-  if (unavailable_reason_.empty() && choice_.transport != Transport::shm) {
-    unavailable_reason_ =
-        fmt::format("the peer could not set it up ({})", choice_.unavailable_reason);
-  } else if (unavailable_reason_.empty()) {
-    try {
-      Fd file = socket_.take_file();
-      if (side_door_) {
-        side_socket = take_side_socket(file);
-      }
-      if (!file) {
-        throw system_error("receiving the segment", EMFILE);
-      }
-      link = std::make_unique<shm::ShmLink>(shm::Segment::open(file),
-                                            side_socket ? side_socket : socket_.socket(),
-                                            local_info_.settings->direct);
-    } catch (const Error& error) {
-      unavailable_reason_ = error.what();
+  HandshakeResult result;
+  result.session = proofs_.session_with(hello_.client);
+  result.session.peer_may_send = may_send_;
+  if (needs_link(hello_.credential)) {
+    result.established_link = co_await negotiate();
+    upgrade_listener_ = Fd();
+  } else {
+    result.queue_pair = std::move(request_->queue_pair);
+    socket_.send(TransportReply{.queue_pair = queue_pair});
+  }
+  co_return result;
+}
+
+Task<EstablishedLink> ServerHandshake::negotiate() {
+  // A correct client asks for each transport at most once.
+  for (std::size_t round = 0; round <= local_.settings->providers.size(); ++round) {
+    selection_->note_peer_failures(*request_);
+    if (!request_->transport) {
+      throw selection_->no_common_transport();
+    }
+    const Transport transport = *request_->transport;
+    TransportReply reply;
+    const std::unique_ptr<PendingLink> pending = try_transport(reply);
+    reply.failures = selection_->take_failures();
+    socket_.send(reply);
+    if (pending == nullptr || selection_->provider(transport).probes_path()) {
+      co_await socket_.recv(*request_);
+    }
+    if (pending != nullptr && request_->transport == transport) {
+      co_return selection_->finish(transport, *pending,
+                                   upgrade_socket_ ? std::move(upgrade_socket_) : socket_.release(),
+                                   hello_.client);
     }
   }
-  side_door_ = Fd();
-  const PeerInfo& peer = hello_.caller;
-  const Transports own = local_info_.settings->transports;
-  VerbsAttempt verbs;
-  if (choice_.transport == Transport::verbs && socket_.kind() == Transport::tcp &&
-      needs_link(hello_.credential) && own.contains(Transport::verbs)) {
-    verbs.begin(local_info_);
-  }
-  verbs.connect(choice_);
-  TransportReply confirmation{.transport = link ? Transport::shm : Transport::tcp,
-                              .unavailable_reason = unavailable_reason_,
-                              .offer = offer};
-  verbs.describe(confirmation);
-  socket_.send(confirmation);
-  if (verbs.is_alive()) {
-    TransportRequest last;
-    co_await socket_.recv(last);
-    verbs.follow(last);
-  }
-
-  HandshakeResult established;
-  established.offer = std::move(choice_.offer);
-  established.session = {
-      .digest = proofs_.session(), .peer_worker_id = peer.worker_id, .peer_may_send = may_send_};
-  if (link) {
-    established.established_link = socket_.into_shm(std::move(link), std::move(side_socket));
-  } else if (needs_link(hello_.credential)) {
-    established.established_link =
-        socket_.into_network(local_info_, own, peer, unavailable_reason_, verbs);
-  }
-  co_return established;
+  throw make_error(Errc::protocol_error, "the peer keeps asking for transports that are ruled out");
 }
 
-Fd ServerHandshake::open_side_door(AuthReply& auth_reply) {
-  if (socket_.kind() == Transport::shm || !unavailable_reason_.empty()) {
-    return {};
+std::unique_ptr<PendingLink> ServerHandshake::try_transport(TransportReply& reply) {
+  const Transport transport = *request_->transport;
+  LinkOffer offer{.data = std::move(request_->offer), .file = socket_.take_file()};
+  upgrade_socket_ = Fd();
+  if (!selection_->is_possible(transport)) {
+    return nullptr;
+  }
+  const SocketKind needed = selection_->provider(transport).socket_kind();
+  if (needed == SocketKind::network && socket_.kind() == SocketKind::local) {
+    throw make_error(Errc::protocol_error, "the peer asks for {} over a Unix socket",
+                     to_string(transport));
+  }
+  try {
+    if (needed != socket_.kind()) {
+      upgrade_socket_ = accept_upgrade(offer.file);
+    }
+    std::unique_ptr<PendingLink> pending = selection_->prepare(
+        transport, LinkParams::Role::server, upgrade_socket_ ? upgrade_socket_ : socket_.fd());
+    pending->connect(offer);
+    reply.offer = pending->offer().data;
+    reply.transport = transport;
+    return pending;
+  } catch (const Error& error) {
+    selection_->fail(transport, error.what());
+    return nullptr;
+  }
+}
+
+std::uint64_t ServerHandshake::listen_for_upgrade() {
+  if (socket_.kind() == SocketKind::local || !needs_link(hello_.credential) ||
+      !selection_->best(SocketKind::local)) {
+    return 0;
   }
   try {
     const std::uint64_t name = random_value<std::uint64_t>() | 1U;
-    Fd side_door = listen_unix(name, Files::taken);
-    auth_reply.socket_name = name;
-    return side_door;
+    upgrade_listener_ = listen_unix(name, Files::taken);
+    return name;
   } catch (const Error& error) {
-    unavailable_reason_ = error.what();
-    return {};
+    selection_->rule_out_local(error.what());
+    return 0;
   }
 }
 
-Fd ServerHandshake::take_side_socket(Fd& segment_file) const {
-  // The caller has sent its ticket before its choice, so there is nothing to wait for. Any process
-  // can connect to the socket, though.
+Fd ServerHandshake::accept_upgrade(Fd& file) const {
+  // The client sent its token before its request, so there is nothing to wait for. But any local
+  // process can connect to the socket.
   constexpr int max_strangers = 64;
   for (int tried = 0; tried < max_strangers; ++tried) {
-    Fd socket = accept_from(side_door_);
+    Fd socket = accept_from(upgrade_listener_);
     if (!socket) {
       throw system_error("accepting the caller's Unix socket");
     }
-    Digest upgrade_token{};
-    segment_file = Fd();
-    if (receive_with_file(socket, upgrade_token, segment_file) == std::ssize(upgrade_token) &&
-        same_digest(upgrade_token, proofs_.upgrade_token())) {
+    Digest token{};
+    file = Fd();
+    if (receive_with_file(socket, token, file) == std::ssize(token) &&
+        same_digest(token, proofs_.upgrade_token())) {
       return socket;
     }
   }

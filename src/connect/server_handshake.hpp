@@ -5,67 +5,74 @@
 #include <optional>
 #include <string_view>
 #include <vector>
-#include <verbline/task.hpp>
 
-#include "connect/handshake.hpp"
 #include "connect/handshake_socket.hpp"
+#include "connect/transport_selection.hpp"
 
 namespace verbline::detail {
 
-/// What a caller must prove, and what it may then do.
+/// The key that a client must prove, and whether the client may then send messages.
 struct AuthPolicy {
   Digest key{};
   bool may_send = true;
 };
 
-/// Gives the terms for a caller, or throws the refusal that the caller is to hear.
+/// Returns the policy for a client, or throws the error with which the client is to be refused.
 using AuthPolicyFor = std::function<AuthPolicy(const Hello&)>;
 
-/// The answering side of a handshake. It has two halves, so that a program can decide in between.
+/// The passive side of a handshake. `authenticate` and `accept` are separate steps, so that a
+/// listener's program can decide between them.
 class ServerHandshake : NonMovable {
  public:
-  ServerHandshake(Loop& loop, LocalInfo local_info, Fd socket, Transport kind);
+  ServerHandshake(Loop& loop, LocalInfo local, Fd socket, SocketKind kind);
 
-  /// Rejects a caller that is still waiting for its ruling.
+  /// Rejects a client that still waits for its `AuthReply`.
   ~ServerHandshake();
 
-  [[nodiscard]] const HandshakeSocket& handshake_socket() const noexcept { return socket_; }
+  [[nodiscard]] const HandshakeSocket& socket() const noexcept { return socket_; }
   [[nodiscard]] const IpAddress& remote_address() const noexcept { return remote_; }
-
   [[nodiscard]] const Hello& hello() const noexcept { return hello_; }
 
-  /// The first half. If the caller proves nothing it is refused, and this fails.
+  /// Checks the client's proof. If the proof is wrong, the client is refused and this fails.
   Task<> authenticate(const AuthPolicyFor& policy_for);
 
-  /// Begins the second half, and waits for the caller's choice. Nothing is offered to it yet, and
-  /// for a caller that needs no link, `admit` then has nothing left to wait for.
-  Task<> invite();
+  /// An optional first part of `accept`: sends the `AuthReply`, and waits for the client's request.
+  /// For a client that needs no link, `accept` then has nothing left to wait for.
+  Task<> begin_accept();
 
-  /// The second half, or the other way to end.
-  Task<HandshakeResult> admit(std::vector<std::byte> offer = {});
+  /// Completes the handshake. For `queue_pair`, see `TransportRequest::queue_pair`.
+  Task<HandshakeResult> accept(std::vector<std::byte> queue_pair = {});
+
+  /// Does nothing unless the client waits for its `AuthReply`.
   void refuse(Errc code, std::string_view reason) noexcept;
 
  private:
   Task<> recv_proof(const AuthPolicyFor& policy_for);
-  Task<> recv_request();
-  Task<HandshakeResult> agree(const std::vector<std::byte>& offer);
-  Fd open_side_door(AuthReply& auth_reply);
-  Fd take_side_socket(Fd& segment_file) const;
+  Task<> recv_first_request();
+  Task<HandshakeResult> complete(const std::vector<std::byte>& queue_pair);
+  Task<EstablishedLink> negotiate();
+
+  /// Sets up the transport of `request_`. Returns null if that transport is ruled out.
+  std::unique_ptr<PendingLink> try_transport(TransportReply& reply);
+
+  /// Returns the socket's name, or zero if there is to be no upgrade socket.
+  std::uint64_t listen_for_upgrade();
+  Fd accept_upgrade(Fd& file) const;
 
   Ref<Loop> loop_;
-  LocalInfo local_info_;
+  LocalInfo local_;
   HandshakeSocket socket_;
   IpAddress remote_;
   Hello hello_;
   Proofs proofs_;
-  Fd side_door_;
-  TransportRequest choice_;
-  bool has_chosen_ = false;
+  std::optional<TransportSelection> selection_;
+  /// The client's latest request, once there is one.
+  std::optional<TransportRequest> request_;
+  Fd upgrade_listener_;
+  /// Set while the requested transport needs a local socket and `socket_` is a network socket.
+  Fd upgrade_socket_;
   bool may_send_ = false;
   bool auth_reply_due_ = false;
-  /// Why shm is out, once that is known.
-  std::string unavailable_reason_;
-  ForkGeneration generation_;
 };
 
 }  // namespace verbline::detail

@@ -5,19 +5,32 @@
 #include <vector>
 #include <verbline/context.hpp>
 
-#include "ib/port.hpp"
-#include "memory/region_index.hpp"
 #include "net/interfaces.hpp"
+#include "transport/provider.hpp"
 #include "util/log.hpp"
 
 namespace verbline::detail {
+
+/// A registered transport, and its provider within one context.
+struct ProviderSlot {
+  /// Why the context does not use the transport, given that it does not.
+  [[nodiscard]] std::string why_not() const;
+
+  Transport id;
+  int priority;
+  std::unique_ptr<const Provider> provider;
+};
 
 /// A context's options, completed from the environment and checked against the machine.
 struct Settings {
   explicit Settings(const ContextOptions& options, LogHook log = {});
 
-  /// Why `transport` is not among `transports`.
-  [[nodiscard]] std::string why_not(Transport transport) const;
+  /// The registered transports that need this kind of socket, whether or not they are in use.
+  [[nodiscard]] Transports transports_over(SocketKind kind) const noexcept;
+
+  /// The provider that looks for RDMA devices, and the port that it has chosen, if any.
+  [[nodiscard]] const ProviderSlot& rdma_provider() const noexcept;
+  [[nodiscard]] const std::optional<ib::Port>& rdma_port() const noexcept;
 
   /// The interfaces that are up and allowed.
   [[nodiscard]] std::vector<Interface> usable_interfaces() const;
@@ -28,16 +41,15 @@ struct Settings {
   /// Whether no connection may leave this host.
   [[nodiscard]] bool is_confined() const noexcept;
 
-  /// Those that were asked for and can work.
+  /// The transports that were asked for and can work.
   Transports transports;
-  /// Empty for all.
+  /// The network interfaces that may be used. Empty for all.
   std::vector<std::string> interfaces;
   Logger logger;
   bool direct = true;
-  /// What keeps shm from working here, if anything does.
-  std::string shm_unavailable_reason;
-  /// A port is chosen, and regions are indexed, only if `transports` has verbs.
-  verbs::DeviceList cards;
+  /// One for each registered transport, in use or not, in the order of their ids.
+  std::vector<ProviderSlot> providers;
+  /// Null unless a transport in use needs an index of the context's regions.
   std::shared_ptr<RegionIndex> regions;
 };
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
 #include <cstdint>
 #include <tuple>
 
 #include "descriptor/transport_bits.hpp"
 #include "util/codec.hpp"
 #include "util/errors.hpp"
+#include "util/records.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -18,8 +18,6 @@ namespace {
 constexpr std::array kinds{Descriptor::Kind::worker, Descriptor::Kind::grant,
                            Descriptor::Kind::queue_pair, Descriptor::Kind::dc_target};
 
-/// A reader skips an unknown record unless its tag has this bit.
-constexpr std::uint8_t essential = 0x80;
 constexpr std::uint8_t ipv4_record = 0x01;
 constexpr std::uint8_t ipv6_record = 0x02;
 constexpr std::uint8_t worker_record = 0x81;
@@ -33,18 +31,12 @@ constexpr unsigned strict_flag = 1;
 constexpr unsigned messages_flag = 2;
 constexpr auto known_rights = static_cast<unsigned>(Access::read | Access::write | Access::atomic);
 
-void put_record(Encoder& out, std::uint8_t tag, Bytes body) {
-  out.number(tag);
-  out.number(static_cast<std::uint8_t>(body.size()));
-  out.bytes(body);
-}
-
 void put_worker(Encoder& out, const WorkerAddress& worker) {
   Encoder body;
   body.number(worker.worker_id);
   body.number(worker.network_id);
   body.number(to_bits(worker.transports));
-  put_record(out, worker_record, body.view());
+  put_record<std::uint8_t>(out, worker_record, body.view());
 }
 
 void get_worker(Decoder& body, WorkerAddress& worker) {
@@ -58,11 +50,11 @@ void put_address(Encoder& out, const IpAddress& address) {
   body.number(address.port);
   if (address.family == IpAddress::Family::v4) {
     body.bytes(Bytes(address.bytes).first(IpAddress::v4_size));
-    put_record(out, ipv4_record, body.view());
+    put_record<std::uint8_t>(out, ipv4_record, body.view());
   } else {
     body.bytes(address.bytes);
     body.number(address.scope);
-    put_record(out, ipv6_record, body.view());
+    put_record<std::uint8_t>(out, ipv6_record, body.view());
   }
 }
 
@@ -84,7 +76,7 @@ void put_grant(Encoder& out, const DescriptorData& data) {
   body.number(static_cast<std::uint8_t>(data.access));
   body.number(static_cast<std::uint8_t>((data.strict ? strict_flag : 0U) |
                                         (data.allow_messages ? messages_flag : 0U)));
-  put_record(out, grant_record, body.view());
+  put_record<std::uint8_t>(out, grant_record, body.view());
 }
 
 void get_grant(Decoder& body, DescriptorData& data) {
@@ -100,14 +92,14 @@ void put_queue_pair(Encoder& out, const DescriptorData& data) {
   Encoder body;
   body.number(data.queue_pair);
   body.number(data.psn);
-  put_record(out, queue_pair_record, body.view());
+  put_record<std::uint8_t>(out, queue_pair_record, body.view());
   if (data.card) {
     Encoder port;
     encode(port, *data.card);
-    put_record(out, port_record, port.view());
+    put_record<std::uint8_t>(out, port_record, port.view());
   }
   if (data.kind == Descriptor::Kind::dc_target) {
-    put_record(out, dc_key_record, bytes_of(data.dc_key));
+    put_record<std::uint8_t>(out, dc_key_record, bytes_of(data.dc_key));
   }
 }
 
@@ -121,8 +113,8 @@ Error newer(std::string_view what, std::uint8_t number) {
                     what, number);
 }
 
-/// Bytes past the known fields are a later version's, and are ignored.
-void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
+/// Returns false if the tag is unknown.
+bool get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
   switch (tag) {
     case ipv4_record:
       get_address(body, IpAddress::Family::v4, data.worker);
@@ -150,10 +142,9 @@ void get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
       data.dc_key = body.number<std::uint64_t>();
       break;
     default:
-      if ((tag & essential) != 0) {
-        throw newer("record", tag);
-      }
+      return false;
   }
+  return true;
 }
 
 }  // namespace
@@ -176,7 +167,7 @@ std::vector<std::byte> encode_payload(const DescriptorData& data) {
   Encoder out;
   out.number(static_cast<std::uint8_t>(std::ranges::find(kinds, data.kind) - kinds.begin() + 1));
   put_worker(out, data.worker);
-  put_record(out, secret_record, data.secret);
+  put_record<std::uint8_t>(out, secret_record, data.secret);
   if (data.kind == Descriptor::Kind::grant) {
     put_grant(out, data);
   } else if (data.has_queue()) {
@@ -199,18 +190,17 @@ DescriptorData decode_payload(Bytes payload) {
   }
   DescriptorData data;
   data.kind = kinds[kind - 1U];
-  std::bitset<UINT8_MAX + 1> seen;
-  while (!in.rest().empty()) {
-    const auto tag = in.number<std::uint8_t>();
-    Decoder body(in.bytes(in.number<std::uint8_t>()));
-    get_record(tag, body, data);
-    if (!in.ok() || !body.ok()) {
+  const auto [seen, fault, last_tag] = read_records<std::uint8_t>(
+      in, [&](std::uint8_t tag, Decoder& body) { return get_record(tag, body, data); });
+  switch (fault) {
+    case RecordsRead::Fault::unknown:
+      throw newer("record", last_tag);
+    case RecordsRead::Fault::too_short:
       throw malformed("a record is too short");
-    }
-    if (seen[tag] && (tag & essential) != 0) {
+    case RecordsRead::Fault::repeated:
       throw malformed("a record is repeated");
-    }
-    seen.set(tag);
+    case RecordsRead::Fault::none:
+      break;
   }
   if (!seen[worker_record] || !seen[secret_record] ||
       seen[grant_record] != (data.kind == Descriptor::Kind::grant) ||

@@ -1,31 +1,37 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <limits>
 #include <verbline/transport.hpp>
+
+// A set of transports as descriptors and handshakes carry it: one byte, in which bit N stands for
+// the transport whose value is N.
 
 namespace verbline::detail {
 
-inline constexpr std::array all_transports{Transport::shm, Transport::tcp, Transport::verbs};
+inline constexpr unsigned transport_bit_count = std::numeric_limits<std::uint8_t>::digits;
 
-/// A set of transports as descriptors and handshakes carry it: bit N is the transport of value N.
 constexpr std::uint8_t to_bits(Transports transports) noexcept {
   unsigned bits = 0;
-  for (const Transport transport : all_transports) {
-    bits |= transports.contains(transport) ? 1U << static_cast<unsigned>(transport) : 0U;
+  for (unsigned bit = 0; bit < transport_bit_count; ++bit) {
+    bits |= transports.contains(static_cast<Transport>(bit)) ? 1U << bit : 0U;
   }
   return static_cast<std::uint8_t>(bits);
 }
 
-/// Unknown bits are ignored.
+/// The result may hold transports that this build does not have. Those are never chosen.
 constexpr Transports transports_from_bits(unsigned bits) noexcept {
   Transports transports;
-  for (const Transport transport : all_transports) {
-    if ((bits & to_bits(transport)) != 0) {
-      transports.insert(transport);
+  for (unsigned bit = 0; bit < transport_bit_count; ++bit) {
+    if ((bits >> bit & 1U) != 0) {
+      transports.insert(static_cast<Transport>(bit));
     }
   }
   return transports;
+}
+
+constexpr Transports intersection(Transports left, Transports right) noexcept {
+  return transports_from_bits(to_bits(left) & to_bits(right));
 }
 
 }  // namespace verbline::detail

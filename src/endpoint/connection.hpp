@@ -12,6 +12,7 @@
 #include <verbline/counters.hpp>
 #include <verbline/detail/requests.hpp>
 
+#include "connect/session.hpp"
 #include "endpoint/am/am_queues.hpp"
 #include "endpoint/flow/rx_credits.hpp"
 #include "endpoint/flow/tx_credits.hpp"
@@ -25,17 +26,6 @@
 #include "util/copy.hpp"
 
 namespace verbline::detail {
-
-/// What a handshake has established about the two sides.
-struct Session {
-  /// Unique to the connection, and known to both.
-  Digest digest{};
-  std::uint64_t peer_worker_id = 0;
-  /// Whether this side, and the peer, may send messages and a stream.
-  bool may_send = true;
-  bool peer_may_send = true;
-  std::size_t max_header = max_am_header;
-};
 
 /// One endpoint's connection: hands frames to its halves, keeps its requests in order for
 /// `flush` and `close`, and ends it.
@@ -96,7 +86,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<WorkerTa
   [[nodiscard]] WorkerLock* worker_lock() const noexcept { return worker_lock_; }
 
   /// The program is getting a share in it.
-  void expose() noexcept { exposed_ = true; }
+  void mark_public() noexcept { exposed_ = true; }
   [[nodiscard]] bool is_private() const noexcept override { return !exposed_; }
 
   /// The hub is going. The connection has ended.

@@ -68,9 +68,9 @@ std::optional<Error> Connection::objection_to(const Request& request) const {
   }
   if (request.kind == Kind::am_send) {
     const std::size_t size = static_cast<const ActiveSendRequest&>(request).header.size();
-    if (size > session_.max_header) {
+    if (size > session_.peer.max_am_header) {
       return make_error(Errc::invalid_argument, "the header has {} bytes, and the most is {}", size,
-                        session_.max_header);
+                        session_.peer.max_am_header);
     }
   }
   if (!is_foreign()) [[likely]] {

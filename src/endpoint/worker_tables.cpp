@@ -54,7 +54,7 @@ Ref<Connection> WorkerTables::find_keeper(PeerId id) {
   }
   Connection* listed = known(id);
   Ref<Connection> connection = listed != nullptr ? Ref(*listed) : find(id);
-  connection->expose();
+  connection->mark_public();
   return connection->keeps_unread() ? connection : Ref<Connection>();
 }
 

@@ -2,7 +2,7 @@
 
 #include "ib/cq_poller.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 /// What is left keeps the descriptor readable.
@@ -93,4 +93,4 @@ void CompletionDemux::tell_all(ibv_event_type event) {
   }
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

@@ -5,8 +5,9 @@
 #include <unordered_map>
 
 #include "ib/ibv_context.hpp"
+#include "runtime/loop.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 
 /// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
 inline constexpr std::chrono::milliseconds max_release(10);
@@ -71,4 +72,4 @@ class CompletionDemux : NonMovable {
   Reader<&CompletionDemux::read_async_events> async_events_{*this};
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

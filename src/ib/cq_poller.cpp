@@ -5,7 +5,7 @@
 #include "ib/ibv_qp.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 constexpr std::size_t headroom = 1023;
@@ -89,4 +89,4 @@ void CqPoller::on_notification() {
   on_notified();
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

@@ -6,7 +6,7 @@
 
 #include "ib/completion_demux.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 
 /// A card's completion queue as a poller: it hands completions to their clients, and asks for a
 /// notification when it is parked. It grows with its queue pairs, so that it cannot overrun.
@@ -60,4 +60,4 @@ class CqPoller : public Poller {
   std::size_t end_ = 0;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

@@ -11,7 +11,7 @@
 
 // What the devices of this machine report.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 /// No device reports how much it can send inline, so these are tried in turn.
@@ -171,4 +171,4 @@ DeviceList query_devices(const PortConfig& config) {
   return found;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

@@ -8,7 +8,7 @@
 #include "ib/mlx5/mlx5_query.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 OpenDevice open_device(const Port& port) {
@@ -88,4 +88,4 @@ Mr IbvContext::register_memory(const Pd& domain, Bytes memory, unsigned access,
   return Mr(region);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

@@ -8,10 +8,12 @@
 #include <string_view>
 #include <vector>
 
-#include "transport/verbs/back_end.hpp"
+#include "ib/rdma_device.hpp"
+#include "util/errors.hpp"
+#include "util/iovec.hpp"
 #include "util/os/process.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 
 /// A forked child shares the kernel's objects with its parent, so there it destroys nothing.
 template <auto destroy>
@@ -97,4 +99,4 @@ class IbvContext : NonMovable {
   CloseOnFork events_{context_->async_fd};
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

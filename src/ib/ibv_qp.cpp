@@ -7,7 +7,7 @@
 #include "qp/hw/mlx5_qp.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 constexpr std::uint8_t hop_limit = 64;
@@ -115,7 +115,7 @@ IbvQp::IbvQp(const IbvContext& ibv, const QpInitAttrs& init_attrs)
   errno = EINVAL;
   pair_ = init_attrs.mlx5
               ? own<decltype(pair_)>(
-                    create_mlx5_pair(ibv.port(), init_attrs, wanted),
+                    hw::create_mlx5_pair(ibv.port(), init_attrs, wanted),
                     "mlx5dv_create_qp, which may need a smaller max_inline or max_buffers")
               : own<decltype(pair_)>(ibv_create_qp(init_attrs.domain, &wanted), "ibv_create_qp");
   initialise();
@@ -267,4 +267,4 @@ bool IbvQp::post_empty_write(std::uint64_t id) noexcept {
   return post(list).error == 0;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

@@ -8,8 +8,9 @@
 #include <span>
 
 #include "ib/ibv_context.hpp"
+#include "qp/domain.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 
 /// The low bit of a request's id tells its queue, since a failure has no valid opcode.
 inline constexpr std::uint64_t receive_bit = 1;
@@ -168,4 +169,4 @@ class IbvQp {
   Owned<ibv_qp, ibv_destroy_qp> pair_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

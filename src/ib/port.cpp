@@ -8,7 +8,7 @@
 #include "net/ip_address.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 /// More gains nothing on the cards that report more, and each takes room in the responder.
@@ -116,4 +116,4 @@ std::string describe(const Port& port) {
                      port.mtu);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

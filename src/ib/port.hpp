@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 
 /// What the settings ask of a port. Each has been checked as far as that needs no device.
 struct PortConfig {
@@ -103,4 +103,4 @@ DeviceList choose(std::vector<Port> ports, const PortConfig& config);
 /// As in "RoCE v2 on eth0, GID 3 (::ffff:10.0.0.1), MTU 1024".
 std::string describe(const Port& port);
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

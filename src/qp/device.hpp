@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <verbline/work_request.hpp>
 
+#include "ib/psn.hpp"
 #include "runtime/loop.hpp"
 #include "util/crypto.hpp"
 #include "util/fifo.hpp"
@@ -15,11 +16,6 @@ namespace verbline::detail {
 class Cq;
 class Domain;
 class Qp;
-
-/// The size of a queue pair's number and of its PSN.
-inline constexpr std::uint32_t mask_of_24_bits = 0xff'ffff;
-
-inline std::uint32_t random_psn() { return random_value<std::uint32_t>() & mask_of_24_bits; }
 
 /// Where a worker's queue pairs live: in software, or on a card. It knows the queues and keeps
 /// their events. Like all of this layer, it is used under the worker lock.

@@ -92,14 +92,11 @@ class FrameSink {
 };
 
 struct LinkTraits {
-  /// The most that `Link::reserve` gives. A card's link cuts larger frames into segments.
-  [[nodiscard]] std::size_t max_reserve() const noexcept {
-    return transport == Transport::verbs ? whole_frame_limit : max_frame;
-  }
-
-  Transport transport = Transport::tcp;
+  Transport transport{};
   /// The largest payload of one frame.
   std::size_t max_frame = 0;
+  /// The largest payload that `Link::reserve` has room for. At least `whole_frame_limit`.
+  std::size_t max_reserve = 0;
   /// The longest message that is best sent without asking the receiver first.
   std::size_t eager_limit = 0;
   /// Whether frames stay in this process until `flush`.

@@ -10,6 +10,7 @@
 #include <verbline/error.hpp>
 
 #include "runtime/loop.hpp"
+#include "transport/established_link.hpp"
 #include "transport/link.hpp"
 #include "transport/rx_state.hpp"
 #include "transport/tx_queue.hpp"
@@ -17,17 +18,6 @@
 #include "util/os/process.hpp"
 
 namespace verbline::detail {
-
-/// What a handshake yields.
-struct EstablishedLink {
-  std::unique_ptr<Link> link;
-  /// The peer, if it is on this host and can be watched.
-  std::shared_ptr<const Process> process;
-  /// Where the peer is, as in "127.0.0.1:7000" or "process 123".
-  std::string place;
-  /// Why the link is of this transport.
-  std::string reason;
-};
 
 /// Ends the channel whose frame is being handled.
 template <class... Args>

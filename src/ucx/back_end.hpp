@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,39 +7,36 @@
 
 #include "endpoint/worker_tables.hpp"
 #include "net/ip_address.hpp"
-#include "runtime/condition.hpp"
+#include "runtime/accept_queue.hpp"
 
-// All that the rest of the library sees of UCX. It needs no header of UCX's. Use it under the
-// worker lock.
+// The UCP objects, without any header of UCX, so that absent.cpp can replace their implementation.
+// They need the worker lock.
 
 namespace verbline::detail::ucx {
 
 /// The version of UCX that this was built against, or nothing if it was left out. It loads nothing.
 std::string built_against();
 
-/// A peer that waits at a `UcpListener`. Destroying it unanswered rejects it.
+/// A `ucp_conn_request_h`. Destroying it before `accept` rejects the peer.
 class UcpConnRequest : NonMovable {
  public:
   virtual ~UcpConnRequest() = default;
 
   [[nodiscard]] virtual IpAddress address() const noexcept = 0;
 
-  /// Throws if the peer or the port has gone.
-  virtual Ref<Connection> admit() = 0;
+  /// Throws if the peer or the listener has gone.
+  virtual Ref<Connection> accept() = 0;
 };
 
-/// A UCP listener. It goes before its station, and rejects every caller that is unanswered then.
+/// A `ucp_listener_h`. Destroy it before its UCP worker. That rejects every unanswered request.
 class UcpListener : NonMovable {
  public:
   virtual ~UcpListener() = default;
 
   [[nodiscard]] virtual IpAddress address() const = 0;
-
-  /// The oldest, or null.
-  virtual std::unique_ptr<UcpConnRequest> take_caller() = 0;
 };
 
-/// A worker's UCP context and UCP worker. Destroy it after the hub has shut down.
+/// A worker's UCP context and UCP worker. Destroy it after the worker's connections have ended.
 class UcpWorker : NonMovable {
  public:
   /// Loads UCX, the first time, or throws `unsupported`. If there are `interfaces`, UCX is kept to
@@ -52,19 +48,19 @@ class UcpWorker : NonMovable {
 
   virtual UcxAddress address() = 0;
 
-  /// `memory` outlives the station.
+  /// `memory` must outlive the UCP worker.
   virtual UcxKey expose(MutableBytes memory) = 0;
 
-  /// `called` outlives the port, and is notified of each caller.
+  /// `requests` must outlive the listener.
   virtual std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,
-                                              Condition& called) = 0;
+                                              AcceptQueue<UcpConnRequest>& requests) = 0;
 
-  /// These return at once. The connection's first `flush` tells whether the peer is there.
+  /// Both return at once. The connection's first `flush` tells whether the peer is there.
   virtual Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) = 0;
   virtual Ref<Connection> connect(const UcxAddress& worker, const UcxOptions& options) = 0;
 };
 
-/// `connection` is open, and a station made it.
+/// `connection` is open, and a `UcpWorker` made it.
 Ref<Import> import(Connection& connection, const UcxKey& key);
 
 }  // namespace verbline::detail::ucx

@@ -10,8 +10,11 @@
 namespace verbline::detail::ucx {
 namespace {
 
-constexpr LinkTraits link_traits{
-    .transport = Transport::ucx, .max_frame = 1 * mib, .eager_limit = 64 * kib, .buffered = true};
+constexpr LinkTraits link_traits{.transport = Transport::ucx,
+                                 .max_frame = 1 * mib,
+                                 .max_reserve = 1 * mib,
+                                 .eager_limit = 64 * kib,
+                                 .buffered = true};
 
 Error status_of(ucs_status_t status, bool was_established) {
   const char* text = ucp().status_string(status);

@@ -1,4 +1,3 @@
-#include <deque>
 #include <utility>
 
 #include "ucx/ucp_worker.hpp"
@@ -8,41 +7,40 @@
 namespace verbline::detail::ucx {
 namespace {
 
-constexpr std::size_t max_waiting = 1024;
-
 IpAddress from(const sockaddr_storage& storage) noexcept {
   return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
 }
 
-class UcpPort;
+class UcpListenerImpl;
 
-class UcpCaller final : public UcpConnRequest, public Hook<> {
+class UcpConnRequestImpl final : public UcpConnRequest, public Hook<> {
  public:
-  UcpCaller(UcpPort& port, ucp_conn_request_h request) noexcept : port_(&port), request_(request) {
-    ucp_conn_request_attr_t facts{};
-    facts.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
-    if (ucp().conn_request_query(request, &facts) == UCS_OK) {
-      address_ = from(facts.client_address);
+  UcpConnRequestImpl(UcpListenerImpl& listener, ucp_conn_request_h request) noexcept
+      : listener_impl_(&listener), request_(request) {
+    ucp_conn_request_attr_t attributes{};
+    attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
+    if (ucp().conn_request_query(request, &attributes) == UCS_OK) {
+      address_ = from(attributes.client_address);
     }
   }
-  ~UcpCaller() override { reject(); }
+  ~UcpConnRequestImpl() override { reject(); }
 
   [[nodiscard]] IpAddress address() const noexcept override { return address_; }
-  Ref<Connection> admit() override;
+  Ref<Connection> accept() override;
   void reject() noexcept;
 
  private:
-  /// Null once it has been answered.
-  UcpPort* port_;
+  /// Null once the request has been accepted or rejected.
+  UcpListenerImpl* listener_impl_;
   ucp_conn_request_h request_;
   IpAddress address_;
 };
 
-class UcpPort final : public UcpListener {
+class UcpListenerImpl final : public UcpListener {
  public:
-  UcpPort(UcpWorkerImpl& ucp_worker, const IpAddress& address, const UcxOptions& options,
-          Condition& called)
-      : ucp_worker_(&ucp_worker), options_(options), called_(&called) {
+  UcpListenerImpl(UcpWorkerImpl& ucp_worker, const IpAddress& address, const UcxOptions& options,
+                  AcceptQueue<UcpConnRequest>& requests)
+      : ucp_worker_(&ucp_worker), options_(options), requests_(&requests) {
     sockaddr_storage storage{};
     ucp_listener_params_t params{};
     params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
@@ -57,30 +55,21 @@ class UcpPort final : public UcpListener {
     check(status, Errc::unsupported, doing);
   }
 
-  ~UcpPort() override {
-    unanswered_.for_each([](UcpCaller& caller) { caller.reject(); });
+  ~UcpListenerImpl() override {
+    unanswered_.for_each([](UcpConnRequestImpl& request) { request.reject(); });
     if (!ucp_worker_->is_inherited()) {
       ucp().listener_destroy(listener_);
     }
   }
 
   [[nodiscard]] IpAddress address() const override {
-    ucp_listener_attr_t facts{};
-    facts.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-    check(ucp().listener_query(listener_, &facts), Errc::unsupported, "ucp_listener_query");
-    return from(facts.sockaddr);
+    ucp_listener_attr_t attributes{};
+    attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+    check(ucp().listener_query(listener_, &attributes), Errc::unsupported, "ucp_listener_query");
+    return from(attributes.sockaddr);
   }
 
-  std::unique_ptr<UcpConnRequest> take_caller() override {
-    if (waiting_.empty()) {
-      return nullptr;
-    }
-    std::unique_ptr<UcpConnRequest> oldest = std::move(waiting_.front());
-    waiting_.pop_front();
-    return oldest;
-  }
-
-  Ref<Connection> admit(ucp_conn_request_h request, const IpAddress& peer) {
+  Ref<Connection> accept(ucp_conn_request_h request, const IpAddress& peer) {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
     params.conn_request = request;
@@ -95,47 +84,47 @@ class UcpPort final : public UcpListener {
   }
 
  private:
-  static void on_request(ucp_conn_request_h request, void* port) noexcept {
-    UcpPort& self = *static_cast<UcpPort*>(port);
-    if (self.waiting_.size() == max_waiting) {
+  static void on_request(ucp_conn_request_h request, void* listener) noexcept {
+    UcpListenerImpl& self = *static_cast<UcpListenerImpl*>(listener);
+    if (self.requests_->is_full()) {
       self.reject(request);
       return;
     }
-    self.unanswered_.push_back(
-        *self.waiting_.emplace_back(std::make_unique<UcpCaller>(self, request)));
-    self.ucp_worker_->loop().notify(*self.called_);
+    auto waiting = std::make_unique<UcpConnRequestImpl>(self, request);
+    self.unanswered_.push_back(*waiting);
+    self.requests_->push(std::move(waiting));
   }
 
   UcpWorkerImpl* ucp_worker_;
   UcxOptions options_;
-  Condition* called_;
+  AcceptQueue<UcpConnRequest>* requests_;
   ucp_listener_h listener_ = nullptr;
-  /// Those that have been taken too.
-  List<UcpCaller> unanswered_;
-  std::deque<std::unique_ptr<UcpCaller>> waiting_;
+  /// This includes the requests that the program has taken from the queue.
+  List<UcpConnRequestImpl> unanswered_;
 };
 
-Ref<Connection> UcpCaller::admit() {
-  if (port_ == nullptr) {
+Ref<Connection> UcpConnRequestImpl::accept() {
+  if (listener_impl_ == nullptr) {
     throw Error(Errc::closed, "accept: its listener has closed, which rejected it");
   }
   unlink();
-  return std::exchange(port_, nullptr)->admit(request_, address_);
+  return std::exchange(listener_impl_, nullptr)->accept(request_, address_);
 }
 
-void UcpCaller::reject() noexcept {
+void UcpConnRequestImpl::reject() noexcept {
   unlink();
-  if (port_ != nullptr) {
-    std::exchange(port_, nullptr)->reject(request_);
+  if (listener_impl_ != nullptr) {
+    std::exchange(listener_impl_, nullptr)->reject(request_);
   }
 }
 
 }  // namespace
 
 std::unique_ptr<UcpListener> UcpWorkerImpl::listen(const IpAddress& address,
-                                                   const UcxOptions& options, Condition& called) {
+                                                   const UcxOptions& options,
+                                                   AcceptQueue<UcpConnRequest>& requests) {
   wake();
-  return std::make_unique<UcpPort>(*this, address, options, called);
+  return std::make_unique<UcpListenerImpl>(*this, address, options, requests);
 }
 
 }  // namespace verbline::detail::ucx

@@ -74,7 +74,7 @@ void UcpWorkerImpl::start_worker() {
   ucp_worker_attr_t facts{};
   facts.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
   check(ucp().worker_query(made, &facts), Errc::unsupported, "ucp_worker_query");
-  session_.max_header = std::min(session_.max_header, facts.max_am_header);
+  session_.peer.max_am_header = std::min(session_.peer.max_am_header, facts.max_am_header);
 
   // UCP drops a message whose id has no handler yet. The highest comes first, to size its table.
   for (std::size_t id = slots_.size(); id-- > 0;) {

@@ -21,7 +21,7 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
   UcxAddress address() override;
   UcxKey expose(MutableBytes memory) override;
   std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,
-                                      Condition& called) override;
+                                      AcceptQueue<UcpConnRequest>& requests) override;
   Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) override;
   Ref<Connection> connect(const UcxAddress& worker, const UcxOptions& options) override;
 

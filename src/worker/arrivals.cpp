@@ -16,17 +16,17 @@ constexpr std::uint64_t max_records = std::uint64_t{1} << 20U;
 
 }  // namespace
 
-AcceptQueue::AcceptQueue(WorkerTables& tables)
+Arrivals::Arrivals(WorkerTables& tables)
     : tables_(&tables), max_departed_(max_departed_for(tables.budget())) {
   tables.on_forgotten = [this](PeerId id) { on_forgotten(id); };
 }
 
-void AcceptQueue::push(Ref<Connection> connection) {
+void Arrivals::push(Ref<Connection> connection) {
   const PeerId id = connection->id();
   connections_.emplace(id, std::move(connection));
 }
 
-Ref<Connection> AcceptQueue::pop() {
+Ref<Connection> Arrivals::pop() {
   if (forgotten_ != 0) {
     throw make_error(Errc::rejected,
                      "accept: {} peers that had left nothing unread were forgotten, since more "
@@ -45,14 +45,14 @@ Ref<Connection> AcceptQueue::pop() {
   return connection;
 }
 
-void AcceptQueue::clear() noexcept {
+void Arrivals::clear() noexcept {
   connections_.clear();
   departed_.clear();
   ends_.clear();
   forgotten_ = 0;
 }
 
-void AcceptQueue::on_forgotten(PeerId id) {
+void Arrivals::on_forgotten(PeerId id) {
   if (!connections_.contains(id)) {
     return;
   }
@@ -72,7 +72,7 @@ void AcceptQueue::on_forgotten(PeerId id) {
   }
 }
 
-void AcceptQueue::record(std::uint64_t id, End end) {
+void Arrivals::record(std::uint64_t id, End end) {
   while (!ends_.empty() && id >= first_id_ + max_records) {
     drop_oldest_record();
     ++forgotten_;
@@ -91,7 +91,7 @@ void AcceptQueue::record(std::uint64_t id, End end) {
   ends_[id - first_id_] = end;
 }
 
-void AcceptQueue::drop_oldest_record() noexcept {
+void Arrivals::drop_oldest_record() noexcept {
   do {
     ends_.pop_front();
     ++first_id_;

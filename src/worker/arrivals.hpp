@@ -14,10 +14,10 @@ namespace verbline::detail {
 ///
 /// A program need never accept, so a peer that has left, with nothing unread, must cost next to
 /// nothing. The latest of those keep their connection, and each of the others keeps one byte.
-class AcceptQueue : NonMovable {
+class Arrivals : NonMovable {
  public:
-  explicit AcceptQueue(WorkerTables& tables);
-  ~AcceptQueue() { tables_->on_forgotten = nullptr; }
+  explicit Arrivals(WorkerTables& tables);
+  ~Arrivals() { tables_->on_forgotten = nullptr; }
 
   void push(Ref<Connection> connection);
 

@@ -7,11 +7,12 @@
 #include "worker/qp_connector.hpp"
 #include "worker/worker_core.hpp"
 
-// What listeners for Verbline peers and for UCX peers have in common.
+// The interfaces behind `Listener` and `ConnectionRequest`, which Verbline's own protocol and UCX
+// each implement.
 
 namespace verbline::detail {
 
-/// What stands behind a `ConnectionRequest`. Destroying it unanswered rejects the peer.
+/// Destroying a request that has not been accepted rejects the peer.
 class ConnRequestImpl : NonMovable {
  public:
   virtual ~ConnRequestImpl() = default;
@@ -19,42 +20,41 @@ class ConnRequestImpl : NonMovable {
   [[nodiscard]] virtual SocketAddress remote_address() const = 0;
   [[nodiscard]] virtual bool is_for_queue_pair() const noexcept = 0;
 
-  /// These complete the handshake. The application outlives the task.
-  virtual Task<Endpoint> admit() = 0;
-  virtual Task<> admit(QpConnector queue_pair) = 0;
+  /// Both complete the handshake. The request must outlive the task.
+  virtual Task<Endpoint> accept() = 0;
+  virtual Task<> accept(QpConnector queue_pair) = 0;
 
-  /// Says why it is about to be rejected, if the peer can be told.
-  virtual void explain(std::string_view reason) = 0;
+  /// Tells the peer why it is about to be rejected, if the protocol can carry a reason.
+  virtual void set_reject_reason(std::string_view reason) = 0;
 };
 
-/// What stands behind a `Listener`. Whoever awaits one of its tasks holds a share in it.
+/// A task that awaits one of these functions must hold a reference to the listener.
 class ListenerImpl : public Counted, public Hook<WorkerCore> {
  public:
   [[nodiscard]] virtual SocketAddress address() const = 0;
   virtual Task<Endpoint> accept() = 0;
   virtual Task<> accept(QpConnector queue_pair) = 0;
-  Task<ConnectionRequest> next_request();
+  virtual Task<ConnectionRequest> next_request() = 0;
 
-  /// `why` is a literal.
-  void close(const char* why) noexcept;
+  /// Does nothing the second time. `why` is a literal.
+  void close(const char* why) noexcept {
+    if (linked()) {
+      unlink();
+      on_closed(why);
+    }
+  }
 
  protected:
-  explicit ListenerImpl(WorkerCore& worker) noexcept;
+  explicit ListenerImpl(WorkerCore& worker) noexcept : worker_(worker) {
+    worker.listeners().push_back(*this);
+  }
 
-  /// The oldest, or null.
-  virtual std::unique_ptr<ConnRequestImpl> take_request() = 0;
-  virtual void on_closed() noexcept = 0;
-
-  void check_open(const char* operation) const;
+  virtual void on_closed(const char* why) noexcept = 0;
 
   Ref<WorkerCore> worker_;
-  Condition changed_;
-
- private:
-  const char* closed_because_ = nullptr;
 };
 
-/// The addresses of the host that this machine may listen on. There is at least one.
+/// Resolves `address`, and keeps the results that the settings allow. Throws if none is left.
 std::vector<IpAddress> addresses_to_listen_on(const Settings& settings,
                                               const SocketAddress& address);
 

@@ -12,10 +12,8 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t max_waiting = 1024;
-
-/// When callers have taken this long, `accept` turns to as many again.
-constexpr std::chrono::milliseconds stall(100);
+/// When the handshakes in progress have taken this long, `accept` starts as many again.
+constexpr std::chrono::milliseconds stall_time(100);
 
 /// Listens on the first of the host's addresses that this machine has.
 Fd listen_on(const Settings& settings, const SocketAddress& address) {
@@ -37,26 +35,26 @@ void check_same_worker(const WorkerCore& worker, const QpConnector& queue_pair) 
   }
 }
 
-bool has_hung_up(const std::unique_ptr<ServerHandshake>& server) noexcept {
-  return server->handshake_socket().has_hung_up();
+bool has_hung_up(const std::unique_ptr<ServerHandshake>& handshake) noexcept {
+  return handshake->socket().has_hung_up();
 }
 
-bool came_for_queue_pair(const ServerHandshake& server) noexcept {
-  return server.hello().credential == Credential::listener_for_queue_pair;
+bool wants_queue_pair(const ServerHandshake& handshake) noexcept {
+  return handshake.hello().credential == Credential::listener_for_queue_pair;
 }
 
-void check_purpose(ServerHandshake& server, bool with_queue_pair) {
-  if (came_for_queue_pair(server) != with_queue_pair) {
-    server.refuse(Errc::rejected, with_queue_pair
-                                      ? "the listener accepts a queue pair, not an endpoint"
-                                      : "the listener accepts an endpoint, not a queue pair");
+void check_purpose(ServerHandshake& handshake, bool with_queue_pair) {
+  if (wants_queue_pair(handshake) != with_queue_pair) {
+    handshake.refuse(Errc::rejected, with_queue_pair
+                                         ? "the listener accepts a queue pair, not an endpoint"
+                                         : "the listener accepts an endpoint, not a queue pair");
     throw make_error(Errc::invalid_argument, "accept: the peer came for {}",
                      with_queue_pair ? "an endpoint" : "a queue pair");
   }
 }
 
-Error accept_failure(const ServerHandshake& server, const Error& cause) {
-  return in_context("accept of " + to_string(server.remote_address()), cause);
+Error accept_failure(const ServerHandshake& handshake, const Error& cause) {
+  return in_context("accept of " + to_string(handshake.remote_address()), cause);
 }
 
 template <class T>
@@ -68,49 +66,49 @@ T take_oldest(std::deque<T>& queue) noexcept {
 
 class NativeConnRequest final : public ConnRequestImpl {
  public:
-  NativeConnRequest(Ref<WorkerCore> worker, std::unique_ptr<ServerHandshake> server) noexcept
-      : worker_(std::move(worker)), server_(std::move(server)) {}
+  NativeConnRequest(Ref<WorkerCore> worker, std::unique_ptr<ServerHandshake> handshake) noexcept
+      : worker_(std::move(worker)), handshake_(std::move(handshake)) {}
 
   [[nodiscard]] SocketAddress remote_address() const override {
-    return server_->remote_address().socket_address();
+    return handshake_->remote_address().socket_address();
   }
   [[nodiscard]] bool is_for_queue_pair() const noexcept override {
-    return came_for_queue_pair(*server_);
+    return wants_queue_pair(*handshake_);
   }
-  void explain(std::string_view reason) override {
-    server_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
+  void set_reject_reason(std::string_view reason) override {
+    handshake_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
   }
 
-  Task<Endpoint> admit() override {
+  Task<Endpoint> accept() override {
     worker_->check_alive("accept");
-    check_purpose(*server_, false);
-    Task<HandshakeResult> handshake = shake_hands({});
-    HandshakeResult established = co_await std::move(handshake);
+    check_purpose(*handshake_, false);
+    Task<HandshakeResult> task = complete({});
+    HandshakeResult established = co_await std::move(task);
     co_return worker_->adopt(std::move(established));
   }
 
-  Task<> admit(QpConnector queue_pair) override {
+  Task<> accept(QpConnector queue_pair) override {
     worker_->check_alive("accept");
-    check_purpose(*server_, true);
+    check_purpose(*handshake_, true);
     check_same_worker(*worker_, queue_pair);
-    Task<HandshakeResult> handshake = shake_hands(queue_pair.offer());
-    const HandshakeResult established = co_await std::move(handshake);
-    queue_pair.connect_to_peer(established.offer, server_->hello().caller.transports);
+    Task<HandshakeResult> task = complete(queue_pair.offer());
+    const HandshakeResult established = co_await std::move(task);
+    queue_pair.connect_to_peer(established.queue_pair, handshake_->hello().client.transports);
   }
 
  private:
-  Task<HandshakeResult> shake_hands(std::vector<std::byte> offer) {
-    Task<HandshakeResult> handshake = server_->admit(std::move(offer));
+  Task<HandshakeResult> complete(std::vector<std::byte> offer) {
+    Task<HandshakeResult> task = handshake_->accept(std::move(offer));
     Result<HandshakeResult> established =
-        co_await as_result(worker_->unless_stopped(std::move(handshake)));
+        co_await as_result(worker_->unless_stopped(std::move(task)));
     if (!established) {
-      throw accept_failure(*server_, established.error());
+      throw accept_failure(*handshake_, established.error());
     }
     co_return std::move(established).value();
   }
 
   Ref<WorkerCore> worker_;
-  std::unique_ptr<ServerHandshake> server_;
+  std::unique_ptr<ServerHandshake> handshake_;
 };
 
 }  // namespace
@@ -118,9 +116,10 @@ class NativeConnRequest final : public ConnRequestImpl {
 NativeListener::NativeListener(WorkerCore& worker, const SocketAddress& address,
                                std::string_view key)
     : ListenerImpl(worker),
-      socket_(listen_on(*worker.local_info().settings, address)),
+      socket_(listen_on(worker.settings(), address)),
       address_(local_address(socket_)),
-      admissions_(std::in_place, worker.loop()) {
+      requests_(worker.loop()),
+      steps_(std::in_place, worker.loop()) {
   const auto policy_for = [digest = sha256(bytes_of(key))](const Hello& hello) {
     if (!is_for_listener(hello.credential)) {
       throw make_error(Errc::unreachable, "the worker is gone, and a listener has its port");
@@ -130,42 +129,41 @@ NativeListener::NativeListener(WorkerCore& worker, const SocketAddress& address,
   acceptor_
       .emplace(
           worker.loop(), worker.local_info(), policy_for,
-          [this](std::unique_ptr<ServerHandshake> caller) { return enqueue(std::move(caller)); })
-      .serve(socket_, Transport::tcp);
+          [this](std::unique_ptr<ServerHandshake> client) { return enqueue(std::move(client)); })
+      .serve(socket_, SocketKind::network);
 }
 
-Task<> NativeListener::enqueue(std::unique_ptr<ServerHandshake> server) {
-  if (waiting_.size() == max_waiting) {
-    std::erase_if(waiting_, has_hung_up);
+Task<> NativeListener::enqueue(std::unique_ptr<ServerHandshake> handshake) {
+  const WorkerGuard locked(worker_->loop());
+  if (requests_.is_full()) {
+    requests_.reject_if(has_hung_up);
   }
-  if (waiting_.size() == max_waiting) {
-    server->refuse(Errc::rejected, "too many connections are waiting for the listener");
+  if (requests_.is_full()) {
+    handshake->refuse(Errc::rejected, "too many connections are waiting for the listener");
   } else {
-    waiting_.push_back(std::move(server));
-    changed_.notify_all();
+    requests_.push(std::move(handshake));
   }
   co_return;
 }
 
-std::unique_ptr<ConnRequestImpl> NativeListener::take_request() {
-  if (waiting_.empty()) {
-    return nullptr;
-  }
-  return std::make_unique<NativeConnRequest>(worker_, take_oldest(waiting_));
+Task<ConnectionRequest> NativeListener::next_request() {
+  std::unique_ptr<ServerHandshake> handshake = co_await requests_.pop("next_request");
+  co_return Internals::make<ConnectionRequest>(
+      std::make_unique<NativeConnRequest>(worker_, std::move(handshake)));
 }
 
 Task<> NativeListener::accept(QpConnector queue_pair) {
   check_same_worker(*worker_, queue_pair);
   while (true) {
-    check_open("accept");
-    static_cast<void>(queue_pair.offer());  // Its own faults are not the peer's.
-    std::erase_if(invited_, has_hung_up);
-    if (invited_.empty()) {
-      co_await advance(&NativeListener::invite_oldest);
+    requests_.check_open("accept");
+    static_cast<void>(queue_pair.offer());  // Throws here, so that no peer is lost to it.
+    std::erase_if(prepared_, has_hung_up);
+    if (prepared_.empty()) {
+      co_await advance(&NativeListener::prepare_queue_pair);
       continue;
     }
-    NativeConnRequest request(worker_, take_oldest(invited_));
-    Task<> admission = request.admit(queue_pair);
+    NativeConnRequest request(worker_, take_oldest(prepared_));
+    Task<> admission = request.accept(queue_pair);
     const Result<void> admitted = co_await as_result(std::move(admission));
     if (admitted) {
       co_return;
@@ -175,64 +173,63 @@ Task<> NativeListener::accept(QpConnector queue_pair) {
 }
 
 Task<Endpoint> NativeListener::accept() {
-  check_open("accept");
-  while (admitted_.empty()) {
-    co_await advance(&NativeListener::admit_oldest);
-    check_open("accept");
+  requests_.check_open("accept");
+  while (endpoints_.empty()) {
+    co_await advance(&NativeListener::complete_endpoint);
+    requests_.check_open("accept");
   }
-  co_return take_oldest(admitted_);
+  co_return take_oldest(endpoints_);
 }
 
-Task<> NativeListener::advance(Admission admission) {
-  const Clock::time_point stalled_at = last_admission_began_ + stall;
-  if (waiting_.empty()) {
-    co_await changed_.wait("accept");
+Task<> NativeListener::advance(Step step) {
+  const Clock::time_point stalled_at = last_step_began_ + stall_time;
+  if (requests_.empty()) {
+    co_await requests_.changed().wait("accept");
   } else if (Clock::now() < stalled_at) {
-    co_await when_any(changed_.wait("accept"), sleep_until(stalled_at));
-  } else if (admissions_) {
-    // Apart from this task, so that cancelling it loses no peer.
-    for (std::size_t count = std::max<std::size_t>(admissions_->size(), 1);
-         count != 0 && !waiting_.empty(); --count) {
-      admissions_->spawn(attempt(admission));
+    co_await when_any(requests_.changed().wait("accept"), sleep_until(stalled_at));
+  } else if (steps_) {
+    for (std::size_t count = std::max<std::size_t>(steps_->size(), 1);
+         count != 0 && !requests_.empty(); --count) {
+      steps_->spawn(run_step(step, requests_.try_pop()));
     }
   }
 }
 
-Task<> NativeListener::attempt(Admission admission) {
-  last_admission_began_ = Clock::now();
-  Task<> handshake = (this->*admission)();
-  const Result<void> outcome = co_await as_result(std::move(handshake));
+Task<> NativeListener::run_step(Step step, std::unique_ptr<ServerHandshake> handshake) {
+  last_step_began_ = Clock::now();
+  Task<> task = (this->*step)(std::move(handshake));
+  const Result<void> outcome = co_await as_result(std::move(task));
   if (!outcome) {
     worker_->loop().log().write(LogLevel::info, "{}", outcome.error().what());
   }
-  last_admission_began_ = {};
-  changed_.notify_all();
+  last_step_began_ = {};
+  requests_.changed().notify_all();
 }
 
-Task<> NativeListener::admit_oldest() {
-  NativeConnRequest request(worker_, take_oldest(waiting_));
-  Endpoint endpoint = co_await request.admit();
-  admitted_.push_back(std::move(endpoint));
+Task<> NativeListener::complete_endpoint(std::unique_ptr<ServerHandshake> handshake) {
+  NativeConnRequest request(worker_, std::move(handshake));
+  Endpoint endpoint = co_await request.accept();
+  endpoints_.push_back(std::move(endpoint));
 }
 
-Task<> NativeListener::invite_oldest() {
-  std::unique_ptr<ServerHandshake> server = take_oldest(waiting_);
-  check_purpose(*server, true);
-  const Result<void> invited = co_await as_result(server->invite());
-  if (!invited) {
-    throw accept_failure(*server, invited.error());
+Task<> NativeListener::prepare_queue_pair(std::unique_ptr<ServerHandshake> handshake) {
+  check_purpose(*handshake, true);
+  const Result<void> begun = co_await as_result(handshake->begin_accept());
+  if (!begun) {
+    throw accept_failure(*handshake, begun.error());
   }
-  invited_.push_back(std::move(server));
+  prepared_.push_back(std::move(handshake));
 }
 
-void NativeListener::on_closed() noexcept {
+void NativeListener::on_closed(const char* why) noexcept {
   acceptor_.reset();
-  admissions_.reset();
-  waiting_.clear();
-  admitted_.clear();
-  invited_.clear();
-  // Closing alone would not free the port while a forked child holds the socket too.
-  if (!generation_.forked()) {
+  steps_.reset();
+  requests_.close(why);
+  endpoints_.clear();
+  prepared_.clear();
+  // Closing alone would not free the port while a child process holds the socket too. In a forked
+  // child `socket_` is empty, so the parent's port stays open.
+  if (socket_) {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
   socket_ = Fd();

@@ -5,12 +5,16 @@
 #include <optional>
 #include <string_view>
 
+#include "runtime/accept_queue.hpp"
 #include "runtime/loop_scope.hpp"
 #include "worker/listener_impl.hpp"
 
 namespace verbline::detail {
 
 /// A listener for Verbline peers.
+///
+/// `accept` completes handshakes in tasks of the listener's own. So cancelling an `accept` loses no
+/// peer, and a peer that stalls in its handshake does not hold up the peers behind it.
 class NativeListener final : public ListenerImpl {
  public:
   NativeListener(WorkerCore& worker, const SocketAddress& address, std::string_view key);
@@ -18,31 +22,32 @@ class NativeListener final : public ListenerImpl {
   [[nodiscard]] SocketAddress address() const override { return address_.socket_address(); }
   Task<Endpoint> accept() override;
   Task<> accept(QpConnector queue_pair) override;
+  Task<ConnectionRequest> next_request() override;
 
  private:
-  std::unique_ptr<ConnRequestImpl> take_request() override;
-  void on_closed() noexcept override;
-  Task<> enqueue(std::unique_ptr<ServerHandshake> server);
+  void on_closed(const char* why) noexcept override;
 
-  /// Takes the oldest caller as far through its handshake as it can go without an `accept`.
-  using Admission = Task<> (NativeListener::*)();
-  Task<> admit_oldest();
-  Task<> invite_oldest();
+  Task<> enqueue(std::unique_ptr<ServerHandshake> handshake);
 
-  /// Begins the admissions that are due, or else waits for a change.
-  Task<> advance(Admission admission);
-  Task<> attempt(Admission admission);
+  /// Takes a handshake as far as it can go before an `accept` claims it.
+  using Step = Task<> (NativeListener::*)(std::unique_ptr<ServerHandshake>);
+  Task<> complete_endpoint(std::unique_ptr<ServerHandshake> handshake);
+  Task<> prepare_queue_pair(std::unique_ptr<ServerHandshake> handshake);
+
+  /// Starts `step` for the oldest requests if that is due, and otherwise waits for a change.
+  Task<> advance(Step step);
+  Task<> run_step(Step step, std::unique_ptr<ServerHandshake> handshake);
 
   Fd socket_;
   IpAddress address_;
-  ForkGeneration generation_;
-  std::deque<std::unique_ptr<ServerHandshake>> waiting_;
-  /// `accept` has let these in, and not given them out yet.
-  std::deque<Endpoint> admitted_;
-  /// These came for a queue pair, and wait only to be offered one.
-  std::deque<std::unique_ptr<ServerHandshake>> invited_;
-  Clock::time_point last_admission_began_;
-  std::optional<LoopScope> admissions_;
+  /// The clients that are authenticated.
+  AcceptQueue<ServerHandshake> requests_;
+  /// Connected endpoints that `accept` has not returned yet.
+  std::deque<Endpoint> endpoints_;
+  /// Clients that wait only for the descriptor of a queue pair.
+  std::deque<std::unique_ptr<ServerHandshake>> prepared_;
+  Clock::time_point last_step_began_;
+  std::optional<LoopScope> steps_;
   std::optional<Acceptor> acceptor_;
 };
 

@@ -6,9 +6,10 @@
 #include <cstring>
 #include <utility>
 
-#include "api/held.hpp"
 #include "connect/client_handshake.hpp"
 #include "descriptor/payload.hpp"
+#include "util/held.hpp"
+#include "worker/soft_qp_links.hpp"
 
 // In the raw parameters of a queue pair in software, the LID is a TCP port, and the GID its IP
 // address in the form of IPv6. A worker that has no TCP port has the LID zero, and its id in the
@@ -43,8 +44,8 @@ QpConnector QpConnector::of(const QueuePair& queue_pair) {
   return {queue_pair.worker_, Ref(held(queue_pair.queue_pair_.ref(), "connecting", "queue pair"))};
 }
 
-verbs::HwQpBase& QpConnector::for_rdma_cm() const {
-  static_cast<void>(worker_->card());
+hw::HwQpBase& QpConnector::for_rdma_cm() const {
+  static_cast<void>(worker_->hw_device());
   return hw_qp();
 }
 
@@ -66,12 +67,12 @@ DescriptorData QpConnector::describe() const {
     const LocalInfo& local_info = worker_->local_info();
     return {.kind = Descriptor::Kind::queue_pair,
             .worker = {.worker_id = local_info.worker_id,
-                       .network_id = local_info.place.network_id,
-                       .transports = Transport::verbs,
+                       .network_id = local_info.namespaces.network_id,
+                       .transports = worker_->rdma_device()->transport,
                        .addresses = {}},
             .queue_pair = own.number,
             .psn = own.psn,
-            .card = verbs::port_of(own)};
+            .card = ib::port_of(own)};
   }
   DescriptorData data = worker_->connection_manager("descriptor").served_address();
   const WorkerGuard locked(queue_->loop());
@@ -112,7 +113,7 @@ void QpConnector::connect(std::uint32_t number, std::uint32_t psn,
     const WorkerGuard locked(queue_->loop());
     wanted = linked().connect(number, psn);
   }
-  connection_manager.call_for(linked(), std::move(wanted), std::move(connect_to));
+  connect_requester(connection_manager, linked(), std::move(wanted), std::move(connect_to));
 }
 
 void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
@@ -123,7 +124,7 @@ void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
   const DescriptorData& data = data_of(peer);
   check_kind(data.card.has_value());
   if (data.card) {
-    connect(verbs::pair_at(*data.card, data.queue_pair, data.psn));
+    connect(ib::pair_at(*data.card, data.queue_pair, data.psn));
     return;
   }
   connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local_info) {
@@ -155,7 +156,7 @@ void QpConnector::connect(const QueuePairParameters& peer) const {
                         std::move(credentials), {});
     }
     WorkerAddress worker;
-    worker.transports = Transport::shm;
+    worker.transports = local_info.settings->transports_over(SocketKind::local);
     std::memcpy(&worker.worker_id, &peer.gid[worker_id_offset], sizeof worker.worker_id);
     return connect_to(loop, local_info, std::move(worker), std::move(credentials), {});
   });
@@ -178,7 +179,7 @@ Task<> QpConnector::call_listener(QpConnector self, SocketAddress address, Diges
                                   Transports wanted) {
   WorkerCore& worker = *self.worker_;
   Credentials credentials{
-      .credential = Credential::listener_for_queue_pair, .key = key, .offer = self.offer()};
+      .credential = Credential::listener_for_queue_pair, .key = key, .queue_pair = self.offer()};
   Task<HandshakeResult> handshake =
       connect_to(worker.loop(), worker.local_info(), address, std::move(credentials), wanted);
   const Result<HandshakeResult> established =
@@ -186,7 +187,7 @@ Task<> QpConnector::call_listener(QpConnector self, SocketAddress address, Diges
   if (!established) {
     throw in_context("connect to " + printable(to_string(address)), established.error());
   }
-  self.connect_to_peer(established.value().offer, wanted);
+  self.connect_to_peer(established.value().queue_pair, wanted);
 }
 
 }  // namespace verbline::detail

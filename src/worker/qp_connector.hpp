@@ -35,17 +35,15 @@ class QpConnector {
   /// Connects to what the peer has offered.
   void connect_to_peer(Bytes offer, Transports wanted) const;
 
-  /// Throws as `WorkerCore::card` does.
-  [[nodiscard]] verbs::HwQpBase& for_rdma_cm() const;
+  /// Throws as `WorkerCore::hw_device` does.
+  [[nodiscard]] hw::HwQpBase& for_rdma_cm() const;
 
   static Task<> call_listener(QpConnector self, SocketAddress address, Digest key,
                               Transports wanted);
 
  private:
   // It is the one or the other, as its worker has a card or not.
-  [[nodiscard]] verbs::HwQpBase& hw_qp() const noexcept {
-    return static_cast<verbs::HwQpBase&>(*queue_);
-  }
+  [[nodiscard]] hw::HwQpBase& hw_qp() const noexcept { return static_cast<hw::HwQpBase&>(*queue_); }
   [[nodiscard]] SoftRcQp& linked() const noexcept { return static_cast<SoftRcQp&>(*queue_); }
 
   /// Throws unless the peer is of the same kind.

@@ -6,6 +6,7 @@
 
 #include "transport/fault/faulty_link.hpp"
 #include "worker/listener_impl.hpp"
+#include "worker/soft_qp_links.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -26,21 +27,28 @@ LocalInfo make_local_info(std::shared_ptr<const Settings> settings, const Worker
   }
   check_plan(options.faults);
   return {.settings = std::move(settings),
-          .place = NamespaceIds::here(),
-          // No arithmetic on it may overflow.
+          .namespaces = NamespaceIds::here(),
+          // The limit keeps arithmetic on this time from overflowing.
           .keep_alive = std::min<std::chrono::milliseconds>(options.keep_alive, 24h),
           .handshake_timeout = options.handshake_timeout};
+}
+
+std::shared_ptr<ib::RdmaDevice> make_rdma_device(const Settings& settings) {
+  if (!settings.rdma_port()) {
+    return nullptr;
+  }
+  return std::make_shared<ib::RdmaDevice>(*settings.rdma_port(), settings.rdma_provider().id);
 }
 
 }  // namespace
 
 WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options)
     : options_(options),
-      local_info_(make_local_info(std::move(settings), options)),
-      loop_(make_ref<Loop>(local_info_.settings->logger)),
-      tables_(make_ref<WorkerTables>(*loop_, options.unmatched_budget, local_info_.keep_alive)),
-      device_(has_hw_device() ? Ref<Device>(verbs::make_hw_device(
-                                    *loop_, *local_info_.settings->cards.chosen, counters_))
+      local_(make_local_info(std::move(settings), options)),
+      loop_(make_ref<Loop>(local_.settings->logger)),
+      tables_(make_ref<WorkerTables>(*loop_, options.unmatched_budget, local_.keep_alive)),
+      rdma_device_(make_rdma_device(*local_.settings)),
+      device_(has_hw_device() ? Ref<Device>(hw::make_hw_device(*loop_, rdma_device_))
                               : Ref<Device>(make_ref<SoftDevice>(*loop_))),
       spinner_(options.spin),
       lifecycle_(*loop_, *this, options.start_running ? WorkerState::running : WorkerState::idle) {
@@ -48,19 +56,22 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
 }
 
 void WorkerCore::open() {
-  // So descriptors from before a stop name a worker that is gone.
-  local_info_.worker_id = random_value<std::uint64_t>() | 1U;
-  if (const Settings& settings = *local_info_.settings; has_hw_device()) {
-    local_info_.card = verbs::make_link_factory({.port = *settings.cards.chosen,
-                                                 .counters = counters_,
-                                                 .regions = settings.regions,
-                                                 .keep_alive = local_info_.keep_alive,
-                                                 .direct = settings.direct});
+  // With a new id, the descriptors from before a stop name a worker that is gone.
+  local_.worker_id = random_value<std::uint64_t>() | 1U;
+  for (const ProviderSlot& slot : settings().providers) {
+    if (!settings().transports.contains(slot.id)) {
+      continue;
+    }
+    if (auto iface =
+            slot.provider->open_iface({.device = rdma_device_, .keep_alive = local_.keep_alive})) {
+      local_.ifaces[slot.id] = std::move(iface);
+    }
   }
-  auto* in_software = has_hw_device() ? nullptr : static_cast<SoftDevice*>(device_.get());
   connection_manager_ = std::make_unique<ConnectionManager>(
-      local_info_, *tables_, in_software, options_,
-      [this](HandshakeResult made) { on_arrival(std::move(made)); });
+      *loop_, local_, options_, static_cast<ConnectionManager::Handler&>(*this));
+  if (SoftDevice* device = soft_device()) {
+    set_dc_connector(*device, connection_manager_.get());
+  }
   tables_->reopen();
   device_->start();
 }
@@ -68,14 +79,16 @@ void WorkerCore::open() {
 void WorkerCore::close() noexcept {
   const WorkerGuard locked(*loop_);
   connection_manager_.reset();
+  if (SoftDevice* device = soft_device()) {
+    set_dc_connector(*device, nullptr);
+  }
   while (ListenerImpl* listener = listeners_.first()) {
     listener->close("the worker was stopped or destroyed");
   }
   tables_->shut_down();
-  ucp_worker_.reset();
-  exported_.clear();
-  if (local_info_.card != nullptr) {
-    local_info_.card->close();
+  extension_.reset();
+  for (const auto& [transport, iface] : local_.ifaces) {
+    iface->close();
   }
   device_->stop();
   arrivals_.clear();
@@ -91,7 +104,7 @@ void WorkerCore::shut_down() noexcept {
 
 WorkerCounters WorkerCore::counters() const {
   WorkerCounters counters = tables_->counters();
-  counters.callers_refused = *local_info_.callers_refused;
+  counters.callers_refused = *local_.callers_refused;
   return counters;
 }
 
@@ -106,32 +119,18 @@ ConnectionManager& WorkerCore::connection_manager(const char* operation) {
   return *connection_manager_;
 }
 
-ucx::UcpWorker& WorkerCore::ucp_worker(const char* operation) {
-  check_alive(operation);
-  if (ucp_worker_ == nullptr) {
-    try {
-      ucp_worker_ = ucx::UcpWorker::open(*tables_, local_info_.settings->interfaces);
-    } catch (const Error& error) {
-      throw in_context(operation, error);
-    }
-  }
-  return *ucp_worker_;
-}
-
-UcxKey WorkerCore::export_to_ucx(Region region) {
-  exported_.reserve(exported_.size() + 1);
-  UcxKey key = ucp_worker("export_to_ucx").expose(region.bytes());
-  exported_.push_back(std::move(region));
-  return key;
-}
-
-verbs::HwDevice& WorkerCore::card() const {
+hw::HwDevice& WorkerCore::hw_device() const {
   check_alive("rdma_cm");
   if (!has_hw_device()) {
-    throw make_error(Errc::unsupported, "rdma_cm needs the transport verbs: {}",
-                     local_info_.settings->why_not(Transport::verbs));
+    const ProviderSlot& needed = settings().rdma_provider();
+    throw make_error(Errc::unsupported, "rdma_cm needs the transport {}: {}", to_string(needed.id),
+                     needed.why_not());
   }
-  return static_cast<verbs::HwDevice&>(*device_);
+  return static_cast<hw::HwDevice&>(*device_);
+}
+
+SoftDevice* WorkerCore::soft_device() const noexcept {
+  return has_hw_device() ? nullptr : static_cast<SoftDevice*>(device_.get());
 }
 
 Task<HandshakeResult> WorkerCore::unless_stopped(Task<HandshakeResult> handshake) {
@@ -143,9 +142,23 @@ Task<HandshakeResult> WorkerCore::unless_stopped(Task<HandshakeResult> handshake
   co_return *std::move(std::get<1>(first.values));
 }
 
-void WorkerCore::on_arrival(HandshakeResult established) {
-  connection_manager_->inject_faults(established.established_link);
-  arrivals_.push(tables_->adopt(std::move(established.established_link), established.session));
+AuthPolicy WorkerCore::policy_for(const Hello& hello) const {
+  if (hello.credential != Credential::grant) {
+    return policy_for_queue_pair(soft_device(), hello);
+  }
+  const std::optional<GrantPass> pass = tables_->pass_for(hello.object_id);
+  if (!pass) {
+    throw make_error(Errc::access_denied, "the grant is revoked");
+  }
+  return {.key = sha256(pass->secret), .may_send = pass->allow_messages};
+}
+
+void WorkerCore::on_accepted(const Hello& hello, HandshakeResult result) {
+  if (hello.credential != Credential::worker && hello.credential != Credential::grant) {
+    attach_responder(*soft_device(), hello, std::move(result.established_link));
+    return;
+  }
+  arrivals_.push(tables_->adopt(std::move(result.established_link), result.session));
   loop_->notify(arrived_);
 }
 

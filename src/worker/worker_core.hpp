@@ -3,74 +3,82 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
-#include <verbline/combinators.hpp>
-#include <verbline/endpoint.hpp>
 #include <verbline/worker.hpp>
 
 #include "connect/connection_manager.hpp"
+#include "qp/hw/hw_device.hpp"
 #include "runtime/condition.hpp"
 #include "runtime/spinner.hpp"
-#include "ucx/back_end.hpp"
 #include "worker/arrivals.hpp"
 #include "worker/lifecycle.hpp"
 
 namespace verbline::detail {
 
-/// These need the worker lock.
+class SoftDevice;
+
+/// Makes the program's handles to a connection, under the worker lock. Destroying an owning
+/// endpoint aborts the connection.
 struct EndpointFactory {
   static Endpoint owning(Ref<Connection> connection) noexcept {
-    connection->expose();
+    connection->mark_public();
     return {std::move(connection), true};
   }
   static Endpoint referring(Ref<Connection> connection) noexcept {
-    connection->expose();
+    connection->mark_public();
     return {std::move(connection), false};
   }
 };
 
-/// What stands behind a `Worker`. Its tasks, listeners and queue pairs may keep it alive after
-/// `shut_down`.
-class WorkerCore final : public Counted, Lifecycle::Subject {
+/// State that a higher layer keeps in a worker. It is destroyed, under the worker lock, when the
+/// worker stops and its connections have ended.
+class WorkerExtension : NonMovable {
+ public:
+  virtual ~WorkerExtension() = default;
+};
+
+/// The state behind a `Worker`: its event loop, tables, device and connection manager. The worker's
+/// tasks, listeners and queue pairs may keep it alive after `shut_down`.
+class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::Handler {
  public:
   WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options);
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] WorkerTables& tables() const noexcept { return *tables_; }
   [[nodiscard]] Device& device() const noexcept { return *device_; }
-  [[nodiscard]] const LocalInfo& local_info() const noexcept { return local_info_; }
-  [[nodiscard]] bool has_hw_device() const noexcept {
-    return local_info_.settings->cards.chosen.has_value();
-  }
-  [[nodiscard]] const verbs::Counters& verbs_counters() const noexcept { return *counters_; }
+  [[nodiscard]] const LocalInfo& local_info() const noexcept { return local_; }
+  [[nodiscard]] const Settings& settings() const noexcept { return *local_.settings; }
   Spinner& spinner() noexcept { return spinner_; }
   Lifecycle& lifecycle() noexcept { return lifecycle_; }
+
+  /// Null if the worker's queue pairs are in software.
+  [[nodiscard]] const ib::RdmaDevice* rdma_device() const noexcept { return rdma_device_.get(); }
+  [[nodiscard]] bool has_hw_device() const noexcept { return rdma_device_ != nullptr; }
 
   /// It needs the worker lock.
   [[nodiscard]] WorkerCounters counters() const;
 
-  /// The listeners, which close when the worker stops.
+  /// The listeners, which are closed when the worker stops.
   List<ListenerImpl, WorkerCore>& listeners() noexcept { return listeners_; }
 
-  /// These two throw `closed`, in the name of `operation`, if the worker is stopped or destroyed.
+  /// The worker's UCP worker, which is null until UCX is first used. It needs the worker lock.
+  std::unique_ptr<WorkerExtension>& extension() noexcept { return extension_; }
+
+  // The next three functions throw `closed` if the worker is stopped or destroyed.
+
   void check_alive(const char* operation) const;
   ConnectionManager& connection_manager(const char* operation);
 
-  /// These two need the worker lock. The first opens it when it is first needed, and throws as
-  /// above.
-  ucx::UcpWorker& ucp_worker(const char* operation);
-  UcxKey export_to_ucx(Region region);
+  /// For rdma_cm. Throws `unsupported` unless the worker has an RDMA device.
+  [[nodiscard]] hw::HwDevice& hw_device() const;
 
-  /// Its device, for rdma_cm. Throws `unsupported` unless that is a card, and `closed` as above.
-  [[nodiscard]] verbs::HwDevice& card() const;
-
-  /// Runs a handshake, which fails with `closed` if the worker stops first. Whoever awaits it keeps
-  /// the worker's core alive.
+  /// Runs a handshake, which fails with `closed` if the worker stops first. The awaiting task must
+  /// hold a reference to this object.
   Task<HandshakeResult> unless_stopped(Task<HandshakeResult> handshake);
 
+  /// Makes an endpoint of a connection that the program has awaited.
   Endpoint adopt(HandshakeResult established);
 
-  /// The oldest peer that came by descriptor and has not been given out, if any.
+  /// The oldest peer that connected with a descriptor and that `accept` has not returned, if any.
   std::optional<Endpoint> take_arrival();
   Condition& arrived() noexcept { return arrived_; }
 
@@ -79,23 +87,26 @@ class WorkerCore final : public Counted, Lifecycle::Subject {
  private:
   void open() override;
   void close() noexcept override;
-  void on_arrival(HandshakeResult established);
+  [[nodiscard]] AuthPolicy policy_for(const Hello& hello) const override;
+  void on_accepted(const Hello& hello, HandshakeResult result) override;
+
+  /// Null if the worker's queue pairs are on an RDMA device.
+  [[nodiscard]] SoftDevice* soft_device() const noexcept;
 
   WorkerOptions options_;
-  LocalInfo local_info_;
+  LocalInfo local_;
   Ref<Loop> loop_;
   Ref<WorkerTables> tables_;
-  std::shared_ptr<verbs::Counters> counters_ = std::make_shared<verbs::Counters>();
+  std::shared_ptr<ib::RdmaDevice> rdma_device_;
   Ref<Device> device_;
   Spinner spinner_;
-  AcceptQueue arrivals_{*tables_};
+
+  Arrivals arrivals_{*tables_};
   Condition arrived_;
   Condition stopped_;
   List<ListenerImpl, WorkerCore> listeners_;
-  /// They outlast the station that has opened them to peers.
-  std::vector<Region> exported_;
-  std::unique_ptr<ucx::UcpWorker> ucp_worker_;
-  /// There is one while it is starting or running.
+  std::unique_ptr<WorkerExtension> extension_;
+  /// Null unless the worker is starting or running.
   std::unique_ptr<ConnectionManager> connection_manager_;
   Lifecycle lifecycle_;
 };

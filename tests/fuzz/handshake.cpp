@@ -9,6 +9,7 @@
 #include "net/unix_socket.hpp"
 #include "protocol/wire.hpp"
 #include "runtime/loop_scope.hpp"
+#include "transport/shm/segment.hpp"
 
 // Any bytes as each message of a handshake, and as all that a caller says from some point on.
 
@@ -29,10 +30,11 @@ void decode_each(Bytes body) {
   decoded<detail::Hello>(body);
   decoded<detail::Challenge>(body);
   decoded<detail::Proof>(body);
-  const auto choice = decoded<detail::TransportRequest>(body);
-  require(is_printable(decoded<detail::AuthReply>(body).reason + choice.unavailable_reason +
-                       choice.verbs_failure),
-          "a peer's text is escaped");
+  std::string text = decoded<detail::AuthReply>(body).reason;
+  for (const auto& failure : decoded<detail::TransportRequest>(body).failures) {
+    text += failure.reason;
+  }
+  require(is_printable(text), "a peer's text is escaped");
 }
 
 Task<> answer(detail::ServerHandshake& server, bool& passed, bool& ended) {
@@ -42,7 +44,7 @@ Task<> answer(detail::ServerHandshake& server, bool& passed, bool& ended) {
   try {
     co_await server.authenticate(policy);
     passed = true;
-    co_await server.admit();
+    co_await server.accept();
   } catch (const Error& error) {
     require(is_printable(error.what()), "the message is printable");
   }
@@ -68,7 +70,7 @@ Fd any_file(Input& input) {
 void run(Input input) {
   static const detail::LocalInfo local_info{
       .settings = std::make_shared<const detail::Settings>(ContextOptions()),
-      .place = {},
+      .namespaces = {},
       .keep_alive = std::chrono::hours(1),
       .handshake_timeout = std::chrono::hours(1)};
   decode_each(input.rest());
@@ -77,7 +79,7 @@ void run(Input input) {
   require(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "socketpair");
   const Fd caller(ends[0]);
   const auto loop = detail::make_ref<detail::Loop>(local_info.settings->logger);
-  detail::ServerHandshake server(*loop, local_info, Fd(ends[1]), Transport::shm);
+  detail::ServerHandshake server(*loop, local_info, Fd(ends[1]), detail::SocketKind::local);
   bool passed = false;
   bool ended = false;
   detail::LoopScope scope(*loop);
@@ -91,16 +93,16 @@ void run(Input input) {
 
   const std::size_t good_messages = input.below(3);
   const detail::Hello hello{
-      .caller = {.transports = detail::transports_from_bits(3), .worker_id = 1, .place = {}}};
+      .client = {.transports = detail::transports_from_bits(3), .worker_id = 1}};
   if (good_messages >= 1) {
-    send(established_link(hello));
+    send(wire(hello));
   }
   if (good_messages == 2) {
     Buffer reply(kib);
     require(::recv(caller.get(), reply.data(), reply.size(), 0) > 0, "it answers a hello");
     const auto challenge =
         decoded<detail::Challenge>(Bytes(reply).subspan(sizeof(detail::Preamble)));
-    send(established_link(detail::Proof{detail::Proofs({}, hello, challenge).of_caller()}));
+    send(wire(detail::Proof{proofs_of({}, hello, challenge).of_client()}));
   }
   while (input.has_more() && !ended) {
     const bool is_framed = input.below(4) != 0;

@@ -12,10 +12,10 @@
 namespace verbline::test {
 namespace {
 
-using detail::verbs::choose;
-using detail::verbs::Gid;
-using detail::verbs::Port;
-using detail::verbs::PortConfig;
+using detail::ib::choose;
+using detail::ib::Gid;
+using detail::ib::Port;
+using detail::ib::PortConfig;
 
 PortConfig config(const std::function<void(PortConfig&)>& change) {
   PortConfig made;

@@ -12,20 +12,20 @@
 #include "support/fixture.hpp"
 #include "support/peer.hpp"
 #include "support/system.hpp"
+#include "transport/registry.hpp"
 #include "wire.hpp"
 
-// Who gets in: callers that speak the handshake by hand, at each of a worker's doors.
+// Who gets in: callers that speak the handshake by hand, at each of a worker's sockets.
 
 namespace verbline::test {
 namespace {
 
 using detail::Credential;
 
-enum class Acceptor : std::uint8_t { unix_socket, worker_port, listener };
+enum class Socket : std::uint8_t { unix_socket, worker_port, listener };
 
-void PrintTo(Acceptor acceptor, std::ostream* out) {
-  *out << std::array{"unix_socket", "worker_port", "listener"}.at(
-      static_cast<std::size_t>(acceptor));
+void PrintTo(Socket socket, std::ostream* out) {
+  *out << std::array{"unix_socket", "worker_port", "listener"}.at(static_cast<std::size_t>(socket));
 }
 
 class Caller {
@@ -58,14 +58,14 @@ class Caller {
   detail::Fd socket_;
 };
 
-class Admission : public testing::TestWithParam<Acceptor> {
+class Admission : public testing::TestWithParam<Socket> {
  protected:
   /// Only a guard, never the timeout, may end a handshake, unless a test says otherwise.
   void open(std::chrono::milliseconds timeout = 1h) {
     server.emplace(ContextOptions{}, WorkerOptions{.handshake_timeout = timeout});
     const detail::DescriptorData data = detail::data_of(server->address());
     hello.worker_id = data.worker.worker_id;
-    if (GetParam() == Acceptor::listener) {
+    if (GetParam() == Socket::listener) {
       listener = server->listen("127.0.0.1:0", {.key = "key"});
       place = data.worker.addresses.at(0);
       place.port = listener.address().port();
@@ -94,7 +94,7 @@ class Admission : public testing::TestWithParam<Acceptor> {
   }
 
   [[nodiscard]] Caller call() const {
-    if (GetParam() == Acceptor::unix_socket) {
+    if (GetParam() == Socket::unix_socket) {
       return Caller(detail::connect_unix(hello.worker_id));
     }
     detail::Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -105,19 +105,19 @@ class Admission : public testing::TestWithParam<Acceptor> {
   }
 
   detail::Proof greet(Caller& caller, const detail::Digest& secret) const {
-    caller.send(established_link(hello));
-    return {detail::Proofs(secret, hello, caller.recv<detail::Challenge>().value()).of_caller()};
+    caller.send(wire(hello));
+    return {proofs_of(secret, hello, caller.recv<detail::Challenge>().value()).of_client()};
   }
 
   Task<Endpoint> accept() {
-    return GetParam() == Acceptor::listener ? listener.accept() : server->accept();
+    return GetParam() == Socket::listener ? listener.accept() : server->accept();
   }
 
   void expect_serves() {
-    Node client(ContextOptions{.transports = GetParam() == Acceptor::unix_socket ? Transport::shm
-                                                                                 : Transport::tcp});
+    Node client(ContextOptions{.transports = GetParam() == Socket::unix_socket ? Transport::shm
+                                                                               : Transport::tcp});
     auto accepted = server->start(accept());
-    Endpoint peer = client.await(GetParam() == Acceptor::listener
+    Endpoint peer = client.await(GetParam() == Socket::listener
                                      ? client.connect(listener.address(), {.key = "key"})
                                      : client.connect(server->address()));
     const Endpoint other_end = accepted.get();
@@ -128,12 +128,11 @@ class Admission : public testing::TestWithParam<Acceptor> {
   Listener listener;
   detail::IpAddress place;
   detail::Digest key{};
-  detail::Hello hello{
-      .caller = {.transports = detail::transports_from_bits(3), .worker_id = 1, .place = {}}};
+  detail::Hello hello{.client = {.transports = detail::transports_from_bits(3), .worker_id = 1}};
 };
 INSTANTIATE_TEST_SUITE_P(At, Admission,
-                         testing::Values(Acceptor::unix_socket, Acceptor::worker_port,
-                                         Acceptor::listener),
+                         testing::Values(Socket::unix_socket, Socket::worker_port,
+                                         Socket::listener),
                          testing::PrintToStringParamName());
 
 TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
@@ -144,7 +143,7 @@ TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
     Caller caller = call();
     const detail::Proof proof = greet(caller, wrong);
     EXPECT_EQ(open_fds().size(), fds + 2) << "there is more than the two ends of its socket";
-    caller.send(established_link(proof));
+    caller.send(wire(proof));
     const detail::AuthReply auth_reply = caller.recv<detail::AuthReply>().value();
     EXPECT_EQ(auth_reply.refusal, Errc::access_denied);
     EXPECT_EQ(auth_reply.socket_name, 0U);
@@ -158,29 +157,58 @@ TEST_P(Admission, ReplayedHandshakeFails) {
   auto accepted = server->start(accept());
   Caller first = call();
   const detail::Proof proof = greet(first, key);
-  first.send(established_link(proof));
+  first.send(wire(proof));
   ASSERT_EQ(first.recv<detail::AuthReply>().value().refusal, success);
 
   Caller second = call();
-  second.send(established_link(hello));
+  second.send(wire(hello));
   ASSERT_TRUE(second.recv<detail::Challenge>());
-  second.send(established_link(proof));
+  second.send(wire(proof));
   EXPECT_EQ(second.recv<detail::AuthReply>().value().refusal, Errc::access_denied);
 }
 
 TEST_P(Admission, ProofIsForOneHelloAlone) {
   Caller caller = call();
-  caller.send(established_link(hello));
+  caller.send(wire(hello));
   detail::Hello other = hello;
   other.object_id = 1;
-  const detail::Proofs proofs(key, other, caller.recv<detail::Challenge>().value());
-  caller.send(established_link(detail::Proof{proofs.of_caller()}));
+  const detail::Proofs proofs = proofs_of(key, other, caller.recv<detail::Challenge>().value());
+  caller.send(wire(detail::Proof{proofs.of_client()}));
   EXPECT_EQ(caller.recv<detail::AuthReply>().value().refusal, Errc::access_denied);
 }
 
+TEST_P(Admission, UnknownRecordIsSkippedAndCoveredByTheProof) {
+  const auto accepted = server->start(accept());
+  const Buffer body = joined(body_of(wire(hello)), raw(std::array<std::uint8_t, 4>{0x7f, 1, 0, 9}));
+  const detail::Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
+  for (const bool covers_record : {true, false}) {
+    Caller caller = call();
+    caller.send(joined(bytes_of(preamble), body));
+    const Buffer challenge = wire(caller.recv<detail::Challenge>().value());
+    const Buffer transcript =
+        joined(covers_record ? Bytes(body) : body_of(wire(hello)), body_of(challenge));
+    caller.send(wire(detail::Proof{detail::Proofs(key, transcript).of_client()}));
+    EXPECT_EQ(caller.recv<detail::AuthReply>().value().refusal,
+              covers_record ? success : Errc::access_denied);
+  }
+}
+
+TEST_P(Admission, ClientThatKeepsAskingForAnUnknownTransportIsDropped) {
+  const auto accepted = server->start(accept());
+  Caller caller = call();
+  caller.send(wire(greet(caller, key)));
+  ASSERT_EQ(caller.recv<detail::AuthReply>().value().refusal, success);
+  const Buffer request = wire(detail::TransportRequest{.transport = Transport{6}});
+  for (std::size_t round = 0; round <= detail::registered_transports().size(); ++round) {
+    caller.send(request);
+    EXPECT_FALSE(caller.recv<detail::TransportReply>().value().transport);
+  }
+  caller.send(request);
+  EXPECT_FALSE(caller.recv<detail::TransportReply>());
+}
+
 TEST_P(Admission, NewerOrMalformedCallerIsTurnedAway) {
-  for (const Buffer& bytes :
-       {established_link(hello, 0, detail::wire_version + 1), established_link(hello, -1)}) {
+  for (const Buffer& bytes : {wire(hello, 0, detail::wire_version + 1), wire(hello, -1)}) {
     Caller caller = call();
     caller.send(bytes);
     static_cast<void>(caller.recv<detail::Proof>());
@@ -194,7 +222,7 @@ TEST_P(Admission, SilentAndSlowCallersTimeOut) {
   const auto accepted = server->start(accept());
   Caller silent = call();
   Caller slow = call();
-  slow.send(Bytes(established_link(hello)).first(9));
+  slow.send(Bytes(wire(hello)).first(9));
   EXPECT_FALSE(silent.recv<detail::Challenge>());
   EXPECT_FALSE(slow.recv<detail::Challenge>());
   EXPECT_EQ(server->counters().callers_refused, 2U);
@@ -205,7 +233,7 @@ TEST_P(Admission, MoreSilentCallersThanThereIsRoomForStarveNoTrueOne) {
     std::deque<Caller> silent;
     while (silent.size() < 200) {
       silent.push_back(call());
-      silent.back().send(Bytes(established_link(hello)).first(silent.size() % 20));
+      silent.back().send(Bytes(wire(hello)).first(silent.size() % 20));
     }
     expect_serves();
     EXPECT_GT(server->counters().callers_refused, 100U);
@@ -222,7 +250,7 @@ TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
         server->await(sleep_for(300ms));
       }
       callers.push_back(call());
-      callers.back().send(established_link(hello));
+      callers.back().send(wire(hello));
       ASSERT_TRUE(callers.back().recv<detail::Challenge>());
     }
     EXPECT_FALSE(is_readable(callers.front().socket().get()));
@@ -233,13 +261,13 @@ TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
   std::deque<Caller> stalled;
   while (stalled.size() < 200) {
     Caller& caller = stalled.emplace_back(call());
-    caller.send(established_link(greet(caller, key)));
+    caller.send(wire(greet(caller, key)));
   }
   expect_serves();
 }
 
 using UnixAdmission = Admission;
-INSTANTIATE_TEST_SUITE_P(At, UnixAdmission, testing::Values(Acceptor::unix_socket),
+INSTANTIATE_TEST_SUITE_P(At, UnixAdmission, testing::Values(Socket::unix_socket),
                          testing::PrintToStringParamName());
 
 TEST_P(UnixAdmission, StrangerCanPassNoFile) {
@@ -254,7 +282,7 @@ TEST_P(UnixAdmission, StrangerCanPassNoFile) {
   EXPECT_FALSE(passes_file());
   const detail::Proof proof = greet(caller, key);
   EXPECT_FALSE(passes_file());
-  caller.send(established_link(proof));
+  caller.send(wire(proof));
   ASSERT_EQ(caller.recv<detail::AuthReply>().value().refusal, success);
   EXPECT_TRUE(passes_file());
 }
@@ -272,7 +300,7 @@ class QueuePairAdmission : public Admission {
   Caller stall() {
     hello.credential = Credential::listener_for_queue_pair;
     Caller caller = call();
-    caller.send(established_link(greet(caller, key)));
+    caller.send(wire(greet(caller, key)));
     return caller;
   }
 
@@ -280,7 +308,7 @@ class QueuePairAdmission : public Admission {
     return client.start(side.queue_pair.connect(listener.address(), {.key = "key"}));
   }
 };
-INSTANTIATE_TEST_SUITE_P(At, QueuePairAdmission, testing::Values(Acceptor::listener),
+INSTANTIATE_TEST_SUITE_P(At, QueuePairAdmission, testing::Values(Socket::listener),
                          testing::PrintToStringParamName());
 
 TEST_P(QueuePairAdmission, CallersThatStallAfterTheirProofStarveNoTrueOne) {

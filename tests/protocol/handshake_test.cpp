@@ -18,12 +18,12 @@ constexpr std::uint16_t newer = detail::wire_version + 1;
 
 template <class Message>
 std::vector<Buffer> malformed(const Message& good) {
-  Buffer unknown_transports = established_link(good);
-  unknown_transports[sizeof(Preamble)] = std::byte{0xff};
-  Buffer no_worker_id = established_link(good);
-  std::ranges::fill(std::span(no_worker_id).subspan(sizeof(Preamble) + 1, 8), std::byte{0});
-  return {established_link(good, -1), established_link(good, 1), unknown_transports, no_worker_id,
-          pattern(small), joined(raw(Preamble{.size = 0}), {}),
+  Buffer unknown_essential_record = wire(good);
+  unknown_essential_record[sizeof(Preamble)] = std::byte{0xff};
+  Buffer no_worker_id = wire(good);
+  std::ranges::fill(std::span(no_worker_id).subspan(sizeof(Preamble) + 4, 8), std::byte{0});
+  return {wire(good, -1), wire(good, 1), unknown_essential_record, no_worker_id, pattern(small),
+          joined(raw(Preamble{.size = 0}), {}),
           // No body follows, so these must be refused by their size alone.
           joined(raw(Preamble{.size = detail::max_body + 1}), {}),
           joined(raw(Preamble{.size = UINT16_MAX}), {})};
@@ -53,10 +53,10 @@ class BadHandshakes : public testing::Test {
   }
 
   Outcome connect_to_one_that_says(Bytes reply) {
-    RawSocket acceptor = RawSocket::bound();
-    acceptor.listen();
-    auto call = client.start(client.connect(acceptor.address()));
-    RawSocket socket = acceptor.accept();
+    RawSocket socket_of_server = RawSocket::bound();
+    socket_of_server.listen();
+    auto call = client.start(client.connect(socket_of_server.address()));
+    RawSocket socket = socket_of_server.accept();
     EXPECT_FALSE(socket.receive().empty());
     socket.send(reply);
     return call.outcome();
@@ -66,16 +66,16 @@ class BadHandshakes : public testing::Test {
   // Only a guard, never the timeout, may end a handshake.
   Node server{ContextOptions{.log_level = LogLevel::warning}, {.handshake_timeout = 1h}};
   Listener listener = server.listen("127.0.0.1:0", {.key = "key"});
-  detail::PeerInfo self{.transports = Transport::tcp, .worker_id = 1, .place = {}};
-  detail::Hello hello{.caller = self};
-  detail::Challenge challenge{.answerer = self};
+  detail::PeerInfo self{.transports = Transport::tcp, .worker_id = 1};
+  detail::Hello hello{.client = self};
+  detail::Challenge challenge{.server = self};
   std::string both_versions =
       fmt::format("wire version {}, and this side {}", newer, detail::wire_version);
 };
 
 TEST_F(BadHandshakes, NewerCallerIsToldThisVersionAndIsLogged) {
   testing::internal::CaptureStderr();
-  const Buffer reply = reply_to(established_link(hello, 8, newer));
+  const Buffer reply = reply_to(wire(hello, 8, newer));
   EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), both_versions));
   EXPECT_TRUE(same(reply, raw(Preamble{.version = detail::wire_version, .size = 0})));
 }
@@ -87,34 +87,33 @@ TEST_F(BadHandshakes, NewerAnswererFailsTheCallWithBothVersions) {
 
 TEST_F(BadHandshakes, OlderPeerIsRefusedInEitherRole) {
   testing::internal::CaptureStderr();
-  const Buffer reply = reply_to(established_link(hello, 0, 1));
-  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "wire version 1, and this side 2"));
-  EXPECT_TRUE(same(reply, raw(Preamble{.version = 2, .size = 0})));
+  const Buffer reply = reply_to(wire(hello, 0, 1));
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "wire version 1, and this side 3"));
+  EXPECT_TRUE(same(reply, raw(Preamble{.version = 3, .size = 0})));
   EXPECT_TRUE(says(connect_to_one_that_says(raw(Preamble{.version = 1})), Errc::version_mismatch,
-                   "wire version 1, and this side 2"));
+                   "wire version 1, and this side 3"));
 }
 
 TEST_F(BadHandshakes, MalformedOrOversizedMessageOfACallerGetsNoAnswer) {
   for (const Buffer& request : malformed(hello)) {
     EXPECT_EQ(reply_to(request).size(), 0U);
   }
-  EXPECT_EQ(reply_to(joined(established_link(hello), established_link(detail::Proof{}, -1))).size(),
-            established_link(challenge).size());
+  EXPECT_EQ(reply_to(joined(wire(hello), wire(detail::Proof{}, -1))).size(),
+            wire(challenge).size());
 }
 
 TEST_F(BadHandshakes, MalformedOrOversizedMessageOfAnAnswererFailsTheCall) {
   for (const Buffer& reply : malformed(challenge)) {
     EXPECT_EQ(connect_to_one_that_says(reply), Errc::protocol_error);
   }
-  const Buffer auth_reply = established_link(detail::AuthReply{.refusal = Errc::truncated});
-  EXPECT_EQ(connect_to_one_that_says(joined(established_link(challenge), auth_reply)),
-            Errc::protocol_error);
+  const Buffer auth_reply = wire(detail::AuthReply{.refusal = Errc::truncated});
+  EXPECT_EQ(connect_to_one_that_says(joined(wire(challenge), auth_reply)), Errc::protocol_error);
 }
 
 TEST_F(BadHandshakes, CallerWithAWrongProofIsDeniedAndGetsNoProof) {
-  const Buffer reply = reply_to(joined(established_link(hello), established_link(detail::Proof{})));
+  const Buffer reply = reply_to(joined(wire(hello), wire(detail::Proof{})));
   detail::Decoder in(reply);
-  in.bytes(established_link(challenge).size() + sizeof(Preamble));
+  in.bytes(wire(challenge).size() + sizeof(Preamble));
   detail::AuthReply auth_reply;
   decode(in, auth_reply);
   EXPECT_TRUE(in.ok() && in.rest().empty());
@@ -123,8 +122,7 @@ TEST_F(BadHandshakes, CallerWithAWrongProofIsDeniedAndGetsNoProof) {
 }
 
 TEST_F(BadHandshakes, AnswererWithAWrongProofFailsTheCall) {
-  const Buffer reply =
-      joined(established_link(challenge), established_link(detail::AuthReply{.may_send = true}));
+  const Buffer reply = joined(wire(challenge), wire(detail::AuthReply{.may_send = true}));
   EXPECT_TRUE(says(connect_to_one_that_says(reply), Errc::access_denied, "cannot prove"));
 }
 

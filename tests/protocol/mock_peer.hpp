@@ -132,7 +132,7 @@ class MockPeer final : detail::FrameSink {
   static detail::LocalInfo local_info(const ContextOptions& options) {
     return {.settings = std::make_shared<const detail::Settings>(options),
             .worker_id = worker_id(),
-            .place = detail::NamespaceIds::here(),
+            .namespaces = detail::NamespaceIds::here(),
             .keep_alive = patience(),
             .handshake_timeout = patience()};
   }
@@ -144,7 +144,7 @@ class MockPeer final : detail::FrameSink {
   }
 
   Task<> on_authenticated(std::unique_ptr<detail::ServerHandshake> server) {
-    detail::HandshakeResult established = co_await server->admit();
+    detail::HandshakeResult established = co_await server->accept();
     adopt(std::move(established));
   }
 

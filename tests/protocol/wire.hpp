@@ -20,14 +20,22 @@ inline Buffer joined(Bytes first, Bytes second) {
 
 /// `extra` cuts the body short, or pads it with zeros.
 template <class Message>
-Buffer established_link(const Message& message, int extra = 0,
-                        std::uint16_t version = detail::wire_version) {
+Buffer wire(const Message& message, int extra = 0, std::uint16_t version = detail::wire_version) {
   detail::Encoder out;
   encode(out, message);
   const auto size = static_cast<std::uint16_t>(std::ssize(out.view()) + extra);
   Buffer bytes = joined(raw(detail::Preamble{.version = version, .size = size}), out.view());
   bytes.resize(sizeof(detail::Preamble) + size);
   return bytes;
+}
+
+inline Bytes body_of(const Buffer& message) {
+  return Bytes(message).subspan(sizeof(detail::Preamble));
+}
+
+inline detail::Proofs proofs_of(const detail::Digest& key, const detail::Hello& hello,
+                                const detail::Challenge& challenge) {
+  return {key, joined(body_of(wire(hello)), body_of(wire(challenge)))};
 }
 
 }  // namespace verbline::test

@@ -1,14 +1,17 @@
 #include <cstddef>
 #include <vector>
 
-#include "connect/connection_manager.hpp"
 #include "connect/handshake_socket.hpp"
+#include "endpoint/connection.hpp"
 #include "endpoint/frames.hpp"
 #include "qp/soft/frames.hpp"
 #include "saved_formats.hpp"
 #include "support/fixture.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/tcp/frame_writer.hpp"
+#include "transport/verbs/provider.hpp"
+#include "wire.hpp"
+#include "worker/soft_qp_links.hpp"
 
 // The numbers of docs/wire-protocol.md.
 
@@ -27,7 +30,7 @@ void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
 
 using Sizes = std::vector<std::size_t>;
 
-TEST(EstablishedLink, KeepsTheNumbersOfItsFrames) {
+TEST(Wire, KeepsTheNumbersOfItsFrames) {
   using enum FrameType;
   expect_numbered_from(1, {eager, rts, cts, data, put_assist, ats, cancel});
   expect_numbered_from(8, {credit, credit_request, reclaim, refund});
@@ -49,7 +52,7 @@ TEST(EstablishedLink, KeepsTheNumbersOfItsFrames) {
 }
 
 // Several of these enums are public, and nothing in their headers says that they travel.
-TEST(EstablishedLink, KeepsTheNumbersOfItsFields) {
+TEST(Wire, KeepsTheNumbersOfItsFields) {
   using detail::AccessStatus;
   using detail::Credential;
   using detail::MkeyStatus;
@@ -74,7 +77,33 @@ TEST(EstablishedLink, KeepsTheNumbersOfItsFields) {
   EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
 }
 
-TEST(EstablishedLink, KeepsItsCostsAndLimits) {
+TEST(Wire, KeepsTheRecordsOfAHandshake) {
+  const auto is = [](const auto& message, const std::string& digits) {
+    return same(body_of(wire(message)), from_hex(digits));
+  };
+  const detail::PeerInfo peer{.transports = Transport::tcp,
+                              .worker_id = 1,
+                              .namespaces = {.network_id = 2, .pid_space_id = 3},
+                              .pid = 4};
+  const std::string peer_records =
+      "812d000201000000000000000200000000000000030000000000000004000000" + std::string(32, '0') +
+      "0108000300000000000000";
+  const std::string proof_record = "832000" + std::string(64, '0');
+  EXPECT_TRUE(is(detail::Challenge{peer}, peer_records));
+  EXPECT_TRUE(is(detail::Hello{peer, detail::Credential::grant, 5, 6},
+                 peer_records + "8211000205000000000000000600000000000000"));
+  EXPECT_TRUE(is(detail::Proof{}, proof_record));
+  EXPECT_TRUE(is(detail::AuthReply{.refusal = Errc::rejected, .reason = "a"}, "840300090161"));
+  EXPECT_TRUE(is(detail::AuthReply{.may_send = true, .socket_name = 7},
+                 proof_record + "850100010208000700000000000000"));
+  EXPECT_TRUE(is(detail::TransportRequest{.transport = Transport::verbs,
+                                          .offer = from_hex("aa"),
+                                          .failures = {{Transport::shm, "a"}},
+                                          .queue_pair = from_hex("bb")},
+                 "86020002aa030300000161870100bb"));
+}
+
+TEST(Wire, KeepsItsCostsAndLimits) {
   EXPECT_EQ(
       (Sizes{detail::eager_overhead, detail::rts_cost, detail::notice_cost, detail::stream_window}),
       (Sizes{192, 256, 128, 4 * mib}));
@@ -88,7 +117,7 @@ TEST(EstablishedLink, KeepsItsCostsAndLimits) {
             (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
 }
 
-TEST(EstablishedLink, KeepsTheLayoutOfASegment) {
+TEST(Wire, KeepsTheLayoutOfASegment) {
   namespace shm = detail::shm;
   EXPECT_EQ(
       (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),

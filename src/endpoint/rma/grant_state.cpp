@@ -33,7 +33,7 @@ void GrantState::take_back(const NoticeRequest& request) {
   const WorkerGuard locked(worker_lock());
   if (tables_ != nullptr) {
     const Ref<Connection> from = tables_->find(request.notice.sender);
-    from->expose();
+    from->mark_public();
     offer({.notice = request.notice, .from = from.get(), .arrival = request.arrival});
   }
 }

@@ -321,7 +321,7 @@ bool RmaTarget::send_bytes(Response& answer, Opened& grant) {
       needs_check(grant, {.size = answer.ranges == 1 ? ranges_.front().size : UINT64_MAX,
                           .continues = std::exchange(answer.has_begun, true)});
   const LinkTraits& traits = connection_->traits();
-  const std::size_t limit = is_checked ? traits.max_reserve() : traits.max_frame;
+  const std::size_t limit = is_checked ? traits.max_reserve : traits.max_frame;
   std::array<Bytes, max_ranges_per_read> parts;
   do {
     std::size_t count = 0;

@@ -7,7 +7,7 @@
 #include "qp/hw/mlx5_mkey.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::ib {
 namespace {
 
 /// No query tells of mkeys or of DC, so one is made.
@@ -75,7 +75,7 @@ Offloads find_offloads(Port port) {
   offloads.mkeys = succeeds([&] {
     const IbvContext ibv(port, std::make_shared<Counters>());
     const Pd domain = ibv.make_domain();
-    make_mlx5_mkey(domain, {});
+    hw::make_mlx5_mkey(domain, {});
   });
   const IbvContext ibv(port, std::make_shared<Counters>());
   read_capabilities(ibv, offloads);
@@ -90,4 +90,4 @@ Offloads find_offloads(Port port) {
   return offloads;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::ib

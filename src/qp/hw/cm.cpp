@@ -7,7 +7,7 @@
 #include "qp/hw/hw_qp.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 constexpr int recv_in_place = 1024;
@@ -249,4 +249,4 @@ Task<> answer_by_cm(Ref<HwQp> queue, std::unique_ptr<CmRequest> request, Private
   attempt.succeed();
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

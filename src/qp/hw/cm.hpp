@@ -12,7 +12,7 @@
 
 // Connecting through rdma_cm. Its ids own no queue pair: it only supplies the attributes of ours.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 class HwQp;
 
@@ -68,4 +68,4 @@ Ref<CmListener> listen_by_cm(IbvDevice& device, const IpAddress& address);
 Task<PrivateData> call_by_cm(Ref<HwQp> queue, IpAddress listener, CmCall how);
 Task<> answer_by_cm(Ref<HwQp> queue, std::unique_ptr<CmRequest> request, PrivateData data);
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

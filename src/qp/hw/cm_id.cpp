@@ -5,7 +5,7 @@
 
 // The events of one id.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 /// More callers than this are rejected, since each takes a file descriptor.
@@ -123,4 +123,4 @@ void CmId::close(const char* why) noexcept {
   changed_.notify_all();
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

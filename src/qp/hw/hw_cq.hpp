@@ -6,8 +6,9 @@
 
 #include "ib/cq_poller.hpp"
 #include "qp/cq.hpp"
+#include "qp/hw/hw_device.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 /// For the `destroy` of an object whose parts the progress thread can reach.
 template <class T>
@@ -115,4 +116,4 @@ class HwCq final : public Cq, public QpCqPoller {
   void destroy() noexcept override { delete_with_lock(this, device().loop()); }
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

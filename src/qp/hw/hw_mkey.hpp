@@ -9,7 +9,7 @@
 #include "qp/hw/mlx5_mkey.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 /// An mkey on a card: the card's own if it can do all that the options ask for, and otherwise one
 /// that the processor carries out. Grants go through the processor either way.
@@ -65,4 +65,4 @@ class HwMkey final : public KeyedMkey {
   Mr placeholder_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

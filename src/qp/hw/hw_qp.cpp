@@ -8,7 +8,7 @@
 
 // The life of a queue pair on a card: its making, its connecting and its end.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 RetryAttrs retry_attrs_of(const QueuePairOptions& options) noexcept {
@@ -99,7 +99,7 @@ void HwQp::connect(IbvQp::Step to_receive, IbvQp::Step to_send) {
 
 void HwQp::on_connected() noexcept {
   state_ = QueuePairState::ready_to_send;
-  transport_ = Transport::verbs;
+  transport_ = card().transport();
   flush_state_.connected = true;
   if (shares_receives()) {
     // Any message may complete here.
@@ -168,4 +168,4 @@ void HwQp::on_destroyed() noexcept {
   staging_key_.reset();
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

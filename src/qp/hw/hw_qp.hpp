@@ -11,7 +11,7 @@
 #include "qp/hw/mlx5_qp.hpp"
 #include "util/os/mapping.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 /// A program's queue pair on a card, or one half of DC. Each request is one of the card's, or an
 /// offload that the processor does in its turn, and nothing is added.
@@ -156,4 +156,4 @@ class HwQp final : public HwQpBase, CompletionHandler {
   } flush_state_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

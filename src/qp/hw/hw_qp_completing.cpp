@@ -8,7 +8,7 @@
 
 // How a card's completions and events end the requests of a queue pair.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 using namespace std::chrono_literals;
@@ -286,4 +286,4 @@ void HwQp::await_flushes() {
   }
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

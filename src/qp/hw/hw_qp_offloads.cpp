@@ -7,7 +7,7 @@
 
 // Which offloads go to the card, and how the processor does the others in step with it.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 void HwQp::validate(const Wqe& wqe) const {
   if (wqe.details->target && mlx5_ != nullptr) {
@@ -164,4 +164,4 @@ void HwQp::reset_stream(std::uint16_t id) {
   streams_in_error_.erase(id);
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -7,7 +7,7 @@
 
 // How the requests of a queue pair become a card's.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 ibv_wr_opcode to_verbs(Opcode opcode) noexcept {
@@ -211,4 +211,4 @@ void HwQp::refuse_next(WcStatus ending) {
   sends().note_sent();
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -6,7 +6,7 @@
 #include "qp/hw/hw_qp.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 std::uint32_t shared_buffers(const IbvContext& ibv) noexcept {
@@ -66,7 +66,7 @@ void HwRecvQueue::hand_over() {
       add_to(list, *wqe);
     }
     const Posted posted =
-        shared_ ? verbs::post(*ibv_, shared_.get(), list) : owner_->pair().post(list);
+        shared_ ? ib::post(*ibv_, shared_.get(), list) : owner_->pair().post(list);
     for (std::size_t count = 0; count < posted.count; ++count) {
       if (owner_ != nullptr) {
         owner_->note_receive(*next_);
@@ -87,4 +87,4 @@ void HwRecvQueue::hand_over() {
   }
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -8,7 +8,7 @@
 #include "qp/hw/keys.hpp"
 #include "qp/recv_queue.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 class HwQp;
 
@@ -60,4 +60,4 @@ class HwRecvQueue final : public RecvQueue {
   Wqe* next_ = nullptr;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

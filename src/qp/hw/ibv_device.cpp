@@ -8,7 +8,7 @@
 #include "qp/hw/hw_qp.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 class HwRegion final : public KeyedRegion {
@@ -150,8 +150,8 @@ class HwDomain final : public Domain {
 
 }  // namespace
 
-Ref<HwDevice> make_hw_device(Loop& loop, const Port& port, std::shared_ptr<Counters> counters) {
-  return Ref<HwDevice>(make_ref<IbvDevice>(loop, port, std::move(counters)));
+Ref<HwDevice> make_hw_device(Loop& loop, const std::shared_ptr<RdmaDevice>& device) {
+  return Ref<HwDevice>(make_ref<IbvDevice>(loop, *device));
 }
 
 void IbvDevice::open() {
@@ -200,4 +200,4 @@ void IbvDevice::stop() noexcept {
   }
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -6,16 +6,20 @@
 
 #include "qp/hw/hw_cq.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 class CmId;
 
 /// A worker's queue pairs on a card.
 class IbvDevice final : public HwDevice {
  public:
-  IbvDevice(Loop& loop, Port port, std::shared_ptr<Counters> counters)
-      : HwDevice(loop), port_(std::move(port)), counters_(std::move(counters)) {}
+  IbvDevice(Loop& loop, const RdmaDevice& device)
+      : HwDevice(loop),
+        port_(device.port),
+        transport_(device.transport),
+        counters_(device.counters) {}
 
+  [[nodiscard]] Transport transport() const noexcept { return transport_; }
   [[nodiscard]] const Port& port() const noexcept { return port_; }
 
   // These are valid once it has made a domain or a completion queue.
@@ -39,6 +43,7 @@ class IbvDevice final : public HwDevice {
   void destroy() noexcept override { delete_with_lock(this, loop()); }
 
   Port port_;
+  Transport transport_;
   std::shared_ptr<Counters> counters_;
   std::shared_ptr<const IbvContext> ibv_;
   std::optional<CompletionDemux> demux_;
@@ -46,4 +51,4 @@ class IbvDevice final : public HwDevice {
   List<CmId, IbvDevice> cm_ids_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -5,7 +5,7 @@
 
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 constexpr unsigned tag_bits = 8;
@@ -232,4 +232,4 @@ void Keys::unbind_all_of(std::uint32_t queue_pair) noexcept {
       [&](const Window& window) { return involves(window, &Binding::queue_pair, queue_pair); });
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -7,11 +7,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "qp/hw/hw_device.hpp"
 #include "qp/hw/staging.hpp"
 
 struct mlx5dv_mkey;  // NOLINT(readability-identifier-naming): it is rdma-core's.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 unsigned to_access_flags(MemoryAccess access) noexcept;
 
@@ -116,4 +117,4 @@ class Keys final : public KeyIssuer, public DomainKeys {
   std::vector<StagingBuffer> spare_staging_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

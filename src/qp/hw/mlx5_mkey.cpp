@@ -9,7 +9,7 @@
 #include "offload/fields.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 mlx5dv_block_size to_block_size(std::uint32_t size) noexcept {
@@ -270,4 +270,4 @@ std::optional<SignatureError> take_error_of(mlx5dv_mkey* mkey, const Signature& 
   return error;
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

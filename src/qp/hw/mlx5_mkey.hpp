@@ -10,7 +10,7 @@
 
 // Mkeys that an mlx5 card carries out itself.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 using Mlx5Mkey = Owned<mlx5dv_mkey, mlx5dv_destroy_mkey>;
 
@@ -32,4 +32,4 @@ bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5
 /// `signature` is the one that the mkey had last.
 std::optional<SignatureError> take_error_of(mlx5dv_mkey* mkey, const Signature& signature);
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

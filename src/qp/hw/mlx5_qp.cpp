@@ -9,7 +9,7 @@
 #include "qp/raw_wqe.hpp"
 #include "util/errors.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 /// A request copies what it needs of an address handle, so all can go when there are this many.
@@ -258,4 +258,4 @@ void Mlx5Poster::reset_stream(std::uint16_t id) {
   }
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -11,7 +11,7 @@
 
 struct mlx5dv_qp_ex;  // NOLINT(readability-identifier-naming): it is rdma-core's.
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 /// Configuring a signature takes so many of the places in a card's send queue.
 inline constexpr std::uint32_t slots_per_configure = 3;
@@ -55,4 +55,4 @@ class Mlx5Poster : NonMovable {
   std::map<std::pair<std::array<std::byte, 16>, std::uint16_t>, Ah> handles_;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

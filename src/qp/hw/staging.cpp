@@ -7,7 +7,7 @@
 #include "memory/sg_cursor.hpp"
 #include "qp/hw/keys.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 namespace {
 
 /// A domain keeps some buffers for the next request, since registering one is slow.
@@ -67,4 +67,4 @@ MkeyStatus Staged::transfer(const Wqe& wqe, TransformDirection direction, std::s
   return moved ? MkeyStatus::none : cursor.failure();
 }
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

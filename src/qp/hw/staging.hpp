@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "ib/ibv_context.hpp"
+#include "qp/hw/hw_device.hpp"
 #include "qp/wqe_details.hpp"
 #include "util/os/mapping.hpp"
 
-namespace verbline::detail::verbs {
+namespace verbline::detail::hw {
 
 class Keys;
 
@@ -52,4 +53,4 @@ class Staged final : public WqeDetails::DeviceState {
   bool has_signature_error_ = false;
 };
 
-}  // namespace verbline::detail::verbs
+}  // namespace verbline::detail::hw

@@ -179,7 +179,7 @@ MkeyStatus Requester::gather(MutableBytes into, std::uint64_t unsent) {
 
 bool Requester::send_copied() {
   const std::size_t size =
-      std::min(unsent_, source_cursor_ != nullptr ? whole_frame_limit : traits().max_reserve());
+      std::min(unsent_, source_cursor_ != nullptr ? whole_frame_limit : traits().max_reserve);
   std::byte* place = tx_queue().reserve(size);
   if (place == nullptr) {
     return false;

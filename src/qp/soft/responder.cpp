@@ -375,7 +375,7 @@ bool Responder::send(Result& result) {
       result.old ? PinnedSpan() : qp().pin(result.from, size, MemoryAccess::remote_read);
   if (source.needs_check(copy_policy(), {.size = result.left,
                                          .continues = std::exchange(result.has_begun, true)})) {
-    return send_checked(result, source.bytes.first(std::min(size, traits().max_reserve())));
+    return send_checked(result, source.bytes.first(std::min(size, traits().max_reserve)));
   }
   const Bytes bytes = result.old ? bytes_of(*result.old) : lend(std::move(source));
   if (bytes.empty()) [[unlikely]] {

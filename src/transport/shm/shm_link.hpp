@@ -16,6 +16,7 @@ namespace verbline::detail::shm {
 
 inline constexpr LinkTraits link_traits{.transport = Transport::shm,
                                         .max_frame = max_frame,
+                                        .max_reserve = max_frame,
                                         .eager_limit = max_frame,
                                         .buffered = false,
                                         .poll_cost = 1};

@@ -15,6 +15,7 @@ namespace verbline::detail::tcp {
 
 inline constexpr LinkTraits link_traits{.transport = Transport::tcp,
                                         .max_frame = max_frame,
+                                        .max_reserve = max_frame,
                                         .eager_limit = max_frame,
                                         .buffered = true,
                                         .poll_cost = 64};

@@ -1,28 +1,13 @@
-#include "transport/verbs/back_end.hpp"
+#include "transport/verbs/provider.hpp"
 #include "util/errors.hpp"
 
-// The back end of a build without rdma-core.
+// Replaces the links of this folder in a build without rdma-core, where no RDMA device is found.
 
 namespace verbline::detail::verbs {
-namespace {
 
-constexpr const char* absence = "this build has no verbs back end";
-
-}  // namespace
-
-DeviceList query_devices(const PortConfig& /*config*/) {
-  return {.ports = {}, .chosen = std::nullopt, .unavailable_reason = absence};
-}
-
-// NOLINTBEGIN(performance-unnecessary-value-param): the real ones keep their arguments.
-Ref<HwDevice> make_hw_device(Loop& /*loop*/, const Port& /*port*/,
-                             std::shared_ptr<Counters> /*counters*/) {
-  throw Error(Errc::unsupported, absence);
-}
-
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real function keeps its argument.
 std::shared_ptr<LinkFactory> make_link_factory(LinkSettings /*settings*/) {
-  throw Error(Errc::unsupported, absence);
+  throw plain_error(Errc::unsupported);
 }
-// NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace verbline::detail::verbs

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ib/ibv_qp.hpp"
+#include "transport/verbs/provider.hpp"
 #include "util/os/mapping.hpp"
 
 namespace verbline::detail::verbs {

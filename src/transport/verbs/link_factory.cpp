@@ -30,7 +30,7 @@ class PendingVerbsLink final : public PendingLink {
                .target = TargetQp(iface->ibv())},
         direct_(direct) {}
 
-  [[nodiscard]] std::vector<std::byte> offer() const override {
+  LinkOffer offer() override {
     Encoder out;
     encode(out, port_of(parts_.frames.parameters(0)));
     const std::array pairs{&parts_.frames, &parts_.initiator, &*parts_.target.pair};
@@ -38,11 +38,11 @@ class PendingVerbsLink final : public PendingLink {
       out.number(pairs[role]->number());
       out.number(psns_[role]);
     }
-    return {out.view().begin(), out.view().end()};
+    return {.data = {out.view().begin(), out.view().end()}};
   }
 
-  void connect(Bytes offer) override {
-    Decoder in(offer);
+  void connect(const LinkOffer& offer) override {
+    Decoder in(offer.data);
     PortAddress port;
     decode(in, port);
     std::array<QueuePairParameters, roles> peers;
@@ -84,8 +84,8 @@ class PendingVerbsLink final : public PendingLink {
     }
   }
 
-  std::unique_ptr<Link> finish(Fd socket) override {
-    return std::make_unique<VerbsLink>(std::move(parts_), std::move(socket), direct_);
+  EstablishedLink finish(Fd socket) override {
+    return {.link = std::make_unique<VerbsLink>(std::move(parts_), std::move(socket), direct_)};
   }
 
  private:

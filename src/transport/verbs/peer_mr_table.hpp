@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "ib/ibv_context.hpp"
+#include "transport/verbs/provider.hpp"
 
 namespace verbline::detail::verbs {
 

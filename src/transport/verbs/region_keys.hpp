@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ib/ibv_context.hpp"
+#include "transport/verbs/provider.hpp"
 
 namespace verbline::detail::verbs {
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr LinkTraits link_traits{.transport = Transport::verbs,
                                  .max_frame = eager_limit,
+                                 .max_reserve = whole_frame_limit,
                                  .eager_limit = eager_limit,
                                  .buffered = true,
                                  .poll_cost = 2};

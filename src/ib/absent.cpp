@@ -1,0 +1,13 @@
+#include "ib/rdma_device.hpp"
+
+// Replaces this folder in a build without rdma-core.
+
+namespace verbline::detail::ib {
+
+DeviceList query_devices(const PortConfig& /*config*/) {
+  return {.ports = {},
+          .chosen = std::nullopt,
+          .unavailable_reason = "this build has no verbs back end"};
+}
+
+}  // namespace verbline::detail::ib

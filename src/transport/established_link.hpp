@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "transport/link.hpp"
+#include "util/os/process.hpp"
+
+namespace verbline::detail {
+
+/// A link that a handshake has connected, with what is known of its peer.
+struct EstablishedLink {
+  std::unique_ptr<Link> link;
+  /// The peer's process, if it is on this host and can be watched.
+  std::shared_ptr<const Process> process{};
+  /// Where the peer is, as in "127.0.0.1:7000" or "process 123".
+  std::string place{};
+  /// Why this transport was chosen, for `Endpoint::transport_reason`.
+  std::string reason{};
+};
+
+}  // namespace verbline::detail

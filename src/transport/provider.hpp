@@ -1,0 +1,142 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <verbline/context.hpp>
+#include <verbline/task.hpp>
+
+#include "ib/rdma_device.hpp"
+#include "memory/region_index.hpp"
+#include "transport/established_link.hpp"
+#include "util/os/fd.hpp"
+
+// What a transport implements, apart from its `Link`. The handshake tries the providers in their
+// order of preference, and carries their offers without reading them.
+
+namespace verbline::detail {
+
+/// The two kinds of socket that a handshake runs over.
+enum class SocketKind : std::uint8_t {
+  local,    ///< A Unix socket. It reaches one network namespace, and can pass a file descriptor.
+  network,  ///< A TCP connection.
+};
+
+/// What one side of a handshake tells the other so that a link can be connected.
+struct LinkOffer {
+  std::vector<std::byte> data{};
+  /// Only the client of a transport with a local socket may set this.
+  Fd file{};
+};
+
+/// One side of a link that a handshake is setting up. It is used without the worker lock, perhaps
+/// on the progress thread.
+///
+/// The client calls `offer`, `connect`, `probe_path` and `finish`. The server calls `connect`,
+/// `offer` and `finish`. If the server's `connect` throws an `Error`, both sides try the next
+/// transport. An `Error` of the client's `connect` or `probe_path` has that effect only if the
+/// provider `probes_path`; otherwise the server has finished already, and the handshake fails.
+class PendingLink : NonMovable {
+ public:
+  virtual ~PendingLink() = default;
+
+  virtual LinkOffer offer() { return {}; }
+  virtual void connect(const LinkOffer& /*peer*/) {}
+
+  /// Fails with `unreachable` unless a packet gets to the peer and back.
+  virtual Task<> probe_path() { co_return; }
+
+  /// Takes over the socket that `LinkParams` showed. The handshake fills in `place`, and `process`
+  /// too if the socket is a network socket.
+  virtual EstablishedLink finish(Fd socket) = 0;
+};
+
+/// The resources that the links of one transport share within a worker, from its start to its stop.
+class Iface : NonMovable {
+ public:
+  virtual ~Iface() = default;
+
+  /// Called under the worker lock, once the links have been destroyed.
+  virtual void close() noexcept = 0;
+};
+
+struct IfaceParams {
+  /// Null unless the context has an RDMA device.
+  std::shared_ptr<ib::RdmaDevice> device;
+  std::chrono::milliseconds keep_alive{};
+};
+
+struct LinkParams {
+  enum class Role : std::uint8_t { client, server };
+
+  Role role;
+  /// A socket to the peer, of the provider's `socket_kind`. It outlives the `PendingLink`.
+  const Fd* socket;
+  /// What the provider's `open_iface` returned for this worker.
+  Iface* iface;
+  std::chrono::milliseconds keep_alive;
+};
+
+/// What a provider is made from: a context's settings.
+struct ProviderParams {
+  const ContextOptions* options;
+  /// False if the settings leave the transport out. It should then not probe the machine.
+  bool is_wanted;
+  /// Whether links may offer bulk paths.
+  bool direct;
+  /// The network interfaces that the settings allow. Empty for all.
+  std::vector<std::string> interfaces;
+  /// Whether no connection may leave this host.
+  bool is_confined;
+};
+
+/// One transport within one context. Any thread may call its functions.
+class Provider : NonMovable {
+ public:
+  virtual ~Provider() = default;
+
+  [[nodiscard]] virtual SocketKind socket_kind() const noexcept = 0;
+
+  /// Whether the client confirms the link after its `probe_path`, which costs one more message.
+  [[nodiscard]] virtual bool probes_path() const noexcept { return false; }
+
+  /// Why the transport cannot work on this machine. Empty if it can, or if it was not probed.
+  [[nodiscard]] virtual std::string unavailable_reason() const { return {}; }
+
+  /// One phrase on how the transport works, for `Context::info`. It is asked only if the context
+  /// uses the transport.
+  [[nodiscard]] virtual std::string summary() const = 0;
+
+  /// Adds the transport's devices, features and thresholds to `Context::info`. `is_enabled` says
+  /// whether the context uses the transport.
+  virtual void describe(ContextInfo& /*info*/, bool /*is_enabled*/) const {}
+
+  /// Not null for the transport whose device also holds a worker's queue pairs.
+  [[nodiscard]] virtual const ib::DeviceList* rdma_devices() const noexcept { return nullptr; }
+
+  /// Not null if the transport looks the context's regions up by address.
+  [[nodiscard]] virtual std::shared_ptr<RegionIndex> region_index() const { return nullptr; }
+
+  /// Called whenever a worker starts. Returns null if the transport's links share nothing.
+  [[nodiscard]] virtual std::shared_ptr<Iface> open_iface(const IfaceParams& /*params*/) const {
+    return nullptr;
+  }
+
+  /// Begins a link. If it throws an `Error`, the handshake tries the next transport.
+  [[nodiscard]] virtual std::unique_ptr<PendingLink> prepare(const LinkParams& params) const = 0;
+};
+
+/// A row of `Context::info` for a feature that works as `how` says, unless there is a reason why it
+/// is unavailable.
+inline Feature feature(std::string_view name, std::string_view how,
+                       const std::string& unavailable_reason = {}) {
+  return {.name = std::string(name),
+          .support = unavailable_reason.empty() ? Support::native : Support::unsupported,
+          .reason = unavailable_reason.empty() ? std::string(how) : unavailable_reason};
+}
+
+}  // namespace verbline::detail

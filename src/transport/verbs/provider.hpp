@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+
+#include "transport/provider.hpp"
+
+// This header and provider.cpp include nothing of rdma-core, so that absent.cpp can replace the
+// rest of the folder.
+
+namespace verbline::detail::verbs {
+
+using namespace ib;
+
+/// A longer message is registered, and its receiver gets it with an RDMA read.
+inline constexpr std::size_t eager_limit = 64 * kib;
+/// The size of a bounce buffer, which carries frames, or a short transfer of unregistered memory.
+inline constexpr std::size_t segment_size = whole_frame_limit + cache_line;
+
+struct LinkSettings {
+  Port port;
+  std::shared_ptr<Counters> counters;
+  std::shared_ptr<RegionIndex> regions;
+  std::chrono::milliseconds keep_alive{};
+  /// Whether links offer RDMA reads and writes as a bulk path.
+  bool direct = true;
+};
+
+/// Makes the links of one worker. It opens the RDMA device for the first link.
+class LinkFactory : public Iface {
+ public:
+  /// Any thread may call this.
+  virtual std::unique_ptr<PendingLink> prepare() = 0;
+};
+
+std::shared_ptr<LinkFactory> make_link_factory(LinkSettings settings);
+
+std::unique_ptr<Provider> make_provider(const ProviderParams& params);
+
+}  // namespace verbline::detail::verbs

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "util/errors.hpp"
+
+namespace verbline::detail {
+
+/// Returns `parse` of an environment variable, or `otherwise` if the variable is unset or empty.
+/// An error of `parse` gets the variable's name before its message.
+template <class T, class Parse>
+T from_environment(const char* name, T otherwise, const Parse& parse) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
+  if (text == nullptr || *text == '\0') {
+    return otherwise;
+  }
+  try {
+    return parse(text);
+  } catch (const Error& error) {
+    throw in_context(name, error);
+  }
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+
+#include "connect/connection_manager.hpp"
+#include "qp/soft/requester_state.hpp"
+
+// Gives software queue pairs their links, through the worker's connection manager.
+
+namespace verbline::detail {
+
+/// The key that a client proves if it knows a queue pair only by its raw parameters.
+Digest raw_key(std::uint32_t number, std::uint32_t psn);
+
+/// The policy for a client that connects to a queue pair. `device` is null if the worker's queue
+/// pairs are on an RDMA device, where no client can reach them. It needs no worker lock.
+AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Hello& hello);
+
+/// Gives an accepted link to the queue pair that the client named, if that still exists.
+void attach_responder(SoftDevice& device, const Hello& hello, EstablishedLink link);
+
+/// Gives `requester` a link to its peer, or the reason why there is none. The requester must
+/// request `stop`, under the worker lock, before it is destroyed.
+void connect_requester(ConnectionManager& manager, RequesterState& requester, std::stop_token stop,
+                       ConnectionManager::Connect connect);
+
+/// Has the DC initiators of `device` make their links through `manager`, or make none if it is
+/// null.
+void set_dc_connector(SoftDevice& device, ConnectionManager* manager);
+
+}  // namespace verbline::detail
