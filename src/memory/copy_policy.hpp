@@ -4,57 +4,71 @@
 #include <cstdint>
 #include <verbline/bytes.hpp>
 
+#include "runtime/loop.hpp"
+
 namespace verbline::detail {
 
-/// The kernel's last answer about the mappings of one registered range. Each member is the number
-/// of a period of `CopyPolicy`, or zero.
+/// What the kernel last said about the mappings of one registered range. Each member is the number
+/// of the `CopyPolicy` period in which the kernel said so, or zero.
 struct MappingInfo {
   std::uint32_t queried_in = 0;
   std::uint32_t readable_in = 0;
   std::uint32_t writable_in = 0;
 };
 
-/// One step of a request, in registered memory.
+/// Describes one access that a request makes to registered memory.
 struct CopyStep {
-  /// How many bytes the request has yet to move, at least.
+  /// A lower bound for the number of bytes that the request has yet to move.
   std::uint64_t size = 0;
   bool writes = false;
   /// The request has already moved bytes in this range.
   bool continues = false;
 };
 
-/// Decides whether registered memory needs `checked_copy`, or the processor may touch the memory.
+/// Decides whether the CPU may access registered memory directly, or must use `checked_copy`
+/// because the memory might fault.
 ///
-/// The processor may only if, within the present period of 100 ms, the kernel has said that all of
-/// the registered range is anonymous memory with the right protection. Nothing but the program's
+/// Direct access is allowed only if, within the current period of 100 ms, the kernel has said that
+/// all of the registered range is anonymous memory with the right protection. Only the program's
 /// own `munmap` or `mprotect` can make such memory fault. To catch those too, each period has a
-/// budget of system calls. While that lasts, a short request gets `checked_copy`, and a long
-/// request asks the kernel again.
+/// budget of system calls. While the budget lasts, a short request gets `checked_copy`, and a long
+/// request queries the kernel again.
 class CopyPolicy {
  public:
-  /// `budget` counts short requests.
-  explicit CopyPolicy(int budget = 256) noexcept : full_budget_(budget) {}
+  /// A policy that reads the clock for every access.
+  CopyPolicy() = default;
 
-  [[nodiscard]] bool needs_check(Bytes range, MappingInfo& mapping_info, CopyStep step) noexcept {
-    return safe_in(mapping_info, step) != spent_in_ && decide(range, mapping_info, step);
+  /// Once the budget is spent, this policy reads the clock only after `loop` has polled for events,
+  /// which it does in every tick. `budget` is the number of short requests to check in a period.
+  explicit CopyPolicy(const Loop& loop, int budget = default_budget) noexcept
+      : loop_(&loop), full_budget_(budget) {}
+
+  [[nodiscard]] bool needs_check(Bytes range, MappingInfo& info, CopyStep step) noexcept {
+    if (safe_in(info, step) == spent_in_ && loop_ != nullptr &&
+        loop_->event_polls() == clock_read_at_) [[likely]] {
+      return false;
+    }
+    return decide(range, info, step);
   }
-
-  /// The clock is read once for each batch of requests. Call this when time may have passed.
-  void end_batch() noexcept { spent_in_ = no_period; }
 
  private:
+  static constexpr int default_budget = 256;
   static constexpr std::uint32_t no_period = UINT32_MAX;
 
-  static std::uint32_t safe_in(const MappingInfo& mapping_info, CopyStep step) noexcept {
-    return step.writes ? mapping_info.writable_in : mapping_info.readable_in;
+  /// The last period in which the access was known to be safe.
+  static std::uint32_t safe_in(const MappingInfo& info, CopyStep step) noexcept {
+    return step.writes ? info.writable_in : info.readable_in;
   }
-  bool decide(Bytes range, MappingInfo& mapping_info, CopyStep step) noexcept;
+  bool decide(Bytes range, MappingInfo& info, CopyStep step) noexcept;
 
-  /// The present period, if its budget is spent and the clock has been read in this batch.
+  const Loop* loop_ = nullptr;
+  /// The loop's count of event polls when the clock was last read.
+  std::uint64_t clock_read_at_ = 0;
+  /// Equals `period_` once its budget is spent.
   std::uint32_t spent_in_ = no_period;
   std::uint32_t period_ = 0;
   int budget_ = 0;
-  int full_budget_;
+  int full_budget_ = default_budget;
 };
 
 }  // namespace verbline::detail

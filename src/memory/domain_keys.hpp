@@ -8,13 +8,15 @@
 #include "memory/access_right.hpp"
 #include "memory/copy_policy.hpp"
 #include "offload/layout.hpp"
+#include "offload/transform_attrs.hpp"
 
 namespace verbline::detail {
 
 class MkeyState;
 struct KeyedMemory;
 
-/// Memory that a key has allowed. Keep it only while copying.
+/// Registered memory that has passed its key check, and cannot be deregistered while this object
+/// exists. It is empty if the check failed. Keep it only while copying.
 struct PinnedSpan {
   explicit operator bool() const noexcept { return !bytes.empty(); }
 
@@ -23,16 +25,16 @@ struct PinnedSpan {
 
   MutableBytes bytes;
   AccessRight::Pin pin;
-  /// Null if the bytes are the library's own.
+  /// Null if the bytes are not under a key, as those of an inline request are.
   const KeyedMemory* memory = nullptr;
 };
 
-/// Memory that has a key: a region, or a window's part of one.
+/// The memory behind one key: an MR, or the part of an MR that a memory window is bound to.
 struct KeyedMemory {
-  /// `length` is not zero.
+  /// Checks the range and the rights, and pins the range. `length` is not zero.
   [[nodiscard]] PinnedSpan pin(std::uint64_t start, std::uint64_t length,
                                MemoryAccess wanted) const noexcept {
-    // An address below the first wraps round to an offset that no bounds allow.
+    // An address below the start wraps round to an offset that is out of bounds.
     const std::uint64_t offset = start - address;
     const Bounds bounds{.size = bytes.size()};
     if (!allows(access, wanted) ||
@@ -48,9 +50,9 @@ struct KeyedMemory {
 
   MemoryAccess access = MemoryAccess::none;
   MutableBytes bytes;
-  /// What requests call the first byte.
+  /// The address by which requests refer to the first byte (the IOVA).
   std::uint64_t address = 0;
-  /// Set if the memory is a `Region`'s, which any thread may destroy.
+  /// Set if the memory belongs to a `Region`, which any thread may destroy.
   std::shared_ptr<AccessRight> right;
   mutable MappingInfo mapping_info{};
 };
@@ -59,20 +61,25 @@ inline bool PinnedSpan::needs_check(CopyPolicy& policy, CopyStep step) const noe
   return memory != nullptr && policy.needs_check(memory->bytes, memory->mapping_info, step);
 }
 
-/// The local keys of one protection domain, for whatever moves bytes with the processor.
+/// The right that an lkey needs for a transfer. Reading needs none.
+constexpr MemoryAccess local_access_for(TransformDirection direction) noexcept {
+  return direction == TransformDirection::to_memory ? MemoryAccess::local_write
+                                                    : MemoryAccess::none;
+}
+
+/// Looks up the lkeys and mkeys of one PD, for code that moves bytes with the CPU.
 class DomainKeys {
  public:
   virtual ~DomainKeys() = default;
 
-  /// A range of a region, which is not empty. Nothing if its key refuses.
+  /// Checks and pins a range of an MR. `range` is not empty. Gives nothing if the key is refused.
   [[nodiscard]] virtual PinnedSpan pin(Layout::Run range, MemoryAccess wanted) const noexcept = 0;
 
-  /// Null if it is no mkey's.
+  /// Null if `key` is not an mkey of this PD.
   [[nodiscard]] virtual std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept = 0;
 
-  /// As `PinnedSpan::needs_check`, for a caller that has no policy of its own.
+  /// `PinnedSpan::needs_check` with the PD's own policy.
   [[nodiscard]] bool needs_check(const PinnedSpan& part, CopyStep step) const noexcept {
-    copy_policy_.end_batch();
     return part.needs_check(copy_policy_, step);
   }
 

@@ -82,8 +82,7 @@ class MkeyState : NonMovable {
 
   /// A run of its present layout.
   [[nodiscard]] PinnedSpan pin(Layout::Run run, TransformDirection direction) const noexcept {
-    return keys_->pin(run, direction == TransformDirection::to_memory ? MemoryAccess::local_write
-                                                                      : MemoryAccess::none);
+    return keys_->pin(run, local_access_for(direction));
   }
 
   /// For what `pin` or `word_at` has given.

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "util/os/checked_copy.hpp"
+
 namespace verbline::detail {
 
 MkeyTransfer::MkeyTransfer(std::shared_ptr<MkeyState> mkey, TransformDirection direction,
@@ -114,20 +116,22 @@ bool MkeyTransfer::read(MutableBytes out) noexcept {
   return true;
 }
 
-MutableBytes MkeyTransfer::space() {
+MutableBytes MkeyTransfer::space() noexcept {
   if (scratch_ != nullptr) {
     return MutableBytes(scratch_->input).first(std::min(wire_left_, Pipeline::piece));
   }
   PinnedSpan part = next(UINT64_MAX);
-  const bool is_checked = part && needs_check(part);
-  return writer_.space(std::move(part), is_checked);
+  is_room_checked_ = part && needs_check(part);
+  room_pin_ = std::move(part.pin);
+  return part.bytes;
 }
 
 bool MkeyTransfer::placed(std::size_t count) noexcept {
   wire_left_ -= count;
   if (scratch_ == nullptr) {
+    room_pin_ = AccessRight::Pin();
     advance(count);
-    return writer_.placed(count) || fail(MkeyStatus::memory_fault);
+    return true;
   }
   const Bytes in = Bytes(scratch_->input).first(count);
   const std::uint64_t most = std::min(memory_left_, Pipeline::max_output(count));

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "memory/mkey_state.hpp"
-#include "memory/region_writer.hpp"
 #include "offload/pipeline.hpp"
 
 namespace verbline::detail {
@@ -28,8 +27,10 @@ class MkeyTransfer : NonMovable {
   /// To the wire: fills `out` with the next bytes, or returns false.
   bool read(MutableBytes out) noexcept;
 
-  /// To memory: room for the next bytes, or none. `placed` follows each that gave room.
-  MutableBytes space();
+  /// To memory: these three work as in `SgSink`. `space` gives no room, and `placed` returns false,
+  /// if the transfer has failed.
+  MutableBytes space() noexcept;
+  [[nodiscard]] bool is_room_checked() const noexcept { return is_room_checked_; }
   bool placed(std::size_t count) noexcept;
 
   [[nodiscard]] bool has_signature_error() const noexcept { return has_signature_error_; }
@@ -74,7 +75,9 @@ class MkeyTransfer : NonMovable {
   /// Null if the bytes stay as they are.
   std::unique_ptr<Scratch> scratch_;
   Bytes unread_;
-  RegionWriter writer_;
+  /// Held from `space` to `placed`, if the room is in a region.
+  AccessRight::Pin room_pin_;
+  bool is_room_checked_ = false;
 };
 
 }  // namespace verbline::detail

@@ -1,8 +1,6 @@
 #include "qp/local_wqe.hpp"
 
-#include <algorithm>
-
-#include "memory/sg_cursor.hpp"
+#include "memory/sg_copy.hpp"
 #include "qp/qp.hpp"
 
 namespace verbline::detail {
@@ -10,25 +8,12 @@ namespace {
 
 WcStatus copy(Qp& qp, const Wqe& wqe) {
   const LocalBuffer from = wqe.buffers().front();
-  SgCursor source(qp.domain_keys(), from, TransformDirection::to_wire, MemoryAccess::none);
-  SgCursor target(qp.domain_keys(), {wqe.remote.address, from.length, wqe.remote.key},
-                  TransformDirection::to_memory, MemoryAccess::local_write);
-  for (const SgCursor* side : {&source, &target}) {
-    if (const MkeyStatus mkey_status = side->mkey_status(); mkey_status != MkeyStatus::none) {
-      return status_for(mkey_status);
-    }
+  const KeyedCopyResult result =
+      copy_range(qp.domain_keys(), from, {wqe.remote.address, from.length, wqe.remote.key});
+  if (result.status != MkeyStatus::none) {
+    return status_for(result.status);
   }
-  for (std::size_t left = from.length; left != 0;) {
-    const MutableBytes room = target.space();
-    if (!source.read(room)) {
-      return status_for(source.failure());
-    }
-    if (room.empty() || !target.placed(room.size())) {
-      return status_for(target.failure());
-    }
-    left -= room.size();
-  }
-  if (source.has_signature_error() || target.has_signature_error()) {
+  if (result.has_signature_error) {
     qp.note_signature_error();
   }
   return {};

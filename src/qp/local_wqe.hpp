@@ -4,13 +4,24 @@
 
 namespace verbline::detail {
 
-/// Has the processor carry out a local request that is not a window's.
+/// Executes a local request with the CPU: a copy, a change of an mkey, or a no-op. Requests for
+/// memory windows are not handled here.
 WcStatus run_offload(Qp& qp, const Wqe& wqe);
 
-/// Takes a step of a change, which may have become impossible since it was posted.
+/// Calls `step` on `change`, and turns an exception into a completion status. A change can have
+/// become invalid since it was posted.
 WcStatus status_of(MkeyChange& change, void (MkeyChange::*step)());
 
-/// How a request ends when that is in the way of one of its own buffers.
+/// The completion status of a request that got `mkey_status` for one of its local buffers.
+constexpr Status local_status(MkeyStatus mkey_status) noexcept {
+  if (mkey_status == MkeyStatus::none) {
+    return Status::success;
+  }
+  return mkey_status == MkeyStatus::cipher_length ? Status::local_length_error
+                                                  : Status::local_protection_error;
+}
+
+/// `local_status` with an explanation.
 WcStatus status_for(MkeyStatus mkey_status);
 
 }  // namespace verbline::detail

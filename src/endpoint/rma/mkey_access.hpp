@@ -46,6 +46,7 @@ class MkeyAccess : NonMovable {
   /// As in `MkeyTransfer`, but these give the reason for a failure.
   MkeyStatus read(MutableBytes out) noexcept { return moved(transfer_->read(out), out.size()); }
   MutableBytes space() { return transfer_->space(); }
+  [[nodiscard]] bool is_room_checked() const noexcept { return transfer_->is_room_checked(); }
   MkeyStatus placed(std::size_t count) noexcept { return moved(transfer_->placed(count), count); }
 
  private:

@@ -39,6 +39,11 @@ PinnedSpan word_of(const AccessRight& right, std::uint64_t offset) noexcept {
 
 }  // namespace
 
+RmaTarget::RmaTarget(Connection& connection) noexcept
+    : connection_(&connection),
+      copy_policy_(connection.loop(), 4096),
+      allocated_policy_(connection.loop(), 0) {}
+
 RmaTarget::Opened* RmaTarget::find(std::uint64_t grant_id) {
   const auto found = opened_.find(grant_id);
   return found != opened_.end() ? &found->second : nullptr;
@@ -121,8 +126,8 @@ MutableBytes RmaTarget::space() {
                                      .continues = std::exchange(write_has_begun_, true)});
     return {target_->data() + rest_.offset, rest_.size};
   }
-  is_room_checked_ = false;
   const MutableBytes room = mkey_write_.space();
+  is_room_checked_ = mkey_write_.is_room_checked();
   if (room.empty()) {
     pin_ = AccessRight::Pin();
     result_ = MkeyStatus::refused;
@@ -136,10 +141,6 @@ void RmaTarget::placed(std::size_t count) {
   }
   pin_ = AccessRight::Pin();
   rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
-  if (!last_ || rest_.size != 0) {
-    // No answer is due, so `produce` may not follow this batch.
-    end_batch();
-  }
 }
 
 bool RmaTarget::on_fault() {
@@ -237,7 +238,6 @@ void RmaTarget::produce() {
       ranges_.pop_front();
     }
   }
-  end_batch();
 }
 
 bool RmaTarget::send(Response& answer) {

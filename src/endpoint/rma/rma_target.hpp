@@ -21,7 +21,7 @@ namespace verbline::detail {
 /// peer reaches only the grants whose secrets it has proved, and every frame is checked.
 class RmaTarget final : RxSink, NonMovable {
  public:
-  explicit RmaTarget(Connection& connection) noexcept : connection_(&connection) {}
+  explicit RmaTarget(Connection& connection) noexcept;
 
   void on_import(std::uint64_t grant_id, const Digest& proof);
   void on_target(std::uint64_t grant_id);
@@ -91,10 +91,6 @@ class RmaTarget final : RxSink, NonMovable {
 
   /// Whether a grant that is pinned, and is not of an mkey, needs a checked copy.
   [[nodiscard]] bool needs_check(Opened& grant, CopyStep step) noexcept;
-  void end_batch() noexcept {
-    copy_policy_.end_batch();
-    allocated_policy_.end_batch();
-  }
   AccessResult apply(Opened& grant, const AtomicBody& body, bool compare,
                      std::uint64_t& old) noexcept;
 
@@ -117,9 +113,9 @@ class RmaTarget final : RxSink, NonMovable {
   std::vector<AccessRight::Pin> lent_;
   MkeyAccess mkey_read_{TransformDirection::to_wire};
   /// A request in frames costs more than a queue pair's, so more checks go unnoticed.
-  CopyPolicy copy_policy_{4096};
+  CopyPolicy copy_policy_;
   /// The library's own memory is looked at only once in each period.
-  CopyPolicy allocated_policy_{0};
+  CopyPolicy allocated_policy_;
 
   // The write that is coming in
   std::shared_ptr<AccessRight> target_;

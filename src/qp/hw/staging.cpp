@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "memory/sg_cursor.hpp"
+#include "memory/sg_copy.hpp"
 #include "qp/hw/keys.hpp"
 
 namespace verbline::detail::hw {
@@ -55,16 +55,15 @@ Staged::~Staged() {
 }
 
 MkeyStatus Staged::transfer(const Wqe& wqe, TransformDirection direction, std::size_t length) {
-  SgCursor cursor(*keys_, wqe.buffers(), direction, length);
-  if (const MkeyStatus mkey_status = cursor.mkey_status(); mkey_status != MkeyStatus::none) {
+  if (const MkeyStatus mkey_status = check_buffers(*keys_, wqe.buffers(), direction, length);
+      mkey_status != MkeyStatus::none) {
     return mkey_status;
   }
-  const MutableBytes bytes(buffer_.memory.data(), length);
-  const bool moved =
-      direction == TransformDirection::to_wire ? cursor.read(bytes) : cursor.write(bytes);
-  has_signature_error_ = cursor.has_signature_error();
+  const KeyedCopyResult result =
+      copy_buffers(*keys_, wqe.buffers(), direction, {buffer_.memory.data(), length});
+  has_signature_error_ = result.has_signature_error;
   Counters::add(keys_->ibv().counters().copied_bytes, length);
-  return moved ? MkeyStatus::none : cursor.failure();
+  return result.status;
 }
 
 }  // namespace verbline::detail::hw

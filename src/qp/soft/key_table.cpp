@@ -5,7 +5,7 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::uint32_t last_index = 0xff'ffff;
+constexpr std::uint32_t max_index = 0xff'ffff;
 
 }  // namespace
 
@@ -17,14 +17,14 @@ void KeyEntry::unbind() noexcept {
 }
 
 void KeyTable::insert(KeyEntry& entry) {
-  if (entries_.size() == last_index - 1) {
+  if (entries_.size() == max_index - 1) {
     throw system_error("making a key", ENOMEM);
   }
   const auto tag = random_value<std::uint8_t>();
-  // Neither zero nor all ones is ever a key.
+  // Skip the first and the last index, so that no key is zero or all ones.
   do {
-    last_index_ = (last_index_ + 1) & last_index;
-  } while (last_index_ == 0 || last_index_ == last_index ||
+    last_index_ = (last_index_ + 1) & max_index;
+  } while (last_index_ == 0 || last_index_ == max_index ||
            !entries_.try_emplace(last_index_, &entry).second);
   entry.key = (last_index_ << tag_bits) | tag;
 }
@@ -53,11 +53,11 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   if (window == nullptr || !window->is_window || window->domain != domain || window->is_bound()) {
     return false;
   }
-  const bool changes =
+  const bool is_writable =
       allows(access, MemoryAccess::remote_write) || allows(access, MemoryAccess::remote_atomic);
-  const PinnedSpan part =
-      local(domain, {range.key, range.address, range.length},
-            MemoryAccess::bind_window | (changes ? MemoryAccess::local_write : MemoryAccess::none));
+  const PinnedSpan part = pin(
+      domain, nullptr, {range.key, range.address, range.length},
+      MemoryAccess::bind_window | (is_writable ? MemoryAccess::local_write : MemoryAccess::none));
   if (!part) {
     return false;
   }

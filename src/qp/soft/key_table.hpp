@@ -16,10 +16,11 @@ struct OfRegion;
 struct OfQueuePair;
 struct KeyEntry;
 
-/// The windows that one queue pair has bound. Its address stands for the queue pair.
+/// The memory windows that one QP has bound. The address of the list identifies the QP.
 using BoundWindows = List<KeyEntry, OfQueuePair>;
 
-/// A region, a window or an mkey. The high 24 bits of its key are its own, and the low 8 are a tag.
+/// An MR, a memory window or an mkey. The high 24 bits of `key` are the entry's index in the table,
+/// and the low 8 bits are a tag.
 struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
   [[nodiscard]] bool is_bound() const noexcept { return bound_by != nullptr; }
   void unbind() noexcept;
@@ -27,45 +28,37 @@ struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
   std::uint32_t key = 0;
   std::uint32_t domain = 0;
   bool is_window = false;
-  /// Set for an mkey, whose own `bytes` are none.
+  /// Set for an mkey. `bytes` is then empty.
   std::shared_ptr<MkeyState> mkey;
 
-  /// Of a region.
+  /// For an MR: the windows that are bound to it.
   List<KeyEntry, OfRegion> windows;
-  /// Of a window that is bound.
+  /// For a bound window: the QP that bound it.
   const BoundWindows* bound_by = nullptr;
 };
 
-/// A device's keys. A key's own bits come round again only after 16 million others.
+/// The keys of a software device. An index is reused only after 16 million other keys.
 class KeyTable : NonMovable {
  public:
-  /// Gives `entry` its key.
+  /// Adds `entry`, and sets `entry.key`.
   void insert(KeyEntry& entry);
 
-  /// Unbinds it, or the windows that are bound to it.
+  /// Removes `entry`. A window is unbound, and so are the windows of an MR.
   void erase(KeyEntry& entry) noexcept;
 
   [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t domain,
                                                      std::uint32_t key) const noexcept;
 
-  // These take ranges that are not empty, and refuse mkeys.
-  [[nodiscard]] PinnedSpan local(std::uint32_t domain, Layout::Run range,
-                                 MemoryAccess wanted) const noexcept {
+  /// Checks and pins a range that is not empty. The key must be an MR of the PD `domain`, or one of
+  /// `windows`, which is null for a local access. An mkey is refused.
+  [[nodiscard]] PinnedSpan pin(std::uint32_t domain, const BoundWindows* windows, Layout::Run range,
+                               MemoryAccess wanted) const noexcept {
     const KeyEntry* entry = find(range.key);
-    if (entry == nullptr || entry->domain != domain || entry->is_window) {
+    if (entry == nullptr || entry->domain != domain ||
+        (entry->is_window && (windows == nullptr || entry->bound_by != windows))) {
       return {};
     }
     return entry->pin(range.address, range.length, wanted);
-  }
-  [[nodiscard]] PinnedSpan remote(std::uint32_t domain, const BoundWindows& windows,
-                                  RemoteAddress start, std::uint64_t length,
-                                  MemoryAccess wanted) const noexcept {
-    const KeyEntry* entry = find(start.key);
-    if (entry == nullptr || entry->domain != domain ||
-        (entry->is_window && entry->bound_by != &windows)) {
-      return {};
-    }
-    return entry->pin(start.address, length, wanted);
   }
 
   // These return false, and change nothing, where a card would report a bind error.
@@ -89,12 +82,12 @@ class KeyTable : NonMovable {
   }
 
   IdMap<KeyEntry*> entries_;
-  /// Each step of a request checks its key, and this spares those the hash table.
+  /// A direct-mapped cache in front of `entries_`, since each step of a request looks up its key.
   mutable std::array<KeyEntry*, 64> recent_{};
   std::uint32_t last_index_ = random_value<std::uint32_t>();
 };
 
-/// One domain's part of a table.
+/// The keys of a `KeyTable` that belong to one PD.
 class SoftKeys final : public DomainKeys {
  public:
   SoftKeys(KeyTable& table, std::uint32_t domain) noexcept : table_(&table), domain_(domain) {}
@@ -103,7 +96,7 @@ class SoftKeys final : public DomainKeys {
   [[nodiscard]] std::uint32_t domain() const noexcept { return domain_; }
 
   [[nodiscard]] PinnedSpan pin(Layout::Run range, MemoryAccess wanted) const noexcept override {
-    return table_->local(domain_, range, wanted);
+    return table_->pin(domain_, nullptr, range, wanted);
   }
   [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(std::uint32_t key) const noexcept override {
     return table_->find_mkey(domain_, key);

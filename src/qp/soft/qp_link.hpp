@@ -1,73 +1,72 @@
 #pragma once
 
-#include <memory>
-#include <utility>
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include "memory/sg_cursor.hpp"
-#include "qp/soft/key_table.hpp"
+#include "memory/sg_sink.hpp"
+#include "memory/sg_source.hpp"
+#include "qp/soft/frames.hpp"
+#include "qp/soft/qp_key_scope.hpp"
 #include "transport/link_driver.hpp"
 
 namespace verbline::detail {
 
-/// One end of one of a queue pair's links.
+using QpSource = SgSource<QpKeyScope>;
+using QpSink = SgSink<QpKeyScope>;
+
+/// One end of a link between two software QPs, and the base of `Requester` and `Responder`. It
+/// moves the payload of frames between the link and registered memory.
 class QpLink : public Counted, public LinkDriver, protected RxSink {
  public:
-  using LinkDriver::LinkDriver;
+  QpLink(Loop& loop, EstablishedLink& established_link)
+      : LinkDriver(loop, established_link), copy_policy_(loop) {}
 
   [[nodiscard]] bool is_private() const noexcept final { return true; }
 
-  /// Leaves its queue pair. Not to be called while another link is being polled.
+  /// Closes the link. Must not be called while another link is being polled.
   void drop() noexcept { hang_up(); }
 
- protected:
-  /// Keeps memory from going away while the link may be borrowing it.
-  Bytes lend(PinnedSpan span) {
-    if (span.pin) {
-      lent_.push_back(std::move(span.pin));
+  /// Sends the next bytes of `source`, from up to `max_parts` of its entries, as one frame. Returns
+  /// false if the link has no room, or if `source` has failed.
+  template <std::size_t max_parts>
+  bool send_from(QpSource& source, soft::FrameType type, std::uint64_t word) {
+    std::array<Bytes, max_parts> parts;
+    const BorrowedParts borrowed = source.borrow(parts, traits().max_frame, tx_pins_);
+    if (borrowed.count == 0) [[unlikely]] {
+      return send_copy(source, type, word, borrowed.needs_check);
     }
-    return span.bytes;
+    if (!tx_queue().gather(frame(type, word, borrowed.size), {parts.data(), borrowed.count})) {
+      return false;
+    }
+    source.consume(borrowed);
+    return true;
   }
 
-  /// The same between a `space` and its `placed`.
-  MutableBytes hold(PinnedSpan span, bool continues) noexcept {
-    is_room_checked_ = span.needs_check(
-        copy_policy(), {.size = span.bytes.size(), .writes = true, .continues = continues});
-    cqes_ = std::move(span.pin);
-    return span.bytes;
-  }
-  void let_go() noexcept {
-    cqes_ = AccessRight::Pin();
-    is_room_checked_ = false;
-  }
-
+ protected:
+  /// The link has broken, and has been closed.
   virtual void on_lost(const Error& cause) = 0;
 
-  /// A batch lasts for up to a tick of the loop, since one request may be all that a turn has.
-  CopyPolicy& copy_policy() noexcept {
-    if (batch_ != loop().event_polls()) [[unlikely]] {
-      batch_ = loop().event_polls();
-      copy_policy_.end_batch();
-    }
-    return copy_policy_;
-  }
+  CopyPolicy copy_policy_;
+  /// Receives the payload of the frames for which this object is the `RxSink`.
+  QpSink sink_;
 
  private:
-  void on_flushed(bool /*drained*/) final { lent_.clear(); }
-  bool work() final { return false; }
-  void on_broken(const Error& cause) final {
-    loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
-                       "a queue pair's link has ended: {}", cause.what());
-    hang_up();
-    let_go();
-    lent_.clear();
-    on_lost(cause);
-  }
+  /// `send_from` for bytes that the link must not read itself: they need a checked copy, or come
+  /// through an mkey.
+  bool send_copy(QpSource& source, soft::FrameType type, std::uint64_t word, bool needs_check);
 
-  std::vector<AccessRight::Pin> lent_;
-  AccessRight::Pin cqes_;
-  CopyPolicy copy_policy_;
-  std::uint64_t batch_ = 0;
+  MutableBytes space() final;
+  void placed(std::size_t count) final { sink_.placed(count); }
+  bool on_fault() final;
+
+  void on_flushed(bool /*drained*/) final { tx_pins_.clear(); }
+  bool work() final { return false; }
+  void on_broken(const Error& cause) final;
+
+  /// Keep memory registered until the link has been flushed, since the link may still read it.
+  std::vector<AccessRight::Pin> tx_pins_;
 };
 
 }  // namespace verbline::detail

@@ -1,7 +1,5 @@
 #include "qp/soft/requester.hpp"
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "qp/local_wqe.hpp"
@@ -40,25 +38,22 @@ void Requester::produce() {
   if (restart_due_ && !halted_) {
     restart_due_ = !tx_queue().put(frame(FrameType::restart));
   }
-  while (!halted_ && !rnr_naked_ && !restart_due_ && !probing_ &&
-         (sending_ != nullptr ? send_rest() : begin_next())) {
+  while (!halted_ && !awaits_resume_ && !restart_due_ && !probing_ &&
+         (sending_ != nullptr ? send_data() : send_next_wqe())) {
   }
 }
 
-MkeyStatus Requester::approach(const Wqe& wqe, TransformDirection direction,
-                               RegionCursor& region_cursor,
-                               std::unique_ptr<SgCursor>& cursor) const {
-  const SoftQp& qp = state_->owner();
-  region_cursor = qp.region_cursor(wqe);
-  cursor.reset();
-  if (region_cursor.allows(wqe.length)) [[likely]] {
-    return MkeyStatus::none;
-  }
-  cursor = std::make_unique<SgCursor>(qp.domain_keys(), wqe.buffers(), direction, wqe.length);
-  return cursor->mkey_status();
+inline QpKeyScope Requester::scope_of(const Wqe& wqe) noexcept {
+  return QpKeyScope::local(state_->owner().keys(), wqe, copy_policy_);
 }
 
-bool Requester::begin_next() {
+inline void Requester::report_signature_error(bool has_error) const noexcept {
+  if (has_error) [[unlikely]] {
+    state_->owner().note_signature_error();
+  }
+}
+
+bool Requester::send_next_wqe() {
   WqeList& sends = state_->wqe_list();
   const Wqe* wqe = sends.next_to_send();
   if (wqe == nullptr || is_local(wqe->opcode) ||
@@ -68,19 +63,16 @@ bool Requester::begin_next() {
     return false;
   }
   if (!wqe->has_valid_length(max_message)) [[unlikely]] {
-    return refuse({.status = Status::local_length_error}, *wqe);
+    return fail_in_order({.status = Status::local_length_error}, *wqe);
   }
-  // The buffers of a read or an atomic are checked when its result comes, as a card does.
   const bool may_send = window_.allows(*wqe);
-  if (may_send && wqe->length <= soft::max_short_message) [[likely]] {
-    // Its keys are checked as its bytes are gathered.
-    source_ = state_->owner().region_cursor(*wqe);
-    source_cursor_.reset();
-  } else if (carries_data(wqe->opcode)) {
-    if (const MkeyStatus mkey_status =
-            approach(*wqe, TransformDirection::to_wire, source_, source_cursor_);
-        mkey_status != MkeyStatus::none) [[unlikely]] {
-      return refuse(status_for(mkey_status), *wqe);
+  // As on a card, the buffers of a read or an atomic are checked only when its result arrives.
+  if (carries_data(wqe->opcode)) {
+    source_.start(scope_of(*wqe), wqe->buffers(), wqe->length);
+    // The keys of a short message are checked while its one frame is filled.
+    const bool is_one_frame = may_send && wqe->length <= soft::max_short_message;
+    if (!is_one_frame && !source_.validate()) [[unlikely]] {
+      return fail_in_order(status_for(source_.status()), *wqe);
     }
   }
   if (!may_send) [[unlikely]] {
@@ -95,11 +87,11 @@ bool Requester::begin_next() {
   return true;
 }
 
-bool Requester::refuse(const WcStatus& fault, const Wqe& wqe) {
-  // Those before it complete first, and then it gets another look.
+bool Requester::fail_in_order(const WcStatus& wc_status, const Wqe& wqe) {
+  // While earlier WQEs are in flight, do nothing: `produce` tries again after their responses.
   if (const Wqe* oldest = state_->wqe_list().oldest_in_flight();
       oldest == nullptr || oldest == &wqe) {
-    state_->fail_request(fault);
+    state_->fail_request(wc_status);
   }
   return false;
 }
@@ -123,114 +115,39 @@ bool Requester::send_head(const Wqe& wqe) {
   const bool is_short = length <= soft::max_short_message;
   std::size_t size = sizeof head + (is_short ? length : 0);
   size += is_atomic(wqe.opcode) ? sizeof operands : 0;
-  std::byte* place = tx_queue().reserve(size);
-  if (place == nullptr) {
+  std::byte* payload = tx_queue().reserve(size);
+  if (payload == nullptr) {
     return false;
   }
-  copy_bytes(place, bytes_of(head));
-  place += sizeof head;
+  copy_bytes(payload, bytes_of(head));
+  payload += sizeof head;
   if (is_atomic(wqe.opcode)) {
-    copy_bytes(place, bytes_of(operands));
+    copy_bytes(payload, bytes_of(operands));
   }
   if (is_short && length != 0) {
-    MkeyStatus mkey_status = gather({place, length}, length);
-    if (mkey_status == MkeyStatus::refused) [[unlikely]] {
-      // One of its keys may be an mkey's.
-      mkey_status = approach(wqe, TransformDirection::to_wire, source_, source_cursor_);
-      mkey_status = mkey_status == MkeyStatus::none ? gather({place, length}, length) : mkey_status;
-    }
-    if (mkey_status != MkeyStatus::none) [[unlikely]] {
-      return refuse(status_for(mkey_status), wqe);
+    const bool is_filled = source_.read({payload, length});
+    report_signature_error(source_.has_signature_error());
+    if (!is_filled) [[unlikely]] {
+      return fail_in_order(status_for(source_.status()), wqe);
     }
   }
   tx_queue().commit(frame(FrameType::request, wqe.remote.address, size));
   if (!is_short) {
     sending_ = &wqe;
-    unsent_ = length;
-    source_status_ = MkeyStatus::none;
   }
   return true;
 }
 
-MkeyStatus Requester::gather(MutableBytes into, std::uint64_t unsent) {
-  if (source_cursor_ != nullptr) [[unlikely]] {
-    const bool gathered = source_cursor_->read(into);
-    if (source_cursor_->has_signature_error()) {
-      state_->owner().note_signature_error();
-    }
-    return gathered ? MkeyStatus::none : source_cursor_->failure();
+bool Requester::send_data() {
+  const bool is_sent = source_.ok() && send_from<max_sge>(source_, FrameType::data, 0);
+  report_signature_error(source_.has_signature_error());
+  if (!source_.ok()) [[unlikely]] {
+    return fail_in_order(status_for(source_.status()), *sending_);
   }
-  while (!into.empty()) {
-    const PinnedSpan part = source_.next(into.size());
-    if (!part) [[unlikely]] {
-      return MkeyStatus::refused;
-    }
-    if (!part.needs_check(copy_policy(), {.size = unsent, .continues = source_.is_within_buffer()}))
-        [[likely]] {
-      copy_bytes(into.data(), part.bytes);
-    } else if (!checked_copy(into.data(), part.bytes)) {
-      return MkeyStatus::memory_fault;
-    }
-    source_.advance(part.bytes.size());
-    into = into.subspan(part.bytes.size());
-  }
-  return MkeyStatus::none;
-}
-
-bool Requester::send_copied() {
-  const std::size_t size =
-      std::min(unsent_, source_cursor_ != nullptr ? whole_frame_limit : traits().max_reserve);
-  std::byte* place = tx_queue().reserve(size);
-  if (place == nullptr) {
-    return false;
-  }
-  source_status_ = gather({place, size}, unsent_);
-  if (source_status_ != MkeyStatus::none) {
-    return refuse(status_for(source_status_), *sending_);
-  }
-  tx_queue().commit(frame(FrameType::data, 0, size));
-  unsent_ -= size;
-  if (unsent_ == 0) {
+  if (source_.remaining() == 0) {
     sending_ = nullptr;
   }
-  return true;
-}
-
-bool Requester::send_rest() {
-  if (source_status_ != MkeyStatus::none) [[unlikely]] {
-    return refuse(status_for(source_status_), *sending_);
-  }
-  if (source_cursor_ != nullptr) {
-    return send_copied();
-  }
-  std::array<Bytes, max_sge> parts;
-  std::size_t count = 0;
-  std::size_t size = 0;
-  RegionCursor region_cursor = source_;
-  for (const std::uint64_t limit = std::min(unsent_, traits().max_frame); size < limit;) {
-    PinnedSpan next = region_cursor.next(limit - size);
-    if (next.needs_check(copy_policy(),
-                         {.size = unsent_, .continues = region_cursor.is_within_buffer()}))
-        [[unlikely]] {
-      return send_copied();
-    }
-    const Bytes part = lend(std::move(next));
-    if (part.empty()) [[unlikely]] {
-      return refuse(status_for(MkeyStatus::refused), *sending_);
-    }
-    region_cursor.advance(part.size());
-    parts[count++] = part;
-    size += part.size();
-  }
-  if (!tx_queue().gather(frame(FrameType::data, 0, size), {parts.data(), count})) {
-    return false;
-  }
-  source_ = region_cursor;
-  unsent_ -= size;
-  if (unsent_ == 0) {
-    sending_ = nullptr;
-  }
-  return true;
+  return is_sent;
 }
 
 bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
@@ -242,13 +159,13 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
   } else if (header.size != 0) {
     violation("it sent an answer of type {} with {} bytes", header.type, header.size);
   } else if (type == FrameType::ack) {
-    confirm(header.word);
+    complete_before(header.word);
   } else if (type == FrameType::nak) {
     on_nak(header.word, header.flags);
   } else if (type == FrameType::rnr_nak) {
     on_rnr_nak(header.word, static_cast<Status>(header.flags));
-  } else if (type == FrameType::resume && rnr_naked_) {
-    rnr_naked_ = false;
+  } else if (type == FrameType::resume && awaits_resume_) {
+    awaits_resume_ = false;
     restart_due_ = true;
     window_.set_credits(header.word);
     state_->stop_retry_timer();
@@ -265,25 +182,25 @@ void Requester::on_polled() {
   if (!halted_) {
     state_->on_responses();
   }
-  // It may have been refused while others were before it.
+  // This WQE may have failed, and have been waiting for the earlier WQEs to complete.
   if (sending_ != nullptr) {
     want_to_send();
   }
 }
 
-void Requester::confirm(std::uint64_t count) {
-  for (; oldest_ != count; ++oldest_) {
+void Requester::complete_before(std::uint64_t number) {
+  for (; oldest_ != number; ++oldest_) {
     const Wqe* wqe = state_->wqe_list().oldest_in_flight();
     if (wqe == nullptr || wqe == sending_ || wqe->fetches()) {
       violation("it confirmed a request that it cannot have finished");
     }
-    window_.on_confirmed(*wqe);
-    state_->confirm_oldest();
+    window_.on_acked(*wqe);
+    state_->complete_oldest();
   }
 }
 
-Wqe& Requester::confirm_up_to(std::uint64_t number) {
-  confirm(number);
+Wqe& Requester::complete_before_in_flight(std::uint64_t number) {
+  complete_before(number);
   Wqe* wqe = state_->wqe_list().oldest_in_flight();
   if (wqe == nullptr) {
     violation("it answered a request that was never made");
@@ -291,11 +208,11 @@ Wqe& Requester::confirm_up_to(std::uint64_t number) {
   return *wqe;
 }
 
-void Requester::confirm_before_refused(std::uint64_t number) {
+void Requester::complete_before_nak(std::uint64_t number) {
   if (std::exchange(probing_, false)) {
-    confirm(number);
+    complete_before(number);
   } else {
-    confirm_up_to(number);
+    complete_before_in_flight(number);
   }
 }
 
@@ -304,7 +221,7 @@ void Requester::on_nak(std::uint64_t number, std::uint8_t flags) {
   if (status < Status::remote_invalid_request || status > Status::remote_operation_error) {
     violation("it failed a request with the status {}", static_cast<unsigned>(status));
   }
-  confirm_before_refused(number);
+  complete_before_nak(number);
   state_->fail_request(
       {.status = status,
        .why = (flags & soft::memory_fault) != 0
@@ -316,64 +233,40 @@ void Requester::on_rnr_nak(std::uint64_t number, Status status) {
   if (status != Status::retries_exceeded && status != Status::rnr_retries_exceeded) {
     violation("it turned a request away with the status {}", static_cast<unsigned>(status));
   }
-  confirm_before_refused(number);
+  complete_before_nak(number);
   window_.on_rnr_nak(status == Status::rnr_retries_exceeded);
-  rnr_naked_ = true;
+  awaits_resume_ = true;
   sending_ = nullptr;
   fetches_ = 0;
-  promised_ = 0;
+  result_bytes_ = 0;
   state_->wqe_list().rewind();
   state_->start_retry_timer(status);
 }
 
 void Requester::on_result(const FrameHeader& header, Bytes payload) {
-  const Wqe& wqe = confirm_up_to(header.word);
-  if (!wqe.fetches() || header.size == 0 || header.size > wqe.length - promised_) {
+  const Wqe& wqe = complete_before_in_flight(header.word);
+  if (!wqe.fetches() || header.size == 0 || header.size > wqe.length - result_bytes_) {
     violation("it sent bytes that no request asked for");
   }
-  if (promised_ == 0) {
-    target_status_ = approach(wqe, TransformDirection::to_memory, target_, target_cursor_);
+  if (result_bytes_ == 0) {
+    sink_.start(scope_of(wqe), wqe.buffers(), wqe.length);
+    // If a key is refused, the sink discards this frame, and `frame_ended` fails the WQE.
+    sink_.validate();
   }
-  promised_ += header.size;
+  result_bytes_ += header.size;
   rx_state().begin(this, header.size, payload);
 }
 
-MutableBytes Requester::space() {
-  if (target_status_ != MkeyStatus::none) [[unlikely]] {
-    return {};
-  }
-  const MutableBytes room = target_cursor_ != nullptr
-                                ? target_cursor_->space()
-                                : hold(target_.next(max_message), target_.is_within_buffer());
-  target_status_ = room.empty() ? MkeyStatus::refused : MkeyStatus::none;
-  return room;
-}
-
-void Requester::placed(std::size_t count) {
-  if (target_cursor_ == nullptr) [[likely]] {
-    let_go();
-    target_.advance(count);
-  } else if (!target_cursor_->placed(count)) {
-    target_status_ = target_cursor_->failure();
-  } else if (target_cursor_->has_signature_error()) {
-    state_->owner().note_signature_error();
-  }
-}
-
-bool Requester::on_fault() {
-  target_status_ = MkeyStatus::memory_fault;
-  return true;
-}
-
 void Requester::frame_ended() {
-  if (target_status_ != MkeyStatus::none) {
-    state_->fail_request(status_for(target_status_));
-  } else if (promised_ == state_->wqe_list().oldest_in_flight()->length) {
-    promised_ = 0;
+  report_signature_error(sink_.has_signature_error());
+  if (!sink_.ok()) [[unlikely]] {
+    state_->fail_request(status_for(sink_.status()));
+  } else if (result_bytes_ == state_->wqe_list().oldest_in_flight()->length) {
+    result_bytes_ = 0;
     --fetches_;
     ++oldest_;
-    window_.on_confirmed(*state_->wqe_list().oldest_in_flight());
-    state_->confirm_oldest();
+    window_.on_acked(*state_->wqe_list().oldest_in_flight());
+    state_->complete_oldest();
   }
 }
 

@@ -5,7 +5,6 @@
 
 #include "qp/soft/frames.hpp"
 #include "qp/soft/qp_link.hpp"
-#include "qp/soft/region_cursor.hpp"
 #include "qp/soft/send_window.hpp"
 
 namespace verbline::detail {
@@ -13,12 +12,13 @@ namespace verbline::detail {
 class RequesterState;
 struct WcStatus;
 
-/// Sends a queue pair's requests, and completes them as the answers come.
+/// The requester side of a software QP's link. It sends WQEs as frames, and completes the WQEs as
+/// the responses arrive.
 class Requester final : public QpLink {
  public:
   Requester(Loop& loop, EstablishedLink& established_link, RequesterState& state);
 
-  /// The queue pair is about to flush its requests. Nothing more is sent or completed.
+  /// Stops sending and completing WQEs for good, because the QP is about to flush them.
   void halt() noexcept;
 
  private:
@@ -26,58 +26,51 @@ class Requester final : public QpLink {
   void on_polled() override;
   void produce() override;
   void on_lost(const Error& cause) override;
-
-  MutableBytes space() override;
-  void placed(std::size_t count) override;
   void frame_ended() override;
-  bool on_fault() override;
 
-  // These return whether to go on sending.
-  bool begin_next();
-  bool refuse(const WcStatus& fault, const Wqe& wqe);
+  // Sending. These return whether `produce` should continue.
+  bool send_next_wqe();
   bool send_head(const Wqe& wqe);
-  bool send_rest();
+  bool send_data();
   bool send_probe(const Wqe& wqe);
-  /// Sends the next bytes through a copy, where the link must not read them from the buffers.
-  bool send_copied();
+  /// Fails `wqe` with a local error, once all WQEs before it have completed.
+  bool fail_in_order(const WcStatus& wc_status, const Wqe& wqe);
 
-  MkeyStatus gather(MutableBytes into, std::uint64_t unsent);
+  [[nodiscard]] QpKeyScope scope_of(const Wqe& wqe) noexcept;
+  void report_signature_error(bool has_error) const noexcept;
 
-  /// Sets up `region_cursor` or, if that is refused, `cursor`. Returns what is in the way of that.
-  MkeyStatus approach(const Wqe& wqe, TransformDirection direction, RegionCursor& region_cursor,
-                      std::unique_ptr<SgCursor>& cursor) const;
+  // Responses
 
-  Wqe& confirm_up_to(std::uint64_t number);
-  void confirm(std::uint64_t count);
+  /// Completes the requests before the request `number`.
+  void complete_before(std::uint64_t number);
+  /// The same, and returns the request `number`, which must be in flight.
+  Wqe& complete_before_in_flight(std::uint64_t number);
+  /// The same for a NAK or an RNR NAK, which may answer a probe for a request that is not in
+  /// flight.
+  void complete_before_nak(std::uint64_t number);
   void on_result(const FrameHeader& header, Bytes payload);
-  /// Confirms the requests before one that has failed or was turned away, which may be a probe's.
-  void confirm_before_refused(std::uint64_t number);
   void on_nak(std::uint64_t number, std::uint8_t flags);
   void on_rnr_nak(std::uint64_t number, Status status);
 
   RequesterState* state_;
-  /// The number of the oldest request that is out.
+  /// The number of the oldest request in flight.
   std::uint64_t oldest_ = 0;
+  /// The number of reads and atomics in flight.
   std::size_t fetches_ = 0;
   bool halted_ = false;
-  bool rnr_naked_ = false;
+  /// An `rnr_nak` has arrived, and its `resume` has not.
+  bool awaits_resume_ = false;
   bool restart_due_ = false;
   /// A `probe` is unanswered.
   bool probing_ = false;
   SendWindow window_;
 
-  /// The newest request that is out, while some of its bytes are not.
+  /// The newest request in flight, while `source_` has more of its payload to send.
   const Wqe* sending_ = nullptr;
-  RegionCursor source_;
-  std::unique_ptr<SgCursor> source_cursor_;
-  std::uint64_t unsent_ = 0;
-  MkeyStatus source_status_ = MkeyStatus::none;
+  QpSource source_;
 
-  // The result that is coming in
-  RegionCursor target_;
-  std::unique_ptr<SgCursor> target_cursor_;
-  std::uint64_t promised_ = 0;
-  MkeyStatus target_status_ = MkeyStatus::none;
+  /// How many bytes of the oldest request's result are in the frames that have begun to arrive.
+  std::uint64_t result_bytes_ = 0;
 };
 
 }  // namespace verbline::detail

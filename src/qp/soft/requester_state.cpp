@@ -51,7 +51,7 @@ void RequesterState::close_requester() noexcept {
   }
 }
 
-void RequesterState::confirm_oldest() {
+void RequesterState::complete_oldest() {
   reset_retry_time();
   owner_->complete_send(wqe_list_->take_oldest(), Status::success);
 }

@@ -29,7 +29,7 @@ class RequesterState {
 
   /// Answers have come, so the next requests may be due.
   virtual void on_responses() = 0;
-  void confirm_oldest();
+  void complete_oldest();
 
   /// Fails the oldest request. The requester is halted.
   virtual void fail_request(const WcStatus& wc_status) = 0;

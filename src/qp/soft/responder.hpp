@@ -1,124 +1,103 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <optional>
 
 #include "qp/soft/frames.hpp"
 #include "qp/soft/qp_link.hpp"
-#include "qp/soft/region_cursor.hpp"
+#include "qp/soft/response_queue.hpp"
 #include "qp/soft/soft_recv_queue.hpp"
-#include "util/fifo.hpp"
 
 namespace verbline::detail {
 
 class SoftQp;
 
-/// Carries out a peer's requests, in order, and takes none of them on trust.
+/// The responder side of a software QP's link. It checks each request of the peer, which it does
+/// not trust, and executes the requests in order. Its `ResponseQueue` sends the responses.
 class Responder final : public QpLink {
  public:
   Responder(Loop& loop, EstablishedLink& established_link, SoftQp& qp);
 
-  /// Which queue pair the peer says that it is, or the key of a DC target. Zero until it has.
+  /// The word of the peer's `hello`: its QPN and PSN, or a DC access key. Zero before the `hello`.
   [[nodiscard]] std::uint64_t peer_identity() const noexcept { return peer_identity_; }
 
-  /// Asks for the request that it has turned away, if any.
+  /// After an RNR NAK, asks the peer to retransmit. Does nothing otherwise.
   void resume() noexcept;
 
-  /// What is in the link already must not be carried out, unless the peer sends it again.
-  void discard_queued_requests() noexcept { is_fresh_ = false; }
+  /// Makes sure that requests that are already in the link run only if the peer retransmits them.
+  void discard_queued_requests() noexcept { is_synchronized_ = false; }
 
-  /// Gives up the results that it owes and the message that is coming in, and returns its receive,
-  /// if it has one.
+  /// Drops the unsent results and the message that is arriving. Returns the receive WQE that the
+  /// message was filling, or null.
   Wqe::Owner abandon() noexcept;
 
  private:
-  enum class State : std::uint8_t { serving, discarding, resumed, failed };
-
-  /// What a read or an atomic is owed.
-  struct Result {
-    std::uint64_t request = 0;
-    RemoteAddress from{0, 0};
-    std::uint64_t left = 0;
-    std::optional<std::uint64_t> old;
-    bool is_of_mkey = false;
-    bool has_begun = false;
+  enum class State : std::uint8_t {
+    serving,
+    discarding,  ///< After an `rnr_nak`.
+    resumed,     ///< After a `resume`. Requests are still discarded until the `restart`.
+    failed,      ///< After a `nak`.
   };
 
   bool on_frame(const FrameHeader& header, Bytes payload) override;
   void on_polled() override { has_received_ = false; }
   void produce() override;
   void on_lost(const Error& cause) override;
-
-  MutableBytes space() override;
-  void placed(std::size_t count) override;
   void frame_ended() override;
-  bool on_fault() override;
 
+  // These three return false to leave the frame in the link until the next poll.
   bool on_request(const FrameHeader& header, Bytes payload);
   bool on_probe(const FrameHeader& header, Bytes payload);
-  /// Refuses the request that is coming in, or turns it away, unless this peer may make it now.
-  bool accept_requests();
-  /// Returns false to be offered the frame again.
   bool await_receives(std::uint32_t wanted);
-  void on_data(const FrameHeader& header, Bytes payload);
-  void begin_send(Bytes start);
-  void begin_write(Bytes start);
-  void begin_message(Bytes start);
-  void finish_message();
-  void serve_read();
-  void serve_atomic(const soft::Operands& operands);
-  void queue_result(const Result& result);
-  bool send(Result& result);
-  bool send_checked(Result& result, Bytes bytes);
-  bool send_transformed(Result& result);
-  void note_sent(Result& result, std::uint64_t size) noexcept;
-  void refuse_result(const Result& result, MkeyStatus mkey_status);
 
-  /// The way through the mkey at `start`. Null if there is none, or it refuses.
-  [[nodiscard]] std::unique_ptr<SgCursor> through_mkey(RemoteAddress start, std::uint32_t length,
-                                                       TransformDirection direction) const;
+  /// Whether the peer may make the current request now. If not, a NAK or an RNR NAK is queued.
+  bool accept_request();
+
+  // `payload` is all of a short message. It is empty for a long message, which follows in `data`.
+  void begin_send(Bytes payload);
+  void begin_write(Bytes payload);
+  void begin_payload(Bytes payload);
+  void on_data(const FrameHeader& header, Bytes payload);
+  void end_message(MkeyStatus mkey_status);
+  void complete_message();
+
+  void execute_read();
+  void execute_atomic(const soft::Operands& operands);
+
+  void rnr_nak(Status status) noexcept;
+  /// Fails the current request. The peer gets `status`, and the receive WQE that the request has
+  /// taken, if any, gets `receive_status`.
+  void nak(Status status, Status receive_status = Status::success,
+           MkeyStatus mkey_status = MkeyStatus::refused);
+  void nak_access(MkeyStatus mkey_status = MkeyStatus::refused);
+  void nak_message(MkeyStatus mkey_status = MkeyStatus::refused);
+  /// Fails the read whose result was being sent, and abandons all later requests.
+  void nak_unsent_read(MkeyStatus mkey_status);
 
   [[nodiscard]] SoftQp& qp() const noexcept { return *qp_; }
   [[nodiscard]] Opcode opcode() const noexcept { return static_cast<Opcode>(head_.opcode); }
-  void rnr_nak(Status status) noexcept;
-  void refuse(Status status, Status receive_status = Status::success,
-              MkeyStatus mkey_status = MkeyStatus::refused);
-  void refuse_access(MkeyStatus mkey_status = MkeyStatus::refused);
-  void refuse_message(MkeyStatus mkey_status = MkeyStatus::refused);
+  /// The memory that the current request names, with its rkey.
+  [[nodiscard]] LocalBuffer remote_range() const noexcept {
+    return {remote_address_, head_.length, head_.key};
+  }
 
   SoftQp* qp_;
   std::uint64_t peer_identity_ = 0;
   State state_ = State::serving;
-  /// Whether what comes now was sent since the queue pair was connected. A link may outlive both
-  /// its requester and a reset, so its first request is always asked for again. A DC target
-  /// has no resets.
-  bool is_fresh_;
-  /// Whether this poll has completed a receive.
+  /// Whether the requests that arrive now were sent after the QP was connected. A link can outlive
+  /// both its requester and a reset of the QP, so the peer always has to retransmit the link's
+  /// first request. A DC target needs no such step, because it is never reset.
+  bool is_synchronized_;
+  /// Whether the current poll of the link has completed a receive.
   bool has_received_ = false;
-
-  /// How many requests have been carried out, and how many of those the peer has been told of.
-  std::uint64_t done_ = 0;
-  std::uint64_t confirmed_ = 0;
-  Fifo<Result> results_;
-  /// For the first of them, once its bytes have begun to come through an mkey.
-  std::unique_ptr<SgCursor> source_cursor_;
-  /// A `nak` or an `rnr_nak`, which follows the results.
-  std::optional<FrameHeader> nak_;
-  bool resume_due_ = false;
-  bool credit_due_ = false;
+  ResponseQueue responses_;
   RecvCredits credits_{*this};
 
-  // The request that is coming in
+  // The current request
   soft::RequestHead head_;
-  RemoteAddress place_{0, 0};
+  std::uint64_t remote_address_ = 0;
   Wqe::Owner receive_;
-  RegionCursor target_;
-  std::unique_ptr<SgCursor> target_cursor_;
-  /// How many of its bytes have yet to be in a frame, and to land.
-  std::uint64_t unannounced_ = 0;
-  std::uint64_t unplaced_ = 0;
-  MkeyStatus target_status_ = MkeyStatus::none;
+  /// How many bytes of its message are in `data` frames that have not begun to arrive.
+  std::uint64_t data_expected_ = 0;
 };
 
 }  // namespace verbline::detail

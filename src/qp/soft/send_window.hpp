@@ -27,7 +27,7 @@ class SendWindow {
     }
   }
 
-  void on_confirmed(const Wqe& wqe) noexcept {
+  void on_acked(const Wqe& wqe) noexcept {
     const std::int64_t cost = cost_of(wqe);
     room_ = std::min(room_ + cost + (cost >> 4U), max_room);
   }

@@ -13,12 +13,13 @@
 
 namespace verbline::detail {
 
-/// What all queues in software share: their keys, their local requests and their callers.
+/// The base of the software RC QP, DC initiator and DC target. It has the QP's keys, executes local
+/// WQEs, and owns a `Responder` for each incoming link.
 ///
-/// Going into error drops no link, since that happens while links are being polled.
+/// Entering the error state closes no link, because that can happen while links are being polled.
 class SoftQp : public Qp {
  public:
-  /// Lets callers in that know the secret or, with `raw`, the number and the PSN.
+  /// Lets peers connect that know the returned secret or, with `raw`, the QPN and the PSN.
   const Secret& allow_connections(bool raw);
 
   virtual void attach_responder(EstablishedLink established_link) = 0;
@@ -27,25 +28,29 @@ class SoftQp : public Qp {
   void on_worker_stopped() noexcept override;
 
   [[nodiscard]] const DomainKeys& domain_keys() const noexcept final { return keys_; }
-  [[nodiscard]] RegionCursor region_cursor(const Wqe& wqe) const noexcept { return {keys_, wqe}; }
+  [[nodiscard]] const SoftKeys& keys() const noexcept { return keys_; }
 
-  // For its responders
+  // For `Responder`
 
-  /// Whether the requests of `responder` are to be carried out now.
+  /// Whether the requests that `responder` receives may be executed now. `accept_requests` also
+  /// commits the QP to that responder, and `is_acceptable` changes nothing.
   virtual bool accept_requests(Responder& responder) noexcept { return is_acceptable(responder); }
   [[nodiscard]] virtual bool is_acceptable(const Responder& responder) const noexcept = 0;
 
-  /// A responder has refused a request, which may have taken `receive`. `why` may be empty.
+  /// A responder has failed a request of the peer with `status`. `receive` is the receive WQE that
+  /// the request had taken, or null. `why` may be empty.
   virtual void on_request_refused(Status status, Wqe::Owner receive, Status receive_status,
                                   std::string_view why);
 
   [[nodiscard]] SoftRecvQueue& recv_queue() const noexcept {
     return static_cast<SoftRecvQueue&>(receives());
   }
-  [[nodiscard]] PinnedSpan pin(RemoteAddress start, std::uint64_t length,
-                               MemoryAccess wanted) const noexcept {
-    return keys_.table().remote(keys_.domain(), windows_, start, length, wanted);
+  /// The memory that a peer's request may access with the right `wanted`.
+  [[nodiscard]] QpKeyScope remote_scope(MemoryAccess wanted, CopyPolicy& policy) const noexcept {
+    return {.keys = &keys_, .windows = &windows_, .policy = &policy, .wanted = wanted};
   }
+
+  /// Invalidates the key of a send with invalidate. Returns false if the peer may not do that.
   bool invalidate_for_peer(std::uint32_t key) noexcept;
 
  protected:

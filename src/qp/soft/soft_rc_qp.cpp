@@ -118,7 +118,7 @@ void SoftRcQp::advance() {
     }
     if (is_local(next->opcode) && is_first) {
       const WcStatus wc_status = run_local(*next);
-      wc_status.status == Status::success ? confirm_oldest() : fail_request(wc_status);
+      wc_status.status == Status::success ? complete_oldest() : fail_request(wc_status);
     } else if (unreachable_) {
       fail_oldest(Status::retries_exceeded);
     } else {
