@@ -1,7 +1,7 @@
 // Asio coroutines await Verbline's operations, and an Asio timer cancels one.
 
 #include <verbline/interop/asio.hpp>
-// After the above, which includes what Asio 1.22 forgets to.
+// Asio's headers come after that header, which includes a header that Asio 1.22 forgets.
 #include <array>
 #include <asio/experimental/awaitable_operators.hpp>
 #include <iostream>

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the requesters and responders share. Start the two of a pair in one folder, in either order.
+// Code that the requesters and responders share. Start a requester and its responder in the same
+// folder, in either order.
 
 #include <array>
 #include <chrono>
@@ -13,7 +14,8 @@
 
 namespace vl = verbline;
 
-/// Takes a worker through its life, logs each change of state, and gives the exit status.
+/// Starts a worker, runs `body`, stops the worker, and returns the exit status. Each change of the
+/// worker's state is logged.
 inline int run_example(void (*body)(vl::Worker&)) try {
   vl::Worker worker(vl::Context(), {.start_running = false});
   worker.on_state_change([](vl::WorkerState previous, vl::WorkerState next) {
@@ -30,7 +32,8 @@ inline int run_example(void (*body)(vl::Worker&)) try {
   return 1;
 }
 
-/// Saves our descriptor, waits for the peer's, and removes that so that no later run finds it.
+/// Saves our descriptor, waits for the peer's descriptor file, and connects. The peer's file is
+/// then removed, so that no later run finds it.
 inline vl::Task<> export_and_connect(vl::QueuePair& queue_pair, const char* ours,
                                      const char* theirs) {
   queue_pair.descriptor().save(ours);
@@ -42,7 +45,7 @@ inline vl::Task<> export_and_connect(vl::QueuePair& queue_pair, const char* ours
   std::filesystem::remove(theirs);
 }
 
-/// A responder's text: at most this long, and ended by a zero if it is shorter.
+/// The text that is transferred. If it is shorter than the array, a zero ends it.
 using Text = std::array<char, 256>;
 
 inline std::string_view view_of(const Text& text) {
@@ -50,7 +53,7 @@ inline std::string_view view_of(const Text& text) {
   return all.substr(0, all.find('\0'));
 }
 
-/// Call it before `export_and_connect`, so that the file is complete when the peer looks.
+/// Call this before `export_and_connect`, so that the file is complete when the peer reads it.
 inline void export_memory(vl::RemoteAddress memory) {
   if (!(std::ofstream("memory.txt") << memory.address << ' ' << memory.key << '\n' << std::flush)) {
     throw std::runtime_error("cannot write memory.txt");

@@ -1,4 +1,4 @@
-// An epoll loop of the program's own drives a worker, beside a timer that knows nothing of it.
+// The program's own epoll loop drives a worker, together with an unrelated timer.
 
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -49,7 +49,7 @@ int main() try {
   watch(epoll, worker.event_fd());
 
   while (true) {
-    // Sleep only once `arm` has agreed. Until then, look at the rest without waiting.
+    // Sleep only if `arm` returns true. Otherwise, check the other fds without waiting.
     const bool may_sleep = worker.progress() == 0 && worker.arm();
     if (printing.size() == 0) {
       break;

@@ -15,7 +15,7 @@ void respond(vl::Worker& worker) {
   vl::QueuePair queue_pair(domain);
   worker.run(export_and_connect(queue_pair, "responder.vl", "requester.vl"));
 
-  // A read needs nothing of this program, and leaves no trace in it.
+  // This program takes no part in a read, and gets no completion for it.
   std::clog << "Press Enter once the requester has finished\n";
   std::cin.get();
 }

@@ -1,5 +1,5 @@
 // A client writes plain 4 KiB blocks. The target stores them encrypted, each with a T10-DIF field,
-// and so can say which block has gone bad.
+// and so can tell which block is corrupted.
 
 #include <algorithm>
 #include <array>
@@ -30,7 +30,7 @@ vl::EncryptionKey random_key() {
   return key;
 }
 
-/// Has `mkey` show `disk` as plain blocks.
+/// Configures `mkey` to present `disk` as plain blocks.
 void map_disk(vl::Worker& worker, vl::ProtectionDomain& domain, const vl::Mkey& mkey,
               const vl::MemoryRegion& disk, const vl::EncryptionKey& key) {
   const std::array layout{disk.local()};
@@ -43,7 +43,7 @@ void map_disk(vl::Worker& worker, vl::ProtectionDomain& domain, const vl::Mkey& 
                            .encrypt_on_tx = false,
                            .order = vl::SignatureOrder::before_crypto,
                            .data_unit_size = block_size}};
-  // Configuring is a request like any other. A queue pair that is connected to itself will do.
+  // An mkey is configured by a work request. A queue pair that is connected to itself is enough.
   vl::QueuePair queue_pair(domain, {.offloads = true});
   queue_pair.connect(queue_pair.descriptor());
   worker.run(queue_pair.execute(vl::WorkRequest::configure_mkey(mkey.key(), config)));
@@ -67,7 +67,7 @@ vl::Task<> serve(vl::Worker& worker, vl::Mkey& mkey, vl::MutableBytes disk) {
   co_await client.until_closed();
 }
 
-/// It knows nothing of keys or fields.
+/// The client knows nothing of encryption keys or signature fields.
 vl::Task<> use_storage(vl::Worker& worker, vl::Descriptor grant) {
   vl::Endpoint target = co_await worker.connect(grant);
   const vl::RemoteMemory volume = target.import(grant);

@@ -13,7 +13,7 @@ void request(vl::Worker& worker) {
   vl::QueuePair queue_pair(domain);
   worker.run(export_and_connect(queue_pair, "requester.vl", "responder.vl"));
 
-  // It completes when the bytes are in the responder's memory.
+  // The write completes when the bytes are in the responder's memory.
   worker.run(queue_pair.execute(vl::WorkRequest::write(source.local(), import_memory())));
   std::cout << "Wrote: " << view_of(text) << '\n';
 }

@@ -14,11 +14,11 @@ void respond(vl::Worker& worker) {
   vl::QueuePair queue_pair(domain);
   worker.run(export_and_connect(queue_pair, "responder.vl", "requester.vl"));
 
-  // Nothing polls here. The write lands all the same, as it would on a card.
+  // Nothing polls here. The write still arrives, as it would on an RDMA device.
   std::clog << "Press Enter once the requester has finished\n";
   std::cin.get();
 
-  region.deregister();  // Now no more can land.
+  region.deregister();  // Now no more writes can arrive.
   std::cout << "The requester wrote: " << view_of(text) << '\n';
 }
 

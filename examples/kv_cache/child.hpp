@@ -16,7 +16,7 @@
 
 namespace kv {
 
-/// This program once more, as a client. Destroying it kills that.
+/// Runs this program again, as a client process. The destructor kills that process.
 class Child {
  public:
   Child(std::string role, std::string descriptor_file) : role_(std::move(role)) {
@@ -37,7 +37,7 @@ class Child {
     }
   }
 
-  // Each of these throws if something else happens to it first.
+  // Each of these waits throws if the process ends or stops in any other way.
   vl::Task<> succeeds() { return reaches(CLD_EXITED, 0); }
   vl::Task<> is_killed() { return reaches(CLD_KILLED, SIGKILL); }
   vl::Task<> is_stopped() { return reaches(CLD_STOPPED, SIGSTOP); }

@@ -5,7 +5,7 @@
 namespace kv {
 namespace {
 
-/// How long a client needs a page at most, and waits for each step of the store's.
+/// The longest time for which a client borrows a page, and waits for each reply from the store.
 constexpr std::chrono::seconds patience(30);
 
 }  // namespace
@@ -15,7 +15,7 @@ vl::Task<bool> Client::put(Key key, vl::Bytes page) {
   if (!memory) {
     co_return false;
   }
-  // Even a write that succeeds may have been too late, so only the verdict counts.
+  // Even a successful write may have been too late, so only the store's `Verdict` counts.
   co_await is_allowed(store_.write(*memory, 0, page, {.notify = key}));
   co_return co_await verdict();
 }

@@ -8,20 +8,20 @@
 
 namespace kv {
 
-/// One connection to the store. Make one call at a time; after a failure, make a new client.
+/// One connection to the store. Make one call at a time; after a failure, create a new client.
 class Client {
  public:
   explicit Client(vl::Endpoint store) : store_(std::move(store)) {}
 
-  /// False if no page was free, or the loan ran out.
+  /// Returns false if no page was free, or the loan expired.
   vl::Task<bool> put(Key key, vl::Bytes page);
 
-  /// False if the key is absent, or the loan ran out.
+  /// Returns false if the key is absent, or the loan expired.
   vl::Task<bool> get(Key key, vl::MutableBytes page);
 
-  // The steps of those two
+  // The steps of `put` and `get`
 
-  /// Nothing if the store has no page to lend.
+  /// Asks the store for a grant to a page. The result is empty if the store has no page to lend.
   vl::Task<std::optional<vl::RemoteMemory>> borrow(Verb verb, Key key,
                                                    std::chrono::milliseconds span);
 
@@ -34,7 +34,8 @@ class Client {
   vl::Endpoint store_;
 };
 
-/// False if the store has taken the page back. Any other failure is thrown.
+/// Runs `transfer`, and returns false if the store has revoked the grant. Other failures are
+/// thrown.
 vl::Task<bool> is_allowed(vl::Transfer transfer);
 
 }  // namespace kv

@@ -81,7 +81,7 @@ int main(int argc, char** argv) try {
   if (argc == 1) {
     be_the_store(worker);
   } else if (argc == 3) {
-    // One that is stopped must not outlast the store.
+    // A stopped client must not outlive the store.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     worker.run(vl::within(5min, be_a_client(worker, argv[1], argv[2])));
   } else {

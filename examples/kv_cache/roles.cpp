@@ -22,7 +22,7 @@ using Words = std::vector<std::uint64_t>;
 constexpr Key first_filled_key = 1000;
 constexpr Key faulty_key = 2000;
 
-/// No word of it is found under another key, or in another place.
+/// The contents of a page. Every word is unique to its key and its position.
 Words page_for(Key key) {
   Words words(page_size / sizeof(std::uint64_t));
   std::iota(words.begin(), words.end(), key << 32U);
@@ -41,7 +41,7 @@ vl::Task<> put(Client& client, Key key) {
   require(is_kept, "the store did not keep page " + std::to_string(key));
 }
 
-/// Whether it is there. If so, it must be right.
+/// Returns whether the store has the page. Throws if the page's contents are wrong.
 vl::Task<bool> get(Client& client, Key key) {
   Words page(page_size / sizeof(std::uint64_t));
   const bool is_there = co_await client.get(key, vl::mutable_bytes_of(page));
@@ -70,7 +70,7 @@ vl::Task<vl::RemoteMemory> borrow(Client& client, std::chrono::milliseconds span
   co_return *page;
 }
 
-/// Writes rubbish without a pause until it is refused. Meanwhile the process gets `signal`.
+/// Writes rubbish continuously until a write is refused. Meanwhile the process gets `signal`.
 vl::Task<> scribble(Client& client, std::chrono::milliseconds span, int signal) {
   const Words rubbish = page_for(faulty_key);
   const vl::RemoteMemory page = co_await borrow(client, span);

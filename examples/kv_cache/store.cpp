@@ -22,8 +22,8 @@ vl::Task<std::uint64_t> await_transfer(vl::Endpoint& client, vl::Grant& grant) {
 
 }  // namespace
 
-// The pool is registered, not allocated, so that no client maps it: `revoke` then never waits, not
-// even for one that was stopped in the middle of a copy.
+// The pool is registered, not allocated, so that no client maps it. `revoke` then never waits, even
+// for a client that was stopped in the middle of a copy.
 Store::Store(vl::Worker& worker, std::size_t page_count)
     : worker_(&worker),
       memory_(page_count * page_size),
@@ -53,7 +53,7 @@ vl::Task<> Store::serve(vl::Endpoint client) try {
     }
   }
 } catch (const vl::Error& error) {
-  // Whatever a client does, it ends only its own connection.
+  // A misbehaving client ends only its own connection.
   if (error.code() != vl::Errc::closed && error.code() != vl::Errc::cancelled) {
     std::clog << "Store: " << error.what() << '\n';
   }
@@ -91,7 +91,7 @@ vl::Task<bool> Store::lend(vl::Endpoint& client, Request request, Page page, vl:
   ++loans_.open;
   const vl::Result<std::uint64_t> moved =
       co_await vl::as_result(vl::within(limit, await_transfer(client, grant)));
-  // From here on the client cannot touch the page, be it slow, stopped or dead.
+  // From here on the client cannot touch the page, even if the client is slow, stopped or dead.
   co_await vl::shielded(grant.revoke());
   --loans_.open;
   if (moved.code() == vl::Errc::timed_out) {

@@ -10,10 +10,10 @@
 
 namespace kv {
 
-/// Keeps pages under keys, and evicts the one that was used least recently.
+/// Keeps pages under keys, and evicts the least recently used page.
 class Store {
  public:
-  /// How many loans are open, and how many have ended badly.
+  /// How many loans are open, how many have expired, and how many have lost their client.
   struct Loans {
     int open = 0;
     int overdue = 0;
@@ -27,11 +27,11 @@ class Store {
 
   [[nodiscard]] const Loans& loans() const { return loans_; }
 
-  /// Those on which clients have come.
+  /// The transports over which clients have connected.
   [[nodiscard]] vl::Transports transports() const { return transports_; }
 
  private:
-  /// When neither an entry nor a loan has it, the page is free.
+  /// A page becomes free when no entry and no loan refers to it.
   using Page = std::shared_ptr<std::byte>;
 
   struct Entry {

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::size_t max_text = std::size_t{1} << 20U;
 
-/// A token that was given in place of a file's name must not end up in a log.
+/// The file's name for error messages. A token that was passed instead of a file name is a secret,
+/// and must not end up in a log.
 std::string name_of(const std::filesystem::path& path) {
   if (detail::mentions_token(path.native())) {
     return "a file whose name looks like a token (pass the name of a file that holds the token)";

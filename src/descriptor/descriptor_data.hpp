@@ -22,16 +22,17 @@ struct WorkerAddress {
 
   bool operator==(const WorkerAddress&) const = default;
 
-  /// Random. The name of the worker's Unix socket is made from it.
+  /// A random id, from which the name of the worker's Unix socket is derived.
   std::uint64_t worker_id = 0;
   /// Equal for processes in the same network namespace of the same running kernel.
   std::uint64_t network_id = 0;
   Transports transports;
-  /// Where it takes TCP connections. Loopback ones serve only peers with the same `network_id`.
+  /// Where the worker accepts TCP connections. Loopback addresses are only for peers with the same
+  /// `network_id`.
   std::vector<IpAddress> addresses;
 };
 
-/// Where a queue pair on a card is, as in `QueuePairParameters`.
+/// The port of a hardware queue pair. The fields are as in `QueuePairParameters`.
 struct PortAddress {
   bool operator==(const PortAddress&) const = default;
 
@@ -56,7 +57,7 @@ struct DescriptorData {
   /// The secret of the worker, the grant, the queue pair or the DC target.
   Secret secret{};
 
-  // For a grant only. The owner takes none of these on trust.
+  // For a grant only. The owner does not trust these copies, and checks its own records.
   std::uint64_t grant_id = 0;
   std::uint64_t size = 0;
   Access access = Access::none;
@@ -66,7 +67,7 @@ struct DescriptorData {
   // For a queue pair or a DC target only.
   std::uint32_t queue_pair = 0;
   std::uint32_t psn = 0;
-  /// If it is on a card. Its number and PSN are the two above.
+  /// Set for a hardware queue pair or DC target. `queue_pair` and `psn` are then the real values.
   std::optional<PortAddress> card{};
   /// For a DC target only.
   std::uint64_t dc_key = 0;

@@ -34,7 +34,7 @@ std::string to_base32(Bytes data) {
   return symbols;
 }
 
-/// `symbols` are all in the alphabet.
+/// Every character of `symbols` must be in the alphabet.
 std::vector<std::byte> from_base32(std::string_view symbols) {
   std::vector<std::byte> data;
   unsigned bits = 0;
@@ -52,7 +52,8 @@ std::vector<std::byte> from_base32(std::string_view symbols) {
 
 bool is_base32(std::string_view text) { return text.find_first_not_of(alphabet) == npos; }
 
-/// It covers the text and not the payload, so the header and the padding bits count too.
+/// Appends the checksum. It covers the text and not the payload, so that it also protects the
+/// header and the padding bits.
 std::string with_checksum(std::string_view text) {
   return fmt::format("{}-{}", text, to_base32(sha256(bytes_of(text))).substr(0, checksum_symbols));
 }
@@ -60,14 +61,15 @@ std::string with_checksum(std::string_view text) {
 bool is_digit(char desc) { return desc >= '0' && desc <= '9'; }
 bool is_alphanumeric(char desc) { return is_digit(desc) || (desc >= 'a' && desc <= 'z'); }
 
-/// A text in lower case, with its wrapping undone: whatever lies between two letters, digits or
-/// hyphens is dropped if it is blank or holds a line break, and otherwise becomes one `stray`.
+/// The input text in lower case, with line wrapping removed. A gap (the characters between two
+/// letters, digits or hyphens) is dropped if it is blank or contains a line break. Any other gap
+/// becomes one `stray` character.
 class Unwrapped {
  public:
   static constexpr char stray = '?';
 
-  /// Appends the readings as bytes and as UTF-16 of either order. A token shows in only one of
-  /// them, so the encoding need not be guessed.
+  /// Concatenates three decodings of `text`: as bytes, as UTF-16LE and as UTF-16BE. A token appears
+  /// in only one of them, so the encoding need not be guessed.
   explicit Unwrapped(std::string_view text) {
     append(text);
     append(narrow(text, 0));
@@ -76,18 +78,18 @@ class Unwrapped {
 
   [[nodiscard]] std::string_view text() const noexcept { return text_; }
 
-  /// Whether letters or digits stood right on both sides of this position.
+  /// Whether the input had letters or digits directly on both sides of this position.
   [[nodiscard]] bool within_word(std::size_t at) const {
     return at > 0 && at < text_.size() && !after_gap_[at] && is_alphanumeric(text_[at - 1]) &&
            is_alphanumeric(text_[at]);
   }
 
-  /// Whether something was dropped before any of these positions.
+  /// Whether a gap was dropped before any position from `begin` up to, but excluding, `end`.
   [[nodiscard]] bool has_gap(std::size_t begin, std::size_t end) const {
     return begin > 0 && begin < text_.size() && unbroken(begin - 1) <= end - begin;
   }
 
-  /// How many characters follow `start` before something was dropped.
+  /// The number of characters from `start` to the next dropped gap.
   [[nodiscard]] std::size_t unbroken(std::size_t start) const {
     std::size_t end = start + 1;
     while (end < text_.size() && !after_gap_[end]) {
@@ -97,7 +99,7 @@ class Unwrapped {
   }
 
  private:
-  /// The ASCII of UTF-16 whose low bytes are at `low`, 0 or 1, in each unit.
+  /// Decodes UTF-16 to ASCII. `low`, 0 or 1, is the position of the low byte in each code unit.
   static std::string narrow(std::string_view text, std::size_t low) {
     std::string ascii;
     for (std::size_t unit = 0; unit + 1 < text.size(); unit += 2) {
@@ -124,7 +126,7 @@ class Unwrapped {
     push(stray, true);
   }
 
-  /// A zero byte belongs to the UTF-16 readings.
+  /// Whether `gap` comes from line wrapping. A gap with a zero byte does not: that text is UTF-16.
   static bool is_wrapping(std::string_view gap) {
     return gap.find_first_not_of(" \t") == npos ||
            (gap.find_first_of("\r\n") != npos && gap.find('\0') == npos);
@@ -154,7 +156,7 @@ std::optional<std::size_t> take_number(std::string_view text, std::size_t& at) {
   return value;
 }
 
-/// The "vlVERSION-LENGTH-" with which every version begins.
+/// The prefix "vlVERSION-LENGTH-", with which a token of any version begins.
 struct Header {
   std::size_t start = 0;
   std::size_t end = 0;
@@ -184,7 +186,7 @@ Error cut(std::string_view how) {
   return make_error(Errc::bad_descriptor, "the descriptor is cut short: {}; copy all of it", how);
 }
 
-/// The one header that has a length. Those without may well be prose.
+/// Finds the only header that has a length, or throws. A header without a length may be prose.
 Header only_header(std::string_view text) {
   std::vector<Header> headers = find_headers(text);
   const bool begun = !headers.empty();
@@ -205,8 +207,8 @@ Header only_header(std::string_view text) {
                    version);
 }
 
-/// Says what is wrong with a token that should take `size` characters. Prose that follows a cut
-/// token can make up that number, so it goes by where the checksum stands.
+/// Says what is wrong with a token that should have `size` characters. Prose after a truncated
+/// token can make up that number, so the real size is judged by the position of the checksum.
 Error diagnose(const Unwrapped& input, const Header& header, std::size_t size) {
   const std::string_view text = input.text();
   std::size_t found = input.unbroken(header.start);
@@ -253,7 +255,7 @@ std::vector<std::byte> read_token(std::string_view text) {
     throw diagnose(input, header, size);
   }
   if (input.within_word(header.start) || input.within_word(header.start + size)) {
-    // The word after a cut token may happen to begin with the symbols that it lacks.
+    // The word after a truncated token may happen to begin with the symbols that the token lacks.
     throw altered(input.has_gap(header.start + checked, header.start + size)
                       ? "other letters or digits are joined to it, or it is cut short"
                       : "other letters or digits are joined to it");

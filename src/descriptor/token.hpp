@@ -12,7 +12,7 @@ namespace verbline::detail {
 
 std::string make_token(Bytes payload);
 
-/// The payload of the one token in `text`. Errors quote nothing of the text.
+/// The payload of the one token in `text`. Error messages never quote `text`, which is secret.
 std::vector<std::byte> read_token(std::string_view text);
 
 /// Whether `text` holds the start of a token, and so perhaps a secret.
