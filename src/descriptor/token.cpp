@@ -58,8 +58,10 @@ std::string with_checksum(std::string_view text) {
   return fmt::format("{}-{}", text, to_base32(sha256(bytes_of(text))).substr(0, checksum_symbols));
 }
 
-bool is_digit(char desc) { return desc >= '0' && desc <= '9'; }
-bool is_alphanumeric(char desc) { return is_digit(desc) || (desc >= 'a' && desc <= 'z'); }
+bool is_digit(char character) { return character >= '0' && character <= '9'; }
+bool is_alphanumeric(char character) {
+  return is_digit(character) || (character >= 'a' && character <= 'z');
+}
 
 /// The input text in lower case, with line wrapping removed. A gap (the characters between two
 /// letters, digits or hyphens) is dropped if it is blank or contains a line break. Any other gap
@@ -112,15 +114,15 @@ class Unwrapped {
     std::size_t gap_start = 0;
     for (std::size_t at = 0; at < text.size(); ++at) {
       const bool upper = text[at] >= 'A' && text[at] <= 'Z';
-      const char desc = upper ? static_cast<char>(text[at] - 'A' + 'a') : text[at];
-      if (!is_alphanumeric(desc) && desc != '-') {
+      const char character = upper ? static_cast<char>(text[at] - 'A' + 'a') : text[at];
+      if (!is_alphanumeric(character) && character != '-') {
         continue;
       }
       const std::string_view gap = text.substr(gap_start, at - gap_start);
       if (!is_wrapping(gap)) {
         push(stray, gap.size() > 1);
       }
-      push(desc, !gap.empty() && !text_.ends_with(stray));
+      push(character, !gap.empty() && !text_.ends_with(stray));
       gap_start = at + 1;
     }
     push(stray, true);
@@ -132,8 +134,8 @@ class Unwrapped {
            (gap.find_first_of("\r\n") != npos && gap.find('\0') == npos);
   }
 
-  void push(char desc, bool after_gap) {
-    text_ += desc;
+  void push(char character, bool after_gap) {
+    text_ += character;
     after_gap_.push_back(after_gap);
   }
 
@@ -143,11 +145,11 @@ class Unwrapped {
 
 /// Reads digits and a hyphen at `at`, and moves past them.
 std::optional<std::size_t> take_number(std::string_view text, std::size_t& at) {
-  constexpr std::size_t largest = UINT32_MAX;
+  constexpr std::size_t max_value = UINT32_MAX;
   std::size_t value = 0;
   std::size_t end = at;
   for (; end < text.size() && is_digit(text[end]); ++end) {
-    value = std::min((value * 10) + static_cast<std::size_t>(text[end] - '0'), largest);
+    value = std::min((value * 10) + static_cast<std::size_t>(text[end] - '0'), max_value);
   }
   if (end == at || !text.substr(end).starts_with('-')) {
     return std::nullopt;
