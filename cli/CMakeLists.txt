@@ -4,7 +4,9 @@ find_package(nlohmann_json REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(verbline_cli ${sources})
 set_target_properties(verbline_cli PROPERTIES OUTPUT_NAME verbline)
-target_include_directories(verbline_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+# Of the private headers, the command includes only those of src/util.
+target_include_directories(verbline_cli
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(verbline_cli
   PRIVATE verbline::verbline fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json
           PkgConfig::verbline_gcrypt PkgConfig::verbline_isal)

@@ -1,29 +1,26 @@
 #pragma once
 
 #include <cstddef>
-#include <utility>
 #include <verbline/bytes.hpp>
+
+#include "common.hpp"
+#include "util/os/mapping.hpp"
 
 namespace cli {
 
-/// Zeroed, page-aligned private memory. A page costs nothing until it is touched.
+/// Zeroed, page-aligned private memory. A page costs nothing until it is touched. Unlike a plain
+/// mapping, a buffer has an address even if it is empty.
 class Buffer {
  public:
   explicit Buffer(std::size_t size);
-  Buffer(Buffer&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-  Buffer& operator=(Buffer&& other) noexcept {
-    Buffer old(std::move(other));
-    std::swap(bytes_, old.bytes_);
-    return *this;
-  }
-  ~Buffer();
 
-  [[nodiscard]] verbline::MutableBytes bytes() const noexcept { return bytes_; }
-  [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
-  [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
+  [[nodiscard]] vl::MutableBytes bytes() const noexcept { return {data(), size_}; }
+  [[nodiscard]] std::byte* data() const noexcept { return mapping_.data(); }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
  private:
-  verbline::MutableBytes bytes_;
+  util::Mapping mapping_;
+  std::size_t size_;
 };
 
 }  // namespace cli

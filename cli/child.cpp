@@ -12,6 +12,8 @@
 #include <cmath>
 #include <csignal>
 
+#include "util/os/file_io.hpp"
+
 namespace cli {
 namespace {
 
@@ -20,7 +22,7 @@ namespace {
 [[noreturn]] void run_child(const std::function<void(const Child::Announce&)>& body, pid_t parent,
                             int pipe) noexcept {
   const auto send = [pipe](const std::string& text) {
-    if (!write_all(pipe, vl::bytes_of(text))) {
+    if (!util::write_all(pipe, vl::bytes_of(text))) {
       ::_exit(1);
     }
   };
@@ -48,8 +50,9 @@ Child::Child(const std::function<void(const Announce&)>& body) {
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
     fail_errno("cannot make a pipe");
   }
-  pipe_ = Fd(ends[0]);
-  const Fd child_end(ends[1]);
+  pipe_ = util::Fd(ends[0]);
+  util::Fd child_end(ends[1]);
+  child_end.keep_on_fork();
   const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "common.hpp"
-#include "fd.hpp"
+#include "util/os/fd.hpp"
 
 namespace cli {
 
@@ -39,7 +39,7 @@ class Child {
   int reap() noexcept;
 
   pid_t pid_ = -1;
-  Fd pipe_;
+  util::Fd pipe_;
   std::string received_;
 };
 

@@ -8,12 +8,15 @@
 #include <stdexcept>
 #include <system_error>
 #include <utility>
+#include <verbline/bytes.hpp>
 #include <verbline/error.hpp>
 #include <verbline/transport.hpp>
 
 namespace cli {
 
 namespace vl = verbline;
+/// For the headers of src/util, which are the only private headers that the command may include.
+namespace util = verbline::detail;
 
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "fd.hpp"
+#include "util/os/file_io.hpp"
 
 namespace cli {
 namespace {
@@ -14,14 +14,14 @@ constexpr std::string_view wipe_line = "\r\033[K";
 
 /// A failure to write to standard error is ignored, because it cannot be reported.
 void to_standard_error(std::string_view text) {
-  static_cast<void>(write_all(STDERR_FILENO, vl::bytes_of(text)));
+  static_cast<void>(util::write_all(STDERR_FILENO, vl::bytes_of(text)));
 }
 
 }  // namespace
 
 void print(std::string_view text) {
   const std::string line = fmt::format("{}{}", text, text.ends_with('\n') ? "" : "\n");
-  if (!write_all(STDOUT_FILENO, vl::bytes_of(line))) {
+  if (!util::write_all(STDOUT_FILENO, vl::bytes_of(line))) {
     fail_errno("cannot write to standard output");
   }
 }

@@ -9,11 +9,11 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "exchange.hpp"
-#include "fd.hpp"
 #include "file_protocol.hpp"
 #include "input_file.hpp"
 #include "output_file.hpp"
 #include "paths.hpp"
+#include "util/os/fd.hpp"
 
 namespace cli {
 namespace {
@@ -28,7 +28,7 @@ void save_descriptor(const vl::Descriptor& descriptor, const std::string& path) 
     return;
   }
   print(descriptor.token());
-  const Fd null_device(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const util::Fd null_device(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   if (!null_device || ::dup2(null_device.get(), STDOUT_FILENO) < 0) {
     fail_errno("cannot close standard output");
   }

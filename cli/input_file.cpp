@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "util/os/file_io.hpp"
+
 namespace cli {
 
 InputFile::InputFile(const std::string& path)
@@ -36,7 +38,7 @@ std::optional<std::uint64_t> InputFile::present_size() const {
 }
 
 vl::Bytes InputFile::read(vl::MutableBytes buffer) {
-  const std::optional<std::size_t> count = read_all(fd_.get(), buffer);
+  const std::optional<std::size_t> count = util::read_all(fd_.get(), buffer);
   if (!count) {
     fail_errno("cannot read {}", name_);
   }

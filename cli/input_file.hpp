@@ -6,7 +6,7 @@
 
 #include "buffer.hpp"
 #include "common.hpp"
-#include "fd.hpp"
+#include "util/os/fd.hpp"
 
 namespace cli {
 
@@ -33,7 +33,7 @@ class InputFile {
   [[nodiscard]] std::optional<std::uint64_t> present_size() const;
 
   std::string name_;
-  Fd fd_;
+  util::Fd fd_;
   std::uint64_t start_ = 0;
   std::optional<std::uint64_t> size_;
   Buffer whole_{0};

@@ -1,32 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "common.hpp"
-#include "fd.hpp"
+#include "util/os/atomic_file.hpp"
+#include "util/os/fd.hpp"
 
 namespace cli {
 
-/// A hidden name beside a file, which is removed on destruction and on SIGINT, SIGTERM and SIGHUP.
-/// There can be one at a time.
-class TemporaryName {
- public:
-  explicit TemporaryName(const std::filesystem::path& beside);
-  TemporaryName(const TemporaryName&) = delete;
-  TemporaryName& operator=(const TemporaryName&) = delete;
-  ~TemporaryName();
-
-  [[nodiscard]] const char* c_str() const noexcept { return path_.c_str(); }
-
- private:
-  std::filesystem::path path_;
-};
-
 /// A file that appears whole at `commit`, or not at all. Until then it has no name, so not even
-/// SIGKILL leaves a part behind; on a file system that cannot do that, it has a `TemporaryName`.
+/// SIGKILL leaves a part behind. On a file system that cannot do that, it has a temporary name,
+/// which is removed on SIGINT, SIGTERM and SIGHUP. Only one such file may exist at a time.
 ///
 /// A device, a pipe, or standard output for "-", is written in place.
 class OutputFile {
@@ -47,15 +33,13 @@ class OutputFile {
  private:
   void stage(const std::string& path);
   void reserve(std::uint64_t room);
-  void publish();
   void check(bool succeeded) const;
-  [[nodiscard]] bool staged() const noexcept { return !target_.empty(); }
-  [[nodiscard]] std::string proc_path() const;
+  [[nodiscard]] int fd() const noexcept { return staged_ ? staged_->fd().get() : in_place_.get(); }
 
   std::string name_;
-  std::filesystem::path target_;
-  std::optional<TemporaryName> temporary_;
-  Fd fd_;
+  /// Only one of these two members is in use.
+  std::optional<util::AtomicFile> staged_;
+  util::Fd in_place_;
   std::uint64_t written_ = 0;
   bool standard_output_ = false;
 };

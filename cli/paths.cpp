@@ -4,25 +4,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common.hpp"
+#include "util/user_file.hpp"
+
 namespace cli {
 
 std::filesystem::path resolve_links(const std::string& path, std::error_code& error) {
-  namespace fs = std::filesystem;
-  constexpr int max_links = 40;
-  fs::path resolved = fs::absolute(path, error);
-  for (int links = 0; !error; ++links) {
+  std::filesystem::path resolved = std::filesystem::absolute(path, error);
+  if (!error) {
     // `weakly_canonical` alone would leave a link whose target does not exist.
-    std::error_code no_link;
-    const fs::path target = fs::read_symlink(resolved, no_link);
-    if (no_link) {
-      return fs::weakly_canonical(resolved, error);
-    }
-    resolved = resolved.parent_path() / target;
-    if (links == max_links) {
-      error = std::make_error_code(std::errc::too_many_symbolic_link_levels);
-    }
+    resolved = util::follow_links(resolved, error);
   }
-  return {};
+  return error ? std::filesystem::path() : std::filesystem::weakly_canonical(resolved, error);
 }
 
 bool is_standard_output(const std::string& path) {

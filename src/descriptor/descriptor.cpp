@@ -5,7 +5,7 @@
 #include "descriptor/payload.hpp"
 #include "descriptor/token.hpp"
 #include "util/errors.hpp"
-#include "util/os/atomic_file.hpp"
+#include "util/user_file.hpp"
 
 namespace verbline {
 namespace {

@@ -72,9 +72,7 @@ Fd connect_unix(std::uint64_t name) {
   const Name address(name);
   Fd socket = open_socket();
   if (socket && ::connect(socket.get(), address.get(), address.length) != 0) {
-    const int cause = errno;
     socket = Fd();
-    errno = cause;
   }
   return socket;
 }

@@ -27,9 +27,11 @@ Fd::Fd(int fd) noexcept : fd_(fd) {
 int Fd::get() const noexcept { return on_fork_.has_closed() ? -1 : fd_; }
 
 void Fd::close() noexcept {
+  const int saved = errno;
   const NoFork no_fork(NoFork::During::resource_change);
   on_fork_ = CloseOnFork();
   ::close(fd_);
+  errno = saved;
 }
 
 Fd accept_from(const Fd& listener) noexcept {

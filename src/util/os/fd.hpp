@@ -38,6 +38,7 @@ class Fd {
     return *this;
   }
   Fd(const Fd&) = delete;
+  /// It preserves `errno`.
   ~Fd() {
     if (*this) {
       close();

@@ -1,16 +1,16 @@
-#include "fd.hpp"
+#include "util/os/file_io.hpp"
 
 #include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
 
-namespace cli {
+namespace verbline::detail {
 namespace {
 
-/// Whether to repeat a call that failed. An inherited stream may be non-blocking.
-bool should_retry(int fd, short event) {
-  if (errno != EAGAIN) {
+/// Whether to repeat a call that failed.
+bool should_retry(int fd, short event, IfNotReady policy) noexcept {
+  if (errno != EAGAIN || policy == IfNotReady::fail) {
     return errno == EINTR;
   }
   pollfd wanted{.fd = fd, .events = event, .revents = 0};
@@ -19,27 +19,19 @@ bool should_retry(int fd, short event) {
 
 }  // namespace
 
-Fd::~Fd() {
-  if (fd_ >= 0) {
-    const int saved = errno;
-    ::close(fd_);
-    errno = saved;
-  }
-}
-
-bool write_all(int fd, verbline::Bytes data) {
+bool write_all(int fd, Bytes data, IfNotReady policy) noexcept {
   while (!data.empty()) {
     const ssize_t count = ::write(fd, data.data(), data.size());
     if (count >= 0) {
       data = data.subspan(static_cast<std::size_t>(count));
-    } else if (!should_retry(fd, POLLOUT)) {
+    } else if (!should_retry(fd, POLLOUT, policy)) {
       return false;
     }
   }
   return true;
 }
 
-std::optional<std::size_t> read_all(int fd, verbline::MutableBytes buffer) {
+std::optional<std::size_t> read_all(int fd, MutableBytes buffer, IfNotReady policy) noexcept {
   std::size_t filled = 0;
   while (filled < buffer.size()) {
     const ssize_t count = ::read(fd, buffer.data() + filled, buffer.size() - filled);
@@ -48,11 +40,11 @@ std::optional<std::size_t> read_all(int fd, verbline::MutableBytes buffer) {
     }
     if (count > 0) {
       filled += static_cast<std::size_t>(count);
-    } else if (!should_retry(fd, POLLIN)) {
+    } else if (!should_retry(fd, POLLIN, policy)) {
       return std::nullopt;
     }
   }
   return filled;
 }
 
-}  // namespace cli
+}  // namespace verbline::detail
