@@ -7,7 +7,6 @@
 #include <exception>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "runtime/fd_wait.hpp"
 #include "util/errors.hpp"
@@ -44,7 +43,7 @@ class Query : NonMovable {
     if (!outcome_->ready) {
       throw system_error("eventfd");
     }
-    thread_ = start_thread("verbline-names", [address, outcome = outcome_] {
+    thread_ = Thread("verbline-names", [address, outcome = outcome_] {
       try {
         outcome->addresses = resolve_now(address);
       } catch (...) {
@@ -53,14 +52,6 @@ class Query : NonMovable {
       ::eventfd_write(outcome->ready.get(), 1);
     });
   }
-  ~Query() {
-    if (generation_.forked()) {
-      abandon_parents_thread(std::move(thread_));
-    } else if (thread_.joinable()) {
-      thread_.detach();
-    }
-  }
-
   [[nodiscard]] int ready_fd() const noexcept { return outcome_->ready.get(); }
 
   std::vector<IpAddress> take() {
@@ -79,8 +70,7 @@ class Query : NonMovable {
   };
 
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
-  std::thread thread_;
-  ForkGeneration generation_;
+  Thread thread_;
 };
 
 }  // namespace

@@ -32,9 +32,7 @@ void Watch::unwatch() noexcept {
   }
   // Closing the fd would not remove it from the set while another process holds a duplicate. In a
   // forked child the epoll fd is -1, so this call cannot change the parent's set.
-  if (!set_->generation_.forked()) {
-    ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
-  }
+  ::epoll_ctl(set_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
   set_->batch_.forget(token());
   if (kind_ == WatchKind::link) {
     set_->progress_batch_.forget(token());

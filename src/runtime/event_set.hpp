@@ -9,7 +9,6 @@
 #include <verbline/detail/ref.hpp>
 
 #include "util/os/fd.hpp"
-#include "util/os/process.hpp"
 
 namespace verbline::detail {
 
@@ -81,7 +80,6 @@ class EventSet : NonMovable {
   std::size_t deliver(Batch& batch, bool block, bool links_only) const;
 
   Fd epoll_;
-  ForkGeneration generation_;
   Batch batch_;
   Batch progress_batch_;
 };

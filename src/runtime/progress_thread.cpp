@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <thread>
 #include <utility>
 
 #include "util/os/fork_gate.hpp"
-#include "util/os/thread.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -41,7 +41,7 @@ ProgressThread::~ProgressThread() { stop(); }
 void ProgressThread::start() {
   NoFork::expect_thread_steps();
   worker_->expect_progress_thread();
-  thread_ = start_thread("verbline-agent", [this] { run(); });
+  thread_ = Thread("verbline-agent", [this] { run(); });
   worker_->set_progress_mailbox(&own_loop_->mailbox());
 }
 
@@ -50,13 +50,9 @@ void ProgressThread::stop() noexcept {
     return;
   }
   worker_->set_progress_mailbox(nullptr);
-  if (generation_.forked()) {
-    abandon_parents_thread(std::move(thread_));
-  } else {
-    stopping_ = true;
-    own_loop_->mailbox().signal();
-    thread_.join();
-  }
+  stopping_ = true;
+  own_loop_->mailbox().signal();
+  thread_.join();
   unwatch();
 }
 

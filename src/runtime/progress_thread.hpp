@@ -4,12 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <thread>
 
 #include "runtime/loop.hpp"
 #include "runtime/loop_scope.hpp"
 #include "runtime/spinner.hpp"
-#include "util/os/process.hpp"
+#include "util/os/thread.hpp"
 
 namespace verbline::detail {
 
@@ -57,8 +56,7 @@ class ProgressThread final : Watch, NonMovable {
   bool found_work_ = false;
   bool worker_is_armed_ = false;
   std::atomic<bool> stopping_ = false;
-  ForkGeneration generation_;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace verbline::detail

@@ -55,7 +55,7 @@ std::string read_with_own_fd_table(const std::string& path) {
   long got = -1;
   int cause = EMFILE;
   try {
-    start_thread("verbline-proc", [&] {
+    Thread("verbline-proc", [&] {
       if (::syscall(SYS_close_range, 0U, ~0U, CLOSE_RANGE_UNSHARE) == 0) {
         const long fd = ::syscall(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
         got = fd < 0 ? fd : ::syscall(SYS_read, fd, text.data(), text.size());

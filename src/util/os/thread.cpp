@@ -28,8 +28,6 @@ class SignalsBlocked : NonMovable {
   sigset_t before_{};
 };
 
-}  // namespace
-
 std::thread start_thread(const char* name, std::function<void()> body) {
   const SignalsBlocked inherited;
   std::mutex mutex;
@@ -53,9 +51,31 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   }
 }
 
-void abandon_parents_thread(std::thread thread) noexcept {
-  // A new object in its place ends its lifetime, and runs no destructor.
-  std::construct_at(&thread);
+}  // namespace
+
+Thread::Thread(const char* name, std::function<void()> body)
+    : thread_(start_thread(name, std::move(body))) {}
+
+Thread::~Thread() {
+  forget_if_inherited();
+  if (thread_.joinable()) {
+    thread_.detach();
+  }
+}
+
+void Thread::join() {
+  forget_if_inherited();
+  if (thread_.joinable()) {
+    thread_.join();
+  }
+}
+
+void Thread::forget_if_inherited() noexcept {
+  if (generation_.forked()) {
+    // The child may have reused the handle for a thread of its own. Constructing a new object over
+    // `thread_` drops the handle without running a destructor.
+    std::construct_at(&thread_);
+  }
 }
 
 }  // namespace verbline::detail
