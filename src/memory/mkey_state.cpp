@@ -39,7 +39,7 @@ MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey, const MkeyConfig& config
 }
 
 MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey)
-    : mkey_(std::move(mkey)), configures_(false), settings_(mkey_->blank_) {
+    : mkey_(std::move(mkey)), configures_(false), settings_(mkey_->empty_settings_) {
   mkey_->changes_.push_back(*this);
 }
 
@@ -60,9 +60,9 @@ void MkeyChange::build_on(std::shared_ptr<const MkeySettings> base) {
 }
 
 bool MkeyChange::affects_usable_mkey() const noexcept {
-  const MkeySettings& now = *mkey_->settings_;
-  return (layout_ || now.layout.size() != 0) &&
-         (!mkey_->options_.crypto || attrs_.cipher || now.attrs.cipher);
+  const MkeySettings& current = *mkey_->settings_;
+  return (layout_ || current.layout.size() != 0) &&
+         (!mkey_->options_.crypto || attrs_.cipher || current.attrs.cipher);
 }
 
 void MkeyChange::rebase() {
@@ -165,7 +165,7 @@ PinnedSpan MkeyState::word_at(std::uint64_t offset) const noexcept {
                                                  : PinnedSpan();
 }
 
-void MkeyState::note(const SignatureError& error) noexcept {
+void MkeyState::record_error(const SignatureError& error) noexcept {
   if (std::exchange(records_errors_, false) && !error_) {
     error_ = error;
   }
@@ -179,7 +179,7 @@ void MkeyState::track(const std::shared_ptr<AccessRight>& right) {
   rights_.push_back(right);
 }
 
-void MkeyState::invalidate() noexcept { settings_ = blank_; }
+void MkeyState::invalidate() noexcept { settings_ = empty_settings_; }
 
 void MkeyState::destroy() noexcept {
   invalidate();

@@ -93,7 +93,7 @@ class MkeyState : NonMovable {
   /// What its errors are of, even once it has been invalidated.
   [[nodiscard]] const Signature& last_signature() const noexcept { return last_signature_; }
 
-  void note(const SignatureError& error) noexcept;
+  void record_error(const SignatureError& error) noexcept;
   std::optional<SignatureError> take_error() noexcept { return std::exchange(error_, {}); }
 
   /// Has `right` revoked when it is destroyed.
@@ -111,8 +111,8 @@ class MkeyState : NonMovable {
   /// Null once it has been destroyed.
   const DomainKeys* keys_;
   MkeyOptions options_;
-  std::shared_ptr<const MkeySettings> blank_ = std::make_shared<const MkeySettings>();
-  std::shared_ptr<const MkeySettings> settings_ = blank_;
+  std::shared_ptr<const MkeySettings> empty_settings_ = std::make_shared<const MkeySettings>();
+  std::shared_ptr<const MkeySettings> settings_ = empty_settings_;
   List<MkeyChange, MkeyChange> changes_;
   Signature last_signature_;
   std::optional<SignatureError> error_;

@@ -22,7 +22,7 @@ MkeyTransfer::MkeyTransfer(std::shared_ptr<MkeyState> mkey, TransformDirection d
   }
 }
 
-PinnedSpan MkeyTransfer::next(std::uint64_t limit) const noexcept {
+PinnedSpan MkeyTransfer::pin_next(std::uint64_t limit) const noexcept {
   if (mkey_->settings() != settings_) {
     return {};
   }
@@ -32,9 +32,9 @@ PinnedSpan MkeyTransfer::next(std::uint64_t limit) const noexcept {
 }
 
 bool MkeyTransfer::needs_check(const PinnedSpan& part) noexcept {
-  const bool continues = part.memory == recent_[0] || part.memory == recent_[1];
+  const bool continues = part.memory == recent_regions_[0] || part.memory == recent_regions_[1];
   if (!continues) {
-    recent_ = {part.memory, recent_[0]};
+    recent_regions_ = {part.memory, recent_regions_[0]};
   }
   return mkey_->needs_check(part, {.size = memory_left_,
                                    .writes = direction_ == TransformDirection::to_memory,
@@ -49,8 +49,8 @@ bool MkeyTransfer::copy(const PinnedSpan& part, std::byte* to, Bytes from) noexc
   return true;
 }
 
-bool MkeyTransfer::fail(MkeyStatus why) noexcept {
-  failure_ = why;
+bool MkeyTransfer::fail(MkeyStatus status) noexcept {
+  failure_ = status;
   return false;
 }
 
@@ -64,7 +64,7 @@ bool MkeyTransfer::transform(Bytes in, std::byte* out, std::size_t& written) noe
   written = size.value_or(0);
   if (const auto error = scratch_->pipeline.error();
       error && !std::exchange(has_signature_error_, true)) {
-    mkey_->note(*error);
+    mkey_->record_error(*error);
   }
   if (has_signature_error_ && on_bad_signature_ == OnBadSignature::fail) {
     return fail(MkeyStatus::bad_signature);
@@ -73,7 +73,7 @@ bool MkeyTransfer::transform(Bytes in, std::byte* out, std::size_t& written) noe
 }
 
 bool MkeyTransfer::refill() noexcept {
-  const PinnedSpan part = next(Pipeline::piece);
+  const PinnedSpan part = pin_next(Pipeline::piece);
   if (!part) {
     return false;
   }
@@ -89,7 +89,7 @@ bool MkeyTransfer::refill() noexcept {
     return false;
   }
   advance(part.bytes.size());
-  unread_ = {scratch_->output.data(), written};
+  pending_output_ = {scratch_->output.data(), written};
   return true;
 }
 
@@ -97,19 +97,19 @@ bool MkeyTransfer::read(MutableBytes out) noexcept {
   while (!out.empty()) {
     std::size_t count = 0;
     if (scratch_ == nullptr) {
-      const PinnedSpan part = next(out.size());
+      const PinnedSpan part = pin_next(out.size());
       if (!part || !copy(part, out.data(), part.bytes)) {
         return false;
       }
       count = part.bytes.size();
       advance(count);
     } else {
-      if (unread_.empty() ? !refill() : mkey_->settings() != settings_) {
+      if (pending_output_.empty() ? !refill() : mkey_->settings() != settings_) {
         return false;
       }
-      count = std::min(out.size(), unread_.size());
-      std::memcpy(out.data(), unread_.data(), count);
-      unread_ = unread_.subspan(count);
+      count = std::min(out.size(), pending_output_.size());
+      std::memcpy(out.data(), pending_output_.data(), count);
+      pending_output_ = pending_output_.subspan(count);
     }
     out = out.subspan(count);
   }
@@ -120,7 +120,7 @@ MutableBytes MkeyTransfer::space() noexcept {
   if (scratch_ != nullptr) {
     return MutableBytes(scratch_->input).first(std::min(wire_left_, Pipeline::piece));
   }
-  PinnedSpan part = next(UINT64_MAX);
+  PinnedSpan part = pin_next(UINT64_MAX);
   is_room_checked_ = part && needs_check(part);
   room_pin_ = std::move(part.pin);
   return part.bytes;
@@ -134,9 +134,9 @@ bool MkeyTransfer::placed(std::size_t count) noexcept {
     return true;
   }
   const Bytes in = Bytes(scratch_->input).first(count);
-  const std::uint64_t most = std::min(memory_left_, Pipeline::max_output(count));
+  const std::uint64_t max_output_size = std::min(memory_left_, Pipeline::max_output(count));
   std::size_t written = 0;
-  const PinnedSpan part = next(most);
+  const PinnedSpan part = pin_next(max_output_size);
   if (!part) {
     return false;
   }
@@ -145,7 +145,7 @@ bool MkeyTransfer::placed(std::size_t count) noexcept {
   const TransformAttrs& attrs = settings_->attrs;
   const bool may_fail =
       on_bad_signature_ == OnBadSignature::fail && attrs.signature && attrs.signature->wire;
-  if (part.bytes.size() != most || attrs.cipher || may_fail || needs_check(part)) {
+  if (part.bytes.size() != max_output_size || attrs.cipher || may_fail || needs_check(part)) {
     return transform(in, scratch_->output.data(), written) &&
            scatter({scratch_->output.data(), written});
   }
@@ -156,7 +156,7 @@ bool MkeyTransfer::placed(std::size_t count) noexcept {
 
 bool MkeyTransfer::scatter(Bytes bytes) noexcept {
   while (!bytes.empty()) {
-    const PinnedSpan part = next(bytes.size());
+    const PinnedSpan part = pin_next(bytes.size());
     if (!part || !copy(part, part.bytes.data(), bytes.first(part.bytes.size()))) {
       return false;
     }

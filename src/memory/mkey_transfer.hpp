@@ -51,11 +51,11 @@ class MkeyTransfer : NonMovable {
   };
 
   /// Up to `limit` of the next bytes in memory.
-  [[nodiscard]] PinnedSpan next(std::uint64_t limit) const noexcept;
+  [[nodiscard]] PinnedSpan pin_next(std::uint64_t limit) const noexcept;
   [[nodiscard]] bool needs_check(const PinnedSpan& part) noexcept;
   /// Copies from or into `part`.
   bool copy(const PinnedSpan& part, std::byte* to, Bytes from) noexcept;
-  bool fail(MkeyStatus why) noexcept;
+  bool fail(MkeyStatus status) noexcept;
   void advance(std::size_t count) noexcept;
   bool transform(Bytes in, std::byte* out, std::size_t& written) noexcept;
   bool refill() noexcept;
@@ -71,10 +71,10 @@ class MkeyTransfer : NonMovable {
   bool has_signature_error_ = false;
   MkeyStatus failure_ = MkeyStatus::refused;
   /// The regions that the transfer has touched last. Layouts often take turns between two.
-  std::array<const KeyedMemory*, 2> recent_{};
+  std::array<const KeyedMemory*, 2> recent_regions_{};
   /// Null if the bytes stay as they are.
   std::unique_ptr<Scratch> scratch_;
-  Bytes unread_;
+  Bytes pending_output_;
   /// Held from `space` to `placed`, if the room is in a region.
   AccessRight::Pin room_pin_;
   bool is_room_checked_ = false;

@@ -14,10 +14,10 @@ void RegionIndex::add(const std::shared_ptr<RegionState>& region) {
 void RegionIndex::remove(const RegionState& region) noexcept {
   const std::lock_guard lock(mutex_);
   const auto [first, last] = regions_.equal_range(region.bytes().data());
-  const auto place =
+  const auto position =
       std::find_if(first, last, [&](const auto& each) { return each.second.get() == &region; });
-  if (place != last) {
-    regions_.erase(place);
+  if (position != last) {
+    regions_.erase(position);
   }
 }
 

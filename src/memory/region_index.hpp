@@ -16,11 +16,11 @@ class RegionState;
 template <class Map, class Holds>
 const typename Map::mapped_type* find_enclosing(const Map& by_start, const std::byte* address,
                                                 const Holds& holds) {
-  constexpr int max_looks = 8;
-  auto place = by_start.upper_bound(address);
-  for (int looks = 0; looks < max_looks && place != by_start.begin(); ++looks) {
-    if (holds((--place)->second)) {
-      return &place->second;
+  constexpr int max_candidates = 8;
+  auto position = by_start.upper_bound(address);
+  for (int tried = 0; tried < max_candidates && position != by_start.begin(); ++tried) {
+    if (holds((--position)->second)) {
+      return &position->second;
     }
   }
   return nullptr;

@@ -26,7 +26,7 @@ decltype(GuardRoutine::update) own_routine_for(const SignatureDomain& domain) no
   return is_checksum ? ip_checksum_routines().front().update : nullptr;
 }
 
-bool are_alike(const Signature& signature) noexcept {
+bool have_same_format(const Signature& signature) noexcept {
   return signature.memory && signature.wire && signature.memory->type == signature.wire->type &&
          signature.memory->block_size == signature.wire->block_size;
 }
@@ -77,7 +77,7 @@ void check_signature(const Signature& signature) {
     throw Error(Errc::invalid_argument, "signature.memory and signature.wire are both empty");
   }
   // Without a wire domain, the mlx5 driver does not look at the mask.
-  if (signature.copy_mask && signature.wire && !are_alike(signature)) {
+  if (signature.copy_mask && signature.wire && !have_same_format(signature)) {
     throw Error(Errc::invalid_argument,
                 "signature.copy_mask needs two domains of one type and block size");
   }
@@ -129,7 +129,7 @@ std::uint64_t widen_mask(std::uint8_t mask) noexcept {
 }
 
 std::uint8_t copy_mask_of(const Signature& signature) noexcept {
-  if (!are_alike(signature)) {
+  if (!have_same_format(signature)) {
     return 0;
   }
   const SignatureDomain& one = *signature.memory;

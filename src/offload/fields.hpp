@@ -33,7 +33,7 @@ class Fields {
   explicit Fields(const SignatureDomain& domain, bool fuses = !has_wide_products()) noexcept;
 
   /// A copy for a loop in which its own type is a constant, so that the branches on that fall away.
-  [[nodiscard]] Fields known_as(SignatureType type) const noexcept {
+  [[nodiscard]] Fields with_constant_type(SignatureType type) const noexcept {
     Fields copy = *this;
     copy.domain_.type = type;
     return copy;
@@ -49,7 +49,7 @@ class Fields {
 
   /// Copies a block to `out`, and gives its guard.
   [[nodiscard]] std::uint64_t copy(Bytes data, std::byte* out) const noexcept {
-    if (copies_for_free()) {
+    if (has_fused_copy()) {
       return crc16_t10dif_copy(static_cast<std::uint16_t>(domain_.seed),
                                reinterpret_cast<unsigned char*>(out), source(data), data.size());
     }
@@ -58,7 +58,7 @@ class Fields {
   }
 
   /// Whether `copy` makes only one pass.
-  [[nodiscard]] bool copies_for_free() const noexcept {
+  [[nodiscard]] bool has_fused_copy() const noexcept {
     return domain_.type == SignatureType::t10dif && fuses_;
   }
 

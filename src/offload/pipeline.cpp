@@ -10,8 +10,8 @@ namespace {
 /// Whether its data units are the blocks of its only domain, without their fields.
 bool ciphers_bare_blocks(const TransformAttrs& attrs) noexcept {
   const auto& [memory, wire, check_mask, copy_mask] = *attrs.signature;
-  const auto& seen = attrs.ciphers_memory() ? memory : wire;
-  return !seen && (memory ? memory : wire)->block_size == attrs.cipher->data_unit_size;
+  const auto& ciphered_side = attrs.ciphers_memory() ? memory : wire;
+  return !ciphered_side && (memory ? memory : wire)->block_size == attrs.cipher->data_unit_size;
 }
 
 }  // namespace
@@ -24,8 +24,8 @@ Pipeline::Pipeline(const TransformAttrs& attrs, TransformDirection direction,
     add_signature(*attrs.signature, direction, extent);
     return;
   }
-  CipherStage& cipher = ciphering_.emplace(*attrs.cipher, direction,
-                                           attrs.ciphers_memory() ? extent.memory : extent.wire);
+  CipherStage& cipher = cipher_stage_.emplace(*attrs.cipher, direction,
+                                              attrs.ciphers_memory() ? extent.memory : extent.wire);
   if (!attrs.signature) {
     stages_[stage_count_++] = &cipher;
   } else if (ciphers_bare_blocks(attrs)) {
@@ -57,18 +57,19 @@ void Pipeline::add_signature(const Signature& signature, TransformDirection dire
     first.to = second.from = std::nullopt;
     first.out_total = second.in_total = extent.data.length;
   }
-  stages_[stage_count_++] = &signing_[0].emplace(signature, first);
+  stages_[stage_count_++] = &signature_stages_[0].emplace(signature, first);
   if (reblocks) {
-    stages_[stage_count_++] = &signing_[1].emplace(signature, second);
+    stages_[stage_count_++] = &signature_stages_[1].emplace(signature, second);
   }
 }
 
 std::optional<std::size_t> Pipeline::run(Bytes in, std::byte* out) noexcept {
-  if (!ciphering_) {
+  if (!cipher_stage_) {
     return run_stages(in, out);
   }
-  const auto written = ciphering_->take_key() ? std::optional(run_stages(in, out)) : std::nullopt;
-  ciphering_->return_key();
+  const auto written =
+      cipher_stage_->acquire_key() ? std::optional(run_stages(in, out)) : std::nullopt;
+  cipher_stage_->release_key();
   return written;
 }
 

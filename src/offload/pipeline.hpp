@@ -30,7 +30,7 @@ class Pipeline : NonMovable {
   std::optional<std::size_t> run(Bytes in, std::byte* out) noexcept;
 
   [[nodiscard]] std::optional<SignatureError> error() const noexcept {
-    return signing_[0] ? signing_[0]->error() : std::nullopt;
+    return signature_stages_[0] ? signature_stages_[0]->error() : std::nullopt;
   }
 
  private:
@@ -41,9 +41,9 @@ class Pipeline : NonMovable {
                      CipherStage* cipher = nullptr) noexcept;
   std::size_t run_stages(Bytes in, std::byte* out) noexcept;
 
-  std::optional<CipherStage> ciphering_;
+  std::optional<CipherStage> cipher_stage_;
   /// Blocks of two sizes take two stages.
-  std::array<std::optional<SignatureStage>, 2> signing_;
+  std::array<std::optional<SignatureStage>, 2> signature_stages_;
   std::array<Stage*, max_stages> stages_{};
   std::size_t stage_count_ = 0;
   std::array<std::array<std::byte, scratch_size>, max_stages - 1> scratch_;

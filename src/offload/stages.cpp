@@ -15,14 +15,14 @@ Stage::Side side_of(const SignatureStage::Plan& plan, const std::optional<Signat
 
 /// How many blocks the cipher moves before their guards are computed. Each change between its
 /// registers and the wider ones of a CRC costs time.
-std::size_t blocks_a_turn(std::size_t block_size) noexcept {
+std::size_t blocks_per_batch(std::size_t block_size) noexcept {
   static const std::size_t bytes = has_wide_products() ? cached_bytes : 0;
   return std::max<std::size_t>(bytes / block_size, 1);
 }
 
 }  // namespace
 
-// NOLINTNEXTLINE(*-member-init): `held_` is filled as far as it is used.
+// NOLINTNEXTLINE(*-member-init): `partial_unit_` is filled as far as it is used.
 Stage::Stage(Side in, Side out) noexcept
     : in_unit_(in.unit),
       out_unit_(out.unit),
@@ -35,15 +35,15 @@ std::size_t Stage::run(Bytes in, std::byte* out) noexcept {
   while (!in.empty()) {
     const std::size_t wanted = units_left_ != 0 ? in_unit_ : in_rest_;
     Bytes ready = in;
-    if (held_size_ != 0 || in.size() < wanted) {
-      const std::size_t more = std::min(in.size(), wanted - held_size_);
-      std::memcpy(held_.data() + held_size_, in.data(), more);
+    if (partial_size_ != 0 || in.size() < wanted) {
+      const std::size_t more = std::min(in.size(), wanted - partial_size_);
+      std::memcpy(partial_unit_.data() + partial_size_, in.data(), more);
       in = in.subspan(more);
-      held_size_ += more;
-      if (held_size_ < wanted) {
+      partial_size_ += more;
+      if (partial_size_ < wanted) {
         break;
       }
-      ready = {held_.data(), std::exchange(held_size_, 0)};
+      ready = {partial_unit_.data(), std::exchange(partial_size_, 0)};
     }
     if (units_left_ == 0) {
       run_rest(ready, {out + written, out_rest_});
@@ -53,7 +53,7 @@ std::size_t Stage::run(Bytes in, std::byte* out) noexcept {
     run_units(ready.data(), count, out + written);
     units_left_ -= count;
     written += count * out_unit_;
-    if (ready.data() != held_.data()) {
+    if (ready.data() != partial_unit_.data()) {
       in = in.subspan(count * in_unit_);
     }
   }
@@ -66,19 +66,19 @@ SignatureStage::SignatureStage(const Signature& signature, const Plan& plan) noe
       to_(plan.to),
       cipher_(plan.cipher),
       block_size_((from_ ? from_ : to_)->block_size()),
-      turn_(cipher_ != nullptr ? blocks_a_turn(block_size_) : 0),
+      cipher_batch_(cipher_ != nullptr ? blocks_per_batch(block_size_) : 0),
       check_mask_(widen_mask(signature.check_mask)),
       copy_mask_(widen_mask(copy_mask_of(signature))),
-      first_(plan.data_offset / block_size_),
-      next_(first_) {}
+      first_block_(plan.data_offset / block_size_),
+      next_block_(first_block_) {}
 
 inline std::uint64_t SignatureStage::check(const std::byte* block, std::uint64_t guard) noexcept {
   const std::uint64_t stored = from_->load(block + block_size_);
-  const std::uint64_t wanted = from_->field(guard, next_);
+  const std::uint64_t wanted = from_->field(guard, next_block_);
   if (stored != wanted && !error_) [[unlikely]] {
     error_ = from_->compare(wanted, stored, check_mask_);
     if (error_) {
-      error_->block = next_ - first_;
+      error_->block = next_block_ - first_block_;
       error_->offset = ((error_->block + 1) * input_unit()) - 1;
     }
   }
@@ -90,7 +90,7 @@ inline std::size_t SignatureStage::cipher_block(std::size_t ahead, const std::by
   if (ahead != 0) {
     return ahead - 1;
   }
-  count = std::min(count, turn_);
+  count = std::min(count, cipher_batch_);
   cipher_->apply({.size = block_size_,
                   .count = count,
                   .from_stride = input_unit(),
@@ -100,15 +100,16 @@ inline std::size_t SignatureStage::cipher_block(std::size_t ahead, const std::by
 }
 
 template <SignatureType type, bool is_ciphered>
-void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out) noexcept {
-  const Fields fields = to_->known_as(type);
+void SignatureStage::add_fields(const std::byte* in, std::size_t count, std::byte* out) noexcept {
+  const Fields fields = to_->with_constant_type(type);
   const std::size_t size = block_size_;
   [[maybe_unused]] std::size_t ahead = 0;
-  for (std::uint64_t index = std::exchange(next_, next_ + count); count > 0; --count, ++index) {
+  for (std::uint64_t index = std::exchange(next_block_, next_block_ + count); count > 0;
+       --count, ++index) {
     std::uint64_t guard = 0;
     if constexpr (!is_ciphered) {
       guard = fields.copy({in, size}, out);
-    } else if (fields.copies_for_free()) {
+    } else if (fields.has_fused_copy()) {
       // The fields put `out` off the cache lines, which slows the cipher's stores.
       // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
       alignas(cache_line) std::array<std::byte, max_block> aligned;
@@ -127,17 +128,19 @@ void SignatureStage::add(const std::byte* in, std::size_t count, std::byte* out)
 void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
   if (!from_) {
     using enum SignatureType;
-    static constexpr std::array loops{
-        std::array{&SignatureStage::add<t10dif, false>, &SignatureStage::add<t10dif, true>},
-        std::array{&SignatureStage::add<crc32, false>, &SignatureStage::add<crc32, true>},
-        std::array{&SignatureStage::add<crc32c, false>, &SignatureStage::add<crc32c, true>},
-        std::array{&SignatureStage::add<crc64_xp10, false>,
-                   &SignatureStage::add<crc64_xp10, true>}};
+    static constexpr std::array loops{std::array{&SignatureStage::add_fields<t10dif, false>,
+                                                 &SignatureStage::add_fields<t10dif, true>},
+                                      std::array{&SignatureStage::add_fields<crc32, false>,
+                                                 &SignatureStage::add_fields<crc32, true>},
+                                      std::array{&SignatureStage::add_fields<crc32c, false>,
+                                                 &SignatureStage::add_fields<crc32c, true>},
+                                      std::array{&SignatureStage::add_fields<crc64_xp10, false>,
+                                                 &SignatureStage::add_fields<crc64_xp10, true>}};
     const auto loop = loops[static_cast<std::size_t>(to_->type())][cipher_ != nullptr ? 1 : 0];
     (this->*loop)(in, count, out);
     return;
   }
-  for (std::size_t ahead = 0; count > 0; --count, ++next_, in += input_unit()) {
+  for (std::size_t ahead = 0; count > 0; --count, ++next_block_, in += input_unit()) {
     const Bytes data(in, block_size_);
     std::uint64_t guard = 0;
     if (cipher_ != nullptr) {
@@ -150,7 +153,7 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
     const std::uint64_t stored = check(in, guard);
     if (to_) {
       const std::uint64_t fresh =
-          to_->field(to_->has_guard_of(*from_) ? guard : to_->guard(data), next_);
+          to_->field(to_->has_guard_of(*from_) ? guard : to_->guard(data), next_block_);
       to_->store((stored & copy_mask_) | (fresh & ~copy_mask_), out);
       out += to_->size();
     }
@@ -168,16 +171,16 @@ void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
   if (in.size() > data.size()) {
     check(in.data(), from_->guard(data));
   } else if (out.size() > data.size()) {
-    to_->store(to_->field(to_->guard(out.first(block_size_)), next_), &out[block_size_]);
+    to_->store(to_->field(to_->guard(out.first(block_size_)), next_block_), &out[block_size_]);
   }
 }
 
-CipherStage::CipherStage(const Cipher& cipher, TransformDirection direction, Span seen) noexcept
-    : Stage({.unit = cipher.data_unit_size, .total = seen.length},
-            {.unit = cipher.data_unit_size, .total = seen.length}),
+CipherStage::CipherStage(const Cipher& cipher, TransformDirection direction, Span range) noexcept
+    : Stage({.unit = cipher.data_unit_size, .total = range.length},
+            {.unit = cipher.data_unit_size, .total = range.length}),
       key_(cipher.secret.get()),
       encrypts_(cipher.encrypt_on_tx == (direction == TransformDirection::to_wire)),
-      tweak_(cipher.initial_tweak + (seen.offset / cipher.data_unit_size)) {}
+      tweak_(cipher.initial_tweak + (range.offset / cipher.data_unit_size)) {}
 
 void CipherStage::run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept {
   const std::size_t unit = input_unit();

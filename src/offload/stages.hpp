@@ -48,17 +48,17 @@ class Stage : NonMovable {
   std::uint64_t units_left_;
   std::size_t in_rest_;
   std::size_t out_rest_;
-  std::size_t held_size_ = 0;
-  std::array<std::byte, max_unit> held_;
+  std::size_t partial_size_ = 0;
+  std::array<std::byte, max_unit> partial_unit_;
 };
 
 class CipherStage final : public Stage {
  public:
-  CipherStage(const Cipher& cipher, TransformDirection direction, Span seen) noexcept;
+  CipherStage(const Cipher& cipher, TransformDirection direction, Span range) noexcept;
 
   /// It works only between these two. The first returns false if the key has been destroyed.
-  bool take_key() noexcept { return static_cast<bool>(lease_.emplace(*key_, tweak_)); }
-  void return_key() noexcept { lease_.reset(); }
+  bool acquire_key() noexcept { return static_cast<bool>(lease_.emplace(*key_, tweak_)); }
+  void release_key() noexcept { lease_.reset(); }
 
   /// Works on the next data units of the transfer.
   void apply(const DataUnits& units, const std::byte* in, std::byte* out) noexcept {
@@ -101,7 +101,7 @@ class SignatureStage final : public Stage {
 
   /// `run_units` for blocks that come without fields.
   template <SignatureType type, bool is_ciphered>
-  void add(const std::byte* in, std::size_t count, std::byte* out) noexcept;
+  void add_fields(const std::byte* in, std::size_t count, std::byte* out) noexcept;
 
   /// Sees that the cipher has moved the first of `count` blocks, of which it has moved `ahead`
   /// already. Returns how many it has then moved beyond the first.
@@ -115,12 +115,12 @@ class SignatureStage final : public Stage {
   std::optional<Fields> to_;
   CipherStage* cipher_;
   std::size_t block_size_;
-  std::size_t turn_;
+  std::size_t cipher_batch_;
   std::uint64_t check_mask_;
   std::uint64_t copy_mask_;
   /// Blocks are counted from the start of the mkey.
-  std::uint64_t first_;
-  std::uint64_t next_;
+  std::uint64_t first_block_;
+  std::uint64_t next_block_;
   std::optional<SignatureError> error_;
 };
 

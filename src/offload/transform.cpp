@@ -14,10 +14,10 @@ using detail::TransformDirection;
 
 std::optional<SignatureError> convert(const TransformAttrs& attrs, TransformDirection direction,
                                       Bytes from, MutableBytes to, std::uint64_t offset) {
-  const bool outward = direction == TransformDirection::to_wire;
-  const char* operation = outward ? "to_wire" : "to_memory";
-  const std::size_t wire_size = outward ? to.size() : from.size();
-  const std::size_t memory_size = outward ? from.size() : to.size();
+  const bool is_to_wire = direction == TransformDirection::to_wire;
+  const char* operation = is_to_wire ? "to_wire" : "to_memory";
+  const std::size_t wire_size = is_to_wire ? to.size() : from.size();
+  const std::size_t memory_size = is_to_wire ? from.size() : to.size();
   const auto refusal = [&](MkeyStatus mkey_status) {
     return make_error(Errc::invalid_argument, "{} of {} wire bytes at the offset {}: {}", operation,
                       wire_size, offset, explain(mkey_status));

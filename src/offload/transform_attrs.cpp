@@ -23,20 +23,19 @@ std::uint64_t with_fields(const Domain& domain, std::uint64_t data) noexcept {
   return domain ? data + (data / domain->block_size * field_size(domain->type)) : data;
 }
 
-/// The data among `size` bytes. If `fields_are_due`, a block counts as whole only with its field.
-std::uint64_t without_fields(const Domain& domain, std::uint64_t size,
-                             bool fields_are_due) noexcept {
+/// The data among `size` bytes. If `needs_field`, a block counts as whole only with its field.
+std::uint64_t without_fields(const Domain& domain, std::uint64_t size, bool needs_field) noexcept {
   if (!domain) {
     return size;
   }
-  const std::uint64_t max_rest = domain->block_size - (fields_are_due ? 1 : 0);
+  const std::uint64_t max_rest = domain->block_size - (needs_field ? 1 : 0);
   return (size / stride_of(*domain) * domain->block_size) +
          std::min(size % stride_of(*domain), max_rest);
 }
 
-MkeyStatus check_cipher(const Cipher& cipher, Span seen) noexcept {
+MkeyStatus check_cipher(const Cipher& cipher, Span range) noexcept {
   const std::uint64_t unit = cipher.data_unit_size;
-  if (seen.offset % unit != 0) {
+  if (range.offset % unit != 0) {
     return MkeyStatus::misaligned;
   }
   if (cipher.secret->is_wiped()) {
@@ -45,8 +44,8 @@ MkeyStatus check_cipher(const Cipher& cipher, Span seen) noexcept {
   if (cipher.secret->tag() && cipher.secret->tag() != cipher.key_tag) {
     return MkeyStatus::wrong_key_tag;
   }
-  const std::uint64_t rest = seen.length % unit;
-  const bool fits = rest == 0 || (seen.length % cipher_block == 0 && rest >= cipher_block &&
+  const std::uint64_t rest = range.length % unit;
+  const bool fits = rest == 0 || (range.length % cipher_block == 0 && rest >= cipher_block &&
                                   rest <= unit - cipher_block);
   return fits ? MkeyStatus::none : MkeyStatus::cipher_length;
 }
@@ -135,17 +134,17 @@ MkeyStatus TransformAttrs::locate(Span wire, Extent& extent) const noexcept {
   }
   extent = {.memory = wire, .data = wire, .wire = wire};
   if (signature) {
-    const Domain& outer = signature->wire;
-    const Domain& inner = signature->memory;
-    extent.data = {.offset = without_fields(outer, wire.offset, false),
-                   .length = without_fields(outer, wire.length, false)};
-    if ((outer && (wire.offset % stride_of(*outer) != 0 ||
-                   wire.length % stride_of(*outer) > outer->block_size)) ||
-        (inner && extent.data.offset % inner->block_size != 0)) {
+    const Domain& wire_domain = signature->wire;
+    const Domain& memory_domain = signature->memory;
+    extent.data = {.offset = without_fields(wire_domain, wire.offset, false),
+                   .length = without_fields(wire_domain, wire.length, false)};
+    if ((wire_domain && (wire.offset % stride_of(*wire_domain) != 0 ||
+                         wire.length % stride_of(*wire_domain) > wire_domain->block_size)) ||
+        (memory_domain && extent.data.offset % memory_domain->block_size != 0)) {
       return MkeyStatus::misaligned;
     }
-    extent.memory = {.offset = with_fields(inner, extent.data.offset),
-                     .length = with_fields(inner, extent.data.length)};
+    extent.memory = {.offset = with_fields(memory_domain, extent.data.offset),
+                     .length = with_fields(memory_domain, extent.data.length)};
   }
   return cipher ? check_cipher(*cipher, ciphers_memory() ? extent.memory : wire) : MkeyStatus::none;
 }

@@ -15,8 +15,8 @@ namespace verbline {
 namespace detail {
 namespace {
 
-void run_one(const std::shared_ptr<XtsKey>& key, bool encrypt, Tweak tweak, Bytes from,
-             MutableBytes to) {
+void run_one_unit(const std::shared_ptr<XtsKey>& key, bool encrypt, Tweak tweak, Bytes from,
+                  MutableBytes to) {
   const char* operation = encrypt ? "encrypt" : "decrypt";
   if (key == nullptr) {
     throw empty_handle(operation, "key");
@@ -48,7 +48,8 @@ bool overlap(Bytes one, Bytes other) noexcept {
          before(other.data(), one.data() + one.size());
 }
 
-XtsKey::Lease::Lease(XtsKey& key, Tweak tweak) noexcept : key_(&key), cipher_(key.borrow()) {
+XtsKey::Lease::Lease(XtsKey& key, Tweak tweak) noexcept
+    : key_(&key), cipher_(key.acquire_cipher()) {
   if (cipher_ != nullptr) {
     gcry_cipher_setiv(cipher_, &tweak, sizeof tweak);
   }
@@ -56,17 +57,17 @@ XtsKey::Lease::Lease(XtsKey& key, Tweak tweak) noexcept : key_(&key), cipher_(ke
 
 XtsKey::Lease::~Lease() {
   if (cipher_ != nullptr) {
-    key_->give_back(cipher_);
+    key_->release_cipher(cipher_);
   }
 }
 
 void XtsKey::Lease::run(bool encrypt, const DataUnits& units, const std::byte* from,
                         std::byte* to) const noexcept {
   // These fail only for a size that is out of range. Each call adds one to the tweak.
-  const auto call = encrypt ? gcry_cipher_encrypt : gcry_cipher_decrypt;
+  const auto function = encrypt ? gcry_cipher_encrypt : gcry_cipher_decrypt;
   const auto [size, count, from_stride, to_stride] = units;
   for (std::size_t left = count; left > 0; --left, from += from_stride, to += to_stride) {
-    call(cipher_, to, size, from, size);
+    function(cipher_, to, size, from, size);
   }
 }
 
@@ -106,7 +107,7 @@ gcry_cipher_handle* XtsKey::open_cipher() const {
   return cipher;
 }
 
-gcry_cipher_handle* XtsKey::borrow() noexcept {
+gcry_cipher_handle* XtsKey::acquire_cipher() noexcept {
   if (generation_.forked()) {
     return nullptr;
   }
@@ -116,22 +117,22 @@ gcry_cipher_handle* XtsKey::borrow() noexcept {
   }
   if (idle_.empty()) {
     try {
-      idle_.reserve(lent_ + 1);
+      idle_.reserve(leased_ + 1);
       idle_.push_back(open_cipher());
     } catch (const std::exception&) {
       return nullptr;
     }
   }
-  ++lent_;
+  ++leased_;
   gcry_cipher_handle* cipher = idle_.back();
   idle_.pop_back();
   return cipher;
 }
 
-void XtsKey::give_back(gcry_cipher_handle* cipher) noexcept {
+void XtsKey::release_cipher(gcry_cipher_handle* cipher) noexcept {
   const std::lock_guard lock(mutex_);
   idle_.push_back(cipher);
-  if (--lent_ == 0 && wiped_) {
+  if (--leased_ == 0 && wiped_) {
     returned_.notify_all();
   }
 }
@@ -153,11 +154,11 @@ bool XtsKey::with_copy(const void* owner, const std::function<std::unique_ptr<Co
   if (wiped_) {
     return false;
   }
-  auto place = std::ranges::find(copies_, owner, &decltype(copies_)::value_type::first);
-  if (place == copies_.end()) {
-    place = copies_.emplace(place, owner, make({secret_.data(), size_}));
+  auto position = std::ranges::find(copies_, owner, &decltype(copies_)::value_type::first);
+  if (position == copies_.end()) {
+    position = copies_.emplace(position, owner, make({secret_.data(), size_}));
   }
-  use(*place->second);
+  use(*position->second);
   return true;
 }
 
@@ -172,7 +173,7 @@ void XtsKey::wipe() noexcept {
   if (std::exchange(wiped_, true)) {
     return;
   }
-  returned_.wait(lock, [this] { return lent_ == 0 || generation_.forked(); });
+  returned_.wait(lock, [this] { return leased_ == 0 || generation_.forked(); });
   // Closing a cipher wipes its round keys.
   std::ranges::for_each(std::exchange(idle_, {}), gcry_cipher_close);
   copies_.clear();
@@ -198,11 +199,11 @@ EncryptionKey::~EncryptionKey() {
 }
 
 void EncryptionKey::encrypt(Tweak tweak, Bytes from, MutableBytes to) const {
-  detail::run_one(state_, true, tweak, from, to);
+  detail::run_one_unit(state_, true, tweak, from, to);
 }
 
 void EncryptionKey::decrypt(Tweak tweak, Bytes from, MutableBytes to) const {
-  detail::run_one(state_, false, tweak, from, to);
+  detail::run_one_unit(state_, false, tweak, from, to);
 }
 
 }  // namespace verbline

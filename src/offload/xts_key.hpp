@@ -69,8 +69,8 @@ class XtsKey : NonMovable {
 
  private:
   gcry_cipher_handle* open_cipher() const;
-  gcry_cipher_handle* borrow() noexcept;
-  void give_back(gcry_cipher_handle* cipher) noexcept;
+  gcry_cipher_handle* acquire_cipher() noexcept;
+  void release_cipher(gcry_cipher_handle* cipher) noexcept;
 
   std::optional<KeyTag> tag_;
   std::size_t size_;
@@ -80,7 +80,7 @@ class XtsKey : NonMovable {
   /// A page of its own, until it is wiped.
   Mapping secret_;
   bool wiped_ = false;
-  std::size_t lent_ = 0;
+  std::size_t leased_ = 0;
   std::vector<gcry_cipher_handle*> idle_;
   std::vector<std::pair<const void*, std::unique_ptr<Copy>>> copies_;
 };

@@ -63,11 +63,11 @@ void read_control(Bytes wqe, const WqeRules& rules, DecodedWqe& decoded) {
   if (size == 0 || size > wqe.size()) {
     malformed("it says that it has {} bytes, and has {}", size, wqe.size());
   }
-  const std::size_t longest = (3 * segment_size) + (rules.is_dc ? wqe_address_size : 0) +
-                              std::max(rules.max_buffers * segment_size,
-                                       round_up(std::size_t{rules.max_inline} + 4, segment_size));
-  if (size > longest) {
-    malformed("it has {} bytes, and max_buffers and max_inline allow {}", size, longest);
+  const std::size_t max_size = (3 * segment_size) + (rules.is_dc ? wqe_address_size : 0) +
+                               std::max(rules.max_buffers * segment_size,
+                                        round_up(std::size_t{rules.max_inline} + 4, segment_size));
+  if (size > max_size) {
+    malformed("it has {} bytes, and max_buffers and max_inline allow {}", size, max_size);
   }
   decoded.bytes = wqe.first(size);
 }

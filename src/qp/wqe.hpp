@@ -55,9 +55,9 @@ struct Wqe : Hook<> {
   /// Whether the peer answers it with bytes.
   [[nodiscard]] bool fetches() const noexcept { return !carries_data(opcode) && length != 0; }
 
-  /// Whether its length is right for its opcode, where a message has at most `longest` bytes.
-  [[nodiscard]] bool has_valid_length(std::uint64_t longest) const noexcept {
-    return is_atomic(opcode) ? length == sizeof(std::uint64_t) : length <= longest;
+  /// Whether its length is right for its opcode, where a message has at most `max_length` bytes.
+  [[nodiscard]] bool has_valid_length(std::uint64_t max_length) const noexcept {
+    return is_atomic(opcode) ? length == sizeof(std::uint64_t) : length <= max_length;
   }
 
   [[nodiscard]] bool is_posted_as(std::uint64_t id) const noexcept {

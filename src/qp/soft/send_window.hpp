@@ -35,13 +35,13 @@ class SendWindow {
   /// None of the requests that are out will be confirmed.
   void on_rnr_nak(bool lacks_receive) noexcept {
     credits_ = 0;
-    room_ = std::max(room_, lacks_receive ? -max_room : first_room);
+    room_ = std::max(room_, lacks_receive ? -max_room : initial_room);
   }
 
   void set_credits(std::uint64_t count) noexcept { credits_ = count; }
 
  private:
-  static constexpr std::int64_t first_room = 512;
+  static constexpr std::int64_t initial_room = 512;
   static constexpr std::int64_t max_room = 64 * mib;
   static constexpr std::int64_t request_overhead = 64;
 
@@ -50,7 +50,7 @@ class SendWindow {
            (carries_data(wqe.opcode) ? static_cast<std::int64_t>(wqe.length) : 0);
   }
 
-  std::int64_t room_ = first_room;
+  std::int64_t room_ = initial_room;
   std::uint64_t credits_ = 0;
 };
 

@@ -76,8 +76,8 @@ void SoftRcQp::on_receive_without_peer() {
 
 void SoftRcQp::attach_responder(EstablishedLink established_link) {
   if (responders_.size() == max_responders) {
-    const bool spare_first = responders_.front().get() == accepted_;
-    close_responder(*responders_[spare_first ? 1 : 0]);
+    const bool keeps_first = responders_.front().get() == accepted_;
+    close_responder(*responders_[keeps_first ? 1 : 0]);
   }
   responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
 }

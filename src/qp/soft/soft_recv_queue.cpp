@@ -21,7 +21,7 @@ SoftRecvQueue::SoftRecvQueue(Device& device, SoftKeys keys, std::size_t capacity
       is_shared_(is_shared),
       expiry_(device.loop(), *this) {}
 
-bool SoftRecvQueue::spend(RecvCredits& credits) noexcept {
+bool SoftRecvQueue::spend_credit(RecvCredits& credits) noexcept {
   if (empty()) {
     return false;
   }

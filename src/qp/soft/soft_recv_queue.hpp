@@ -53,7 +53,7 @@ class SoftRecvQueue final : public RecvQueue {
 
   /// Whether a message that has come may take a receive. If so, the caller takes one.
   [[nodiscard]] bool claim(RecvCredits& credits) noexcept {
-    return credits.count_ == 0 ? count() > reserved_ : spend(credits);
+    return credits.count_ == 0 ? count() > reserved_ : spend_credit(credits);
   }
 
   /// Replaces the credits with new ones for `wanted` messages, or fewer. Returns false if no
@@ -75,7 +75,7 @@ class SoftRecvQueue final : public RecvQueue {
     }
   }
 
-  bool spend(RecvCredits& credits) noexcept;
+  bool spend_credit(RecvCredits& credits) noexcept;
   void reserve(RecvCredits& credits, std::uint32_t more) noexcept;
   void end_reservation(RecvCredits& credits) noexcept;
   void serve_waiting();
