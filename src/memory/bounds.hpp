@@ -5,7 +5,7 @@
 
 namespace verbline::detail {
 
-/// The answer to a remote access. The values go on the wire.
+/// The result of checking a remote access. The values are sent on the wire.
 enum class AccessStatus : std::uint8_t {
   allowed,
   revoked,
@@ -15,9 +15,9 @@ enum class AccessStatus : std::uint8_t {
   memory_fault
 };
 
-/// A size and rights: all that an access is checked against, once its key is known to be good.
+/// The size and the rights of the memory behind a valid key.
 struct Bounds {
-  /// The one access check. `low` and `high` span every byte of the access.
+  /// The check that every access goes through. All bytes of the access lie in [`low`, `high`).
   [[nodiscard]] constexpr AccessStatus check(Access wanted, std::uint64_t low,
                                              std::uint64_t high) const noexcept {
     if (!allows(rights, wanted)) {
@@ -30,7 +30,7 @@ struct Bounds {
   Access rights = Access::none;
 };
 
-/// The end of a range. One that would wrap round gives an end that no bounds allow.
+/// `offset + size`, or on overflow a value that is out of all bounds.
 constexpr std::uint64_t end_of(std::uint64_t offset, std::uint64_t size) noexcept {
   return size > UINT64_MAX - offset ? UINT64_MAX : offset + size;
 }

@@ -45,7 +45,7 @@ MkeyChange::MkeyChange(std::shared_ptr<MkeyState> mkey)
 
 void MkeyChange::build_on(std::shared_ptr<const MkeySettings> base) {
   if (!access_ && !layout_ && !replaces_signature_ && !attrs_.cipher) {
-    // Transfers that are under way then notice nothing.
+    // Nothing changes, so keep the same settings object. Transfers in progress then continue.
     settings_ = base;
   } else {
     auto merged = std::make_shared<const MkeySettings>(MkeySettings{
@@ -138,7 +138,7 @@ MkeyStatus MkeyState::locate(TransformDirection direction, Span wire, MemoryAcce
       mkey_status != MkeyStatus::none) {
     return mkey_status;
   }
-  // One round visits every entry that it touches.
+  // Check the region of each layout entry that the transfer uses. One round covers all entries.
   Layout::Cursor cursor(layout, extent.memory.offset);
   std::uint64_t left = extent.memory.length;
   for (std::size_t count = 0; left != 0 && count < layout.entries().size(); ++count) {

@@ -14,7 +14,8 @@ namespace verbline::detail {
 
 inline constexpr std::uint32_t max_layout_entries = 64;
 
-/// All that an mkey has been configured with. It never changes: a request replaces it.
+/// The complete configuration of an mkey. It is immutable: a configure request replaces the object,
+/// which is how a transfer in progress notices the change.
 struct MkeySettings {
   [[nodiscard]] std::uint64_t wire_size() const noexcept { return attrs.wire_size(layout.size()); }
 
@@ -23,26 +24,29 @@ struct MkeySettings {
   TransformAttrs attrs;
 };
 
-/// A request that will configure or invalidate an mkey. Later ones are checked against its outcome
-/// while it exists, but each is applied to what the mkey has when its turn comes.
+/// The effect of a posted request that configures or invalidates an mkey.
+///
+/// While the change is pending, later changes are validated against its expected result. When a
+/// change is executed, it is applied to the settings that the mkey has at that time.
 class MkeyChange : public Hook<MkeyChange> {
  public:
-  /// Throws `invalid_argument`, naming the field, unless the result would be valid.
+  /// A change that configures the mkey. Throws `invalid_argument`, naming the field, if the
+  /// resulting settings would be invalid.
   MkeyChange(std::shared_ptr<MkeyState> mkey, const MkeyConfig& config);
 
-  /// One that invalidates.
+  /// A change that invalidates the mkey.
   explicit MkeyChange(std::shared_ptr<MkeyState> mkey);
 
   [[nodiscard]] MkeyState& mkey() const noexcept { return *mkey_; }
 
-  /// Its outcome, as far as that is known.
+  /// The settings that the change is expected to produce.
   [[nodiscard]] const MkeySettings& settings() const noexcept { return *settings_; }
 
-  /// Whether the mkey could move bytes before or after it, if it were applied now.
+  /// Whether the mkey is usable for transfers now, or would be if the change were applied now.
   [[nodiscard]] bool affects_usable_mkey() const noexcept;
 
-  /// Works the outcome out for what the mkey has now. Throws if that is invalid, or it is
-  /// destroyed.
+  /// Recomputes `settings` from the mkey's current settings. Throws if the result is invalid, or if
+  /// the mkey has been destroyed.
   void rebase();
 
   /// Throws as `rebase` does.
@@ -61,11 +65,11 @@ class MkeyChange : public Hook<MkeyChange> {
   std::shared_ptr<const MkeySettings> settings_;
 };
 
-/// What stands behind an `Mkey`, on any device. It is used under the worker lock, and requests and
-/// grants may keep it after it has been destroyed.
+/// The device-independent state of an `Mkey`. Use it with the worker lock held. Requests and grants
+/// may keep a reference after the `Mkey` has been destroyed.
 class MkeyState : NonMovable {
  public:
-  /// `keys` lasts until `destroy`.
+  /// `keys` must stay valid until `destroy`.
   MkeyState(const DomainKeys& keys, const MkeyOptions& options);
 
   [[nodiscard]] const MkeyOptions& options() const noexcept { return options_; }
@@ -73,30 +77,35 @@ class MkeyState : NonMovable {
     return settings_;
   }
 
-  /// Whether the mkey allows a transfer, and where that lies. `wanted` is of the mkey's own rights.
+  /// Checks a transfer of the wire range `wire`, and fills in `extent`. `wanted` is checked against
+  /// the mkey's own rights.
   MkeyStatus locate(TransformDirection direction, Span wire, MemoryAccess wanted,
                     Extent& extent) const noexcept;
 
-  /// The word of a remote atomic. Nothing unless it lies in one piece, and is not transformed.
+  /// Pins the word for a remote atomic. Gives nothing unless the mkey allows atomics, has no
+  /// transform, and keeps the word in contiguous memory.
   [[nodiscard]] PinnedSpan word_at(std::uint64_t offset) const noexcept;
 
-  /// A run of its present layout.
+  /// Checks and pins a run of the current layout.
   [[nodiscard]] PinnedSpan pin(Layout::Run run, TransformDirection direction) const noexcept {
     return keys_->pin(run, local_access_for(direction));
   }
 
-  /// For what `pin` or `word_at` has given.
+  /// Whether a result of `pin` or `word_at` needs `checked_copy`.
   [[nodiscard]] bool needs_check(const PinnedSpan& part, CopyStep step) const noexcept {
     return keys_->needs_check(part, step);
   }
 
-  /// What its errors are of, even once it has been invalidated.
+  /// The last signature that was configured, which recorded errors refer to. It survives
+  /// invalidation.
   [[nodiscard]] const Signature& last_signature() const noexcept { return last_signature_; }
 
+  /// Keeps `error` for `take_error` if it is the first since the mkey was configured, and no
+  /// earlier error is still waiting.
   void record_error(const SignatureError& error) noexcept;
   std::optional<SignatureError> take_error() noexcept { return std::exchange(error_, {}); }
 
-  /// Has `right` revoked when it is destroyed.
+  /// Revokes `right` when the mkey is destroyed.
   void track(const std::shared_ptr<AccessRight>& right);
 
   void invalidate() noexcept;
@@ -108,7 +117,7 @@ class MkeyState : NonMovable {
   void check(const MkeySettings& settings) const;
   void check_regions(const Layout& layout) const;
 
-  /// Null once it has been destroyed.
+  /// Null once the mkey has been destroyed.
   const DomainKeys* keys_;
   MkeyOptions options_;
   std::shared_ptr<const MkeySettings> empty_settings_ = std::make_shared<const MkeySettings>();

@@ -140,8 +140,9 @@ bool MkeyTransfer::placed(std::size_t count) noexcept {
   if (!part) {
     return false;
   }
-  // A peer may have the memory mapped, and must not watch the cipher at work. And a damaged block
-  // that fails its transfer must not be stored with a field that is right.
+  // Transform straight into the region only where that is safe. A peer may have the memory mapped,
+  // and must not see the cipher's intermediate values. And a damaged block that fails the transfer
+  // must not be stored with a valid signature field.
   const TransformAttrs& attrs = settings_->attrs;
   const bool may_fail =
       on_bad_signature_ == OnBadSignature::fail && attrs.signature && attrs.signature->wire;

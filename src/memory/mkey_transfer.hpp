@@ -10,21 +10,22 @@
 
 namespace verbline::detail {
 
-/// The bytes of one transfer on their way through an mkey. It holds a piece at a time, and checks
-/// the mkey and its regions anew for each. Once a step has been refused, it is of no more use.
+/// Moves the bytes of one transfer through an mkey's layout, signature and cipher. It works piece
+/// by piece, and checks the mkey and its regions again for each piece. After a failure it cannot be
+/// used any more.
 ///
-/// Only finished wire bytes leave it, so what it fills may be memory that a peer can see.
+/// `read` writes only finished wire bytes, so its output may be memory that a peer can see.
 class MkeyTransfer : NonMovable {
  public:
-  /// A queue pair's transfer only records a wrong field, as on mlx5. A grant's transfer also fails,
-  /// and the damaged block goes no further.
+  /// What a signature error does. For a QP it is only recorded, as on mlx5. For a grant the
+  /// transfer also fails, and the damaged block is not passed on.
   enum class OnBadSignature : std::uint8_t { record, fail };
 
-  /// The mkey has just located `extent`, which is not empty.
+  /// `extent` is not empty, and comes from a call of `MkeyState::locate` just before.
   MkeyTransfer(std::shared_ptr<MkeyState> mkey, TransformDirection direction, const Extent& extent,
                OnBadSignature on_bad_signature);
 
-  /// To the wire: fills `out` with the next bytes, or returns false.
+  /// To the wire: fills `out` with the next bytes. Returns false if the transfer has failed.
   bool read(MutableBytes out) noexcept;
 
   /// To memory: these three work as in `SgSink`. `space` gives no room, and `placed` returns false,
@@ -35,12 +36,12 @@ class MkeyTransfer : NonMovable {
 
   [[nodiscard]] bool has_signature_error() const noexcept { return has_signature_error_; }
 
-  /// Why a step was refused.
+  /// Why the transfer has failed.
   [[nodiscard]] MkeyStatus failure() const noexcept { return failure_; }
 
  private:
   struct Scratch {
-    // NOLINTNEXTLINE(*-member-init): the buffers are filled as far as they are used.
+    // NOLINTNEXTLINE(*-member-init): each byte of the buffers is written before it is read.
     Scratch(const TransformAttrs& attrs, TransformDirection direction,
             const Extent& extent) noexcept
         : pipeline(attrs, direction, extent) {}
@@ -50,10 +51,11 @@ class MkeyTransfer : NonMovable {
     std::array<std::byte, Pipeline::max_output(Pipeline::piece)> output;
   };
 
-  /// Up to `limit` of the next bytes in memory.
+  /// Pins up to `limit` of the next bytes in memory. Gives nothing if the mkey has been
+  /// reconfigured, or if the region's key is refused.
   [[nodiscard]] PinnedSpan pin_next(std::uint64_t limit) const noexcept;
   [[nodiscard]] bool needs_check(const PinnedSpan& part) noexcept;
-  /// Copies from or into `part`.
+  /// Copies `from` to `to`. One of the two is `part`, which decides whether the copy is checked.
   bool copy(const PinnedSpan& part, std::byte* to, Bytes from) noexcept;
   bool fail(MkeyStatus status) noexcept;
   void advance(std::size_t count) noexcept;
@@ -70,10 +72,12 @@ class MkeyTransfer : NonMovable {
   OnBadSignature on_bad_signature_;
   bool has_signature_error_ = false;
   MkeyStatus failure_ = MkeyStatus::refused;
-  /// The regions that the transfer has touched last. Layouts often take turns between two.
+  /// The last two regions that the transfer has accessed. Layouts often alternate between two
+  /// regions.
   std::array<const KeyedMemory*, 2> recent_regions_{};
-  /// Null if the bytes stay as they are.
+  /// Null if the mkey has neither a signature nor a cipher.
   std::unique_ptr<Scratch> scratch_;
+  /// Transformed bytes in `scratch_` that `read` has not returned yet.
   Bytes pending_output_;
   /// Held from `space` to `placed`, if the room is in a region.
   AccessRight::Pin room_pin_;

@@ -11,8 +11,9 @@ namespace verbline::detail {
 
 class RegionState;
 
-/// The value of the entry of `by_start` for which `holds` is true, among the nearest that start at
-/// or before `address`; or null. Regions may overlap, so the very nearest need not be the one.
+/// Searches the last few entries of `by_start` that start at or before `address`, and returns the
+/// first value for which `holds` is true, or null. Regions may overlap, so the nearest entry is not
+/// always the right one.
 template <class Map, class Holds>
 const typename Map::mapped_type* find_enclosing(const Map& by_start, const std::byte* address,
                                                 const Holds& holds) {
@@ -32,14 +33,15 @@ inline bool encloses(Bytes whole, Bytes part) noexcept {
   return offset <= whole.size() && part.size() <= whole.size() - offset;
 }
 
-/// A context's regions by address. A region leaves it before its memory can go, so it is never
-/// stale. Safe to use from any thread.
+/// Finds a context's regions by address. A region is removed before its memory can be freed, so the
+/// index is never stale. Safe to use from any thread.
 class RegionIndex {
  public:
   void add(const std::shared_ptr<RegionState>& region);
   void remove(const RegionState& region) noexcept;
 
-  /// A region that holds all of `buffer` and, if asked, may be written. Null if there is none.
+  /// A region that contains all of `buffer` and, with `writable`, is not read-only. Null if there
+  /// is no such region.
   [[nodiscard]] std::shared_ptr<RegionState> find(Bytes buffer, bool writable) const;
 
  private:

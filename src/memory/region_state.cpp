@@ -13,7 +13,7 @@
 namespace verbline::detail {
 namespace {
 
-/// Nothing limits a memfd's size, so an absurd one would only end when the kernel kills something.
+/// The kernel does not limit a memfd's size, so an absurd size would end in the OOM killer.
 void check_plausible(std::size_t size) {
   struct sysinfo machine{};
   if (::sysinfo(&machine) != 0) {
@@ -34,7 +34,7 @@ RegionState::RegionState(std::size_t size) {
   try {
     file_ = create_sealed_memfd("verbline-region", whole_pages);
   } catch (const Error&) {
-    // Peers then reach it as they do registered memory.
+    // Without a memfd, peers access the memory as they access registered memory.
     mapping_ = Mapping::anonymous(whole_pages);
   }
   if (file_) {
@@ -67,7 +67,7 @@ void RegionState::close() noexcept {
       right->revoke();
     }
   }
-  // Peers that still map the file would keep its pages alive.
+  // Free the pages explicitly, because peers that still map the memfd would keep them allocated.
   if (file_ && !generation_.forked() && mapping_.size() != 0) {
     ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                 static_cast<off_t>(mapping_.size()));

@@ -17,7 +17,8 @@ namespace verbline::detail {
 class AccessRight;
 class RegionIndex;
 
-/// What stands behind a `Region`. Safe to use from any thread.
+/// The shared state of a `Region`: its memory, and the access rights to that memory. Safe to use
+/// from any thread.
 class RegionState : NonMovable {
  public:
   /// Allocates `size` bytes.
@@ -30,14 +31,14 @@ class RegionState : NonMovable {
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
 
-  /// The memfd behind allocated memory, if there is one. Use it only while an access right is
+  /// The memfd of allocated memory, if it has one. Use the memfd only while an access right is
   /// pinned.
   [[nodiscard]] const Fd& file() const noexcept { return file_; }
 
-  /// Has `right` revoked when the region closes.
+  /// Revokes `right` when the region closes.
   void track(const std::shared_ptr<AccessRight>& right);
 
-  /// Has it taken out of `index` when it closes.
+  /// Removes the region from `index` when the region closes.
   void set_index(std::shared_ptr<RegionIndex> index) noexcept { index_ = std::move(index); }
 
   /// Revokes every access right, and frees allocated memory.
@@ -52,7 +53,8 @@ class RegionState : NonMovable {
   ForkGeneration generation_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<AccessRight>> rights_;
-  /// A forked child revokes the access rights that it has made, and leaves its parent's alone.
+  /// The process that created `rights_`. A forked child revokes only the rights that it has created
+  /// itself.
   ForkGeneration rights_generation_;
 };
 

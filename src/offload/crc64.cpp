@@ -8,7 +8,7 @@
 
 #include "offload/routines.hpp"
 
-// CRC64-XP10. It is reflected: bit i of a word is the coefficient of x^(63 - i).
+// CRC64-XP10. The CRC is reflected: bit i of a word is the coefficient of x^(63 - i).
 
 namespace verbline::detail {
 namespace {
@@ -21,14 +21,14 @@ constexpr std::uint64_t reflect(std::uint64_t word) noexcept {
   return mirror;
 }
 
-/// Without its x^64.
+/// The generator polynomial without its x^64 term.
 constexpr std::uint64_t polynomial = reflect(0xAD93'D235'94C9'3659);
 
 constexpr std::uint64_t times_x(std::uint64_t word) noexcept {
   return (word >> 1U) ^ ((word & 1U) != 0 ? polynomial : 0);
 }
 
-/// Row n holds what each byte becomes when n more bytes follow it.
+/// Tables for slicing by 8. Row n holds the CRC of each byte value followed by n zero bytes.
 constexpr auto tables = [] {
   std::array<std::array<std::uint64_t, 256>, 8> rows{};
   for (std::size_t byte = 0; byte < 256; ++byte) {
@@ -60,11 +60,11 @@ std::uint64_t by_tables(std::uint64_t state, Bytes data) noexcept {
 }
 
 #if defined(__x86_64__)
-// NOLINTBEGIN(portability-simd-intrinsics): the tables are the portable way.
+// NOLINTBEGIN(portability-simd-intrinsics): `by_tables` is the portable routine.
 
-// A lane of 16 bytes is moved on through the message by multiplying its halves by powers of x, and
-// is then added to the bytes there. A carry-less product of reflected words has an extra factor x,
-// so each power is one less than the distance.
+// Folding moves a 16-byte lane forward through the message: its two halves are multiplied by powers
+// of x, and the products are added to the bytes at the new position. A carry-less product of
+// reflected words has an extra factor x, so each exponent is one less than the distance in bits.
 
 /// x^n, modulo the polynomial.
 constexpr std::int64_t power(std::size_t n) noexcept {
@@ -97,7 +97,7 @@ constexpr std::int64_t for_second_half = power((8 * bytes) - 1);
   return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
 }
 
-/// Adds `lane` to `onto`, which lies `bytes` further on.
+/// Folds `lane` onto the lane `onto`, which lies `bytes` later in the message.
 template <std::size_t bytes>
 [[NARROW]] inline __m128i fold(__m128i lane, __m128i onto) noexcept {
   const __m128i factors = _mm_set_epi64x(for_second_half<bytes>, for_first_half<bytes>);
@@ -105,12 +105,13 @@ template <std::size_t bytes>
          onto;
 }
 
-/// The register after a lane that stands for all before it, and after `rest`.
+/// The CRC register at the end of the message, given `lane`, into which all earlier bytes have been
+/// folded, and the remaining bytes `rest`.
 [[NARROW]] inline std::uint64_t finish(__m128i lane, Bytes rest) noexcept {
   for (; rest.size() >= sizeof lane; rest = rest.subspan(sizeof lane)) {
     lane = fold<16>(lane, load(rest.data()));
   }
-  // Times x^64, and then Barrett's reduction. The polynomial's own 1 is added by hand.
+  // Multiply by x^64, and then do a Barrett reduction. The polynomial's term 1 is added separately.
   constexpr std::int64_t onward = power(127);
   const __m128i wide =
       _mm_clmulepi64_si128(lane, _mm_cvtsi64_si128(onward), 0x00) ^ _mm_srli_si128(lane, 8);

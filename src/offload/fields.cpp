@@ -17,7 +17,7 @@ bool has_dif_crc(const SignatureDomain& domain) noexcept {
   return domain.type == SignatureType::t10dif && domain.guard == DifGuard::crc;
 }
 
-/// Null for the guards that ISA-L has.
+/// Null for the guards that ISA-L computes.
 decltype(GuardRoutine::update) own_routine_for(const SignatureDomain& domain) noexcept {
   if (domain.type == SignatureType::crc64_xp10) {
     return crc64_routines().front().update;
@@ -76,7 +76,7 @@ void check_signature(const Signature& signature) {
   if (!signature.memory && !signature.wire) {
     throw Error(Errc::invalid_argument, "signature.memory and signature.wire are both empty");
   }
-  // Without a wire domain, the mlx5 driver does not look at the mask.
+  // The mlx5 driver ignores the mask if there is no wire domain.
   if (signature.copy_mask && signature.wire && !have_same_format(signature)) {
     throw Error(Errc::invalid_argument,
                 "signature.copy_mask needs two domains of one type and block size");

@@ -13,7 +13,7 @@
 
 namespace verbline::detail {
 
-/// Throws `invalid_argument` unless it is one of `block_sizes`.
+/// Throws `invalid_argument` unless `size` is one of `block_sizes`.
 void check_block_size(std::string_view name, std::uint32_t size);
 
 /// These throw `invalid_argument`, naming the field.
@@ -23,16 +23,20 @@ void check_signature(const Signature& signature);
 inline constexpr std::size_t max_block = block_sizes.back();
 inline constexpr std::size_t max_field = 8;
 
-/// The fields of one domain. A field is held as a word whose highest byte is its first.
+/// Computes, loads, stores and compares the signature fields of one domain. A field is held in a
+/// 64-bit word, with the field's first byte as the most significant byte.
 ///
-/// A short block takes some 20 ns, so what each one needs is inline, and its calls are direct.
+/// A short block takes about 20 ns, so the code for each block is inline and makes only direct
+/// calls.
 class Fields {
  public:
-  /// ISA-L can compute T10-DIF's CRC while it copies, but in narrow registers only. That `fuses`
-  /// the two passes, which pays unless the CRC by itself has wide ones.
+  /// `fuses` selects ISA-L's routine that computes the T10-DIF CRC while it copies. That routine
+  /// has only 16-byte registers, so it is the faster choice unless the plain CRC can use 64-byte
+  /// registers.
   explicit Fields(const SignatureDomain& domain, bool fuses = !has_wide_products()) noexcept;
 
-  /// A copy for a loop in which its own type is a constant, so that the branches on that fall away.
+  /// A copy whose type is the compile-time constant `type`, so that the compiler can remove the
+  /// branches on the type from a loop. `type` must equal `type()`.
   [[nodiscard]] Fields with_constant_type(SignatureType type) const noexcept {
     Fields copy = *this;
     copy.domain_.type = type;
@@ -47,7 +51,7 @@ class Fields {
     return register_after(data) ^ inversion_;
   }
 
-  /// Copies a block to `out`, and gives its guard.
+  /// Copies a block to `out`, and returns the block's guard.
   [[nodiscard]] std::uint64_t copy(Bytes data, std::byte* out) const noexcept {
     if (has_fused_copy()) {
       return crc16_t10dif_copy(static_cast<std::uint16_t>(domain_.seed),
@@ -57,7 +61,7 @@ class Fields {
     return guard(data);
   }
 
-  /// Whether `copy` makes only one pass.
+  /// Whether `copy` copies and computes the guard in one pass.
   [[nodiscard]] bool has_fused_copy() const noexcept {
     return domain_.type == SignatureType::t10dif && fuses_;
   }
@@ -84,12 +88,13 @@ class Fields {
     size() == sizeof bytes ? std::memcpy(at, &bytes, sizeof bytes) : std::memcpy(at, &bytes, 4);
   }
 
-  /// What is wrong with `stored` in the bytes of `mask`, if anything. The place is left unset.
+  /// Compares the bytes that `mask` selects, and describes a mismatch. The caller fills in the
+  /// error's block and offset.
   [[nodiscard]] std::optional<SignatureError> compare(std::uint64_t wanted, std::uint64_t stored,
                                                       std::uint64_t mask) const noexcept;
 
  private:
-  /// ISA-L does not write through this.
+  /// ISA-L takes a pointer to non-const, but does not write through the pointer.
   static unsigned char* source(Bytes data) noexcept {
     return reinterpret_cast<unsigned char*>(const_cast<std::byte*>(data.data()));
   }
@@ -103,7 +108,7 @@ class Fields {
     if (domain_.type == SignatureType::t10dif) {
       return crc16_t10dif(static_cast<std::uint16_t>(seed), bytes, data.size());
     }
-    // The second inverts the register on its way in and out.
+    // `crc32_ieee` inverts the register at the start and at the end, which is undone here.
     return domain_.type == SignatureType::crc32c
                ? crc32_iscsi(bytes, static_cast<int>(data.size()), seed)
                : ~crc32_ieee(~seed, bytes, data.size());
@@ -111,15 +116,15 @@ class Fields {
 
   SignatureDomain domain_;
   decltype(GuardRoutine::update) own_routine_;
-  /// What the register is inverted with at the end.
+  /// The value that is XORed into the CRC register at the end.
   std::uint64_t inversion_;
   bool fuses_;
 };
 
-/// A mask with a bit for each byte, as a word like those of `Fields`.
+/// Expands a mask with one bit for each byte of a field to a word in the format of `Fields`.
 std::uint64_t widen_mask(std::uint8_t mask) noexcept;
 
-/// The bytes that pass from one domain's field to the other's.
+/// The mask of the bytes that are copied from one domain's field to the other domain's field.
 std::uint8_t copy_mask_of(const Signature& signature) noexcept;
 
 }  // namespace verbline::detail

@@ -5,8 +5,8 @@
 
 #include "offload/routines.hpp"
 
-// The sum of RFC 1071. Summing the words with their bytes swapped gives the sum with its bytes
-// swapped, so they are added as this machine loads them.
+// The checksum of RFC 1071. Summing byte-swapped words gives the byte-swapped sum, so the words are
+// added in host byte order.
 
 namespace verbline::detail {
 namespace {
@@ -24,7 +24,7 @@ constexpr std::uint16_t with_carries(std::uint64_t sum) noexcept {
 
 template <class Vector>
 [[gnu::always_inline]] inline std::uint64_t add_words(std::uint64_t state, Bytes data) noexcept {
-  // No lane overflows in so many.
+  // No 32-bit lane can overflow within this many vectors.
   constexpr std::size_t max_vectors = 32'768;
   std::uint64_t sum = __builtin_bswap16(static_cast<std::uint16_t>(state));
   while (data.size() >= sizeof(Vector)) {

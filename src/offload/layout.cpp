@@ -23,7 +23,7 @@ Layout::Layout(std::span<const InterleavedEntry> entries, std::uint32_t rounds)
     throw Error(Errc::invalid_argument, "repeat_count is zero");
   }
   for (const InterleavedEntry& entry : entries) {
-    // A card has 16 bits for it, and its driver drops the rest without a word.
+    // A card has 16 bits for the stride, and its driver silently truncates a larger value.
     if (stride_of(entry) > UINT16_MAX) {
       throw make_error(Errc::invalid_argument,
                        "interleaved[{}] has the length {} and the skip {}, and the most for both "

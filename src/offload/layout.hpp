@@ -8,17 +8,18 @@
 
 namespace verbline::detail {
 
-/// Where the bytes of an mkey lie: its entries in turn, round after round. A list has one round.
+/// Maps the bytes of an mkey to ranges of regions. Each round takes bytes from every entry in
+/// order. An interleaved layout can have many rounds, and a list layout has one.
 class Layout {
  public:
-  /// Bytes that lie together, under a region's key.
+  /// A contiguous range of memory, with the key of its region.
   struct Run {
     std::uint32_t key = 0;
     std::uint64_t address = 0;
     std::uint64_t length = 0;
   };
 
-  /// A place in a layout, which outlives it.
+  /// A position in a layout. The layout must outlive the cursor.
   class Cursor {
    public:
     /// `offset` is within the layout.
@@ -28,10 +29,10 @@ class Layout {
       return layout_->entries_[index_];
     }
 
-    /// The rest of the present entry in this round.
+    /// The rest of the current entry in the current round.
     [[nodiscard]] Run run() const noexcept;
 
-    /// Moves on within that.
+    /// Advances by `count` bytes, which are no more than the length of `run()`.
     void advance(std::uint64_t count) noexcept;
 
    private:
@@ -41,7 +42,7 @@ class Layout {
     std::uint64_t offset_;
   };
 
-  /// One without bytes.
+  /// An empty layout.
   Layout() = default;
 
   /// These throw `invalid_argument`, naming the field.
@@ -54,7 +55,8 @@ class Layout {
   [[nodiscard]] std::uint32_t rounds() const noexcept { return rounds_; }
   [[nodiscard]] std::uint64_t size() const noexcept { return rounds_ * round_size_; }
 
-  /// From an entry's first byte to its last, with the gaps.
+  /// The range from an entry's first byte in the first round to its last byte in the last round,
+  /// including the gaps.
   [[nodiscard]] Run extent_of(const InterleavedEntry& entry) const noexcept;
 
  private:

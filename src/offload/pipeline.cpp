@@ -7,7 +7,8 @@ namespace verbline::detail {
 
 namespace {
 
-/// Whether its data units are the blocks of its only domain, without their fields.
+/// Whether the signature has one domain, and the cipher's data units are exactly that domain's
+/// blocks without their fields.
 bool ciphers_bare_blocks(const TransformAttrs& attrs) noexcept {
   const auto& [memory, wire, check_mask, copy_mask] = *attrs.signature;
   const auto& ciphered_side = attrs.ciphers_memory() ? memory : wire;
@@ -16,7 +17,7 @@ bool ciphers_bare_blocks(const TransformAttrs& attrs) noexcept {
 
 }  // namespace
 
-// NOLINTNEXTLINE(*-member-init): `scratch_` is filled as far as it is used.
+// NOLINTNEXTLINE(*-member-init): `scratch_` is written before it is read.
 Pipeline::Pipeline(const TransformAttrs& attrs, TransformDirection direction,
                    const Extent& extent) noexcept {
   static_assert(max_output(piece) <= scratch_size);

@@ -9,24 +9,25 @@
 
 namespace verbline::detail {
 
-/// Takes one transfer through the steps of a recipe, a cache-sized piece at a time.
+/// Runs the bytes of one transfer through the signature and cipher stages of a `TransformAttrs`, in
+/// pieces that fit into the L1 cache.
 class Pipeline : NonMovable {
  public:
   static constexpr std::size_t piece = cached_bytes;
 
-  /// The most that `size` bytes can bring out, with what each stage has held back.
+  /// The largest output for `size` bytes of input, including bytes that the stages have buffered.
   static constexpr std::size_t max_output(std::size_t size) noexcept {
     const std::size_t all = size + (max_stages * max_unit);
     return all + (all / 32);
   }
 
-  /// `attrs` is not plain, has located `extent`, and outlives this.
+  /// `attrs` is not plain, and outlives the pipeline. `extent` comes from `attrs.locate`.
   Pipeline(const TransformAttrs& attrs, TransformDirection direction,
            const Extent& extent) noexcept;
 
-  /// Takes the next bytes, and returns how many it has written to `out`: nothing if the key has
-  /// been destroyed. The cipher leaves secrets in `out` for a moment, so no peer may be able to see
-  /// that.
+  /// Transforms the next bytes, and returns the number of bytes written to `out`, or nothing if the
+  /// encryption key has been destroyed. The cipher briefly leaves secret values in `out`, so `out`
+  /// must not be visible to a peer.
   std::optional<std::size_t> run(Bytes in, std::byte* out) noexcept;
 
   [[nodiscard]] std::optional<SignatureError> error() const noexcept {
@@ -42,7 +43,7 @@ class Pipeline : NonMovable {
   std::size_t run_stages(Bytes in, std::byte* out) noexcept;
 
   std::optional<CipherStage> cipher_stage_;
-  /// Blocks of two sizes take two stages.
+  /// Two stages are needed if the two domains have different block sizes.
   std::array<std::optional<SignatureStage>, 2> signature_stages_;
   std::array<Stage*, max_stages> stages_{};
   std::size_t stage_count_ = 0;

@@ -7,18 +7,18 @@
 
 namespace verbline::detail {
 
-/// One way to compute a guard.
+/// One implementation of a guard (a CRC or a checksum).
 struct GuardRoutine {
   std::string_view name;
-  /// Takes the register, and returns it after `data`. Nothing is inverted.
+  /// Returns the register after `data`, given the register before. Neither value is inverted.
   std::uint64_t (*update)(std::uint64_t state, Bytes data) noexcept;
 };
 
-/// Whether this processor has carry-less products in registers of 64 bytes.
+/// Whether this CPU has carry-less multiplication in 64-byte registers (VPCLMULQDQ with AVX-512).
 bool has_wide_products() noexcept;
 
-// The guards that ISA-L lacks. These list the routines that this processor can run, the fastest
-// first; the last is portable.
+// The guards that ISA-L lacks. Each function lists the routines that this CPU can run, fastest
+// first. The last routine is portable.
 
 std::span<const GuardRoutine> crc64_routines() noexcept;
 

@@ -13,8 +13,8 @@ Stage::Side side_of(const SignatureStage::Plan& plan, const std::optional<Signat
   return {.unit = block_size + (domain ? field_size(domain->type) : 0), .total = total};
 }
 
-/// How many blocks the cipher moves before their guards are computed. Each change between its
-/// registers and the wider ones of a CRC costs time.
+/// How many blocks the cipher processes before their guards are computed. Batching pays because
+/// each switch between the cipher's registers and the CRC's wider registers costs time.
 std::size_t blocks_per_batch(std::size_t block_size) noexcept {
   static const std::size_t bytes = has_wide_products() ? cached_bytes : 0;
   return std::max<std::size_t>(bytes / block_size, 1);
@@ -22,7 +22,7 @@ std::size_t blocks_per_batch(std::size_t block_size) noexcept {
 
 }  // namespace
 
-// NOLINTNEXTLINE(*-member-init): `partial_unit_` is filled as far as it is used.
+// NOLINTNEXTLINE(*-member-init): `partial_unit_` is written before it is read.
 Stage::Stage(Side in, Side out) noexcept
     : in_unit_(in.unit),
       out_unit_(out.unit),
@@ -110,8 +110,8 @@ void SignatureStage::add_fields(const std::byte* in, std::size_t count, std::byt
     if constexpr (!is_ciphered) {
       guard = fields.copy({in, size}, out);
     } else if (fields.has_fused_copy()) {
-      // The fields put `out` off the cache lines, which slows the cipher's stores.
-      // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
+      // The fields make `out` unaligned to cache lines, which would slow the cipher's stores.
+      // NOLINTNEXTLINE(*-member-init): the array is written before it is read.
       alignas(cache_line) std::array<std::byte, max_block> aligned;
       cipher_->apply({.size = size}, in, aligned.data());
       guard = fields.copy({aligned.data(), size}, out);
@@ -161,7 +161,7 @@ void SignatureStage::run_units(const std::byte* in, std::size_t count, std::byte
 }
 
 void SignatureStage::run_rest(Bytes in, MutableBytes out) noexcept {
-  // The wire may end between a block and its field, where memory still has one.
+  // The transfer may end after a block but before its wire field, while memory has a field there.
   const Bytes data = in.first(std::min(in.size(), block_size_));
   if (cipher_ != nullptr) {
     cipher_->apply({.size = data.size()}, data.data(), out.data());

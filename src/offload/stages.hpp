@@ -11,15 +11,17 @@
 
 namespace verbline::detail {
 
-/// So much stays in the first-level cache from one pass to the next.
+/// This many bytes stay in the L1 cache from one stage to the next.
 inline constexpr std::size_t cached_bytes = 8 * kib;
 
-/// The most that a stage holds back.
+/// The largest unit, and so the most bytes that a stage buffers between calls.
 inline constexpr std::size_t max_unit = max_block + max_field;
 
-/// One step of a transfer. It takes its input in pieces of any size, and works on whole units.
+/// One stage of a `Pipeline`. It accepts input in pieces of any size, and processes whole units:
+/// blocks with their fields, or the data units of a cipher.
 class Stage : NonMovable {
  public:
+  /// The input or the output: the size of one unit, and the size of the whole transfer.
   struct Side {
     std::size_t unit = 0;
     std::uint64_t total = 0;
@@ -27,7 +29,7 @@ class Stage : NonMovable {
 
   virtual ~Stage() = default;
 
-  /// Returns how many bytes it has written to `out`.
+  /// Processes the next input, and returns the number of bytes written to `out`.
   std::size_t run(Bytes in, std::byte* out) noexcept;
 
   [[nodiscard]] std::size_t input_unit() const noexcept { return in_unit_; }
@@ -39,7 +41,7 @@ class Stage : NonMovable {
 
   virtual void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept = 0;
 
-  /// For a last unit that is short on either side.
+  /// Processes a last unit that is incomplete in the input or in the output.
   virtual void run_rest(Bytes in, MutableBytes out) noexcept = 0;
 
  private:
@@ -52,15 +54,17 @@ class Stage : NonMovable {
   std::array<std::byte, max_unit> partial_unit_;
 };
 
+/// Encrypts or decrypts data units with AES-XTS.
 class CipherStage final : public Stage {
  public:
   CipherStage(const Cipher& cipher, TransformDirection direction, Span range) noexcept;
 
-  /// It works only between these two. The first returns false if the key has been destroyed.
+  /// The stage may run only between these two calls. `acquire_key` returns false if the key has
+  /// been destroyed.
   bool acquire_key() noexcept { return static_cast<bool>(lease_.emplace(*key_, tweak_)); }
   void release_key() noexcept { lease_.reset(); }
 
-  /// Works on the next data units of the transfer.
+  /// Encrypts or decrypts the next data units of the transfer.
   void apply(const DataUnits& units, const std::byte* in, std::byte* out) noexcept {
     lease_->run(encrypts_, units, in, out);
     tweak_ = tweak_ + units.count;
@@ -76,8 +80,8 @@ class CipherStage final : public Stage {
   Tweak tweak_;
 };
 
-/// Checks and removes the fields of one domain, adds those of another, or does both for blocks of
-/// one size.
+/// Checks and removes the signature fields of the input, or adds fields to the output. It can do
+/// both if the two domains have the same block size.
 class SignatureStage final : public Stage {
  public:
   struct Plan {
@@ -86,8 +90,8 @@ class SignatureStage final : public Stage {
     std::uint64_t in_total = 0;
     std::uint64_t out_total = 0;
     std::uint64_t data_offset = 0;
-    /// If there is one domain, this may move the blocks in place of a copy. Its units are blocks,
-    /// and it sees no field.
+    /// Optional, if there is only one domain: a cipher that replaces the copy of each block. Its
+    /// data units are the blocks, and it does not process the fields.
     CipherStage* cipher = nullptr;
   };
 
@@ -99,16 +103,16 @@ class SignatureStage final : public Stage {
   void run_units(const std::byte* in, std::size_t count, std::byte* out) noexcept override;
   void run_rest(Bytes in, MutableBytes out) noexcept override;
 
-  /// `run_units` for blocks that come without fields.
+  /// `run_units` for input that has no fields.
   template <SignatureType type, bool is_ciphered>
   void add_fields(const std::byte* in, std::size_t count, std::byte* out) noexcept;
 
-  /// Sees that the cipher has moved the first of `count` blocks, of which it has moved `ahead`
-  /// already. Returns how many it has then moved beyond the first.
+  /// Makes sure that the cipher has processed the first of the `count` blocks at `in`. `ahead` of
+  /// those blocks are processed already. Returns how many blocks after the first are now processed.
   std::size_t cipher_block(std::size_t ahead, const std::byte* in, std::size_t count,
                            std::byte* out) noexcept;
 
-  /// Checks the field that follows `block`, and gives it.
+  /// Checks the field that follows `block`, and returns that field.
   std::uint64_t check(const std::byte* block, std::uint64_t guard) noexcept;
 
   std::optional<Fields> from_;

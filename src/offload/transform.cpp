@@ -41,7 +41,7 @@ std::optional<SignatureError> convert(const TransformAttrs& attrs, TransformDire
     std::memmove(to.data(), from.data(), from.size());
     return std::nullopt;
   }
-  // It is too large for the small stacks that some programs run on.
+  // A pipeline is too large for the small stacks that some programs use.
   const auto pipeline = std::make_unique<detail::Pipeline>(attrs, direction, extent);
   if (!pipeline->run(from, to.data())) {
     throw refusal(MkeyStatus::no_key);

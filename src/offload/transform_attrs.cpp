@@ -23,7 +23,8 @@ std::uint64_t with_fields(const Domain& domain, std::uint64_t data) noexcept {
   return domain ? data + (data / domain->block_size * field_size(domain->type)) : data;
 }
 
-/// The data among `size` bytes. If `needs_field`, a block counts as whole only with its field.
+/// The number of data bytes in `size` bytes of blocks and fields. With `needs_field`, a block whose
+/// field is missing counts as incomplete.
 std::uint64_t without_fields(const Domain& domain, std::uint64_t size, bool needs_field) noexcept {
   if (!domain) {
     return size;

@@ -14,10 +14,10 @@ namespace verbline::detail {
 /// From memory to the wire, or back.
 enum class TransformDirection : std::uint8_t { to_wire, to_memory };
 
-/// Why bytes cannot move through an mkey.
+/// Why an access to an mkey, or to other registered memory, has failed. `none` means success.
 enum class MkeyStatus : std::uint8_t {
   none,
-  refused,  ///< By a key that is no mkey's, or by one that has changed on the way.
+  refused,  ///< A key that is not an mkey failed its check, or a key changed during the transfer.
   unusable,
   no_right,
   out_of_bounds,
@@ -26,8 +26,8 @@ enum class MkeyStatus : std::uint8_t {
   wrong_key_tag,
   cipher_length,
   no_word,
-  memory_fault,   ///< Of any registered memory.
-  bad_signature,  ///< Only a grant fails for it.
+  memory_fault,   ///< Registered memory could not be accessed, with or without an mkey.
+  bad_signature,  ///< Only an access through a grant fails for a signature error.
 };
 
 std::string_view explain(MkeyStatus mkey_status) noexcept;
@@ -37,14 +37,15 @@ struct Span {
   std::uint64_t length = 0;
 };
 
-/// One transfer in each form: in memory, without any field, and on the wire.
+/// The range of one transfer in three address spaces: memory with its fields, the data alone, and
+/// the wire with its fields.
 struct Extent {
   Span memory;
   Span data;
   Span wire;
 };
 
-/// `Crypto` that has been checked, with a share in its key in place of the pointer.
+/// Validated `Crypto` attributes. `secret` holds a reference to the key, and `key` is null.
 struct Cipher : Crypto {
   /// Throws `invalid_argument`, naming the field.
   explicit Cipher(const Crypto& crypto);
@@ -52,21 +53,22 @@ struct Cipher : Crypto {
   std::shared_ptr<XtsKey> secret;
 };
 
-/// What happens to bytes between memory and the wire.
+/// The signature and crypto attributes of an mkey or a `Transform`.
 struct TransformAttrs {
   /// Throws `invalid_argument`, naming the field.
   void check() const;
 
   [[nodiscard]] bool is_plain() const noexcept { return !signature && !cipher; }
 
-  /// Whether the cipher sees the bytes as memory has them, and not as the wire has.
+  /// Whether the cipher works on the memory format of the data, as opposed to the wire format.
   [[nodiscard]] bool ciphers_memory() const noexcept;
 
-  /// The most wire bytes that so much memory holds, and the memory that so many take.
+  /// The largest wire size that fits into `memory_size`, and the memory size that `wire_size`
+  /// needs.
   [[nodiscard]] std::uint64_t wire_size(std::uint64_t memory_size) const noexcept;
   [[nodiscard]] std::uint64_t memory_size(std::uint64_t wire_size) const noexcept;
 
-  /// Fills in `extent` for a range of the wire, unless that cannot be transformed.
+  /// Checks that the wire range `wire` can be transformed, and fills in `extent`.
   MkeyStatus locate(Span wire, Extent& extent) const noexcept;
 
   std::optional<Signature> signature;

@@ -63,7 +63,7 @@ XtsKey::Lease::~Lease() {
 
 void XtsKey::Lease::run(bool encrypt, const DataUnits& units, const std::byte* from,
                         std::byte* to) const noexcept {
-  // These fail only for a size that is out of range. Each call adds one to the tweak.
+  // These functions fail only for a size that is out of range. Each call increments the tweak.
   const auto function = encrypt ? gcry_cipher_encrypt : gcry_cipher_decrypt;
   const auto [size, count, from_stride, to_stride] = units;
   for (std::size_t left = count; left > 0; --left, from += from_stride, to += to_stride) {
@@ -163,7 +163,7 @@ bool XtsKey::with_copy(const void* owner, const std::function<std::unique_ptr<Co
 }
 
 void XtsKey::wipe() noexcept {
-  // In a child, the threads that had the lock or a cipher are gone.
+  // In a forked child, the threads that held the mutex or a lease do not exist, so do not wait.
   std::unique_lock lock(mutex_, std::defer_lock);
   if (!generation_.forked()) {
     lock.lock();

@@ -17,8 +17,8 @@ struct gcry_cipher_handle;
 
 namespace verbline::detail {
 
-/// Data units that follow one another, each of 16 bytes to 16 MiB. A stride is the distance from
-/// the start of one to that of the next.
+/// A sequence of data units, each of 16 bytes to 16 MiB. A stride is the distance between the
+/// starts of two consecutive units.
 struct DataUnits {
   std::size_t size = 0;
   std::size_t count = 1;
@@ -26,20 +26,22 @@ struct DataUnits {
   std::size_t to_stride = 0;
 };
 
-/// What stands behind an `EncryptionKey`. Any thread may use it.
+/// The state of an `EncryptionKey`: the secret, and a pool of libgcrypt ciphers. Safe to use from
+/// any thread.
 class XtsKey : NonMovable {
  public:
-  /// A cipher for one thread. It holds `wipe` off, so never keep one while waiting for anything.
+  /// Exclusive use of one cipher. `wipe` waits for all leases, so never block while holding a
+  /// lease.
   class Lease : NonMovable {
    public:
-    /// `tweak` is that of the first data unit.
+    /// `tweak` is the tweak of the first data unit.
     Lease(XtsKey& key, Tweak tweak) noexcept;
     ~Lease();
 
     /// False if the key has been wiped, or there is no memory for a cipher.
     explicit operator bool() const noexcept { return cipher_ != nullptr; }
 
-    /// Works on the next data units.
+    /// Encrypts or decrypts the next data units.
     void run(bool encrypt, const DataUnits& units, const std::byte* from,
              std::byte* to) const noexcept;
 
@@ -48,7 +50,7 @@ class XtsKey : NonMovable {
     gcry_cipher_handle* cipher_;
   };
 
-  /// A card's own copy of the key. Destroying it destroys that.
+  /// A copy of the key that a card holds (a DEK). The destructor removes the key from the card.
   class Copy : NonMovable {
    public:
     virtual ~Copy() = default;
@@ -60,8 +62,9 @@ class XtsKey : NonMovable {
   [[nodiscard]] const std::optional<KeyTag>& tag() const noexcept { return tag_; }
   [[nodiscard]] bool is_wiped() const noexcept;
 
-  /// Calls `use` with the copy that belongs to `owner`, which `make` makes of the key's bytes the
-  /// first time. Returns false instead if the key has been wiped.
+  /// Calls `use` with the copy that belongs to `owner`. The first call for an owner creates the
+  /// copy by passing the key's bytes to `make`. Returns false, and calls nothing, if the key has
+  /// been wiped.
   bool with_copy(const void* owner, const std::function<std::unique_ptr<Copy>(Bytes)>& make,
                  const std::function<void(Copy&)>& use);
 
@@ -77,7 +80,7 @@ class XtsKey : NonMovable {
   ForkGeneration generation_;
   mutable std::mutex mutex_;
   std::condition_variable returned_;
-  /// A page of its own, until it is wiped.
+  /// The key's bytes, in a separate page until the key is wiped.
   Mapping secret_;
   bool wiped_ = false;
   std::size_t leased_ = 0;

@@ -59,7 +59,7 @@ void Cq::purge(std::uint32_t queue_pair) noexcept {
 }
 
 void Cq::request_notification(NotifyOn which) {
-  // As on a card, a second request cannot narrow the first.
+  // As on a card, a request for solicited completions does not replace a request for all.
   if (notify_on_ != NotifyOn::any) {
     notify_on_ = which;
   }

@@ -10,10 +10,11 @@
 
 namespace verbline::detail {
 
-/// What stands behind a `CompletionQueue`.
+/// The implementation of a `CompletionQueue`. A software device uses this class as it is, and a
+/// hardware device derives from it.
 class Cq : public Counted, public Hook<Device> {
  public:
-  /// The places in a send queue that polling a completion gives back.
+  /// The send queue slots that become free when a completion is polled.
   struct SqSlots {
     void release() const noexcept {
       if (taken != nullptr) {
@@ -36,7 +37,7 @@ class Cq : public Counted, public Hook<Device> {
   void add(const Completion& completion, bool solicited, SqSlots slots);
   std::size_t take(std::span<Completion> completions);
 
-  /// Drops one queue pair's completions, without giving their places back.
+  /// Removes the completions of one QP, without releasing their send queue slots.
   void purge(std::uint32_t queue_pair) noexcept;
 
   virtual void request_notification(NotifyOn which);
@@ -48,14 +49,14 @@ class Cq : public Counted, public Hook<Device> {
   void disown() noexcept override;
 
  protected:
-  /// Has the completions that a card holds added.
+  /// Polls the hardware CQ, if there is one, and adds its completions.
   virtual void collect() {}
 
   [[nodiscard]] std::optional<NotifyOn> notify_on() const noexcept { return notify_on_; }
 
   [[nodiscard]] bool is_awaited() const noexcept { return changed_.is_awaited(); }
 
-  /// Gives the notification that was requested.
+  /// Delivers the notification that `request_notification` has armed.
   void notify() noexcept;
 
  private:
@@ -75,7 +76,7 @@ class Cq : public Counted, public Hook<Device> {
   bool notified_ = false;
   bool overrun_ = false;
   bool overrun_reported_ = false;
-  /// An overrun happens in the middle of a queue pair's work, so its consequences come later.
+  /// An overrun happens in the middle of a QP's work, so this timer puts the QPs into error later.
   MemberTimer<Cq, &Cq::on_overrun> overrun_timer_;
 };
 

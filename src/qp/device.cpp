@@ -9,7 +9,7 @@
 namespace verbline::detail {
 namespace {
 
-/// Up to this many unread events, even those that tell nothing are kept.
+/// The event queue is not compacted until it has this many unread events.
 constexpr std::size_t min_events_to_compact = 1024;
 
 }  // namespace
@@ -37,7 +37,7 @@ void Device::report(AsyncEvent::Kind kind, std::uint32_t source) {
 }
 
 void Device::compact_events() {
-  // For each source that exists, a bit for each kind of event that has been kept.
+  // For each QP, CQ and SRQ that still exists, a bit for each kind of event that has been kept.
   std::unordered_map<std::uint32_t, unsigned> kept;
   for (const auto& [number, qp] : qps_) {
     kept.try_emplace(number);

@@ -17,8 +17,8 @@ class Cq;
 class Domain;
 class Qp;
 
-/// Where a worker's queue pairs live: in software, or on a card. It knows the queues and keeps
-/// their events. Like all of this layer, it is used under the worker lock.
+/// A worker's RDMA device, in software or in hardware. It tracks the QPs and CQs, and queues their
+/// asynchronous events. Like all classes of this layer, it is used with the worker lock held.
 class Device : public Counted {
  public:
   explicit Device(Loop& loop) : loop_(loop) {}
@@ -28,15 +28,16 @@ class Device : public Counted {
   virtual Ref<Domain> make_domain() = 0;
   virtual Ref<Cq> make_cq(std::size_t capacity) = 0;
 
-  /// Takes in the events that a card has for it.
+  /// Fetches the asynchronous events of a hardware device.
   virtual void refresh() {}
 
-  /// Puts every queue pair into error and cuts it off from its peer, and ends the waits.
+  /// Puts every QP into error, disconnects it, and wakes the tasks that wait for completions or
+  /// events.
   virtual void stop() noexcept;
   void start() noexcept { running_ = true; }
   [[nodiscard]] bool is_running() const noexcept { return running_; }
 
-  /// For a domain or a queue. It is no queue pair's number.
+  /// A number for a new PD, CQ or receive queue. It is above 24 bits, so it is never a QPN.
   std::uint32_t new_number() noexcept { return ++last_number_; }
 
   void add(Qp& qp);
@@ -58,7 +59,7 @@ class Device : public Counted {
   Condition& reported() noexcept { return reported_; }
 
  private:
-  /// Drops the events that tell nothing: repeats, and those whose source has been destroyed.
+  /// Drops repeated events, and events whose source has been destroyed.
   void compact_events();
 
   Ref<Loop> loop_;

@@ -14,16 +14,16 @@ namespace verbline::detail {
 
 class RecvQueue;
 
-/// What makes a queue pair one half of DC.
+/// The attributes that make a QP a DC initiator or a DC target.
 struct DcRole {
-  /// Set for a target.
+  /// The DC access key. It is set for a target, and only for a target.
   std::optional<std::uint64_t> key{};
   /// For an initiator.
   std::optional<DcStreams> streams{};
   std::uint32_t max_connections = 0;
 };
 
-/// What a queue pair is made with. Any may be empty.
+/// The CQs, the SRQ and the DC role with which a QP is created. Each member may be empty.
 struct QpResources {
   Ref<Cq> send_completions;
   Ref<Cq> receive_completions;
@@ -31,7 +31,8 @@ struct QpResources {
   std::optional<DcRole> dc;
 };
 
-/// What stands behind a `MemoryRegion`. Its bytes and keys never change, and need no worker lock.
+/// The implementation of a `MemoryRegion` (an MR). The data members never change, so reading them
+/// needs no worker lock.
 class KeyedRegion : public Counted {
  public:
   [[nodiscard]] virtual Loop& loop() const noexcept = 0;
@@ -42,45 +43,48 @@ class KeyedRegion : public Counted {
   std::uint32_t remote_key = 0;
 };
 
-/// What stands behind a `MemoryWindow`.
+/// The implementation of a `MemoryWindow`.
 class KeyedWindow : public Counted {
  public:
   [[nodiscard]] virtual Loop& loop() const noexcept = 0;
 
-  /// Its low 8 bits mean nothing.
+  /// The window's rkey. Only the high 24 bits are meaningful, since each bind chooses the low 8
+  /// bits.
   [[nodiscard]] virtual std::uint32_t key() = 0;
   [[nodiscard]] virtual bool is_bound() = 0;
 };
 
-/// What gives an `Mkey` its key on a device. The two members never change, and need no worker lock.
+/// The device-specific part of an `Mkey`. The data members never change, so reading them needs no
+/// worker lock.
 class KeyedMkey : public Counted {
  public:
   [[nodiscard]] virtual Device& device() const noexcept = 0;
   [[nodiscard]] virtual Support support() const noexcept { return Support::emulated; }
 
-  /// Throws `unsupported` if no peer's queue pair can reach it.
+  /// Throws `unsupported` if a peer's QP cannot access the mkey.
   virtual void check_remote() const {}
 
-  /// The signature error that a card holds for it.
+  /// Returns and clears the signature error that the hardware has recorded for the mkey.
   virtual std::optional<SignatureError> take_device_error() { return std::nullopt; }
 
   std::shared_ptr<MkeyState> state;
   std::uint32_t key = 0;
 };
 
-/// What stands behind a `ProtectionDomain`. Its arguments have been checked, and are of its device.
+/// The implementation of a `ProtectionDomain` (a PD). The caller has validated all arguments, and
+/// has checked that they belong to the same device.
 class Domain : public Counted {
  public:
   [[nodiscard]] virtual Device& device() const noexcept = 0;
 
-  /// `right` is set if the memory is a `Region`'s, which any thread may destroy.
+  /// `right` is set if the memory belongs to a `Region`, which any thread may destroy.
   virtual Ref<KeyedRegion> make_region(MutableBytes bytes, MemoryAccess access,
                                        std::shared_ptr<AccessRight> right) = 0;
   virtual Ref<KeyedWindow> make_window() = 0;
   virtual Ref<KeyedMkey> make_mkey(const MkeyOptions& options) = 0;
   virtual Ref<RecvQueue> make_srq(std::size_t capacity) = 0;
 
-  /// The pointers in `options` are not used.
+  /// The queues come from `resources`. The pointers in `options` are ignored.
   virtual Ref<Qp> make_qp(const QueuePairOptions& options, const QpResources& resources) = 0;
 };
 

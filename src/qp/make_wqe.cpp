@@ -55,7 +55,7 @@ Wqe::Owner make_configure(const Qp& qp, const RequestFields& request) {
   details.is_from_map_call = !std::holds_alternative<const MkeyConfig*>(request.attachment);
   const Layout& layout =
       details.change.emplace(std::move(mkey), config_of(request)).settings().layout;
-  // A card takes the entries inline, and an interleaved layout has one more at its head.
+  // A card takes the entries as inline data, and an interleaved layout has an extra header entry.
   const std::uint32_t max_inline = qp.options().max_inline;
   const std::size_t needed = layout.entries().size() + (layout.is_interleaved() ? 1 : 0);
   if (needed > (max_inline + 4) / 16) {

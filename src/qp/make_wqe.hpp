@@ -4,8 +4,8 @@
 
 namespace verbline::detail {
 
-/// Checks a request against the queue that it is for, and copies all that it refers to. Throws
-/// `invalid_argument`.
+/// Validates a request for `qp`, and builds a WQE with copies of the request's buffer list, inline
+/// data and attributes. Throws `invalid_argument`.
 Wqe::Owner make_wqe(const Qp& qp, const RequestFields& request);
 
 }  // namespace verbline::detail

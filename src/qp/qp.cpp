@@ -241,7 +241,7 @@ void Qp::complete_awaited(const Wqe& wqe, const Completion& completion, std::str
   }
   const Status status = completion.status;
   if (status == Status::success) [[likely]] {
-    // By members, since wide loads would wait for the stores that have just filled it.
+    // Copy member by member: a wide load would stall on the recent narrow stores to `completion`.
     Completion& result = wqe.awaiter->completion;
     result.id = wqe.options.id;
     result.opcode = completion.opcode;
@@ -322,7 +322,7 @@ void Qp::disown() noexcept {
   drop_all("it was destroyed");
   on_destroyed();
   device_->remove(number_);
-  // Requests that have yet to start may still hold it, and are flushed.
+  // Awaited requests that have not started may still refer to this QP. They will be flushed.
   send_completions_ = receive_completions_ = Ref<Cq>();
 }
 

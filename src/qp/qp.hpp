@@ -14,8 +14,9 @@
 
 namespace verbline::detail {
 
-/// What stands behind a `QueuePair`: its state, and the way of each request to its completion. A
-/// derived class carries the requests out, and says how they have ended.
+/// The device-independent part of a `QueuePair`: the state machine, posting, flushing, and the
+/// delivery of completions to a CQ or to an awaiting task. A derived class executes the WQEs, and
+/// reports the status of each.
 class Qp : public Counted {
  public:
   [[nodiscard]] Device& device() const noexcept { return *device_; }
@@ -30,25 +31,26 @@ class Qp : public Counted {
   [[nodiscard]] const std::optional<DcRole>& dc() const noexcept { return dc_; }
   [[nodiscard]] virtual const DomainKeys& domain_keys() const noexcept = 0;
 
-  /// The state as a program sees it.
+  /// The state that the public API reports. It differs from `state` while the send queue is
+  /// drained.
   [[nodiscard]] QueuePairState visible_state() const noexcept {
     return drained_ ? QueuePairState::send_queue_drained : state_;
   }
 
-  /// Why it last went into error.
+  /// Why the QP last entered the error state.
   [[nodiscard]] const std::string& cause() const noexcept { return cause_; }
 
-  /// `cause`, as the failure of `operation` on this queue pair.
+  /// Adds the name of `operation` and the QPN to `cause`.
   [[nodiscard]] Error describe(std::string_view operation, const Error& cause) const;
 
   [[nodiscard]] bool uses(const Cq& cq) const noexcept {
     return send_completions_.get() == &cq || receive_completions_.get() == &cq;
   }
 
-  /// Catches up with what a card has done meanwhile.
+  /// Updates the state from the hardware, if there is any.
   virtual void refresh() {}
 
-  /// Throws unless it is in the state `init`.
+  /// Throws unless the QP is in the state `init`.
   void check_unconnected() const;
 
   void post(std::span<const WorkRequest> requests);
@@ -57,36 +59,38 @@ class Qp : public Counted {
   void post(AwaitedReceive& awaited);
   void cancel(AwaitedRequest& awaited, Errc why);
 
-  /// Throws if the device cannot carry out a request that has details.
+  /// Throws if the device cannot execute `wqe`. It is called only for a WQE that has `WqeDetails`.
   virtual void validate(const Wqe& /*wqe*/) const {}
 
-  /// These two throw unless its send queue is drained.
+  /// These two throw unless the QP is in the state `send_queue_drained`.
   std::size_t cancel_posted(std::uint64_t id);
   void resume();
 
-  // Of a DC initiator that is not in error
+  // For a DC initiator that is not in error
   virtual void reset_stream(std::uint16_t id);
   [[nodiscard]] virtual std::size_t connection_count() const noexcept { return 0; }
 
-  /// Flushes every request. Those that are awaited are told `why`.
+  /// Enters the error state, and flushes every WQE. The errors of awaited requests include `why`.
   void enter_error(std::string why);
 
   virtual void reset();
   virtual void on_worker_stopped() noexcept;
   void disown() noexcept final;
 
-  // For whatever carries its requests out
+  // For the code that executes WQEs
 
   SendQueue& sends() noexcept { return sends_; }
 
-  /// `why` takes the place of what the status alone would explain.
+  /// `why`, if not empty, replaces the default explanation of `status`.
   void complete_send(Wqe::Owner wqe, Status status, std::string_view why = {});
   void fail_oldest(Status status, std::string_view why = {});
 
-  /// One of its own requests has met a wrong field.
+  /// One of this QP's own requests has had a signature error. With signature pipelining, the send
+  /// queue then drains before the next fenced WQE.
   void note_signature_error() noexcept { must_drain_ = options_.signature_pipelining; }
 
-  /// Whether `next`, with all before it completed, has to wait for `resume`.
+  /// Whether the send queue is drained, so that `next` must wait for `resume`. All WQEs before
+  /// `next` have completed.
   bool stops_before(const Wqe& next) {
     if (must_drain_ && next.options.fence) [[unlikely]] {
       note_drained();
@@ -94,39 +98,41 @@ class Qp : public Counted {
     return drained_;
   }
 
-  /// It fills in the id and the queue pair.
+  /// Sets the id and the QPN in `completion` before delivering the completion.
   void complete_receive(Wqe::Owner receive, Completion completion, bool solicited,
                         std::string_view why = {});
   void fail_receive(Wqe::Owner receive, Status status, std::string_view why = {});
 
  protected:
-  /// `receives` is its own queue, or the shared one of `resources`. A constructor of a derived
-  /// class ends by adding it to its device.
+  /// `receives` is the QP's own receive queue, or the SRQ of `resources`. A derived class must call
+  /// `Device::add` at the end of its constructor.
   Qp(Device& device, std::uint32_t number, const QueuePairOptions& options, QpResources resources,
      Ref<RecvQueue> receives);
 
-  /// Has the requests that wait carried out. It is `ready_to_send`.
+  /// Starts to execute the WQEs that wait in the send queue. The state is `ready_to_send`.
   virtual void advance() = 0;
 
-  /// It has gone into error. Once this returns, nothing touches the buffers of its requests, and
-  /// those that have not been ended are flushed.
+  /// The QP has entered the error state. Once this returns, nothing may access the buffers of its
+  /// WQEs. The caller then flushes the WQEs that have not completed.
   virtual void halt() = 0;
 
-  /// A task awaits a receive, while `has_lost_peer_` is set.
+  /// Called when a task starts to await a receive while `has_lost_peer_` is set.
   virtual void on_receive_without_peer() {}
 
-  /// It is being destroyed, and has no requests any more.
+  /// The QP is being destroyed, and has no WQEs left.
   virtual void on_destroyed() noexcept = 0;
 
-  /// Ends every request, the posted ones without a completion, and takes back its completions.
+  /// Flushes awaited requests, drops posted requests without a completion, and removes the QP's
+  /// completions from its CQs.
   virtual void drop_all(const char* why) noexcept;
 
-  /// Has the requests with this id that a card holds do nothing, and gives their number.
+  /// Turns the WQEs with this id that the hardware holds into no-ops, and returns how many there
+  /// are.
   virtual std::size_t cancel_sent(std::uint64_t /*id*/) { return 0; }
   virtual void on_resumed() {}
   void note_drained();
 
-  /// As in "a send failed with ...".
+  /// A text such as "a send failed with ...".
   [[nodiscard]] std::string describe_failure(const Wqe& wqe, Status status,
                                              std::string_view why) const;
   static Error stream_not_in_error(std::uint16_t id);
@@ -137,7 +143,7 @@ class Qp : public Counted {
 
   QueuePairState state_ = QueuePairState::init;
   std::optional<Transport> transport_;
-  /// Why no request can reach the peer any more.
+  /// Set, with the reason, once no request can reach the peer any more.
   std::optional<std::string> unreachable_;
   /// A link to the peer has ended, or could not be made.
   bool has_lost_peer_ = false;
@@ -161,7 +167,7 @@ class Qp : public Counted {
   std::optional<DcRole> dc_;
   SendQueue sends_{options_.send_capacity};
   std::string cause_;
-  /// Posted requests end without a completion.
+  /// Set during `drop_all`, while posted requests get no completion.
   bool dropping_ = false;
   bool must_drain_ = false;
   bool drained_ = false;

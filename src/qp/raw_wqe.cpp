@@ -49,7 +49,7 @@ Bytes take(Bytes& rest, std::size_t size, const char* what) {
   return segment;
 }
 
-/// Reads what holds for every opcode, known or not.
+/// Reads the fields of the control segment that are the same for every opcode, known or not.
 void read_control(Bytes wqe, const WqeRules& rules, DecodedWqe& decoded) {
   if (wqe.size() < segment_size) {
     malformed("it has {} bytes, and a control segment has 16", wqe.size());

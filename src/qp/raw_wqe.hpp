@@ -6,22 +6,22 @@
 #include <vector>
 #include <verbline/work_request.hpp>
 
-// The send queue entries of mlx5, in which every number is big-endian.
+// Decodes send WQEs in the format of mlx5, in which every number is big-endian.
 
 namespace verbline::detail {
 
-/// Where the flags are, and two of them.
+/// The offset of the flags byte in the control segment, and two of its bits.
 inline constexpr std::size_t wqe_flags_offset = 11;
 inline constexpr std::byte wqe_signalled{0x08};
 inline constexpr std::byte wqe_small_fence{0x20};
 
-/// On a DC initiator an address follows the control segment. Its first 12 bytes name the key and
-/// the target, and the rest the way there.
+/// On a DC initiator, an address vector follows the control segment. Its first 12 bytes hold the DC
+/// key and the target's number, and the rest describes the path to the target.
 inline constexpr std::size_t wqe_address_offset = 16;
 inline constexpr std::size_t wqe_address_size = 48;
 inline constexpr std::size_t wqe_path_offset = wqe_address_offset + 12;
 
-/// What a queue pair allows.
+/// The attributes of the QP that a WQE is checked against.
 struct WqeRules {
   std::uint32_t queue_pair = 0;
   std::uint32_t max_buffers = 0;
@@ -30,20 +30,21 @@ struct WqeRules {
 };
 
 struct DecodedWqe {
-  /// As many bytes as it says that it has. None unless they are there, and fit the queue pair.
+  /// The WQE, cut to the size that its control segment gives. Empty if the input is shorter than
+  /// that size, or if the size is too large for the QP.
   Bytes bytes;
-  /// Why software cannot carry it out, if it cannot.
+  /// Why software cannot execute the WQE. Empty if it can.
   std::string fault;
 
-  /// Its opcode is `raw_wqe` for a NOP, and it lacks `local`.
+  /// The opcode is `no_operation` for a NOP. `request.local` is not set; see `buffers`.
   RequestFields request;
-  /// Those that are inline point into the WQE.
+  /// Inline buffers point into the WQE.
   std::vector<LocalBuffer> buffers;
   std::uint64_t dc_key = 0;
   std::uint32_t dc_number = 0;
 };
 
-/// It takes any bytes at all.
+/// Accepts any input. A malformed WQE is reported in `DecodedWqe::fault`.
 DecodedWqe decode_wqe(Bytes wqe, const WqeRules& rules);
 
 }  // namespace verbline::detail

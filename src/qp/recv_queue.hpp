@@ -9,7 +9,7 @@
 
 namespace verbline::detail {
 
-/// A receive queue: a queue pair's own, or what stands behind a `SharedReceiveQueue`.
+/// A QP's own receive queue, or the implementation of a `SharedReceiveQueue` (an SRQ).
 class RecvQueue : public Counted {
  public:
   RecvQueue(Device& device, std::size_t capacity, std::uint32_t max_buffers) noexcept
@@ -24,31 +24,32 @@ class RecvQueue : public Counted {
   [[nodiscard]] std::size_t count() const noexcept { return posted_ + awaited_; }
   [[nodiscard]] bool has_awaited() const noexcept { return awaited_ != 0; }
 
-  /// Whether it is a shared one whose handle has gone.
+  /// Whether this is an SRQ whose public handle has been destroyed.
   [[nodiscard]] bool is_destroyed() const noexcept { return destroyed_; }
 
-  /// All or none.
+  /// Posts all of `requests`, or throws and posts none.
   void post(std::span<const ReceiveWorkRequest> requests);
   void post(AwaitedReceive& awaited);
 
-  /// The oldest, or null.
+  /// Removes and returns the oldest WQE. Null if the queue is empty.
   Wqe::Owner take() { return wqes_.empty() ? nullptr : take(*wqes_.first()); }
   Wqe::Owner take(Wqe& receive);
 
-  /// Returns one whose message never came in full. A card can only take it behind the others.
+  /// Puts back a WQE whose message did not arrive completely. A hardware queue can take the WQE
+  /// only at its end.
   enum class Position : std::uint8_t { first, last };
   void put_back(Wqe::Owner receive, Position position = Position::first);
 
   void set_limit(std::size_t count);
 
-  /// For a shared one.
+  /// Destroys an SRQ, and puts its QPs into error.
   void disown() noexcept override;
 
  protected:
-  /// `first` and those after it in `wqes` have just been added.
+  /// `first` and the WQEs after it in `wqes` have just been added.
   virtual void on_added(Wqe& first) = 0;
 
-  /// Has the receives that a card has filled taken.
+  /// Polls the hardware, if there is any, so that completed receives leave the queue.
   virtual void collect() {}
 
   [[nodiscard]] const List<Wqe>& wqes() const noexcept { return wqes_; }
@@ -62,7 +63,7 @@ class RecvQueue : public Counted {
   std::uint32_t number_;
   std::uint32_t max_buffers_;
   std::size_t capacity_;
-  /// Without the awaited ones.
+  /// Awaited receives do not count against the capacity, so they are counted separately.
   std::size_t posted_ = 0;
   std::size_t awaited_ = 0;
   std::size_t limit_ = 0;

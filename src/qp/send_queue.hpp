@@ -9,7 +9,7 @@
 
 namespace verbline::detail {
 
-/// Requests in their order: those that are out, then those that are not. It owns them.
+/// Owns send WQEs in posting order: first the WQEs in flight, then the unsent WQEs.
 class WqeList : NonMovable {
  public:
   WqeList() = default;
@@ -20,7 +20,7 @@ class WqeList : NonMovable {
 
   void add(Wqe::Owner wqe) noexcept { unsent_.push_back(*wqe.release()); }
 
-  /// Moves all of `later` to the end of this line, as not sent.
+  /// Moves all WQEs of `later` to the end of this list, and marks them as unsent.
   void append(WqeList& later) noexcept {
     unsent_.splice(later.in_flight_);
     unsent_.splice(later.unsent_);
@@ -33,13 +33,13 @@ class WqeList : NonMovable {
   [[nodiscard]] const List<Wqe>& in_flight() const noexcept { return in_flight_; }
   void note_sent() noexcept { in_flight_.push_back(*unsent_.pop_front()); }
 
-  /// Has all that are out sent again.
+  /// Marks the WQEs in flight as unsent, so that they are retransmitted.
   void rewind() noexcept {
     in_flight_.splice(unsent_);
     unsent_.splice(in_flight_);
   }
 
-  /// Null if it is empty.
+  /// Null if the list is empty.
   Wqe::Owner take_oldest() noexcept {
     return take_first(in_flight_.empty() ? unsent_ : in_flight_);
   }
@@ -49,21 +49,22 @@ class WqeList : NonMovable {
   List<Wqe> unsent_;
 };
 
-/// A queue pair's requests, and the places that the posted ones take.
+/// A QP's send queue: its WQEs, and the count of the slots that posted WQEs occupy.
 class SendQueue : public WqeList {
  public:
   explicit SendQueue(std::uint32_t capacity) noexcept : capacity_(capacity) {}
 
-  /// Takes all `count` of `posted`, or throws `queue_full`.
+  /// Takes all `count` WQEs of `posted`, or throws `queue_full`.
   void post(WqeList& posted, std::size_t count);
 
-  // A request that has ended keeps its place until a completion is polled or given to a task.
+  // A completed WQE keeps its slot until its own completion, or a later one, is polled or delivered
+  // to a task.
   void note_completed() noexcept { ++completed_; }
   Cq::SqSlots take_completed_slots() noexcept {
     return {.taken = &taken_, .count = std::exchange(completed_, 0)};
   }
 
-  /// It is empty, and no completion refers to it any more.
+  /// Frees all slots. The queue must be empty, and no completion may refer to it.
   void free_slots() noexcept { taken_ = completed_ = 0; }
 
  private:

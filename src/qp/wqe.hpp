@@ -14,7 +14,8 @@ inline constexpr std::uint32_t max_sge = 32;
 inline constexpr std::uint32_t max_inline_bytes = 1024;
 inline constexpr std::uint64_t max_message = std::uint64_t{1} << 31U;
 
-/// A request that does nothing but complete. No other has this opcode, once it has been decoded.
+/// The opcode of a WQE that only completes. The value is free because a raw WQE gets its real
+/// opcode when it is decoded.
 inline constexpr Opcode no_operation = Opcode::raw_wqe;
 
 constexpr bool is_send(Opcode opcode) noexcept { return opcode <= Opcode::send_with_invalidate; }
@@ -33,8 +34,8 @@ inline MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept
 
 struct WqeDetails;
 
-/// A request in a queue. Its buffers, without the empty ones, follow it in memory, and then the
-/// bytes of an inline request.
+/// A work request in a send queue or a receive queue. In the same allocation it is followed by its
+/// scatter-gather list, without empty entries, and then by its inline data.
 struct Wqe : Hook<> {
   struct Deleter {
     void operator()(Wqe* wqe) const noexcept;
@@ -45,17 +46,17 @@ struct Wqe : Hook<> {
   using Owner = std::unique_ptr<Wqe, Deleter>;
 
   static Owner create(const RequestFields& request);
-  /// A receive.
+  /// Creates a receive WQE.
   static Owner create(const BufferList& into, std::uint64_t id);
 
   [[nodiscard]] std::span<const LocalBuffer> buffers() const noexcept {
     return {reinterpret_cast<const LocalBuffer*>(this + 1), buffer_count};
   }
 
-  /// Whether the peer answers it with bytes.
+  /// Whether the response carries data, as that of an atomic or of a read that is not empty does.
   [[nodiscard]] bool fetches() const noexcept { return !carries_data(opcode) && length != 0; }
 
-  /// Whether its length is right for its opcode, where a message has at most `max_length` bytes.
+  /// Whether `length` is valid for the opcode, if a message may have up to `max_length` bytes.
   [[nodiscard]] bool has_valid_length(std::uint64_t max_length) const noexcept {
     return is_atomic(opcode) ? length == sizeof(std::uint64_t) : length <= max_length;
   }
@@ -64,17 +65,18 @@ struct Wqe : Hook<> {
     return !is_awaited && options.id == id;
   }
 
-  /// Has it do nothing but complete.
+  /// Turns the WQE into a no-op, which still completes.
   void cancel() noexcept {
     opcode = no_operation;
     details.reset();
   }
 
-  /// What it does, and what its completion says.
+  /// The operation to execute, and the opcode that the completion reports.
   Opcode opcode = Opcode::receive;
   Opcode wc_opcode = Opcode::receive;
   MemoryAccess access = MemoryAccess::none;
-  /// It takes no place in its queue, and its completion goes to `awaiter` unless that has left.
+  /// An awaited WQE occupies no slot of its queue. Its completion goes to `awaiter`, which is null
+  /// if the task has cancelled the request.
   bool is_awaited = false;
   std::uint16_t stream = 0;
   std::uint16_t buffer_count = 0;
@@ -86,17 +88,18 @@ struct Wqe : Hook<> {
   std::uint64_t operand = 0;
   std::uint64_t expected = 0;
   AwaitedRequest* awaiter = nullptr;
-  /// Null for most.
+  /// Null for most WQEs; see `WqeDetails`.
   std::unique_ptr<WqeDetails, DetailsDeleter> details;
 };
 
-/// Takes the first of a list over. Null if there is none.
+/// Removes the first WQE of `list`, and takes ownership of it. Null if the list is empty.
 inline Wqe::Owner take_first(List<Wqe>& list) noexcept { return Wqe::Owner(list.pop_front()); }
 
-/// Makes `wqe` the entry of an awaited request, and gives it up to the queue that it will go in.
+/// Links `wqe` and `awaited` to each other. The caller must put the result into a queue, which then
+/// owns the WQE.
 Wqe& attach_awaiter(Wqe::Owner wqe, AwaitedRequest& awaited) noexcept;
 
-/// Throws `invalid_argument` if it does not fit.
+/// Narrows `length` for a scatter-gather entry. Throws `invalid_argument` if it does not fit.
 std::uint32_t as_length(std::size_t length);
 
 std::uint64_t length_of(std::span<const LocalBuffer> buffers) noexcept;

@@ -12,33 +12,35 @@
 
 namespace verbline::detail {
 
-/// How a request ends that software has dealt with.
+/// The completion status of a WQE that software has executed or rejected.
 struct WcStatus {
   Status status = Status::success;
-  /// More than the status says, or nothing.
+  /// An explanation for the error message, or empty for the status's default explanation.
   std::string why{};
 };
 
-/// What only some requests have.
+/// The fields that only a few WQEs need, such as those of offloads and DC. They are kept apart so
+/// that `Wqe` stays small.
 struct WqeDetails {
-  /// Something that a device keeps with a request.
+  /// A base for state that a device attaches to a WQE, such as a staging buffer.
   class DeviceState : NonMovable {
    public:
     virtual ~DeviceState() = default;
   };
 
-  /// Of one that configures or invalidates an mkey.
+  /// Set if the WQE configures or invalidates an mkey.
   std::optional<MkeyChange> change;
-  /// It came from `map_list` or `map_interleaved`.
+  /// Whether `change` comes from `map_list` or `map_interleaved`.
   bool is_from_map_call = false;
-  /// Of a raw WQE: its bytes if a card could take them, and what software makes of it.
+  /// For a raw WQE: its bytes, if a card could take them, and the status with which software
+  /// completes the WQE when it cannot execute it.
   std::vector<std::byte> wqe;
   WcStatus fault;
   std::optional<DcAddress> target;
   std::unique_ptr<DeviceState> device_state;
 };
 
-/// Gives `wqe` details, if it has none yet.
+/// Returns the details of `wqe`, and creates them if necessary.
 WqeDetails& details_of(Wqe& wqe);
 
 inline MkeyChange* change_of(const Wqe& wqe) noexcept {

@@ -5,48 +5,51 @@
 
 #include "transport/link.hpp"
 
-// The frames between two queue pairs. Changing any of this changes the wire version.
+// The wire protocol between two software QPs. Any change here needs a new wire version.
 //
-// Each direction has a link of its own, which its requester makes. Requests are numbered from zero
-// by their order, and every answer confirms all requests before the one that it names. A responder
-// that cannot take a request yet turns it away, and discards all that follow; later it asks for
-// them again. So it never holds more than one message, and never stops reading.
+// Each direction has its own link, which the requester connects. Requests are numbered from zero in
+// the order of sending, and every response acknowledges all requests before the request that it
+// names. A responder that cannot accept a request yet sends an RNR NAK, discards all later
+// requests, and asks for a retransmission when it is ready. So a responder never buffers more than
+// one message, and never stops reading its link.
 //
-// A message that finds no receive would cross the link twice. So a requester may ask first, with a
-// `probe`. The responder answers with credits, each of which reserves a receive for one message.
+// A message that finds no receive WQE crosses the link twice. To avoid that, a requester may first
+// send a `probe`. The responder answers with credits, each of which reserves a receive WQE for one
+// message.
 
 namespace verbline::detail::soft {
 
-/// Each comment gives the header's word, and then the payload.
+/// Each comment gives the meaning of the header's word and, after a semicolon, the payload.
 enum class FrameType : std::uint8_t {
   // From the requester
-  hello = 64,  ///< `identity` of its queue pair, or a DC initiator's key.
+  hello = 64,  ///< The `identity` of its QP, or a DC initiator's access key.
   request,     ///< Remote address; `RequestHead`, then `Operands` or all of a short message.
   data,        ///< Nothing; the next bytes of a long message.
-  restart,     ///< Nothing. The request that was turned away comes next.
+  restart,     ///< Nothing. The retransmission after an `rnr_nak` starts with the next frame.
 
   // From the responder
   ack,      ///< The number of the next request.
   result,   ///< Request number; the next bytes of a read, or an atomic's old value.
-  nak,      ///< Request number. It has failed, with the `Status` and `memory_fault` in the flags.
-  rnr_nak,  ///< Request number. It is turned away, and the flags hold the `Status` for giving up.
+  nak,      ///< Number of the failed request. The flags hold a `Status` and `memory_fault`.
+  rnr_nak,  ///< Number of the discarded request. The flags hold its `Status` after a timeout.
   resume,   ///< Credits. Asks for a `restart`.
 
-  probe,   ///< From the requester. How many credits it wants; the next request's `RequestHead`. It
-           ///< is refused or turned away as that request would be, or answered with `credit`.
+  probe,   ///< From the requester. Credits wanted; the next request's `RequestHead`. It gets
+           ///< the `nak` or `rnr_nak` that the request would get, or else a `credit`.
   credit,  ///< From the responder. Credits, at least one.
 };
 
 /// In the flags of a `nak`: the keys allowed the request, but the memory could not be accessed.
 inline constexpr std::uint8_t memory_fault = 0x80;
 
+/// The word by which an RC QP identifies itself: its QPN and its PSN.
 constexpr std::uint64_t identity(std::uint32_t number, std::uint32_t psn) noexcept {
   return (std::uint64_t{number} << 32U) | psn;
 }
 
 struct RequestHead {
   std::uint32_t length = 0;
-  /// The remote key, or the one to invalidate.
+  /// The rkey, or the key that a send with invalidate names.
   std::uint32_t key = 0;
   std::uint32_t immediate = 0;
   std::uint8_t opcode = 0;
@@ -59,12 +62,13 @@ struct Operands {
   std::uint64_t expected = 0;
 };
 
+/// A message up to this size travels in its `request` frame, and a longer one in `data` frames.
 inline constexpr std::size_t max_short_message = whole_frame_limit - sizeof(RequestHead);
 
-/// A `probe` is for the messages among this many requests.
+/// A `probe` asks for credits for the messages among the next requests, up to this many requests.
 inline constexpr std::uint32_t max_probed_requests = 64;
 
-/// How many reads and atomics may be unanswered.
+/// The largest number of reads and atomics in flight.
 inline constexpr std::size_t max_fetches = 64;
 
 }  // namespace verbline::detail::soft

@@ -9,7 +9,8 @@
 
 namespace verbline::detail {
 
-/// A line of requests to one peer: its link, and its patience with that peer.
+/// Requester state for one peer: the list of WQEs, the link, and the retry and RNR timer. An RC QP
+/// has one such state, and a DC initiator has one for each connection.
 class RequesterState {
  public:
   RequesterState(SoftQp& owner, WqeList& wqe_list) noexcept;
@@ -18,38 +19,40 @@ class RequesterState {
   [[nodiscard]] SoftQp& owner() const noexcept { return *owner_; }
   [[nodiscard]] WqeList& wqe_list() const noexcept { return *wqe_list_; }
 
-  /// A call ends in one of these two, unless its token is stopped first.
+  /// An attempt to connect ends with one of these two, unless its stop token is triggered first.
+  /// `lose_requester` is also called when the link breaks later.
   void attach_requester(EstablishedLink established_link);
   virtual void lose_requester(const Error& cause) = 0;
 
-  // For its requester
+  // For `Requester`
 
-  /// What it says in its `hello`.
+  /// The word of the `hello` frame.
   [[nodiscard]] virtual std::uint64_t hello_word() const noexcept = 0;
 
-  /// Answers have come, so the next requests may be due.
+  /// Responses have arrived, so more WQEs may be ready to run.
   virtual void on_responses() = 0;
   void complete_oldest();
 
-  /// Fails the oldest request. The requester is halted.
+  /// Fails the oldest WQE, and halts the requester.
   virtual void fail_request(const WcStatus& wc_status) = 0;
 
-  /// The oldest request fails with `status` unless `stop_retry_timer` comes in time. Waits for one
-  /// request and one reason add up.
+  /// Fails the oldest WQE with `status` unless `stop_retry_timer` is called in time. Several waits
+  /// for the same WQE and the same `status` share one timeout.
   void start_retry_timer(Status status);
   void stop_retry_timer() noexcept;
 
  protected:
+  /// Returns the stop token for a new attempt to connect. `close_requester` triggers the token.
   std::stop_token begin_connect();
 
-  /// The next wait gets all of its time. None is running.
+  /// Gives the next wait the full timeout. The timer must not be running.
   void reset_retry_time() noexcept { timeout_status_ = Status::success; }
 
-  /// Null until the call has succeeded, and once the link has been dropped.
+  /// Null until the link is connected, and after the link has been closed.
   [[nodiscard]] const Requester* requester() const noexcept { return requester_.get(); }
   virtual void on_attached() = 0;
 
-  /// Has the requests of its line sent, once it has a link.
+  /// Has the unsent WQEs sent. Without a link, starts the retry timer instead.
   void send_wqes();
   void halt_requester() noexcept;
   void close_requester() noexcept;
@@ -68,7 +71,7 @@ class RequesterState {
   MemberTimer<RequesterState, &RequesterState::on_retry_timeout> retry_timer_;
 };
 
-/// The reason why requests fail, once a link has been lost to `cause`.
+/// The explanation for WQEs that fail after the link was lost because of `cause`.
 std::string unreachable_because(const Error& cause);
 
 }  // namespace verbline::detail

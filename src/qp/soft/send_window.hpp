@@ -10,10 +10,10 @@ namespace verbline::detail {
 
 /// Decides whether a requester may send a message, or must first ask for credits.
 ///
-/// A message without a credit saves a round trip, but crosses the link again if it finds no
-/// receive, as do the requests behind it. So such messages are limited to a window of bytes. The
-/// window grows by a sixteenth of what is confirmed, and loses what is turned away, which bounds
-/// the waste.
+/// Sending without a credit saves a round trip. But if the message finds no receive WQE, it and all
+/// later requests have to be retransmitted. So such messages are limited to a window of bytes. The
+/// window grows by a sixteenth of the acknowledged bytes, and shrinks by the bytes that an RNR NAK
+/// discards, which bounds the wasted bandwidth.
 class SendWindow {
  public:
   [[nodiscard]] bool allows(const Wqe& wqe) const noexcept {
@@ -32,7 +32,7 @@ class SendWindow {
     room_ = std::min(room_ + cost + (cost >> 4U), max_room);
   }
 
-  /// None of the requests that are out will be confirmed.
+  /// None of the requests in flight will be acknowledged.
   void on_rnr_nak(bool lacks_receive) noexcept {
     credits_ = 0;
     room_ = std::max(room_, lacks_receive ? -max_room : initial_room);

@@ -142,7 +142,7 @@ void SoftDevice::remove(std::uint32_t number) noexcept {
 }
 
 std::uint32_t SoftDevice::allocate_qp_number() {
-  // Verbs keeps 0 and 1 for management, and the last number for multicast.
+  // Verbs reserves the QPNs 0 and 1 for management, and the last QPN for multicast.
   constexpr std::uint32_t first = 2;
   if (qp_count() == mask_of_24_bits - first) {
     throw system_error("creating a queue pair", ENOMEM);

@@ -16,14 +16,14 @@ namespace verbline::detail {
 
 class RequesterState;
 
-/// What lets a caller through to a queue pair.
+/// What a peer must know in order to connect to a QP.
 struct QpCredentials {
   Secret secret{};
-  /// The PSN, once the raw parameters have been given out.
+  /// Set once the program has asked for the QP's raw parameters. The QPN and this PSN then suffice.
   std::optional<std::uint32_t> raw_psn;
 };
 
-/// A worker's RDMA device in software. Its queue pairs are `SoftQp`s.
+/// A worker's RDMA device in software. Its QPs are `SoftQp`s.
 class SoftDevice final : public Device {
  public:
   using Device::Device;
@@ -37,13 +37,13 @@ class SoftDevice final : public Device {
 
   std::uint32_t allocate_qp_number();
 
-  /// Calls the DC target of a descriptor for `RequesterState`, under the worker lock. It is set
-  /// while the worker runs.
+  /// Starts to connect a `RequesterState` to the DC target of a descriptor. Call it with the worker
+  /// lock held. The connection manager keeps it set while the worker runs.
   std::function<void(RequesterState&, std::stop_token, const Descriptor&)> connect_to_target;
 
   void set_credentials(std::uint32_t number, const QpCredentials& credentials);
 
-  /// This one needs no worker lock.
+  /// Safe to call without the worker lock.
   [[nodiscard]] std::optional<QpCredentials> credentials_for(std::uint64_t number) const;
 
  private:

@@ -77,7 +77,8 @@ void SoftInitiator::advance() {
 void SoftInitiator::advance_stream(Stream& stream) {
   while (state_ == QueuePairState::ready_to_send && !stream.linked()) {
     if (stream.connection != nullptr) {
-      // While others want a route, this one is left to drain.
+      // While other streams wait for a connection, let this connection drain so that it becomes
+      // free.
       if (waiting_streams_.empty()) {
         submit_run(stream);
       }

@@ -11,10 +11,12 @@
 
 namespace verbline::detail {
 
-/// A DC initiator in software. A stream borrows a route for each run of requests to one target, so
-/// no stream ever waits behind another's request, unless all routes are lent.
+/// A DC initiator in software. A stream gets exclusive use of a connection for each run of
+/// consecutive WQEs to one target. So no stream waits behind another stream's WQE, unless all
+/// connections are in use.
 ///
-/// Routes are made and dropped only by a timer, since neither may happen while links are polled.
+/// Connections are created and destroyed only from a timer, because neither may happen while links
+/// are being polled.
 class SoftInitiator final : public SoftQp {
  public:
   SoftInitiator(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
@@ -30,15 +32,15 @@ class SoftInitiator final : public SoftQp {
  private:
   class DcConnection;
 
-  /// Its hook is linked while it waits for a route.
+  /// A DC stream. It is in `waiting_streams_` while it waits for a connection.
   struct Stream : Hook<> {
     WqeList pending;
     DcConnection* connection = nullptr;
-    /// Why it is in error, if it is.
+    /// Set, with the reason, while the stream is in error.
     std::optional<std::string> error;
   };
 
-  /// A link to one target. Its hook is linked while it is idle.
+  /// The link to one DC target. It is in `idle_` while no stream uses it.
   class DcConnection final : public RequesterState, public Hook<> {
    public:
     DcConnection(SoftInitiator& initiator, DcAddress target);
@@ -47,7 +49,7 @@ class SoftInitiator final : public SoftQp {
     void connect();
     using RequesterState::send_wqes;
 
-    /// Gives up its link, and returns its requests to their stream.
+    /// Halts the link, returns the WQEs to their stream, and marks the connection for destruction.
     void abandon() noexcept;
 
     [[nodiscard]] const DcAddress& target() const noexcept { return target_; }
@@ -68,7 +70,7 @@ class SoftInitiator final : public SoftQp {
     bool abandoned_ = false;
   };
 
-  // Nobody is given a pass for it.
+  // An initiator publishes no credentials, so no peer can connect to it.
   void attach_responder(EstablishedLink /*established_link*/) override {}
   [[nodiscard]] bool is_acceptable(const Responder& /*responder*/) const noexcept override {
     return false;
@@ -80,8 +82,11 @@ class SoftInitiator final : public SoftQp {
 
   void advance_stream(Stream& stream);
   void assign(DcConnection& connection, Stream& stream);
+  /// Moves the stream's next WQEs to its connection, as long as they go to that connection's
+  /// target.
   void submit_run(Stream& stream);
   void release_connection(Stream& stream);
+  /// Fails the oldest WQE of `stream`, and puts the stream into error.
   void fail(Stream& stream, const WcStatus& wc_status);
   [[nodiscard]] DcConnection* idle_connection_for(const Stream& stream) const noexcept;
   void assign_connections();
@@ -89,7 +94,7 @@ class SoftInitiator final : public SoftQp {
   std::map<std::uint16_t, Stream> streams_;
   std::size_t streams_in_error_ = 0;
   List<Stream> waiting_streams_;
-  /// The one that has been idle longest comes first.
+  /// The connection that has been idle longest comes first.
   List<DcConnection> idle_;
   std::list<DcConnection> connections_;
   MemberTimer<SoftInitiator, &SoftInitiator::assign_connections> assign_timer_;

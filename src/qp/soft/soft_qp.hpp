@@ -61,9 +61,10 @@ class SoftQp : public Qp {
     return static_cast<SoftDevice&>(device());
   }
 
+  /// Executes a WQE that sends nothing: a bind, an invalidate, an offload request or a no-op.
   WcStatus run_local(const Wqe& wqe);
 
-  /// Flushes the receive that `responder` is filling, if any.
+  /// Flushes the receive WQE that `responder` is filling, if any.
   void flush_receive_of(Responder& responder);
   void close_responder(Responder& responder) noexcept;
   void on_destroyed() noexcept override;

@@ -6,7 +6,8 @@
 namespace verbline::detail {
 namespace {
 
-/// Callers that are not the peer, or not yet, each hold a link. The oldest makes way.
+/// Every incoming link gets a responder, even if it is not from the QP's peer, or not yet known to
+/// be. At this limit, the oldest responder that has not been accepted is closed.
 constexpr std::size_t max_responders = 8;
 
 }  // namespace
@@ -66,8 +67,8 @@ bool SoftRcQp::may_receive() const noexcept {
 }
 
 void SoftRcQp::on_receive_without_peer() {
-  // The two links end in any order, and each delivers all that it holds first. So the peer's link
-  // may still hold messages, and this side's link may still hold answers.
+  // The two links can end in either order, and each first delivers all frames that it holds. So the
+  // incoming link may still hold messages, and the outgoing link may still hold responses.
   const bool awaits_answers = requester() != nullptr && !sends().empty();
   if (receives().has_awaited() && !may_receive() && !awaits_answers) {
     enter_error(unreachable_.value_or("the peer's queue pair is gone, or was reset"));
@@ -136,8 +137,9 @@ void SoftRcQp::halt() {
 }
 
 void SoftRcQp::drop_all(const char* why) noexcept {
-  // First, so that a shared queue gets back a receive that was being filled. A caller that has not
-  // been served may be a peer that was reset first, so it stays.
+  // Close the responder first, so that an SRQ gets back a receive WQE that was being filled. The
+  // responders that have not been accepted stay, since one may be from a peer that was reset
+  // earlier.
   if (accepted_ != nullptr) {
     close_responder(*std::exchange(accepted_, nullptr));
   }

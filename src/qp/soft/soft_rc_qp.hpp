@@ -8,13 +8,15 @@
 
 namespace verbline::detail {
 
-/// A reliable connected queue pair whose requests go over links, as frames.
+/// An RC QP in software. It has an outgoing link for its own requests, and an incoming link for the
+/// peer's requests.
 class SoftRcQp final : public SoftQp, public RequesterState {
  public:
   SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
            const QpResources& resources);
 
-  /// Takes it to `ready_to_send`. Until the token is stopped, it expects the end of a call.
+  /// Enters `ready_to_send`. The caller must then connect the outgoing link, and call
+  /// `attach_requester` or `lose_requester` unless the returned token has been triggered.
   std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn);
 
   void reset() override;
@@ -34,23 +36,24 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   void attach_responder(EstablishedLink established_link) override;
   void on_responder_lost(Responder& responder) override;
 
-  /// Between two resets, only one responder's requests are carried out.
+  /// Between two resets, the QP executes the requests of only one responder.
   bool accept_requests(Responder& responder) noexcept override;
   [[nodiscard]] bool is_acceptable(const Responder& responder) const noexcept override {
     return state_ == QueuePairState::ready_to_send &&
            (has_accepted_ ? accepted_ == &responder : responder.peer_identity() == peer_);
   }
 
-  /// Carries out the local requests that have come to the front, and has the next ones sent.
+  /// Executes the local WQEs at the front of the send queue, and has the next WQEs sent.
   void advance() override;
   void halt() override;
   void drop_all(const char* why) noexcept override;
   void note_disconnected();
 
-  /// Goes into error if a task awaits a receive that no message can complete any more.
+  /// Enters the error state if a task awaits a receive that no message can complete any more.
   void on_receive_without_peer() override;
   [[nodiscard]] bool may_receive() const noexcept;
 
+  /// The `soft::identity` that the peer's `hello` must have.
   std::uint64_t peer_ = 0;
   Responder* accepted_ = nullptr;
   bool has_accepted_ = false;

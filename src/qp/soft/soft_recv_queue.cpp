@@ -38,7 +38,7 @@ bool SoftRecvQueue::grant(RecvCredits& credits, std::uint32_t wanted) {
   if (count() <= reserved_) {
     return false;
   }
-  // Nobody competes for a queue pair's own receives, so its peer gets all, and need not ask again.
+  // Only one peer uses a QP's own receive queue, so that peer gets credits for all free receives.
   reserve(credits, static_cast<std::uint32_t>(std::min<std::size_t>(
                        count() - reserved_, is_shared_ ? wanted : UINT32_MAX)));
   return true;
@@ -46,7 +46,8 @@ bool SoftRecvQueue::grant(RecvCredits& credits, std::uint32_t wanted) {
 
 void SoftRecvQueue::await_receives(RecvCredits& credits, std::uint32_t wanted) {
   if (credits.count_ != 0 && !credits.is_reserved()) {
-    // The peer is slow, and was not stopped. It must get its turn however slow it is.
+    // The reservation expired, but the peer is only slow and has not stopped. Lengthen its
+    // reservations, so that it makes progress however slow it is.
     credits.max_idle_periods_ = std::min(2 * credits.max_idle_periods_, max_reservation_periods);
   }
   release(credits);
@@ -96,7 +97,8 @@ void SoftRecvQueue::serve_waiting() {
 void SoftRecvQueue::expire_reservations() {
   holders_.for_each([this](RecvCredits& holder) {
     if (++holder.idle_periods_ > holder.max_idle_periods_) {
-      // One that still waits has a full link, and must not reserve the same receives again.
+      // A holder that is still waiting could not send its `resume`, because its link is full. It
+      // must not reserve the same receives again.
       holder.stop_waiting();
       end_reservation(holder);
     }

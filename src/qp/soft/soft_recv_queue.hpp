@@ -13,7 +13,8 @@ class Responder;
 struct AwaitsReceives;
 struct HoldsReceives;
 
-/// One responder's share of a receive queue. A credit allows its peer to send one message.
+/// The credits that one responder has from a receive queue. Each credit allows the responder's peer
+/// to send one message.
 class RecvCredits : public Hook<AwaitsReceives>, public Hook<HoldsReceives> {
  public:
   explicit RecvCredits(Responder& responder) noexcept : responder_(&responder) {}
@@ -21,10 +22,10 @@ class RecvCredits : public Hook<AwaitsReceives>, public Hook<HoldsReceives> {
   [[nodiscard]] std::uint32_t count() const noexcept { return count_; }
   [[nodiscard]] bool is_waiting() const noexcept { return Hook<AwaitsReceives>::linked(); }
 
-  /// The peer is being told of its credits, so it gets no more.
+  /// Stops collecting credits, because their count is being sent to the peer.
   void stop_waiting() noexcept { Hook<AwaitsReceives>::unlink(); }
 
-  /// The peer is sending, so its receives stay reserved.
+  /// The peer is sending, so its reservation must not expire.
   void note_progress() noexcept { idle_periods_ = 0; }
 
  private:
@@ -39,11 +40,13 @@ class RecvCredits : public Hook<AwaitsReceives>, public Hook<HoldsReceives> {
   std::uint32_t max_idle_periods_ = 1;
 };
 
-/// A receive queue that responders draw on. When it is dry, responders wait in a line, and each new
-/// receive is reserved for the next of them. So a message is asked for only when it can be taken.
+/// The receive queue or SRQ of software QPs. When it has no free receive WQE, responders wait in
+/// FIFO order, and each new WQE is reserved for the next waiting responder. So a peer is asked to
+/// retransmit only when its message can be received.
 ///
-/// A reservation ends if its peer sends nothing while others wait, so that a stopped peer holds
-/// nobody up for long. That peer keeps its credits, which are then good for any receive.
+/// A reservation expires if its peer sends nothing while other responders wait, so that a stopped
+/// peer does not block the others for long. That peer keeps its credits, and may spend them on any
+/// receive WQE.
 class SoftRecvQueue final : public RecvQueue {
  public:
   SoftRecvQueue(Device& device, SoftKeys keys, std::size_t capacity, std::uint32_t max_buffers,
@@ -51,19 +54,19 @@ class SoftRecvQueue final : public RecvQueue {
 
   [[nodiscard]] const SoftKeys& keys() const noexcept { return keys_; }
 
-  /// Whether a message that has come may take a receive. If so, the caller takes one.
+  /// Whether an arriving message may take a receive WQE. If so, the caller must call `take`.
   [[nodiscard]] bool claim(RecvCredits& credits) noexcept {
     return credits.count_ == 0 ? count() > reserved_ : spend_credit(credits);
   }
 
-  /// Replaces the credits with new ones for `wanted` messages, or fewer. Returns false if no
-  /// receive is free.
+  /// Replaces `credits` with new credits for up to `wanted` messages. Returns false if no receive
+  /// WQE is free.
   bool grant(RecvCredits& credits, std::uint32_t wanted);
 
-  /// Replaces the credits with none, and has their responder resumed when it gets new ones.
+  /// Clears `credits`, and resumes their responder as soon as it gets new credits.
   void await_receives(RecvCredits& credits, std::uint32_t wanted);
 
-  /// Takes the credits back, and ends their wait.
+  /// Clears `credits`, and removes their responder from the waiting list.
   void release(RecvCredits& credits);
 
   void disown() noexcept override;

@@ -7,7 +7,7 @@
 
 namespace verbline::detail {
 
-/// A DC target in software. Each link is an initiator's, and fails alone.
+/// A DC target in software. Each initiator has its own link, and an error affects only that link.
 class SoftTarget final : public SoftQp {
  public:
   SoftTarget(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
@@ -48,7 +48,8 @@ class SoftTarget final : public SoftQp {
   }
 
   void drop_all(const char* why) noexcept override {
-    // First, so that the shared queue gets back the receives that were being filled.
+    // Close the responders first, so that the SRQ gets back the receive WQEs that were being
+    // filled.
     on_destroyed();
     Qp::drop_all(why);
   }
