@@ -73,8 +73,9 @@ endif()
 if(VERBLINE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  # tests/package/run.sh builds this outside the checkout. The target is for the linter.
-  add_library(verbline_consumer_source OBJECT EXCLUDE_FROM_ALL tests/package/consumer.cpp)
+  # tests/package/run.sh builds these outside the checkout. The target is for the linter.
+  add_library(verbline_consumer_source OBJECT EXCLUDE_FROM_ALL
+    tests/package/consumer.cpp tests/package/loader.cpp)
   target_link_libraries(verbline_consumer_source PRIVATE verbline::verbline)
   verbline_warnings(verbline_consumer_source)
 endif()

@@ -56,6 +56,7 @@ join_sources() {
       if (/^namespace \{/ && !closing) { print "namespace part" part " {"; closing = "}\n" }
       sub(/^int main/, "extern \"C\" &" part)
     }
+    FILENAME ~ /\/package\/[^\/]*$/ { sub(/^int main/, "extern \"C\" &" part) }
     /^#include/ { if ($2 in first && first[$2] != part) next; first[$2] = part }
     { print }
     END { printf "%s", closing }' "$@"

@@ -33,9 +33,13 @@ target_link_libraries(objects PUBLIC verbline::verbline)
 add_executable(consumer)
 target_link_libraries(consumer PRIVATE objects)
 
-# Every object of the static library must be fit for a shared one.
-if(CMAKE_POSITION_INDEPENDENT_CODE)
-  add_library(plugin SHARED $<TARGET_OBJECTS:objects>)
+# Every object of the static library must be fit for a module, without being asked to be.
+get_target_property(type verbline::verbline TYPE)
+if(type STREQUAL STATIC_LIBRARY)
+  set_target_properties(objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  add_library(plugin MODULE $<TARGET_OBJECTS:objects>)
   target_link_libraries(plugin PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,verbline::verbline>)
   target_link_options(plugin PRIVATE LINKER:--no-undefined)
+  add_executable(loader loader.cpp)
+  target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
 endif()

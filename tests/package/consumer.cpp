@@ -70,7 +70,8 @@ void be_owner(int to_visitor, pid_t visitor) {
 
 }  // namespace
 
-int main() try {
+// loader.cpp calls this when the program is built as a module.
+extern "C" int exchange() try {
   std::array<int, 2> ends{};
   require(::pipe(ends.data()) == 0, "cannot make a pipe");
   const pid_t visitor = ::fork();
@@ -88,3 +89,5 @@ int main() try {
   std::fprintf(stderr, "consumer: %s\n", error.what());
   return 1;
 }
+
+int main() { return exchange(); }

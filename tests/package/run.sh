@@ -59,10 +59,11 @@ clean_up() {
 # Usage: configure_consumer FOLDER CMAKE_OPTION...
 configure_consumer() { quietly cmake -S source -B "$1" -G Ninja "${@:2}"; }
 
+# Usage: runs PROGRAM [ARGUMENT]
 runs() {
   local transport said
   for transport in shm tcp; do
-    said=$(VERBLINE_TRANSPORTS=$transport "$1") || fail "$1 failed over $transport"
+    said=$(VERBLINE_TRANSPORTS=$transport "$@") || fail "$1 failed over $transport"
     matches "$said" '^the message and the write arrived$'
   done
 }
@@ -101,7 +102,8 @@ configure_embedded() {
   local targets
   configure_consumer "$@" -DCMAKE_DISABLE_FIND_PACKAGE_{GTest,rapidcheck,CLI11,nlohmann_json}=ON
   targets=$(ninja -C "$1" -t targets all)
-  matches "$(grep -E ': [A-Z]+_EXECUTABLE_LINKER' <<<"$targets" | cut -d : -f 1)" '^consumer$'
+  matches "$(grep -E ': [A-Z]+_EXECUTABLE_LINKER' <<<"$targets" | cut -d : -f 1 | sort | xargs)" \
+    '^consumer loader$'
   lacks "$targets" '(verbline|verbline-build)/(tests|examples|cli|bench)/'
   quietly cmake --install "$1" --prefix "$1/installed"
   [[ ! -e $1/installed ]] || fail "Verbline installs itself with its parent"
@@ -141,6 +143,7 @@ moved_static_install() {
   command_works moved/bin/verbline
   CMAKE_PREFIX_PATH=$scratch/moved PKG_CONFIG_PATH=$scratch/${archive%/*}/pkgconfig \
     builds_both_ways static "$scratch/moved"
+  runs static/loader static/libplugin.so
 }
 
 by_add_subdirectory() { configure_embedded subdirectory "-DFOLDER=$root"; }
@@ -152,11 +155,10 @@ by_fetch_content() {
   quietly "${git[@]}" add --all
   quietly "${git[@]}" -c user.name=test -c user.email=test@verbline.invalid \
     commit --no-gpg-sign --no-verify --message 'The working tree'
-  configure_embedded fetched "-DGIT_URL=file://$scratch/verbline.git" \
-    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_UNITY_BUILD=ON
+  configure_embedded fetched "-DGIT_URL=file://$scratch/verbline.git"
   quietly cmake --build fetched --parallel "$(nproc)"
   runs fetched/consumer
-  [[ -f fetched/libplugin.so ]] || fail 'the shared object was not built'
+  runs fetched/loader fetched/libplugin.so
 }
 
 can_be_root || fail 'installing the package needs root or sudo'
@@ -169,7 +171,7 @@ trap clean_up EXIT
 trap 'echo "FAILED at line $LINENO: $BASH_COMMAND" >&2' ERR
 cd "$scratch"
 mkdir source
-cp "$root"/tests/package/{CMakeLists.txt,consumer.cpp} source
+cp "$root"/tests/package/{CMakeLists.txt,consumer.cpp,loader.cpp} source
 
 step debian_package
 step shared_library_under_another_prefix
