@@ -82,3 +82,19 @@ need_ruff() {
   fi
   PATH=$folder/bin:$PATH
 }
+
+# Installs the newest g++ and libraries of conda-forge, and sets VERBLINE_CONDA to their folder.
+# To get newer ones later, delete that folder.
+need_conda() {
+  local packages=(gxx 'fmt>=12' rdma-core ucx isa-l libgcrypt-devel cli11 nlohmann_json)
+  export VERBLINE_CONDA=$tools_folder/conda
+  local record=$VERBLINE_CONDA/asked-for
+  [[ ! -f $record || $(<"$record") != "${packages[*]}" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "dev: this needs micromamba on PATH, to install from conda-forge: ${packages[*]}" >&2
+    return 1
+  fi
+  echo "dev: installing ${packages[*]} from conda-forge into $VERBLINE_CONDA" >&2
+  micromamba create --quiet --yes --prefix "$VERBLINE_CONDA" --override-channels \
+    --channel conda-forge "${packages[@]}" >&2 && echo "${packages[*]}" >"$record"
+}
