@@ -1,14 +1,21 @@
 #!/usr/bin/env bash
 # Runs every suite on this machine's RDMA card. Traffic stays between this machine's own processes.
-# Usage: run.sh BIN_FOLDER INTERFACES [PATTERN]
+# Usage: run.sh BIN_FOLDER INTERFACES [--quick] [PATTERN]
 # INTERFACES are lo and the card's, as "lo,eth0". PATTERN is a glob that picks tests by name.
+# --quick leaves out the tests that repeats.txt lists.
 set -euo pipefail
 
-usage='usage: run.sh BIN_FOLDER INTERFACES [PATTERN]'
+usage='usage: run.sh BIN_FOLDER INTERFACES [--quick] [PATTERN]'
 bin=$(realpath "${1:?$usage}")
 export VERBLINE_TEST_VERBS=${2:?$usage} VERBLINE_INTERFACES=$2
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+cli=$here/../cli
+repeats=
+if [[ ${3-} == --quick ]]; then
+  repeats=$(grep '^[^#]' "$here/repeats.txt" | paste -sd :)
+  shift
+fi
 pattern=${3-*}
-cli=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../cli
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 
@@ -21,7 +28,7 @@ ran=0
 # Usage: suite PROGRAM FILTER
 suite() {
   local names
-  names=$("$bin/$1" --gtest_list_tests --gtest_filter="$2" |
+  names=$("$bin/$1" --gtest_list_tests --gtest_filter="$2-$repeats" |
     awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }' |
     while read -r name; do
       # shellcheck disable=SC2053 # It is a pattern.
@@ -59,6 +66,7 @@ done
 echo 'Departures, with the number of tests that met each:'
 sed -n 's/^\[ DEPARTS  \] //p' "$log" | sort | uniq -c
 echo "$ran tests, of which $(grep -c '^\[  SKIPPED \].* ms)$' "$log" || true) were skipped, as said above"
+[[ -z $repeats ]] || echo "--quick has left out: ${repeats//:/ }"
 if ((ran == 0 || ${#failed[@]} > 0)); then
   echo "FAILED: ${failed[*]-no test has that name}" >&2
   exit 1
