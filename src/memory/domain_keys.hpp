@@ -32,8 +32,8 @@ struct PinnedSpan {
 /// The memory behind one key: an MR, or the part of an MR that a memory window is bound to.
 struct KeyedMemory {
   /// Checks the range and the rights, and pins the range. `length` is not zero.
-  [[nodiscard]] PinnedSpan pin(std::uint64_t start, std::uint64_t length,
-                               MemoryAccess wanted) const noexcept {
+  [[nodiscard, gnu::always_inline]] PinnedSpan pin(std::uint64_t start, std::uint64_t length,
+                                                   MemoryAccess wanted) const noexcept {
     // An address below the start wraps round to an offset that is out of bounds.
     const std::uint64_t offset = start - address;
     const Bounds bounds{.size = bytes.size()};

@@ -35,23 +35,32 @@ concept KeyScope = requires(const Scope scope, const typename Scope::Entry entry
 MkeyStatus locate_entry(const MkeyState* mkey, TransformDirection direction, Span entry,
                         std::uint64_t used, MemoryAccess wanted, Extent& extent) noexcept;
 
+/// The part of `check_entries` for an entry that is not in a region.
+template <KeyScope Scope>
+[[gnu::noinline]] MkeyStatus check_mkey_entry(Scope scope, typename Scope::Entry entry,
+                                              TransformDirection direction,
+                                              std::uint64_t used) noexcept {
+  Extent extent;
+  return locate_entry(scope.find_mkey(entry).get(), direction, {entry.address, entry.length}, used,
+                      scope.wanted, extent);
+}
+
 /// Checks the keys of the entries that hold the first `length` bytes of a list. As in verbs, all of
 /// an entry must lie in its region or mkey, however little of the entry is used.
 template <KeyScope Scope>
-MkeyStatus check_entries(const Scope& scope, std::span<const typename Scope::Entry> entries,
-                         TransformDirection direction, std::uint64_t length) noexcept {
+[[gnu::always_inline]] inline MkeyStatus check_entries(
+    const Scope& scope, std::span<const typename Scope::Entry> entries,
+    TransformDirection direction, std::uint64_t length) noexcept {
   for (std::size_t index = 0; length != 0; ++index) {
     const auto& entry = entries[index];
     const std::uint64_t used = std::min<std::uint64_t>(length, entry.length);
     length -= used;
-    if (!scope.pin(entry)) [[unlikely]] {
-      Extent extent;
-      const MkeyStatus status =
-          locate_entry(scope.find_mkey(entry).get(), direction, {entry.address, entry.length}, used,
-                       scope.wanted, extent);
-      if (status != MkeyStatus::none) {
-        return status;
-      }
+    if (scope.pin(entry)) [[likely]] {
+      continue;
+    }
+    if (const MkeyStatus status = check_mkey_entry(scope, entry, direction, used);
+        status != MkeyStatus::none) {
+      return status;
     }
   }
   return MkeyStatus::none;
@@ -70,8 +79,11 @@ class SgCursor : NonMovable {
 
   /// Starts a request for the first `length` bytes of `entries`. No entry is empty, and the list
   /// outlives the request.
-  void start(const Scope& scope, std::span<const Entry> entries, std::uint64_t length) noexcept {
-    transfer_.reset();
+  [[gnu::always_inline]] void start(const Scope& scope, std::span<const Entry> entries,
+                                    std::uint64_t length) noexcept {
+    if (transfer_) [[unlikely]] {
+      close_mkey();
+    }
     scope_ = scope;
     entries_ = entries;
     position_ = {};
@@ -81,14 +93,14 @@ class SgCursor : NonMovable {
   }
 
   /// Starts a request for one range.
-  void start(const Scope& scope, const Entry& range) noexcept {
+  [[gnu::always_inline]] void start(const Scope& scope, const Entry& range) noexcept {
     only_entry_ = range;
     start(scope, {&only_entry_, 1}, range.length);
   }
 
   /// Abandons the rest of the request.
   void stop() noexcept {
-    transfer_.reset();
+    close_mkey();
     remaining_ = 0;
   }
 
@@ -171,9 +183,11 @@ class SgCursor : NonMovable {
     has_signature_error_ |= transfer_->has_signature_error();
     advance(count);
     if (remaining_in_entry() == 0) {
-      transfer_.reset();
+      close_mkey();
     }
   }
+
+  [[gnu::noinline]] void close_mkey() noexcept { transfer_.reset(); }
 
   Scope scope_{};
   Cursor position_;

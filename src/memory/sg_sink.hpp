@@ -99,7 +99,7 @@ class SgSink : public SgCursor<Scope, TransformDirection::to_memory> {
   /// Unpins the room from `space`, if `placed` will never follow.
   void unpin() noexcept {
     pin_ = AccessRight::Pin();
-    this->transfer_.reset();
+    this->close_mkey();
   }
 
  private:

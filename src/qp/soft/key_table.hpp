@@ -51,8 +51,9 @@ class KeyTable : NonMovable {
 
   /// Checks and pins a range that is not empty. The key must be an MR of the PD `domain`, or one of
   /// `windows`, which is null for a local access. An mkey is refused.
-  [[nodiscard]] PinnedSpan pin(std::uint32_t domain, const BoundWindows* windows, Layout::Run range,
-                               MemoryAccess wanted) const noexcept {
+  [[nodiscard, gnu::always_inline]] PinnedSpan pin(std::uint32_t domain,
+                                                   const BoundWindows* windows, Layout::Run range,
+                                                   MemoryAccess wanted) const noexcept {
     const KeyEntry* entry = find(range.key);
     if (entry == nullptr || entry->domain != domain ||
         (entry->is_window && (windows == nullptr || entry->bound_by != windows))) {
@@ -70,7 +71,7 @@ class KeyTable : NonMovable {
   static constexpr unsigned tag_bits = 8;
 
   [[nodiscard]] KeyEntry* find_by_index(std::uint32_t key) const noexcept;
-  [[nodiscard]] KeyEntry* find(std::uint32_t key) const noexcept {
+  [[nodiscard, gnu::always_inline]] KeyEntry* find(std::uint32_t key) const noexcept {
     KeyEntry*& entry = recent_for(key);
     if (entry == nullptr || entry->key != key) [[unlikely]] {
       entry = find_by_index(key);

@@ -31,7 +31,8 @@ class QpLink : public Counted, public LinkDriver, protected RxSink {
   /// Sends the next bytes of `source`, from up to `max_parts` of its entries, as one frame. Returns
   /// false if the link has no room, or if `source` has failed.
   template <std::size_t max_parts>
-  bool send_from(QpSource& source, soft::FrameType type, std::uint64_t word) {
+  [[gnu::always_inline]] bool send_from(QpSource& source, soft::FrameType type,
+                                        std::uint64_t word) {
     std::array<Bytes, max_parts> parts;
     const BorrowedParts borrowed = source.borrow(parts, traits().max_frame, tx_pins_);
     if (borrowed.count == 0) [[unlikely]] {
