@@ -19,8 +19,7 @@ Connection::Connection(WorkerTables& tables, PeerId id, EstablishedLink establis
       sends_at_once_(session.may_send && !traits().buffered),
       session_(session),
       rx_(make_rx(tables.budget_for(traits().transport))),
-      direct_(link().direct_access()),
-      dma_(link().dma()),
+      bulk_paths_(link().make_bulk_paths()),
       name_(id == PeerId::none
                 ? established_link.place
                 : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
@@ -84,7 +83,7 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       receiver_.on_data(header, payload);
       break;
     case FrameType::put_assist:
-      sender_.on_put_assist(word, body_of<RemoteKey>(header, payload));
+      rndv_sender_.on_put_assist(word, body_of<RemoteKey>(header, payload));
       break;
     case FrameType::import:
       rma_target_.on_import(word, body_of<Digest>(header, payload));
@@ -132,13 +131,13 @@ void Connection::on_bare_frame(const FrameHeader& header) {
   }
   switch (static_cast<FrameType>(header.type)) {
     case FrameType::cts:
-      sender_.on_cts(word);
+      rndv_sender_.on_cts(word);
       break;
     case FrameType::pause:
-      sender_.on_pause(word);
+      rndv_sender_.on_pause(word);
       break;
     case FrameType::ats:
-      sender_.on_ats(word);
+      rndv_sender_.on_ats(word);
       break;
     case FrameType::cancel:
       receiver_.on_cancel(word);
@@ -197,10 +196,10 @@ void Connection::produce() {
   for (unsigned turn = 0; turn < producers; ++turn) {
     switch ((rounds_ + turn) % producers) {
       case 0:
-        sender_.produce_messages();
+        sender_.produce();
         break;
       case 1:
-        sender_.produce_data();
+        rndv_sender_.produce();
         break;
       case 2:
         rma_target_.produce();
@@ -235,7 +234,7 @@ void Connection::on_flushed(bool drained) {
 bool Connection::work() {
   stream_in_.on_pause();
   const bool pulled = receiver_.work();
-  const bool pushed = sender_.work();
+  const bool pushed = rndv_sender_.work();
   const bool worked = rma_initiator_.work() || pulled || pushed;
   if (worked) {
     note_activity();

@@ -18,6 +18,7 @@
 #include "endpoint/flow/tx_credits.hpp"
 #include "endpoint/message/message_receiver.hpp"
 #include "endpoint/message/message_sender.hpp"
+#include "endpoint/rendezvous/rndv_sender.hpp"
 #include "endpoint/rma/rma_initiator.hpp"
 #include "endpoint/rma/rma_target.hpp"
 #include "endpoint/stream/stream_receiver.hpp"
@@ -97,11 +98,11 @@ class Connection final : public Counted, public LinkDriver, public Hook<WorkerTa
   [[nodiscard]] bool has_tables() const noexcept { return tables_ != nullptr; }
   [[nodiscard]] WorkerTables* find_tables() const noexcept { return tables_; }
   [[nodiscard]] WorkerTables& tables() const noexcept { return *tables_; }
-  [[nodiscard]] DirectAccess* direct() const noexcept { return direct_.get(); }
-  [[nodiscard]] Dma* dma() const noexcept { return dma_; }
+  [[nodiscard]] const BulkPaths& bulk_paths() const noexcept { return bulk_paths_; }
   RxCredits& rx(CreditKind kind) noexcept { return rx_[static_cast<std::size_t>(kind)]; }
   TxCredits& tx(CreditKind kind) noexcept { return tx_[static_cast<std::size_t>(kind)]; }
   MessageSender& sender() noexcept { return sender_; }
+  RndvSender& rndv_sender() noexcept { return rndv_sender_; }
   MessageReceiver& receiver() noexcept { return receiver_; }
   StreamSender& stream_out() noexcept { return stream_out_; }
   StreamReceiver& stream_in() noexcept { return stream_in_; }
@@ -313,9 +314,9 @@ class Connection final : public Counted, public LinkDriver, public Hook<WorkerTa
   /// How many of `sent_` the peer has been asked about, and is known to hold.
   std::uint64_t pinged_ = 0;
   std::uint64_t confirmed_ = 0;
-  std::shared_ptr<DirectAccess> direct_;
-  Dma* dma_ = nullptr;
+  BulkPaths bulk_paths_;
   MessageSender sender_{*this};
+  RndvSender rndv_sender_{*this};
   MessageReceiver receiver_{*this};
   RmaInitiator rma_initiator_{*this};
   RmaTarget rma_target_{*this};

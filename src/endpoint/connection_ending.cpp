@@ -126,14 +126,9 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   tx_queue().seal();
   rx_state().discard_rest();
   tables_->tagged().forget_stalls();
-  if (direct_ != nullptr) {
-    direct_->close_all();
-    if (cause.code() != Errc::protocol_error) {
-      rma_target_.collect_notices(std::nullopt);
-    }
-  }
-  if (dma_ != nullptr) {
-    dma_->close();
+  bulk_paths_.close();
+  if (bulk_paths_.shared_keys() != nullptr && cause.code() != Errc::protocol_error) {
+    rma_target_.collect_notices(std::nullopt);
   }
 
   until_disconnected_.splice(unconfirmed_);
@@ -164,9 +159,8 @@ void Connection::end(const Error& cause, bool peer_holds_all) {
   for (RxCredits& credits : rx_) {
     credits.close();
   }
-  sender_.close();
-  direct_.reset();
-  dma_ = nullptr;
+  rndv_sender_.close();
+  bulk_paths_ = {};
 }
 
 void Connection::disconnect() noexcept {

@@ -10,6 +10,7 @@
 #include <verbline/detail/ref.hpp>
 
 #include "memory/bounds.hpp"
+#include "memory/buffer.hpp"
 #include "memory/region_state.hpp"
 
 namespace verbline::detail {
@@ -83,6 +84,11 @@ class AccessRight : NonMovable {
 
   /// The first byte. Touch the memory only while pinned.
   [[nodiscard]] std::byte* data() const noexcept { return region_->bytes().data() + offset_; }
+
+  /// The whole range of a right to a region.
+  [[nodiscard]] Buffer buffer() const noexcept {
+    return {data(), bounds_.size, region_->file() ? MemoryKind::memfd : MemoryKind::host};
+  }
 
   [[nodiscard]] bool is_revoked() const noexcept { return revoked_.load(); }
   [[nodiscard]] bool is_settled() const noexcept { return settled_.load(); }

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <string>
 
-#include "transport/direct_access.hpp"
+#include "transport/bulk_path.hpp"
 #include "util/errors.hpp"
 #include "util/iovec.hpp"
 

@@ -11,8 +11,7 @@
 #include <verbline/transport.hpp>
 
 #include "runtime/loop.hpp"
-#include "transport/direct_access.hpp"
-#include "transport/dma.hpp"
+#include "transport/bulk_paths.hpp"
 #include "util/errors.hpp"
 #include "util/units.hpp"
 
@@ -142,7 +141,7 @@ class Link : NonMovable {
   }
 
   /// Shows the small frames that the peer has sent and `poll` has not delivered, and consumes none.
-  /// Only a link with `direct_access` has to.
+  /// Only a link whose bulk paths have shared keys must implement this.
   virtual void scan(const std::function<void(const FrameHeader&, Bytes)>& /*visit*/) const {}
 
   /// As in `Poller`. With `wants_room`, room for the frame that was last refused counts as work.
@@ -154,11 +153,8 @@ class Link : NonMovable {
   [[nodiscard]] virtual bool has_trimmable_memory() const noexcept { return false; }
   virtual void trim() noexcept {}
 
-  /// Null if the link has no way round its frames.
-  [[nodiscard]] virtual std::shared_ptr<DirectAccess> direct_access() const { return nullptr; }
-
-  /// The same for a card's way, which lasts as long as the link.
-  [[nodiscard]] virtual Dma* dma() noexcept { return nullptr; }
+  /// Called once. Without bulk paths, all bytes go in frames.
+  [[nodiscard]] virtual BulkPaths make_bulk_paths() { return {}; }
 
   /// Passes a memfd to the peer. It can be taken once any frame committed after this has arrived.
   virtual bool send_file(const Fd& /*file*/) { return false; }

@@ -101,7 +101,7 @@ ContextInfo describe_context(const Settings& settings) {
   info.thresholds.insert(
       info.thresholds.end(),
       {{"am eager", whole_frame_limit, "a longer active message has its payload fetched"},
-       {"direct piece", DirectAccess::max_copy, "the most that one transfer copies in one turn"}});
+       {"direct piece", max_bulk_copy, "the most that one transfer copies in one turn"}});
   for (const Interface& interface : settings.usable_interfaces()) {
     NetworkInterface& entry = info.interfaces.emplace_back();
     entry.name = interface.name;

@@ -16,7 +16,7 @@
 namespace verbline::detail {
 
 class Connection;
-class DmaJob;
+class Transfer;
 class GrantState;
 class WorkerTables;
 class Import;
@@ -100,7 +100,7 @@ struct AccessProgress {
   /// How far the owner of an mkey has been asked about the pieces.
   Cursor validated;
   /// Set while a card has it.
-  DmaJob* job = nullptr;
+  Transfer* transfer = nullptr;
   std::uint32_t answers_due = 0;
   bool is_validated = false;
   bool fully_issued = false;

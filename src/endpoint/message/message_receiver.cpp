@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "endpoint/connection.hpp"
-#include "endpoint/cursor.hpp"
 #include "endpoint/worker_tables.hpp"
+#include "memory/sg_list.hpp"
 
 // How a short message arrives, and how a tagged message meets its receive.
 

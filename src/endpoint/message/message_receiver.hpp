@@ -23,21 +23,18 @@ struct ById;
 struct Bound;
 struct Stalled;
 
-/// The reading of an announced message by a card. Destroying it withdraws it.
-class RndvRdmaRead final : public DmaJob, public Recycled {
+/// Gets a rendezvous message over an asynchronous bulk path. Destroying it cancels the transfer.
+class AsyncRndvGet final : public MessageTransfer, public Recycled {
  public:
-  RndvRdmaRead(Dma& dma, InboundMessage& message) noexcept;
-  ~RndvRdmaRead() override { dma_->withdraw(*this); }
+  AsyncRndvGet(BulkPath& path, InboundMessage& message) noexcept;
+  ~AsyncRndvGet() override { path_->cancel(*this); }
 
  private:
-  Piece peek(std::size_t limit) override;
   void advance(std::size_t count) override;
-  void on_end(End end) override;
+  void on_end(TransferResult result) override;
 
-  Dma* dma_;
+  BulkPath* path_;
   InboundMessage* message_;
-  Cursor cursor_;
-  std::uint64_t asked_ = 0;
 };
 
 /// A message whose bytes are on their way: an announced one, or an eager one that is still coming.
@@ -49,7 +46,7 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   [[nodiscard]] std::span<const MutableBytes> buffers() const noexcept {
     return staging != nullptr ? std::span(&staging_bytes, 1) : receive->data.list();
   }
-  [[nodiscard]] bool is_moving() const noexcept { return is_asked_for || get || rdma_read; }
+  [[nodiscard]] bool is_moving() const noexcept { return is_asked_for || get || async_get; }
 
   MessageReceiver* receiver = nullptr;
   /// Null for an eager message.
@@ -67,7 +64,7 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   std::size_t staging_cost = 0;
 
   std::optional<RndvGet> get;
-  std::unique_ptr<RndvRdmaRead> rdma_read;
+  std::unique_ptr<AsyncRndvGet> async_get;
   AccessPath path = AccessPath::framed;
   Cursor cursor;
   std::uint64_t landed = 0;
@@ -114,7 +111,7 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void on_rts(const FrameHeader& header, const Rts& rts);
   void on_data(const FrameHeader& header, Bytes payload);
   void on_cancel(std::uint64_t id);
-  void on_rdma_read(InboundMessage& message, DmaJob::End end);
+  void on_async_get(InboundMessage& message, TransferResult result);
 
   /// Copies one piece. Returns false if no message is being copied.
   bool work();

@@ -4,26 +4,12 @@
 #include <memory>
 
 #include "endpoint/connection.hpp"
-#include "endpoint/cursor.hpp"
-#include "endpoint/rendezvous/shared_copy.hpp"
 
 namespace verbline::detail {
 namespace {
 
 /// The most bytes of an active message that go into the link at once.
 constexpr std::size_t max_joined = 256;
-
-/// What a message's first frame has besides its data or its announcement.
-struct Envelope {
-  explicit Envelope(const SendRequest& send) noexcept
-      : is_active(send.kind == Request::Kind::am_send),
-        header(is_active ? static_cast<const ActiveSendRequest&>(send).header : Bytes()),
-        word(is_active ? ActiveWord(send.tag, header.size()).word() : send.tag) {}
-
-  bool is_active;
-  Bytes header;
-  std::uint64_t word;
-};
 
 }  // namespace
 
@@ -123,26 +109,10 @@ void ActiveSendRequest::start() {
 }
 
 void MessageSender::withdraw(SendRequest& send) {
-  if (Outbound* outbound = pending_.find(send.id)) {
-    if (!connection_->tx_queue().is_sealed()) {
-      connection_->control(frame(FrameType::cancel, send.id));
-      connection_->note_sent();
-    }
-    release(*outbound);
-  } else if (queued_.first() == &send) {
+  if (!connection_->rndv_sender().withdraw(send) && queued_.first() == &send) {
     // The next may need less credit than this one.
     connection_->want_to_send();
   }
-}
-
-void MessageSender::release(Outbound& outbound) noexcept {
-  const std::unique_ptr<Outbound> owner(&outbound);
-  if (outbound.key != 0 && connection_->dma() != nullptr) {
-    connection_->dma()->issuer()->close_key(outbound.key);
-  } else if (outbound.key != 0) {
-    connection_->direct()->close_key(outbound.key);
-  }
-  pending_.erase(std::exchange(outbound.send->id, 0));
 }
 
 /// `size` includes an active message's header.
@@ -153,7 +123,7 @@ inline bool MessageSender::is_short(const SendRequest& send, std::uint64_t size)
                                                       : connection_->traits().eager_limit);
 }
 
-void MessageSender::produce_messages() {
+void MessageSender::produce() {
   TxCredits& credits = connection_->tx(CreditKind::messages);
   while (Request* request = queued_.first()) {
     auto& send = static_cast<SendRequest&>(*request);
@@ -167,7 +137,7 @@ void MessageSender::produce_messages() {
     } else if (fits_a_frame && !credits.is_refused()) {
       credits.ask({.minimum = eager_cost(size)});
     } else {
-      sent = rts(send, length, fits_a_frame);
+      sent = send_rts(send, length, fits_a_frame);
     }
     if (!sent) {
       return;
@@ -211,7 +181,7 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
   return true;
 }
 
-bool MessageSender::rts(SendRequest& send, std::uint64_t length, bool is_overflow) {
+bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_overflow) {
   Connection& connection = *connection_;
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = sizeof(Rts) + header.size();
@@ -225,22 +195,7 @@ bool MessageSender::rts(SendRequest& send, std::uint64_t length, bool is_overflo
   if (space == nullptr) {
     return false;
   }
-  auto owner = std::make_unique<Outbound>();
-  send.id = pending_.insert(*owner);
-  Outbound& outbound = *owner.release();
-  outbound.send = &send;
-  outbound.length = length;
-  Rts body{.id = send.id, .length = length, .source = {}};
-  const std::span<const Bytes> buffers = send.data.list();
-  if (buffers.size() == 1 && length > connection.traits().eager_limit) {
-    if (Dma* dma = connection.dma()) {
-      body.source = dma->expose(buffers[0], Access::read);
-    } else if (DirectAccess* direct = connection.direct()) {
-      body.source = {.address = address_of(buffers[0].data()),
-                     .key = direct->open_key(DirectAccess::Use::kernel)};
-    }
-    outbound.key = body.source.key;
-  }
+  const Rts body = connection.rndv_sender().begin(send, length);
   copy_bytes(space, bytes_of(body));
   copy_bytes(space + sizeof body, header);
   connection.tx_queue().commit(frame(is_active ? FrameType::am_rts : FrameType::rts, word, size,
@@ -249,81 +204,6 @@ bool MessageSender::rts(SendRequest& send, std::uint64_t length, bool is_overflo
   ++connection.counts().announced_messages;
   send.Hook<InQueue>::unlink();
   return true;
-}
-
-void MessageSender::produce_data() {
-  constexpr std::size_t max_parts = 128;
-  while (Outbound* outbound = streaming_.first()) {
-    std::array<Bytes, max_parts> parts;
-    std::size_t count = 0;
-    Cursor cursor = outbound->cursor;
-    const std::size_t size =
-        walk(outbound->send->data.list(), cursor, connection_->traits().max_frame, max_parts,
-             [&](Bytes part) { parts[count++] = part; });
-    const std::uint8_t flags = outbound->sent == 0 ? flag::first : 0;
-    if (!connection_->tx_queue().gather(frame(FrameType::data, outbound->send->id, size, flags),
-                                        {parts.data(), count})) {
-      return;
-    }
-    outbound->cursor = cursor;
-    outbound->sent += size;
-    if (outbound->sent == outbound->length) {
-      outbound->unlink();
-    }
-  }
-}
-
-bool MessageSender::work() {
-  Outbound* outbound = assisting_.first();
-  if (outbound != nullptr &&
-      !rndv_put(*connection_->direct(), outbound->send->data.list()[0], outbound->target)) {
-    outbound->unlink();
-  }
-  return outbound != nullptr;
-}
-
-void MessageSender::on_cts(std::uint64_t id) {
-  Outbound* outbound = pending_.find(id);
-  if (outbound == nullptr) {
-    return;
-  }
-  if (std::exchange(outbound->is_asked_for, true)) {
-    violation("it asked for one message twice");
-  }
-  outbound->unlink();
-  streaming_.push_back(*outbound);
-  connection_->want_to_send();
-}
-
-void MessageSender::on_pause(std::uint64_t id) {
-  if (Outbound* outbound = pending_.find(id)) {
-    outbound->unlink();
-    outbound->is_asked_for = false;
-    outbound->cursor = {};
-    outbound->sent = 0;
-  }
-}
-
-void MessageSender::on_put_assist(std::uint64_t id, RemoteKey target) {
-  Outbound* outbound = pending_.find(id);
-  if (outbound != nullptr && outbound->key != 0 && target.key != 0 && !outbound->linked() &&
-      connection_->direct() != nullptr && connection_->direct()->can_copy()) {
-    outbound->target = target;
-    assisting_.push_back(*outbound);
-    connection_->want_to_work();
-  }
-}
-
-void MessageSender::on_ats(std::uint64_t id) {
-  Outbound* outbound = pending_.find(id);
-  if (outbound == nullptr) {
-    return;
-  }
-  SendRequest& send = *outbound->send;
-  release(*outbound);
-  ++connection_->counts().messages_sent;
-  connection_->counts().bytes_sent += Envelope(send).header.size() + send.data.size();
-  connection_->finish(send);
 }
 
 }  // namespace verbline::detail

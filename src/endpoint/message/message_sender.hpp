@@ -6,9 +6,20 @@
 #include <verbline/detail/requests.hpp>
 
 #include "endpoint/frames.hpp"
-#include "util/slot_table.hpp"
 
 namespace verbline::detail {
+
+/// What the first frame of a message carries besides the payload or the RTS.
+struct Envelope {
+  explicit Envelope(const SendRequest& send) noexcept
+      : is_active(send.kind == Request::Kind::am_send),
+        header(is_active ? static_cast<const ActiveSendRequest&>(send).header : Bytes()),
+        word(is_active ? ActiveWord(send.tag, header.size()).word() : send.tag) {}
+
+  bool is_active;
+  Bytes header;
+  std::uint64_t word;
+};
 
 /// The sending half of tagged and active messages on one connection.
 ///
@@ -33,47 +44,20 @@ class MessageSender : NonMovable {
   /// Forgets a send that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(SendRequest& send);
 
-  void produce_messages();
-  void produce_data();
-
-  /// Helps the receiver with one piece. Returns false if there is nothing to help with.
-  bool work();
-
-  void on_cts(std::uint64_t id);
-  void on_put_assist(std::uint64_t id, RemoteKey target);
-  void on_pause(std::uint64_t id);
-  void on_ats(std::uint64_t id);
-
-  /// Gives its memory back. Every send has been withdrawn.
-  void close() noexcept { pending_ = {}; }
+  void produce();
 
  private:
-  /// An announced message. Its hook is in `streaming_` or `assisting_`, or in neither.
-  struct Outbound : Hook<>, Recycled {
-    SendRequest* send = nullptr;
-    std::uint64_t length = 0;
-    std::uint64_t key = 0;
-    RemoteKey target;
-    Cursor cursor;
-    std::uint64_t sent = 0;
-    bool is_asked_for = false;
-  };
-
   bool send_eagerly(SendRequest& send, std::uint64_t length);
-  bool rts(SendRequest& send, std::uint64_t length, bool is_overflow);
+  bool send_rts(SendRequest& send, std::uint64_t length, bool is_overflow);
   [[nodiscard]] bool is_short(const SendRequest& send, std::uint64_t size) const noexcept;
   void request_rts_credit(std::size_t cost);
   [[nodiscard]] bool may_send_at_once(Connection& connection, std::size_t cost) const noexcept;
   static bool put_message(const SendRequest& send, FrameType type, std::uint64_t word,
                           Bytes message);
   static bool put_joined(const ActiveSendRequest& send);
-  void release(Outbound& outbound) noexcept;
 
   Connection* connection_;
   List<Request, InQueue> queued_;
-  SlotTable<Outbound> pending_;
-  List<Outbound> streaming_;
-  List<Outbound> assisting_;
 };
 
 }  // namespace verbline::detail

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "endpoint/connection.hpp"
-#include "endpoint/cursor.hpp"
 #include "endpoint/worker_tables.hpp"
+#include "memory/sg_list.hpp"
 
 // How an announced message is matched, and then moves: by the kernel, by a card or in frames.
 
@@ -18,22 +18,20 @@ Error cancelled_by_sender() {
 
 }  // namespace
 
-RndvRdmaRead::RndvRdmaRead(Dma& dma, InboundMessage& message) noexcept
-    : DmaJob(Direction::from_peer, message.pending->source), dma_(&dma), message_(&message) {}
+AsyncRndvGet::AsyncRndvGet(BulkPath& path, InboundMessage& message) noexcept
+    : MessageTransfer(Direction::from_peer, message.pending->source, message.buffers(), 0,
+                      message.info.length),
+      path_(&path),
+      message_(&message) {}
 
-Piece RndvRdmaRead::peek(std::size_t limit) {
-  const MutableBytes room = next_span(message_->buffers(), cursor_);
-  return {.offset = asked_,
-          .data = room.first(std::min({room.size(), limit, message_->info.length - asked_}))};
-}
-
-void RndvRdmaRead::advance(std::size_t count) {
-  cursor_.offset += count;
-  asked_ += count;
+void AsyncRndvGet::advance(std::size_t count) {
+  MessageTransfer::advance(count);
   message_->touched = true;
 }
 
-void RndvRdmaRead::on_end(End end) { message_->receiver->on_rdma_read(*message_, end); }
+void AsyncRndvGet::on_end(TransferResult result) {
+  message_->receiver->on_async_get(*message_, result);
+}
 
 PendingRts* MessageReceiver::find(std::uint64_t id) const noexcept {
   return pending_ ? pending_->find(id, [id](const PendingRts& each) { return each.id == id; })
@@ -137,27 +135,28 @@ void MessageReceiver::begin_transfer(PendingRts& pending, const TagInfo& info,
 
 void MessageReceiver::start_moving(InboundMessage& message) {
   Connection& connection = *connection_;
-  const RemoteKey source = message.pending->source;
-  DirectAccess* direct = connection.direct();
-  if (source.key != 0 && direct != nullptr && direct->can_copy()) {
-    message.path = AccessPath::kernel;
-    RndvGet& get = message.get.emplace(*direct, source, message.buffers(), message.info.length);
-    // Invitations must not pile up for a sender that does not read.
-    if (const RemoteKey buffer =
-            connection.tx_queue().has_control() ? RemoteKey() : get.start_put_assist();
-        buffer.key != 0) {
-      connection.control(frame(FrameType::put_assist, message.pending->id), bytes_of(buffer));
-    }
-    getting_.push_back(message);
-    connection.want_to_work();
-  } else if (Dma* dma = connection.dma(); source.key != 0 && dma != nullptr) {
-    message.path = AccessPath::device;
-    message.rdma_read = std::make_unique<RndvRdmaRead>(*dma, message);
-    dma->submit(*message.rdma_read);
-    connection.want_to_send();
-  } else {
+  RemoteBuffer source{.key = message.pending->source, .size = message.info.length};
+  BulkPath* path = connection.bulk_paths().attach(source, MemoryKind::host);
+  if (path == nullptr) {
     ask_for_frames(message);
+    return;
   }
+  message.path = path->access_path();
+  if (!path->is_synchronous()) {
+    message.async_get = std::make_unique<AsyncRndvGet>(*path, message);
+    path->submit(*message.async_get);
+    connection.want_to_send();
+    return;
+  }
+  RndvGet& get = message.get.emplace(*path, source.key, message.buffers(), message.info.length);
+  // `put_assist` frames must not pile up for a sender that does not read them.
+  if (const RemoteKey buffer =
+          connection.tx_queue().has_control() ? RemoteKey() : get.start_put_assist();
+      buffer.key != 0) {
+    connection.control(frame(FrameType::put_assist, message.pending->id), bytes_of(buffer));
+  }
+  getting_.push_back(message);
+  connection.want_to_work();
 }
 
 void MessageReceiver::ask_for_frames(InboundMessage& message) {
@@ -179,15 +178,15 @@ void MessageReceiver::stop_moving(InboundMessage& message) noexcept {
     message.touched |= message.get->stop();
     message.get.reset();
   }
-  message.rdma_read.reset();
+  message.async_get.reset();
   asked_for_ -= std::exchange(message.is_asked_for, false) ? 1U : 0U;
   if (current_ == &message) {
     current_ = nullptr;
   }
 }
 
-void MessageReceiver::on_rdma_read(InboundMessage& message, DmaJob::End end) {
-  end == DmaJob::End::moved ? on_landed(message) : ask_for_frames(message);
+void MessageReceiver::on_async_get(InboundMessage& message, TransferResult result) {
+  result == TransferResult::moved ? on_landed(message) : ask_for_frames(message);
 }
 
 bool MessageReceiver::work() {

@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "endpoint/connection.hpp"
-#include "endpoint/cursor.hpp"
 #include "endpoint/worker_tables.hpp"
+#include "memory/sg_list.hpp"
 
 // How a message lands without a receive: because its receive was cancelled, or because it was
 // announced for want of credit and there is room for it now.

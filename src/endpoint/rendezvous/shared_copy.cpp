@@ -5,15 +5,14 @@
 #include <chrono>
 #include <utility>
 
-#include "endpoint/cursor.hpp"
-
 namespace verbline::detail {
 namespace {
 
 constexpr std::size_t max_piece = 256 * kib;
+static_assert(max_piece <= max_bulk_copy);
 
 /// How long the receiver waits for the sender's last piece: several times what that should take.
-constexpr std::chrono::microseconds patience(500);
+constexpr std::chrono::microseconds takeover_delay(500);
 
 // The shared word holds, from the top: a mark of the key that it belongs to; whether the sender is
 // still copying its last claim; the sender's claims; the receiver's claims.
@@ -41,35 +40,39 @@ constexpr std::uint64_t claim_count(std::uint64_t length) noexcept {
 }  // namespace
 
 RemoteKey RndvGet::start_put_assist() {
-  if (buffers_.size() != 1 || claim_count(length_) < 2 || claim_count(length_) >= claim_limit) {
+  SharedKeyTable* keys = path_->shared_keys();
+  if (keys == nullptr || only_buffer_.empty() || claim_count(length_) < 2 ||
+      claim_count(length_) >= claim_limit) {
     return {};
   }
-  own_key_ = direct_->open_key(DirectAccess::Use::kernel);
+  const RemoteKey exposed = path_->expose(Buffer::of_host(only_buffer_), Access::write);
+  own_key_ = exposed.key;
   if (own_key_ != 0) {
-    direct_->own_counter(own_key_).store(mark_of(own_key_), std::memory_order_release);
+    claims_ = &keys->own_counter(own_key_);
+    claims_->store(mark_of(own_key_), std::memory_order_release);
   }
-  return {.address = address_of(buffers_[0].data()), .key = own_key_};
+  return exposed;
 }
 
 bool RndvGet::stop() noexcept {
-  const std::uint64_t key = own_key_;
+  const bool was_assisted = own_key_ != 0;
   end_put_assist();
-  return landed_ != 0 || was_cut_short_ || has_ended_put_assist_ ||
-         (key != 0 && back_claims(direct_->own_counter(key).load()) != 0);
+  return landed_ != 0 || was_cut_short_ || has_taken_over_ ||
+         (was_assisted && back_claims(claims_->load()) != 0);
 }
 
 RndvGet::Step RndvGet::step() noexcept {
   if (own_key_ != 0) {
     return step_together();
   }
-  const Step step = copy(DirectAccess::max_copy);
+  const Step step = copy(max_bulk_copy);
   return step == Step::copied && landed_ == end_ ? Step::complete : step;
 }
 
 RndvGet::Step RndvGet::step_together() noexcept {
   const std::size_t piece = piece_size(length_);
   const std::uint64_t pieces = claim_count(length_);
-  auto& shared = direct_->own_counter(own_key_);
+  auto& shared = *claims_;
   std::uint64_t word = shared.load(std::memory_order_acquire);
   const auto sender_begins = [&](std::uint64_t claims) {
     return std::min(length_, (pieces - std::min(claims, pieces)) * piece);
@@ -89,31 +92,28 @@ RndvGet::Step RndvGet::step_together() noexcept {
   }
   const Clock::time_point now = Clock::now();
   if (takeover_at_ == Clock::time_point()) {
-    takeover_at_ = now + patience;
+    takeover_at_ = now + takeover_delay;
   } else if (now > takeover_at_) {
     end_put_assist();
-    has_ended_put_assist_ = true;
+    has_taken_over_ = true;
     end_ = std::max(landed_, sender_begins(std::max<std::uint64_t>(back_claims(word), 1) - 1));
   }
   return Step::waiting;
 }
 
 RndvGet::Step RndvGet::copy(std::size_t limit) noexcept {
-  std::array<iovec, DirectAccess::max_ranges> local;  // NOLINT(*-member-init): filled as used.
-  std::size_t count = 0;
-  const std::size_t size = walk(buffers_, cursor_, std::min(limit, end_ - landed_), local.size(),
-                                [&](MutableBytes part) { local[count++] = local_range(part); });
-  const iovec remote = remote_range(source_.address + landed_, size);
-  switch (direct_->copy(Direction::from_peer, source_.key, {local.data(), count}, {&remote, 1})) {
-    case CopyResult::copied:
-      landed_ += size;
+  transfer_.set_end(landed_ + std::min(limit, end_ - landed_));
+  switch (path_->copy(transfer_)) {
+    case TransferResult::moved:
+      landed_ = transfer_.offset();
       return Step::copied;
-    case CopyResult::revoked:
+    case TransferResult::revoked:
       return Step::revoked;
-    case CopyResult::cut_short:
+    case TransferResult::cut_short:
       was_cut_short_ = true;
       break;
-    case CopyResult::failed:
+    case TransferResult::refused:
+    case TransferResult::failed:
       break;
   }
   return Step::failed;
@@ -121,14 +121,14 @@ RndvGet::Step RndvGet::copy(std::size_t limit) noexcept {
 
 void RndvGet::end_put_assist() noexcept {
   if (own_key_ != 0) {
-    direct_->close_key(std::exchange(own_key_, 0));
+    path_->close_key(std::exchange(own_key_, 0));
   }
 }
 
-bool rndv_put(DirectAccess& direct, Bytes message, RemoteKey target) noexcept {
+bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
   const std::size_t piece = piece_size(message.size());
   const std::uint64_t pieces = claim_count(message.size());
-  auto& shared = direct.peer_counter(target.key);
+  auto& shared = path.shared_keys()->peer_counter(target.key);
   const auto is_ours = [&](std::uint64_t word) {
     return (word & mark_bits) == mark_of(target.key);
   };
@@ -141,15 +141,15 @@ bool rndv_put(DirectAccess& direct, Bytes message, RemoteKey target) noexcept {
   } while (!shared.compare_exchange_weak(word, word + back_claim + busy));
 
   const std::uint64_t offset = (pieces - 1 - back_claims(word)) * piece;
-  const iovec local =
-      local_range(message.subspan(offset, std::min(piece, message.size() - offset)));
-  const iovec remote = remote_range(target.address + offset, local.iov_len);
-  const CopyResult result = direct.copy(Direction::to_peer, target.key, {&local, 1}, {&remote, 1});
-  if (result == CopyResult::cut_short) {
+  const MutableBytes part{Buffer::of_host(message).data + offset,
+                          std::min(piece, message.size() - offset)};
+  MessageTransfer transfer(Direction::to_peer, target, {&part, 1}, offset, offset + part.size());
+  const TransferResult result = path.copy(transfer);
+  if (result == TransferResult::cut_short) {
     // The claim stands, to say that the buffer is touched. The receiver takes it over as stalled.
     return false;
   }
-  const bool copied = result == CopyResult::copied;
+  const bool copied = result == TransferResult::moved;
 
   // A piece that failed is handed back. If the receiver has moved on, the word is left alone.
   word = shared.load(std::memory_order_relaxed);

@@ -5,35 +5,39 @@
 #include <span>
 #include <verbline/detail/requests.hpp>
 
-#include "endpoint/frames.hpp"
-#include "transport/direct_access.hpp"
+#include "endpoint/rendezvous/message_transfer.hpp"
 
-// A large message between two processes that can reach each other's memory. Both may copy: the
-// receiver claims pieces from the front and the sender from the back, through one shared word,
-// until they meet. The receiver never depends on the sender, and takes over a piece that stalls.
+// A rendezvous message on a synchronous bulk path. If the path's keys are in shared memory, both
+// processes copy: the receiver claims pieces from the front and the sender from the back, through
+// one shared word, until they meet. The receiver never depends on the sender, because it takes over
+// a piece that the sender does not finish in time.
 
 namespace verbline::detail {
 
-/// The receiver's part.
+/// The receiver's part: it gets the message from the sender's buffer.
 class RndvGet : NonMovable {
  public:
   enum class Step : std::uint8_t { copied, waiting, complete, revoked, failed };
 
   /// `buffers` have room for `length` bytes.
-  RndvGet(DirectAccess& direct, RemoteKey source, std::span<const MutableBytes> buffers,
+  RndvGet(BulkPath& path, RemoteKey source, std::span<const MutableBytes> buffers,
           std::uint64_t length) noexcept
-      : direct_(&direct), source_(source), buffers_(buffers), length_(length), end_(length) {}
+      : path_(&path),
+        transfer_(Direction::from_peer, source, buffers, 0, length),
+        only_buffer_(buffers.size() == 1 ? buffers[0] : MutableBytes()),
+        length_(length),
+        end_(length) {}
 
-  /// Once it returns, the sender does not touch the buffer.
+  /// Once it returns, the sender does not touch the receive buffer.
   ~RndvGet() { end_put_assist(); }
 
-  /// Opens the buffer to the sender. The key is zero if that is not possible.
+  /// Exposes the receive buffer, so that the sender can copy too. The key is zero if it cannot.
   RemoteKey start_put_assist();
 
   /// Copies one piece at most.
   Step step() noexcept;
 
-  /// Ends the sender's help, and returns whether any of the message may have landed.
+  /// Stops the sender's copying. Returns whether any byte may have reached the receive buffer.
   [[nodiscard]] bool stop() noexcept;
 
  private:
@@ -41,21 +45,24 @@ class RndvGet : NonMovable {
   Step copy(std::size_t limit) noexcept;
   void end_put_assist() noexcept;
 
-  DirectAccess* direct_;
-  RemoteKey source_;
-  std::span<const MutableBytes> buffers_;
+  BulkPath* path_;
+  MessageTransfer transfer_;
+  /// Empty if the receive has several buffers.
+  MutableBytes only_buffer_;
   std::uint64_t length_;
   /// This side has copied up to `landed_`, and has to reach `end_`.
   std::uint64_t landed_ = 0;
   std::uint64_t end_;
-  Cursor cursor_;
+  /// The key of the receive buffer while the sender may copy, and the word of the claims.
   std::uint64_t own_key_ = 0;
+  std::atomic<std::uint64_t>* claims_ = nullptr;
   Clock::time_point takeover_at_;
   bool was_cut_short_ = false;
-  bool has_ended_put_assist_ = false;
+  bool has_taken_over_ = false;
 };
 
-/// The sender's part: copies one piece of `message` to `target`. Returns false when no more can be.
-bool rndv_put(DirectAccess& direct, Bytes message, RemoteKey target) noexcept;
+/// The sender's part: puts one piece of `message` into `target`. `path` has shared keys. Returns
+/// false when the sender has nothing more to copy.
+bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept;
 
 }  // namespace verbline::detail

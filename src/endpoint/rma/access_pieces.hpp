@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <verbline/detail/requests.hpp>
 
-#include "transport/direct_access.hpp"
+#include "transport/bulk_path.hpp"
 
 // Walking through the pieces of a read or a write.
 

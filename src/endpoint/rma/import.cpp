@@ -1,7 +1,5 @@
 #include "endpoint/rma/import.hpp"
 
-#include <array>
-
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/access_pieces.hpp"
 #include "memory/atomic.hpp"
@@ -33,111 +31,62 @@ void Import::open(const Imported& answer, const Fd& file, bool of_mkey) {
   state_ = State::open;
   is_of_mkey_ = of_mkey;
   bounds_ = {.size = answer.size, .rights = static_cast<Access>(answer.rights)};
-  memory_ = answer.memory;
-  path_ = AccessPath::framed;
-  if (DirectAccess* direct = connection_->direct(); direct != nullptr && memory_.key != 0) {
-    mapped_key_ = direct->mapped_key(memory_.key);
-    if (map(answer, file)) {
-      path_ = AccessPath::mapped;
-    } else if (direct->can_copy()) {
-      path_ = AccessPath::kernel;
-    }
-  } else if (connection_->dma() != nullptr && memory_.key != 0) {
-    path_ = AccessPath::device;
-  }
-}
+  remote_key_ = answer.memory;
 
-bool Import::map(const Imported& answer, const Fd& file) {
-  // Without restartable sequences, the owner could not cut a plain copy off.
-  if (!file || answer.size == 0 || !prepare_rseq() ||
-      !is_sealed_memfd(file, end_of(answer.file_offset, answer.size))) {
-    return false;
+  RemoteBuffer remote{.key = answer.memory,
+                      .size = answer.size,
+                      .kind = file ? MemoryKind::memfd : MemoryKind::host,
+                      .is_writable = !allows(Access::read, bounds_.rights),
+                      .file = &file,
+                      .file_offset = answer.file_offset};
+  bulk_path_ = connection_->bulk_paths().attach(remote, MemoryKind::host);
+  access_path_ = bulk_path_ != nullptr ? bulk_path_->access_path() : AccessPath::framed;
+  mapping_ = std::move(remote.mapping);
+  if (SharedKeyTable* keys = bulk_path_ != nullptr ? bulk_path_->shared_keys() : nullptr) {
+    mapping_.key = keys->mapped_key(remote_key_.key);
   }
-  try {
-    mapping_ = connection_->rma_initiator().mappings().map(
-        file, answer.memory.address - answer.file_offset, !allows(Access::read, bounds_.rights));
-  } catch (const Error& error) {
+  if (!remote.failure.empty()) {
     connection_->loop().log().write(LogLevel::info, "a grant of {} is not mapped: {}",
-                                    connection_->name(), error.what());
-    return false;
+                                    connection_->name(), remote.failure);
   }
-  mapped_ = mapping_->data() + answer.file_offset;
-  return true;
 }
 
 void Import::refuse() noexcept {
   state_ = State::refused;
-  mapped_ = nullptr;
-  mapping_.reset();
+  bulk_path_ = nullptr;
+  mapping_.data = nullptr;
+  mapping_.owner.reset();
 }
 
-bool Import::is_direct(const AccessRequest& access) const noexcept {
+BulkPath* Import::path_for(const AccessRequest& access) const noexcept {
+  // Only the CPU's atomic instructions exclude each other and the owner's own.
   if (access.kind == Request::Kind::atomic) {
-    return path_ == AccessPath::mapped && is_word_aligned(address_of(mapped_));
+    return mapping_.data != nullptr && is_word_aligned(address_of(mapping_.data)) ? bulk_path_
+                                                                                  : nullptr;
   }
-  return path_ == AccessPath::mapped || path_ == AccessPath::kernel;
+  // A transfer of no bytes must still fail after a revoke. A device would not check its key.
+  if (access.progress->length == 0 && bulk_path_ != nullptr && bulk_path_->shared_keys() == nullptr)
+      [[unlikely]] {
+    return nullptr;
+  }
+  return bulk_path_;
 }
 
-bool Import::is_for_rdma(const AccessRequest& access) const noexcept {
-  // A card's atomics need not exclude the CPU's, and it checks no key for a transfer of no bytes.
-  return path_ == AccessPath::device && access.kind != Request::Kind::atomic &&
-         access.progress->length != 0;
-}
-
-CopyResult Import::copy_some(AccessRequest& access) const noexcept {
-  if (path_ == AccessPath::kernel && access.progress->length != 0) {
-    return copy_by_kernel(access);
-  }
-  if (access.progress->length == 0 ? mapped_key_.is_open()
-                                   : prepare_rseq() && copy_mapped(access)) {
-    return CopyResult::copied;
-  }
-  return mapped_key_.is_open() || connection_->direct()->peer_has_closed() ? CopyResult::failed
-                                                                           : CopyResult::revoked;
-}
-
-bool Import::copy_mapped(AccessRequest& access) const noexcept {
+TransferResult Import::copy_some(AccessRequest& access) const noexcept {
+  bool succeeded = false;
   if (access.kind == Request::Kind::atomic) {
     auto& atomic = static_cast<AtomicRequest&>(access);
     atomic.progress->issued.offset = sizeof atomic.old;
-    return mapped_key_.apply(mapped_ + atomic.one.offset, atomic.operand, atomic.expected,
-                             atomic.old);
+    succeeded = prepare_rseq() && mapping_.key.apply(mapping_.data + atomic.one.offset,
+                                                     atomic.operand, atomic.expected, atomic.old);
+  } else if (access.progress->length == 0) {
+    succeeded = mapping_.key.is_open();
+  } else {
+    RmaTransfer transfer(access);
+    return bulk_path_->copy(transfer);
   }
-  // Each piece counts for a little more than its size, so that tiny ones are bounded too.
-  for (std::size_t moved = 0; moved < DirectAccess::max_copy; moved += cache_line) {
-    const Piece piece = next_piece(access, access.progress->issued, DirectAccess::max_copy);
-    const std::size_t size = piece.data.size();
-    if (size == 0) {
-      break;
-    }
-    const auto [to, from] = mapped_ends(access.kind == Request::Kind::write, piece, mapped_);
-    if (!mapped_key_.copy(to, from, size)) {
-      return false;
-    }
-    access.progress->issued.offset += size;
-    moved += size;
-  }
-  return true;
-}
-
-CopyResult Import::copy_by_kernel(AccessRequest& access) const noexcept {
-  // NOLINTBEGIN(*-member-init): they are filled as far as they are used.
-  std::array<iovec, DirectAccess::max_ranges> local;
-  std::array<iovec, DirectAccess::max_ranges> remote;
-  // NOLINTEND(*-member-init)
-  std::size_t count = 0;
-  for (std::size_t left = DirectAccess::max_copy; left != 0 && count < local.size(); ++count) {
-    const Piece piece = next_piece(access, access.progress->issued, left);
-    if (piece.data.empty()) {
-      break;
-    }
-    local[count] = local_range(piece.data);
-    remote[count] = remote_range(memory_.address + piece.offset, piece.data.size());
-    access.progress->issued.offset += piece.data.size();
-    left -= piece.data.size();
-  }
-  return connection_->direct()->copy(direction_of(access), memory_.key, {local.data(), count},
-                                     {remote.data(), count});
+  return succeeded ? TransferResult::moved
+                   : result_of_refusal(mapping_.key, *bulk_path_->shared_keys());
 }
 
 }  // namespace verbline::detail

@@ -3,28 +3,32 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <verbline/detail/requests.hpp>
 
 #include "descriptor/descriptor_data.hpp"
 #include "endpoint/frames.hpp"
 #include "endpoint/rma/access_pieces.hpp"
 #include "memory/bounds.hpp"
-#include "transport/direct_access.hpp"
-#include "util/os/mapping.hpp"
+#include "transport/bulk_path.hpp"
 
 namespace verbline::detail {
 
-/// Where a piece of a read or a write on a mapped grant goes, and where it comes from.
-inline std::pair<std::byte*, const std::byte*> mapped_ends(bool writes, const Piece& piece,
-                                                           std::byte* mapped) noexcept {
-  if (writes) {
-    return {mapped + piece.offset, piece.data.data()};
-  }
-  return {writable(piece).data(), mapped + piece.offset};
-}
+/// A read or a write, as a bulk path sees it.
+class RmaTransfer : public Transfer {
+ public:
+  inline explicit RmaTransfer(AccessRequest& access) noexcept;
 
-/// A peer's grant, and the way to its memory. Its hook is linked until the owner has been asked.
+  Piece peek(std::size_t limit) final {
+    return next_piece(*access_, access_->progress->issued, limit);
+  }
+  void advance(std::size_t count) final { access_->progress->issued.offset += count; }
+
+ protected:
+  AccessRequest* access_;
+};
+
+/// The state behind a `RemoteMemory`: a peer's grant, and the bulk path to its memory. Its hook is
+/// linked until the `import` frame has been sent.
 class Import final : public Counted, public Hook<> {
  public:
   enum class State : std::uint8_t { asking, open, refused };
@@ -36,58 +40,62 @@ class Import final : public Counted, public Hook<> {
   [[nodiscard]] std::uint64_t grant_id() const noexcept { return grant_id_; }
   [[nodiscard]] const Digest& proof() const noexcept { return proof_; }
   [[nodiscard]] State state() const noexcept { return state_; }
-  [[nodiscard]] AccessPath path() const noexcept { return path_; }
+  [[nodiscard]] AccessPath path() const noexcept { return access_path_; }
+  [[nodiscard]] RemoteKey remote_key() const noexcept { return remote_key_; }
 
-  /// The descriptor's, until the owner has answered.
+  /// Until the owner has answered, these are the bounds that the descriptor claims.
   [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
 
-  /// Whether the grant is of an mkey, whose rules only its owner knows.
+  /// Whether the grant is of an mkey. Only the owner can tell which ranges an mkey accepts.
   [[nodiscard]] bool is_of_mkey() const noexcept { return is_of_mkey_; }
+
+  /// Its `data` is null unless the grant is mapped. Its `key` is valid on any path with shared
+  /// keys.
+  [[nodiscard]] const PeerMapping& mapping() const noexcept { return mapping_; }
 
   /// Takes the owner's answer, and chooses the fastest path that works.
   void open(const Imported& answer, const Fd& file, bool of_mkey);
 
-  /// Lets go of the peer's memory for good.
+  /// The grant is revoked, or the connection has ended. This unmaps the peer's memory.
   void refuse() noexcept;
 
-  /// The peer's card has refused the key.
-  void leave_rdma() noexcept { path_ = AccessPath::framed; }
+  /// The bulk path has refused the key, so from now on everything goes in frames.
+  void drop_bulk_path() noexcept {
+    bulk_path_ = nullptr;
+    access_path_ = AccessPath::framed;
+  }
 
-  /// Where the grant is mapped, or null. Touch it only under `mapped_key`.
-  [[nodiscard]] std::byte* mapped() const noexcept { return mapped_; }
-  [[nodiscard]] const MappedKey& mapped_key() const noexcept { return mapped_key_; }
+  /// The bulk path that `access` takes, or null if it goes in frames.
+  [[nodiscard]] BulkPath* path_for(const AccessRequest& access) const noexcept;
 
-  /// Whether `access` can do without frames: by `copy_some`, or as a job for a card.
-  [[nodiscard]] bool is_direct(const AccessRequest& access) const noexcept;
-  [[nodiscard]] bool is_for_rdma(const AccessRequest& access) const noexcept;
-  [[nodiscard]] RemoteKey memory() const noexcept { return memory_; }
+  /// Carries out the next bounded part of `access`, whose path is synchronous.
+  TransferResult copy_some(AccessRequest& access) const noexcept;
 
-  /// Moves the next bounded part of `access`, which is direct.
-  CopyResult copy_some(AccessRequest& access) const noexcept;
-
-  /// The client's name for it, and the transfers that wait for the owner's answer.
+  /// The id in the initiator's table of imports.
   std::uint64_t id = 0;
+  /// The transfers that wait for the owner's answer.
   List<Request, InQueue> waiting;
-  /// What its link needs for as long as it lives.
+  /// Whatever the link needs to keep for as long as the import lives.
   std::shared_ptr<void> keep;
 
  private:
   void destroy() noexcept override;
-  bool map(const Imported& answer, const Fd& file);
-  bool copy_mapped(AccessRequest& access) const noexcept;
-  CopyResult copy_by_kernel(AccessRequest& access) const noexcept;
 
   Ref<Connection> connection_;
-  std::byte* mapped_ = nullptr;
-  MappedKey mapped_key_;
+  PeerMapping mapping_;
   Bounds bounds_;
   State state_ = State::asking;
-  AccessPath path_ = AccessPath::unknown;
+  AccessPath access_path_ = AccessPath::unknown;
   bool is_of_mkey_ = false;
+  BulkPath* bulk_path_ = nullptr;
   std::uint64_t grant_id_;
-  RemoteKey memory_;
-  std::shared_ptr<const Mapping> mapping_;
+  RemoteKey remote_key_;
   Digest proof_;
 };
+
+inline RmaTransfer::RmaTransfer(AccessRequest& access) noexcept
+    : Transfer(direction_of(access), access.import->remote_key()), access_(&access) {
+  mapping = &access.import->mapping();
+}
 
 }  // namespace verbline::detail

@@ -43,17 +43,17 @@ bool RmaInitiator::notify_directly(AccessRequest& access) {
   connection.tx(CreditKind::notices).spend(notice_cost);
   connection.note_sent();
   connection.stay_awake();
-  if (import.path() == AccessPath::mapped && import.mapped_key().owner_fences()) {
+  if (import.path() == AccessPath::mapped && import.mapping().key.owner_fences()) {
     light_barrier();
   } else {
     full_barrier();
   }
   // The owner may have closed the key because it has seen this very notice.
-  DirectAccess& direct = *connection.direct();
-  if (import.mapped_key().is_open() ||
-      direct.peer_counter(DirectAccess::notice_counter).load() == body.serial) [[likely]] {
+  SharedKeyTable& keys = *connection.bulk_paths().shared_keys();
+  if (import.mapping().key.is_open() ||
+      keys.peer_counter(SharedKeyTable::notice_counter).load() == body.serial) [[likely]] {
     connection.finish(access);
-  } else if (direct.peer_has_closed()) {
+  } else if (keys.peer_has_closed()) {
     // The end of the connection will bring the cause.
     return false;
   } else {
@@ -128,8 +128,9 @@ void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& b
   }
   // `collect_notices` may have taken a later one already.
   last_direct_notice_ = std::max(last_direct_notice_, body.serial);
-  connection_->direct()
-      ->own_counter(DirectAccess::notice_counter)
+  connection_->bulk_paths()
+      .shared_keys()
+      ->own_counter(SharedKeyTable::notice_counter)
       .store(last_direct_notice_, std::memory_order_release);
   opened->importer.grant->deliver(notice_from(*connection_, body), *connection_);
 }

@@ -46,22 +46,20 @@ void measure(AccessRequest& access) noexcept {
 
 }  // namespace
 
-class RmaInitiator::Job final : public DmaJob, public Recycled {
+/// A transfer on an asynchronous path. Destroying it cancels it.
+class RmaInitiator::AsyncTransfer final : public RmaTransfer, public Recycled {
  public:
-  Job(RmaInitiator& rma_initiator, AccessRequest& access) noexcept
-      : DmaJob(direction_of(access), access.import->memory()),
-        rma_initiator_(&rma_initiator),
-        access_(&access) {}
+  AsyncTransfer(RmaInitiator& initiator, BulkPath& path, AccessRequest& access) noexcept
+      : RmaTransfer(access), initiator_(&initiator), path_(&path) {}
+  ~AsyncTransfer() override { path_->cancel(*this); }
 
  private:
-  Piece peek(std::size_t limit) override {
-    return next_piece(*access_, access_->progress->issued, limit);
+  void on_end(TransferResult result) override {
+    initiator_->on_transfer_ended(*access_, path_->access_path(), result);
   }
-  void advance(std::size_t count) override { access_->progress->issued.offset += count; }
-  void on_end(End end) override { rma_initiator_->on_job_ended(*access_, end); }
 
-  RmaInitiator* rma_initiator_;
-  AccessRequest* access_;
+  RmaInitiator* initiator_;
+  BulkPath* path_;
 };
 
 void RmaInitiator::add(Import& import) {
@@ -84,8 +82,8 @@ inline const Import* RmaInitiator::mapping_for(const AccessRequest& access,
   const Import* import = access.import.get();
   const Piece piece = access.one;
   const bool usable =
-      import != nullptr && &import->connection() == connection_ && import->mapped() != nullptr &&
-      connection_->is_open() &&
+      import != nullptr && &import->connection() == connection_ &&
+      import->mapping().data != nullptr && connection_->is_open() &&
       import->bounds().check(right, piece.offset, piece.offset + piece.data.size()) ==
           AccessStatus::allowed;
   return usable ? import : nullptr;
@@ -104,8 +102,8 @@ template <bool writes>
   if (import == nullptr) {
     return false;
   }
-  const auto [to, from] = mapped_ends(writes, access.one, import->mapped());
-  if (!import->mapped_key().copy_word<std::uint64_t>(to, from)) [[unlikely]] {
+  const auto [to, from] = mapped_ends(writes, access.one, import->mapping().data);
+  if (!import->mapping().key.copy_word<std::uint64_t>(to, from)) [[unlikely]] {
     return false;
   }
   count_mapped(writes, sizeof(std::uint64_t));
@@ -120,8 +118,8 @@ inline bool RmaInitiator::copy_at_once(AccessRequest& access) const noexcept {
       !connection_->loop().spend_copy_budget(size)) {
     return false;
   }
-  const auto [to, from] = mapped_ends(writes, access.one, import->mapped());
-  if (!import->mapped_key().copy(to, from, size)) {
+  const auto [to, from] = mapped_ends(writes, access.one, import->mapping().data);
+  if (!import->mapping().key.copy(to, from, size)) {
     return false;
   }
   count_mapped(writes, size);
@@ -130,9 +128,10 @@ inline bool RmaInitiator::copy_at_once(AccessRequest& access) const noexcept {
 
 inline bool RmaInitiator::apply_at_once(AtomicRequest& atomic) const noexcept {
   const Import* import = mapping_for(atomic, Access::atomic);
-  if (import == nullptr || !is_word_aligned(address_of(import->mapped()) | atomic.one.offset) ||
-      !import->mapped_key().apply(import->mapped() + atomic.one.offset, atomic.operand,
-                                  atomic.expected, atomic.old)) {
+  if (import == nullptr ||
+      !is_word_aligned(address_of(import->mapping().data) | atomic.one.offset) ||
+      !import->mapping().key.apply(import->mapping().data + atomic.one.offset, atomic.operand,
+                                   atomic.expected, atomic.old)) {
     return false;
   }
   ++connection_->counts().atomics;
@@ -200,7 +199,7 @@ void RmaInitiator::start(AccessRequest& access) {
   route(access);
   const std::size_t parts = 2;
   const std::size_t cost =
-      bytes_an_operation + std::min(access.progress->length, parts * DirectAccess::max_copy);
+      bytes_an_operation + std::min(access.progress->length, parts * max_bulk_copy);
   if (direct_.first() == &access && connection_->loop().spend_copy_budget(cost)) {
     access.scheduler().charge(static_cast<int>(cost / bytes_an_operation));
     for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
@@ -224,14 +223,14 @@ void RmaInitiator::route(AccessRequest& access) {
           : import.bounds().check(right_for(access), access.progress->low, access.progress->high);
   if (status != AccessStatus::allowed) {
     deny(access, status);
-  } else if (import.is_for_rdma(access)) {
-    access.progress->job = new Job(*this, access);
-    connection_->dma()->submit(*access.progress->job);
-    connection_->want_to_send();
-  } else if (!import.is_direct(access)) {
+  } else if (BulkPath* path = import.path_for(access); path == nullptr) {
     use_frames(access);
-  } else {
+  } else if (path->is_synchronous()) {
     direct_.push_back(access);
+  } else {
+    access.progress->transfer = new AsyncTransfer(*this, *path, access);
+    path->submit(*access.progress->transfer);
+    connection_->want_to_send();
   }
 }
 
@@ -246,19 +245,21 @@ bool RmaInitiator::work() {
 void RmaInitiator::copy_first() {
   AccessRequest& access = as_access(*direct_.first());
   Import& import = *access.import;
-  switch (import.state() == Import::State::open ? import.copy_some(access) : CopyResult::revoked) {
-    case CopyResult::copied:
+  switch (import.state() == Import::State::open ? import.copy_some(access)
+                                                : TransferResult::revoked) {
+    case TransferResult::moved:
       if (is_at_end(access, access.progress->issued)) {
         direct_.pop_front();
         conclude(access, import.path());
       }
       break;
-    case CopyResult::revoked:
+    case TransferResult::revoked:
       import.refuse();
       deny(access, AccessStatus::revoked);
       break;
-    case CopyResult::failed:
-    case CopyResult::cut_short:
+    case TransferResult::refused:
+    case TransferResult::failed:
+    case TransferResult::cut_short:
       direct_.pop_front();
       access.progress->issued = {};
       use_frames(access);
@@ -266,14 +267,15 @@ void RmaInitiator::copy_first() {
   }
 }
 
-void RmaInitiator::on_job_ended(AccessRequest& access, DmaJob::End end) {
+void RmaInitiator::on_transfer_ended(AccessRequest& access, AccessPath path,
+                                     TransferResult result) {
   withdraw(access);
-  if (end == DmaJob::End::moved) {
-    conclude(access, AccessPath::device);
+  if (result == TransferResult::moved) {
+    conclude(access, path);
     return;
   }
-  if (end == DmaJob::End::refused) {
-    access.import->leave_rdma();
+  if (result == TransferResult::refused) {
+    access.import->drop_bulk_path();
   }
   access.progress->issued = {};
   use_frames(access);
@@ -286,9 +288,7 @@ void RmaInitiator::use_frames(AccessRequest& access) {
 }
 
 void RmaInitiator::withdraw(AccessRequest& access) {
-  if (const std::unique_ptr<DmaJob> job{std::exchange(access.progress->job, nullptr)}) {
-    connection_->dma()->withdraw(*job);
-  }
+  delete std::exchange(access.progress->transfer, nullptr);
   if (notices_.first() == &access) {
     // The next notice may be for a grant that has credit.
     connection_->want_to_send();
@@ -326,10 +326,11 @@ void RmaInitiator::conclude(AccessRequest& access, AccessPath path) {
     connection_->count_moved(path, access.progress->length);
   }
   access.progress->has_moved = true;
-  const bool is_direct = path == AccessPath::mapped || path == AccessPath::kernel;
+  const bool has_shared_keys =
+      path != AccessPath::framed && connection_->bulk_paths().shared_keys() != nullptr;
   if (!access.progress->notice_due) {
     connection_->finish(access);
-  } else if (!is_direct || !notify_directly(access)) {
+  } else if (!has_shared_keys || !notify_directly(access)) {
     if (!access.Hook<InQueue>::linked()) {
       notices_.push_back(access);
     }

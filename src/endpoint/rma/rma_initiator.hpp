@@ -6,7 +6,6 @@
 
 #include "endpoint/frames.hpp"
 #include "endpoint/rma/import.hpp"
-#include "endpoint/rma/peer_mappings.hpp"
 #include "transport/rx_state.hpp"
 #include "util/fifo.hpp"
 #include "util/slot_table.hpp"
@@ -23,7 +22,6 @@ class RmaInitiator final : RxSink, NonMovable {
 
   void add(Import& import);
   void remove(Import& import) noexcept;
-  PeerMappings& mappings() noexcept { return mappings_; }
 
   /// These carry out a small request on mapped memory, or return false.
   template <bool writes>
@@ -51,7 +49,7 @@ class RmaInitiator final : RxSink, NonMovable {
   void on_rma_ack(std::uint64_t status, std::uint8_t mkey_status);
 
  private:
-  class Job;
+  class AsyncTransfer;
 
   /// An answer that is to come. Its import or transfer may be gone by then.
   struct PendingResponse {
@@ -71,7 +69,7 @@ class RmaInitiator final : RxSink, NonMovable {
   bool produce_atomic(AtomicRequest& atomic);
   void route(AccessRequest& access);
   void copy_first();
-  void on_job_ended(AccessRequest& access, DmaJob::End end);
+  void on_transfer_ended(AccessRequest& access, AccessPath path, TransferResult result);
   void use_frames(AccessRequest& access);
   bool produce_imports();
   bool produce_validations(AccessRequest& access);
@@ -88,7 +86,6 @@ class RmaInitiator final : RxSink, NonMovable {
 
   Connection* connection_;
   SlotTable<Import> imports_;
-  PeerMappings mappings_;
   SlotTable<AccessRequest> in_frames_;
   List<Import> unasked_;
   List<Request, InQueue> direct_;

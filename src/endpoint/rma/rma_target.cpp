@@ -79,7 +79,7 @@ void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
     if (Opened& opened = opened_[grant_id]; opened.right == nullptr) {
       opened.right = grant->right();
       opened.strict = grant->data().strict;
-      if (connection_->direct() != nullptr) {
+      if (connection_->bulk_paths().shared_keys() != nullptr) {
         grant->add(opened.importer, *connection_);
       }
     }
@@ -267,25 +267,14 @@ bool RmaTarget::send(Response& answer) {
                                            static_cast<std::uint8_t>(answer.result.mkey_status)));
 }
 
-RemoteKey RmaTarget::expose(AccessRight& right) {
-  const Bounds& bounds = right.bounds();
-  RemoteKey memory;
-  std::shared_ptr<KeyIssuer> issuer;
-  if (DirectAccess* direct = connection_->direct()) {
-    memory = {.address = address_of(right.data()),
-              .key = direct->open_key(right.region().file() ? DirectAccess::Use::mapped
-                                                            : DirectAccess::Use::kernel)};
-    issuer = connection_->link().direct_access();
-  } else if (Dma* dma = connection_->dma();
-             dma != nullptr && bounds.size != 0 && !allows(Access::atomic, bounds.rights)) {
-    memory = dma->expose({right.data(), bounds.size}, bounds.rights);
-    issuer = dma->issuer();
+void RmaTarget::expose(Opened& grant) {
+  AccessRight& right = *grant.right;
+  const auto [path, key] = connection_->bulk_paths().expose(right.buffer(), right.bounds().rights);
+  if (path != nullptr) {
+    right.track_key(*path, key.key);
+    grant.memory = key;
+    grant.can_be_mapped = (*path)->access_path() == AccessPath::mapped;
   }
-  if (memory.key == 0) {
-    return {};
-  }
-  right.track_key(std::move(issuer), memory.key);
-  return memory;
 }
 
 bool RmaTarget::send_imported(Opened& grant) {
@@ -299,11 +288,11 @@ bool RmaTarget::send_imported(Opened& grant) {
   body.size = right.bounds().size;
   body.rights = static_cast<std::uint64_t>(right.bounds().rights);
   if (!grant.strict && grant.memory.key == 0) {
-    grant.memory = expose(right);
+    expose(grant);
   }
   body.memory = grant.memory;
   std::uint8_t flags = right.mkey() != nullptr ? flag::of_mkey : 0;
-  if (grant.memory.key != 0 && connection.direct() != nullptr) {
+  if (grant.can_be_mapped) {
     body.file_offset = right.offset();
     flags = send_memory(connection.link(), right) ? flag::has_file : 0;
   }

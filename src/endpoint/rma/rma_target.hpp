@@ -57,6 +57,8 @@ class RmaTarget final : RxSink, NonMovable {
     std::shared_ptr<AccessRight> right;
     bool strict = false;
     RemoteKey memory{};
+    /// Whether the peer needs the memfd.
+    bool can_be_mapped = false;
     MappingInfo mapping_info{};
     DirectImporter importer;
   };
@@ -85,7 +87,7 @@ class RmaTarget final : RxSink, NonMovable {
   bool send(Response& answer);
 
   /// Lets the peer reach the memory by itself, if the link has a way. The access right is pinned.
-  RemoteKey expose(AccessRight& right);
+  void expose(Opened& grant);
   bool send_imported(Opened& grant);
   bool send_bytes(Response& answer, Opened& grant);
 

@@ -7,7 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "transport/direct_access.hpp"
+#include "transport/mapped_key.hpp"
+#include "util/iovec.hpp"
 #include "util/os/fd.hpp"
 #include "util/os/mapping.hpp"
 #include "util/units.hpp"
@@ -33,6 +34,8 @@ struct alignas(cache_line) Slot {
 
 inline constexpr std::size_t slot_count = 2048;
 inline constexpr std::size_t data_size = 256 * kib;
+/// The most ranges that one kernel copy takes.
+inline constexpr std::size_t max_kernel_ranges = 256;
 inline constexpr std::size_t key_count = 16384;
 static_assert(key_count <= AccessHazard::max_entries);
 
@@ -53,7 +56,7 @@ struct KeysInUse {
   Word mapped_key;
   Word kernel_key;
   Word thread;
-  std::array<iovec, DirectAccess::max_ranges> ranges;
+  std::array<iovec, max_kernel_ranges> ranges;
 };
 
 /// Bits of `Control::sleep`.

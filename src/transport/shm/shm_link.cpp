@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "net/unix_socket.hpp"
+#include "transport/shm/shm_paths.hpp"
 #include "util/copy.hpp"
 #include "util/errors.hpp"
 #include "util/os/barrier.hpp"
@@ -92,15 +93,19 @@ std::string ShmLink::open(Fd socket) {
   }
   std::string notes;
   if (unavailable_reason_.empty()) {
-    direct_ = std::make_shared<ShmDirectAccess>(segment_, process_, socket_.get(), barriers_);
-    if (!direct_->can_copy()) {
+    keys_ = std::make_shared<ShmKeys>(segment_, process_, socket_.get(), barriers_);
+    if (!keys_->can_copy()) {
       notes = fmt::format("; kernel copies are off (process_vm_readv: {})",
-                          errno_text(direct_->copy_error()));
+                          errno_text(keys_->copy_error()));
     }
   } else {
     notes = fmt::format("; direct access is off ({})", unavailable_reason_);
   }
   return barriers_ ? notes : notes + "; each message is fenced (one side lacks membarrier)";
+}
+
+BulkPaths ShmLink::make_bulk_paths() {
+  return keys_ != nullptr ? shm::make_bulk_paths(keys_) : BulkPaths();
 }
 
 void ShmLink::attach(Loop& loop, FrameSink& sink) {
@@ -308,7 +313,7 @@ bool ShmLink::read_socket() {
   }
   // The kernel ends a read with the byte that a file came with.
   const bool has_file = got > 0 && marks[static_cast<std::size_t>(got) - 1] == file_mark;
-  if (got <= 0 || (has_file && (direct_ == nullptr || files_.size() == max_files_waiting))) {
+  if (got <= 0 || (has_file && (keys_ == nullptr || files_.size() == max_files_waiting))) {
     hung_up_ = true;
     unwatch();
     return false;
@@ -323,7 +328,7 @@ bool ShmLink::send_file(const Fd& file) { return send_with_file(socket_, {&file_
 
 Fd ShmLink::take_file() {
   // An untrusted peer passes no files, and could keep this reading doorbells for ever.
-  while (direct_ != nullptr && files_.empty() && read_socket()) {
+  while (keys_ != nullptr && files_.empty() && read_socket()) {
   }
   return files_.empty() ? Fd() : files_.pop_front();
 }

@@ -8,7 +8,7 @@
 #include "transport/link.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/shm/segment.hpp"
-#include "transport/shm/shm_direct_access.hpp"
+#include "transport/shm/shm_keys.hpp"
 #include "util/fifo.hpp"
 #include "util/os/process.hpp"
 
@@ -50,7 +50,7 @@ class ShmLink final : public Link, Watch {
     return writer_.growth() > idle_slack;
   }
   void trim() noexcept override { writer_.trim(); }
-  [[nodiscard]] std::shared_ptr<DirectAccess> direct_access() const override { return direct_; }
+  [[nodiscard]] BulkPaths make_bulk_paths() override;
   bool send_file(const Fd& file) override;
   Fd take_file() override;
 
@@ -87,7 +87,7 @@ class ShmLink final : public Link, Watch {
   ForkGeneration generation_;
   Fifo<Fd> files_;
   std::shared_ptr<const Process> process_;
-  std::shared_ptr<ShmDirectAccess> direct_;
+  std::shared_ptr<ShmKeys> keys_;
   std::string unavailable_reason_;
 };
 

@@ -83,7 +83,7 @@ void RmaQp::probe() {
 }
 
 /// Nothing if the bytes are better copied, or have to be.
-std::optional<std::uint32_t> RmaQp::local_key(DmaJob& job, Slot& slot) {
+std::optional<std::uint32_t> RmaQp::local_key(Transfer& job, Slot& slot) {
   try {
     if (const auto key = iface_->region_keys().find(slot.local, slot.reads)) {
       return key;
@@ -105,7 +105,7 @@ std::optional<std::uint32_t> RmaQp::local_key(DmaJob& job, Slot& slot) {
   }
 }
 
-bool RmaQp::issue(DmaJob& job, SendList& list) {
+bool RmaQp::issue(Transfer& job, SendList& list) {
   const Port& port = iface_->ibv()->port();
   const Piece piece = job.peek(std::min<std::size_t>(max_rdma_size, port.max_message));
   Slot slot;
@@ -167,11 +167,11 @@ void RmaQp::retire_oldest(bool moved) noexcept {
     lacks_buffers_ = false;
   }
   if (slot.job != nullptr && --slot.job->in_flight == 0 && moved && !slot.job->linked()) {
-    end(*slot.job, DmaJob::End::moved);
+    end(*slot.job, TransferResult::moved);
   }
 }
 
-void RmaQp::end(DmaJob& job, DmaJob::End how) noexcept {
+void RmaQp::end(Transfer& job, TransferResult how) noexcept {
   job.unlink();
   job.ending = how;
   ended_.push_back(job);
@@ -205,13 +205,13 @@ void RmaQp::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
   drop_pair();
   while (!flight_.empty()) {
     if (const Slot& slot = flight_.front(); slot.job != nullptr) {
-      end(*slot.job, slot.key == refused_key ? DmaJob::End::refused : DmaJob::End::undone);
+      end(*slot.job, slot.key == refused_key ? TransferResult::refused : TransferResult::failed);
     }
     retire_oldest(false);
   }
-  queued_.for_each([&](DmaJob& job) {
+  queued_.for_each([&](Transfer& job) {
     if (job.remote.key == refused_key) {
-      end(job, DmaJob::End::refused);
+      end(job, TransferResult::refused);
     }
   });
   state_ = State::failed;
@@ -237,7 +237,7 @@ std::size_t RmaQp::poll() {
     state_ = State::rebuilding;
   }
   std::size_t count = 0;
-  while (DmaJob* job = ended_.pop_front()) {
+  while (Transfer* job = ended_.pop_front()) {
     ++count;
     job->on_end(job->ending);
   }
@@ -245,7 +245,7 @@ std::size_t RmaQp::poll() {
   return count;
 }
 
-void RmaQp::withdraw(DmaJob& job) noexcept {
+void RmaQp::withdraw(Transfer& job) noexcept {
   job.unlink();
   std::optional<std::uint64_t> last_borrowed;
   for (std::size_t index = 0; job.in_flight != 0; ++index) {

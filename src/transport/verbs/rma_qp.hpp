@@ -23,7 +23,7 @@ struct QpAddress {
   std::uint32_t psn = 0;
 };
 
-/// Carries out a link's `DmaJob`s, on a queue pair that has nothing else to lose.
+/// Carries out a link's `Transfer`s, on a queue pair that has nothing else to lose.
 ///
 /// A refused access puts that queue pair into error, and it is rebuilt. Nothing behind the refusal
 /// has run: a write is not posted while a read is out, so it cannot have overtaken one. A card that
@@ -39,9 +39,9 @@ class RmaQp final : CompletionHandler, NonMovable {
 
   void attach();
 
-  /// As in `Dma`.
-  void submit(DmaJob& job) noexcept { queued_.push_back(job); }
-  void withdraw(DmaJob& job) noexcept;
+  /// As `BulkPath::submit`, `cancel` and `close`.
+  void submit(Transfer& job) noexcept { queued_.push_back(job); }
+  void withdraw(Transfer& job) noexcept;
   void close() noexcept;
 
   /// Posts what there is room for.
@@ -63,7 +63,7 @@ class RmaQp final : CompletionHandler, NonMovable {
   /// A request that the card holds.
   struct Slot {
     /// Null once it is withdrawn.
-    DmaJob* job = nullptr;
+    Transfer* job = nullptr;
     std::uint64_t key = 0;
     Bytes local;
     bool reads = false;
@@ -76,10 +76,10 @@ class RmaQp final : CompletionHandler, NonMovable {
   static constexpr std::uint32_t depth = 64;
 
   [[nodiscard]] bool can_issue() const noexcept;
-  bool issue(DmaJob& job, SendList& list);
-  std::optional<std::uint32_t> local_key(DmaJob& job, Slot& slot);
+  bool issue(Transfer& job, SendList& list);
+  std::optional<std::uint32_t> local_key(Transfer& job, Slot& slot);
   void retire_oldest(bool moved) noexcept;
-  void end(DmaJob& job, DmaJob::End how) noexcept;
+  void end(Transfer& job, TransferResult how) noexcept;
   void await_return(std::uint64_t number) noexcept;
   void give_up_waiting(const Error& cause) noexcept;
   [[nodiscard]] bool has_writes_out() noexcept;
@@ -100,8 +100,8 @@ class RmaQp final : CompletionHandler, NonMovable {
   bool lacks_buffers_ = false;
 
   /// Jobs of which some has yet to be posted, and jobs that have yet to be told of their end.
-  List<DmaJob, DmaJob> queued_;
-  List<DmaJob, DmaJob> ended_;
+  List<Transfer, Transfer> queued_;
+  List<Transfer, Transfer> ended_;
   Fifo<Slot> flight_;
   /// The number of the first of `flight_`.
   std::uint64_t oldest_ = 0;

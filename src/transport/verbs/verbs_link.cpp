@@ -76,13 +76,44 @@ std::size_t VerbsLink::poll() {
   return message_qp_->poll();
 }
 
-RemoteKey VerbsLink::expose(Bytes memory, Access rights) {
-  try {
-    return target_.peer_mrs->open(memory, rights);
-  } catch (const Error& error) {
-    iface_->note_unregistered(error);
-    return {};
+/// RDMA reads and writes. It may outlive its link, and then only revokes keys.
+class VerbsLink::RdmaPath final : public BulkPath {
+ public:
+  explicit RdmaPath(VerbsLink& link) noexcept
+      : BulkPath(AccessPath::device, false), link_(&link), peer_mrs_(link.target_.peer_mrs) {}
+
+  void close_key(std::uint64_t key) noexcept override { peer_mrs_->close_key(key); }
+  [[nodiscard]] bool is_defunct() const noexcept override { return peer_mrs_->is_defunct(); }
+
+  [[nodiscard]] bool supports(MemoryKind /*initiator*/,
+                              MemoryKind /*owner*/) const noexcept override {
+    return true;
   }
+
+  RemoteKey expose(Buffer buffer, Access rights) override {
+    // Atomics go in frames, so memory that allows nothing else needs no registration.
+    if (buffer.size == 0 || allows(Access::atomic, rights)) {
+      return {};
+    }
+    try {
+      return peer_mrs_->open({buffer.data, buffer.size}, rights);
+    } catch (const Error& error) {
+      link_->iface_->note_unregistered(error);
+      return {};
+    }
+  }
+
+  void close() noexcept override { link_->close(); }
+  void submit(Transfer& transfer) override { link_->rma_qp_.submit(transfer); }
+  void cancel(Transfer& transfer) noexcept override { link_->rma_qp_.withdraw(transfer); }
+
+ private:
+  VerbsLink* link_;
+  std::shared_ptr<PeerMrTable> peer_mrs_;
+};
+
+BulkPaths VerbsLink::make_bulk_paths() {
+  return direct_ ? BulkPaths({std::make_shared<RdmaPath>(*this)}) : BulkPaths();
 }
 
 void VerbsLink::close() noexcept {

@@ -32,7 +32,7 @@ struct LinkParts {
 };
 
 /// Frames and one-sided transfers over a card.
-class VerbsLink final : public Link, Dma {
+class VerbsLink final : public Link {
  public:
   VerbsLink(LinkParts parts, Fd socket, bool direct);
   ~VerbsLink() override;
@@ -49,14 +49,13 @@ class VerbsLink final : public Link, Dma {
   bool try_park(bool wants_room) override {
     return message_qp_->is_idle(wants_room && !lacks_buffers_) && rma_qp_.is_idle();
   }
-  [[nodiscard]] Dma* dma() noexcept override { return direct_ ? this : nullptr; }
+  [[nodiscard]] BulkPaths make_bulk_paths() override;
 
  private:
-  RemoteKey expose(Bytes memory, Access rights) override;
-  [[nodiscard]] std::shared_ptr<KeyIssuer> issuer() const override { return target_.peer_mrs; }
-  void submit(DmaJob& job) override { rma_qp_.submit(job); }
-  void withdraw(DmaJob& job) noexcept override { rma_qp_.withdraw(job); }
-  void close() noexcept override;
+  class RdmaPath;
+
+  /// Stops the RDMA reads and writes in both directions, and deregisters the exposed memory.
+  void close() noexcept;
 
   std::shared_ptr<VerbsIface> iface_;
   std::unique_ptr<MessageQp> message_qp_;

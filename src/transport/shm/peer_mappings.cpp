@@ -1,4 +1,4 @@
-#include "endpoint/rma/peer_mappings.hpp"
+#include "transport/shm/peer_mappings.hpp"
 
 #include <sys/stat.h>
 
@@ -9,7 +9,7 @@
 #include "util/errors.hpp"
 #include "util/text.hpp"
 
-namespace verbline::detail {
+namespace verbline::detail::shm {
 namespace {
 
 /// For all the workers of this process.
@@ -71,4 +71,4 @@ std::shared_ptr<const Mapping> PeerMappings::map(const Fd& file, std::uint64_t p
   return mapping;
 }
 
-}  // namespace verbline::detail
+}  // namespace verbline::detail::shm

@@ -4,15 +4,16 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
-#include "transport/direct_access.hpp"
+#include "transport/bulk_path.hpp"
 #include "transport/shm/segment.hpp"
 #include "util/os/process.hpp"
 
 namespace verbline::detail::shm {
 
-/// Direct access over a segment.
+/// The revocable keys of one link, in its segment, and the kernel copies under them.
 ///
 /// The accessor announces a key, fences, checks the owner's table, copies one bounded piece and
 /// clears its hazard. The owner clears the table's entry, fences, and waits while the key is
@@ -24,24 +25,36 @@ namespace verbline::detail::shm {
 /// - For a kernel copy the list of remote ranges is in the segment, and the owner makes the first
 ///   length invalid. The kernel reads the list on entry and then refuses the whole call, and a stop
 ///   takes effect only outside the call.
-class ShmDirectAccess final : public DirectAccess {
+class ShmKeys final : public SharedKeyTable {
  public:
+  /// How the peer will access the memory of a key. A key for mapped access allows kernel copies
+  /// too.
+  enum class Use : std::uint8_t { kernel, mapped };
+
   /// `socket` is the link's. It is used only by `copy`, and so only while the link lives.
-  ShmDirectAccess(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer,
-                  int socket, bool barriers);
+  ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
+          bool barriers);
 
   /// Why `can_copy` is false, as an `errno` value.
   [[nodiscard]] int copy_error() const noexcept { return copy_error_; }
 
-  void close_key(std::uint64_t key) noexcept override;
-  [[nodiscard]] bool is_defunct() const noexcept override { return defunct_.load(); }
-  std::uint64_t open_key(Use use) override;
-  void close_all() noexcept override;
+  // As the owner. Any thread may call `close_key` and `is_defunct`.
+
+  /// Returns zero if the table is full.
+  std::uint64_t open_key(Use use);
+  void close_key(std::uint64_t key) noexcept;
+  void close_all() noexcept;
+  [[nodiscard]] bool is_defunct() const noexcept { return defunct_.load(); }
   Word& own_counter(std::uint64_t key) noexcept override;
 
-  [[nodiscard]] bool can_copy() const noexcept override { return copy_error_ == 0; }
-  CopyResult copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
-                  std::span<const iovec> remote) noexcept override;
+  // As the initiator
+
+  [[nodiscard]] bool can_copy() const noexcept { return copy_error_ == 0; }
+
+  /// Has the kernel copy between the two lists, which have the same total size.
+  TransferResult copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
+                      std::span<const iovec> remote) noexcept;
+
   [[nodiscard]] MappedKey mapped_key(std::uint64_t key) noexcept override;
   [[nodiscard]] bool peer_has_closed() const noexcept override;
   Word& peer_counter(std::uint64_t key) noexcept override;

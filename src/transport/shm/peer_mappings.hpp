@@ -7,7 +7,7 @@
 
 #include "util/os/mapping.hpp"
 
-namespace verbline::detail {
+namespace verbline::detail::shm {
 
 /// One peer's allocated regions, each mapped once for all the imports that may write to it and once
 /// for those that may not. It outlives the mappings that it gives out.
@@ -32,4 +32,4 @@ class PeerMappings : NonMovable {
   std::map<Key, std::weak_ptr<const Mapping>> mappings_;
 };
 
-}  // namespace verbline::detail
+}  // namespace verbline::detail::shm

@@ -1,4 +1,4 @@
-#include "transport/shm/shm_direct_access.hpp"
+#include "transport/shm/shm_keys.hpp"
 
 #include <poll.h>
 #include <sched.h>
@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "util/iovec.hpp"
+#include "util/os/barrier.hpp"
 #include "util/os/rseq.hpp"
 
 namespace verbline::detail::shm {
@@ -45,15 +46,15 @@ class Pacer {
 
 }  // namespace
 
-ShmDirectAccess::ShmDirectAccess(std::shared_ptr<const Segment> segment,
-                                 std::shared_ptr<const Process> peer, int socket, bool barriers)
+ShmKeys::ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer,
+                 int socket, bool barriers)
     : segment_(std::move(segment)),
       peer_(std::move(peer)),
       socket_(socket),
       barriers_(barriers),
       copy_error_(probe()) {}
 
-int ShmDirectAccess::probe() const noexcept {
+int ShmKeys::probe() const noexcept {
   const Greeting& greeting = segment_->peer().greeting;
   std::uint64_t pid = 0;
   const iovec local = local_range(bytes_of(pid));
@@ -64,7 +65,7 @@ int ShmDirectAccess::probe() const noexcept {
   return pid == greeting.pid.load() ? 0 : EFAULT;
 }
 
-std::uint64_t ShmDirectAccess::open_key(Use use) {
+std::uint64_t ShmKeys::open_key(Use use) {
   const std::lock_guard lock(mutex_);
   if (closed_ || (free_.empty() && open_.size() == key_count)) {
     return 0;
@@ -84,7 +85,7 @@ std::uint64_t ShmDirectAccess::open_key(Use use) {
   return key;
 }
 
-void ShmDirectAccess::close_key(std::uint64_t key) noexcept {
+void ShmKeys::close_key(std::uint64_t key) noexcept {
   if (is_defunct() || generation_.forked()) {
     return;
   }
@@ -105,7 +106,7 @@ void ShmDirectAccess::close_key(std::uint64_t key) noexcept {
   }
 }
 
-void ShmDirectAccess::close_all() noexcept {
+void ShmKeys::close_all() noexcept {
   if (generation_.forked()) {
     return;
   }
@@ -135,7 +136,7 @@ void ShmDirectAccess::close_all() noexcept {
   defunct_.store(true);
 }
 
-void ShmDirectAccess::fence(bool against_mapped_copies) const noexcept {
+void ShmKeys::fence(bool against_mapped_copies) const noexcept {
   if (against_mapped_copies && barriers_) {
     heavy_barrier();
   } else {
@@ -143,7 +144,7 @@ void ShmDirectAccess::fence(bool against_mapped_copies) const noexcept {
   }
 }
 
-void ShmDirectAccess::stop_kernel_copy(std::uint64_t key) const noexcept {
+void ShmKeys::stop_kernel_copy(std::uint64_t key) const noexcept {
   KeysInUse& in_use = segment_->peer().in_use;
   if (in_use.kernel_key.load() != key) [[likely]] {
     return;
@@ -156,11 +157,11 @@ void ShmDirectAccess::stop_kernel_copy(std::uint64_t key) const noexcept {
   }
 }
 
-void ShmDirectAccess::stop_mapped_access(AccessHazard access) const noexcept {
-  const Word& pending_rts = segment_->peer().in_use.mapped_key;
+void ShmKeys::stop_mapped_access(AccessHazard access) const noexcept {
+  const Word& hazard = segment_->peer().in_use.mapped_key;
   const Pacer pacer;
   // While this thread runs on the accessor's CPU, the accessor does not.
-  while (pending_rts.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
+  while (hazard.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
     if (!pacer.pause()) {
       continue;
     }
@@ -176,33 +177,30 @@ void ShmDirectAccess::stop_mapped_access(AccessHazard access) const noexcept {
   }
 }
 
-Word& ShmDirectAccess::own_counter(std::uint64_t key) noexcept {
+Word& ShmKeys::own_counter(std::uint64_t key) noexcept {
   return segment_->own_counters()[index_of(key)];
 }
 
-Word& ShmDirectAccess::peer_counter(std::uint64_t key) noexcept {
+Word& ShmKeys::peer_counter(std::uint64_t key) noexcept {
   return segment_->peer_counters()[index_of(key)];
 }
 
-bool ShmDirectAccess::peer_has_closed() const noexcept {
-  return segment_->peer_keys()[0].load() != 0;
-}
+bool ShmKeys::peer_has_closed() const noexcept { return segment_->peer_keys()[0].load() != 0; }
 
-MappedKey ShmDirectAccess::mapped_key(std::uint64_t key) noexcept {
+MappedKey ShmKeys::mapped_key(std::uint64_t key) noexcept {
   return {key, index_of(key), segment_->peer_keys()[index_of(key)],
           segment_->own().in_use.mapped_key, barriers_};
 }
 
-bool ShmDirectAccess::peer_is_there() const noexcept {
+bool ShmKeys::peer_is_there() const noexcept {
   // A peer that died or called exec has closed no key, and its pid may be another program's by now.
   std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
                                  {.fd = socket_, .events = POLLRDHUP, .revents = 0}}};
   return ::poll(watches.data(), watches.size(), 0) == 0;
 }
 
-CopyResult ShmDirectAccess::copy(Direction direction, std::uint64_t key,
-                                 std::span<const iovec> local,
-                                 std::span<const iovec> remote) noexcept {
+TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
+                             std::span<const iovec> remote) noexcept {
   // Each attempt but the last was hit by the closing of another key.
   constexpr int max_attempts = 8;
   KeysInUse& in_use = segment_->own().in_use;
@@ -218,25 +216,25 @@ CopyResult ShmDirectAccess::copy(Direction direction, std::uint64_t key,
     in_use.kernel_key.store(key);
     if (entry.load() != key) {
       in_use.kernel_key.store(0, std::memory_order_release);
-      return peer_has_closed() ? CopyResult::failed : CopyResult::revoked;
+      return peer_has_closed() ? TransferResult::failed : TransferResult::revoked;
     }
-    const ssize_t copied =
+    const ssize_t moved =
         call(peer_->pid(), local.data(), local.size(), in_use.ranges.data(), remote.size(), 0);
     in_use.kernel_key.store(0, std::memory_order_release);
-    if (copied == size) {
-      return CopyResult::copied;
+    if (moved == size) {
+      return TransferResult::moved;
     }
-    if (copied > 0) {
-      return CopyResult::cut_short;
+    if (moved > 0) {
+      return TransferResult::cut_short;
     }
-    if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
+    if (moved < 0 && (errno == EPERM || errno == ENOSYS)) {
       copy_error_ = errno;
     }
-    if (copied == 0 || errno != EINVAL) {
+    if (moved == 0 || errno != EINVAL) {
       break;
     }
   }
-  return CopyResult::failed;
+  return TransferResult::failed;
 }
 
 }  // namespace verbline::detail::shm

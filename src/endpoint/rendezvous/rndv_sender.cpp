@@ -1,0 +1,132 @@
+#include "endpoint/rendezvous/rndv_sender.hpp"
+
+#include <array>
+#include <memory>
+#include <utility>
+
+#include "endpoint/connection.hpp"
+#include "endpoint/rendezvous/shared_copy.hpp"
+#include "memory/sg_list.hpp"
+
+namespace verbline::detail {
+
+Rts RndvSender::begin(SendRequest& request, std::uint64_t length) {
+  auto owner = std::make_unique<RndvSend>();
+  request.id = sends_.insert(*owner);
+  RndvSend& send = *owner.release();
+  send.request = &request;
+  send.length = length;
+
+  Rts rts{.id = request.id, .length = length, .source = {}};
+  const std::span<const Bytes> buffers = request.data.list();
+  if (buffers.size() == 1 && length > connection_->traits().eager_limit) {
+    const auto [path, key] =
+        connection_->bulk_paths().expose(Buffer::of_host(buffers[0]), Access::read);
+    send.exposed_on = path != nullptr ? path->get() : nullptr;
+    send.key = key.key;
+    rts.source = key;
+  }
+  return rts;
+}
+
+bool RndvSender::withdraw(SendRequest& request) {
+  RndvSend* send = sends_.find(request.id);
+  if (send == nullptr) {
+    return false;
+  }
+  if (!connection_->tx_queue().is_sealed()) {
+    connection_->control(frame(FrameType::cancel, request.id));
+    connection_->note_sent();
+  }
+  release(*send);
+  return true;
+}
+
+void RndvSender::release(RndvSend& send) noexcept {
+  const std::unique_ptr<RndvSend> owner(&send);
+  if (send.exposed_on != nullptr) {
+    send.exposed_on->close_key(send.key);
+  }
+  sends_.erase(std::exchange(send.request->id, 0));
+}
+
+void RndvSender::produce() {
+  constexpr std::size_t max_parts = 128;
+  while (RndvSend* send = streaming_.first()) {
+    std::array<Bytes, max_parts> parts;
+    std::size_t count = 0;
+    Cursor cursor = send->cursor;
+    const std::size_t size =
+        walk(send->request->data.list(), cursor, connection_->traits().max_frame, max_parts,
+             [&](Bytes part) { parts[count++] = part; });
+    const std::uint8_t flags = send->sent == 0 ? flag::first : 0;
+    if (!connection_->tx_queue().gather(frame(FrameType::data, send->request->id, size, flags),
+                                        {parts.data(), count})) {
+      return;
+    }
+    send->cursor = cursor;
+    send->sent += size;
+    if (send->sent == send->length) {
+      send->unlink();
+    }
+  }
+}
+
+bool RndvSender::work() {
+  RndvSend* send = assisting_.first();
+  if (send != nullptr && !rndv_put(*send->put_path, send->request->data.list()[0], send->target)) {
+    send->unlink();
+  }
+  return send != nullptr;
+}
+
+void RndvSender::on_cts(std::uint64_t id) {
+  RndvSend* send = sends_.find(id);
+  if (send == nullptr) {
+    return;
+  }
+  if (std::exchange(send->has_cts, true)) {
+    violation("it asked for one message twice");
+  }
+  send->unlink();
+  streaming_.push_back(*send);
+  connection_->want_to_send();
+}
+
+void RndvSender::on_pause(std::uint64_t id) {
+  if (RndvSend* send = sends_.find(id)) {
+    send->unlink();
+    send->has_cts = false;
+    send->cursor = {};
+    send->sent = 0;
+  }
+}
+
+void RndvSender::on_put_assist(std::uint64_t id, RemoteKey target) {
+  RndvSend* send = sends_.find(id);
+  if (send == nullptr || send->exposed_on == nullptr || send->linked()) {
+    return;
+  }
+  RemoteBuffer buffer{.key = target, .size = send->length, .is_writable = true};
+  BulkPath* path = connection_->bulk_paths().attach(buffer, MemoryKind::host);
+  if (path != nullptr && path->shared_keys() != nullptr) {
+    send->target = target;
+    send->put_path = path;
+    assisting_.push_back(*send);
+    connection_->want_to_work();
+  }
+}
+
+void RndvSender::on_ats(std::uint64_t id) {
+  RndvSend* send = sends_.find(id);
+  if (send == nullptr) {
+    return;
+  }
+  SendRequest& request = *send->request;
+  release(*send);
+  ++connection_->counts().messages_sent;
+  connection_->counts().bytes_sent += Envelope(request).header.size() + request.data.size();
+  connection_->finish(request);
+}
+
+}  // namespace verbline::detail

@@ -1,0 +1,167 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <verbline/access.hpp>
+#include <verbline/detail/list.hpp>
+
+#include "memory/access_right.hpp"
+#include "memory/buffer.hpp"
+#include "transport/shared_key_table.hpp"
+#include "util/iovec.hpp"
+#include "util/os/fd.hpp"
+#include "util/units.hpp"
+
+// A bulk path moves bytes between two processes without frames: through a mapping, by a kernel
+// copy, or by RDMA. The owner of the memory exposes it under a key, and the initiator moves the
+// bytes.
+
+namespace verbline::detail {
+
+/// The most that one `BulkPath::copy` moves. Revoking a key may have to wait for one such copy.
+inline constexpr std::size_t max_bulk_copy = 512 * kib;
+
+enum class Direction : std::uint8_t { to_peer, from_peer };
+
+/// Names exposed memory to the peer. It travels in frames. A `key` of zero means that nothing is
+/// exposed.
+struct RemoteKey {
+  std::uint64_t address = 0;
+  std::uint64_t key = 0;
+};
+
+/// A peer's exposed memory, where it is mapped into this process.
+struct PeerMapping {
+  /// Null if the memory is not mapped. Access it only through `key`.
+  std::byte* data = nullptr;
+  MappedKey key{};
+  std::shared_ptr<const void> owner{};
+};
+
+/// The destination and the source of one piece of a write or a read on mapped memory. The buffer of
+/// a read's piece was given as writable.
+inline std::pair<std::byte*, const std::byte*> mapped_ends(bool writes, const Piece& piece,
+                                                           std::byte* mapped) noexcept {
+  if (writes) {
+    return {mapped + piece.offset, piece.data.data()};
+  }
+  return {const_cast<std::byte*>(piece.data.data()), mapped + piece.offset};
+}
+
+/// What an initiator knows about memory that the peer has exposed.
+struct RemoteBuffer {
+  RemoteKey key;
+  std::uint64_t size = 0;
+  MemoryKind kind = MemoryKind::host;
+  bool is_writable = false;
+  /// For the kind `memfd`: the file, and where the memory begins in it.
+  const Fd* file = nullptr;
+  std::uint64_t file_offset = 0;
+
+  /// Set by a path that maps the memory.
+  PeerMapping mapping{};
+  /// Set by a path that should have worked but did not, for the log.
+  std::string failure{};
+};
+
+/// After any result but `moved` and `revoked`, the bytes go in frames instead. If the access is
+/// wrong, the owner then says why.
+enum class TransferResult : std::uint8_t {
+  moved,
+  revoked,    ///< The owner has revoked the key. This step moved nothing.
+  refused,    ///< The key will never work again, but perhaps only because the peer is dying.
+  failed,     ///< This step wrote nothing.
+  cut_short,  ///< This step failed after it had moved some bytes.
+};
+
+/// The result of an access that `key` has refused. A key that is closed because the connection is
+/// ending does not count as revoked, so that the access fails with the cause of the ending.
+inline TransferResult result_of_refusal(const MappedKey& key, const SharedKeyTable& keys) noexcept {
+  return key.is_open() || keys.peer_has_closed() ? TransferResult::failed : TransferResult::revoked;
+}
+
+/// A read or a write of pieces of one exposed buffer, as a bulk path sees it.
+class Transfer : public Hook<Transfer> {
+ public:
+  Transfer(Direction way, RemoteKey key) noexcept : direction(way), remote(key) {}
+  virtual ~Transfer() = default;
+
+  /// Up to `limit` of the next local bytes, with their offset in the remote buffer. They are empty
+  /// only at the end.
+  virtual Piece peek(std::size_t limit) = 0;
+
+  /// Steps past bytes that `peek` has returned.
+  virtual void advance(std::size_t count) = 0;
+
+  /// An asynchronous path calls this from the link's poll, once nothing touches the transfer's
+  /// buffers any more. It may destroy the transfer.
+  virtual void on_end(TransferResult /*result*/) {}
+
+  Direction direction;
+  RemoteKey remote;
+  /// The `RemoteBuffer::mapping` of the remote buffer, for a path that has set that.
+  const PeerMapping* mapping = nullptr;
+
+  // An asynchronous path keeps its state of the transfer here.
+  std::uint32_t in_flight = 0;
+  bool is_unregistrable = false;
+  TransferResult ending = TransferResult::moved;
+};
+
+/// One way to move bytes to and from one peer.
+///
+/// `KeyIssuer::close_key` revokes a key. Any thread may call the functions of `KeyIssuer`, also
+/// after the link has been destroyed. All other functions need the link and the worker lock.
+class BulkPath : public KeyIssuer {
+ public:
+  /// What `RemoteMemory::path` reports, and which counter the bytes go to.
+  [[nodiscard]] AccessPath access_path() const noexcept { return access_path_; }
+
+  /// A synchronous path implements `copy`, and an asynchronous path `submit` and `cancel`.
+  [[nodiscard]] bool is_synchronous() const noexcept { return is_synchronous_; }
+
+  /// Whether the path can move bytes between these kinds of memory.
+  [[nodiscard]] virtual bool supports(MemoryKind initiator, MemoryKind owner) const noexcept = 0;
+
+  /// Null unless the path's keys are in shared memory.
+  [[nodiscard]] virtual SharedKeyTable* shared_keys() noexcept { return nullptr; }
+
+  // As the owner
+
+  /// Opens `buffer` to this peer alone. The key is zero if that cannot be done. Once the key has
+  /// been revoked, it never works again. The key also works on this link's later paths.
+  virtual RemoteKey expose(Buffer buffer, Access rights) = 0;
+
+  /// Revokes every key, and stops both directions at once. No transfer ends afterwards.
+  virtual void close() noexcept = 0;
+
+  // As the initiator
+
+  /// Prepares to reach `remote`. Returns false if this path cannot.
+  virtual bool attach(RemoteBuffer& /*remote*/) { return true; }
+
+  /// Moves the next part of `transfer`, of about `max_bulk_copy` bytes at most. After a failure,
+  /// the transfer's position is unspecified.
+  virtual TransferResult copy(Transfer& /*transfer*/) noexcept { return TransferResult::failed; }
+
+  /// Transfers start in order, when the link is next flushed. Cancel a transfer before destroying
+  /// it.
+  virtual void submit(Transfer& /*transfer*/) {}
+
+  /// Once this returns, nothing touches the transfer's buffers. It may wait for a device, but never
+  /// for the peer's program.
+  virtual void cancel(Transfer& /*transfer*/) noexcept {}
+
+ protected:
+  BulkPath(AccessPath access_path, bool is_synchronous) noexcept
+      : access_path_(access_path), is_synchronous_(is_synchronous) {}
+
+ private:
+  AccessPath access_path_;
+  bool is_synchronous_;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "transport/bulk_path.hpp"
+
+namespace verbline::detail {
+
+/// The bulk paths of one link, the fastest first. This is the one place that chooses among them.
+class BulkPaths {
+ public:
+  struct Exposed {
+    /// Null if the memory is not exposed, and then the key is zero. It points into the list.
+    const std::shared_ptr<BulkPath>* path = nullptr;
+    RemoteKey key{};
+  };
+
+  BulkPaths() = default;
+  explicit BulkPaths(std::vector<std::shared_ptr<BulkPath>> paths) noexcept
+      : paths_(std::move(paths)),
+        shared_keys_(paths_.empty() ? nullptr : paths_.front()->shared_keys()) {}
+
+  /// Null unless the keys of these paths are in shared memory.
+  [[nodiscard]] SharedKeyTable* shared_keys() const noexcept { return shared_keys_; }
+
+  /// Exposes `buffer` on the fastest path that supports its kind of memory.
+  [[nodiscard]] Exposed expose(Buffer buffer, Access rights) const {
+    for (const std::shared_ptr<BulkPath>& path : paths_) {
+      if (path->supports(MemoryKind::host, buffer.kind)) {
+        const RemoteKey key = path->expose(buffer, rights);
+        return key.key != 0 ? Exposed{&path, key} : Exposed();
+      }
+    }
+    return {};
+  }
+
+  /// The fastest path that reaches `remote` from local memory of the kind `local`. Null if the
+  /// bytes have to go in frames.
+  [[nodiscard]] BulkPath* attach(RemoteBuffer& remote, MemoryKind local) const {
+    for (const std::shared_ptr<BulkPath>& path : paths_) {
+      if (remote.key.key != 0 && path->supports(local, remote.kind) && path->attach(remote)) {
+        return path.get();
+      }
+    }
+    return nullptr;
+  }
+
+  /// As `BulkPath::close`, for each path.
+  void close() const noexcept {
+    for (const std::shared_ptr<BulkPath>& path : paths_) {
+      path->close();
+    }
+  }
+
+ private:
+  std::vector<std::shared_ptr<BulkPath>> paths_;
+  SharedKeyTable* shared_keys_ = nullptr;
+};
+
+}  // namespace verbline::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "transport/bulk_paths.hpp"
+#include "transport/shm/shm_keys.hpp"
+
+namespace verbline::detail::shm {
+
+/// The bulk paths between two processes of one user on one host: a mapping of the peer's memory,
+/// and else a copy by the kernel. Both work under the keys of `keys`.
+BulkPaths make_bulk_paths(const std::shared_ptr<ShmKeys>& keys);
+
+}  // namespace verbline::detail::shm
