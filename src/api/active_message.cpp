@@ -32,11 +32,12 @@ AmSend ActiveMessage::reply(AmId id, Bytes header, Bytes payload) const {
   const AmDesc& desc = held(desc_, "reply", "active message");
   if (desc.sender == PeerId::none) {
     AmSend send(std::in_place, detail::Ref<detail::Connection>(), id, header, payload);
-    detail::Internals::operation(send).answers_nobody = true;
+    detail::Internals::operation(send).unsupported_because =
+        "reply: UCX names a message's sender only if that sets UCP_AM_SEND_FLAG_REPLY";
     return send;
   }
   const detail::WorkerGuard locked(desc.tables->loop());
-  detail::Ref<detail::Connection> connection = desc.tables->find(desc.sender);
+  detail::Ref<detail::Connection> connection = desc.tables->endpoints().find(desc.sender);
   connection->mark_public();
   return AmSend(std::in_place, std::move(connection), id, header, payload);
 }

@@ -56,7 +56,7 @@ RemoteMemory Endpoint::import(const Descriptor& descriptor) {
   if (descriptor.kind() != Descriptor::Kind::grant) {
     throw refusal("the descriptor names no grant");
   }
-  if (connection.is_foreign()) {
+  if (!connection.peer_caps().grants) {
     throw refusal("a UCX peer has no grants; import its UcxKey");
   }
   if (!connection.is_tombstone() &&

@@ -65,7 +65,7 @@ Task<AsyncEvent> next_event_of(Ref<WorkerCore> worker) {
 std::vector<Endpoint> open_endpoints(const WorkerCore& worker) {
   const WorkerGuard locked(worker.loop());
   std::vector<Endpoint> endpoints;
-  for (Ref<detail::Connection>& connection : worker.tables().connections()) {
+  for (Ref<detail::Connection>& connection : worker.tables().endpoints().listed()) {
     if (connection->is_open()) {
       endpoints.push_back(detail::EndpointFactory::referring(std::move(connection)));
     }
@@ -87,7 +87,7 @@ Task<> flush_endpoints(Ref<WorkerCore> worker) {
 
 std::string describe(WorkerCore& worker) {
   const WorkerGuard locked(worker.loop());
-  const detail::WorkerTables& tables = worker.tables();
+  detail::WorkerTables& tables = worker.tables();
   std::string text = fmt::format(
       "Worker {:016x}, {}\n  unmatched: {} of {} bytes\n", worker.local_info().worker_id,
       to_string(worker.lifecycle().state()), tables.budget().held(), tables.budget().total());
@@ -97,7 +97,7 @@ std::string describe(WorkerCore& worker) {
     }
   };
   add_counters(worker.counters());
-  for (const Ref<detail::Connection>& connection : tables.connections()) {
+  for (const Ref<detail::Connection>& connection : tables.endpoints().listed()) {
     text += fmt::format("  {}: {}\n", connection->name(),
                         connection->is_open() ? connection->reason() : connection->cause().what());
     add_counters(connection->counters());
@@ -220,14 +220,14 @@ Task<Endpoint> Worker::accept() { return next_arrival(Ref(core())); }
 
 Endpoint Worker::endpoint(PeerId id) {
   const WorkerGuard locked(core().loop());
-  return detail::EndpointFactory::referring(core().tables().find(id));
+  return detail::EndpointFactory::referring(core().tables().endpoints().find(id));
 }
 
 Task<> Worker::flush() { return flush_endpoints(Ref(core())); }
 
 std::optional<TagInfo> Worker::try_tag_probe(Tag tag, TagMask mask) const {
   const WorkerGuard locked(core().loop());
-  return core().tables().peek({.tag = tag, .mask = mask});
+  return core().tables().tags().peek({.tag = tag, .mask = mask});
 }
 
 Grant Worker::grant(const Region& region, Access access, const GrantOptions& options) {

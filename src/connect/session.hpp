@@ -21,6 +21,8 @@ struct PeerCaps {
   bool notices = true;
   /// One direction of a stream can be ended or aborted while the connection goes on.
   bool half_close = true;
+  /// Its active messages keep to the sizes of the wire protocol.
+  bool limits_am_size = true;
   /// It waits for credit before it sends, and its silence means that it has stalled.
   bool flow_control = true;
 };

@@ -28,16 +28,23 @@ UcpWorkerImpl::UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> 
     : tables_(&tables), slots_(UINT16_MAX + 1, this) {
   poll_cost_ = 16;
   session_.peer_worker_id = UINT64_MAX;
+  session_.peer = {.protocol_name = "UCX",
+                   .names_sender = false,
+                   .grants = false,
+                   .notices = false,
+                   .half_close = false,
+                   .limits_am_size = false,
+                   .flow_control = false};
   start_context(interfaces);
   start_worker();
   watch(loop().events(), event_fd_, EPOLLIN, WatchKind::link);
   auto anonymous = std::make_unique<UcpLink>(*this, nullptr, UcpLink::LinkFlags());
   links_[nullptr] = anonymous.get();
-  tables.adopt_anonymous({.link = std::move(anonymous),
-                          .process = nullptr,
-                          .place = "a UCX peer",
-                          .reason = "UCX does not name every sender"},
-                         session_);
+  tables.endpoints().add_anonymous({.link = std::move(anonymous),
+                                    .process = nullptr,
+                                    .place = "a UCX peer",
+                                    .reason = "UCX does not name every sender"},
+                                   session_);
   wake();
 }
 
@@ -188,15 +195,15 @@ Ref<Connection> UcpWorkerImpl::adopt(ucp_ep_params_t params, const UcxOptions& o
                          .skips_greeting = was_called && options.greeting});
   links_[endpoint] = link.get();
   Ref<Connection> connection =
-      tables_->adopt({.link = std::move(link),
-                      .process = nullptr,
-                      .place = std::move(place),
-                      .reason = fmt::format("the peer speaks UCP; this side has UCX {}",
-                                            ucp().get_version_string())},
-                     session_);
+      tables_->endpoints().add({.link = std::move(link),
+                                .process = nullptr,
+                                .place = std::move(place),
+                                .reason = fmt::format("the peer speaks UCP; this side has UCX {}",
+                                                      ucp().get_version_string())},
+                               session_);
   if (!was_called) {
     // The call itself is the first thing that a flush has to confirm.
-    connection->note_sent();
+    connection->stats().note_sent();
   }
   return connection;
 }

@@ -18,7 +18,7 @@ constexpr std::uint64_t max_records = std::uint64_t{1} << 20U;
 
 Arrivals::Arrivals(WorkerTables& tables)
     : tables_(&tables), max_departed_(max_departed_for(tables.budget())) {
-  tables.on_forgotten = [this](PeerId id) { on_forgotten(id); };
+  tables.endpoints().on_unlisted = [this](PeerId id) { on_unlisted(id); };
 }
 
 void Arrivals::push(Ref<Connection> connection) {
@@ -37,7 +37,7 @@ Ref<Connection> Arrivals::pop() {
     return connections_.empty() ? Ref<Connection>()
                                 : std::move(connections_.extract(connections_.begin()).mapped());
   }
-  Ref<Connection> connection = tables_->find(PeerId{first_id_});
+  Ref<Connection> connection = tables_->endpoints().find(PeerId{first_id_});
   if (connection->is_tombstone()) {
     connection->set_tombstone_cause(ends_.front() == End::closed);
   }
@@ -52,7 +52,7 @@ void Arrivals::clear() noexcept {
   forgotten_ = 0;
 }
 
-void Arrivals::on_forgotten(PeerId id) {
+void Arrivals::on_unlisted(PeerId id) {
   if (!connections_.contains(id)) {
     return;
   }
@@ -64,7 +64,7 @@ void Arrivals::on_forgotten(PeerId id) {
   departed_.pop_front();
   // It may have been accepted since, or a receive may have given a message of its back.
   if (const auto found = connections_.find(oldest);
-      found != connections_.end() && tables_->known(oldest) == nullptr) {
+      found != connections_.end() && tables_->endpoints().find_listed(oldest) == nullptr) {
     record(static_cast<std::uint64_t>(oldest),
            found->second->was_closed_by_peer() ? End::closed : End::lost);
     // This may be the progress thread, and the program may have a share in it too.

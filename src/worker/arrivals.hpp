@@ -17,7 +17,7 @@ namespace verbline::detail {
 class Arrivals : NonMovable {
  public:
   explicit Arrivals(WorkerTables& tables);
-  ~Arrivals() { tables_->on_forgotten = nullptr; }
+  ~Arrivals() { tables_->endpoints().on_unlisted = nullptr; }
 
   void push(Ref<Connection> connection);
 
@@ -30,7 +30,7 @@ class Arrivals : NonMovable {
   /// How the connection with some id has ended. `none` is for an id that is not in this record.
   enum class End : std::uint8_t { none, closed, lost };
 
-  void on_forgotten(PeerId id);
+  void on_unlisted(PeerId id);
   void record(std::uint64_t id, End end);
   void drop_oldest_record() noexcept;
 

@@ -103,7 +103,7 @@ void WorkerCore::shut_down() noexcept {
 }
 
 WorkerCounters WorkerCore::counters() const {
-  WorkerCounters counters = tables_->counters();
+  WorkerCounters counters = tables_->endpoints().counters();
   counters.callers_refused = *local_.callers_refused;
   return counters;
 }
@@ -146,11 +146,11 @@ AuthPolicy WorkerCore::policy_for(const Hello& hello) const {
   if (hello.credential != Credential::grant) {
     return policy_for_queue_pair(soft_device(), hello);
   }
-  const std::optional<GrantPass> pass = tables_->pass_for(hello.object_id);
-  if (!pass) {
+  const std::optional<GrantCredentials> grant = tables_->grants().credentials_for(hello.object_id);
+  if (!grant) {
     throw make_error(Errc::access_denied, "the grant is revoked");
   }
-  return {.key = sha256(pass->secret), .may_send = pass->allow_messages};
+  return {.key = sha256(grant->secret), .may_send = grant->allow_messages};
 }
 
 void WorkerCore::on_accepted(const Hello& hello, HandshakeResult result) {
@@ -158,7 +158,7 @@ void WorkerCore::on_accepted(const Hello& hello, HandshakeResult result) {
     attach_responder(*soft_device(), hello, std::move(result.established_link));
     return;
   }
-  arrivals_.push(tables_->adopt(std::move(result.established_link), result.session));
+  arrivals_.push(tables_->endpoints().add(std::move(result.established_link), result.session));
   loop_->notify(arrived_);
 }
 
@@ -166,7 +166,7 @@ Endpoint WorkerCore::adopt(HandshakeResult established) {
   const WorkerGuard locked(*loop_);
   connection_manager("connecting").inject_faults(established.established_link);
   return EndpointFactory::owning(
-      tables_->adopt(std::move(established.established_link), established.session));
+      tables_->endpoints().add(std::move(established.established_link), established.session));
 }
 
 std::optional<Endpoint> WorkerCore::take_arrival() {

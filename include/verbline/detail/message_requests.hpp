@@ -16,7 +16,7 @@ namespace verbline::detail {
 
 class AmDesc;
 
-/// A send, or with the kind `stream_shutdown` the end.
+/// A `stream_send`, or a `stream_shutdown`.
 struct StreamSendRequest final : Request {
   StreamSendRequest(Ref<Connection> on, Kind what, Bytes bytes) noexcept
       : Request(std::move(on), what), rest(bytes) {}
@@ -36,7 +36,7 @@ struct StreamReceiveRequest : Request {
 
   MutableBytes buffer;
   std::size_t filled = 0;
-  /// Where its first byte lies in the stream.
+  /// The offset in the stream of the buffer's first byte.
   std::uint64_t start_offset = 0;
   bool is_exact;
 };
@@ -49,7 +49,7 @@ struct StreamSomeRequest final : StreamReceiveRequest {
   [[nodiscard]] std::size_t take() const noexcept { return filled; }
 };
 
-/// Its tag is the id, and its data the payload.
+/// An `am_send`. `tag` holds the id, and `data` the payload.
 struct ActiveSendRequest final : SendRequest {
   ActiveSendRequest(Ref<Connection> on, std::uint16_t to, Bytes head, Bytes payload) noexcept
       : SendRequest(std::move(on), to, payload, false), header(head) {
@@ -58,8 +58,8 @@ struct ActiveSendRequest final : SendRequest {
   void start();
 
   Bytes header;
-  /// A reply to a message that has no sender, and so without a connection.
-  bool answers_nobody = false;
+  /// Set for a reply to a message whose sender is unknown. It then has no connection.
+  const char* unsupported_because = nullptr;
 };
 
 struct ActiveReceiveRequest final : Operation, Hook<> {
@@ -78,12 +78,12 @@ struct ActiveReceiveRequest final : Operation, Hook<> {
   /// Passes `tables` on to the AM descriptor, which the program is about to have.
   void pass_tables_to_desc() noexcept;
 
-  /// It outlives the AM descriptor, which may yet have to be declined.
+  /// Declared before `desc`, because destroying the descriptor may have to decline its payload.
   Ref<WorkerTables> tables;
-  /// Set if it waits for one peer alone.
+  /// Set if the receive waits for one peer alone.
   Ref<Connection> connection;
   Ref<AmDesc> desc;
-  /// Nothing for any.
+  /// Empty if the receive takes any id.
   std::optional<std::uint16_t> id;
 };
 

@@ -11,7 +11,7 @@
 #include <verbline/tag.hpp>
 
 // The state of the library's own operations. It is in a header only so that it can live in the
-// awaiting coroutine's frame; the protocol alone reads and writes it.
+// awaiting coroutine's frame. Only the endpoint layer reads and writes it.
 
 namespace verbline::detail {
 
@@ -43,7 +43,7 @@ struct Buffers {
   std::span<const Span> many;
 };
 
-/// A place in a list of buffers or pieces.
+/// A position in a list of buffers or pieces.
 struct Cursor {
   std::size_t index = 0;
   std::size_t offset = 0;
@@ -53,7 +53,7 @@ struct InQueue;
 struct InOrder;
 
 /// An operation on one endpoint. `InQueue` links it into the queue of its present step, and
-/// `InOrder` into the endpoint's list of all that is unfinished.
+/// `InOrder` into the connection's `RequestQueue`.
 struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   using Value = void;
   enum class Kind : std::uint8_t {
@@ -75,7 +75,7 @@ struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   void stop(Errc why) final;
 
   Ref<Connection> connection;
-  /// What the peer's answers call it, while any are due.
+  /// The id by which the peer's responses refer to the request. Zero if none is due.
   std::uint64_t id = 0;
   Kind kind;
 };
@@ -97,9 +97,9 @@ struct AccessProgress {
   std::uint64_t length = 0;
   Cursor issued;
   Cursor landed;
-  /// How far the owner of an mkey has been asked about the pieces.
+  /// How far the pieces have been sent in `validate` frames, for a grant of an mkey.
   Cursor validated;
-  /// Set while a card has it.
+  /// Set while an asynchronous bulk path has the request. The request owns it.
   Transfer* transfer = nullptr;
   std::uint32_t answers_due = 0;
   bool is_validated = false;
@@ -119,11 +119,11 @@ struct AccessRequest : Request {
   Piece one;
   std::span<const Piece> sources;
   std::span<const MutablePiece> targets;
-  /// Most small requests end at once, and are quicker for not having to clear this.
+  /// Left empty by a small request that ends at once, which saves initialising it.
   std::optional<AccessProgress> progress;
 };
 
-/// A fetch-and-add, or with `expected` a compare-and-swap. It is read into `old`.
+/// A fetch-and-add, or with `expected` a compare-and-swap. The result goes into `old`.
 struct AtomicRequest final : AccessRequest {
   using Value = std::uint64_t;
 
@@ -162,12 +162,12 @@ struct TagRequest : Operation, Hook<InQueue>, Hook<InOrder> {
       : tables(std::move(worker)), connection(std::move(from)), filter{.tag = tag, .mask = mask} {}
   [[nodiscard]] TagInfo take() const noexcept { return info; }
 
-  /// One of the two is set.
+  /// `tables` is set for a request on the worker, and `connection` for one on an endpoint.
   Ref<WorkerTables> tables;
   Ref<Connection> connection;
   TagFilter filter;
   TagInfo info;
-  /// Its place in the order of posting.
+  /// The request's position in the order of posting.
   std::uint64_t sequence = 0;
 };
 
@@ -181,14 +181,14 @@ struct ReceiveRequest : TagRequest {
   void stop(Errc why) override;
   void restore() override;
 
-  /// Whether it is for the payload of one active message, and no other.
+  /// Whether this is the `fetch` of an active message, which takes no part in tag matching.
   [[nodiscard]] virtual bool is_fetch() const noexcept { return false; }
   [[nodiscard]] const char* name() const noexcept { return is_fetch() ? "fetch" : "tag_recv"; }
 
   Buffers<MutableBytes> data;
-  /// Once it has a message, that message's place in the order of arrival.
+  /// The received message's position in the order of arrival. Zero until there is a message.
   std::uint64_t arrival = 0;
-  /// The message that it has matched, while that is still arriving.
+  /// The matched message, while its bytes are still arriving.
   InboundMessage* inbound = nullptr;
 };
 
@@ -210,7 +210,7 @@ struct NoticeRequest final : Operation, Hook<> {
 
   Ref<GrantState> grant;
   Notice notice;
-  /// Once it has a notice, that notice's place among those of its grant.
+  /// The notice's position among the notices of its grant. Zero until there is a notice.
   std::uint64_t arrival = 0;
 };
 
@@ -219,7 +219,7 @@ struct RevokeRequest final : Operation {
 
   explicit RevokeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
   void start();
-  /// It finishes as it starts.
+  /// Never called, since the operation finishes as it starts.
   void stop(Errc /*why*/) override {}
   void take() const noexcept {}
 

@@ -5,7 +5,6 @@
 
 #include "endpoint/worker_tables.hpp"
 #include "util/copy.hpp"
-#include "util/recycler.hpp"
 
 namespace verbline::detail {
 
@@ -15,19 +14,19 @@ static_assert(sizeof(AmDesc) + sizeof(PendingRts) + cache_line <= rts_cost);
 AmDesc& AmDesc::create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
                        Bytes payload) {
   const std::size_t size = header.size() + payload.size();
-  AmDesc& desc = *new (take_block(sizeof(AmDesc) + size)) AmDesc;
+  AmDesc& desc = new_with_payload<AmDesc>(size);
   desc.tables = &from.tables();
   desc.from = &from;
   desc.is_active = true;
   desc.label(from.id(), id, arrival, size, header.size());
-  std::byte* bytes = reinterpret_cast<std::byte*>(&desc) + sizeof(AmDesc);
+  std::byte* bytes = payload_behind(desc);
   copy_bytes(bytes, header);
   copy_bytes(bytes + header.size(), payload);
   return desc;
 }
 
 AmDesc& AmDesc::create_reusable(WorkerTables& tables) {
-  AmDesc& desc = *new (take_block(sizeof(AmDesc) + reusable_room)) AmDesc;
+  AmDesc& desc = new_with_payload<AmDesc>(reusable_room);
   desc.tables = &tables;
   desc.is_reusable_ = true;
   return desc;
@@ -40,7 +39,7 @@ void AmDesc::stand_for(PendingRts& pending) noexcept {
   pending.message = this;
 }
 
-Connection* AmDesc::connection() const noexcept { return tables->known(sender); }
+Connection* AmDesc::connection() const noexcept { return tables->endpoints().find_listed(sender); }
 
 void AmDesc::decline() {
   if (!is_rendezvous() || std::exchange(is_settled, true)) {
@@ -68,9 +67,7 @@ void AmDesc::destroy() noexcept {
 
 [[gnu::noinline]] void AmDesc::discard() noexcept {
   decline();
-  const std::size_t size = sizeof(AmDesc) + (is_reusable_ ? reusable_room : size_);
-  this->~AmDesc();
-  give_block(this, size);
+  delete_with_payload(*this, is_reusable_ ? reusable_room : size_);
 }
 
 AmQueues::~AmQueues() {
@@ -81,7 +78,7 @@ AmQueues::~AmQueues() {
 
 void AmQueues::deliver(AmDesc& desc) {
   Connection& from = *desc.from;
-  List<ActiveReceiveRequest>* receives = from.am_queues().find(desc.id());
+  List<ActiveReceiveRequest>* receives = from.source_matched().am.find(desc.id());
   if (receives == nullptr) {
     receives = &receives_for(desc.id());
   }
@@ -90,7 +87,7 @@ void AmQueues::deliver(AmDesc& desc) {
   } else {
     waiting_.insert(desc);
     from.receiver().note_queued(desc);
-    ++from.counts().unexpected_messages;
+    ++from.stats().counts().unexpected_messages;
   }
 }
 
@@ -107,12 +104,12 @@ void AmQueues::post(ActiveReceiveRequest& receive, Connection& sender) {
   if (sender.has_ended()) {
     loop_->fail(receive, sender.describe("am_recv from", sender.cause()));
   } else {
-    sender.am_queues().receives_[*receive.id].push_back(receive);
+    sender.source_matched().am.receives_[*receive.id].push_back(receive);
   }
 }
 
 void AmQueues::fail_source_matched(Connection& sender) {
-  for (auto& [id, receives] : std::exchange(sender.am_queues().receives_, {})) {
+  for (auto& [id, receives] : std::exchange(sender.source_matched().am.receives_, {})) {
     while (ActiveReceiveRequest* receive = receives.pop_front()) {
       loop_->fail(*receive, sender.describe("am_recv from", sender.cause()));
     }

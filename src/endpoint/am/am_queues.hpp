@@ -8,6 +8,7 @@
 
 #include "endpoint/message/unexpected_queue.hpp"
 #include "runtime/loop.hpp"
+#include "util/with_payload.hpp"
 
 // Active messages that have arrived, and the receives that wait for them.
 
@@ -23,9 +24,7 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
 
   /// An empty one that can be used again and again, for the messages that fit in its `room`.
   static AmDesc& create_reusable(WorkerTables& tables);
-  [[nodiscard]] MutableBytes room() noexcept {
-    return {reinterpret_cast<std::byte*>(this) + sizeof(AmDesc), reusable_room};
-  }
+  [[nodiscard]] MutableBytes room() noexcept { return {payload_behind(*this), reusable_room}; }
 
   /// Says whose message it holds. `size` includes the header.
   void label(PeerId of, AmId to, std::uint64_t number, std::size_t size,
@@ -42,9 +41,7 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
   void stand_for(PendingRts& pending) noexcept;
 
   [[nodiscard]] AmId id() const noexcept { return static_cast<AmId>(tag); }
-  [[nodiscard]] Bytes bytes() const noexcept {
-    return {reinterpret_cast<const std::byte*>(this) + sizeof(AmDesc), size_};
-  }
+  [[nodiscard]] Bytes bytes() const noexcept { return {payload_behind(*this), size_}; }
   [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
   [[nodiscard]] bool is_rendezvous() const noexcept { return send_id != 0; }
 

@@ -1,6 +1,7 @@
 #include <memory>
 #include <utility>
 
+#include "endpoint/message/take_in_place.hpp"
 #include "endpoint/worker_tables.hpp"
 #include "util/copy.hpp"
 
@@ -11,10 +12,11 @@ namespace {
 
 void start_source_matched(ActiveReceiveRequest& receive) {
   Connection& sender = *receive.connection;
-  if (sender.is_foreign()) {
+  if (!sender.peer_caps().names_sender) {
     receive.fail(sender.describe(
         "am_recv from",
-        Error(Errc::unsupported, "UCX need not name a message's sender; ask the worker instead")));
+        make_error(Errc::unsupported, "{} need not name a message's sender; ask the worker instead",
+                   sender.peer_caps().protocol_name)));
   } else if (!sender.has_tables()) {
     receive.fail(stopped_error("am_recv", Errc::closed));
   } else {
@@ -48,11 +50,11 @@ bool take_in_place(WorkerTables& tables, ActiveReceiveRequest& receive) {
   }
   const FramePattern& pattern = from->receiver().paused_active();
   const ActiveWord word(pattern.word);
-  if (!tables.am().is_next_for(receive, word.id, from->am_queues())) {
+  if (!tables.am().is_next_for(receive, word.id, from->source_matched().am)) {
     return false;
   }
   AmDesc& desc = tables.am().spare(tables);
-  const Taken taken = from->take_frame(pattern, desc.room());
+  const Taken taken = take_frame(*from, pattern, desc.room());
   if (taken.size == Taken::nothing) {
     return false;
   }
@@ -87,7 +89,7 @@ void ActiveReceiveRequest::restore() {
   if (const Ref<AmDesc> unwanted = std::move(desc)) {
     WorkerTables& at = *unwanted->tables;
     const WorkerGuard locked(at.loop());
-    if (const Ref<Connection> from = at.find_keeper(unwanted->sender)) {
+    if (const Ref<Connection> from = at.endpoints().find_keeper(unwanted->sender)) {
       from->receiver().take_back(*unwanted);
     }
   }

@@ -13,22 +13,22 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   const ActiveWord word(header.word);
   if (payload.size() != header.size || word.header_size > header.size ||
       ((header.size > whole_frame_limit || word.header_size > max_am_header) &&
-       !connection.is_foreign())) {
+       connection.peer_caps().limits_am_size)) {
     violation("it sent an active message of {} bytes, {} of them its header", header.size,
               word.header_size);
   }
-  connection.admit(CreditKind::messages, eager_cost(header.size));
+  connection.credits().check(CreditKind::messages, eager_cost(header.size));
   WorkerTables& tables = connection.tables();
-  if (tables.am().is_awaited(word.id, connection.am_queues())) {
-    recv_in_place_.note_matched();
-  } else if (recv_in_place_.expects_receives(connection.loop().tick())) {
+  if (tables.am().is_awaited(word.id, connection.source_matched().am)) {
+    connection_->recv_in_place().note_matched();
+  } else if (connection_->recv_in_place().expects_receives(connection.loop().tick())) {
     leave_in_link();
     paused_active_.word = header.word;
     paused_active_.min_size = word.header_size;
     return false;
   }
-  connection.rx(CreditKind::messages).spend_covered(eager_cost(header.size));
-  connection.note_message_received(header.size);
+  connection.credits().rx(CreditKind::messages).spend_covered(eager_cost(header.size));
+  connection.stats().note_message_received(header.size);
   tables.am().deliver(AmDesc::create(connection, word.id, tables.next_arrival(),
                                      payload.first(word.header_size),
                                      payload.subspan(word.header_size)));
@@ -38,7 +38,7 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
 void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
   const ActiveWord word(header.word);
   if (payload.size() != header.size || header.size != sizeof(Rts) + word.header_size ||
-      (word.header_size > max_am_header && !connection_->is_foreign())) {
+      (word.header_size > max_am_header && connection_->peer_caps().limits_am_size)) {
     violation("it announced an active message in {} bytes, {} of them its header", header.size,
               word.header_size);
   }
@@ -55,8 +55,8 @@ void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
   desc.is_overflow =
       (header.flags & flag::overflow) != 0 && rts.length <= whole_frame_limit - word.header_size;
   desc.stand_for(*pending);
-  ++connection_->counts().messages_received;
-  connection_->counts().bytes_received += word.header_size;
+  ++connection_->stats().counts().messages_received;
+  connection_->stats().counts().bytes_received += word.header_size;
   tables.am().deliver(desc);
 }
 

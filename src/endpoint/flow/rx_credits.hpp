@@ -32,6 +32,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   /// Gives up the peer's unused credit. What is held stays until it is released.
   void close() noexcept;
 
+  [[nodiscard]] CreditKind kind() const noexcept { return kind_; }
   [[nodiscard]] std::size_t credit() const noexcept { return credit_; }
   [[nodiscard]] std::size_t held() const noexcept { return held_; }
 

@@ -14,22 +14,22 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   // The commonest case, kept free of calls: a whole message for the oldest receive.
   Connection& connection = *connection_;
   WorkerTables& tables = connection.tables();
-  auto* receive = static_cast<ReceiveRequest*>(tables.posted().head());
+  auto* receive = static_cast<ReceiveRequest*>(tables.tags().posted().head());
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   const std::size_t cost = eager_cost(info.length);
   if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
-      info.length > receive->data.one.size() || !connection.admits_message(cost) || !bound_.empty())
-      [[unlikely]] {
+      info.length > receive->data.one.size() || !connection.credits().allows_message(cost) ||
+      !bound_.empty()) [[unlikely]] {
     return match_eager(header, payload);
   }
   std::byte* buffer = receive->data.one.data();
-  connection.rx(CreditKind::messages).spend_covered(cost);
-  connection.note_message_received(info.length);
-  recv_in_place_.note_matched();
-  tables.posted().pop_head();
+  connection.credits().rx(CreditKind::messages).spend_covered(cost);
+  connection.stats().note_message_received(info.length);
+  connection.recv_in_place().note_matched();
+  tables.tags().posted().pop_head();
   receive->arrival = tables.next_arrival();
   // Its task runs only after this poll.
-  tables.finish(*receive, info);
+  tables.tags().finish(*receive, info);
   copy_bytes(buffer, payload);
   return true;
 }
@@ -38,25 +38,26 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   WorkerTables& tables = connection.tables();
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
-  connection.admit(CreditKind::messages, eager_cost(info.length));
-  auto* receive = static_cast<ReceiveRequest*>(tables.posted().take(info));
+  connection.credits().check(CreditKind::messages, eager_cost(info.length));
+  auto* receive = static_cast<ReceiveRequest*>(tables.tags().posted().take(info));
   if (receive == nullptr || payload.size() != info.length) {
     return land_eager(info, payload, receive);
   }
-  connection.rx(CreditKind::messages).spend_covered(eager_cost(info.length));
-  connection.note_message_received(info.length);
-  recv_in_place_.note_matched();
+  connection.credits().rx(CreditKind::messages).spend_covered(eager_cost(info.length));
+  connection.stats().note_message_received(info.length);
+  connection.recv_in_place().note_matched();
   hand_over(*receive, info, tables.next_arrival(), payload);
   return true;
 }
 
 bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
   Connection& connection = *connection_;
-  if (receive == nullptr && recv_in_place_.expects_receives(connection.loop().tick())) {
+  if (receive == nullptr &&
+      connection_->recv_in_place().expects_receives(connection.loop().tick())) {
     leave_in_link();
     return false;
   }
-  RxCredits& credits = connection.rx(CreditKind::messages);
+  RxCredits& credits = connection.credits().rx(CreditKind::messages);
   credits.spend_covered(eager_cost(info.length));
   credits.reserve_in_progress(eager_cost(info.length));
   eager_is_open_ = true;
@@ -70,7 +71,7 @@ bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequ
   } else if (check_room(*receive, info)) {
     bind(eager_, *receive);
     current_ = &eager_;
-    connection.watch_silence();
+    connection.stall_detector().watch();
   }
   connection.rx_state().begin(this, info.length, payload);
   return true;
@@ -97,7 +98,7 @@ void MessageReceiver::frame_ended() {
   if (eager_is_open_) {
     end_eager();
   } else if (message != nullptr && message->landed == message->info.length) {
-    recv_in_place_.note_matched();
+    connection_->recv_in_place().note_matched();
     on_landed(*message);
   }
 }
@@ -105,18 +106,18 @@ void MessageReceiver::frame_ended() {
 void MessageReceiver::end_eager() {
   Connection& connection = *connection_;
   eager_is_open_ = false;
-  connection.rx(CreditKind::messages).reserve_in_progress(0);
-  connection.note_message_received(eager_.info.length);
+  connection.credits().rx(CreditKind::messages).reserve_in_progress(0);
+  connection.stats().note_message_received(eager_.info.length);
   if (ReceiveRequest* receive = unbind(eager_)) {
-    recv_in_place_.note_matched();
+    connection_->recv_in_place().note_matched();
     note_overtaking(eager_.info, bound_.last());
     receive->arrival = eager_.arrival;
-    connection.tables().finish(*receive, eager_.info);
+    connection.tables().tags().finish(*receive, eager_.info);
   } else if (eager_.staging != nullptr) {
     // A receive may have been posted while the tag descriptor was being filled.
     TagDesc& desc = *eager_.staging.release();
     offer(desc);
-    connection.release(CreditKind::messages, eager_.staging_cost);
+    connection.credits().release(CreditKind::messages, eager_.staging_cost);
   }
 }
 
@@ -124,15 +125,15 @@ void MessageReceiver::end_eager() {
 /// tag descriptor; an announced one belongs to its announcement.
 void MessageReceiver::offer(TagDesc& desc) {
   WorkerTables& tables = connection_->tables();
-  if (TagRequest* receive = tables.posted().take(desc.info())) {
+  if (TagRequest* receive = tables.tags().posted().take(desc.info())) {
     match(desc, static_cast<ReceiveRequest&>(*receive));
     return;
   }
-  tables.enqueue(desc);
+  tables.tags().add_unexpected(desc);
   note_queued(desc);
-  ++connection_->counts().unexpected_messages;
+  ++connection_->stats().counts().unexpected_messages;
   if (!connection_->is_stalled()) {
-    tables.yield_stalled_receives();
+    tables.tags().yield_stalled_receives();
   }
 }
 
@@ -147,7 +148,7 @@ void MessageReceiver::match(TagDesc& desc, ReceiveRequest& receive) {
     return;
   }
   const TagDesc::Owner owner(&desc);
-  recv_in_place_.note_matched();
+  connection_->recv_in_place().note_matched();
   hand_over(receive, {.tag = desc.tag, .length = desc.size, .sender = connection_->id()},
             desc.arrival, desc.bytes());
 }
@@ -166,7 +167,7 @@ std::pair<CreditKind, std::size_t> charge_for(const UnexpectedMsg& message) noex
 
 void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
   const auto [kind, cost] = charge_for(message);
-  connection_->hold(kind, cost);
+  connection_->credits().hold(kind, cost);
   if (message.pending_rts == nullptr) {
     whole_.push_back(message);
   } else if (message.is_overflow) {
@@ -181,7 +182,7 @@ void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
     connection_->want_to_send();
   }
   const auto [kind, cost] = charge_for(message);
-  connection_->release(kind, cost);
+  connection_->credits().release(kind, cost);
 }
 
 void MessageReceiver::dequeue(UnexpectedMsg& message) noexcept {
@@ -195,7 +196,7 @@ void MessageReceiver::discard_unread() {
     if (message->is_active) {
       static_cast<AmDesc*>(message)->drop();
     } else {
-      TagDesc::Deleter()(static_cast<TagDesc*>(message));
+      PayloadDeleter()(static_cast<TagDesc*>(message));
     }
   }
 }
@@ -208,7 +209,7 @@ inline void MessageReceiver::hand_over(ReceiveRequest& receive, const TagInfo& i
   if (info.length <= receive.data.one.size() || check_room(receive, info)) [[likely]] {
     scatter(receive.data, message);
     receive.arrival = arrival;
-    connection_->tables().finish(receive, info);
+    connection_->tables().tags().finish(receive, info);
   }
 }
 
@@ -219,7 +220,7 @@ bool MessageReceiver::check_room(ReceiveRequest& receive, const TagInfo& info) {
                       fmt::format("a message of {} bytes with tag {:#x} does not fit in {} bytes",
                                   info.length, info.tag, room),
                       info.sender, info.length);
-    connection_->tables().fail(receive, connection_->describe("tag_recv from", cause));
+    connection_->tables().tags().fail(receive, connection_->describe("tag_recv from", cause));
   }
   return info.length <= room;
 }
@@ -238,9 +239,9 @@ void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noe
       connection_->tables().paused_connection = nullptr;
     }
   }
-  connection_->note_match();
+  connection_->disconnect().note_match();
   if (connection_->is_stalled() && !Hook<Stalled>::linked()) [[unlikely]] {
-    connection_->tables().stalled().push_back(*this);
+    connection_->tables().tags().stalled().push_back(*this);
   }
 }
 
@@ -251,7 +252,7 @@ ReceiveRequest* MessageReceiver::unbind(InboundMessage& message) noexcept {
     receive->inbound = nullptr;
     message.Hook<Bound>::unlink();
     --arriving_;
-    connection_->review_barriers();
+    connection_->requests().review_barriers();
   }
   return receive;
 }

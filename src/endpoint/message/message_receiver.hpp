@@ -10,7 +10,6 @@
 
 #include "endpoint/frames.hpp"
 #include "endpoint/message/hash_chains.hpp"
-#include "endpoint/message/recv_in_place.hpp"
 #include "endpoint/rendezvous/shared_copy.hpp"
 #include "endpoint/tag/tag_desc.hpp"
 #include "transport/rx_state.hpp"
@@ -103,8 +102,6 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   /// Drops the whole messages that wait. The connection has ended.
   void discard_unread();
   [[nodiscard]] bool has_unread() const noexcept { return !whole_.empty(); }
-
-  RecvInPlace& recv_in_place() noexcept { return recv_in_place_; }
 
   // Announced messages, in rndv_receiver.cpp
 
@@ -230,7 +227,6 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   std::uint64_t overtaken_up_to_ = 0;
   std::size_t arriving_ = 0;
   std::size_t asked_for_ = 0;
-  RecvInPlace recv_in_place_;
   FramePattern paused_active_{.type = static_cast<std::uint8_t>(FrameType::active),
                               .mask = UINT64_MAX};
 

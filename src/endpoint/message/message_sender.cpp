@@ -11,12 +11,17 @@ namespace {
 /// The most bytes of an active message that go into the link at once.
 constexpr std::size_t max_joined = 256;
 
+inline void note_sent(Connection& connection, std::size_t size) noexcept {
+  connection.credits().tx(CreditKind::messages).spend(eager_cost(size));
+  connection.stats().note_message_sent(size);
+}
+
 }  // namespace
 
 [[gnu::always_inline]] inline bool MessageSender::may_send_at_once(
     Connection& connection, std::size_t cost) const noexcept {
   return connection.sends_at_once() && connection.is_active() && queued_.empty() &&
-         connection.tx(CreditKind::messages).has(cost);
+         connection.credits().tx(CreditKind::messages).has(cost);
 }
 
 [[gnu::always_inline]] inline bool MessageSender::put_message(const SendRequest& send,
@@ -24,11 +29,13 @@ constexpr std::size_t max_joined = 256;
                                                               Bytes message) {
   Connection& connection = *send.connection;
   // Counted first, so that no register has to be saved across the call: stores bound the rate.
-  connection.note_message_sent(message.size());
+  note_sent(connection, message.size());
   if (connection.tx_queue().send_now(frame(type, word, message.size()), message)) [[likely]] {
     return true;
   }
-  send.connection->note_message_unsent(Envelope(send).header.size() + send.data.one.size());
+  const std::size_t size = Envelope(send).header.size() + send.data.one.size();
+  send.connection->credits().tx(CreditKind::messages).take_back(eager_cost(size));
+  send.connection->stats().note_message_unsent(size);
   return false;
 }
 
@@ -80,9 +87,8 @@ void SendRequest::start() {
 void ActiveSendRequest::start() {
   if (MessageSender::sends_quickly(*this)) [[likely]] {
     finish_at_once();
-  } else if (answers_nobody) {
-    fail(Error(Errc::unsupported,
-               "reply: UCX names a message's sender only if that sets UCP_AM_SEND_FLAG_REPLY"));
+  } else if (unsupported_because != nullptr) {
+    fail(Error(Errc::unsupported, unsupported_because));
   } else {
     MessageSender::take_on(*this);
   }
@@ -102,7 +108,7 @@ void ActiveSendRequest::start() {
   if (is_active ? connection.sender().send_at_once(static_cast<ActiveSendRequest&>(send))
                 : connection.sender().send_at_once(send)) {
     send.finish_at_once();
-  } else if (connection.enlist(send)) {
+  } else if (connection.requests().add(send)) {
     connection.sender().queued_.push_back(send);
     connection.want_to_send();
   }
@@ -124,7 +130,7 @@ inline bool MessageSender::is_short(const SendRequest& send, std::uint64_t size)
 }
 
 void MessageSender::produce() {
-  TxCredits& credits = connection_->tx(CreditKind::messages);
+  TxCredits& credits = connection_->credits().tx(CreditKind::messages);
   while (Request* request = queued_.first()) {
     auto& send = static_cast<SendRequest&>(*request);
     const std::uint64_t length = send.data.size();
@@ -148,14 +154,14 @@ void MessageSender::produce() {
 /// Asks for the credit to announce the oldest queued sends, of which the first takes `cost`.
 void MessageSender::request_rts_credit(std::size_t cost) {
   constexpr int max_batch = 1024;
-  TxCredits& credits = connection_->tx(CreditKind::rndv);
+  TxCredits& credits = connection_->credits().tx(CreditKind::rndv);
   const Request* queued = queued_.first();
   CreditRequest request{.minimum = cost, .target = static_cast<const SendRequest*>(queued)->tag};
   credits.forget_refusal_unless_of(request);
   if (!credits.may_ask()) {
     return;
   }
-  const bool all_overflow = connection_->tx(CreditKind::messages).is_refused();
+  const bool all_overflow = connection_->credits().tx(CreditKind::messages).is_refused();
   for (int count = 0; queued != nullptr && count < max_batch; ++count) {
     const auto& send = static_cast<const SendRequest&>(*queued);
     const std::size_t header_size = Envelope(send).header.size();
@@ -176,8 +182,8 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
           is_active ? std::span<const Bytes>(both) : send.data.list())) {
     return false;
   }
-  connection_->note_message_sent(size);
-  connection_->finish_when_flushed(send);
+  note_sent(*connection_, size);
+  connection_->requests().finish_when_flushed(send);
   return true;
 }
 
@@ -186,7 +192,7 @@ bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_ov
   const auto [is_active, header, word] = Envelope(send);
   const std::size_t size = sizeof(Rts) + header.size();
   const std::size_t cost = rts_cost + header.size();
-  TxCredits& credits = connection.tx(CreditKind::rndv);
+  TxCredits& credits = connection.credits().tx(CreditKind::rndv);
   if (!credits.has(cost)) {
     request_rts_credit(cost);
     return false;
@@ -201,7 +207,7 @@ bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_ov
   connection.tx_queue().commit(frame(is_active ? FrameType::am_rts : FrameType::rts, word, size,
                                      is_overflow ? flag::overflow : 0));
   credits.spend(cost);
-  ++connection.counts().announced_messages;
+  ++connection.stats().counts().announced_messages;
   send.Hook<InQueue>::unlink();
   return true;
 }

@@ -40,8 +40,8 @@ PendingRts* MessageReceiver::find(std::uint64_t id) const noexcept {
 
 PendingRts* MessageReceiver::admit(const Rts& rts, std::size_t cost) {
   Connection& connection = *connection_;
-  connection.admit(CreditKind::rndv, cost);
-  RxCredits& credits = connection.rx(CreditKind::rndv);
+  connection.credits().check(CreditKind::rndv, cost);
+  RxCredits& credits = connection.credits().rx(CreditKind::rndv);
   credits.spend_covered(cost);
   credits.review();
   if (rts.id == 0 || find(rts.id) != nullptr) {
@@ -95,10 +95,10 @@ void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
 }
 
 void MessageReceiver::on_cancel(std::uint64_t id) {
-  connection_->note_received();
+  connection_->stats().note_received();
   if (PendingRts* pending = find(id)) {
     if (ReceiveRequest* receive = give_up(*pending, cancelled_by_sender())) {
-      connection_->tables().post(*receive);
+      connection_->tables().tags().post(*receive);
     }
   }
 }
@@ -168,7 +168,7 @@ void MessageReceiver::ask_for_frames(InboundMessage& message) {
   ++asked_for_;
   connection.control(frame(FrameType::cts, message.pending->id));
   connection.stay_awake();
-  connection.watch_silence();
+  connection.stall_detector().watch();
 }
 
 /// Once this returns, nothing writes to the message's buffers.
@@ -204,7 +204,7 @@ bool MessageReceiver::work() {
         return true;
       case RndvGet::Step::revoked:
         if (ReceiveRequest* receive = give_up(*message->pending, cancelled_by_sender())) {
-          connection_->tables().post(*receive);
+          connection_->tables().tags().post(*receive);
         }
         return true;
       case RndvGet::Step::failed:
@@ -241,14 +241,14 @@ void MessageReceiver::complete(InboundMessage& message) {
   receive.arrival = std::max<std::uint64_t>(message.arrival, 1);
   count_received(message, receive.is_fetch());
   acknowledge(*message.pending);
-  connection_->tables().finish(receive, info);
+  connection_->tables().tags().finish(receive, info);
 }
 
 void MessageReceiver::count_received(const InboundMessage& message, bool is_active) noexcept {
   // An active message has counted when its header came.
-  connection_->counts().messages_received += is_active ? 0U : 1U;
-  connection_->counts().bytes_received += message.info.length;
-  connection_->count_moved(message.path, message.info.length);
+  connection_->stats().counts().messages_received += is_active ? 0U : 1U;
+  connection_->stats().counts().bytes_received += message.info.length;
+  connection_->stats().count_moved(message.path, message.info.length);
 }
 
 /// Lets the send succeed.
@@ -265,8 +265,8 @@ ReceiveRequest* MessageReceiver::give_up(InboundMessage& message, const Error& c
   if (receive == nullptr || (!has_written && !receive->is_fetch())) {
     return receive;
   }
-  connection_->tables().fail(*receive,
-                             connection_->describe(fmt::format("{} from", receive->name()), cause));
+  connection_->tables().tags().fail(
+      *receive, connection_->describe(fmt::format("{} from", receive->name()), cause));
   return nullptr;
 }
 
@@ -283,7 +283,7 @@ void MessageReceiver::forget(PendingRts& pending) {
   if (InboundMessage* inbound = pending.inbound.get()) {
     stop_moving(*inbound);
     if (inbound->staging != nullptr) {
-      connection_->release(CreditKind::messages, inbound->staging_cost);
+      connection_->credits().release(CreditKind::messages, inbound->staging_cost);
     }
   }
   UnexpectedMsg* message = pending.message;
@@ -296,7 +296,7 @@ void MessageReceiver::forget(PendingRts& pending) {
   if (message->is_active) {
     static_cast<AmDesc*>(message)->drop();
   } else {
-    TagDesc::Deleter()(static_cast<TagDesc*>(message));
+    PayloadDeleter()(static_cast<TagDesc*>(message));
   }
 }
 
@@ -314,7 +314,7 @@ void MessageReceiver::drop_all(const Error& cause) {
   std::vector<ReceiveRequest*> receives{give_up(eager_, cause)};
   eager_is_open_ = false;
   if (std::exchange(eager_.staging, nullptr) != nullptr) {
-    connection_->release(CreditKind::messages, eager_.staging_cost);
+    connection_->credits().release(CreditKind::messages, eager_.staging_cost);
   }
   if (pending_) {
     pending_->for_each([&](PendingRts& each) { receives.push_back(give_up(each, cause)); });
@@ -325,7 +325,7 @@ void MessageReceiver::drop_all(const Error& cause) {
   std::erase(receives, nullptr);
   std::ranges::sort(receives, {}, &ReceiveRequest::sequence);
   for (ReceiveRequest* receive : receives) {
-    connection_->tables().post(*receive);
+    connection_->tables().tags().post(*receive);
   }
 }
 

@@ -36,7 +36,7 @@ bool RndvSender::withdraw(SendRequest& request) {
   }
   if (!connection_->tx_queue().is_sealed()) {
     connection_->control(frame(FrameType::cancel, request.id));
-    connection_->note_sent();
+    connection_->stats().note_sent();
   }
   release(*send);
   return true;
@@ -124,9 +124,9 @@ void RndvSender::on_ats(std::uint64_t id) {
   }
   SendRequest& request = *send->request;
   release(*send);
-  ++connection_->counts().messages_sent;
-  connection_->counts().bytes_sent += Envelope(request).header.size() + request.data.size();
-  connection_->finish(request);
+  ++connection_->stats().counts().messages_sent;
+  connection_->stats().counts().bytes_sent += Envelope(request).header.size() + request.data.size();
+  connection_->requests().finish(request);
 }
 
 }  // namespace verbline::detail

@@ -35,7 +35,7 @@ std::size_t MessageReceiver::whole_cost(const PendingRts& pending) const noexcep
 /// false if there is no room, which there always is for an eager message.
 bool MessageReceiver::stage(InboundMessage& message) {
   Connection& connection = *connection_;
-  RxCredits& credits = connection.rx(CreditKind::messages);
+  RxCredits& credits = connection.credits().rx(CreditKind::messages);
   const std::size_t length = message.info.length;
   const bool is_eager = message.pending == nullptr;
   const std::size_t cost = is_eager ? eager_cost(length) : whole_cost(*message.pending);
@@ -129,7 +129,7 @@ void MessageReceiver::stage_overflow() {
     }
   }
   awaits_room_ = awaited != 0;
-  connection_->rx(CreditKind::messages).await_room(awaited);
+  connection_->credits().rx(CreditKind::messages).await_room(awaited);
 }
 
 /// Turns a queued announcement, whose payload is all in its staging buffer, into a whole message.
@@ -147,7 +147,7 @@ void MessageReceiver::make_whole(PendingRts& pending) {
   note_queued(*whole);
   note_dequeued(old);
   inbound.staging.reset();
-  connection_->release(CreditKind::messages, inbound.staging_cost);
+  connection_->credits().release(CreditKind::messages, inbound.staging_cost);
   count_received(inbound, old.is_active);
   acknowledge(pending);
 }

@@ -40,7 +40,7 @@ InboundMessage* MessageReceiver::find_yieldable() const {
     }
     if (filter.sender == PeerId::none && (message == &eager_ || message->is_asked_for) &&
         !is_overtaken &&
-        connection_->tables().tagged().find_unstalled(filter, connection_) != nullptr) {
+        connection_->tables().tags().unexpected().find_unstalled(filter, connection_) != nullptr) {
       return message;
     }
   }
@@ -52,12 +52,12 @@ void MessageReceiver::yield_receives() {
   while (InboundMessage* message = connection_->is_stalled() ? find_yieldable() : nullptr) {
     ReceiveRequest& receive = *message->receive;
     withdraw(*message);
-    tables.post(receive);
+    tables.tags().post(receive);
   }
   if (bound_.empty() || !connection_->is_stalled()) {
     Hook<Stalled>::unlink();
   } else if (!Hook<Stalled>::linked()) {
-    tables.stalled().push_back(*this);
+    tables.tags().stalled().push_back(*this);
   }
 }
 

@@ -11,7 +11,7 @@ namespace verbline::detail {
 GrantState::GrantState(WorkerTables& tables, std::shared_ptr<AccessRight> right,
                        DescriptorData data)
     : tables_(&tables), right_(std::move(right)), data_(std::move(data)) {
-  data_.grant_id = tables.add_grant(*this);
+  data_.grant_id = tables.grants().add(*this);
   right_->on_revoked([this, &loop = tables.loop()] { loop.submit(*this); });
 }
 
@@ -32,7 +32,7 @@ void GrantState::deliver(const Notice& notice, Connection& from) {
 void GrantState::take_back(const NoticeRequest& request) {
   const WorkerGuard locked(worker_lock());
   if (tables_ != nullptr) {
-    const Ref<Connection> from = tables_->find(request.notice.sender);
+    const Ref<Connection> from = tables_->endpoints().find(request.notice.sender);
     from->mark_public();
     offer({.notice = request.notice, .from = from.get(), .arrival = request.arrival});
   }
@@ -50,13 +50,13 @@ void GrantState::offer(const Unread& unread) {
   } else {
     unread_.insert(std::ranges::upper_bound(unread_, unread.arrival, {}, &Unread::arrival), unread);
   }
-  unread.from->hold(CreditKind::notices, notice_cost);
+  unread.from->credits().hold(CreditKind::notices, notice_cost);
 }
 
 GrantState::Unread GrantState::pop_oldest() {
   const Unread oldest = unread_.front();
   unread_.pop_front();
-  oldest.from->release(CreditKind::notices, notice_cost);
+  oldest.from->credits().release(CreditKind::notices, notice_cost);
   if (unread_.empty()) {
     // A grant without an unread notice may always be sent one.
     tables_->budget().data().retry_awaited();
@@ -110,7 +110,7 @@ void GrantState::revoke() {
     importer->unlink();
   }
   if (tables_ != nullptr) {
-    tables_->remove_grant(data_.grant_id);
+    tables_->grants().remove(data_.grant_id);
     // Notices that wait for credit can be refused now.
     tables_->budget().data().retry_awaited();
   }
@@ -131,7 +131,7 @@ void GrantState::close(Errc why) noexcept {
   while (take_notice()) {
   }
   tables_->loop().withdraw(*this);
-  Hook<WorkerTables>::unlink();
+  Hook<GrantTable>::unlink();
   tables_ = nullptr;
 }
 

@@ -13,6 +13,8 @@
 
 namespace verbline::detail {
 
+class GrantTable;
+
 /// A peer that reaches a grant's memory by itself, and so sends notices that are not answered. It
 /// is linked until the grant has collected the last of them.
 struct DirectImporter : Hook<> {
@@ -22,7 +24,7 @@ struct DirectImporter : Hook<> {
 
 /// What stands behind a `Grant`: its access right, its secret and its notices. Its functions
 /// enter the worker lock for themselves, except for `add`, `deliver` and the constructor.
-class GrantState final : public Counted, public Hook<WorkerTables>, RemoteCall {
+class GrantState final : public Counted, public Hook<GrantTable>, RemoteCall {
  public:
   /// `data` lacks only the grant's id.
   GrantState(WorkerTables& tables, std::shared_ptr<AccessRight> right, DescriptorData data);

@@ -34,14 +34,14 @@ bool RmaInitiator::notify_directly(AccessRequest& access) {
   Import& import = *access.import;
   const NoticeBody body = notice_of(access, direct_notices_ + 1);
   if (!connection.is_open() || !notices_.empty() ||
-      !connection.tx(CreditKind::notices).has(notice_cost) ||
+      !connection.credits().tx(CreditKind::notices).has(notice_cost) ||
       !connection.tx_queue().send_now(
           frame(FrameType::notice, import.grant_id(), sizeof body, flag::direct), bytes_of(body))) {
     return false;
   }
   ++direct_notices_;
-  connection.tx(CreditKind::notices).spend(notice_cost);
-  connection.note_sent();
+  connection.credits().tx(CreditKind::notices).spend(notice_cost);
+  connection.stats().note_sent();
   connection.stay_awake();
   if (import.path() == AccessPath::mapped && import.mapping().key.owner_fences()) {
     light_barrier();
@@ -52,7 +52,7 @@ bool RmaInitiator::notify_directly(AccessRequest& access) {
   SharedKeyTable& keys = *connection.bulk_paths().shared_keys();
   if (import.mapping().key.is_open() ||
       keys.peer_counter(SharedKeyTable::notice_counter).load() == body.serial) [[likely]] {
-    connection.finish(access);
+    connection.requests().finish(access);
   } else if (keys.peer_has_closed()) {
     // The end of the connection will bring the cause.
     return false;
@@ -76,7 +76,7 @@ void RmaInitiator::produce_notices() {
     if (weight_due_ + (open_write_ != nullptr ? 1 : 0) >= request_window) {
       return;
     }
-    TxCredits& credits = connection_->tx(CreditKind::notices);
+    TxCredits& credits = connection_->credits().tx(CreditKind::notices);
     if (!credits.has(notice_cost)) {
       const CreditRequest wanted{.minimum = notice_cost, .target = access.import->grant_id()};
       credits.forget_refusal_unless_of(wanted);
@@ -103,15 +103,15 @@ void RmaInitiator::produce_notices() {
 
 void RmaTarget::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags) {
   Connection& connection = *connection_;
-  connection.rx(CreditKind::notices).spend(notice_cost);
-  connection.rx(CreditKind::notices).review();
+  connection.credits().rx(CreditKind::notices).spend(notice_cost);
+  connection.credits().rx(CreditKind::notices).review();
   if ((flags & flag::direct) != 0) {
-    connection.note_received();
+    connection.stats().note_received();
     accept_direct_notice(grant_id, body);
     return;
   }
   GrantState* grant =
-      find(grant_id) != nullptr ? connection.tables().find_grant(grant_id) : nullptr;
+      find(grant_id) != nullptr ? connection.tables().grants().find(grant_id) : nullptr;
   const bool is_void = (flags & flag::unanswered) != 0 && last_write_failed_;
   queue_response(
       {.asked = FrameType::put,

@@ -90,7 +90,7 @@ inline const Import* RmaInitiator::mapping_for(const AccessRequest& access,
 }
 
 inline void RmaInitiator::count_mapped(bool writes, std::size_t size) const noexcept {
-  EndpointCounters& counts = connection_->counts();
+  EndpointCounters& counts = connection_->stats().counts();
   counts.mapped_bytes += size;
   ++(writes ? counts.writes : counts.reads);
 }
@@ -134,7 +134,7 @@ inline bool RmaInitiator::apply_at_once(AtomicRequest& atomic) const noexcept {
                                    atomic.expected, atomic.old)) {
     return false;
   }
-  ++connection_->counts().atomics;
+  ++connection_->stats().counts().atomics;
   return true;
 }
 
@@ -182,17 +182,18 @@ void AtomicRequest::start() {
 
 void RmaInitiator::start(AccessRequest& access) {
   if (access.kind == Request::Kind::atomic && !is_word_aligned(access.one.offset)) {
-    connection_->refuse(access,
-                        make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
-                                   access.one.offset));
+    connection_->requests().refuse(
+        access, make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
+                           access.one.offset));
     return;
   }
   if (!access.import || &access.import->connection() != connection_) {
-    connection_->refuse(access, make_error(Errc::invalid_argument,
-                                           "the remote memory was not imported by this endpoint"));
+    connection_->requests().refuse(
+        access,
+        make_error(Errc::invalid_argument, "the remote memory was not imported by this endpoint"));
     return;
   }
-  if (!connection_->enlist(access)) {
+  if (!connection_->requests().add(access)) {
     return;
   }
   measure(access);
@@ -318,18 +319,18 @@ void RmaInitiator::close() noexcept {
 }
 
 void RmaInitiator::conclude(AccessRequest& access, AccessPath path) {
-  EndpointCounters& counts = connection_->counts();
+  EndpointCounters& counts = connection_->stats().counts();
   if (access.kind == Request::Kind::atomic) {
     ++counts.atomics;
   } else {
     ++(access.kind == Request::Kind::write ? counts.writes : counts.reads);
-    connection_->count_moved(path, access.progress->length);
+    connection_->stats().count_moved(path, access.progress->length);
   }
   access.progress->has_moved = true;
   const bool has_shared_keys =
       path != AccessPath::framed && connection_->bulk_paths().shared_keys() != nullptr;
   if (!access.progress->notice_due) {
-    connection_->finish(access);
+    connection_->requests().finish(access);
   } else if (!has_shared_keys || !notify_directly(access)) {
     if (!access.Hook<InQueue>::linked()) {
       notices_.push_back(access);

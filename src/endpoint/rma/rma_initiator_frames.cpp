@@ -273,8 +273,8 @@ void RmaInitiator::on_rma_ack(std::uint64_t status, std::uint8_t mkey_status) {
 
 void RmaInitiator::deny(AccessRequest& access, AccessResult result) {
   withdraw(access);
-  ++connection_->counts().accesses_denied;
-  connection_->fail(access, refusal(access, result));
+  ++connection_->stats().counts().accesses_denied;
+  connection_->requests().fail(access, refusal(access, result));
 }
 
 void RmaInitiator::on_read_response(const FrameHeader& header, Bytes payload) {
@@ -307,7 +307,7 @@ void RmaInitiator::answered(std::uint64_t id) {
   if (access != nullptr && --access->progress->answers_due == 0 && access->progress->fully_issued) {
     withdraw(*access);
     if (access->progress->has_moved) {
-      connection_->finish(*access);
+      connection_->requests().finish(*access);
     } else {
       conclude(*access, AccessPath::framed);
     }

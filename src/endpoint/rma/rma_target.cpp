@@ -65,7 +65,7 @@ void RmaTarget::queue_response(Response answer) {
 }
 
 void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
-  GrantState* grant = connection_->tables().find_grant(grant_id);
+  GrantState* grant = connection_->tables().grants().find(grant_id);
   const bool proved =
       grant != nullptr &&
       same_digest(proof, import_proof(grant->data().secret, connection_->session().digest));
@@ -229,7 +229,7 @@ void RmaTarget::produce() {
     const Response answer = responses_.pop_front();
     queued_weight_ -= answer.weight;
     if (!answer.result) [[unlikely]] {
-      ++connection_->counts().peer_accesses_denied;
+      ++connection_->stats().counts().peer_accesses_denied;
       connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
                                       connection_->name());
     }

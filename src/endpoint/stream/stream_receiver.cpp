@@ -5,26 +5,19 @@
 #include <utility>
 
 #include "endpoint/connection.hpp"
-#include "util/recycler.hpp"
 
 namespace verbline::detail {
 
 StreamReceiver::Chunk::Owner StreamReceiver::Chunk::create(std::uint64_t offset, std::size_t size) {
   static_assert(sizeof(Chunk) + cache_line <= eager_overhead);
-  Owner chunk(new (take_block(sizeof(Chunk) + size)) Chunk);
+  Owner chunk(&new_with_payload<Chunk>(size));
   chunk->offset = offset;
   chunk->size = size;
   return chunk;
 }
 
-void StreamReceiver::Chunk::Deleter::operator()(Chunk* chunk) const noexcept {
-  const std::size_t whole = sizeof(Chunk) + chunk->size;
-  chunk->~Chunk();
-  give_block(chunk, whole);
-}
-
 StreamReceiver::~StreamReceiver() {
-  chunks_.for_each([](Chunk& chunk) { Chunk::Deleter()(&chunk); });
+  chunks_.for_each([](Chunk& chunk) { PayloadDeleter()(&chunk); });
 }
 
 void StreamReceiveRequest::start() {
@@ -45,15 +38,16 @@ void StreamReceiveRequest::restore() {
 
 void StreamReceiver::start(StreamReceiveRequest& receive) {
   if (receive.buffer.empty() && !receive.is_exact) {
-    connection_->refuse(
+    connection_->requests().refuse(
         receive,
         Error(Errc::invalid_argument, "the buffer is empty, and zero bytes mean the stream's end"));
   } else if (!connection_->has_tables()) {
-    connection_->refuse(receive, connection_->cause());
+    connection_->requests().refuse(receive, connection_->cause());
   } else {
     waiting_.push_back(receive);
     serve();
-    if (is_awaited() && connection_->rx(CreditKind::stream).pending_request() != nullptr) {
+    if (is_awaited() &&
+        connection_->credits().rx(CreditKind::stream).pending_request() != nullptr) {
       // A receive that waits earns its sender a little credit, however full the budget is.
       connection_->want_to_send();
     }
@@ -86,7 +80,7 @@ void StreamReceiver::put_back(StreamReceiveRequest& receive) {
   Chunk::Owner chunk = Chunk::create(receive.start_offset, receive.filled);
   copy_bytes(chunk->rest().data(), receive.buffer.first(std::exchange(receive.filled, 0)));
   // It is no larger than the program's own buffer, and is held even if the budget is full.
-  connection_->hold(CreditKind::stream, eager_cost(chunk->size));
+  connection_->credits().hold(CreditKind::stream, eager_cost(chunk->size));
   Chunk* later = chunks_.first();
   while (later != nullptr && later->offset + later->position < chunk->offset) {
     later = chunks_.after(*later);
@@ -98,25 +92,25 @@ void StreamReceiver::put_back(StreamReceiveRequest& receive) {
 bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   const std::size_t cost = eager_cost(header.size);
-  connection.admit(CreditKind::stream, cost);
+  connection.credits().check(CreditKind::stream, cost);
   if (state_ != State::open || header.size == 0) {
     violation("it sent {} bytes of a stream that is empty or has ended", header.size);
   }
   if (waiting_.empty() && chunks_.empty() &&
-      connection.receiver().recv_in_place().expects_receives(connection.loop().tick())) {
+      connection.recv_in_place().expects_receives(connection.loop().tick())) {
     return false;
   }
-  connection.rx(CreditKind::stream).spend_covered(cost);
+  connection.credits().rx(CreditKind::stream).spend_covered(cost);
   // Its receive may end before it does, and then the rest has to wait.
-  connection.rx(CreditKind::stream).reserve_in_progress(cost);
-  connection.counts().bytes_received += header.size;
+  connection.credits().rx(CreditKind::stream).reserve_in_progress(cost);
+  connection.stats().counts().bytes_received += header.size;
   frame_left_ = header.size;
   connection.rx_state().begin(this, header.size, payload);
   return true;
 }
 
 void StreamReceiver::on_end(bool aborted) {
-  connection_->note_received();
+  connection_->stats().note_received();
   if (state_ == State::open) {
     state_ = aborted ? State::broken : State::ended;
   }
@@ -130,8 +124,8 @@ MutableBytes StreamReceiver::space() {
   }
   if (filling_ == nullptr) {
     filling_ = Chunk::create(offset_, frame_left_);
-    connection_->rx(CreditKind::stream).reserve_in_progress(0);
-    connection_->hold(CreditKind::stream, eager_cost(frame_left_));
+    connection_->credits().rx(CreditKind::stream).reserve_in_progress(0);
+    connection_->credits().hold(CreditKind::stream, eager_cost(frame_left_));
   }
   return filling_->rest();
 }
@@ -149,15 +143,15 @@ void StreamReceiver::placed(std::size_t count) {
   }
   receive.filled += count;
   if (receive.filled == receive.buffer.size()) {
-    connection_->receiver().recv_in_place().note_matched();
+    connection_->recv_in_place().note_matched();
     serve();
   }
 }
 
 void StreamReceiver::frame_ended() {
-  connection_->note_received();
-  connection_->rx(CreditKind::stream).reserve_in_progress(0);
-  connection_->rx(CreditKind::stream).review();
+  connection_->stats().note_received();
+  connection_->credits().rx(CreditKind::stream).reserve_in_progress(0);
+  connection_->credits().rx(CreditKind::stream).review();
   if (filling_ != nullptr) {
     filling_->position = 0;
     chunks_.push_back(*filling_.release());
@@ -169,7 +163,7 @@ void StreamReceiver::serve() {
   while (StreamReceiveRequest* receive = oldest()) {
     fill(*receive);
     if (receive->filled == receive->buffer.size() || (receive->filled != 0 && !receive->is_exact)) {
-      connection_->finish(*receive);
+      connection_->requests().finish(*receive);
     } else if (state_ != State::open || connection_->has_ended()) {
       conclude(*receive);
     } else {
@@ -196,7 +190,7 @@ void StreamReceiver::fill(StreamReceiveRequest& receive) {
 
 void StreamReceiver::conclude(StreamReceiveRequest& receive) {
   if (state_ == State::ended && !receive.is_exact) {
-    connection_->finish(receive);
+    connection_->requests().finish(receive);
     return;
   }
   Error cause = connection_->cause();
@@ -207,11 +201,11 @@ void StreamReceiver::conclude(StreamReceiveRequest& receive) {
     cause = Error(Errc::aborted, "the sender cancelled a send part-way, which broke the stream");
   }
   withdraw(receive);
-  connection_->fail(receive, cause);
+  connection_->requests().fail(receive, cause);
 }
 
 void StreamReceiver::retire(Chunk::Owner chunk) {
-  connection_->release(CreditKind::stream, eager_cost(chunk->size));
+  connection_->credits().release(CreditKind::stream, eager_cost(chunk->size));
 }
 
 void StreamReceiver::on_connection_ended() {

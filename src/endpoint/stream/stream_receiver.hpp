@@ -7,6 +7,7 @@
 
 #include "transport/link.hpp"
 #include "transport/rx_state.hpp"
+#include "util/with_payload.hpp"
 
 namespace verbline::detail {
 
@@ -51,14 +52,11 @@ class StreamReceiver final : RxSink, NonMovable {
 
   /// Its bytes follow it in memory.
   struct Chunk : Hook<> {
-    struct Deleter {
-      void operator()(Chunk* chunk) const noexcept;
-    };
-    using Owner = std::unique_ptr<Chunk, Deleter>;
+    using Owner = PayloadOwner<Chunk>;
 
     static Owner create(std::uint64_t offset, std::size_t size);
     [[nodiscard]] MutableBytes rest() noexcept {
-      return MutableBytes(reinterpret_cast<std::byte*>(this + 1), size).subspan(position);
+      return MutableBytes(payload_behind(*this), size).subspan(position);
     }
 
     /// Where its first byte lies in the stream.

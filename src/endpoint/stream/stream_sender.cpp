@@ -19,7 +19,7 @@ void StreamSendRequest::start() {
 void StreamSender::start(StreamSendRequest& send) {
   if (send_at_once(send)) {
     send.finish_at_once();
-  } else if (connection_->enlist(send)) {
+  } else if (connection_->requests().add(send)) {
     queued_.push_back(send);
     connection_->want_to_send();
   }
@@ -30,7 +30,7 @@ bool StreamSender::send_at_once(StreamSendRequest& send) {
   const std::size_t size = send.rest.size();
   const std::size_t cost = eager_cost(size);
   if (!connection.sends_at_once() || state_ != State::open || !queued_.empty() || size == 0 ||
-      size > whole_frame_limit || !connection.tx(CreditKind::stream).has(cost) ||
+      size > whole_frame_limit || !connection.credits().tx(CreditKind::stream).has(cost) ||
       !connection.tx_queue().send_now(frame(FrameType::stream, 0, size), send.rest)) {
     return false;
   }
@@ -44,7 +44,7 @@ void StreamSender::withdraw(StreamSendRequest& send) {
     state_ = State::broken;
     if (!connection_->tx_queue().is_sealed()) {
       connection_->control(frame(FrameType::stream_end, 0, 0, flag::aborted));
-      connection_->note_sent();
+      connection_->stats().note_sent();
     }
   }
   connection_->want_to_send();
@@ -55,15 +55,15 @@ void StreamSender::produce() {
     auto& send = static_cast<StreamSendRequest&>(*request);
     const bool ends = send.kind == Request::Kind::stream_shutdown;
     if (state_ == State::broken) {
-      connection_->fail(
+      connection_->requests().fail(
           send,
           Error(Errc::aborted, "an earlier send was cancelled part-way, which broke the stream"));
     } else if (state_ == State::shut_down && !ends) {
-      connection_->fail(send, Error(Errc::closed, "the stream has been shut down"));
+      connection_->requests().fail(send, Error(Errc::closed, "the stream has been shut down"));
     } else if (!(ends ? send_end() : send_part(send))) {
       return;
     } else if (send.rest.empty()) {
-      connection_->finish_when_flushed(send);
+      connection_->requests().finish_when_flushed(send);
     }
   }
 }
@@ -72,7 +72,7 @@ bool StreamSender::send_part(StreamSendRequest& send) {
   if (send.rest.empty()) {
     return true;
   }
-  TxCredits& credits = connection_->tx(CreditKind::stream);
+  TxCredits& credits = connection_->credits().tx(CreditKind::stream);
   std::size_t cost = eager_cost(std::min(send.rest.size(), connection_->traits().max_frame));
   if (!credits.has(cost)) {
     if (!credits.is_refused()) {
@@ -80,7 +80,7 @@ bool StreamSender::send_part(StreamSendRequest& send) {
       return false;
     }
     if (credits.balance() <= eager_overhead) {
-      connection_->counts().stream_stalls += std::exchange(is_stalled_, true) ? 0U : 1U;
+      connection_->stats().counts().stream_stalls += std::exchange(is_stalled_, true) ? 0U : 1U;
       return false;
     }
     cost = credits.balance();
@@ -97,15 +97,15 @@ bool StreamSender::send_part(StreamSendRequest& send) {
 
 void StreamSender::note_sent(std::size_t size) noexcept {
   is_stalled_ = false;
-  connection_->tx(CreditKind::stream).spend(eager_cost(size));
-  connection_->note_sent();
-  connection_->counts().bytes_sent += size;
+  connection_->credits().tx(CreditKind::stream).spend(eager_cost(size));
+  connection_->stats().note_sent();
+  connection_->stats().counts().bytes_sent += size;
 }
 
 bool StreamSender::send_end() {
   if (state_ == State::open && connection_->tx_queue().put(frame(FrameType::stream_end))) {
     state_ = State::shut_down;
-    connection_->note_sent();
+    connection_->stats().note_sent();
   }
   return state_ == State::shut_down;
 }

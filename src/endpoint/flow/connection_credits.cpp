@@ -1,8 +1,7 @@
-#include "endpoint/connection.hpp"
+#include "endpoint/flow/connection_credits.hpp"
+
 #include "endpoint/rma/grant_state.hpp"
 #include "endpoint/worker_tables.hpp"
-
-// A connection's credit, and what its peer takes of the budget.
 
 namespace verbline::detail {
 namespace {
@@ -12,31 +11,35 @@ using enum CreditKind;
 /// The credit that a stream has while a receive waits for it, even if the budget is full.
 constexpr std::size_t guaranteed_stream_credit = eager_cost(4 * kib);
 
-/// What keeps an ended connection beside its object: its texts, and its entries in tables.
+/// The memory of an ended connection beyond its object: its strings, and its entries in tables.
 constexpr std::size_t departed_overhead = 768;
 
 }  // namespace
 
-std::array<RxCredits, credit_kinds> Connection::make_rx(CreditPools& budget) noexcept {
-  return {RxCredits(*this, budget, messages), RxCredits(*this, budget, rndv),
-          RxCredits(*this, budget, stream), RxCredits(*this, budget, notices)};
-}
+ConnectionCredits::ConnectionCredits(Connection& connection, CreditPools& budget) noexcept
+    : peer_may_send_(connection.session().peer_may_send),
+      rx_{RxCredits(connection, budget, messages), RxCredits(connection, budget, rndv),
+          RxCredits(connection, budget, stream), RxCredits(connection, budget, notices)},
+      tx_{TxCredits(connection, messages), TxCredits(connection, rndv),
+          TxCredits(connection, stream), TxCredits(connection, notices)},
+      connection_(&connection),
+      driver_(&connection) {}
 
-void Connection::open_credits() {
+void ConnectionCredits::open() {
   for (const CreditKind kind : {messages, rndv, stream, notices}) {
-    if (session_.peer_may_send || kind == notices) {
+    if (peer_may_send_ || kind == notices) {
       rx(kind).open();
     }
   }
 }
 
-void Connection::on_credit_frame(const FrameHeader& header, Bytes payload) {
+void ConnectionCredits::on_frame(const FrameHeader& header, Bytes payload) {
   const CreditKind kind = credit_kind_in(header.flags);
   const auto type = static_cast<FrameType>(header.type);
   if (type == FrameType::credit_request) {
     const auto request = body_of<CreditRequest>(header, payload);
     if (kind != notices) {
-      admit(kind, 0);
+      check(kind, 0);
     }
     rx(kind).on_request(request);
   } else if (header.size != 0) {
@@ -50,17 +53,15 @@ void Connection::on_credit_frame(const FrameHeader& header, Bytes payload) {
   }
 }
 
-void Connection::produce_credits() {
-  for (const CreditKind kind : {messages, rndv, stream, notices}) {
-    if (rx(kind).is_due()) [[unlikely]] {
-      rx(kind).produce(guaranteed_credit(kind));
-    }
+void ConnectionCredits::close() noexcept {
+  for (RxCredits& credits : rx_) {
+    credits.close();
   }
 }
 
 /// The credit that the peer may have however full the budget is. With it, one frame at a time gets
 /// through to a program that is reading.
-std::size_t Connection::guaranteed_credit(CreditKind kind) {
+std::size_t ConnectionCredits::guaranteed_credit(CreditKind kind) {
   const CreditRequest* request = rx(kind).pending_request();
   if (request == nullptr || rx(kind).held() != 0) {
     return 0;
@@ -71,10 +72,10 @@ std::size_t Connection::guaranteed_credit(CreditKind kind) {
                : max_plain_rts;
   }
   if (kind == stream) {
-    return stream_in_.is_awaited() ? guaranteed_stream_credit : 0;
+    return connection_->stream_in().is_awaited() ? guaranteed_stream_credit : 0;
   }
   if (kind == notices) {
-    const GrantState* grant = tables_->find_grant(request->target);
+    const GrantState* grant = connection_->tables().grants().find(request->target);
     return grant == nullptr || !grant->has_unread() ? notice_cost : 0;
   }
   return 0;
@@ -82,23 +83,24 @@ std::size_t Connection::guaranteed_credit(CreditKind kind) {
 
 /// A long header that does not fit in the pool needs a receive that waits for it. Peers then take
 /// turns, or else all of them would send their headers for one receive.
-bool Connection::may_send_long_header(const CreditRequest& request) {
-  CreditPools& budget = tables_->budget();
+bool ConnectionCredits::may_send_long_header(const CreditRequest& request) {
+  CreditPools& budget = connection_->tables().budget();
   if (request.minimum <= budget.rndv().unpromised()) {
     return true;
   }
-  if (!tables_->am().is_awaited(static_cast<AmId>(request.target), am_queues_)) {
+  if (!connection_->tables().am().is_awaited(static_cast<AmId>(request.target),
+                                             connection_->source_matched().am)) {
     return false;
   }
-  if (budget.begin_header_turn(id_)) {
+  if (budget.begin_header_turn(connection_->id())) {
     return true;
   }
   // The peer whose turn it is may have been stopped.
-  watch_silence();
+  connection_->stall_detector().watch();
   return false;
 }
 
-std::size_t Connection::held() const noexcept {
+std::size_t ConnectionCredits::held() const noexcept {
   std::size_t total = departed_cost_;
   for (const RxCredits& credits : rx_) {
     total += credits.held();
@@ -106,25 +108,27 @@ std::size_t Connection::held() const noexcept {
   return total;
 }
 
-void Connection::discard_unread() {
-  keeps_unread_ = false;
-  receiver_.discard_unread();
+std::uint64_t ConnectionCredits::stalls() const noexcept {
+  std::uint64_t total = 0;
+  for (const TxCredits& credits : tx_) {
+    total += credits.stalls();
+  }
+  return total;
 }
 
-/// A connection without a link stays known, and counts against the budget, while its peer has left
-/// something unread.
-void Connection::review_departed() noexcept {
-  if (tables_ == nullptr) {
+void ConnectionCredits::review_departed() noexcept {
+  if (!connection_->has_tables()) {
     return;
   }
-  CreditPool& pool = tables_->budget_for(traits().transport).data();
+  WorkerTables& tables = connection_->tables();
+  CreditPool& pool = tables.budget_for(connection_->peer_caps()).data();
   if (held() == departed_cost_) {
     pool.discharge(std::exchange(departed_cost_, 0));
-    tables_->forget(id_);
+    tables.endpoints().unlist(connection_->id());
   } else if (departed_cost_ == 0) {
     departed_cost_ = sizeof(Connection) + departed_overhead;
     pool.charge(departed_cost_);
-    tables_->remember(*this);
+    tables.endpoints().list(*connection_);
   }
 }
 
