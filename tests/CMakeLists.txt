@@ -15,6 +15,18 @@ include(test_program.cmake)
 
 # Through the public headers alone.
 verbline_test_program(verbline_tests library)
+# The same suite, on a transport that the library does not have.
+file(GLOB toy_sources CONFIGURE_DEPENDS transport/register_toy.cpp transport/toy/*.cpp)
+add_library(verbline_toy_transport OBJECT ${toy_sources})
+target_include_directories(verbline_toy_transport
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(verbline_toy_transport PRIVATE verbline::verbline fmt::fmt)
+verbline_warnings(verbline_toy_transport)
+target_link_libraries(verbline_tests PRIVATE verbline_toy_transport)
+add_test(NAME ToyTransport.PassesTheEndpointSuite
+  COMMAND verbline_tests --gtest_brief=1 --gtest_filter=*/toy*)
+set_tests_properties(ToyTransport.PassesTheEndpointSuite PROPERTIES
+  ENVIRONMENT VERBLINE_TEST_TRANSPORT=toy FAIL_REGULAR_EXPRESSION " 0 tests from")
 # Other hosts, containers, users and limits.
 verbline_test_program(verbline_place_tests places LABEL places)
 target_link_libraries(verbline_place_tests PRIVATE fmt::fmt)

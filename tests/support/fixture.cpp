@@ -1,15 +1,33 @@
 #include "support/fixture.hpp"
 
+#include <cstdlib>
 #include <set>
+#include <stdexcept>
 #include <utility>
 
 namespace verbline::test {
+namespace {
+
+Transport transport_named(std::string_view name) {
+  for (std::uint8_t id = 0; id < 8; ++id) {
+    if (to_string(Transport{id}) == name) {
+      return Transport{id};
+    }
+  }
+  throw std::invalid_argument("VERBLINE_TEST_TRANSPORT names no transport of this program");
+}
+
+}  // namespace
 
 Route verbs_route() { return {.name = "verbs", .transport = Transport::verbs, .direct = true}; }
 
 std::vector<Route> routes() {
   if (is_verbs_run()) {
     return {verbs_route()};
+  }
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets this variable.
+  if (const char* name = std::getenv("VERBLINE_TEST_TRANSPORT")) {
+    return {{.name = name, .transport = transport_named(name), .direct = false}};
   }
   return {{.name = "shm", .transport = Transport::shm, .direct = true},
           {.name = "shm_indirect", .transport = Transport::shm, .direct = false},
