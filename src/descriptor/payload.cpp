@@ -13,8 +13,8 @@
 namespace verbline::detail {
 namespace {
 
-// Stored descriptors hold these numbers, so none may change or be used again.
-// A kind's number is its place here, counted from 1.
+// Saved descriptors contain these numbers, so no number may be changed or reused. A kind's number
+// is its position in this array, counted from 1.
 constexpr std::array kinds{Descriptor::Kind::worker, Descriptor::Kind::grant,
                            Descriptor::Kind::queue_pair, Descriptor::Kind::dc_target};
 
