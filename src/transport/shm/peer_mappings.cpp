@@ -12,10 +12,11 @@
 namespace verbline::detail::shm {
 namespace {
 
-/// For all the workers of this process.
+/// The number of peers' regions that all the workers of this process have mapped.
 std::atomic<std::size_t> peer_mapping_count = 0;
 
-/// The rest is left to the program, its threads and its allocator.
+/// An eighth of `vm.max_map_count`. The rest is left to the application, its threads and its
+/// allocator.
 std::size_t max_peer_mappings() {
   std::size_t limit = 65530;  // The kernel's default.
   const std::string setting = read_small_file("/proc/sys/vm/max_map_count");
@@ -25,7 +26,8 @@ std::size_t max_peer_mappings() {
 
 }  // namespace
 
-/// A mapping that is counted, and leaves the table when its last import lets go of it.
+/// A mapping that counts towards `peer_mapping_count`. It removes itself from the table when its
+/// last import is destroyed.
 class PeerMappings::Shared : NonMovable {
  public:
   Shared(PeerMappings& table, const Key& key, const Fd& file)

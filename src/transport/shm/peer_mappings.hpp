@@ -9,12 +9,13 @@
 
 namespace verbline::detail::shm {
 
-/// One peer's allocated regions, each mapped once for all the imports that may write to it and once
-/// for those that may not. It outlives the mappings that it gives out.
+/// Caches the mappings of one peer's allocated regions. Each region is mapped once for all writable
+/// imports, and once for all read-only imports. This object must outlive the mappings that it
+/// returns.
 class PeerMappings : NonMovable {
  public:
   /// Maps the whole of `file`, the memfd of the region that the peer has at `peer_address`. Throws
-  /// if it cannot, or if peers' regions have used up their part of `vm.max_map_count`.
+  /// if the mapping fails, or if peers' regions have used up their quota of `vm.max_map_count`.
   std::shared_ptr<const Mapping> map(const Fd& file, std::uint64_t peer_address, bool writable);
 
  private:

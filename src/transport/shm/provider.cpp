@@ -29,7 +29,7 @@ class PendingShmLink final : public PendingLink {
     if (link_ != nullptr) {
       return;
     }
-    // The kernel drops a passed file descriptor if this process has no room for it.
+    // The kernel drops a passed file descriptor if this process has run out of fds.
     if (!peer.file) {
       throw system_error("receiving the segment", EMFILE);
     }
@@ -51,14 +51,14 @@ class PendingShmLink final : public PendingLink {
   std::unique_ptr<ShmLink> link_;
 };
 
-// Each of these functions returns why its feature is unavailable, or nothing.
+// Each probe returns why its feature is unavailable, or an empty string if it is available.
 
 std::string probe_memfd() {
   try {
     create_sealed_memfd("verbline-probe", 0);
     return {};
   } catch (const Error& error) {
-    // A shortage may be over by the time that a connection is made.
+    // A shortage of fds or memory may be over by the time that a connection is made.
     const bool is_transient = error.code() == std::errc::too_many_files_open ||
                               error.code() == std::errc::too_many_files_open_in_system ||
                               error.code() == std::errc::not_enough_memory;

@@ -11,10 +11,10 @@
 #include "transport/shm/segment.hpp"
 #include "util/cpu.hpp"
 
-// A single-writer ring of frames. The reader finds a frame by the lap number in its slot, so a
-// small one costs a single cache line, and the writer reads the reader's position only when the
-// ring seems full. Each end keeps its own position, and no value from the other can take it out of
-// bounds.
+// A ring of frames with one writer and one reader. The reader detects a new frame by the lap number
+// in its slot, so a small frame costs a single cache line. The writer reads the reader's position
+// only when the ring seems full. Each end keeps its position in private memory, so no value that
+// the other end writes can cause an access out of bounds.
 
 namespace verbline::detail::shm {
 
@@ -25,7 +25,8 @@ constexpr std::uint16_t lap_of(std::uint64_t slot) noexcept {
   return static_cast<std::uint16_t>((slot / slot_count) + 1);
 }
 
-/// Where a payload goes in the data ring, counted without wrapping. It is never split.
+/// The position of a payload in the data ring. Positions keep growing and do not wrap. A payload
+/// that would cross the end of the ring starts at the beginning instead.
 constexpr std::uint64_t payload_start(std::uint64_t position, std::size_t size) noexcept {
   return (position % data_size) + size > data_size ? round_up(position, data_size) : position;
 }
@@ -61,7 +62,7 @@ class RingWriter {
                                 : &rings_->data[payload_start(data_, size) % data_size];
   }
 
-  /// Whether a frame that needs only a slot is known to fit, without asking the reader.
+  /// Whether a frame that needs only a slot is known to fit, without reading the reader's position.
   [[nodiscard]] bool has_slot() const noexcept { return slot_ - slots_read_ < slot_count; }
 
   void commit(FrameHeader header) noexcept {
@@ -75,9 +76,9 @@ class RingWriter {
     slot.head.store(words[0], std::memory_order_release);
   }
 
-  /// Once in `batch` frames, claims the cache lines of the batch after the next, by storing to
-  /// those that are free. Some processors ignore a prefetch of a line that they share with another,
-  /// but stores that follow one another wait for their lines together.
+  /// Once in every `batch` frames, takes ownership of the cache lines of the batch after the next,
+  /// by storing to its free slots. Some processors ignore a prefetch of a cache line that another
+  /// core also holds, but consecutive stores wait for their cache lines in parallel.
   void claim(std::size_t batch) const noexcept {
     if (slot_ % batch != 0) [[likely]] {
       return;
@@ -88,12 +89,13 @@ class RingWriter {
     }
   }
 
-  /// Starts to claim the cache line of a slot that is yet to be written.
+  /// Prefetches for writing the slot that is `ahead` slots after the next slot.
   void prefetch(std::size_t ahead) const noexcept {
     prefetch_for_write(&rings_->slots[(slot_ + ahead) % slot_count]);
   }
 
-  /// The same for `size` bytes of the data ring, `ahead` of the next payload, if they are free.
+  /// Prefetches for writing `size` bytes of the data ring, `ahead` bytes after the next payload, if
+  /// those bytes are free.
   void prefetch_data(std::size_t ahead, std::size_t size) const noexcept {
     if (data_ + ahead + size - data_read_ > data_size) {
       return;
@@ -103,14 +105,15 @@ class RingWriter {
     }
   }
 
-  /// How many bytes of the rings it has used since it last shrank.
+  /// How many bytes of the rings have been written since the last `trim`.
   [[nodiscard]] std::uint64_t growth() const noexcept { return position() - shrunk_at_; }
 
-  /// Frees the pages that hold nothing unread.
+  /// Frees the pages that hold no unread data.
   void trim() noexcept {
     shrunk_at_ = position();
     discard_read(rings_->data, reader_->data_read.load(), data_);
-    // A slot of zeros must not pass for a frame of this lap or the next.
+    // Freed slots read as zeros, so they must not be freed if this lap or the next has the number
+    // 0.
     if (lap_of(slot_) != 0 && lap_of(slot_ + slot_count) != 0) {
       discard_read(std::as_writable_bytes(std::span(rings_->slots)),
                    reader_->slots_read.load() * sizeof(Slot), slot_ * sizeof(Slot));
@@ -141,7 +144,7 @@ class RingReader {
   explicit RingReader(const Segment& segment) noexcept
       : rings_(&segment.incoming()), own_(&segment.own()) {}
 
-  /// Reads the next frame's header, if it is there.
+  /// Reads the next frame's header, and returns false if that frame has not arrived.
   bool peek(FrameHeader& header) const noexcept {
     const Slot& slot = rings_->slots[slot_ % slot_count];
     const std::uint64_t head = slot.head.load(std::memory_order_acquire);
@@ -168,9 +171,9 @@ class RingReader {
     }
   }
 
-  /// Lets the writer reuse what has been read, once that is an eighth of either ring. A writer that
-  /// waits for room then gets it in stretches, well behind the lines that the reader is on. Returns
-  /// whether it did.
+  /// Lets the writer reuse the space that has been read, once that is an eighth of either ring, and
+  /// returns whether it did. A writer that waits for room thus gets room in large blocks, far from
+  /// the cache lines that the reader is using.
   bool release() noexcept {
     if (!owes_slots() && data_ - released_data_ < data_size / 8) {
       return false;
@@ -181,19 +184,19 @@ class RingReader {
     return true;
   }
 
-  /// Whether the slots that have been read are enough for a `release`.
+  /// Whether enough slots have been read for `release` to take effect.
   [[nodiscard]] bool owes_slots() const noexcept {
     return slot_ - released_slot_ >= slot_count / 8;
   }
 
-  /// Shows the writer how far it has read, for `RingWriter::trim`.
+  /// Publishes the read position to the writer, which also needs it for `RingWriter::trim`.
   void show_position() noexcept {
     own_->data_read.store(data_, std::memory_order_release);
     own_->slots_read.store(slot_, std::memory_order_release);
   }
 
  private:
-  // What is held back must never keep the largest frame out of a ring that has been read.
+  // Space that has been read but not released must never keep the largest frame out of the ring.
   static_assert((data_size / 8) + (2 * max_frame) <= data_size);
 
   const Rings* rings_;

@@ -13,20 +13,22 @@
 #include "util/os/mapping.hpp"
 #include "util/units.hpp"
 
-// The memory that the two ends of a link share. Fresh pages are zero, which is the starting state,
-// and pages that are never used take no room. Changing the layout changes the wire version.
+// The layout of the memory that the two ends of a link share. New pages are zero, which is the
+// initial state, and pages that are never touched use no memory. A change to the layout requires a
+// new wire version.
 
 namespace verbline::detail::shm {
 
 using Word = std::atomic<std::uint64_t>;
 static_assert(Word::is_always_lock_free);
 
-/// Words that different sides write are this far apart, since processors fetch lines in pairs.
+/// The distance between words that different sides write. It is two cache lines, because processors
+/// fetch cache lines in pairs.
 inline constexpr std::size_t apart = 2 * cache_line;
 
 /// One frame's header, and its payload if that fits.
 struct alignas(cache_line) Slot {
-  /// The first half of the `FrameHeader`, with the number of the ring's lap in its spare bits.
+  /// The first half of the `FrameHeader`, with the ring's lap number in its `reserved` field.
   Word head;
   Word word;
   std::array<std::byte, cache_line - (2 * sizeof(Word))> payload;
@@ -34,23 +36,24 @@ struct alignas(cache_line) Slot {
 
 inline constexpr std::size_t slot_count = 2048;
 inline constexpr std::size_t data_size = 256 * kib;
-/// The most ranges that one kernel copy takes.
+/// The maximum number of ranges in one kernel copy.
 inline constexpr std::size_t max_kernel_ranges = 256;
 inline constexpr std::size_t key_count = 16384;
 static_assert(key_count <= AccessHazard::max_entries);
 
-/// What one side says of itself, once, before the other looks.
+/// The capabilities of one side. That side writes them once, before the other side reads them.
 struct Greeting {
-  /// Whether it issues heavy barriers and is reached by them.
+  /// Whether this side has registered for `membarrier`.
   Word uses_barriers;
-  /// Whether it takes part in direct access.
+  /// Whether this side allows direct access.
   Word direct;
-  /// Where it has mapped `pid`, for the other side to try a kernel copy on.
+  /// The address of `pid` in this side's process, which the other side reads to test kernel copies.
   Word probe_address;
   Word pid;
 };
 
-/// What one side is doing to the other's memory.
+/// The accesses that one side is now making to the other side's memory. These words work like
+/// hazard pointers: see `ShmKeys`.
 struct KeysInUse {
   /// An `AccessHazard`.
   Word mapped_key;
@@ -62,27 +65,29 @@ struct KeysInUse {
 /// Bits of `Control::sleep`.
 inline constexpr std::uint64_t wake_for_frames = 1;
 inline constexpr std::uint64_t wake_for_room = 2;
-/// The side may fall asleep without a heavy barrier, so the other must fence.
+/// This side may go to sleep without calling `heavy_barrier`, so the other side must use a real
+/// fence before it checks whether to wake this side.
 inline constexpr std::uint64_t light_sleeper = 4;
 
-/// The small words of one side, which share a page.
+/// The control words of one side, which fit in one page.
 struct Control {
   alignas(apart) Greeting greeting;
   alignas(apart) Word sleep;
-  /// How far it has read in the other side's rings.
+  /// How far this side has read in the other side's rings.
   alignas(apart) Word slots_read;
   Word data_read;
   alignas(apart) KeysInUse in_use;
 };
 
-/// The frames of one side. Payloads that do not fit their slot follow each other in `data`.
+/// The frames that one side sends. Payloads that do not fit in their slot are stored in `data`, in
+/// order.
 struct Rings {
   std::array<Slot, slot_count> slots;
   std::array<std::byte, data_size> data;
 };
 
-/// The keys of one side, which the other maps read-only. An entry holds its key while that is open.
-/// Entry 0 is no key's: it is set when all are closed.
+/// The keys of one side, which the other side maps read-only. An entry holds its key while the key
+/// is open. Entry 0 is not a key: it is set when all keys have been closed.
 using KeyTable = std::array<Word, key_count>;
 
 struct Layout {
@@ -96,10 +101,10 @@ static_assert(sizeof(KeyTable) % (64 * kib) == 0, "a key table must be whole pag
 /// One side's view of the shared memory.
 class Segment {
  public:
-  /// For the side that connects. It passes `file` to the other.
+  /// For the client, which then passes `file` to the server.
   static Segment create(Fd& file);
 
-  /// For the side that accepts. Throws if the file is not safe to map.
+  /// For the server. Throws if the file is not safe to map.
   static Segment open(const Fd& file);
 
   [[nodiscard]] Control& own() const noexcept { return layout().control[side_]; }

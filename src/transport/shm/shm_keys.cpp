@@ -19,23 +19,25 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A key is a serial number, a bit for its use, and the index of its entry. It never recurs.
+// A key consists of a serial number, a bit for its `Use`, and the index of its entry. No key is
+// ever reused.
 constexpr std::uint64_t mapped_bit = key_count;
 constexpr std::uint64_t serial_step = 2 * key_count;
 
 constexpr std::size_t index_of(std::uint64_t key) noexcept { return key % key_count; }
 
-/// Paces a wait for the peer's copy, which as a rule ends within microseconds.
+/// Paces a wait for the peer's copy, which usually ends within microseconds. It spins first, and
+/// then sleeps.
 class Pacer {
  public:
   [[nodiscard]] auto waited() const noexcept { return std::chrono::steady_clock::now() - began_; }
 
-  /// Returns true when the wait has become long enough to ask what the peer is doing.
+  /// Returns true when the wait has become long enough to check the state of the peer's thread.
   [[nodiscard]] bool pause() const noexcept {
     if (waited() < 100us) {
       return false;
     }
-    // The peer may need this very core.
+    // Sleep, because the peer may need this core.
     std::this_thread::sleep_for(50us);
     return true;
   }
@@ -124,7 +126,7 @@ void ShmKeys::close_all() noexcept {
       table[index].store(0);
     }
   }
-  // Another thread may have cleared an entry, and not have fenced yet.
+  // Another thread may have cleared an entry without having fenced yet.
   fence(has_opened_mapped_key_);
   const KeysInUse& in_use = segment_->peer().in_use;
   if (const std::uint64_t key = in_use.kernel_key.load(); key != 0) {
@@ -150,7 +152,7 @@ void ShmKeys::stop_kernel_copy(std::uint64_t key) const noexcept {
     return;
   }
   const auto thread = static_cast<pid_t>(in_use.thread.load());
-  // If the copy has ended meanwhile this may hit the next one, which is then simply tried again.
+  // If that copy has already ended, this may make the next copy fail, which is then retried.
   std::atomic_ref(in_use.ranges[0].iov_len).store(SIZE_MAX);
   const Pacer pacer;
   while (in_use.kernel_key.load() == key && !(pacer.pause() && peer_->is_halted(thread))) {
@@ -160,7 +162,7 @@ void ShmKeys::stop_kernel_copy(std::uint64_t key) const noexcept {
 void ShmKeys::stop_mapped_access(AccessHazard access) const noexcept {
   const Word& hazard = segment_->peer().in_use.mapped_key;
   const Pacer pacer;
-  // While this thread runs on the accessor's CPU, the accessor does not.
+  // If this thread is running on the initiator's CPU, the initiator has been taken off that CPU.
   while (hazard.load() == access.word && std::cmp_not_equal(::sched_getcpu(), access.cpu())) {
     if (!pacer.pause()) {
       continue;
@@ -168,8 +170,8 @@ void ShmKeys::stop_mapped_access(AccessHazard access) const noexcept {
     if (peer_->has_exited() || peer_->is_blocked(access.thread())) {
       return;
     }
-    // The kernel shows a preempted thread as running, so its CPU has to be taken to be sure. Where
-    // a cpuset forbids that, only a thread that is ready to run is waited for.
+    // The kernel reports a preempted thread as running, so the only way to be sure is to run on its
+    // CPU. If a cpuset forbids that, keep waiting, but only for a thread that is runnable.
     if (pacer.waited() > 500us &&
         (preempt_cpu(access.cpu()) || peer_->is_halted(access.thread()))) {
       return;
@@ -193,7 +195,8 @@ MappedKey ShmKeys::mapped_key(std::uint64_t key) noexcept {
 }
 
 bool ShmKeys::peer_is_there() const noexcept {
-  // A peer that died or called exec has closed no key, and its pid may be another program's by now.
+  // A peer that died or called exec has not closed its keys, and its pid may now belong to another
+  // program.
   std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
                                  {.fd = socket_, .events = POLLRDHUP, .revents = 0}}};
   return ::poll(watches.data(), watches.size(), 0) == 0;
@@ -201,7 +204,8 @@ bool ShmKeys::peer_is_there() const noexcept {
 
 TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
                              std::span<const iovec> remote) noexcept {
-  // Each attempt but the last was hit by the closing of another key.
+  // A retry is needed when the owner, while closing another key, has invalidated this copy's
+  // ranges.
   constexpr int max_attempts = 8;
   KeysInUse& in_use = segment_->own().in_use;
   const Word& entry = segment_->peer_keys()[index_of(key)];

@@ -13,32 +13,34 @@
 
 namespace verbline::detail::shm {
 
-/// The revocable keys of one link, in its segment, and the kernel copies under them.
+/// The revocable keys of one link, which are stored in its segment, and the kernel copies that use
+/// those keys.
 ///
-/// The accessor announces a key, fences, checks the owner's table, copies one bounded piece and
-/// clears its hazard. The owner clears the table's entry, fences, and waits while the key is
-/// announced. So either the accessor sees the key closed, or the owner sees the copy.
+/// Revocation works like hazard pointers. The initiator publishes the key in `KeysInUse`, fences,
+/// checks the owner's key table, copies one bounded piece and clears the published key. The owner
+/// clears the table's entry, fences, and waits while the key is published. So either the initiator
+/// sees that the key is closed, or the owner sees the copy.
 ///
-/// An accessor may be stopped between its check and its copy, and the owner does not wait for it:
-/// - A mapped access is a restartable sequence, so it is enough that the accessor's thread has been
-///   off its CPU since the entry was cleared.
-/// - For a kernel copy the list of remote ranges is in the segment, and the owner makes the first
-///   length invalid. The kernel reads the list on entry and then refuses the whole call, and a stop
-///   takes effect only outside the call.
+/// An initiator may be stopped between its check and its copy. The owner does not wait for it then:
+/// - A mapped access is a restartable sequence, so it is enough that the initiator's thread has
+///   been off its CPU since the entry was cleared.
+/// - For a kernel copy, the list of remote ranges is in the segment, and the owner makes the first
+///   length invalid. The kernel reads the list at the start of the system call and then refuses the
+///   whole call, and a thread can be stopped only outside the call.
 class ShmKeys final : public SharedKeyTable {
  public:
   /// How the peer will access the memory of a key. A key for mapped access allows kernel copies
   /// too.
   enum class Use : std::uint8_t { kernel, mapped };
 
-  /// `socket` is the link's. It is used only by `copy`, and so only while the link lives.
+  /// `socket` is the link's socket. Only `copy` uses it, so it is used only while the link exists.
   ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
           bool barriers);
 
   /// Why `can_copy` is false, as an `errno` value.
   [[nodiscard]] int copy_error() const noexcept { return copy_error_; }
 
-  // As the owner. Any thread may call `close_key` and `is_defunct`.
+  // For the owner of the memory. Any thread may call `close_key` and `is_defunct`.
 
   /// Returns zero if the table is full.
   std::uint64_t open_key(Use use);
@@ -47,11 +49,11 @@ class ShmKeys final : public SharedKeyTable {
   [[nodiscard]] bool is_defunct() const noexcept { return defunct_.load(); }
   Word& own_counter(std::uint64_t key) noexcept override;
 
-  // As the initiator
+  // For the initiator
 
   [[nodiscard]] bool can_copy() const noexcept { return copy_error_ == 0; }
 
-  /// Has the kernel copy between the two lists, which have the same total size.
+  /// Makes the kernel copy between the two lists of ranges, which have the same total size.
   TransferResult copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
                       std::span<const iovec> remote) noexcept;
 
@@ -75,7 +77,7 @@ class ShmKeys final : public SharedKeyTable {
   std::atomic<bool> defunct_ = false;
 
   std::mutex mutex_;
-  /// The key that each entry was last given, if it is open. Entry 0 is no key's.
+  /// A private copy of the key table: each entry's open key, or zero. Entry 0 is not a key.
   std::vector<std::uint64_t> open_{0};
   std::vector<std::uint32_t> free_;
   std::uint64_t serial_ = 0;

@@ -17,26 +17,27 @@ namespace {
 constexpr std::size_t max_frames_per_poll = 256;
 constexpr std::size_t max_bytes_per_poll = data_size;
 
-/// After this many frames without parking, the peer is spared its fence at the price of a heavy
-/// barrier when this side next parks.
+/// After this many frames without parking, the sender may skip its memory fence, and this side
+/// calls `heavy_barrier` instead when it next parks.
 constexpr std::size_t frames_to_sleep_heavily = 256;
 
-/// This many frames in one direction, with none in the other, are taken for a stream.
+/// This many frames in one direction, with none in the other, count as a stream.
 constexpr std::ptrdiff_t stream_length = 16;
 constexpr std::size_t slots_read_ahead = 8;
 constexpr std::size_t slots_claimed = 16;
-/// Beyond the slots that are claimed, so that where a prefetch works no claim has to wait.
+/// Prefetch further ahead than `pretouch` stores, so that those stores do not stall on a processor
+/// where the prefetch works.
 constexpr std::size_t slots_prefetched = 3 * slots_claimed;
 constexpr int pauses_when_caught_up = 64;
 
-/// Payloads of these sizes gain from a prefetch of the data ring. Others lose by it.
+/// A prefetch of the data ring speeds up payloads in this range of sizes, and slows down others.
 constexpr std::size_t min_prefetched = 512;
 constexpr std::size_t max_prefetched = 4 * kib;
 constexpr std::size_t data_ahead = 8 * kib;
 
 constexpr std::size_t max_files_waiting = 256;
 
-// What the socket carries.
+// The bytes on the socket: a wake-up, and the byte that carries a passed memfd.
 constexpr std::byte doorbell{'D'};
 constexpr std::byte file_mark{'F'};
 
@@ -78,7 +79,7 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
 
 ShmLink::~ShmLink() {
   unwatch();
-  // Closing is not enough while a child that ran no fork handlers holds the socket too.
+  // Closing is not enough while a child that ran no fork handlers also holds the socket.
   if (socket_ && !generation_.forked()) {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
@@ -124,7 +125,7 @@ std::byte* ShmLink::reserve(std::size_t size) {
 inline void ShmLink::publish(FrameHeader header) noexcept {
   writer_.commit(header);
   run_ = std::max<std::ptrdiff_t>(run_, 0) + 1;
-  // Stores leave in order, so a stream would otherwise wait for one cache line after the other.
+  // Stores become visible in order, so a stream would otherwise wait for one cache line at a time.
   if (run_ >= stream_length) {
     writer_.prefetch(slots_prefetched);
     writer_.claim(slots_claimed);
@@ -160,7 +161,7 @@ inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
   Word& sleep = segment_->peer().sleep;
   if ((sleep.load(std::memory_order_relaxed) & reason) != 0 &&
       (sleep.fetch_and(light_sleeper) & ~light_sleeper) != 0) {
-    // If the socket is full, the peer has a doorbell to read already.
+    // If the socket is full, the peer already has a doorbell to read.
     ::send(socket_.get(), &doorbell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 }
@@ -171,7 +172,8 @@ std::size_t ShmLink::poll() {
   }
   FrameHeader header;
   if (caught_up_) [[unlikely]] {
-    // A reader on the writer's heels takes each cache line away before it is written.
+    // A reader that is right behind the writer takes each cache line away before the writer has
+    // filled it, so let the writer get ahead.
     caught_up_ = false;
     for (int pause = 0; pause < pauses_when_caught_up; ++pause) {
       relax();
@@ -187,7 +189,7 @@ std::size_t ShmLink::poll() {
 }
 
 [[gnu::noinline]] std::size_t ShmLink::deliver(FrameHeader header) {
-  // After an answer, a new question is likely, and a second frame is not.
+  // In a ping-pong, this side is likely to send next, and a second incoming frame is unlikely.
   const bool is_answer = run_ == 1;
   if (is_answer) {
     writer_.prefetch(0);
@@ -238,7 +240,7 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
   return taken;
 }
 
-// Apart from `take`, which then makes no call and saves no register.
+// This is separate from `take`, so that `take` makes no call and saves no register.
 [[gnu::noinline]] Taken ShmLink::take_and_release(Taken frame, std::byte* to) noexcept {
   if (frame.size > max_frame) {
     return {};
@@ -311,7 +313,7 @@ bool ShmLink::read_socket() {
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
     return false;
   }
-  // The kernel ends a read with the byte that a file came with.
+  // The kernel ends a read after the byte that carries a passed fd.
   const bool has_file = got > 0 && marks[static_cast<std::size_t>(got) - 1] == file_mark;
   if (got <= 0 || (has_file && (keys_ == nullptr || files_.size() == max_files_waiting))) {
     hung_up_ = true;
@@ -327,7 +329,8 @@ bool ShmLink::read_socket() {
 bool ShmLink::send_file(const Fd& file) { return send_with_file(socket_, {&file_mark, 1}, file); }
 
 Fd ShmLink::take_file() {
-  // An untrusted peer passes no files, and could keep this reading doorbells for ever.
+  // A peer without direct access passes no fds, and could keep this loop reading doorbells for
+  // ever.
   while (keys_ != nullptr && files_.empty() && read_socket()) {
   }
   return files_.empty() ? Fd() : files_.pop_front();

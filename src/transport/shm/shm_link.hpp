@@ -21,16 +21,17 @@ inline constexpr LinkTraits link_traits{.transport = Transport::shm,
                                         .buffered = false,
                                         .poll_cost = 1};
 
-/// Frames through rings in shared memory. A Unix socket beside them carries the doorbell of a
-/// parked link and memfds, and its end tells that the peer has gone.
+/// A link that carries frames through rings in shared memory. A Unix socket next to the rings
+/// carries memfds, and the doorbells that wake a parked link. The end of file on that socket shows
+/// that the peer has gone.
 class ShmLink final : public Link, Watch {
  public:
-  /// Publishes this side's greeting. `direct` says whether the settings allow direct access.
+  /// Publishes this side's `Capabilities`. `direct` says whether the settings allow direct access.
   ShmLink(Segment segment, const Fd& socket, bool direct);
   ~ShmLink() override;
 
-  /// Takes the socket over and reads the peer's greeting, once the handshake has ended. Returns a
-  /// phrase on which faster paths are off and why, or nothing.
+  /// Takes ownership of the socket and reads the peer's `Capabilities`, after the handshake.
+  /// Returns a phrase that says which faster paths are off and why, or an empty string.
   std::string open(Fd socket);
 
   /// Null if the peer's process cannot be watched.
@@ -59,7 +60,7 @@ class ShmLink final : public Link, Watch {
   bool read_socket();
   std::size_t deliver(FrameHeader header);
   Taken take_and_release(Taken frame, std::byte* to) noexcept;
-  /// Steps past the next frame. Its payload stays as it is until `release_room`.
+  /// Advances past the next frame, and returns its payload, which stays valid until `release_room`.
   Bytes pass_frame(std::size_t size) noexcept;
   void release_room() noexcept;
   void publish(FrameHeader header) noexcept;

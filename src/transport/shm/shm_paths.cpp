@@ -11,7 +11,7 @@
 namespace verbline::detail::shm {
 namespace {
 
-/// What the two paths have in common: the owner's side, which is the key table.
+/// The base of both paths. It implements the owner's side, which is the key table.
 class ShmPath : public BulkPath {
  public:
   void close_key(std::uint64_t key) noexcept final { keys_->close_key(key); }
@@ -71,7 +71,8 @@ class MappedPath final : public ShmPath {
     if (!prepare_rseq()) {
       return result_of_refusal(mapping.key, *keys_);
     }
-    // Each piece counts for a little more than its size, so that many tiny pieces are bounded too.
+    // Each piece counts as a little more than its size, so that the number of tiny pieces is
+    // bounded too.
     for (std::size_t moved = 0; moved < max_bulk_copy; moved += cache_line) {
       const Piece piece = transfer.peek(max_bulk_copy);
       const std::size_t size = piece.data.size();
@@ -106,7 +107,7 @@ class KernelCopyPath final : public ShmPath {
   bool attach(RemoteBuffer& /*remote*/) override { return keys_->can_copy(); }
 
   TransferResult copy(Transfer& transfer) noexcept override {
-    // NOLINTBEGIN(*-member-init): they are filled as far as they are used.
+    // NOLINTBEGIN(*-member-init): every entry that is used is filled below.
     std::array<iovec, max_kernel_ranges> local;
     std::array<iovec, max_kernel_ranges> remote;
     // NOLINTEND(*-member-init)

@@ -7,8 +7,8 @@
 
 namespace verbline::detail::shm {
 
-/// The bulk paths between two processes of one user on one host: a mapping of the peer's memory,
-/// and else a copy by the kernel. Both work under the keys of `keys`.
+/// The bulk paths between two processes of one user on one host, in order of preference: a mapping
+/// of the peer's memory, and a copy by the kernel. Both paths use the key table `keys`.
 BulkPaths make_bulk_paths(const std::shared_ptr<ShmKeys>& keys);
 
 }  // namespace verbline::detail::shm

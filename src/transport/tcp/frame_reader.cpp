@@ -31,7 +31,8 @@ std::size_t FrameReader::poll(int socket, FrameSink& sink) {
   if (work != 0) {
     return work;
   }
-  // It goes on only within a payload, so that a task whose message is complete runs at once.
+  // Read again only in the middle of a payload, so that a task whose message is complete runs at
+  // once.
   for (int reads = 0; reads < max_reads_per_poll && read(socket, sink) != 0; ++reads) {
     work += 1 + parse(sink);
     if (socket_dry_ || payload_left_ == 0) {
@@ -92,7 +93,7 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
     payload_left_ -= placed;
     sink.on_placed(placed);
   }
-  // The bytes that met a fault are still in the socket.
+  // After `EFAULT`, the bytes that could not be stored are still in the socket.
   const bool retries = cause == EINTR || (cause == EFAULT && sink.on_payload_fault());
   socket_dry_ = !retries && size < place.size() + spare.size();
   ended_in_place_ = size != 0 && size < place.size();

@@ -7,7 +7,8 @@
 
 namespace verbline::detail::tcp {
 
-/// Parses many frames from each read, and reads large payloads straight into their place.
+/// Reads frames from a TCP socket. It parses many frames from each read, and reads large payloads
+/// straight into their destination.
 class FrameReader {
  public:
   FrameReader();
@@ -18,11 +19,11 @@ class FrameReader {
   /// As `Link::take`. It makes no system call.
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept;
 
-  /// Whether the socket had nothing more when it was last read, and no frame is waiting.
+  /// Whether the last read emptied the socket, and no frame is waiting to be delivered.
   [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_ && !ended_in_place_; }
   void note_readable() noexcept { socket_dry_ = false; }
 
-  /// These are as in `Link`.
+  /// These two functions are as in `Link`.
   [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
   void trim() noexcept;
 
@@ -40,13 +41,14 @@ class FrameReader {
   std::size_t end_ = 0;
   /// How much of the last frame's payload is still to come.
   std::size_t payload_left_ = 0;
-  /// Counts down from each large frame. While it lasts the next frame is likely large too, so
-  /// reads stop short, lest they draw its payload through the buffer.
+  /// Counts down the small frames after each large frame. Until it reaches zero, the next frame is
+  /// likely to be large too, so reads are kept short, to avoid copying its payload through the
+  /// buffer.
   unsigned expect_large_ = 0;
   bool paused_ = false;
   bool socket_dry_ = false;
-  /// The last read ended within a payload's place. It may have met a fault there, which only the
-  /// next read reports.
+  /// The last read ended inside a payload's destination. The cause may be a memory fault, which
+  /// only the next read reports.
   bool ended_in_place_ = false;
   bool ended_ = false;
   bool has_trimmable_memory_ = false;

@@ -15,10 +15,10 @@ namespace {
 constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + max_frame;
 constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + max_frame;
 
-/// Below this, copying is cheaper than an entry in the list.
+/// Below this size, copying a part is cheaper than adding an `iovec` for it.
 constexpr std::size_t borrow_from = 2 * kib;
 
-/// Leaves room in the list for one more frame, with a staged range between each two of its parts.
+/// Leaves enough `iovec`s for one more frame, even if its borrowed and copied parts alternate.
 constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / borrow_from)) - 2;
 
 }  // namespace

@@ -13,14 +13,16 @@ namespace verbline::detail::tcp {
 
 inline constexpr std::size_t max_frame = 256 * kib;
 
-/// A batch takes no more frames once it has reached its limit, which lies between these. Long
-/// writes cost the kernel less a byte, but more of them is left to copy when the socket is full.
+/// A batch takes no more frames once it has reached its limit, which varies between these two
+/// sizes. A long write costs the kernel less for each byte, but leaves more to copy if the socket
+/// is full.
 inline constexpr std::size_t small_batch = 256 * kib;
 inline constexpr std::size_t large_batch = 1 * mib;
 
-/// Gathers frames into one write. Headers and small payloads are copied together, and large ones
-/// are written from where they lie. What the socket does not take is copied, so that no buffer is
-/// borrowed for longer than one flush; a sender whose socket is full has the time.
+/// Gathers frames into one write. Headers and small payloads are copied into a staging buffer, and
+/// large payloads are written from the sender's memory. Bytes that the socket does not accept are
+/// copied, so that no buffer is borrowed for longer than one flush. That copy costs little, since a
+/// sender with a full socket has to wait anyway.
 class FrameWriter {
  public:
   FrameWriter();
@@ -29,13 +31,13 @@ class FrameWriter {
   void commit(FrameHeader header);
   bool gather(FrameHeader header, std::span<const Bytes> parts);
 
-  /// Returns true if nothing is left. After an error of the socket that is never so.
+  /// Returns true if everything has been written. After a socket error, it always returns false.
   bool flush(int socket) noexcept;
 
   [[nodiscard]] bool is_empty() const noexcept { return size_ == 0; }
   [[nodiscard]] bool is_blocked() const noexcept { return blocked_; }
 
-  /// These are as in `Link`.
+  /// These two functions are as in `Link`.
   [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
   void trim() noexcept;
 
@@ -48,7 +50,7 @@ class FrameWriter {
   void stage(Bytes bytes);
   void keep_unwritten(std::size_t written) noexcept;
 
-  /// Its first part stages, and the rest holds what was left unwritten.
+  /// The staging buffer, followed by the buffer for bytes that the socket did not accept.
   Mapping memory_;
   std::size_t limit_ = small_batch;
   std::size_t staged_ = 0;

@@ -15,8 +15,9 @@ TcpLink::TcpLink(Fd socket, std::chrono::milliseconds keep_alive)
 TcpLink::~TcpLink() {
   unwatch();
   if (!generation_.forked()) {
-    // Closing with unread input sends a reset, which discards what has not been sent yet. And
-    // closing alone is not enough while a child that ran no fork handlers holds the socket too.
+    // Closing with unread input sends a reset, which discards the data that has not been sent yet.
+    // And closing alone is not enough while a child that ran no fork handlers also holds the
+    // socket.
     discard_input(socket_);
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
@@ -58,7 +59,7 @@ std::size_t TcpLink::poll() {
 }
 
 bool TcpLink::try_park(bool wants_room) {
-  // Events are edges, so whatever one of them announced must have been seen through.
+  // Events are edge-triggered, so everything that an event has reported must be handled first.
   return reader_.is_dry() && !hung_up_ && !host_silent_ && !reader_.has_ended() &&
          writer_.error() == 0 && (!wants_room || (writer_.is_blocked() && !writable_));
 }

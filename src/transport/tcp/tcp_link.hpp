@@ -20,7 +20,7 @@ inline constexpr LinkTraits link_traits{.transport = Transport::tcp,
                                         .buffered = true,
                                         .poll_cost = 64};
 
-/// Frames over a connected socket that `tune_socket` has set up.
+/// A link that carries frames over a connected TCP socket, which `tune_socket` has configured.
 class TcpLink final : public Link, Watch {
  public:
   TcpLink(Fd socket, std::chrono::milliseconds keep_alive);
@@ -56,7 +56,8 @@ class TcpLink final : public Link, Watch {
   FrameReader reader_;
   FrameSink* sink_ = nullptr;
   std::chrono::milliseconds keep_alive_;
-  /// Runs while data is unacknowledged, since the kernel's keep-alive does not.
+  /// Checks that the peer's host is alive while data is unacknowledged, since TCP keep-alive probes
+  /// only an idle connection.
   std::optional<MemberTimer<TcpLink, &TcpLink::check_host>> host_check_;
   ForkGeneration generation_;
   /// Whether the socket may have gained room since the last write.
