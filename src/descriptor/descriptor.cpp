@@ -66,9 +66,9 @@ std::string Descriptor::describe() const {
   } else if (data_->has_queue()) {
     lines = fmt::format("kind: {}\nnumber: {:#x}\n",
                         kind() == Kind::dc_target ? "DC target" : "queue pair", data_->queue_pair);
-    if (const auto& card = data_->card) {
-      lines += fmt::format("gid: {}\nlid: {}\nmtu: {}\n", detail::gid_text(card->gid), card->lid,
-                           card->mtu);
+    if (const auto& hw_port = data_->hw_port) {
+      lines += fmt::format("gid: {}\nlid: {}\nmtu: {}\n", detail::gid_text(hw_port->gid),
+                           hw_port->lid, hw_port->mtu);
     }
   } else {
     lines = "kind: worker\n";

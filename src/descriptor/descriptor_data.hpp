@@ -68,7 +68,7 @@ struct DescriptorData {
   std::uint32_t queue_pair = 0;
   std::uint32_t psn = 0;
   /// Set for a hardware queue pair or DC target. `queue_pair` and `psn` are then the real values.
-  std::optional<PortAddress> card{};
+  std::optional<PortAddress> hw_port{};
   /// For a DC target only.
   std::uint64_t dc_key = 0;
 };

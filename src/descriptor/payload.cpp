@@ -93,9 +93,9 @@ void put_queue_pair(Encoder& out, const DescriptorData& data) {
   body.number(data.queue_pair);
   body.number(data.psn);
   put_record<std::uint8_t>(out, queue_pair_record, body.view());
-  if (data.card) {
+  if (data.hw_port) {
     Encoder port;
-    encode(port, *data.card);
+    encode(port, *data.hw_port);
     put_record<std::uint8_t>(out, port_record, port.view());
   }
   if (data.kind == Descriptor::Kind::dc_target) {
@@ -136,7 +136,7 @@ bool get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
       data.psn = body.number<std::uint32_t>();
       break;
     case port_record:
-      decode(body, data.card.emplace());
+      decode(body, data.hw_port.emplace());
       break;
     case dc_key_record:
       data.dc_key = body.number<std::uint64_t>();

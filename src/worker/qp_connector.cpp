@@ -72,7 +72,7 @@ DescriptorData QpConnector::describe() const {
                        .addresses = {}},
             .queue_pair = own.number,
             .psn = own.psn,
-            .card = ib::port_of(own)};
+            .hw_port = ib::port_of(own)};
   }
   DescriptorData data = worker_->connection_manager("descriptor").served_address();
   const WorkerGuard locked(queue_->loop());
@@ -122,9 +122,9 @@ void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
                            Error(Errc::invalid_argument, "the descriptor names no queue pair"));
   }
   const DescriptorData& data = data_of(peer);
-  check_kind(data.card.has_value());
-  if (data.card) {
-    connect(ib::pair_at(*data.card, data.queue_pair, data.psn));
+  check_kind(data.hw_port.has_value());
+  if (data.hw_port) {
+    connect(ib::pair_at(*data.hw_port, data.queue_pair, data.psn));
     return;
   }
   connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local_info) {

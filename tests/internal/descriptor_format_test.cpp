@@ -55,7 +55,7 @@ TEST(DescriptorFormat, QueuePairIsReadAndWrittenAsSpecified) {
   const Buffer on_card = with_tail(payload, {0x85, 24,  0, 0, 0, 0, 0, 0, 0, 0,  0, 0, 0xff,
                                              0xff, 192, 0, 2, 1, 7, 0, 0, 4, 16, 0, 0, 0});
   EXPECT_TRUE(mentions(parse(on_card).describe(), "gid: ::ffff:192.0.2.1\nlid: 7\nmtu: 1024\n"));
-  EXPECT_EQ(data_of(parse(on_card)).card->read_depth, 16U);
+  EXPECT_EQ(data_of(parse(on_card)).hw_port->read_depth, 16U);
   EXPECT_EQ(detail::encode_payload(data_of(parse(on_card))), on_card);
 }
 

@@ -84,7 +84,7 @@ TEST(SavedDescriptors, OfQueuePairsKeepEveryField) {
                                    .worker = worker_with_card(),
                                    .queue_pair = 0x11,
                                    .psn = 0xab'cdef,
-                                   .card = card_port()});
+                                   .hw_port = card_port()});
 }
 
 TEST(SavedDescriptors, OfDcTargetsKeepEveryField) {
@@ -96,7 +96,7 @@ TEST(SavedDescriptors, OfDcTargetsKeepEveryField) {
   expect_saved("card_dc_target", {.kind = Descriptor::Kind::dc_target,
                                   .worker = worker_with_card(),
                                   .queue_pair = 0x1234,
-                                  .card = card_port(),
+                                  .hw_port = card_port(),
                                   .dc_key = 0xfedc'ba98'7654'3210});
 }
 

@@ -45,7 +45,7 @@ void scribble(Layout& segment, Dice& dice, std::uint64_t grant_id) {
              &control.data_read,
              &control.in_use.kernel_key,
              &control.in_use.mapped_key,
-             &control.greeting.direct}
+             &control.capabilities.direct}
       .at(dice.below(6))
       ->store(word());
   // A frame of the first lap, in a slot that is soon to be read.

@@ -126,13 +126,13 @@ TEST(Wire, KeepsTheLayoutOfASegment) {
   EXPECT_EQ((Sizes{sizeof(shm::Slot), offsetof(shm::Slot, word), offsetof(shm::Slot, payload),
                    offsetof(shm::Rings, data)}),
             (Sizes{64, 8, 16, 128 * kib}));
-  EXPECT_EQ((Sizes{offsetof(shm::Control, greeting), offsetof(shm::Control, sleep),
+  EXPECT_EQ((Sizes{offsetof(shm::Control, capabilities), offsetof(shm::Control, sleep),
                    offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read)}),
             (Sizes{0, 128, 256, 264}));
-  EXPECT_EQ((Sizes{offsetof(shm::Greeting, uses_barriers), offsetof(shm::Greeting, direct),
-                   offsetof(shm::Greeting, probe_address), offsetof(shm::Greeting, pid)}),
+  EXPECT_EQ((Sizes{offsetof(shm::Capabilities, uses_barriers), offsetof(shm::Capabilities, direct),
+                   offsetof(shm::Capabilities, probe_address), offsetof(shm::Capabilities, pid)}),
             (Sizes{0, 8, 16, 24}));
-  EXPECT_EQ((Sizes{shm::wake_for_frames, shm::wake_for_room, shm::light_sleeper}),
+  EXPECT_EQ((Sizes{shm::wake_for_frames, shm::wake_for_room, shm::peer_must_fence}),
             (Sizes{1, 2, 4}));
   EXPECT_EQ((Sizes{shm::lap_of(0), shm::lap_of(2047), shm::lap_of(2048)}), (Sizes{1, 1, 2}));
   EXPECT_EQ((Sizes{shm::payload_end(0, 49), shm::payload_start((256 * kib) - 64, 65)}),

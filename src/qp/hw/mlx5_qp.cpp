@@ -131,7 +131,7 @@ Mlx5Poster::Mlx5Poster(IbvQp& pair, std::shared_ptr<Keys> keys, bool has_streams
       has_streams_(has_streams) {}
 
 ibv_ah* Mlx5Poster::handle_for(const DcAddress& target) {
-  const std::optional<PortAddress>& port = data_of(target.descriptor()).card;
+  const std::optional<PortAddress>& port = data_of(target.descriptor()).hw_port;
   if (!port) {
     throw Error(Errc::unreachable, "the DC target is in software, and this initiator on a card");
   }

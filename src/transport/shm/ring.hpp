@@ -79,7 +79,7 @@ class RingWriter {
   /// Once in every `batch` frames, takes ownership of the cache lines of the batch after the next,
   /// by storing to its free slots. Some processors ignore a prefetch of a cache line that another
   /// core also holds, but consecutive stores wait for their cache lines in parallel.
-  void claim(std::size_t batch) const noexcept {
+  void pretouch(std::size_t batch) const noexcept {
     if (slot_ % batch != 0) [[likely]] {
       return;
     }
@@ -106,11 +106,11 @@ class RingWriter {
   }
 
   /// How many bytes of the rings have been written since the last `trim`.
-  [[nodiscard]] std::uint64_t growth() const noexcept { return position() - shrunk_at_; }
+  [[nodiscard]] std::uint64_t growth() const noexcept { return position() - trimmed_at_; }
 
   /// Frees the pages that hold no unread data.
   void trim() noexcept {
-    shrunk_at_ = position();
+    trimmed_at_ = position();
     discard_read(rings_->data, reader_->data_read.load(), data_);
     // Freed slots read as zeros, so they must not be freed if this lap or the next has the number
     // 0.
@@ -136,7 +136,7 @@ class RingWriter {
   std::uint64_t data_ = 0;
   std::uint64_t slots_read_ = 0;
   std::uint64_t data_read_ = 0;
-  std::uint64_t shrunk_at_ = 0;
+  std::uint64_t trimmed_at_ = 0;
 };
 
 class RingReader {
@@ -175,22 +175,22 @@ class RingReader {
   /// returns whether it did. A writer that waits for room thus gets room in large blocks, far from
   /// the cache lines that the reader is using.
   bool release() noexcept {
-    if (!owes_slots() && data_ - released_data_ < data_size / 8) {
+    if (!is_release_due() && data_ - released_data_ < data_size / 8) {
       return false;
     }
     released_slot_ = slot_;
     released_data_ = data_;
-    show_position();
+    publish_position();
     return true;
   }
 
   /// Whether enough slots have been read for `release` to take effect.
-  [[nodiscard]] bool owes_slots() const noexcept {
+  [[nodiscard]] bool is_release_due() const noexcept {
     return slot_ - released_slot_ >= slot_count / 8;
   }
 
   /// Publishes the read position to the writer, which also needs it for `RingWriter::trim`.
-  void show_position() noexcept {
+  void publish_position() noexcept {
     own_->data_read.store(data_, std::memory_order_release);
     own_->slots_read.store(slot_, std::memory_order_release);
   }

@@ -24,7 +24,7 @@ static_assert(Word::is_always_lock_free);
 
 /// The distance between words that different sides write. It is two cache lines, because processors
 /// fetch cache lines in pairs.
-inline constexpr std::size_t apart = 2 * cache_line;
+inline constexpr std::size_t false_sharing_distance = 2 * cache_line;
 
 /// One frame's header, and its payload if that fits.
 struct alignas(cache_line) Slot {
@@ -42,7 +42,7 @@ inline constexpr std::size_t key_count = 16384;
 static_assert(key_count <= AccessHazard::max_entries);
 
 /// The capabilities of one side. That side writes them once, before the other side reads them.
-struct Greeting {
+struct Capabilities {
   /// Whether this side has registered for `membarrier`.
   Word uses_barriers;
   /// Whether this side allows direct access.
@@ -67,16 +67,16 @@ inline constexpr std::uint64_t wake_for_frames = 1;
 inline constexpr std::uint64_t wake_for_room = 2;
 /// This side may go to sleep without calling `heavy_barrier`, so the other side must use a real
 /// fence before it checks whether to wake this side.
-inline constexpr std::uint64_t light_sleeper = 4;
+inline constexpr std::uint64_t peer_must_fence = 4;
 
 /// The control words of one side, which fit in one page.
 struct Control {
-  alignas(apart) Greeting greeting;
-  alignas(apart) Word sleep;
+  alignas(false_sharing_distance) Capabilities capabilities;
+  alignas(false_sharing_distance) Word sleep;
   /// How far this side has read in the other side's rings.
-  alignas(apart) Word slots_read;
+  alignas(false_sharing_distance) Word slots_read;
   Word data_read;
-  alignas(apart) KeysInUse in_use;
+  alignas(false_sharing_distance) KeysInUse in_use;
 };
 
 /// The frames that one side sends. Payloads that do not fit in their slot are stored in `data`, in

@@ -57,14 +57,14 @@ ShmKeys::ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const P
       copy_error_(probe()) {}
 
 int ShmKeys::probe() const noexcept {
-  const Greeting& greeting = segment_->peer().greeting;
+  const Capabilities& capabilities = segment_->peer().capabilities;
   std::uint64_t pid = 0;
   const iovec local = local_range(bytes_of(pid));
-  const iovec remote = remote_range(greeting.probe_address.load(), sizeof pid);
+  const iovec remote = remote_range(capabilities.probe_address.load(), sizeof pid);
   if (::process_vm_readv(peer_->pid(), &local, 1, &remote, 1, 0) < 0) {
     return errno;
   }
-  return pid == greeting.pid.load() ? 0 : EFAULT;
+  return pid == capabilities.pid.load() ? 0 : EFAULT;
 }
 
 std::uint64_t ShmKeys::open_key(Use use) {
@@ -194,7 +194,7 @@ MappedKey ShmKeys::mapped_key(std::uint64_t key) noexcept {
           segment_->own().in_use.mapped_key, barriers_};
 }
 
-bool ShmKeys::peer_is_there() const noexcept {
+bool ShmKeys::is_peer_alive() const noexcept {
   // A peer that died or called exec has not closed its keys, and its pid may now belong to another
   // program.
   std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
@@ -214,7 +214,7 @@ TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<c
   for (const iovec& range : local) {
     size += static_cast<ssize_t>(range.iov_len);
   }
-  for (int attempt = 0; attempt < max_attempts && can_copy() && peer_is_there(); ++attempt) {
+  for (int attempt = 0; attempt < max_attempts && can_copy() && is_peer_alive(); ++attempt) {
     std::ranges::copy(remote, in_use.ranges.begin());
     in_use.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
     in_use.kernel_key.store(key);

@@ -63,7 +63,7 @@ class ShmKeys final : public SharedKeyTable {
 
  private:
   [[nodiscard]] int probe() const noexcept;
-  [[nodiscard]] bool peer_is_there() const noexcept;
+  [[nodiscard]] bool is_peer_alive() const noexcept;
   void fence(bool against_mapped_copies) const noexcept;
   void stop_kernel_copy(std::uint64_t key) const noexcept;
   void stop_mapped_access(AccessHazard access) const noexcept;

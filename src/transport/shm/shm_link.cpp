@@ -19,15 +19,15 @@ constexpr std::size_t max_bytes_per_poll = data_size;
 
 /// After this many frames without parking, the sender may skip its memory fence, and this side
 /// calls `heavy_barrier` instead when it next parks.
-constexpr std::size_t frames_to_sleep_heavily = 256;
+constexpr std::size_t frames_before_skipping_fences = 256;
 
 /// This many frames in one direction, with none in the other, count as a stream.
 constexpr std::ptrdiff_t stream_length = 16;
 constexpr std::size_t slots_read_ahead = 8;
-constexpr std::size_t slots_claimed = 16;
+constexpr std::size_t slots_pretouched = 16;
 /// Prefetch further ahead than `pretouch` stores, so that those stores do not stall on a processor
 /// where the prefetch works.
-constexpr std::size_t slots_prefetched = 3 * slots_claimed;
+constexpr std::size_t slots_prefetched = 3 * slots_pretouched;
 constexpr int pauses_when_caught_up = 64;
 
 /// A prefetch of the data ring speeds up payloads in this range of sizes, and slows down others.
@@ -69,11 +69,11 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
 
   Control& own = segment_->own();
   own.sleep.store(sleep_);
-  own.greeting.uses_barriers.store(barriers_ ? 1 : 0);
+  own.capabilities.uses_barriers.store(barriers_ ? 1 : 0);
   if (unavailable_reason_.empty()) {
-    own.greeting.pid.store(static_cast<std::uint64_t>(::getpid()));
-    own.greeting.probe_address.store(address_of(&own.greeting.pid));
-    own.greeting.direct.store(1);
+    own.capabilities.pid.store(static_cast<std::uint64_t>(::getpid()));
+    own.capabilities.probe_address.store(address_of(&own.capabilities.pid));
+    own.capabilities.direct.store(1);
   }
 }
 
@@ -87,9 +87,9 @@ ShmLink::~ShmLink() {
 
 std::string ShmLink::open(Fd socket) {
   socket_ = std::move(socket);
-  const Greeting& greeting = segment_->peer().greeting;
-  barriers_ = barriers_ && greeting.uses_barriers.load() != 0;
-  if (unavailable_reason_.empty() && greeting.direct.load() == 0) {
+  const Capabilities& capabilities = segment_->peer().capabilities;
+  barriers_ = barriers_ && capabilities.uses_barriers.load() != 0;
+  if (unavailable_reason_.empty() && capabilities.direct.load() == 0) {
     unavailable_reason_ = "the peer does not take part";
   }
   std::string notes;
@@ -124,18 +124,19 @@ std::byte* ShmLink::reserve(std::size_t size) {
 
 inline void ShmLink::publish(FrameHeader header) noexcept {
   writer_.commit(header);
-  run_ = std::max<std::ptrdiff_t>(run_, 0) + 1;
+  consecutive_frames_ = std::max<std::ptrdiff_t>(consecutive_frames_, 0) + 1;
   // Stores become visible in order, so a stream would otherwise wait for one cache line at a time.
-  if (run_ >= stream_length) {
+  if (consecutive_frames_ >= stream_length) {
     writer_.prefetch(slots_prefetched);
-    writer_.claim(slots_claimed);
+    writer_.pretouch(slots_pretouched);
   }
   wake_peer(wake_for_frames);
 }
 
 void ShmLink::commit(FrameHeader header) {
   publish(header);
-  if (run_ >= stream_length && header.size >= min_prefetched && header.size <= max_prefetched) {
+  if (consecutive_frames_ >= stream_length && header.size >= min_prefetched &&
+      header.size <= max_prefetched) {
     writer_.prefetch_data(data_ahead, header.size);
   }
 }
@@ -152,15 +153,15 @@ bool ShmLink::put(FrameHeader header, Bytes payload) {
 inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
   light_barrier();
   if (peer_sleep_->load(std::memory_order_relaxed) != 0) [[unlikely]] {
-    ring_if_asleep(reason);
+    send_doorbell_if_asleep(reason);
   }
 }
 
-[[gnu::noinline]] void ShmLink::ring_if_asleep(std::uint64_t reason) noexcept {
+[[gnu::noinline]] void ShmLink::send_doorbell_if_asleep(std::uint64_t reason) noexcept {
   full_barrier();
   Word& sleep = segment_->peer().sleep;
   if ((sleep.load(std::memory_order_relaxed) & reason) != 0 &&
-      (sleep.fetch_and(light_sleeper) & ~light_sleeper) != 0) {
+      (sleep.fetch_and(peer_must_fence) & ~peer_must_fence) != 0) {
     // If the socket is full, the peer already has a doorbell to read.
     ::send(socket_.get(), &doorbell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
@@ -168,7 +169,7 @@ inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
 
 std::size_t ShmLink::poll() {
   if ((sleep_ & wake_for_frames) != 0) [[unlikely]] {
-    set_sleep(light_sleeper);
+    set_sleep(peer_must_fence);
   }
   FrameHeader header;
   if (caught_up_) [[unlikely]] {
@@ -190,15 +191,15 @@ std::size_t ShmLink::poll() {
 
 [[gnu::noinline]] std::size_t ShmLink::deliver(FrameHeader header) {
   // In a ping-pong, this side is likely to send next, and a second incoming frame is unlikely.
-  const bool is_answer = run_ == 1;
-  if (is_answer) {
+  const bool is_reply = consecutive_frames_ == 1;
+  if (is_reply) {
     writer_.prefetch(0);
   }
   std::size_t frames = 0;
   std::size_t bytes = 0;
   bool paused = false;
   bool more = true;
-  while (more && frames < (is_answer ? 1 : max_frames_per_poll) && bytes < max_bytes_per_poll) {
+  while (more && frames < (is_reply ? 1 : max_frames_per_poll) && bytes < max_bytes_per_poll) {
     if (header.size > max_frame) [[unlikely]] {
       throw oversized_frame(header.size, max_frame);
     }
@@ -212,11 +213,12 @@ std::size_t ShmLink::poll() {
       bytes += header.size;
       release_room();
     }
-    more = !is_answer && reader_.peek(header);
+    more = !is_reply && reader_.peek(header);
   }
   release_room();
-  run_ = std::min<std::ptrdiff_t>(run_, 0) - static_cast<std::ptrdiff_t>(frames);
-  caught_up_ = !more && run_ <= -stream_length;
+  consecutive_frames_ =
+      std::min<std::ptrdiff_t>(consecutive_frames_, 0) - static_cast<std::ptrdiff_t>(frames);
+  caught_up_ = !more && consecutive_frames_ <= -stream_length;
   if (sleep_ != 0) [[unlikely]] {
     note_frames(frames);
   }
@@ -226,17 +228,17 @@ std::size_t ShmLink::poll() {
 Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
   FrameHeader header;
   if (!reader_.peek(header)) {
-    caught_up_ = run_ <= -stream_length;
+    caught_up_ = consecutive_frames_ <= -stream_length;
     return {};
   }
   if (!pattern.fits(header) || header.size > buffer.size()) {
     return {};
   }
   const Taken taken{.size = header.size, .word = header.word};
-  if (!is_tiny(taken.size) || reader_.owes_slots()) [[unlikely]] {
+  if (!is_tiny(taken.size) || reader_.is_release_due()) [[unlikely]] {
     return take_and_release(taken, buffer.data());
   }
-  copy_tiny(buffer.data(), pass_frame(taken.size));
+  copy_tiny(buffer.data(), consume_frame(taken.size));
   return taken;
 }
 
@@ -245,16 +247,16 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
   if (frame.size > max_frame) {
     return {};
   }
-  copy_bytes(to, pass_frame(frame.size));
+  copy_bytes(to, consume_frame(frame.size));
   release_room();
   return frame;
 }
 
-inline Bytes ShmLink::pass_frame(std::size_t size) noexcept {
+inline Bytes ShmLink::consume_frame(std::size_t size) noexcept {
   const Bytes payload = reader_.payload(size);
   reader_.prefetch(slots_read_ahead);
   reader_.advance(size);
-  run_ = std::min<std::ptrdiff_t>(run_, 0) - 1;
+  consecutive_frames_ = std::min<std::ptrdiff_t>(consecutive_frames_, 0) - 1;
   return payload;
 }
 
@@ -277,7 +279,7 @@ inline void ShmLink::release_room() noexcept {
 
 void ShmLink::note_frames(std::size_t count) noexcept {
   frames_since_parked_ += count;
-  if (barriers_ && frames_since_parked_ >= frames_to_sleep_heavily) {
+  if (barriers_ && frames_since_parked_ >= frames_before_skipping_fences) {
     set_sleep(0);
   }
 }
@@ -290,8 +292,8 @@ void ShmLink::set_sleep(std::uint64_t bits) noexcept {
 bool ShmLink::prepare_to_park(bool wants_room) {
   const bool peer_fences = sleep_ != 0;
   frames_since_parked_ = 0;
-  reader_.show_position();
-  set_sleep(light_sleeper | wake_for_frames | (wants_room ? wake_for_room : 0));
+  reader_.publish_position();
+  set_sleep(peer_must_fence | wake_for_frames | (wants_room ? wake_for_room : 0));
   full_barrier();
   return !peer_fences;
 }

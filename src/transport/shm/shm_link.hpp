@@ -61,11 +61,11 @@ class ShmLink final : public Link, Watch {
   std::size_t deliver(FrameHeader header);
   Taken take_and_release(Taken frame, std::byte* to) noexcept;
   /// Advances past the next frame, and returns its payload, which stays valid until `release_room`.
-  Bytes pass_frame(std::size_t size) noexcept;
+  Bytes consume_frame(std::size_t size) noexcept;
   void release_room() noexcept;
   void publish(FrameHeader header) noexcept;
   void wake_peer(std::uint64_t reason) noexcept;
-  void ring_if_asleep(std::uint64_t reason) noexcept;
+  void send_doorbell_if_asleep(std::uint64_t reason) noexcept;
   void set_sleep(std::uint64_t bits) noexcept;
   void note_frames(std::size_t count) noexcept;
 
@@ -76,10 +76,10 @@ class ShmLink final : public Link, Watch {
   FrameSink* sink_ = nullptr;
   std::size_t refused_size_ = 0;
   /// What this side last stored in its `sleep` word.
-  std::uint64_t sleep_ = light_sleeper;
+  std::uint64_t sleep_ = peer_must_fence;
   std::size_t frames_since_parked_ = 0;
   /// How many frames in a row were sent or, if negative, received.
-  std::ptrdiff_t run_ = 0;
+  std::ptrdiff_t consecutive_frames_ = 0;
   bool caught_up_ = false;
   bool barriers_;
   bool hung_up_ = false;

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t buffer_size = 64 * kib;
 constexpr std::size_t short_read = 512;
 constexpr std::size_t large_frame = 24 * kib;
-constexpr unsigned small_frames_to_forget = 8;
+constexpr unsigned small_frames_before_long_reads = 8;
 constexpr int max_reads_per_poll = 8;
 
 }  // namespace
@@ -35,7 +35,7 @@ std::size_t FrameReader::poll(int socket, FrameSink& sink) {
   // once.
   for (int reads = 0; reads < max_reads_per_poll && read(socket, sink) != 0; ++reads) {
     work += 1 + parse(sink);
-    if (socket_dry_ || payload_left_ == 0) {
+    if (socket_drained_ || payload_left_ == 0) {
       break;
     }
   }
@@ -69,16 +69,17 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
     end_ -= begin_;
     begin_ = 0;
   }
-  MutableBytes place = payload_left_ != 0 ? sink.payload_space() : MutableBytes();
-  place = place.first(std::min(place.size(), payload_left_));
-  const bool stop_short = expect_large_ != 0 && place.size() == payload_left_ && end_ < short_read;
+  MutableBytes destination = payload_left_ != 0 ? sink.payload_space() : MutableBytes();
+  destination = destination.first(std::min(destination.size(), payload_left_));
+  const bool stop_short =
+      expect_large_ != 0 && destination.size() == payload_left_ && end_ < short_read;
   const MutableBytes spare(buffer_.data() + end_, stop_short ? short_read : buffer_size - end_);
 
   ssize_t got = 0;
-  if (place.empty()) {
+  if (destination.empty()) {
     got = ::recv(socket, spare.data(), spare.size(), MSG_DONTWAIT);
   } else {
-    std::array<iovec, 2> ranges{local_range(place), local_range(spare)};
+    std::array<iovec, 2> ranges{local_range(destination), local_range(spare)};
     msghdr message{};
     message.msg_iov = ranges.data();
     message.msg_iovlen = ranges.size();
@@ -86,7 +87,7 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
   }
   const int cause = got < 0 ? errno : 0;
   const auto size = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
-  const std::size_t placed = std::min(size, place.size());
+  const std::size_t placed = std::min(size, destination.size());
   end_ += size - placed;
   has_trimmable_memory_ |= end_ > idle_slack;
   if (payload_left_ != 0) {
@@ -95,8 +96,8 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
   }
   // After `EFAULT`, the bytes that could not be stored are still in the socket.
   const bool retries = cause == EINTR || (cause == EFAULT && sink.on_payload_fault());
-  socket_dry_ = !retries && size < place.size() + spare.size();
-  ended_in_place_ = size != 0 && size < place.size();
+  socket_drained_ = !retries && size < destination.size() + spare.size();
+  ended_in_payload_ = size != 0 && size < destination.size();
   if (size == 0 && cause != EAGAIN && !retries) {
     ended_ = true;
     error_ = cause;
@@ -118,20 +119,20 @@ std::size_t FrameReader::parse(FrameSink& sink) {
     if (header.size > max_frame) {
       throw oversized_frame(header.size, max_frame);
     }
-    const std::size_t here = std::min<std::size_t>(header.size, end_ - begin_ - sizeof header);
-    if (here < header.size && header.size <= whole_frame_limit) {
+    const std::size_t available = std::min<std::size_t>(header.size, end_ - begin_ - sizeof header);
+    if (available < header.size && header.size <= whole_frame_limit) {
       expect_large_ = 0;
       break;
     }
     ++frames;
-    if (!sink.on_frame(header, {buffer_.data() + begin_ + sizeof header, here})) {
+    if (!sink.on_frame(header, {buffer_.data() + begin_ + sizeof header, available})) {
       paused_ = true;
       break;
     }
-    begin_ += sizeof header + here;
-    payload_left_ = header.size - here;
+    begin_ += sizeof header + available;
+    payload_left_ = header.size - available;
     if (header.size >= large_frame) {
-      expect_large_ = small_frames_to_forget;
+      expect_large_ = small_frames_before_long_reads;
     } else if (expect_large_ != 0) {
       --expect_large_;
     }

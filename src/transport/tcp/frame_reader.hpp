@@ -20,8 +20,10 @@ class FrameReader {
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept;
 
   /// Whether the last read emptied the socket, and no frame is waiting to be delivered.
-  [[nodiscard]] bool is_dry() const noexcept { return socket_dry_ && !paused_ && !ended_in_place_; }
-  void note_readable() noexcept { socket_dry_ = false; }
+  [[nodiscard]] bool is_drained() const noexcept {
+    return socket_drained_ && !paused_ && !ended_in_payload_;
+  }
+  void note_readable() noexcept { socket_drained_ = false; }
 
   /// These two functions are as in `Link`.
   [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
@@ -46,10 +48,10 @@ class FrameReader {
   /// buffer.
   unsigned expect_large_ = 0;
   bool paused_ = false;
-  bool socket_dry_ = false;
+  bool socket_drained_ = false;
   /// The last read ended inside a payload's destination. The cause may be a memory fault, which
   /// only the next read reports.
-  bool ended_in_place_ = false;
+  bool ended_in_payload_ = false;
   bool ended_ = false;
   bool has_trimmable_memory_ = false;
   int error_ = 0;

@@ -13,17 +13,17 @@ namespace verbline::detail::tcp {
 namespace {
 
 constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + max_frame;
-constexpr std::size_t keeping_size = large_batch + sizeof(FrameHeader) + max_frame;
+constexpr std::size_t unwritten_size = large_batch + sizeof(FrameHeader) + max_frame;
 
 /// Below this size, copying a part is cheaper than adding an `iovec` for it.
-constexpr std::size_t borrow_from = 2 * kib;
+constexpr std::size_t min_borrowed = 2 * kib;
 
 /// Leaves enough `iovec`s for one more frame, even if its borrowed and copied parts alternate.
-constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / borrow_from)) - 2;
+constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / min_borrowed)) - 2;
 
 }  // namespace
 
-FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + keeping_size)) {}
+FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + unwritten_size)) {}
 
 bool FrameWriter::has_room() const noexcept {
   return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= max_ranges;
@@ -44,7 +44,7 @@ bool FrameWriter::gather(FrameHeader header, std::span<const Bytes> parts) {
   }
   stage(bytes_of(header));
   for (const Bytes part : parts) {
-    if (part.size() < borrow_from) {
+    if (part.size() < min_borrowed) {
       stage(part);
     } else {
       batch_.push_back(local_range(part));

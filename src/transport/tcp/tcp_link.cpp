@@ -60,7 +60,7 @@ std::size_t TcpLink::poll() {
 
 bool TcpLink::try_park(bool wants_room) {
   // Events are edge-triggered, so everything that an event has reported must be handled first.
-  return reader_.is_dry() && !hung_up_ && !host_silent_ && !reader_.has_ended() &&
+  return reader_.is_drained() && !hung_up_ && !host_silent_ && !reader_.has_ended() &&
          writer_.error() == 0 && (!wants_room || (writer_.is_blocked() && !writable_));
 }
 
