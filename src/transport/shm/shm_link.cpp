@@ -80,7 +80,7 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
 ShmLink::~ShmLink() {
   unwatch();
   // Closing is not enough while a child that ran no fork handlers also holds the socket.
-  if (socket_ && !generation_.forked()) {
+  if (socket_) {
     ::shutdown(socket_.get(), SHUT_RDWR);
   }
 }

@@ -85,7 +85,6 @@ class ShmLink final : public Link, Watch {
   bool hung_up_ = false;
 
   Fd socket_;
-  ForkGeneration generation_;
   Fifo<Fd> files_;
   std::shared_ptr<const Process> process_;
   std::shared_ptr<ShmKeys> keys_;

@@ -14,7 +14,7 @@ TcpLink::TcpLink(Fd socket, std::chrono::milliseconds keep_alive)
 
 TcpLink::~TcpLink() {
   unwatch();
-  if (!generation_.forked()) {
+  if (socket_) {
     // Closing with unread input sends a reset, which discards the data that has not been sent yet.
     // And closing alone is not enough while a child that ran no fork handlers also holds the
     // socket.

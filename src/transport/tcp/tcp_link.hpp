@@ -9,7 +9,6 @@
 #include "transport/tcp/frame_reader.hpp"
 #include "transport/tcp/frame_writer.hpp"
 #include "util/os/fd.hpp"
-#include "util/os/process.hpp"
 
 namespace verbline::detail::tcp {
 
@@ -59,7 +58,6 @@ class TcpLink final : public Link, Watch {
   /// Checks that the peer's host is alive while data is unacknowledged, since TCP keep-alive probes
   /// only an idle connection.
   std::optional<MemberTimer<TcpLink, &TcpLink::check_host>> host_check_;
-  ForkGeneration generation_;
   /// Whether the socket may have gained room since the last write.
   bool writable_ = true;
   bool hung_up_ = false;
