@@ -8,7 +8,6 @@
 #include <cstring>
 #include <string>
 
-#include "transport/bulk_path.hpp"
 #include "util/errors.hpp"
 #include "util/iovec.hpp"
 
