@@ -59,20 +59,21 @@ set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS O
 set_source_files_properties(offload/crc64.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The library takes one of these two. The rest of it is the same either way.
+# The library takes either the verbs back end or its replacement. The other sources are compiled in
+# the same way in both cases.
 verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL
   ib/absent.cpp qp/hw/absent.cpp transport/verbs/absent.cpp)
 if(VERBLINE_VERBS)
   verbline_library(verbline_verbs OBJECT ${verbs_sources})
   verbline_precompile(verbline_verbs <fmt/core.h>)
-  target_link_libraries(verbline_verbs PRIVATE PkgConfig::verbline_rdma)
+  # Only the headers: the libraries of rdma-core are loaded at run time.
+  target_include_directories(verbline_verbs SYSTEM PRIVATE ${verbline_rdma_INCLUDE_DIRS})
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_verbs>)
-  target_link_libraries(verbline PRIVATE $<LINK_ONLY:PkgConfig::verbline_rdma>)
 else()
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_without_verbs>)
 endif()
 
-# And one of these two.
+# The same goes for the UCX component.
 verbline_library(verbline_without_ucx OBJECT EXCLUDE_FROM_ALL ucx/absent.cpp)
 if(VERBLINE_UCX)
   verbline_library(verbline_ucx OBJECT ${ucx_sources})

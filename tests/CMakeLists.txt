@@ -69,13 +69,12 @@ if(VERBLINE_UCX)
   target_compile_definitions(verbline_ucx_tests PRIVATE UCP_PEER="$<TARGET_FILE:ucp_peer>")
   add_dependencies(verbline_ucx_tests ucp_peer)
 endif()
-# What only a card can show. verbs/run.sh runs it, and verbs/spy.cpp has the wrappers.
+# What only a card can show. verbs/run.sh runs it.
 if(VERBLINE_VERBS)
   verbline_test_program(verbline_verbs_tests verbs NEEDS_CARD)
   target_link_libraries(verbline_verbs_tests PRIVATE fmt::fmt PkgConfig::verbline_rdma)
-  foreach(function open_device query_device create_qp destroy_qp modify_qp reg_mr_iova2)
-    target_link_options(verbline_verbs_tests PRIVATE LINKER:--wrap=ibv_${function})
-  endforeach()
+  # The library finds the functions of rdma-core that a program defines only if they are exported.
+  target_link_options(verbline_verbs_tests PRIVATE LINKER:--export-dynamic)
   # It goes into a program that has no sanitizer.
   add_library(lasting_channel MODULE verbs/preload/lasting_channel.cpp)
   target_compile_options(lasting_channel PRIVATE -fno-sanitize=all)
@@ -86,8 +85,10 @@ if(VERBLINE_VERBS)
   add_dependencies(verbline_verbs_tests lasting_channel)
   # What the library asks of an mlx5. The stand-in defines rdma-core's functions for itself.
   verbline_test_program(verbline_mlx5_tests mlx5 LABEL mlx5)
-  target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt PkgConfig::verbline_rdma)
-  target_link_options(verbline_mlx5_tests PRIVATE LINKER:--wrap=access)
+  target_include_directories(verbline_mlx5_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(verbline_mlx5_tests SYSTEM PRIVATE ${verbline_rdma_INCLUDE_DIRS})
+  target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt)
+  target_link_options(verbline_mlx5_tests PRIVATE LINKER:--export-dynamic LINKER:--wrap=dlopen)
 endif()
 
 # The fuzzers have a build of their own. This is for the linter.

@@ -15,12 +15,13 @@ using detail::unanswered;
 using detail::hw::CmRequest;
 using detail::hw::PrivateData;
 
-Task<PrivateData> call(QpConnector connector, SocketAddress listener, detail::hw::CmCall how) {
+Task<PrivateData> call(QpConnector connector, SocketAddress listener,
+                       detail::hw::CmConnectOptions how) {
   try {
     detail::hw::HwQpBase& pair = connector.for_rdma_cm();
     const std::vector<detail::IpAddress> addresses =
         co_await detail::resolve(pair.loop(), listener);
-    Task<PrivateData> attempt = pair.call(addresses.front(), std::move(how));
+    Task<PrivateData> attempt = pair.cm_connect(addresses.front(), std::move(how));
     co_return co_await std::move(attempt);
   } catch (const Error& error) {
     throw detail::in_context("rdma_cm_connect to " + detail::printable(to_string(listener)), error);
@@ -30,7 +31,7 @@ Task<PrivateData> call(QpConnector connector, SocketAddress listener, detail::hw
 Task<> answer(QpConnector connector, std::unique_ptr<CmRequest> request, PrivateData data) {
   const std::string peer = to_string(request->remote_address);
   try {
-    Task<> attempt = connector.for_rdma_cm().answer(std::move(request), std::move(data));
+    Task<> attempt = connector.for_rdma_cm().cm_accept(std::move(request), std::move(data));
     co_await std::move(attempt);
   } catch (const Error& error) {
     throw detail::in_context("accept of " + peer, error);

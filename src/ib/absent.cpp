@@ -10,4 +10,6 @@ DeviceList query_devices(const PortConfig& /*config*/) {
           .unavailable_reason = "this build has no verbs back end"};
 }
 
+std::string rdma_cm_unavailable_reason() { return query_devices({}).unavailable_reason; }
+
 }  // namespace verbline::detail::ib

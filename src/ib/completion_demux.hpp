@@ -5,71 +5,66 @@
 #include <unordered_map>
 
 #include "ib/ibv_context.hpp"
-#include "runtime/loop.hpp"
 
 namespace verbline::detail::ib {
 
-/// For the event that says that a queue pair has let go of its shared queue. Some drivers lack it.
-inline constexpr std::chrono::milliseconds max_release(10);
+/// How long to wait for `IBV_EVENT_QP_LAST_WQE_REACHED`, which says that a QP in the error state
+/// holds no more WQEs of its SRQ. Some drivers never send the event.
+inline constexpr std::chrono::milliseconds max_last_wqe_wait(10);
 
-/// Whoever a queue pair's completions and events are for. These run no user code and destroy no
-/// client, but they may have completion queues drained again.
+/// Bounds one pass over an event fd. Events that are left keep the fd readable.
+inline constexpr int max_events_per_read = 1024;
+
+/// Receives the CQEs and the asynchronous events of one QP. A handler runs no user code and
+/// destroys no handler, but it may drain CQs again from inside a call.
 class CompletionHandler {
  public:
   virtual ~CompletionHandler() = default;
   virtual void on_completion(const ibv_wc& completion) = 0;
 
-  /// An event of its queue pair, or a fatal one of the device or of a queue.
+  /// An event of the handler's QP, or a fatal event of the device, a CQ or an SRQ.
   virtual void on_async_event(ibv_event_type event) = 0;
 };
 
-/// Brings an adapter's completion channel and asynchronous events into a loop, and finds the client
-/// of each. Only its constructor and `channel` need no worker lock.
-class CompletionDemux : NonMovable {
+/// Serves a group of CQs and their QPs: it watches the group's completion channel in a loop, and
+/// finds the handler of each CQE and asynchronous event by its QP number. Only the constructor and
+/// `channel` may be used without the worker lock.
+class CompletionDemux final : public Hook<AsyncEventReader>, Watch, NonMovable {
  public:
-  /// `orphans` gets the completions of queue pairs that have no client. It may be null.
-  CompletionDemux(const IbvContext& ibv, CompletionHandler* orphans);
+  /// `fallback`, which may be null, gets the CQEs of QPs that have no handler.
+  CompletionDemux(const IbvContext& ibv, CompletionHandler* fallback);
+  ~CompletionDemux() override { detach(); }
 
   [[nodiscard]] const IbvContext& ibv() const noexcept { return *ibv_; }
   [[nodiscard]] ibv_comp_channel* channel() const noexcept { return channel_.get(); }
 
   void attach(Loop& loop);
   void detach() noexcept;
-
-  /// It is attached.
-  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] bool is_attached() const noexcept { return loop_ != nullptr; }
 
-  void add(std::uint32_t queue_pair, CompletionHandler& handler) {
-    handlers_[queue_pair] = &handler;
-  }
-  void remove(std::uint32_t queue_pair) noexcept { handlers_.erase(queue_pair); }
-  void deliver(const ibv_wc& completion);
+  /// Valid only while attached.
+  [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
 
-  // These take what is there without waiting for the loop, and return whether there was any.
+  void add(std::uint32_t qpn, CompletionHandler& handler) { handlers_[qpn] = &handler; }
+  void remove(std::uint32_t qpn) noexcept { handlers_.erase(qpn); }
+
+  void deliver(const ibv_wc& completion);
+  void deliver_qp_event(std::uint32_t qpn, ibv_event_type event);
+  void deliver_fatal_event(ibv_event_type event);
+
+  /// Reads the pending CQ notifications without waiting for the loop. Returns whether there were
+  /// any.
   bool read_notifications();
-  bool read_async_events();
 
  private:
-  template <bool (CompletionDemux::*read)()>
-  struct Reader final : Watch {
-    explicit Reader(CompletionDemux& of) noexcept : owner(&of) {}
-    bool on_event(std::uint32_t /*events*/) override { return (owner->*read)(); }
-
-    CompletionDemux* owner;
-  };
-
-  void tell_all(ibv_event_type event);
+  bool on_event(std::uint32_t /*events*/) override { return read_notifications(); }
 
   const IbvContext* ibv_;
-  CompletionHandler* orphans_;
-  Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
-  CloseOnFork channel_on_fork_{channel_->fd};
+  CompletionHandler* fallback_;
+  Owned<ibv_comp_channel> channel_;
+  CloseOnFork channel_fd_{channel_->fd};
   Loop* loop_ = nullptr;
-  ForkGeneration generation_;
   std::unordered_map<std::uint32_t, CompletionHandler*> handlers_;
-  Reader<&CompletionDemux::read_notifications> notifications_{*this};
-  Reader<&CompletionDemux::read_async_events> async_events_{*this};
 };
 
 }  // namespace verbline::detail::ib

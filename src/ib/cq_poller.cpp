@@ -2,46 +2,45 @@
 
 #include <algorithm>
 
-#include "ib/ibv_qp.hpp"
-#include "util/errors.hpp"
+#include "ib/wr_list.hpp"
 
 namespace verbline::detail::ib {
 namespace {
 
-constexpr std::size_t headroom = 1023;
+constexpr std::size_t cq_headroom = 1023;
 
 }  // namespace
 
 CqPoller::CqPoller(CompletionDemux& demux, std::size_t capacity) : demux_(&demux) {
   const IbvContext& ibv = demux.ibv();
-  const std::size_t most = ibv.port().max_completions;
-  const auto size = static_cast<int>(std::min(std::min(capacity, most) + headroom, most));
-  queue_ =
-      own<IbvCq>(ibv_create_cq(ibv.context(), size, this, demux.channel(), 0), "ibv_create_cq");
+  const std::size_t max_cqe = ibv.port().max_cqe;
+  const auto size = static_cast<int>(std::min(std::min(capacity, max_cqe) + cq_headroom, max_cqe));
+  cq_ = own(libibverbs().create_cq(ibv.get(), size, this, demux.channel(), 0), "ibv_create_cq");
   poll_cost_ = 4;
 }
 
-void CqPoller::enlarge(std::size_t count) noexcept {
-  needed_ += count;
-  const std::size_t most = demux_->ibv().port().max_completions;
-  const auto size = static_cast<std::size_t>(queue_->cqe);
-  if (needed_ <= size || size >= most) {
+void CqPoller::reserve(std::size_t count) noexcept {
+  reserved_ += count;
+  const std::size_t max_cqe = demux_->ibv().port().max_cqe;
+  const auto size = static_cast<std::size_t>(cq_->cqe);
+  if (reserved_ <= size || size >= max_cqe) {
     return;
   }
-  // Its queue pairs are seldom all full at once, so it is still of use if this fails.
-  if (const int error = ibv_resize_cq(queue(), static_cast<int>(std::min(2 * needed_, most)))) {
+  // The QPs are seldom all full at once, so the CQ is still usable if this fails.
+  if (const int error =
+          libibverbs().resize_cq(cq(), static_cast<int>(std::min(2 * reserved_, max_cqe)))) {
     demux_->loop().log().write(LogLevel::info, "a completion queue stays at {} entries: {}", size,
                                errno_text(error));
   }
 }
 
 std::size_t CqPoller::poll() {
-  if (queue_.get_deleter().generation.forked()) [[unlikely]] {
+  if (is_inherited(cq_)) [[unlikely]] {
     return 0;
   }
   if (next_ == end_) {
-    // A queue that fails has an asynchronous event to say so.
-    const int count = ibv_poll_cq(queue(), static_cast<int>(batch_.size()), batch_.data());
+    // An error needs no handling here, since a CQ that fails also raises an asynchronous event.
+    const int count = ibv_poll_cq(cq(), static_cast<int>(batch_.size()), batch_.data());
     if (count <= 0) {
       return 0;
     }
@@ -62,18 +61,18 @@ std::size_t CqPoller::poll() {
 }
 
 std::size_t CqPoller::drain() {
-  // More than its size can only have come since this began.
-  const auto most = static_cast<std::size_t>(queue_->cqe) + batch_.size();
+  // Any CQE beyond this many arrived after the call began.
+  const auto limit = static_cast<std::size_t>(cq_->cqe) + batch_.size();
   std::size_t total = 0;
-  for (std::size_t count = 1; count != 0 && total < most; total += count) {
+  for (std::size_t count = 1; count != 0 && total < limit; total += count) {
     count = poll();
   }
   return total;
 }
 
 void CqPoller::arm(Interest interest) noexcept {
-  if (interest > armed_ && !queue_.get_deleter().generation.forked() &&
-      ibv_req_notify_cq(queue(), interest == Interest::solicited ? 1 : 0) == 0) {
+  if (interest > armed_ && !is_inherited(cq_) &&
+      ibv_req_notify_cq(cq(), interest == Interest::solicited ? 1 : 0) == 0) {
     armed_ = interest;
   }
 }

@@ -8,39 +8,42 @@
 
 namespace verbline::detail::ib {
 
-/// A card's completion queue as a poller: it hands completions to their clients, and asks for a
-/// notification when it is parked. It grows with its queue pairs, so that it cannot overrun.
+/// A hardware CQ as a poller of the loop. It passes CQEs to their handlers, and arms the CQ when
+/// the loop parks it. Each QP reserves the entries that it can fill, so the CQ cannot overrun.
 class CqPoller : public Poller {
  public:
-  /// This needs no worker lock. Some cards cannot grow a queue, so it starts with `capacity` and
-  /// more.
+  /// This needs no worker lock. Some cards cannot resize a CQ, so it starts with `capacity` entries
+  /// and some headroom.
   CqPoller(CompletionDemux& demux, std::size_t capacity);
 
-  [[nodiscard]] ibv_cq* queue() const noexcept { return queue_.get(); }
+  [[nodiscard]] ibv_cq* cq() const noexcept { return cq_.get(); }
 
-  /// So many more completions, or fewer, can be due at a time.
-  void enlarge(std::size_t count) noexcept;
-  void trim(std::size_t count) noexcept { needed_ -= count; }
+  /// Makes room for `count` more CQEs at a time, resizing the CQ if necessary.
+  void reserve(std::size_t count) noexcept;
+  void unreserve(std::size_t count) noexcept { reserved_ -= count; }
 
-  /// Delivers a batch, or all that is there, and returns how many. A client may call these.
+  /// `poll` delivers one batch of CQEs and `drain` delivers all. Both return the number delivered,
+  /// and a handler may call them.
   std::size_t poll() override;
   std::size_t drain();
 
-  /// A completion is likely.
+  /// Has the loop poll the CQ, because a CQE is expected.
   void wake() noexcept { demux_->loop().activate(*this); }
 
+  /// Called when the completion channel reports this CQ.
   void on_notification();
 
  protected:
+  /// Which CQEs cause a notification.
   enum class Interest : std::uint8_t { none, solicited, any };
 
-  /// What must end the worker's sleep.
+  /// Which CQEs must wake a sleeping worker.
   [[nodiscard]] virtual Interest interest() const noexcept { return Interest::any; }
 
-  /// The notification that `arm` asked for has come.
+  /// Called when the notification that `arm` requested has arrived.
   virtual void on_notified() {}
 
-  /// A card cannot narrow a request until it has answered it.
+  /// Requests a notification. Until that arrives, the interest can be widened but not narrowed.
   void arm(Interest interest) noexcept;
 
   [[nodiscard]] CompletionDemux& demux() const noexcept { return *demux_; }
@@ -51,10 +54,10 @@ class CqPoller : public Poller {
   bool try_park() override { return poll() == 0; }
 
   CompletionDemux* demux_;
-  IbvCq queue_;
-  std::size_t needed_ = 0;
+  Owned<ibv_cq> cq_;
+  std::size_t reserved_ = 0;
   Interest armed_ = Interest::none;
-  /// A nested poll goes on with this batch, which keeps the order.
+  /// A poll from inside a handler continues with this batch, so CQEs stay in order.
   std::array<ibv_wc, 32> batch_{};
   std::size_t next_ = 0;
   std::size_t end_ = 0;

@@ -1,3 +1,4 @@
+#include <glob.h>
 #include <net/if.h>
 #include <unistd.h>
 
@@ -7,31 +8,48 @@
 
 #include "ib/ibv_qp.hpp"
 #include "ib/mlx5/mlx5_query.hpp"
-#include "util/errors.hpp"
 
-// What the devices of this machine report.
+// Finds the RDMA devices of this host, and what their ports can do.
 
 namespace verbline::detail::ib {
 namespace {
 
-/// No device reports how much it can send inline, so these are tried in turn.
+/// No device reports how much it can send inline, so these sizes are tried in turn.
 constexpr std::array<std::uint32_t, 7> inline_sizes{256, 208, 128, 96, 64, 32, 0};
-
-constexpr std::uint32_t soft_roce_vendor = 0xff'ffff;
 
 std::uint32_t as_count(int reported) noexcept {
   return static_cast<std::uint32_t>(std::max(reported, 0));
 }
 
-std::vector<Gid> gids_of(ibv_context* context, std::uint8_t port, int table_size) {
-  // A table may have room for a thousand, of which the first few are in use.
+bool any_file_matches(const char* pattern) noexcept {
+  const StdioGuard guard;
+  glob_t matches{};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): only the expansion of a tilde is unsafe.
+  const bool found = ::glob(pattern, GLOB_NOSORT, nullptr, &matches) == 0;
+  ::globfree(&matches);
+  return found;
+}
+
+/// Empty if the kernel shows an RDMA device. A container may see only one of the two folders.
+std::string why_kernel_shows_no_device() {
+  if (any_file_matches("/sys/class/infiniband_verbs/uverbs*") ||
+      any_file_matches("/dev/infiniband/uverbs*")) {
+    return {};
+  }
+  return ::access("/sys/class/infiniband_verbs", F_OK) == 0
+             ? "there is no RDMA device: /sys/class/infiniband_verbs lists none"
+             : "there is no RDMA device: the kernel has not loaded ib_uverbs";
+}
+
+std::vector<Gid> query_gids(ibv_context* context, std::uint8_t port, int table_size) {
+  // A GID table may have a thousand entries, of which only the first few are in use.
   constexpr std::uint32_t max_gap = 16;
   std::vector<Gid> gids;
   std::uint32_t gap = 0;
   for (std::uint32_t index = 0; index < std::min(as_count(table_size), 256U) && gap < max_gap;
        ++index) {
     ibv_gid_entry entry{};
-    if (ibv_query_gid_ex(context, port, index, &entry, 0) != 0) {
+    if (libibverbs().query_gid_ex(context, port, index, &entry, 0, sizeof entry) != 0) {
       ++gap;
       continue;
     }
@@ -51,70 +69,72 @@ std::vector<Gid> gids_of(ibv_context* context, std::uint8_t port, int table_size
 
 Port query_port(ibv_context* context, const ibv_device_attr& device, std::uint8_t number) {
   Port port;
-  port.device = ibv_get_device_name(context->device);
+  port.device = libibverbs().get_device_name(context->device);
   port.number = number;
-  ibv_port_attr facts{};
-  if (const int error = ibv_query_port(context, number, &facts); error != 0) {
+  // The exported function fills in the fields up to `flags`, and no later field is used here.
+  ibv_port_attr attrs{};
+  if (const int error = libibverbs().query_port(context, number,
+                                                reinterpret_cast<_compat_ibv_port_attr*>(&attrs))) {
     port.unavailable_reason = "ibv_query_port: " + errno_text(error);
     return port;
   }
   if (context->device->transport_type != IBV_TRANSPORT_IB) {
     port.unavailable_reason = "it is neither InfiniBand nor RoCE";
-  } else if (facts.state != IBV_PORT_ACTIVE) {
-    port.unavailable_reason = fmt::format("its state is {}", ibv_port_state_str(facts.state));
+  } else if (attrs.state != IBV_PORT_ACTIVE) {
+    port.unavailable_reason =
+        fmt::format("its state is {}", libibverbs().port_state_str(attrs.state));
   }
-  port.gids = gids_of(context, number, facts.gid_tbl_len);
-  port.lid = facts.lid;
-  port.needs_route_header = (facts.flags & IBV_QPF_GRH_REQUIRED) != 0;
-  port.mtu = 128U << static_cast<unsigned>(facts.active_mtu);
+  port.vendor_id = device.vendor_id;
+  port.gids = query_gids(context, number, attrs.gid_tbl_len);
+  port.lid = attrs.lid;
+  port.needs_grh = (attrs.flags & IBV_QPF_GRH_REQUIRED) != 0;
+  port.mtu = 128U << static_cast<unsigned>(attrs.active_mtu);
   port.read_depth =
       std::min({as_count(device.max_qp_rd_atom), as_count(device.max_qp_init_rd_atom), 255U});
-  port.max_buffers = as_count(device.max_sge);
-  port.max_requests = as_count(device.max_qp_wr);
-  port.max_shared_buffers = as_count(device.max_srq_sge);
-  port.max_shared_requests = device.max_srq > 0 ? as_count(device.max_srq_wr) : 0;
-  port.max_completions = as_count(device.max_cqe);
-  port.max_message = facts.max_msg_sz;
+  port.max_sge = as_count(device.max_sge);
+  port.max_qp_wr = as_count(device.max_qp_wr);
+  port.max_srq_sge = as_count(device.max_srq_sge);
+  port.max_srq_wr = device.max_srq > 0 ? as_count(device.max_srq_wr) : 0;
+  port.max_cqe = as_count(device.max_cqe);
+  port.max_message = attrs.max_msg_sz;
   port.has_windows = (device.device_cap_flags &
                       (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   port.has_atomics = device.atomic_cap != IBV_ATOMIC_NONE;
-  port.is_soft_roce = device.vendor_id == soft_roce_vendor;
   return port;
 }
 
+/// Throws `unsupported` if libibverbs cannot be loaded.
 std::vector<Port> list_ports() {
   std::vector<Port> ports;
   const IbvDeviceList list;
   for (ibv_device* device : list.devices()) {
-    const OpenDevice context(ibv_open_device(device));
-    ibv_device_attr facts{};
-    if (const int error = context ? ibv_query_device(context.get(), &facts) : errno;
+    const Owned<ibv_context> context(libibverbs().open_device(device));
+    ibv_device_attr attrs{};
+    if (const int error = context ? libibverbs().query_device(context.get(), &attrs) : errno;
         !context || error != 0) {
       Port& port = ports.emplace_back();
-      port.device = ibv_get_device_name(device);
+      port.device = libibverbs().get_device_name(device);
       port.number = 1;
       port.unavailable_reason = "it cannot be opened: " + errno_text(error);
       continue;
     }
-    for (unsigned number = 1; number <= facts.phys_port_cnt; ++number) {
-      ports.push_back(query_port(context.get(), facts, static_cast<std::uint8_t>(number)));
+    for (unsigned number = 1; number <= attrs.phys_port_cnt; ++number) {
+      ports.push_back(query_port(context.get(), attrs, static_cast<std::uint8_t>(number)));
     }
   }
   return ports;
 }
 
-/// Whether the device makes a reliable queue pair that sends so much inline.
-bool makes_pair(const IbvContext& ibv, std::uint32_t max_inline) {
-  const Pd domain = ibv.make_domain();
-  const IbvCq completions = ibv.make_smallest_queue();
+/// Whether the device can create an RC QP that sends `max_inline` bytes inline.
+bool can_create_rc_qp(const std::shared_ptr<const IbvContext>& ibv, std::uint32_t max_inline) {
+  const Pd pd(ibv);
+  const Owned<ibv_cq> cq = ibv->create_minimal_cq();
   try {
-    const IbvQp pair(ibv, {.domain = domain.get(),
-                           .send_completions = completions.get(),
-                           .receive_completions = completions.get(),
-                           .max_inline = max_inline});
+    const IbvQp qp(pd, {.send_cq = cq.get(), .recv_cq = cq.get(), .max_inline = max_inline});
     return true;
   } catch (const Error& error) {
-    // Whatever is wrong with any size is wrong with none too.
+    // An error that has nothing to do with the inline size also occurs with the size zero, which is
+    // tried last. It is reported then.
     if (max_inline == 0 && error.code() != std::errc::invalid_argument &&
         error.code() != std::errc::not_supported &&
         error.code() != std::errc::function_not_supported) {
@@ -124,34 +144,28 @@ bool makes_pair(const IbvContext& ibv, std::uint32_t max_inline) {
   }
 }
 
-/// Nothing if it makes no reliable queue pair at all.
-std::optional<std::uint32_t> inline_limit(const Port& port, const PortConfig& config) {
-  const IbvContext ibv(port, std::make_shared<Counters>());
-  if (config.max_inline && makes_pair(ibv, *config.max_inline)) {
+/// The configured inline size if the device accepts it, and otherwise the largest size that works.
+/// Nothing if the device has no RC QPs.
+std::optional<std::uint32_t> find_inline_limit(const Port& port, const PortConfig& config) {
+  const auto ibv = std::make_shared<const IbvContext>(port);
+  if (config.max_inline && can_create_rc_qp(ibv, *config.max_inline)) {
     return config.max_inline;
   }
-  const auto* size =
-      std::ranges::find_if(inline_sizes, [&](std::uint32_t each) { return makes_pair(ibv, each); });
+  const auto* size = std::ranges::find_if(
+      inline_sizes, [&](std::uint32_t each) { return can_create_rc_qp(ibv, each); });
   return size != inline_sizes.end() ? std::optional(*size) : std::nullopt;
 }
 
-}  // namespace
-
-DeviceList query_devices(const PortConfig& config) {
-  if (::access("/sys/class/infiniband_verbs", F_OK) != 0 &&
-      ::access("/dev/infiniband", F_OK) != 0) {
-    return {.ports = {},
-            .chosen = std::nullopt,
-            .unavailable_reason = "there is no RDMA device: the kernel has not loaded ib_uverbs"};
-  }
-  // Each round but the last rules one port out.
-  DeviceList found = choose(list_ports(), config);
-  for (; found.chosen; found = choose(std::move(found.ports), config)) {
+/// Chooses the best port on which an RC QP can really be created.
+DeviceList choose_working_port(std::vector<Port> ports, const PortConfig& config) {
+  // Each iteration but the last rules one port out.
+  DeviceList found = choose_port(std::move(ports), config);
+  for (; found.chosen; found = choose_port(std::move(found.ports), config)) {
     std::string unavailable_reason = "it has no reliable connected (RC) queue pairs";
     std::optional<std::uint32_t> limit;
     try {
-      found.chosen->offloads = find_offloads(*found.chosen);
-      limit = inline_limit(*found.chosen, config);
+      found.chosen->offloads = query_offloads(*found.chosen);
+      limit = find_inline_limit(*found.chosen, config);
     } catch (const Error& error) {
       unavailable_reason = error.what();
     }
@@ -169,6 +183,34 @@ DeviceList query_devices(const PortConfig& config) {
     break;
   }
   return found;
+}
+
+DeviceList no_ports(std::string reason) {
+  return {.ports = {}, .chosen = std::nullopt, .unavailable_reason = std::move(reason)};
+}
+
+}  // namespace
+
+DeviceList query_devices(const PortConfig& config) {
+  // A host without a device does not pay for loading libibverbs. But a libibverbs that is already
+  // in the process is asked, since it may be a replacement that needs no kernel device.
+  const std::string no_kernel_device = why_kernel_shows_no_device();
+  if (!no_kernel_device.empty() && !SharedLibrary::process_defines("ibv_get_device_list")) {
+    return no_ports(no_kernel_device);
+  }
+  std::vector<Port> ports;
+  try {
+    ports = list_ports();
+  } catch (const Error& error) {
+    return no_ports(error.what());
+  }
+  if (ports.empty()) {
+    return no_ports(!no_kernel_device.empty()
+                        ? no_kernel_device
+                        : "libibverbs finds no RDMA device, though the kernel has one; its "
+                          "provider (Debian package ibverbs-providers) may be missing");
+  }
+  return choose_working_port(std::move(ports), config);
 }
 
 }  // namespace verbline::detail::ib

@@ -11,8 +11,8 @@
 namespace verbline::detail::ib {
 namespace {
 
-/// More gains nothing on the cards that report more, and each takes room in the responder.
-constexpr std::uint32_t usual_read_depth = 16;
+/// A greater depth gains nothing on the cards that allow it, and takes resources in the responder.
+constexpr std::uint32_t default_read_depth = 16;
 
 /// Lower is better. A routable RoCE v2 address reaches the most peers.
 int rank(const Gid& gid) noexcept {
@@ -37,7 +37,7 @@ bool is_named(const Port& port, const PortConfig& config) {
   return config.device.empty() || config.device == port.device || config.device == port.name();
 }
 
-/// Returns why there is none.
+/// Sets `port.gid`. Returns the reason if no GID is usable, and otherwise an empty string.
 std::string choose_gid(Port& port, const PortConfig& config) {
   std::vector<Gid> gids = port.gids;
   if (config.gid_index) {
@@ -55,21 +55,22 @@ std::string choose_gid(Port& port, const PortConfig& config) {
   return {};
 }
 
-void lower(std::uint32_t& value, std::uint32_t usual, std::optional<std::uint32_t> setting,
-           const char* name, const Port& port) {
+/// Lowers `value` from the device's limit to the setting, or to `fallback` if there is no setting.
+void apply_setting(std::uint32_t& value, std::uint32_t fallback,
+                   std::optional<std::uint32_t> setting, const char* name, const Port& port) {
   if (setting && *setting > value) {
     throw make_error(Errc::invalid_argument, "the verbs setting {} is {}, and the most on {} is {}",
                      name, *setting, port.name(), value);
   }
-  value = setting.value_or(std::min(value, usual));
+  value = setting.value_or(std::min(value, fallback));
 }
 
 }  // namespace
 
 std::string Port::name() const { return fmt::format("{}:{}", device, number); }
 
-DeviceList choose(std::vector<Port> ports, const PortConfig& config) {
-  DeviceList query_devices;
+DeviceList choose_port(std::vector<Port> ports, const PortConfig& config) {
+  DeviceList result;
   std::vector<std::string> names;
   std::vector<std::string> reasons;
   for (Port& port : ports) {
@@ -83,27 +84,27 @@ DeviceList choose(std::vector<Port> ports, const PortConfig& config) {
     }
     if (!port.unavailable_reason.empty()) {
       reasons.push_back(fmt::format("{}: {}", port.name(), port.unavailable_reason));
-    } else if (!query_devices.chosen || rank(port.gid) < rank(query_devices.chosen->gid)) {
-      query_devices.chosen = port;
+    } else if (!result.chosen || rank(port.gid) < rank(result.chosen->gid)) {
+      result.chosen = port;
     }
   }
-  if (query_devices.chosen) {
-    Port& port = *query_devices.chosen;
-    lower(port.mtu, port.mtu, config.mtu, "mtu", port);
-    lower(port.read_depth, usual_read_depth, config.read_depth, "read_depth", port);
+  if (result.chosen) {
+    Port& port = *result.chosen;
+    apply_setting(port.mtu, port.mtu, config.mtu, "mtu", port);
+    apply_setting(port.read_depth, default_read_depth, config.read_depth, "read_depth", port);
     port.service_level = static_cast<std::uint8_t>(config.service_level.value_or(0));
     port.traffic_class = static_cast<std::uint8_t>(config.traffic_class.value_or(0));
   } else if (!reasons.empty()) {
-    query_devices.unavailable_reason =
+    result.unavailable_reason =
         fmt::format("no RDMA port is usable ({})", fmt::join(reasons, "; "));
   } else if (ports.empty()) {
-    query_devices.unavailable_reason = "libibverbs finds no RDMA device";
+    result.unavailable_reason = "libibverbs finds no RDMA device";
   } else {
     throw make_error(Errc::invalid_argument, "unknown RDMA device '{}'; the known ones are {}",
                      printable(config.device), fmt::join(names, ", "));
   }
-  query_devices.ports = std::move(ports);
-  return query_devices;
+  result.ports = std::move(ports);
+  return result;
 }
 
 std::string describe(const Port& port) {

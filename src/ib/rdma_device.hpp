@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <string>
 #include <utility>
 #include <verbline/queue_pair.hpp>
 #include <verbline/transport.hpp>
@@ -35,25 +37,40 @@ struct Counters {
   Count registrations;
 };
 
+class IbvContext;
+
 /// One worker's use of an RDMA device, shared by its queue pairs and its links.
-struct RdmaDevice {
+class RdmaDevice {
+ public:
   RdmaDevice(Port chosen, Transport of) : port(std::move(chosen)), transport(of) {}
+
+  /// The worker's one `ibv_context`, which stays open while anything holds it. It is replaced only
+  /// if the device has failed, or in a forked child. Any thread may call this.
+  std::shared_ptr<const IbvContext> open();
 
   Port port;
   /// What `QueuePair::transport` reports for the queue pairs of this device.
   Transport transport;
   std::shared_ptr<Counters> counters = std::make_shared<Counters>();
+
+ private:
+  std::mutex mutex_;
+  std::weak_ptr<const IbvContext> context_;
 };
 
-/// Lists this machine's ports and chooses one. Throws only as `choose` does.
+/// Lists this host's ports and chooses one. It loads libibverbs if the kernel shows an RDMA device.
+/// Throws only as `choose_port` does.
 DeviceList query_devices(const PortConfig& config);
+
+/// Empty if rdma_cm can be used. It loads librdmacm, so call it only if a port has been chosen.
+std::string rdma_cm_unavailable_reason();
 
 inline PortAddress port_of(const QueuePairParameters& qp) noexcept {
   return {.gid = qp.gid, .lid = qp.lid, .mtu = qp.mtu, .read_depth = qp.read_depth};
 }
 
-inline QueuePairParameters pair_at(const PortAddress& port, std::uint32_t number,
-                                   std::uint32_t psn) noexcept {
+inline QueuePairParameters qp_parameters_at(const PortAddress& port, std::uint32_t number,
+                                            std::uint32_t psn) noexcept {
   return {.gid = port.gid,
           .lid = port.lid,
           .mtu = port.mtu,

@@ -103,6 +103,10 @@ class Qp : public Counted {
                         std::string_view why = {});
   void fail_receive(Wqe::Owner receive, Status status, std::string_view why = {});
 
+  [[nodiscard]] bool must_drain() const noexcept { return must_drain_; }
+  [[nodiscard]] bool shares_receives() const noexcept { return shares_receives_; }
+  [[nodiscard]] bool is_dropping() const noexcept { return dropping_; }
+
  protected:
   /// `receives` is the QP's own receive queue, or the SRQ of `resources`. A derived class must call
   /// `Device::add` at the end of its constructor.
@@ -136,10 +140,6 @@ class Qp : public Counted {
   [[nodiscard]] std::string describe_failure(const Wqe& wqe, Status status,
                                              std::string_view why) const;
   static Error stream_not_in_error(std::uint16_t id);
-
-  [[nodiscard]] bool must_drain() const noexcept { return must_drain_; }
-  [[nodiscard]] bool shares_receives() const noexcept { return shares_receives_; }
-  [[nodiscard]] bool is_dropping() const noexcept { return dropping_; }
 
   QueuePairState state_ = QueuePairState::init;
   std::optional<Transport> transport_;

@@ -2,11 +2,11 @@
 
 #include <fmt/ranges.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <iterator>
 
+#include "ib/rdma_device.hpp"
 #include "offload/routines.hpp"
 #include "util/errors.hpp"
 
@@ -47,9 +47,7 @@ std::vector<Feature> hw_features(const Settings& settings) {
           feature("RDMA transfers", pinning_summary(),
                   settings.direct ? "" : "the settings turn direct access off"),
           feature("rdma_cm", "queue pairs connect to programs that use librdmacm",
-                  ::access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0
-                      ? ""
-                      : "/dev/infiniband/rdma_cm: " + errno_text())};
+                  ib::rdma_cm_unavailable_reason())};
 }
 
 /// The row of an offload that the device has, or that the CPU emulates as `instead` says.
@@ -67,7 +65,7 @@ std::vector<Feature> offload_features(const std::optional<ib::Port>& port) {
   if (port && !offloads.dc) {
     dc = feature("DC", "", port->device + " has none; it is emulated over shm and tcp");
   }
-  return {
+  std::vector<Feature> rows{
       offload("mkeys", offloads.mkeys, "lists and interleaved layouts, by the CPU" + staged),
       offload("signatures", offloads.has_signatures(),
               fmt::format("by ISA-L, and CRC64 with {}{}", crc64_routines().front().name, staged)),
@@ -75,6 +73,12 @@ std::vector<Feature> offload_features(const std::optional<ib::Port>& port) {
       offload("memcpy requests", offloads.max_copy != 0, "by the CPU"),
       offload("raw WQEs", offloads.is_mlx5, "decoded and checked by the CPU"),
       std::move(dc)};
+  for (Feature& row : rows) {
+    if (row.support != Support::native && !offloads.library_problem.empty()) {
+      row.reason += "; " + offloads.library_problem;
+    }
+  }
+  return rows;
 }
 
 void append_table(std::string& text, std::string_view title, const std::vector<Feature>& rows) {

@@ -124,7 +124,7 @@ void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
   const DescriptorData& data = data_of(peer);
   check_kind(data.hw_port.has_value());
   if (data.hw_port) {
-    connect(ib::pair_at(*data.hw_port, data.queue_pair, data.psn));
+    connect(ib::qp_parameters_at(*data.hw_port, data.queue_pair, data.psn));
     return;
   }
   connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local_info) {

@@ -7,12 +7,12 @@
 #include "ib/port.hpp"
 #include "support/fixture.hpp"
 
-// The choice among RDMA ports and GIDs, on machines that are made up.
+// The choice among RDMA ports and GIDs, with made-up device lists.
 
 namespace verbline::test {
 namespace {
 
-using detail::ib::choose;
+using detail::ib::choose_port;
 using detail::ib::Gid;
 using detail::ib::Port;
 using detail::ib::PortConfig;
@@ -41,7 +41,7 @@ Port port(const char* device, const std::vector<std::pair<const char*, Gid::Kind
   return made;
 }
 
-/// As a ConnectX fills its table.
+/// A RoCE port whose GID table is filled as on a ConnectX card.
 Port roce(const char* device, const char* interface = "eth0") {
   using enum Gid::Kind;
   return port(device,
@@ -57,7 +57,7 @@ Port roce(const char* device, const char* interface = "eth0") {
 TEST(PortChoice, TakesRoceV2FirstAndARoutableAddressBeforeALinkLocalOne) {
   Port card = roce("mlx5_0");
   for (const std::uint32_t best : {5U, 3U, 1U, 0U}) {
-    EXPECT_EQ(choose({card}, {}).chosen->gid.index, best);
+    EXPECT_EQ(choose_port({card}, {}).chosen->gid.index, best);
     std::erase_if(card.gids, [&](const Gid& gid) { return gid.index == best; });
   }
 }
@@ -65,42 +65,42 @@ TEST(PortChoice, TakesRoceV2FirstAndARoutableAddressBeforeALinkLocalOne) {
 TEST(PortChoice, TakesTheFirstUsablePortAndSaysWhyNotTheOthers) {
   Port down = roce("mlx5_0");
   down.unavailable_reason = "its state is down";
-  const auto query_devices = choose({down, port("mlx5_1", {}), roce("mlx5_2"), roce("mlx5_3")}, {});
-  EXPECT_EQ(query_devices.chosen->name(), "mlx5_2:1");
-  EXPECT_EQ(query_devices.ports[1].unavailable_reason, "it has no GID");
-  EXPECT_TRUE(mentions(choose({down}, {}).unavailable_reason, "mlx5_0:1: its state is down"));
-  EXPECT_TRUE(mentions(choose({}, {}).unavailable_reason, "no RDMA device"));
+  const auto devices = choose_port({down, port("mlx5_1", {}), roce("mlx5_2"), roce("mlx5_3")}, {});
+  EXPECT_EQ(devices.chosen->name(), "mlx5_2:1");
+  EXPECT_EQ(devices.ports[1].unavailable_reason, "it has no GID");
+  EXPECT_TRUE(mentions(choose_port({down}, {}).unavailable_reason, "mlx5_0:1: its state is down"));
+  EXPECT_TRUE(mentions(choose_port({}, {}).unavailable_reason, "no RDMA device"));
 }
 
 TEST(PortChoice, KeepsToTheInterfacesThatAreAllowed) {
   const Port infiniband = port("mlx5_2", {{"fe80::2", Gid::Kind::infiniband}}, "");
   const PortConfig second = config([](PortConfig& each) { each.interfaces = {"lo", "eth1"}; });
-  EXPECT_EQ(choose({roce("mlx5_0"), roce("mlx5_1", "eth1")}, second).chosen->device, "mlx5_1");
-  EXPECT_EQ(choose({roce("mlx5_0"), infiniband}, second).chosen->device, "mlx5_2");
+  EXPECT_EQ(choose_port({roce("mlx5_0"), roce("mlx5_1", "eth1")}, second).chosen->device, "mlx5_1");
+  EXPECT_EQ(choose_port({roce("mlx5_0"), infiniband}, second).chosen->device, "mlx5_2");
   const PortConfig confined = config([](PortConfig& each) {
     each.interfaces = {"lo"};
     each.confined = true;
   });
-  EXPECT_FALSE(choose({roce("mlx5_0"), infiniband}, confined).chosen);
+  EXPECT_FALSE(choose_port({roce("mlx5_0"), infiniband}, confined).chosen);
 }
 
 TEST(PortChoice, FollowsTheSettingsAsFarAsThePortCan) {
   const std::vector ports{roce("mlx5_0"), roce("mlx5_1")};
-  EXPECT_EQ(choose(ports, {}).chosen->read_depth, 16U);
-  const Port chosen = *choose(ports, config([](PortConfig& each) {
-                                each.device = "mlx5_1:1";
-                                each.gid_index = 2;
-                                each.mtu = 512;
-                                each.read_depth = 64;
-                              }))
+  EXPECT_EQ(choose_port(ports, {}).chosen->read_depth, 16U);
+  const Port chosen = *choose_port(ports, config([](PortConfig& each) {
+                                     each.device = "mlx5_1:1";
+                                     each.gid_index = 2;
+                                     each.mtu = 512;
+                                     each.read_depth = 64;
+                                   }))
                            .chosen;
   EXPECT_EQ(describe(chosen), "RoCE v1 on eth0, GID 2 (2001:db8::1), MTU 512");
   EXPECT_EQ(chosen.device, "mlx5_1");
   EXPECT_EQ(chosen.read_depth, 64U);
-  EXPECT_TRUE(says(OUTCOME(choose(ports, config([](PortConfig& each) { each.mtu = 2048; }))),
+  EXPECT_TRUE(says(OUTCOME(choose_port(ports, config([](PortConfig& each) { each.mtu = 2048; }))),
                    Errc::invalid_argument, "the most on mlx5_0:1 is 1024"));
   EXPECT_TRUE(
-      says(OUTCOME(choose(ports, config([](PortConfig& each) { each.device = "mlx5_1:2"; }))),
+      says(OUTCOME(choose_port(ports, config([](PortConfig& each) { each.device = "mlx5_1:2"; }))),
            Errc::invalid_argument, "mlx5_0:1, mlx5_1:1"));
 }
 

@@ -12,7 +12,7 @@ namespace verbline::test {
 /// A queue pair with offloads on the stand-in, connected to itself.
 class OnStandIn : public testing::Test {
  protected:
-  /// Call it once the card is as the test wants it.
+  /// Creates the context and the QP. Call it after setting up `card`.
   void start(QueuePairOptions options = {}) {
     side.emplace(verbs_route());
     memory.emplace(side->domain, mib);
@@ -25,7 +25,7 @@ class OnStandIn : public testing::Test {
     side->qp.connect(side->qp.parameters());
   }
 
-  /// What the card gets for a request. It throws if that fails.
+  /// Executes `request`, and returns what the card received. Throws if the request fails.
   mlx5::Request given(const WorkRequest& request) {
     const std::size_t before = card.requests.size();
     side->start(request).get();

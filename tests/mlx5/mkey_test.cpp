@@ -268,7 +268,7 @@ TEST_F(Mlx5Mkeys, CardThatWantsWrappedKeysLeavesCryptoToTheProcessor) {
   EXPECT_TRUE(same(sent, model::xts(secret, true, {}, memory->part(0, 512))));
   EXPECT_TRUE(card.deks.empty());
 
-  // What is staged beside it waits for the card's own mkey.
+  // A request that the CPU stages must wait for the configuration of the card's own mkey.
   const Mkey own(side->domain);
   const std::array both{mkey.local(0, 512), own.local(0, 8)};
   side->qp.post(WorkRequest::map_list(own.key(), mkey_rights, memory->local()));

@@ -52,7 +52,7 @@ TEST_F(Mlx5Requests, RawWqePassesThroughWhateverItsOpcode) {
   const Wqe unknown = Wqe(0x25, side->qp.number()).inline_data(pattern(40));
   EXPECT_EQ(given(unknown.request()).bytes, unknown.bytes);
 
-  // It is signalled for the library's own sake, and fenced behind a configuration.
+  // The library signals the raw WQE for its own use, and fences it behind an mkey configuration.
   const Mkey mkey(side->domain);
   const Wqe quiet = Wqe(Wqe::send, side->qp.number(), 0).pointer(mkey.local(0, 8));
   const std::array list{WorkRequest::map_list(mkey.key(), mkey_rights, memory->local()),
@@ -97,7 +97,7 @@ TEST_F(Mlx5Requests, DrainedCardHasItsRequestsCancelled) {
 TEST_F(Mlx5Requests, StandInCatchesBrokenRules) {
   start();
   const Mkey mkey(side->domain);
-  mlx5::Pair& pair = *card.pairs.at(side->qp.number());
+  mlx5::Qp& pair = *card.pairs.at(side->qp.number());
   const auto configure = [&](unsigned flags, std::uint8_t setters, std::uint16_t entries) {
     mlx5dv_mkey_conf_attr how{};
     const std::vector<ibv_sge> list(entries);
@@ -133,7 +133,7 @@ class Mlx5Dc : public OnStandIn {
 
 TEST_F(Mlx5Dc, EachRequestNamesTheTargetAndItsKey) {
   start_dc();
-  const mlx5::Pair& target = *card.pairs.at(dct.number());
+  const mlx5::Qp& target = *card.pairs.at(dct.number());
   EXPECT_TRUE(target.is(MLX5DV_DCTYPE_DCT));
   EXPECT_EQ(target.own.dc_init_attr.dct_access_key, 77U);
   for (std::size_t index = 0; index < remote_opcodes.size(); ++index) {

@@ -13,10 +13,10 @@
 
 #include "support/data.hpp"
 
-// A stand-in for an mlx5 card and its driver. This program defines rdma-core's functions, so the
-// library calls these. They enforce the rules of the manual pages and of rdma-core 44's driver,
-// record each request and complete it. They move no byte, so they show what the library asks of a
-// card, and not what a card does.
+// A stand-in for an mlx5 card and its driver. This program defines and exports rdma-core's
+// functions, so the library calls these. They enforce the rules of the manual pages and of
+// rdma-core 44's driver, record each request and complete it. They move no byte, so they show what
+// the library asks of a card, and not what a card does.
 
 namespace verbline::test::mlx5 {
 
@@ -26,7 +26,7 @@ struct Domain {
   std::optional<mlx5dv_sig_crc> crc{};
 };
 
-/// One request, with what its setters gave it.
+/// One work request, with the arguments of its builder and its setters.
 struct Request {
   /// The name of its builder, as "mkey_configure" or "rdma_write".
   std::string builder;
@@ -58,12 +58,12 @@ struct Request {
   bool is_cancelled = false;
 };
 
-struct Key : mlx5dv_mkey {
+struct DvMkey : mlx5dv_mkey {
   mlx5dv_mkey_init_attr made{};
   mlx5dv_mkey_err error{};
 };
 
-struct Pair;
+struct Qp;
 
 /// The card. While it exists, every context finds it and nothing else. A broken rule fails the
 /// test, as does an object that is never destroyed.
@@ -76,33 +76,33 @@ class Card {
   Card& operator=(const Card&) = delete;
   ~Card();
 
-  /// Throws if there is none.
+  /// Throws if no `Card` exists.
   static Card& present();
 
   /// Fails the test unless the rule holds, and says whether it does.
   static bool demand(bool holds, const char* rule);
 
-  // What it is like. Change these before the context is made.
+  // The card's capabilities. Change these before the context is created.
   mlx5dv_context facts{};
   bool allows_devx = true;
   bool has_dc = true;
 
-  /// How each request ends, if not well.
+  /// Gives the status of each request. If this is empty, every request succeeds.
   std::function<ibv_wc_status(const Request&)> outcome;
-  /// A queue pair that pipelines stops before its next fenced request.
+  /// Makes a QP with signature pipelining stop before its next fenced request.
   bool meets_signature_error = false;
 
-  /// Those that it has carried out, in order.
+  /// The requests that the card has executed, in order.
   std::vector<Request> requests;
-  std::map<std::uint32_t, Key*> mkeys;
+  std::map<std::uint32_t, DvMkey*> mkeys;
   std::map<const mlx5dv_dek*, mlx5dv_dek_init_attr> deks;
-  std::map<std::uint32_t, Pair*> pairs;
+  std::map<std::uint32_t, Qp*> pairs;
 
   int objects = 0;
   std::uint32_t last_number = 0x100;
 };
 
-/// Events behind a descriptor that is readable while there are any.
+/// A queue of events, with an fd that is readable while the queue is not empty.
 template <class Event>
 class Events {
  public:
@@ -120,30 +120,30 @@ class Events {
   std::deque<Event> events_;
 };
 
-struct Opened : ibv_context {
+struct DeviceContext : ibv_context {
   bool is_devx = false;
   Events<ibv_async_event> events;
 };
 
-struct Route : ibv_ah {
+struct AddressHandle : ibv_ah {
   std::uint16_t lid = 0;
   mlx5_wqe_av vector{};
 };
 
-struct Pair : ibv_qp_ex, mlx5dv_qp_ex {
-  static Pair& of(ibv_qp* pair) { return static_cast<Pair&>(*reinterpret_cast<ibv_qp_ex*>(pair)); }
+struct Qp : ibv_qp_ex, mlx5dv_qp_ex {
+  static Qp& of(ibv_qp* qp) { return static_cast<Qp&>(*reinterpret_cast<ibv_qp_ex*>(qp)); }
 
   [[nodiscard]] bool is(mlx5dv_dc_type type) const { return own.dc_init_attr.dc_type == type; }
 
-  /// Sets the functions that its kind of queue pair has.
+  /// Sets the function pointers that this type of QP has.
   void add_builders();
 
-  /// Carries out what it can of `posted`.
+  /// Executes the requests in `posted`, until the QP stops.
   void run();
 
   ibv_qp_init_attr_ex common{};
   mlx5dv_qp_init_attr own{};
-  /// Between `ibv_wr_start` and its end.
+  /// The batch between `ibv_wr_start` and `ibv_wr_complete` or `ibv_wr_abort`.
   std::optional<std::vector<Request>> building;
   bool is_broken = false;
   int setters_due = 0;
@@ -152,7 +152,7 @@ struct Pair : ibv_qp_ex, mlx5dv_qp_ex {
 };
 
 /// Makes a queue pair in the state RESET.
-ibv_qp* make_pair(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_attr& own);
+ibv_qp* make_qp(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_attr& own);
 ibv_context* open_card(bool devx);
 void complete(ibv_cq* queue, const ibv_wc& completion);
 

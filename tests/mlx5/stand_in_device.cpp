@@ -4,24 +4,23 @@
 
 #include <cstring>
 #include <stdexcept>
-#include <string_view>
 #include <utility>
 
 #include "mlx5/stand_in.hpp"
 #include "support/system.hpp"
 
-// The stand-in's share of libibverbs, but for queue pairs.
+// The stand-in's functions of libibverbs, except those for QPs.
 
 namespace verbline::test::mlx5 {
 namespace {
 
 Card* card = nullptr;
 
-struct Channel : ibv_comp_channel {
+struct CompChannel : ibv_comp_channel {
   Events<ibv_cq*> events;
 };
 
-struct Queue : ibv_cq {
+struct Cq : ibv_cq {
   std::deque<ibv_wc> completions;
   bool is_armed = false;
 };
@@ -33,7 +32,7 @@ ibv_device* the_device() {
 }
 
 int poll(ibv_cq* queue, int most, ibv_wc* into) {
-  std::deque<ibv_wc>& completions = static_cast<Queue*>(queue)->completions;
+  std::deque<ibv_wc>& completions = static_cast<Cq*>(queue)->completions;
   int count = 0;
   for (; count < most && !completions.empty(); completions.pop_front()) {
     into[count++] = completions.front();
@@ -93,16 +92,16 @@ bool Card::demand(bool holds, const char* rule) {
 }
 
 ibv_context* open_card(bool devx) {
-  auto* context = create<Opened>();
+  auto* context = create<DeviceContext>();
   context->device = the_device();
   context->is_devx = devx;
   context->async_fd = context->events.descriptor();
   context->ops.poll_cq = poll;
   context->ops.req_notify_cq = [](ibv_cq* queue, int /*solicited*/) {
-    static_cast<Queue*>(queue)->is_armed = true;
+    static_cast<Cq*>(queue)->is_armed = true;
     return 0;
   };
-  context->ops.post_send = [](ibv_qp* /*pair*/, ibv_send_wr* first, ibv_send_wr** refused) {
+  context->ops.post_send = [](ibv_qp* /*qp*/, ibv_send_wr* first, ibv_send_wr** refused) {
     Card::demand(false, "the stand-in takes requests through ibv_qp_ex alone");
     *refused = first;
     return EINVAL;
@@ -111,23 +110,16 @@ ibv_context* open_card(bool devx) {
 }
 
 void complete(ibv_cq* queue, const ibv_wc& completion) {
-  auto& own = *static_cast<Queue*>(queue);
+  auto& own = *static_cast<Cq*>(queue);
   Card::demand(std::ssize(own.completions) < own.cqe, "no completion queue overruns");
   own.completions.push_back(completion);
   if (std::exchange(own.is_armed, false)) {
-    static_cast<Channel*>(own.channel)->events.push(queue);
+    static_cast<CompChannel*>(own.channel)->events.push(queue);
   }
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, misc-use-internal-linkage)
 extern "C" {
-
-// The library looks for the kernel's side before it calls anything.
-decltype(::access) real_access __asm__("__real_access");
-decltype(::access) pretend_access __asm__("__wrap_access");
-int pretend_access(const char* path, int mode) noexcept {
-  return std::string_view(path) == "/dev/infiniband" ? 0 : real_access(path, mode);
-}
 
 ibv_device** ibv_get_device_list(int* count) {
   static ibv_device* list = the_device();
@@ -137,7 +129,7 @@ ibv_device** ibv_get_device_list(int* count) {
 void ibv_free_device_list(ibv_device** /*list*/) {}
 const char* ibv_get_device_name(ibv_device* /*device*/) { return "mlx5_stand_in"; }
 ibv_context* ibv_open_device(ibv_device* /*device*/) { return open_card(false); }
-int ibv_close_device(ibv_context* context) { return destroy<Opened>(context); }
+int ibv_close_device(ibv_context* context) { return destroy<DeviceContext>(context); }
 
 int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* facts) {
   *facts = {};
@@ -195,15 +187,15 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, std::size_t size, std::ui
 int ibv_dereg_mr(ibv_mr* region) { return destroy<ibv_mr>(region); }
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* /*context*/) {
-  auto* channel = create<Channel>();
+  auto* channel = create<CompChannel>();
   channel->fd = channel->events.descriptor();
   return channel;
 }
-int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy<Channel>(channel); }
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy<CompChannel>(channel); }
 
 ibv_cq* ibv_create_cq(ibv_context* context, int size, void* owner, ibv_comp_channel* channel,
                       int /*vector*/) {
-  auto* queue = create<Queue>();
+  auto* queue = create<Cq>();
   queue->context = context;
   queue->channel = channel;
   queue->cq_context = owner;
@@ -218,7 +210,7 @@ int ibv_resize_cq(ibv_cq* queue, int size) {
 
 int ibv_destroy_cq(ibv_cq* queue) {
   // The kernel drops the events of a queue that goes.
-  if (auto* channel = static_cast<Channel*>(queue->channel)) {
+  if (auto* channel = static_cast<CompChannel*>(queue->channel)) {
     channel->events.push(nullptr);
     for (ibv_cq* each = nullptr; channel->events.pop(each) && each != nullptr;) {
       if (each != queue) {
@@ -226,11 +218,11 @@ int ibv_destroy_cq(ibv_cq* queue) {
       }
     }
   }
-  return destroy<Queue>(queue);
+  return destroy<Cq>(queue);
 }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** owner) {
-  if (!static_cast<Channel*>(channel)->events.pop(*queue)) {
+  if (!static_cast<CompChannel*>(channel)->events.pop(*queue)) {
     return -1;
   }
   *owner = (*queue)->cq_context;
@@ -239,22 +231,22 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** queue, void** owner) {
 void ibv_ack_cq_events(ibv_cq* /*queue*/, unsigned /*count*/) {}
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  return static_cast<Opened*>(context)->events.pop(*event) ? 0 : -1;
+  return static_cast<DeviceContext*>(context)->events.pop(*event) ? 0 : -1;
 }
 void ibv_ack_async_event(ibv_async_event* /*event*/) {}
 
-ibv_srq* ibv_create_srq(ibv_pd* /*domain*/, ibv_srq_init_attr* /*shape*/) {
+ibv_srq* ibv_create_srq(ibv_pd* /*domain*/, ibv_srq_init_attr* /*init_attrs*/) {
   return create<ibv_srq>();
 }
 int ibv_destroy_srq(ibv_srq* queue) { return destroy<ibv_srq>(queue); }
 
 ibv_ah* ibv_create_ah(ibv_pd* /*domain*/, ibv_ah_attr* path) {
-  auto* route = create<Route>();
-  route->lid = path->dlid;
-  route->vector.rlid = htobe16(path->dlid);
-  return route;
+  auto* ah = create<AddressHandle>();
+  ah->lid = path->dlid;
+  ah->vector.rlid = htobe16(path->dlid);
+  return ah;
 }
-int ibv_destroy_ah(ibv_ah* route) { return destroy<Route>(route); }
+int ibv_destroy_ah(ibv_ah* ah) { return destroy<AddressHandle>(ah); }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, misc-use-internal-linkage)
 

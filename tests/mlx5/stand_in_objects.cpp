@@ -11,18 +11,18 @@ struct mlx5dv_dek {};
 namespace verbline::test::mlx5 {
 namespace {
 
-bool is_devx(ibv_context* context) { return static_cast<Opened*>(context)->is_devx; }
+bool is_devx(ibv_context* context) { return static_cast<DeviceContext*>(context)->is_devx; }
 
 std::nullptr_t refuse(int error) {
   errno = error;
   return nullptr;
 }
 
-/// The attributes that the kernel wants with each step, and no others.
-bool takes_step(const Pair& pair, ibv_qp_state to, int mask) {
-  const ibv_qp_state from = pair.qp_base.state;
-  const bool is_target = pair.is(MLX5DV_DCTYPE_DCT);
-  const bool is_initiator = pair.is(MLX5DV_DCTYPE_DCI);
+/// Whether `mask` has exactly the attributes that the kernel requires for this transition.
+bool is_valid_transition(const Qp& qp, ibv_qp_state to, int mask) {
+  const ibv_qp_state from = qp.qp_base.state;
+  const bool is_target = qp.is(MLX5DV_DCTYPE_DCT);
+  const bool is_initiator = qp.is(MLX5DV_DCTYPE_DCI);
   mask &= ~IBV_QP_STATE;
   switch (to) {
     case IBV_QPS_INIT:
@@ -45,7 +45,7 @@ bool takes_step(const Pair& pair, ibv_qp_state to, int mask) {
   }
 }
 
-bool has_valid_shape(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_attr& own) {
+bool has_valid_attrs(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_attr& own) {
   const bool is_dc = (own.comp_mask & MLX5DV_QP_INIT_ATTR_MASK_DC) != 0;
   const mlx5dv_dci_streams& streams = own.dc_init_attr.dci_streams;
   const mlx5dv_dci_streams_caps& most = Card::present().facts.dci_streams_caps;
@@ -70,31 +70,31 @@ bool has_valid_shape(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_att
 
 }  // namespace
 
-ibv_qp* make_pair(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_attr& own) {
+ibv_qp* make_qp(const ibv_qp_init_attr_ex& common, const mlx5dv_qp_init_attr& own) {
   Card& card = Card::present();
-  // A WQE has up to 1024 bytes, of which the head of a configuration takes 192.
+  // A WQE has up to 1024 bytes, of which the header of an mkey configuration takes 192.
   const std::uint32_t head =
       (own.send_ops_flags & MLX5DV_QP_EX_WITH_MKEY_CONFIGURE) != 0 ? 192 : 96;
-  if (!has_valid_shape(common, own) || common.cap.max_send_wr > 32'768 ||
+  if (!has_valid_attrs(common, own) || common.cap.max_send_wr > 32'768 ||
       head + std::max(common.cap.max_inline_data + 4, 16 * common.cap.max_send_sge) > 1024) {
     return refuse(EINVAL);
   }
   if (common.qp_type == IBV_QPT_DRIVER && !card.has_dc) {
     return refuse(EOPNOTSUPP);
   }
-  auto* pair = create<Pair>();
-  pair->common = common;
-  pair->own = own;
-  pair->qp_base.context = common.pd->context;
-  // A DCT gets its number only on the way to RTR.
-  pair->qp_base.handle = ++card.last_number;
-  pair->qp_base.qp_num = pair->is(MLX5DV_DCTYPE_DCT) ? 0 : pair->qp_base.handle;
-  pair->add_builders();
-  card.pairs[pair->qp_base.handle] = pair;
-  return &pair->qp_base;
+  auto* qp = create<Qp>();
+  qp->common = common;
+  qp->own = own;
+  qp->qp_base.context = common.pd->context;
+  // A DCT gets its number only in the transition to RTR.
+  qp->qp_base.handle = ++card.last_number;
+  qp->qp_base.qp_num = qp->is(MLX5DV_DCTYPE_DCT) ? 0 : qp->qp_base.handle;
+  qp->add_builders();
+  card.pairs[qp->qp_base.handle] = qp;
+  return &qp->qp_base;
 }
 
-void Pair::run() {
+void Qp::run() {
   Card& card = Card::present();
   for (; !posted.empty() && qp_base.state != IBV_QPS_SQD; posted.pop_front()) {
     const Request& request = posted.front();
@@ -104,7 +104,7 @@ void Pair::run() {
     } else if ((request.flags & IBV_SEND_FENCE) != 0 && own.create_flags != 0 &&
                std::exchange(card.meets_signature_error, false)) {
       qp_base.state = IBV_QPS_SQD;
-      static_cast<Opened*>(qp_base.context)
+      static_cast<DeviceContext*>(qp_base.context)
           ->events.push({.element = {.qp = &qp_base}, .event_type = IBV_EVENT_SQ_DRAINED});
       return;
     } else if (!request.is_cancelled) {
@@ -130,68 +130,70 @@ void Pair::run() {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* shape) {
+ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* init_attrs) {
   ibv_qp_init_attr_ex common{};
   common.pd = domain;
-  common.cap = shape->cap;
-  common.qp_type = shape->qp_type;
-  return make_pair(common, {});
+  common.cap = init_attrs->cap;
+  common.qp_type = init_attrs->qp_type;
+  return make_qp(common, {});
 }
 
 ibv_qp* mlx5dv_create_qp(ibv_context* /*context*/, ibv_qp_init_attr_ex* common,
                          mlx5dv_qp_init_attr* own) {
-  return make_pair(*common, *own);
+  return make_qp(*common, *own);
 }
 
-int ibv_destroy_qp(ibv_qp* pair) {
-  Card::present().pairs.erase(pair->handle);
-  return destroy<Pair>(&Pair::of(pair));
+int ibv_destroy_qp(ibv_qp* qp) {
+  Card::present().pairs.erase(qp->handle);
+  return destroy<Qp>(&Qp::of(qp));
 }
 
 int ibv_modify_qp(ibv_qp* base, ibv_qp_attr* attributes, int mask) {
-  Pair& pair = Pair::of(base);
-  if (!Card::demand(takes_step(pair, attributes->qp_state, mask), "a step has its attributes")) {
+  Qp& qp = Qp::of(base);
+  if (!Card::demand(is_valid_transition(qp, attributes->qp_state, mask),
+                    "a step has its attributes")) {
     return EINVAL;
   }
   base->state = attributes->qp_state;
   if (base->state == IBV_QPS_RESET) {
-    pair.posted.clear();
-    pair.streams_in_error.clear();
+    qp.posted.clear();
+    qp.streams_in_error.clear();
   } else if (base->state == IBV_QPS_RTR) {
     base->qp_num = base->handle;
   }
-  pair.run();
+  qp.run();
   return 0;
 }
 
-int ibv_query_qp(ibv_qp* pair, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* /*shape*/) {
-  attributes->qp_state = pair->state;
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/,
+                 ibv_qp_init_attr* /*init_attrs*/) {
+  attributes->qp_state = qp->state;
   return 0;
 }
 
-ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* pair) {
-  Card::demand((Pair::of(pair).common.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0,
+ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  Card::demand((Qp::of(qp).common.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0,
                "only a queue pair with send operations is extended");
-  return &Pair::of(pair);
+  return &Qp::of(qp);
 }
-mlx5dv_qp_ex* mlx5dv_qp_ex_from_ibv_qp_ex(ibv_qp_ex* pair) { return static_cast<Pair*>(pair); }
+mlx5dv_qp_ex* mlx5dv_qp_ex_from_ibv_qp_ex(ibv_qp_ex* qp) { return static_cast<Qp*>(qp); }
 
 int mlx5dv_qp_cancel_posted_send_wrs(mlx5dv_qp_ex* extended, std::uint64_t id) {
-  auto& pair = *static_cast<Pair*>(extended);
-  if (!Card::demand(pair.qp_base.state == IBV_QPS_SQD, "requests are cancelled in SQD")) {
+  auto& qp = *static_cast<Qp*>(extended);
+  if (!Card::demand(qp.qp_base.state == IBV_QPS_SQD, "requests are cancelled in SQD")) {
     return -EINVAL;
   }
   int count = 0;
-  for (Request& request : pair.posted) {
+  for (Request& request : qp.posted) {
     request.is_cancelled |= request.id == id;
     count += request.id == id ? 1 : 0;
   }
   return count;
 }
 
-int mlx5dv_dci_stream_id_reset(ibv_qp* pair, std::uint16_t stream) {
-  return Card::demand(is_devx(pair->context), "streams are reset in a DEVX context") &&
-                 Card::demand(Pair::of(pair).streams_in_error.erase(stream) == 1,
+int mlx5dv_dci_stream_id_reset(ibv_qp* qp, std::uint16_t stream) {
+  return Card::demand(is_devx(qp->context), "streams are reset in a DEVX context") &&
+                 Card::demand(Qp::of(qp).streams_in_error.erase(stream) == 1,
                               "only a stream in error is reset")
              ? 0
              : EINVAL;
@@ -218,7 +220,7 @@ int mlx5dv_query_device(ibv_context* /*context*/, mlx5dv_context* facts) {
 
 int mlx5dv_init_obj(mlx5dv_obj* objects, std::uint64_t kinds) {
   Card::demand(kinds == MLX5DV_OBJ_AH, "the stand-in shows only address handles");
-  objects->ah.out->av = &static_cast<Route*>(objects->ah.in)->vector;
+  objects->ah.out->av = &static_cast<AddressHandle*>(objects->ah.in)->vector;
   return 0;
 }
 
@@ -229,7 +231,7 @@ mlx5dv_mkey* mlx5dv_create_mkey(mlx5dv_mkey_init_attr* wanted) {
     return refuse(EOPNOTSUPP);
   }
   wanted->max_entries = static_cast<std::uint16_t>((wanted->max_entries + 3) / 4 * 4);
-  auto* mkey = create<Key>();
+  auto* mkey = create<DvMkey>();
   mkey->lkey = mkey->rkey = ++Card::present().last_number << 8U;
   mkey->made = *wanted;
   return Card::present().mkeys[mkey->lkey] = mkey;
@@ -237,11 +239,11 @@ mlx5dv_mkey* mlx5dv_create_mkey(mlx5dv_mkey_init_attr* wanted) {
 
 int mlx5dv_destroy_mkey(mlx5dv_mkey* mkey) {
   Card::present().mkeys.erase(mkey->lkey);
-  return destroy<Key>(mkey);
+  return destroy<DvMkey>(mkey);
 }
 
 int _mlx5dv_mkey_check(mlx5dv_mkey* mkey, mlx5dv_mkey_err* error, std::size_t /*size*/) {
-  auto& key = *static_cast<Key*>(mkey);
+  auto& key = *static_cast<DvMkey*>(mkey);
   *error = std::exchange(key.error, {});
   return Card::demand((key.made.create_flags & MLX5DV_MKEY_INIT_ATTR_FLAGS_BLOCK_SIGNATURE) != 0,
                       "only an mkey for signatures is checked")

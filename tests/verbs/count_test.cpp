@@ -22,7 +22,7 @@ VerbsCounters operator-(const VerbsCounters& now, const VerbsCounters& then) {
 class Counts : public SpiedPair {
  protected:
   Counts() {
-    // The shares of the budget and the pools grow to their working size.
+    // Warm up, so that the credit windows and the buffer pools grow to their working size.
     for (int round = 0; round < 8; ++round) {
       EXPECT_TRUE(delivers(client, to_server, server, 64 * kib));
       EXPECT_TRUE(delivers(server, to_client, client, 64 * kib));

@@ -8,7 +8,7 @@
 #include "support/system.hpp"
 #include "verbs/fixture.hpp"
 
-// Choosing a card and its settings, and living with what it lacks.
+// The choice of a card and its settings, and the fallbacks for features that a card lacks.
 
 namespace verbline::test {
 namespace {
@@ -65,6 +65,21 @@ TEST(CardChoice, QueuePairsOnACardAndInSoftwareSayWhyTheyCannotConnect) {
                                  OUTCOME(other.pair.connect(one.pair.parameters()))}) {
     EXPECT_TRUE(says(outcome, Errc::unreachable, "VERBLINE_TRANSPORTS"));
   }
+}
+
+TEST(CardContext, IsOpenedOnceForTheLinksAndTheQueuePairsOfAWorker) {
+  Node near(on_card());
+  Node far(on_card());
+  const Spy spy;
+  Ends ends = join(near, far);
+  QueueEnd one(near, 8);
+  QueueEnd other(far, 8);
+  one.connect(other);
+  EXPECT_EQ(spy.devices_opened, 2U);
+
+  // Flushing a QP must not disturb the link on the same context.
+  one.pair.reset();
+  EXPECT_TRUE(delivers(near, ends.near, far, large));
 }
 
 TEST(CardSettings, ReachTheQueuePairsAndTheSmallerMtuWins) {
@@ -229,7 +244,7 @@ TEST(LockedMemory, WhatCannotBePinnedIsCopiedWithOneWarning) {
     EXPECT_EQ(std::ranges::count(log, '\n'), 2) << "one from each worker: " << log;
     expect_grants_work(pair, AccessPath::framed, 4 * mib);
 
-    // The grant can be pinned, and then nothing more.
+    // The limit is enough to pin the grant, but nothing more.
     limit_locked_memory(8 * mib);
     const Exposed target(pair.server, verbs_route(), 256 * kib);
     const RemoteMemory memory = pair.to_server.import(target.grant.descriptor());

@@ -10,7 +10,7 @@
 #include "support/system.hpp"
 #include "verbs/fixture.hpp"
 
-// What endpoints do about a card's keys, its error state and its shared receive queue.
+// How endpoints deal with a card's rkeys, QP errors and shared receive queue.
 
 namespace verbline::test {
 namespace {
@@ -58,7 +58,7 @@ TEST_F(CardEndpoints, RevokedImportReachesNothingThoughTheCardHandsItsKeyOutAgai
   server.await(target.grant.revoke());
   target.grant = server.grant(target.region, Access::write);
   const RemoteMemory fresh = import(target);
-  // As if the new registration had the old one's key.
+  // Imitate a card that gives the new MR the rkey of the old MR.
   on_send = [key = exposures().at(1).remote_key](ibv_send_wr& request) {
     request.wr.rdma.rkey = key;
   };
@@ -142,7 +142,7 @@ TEST_F(CardEndpoints, SenderThatFindsNoReceiveIsAskedToWaitAsLongAsTheDeviceNeed
 TEST_F(CardEndpoints, MorePeersThanTheSharedQueueHasCreditForLoseNothingToABusyReceiver) {
   constexpr std::size_t peers = 24;
   constexpr std::size_t count = 8;
-  // Each peer's first window has to hold all of its messages.
+  // Each peer's initial credit has to hold all of its messages.
   Node receiver(verbs_route().options(), {.unmatched_budget = 1024 * mib});
   std::vector<Ends> all;
   Buffer data = pattern(60 * kib);
@@ -208,7 +208,7 @@ TEST(CardLiveness, SilentCardFailsAnIdleEndpointWhileItsSocketStaysOpen) {
   pair.client.await(sleep_for(2500ms));
   ASSERT_FALSE(end.done()) << "a peer that was merely busy was declared dead";
 
-  // The client was the last to connect, so that path leads to one of the server's.
+  // The client connected last, so the last path leads to a QP of the server.
   std::set<ibv_qp*> servers;
   for (ibv_qp* each : spy.queue_pairs) {
     if (each->qp_num == spy.paths.back().dest_qp_num) {

@@ -19,7 +19,7 @@ inline const Feature& named(const std::vector<Feature>& rows, std::string_view n
       static_cast<std::size_t>(std::ranges::find(rows, name, &Feature::name) - rows.begin()));
 }
 
-/// The row of the port that is in use.
+/// The row of `Context::info` for the RDMA port that is in use.
 inline Feature port_in_use(const ContextOptions& options = on_card()) {
   const std::vector<Feature> ports = Context(options).info().devices;
   return *std::ranges::find(ports, Support::native, &Feature::support);
@@ -35,13 +35,13 @@ inline std::string card_address() {
   throw std::runtime_error("VERBLINE_TEST_VERBS names no interface but lo");
 }
 
-/// Two nodes that are connected over the card, under the eyes of a spy.
+/// Two nodes that are connected over the card, with a `Spy` on their calls.
 class SpiedPair : public testing::Test, protected Spy, protected Pair {
  protected:
-  // No probe of an idle link comes between the counts.
+  // The long keep-alive keeps the probes of an idle link out of the counts.
   SpiedPair() : Pair(verbs_route(), {.keep_alive = 1h}) {}
 
-  /// An import that its owner has answered.
+  /// Imports the grant, and waits for its owner's answer.
   RemoteMemory import(const Exposed& target) {
     RemoteMemory memory = to_server.import(target.grant.descriptor());
     drive_until([&] { return memory.path() != AccessPath::unknown; });

@@ -45,7 +45,7 @@ class Tool {
     }
   }
 
-  /// Waits for its end, and gives its status.
+  /// Waits for the program to exit, and returns its exit status.
   int join(Node& node) {
     int status = -1;
     until(node, [&] { return ::waitpid(pid_, &status, WNOHANG) == pid_; });
@@ -53,7 +53,7 @@ class Tool {
     return status;
   }
 
-  /// Nothing tells when a tool has begun to listen, or has ended.
+  /// Polls, since no event tells when a tool has begun to listen or has exited.
   static void until(Node& node, const std::function<bool()>& done) {
     const auto deadline = std::chrono::steady_clock::now() + patience();
     while (!done()) {
@@ -80,7 +80,7 @@ class Interop : public testing::Test {
     return completion;
   }
 
-  /// Its memory holds two payloads, and then the buffer of rping's messages.
+  /// The registered memory holds two payloads, and then the buffer of rping's messages.
   MutableBytes part(std::size_t index) {
     return MutableBytes(own.bytes).subspan(index * size, size);
   }
@@ -96,7 +96,7 @@ class Interop : public testing::Test {
 /// the same text to. The server answers each with a message that means "go on".
 class Rping : public Interop {
  protected:
-  /// In network order.
+  /// The fields are in network byte order.
   struct Place {
     std::uint64_t address = 0;
     std::uint32_t key = 0;

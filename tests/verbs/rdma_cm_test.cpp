@@ -16,7 +16,7 @@ class RdmaCm : public testing::Test {
   }
   RdmaCmRequest next_request() { return server.await(listener.next_request()); }
 
-  /// Both must be in the state `init`, and connect now.
+  /// Connects the two QPs, which must be in the state `init`.
   void expect_connects() {
     auto connecting = knock();
     ASSERT_EQ(server.outcome(next_request().accept(far.pair)), success);

@@ -1,13 +1,14 @@
 #include "verbs/spy.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <iterator>
 
-// The linker sends the library's calls of each function to __wrap_NAME; see tests/CMakeLists.txt.
-#define WRAP(name)                                     \
-  decltype(name) real_##name __asm__("__real_" #name); \
-  decltype(name) spy_on_##name __asm__("__wrap_" #name)
+// This program defines and exports some functions of libibverbs, so the library calls these. Each
+// then calls the real function.
+#define REAL(name, version) reinterpret_cast<decltype(&::name)>(::dlvsym(RTLD_NEXT, #name, version))
 
 namespace verbline::test {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 Spy* spy = nullptr;
 decltype(ibv_context_ops::post_send) real_post_send = nullptr;
 
-int spy_on_post_send(ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused) {
+int spy_on_post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** refused) {
   if (spy != nullptr) {
     ++spy->doorbells;
     for (ibv_send_wr* request = first; request != nullptr && spy->on_send;
@@ -23,7 +24,7 @@ int spy_on_post_send(ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused) {
       spy->on_send(*request);
     }
   }
-  return real_post_send(pair, first, refused);
+  return real_post_send(qp, first, refused);
 }
 
 }  // namespace
@@ -39,72 +40,68 @@ std::vector<Spy::Registration> Spy::exposures() const {
   return remote;
 }
 
-// NOLINTBEGIN(misc-use-internal-linkage)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
 
-WRAP(ibv_open_device);
-ibv_context* spy_on_ibv_open_device(ibv_device* device) {
-  ibv_context* context = real_ibv_open_device(device);
+ibv_context* ibv_open_device(ibv_device* device) {
+  ibv_context* context = REAL(ibv_open_device, "IBVERBS_1.1")(device);
   if (context != nullptr && spy != nullptr) {
+    ++spy->devices_opened;
     real_post_send = context->ops.post_send;
     context->ops.post_send = spy_on_post_send;
   }
   return context;
 }
 
-WRAP(ibv_query_device);
-int spy_on_ibv_query_device(ibv_context* context, ibv_device_attr* facts) {
-  const int error = real_ibv_query_device(context, facts);
+int ibv_query_device(ibv_context* context, ibv_device_attr* attrs) {
+  const int error = REAL(ibv_query_device, "IBVERBS_1.1")(context, attrs);
   if (spy != nullptr && spy->lacks_windows) {
-    facts->device_cap_flags &= ~unsigned{IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A |
+    attrs->device_cap_flags &= ~unsigned{IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A |
                                          IBV_DEVICE_MEM_WINDOW_TYPE_2B};
   }
   return error;
 }
 
-WRAP(ibv_create_qp);
-ibv_qp* spy_on_ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* shape) {
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* init_attrs) {
   if (spy != nullptr &&
-      (spy->lacks_reliable_pairs || shape->cap.max_inline_data > spy->most_inline)) {
+      (spy->lacks_reliable_pairs || init_attrs->cap.max_inline_data > spy->most_inline)) {
     // Broadcom's driver refuses an inline size without setting errno.
     errno = spy->lacks_reliable_pairs ? EOPNOTSUPP : errno;
     return nullptr;
   }
-  ibv_qp* pair = real_ibv_create_qp(domain, shape);
-  if (pair != nullptr && spy != nullptr) {
-    spy->queue_pairs.insert(pair);
+  ibv_qp* qp = REAL(ibv_create_qp, "IBVERBS_1.1")(pd, init_attrs);
+  if (qp != nullptr && spy != nullptr) {
+    spy->queue_pairs.insert(qp);
   }
-  return pair;
+  return qp;
 }
 
-WRAP(ibv_destroy_qp);
-int spy_on_ibv_destroy_qp(ibv_qp* pair) {
+int ibv_destroy_qp(ibv_qp* qp) {
   if (spy != nullptr) {
-    spy->queue_pairs.erase(pair);
+    spy->queue_pairs.erase(qp);
   }
-  return real_ibv_destroy_qp(pair);
+  return REAL(ibv_destroy_qp, "IBVERBS_1.1")(qp);
 }
 
-WRAP(ibv_modify_qp);
-int spy_on_ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* attributes, int mask) {
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   if (spy != nullptr && attributes->qp_state == IBV_QPS_RTR) {
     if (spy->on_path) {
       spy->on_path(*attributes);
     }
     spy->paths.push_back(*attributes);
   }
-  return real_ibv_modify_qp(pair, attributes, mask);
+  return REAL(ibv_modify_qp, "IBVERBS_1.1")(qp, attributes, mask);
 }
 
-WRAP(ibv_reg_mr_iova2);
-ibv_mr* spy_on_ibv_reg_mr_iova2(ibv_pd* domain, void* memory, std::size_t size,
-                                std::uint64_t address, unsigned access) {
-  ibv_mr* region = real_ibv_reg_mr_iova2(domain, memory, size, address, access);
-  if (region != nullptr && spy != nullptr) {
-    spy->registrations.push_back({domain, memory, size, address, access, region->rkey});
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* memory, std::size_t size, std::uint64_t address,
+                         unsigned access) {
+  ibv_mr* mr = REAL(ibv_reg_mr_iova2, "IBVERBS_1.8")(pd, memory, size, address, access);
+  if (mr != nullptr && spy != nullptr) {
+    spy->registrations.push_back({pd, memory, size, address, access, mr->rkey});
   }
-  return region;
+  return mr;
 }
-
-// NOLINTEND(misc-use-internal-linkage)
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 }  // namespace verbline::test

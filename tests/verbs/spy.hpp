@@ -10,9 +10,9 @@
 
 namespace verbline::test {
 
-/// Stands between the library and libibverbs while it exists, so that a test can count for itself
-/// what the card is asked, and can play a lesser card or a faulty peer. It sees the devices that
-/// are opened after it. No other thread may be using verbs.
+/// Intercepts the library's calls of libibverbs while it exists. So a test can count the calls, and
+/// can imitate a card with fewer features or a faulty peer. It sees only the devices that are
+/// opened after it is created. No other thread may be using verbs.
 class Spy {
  public:
   struct Registration {
@@ -29,14 +29,15 @@ class Spy {
   Spy& operator=(const Spy&) = delete;
   ~Spy();
 
-  /// Those that have a remote right.
+  /// The registrations that allow remote access.
   [[nodiscard]] std::vector<Registration> exposures() const;
 
+  std::size_t devices_opened = 0;
   std::size_t doorbells = 0;
   std::vector<Registration> registrations;
-  /// Those that have not been destroyed.
+  /// The QPs that have not been destroyed.
   std::set<ibv_qp*> queue_pairs;
-  /// The attributes of each step to RTR.
+  /// The attributes of each transition to RTR.
   std::vector<ibv_qp_attr> paths;
 
   std::function<void(ibv_send_wr&)> on_send;

@@ -1,16 +1,14 @@
 #include "ib/mlx5/mlx5_query.hpp"
 
-#include <algorithm>
-#include <utility>
-
 #include "ib/ibv_qp.hpp"
-#include "qp/hw/mlx5_mkey.hpp"
-#include "util/errors.hpp"
+#include "ib/mlx5/mlx5_mkey.hpp"
 
 namespace verbline::detail::ib {
 namespace {
 
-/// No query tells of mkeys or of DC, so one is made.
+constexpr std::uint32_t mellanox_oui = 0x02c9;
+
+/// No query reports support for mkeys or for DC, so the test is to create such an object.
 template <class Attempt>
 bool succeeds(const Attempt& attempt) {
   try {
@@ -21,36 +19,48 @@ bool succeeds(const Attempt& attempt) {
   }
 }
 
-bool is_mlx5(const std::string& name) {
+/// Throws `unsupported` if the device may be an mlx5, and libmlx5 cannot be loaded.
+bool is_mlx5(const Port& port) {
+  // libmlx5 is also the provider of an mlx5, so libibverbs has loaded it for such a device under
+  // another vendor's id. For any other device, this loads nothing.
+  if (port.vendor_id != mellanox_oui && !SharedLibrary::is_loaded(libmlx5_soname)) {
+    return false;
+  }
   const IbvDeviceList list;
-  return std::ranges::any_of(list.devices(), [&](ibv_device* device) {
-    return name == ibv_get_device_name(device) && mlx5dv_is_supported(device);
-  });
+  ibv_device* device = list.find(port.device);
+  return device != nullptr && libmlx5().is_supported(device);
 }
 
 void read_capabilities(const IbvContext& ibv, Offloads& offloads) {
-  mlx5dv_context facts{};
-  facts.comp_mask = MLX5DV_CONTEXT_MASK_SIGNATURE_OFFLOAD | MLX5DV_CONTEXT_MASK_DCI_STREAMS |
-                    MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH | MLX5DV_CONTEXT_MASK_CRYPTO_OFFLOAD;
-  // It leaves what it does not know as it is, which is zero.
-  if (mlx5dv_query_device(ibv.context(), &facts) != 0) {
+  const Libmlx5& library = libmlx5();
+  mlx5dv_context caps{};
+  caps.comp_mask = MLX5DV_CONTEXT_MASK_SIGNATURE_OFFLOAD | MLX5DV_CONTEXT_MASK_DCI_STREAMS |
+                   MLX5DV_CONTEXT_MASK_WR_MEMCPY_LENGTH | MLX5DV_CONTEXT_MASK_CRYPTO_OFFLOAD;
+  // The fields that the driver does not know stay zero.
+  if (library.query_device(ibv.get(), &caps) != 0) {
     return;
   }
-  offloads.max_copy = facts.max_wr_memcpy_length;
-  offloads.log_max_concurrent_streams = facts.dci_streams_caps.max_log_num_concurent;
-  offloads.log_max_errored_streams = facts.dci_streams_caps.max_log_num_errored;
+  offloads.max_copy = caps.max_wr_memcpy_length;
+  if (library.dci_stream_id_reset != nullptr) {
+    offloads.log_max_concurrent_streams = caps.dci_streams_caps.max_log_num_concurent;
+    offloads.log_max_errored_streams = caps.dci_streams_caps.max_log_num_errored;
+  }
   if (!offloads.mkeys) {
     return;
   }
-  const mlx5dv_sig_caps& signatures = facts.sig_caps;
+  const mlx5dv_sig_caps& signatures = caps.sig_caps;
   offloads.block_sizes = signatures.block_size;
-  offloads.dif_guards =
-      (signatures.block_prot & MLX5DV_SIG_PROT_CAP_T10DIF) != 0 ? signatures.t10dif_bg : 0U;
-  offloads.crc_types =
-      (signatures.block_prot & MLX5DV_SIG_PROT_CAP_CRC) != 0 ? signatures.crc_type : 0U;
-  // A card that wants its keys wrapped needs a login, which is its administrator's business.
-  const mlx5dv_crypto_caps& crypto = facts.crypto_caps;
+  if (library.mkey_check != nullptr && library.qp_cancel_posted_send_wrs != nullptr) {
+    offloads.dif_guards =
+        (signatures.block_prot & MLX5DV_SIG_PROT_CAP_T10DIF) != 0 ? signatures.t10dif_bg : 0U;
+    offloads.crc_types =
+        (signatures.block_prot & MLX5DV_SIG_PROT_CAP_CRC) != 0 ? signatures.crc_type : 0U;
+  }
+  // A card that accepts only wrapped encryption keys needs a crypto login, and only its
+  // administrator has the credentials for that.
+  const mlx5dv_crypto_caps& crypto = caps.crypto_caps;
   offloads.crypto =
+      library.dek_create != nullptr && library.dek_destroy != nullptr &&
       (crypto.flags & MLX5DV_CRYPTO_CAPS_CRYPTO) != 0 && crypto.crypto_engines != 0 &&
       crypto.failed_selftests == 0 &&
       (crypto.wrapped_import_method & MLX5DV_CRYPTO_WRAPPED_IMPORT_METHOD_CAP_AES_XTS) == 0;
@@ -61,32 +71,40 @@ void read_capabilities(const IbvContext& ibv, Offloads& offloads) {
 
 }  // namespace
 
-ibv_context* open_for_mkeys(ibv_device* device) noexcept {
-  mlx5dv_context_attr how{.flags = MLX5DV_CONTEXT_FLAGS_DEVX, .comp_mask = 0};
-  return mlx5dv_open_device(device, &how);
+Owned<ibv_context> open_with_devx(ibv_device* device) {
+  mlx5dv_context_attr attrs{.flags = MLX5DV_CONTEXT_FLAGS_DEVX, .comp_mask = 0};
+  return own(libmlx5().open_device(device, &attrs), "mlx5dv_open_device");
 }
 
-Offloads find_offloads(Port port) {
-  if (!is_mlx5(port.device)) {
-    return {};
-  }
+Offloads query_offloads(Port port) {
   Offloads& offloads = port.offloads;
-  offloads.is_mlx5 = offloads.mkeys = true;
-  offloads.mkeys = succeeds([&] {
-    const IbvContext ibv(port, std::make_shared<Counters>());
-    const Pd domain = ibv.make_domain();
-    hw::make_mlx5_mkey(domain, {});
-  });
-  const IbvContext ibv(port, std::make_shared<Counters>());
-  read_capabilities(ibv, offloads);
-  offloads.dc = succeeds([&] {
-    const Pd domain = ibv.make_domain();
-    const IbvCq completions = ibv.make_smallest_queue();
-    const IbvQp initiator(ibv, {.domain = domain.get(),
-                                .send_completions = completions.get(),
-                                .receive_completions = completions.get(),
-                                .mlx5 = IbvQp::Extension{.dc = DcRole{}}});
-  });
+  try {
+    offloads.is_mlx5 = is_mlx5(port);
+  } catch (const Error& error) {
+    offloads.library_problem = error.what();
+  }
+  if (!offloads.is_mlx5) {
+    return offloads;
+  }
+  const Libmlx5& library = libmlx5();
+  offloads.library_problem = library.describe_missing();
+
+  // While `mkeys` is set, `IbvContext` opens the device with DEVX.
+  offloads.mkeys = library.open_device != nullptr && library.create_mkey != nullptr &&
+                   library.destroy_mkey != nullptr;
+  offloads.mkeys = offloads.mkeys && succeeds([&] {
+                     const Pd pd(std::make_shared<const IbvContext>(port));
+                     create_mlx5_mkey(pd, {});
+                   });
+  const auto ibv = std::make_shared<const IbvContext>(port);
+  read_capabilities(*ibv, offloads);
+  offloads.dc = library.init_obj != nullptr && succeeds([&] {
+                  const Pd pd(ibv);
+                  const Owned<ibv_cq> cq = ibv->create_minimal_cq();
+                  const IbvQp dci(pd, {.send_cq = cq.get(),
+                                       .recv_cq = cq.get(),
+                                       .mlx5 = Mlx5QpAttrs{.type = Mlx5QpAttrs::Type::dci}});
+                });
   return offloads;
 }
 

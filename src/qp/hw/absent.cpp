@@ -5,7 +5,7 @@
 
 namespace verbline::detail::hw {
 
-Ref<HwDevice> make_hw_device(Loop& /*loop*/, const std::shared_ptr<RdmaDevice>& /*device*/) {
+Ref<HwDevice> make_hw_device(Loop& /*loop*/, const std::shared_ptr<ib::RdmaDevice>& /*device*/) {
   throw plain_error(Errc::unsupported);
 }
 

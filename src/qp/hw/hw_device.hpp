@@ -15,12 +15,10 @@
 
 namespace verbline::detail::hw {
 
-using namespace ib;
-
 using PrivateData = std::vector<std::byte>;
 
 /// The options of a connect through rdma_cm, as in `RdmaCmOptions`.
-struct CmCall {
+struct CmConnectOptions {
   PrivateData data;
   PrivateData* rejection = nullptr;
   std::chrono::milliseconds resolve_timeout{};
@@ -37,11 +35,12 @@ class CmRequest : NonMovable {
   PrivateData private_data;
 };
 
+/// Listens for connection requests through rdma_cm.
 class CmListener : public Counted {
  public:
   [[nodiscard]] virtual IpAddress address() const = 0;
 
-  /// The task holds a reference to the listener.
+  /// Waits for the oldest request. The task holds a reference to the listener.
   virtual Task<std::unique_ptr<CmRequest>> next() = 0;
 };
 
@@ -53,10 +52,10 @@ class HwQpBase : public Qp {
   [[nodiscard]] virtual QueuePairParameters parameters() const = 0;
   virtual void connect(const QueuePairParameters& peer) = 0;
 
-  // `call` and `answer` go through rdma_cm. Their tasks hold a reference to the queue pair.
+  // These connect through rdma_cm. Their tasks hold a reference to the queue pair.
 
-  virtual Task<PrivateData> call(IpAddress listener, CmCall how) = 0;
-  virtual Task<> answer(std::unique_ptr<CmRequest> request, PrivateData data) = 0;
+  virtual Task<PrivateData> cm_connect(IpAddress server, CmConnectOptions options) = 0;
+  virtual Task<> cm_accept(std::unique_ptr<CmRequest> request, PrivateData data) = 0;
 
  protected:
   using Qp::Qp;
@@ -70,6 +69,6 @@ class HwDevice : public Device {
   virtual Ref<CmListener> listen(const IpAddress& address) = 0;
 };
 
-Ref<HwDevice> make_hw_device(Loop& loop, const std::shared_ptr<RdmaDevice>& device);
+Ref<HwDevice> make_hw_device(Loop& loop, const std::shared_ptr<ib::RdmaDevice>& device);
 
 }  // namespace verbline::detail::hw

@@ -1,71 +1,74 @@
 #include "qp/hw/hw_qp.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
-
-#include "qp/hw/cm.hpp"
-#include "util/errors.hpp"
-
-// The life of a queue pair on a card: its making, its connecting and its end.
 
 namespace verbline::detail::hw {
 namespace {
 
-RetryAttrs retry_attrs_of(const QueuePairOptions& options) noexcept {
+/// A device flushes a QP within microseconds. This only bounds the wait for a failed device.
+constexpr std::chrono::seconds max_flush_wait(1);
+
+ib::RetryAttrs retry_attrs_of(const QueuePairOptions& options) noexcept {
   return {.retry_timeout = options.retry_timeout,
           .rnr_retries = options.rnr_retries,
           .rnr_delay = options.rnr_delay};
 }
 
+ib::Mlx5QpAttrs mlx5_attrs_of(const QueuePairOptions& options, const std::optional<DcRole>& dc) {
+  ib::Mlx5QpAttrs attrs{.signature_pipelining = options.signature_pipelining};
+  if (dc) {
+    attrs.type = dc->key ? ib::Mlx5QpAttrs::Type::dct : ib::Mlx5QpAttrs::Type::dci;
+    attrs.dct_access_key = dc->key.value_or(0);
+    attrs.dci_streams = dc->streams;
+  }
+  return attrs;
+}
+
 }  // namespace
 
-Ref<HwQp> HwQp::create(IbvDevice& device, std::shared_ptr<Keys> keys,
+// Creating and connecting
+
+Ref<HwQp> HwQp::create(IbvDevice& device, std::shared_ptr<HwKeyTable> keys,
                        const QueuePairOptions& options, const QpResources& resources) {
   constexpr unsigned remote_rights =
       IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   const auto* shared = static_cast<HwRecvQueue*>(resources.shared_receives.get());
-  std::optional<IbvQp::Extension> mlx5;
+  std::optional<ib::Mlx5QpAttrs> mlx5;
   if (device.port().offloads.is_mlx5 && (options.offloads || resources.dc)) {
-    mlx5 = {.dc = resources.dc, .pipelining = options.signature_pipelining};
+    mlx5 = mlx5_attrs_of(options, resources.dc);
   }
-  IbvQp pair(*device.ibv(),
-             {.domain = keys->domain().get(),
-              .send_completions = device.poller_for(resources.send_completions.get()).queue(),
-              .receive_completions = device.poller_for(resources.receive_completions.get()).queue(),
-              .shared_receives = shared != nullptr ? shared->shared_queue() : nullptr,
-              .sends = options.send_capacity + extra_room,
-              .receives = options.receive_capacity + awaited_room,
-              .buffers = options.max_buffers,
-              .max_inline = mlx5 ? options.max_inline
-                                 : std::min(options.max_inline, device.port().max_inline),
-              .remote_access = to_access_flags(options.remote_access) & remote_rights,
-              .mlx5 = mlx5});
+  ib::IbvQp ibv_qp(keys->pd(),
+                   {.send_cq = device.poller_for(resources.send_completions.get()).cq(),
+                    .recv_cq = device.poller_for(resources.receive_completions.get()).cq(),
+                    .srq = shared != nullptr ? shared->srq() : nullptr,
+                    .max_send_wr = options.send_capacity + extra_send_slots,
+                    .max_recv_wr = options.receive_capacity + awaited_slots,
+                    .max_sge = options.max_buffers,
+                    .max_inline = mlx5 ? options.max_inline
+                                       : std::min(options.max_inline, device.port().max_inline),
+                    .remote_access = ib::to_access_flags(options.remote_access) & remote_rights,
+                    .mlx5 = mlx5});
   if (resources.dc) {
-    pair.start_dc(retry_attrs_of(options));
+    ibv_qp.start_dc(retry_attrs_of(options));
   }
-  return Ref<HwQp>(*new HwQp(device, std::move(keys), std::move(pair), options, resources));
+  return Ref<HwQp>(*new HwQp(device, std::move(keys), std::move(ibv_qp), options, resources));
 }
 
-HwQp::HwQp(IbvDevice& device, std::shared_ptr<Keys> keys, IbvQp pair,
+HwQp::HwQp(IbvDevice& device, std::shared_ptr<HwKeyTable> keys, ib::IbvQp ibv_qp,
            const QueuePairOptions& options, const QpResources& resources)
-    : HwQpBase(device, pair.number(), options, resources,
+    : HwQpBase(device, ibv_qp.number(), options, resources,
                resources.shared_receives
                    ? resources.shared_receives
                    : Ref<RecvQueue>(make_ref<HwRecvQueue>(device, keys, options.receive_capacity,
                                                           options.max_buffers))),
       keys_(std::move(keys)),
-      send_poller_(&device.poller_for(resources.send_completions.get())),
-      receive_poller_(&device.poller_for(resources.receive_completions.get())),
-      pair_(std::move(pair)),
-      depth_(options.send_capacity + awaited_room) {
-  if (options.offloads && device.port().offloads.is_mlx5) {
-    mlx5_ = std::make_unique<Mlx5Poster>(*pair_, keys_, dc() && dc()->streams);
-  }
-  send_poller_->enlarge(max_due());
-  receive_poller_->add_receives(inbox().number(), inbox().depth());
-  if (!shares_receives()) {
-    inbox().serve(this);
-  }
+      ibv_qp_(std::move(ibv_qp)),
+      requester_(*this, ibv_qp_, keys_, device.poller_for(resources.send_completions.get()),
+                 options.send_capacity + awaited_slots),
+      responder_(*this, ibv_qp_, *keys_, device.poller_for(resources.receive_completions.get())) {
   device.demux().add(number(), *this);
   device.add(*this);
   if (dc()) {
@@ -74,98 +77,189 @@ HwQp::HwQp(IbvDevice& device, std::shared_ptr<Keys> keys, IbvQp pair,
 }
 
 QueuePairParameters HwQp::parameters() const {
-  if (!pair_) {
+  if (ibv_qp_.get() == nullptr) {
     throw make_error(Errc::closed, "the queue pair was destroyed");
   }
-  return pair_->parameters(psn());
+  return ibv_qp_.parameters(psn());
 }
 
 void HwQp::connect(const QueuePairParameters& peer) {
   check_unconnected();
   try {
-    pair_->connect(peer, psn(), retry_attrs_of(options()));
+    ibv_qp_.connect(peer, psn(), retry_attrs_of(options()));
   } catch (const Error& error) {
     throw describe("connect", error);
   }
-  end_cm("the queue pair was connected in another way");
+  cm_.close("the queue pair was connected in another way");
   on_connected();
 }
 
-void HwQp::connect(IbvQp::Step to_receive, IbvQp::Step to_send) {
+void HwQp::connect(const ib::CmQpAttrs& attrs) {
   check_unconnected();
-  pair_->connect(to_receive, to_send, retry_attrs_of(options()));
+  ibv_qp_.initialise(attrs.pkey_index);
+  ibv_qp_.connect(attrs.to_rtr, attrs.to_rts, retry_attrs_of(options()));
   on_connected();
+}
+
+Task<PrivateData> HwQp::cm_connect(IpAddress server, CmConnectOptions options) {
+  return cm_.connect(Ref(*this), server, std::move(options));
+}
+
+Task<> HwQp::cm_accept(std::unique_ptr<CmRequest> request, PrivateData data) {
+  return cm_.accept(Ref(*this), std::move(request), std::move(data));
 }
 
 void HwQp::on_connected() noexcept {
   state_ = QueuePairState::ready_to_send;
-  transport_ = card().transport();
-  flush_state_.connected = true;
-  if (shares_receives()) {
-    // Any message may complete here.
-    ++receives_out_.all;
-    ++receive_poller_->outstanding.all;
-    receive_poller_->wake();
+  transport_ = ibv_device().transport();
+  lifecycle_.is_connected = true;
+  responder_.on_connected();
+}
+
+// Completions and events
+
+void HwQp::on_completion(const ibv_wc& completion) {
+  if (lifecycle_.is_halted) [[unlikely]] {
+    return;
+  }
+  ib::is_receive(completion) ? responder_.on_completion(completion)
+                             : requester_.on_completion(completion);
+  // A flush CQE means that the QP is in ERR, except that a DC initiator also flushes the WQEs of a
+  // single stream.
+  if (completion.status == IBV_WC_WR_FLUSH_ERR && (!dc() || requester_.has_failed())) [[unlikely]] {
+    on_device_error();
   }
 }
 
-Task<PrivateData> HwQp::call(IpAddress listener, CmCall how) {
-  return call_by_cm(Ref(*this), listener, std::move(how));
+void HwQp::on_async_event(ibv_event_type event) {
+  if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
+    responder_.on_last_wqe_reached();
+  } else if (event == IBV_EVENT_QP_ACCESS_ERR) {
+    device().report(AsyncEvent::Kind::access_error, number());
+  } else if (event == IBV_EVENT_QP_FATAL || event == IBV_EVENT_DEVICE_FATAL) {
+    device().report(AsyncEvent::Kind::queue_pair_fatal, number());
+  } else if (event == IBV_EVENT_SQ_DRAINED && state_ == QueuePairState::ready_to_send) {
+    // The driver reads the signature error from the CQ, so poll before the program hears of it.
+    drain_cqs();
+    requester_.on_sq_drained();
+    note_drained();
+  }
+  // The event may be from before a reset, or concern a CQ or an SRQ that this QP does not use.
+  if (state_ == QueuePairState::error || !ibv_qp_.is_in_error()) {
+    return;
+  }
+  if (event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_REQ_ERR) {
+    enter_error(
+        fmt::format("it refused the peer's request with {}",
+                    to_string(event == IBV_EVENT_QP_ACCESS_ERR ? Status::remote_access_error
+                                                               : Status::remote_invalid_request)));
+  } else {
+    on_device_error();
+  }
 }
 
-Task<> HwQp::answer(std::unique_ptr<CmRequest> request, PrivateData data) {
-  return answer_by_cm(Ref(*this), std::move(request), std::move(data));
+void HwQp::drain_cqs() {
+  requester_.cq().drain();
+  responder_.cq().drain();
 }
 
-void HwQp::adopt(std::shared_ptr<CmId> id) {
-  check_unconnected();
-  end_cm("the queue pair began another attempt");
-  cm_ = std::move(id);
+void HwQp::refresh() {
+  if (state_ == QueuePairState::ready_to_send) {
+    drain_cqs();
+  }
+  if (options().signature_pipelining) {
+    read_async_events();
+  }
+  if (state_ == QueuePairState::ready_to_send && ibv_qp_.is_in_error()) {
+    on_device_error();
+  }
 }
 
-void HwQp::end_cm(const char* why) noexcept {
-  if (cm_ != nullptr) {
-    std::exchange(cm_, nullptr)->close(why);
+// Errors, resetting and destroying
+
+void HwQp::on_device_error() {
+  if (state_ == QueuePairState::error || std::exchange(lifecycle_.has_seen_error, true)) {
+    return;
+  }
+  // A CQE in the other CQ, or an asynchronous event, may give a more precise cause.
+  drain_cqs();
+  read_async_events();
+  enter_error("the device put it into error, as it does when it refuses the peer's request");
+}
+
+void HwQp::halt() {
+  if (dc() && dc()->key) {
+    // A DC target has no state in which it refuses every request, so it is destroyed.
+    drain_cqs();
+    ibv_qp_.destroy();
+  } else {
+    if (lifecycle_.is_connected && !ibv_qp_.is_inherited()) {
+      ibv_qp_.set_error();
+      wait_for_flush();
+    }
+    ibv_qp_.reset();
+  }
+  drain_cqs();
+  lifecycle_.is_halted = true;
+  requester_.on_halted();
+  responder_.on_halted();
+}
+
+void HwQp::wait_for_flush() {
+  requester_.begin_flush();
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration waited{}; waited < max_flush_wait; waited = Clock::now() - start) {
+    if (shares_receives()) {
+      read_async_events();
+    }
+    drain_cqs();
+    if (responder_.is_flushed(waited) && requester_.is_flushed()) {
+      return;
+    }
+    std::this_thread::yield();
   }
 }
 
 void HwQp::reset() {
   drop_all("it was reset");
-  end_cm("the queue pair was reset");
-  if (inbox().is_destroyed()) {
-    // The card still holds the receives that were dropped.
+  cm_.close("the queue pair was reset");
+  if (receives().is_destroyed()) {
+    // The SRQ on the device still holds the receives that were dropped with its handle.
     throw describe("reset", Error(Errc::closed, "its shared receive queue was destroyed"));
   }
   try {
-    pair_->initialise();
+    ibv_qp_.initialise();
     if (dc()) {
-      pair_->start_dc(retry_attrs_of(options()));
+      ibv_qp_.start_dc(retry_attrs_of(options()));
     }
   } catch (const Error& error) {
     throw describe("reset", make_error(Errc::unsupported,
                                        "{} cannot use a queue pair again, so make another ({})",
-                                       card().port().device, error.what()));
+                                       ibv_device().port().device, error.what()));
   }
   Qp::reset();
-  flush_state_ = {};
-  if (!shares_receives()) {
-    inbox().serve(this);
-  }
+  lifecycle_ = {};
+  requester_.reset();
+  responder_.reset();
   if (dc()) {
-    streams_in_error_.clear();
     on_connected();
   }
 }
 
+void HwQp::reset_stream(std::uint16_t id) {
+  if (!requester_.is_stream_in_error(id)) {
+    throw stream_not_in_error(id);
+  }
+  requester_.reset_stream(id);
+}
+
 void HwQp::on_destroyed() noexcept {
-  end_cm("the queue pair was destroyed");
-  keys_->unbind_all_of(number());
-  card().demux().remove(number());
-  send_poller_->trim(max_due());
-  mlx5_.reset();
-  pair_.reset();
-  receive_poller_->remove_receives(inbox().number(), inbox().depth());
-  staging_key_.reset();
+  cm_.close("the queue pair was destroyed");
+  keys_->windows().unbind_from_qp(number());
+  ibv_device().demux().remove(number());
+  ibv_qp_.destroy();
+  requester_.release_resources();
+  responder_.release_resources();
 }
 
 }  // namespace verbline::detail::hw

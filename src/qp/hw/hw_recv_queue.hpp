@@ -3,60 +3,62 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "ib/ibv_qp.hpp"
-#include "qp/hw/keys.hpp"
+#include "qp/hw/hw_key_table.hpp"
 #include "qp/recv_queue.hpp"
 
 namespace verbline::detail::hw {
 
-class HwQp;
+class HwResponder;
 
-/// A card's queue has room for this many awaited requests beside the posted ones. More wait here.
-inline constexpr std::uint32_t awaited_room = 64;
+/// Awaited WQEs do not count against a queue's capacity, so a QP on the device has this many more
+/// slots in each of its queues. Further awaited WQEs wait in software.
+inline constexpr std::uint32_t awaited_slots = 64;
 
-/// A receive queue on a card.
+/// A receive queue on a device: a QP's own, or an SRQ. It posts its WQEs as the device has room.
 class HwRecvQueue final : public RecvQueue {
  public:
-  /// A queue pair's own.
-  HwRecvQueue(Device& device, std::shared_ptr<Keys> keys, std::size_t capacity,
+  /// A QP's own receive queue.
+  HwRecvQueue(Device& device, std::shared_ptr<HwKeyTable> keys, std::size_t capacity,
               std::uint32_t max_buffers) noexcept
       : RecvQueue(device, capacity, max_buffers),
         keys_(std::move(keys)),
-        depth_(capacity + awaited_room) {}
+        depth_(capacity + awaited_slots) {}
 
-  /// A shared one.
-  HwRecvQueue(Device& device, const IbvContext& ibv, std::shared_ptr<Keys> keys,
+  /// An SRQ.
+  HwRecvQueue(Device& device, const ib::CompletionDemux& demux, std::shared_ptr<HwKeyTable> keys,
               std::size_t capacity);
 
-  /// Null unless it is a shared one.
-  [[nodiscard]] ibv_srq* shared_queue() const noexcept { return shared_.get(); }
+  /// Null for a QP's own receive queue.
+  [[nodiscard]] ibv_srq* srq() const noexcept { return srq_ ? srq_->get() : nullptr; }
 
-  /// How many the card holds, at most and now.
+  /// How many receives the device can hold, and how many it holds now.
   [[nodiscard]] std::size_t depth() const noexcept { return depth_; }
-  [[nodiscard]] std::size_t handed() const noexcept { return handed_; }
+  [[nodiscard]] std::size_t posted() const noexcept { return posted_; }
 
-  /// Its own receives go to `owner` from now on. With null, they are left to be flushed.
-  void serve(HwQp* owner) noexcept;
+  /// Sets the responder through which a QP's own receives are posted, after the QP has been created
+  /// or reset. While it is null, receives are left for `Qp` to flush.
+  void set_responder(HwResponder* responder) noexcept;
 
-  /// Takes one that the card has done with.
-  Wqe::Owner take_back(Wqe& receive);
+  /// Takes a receive for which a CQE has arrived.
+  Wqe::Owner take_completed(Wqe& receive);
 
-  /// Gives the card those that it has room for.
-  void hand_over();
+  /// Posts the waiting receives that the device has room for.
+  void post_waiting();
 
  private:
-  void add_to(ReceiveList& list, Wqe& receive);
+  void add_to(ib::ReceiveList& list, Wqe& receive);
   void on_added(Wqe& first) override;
   void collect() override { device().refresh(); }
 
-  std::shared_ptr<Keys> keys_;
-  const IbvContext* ibv_ = nullptr;
-  Srq shared_;
-  HwQp* owner_ = nullptr;
+  std::shared_ptr<HwKeyTable> keys_;
+  std::optional<ib::IbvSrq> srq_;
+  HwResponder* responder_ = nullptr;
   std::size_t depth_;
-  std::size_t handed_ = 0;
-  /// The first that the card does not have yet.
+  std::size_t posted_ = 0;
+  /// The first receive that has not been posted.
   Wqe* next_ = nullptr;
 };
 

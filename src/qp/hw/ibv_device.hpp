@@ -3,34 +3,33 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <utility>
 
+#include "ib/cm/cm_id.hpp"
 #include "qp/hw/hw_cq.hpp"
+#include "qp/hw/hw_device.hpp"
 
 namespace verbline::detail::hw {
 
-class CmId;
-
-/// A worker's queue pairs on a card.
+/// The `Device` of a worker whose queue pairs are on an RDMA device. It opens that device when the
+/// first PD or CQ is created.
 class IbvDevice final : public HwDevice {
  public:
-  IbvDevice(Loop& loop, const RdmaDevice& device)
-      : HwDevice(loop),
-        port_(device.port),
-        transport_(device.transport),
-        counters_(device.counters) {}
+  IbvDevice(Loop& loop, std::shared_ptr<ib::RdmaDevice> rdma)
+      : HwDevice(loop), rdma_(std::move(rdma)) {}
 
-  [[nodiscard]] Transport transport() const noexcept { return transport_; }
-  [[nodiscard]] const Port& port() const noexcept { return port_; }
+  [[nodiscard]] const ib::Port& port() const noexcept { return rdma_->port; }
+  [[nodiscard]] Transport transport() const noexcept { return rdma_->transport; }
 
-  // These are valid once it has made a domain or a completion queue.
-  [[nodiscard]] const std::shared_ptr<const IbvContext>& ibv() const noexcept { return ibv_; }
-  CompletionDemux& demux() noexcept { return *demux_; }
+  // These are valid once a PD or a CQ has been created.
+  [[nodiscard]] const std::shared_ptr<const ib::IbvContext>& ibv() const noexcept { return ibv_; }
+  ib::CompletionDemux& demux() noexcept { return *demux_; }
 
-  /// For a queue pair that has no completion queue.
-  QpCqPoller& poller_for(Cq* queue);
+  /// The hardware CQ of `cq`. For null, the default CQ of the QPs that the program gave no CQ.
+  QpCqPoller& poller_for(Cq* cq);
 
-  /// They are closed when the worker stops.
-  List<CmId, IbvDevice>& cm_ids() noexcept { return cm_ids_; }
+  /// The ids of rdma_cm, which are closed when the worker stops.
+  ib::CmId::OpenIds& cm_ids() noexcept { return cm_ids_; }
 
   Ref<Domain> make_domain() override;
   Ref<Cq> make_cq(std::size_t capacity) override;
@@ -42,13 +41,11 @@ class IbvDevice final : public HwDevice {
   void open();
   void destroy() noexcept override { delete_with_lock(this, loop()); }
 
-  Port port_;
-  Transport transport_;
-  std::shared_ptr<Counters> counters_;
-  std::shared_ptr<const IbvContext> ibv_;
-  std::optional<CompletionDemux> demux_;
-  std::optional<QpCqPoller> spare_poller_;
-  List<CmId, IbvDevice> cm_ids_;
+  std::shared_ptr<ib::RdmaDevice> rdma_;
+  std::shared_ptr<const ib::IbvContext> ibv_;
+  std::optional<ib::CompletionDemux> demux_;
+  std::optional<QpCqPoller> default_cq_;
+  ib::CmId::OpenIds cm_ids_;
 };
 
 }  // namespace verbline::detail::hw

@@ -5,54 +5,48 @@
 #include <deque>
 #include <vector>
 
-#include "ib/ibv_qp.hpp"
+#include "ib/registered_buffer.hpp"
 #include "transport/verbs/provider.hpp"
-#include "util/os/mapping.hpp"
 
 namespace verbline::detail::verbs {
 
-/// A registered buffer of `segment_size` bytes.
+/// A registered buffer of `segment_size` bytes. It holds one segment, or a copy of unregistered
+/// memory for a short RDMA read or write.
 struct BounceBuffer {
   [[nodiscard]] Bytes bytes() const noexcept { return {data, size}; }
-  [[nodiscard]] LocalBuffer buffer(std::size_t length) const noexcept {
-    return {address_of(data), static_cast<std::uint32_t>(length), key};
+  [[nodiscard]] LocalBuffer sge(std::size_t length) const noexcept {
+    return {address_of(data), static_cast<std::uint32_t>(length), lkey};
   }
 
   std::byte* data = nullptr;
-  std::uint32_t key = 0;
-  /// How many bytes it holds.
+  std::uint32_t lkey = 0;
+  /// The bytes in use.
   std::uint32_t size = 0;
 };
 
-/// Segments for one purpose. It grows on request, and never shrinks.
+/// A pool of bounce buffers. It grows on request, and never shrinks.
 class BouncePool : NonMovable {
  public:
-  BouncePool(const IbvContext& ibv, const Pd& domain) noexcept : ibv_(&ibv), domain_(&domain) {}
+  explicit BouncePool(const ib::Pd& pd) noexcept : pd_(&pd) {}
 
-  [[nodiscard]] std::size_t size() const noexcept { return segments_.size(); }
+  [[nodiscard]] std::size_t size() const noexcept { return buffers_.size(); }
   [[nodiscard]] std::size_t free_count() const noexcept { return free_.size(); }
 
   void grow(std::size_t count);
 
-  /// One is free.
+  /// `free_count` must not be zero.
   BounceBuffer& take() noexcept {
-    BounceBuffer& segment = *free_.back();
+    BounceBuffer& buffer = *free_.back();
     free_.pop_back();
-    segment.size = 0;
-    return segment;
+    buffer.size = 0;
+    return buffer;
   }
-  void give(BounceBuffer& segment) noexcept { free_.push_back(&segment); }
+  void give(BounceBuffer& buffer) noexcept { free_.push_back(&buffer); }
 
  private:
-  struct Slab {
-    Mapping memory;
-    Mr key;
-  };
-
-  const IbvContext* ibv_;
-  const Pd* domain_;
-  std::vector<Slab> slabs_;
-  std::deque<BounceBuffer> segments_;
+  const ib::Pd* pd_;
+  std::deque<ib::RegisteredBuffer> slabs_;
+  std::deque<BounceBuffer> buffers_;
   std::vector<BounceBuffer*> free_;
 };
 

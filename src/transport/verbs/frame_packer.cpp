@@ -9,7 +9,7 @@
 namespace verbline::detail::verbs {
 namespace {
 
-/// No frame is begun beyond this many segments that wait to be posted.
+/// Once this many segments wait to be posted, a frame that needs another segment is refused.
 constexpr std::size_t max_packed = 16;
 
 }  // namespace
@@ -18,14 +18,14 @@ bool FramePacker::make_room(std::size_t size) {
   const std::size_t whole = sizeof(FrameHeader) + size;
   const std::size_t room = empty() ? 0 : segment_size - last().size;
   const bool starts_here = room >= (size <= whole_frame_limit ? whole : sizeof(FrameHeader));
-  const std::size_t beyond = whole - (starts_here ? std::min(room, whole) : 0);
-  if (beyond == 0) {
+  const std::size_t overflow = whole - (starts_here ? std::min(room, whole) : 0);
+  if (overflow == 0) {
     return true;
   }
   if (packed_.size() >= max_packed) {
     return false;
   }
-  if (!iface_->has_segments(round_up(beyond, segment_size) / segment_size)) {
+  if (!iface_->has_send_buffers(round_up(overflow, segment_size) / segment_size)) {
     lacks_buffers_ = true;
     return false;
   }
@@ -42,7 +42,7 @@ std::byte* FramePacker::reserve(std::size_t size) {
 void FramePacker::commit(FrameHeader header) noexcept {
   std::memcpy(last().data + last().size, &header, sizeof header);
   last().size += static_cast<std::uint32_t>(sizeof header) + header.size;
-  Counters::add(iface_->ibv()->counters().copied_bytes, header.size);
+  ib::Counters::add(iface_->ibv()->counters().copied_bytes, header.size);
 }
 
 bool FramePacker::gather(FrameHeader header, std::span<const Bytes> parts) {
@@ -62,7 +62,7 @@ bool FramePacker::gather(FrameHeader header, std::span<const Bytes> parts) {
   };
   append(bytes_of(header));
   std::ranges::for_each(parts, append);
-  Counters::add(iface_->ibv()->counters().copied_bytes, header.size);
+  ib::Counters::add(iface_->ibv()->counters().copied_bytes, header.size);
   return true;
 }
 
@@ -100,7 +100,7 @@ bool FrameUnpacker::deliver_oldest(FrameSink& sink) {
       offset_ += sizeof header + rest.size();
       payload_left_ = header.size - rest.size();
     }
-    Counters::add(iface_->ibv()->counters().copied_bytes, rest.size());
+    ib::Counters::add(iface_->ibv()->counters().copied_bytes, rest.size());
   }
   offset_ = 0;
   iface_->recycle(*arrived_.pop_front());

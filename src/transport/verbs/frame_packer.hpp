@@ -9,24 +9,24 @@
 
 namespace verbline::detail::verbs {
 
-/// Packs frames into segments. A frame up to `whole_frame_limit` lies in one, and a longer one goes
-/// on in the next.
+/// Packs outgoing frames into segments. A frame of up to `whole_frame_limit` bytes is never split,
+/// and a longer frame continues in the following segments.
 class FramePacker : NonMovable {
  public:
   explicit FramePacker(VerbsIface& iface) noexcept : iface_(&iface) {}
   ~FramePacker() { clear(); }
 
-  /// As in `Link`.
+  // These three work as in `Link`.
   std::byte* reserve(std::size_t size);
   void commit(FrameHeader header) noexcept;
   bool gather(FrameHeader header, std::span<const Bytes> parts);
 
-  /// Whether a frame has been refused for want of segments since this was last asked.
+  /// Whether a frame has been refused for lack of bounce buffers since the last call.
   bool take_lacks_buffers() noexcept { return std::exchange(lacks_buffers_, false); }
 
   [[nodiscard]] bool empty() const noexcept { return packed_.empty(); }
 
-  /// Gives the oldest segment up. No more is put into it.
+  /// Removes the oldest segment for posting. No more frames are added to it.
   BounceBuffer& take() noexcept { return *packed_.pop_front(); }
 
   void clear() noexcept;
@@ -34,7 +34,8 @@ class FramePacker : NonMovable {
  private:
   [[nodiscard]] BounceBuffer& last() noexcept { return *packed_[packed_.size() - 1]; }
 
-  /// Has the last segment hold the start of such a frame, and the pool the rest.
+  /// Ensures that a frame with `size` bytes of payload can start in the last segment, and that the
+  /// pool has buffers for the rest of the frame.
   bool make_room(std::size_t size);
 
   VerbsIface* iface_;
@@ -42,7 +43,7 @@ class FramePacker : NonMovable {
   bool lacks_buffers_ = false;
 };
 
-/// Takes them apart again.
+/// Splits received segments into frames.
 class FrameUnpacker : NonMovable {
  public:
   explicit FrameUnpacker(VerbsIface& iface) noexcept : iface_(&iface) {}
@@ -51,7 +52,8 @@ class FrameUnpacker : NonMovable {
   void add(BounceBuffer& segment) { arrived_.push_back(&segment); }
   [[nodiscard]] bool empty() const noexcept { return arrived_.empty(); }
 
-  /// Delivers the rest of the oldest segment. Returns false if the sink left a frame for later.
+  /// Delivers the rest of the oldest segment. Returns false if the sink has put a frame off until
+  /// later.
   bool deliver_oldest(FrameSink& sink);
 
   void clear() noexcept;

@@ -7,35 +7,36 @@
 #include "util/codec.hpp"
 #include "util/errors.hpp"
 
-// A handshake's part in making a link.
+// Creates and connects the QPs of a link during a handshake, which may run without the worker lock.
 
 namespace verbline::detail::verbs {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Two cards that are on different networks have cost a handshake this much before it turns to TCP.
-constexpr auto max_proof = 3s;
+/// How long a handshake waits for the path probe before it falls back to TCP. Two cards on
+/// different networks cost this much.
+constexpr auto max_probe_wait = 3s;
 
-/// A side's queue pairs, in the order of its offer.
-enum Role : std::uint8_t { for_frames, as_initiator, as_target, roles };
+/// The three QPs of one side, in the order in which its offer lists them.
+enum Role : std::uint8_t { message_role, initiator_role, target_role, role_count };
 
 class PendingVerbsLink final : public PendingLink {
  public:
   PendingVerbsLink(const std::shared_ptr<VerbsIface>& iface, bool direct)
       : parts_{.iface = iface,
-               .frames = IbvQp(*iface->ibv(), MessageQp::init_attrs(*iface)),
-               .initiator = IbvQp(*iface->ibv(), RmaQp::init_attrs(*iface)),
+               .message_qp = ib::IbvQp(*iface->pd(), MessageQp::init_attrs(*iface)),
+               .initiator = ib::IbvQp(*iface->pd(), RmaQp::init_attrs(*iface)),
                .initiator_address = {},
                .target = TargetQp(iface->ibv())},
         direct_(direct) {}
 
   LinkOffer offer() override {
     Encoder out;
-    encode(out, port_of(parts_.frames.parameters(0)));
-    const std::array pairs{&parts_.frames, &parts_.initiator, &*parts_.target.pair};
-    for (std::size_t role = 0; role < roles; ++role) {
-      out.number(pairs[role]->number());
+    encode(out, ib::port_of(parts_.message_qp.parameters(0)));
+    const std::array qps{&parts_.message_qp, &parts_.initiator, &*parts_.target.qp};
+    for (std::size_t role = 0; role < role_count; ++role) {
+      out.number(qps[role]->number());
       out.number(psns_[role]);
     }
     return {.data = {out.view().begin(), out.view().end()}};
@@ -45,33 +46,34 @@ class PendingVerbsLink final : public PendingLink {
     Decoder in(offer.data);
     PortAddress port;
     decode(in, port);
-    std::array<QueuePairParameters, roles> peers;
+    std::array<QueuePairParameters, role_count> peers;
     for (QueuePairParameters& peer : peers) {
       const std::uint32_t number = in.number<std::uint32_t>() & mask_of_24_bits;
-      peer = pair_at(port, number, in.number<std::uint32_t>() & mask_of_24_bits);
+      peer = ib::qp_parameters_at(port, number, in.number<std::uint32_t>() & mask_of_24_bits);
     }
     if (!in.ok() || !in.rest().empty()) {
       throw make_error(Errc::protocol_error, "the peer's offer of queue pairs is malformed");
     }
-    const RetryAttrs retry_attrs = parts_.iface->retry_attrs();
-    parts_.target.address = {.peer = peers[as_initiator], .psn = psns_[as_target]};
-    parts_.initiator_address = {.peer = peers[as_target], .psn = psns_[as_initiator]};
-    // A busy peer may be out of receives for long. The probes go on the initiator.
-    RetryAttrs endless = retry_attrs;
+    const ib::RetryAttrs retry_attrs = parts_.iface->retry_attrs();
+    parts_.target.address = {.peer = peers[initiator_role], .psn = psns_[target_role]};
+    parts_.initiator_address = {.peer = peers[target_role], .psn = psns_[initiator_role]};
+    // A busy peer may have no receives for a long time, so the message QP never stops retrying. A
+    // dead peer is detected by the keep-alive probes, which use the initiator QP.
+    ib::RetryAttrs endless = retry_attrs;
     endless.endless_on_soft_roce = true;
-    parts_.frames.connect(peers[for_frames], psns_[for_frames], endless);
-    parts_.initiator.connect(peers[as_target], psns_[as_initiator], retry_attrs);
-    parts_.target.pair->connect(peers[as_initiator], psns_[as_target], retry_attrs);
+    parts_.message_qp.connect(peers[message_role], psns_[message_role], endless);
+    parts_.initiator.connect(peers[target_role], psns_[initiator_role], retry_attrs);
+    parts_.target.qp->connect(peers[initiator_role], psns_[target_role], retry_attrs);
   }
 
   Task<> probe_path() override {
-    // The other completion queue is the worker lock's.
-    const bool posted = parts_.target.pair->post_empty_write(0);
-    const Clock::time_point limit = Clock::now() + max_proof;
+    // The probe uses the target QP, because the CQ of the other QPs needs the worker lock.
+    const bool posted = parts_.target.qp->post_empty_write(0);
+    const Clock::time_point limit = Clock::now() + max_probe_wait;
     ibv_wc completion{};
     int count = 0;
     for (auto pause = 20us; posted && Clock::now() < limit; pause = std::min(2 * pause, 10'000us)) {
-      count = ibv_poll_cq(parts_.target.completions.get(), 1, &completion);
+      count = ibv_poll_cq(parts_.target.cq.get(), 1, &completion);
       if (count != 0) {
         break;
       }
@@ -90,7 +92,7 @@ class PendingVerbsLink final : public PendingLink {
 
  private:
   LinkParts parts_;
-  std::array<std::uint32_t, roles> psns_{random_psn(), random_psn(), random_psn()};
+  std::array<std::uint32_t, role_count> psns_{random_psn(), random_psn(), random_psn()};
   bool direct_;
 };
 

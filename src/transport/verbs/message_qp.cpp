@@ -11,39 +11,38 @@
 namespace verbline::detail::verbs {
 namespace {
 
-constexpr unsigned word_shift = 24;
+constexpr unsigned imm_type_shift = 24;
 constexpr std::uint64_t signal_interval = 16;
 
 /// A poll delivers at most this many segments.
 constexpr std::size_t max_per_poll = 32;
 
-std::size_t place_of(MessageQp::ImmType type) noexcept {
+std::size_t control_index(MessageQp::ImmType type) noexcept {
   return type == MessageQp::ImmType::rebuild ? 0 : 1;
 }
 
 }  // namespace
 
-Error loss_of(const ibv_wc& failure) {
+Error link_error_of(const ibv_wc& failure) {
   return make_error(Errc::peer_lost, "{} ({})",
                     failure.status == IBV_WC_RETRY_EXC_ERR ? "its card has stopped answering"
                                                            : "the connection failed",
-                    ibv_wc_status_str(failure.status));
+                    ib::libibverbs().wc_status_str(failure.status));
 }
 
-IbvQp::QpInitAttrs MessageQp::init_attrs(VerbsIface& iface) {
-  // Probes need the right to write, though they name no memory.
-  return {.domain = iface.domain().get(),
-          .send_completions = iface.cq_poller().queue(),
-          .receive_completions = iface.cq_poller().queue(),
-          .shared_receives = iface.shared_queue(),
-          .sends = depth,
+ib::QpInitAttrs MessageQp::init_attrs(VerbsIface& iface) {
+  // A probe is an RDMA write of zero bytes, which needs this right although it names no memory.
+  return {.send_cq = iface.cq_poller().cq(),
+          .recv_cq = iface.cq_poller().cq(),
+          .srq = iface.srq(),
+          .max_send_wr = depth,
           .max_inline = iface.ibv()->port().max_inline,
           .remote_access = IBV_ACCESS_REMOTE_WRITE};
 }
 
-MessageQp::MessageQp(VerbsIface& iface, IbvQp pair, Fd socket)
+MessageQp::MessageQp(VerbsIface& iface, ib::IbvQp qp, Fd socket)
     : iface_(&iface),
-      pair_(std::move(pair)),
+      qp_(std::move(qp)),
       socket_(std::move(socket)),
       packer_(iface),
       unpacker_(iface) {}
@@ -51,12 +50,12 @@ MessageQp::MessageQp(VerbsIface& iface, IbvQp pair, Fd socket)
 MessageQp::~MessageQp() {
   close_socket();
   if (timer_) {
-    iface_->demux().remove(pair_->number());
-    iface_->cq_poller().trim(depth);
+    iface_->demux().remove(qp_->number());
+    iface_->cq_poller().unreserve(depth);
   }
-  pair_.reset();
-  while (!lent_.empty()) {
-    iface_->outgoing().give(*lent_.pop_front().segment);
+  qp_.reset();
+  while (!posted_buffers_.empty()) {
+    iface_->outgoing().give(*posted_buffers_.pop_front().segment);
   }
 }
 
@@ -65,10 +64,10 @@ void MessageQp::attach(Loop& loop, FrameSink& sink, std::function<void()> on_tic
   on_tick_ = std::move(on_tick);
   retry_.emplace(loop, *this);
   timer_.emplace(loop, *this).start(iface_->keep_alive() / 4);
-  iface_->cq_poller().enlarge(depth);
-  iface_->demux().add(pair_->number(), *this);
+  iface_->cq_poller().reserve(depth);
+  iface_->demux().add(qp_->number(), *this);
   watch(loop.events(), socket_.get(), EPOLLIN | EPOLLRDHUP, WatchKind::link);
-  // If the peer has gone, reading will tell.
+  // If this fails because the peer has gone, the next read of the socket shows that.
   const std::byte ready{1};
   ::send(socket_.get(), &ready, sizeof ready, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
@@ -78,17 +77,17 @@ bool MessageQp::can_post_frames() const noexcept {
          !failure_;
 }
 
-bool MessageQp::has_words_due() const noexcept {
-  return (owed_ >= credit_window / 2 || control_due_[0] || control_due_[1]) &&
+bool MessageQp::has_control_due() const noexcept {
+  return (credit_to_return_ >= credit_window / 2 || control_due_[0] || control_due_[1]) &&
          free_slots() >= spare_slots && !failure_;
 }
 
-ibv_send_wr& MessageQp::add(SendList& list, ImmType type, std::uint32_t number,
+ibv_send_wr& MessageQp::add(ib::SendList& list, ImmType type, std::uint32_t number,
                             std::span<const LocalBuffer> payload) {
-  ibv_send_wr& request = list.add(send_id(++posted_), payload);
+  ibv_send_wr& request = list.add(ib::send_id(++posted_), payload);
   request.opcode = IBV_WR_SEND_WITH_IMM;
-  request.imm_data = htobe32((static_cast<std::uint32_t>(type) << word_shift) | number);
-  if (posted_ - signalled_ >= signal_interval || iface_->is_short_of_segments()) {
+  request.imm_data = htobe32((static_cast<std::uint32_t>(type) << imm_type_shift) | number);
+  if (posted_ - signalled_ >= signal_interval || iface_->is_short_of_buffers()) {
     request.send_flags = IBV_SEND_SIGNALED;
     signalled_ = posted_;
   }
@@ -99,37 +98,37 @@ bool MessageQp::flush() {
   if (socket_bytes_ == 0) [[unlikely]] {
     read_socket();
   }
-  if (!can_post_frames() && !has_words_due()) {
+  if (!can_post_frames() && !has_control_due()) {
     return packer_.empty();
   }
-  const auto give_back = [&] {
-    held_ -= owed_;
-    return std::exchange(owed_, 0);
+  const auto return_credit = [&] {
+    credit_held_ -= credit_to_return_;
+    return std::exchange(credit_to_return_, 0);
   };
-  SendList list;
+  ib::SendList list;
   for (const ImmType type : {ImmType::rebuild, ImmType::rebuilt}) {
-    if (auto& number = control_due_[place_of(type)]; number && free_slots() >= spare_slots) {
+    if (auto& number = control_due_[control_index(type)]; number && free_slots() >= spare_slots) {
       add(list, type, *std::exchange(number, std::nullopt), {});
     }
   }
   while (can_post_frames() && list.has_room()) {
     BounceBuffer& segment = packer_.take();
-    const LocalBuffer payload = segment.buffer(segment.size);
-    ibv_send_wr& request = add(list, ImmType::frames, give_back(), {&payload, 1});
+    const LocalBuffer payload = segment.sge(segment.size);
+    ibv_send_wr& request = add(list, ImmType::frames, return_credit(), {&payload, 1});
     --credit_;
     ++segments_sent_;
     if (segment.size <= iface_->ibv()->port().max_inline) {
-      // Nothing takes it before the list has been posted.
+      // The buffer can be freed early, since nothing takes from the pool before the list is posted.
       request.send_flags |= IBV_SEND_INLINE;
       iface_->outgoing().give(segment);
     } else {
-      lent_.push_back({.segment = &segment, .number = posted_});
+      posted_buffers_.push_back({.segment = &segment, .number = posted_});
     }
   }
-  if (owed_ >= credit_window / 2 && free_slots() >= spare_slots && list.has_room()) {
-    add(list, ImmType::credit, give_back(), {});
+  if (credit_to_return_ >= credit_window / 2 && free_slots() >= spare_slots && list.has_room()) {
+    add(list, ImmType::credit, return_credit(), {});
   }
-  if (const int error = pair_->post(list).error; error != 0) [[unlikely]] {
+  if (const int error = qp_->post(list).error; error != 0) [[unlikely]] {
     fail(make_error(Errc::peer_lost, "the device refused a send: {}", errno_text(error)));
     return false;
   }
@@ -137,34 +136,34 @@ bool MessageQp::flush() {
 }
 
 void MessageQp::probe() noexcept {
-  if (free_slots() != 0 && !failure_ && pair_->post_empty_write(send_id(posted_ + 1))) {
+  if (free_slots() != 0 && !failure_ && qp_->post_empty_write(ib::send_id(posted_ + 1))) {
     signalled_ = ++posted_;
   }
 }
 
 std::size_t MessageQp::poll() {
   iface_->cq_poller().wake();
-  std::size_t wqe = 0;
-  for (bool more = true; more && wqe < max_per_poll && !unpacker_.empty(); ++wqe) {
+  std::size_t delivered = 0;
+  for (bool more = true; more && delivered < max_per_poll && !unpacker_.empty(); ++delivered) {
     more = unpacker_.deliver_oldest(*sink_);
-    owed_ += more ? 1 : 0;
+    credit_to_return_ += more ? 1 : 0;
   }
-  if (wqe == 0 && (failure_ || peer_hung_up_)) [[unlikely]] {
+  if (delivered == 0 && (failure_ || peer_closed_)) [[unlikely]] {
     check_end();
   }
-  if (has_words_due()) {
+  if (has_control_due()) {
     flush();
   }
-  return wqe;
+  return delivered;
 }
 
 void MessageQp::check_end() {
-  // What the peer sent before it went may still be in the card's queue.
+  // The last segments of a peer that has gone may still be in the CQ.
   iface_->cq_poller().drain();
   if (!unpacker_.empty()) {
     return;
   }
-  if (failure_ && (!peer_hung_up_ || failure_->code() == Errc::protocol_error)) {
+  if (failure_ && (!peer_closed_ || failure_->code() == Errc::protocol_error)) {
     throw Error(*failure_);
   }
   if (failure_ || !awaits_segments()) {
@@ -179,25 +178,25 @@ bool MessageQp::awaits_segments() const noexcept {
 }
 
 bool MessageQp::is_idle(bool wants_room) const noexcept {
-  return unpacker_.empty() && !failure_ && (!peer_hung_up_ || awaits_segments()) &&
-         !can_post_frames() && !has_words_due() && !control_received_[0] && !control_received_[1] &&
-         (!wants_room || !packer_.empty());
+  return unpacker_.empty() && !failure_ && (!peer_closed_ || awaits_segments()) &&
+         !can_post_frames() && !has_control_due() && !control_received_[0] &&
+         !control_received_[1] && (!wants_room || !packer_.empty());
 }
 
 void MessageQp::send_control(ImmType type, std::uint32_t number) noexcept {
-  control_due_[place_of(type)] = number;
+  control_due_[control_index(type)] = number;
   note_activity();
 }
 
 std::optional<std::uint32_t> MessageQp::take_control(ImmType type) noexcept {
-  return std::exchange(control_received_[place_of(type)], std::nullopt);
+  return std::exchange(control_received_[control_index(type)], std::nullopt);
 }
 
 void MessageQp::note_activity() noexcept {
   if (sink_ != nullptr) {
     sink_->on_activity();
   } else {
-    go_on_ending();
+    continue_closing();
   }
 }
 
@@ -212,43 +211,43 @@ void MessageQp::fail(Error cause) noexcept {
 
 void MessageQp::on_completion(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-    if (is_receive(completion)) {
-      iface_->recycle(entry_of<BounceBuffer>(completion.wr_id));
+    if (ib::is_receive(completion)) {
+      iface_->recycle(ib::receive_object<BounceBuffer>(completion.wr_id));
     }
-    fail(loss_of(completion));
-  } else if (is_receive(completion)) {
+    fail(link_error_of(completion));
+  } else if (ib::is_receive(completion)) {
     on_received(completion);
   } else {
-    completed_ = send_number(completion);
-    while (!lent_.empty() && lent_.front().number <= completed_) {
-      iface_->outgoing().give(*lent_.pop_front().segment);
+    completed_ = ib::send_number(completion);
+    while (!posted_buffers_.empty() && posted_buffers_.front().number <= completed_) {
+      iface_->outgoing().give(*posted_buffers_.pop_front().segment);
     }
-    // A probe's answer is no reason to poll.
-    if (sink_ == nullptr || can_post_frames() || has_words_due()) {
+    // The CQE of a probe alone must not keep the link active.
+    if (sink_ == nullptr || can_post_frames() || has_control_due()) {
       note_activity();
     }
   }
 }
 
 void MessageQp::on_received(const ibv_wc& completion) {
-  auto& segment = entry_of<BounceBuffer>(completion.wr_id);
+  auto& segment = ib::receive_object<BounceBuffer>(completion.wr_id);
   const std::uint32_t immediate = be32toh(completion.imm_data);
-  const auto type = static_cast<ImmType>(immediate >> word_shift);
+  const auto type = static_cast<ImmType>(immediate >> imm_type_shift);
   const std::uint32_t number = immediate & mask_of_24_bits;
-  const bool gives_credit = type == ImmType::frames || type == ImmType::credit;
+  const bool returns_credit = type == ImmType::frames || type == ImmType::credit;
   const char* fault = nullptr;
   if (completion.opcode != IBV_WC_RECV || (completion.wc_flags & IBV_WC_WITH_IMM) == 0 ||
       type > ImmType::rebuilt || (type == ImmType::frames) != (completion.byte_len != 0)) {
     fault = "it sent a segment of no known kind";
-  } else if (gives_credit && number > credit_window - credit_) {
+  } else if (returns_credit && number > credit_window - credit_) {
     fault = "it gave back credit that it never had";
-  } else if (type == ImmType::frames && held_ == credit_window) {
+  } else if (type == ImmType::frames && credit_held_ == credit_window) {
     fault = "it sent more segments than it has credit for";
   }
   const bool is_wanted = fault == nullptr && phase_ == Phase::open &&
                          !(failure_ && failure_->code() == Errc::protocol_error);
   if (is_wanted && type == ImmType::frames) {
-    ++held_;
+    ++credit_held_;
     ++segments_received_;
     segment.size = completion.byte_len;
     unpacker_.add(segment);
@@ -257,10 +256,10 @@ void MessageQp::on_received(const ibv_wc& completion) {
   }
   if (fault != nullptr) {
     fail(Error(Errc::protocol_error, fault));
-  } else if (gives_credit) {
+  } else if (returns_credit) {
     credit_ += number;
   } else {
-    control_received_[place_of(type)] = number;
+    control_received_[control_index(type)] = number;
   }
   note_activity();
 }
@@ -269,7 +268,8 @@ void MessageQp::on_async_event(ibv_event_type event) {
   if (event == IBV_EVENT_QP_LAST_WQE_REACHED && phase_ == Phase::releasing) {
     on_timer();
   } else {
-    fail(make_error(Errc::peer_lost, "the device reports: {}", ibv_event_type_str(event)));
+    fail(make_error(Errc::peer_lost, "the device reports: {}",
+                    ib::libibverbs().event_type_str(event)));
   }
 }
 
@@ -279,20 +279,20 @@ bool MessageQp::on_event(std::uint32_t /*events*/) {
 }
 
 bool MessageQp::read_socket() noexcept {
-  while (socket_ && !peer_hung_up_ && !pair_->is_inherited()) {
+  while (socket_ && !peer_closed_ && !qp_->is_inherited()) {
     const MutableBytes room = MutableBytes(from_socket_).subspan(socket_bytes_);
     const ssize_t got = ::recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
       break;
     }
     socket_bytes_ += static_cast<std::size_t>(std::max<ssize_t>(got, 0));
-    peer_hung_up_ = got <= 0 || socket_bytes_ == from_socket_.size();
-    if (peer_hung_up_) {
+    peer_closed_ = got <= 0 || socket_bytes_ == from_socket_.size();
+    if (peer_closed_) {
       unwatch();
     }
     note_activity();
   }
-  return peer_hung_up_;
+  return peer_closed_;
 }
 
 }  // namespace verbline::detail::verbs

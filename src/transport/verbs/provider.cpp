@@ -33,10 +33,10 @@ std::optional<std::uint32_t> number_within(std::optional<std::uint32_t> option, 
   return value;
 }
 
-PortConfig port_config_of(const ProviderParams& params) {
+ib::PortConfig port_config_of(const ProviderParams& params) {
   const VerbsOptions& options = params.options->verbs;
   const auto as_string = [](std::string_view text) { return std::string(text); };
-  PortConfig config{
+  ib::PortConfig config{
       .device = options.device.empty()
                     ? from_environment("VERBLINE_VERBS_DEVICE", std::string(), as_string)
                     : std::string(options.device),
@@ -65,16 +65,16 @@ class VerbsProvider final : public Provider {
  public:
   explicit VerbsProvider(const ProviderParams& params) : direct_(params.direct) {
     // A wrong setting is reported even if the transport is not wanted.
-    const PortConfig config = port_config_of(params);
+    const ib::PortConfig config = port_config_of(params);
     if (params.is_wanted) {
-      devices_ = query_devices(config);
+      devices_ = ib::query_devices(config);
       regions_ = devices_.chosen ? std::make_shared<RegionIndex>() : nullptr;
     }
   }
 
   [[nodiscard]] SocketKind socket_kind() const noexcept override { return SocketKind::network; }
   [[nodiscard]] bool probes_path() const noexcept override { return true; }
-  [[nodiscard]] const DeviceList* rdma_devices() const noexcept override { return &devices_; }
+  [[nodiscard]] const ib::DeviceList* rdma_devices() const noexcept override { return &devices_; }
   [[nodiscard]] std::shared_ptr<RegionIndex> region_index() const override { return regions_; }
 
   [[nodiscard]] std::string unavailable_reason() const override {
@@ -87,7 +87,7 @@ class VerbsProvider final : public Provider {
   }
 
   void describe(ContextInfo& info, bool /*is_enabled*/) const override {
-    for (const Port& port : devices_.ports) {
+    for (const ib::Port& port : devices_.ports) {
       info.devices.push_back(row_of(port));
     }
     info.thresholds.insert(
@@ -97,8 +97,7 @@ class VerbsProvider final : public Provider {
   }
 
   [[nodiscard]] std::shared_ptr<Iface> open_iface(const IfaceParams& params) const override {
-    return make_link_factory({.port = params.device->port,
-                              .counters = params.device->counters,
+    return make_link_factory({.device = params.device,
                               .regions = regions_,
                               .keep_alive = params.keep_alive,
                               .direct = direct_});
@@ -109,8 +108,8 @@ class VerbsProvider final : public Provider {
   }
 
  private:
-  [[nodiscard]] Feature row_of(const Port& port) const {
-    const std::optional<Port>& chosen = devices_.chosen;
+  [[nodiscard]] Feature row_of(const ib::Port& port) const {
+    const std::optional<ib::Port>& chosen = devices_.chosen;
     if (chosen && chosen->name() == port.name()) {
       return feature(port.name(),
                      fmt::format("{}, {} reads at a time, {} bytes inline", ib::describe(*chosen),
@@ -122,7 +121,7 @@ class VerbsProvider final : public Provider {
   }
 
   bool direct_;
-  DeviceList devices_;
+  ib::DeviceList devices_;
   std::shared_ptr<RegionIndex> regions_;
 };
 

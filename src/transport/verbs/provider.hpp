@@ -11,16 +11,14 @@
 
 namespace verbline::detail::verbs {
 
-using namespace ib;
-
 /// A longer message is registered, and its receiver gets it with an RDMA read.
 inline constexpr std::size_t eager_limit = 64 * kib;
-/// The size of a bounce buffer, which carries frames, or a short transfer of unregistered memory.
+/// A segment is the payload of one send on a link: whole frames, or part of a long frame. This is
+/// its greatest size, and so the size of a bounce buffer.
 inline constexpr std::size_t segment_size = whole_frame_limit + cache_line;
 
 struct LinkSettings {
-  Port port;
-  std::shared_ptr<Counters> counters;
+  std::shared_ptr<ib::RdmaDevice> device;
   std::shared_ptr<RegionIndex> regions;
   std::chrono::milliseconds keep_alive{};
   /// Whether links offer RDMA reads and writes as a bulk path.

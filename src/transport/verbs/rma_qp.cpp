@@ -10,56 +10,55 @@
 namespace verbline::detail::verbs {
 namespace {
 
-// These bound the memory that is pinned for a transfer, and the time that withdrawing one takes.
+// These bound the memory that is pinned for a transfer, and the time that cancelling it takes.
 constexpr std::size_t max_rdma_size = 1 * mib;
 constexpr std::size_t max_bytes_in_flight = 4 * mib;
 
-/// How long a withdrawal waits for the next completion, before it takes the way for broken.
+/// How long a cancellation waits for the next CQE, before it assumes that the path is broken.
 constexpr std::chrono::milliseconds max_silence(500);
 
 }  // namespace
 
-IbvQp::QpInitAttrs RmaQp::init_attrs(VerbsIface& iface) {
-  // The right to write is for the probe of the handshake, which names no memory.
-  return {.domain = iface.domain().get(),
-          .send_completions = iface.cq_poller().queue(),
-          .receive_completions = iface.cq_poller().queue(),
-          .sends = depth,
+ib::QpInitAttrs RmaQp::init_attrs(VerbsIface& iface) {
+  // The right to write is for the handshake's path probe, which names no memory.
+  return {.send_cq = iface.cq_poller().cq(),
+          .recv_cq = iface.cq_poller().cq(),
+          .max_send_wr = depth,
           .max_inline = iface.ibv()->port().max_inline,
           .remote_access = IBV_ACCESS_REMOTE_WRITE};
 }
 
-RmaQp::RmaQp(VerbsIface& iface, MessageQp& message_qp, IbvQp pair, const QpAddress& address)
-    : iface_(&iface), message_qp_(&message_qp), pair_(std::move(pair)), address_(address) {}
+RmaQp::RmaQp(VerbsIface& iface, MessageQp& message_qp, ib::IbvQp qp, const QpAddress& address)
+    : iface_(&iface), message_qp_(&message_qp), qp_(std::move(qp)), address_(address) {}
 
 RmaQp::~RmaQp() {
   if (attached_) {
     close();
-    iface_->cq_poller().trim(depth);
+    iface_->cq_poller().unreserve(depth);
   }
 }
 
 void RmaQp::attach() {
   attached_ = true;
-  iface_->cq_poller().enlarge(depth);
-  iface_->demux().add(pair_->number(), *this);
+  iface_->cq_poller().reserve(depth);
+  iface_->demux().add(qp_->number(), *this);
 }
 
-bool RmaQp::can_issue() const noexcept {
-  return state_ == State::ready && !queued_.empty() && flight_.size() < depth &&
+bool RmaQp::can_post() const noexcept {
+  return state_ == State::ready && !queued_.empty() && in_flight_.size() < depth &&
          bytes_in_flight_ < max_bytes_in_flight &&
          (reads_in_flight_ == 0 || queued_.first()->direction == Direction::from_peer);
 }
 
 void RmaQp::flush() {
-  if (!can_issue()) {
+  if (!can_post()) {
     return;
   }
-  SendList list;
+  ib::SendList list;
   lacks_buffers_ = false;
   std::size_t signalled_at = bytes_in_flight_;
-  while (can_issue() && list.has_room() && issue(*queued_.first(), list)) {
-    // Room comes back while the rest is still on its way.
+  while (can_post() && list.has_room() && add_request(*queued_.first(), list)) {
+    // Signal part-way too, so that slots are freed while the rest of the list is still in flight.
     if (bytes_in_flight_ - signalled_at >= max_rdma_size || list.size() == depth / 2) {
       list.requests().back().send_flags |= IBV_SEND_SIGNALED;
       signalled_at = bytes_in_flight_;
@@ -69,7 +68,7 @@ void RmaQp::flush() {
     return;
   }
   list.requests().back().send_flags |= IBV_SEND_SIGNALED;
-  if (const int error = pair_->post(list).error; error != 0) [[unlikely]] {
+  if (const int error = qp_->post(list).error; error != 0) [[unlikely]] {
     close();
     message_qp_->fail(
         make_error(Errc::peer_lost, "the device refused a transfer: {}", errno_text(error)));
@@ -77,124 +76,126 @@ void RmaQp::flush() {
 }
 
 void RmaQp::probe() {
-  if (state_ == State::ready && flight_.empty() && pair_->post_empty_write(send_id(oldest_))) {
-    flight_.push_back({});
+  if (state_ == State::ready && in_flight_.empty() && qp_->post_empty_write(ib::send_id(oldest_))) {
+    in_flight_.push_back({});
   }
 }
 
-/// Nothing if the bytes are better copied, or have to be.
-std::optional<std::uint32_t> RmaQp::local_key(Transfer& job, Slot& slot) {
+/// Nothing if the bytes go through a bounce buffer, because they are few or cannot be registered.
+std::optional<std::uint32_t> RmaQp::find_lkey(Transfer& transfer, PostedWr& posted) {
   try {
-    if (const auto key = iface_->region_keys().find(slot.local, slot.reads)) {
+    if (const auto key = iface_->region_mrs().find(posted.local, posted.reads)) {
       return key;
     }
   } catch (const Error& error) {
     iface_->note_unregistered(error);
   }
-  if (slot.local.size() <= segment_size || job.is_unregistrable) {
+  if (posted.local.size() <= segment_size || transfer.is_unregistrable) {
     return std::nullopt;
   }
   try {
-    slot.registration = iface_->ibv()->register_memory(
-        iface_->domain(), slot.local, slot.reads ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
-    return slot.registration->lkey;
+    posted.mr = iface_->pd()->register_memory(posted.local,
+                                              posted.reads ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0U);
+    return posted.mr->lkey;
   } catch (const Error& error) {
     iface_->note_unregistered(error);
-    job.is_unregistrable = true;
+    transfer.is_unregistrable = true;
     return std::nullopt;
   }
 }
 
-bool RmaQp::issue(Transfer& job, SendList& list) {
-  const Port& port = iface_->ibv()->port();
-  const Piece piece = job.peek(std::min<std::size_t>(max_rdma_size, port.max_message));
-  Slot slot;
-  slot.job = &job;
-  slot.key = job.remote.key;
-  slot.local = piece.data;
-  slot.reads = job.direction == Direction::from_peer;
-  const bool is_inline = !slot.reads && piece.data.size() <= port.max_inline;
+bool RmaQp::add_request(Transfer& transfer, ib::SendList& list) {
+  const ib::Port& port = iface_->ibv()->port();
+  const Piece piece = transfer.peek(std::min<std::size_t>(max_rdma_size, port.max_message));
+  PostedWr posted;
+  posted.transfer = &transfer;
+  posted.key = transfer.remote.key;
+  posted.local = piece.data;
+  posted.reads = transfer.direction == Direction::from_peer;
+  const bool is_inline = !posted.reads && piece.data.size() <= port.max_inline;
   LocalBuffer buffer = LocalBuffer::unregistered(piece.data);
-  if (const auto key = is_inline ? std::nullopt : local_key(job, slot)) {
+  if (const auto key = is_inline ? std::nullopt : find_lkey(transfer, posted)) {
     buffer.key = *key;
-    slot.borrows = true;
+    posted.is_zero_copy = true;
   } else if (!is_inline) {
-    if (!iface_->has_segments(1)) {
+    if (!iface_->has_send_buffers(1)) {
       lacks_buffers_ = true;
       message_qp_->retry_soon();
       return false;
     }
-    slot.local = piece.data.first(std::min(piece.data.size(), segment_size));
-    slot.bounce = &iface_->outgoing().take();
-    buffer = slot.bounce->buffer(slot.local.size());
-    if (!slot.reads) {
-      copy_bytes(slot.bounce->data, slot.local);
+    posted.local = piece.data.first(std::min(piece.data.size(), segment_size));
+    posted.bounce = &iface_->outgoing().take();
+    buffer = posted.bounce->sge(posted.local.size());
+    if (!posted.reads) {
+      copy_bytes(posted.bounce->data, posted.local);
     }
-    Counters::add(iface_->ibv()->counters().copied_bytes, slot.local.size());
+    ib::Counters::add(iface_->ibv()->counters().copied_bytes, posted.local.size());
   }
 
-  if (slot.reads && reads_in_flight_ == 0 && list.size() != 0) {
-    // So that a read which stalls leaves no doubt about the writes before it.
+  if (posted.reads && reads_in_flight_ == 0 && list.size() != 0) {
+    // Signal the last write, so that the writes are known to be complete if this read stalls.
     list.requests().back().send_flags |= IBV_SEND_SIGNALED;
   }
-  ibv_send_wr& request = list.add(send_id(oldest_ + flight_.size()), {&buffer, 1});
-  request.opcode = slot.reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-  request.wr.rdma = {.remote_addr = job.remote.address + piece.offset,
-                     .rkey = static_cast<std::uint32_t>(job.remote.key)};
+  ibv_send_wr& request = list.add(ib::send_id(oldest_ + in_flight_.size()), {&buffer, 1});
+  request.opcode = posted.reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+  request.wr.rdma = {.remote_addr = transfer.remote.address + piece.offset,
+                     .rkey = static_cast<std::uint32_t>(transfer.remote.key)};
   request.send_flags = is_inline ? unsigned{IBV_SEND_INLINE} : 0U;
 
-  ++job.in_flight;
-  job.advance(slot.local.size());
-  bytes_in_flight_ += slot.local.size();
-  reads_in_flight_ += slot.reads ? 1 : 0;
-  flight_.push_back(std::move(slot));
-  if (job.peek(1).data.empty()) {
-    job.unlink();
+  ++transfer.in_flight;
+  transfer.advance(posted.local.size());
+  bytes_in_flight_ += posted.local.size();
+  reads_in_flight_ += posted.reads ? 1 : 0;
+  in_flight_.push_back(std::move(posted));
+  if (transfer.peek(1).data.empty()) {
+    transfer.unlink();
   }
   return true;
 }
 
-void RmaQp::retire_oldest(bool moved) noexcept {
-  const Slot slot = flight_.pop_front();
+void RmaQp::retire_oldest(bool succeeded) noexcept {
+  const PostedWr posted = in_flight_.pop_front();
   ++oldest_;
-  bytes_in_flight_ -= slot.local.size();
-  reads_in_flight_ -= slot.reads ? 1 : 0;
-  if (slot.bounce != nullptr) {
-    if (moved && slot.reads && slot.job != nullptr) {
-      copy_bytes(const_cast<std::byte*>(slot.local.data()), {slot.bounce->data, slot.local.size()});
+  bytes_in_flight_ -= posted.local.size();
+  reads_in_flight_ -= posted.reads ? 1 : 0;
+  if (posted.bounce != nullptr) {
+    if (succeeded && posted.reads && posted.transfer != nullptr) {
+      copy_bytes(const_cast<std::byte*>(posted.local.data()),
+                 {posted.bounce->data, posted.local.size()});
     }
-    iface_->outgoing().give(*slot.bounce);
+    iface_->outgoing().give(*posted.bounce);
     lacks_buffers_ = false;
   }
-  if (slot.job != nullptr && --slot.job->in_flight == 0 && moved && !slot.job->linked()) {
-    end(*slot.job, TransferResult::moved);
+  if (posted.transfer != nullptr && --posted.transfer->in_flight == 0 && succeeded &&
+      !posted.transfer->linked()) {
+    end(*posted.transfer, TransferResult::moved);
   }
 }
 
-void RmaQp::end(Transfer& job, TransferResult how) noexcept {
-  job.unlink();
-  job.ending = how;
-  ended_.push_back(job);
+void RmaQp::end(Transfer& transfer, TransferResult result) noexcept {
+  transfer.unlink();
+  transfer.ending = result;
+  ended_.push_back(transfer);
 }
 
 void RmaQp::on_completion(const ibv_wc& completion) {
-  const std::uint64_t number = send_number(completion);
-  // The rest of a pair that has been stopped is of no interest.
-  if (number - oldest_ >= flight_.size()) {
+  const std::uint64_t number = ib::send_number(completion);
+  // Ignore the remaining CQEs of a QP that has been destroyed.
+  if (number - oldest_ >= in_flight_.size()) {
     return;
   }
-  const bool moved = completion.status == IBV_WC_SUCCESS;
-  while (oldest_ < number + (moved ? 1 : 0)) {
+  const bool succeeded = completion.status == IBV_WC_SUCCESS;
+  while (oldest_ < number + (succeeded ? 1 : 0)) {
     retire_oldest(true);
   }
   if (completion.status == IBV_WC_REM_ACCESS_ERR) {
-    rebuild(flight_.front().key);
-  } else if (completion.status == IBV_WC_RETRY_EXC_ERR && flight_.front().reads) {
-    // The refusal of a read that had begun may go unheard, and on Soft-RoCE it always does.
-    give_up_waiting(loss_of(completion));
-  } else if (!moved) {
+    rebuild(in_flight_.front().key);
+  } else if (completion.status == IBV_WC_RETRY_EXC_ERR && in_flight_.front().reads) {
+    // The NAK for a read that is refused part-way may be lost, and on Soft-RoCE it always is.
+    give_up_waiting(link_error_of(completion));
+  } else if (!succeeded) {
     close();
-    message_qp_->fail(loss_of(completion));
+    message_qp_->fail(link_error_of(completion));
   }
   if (!is_idle()) {
     message_qp_->note_activity();
@@ -202,26 +203,27 @@ void RmaQp::on_completion(const ibv_wc& completion) {
 }
 
 void RmaQp::rebuild(std::optional<std::uint64_t> refused_key) noexcept {
-  drop_pair();
-  while (!flight_.empty()) {
-    if (const Slot& slot = flight_.front(); slot.job != nullptr) {
-      end(*slot.job, slot.key == refused_key ? TransferResult::refused : TransferResult::failed);
+  destroy_qp();
+  while (!in_flight_.empty()) {
+    if (const PostedWr& posted = in_flight_.front(); posted.transfer != nullptr) {
+      end(*posted.transfer,
+          posted.key == refused_key ? TransferResult::refused : TransferResult::failed);
     }
     retire_oldest(false);
   }
-  queued_.for_each([&](Transfer& job) {
-    if (job.remote.key == refused_key) {
-      end(job, TransferResult::refused);
+  queued_.for_each([&](Transfer& transfer) {
+    if (transfer.remote.key == refused_key) {
+      end(transfer, TransferResult::refused);
     }
   });
   state_ = State::failed;
   message_qp_->note_activity();
 }
 
-void RmaQp::drop_pair() noexcept {
-  if (pair_) {
-    iface_->demux().remove(pair_->number());
-    pair_.reset();
+void RmaQp::destroy_qp() noexcept {
+  if (qp_) {
+    iface_->demux().remove(qp_->number());
+    qp_.reset();
   }
 }
 
@@ -229,41 +231,41 @@ std::size_t RmaQp::poll() {
   if (const auto number = message_qp_->take_control(MessageQp::ImmType::rebuilt);
       number && state_ == State::rebuilding) {
     address_.renew(*number);
-    pair_->connect(address_.peer, address_.psn, iface_->retry_attrs());
+    qp_->connect(address_.peer, address_.psn, iface_->retry_attrs());
     state_ = State::ready;
   } else if (state_ == State::failed) {
-    iface_->demux().add(pair_.emplace(*iface_->ibv(), init_attrs(*iface_)).number(), *this);
-    message_qp_->send_control(MessageQp::ImmType::rebuild, pair_->number());
+    iface_->demux().add(qp_.emplace(*iface_->pd(), init_attrs(*iface_)).number(), *this);
+    message_qp_->send_control(MessageQp::ImmType::rebuild, qp_->number());
     state_ = State::rebuilding;
   }
   std::size_t count = 0;
-  while (Transfer* job = ended_.pop_front()) {
+  while (Transfer* transfer = ended_.pop_front()) {
     ++count;
-    job->on_end(job->ending);
+    transfer->on_end(transfer->ending);
   }
   flush();
   return count;
 }
 
-void RmaQp::withdraw(Transfer& job) noexcept {
-  job.unlink();
-  std::optional<std::uint64_t> last_borrowed;
-  for (std::size_t index = 0; job.in_flight != 0; ++index) {
-    if (Slot& slot = flight_[index]; slot.job == &job) {
-      slot.job = nullptr;
-      --job.in_flight;
-      last_borrowed = slot.borrows ? std::optional(oldest_ + index) : last_borrowed;
+void RmaQp::cancel(Transfer& transfer) noexcept {
+  transfer.unlink();
+  std::optional<std::uint64_t> last_zero_copy;
+  for (std::size_t index = 0; transfer.in_flight != 0; ++index) {
+    if (PostedWr& posted = in_flight_[index]; posted.transfer == &transfer) {
+      posted.transfer = nullptr;
+      --transfer.in_flight;
+      last_zero_copy = posted.is_zero_copy ? std::optional(oldest_ + index) : last_zero_copy;
     }
   }
-  if (last_borrowed && !generation_.forked()) {
-    await_return(*last_borrowed);
+  if (last_zero_copy && !iface_->ibv()->is_inherited()) {
+    wait_for_completion(*last_zero_copy);
   }
 }
 
-void RmaQp::await_return(std::uint64_t number) noexcept {
-  // Where giving up would end the link, the card gets the time to send a lost packet again.
+void RmaQp::wait_for_completion(std::uint64_t number) noexcept {
+  // If giving up would end the link, wait long enough for the card to retransmit a lost packet.
   const std::chrono::nanoseconds wait_limit =
-      has_writes_out()
+      has_writes_in_flight()
           ? std::max<std::chrono::nanoseconds>(max_silence, iface_->retry_attrs().retry_timeout)
           : max_silence;
   std::uint64_t seen = oldest_;
@@ -281,9 +283,9 @@ void RmaQp::await_return(std::uint64_t number) noexcept {
   }
 }
 
-bool RmaQp::has_writes_out() noexcept {
-  for (std::size_t index = 0; index < flight_.size(); ++index) {
-    if (flight_[index].job != nullptr && !flight_[index].reads) {
+bool RmaQp::has_writes_in_flight() noexcept {
+  for (std::size_t index = 0; index < in_flight_.size(); ++index) {
+    if (in_flight_[index].transfer != nullptr && !in_flight_[index].reads) {
       return true;
     }
   }
@@ -291,7 +293,7 @@ bool RmaQp::has_writes_out() noexcept {
 }
 
 void RmaQp::give_up_waiting(const Error& cause) noexcept {
-  if (has_writes_out()) {
+  if (has_writes_in_flight()) {
     close();
     message_qp_->fail(cause);
   } else {
@@ -301,8 +303,8 @@ void RmaQp::give_up_waiting(const Error& cause) noexcept {
 
 void RmaQp::close() noexcept {
   state_ = State::closed;
-  drop_pair();
-  while (!flight_.empty()) {
+  destroy_qp();
+  while (!in_flight_.empty()) {
     retire_oldest(false);
   }
 }

@@ -8,13 +8,13 @@
 
 namespace verbline::detail::verbs {
 
-/// One of a link's two pairs for transfers, as its two ends name it. When it has failed, both make
-/// new queue pairs, since not every card can use one again.
+/// The peer's address and the local PSN of an initiator QP or a target QP. When such a connection
+/// fails, both sides create new QPs, since not every card can reuse a QP.
 struct QpAddress {
-  /// The other end has made its new one. Each side works out the same new PSNs.
-  void renew(std::uint32_t peers_number) noexcept {
+  /// Takes the number of the peer's new QP. Both sides compute the same new PSNs.
+  void renew(std::uint32_t peer_qpn) noexcept {
     constexpr std::uint32_t stride = 0x9e'3779;
-    peer.number = peers_number;
+    peer.number = peer_qpn;
     peer.psn = (peer.psn + stride) & mask_of_24_bits;
     psn = (psn + stride) & mask_of_24_bits;
   }
@@ -23,67 +23,71 @@ struct QpAddress {
   std::uint32_t psn = 0;
 };
 
-/// Carries out a link's `Transfer`s, on a queue pair that has nothing else to lose.
+/// Posts a link's RDMA reads and writes on a dedicated QP, so that a remote access error does not
+/// break the message QP.
 ///
-/// A refused access puts that queue pair into error, and it is rebuilt. Nothing behind the refusal
-/// has run: a write is not posted while a read is out, so it cannot have overtaken one. A card that
-/// falls silent leaves the fate of writes unknown, and if there are any the link ends.
-class RmaQp final : CompletionHandler, NonMovable {
+/// After a remote access error, the QP is replaced. No request after the refused request has been
+/// executed: a write is not posted while a read is outstanding, so it cannot have overtaken a read.
+/// If the peer's card stops answering, it is unknown whether outstanding writes were executed, so
+/// the link ends if there are any.
+class RmaQp final : ib::CompletionHandler, NonMovable {
  public:
-  /// The shape of its queue pair.
-  static IbvQp::QpInitAttrs init_attrs(VerbsIface& iface);
+  static ib::QpInitAttrs init_attrs(VerbsIface& iface);
 
-  /// `pair` is connected.
-  RmaQp(VerbsIface& iface, MessageQp& message_qp, IbvQp pair, const QpAddress& address);
+  /// `qp` must be connected.
+  RmaQp(VerbsIface& iface, MessageQp& message_qp, ib::IbvQp qp, const QpAddress& address);
   ~RmaQp() override;
 
   void attach();
 
   /// As `BulkPath::submit`, `cancel` and `close`.
-  void submit(Transfer& job) noexcept { queued_.push_back(job); }
-  void withdraw(Transfer& job) noexcept;
+  void submit(Transfer& transfer) noexcept { queued_.push_back(transfer); }
+  void cancel(Transfer& transfer) noexcept;
   void close() noexcept;
 
-  /// Posts what there is room for.
+  /// Posts as many requests as the send queue and the limit on bytes in flight allow.
   void flush();
 
-  /// Has the peer's card answer an empty write, which it does however busy its program is.
+  /// Posts a keep-alive: an empty write, which the peer's card acknowledges even if its program is
+  /// busy.
   void probe();
 
-  /// Tells the jobs that have ended, and returns how many.
+  /// Continues replacing a failed QP, and reports the transfers that have ended. Returns their
+  /// number.
   std::size_t poll();
 
   [[nodiscard]] bool is_idle() const noexcept {
-    return state_ != State::failed && ended_.empty() && (!can_issue() || lacks_buffers_);
+    return state_ != State::failed && ended_.empty() && (!can_post() || lacks_buffers_);
   }
 
  private:
   enum class State : std::uint8_t { ready, failed, rebuilding, closed };
 
-  /// A request that the card holds.
-  struct Slot {
-    /// Null once it is withdrawn.
-    Transfer* job = nullptr;
+  /// A request that has been posted and has not completed.
+  struct PostedWr {
+    /// Null once the transfer is cancelled, and for a probe.
+    Transfer* transfer = nullptr;
     std::uint64_t key = 0;
     Bytes local;
     bool reads = false;
-    /// Whether the card reaches into the job's own buffer.
-    bool borrows = false;
+    /// Whether the device accesses the transfer's own buffer, rather than a copy.
+    bool is_zero_copy = false;
     BounceBuffer* bounce = nullptr;
-    Mr registration;
+    /// Set if the buffer is registered only for this request.
+    ib::Owned<ibv_mr> mr;
   };
 
   static constexpr std::uint32_t depth = 64;
 
-  [[nodiscard]] bool can_issue() const noexcept;
-  bool issue(Transfer& job, SendList& list);
-  std::optional<std::uint32_t> local_key(Transfer& job, Slot& slot);
-  void retire_oldest(bool moved) noexcept;
-  void end(Transfer& job, TransferResult how) noexcept;
-  void await_return(std::uint64_t number) noexcept;
+  [[nodiscard]] bool can_post() const noexcept;
+  bool add_request(Transfer& transfer, ib::SendList& list);
+  std::optional<std::uint32_t> find_lkey(Transfer& transfer, PostedWr& posted);
+  void retire_oldest(bool succeeded) noexcept;
+  void end(Transfer& transfer, TransferResult result) noexcept;
+  void wait_for_completion(std::uint64_t number) noexcept;
   void give_up_waiting(const Error& cause) noexcept;
-  [[nodiscard]] bool has_writes_out() noexcept;
-  void drop_pair() noexcept;
+  [[nodiscard]] bool has_writes_in_flight() noexcept;
+  void destroy_qp() noexcept;
   void rebuild(std::optional<std::uint64_t> refused_key) noexcept;
 
   void on_completion(const ibv_wc& completion) override;
@@ -91,19 +95,18 @@ class RmaQp final : CompletionHandler, NonMovable {
 
   VerbsIface* iface_;
   MessageQp* message_qp_;
-  /// Destroying it is what makes sure that the card has let go of every buffer.
-  std::optional<IbvQp> pair_;
+  /// Only destroying the QP makes it certain that the device has released every buffer.
+  std::optional<ib::IbvQp> qp_;
   QpAddress address_;
   State state_ = State::ready;
-  ForkGeneration generation_;
   bool attached_ = false;
   bool lacks_buffers_ = false;
 
-  /// Jobs of which some has yet to be posted, and jobs that have yet to be told of their end.
+  /// The transfers that are not fully posted yet, and those whose `on_end` has yet to be called.
   List<Transfer, Transfer> queued_;
   List<Transfer, Transfer> ended_;
-  Fifo<Slot> flight_;
-  /// The number of the first of `flight_`.
+  Fifo<PostedWr> in_flight_;
+  /// The sequence number of the first request in `in_flight_`.
   std::uint64_t oldest_ = 0;
   std::size_t bytes_in_flight_ = 0;
   std::size_t reads_in_flight_ = 0;

@@ -12,30 +12,30 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Beyond this the links share their receives, and a sender that finds none tries again.
+/// The size of the SRQ. Beyond this the credit of all links exceeds the receives, and a sender that
+/// finds no receive gets an RNR NAK and retries.
 constexpr std::uint32_t max_receives = 1024;
 constexpr std::size_t repost_batch = 16;
 constexpr std::size_t outgoing_step = 32;
 
-/// How long a sender that finds no receive waits. Soft-RoCE's driver sends its whole window again
-/// each time, from a soft interrupt. If a few senders do so without rest, a thread that posts on
-/// that core never leaves the kernel. So there it is the longest delay that verbs has.
-constexpr std::chrono::microseconds encoded_rnr_delay = 640us;
+/// How long a sender waits after an RNR NAK. Soft-RoCE retransmits its whole window each time, from
+/// a soft interrupt. If a few senders do so continuously, a thread that posts on that core never
+/// leaves the kernel. So Soft-RoCE gets the longest delay that verbs can encode.
+constexpr std::chrono::microseconds default_rnr_delay = 640us;
 constexpr std::chrono::microseconds soft_roce_rnr_delay = 655ms;
 
 /// How long a worker that stops waits for its last frames to be acknowledged.
-constexpr auto max_farewell = 1s;
+constexpr auto max_linger = 1s;
 
 }  // namespace
 
 VerbsIface::VerbsIface(const LinkSettings& settings)
-    : ibv_(std::make_shared<const IbvContext>(settings.port, settings.counters)),
+    : ibv_(settings.device->open()),
       keep_alive_(settings.keep_alive),
-      domain_(ibv_->make_domain()),
-      region_keys_(*ibv_, domain_, settings.regions),
-      max_incoming_(std::min(max_receives, settings.port.max_shared_requests)),
-      shared_queue_(
-          ibv_->make_shared_queue(domain_, static_cast<std::uint32_t>(max_incoming_), 1)) {
+      pd_(std::make_shared<const ib::Pd>(ibv_)),
+      region_mrs_(pd_, settings.regions),
+      max_incoming_(std::min(max_receives, ibv_->port().max_srq_wr)),
+      srq_(*pd_, demux_, static_cast<std::uint32_t>(max_incoming_), 1) {
   outgoing_.grow(outgoing_step);
   incoming_.grow(std::min(max_incoming_, credit_window + (2 * repost_batch)));
   post_receives();
@@ -43,19 +43,20 @@ VerbsIface::VerbsIface(const LinkSettings& settings)
 
 VerbsIface::~VerbsIface() = default;
 
-RetryAttrs VerbsIface::retry_attrs() const noexcept {
-  // The card rounds up by a factor below two, and a probe goes out each quarter of the time. Long
-  // tries would make one lost packet costly.
+ib::RetryAttrs VerbsIface::retry_attrs() const noexcept {
+  // A dead peer must be noticed within `keep_alive`: a probe is sent every quarter of that, and the
+  // card rounds the timeout up by a factor below two. The cap keeps one lost packet from being
+  // costly.
   return {.retry_timeout = std::min<std::chrono::milliseconds>(keep_alive_ / 4, 4s),
           .rnr_retries = 7,
-          .rnr_delay = ibv_->port().is_soft_roce ? soft_roce_rnr_delay : encoded_rnr_delay};
+          .rnr_delay = ibv_->port().is_soft_roce() ? soft_roce_rnr_delay : default_rnr_delay};
 }
 
 void VerbsIface::add_link(Loop& loop) {
   if (!demux_.is_attached()) {
     demux_.attach(loop);
     reaper_.emplace(loop, *this);
-    cq_poller_.enlarge(max_incoming_);
+    cq_poller_.reserve(max_incoming_);
   }
   ++links_;
   const std::size_t wanted = std::min(max_incoming_, (links_ * credit_window) + (2 * repost_batch));
@@ -73,27 +74,27 @@ void VerbsIface::add_link(Loop& loop) {
 
 void VerbsIface::retire(std::unique_ptr<MessageQp> message_qp) noexcept {
   --links_;
-  if (!generation_.forked()) {
-    retired_.emplace_back(std::move(message_qp))->hang_up();
+  if (!ibv_->is_inherited()) {
+    retired_.emplace_back(std::move(message_qp))->begin_close();
   }
 }
 
-void VerbsIface::note_spent() noexcept { reaper_->start({}); }
+void VerbsIface::note_closed() noexcept { reaper_->start({}); }
 
 void VerbsIface::reap() {
-  // Destroying a queue pair may drop its completions, and the receives with them.
+  // Destroying a QP may discard its CQEs, which would lose their receive buffers.
   cq_poller_.drain();
   std::erase_if(retired_, [](const std::unique_ptr<MessageQp>& message_qp) {
-    return message_qp->is_spent();
+    return message_qp->is_closed();
   });
 }
 
 void VerbsIface::close() noexcept {
-  const auto is_parting = [](const std::unique_ptr<MessageQp>& message_qp) {
-    return message_qp->is_parting();
+  const auto is_lingering = [](const std::unique_ptr<MessageQp>& message_qp) {
+    return message_qp->is_lingering();
   };
-  for (const Clock::time_point limit = Clock::now() + max_farewell;
-       std::ranges::any_of(retired_, is_parting) && Clock::now() < limit && !generation_.forked();
+  for (const Clock::time_point limit = Clock::now() + max_linger;
+       std::ranges::any_of(retired_, is_lingering) && Clock::now() < limit && !ibv_->is_inherited();
        std::this_thread::yield()) {
     cq_poller_.drain();
     for (const std::unique_ptr<MessageQp>& message_qp : retired_) {
@@ -102,18 +103,18 @@ void VerbsIface::close() noexcept {
   }
   retired_.clear();
   reaper_.reset();
-  region_keys_.clear();
+  region_mrs_.clear();
   Loop::retire(cq_poller_);
   demux_.detach();
 }
 
-bool VerbsIface::has_segments(std::size_t count) noexcept {
-  if (outgoing_.free_count() < count && (!short_of_segments_ || Clock::now() >= next_growth_)) {
+bool VerbsIface::has_send_buffers(std::size_t count) noexcept {
+  if (outgoing_.free_count() < count && (!short_of_buffers_ || Clock::now() >= next_growth_)) {
     try {
       outgoing_.grow(outgoing_step);
-      short_of_segments_ = false;
+      short_of_buffers_ = false;
     } catch (const Error& error) {
-      short_of_segments_ = true;
+      short_of_buffers_ = true;
       next_growth_ = Clock::now() + 1s;
       note_unregistered(error);
     }
@@ -121,24 +122,24 @@ bool VerbsIface::has_segments(std::size_t count) noexcept {
   return outgoing_.free_count() >= count;
 }
 
-void VerbsIface::recycle(BounceBuffer& segment) noexcept {
-  incoming_.give(segment);
+void VerbsIface::recycle(BounceBuffer& buffer) noexcept {
+  incoming_.give(buffer);
   if (incoming_.free_count() >= std::min(repost_batch, incoming_.size() / 2)) {
     post_receives();
   }
 }
 
 void VerbsIface::post_receives() noexcept {
-  while (incoming_.free_count() != 0 && !generation_.forked()) {
-    ReceiveList list;
+  while (incoming_.free_count() != 0) {
+    ib::ReceiveList list;
     while (incoming_.free_count() != 0 && list.has_room()) {
-      const BounceBuffer& segment = incoming_.take();
-      const LocalBuffer buffer = segment.buffer(segment_size);
-      list.add(receive_id(&segment), {&buffer, 1});
+      const BounceBuffer& buffer = incoming_.take();
+      const LocalBuffer sge = buffer.sge(segment_size);
+      list.add(ib::receive_id(&buffer), {&sge, 1});
     }
-    const Posted posted = post(*ibv_, shared_queue_.get(), list);
+    const ib::PostResult posted = srq_.post(list);
     for (const ibv_recv_wr& refused : list.requests().subspan(posted.count)) {
-      incoming_.give(entry_of<BounceBuffer>(refused.wr_id));
+      incoming_.give(ib::receive_object<BounceBuffer>(refused.wr_id));
     }
     if (posted.error != 0) {
       return;
@@ -147,8 +148,8 @@ void VerbsIface::post_receives() noexcept {
 }
 
 void VerbsIface::on_completion(const ibv_wc& completion) {
-  if (is_receive(completion)) {
-    recycle(entry_of<BounceBuffer>(completion.wr_id));
+  if (ib::is_receive(completion)) {
+    recycle(ib::receive_object<BounceBuffer>(completion.wr_id));
   }
 }
 

@@ -6,58 +6,60 @@
 #include <vector>
 
 #include "ib/cq_poller.hpp"
+#include "ib/ibv_qp.hpp"
 #include "transport/verbs/bounce_pool.hpp"
-#include "transport/verbs/region_keys.hpp"
+#include "transport/verbs/region_mr_cache.hpp"
 
 namespace verbline::detail::verbs {
 
 class MessageQp;
 
-/// How many segments of one link may be on their way or unread.
+/// How many segments of one link may be in flight or undelivered.
 inline constexpr std::uint32_t credit_window = 64;
 
-/// What a worker's links share on a card: one completion queue, one shared receive queue, the
-/// segments, and a protection domain in which no memory has a remote key.
+/// The resources that a worker's links share on a device: one CQ, one SRQ, the bounce buffers, and
+/// a PD in which no memory has remote access.
 ///
-/// Its constructor and what never changes need no worker lock.
-class VerbsIface final : CompletionHandler, NonMovable {
+/// The constructor and the accessors of members that never change need no worker lock.
+class VerbsIface final : ib::CompletionHandler, NonMovable {
  public:
   explicit VerbsIface(const LinkSettings& settings);
   ~VerbsIface() override;
 
-  [[nodiscard]] const std::shared_ptr<const IbvContext>& ibv() const noexcept { return ibv_; }
-  [[nodiscard]] const Pd& domain() const noexcept { return domain_; }
-  [[nodiscard]] ibv_srq* shared_queue() const noexcept { return shared_queue_.get(); }
+  [[nodiscard]] const std::shared_ptr<const ib::IbvContext>& ibv() const noexcept { return ibv_; }
+  [[nodiscard]] const std::shared_ptr<const ib::Pd>& pd() const noexcept { return pd_; }
+  [[nodiscard]] ibv_srq* srq() const noexcept { return srq_.get(); }
   [[nodiscard]] std::chrono::milliseconds keep_alive() const noexcept { return keep_alive_; }
-  [[nodiscard]] RetryAttrs retry_attrs() const noexcept;
+  [[nodiscard]] ib::RetryAttrs retry_attrs() const noexcept;
 
-  CompletionDemux& demux() noexcept { return demux_; }
-  CqPoller& cq_poller() noexcept { return cq_poller_; }
-  RegionKeys& region_keys() noexcept { return region_keys_; }
+  ib::CompletionDemux& demux() noexcept { return demux_; }
+  ib::CqPoller& cq_poller() noexcept { return cq_poller_; }
+  RegionMrCache& region_mrs() noexcept { return region_mrs_; }
 
-  /// A link comes, and brings room for its credit with it.
+  /// Counts a new link, and posts more receives for that link's credit window.
   void add_link(Loop& loop);
 
-  /// Takes over the line of a link that has gone, until the card has done with it.
+  /// Keeps the message QP of a destroyed link until that QP has closed.
   void retire(std::unique_ptr<MessageQp> message_qp) noexcept;
 
-  /// A retired line can be destroyed.
-  void note_spent() noexcept;
+  /// A retired message QP has closed, and can be destroyed.
+  void note_closed() noexcept;
 
-  /// As `LinkFactory::close`.
+  /// Call this with the worker lock held, after the links are destroyed. It waits a moment for
+  /// their last frames to be acknowledged.
   void close() noexcept;
 
-  /// Whether so many segments can be taken for sending now.
-  bool has_segments(std::size_t count) noexcept;
+  /// Whether `outgoing` has `count` free buffers, after trying to grow it.
+  bool has_send_buffers(std::size_t count) noexcept;
   BouncePool& outgoing() noexcept { return outgoing_; }
 
-  /// Whether the pool for sending has failed to grow, so that none should be kept for long.
-  [[nodiscard]] bool is_short_of_segments() const noexcept { return short_of_segments_; }
+  /// Whether `outgoing` has failed to grow, so that its buffers should be returned quickly.
+  [[nodiscard]] bool is_short_of_buffers() const noexcept { return short_of_buffers_; }
 
-  /// Has a segment that was received into posted again.
-  void recycle(BounceBuffer& segment) noexcept;
+  /// Returns a receive buffer, to be posted to the SRQ again.
+  void recycle(BounceBuffer& buffer) noexcept;
 
-  /// Says, the first time loudly, that memory could not be registered and so is copied.
+  /// Logs that memory could not be registered and so is copied. Only the first time is a warning.
   void note_unregistered(const Error& cause) noexcept;
 
  private:
@@ -66,22 +68,21 @@ class VerbsIface final : CompletionHandler, NonMovable {
   void post_receives() noexcept;
   void reap();
 
-  std::shared_ptr<const IbvContext> ibv_;
+  std::shared_ptr<const ib::IbvContext> ibv_;
   std::chrono::milliseconds keep_alive_;
-  Pd domain_;
-  BouncePool outgoing_{*ibv_, domain_};
-  BouncePool incoming_{*ibv_, domain_};
-  RegionKeys region_keys_;
-  CompletionDemux demux_{*ibv_, this};
-  CqPoller cq_poller_{demux_, 3072};
+  std::shared_ptr<const ib::Pd> pd_;
+  BouncePool outgoing_{*pd_};
+  BouncePool incoming_{*pd_};
+  RegionMrCache region_mrs_;
+  ib::CompletionDemux demux_{*ibv_, this};
+  ib::CqPoller cq_poller_{demux_, 3072};
   std::size_t max_incoming_;
-  Srq shared_queue_;
+  ib::IbvSrq srq_;
 
   std::size_t links_ = 0;
-  bool short_of_segments_ = false;
+  bool short_of_buffers_ = false;
   bool has_warned_ = false;
   Clock::time_point next_growth_;
-  ForkGeneration generation_;
   std::vector<std::unique_ptr<MessageQp>> retired_;
   std::optional<MemberTimer<VerbsIface, &VerbsIface::reap>> reaper_;
 };

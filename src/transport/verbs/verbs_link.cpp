@@ -14,25 +14,23 @@ constexpr LinkTraits link_traits{.transport = Transport::verbs,
 
 }  // namespace
 
-TargetQp::TargetQp(const std::shared_ptr<const IbvContext>& ibv)
-    : peer_mrs(std::make_shared<PeerMrTable>(ibv)),
-      completions(
-          own<IbvCq>(ibv_create_cq(ibv->context(), 1, nullptr, nullptr, 0), "ibv_create_cq")) {
-  renew(*ibv);
+TargetQp::TargetQp(const std::shared_ptr<const ib::IbvContext>& ibv)
+    : peer_mrs(std::make_shared<PeerMrTable>(ibv)), cq(ibv->create_minimal_cq()) {
+  renew();
 }
 
-IbvQp& TargetQp::renew(const IbvContext& ibv) {
-  return pair.emplace(
-      ibv, IbvQp::QpInitAttrs{.domain = peer_mrs->domain().get(),
-                              .send_completions = completions.get(),
-                              .receive_completions = completions.get(),
-                              .remote_access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ});
+ib::IbvQp& TargetQp::renew() {
+  return qp.emplace(peer_mrs->pd(), ib::QpInitAttrs{.send_cq = cq.get(),
+                                                    .recv_cq = cq.get(),
+                                                    .remote_access = IBV_ACCESS_REMOTE_WRITE |
+                                                                     IBV_ACCESS_REMOTE_READ});
 }
 
 VerbsLink::VerbsLink(LinkParts parts, Fd socket, bool direct)
     : Link(link_traits),
       iface_(std::move(parts.iface)),
-      message_qp_(std::make_unique<MessageQp>(*iface_, std::move(parts.frames), std::move(socket))),
+      message_qp_(
+          std::make_unique<MessageQp>(*iface_, std::move(parts.message_qp), std::move(socket))),
       rma_qp_(*iface_, *message_qp_, std::move(parts.initiator), parts.initiator_address),
       target_(std::move(parts.target)),
       direct_(direct) {}
@@ -57,19 +55,18 @@ bool VerbsLink::flush() {
   if (lacks_buffers_) [[unlikely]] {
     message_qp_->retry_soon();
   }
-  // A link that claims to be drained is offered the refused frame again at once.
+  // If this returned true, the caller would offer the refused frame again at once.
   return message_qp_->flush() && !lacks_buffers_;
 }
 
 std::size_t VerbsLink::poll() {
   if (const auto number = message_qp_->take_control(MessageQp::ImmType::rebuild);
-      number && target_.pair) [[unlikely]] {
+      number && target_.qp) [[unlikely]] {
     target_.address.renew(*number);
-    target_.renew(*iface_->ibv())
-        .connect(target_.address.peer, target_.address.psn, iface_->retry_attrs());
-    message_qp_->send_control(MessageQp::ImmType::rebuilt, target_.pair->number());
+    target_.renew().connect(target_.address.peer, target_.address.psn, iface_->retry_attrs());
+    message_qp_->send_control(MessageQp::ImmType::rebuilt, target_.qp->number());
   }
-  // A transfer that has ended did so before the frames that have come since.
+  // Report finished transfers before delivering frames, which may have arrived after they finished.
   if (const std::size_t ended = rma_qp_.poll(); ended != 0) {
     return ended;
   }
@@ -105,7 +102,7 @@ class VerbsLink::RdmaPath final : public BulkPath {
 
   void close() noexcept override { link_->close(); }
   void submit(Transfer& transfer) override { link_->rma_qp_.submit(transfer); }
-  void cancel(Transfer& transfer) noexcept override { link_->rma_qp_.withdraw(transfer); }
+  void cancel(Transfer& transfer) noexcept override { link_->rma_qp_.cancel(transfer); }
 
  private:
   VerbsLink* link_;
@@ -118,7 +115,7 @@ BulkPaths VerbsLink::make_bulk_paths() {
 
 void VerbsLink::close() noexcept {
   rma_qp_.close();
-  target_.pair.reset();
+  target_.qp.reset();
   target_.peer_mrs->close_all();
 }
 

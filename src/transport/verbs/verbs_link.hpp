@@ -8,30 +8,30 @@
 
 namespace verbline::detail::verbs {
 
-/// The queue pair that a peer's transfers arrive on, in a domain that is that peer's alone.
+/// The QP that is the target of a peer's RDMA reads and writes. It is in a PD for that peer alone.
 struct TargetQp {
-  explicit TargetQp(const std::shared_ptr<const IbvContext>& ibv);
+  explicit TargetQp(const std::shared_ptr<const ib::IbvContext>& ibv);
 
-  /// Replaces it with one that is not connected.
-  IbvQp& renew(const IbvContext& ibv);
+  /// Replaces the QP with a new QP, which is not connected.
+  ib::IbvQp& renew();
 
   std::shared_ptr<PeerMrTable> peer_mrs;
-  /// Only the probe of the handshake completes here.
-  IbvCq completions;
-  std::optional<IbvQp> pair;
+  /// Only the handshake's path probe completes on this CQ.
+  ib::Owned<ibv_cq> cq;
+  std::optional<ib::IbvQp> qp;
   QpAddress address;
 };
 
-/// A link's three queue pairs, which are connected.
+/// The three connected QPs from which a link is made.
 struct LinkParts {
   std::shared_ptr<VerbsIface> iface;
-  IbvQp frames;
-  IbvQp initiator;
+  ib::IbvQp message_qp;
+  ib::IbvQp initiator;
   QpAddress initiator_address;
   TargetQp target;
 };
 
-/// Frames and one-sided transfers over a card.
+/// A link over an RDMA device: frames on the message QP, and RDMA reads and writes on two more QPs.
 class VerbsLink final : public Link {
  public:
   VerbsLink(LinkParts parts, Fd socket, bool direct);

@@ -1,4 +1,4 @@
-#include "qp/hw/mlx5_mkey.hpp"
+#include "ib/mlx5/mlx5_mkey.hpp"
 
 #include <algorithm>
 #include <array>
@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "offload/fields.hpp"
-#include "util/errors.hpp"
 
-namespace verbline::detail::hw {
+namespace verbline::detail::ib {
 namespace {
 
 mlx5dv_block_size to_block_size(std::uint32_t size) noexcept {
@@ -29,7 +28,7 @@ mlx5dv_sig_crc_type to_crc_type(SignatureType type) noexcept {
                                        : MLX5DV_SIG_CRC_TYPE_CRC64_XP10;
 }
 
-void check_domain_on(const Port& port, const char* name, const SignatureDomain& domain) {
+void check_signature_domain(const Port& port, const char* name, const SignatureDomain& domain) {
   const Offloads& offloads = port.offloads;
   const auto check = [&](std::uint64_t capabilities, unsigned bit, const char* field) {
     if (((capabilities >> bit) & 1U) == 0) {
@@ -45,19 +44,19 @@ void check_domain_on(const Port& port, const char* name, const SignatureDomain& 
   }
 }
 
-/// A domain as the driver takes it, with what that points to.
-class DomainAttributes : NonMovable {
+/// A signature domain as an `mlx5dv_sig_block_domain`, with the structure that it points to.
+class SigBlockDomain : NonMovable {
  public:
-  explicit DomainAttributes(const std::optional<SignatureDomain>& domain) noexcept
+  explicit SigBlockDomain(const std::optional<SignatureDomain>& domain) noexcept
       : is_set_(domain.has_value()) {
     if (!domain) {
       return;
     }
-    whole_.block_size = to_block_size(domain->block_size);
+    domain_.block_size = to_block_size(domain->block_size);
     if (domain->type != SignatureType::t10dif) {
       crc_ = {.type = to_crc_type(domain->type), .seed = domain->seed};
-      whole_.sig_type = MLX5DV_SIG_TYPE_CRC;
-      whole_.sig.crc = &crc_;
+      domain_.sig_type = MLX5DV_SIG_TYPE_CRC;
+      domain_.sig.crc = &crc_;
       return;
     }
     constexpr std::array<unsigned, 3> escapes{0, MLX5DV_SIG_T10DIF_FLAG_APP_ESCAPE,
@@ -69,24 +68,24 @@ class DomainAttributes : NonMovable {
             .app_tag = domain->app_tag,
             .ref_tag = domain->ref_tag,
             .flags = static_cast<std::uint16_t>(flags)};
-    whole_.sig_type = MLX5DV_SIG_TYPE_T10DIF;
-    whole_.sig.dif = &dif_;
+    domain_.sig_type = MLX5DV_SIG_TYPE_T10DIF;
+    domain_.sig.dif = &dif_;
   }
 
   [[nodiscard]] const mlx5dv_sig_block_domain* get() const noexcept {
-    return is_set_ ? &whole_ : nullptr;
+    return is_set_ ? &domain_ : nullptr;
   }
 
  private:
   bool is_set_;
-  mlx5dv_sig_block_domain whole_{};
+  mlx5dv_sig_block_domain domain_{};
   mlx5dv_sig_t10dif dif_{};
   mlx5dv_sig_crc crc_{};
 };
 
-void set_signature(mlx5dv_qp_ex* pair, const Signature& signature) {
-  const DomainAttributes memory(signature.memory);
-  const DomainAttributes wire(signature.wire);
+void set_signature(mlx5dv_qp_ex* qp, const Signature& signature) {
+  const SigBlockDomain memory(signature.memory);
+  const SigBlockDomain wire(signature.wire);
   const mlx5dv_sig_block_attr attributes{
       .mem = memory.get(),
       .wire = wire.get(),
@@ -94,41 +93,43 @@ void set_signature(mlx5dv_qp_ex* pair, const Signature& signature) {
       .check_mask = signature.check_mask,
       .copy_mask = signature.copy_mask.value_or(0),
       .comp_mask = 0};
-  mlx5dv_wr_set_mkey_sig_block(pair, &attributes);
+  mlx5dv_wr_set_mkey_sig_block(qp, &attributes);
 }
 
-/// An encryption key in one domain of a card. It keeps that alive until the key is wiped.
+/// A data encryption key: the copy of an AES-XTS key in one PD of the device. It keeps the PD alive
+/// until the AES-XTS key is wiped.
 struct Dek final : XtsKey::Copy {
-  Dek(std::shared_ptr<Keys> owner, Bytes key, const std::optional<KeyTag>& tag)
-      : keys(std::move(owner)) {
-    mlx5dv_dek_init_attr wanted{};
-    wanted.key_size = key.size() == 32 ? MLX5DV_CRYPTO_KEY_SIZE_128 : MLX5DV_CRYPTO_KEY_SIZE_256;
-    wanted.has_keytag = tag.has_value();
-    wanted.key_purpose = MLX5DV_CRYPTO_KEY_PURPOSE_AES_XTS;
-    wanted.pd = keys->domain().get();
-    // With no login beside it, this says that the key is not wrapped.
-    wanted.comp_mask = MLX5DV_DEK_INIT_ATTR_CRYPTO_LOGIN;
-    std::memcpy(wanted.key, key.data(), key.size());
+  Dek(std::shared_ptr<const Pd> owner, Bytes key, const std::optional<KeyTag>& tag)
+      : pd(std::move(owner)) {
+    mlx5dv_dek_init_attr attrs{};
+    attrs.key_size = key.size() == 32 ? MLX5DV_CRYPTO_KEY_SIZE_128 : MLX5DV_CRYPTO_KEY_SIZE_256;
+    attrs.has_keytag = tag.has_value();
+    attrs.key_purpose = MLX5DV_CRYPTO_KEY_PURPOSE_AES_XTS;
+    attrs.pd = pd->get();
+    // This flag with a null `crypto_login` means that the key is in plain text, not wrapped.
+    attrs.comp_mask = MLX5DV_DEK_INIT_ATTR_CRYPTO_LOGIN;
+    std::memcpy(attrs.key, key.data(), key.size());
     if (tag) {
-      std::memcpy(wanted.key + key.size(), tag->data(), tag->size());
+      std::memcpy(attrs.key + key.size(), tag->data(), tag->size());
     }
-    mlx5dv_dek* made = mlx5dv_dek_create(wanted.pd->context, &wanted);
-    ::explicit_bzero(wanted.key, sizeof wanted.key);
-    handle = own<decltype(handle)>(made, "crypto.key: mlx5dv_dek_create");
+    mlx5dv_dek* created = libmlx5().dek_create(attrs.pd->context, &attrs);
+    ::explicit_bzero(attrs.key, sizeof attrs.key);
+    handle = own(created, "crypto.key: mlx5dv_dek_create");
   }
 
-  std::shared_ptr<Keys> keys;
-  Owned<mlx5dv_dek, mlx5dv_dek_destroy> handle;
+  std::shared_ptr<const Pd> pd;
+  Owned<mlx5dv_dek> handle;
 };
 
-bool with_dek(const std::shared_ptr<Keys>& keys, XtsKey& key,
+/// Calls `use` with the DEK of `key`, creating it if necessary. Returns false if `key` is wiped.
+bool with_dek(const std::shared_ptr<const Pd>& pd, XtsKey& key,
               const std::function<void(mlx5dv_dek*)>& use) {
   return key.with_copy(
-      keys.get(), [&](Bytes bytes) { return std::make_unique<Dek>(keys, bytes, key.tag()); },
+      pd.get(), [&](Bytes bytes) { return std::make_unique<Dek>(pd, bytes, key.tag()); },
       [&](XtsKey::Copy& copy) { use(static_cast<Dek&>(copy).handle.get()); });
 }
 
-void set_crypto(mlx5dv_qp_ex* pair, const Cipher& cipher, mlx5dv_dek* key) {
+void set_crypto(mlx5dv_qp_ex* qp, const Cipher& cipher, mlx5dv_dek* key) {
   mlx5dv_crypto_attr attributes{};
   attributes.crypto_standard = MLX5DV_CRYPTO_STANDARD_AES_XTS;
   attributes.encrypt_on_tx = cipher.encrypt_on_tx;
@@ -139,16 +140,17 @@ void set_crypto(mlx5dv_qp_ex* pair, const Cipher& cipher, mlx5dv_dek* key) {
   attributes.data_unit_size = to_block_size(cipher.data_unit_size);
   std::memcpy(attributes.initial_tweak, &cipher.initial_tweak, sizeof attributes.initial_tweak);
   attributes.dek = key;
-  // The card always compares, so the lack of a tag becomes one that differs.
+  // The card always compares key tags. If the key has a tag and the configuration gives none, the
+  // comparison must fail, so a wrong tag is passed.
   KeyTag tag = cipher.key_tag.value_or(cipher.secret->tag().value_or(KeyTag{}));
   tag[0] ^= std::byte{!cipher.key_tag && cipher.secret->tag() ? std::uint8_t{1} : std::uint8_t{0}};
   std::memcpy(attributes.keytag, tag.data(), tag.size());
-  mlx5dv_wr_set_mkey_crypto(pair, &attributes);
+  mlx5dv_wr_set_mkey_crypto(qp, &attributes);
 }
 
-/// A layout in the form of whichever kind it is.
-struct Entries {
-  explicit Entries(const Layout& layout)
+/// The entries of a layout in the driver's form. Only one of the two vectors is filled.
+struct LayoutEntries {
+  explicit LayoutEntries(const Layout& layout)
       : count(static_cast<std::uint16_t>(layout.entries().size())) {
     for (const auto& [first, skip] : layout.entries()) {
       if (layout.is_interleaved()) {
@@ -166,33 +168,33 @@ struct Entries {
 
 }  // namespace
 
-bool device_supports(const Offloads& offloads, const MkeyOptions& options) noexcept {
+bool supports_mkey(const Offloads& offloads, const MkeyOptions& options) noexcept {
   return offloads.mkeys && (!options.signature || offloads.has_signatures()) &&
          (!options.crypto || offloads.crypto);
 }
 
-Mlx5Mkey make_mlx5_mkey(const Pd& domain, const MkeyOptions& options) {
-  const auto when = [](bool wanted, unsigned flag) { return wanted ? flag : 0U; };
-  mlx5dv_mkey_init_attr wanted{
-      .pd = domain.get(),
+Owned<mlx5dv_mkey> create_mlx5_mkey(const Pd& pd, const MkeyOptions& options) {
+  const auto when = [](bool is_set, unsigned flag) { return is_set ? flag : 0U; };
+  mlx5dv_mkey_init_attr attrs{
+      .pd = pd.get(),
       .create_flags =
           MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT |
           when(options.signature, MLX5DV_MKEY_INIT_ATTR_FLAGS_BLOCK_SIGNATURE) |
           when(options.crypto, MLX5DV_MKEY_INIT_ATTR_FLAGS_CRYPTO) |
           when(options.remote_invalidate, MLX5DV_MKEY_INIT_ATTR_FLAGS_REMOTE_INVALIDATE),
-      // The head of an interleaved layout takes one.
+      // The header of an interleaved layout takes one entry.
       .max_entries = static_cast<std::uint16_t>(options.max_entries + 1)};
-  return own<Mlx5Mkey>(mlx5dv_create_mkey(&wanted), "mlx5dv_create_mkey");
+  return own(libmlx5().create_mkey(&attrs), "mlx5dv_create_mkey");
 }
 
-void prepare_device_for(const std::shared_ptr<Keys>& keys, const MkeySettings& settings) {
-  const Port& port = keys->ibv().port();
+void prepare_mkey_settings(const std::shared_ptr<const Pd>& pd, const MkeySettings& settings) {
+  const Port& port = pd->port();
   const TransformAttrs& attrs = settings.attrs;
   if (attrs.signature && attrs.signature->memory) {
-    check_domain_on(port, "memory", *attrs.signature->memory);
+    check_signature_domain(port, "memory", *attrs.signature->memory);
   }
   if (attrs.signature && attrs.signature->wire) {
-    check_domain_on(port, "wire", *attrs.signature->wire);
+    check_signature_domain(port, "wire", *attrs.signature->wire);
   }
   if (!attrs.cipher) {
     return;
@@ -202,23 +204,23 @@ void prepare_device_for(const std::shared_ptr<Keys>& keys, const MkeySettings& s
                      "{} covers {} bytes, and {} encrypts only one crypto.data_unit_size at a time",
                      settings.layout.name(), settings.layout.size(), port.device);
   }
-  if (!with_dek(keys, *attrs.cipher->secret, [](mlx5dv_dek* /*key*/) {})) {
+  if (!with_dek(pd, *attrs.cipher->secret, [](mlx5dv_dek* /*key*/) {})) {
     throw Error(Errc::invalid_argument, "the crypto.key that the mkey has was destroyed");
   }
 }
 
-bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5dv_mkey* mkey,
-                     const WqeDetails& configure) {
-  const auto& [access, layout, attrs] = configure.change->settings();
-  const MkeyOptions& options = configure.change->mkey().options();
+bool build_configure(mlx5dv_qp_ex* qp, const std::shared_ptr<const Pd>& pd, mlx5dv_mkey* mkey,
+                     const MkeyChange& change, bool layout_only) {
+  const auto& [access, layout, attrs] = change.settings();
+  const MkeyOptions& options = change.mkey().options();
   const unsigned rights = to_access_flags(access);
-  Entries entries(layout);
-  if (configure.is_from_map_call && !options.signature && !options.crypto) {
+  LayoutEntries entries(layout);
+  if (layout_only && !options.signature && !options.crypto) {
     if (layout.is_interleaved()) {
-      mlx5dv_wr_mr_interleaved(pair, mkey, rights, layout.rounds(), entries.count,
+      mlx5dv_wr_mr_interleaved(qp, mkey, rights, layout.rounds(), entries.count,
                                entries.interleaved.data());
     } else {
-      mlx5dv_wr_mr_list(pair, mkey, rights, entries.count, entries.list.data());
+      mlx5dv_wr_mr_list(qp, mkey, rights, entries.count, entries.list.data());
     }
     return true;
   }
@@ -226,25 +228,25 @@ bool build_configure(mlx5dv_qp_ex* pair, const std::shared_ptr<Keys>& keys, mlx5
   attributes.conf_flags =
       options.signature && !attrs.signature ? unsigned{MLX5DV_MKEY_CONF_FLAG_RESET_SIG_ATTR} : 0U;
   const int setters = 2 + (attrs.signature ? 1 : 0) + (attrs.cipher ? 1 : 0);
-  mlx5dv_wr_mkey_configure(pair, mkey, static_cast<std::uint8_t>(setters), &attributes);
-  mlx5dv_wr_set_mkey_access_flags(pair, rights);
+  mlx5dv_wr_mkey_configure(qp, mkey, static_cast<std::uint8_t>(setters), &attributes);
+  mlx5dv_wr_set_mkey_access_flags(qp, rights);
   if (layout.is_interleaved()) {
-    mlx5dv_wr_set_mkey_layout_interleaved(pair, layout.rounds(), entries.count,
+    mlx5dv_wr_set_mkey_layout_interleaved(qp, layout.rounds(), entries.count,
                                           entries.interleaved.data());
   } else {
-    mlx5dv_wr_set_mkey_layout_list(pair, entries.count, entries.list.data());
+    mlx5dv_wr_set_mkey_layout_list(qp, entries.count, entries.list.data());
   }
   if (attrs.signature) {
-    set_signature(pair, *attrs.signature);
+    set_signature(qp, *attrs.signature);
   }
   const std::optional<Cipher>& cipher = attrs.cipher;
   return !cipher ||
-         with_dek(keys, *cipher->secret, [&](mlx5dv_dek* key) { set_crypto(pair, *cipher, key); });
+         with_dek(pd, *cipher->secret, [&](mlx5dv_dek* key) { set_crypto(qp, *cipher, key); });
 }
 
-std::optional<SignatureError> take_error_of(mlx5dv_mkey* mkey, const Signature& signature) {
+std::optional<SignatureError> take_signature_error(mlx5dv_mkey* mkey, const Signature& signature) {
   mlx5dv_mkey_err found{};
-  if (const int error = mlx5dv_mkey_check(mkey, &found); error != 0) {
+  if (const int error = libmlx5().mkey_check(mkey, &found, sizeof found); error != 0) {
     throw system_error("mlx5dv_mkey_check", error);
   }
   if (found.err_type == MLX5DV_MKEY_NO_ERR) {
@@ -257,7 +259,8 @@ std::optional<SignatureError> take_error_of(mlx5dv_mkey* mkey, const Signature& 
     error.kind = found.err_type == MLX5DV_MKEY_SIG_BLOCK_BAD_APPTAG ? SignatureError::Kind::app_tag
                                                                     : SignatureError::Kind::ref_tag;
   }
-  // The driver does not say which domain it was, so it is the one in which a field ends there.
+  // The driver does not say which signature domain had the error. The offset is that of the last
+  // byte of a signature field, so take the domain whose block size fits the offset.
   for (const auto& domain : {signature.memory, signature.wire}) {
     if (domain) {
       const std::uint64_t stride = domain->block_size + field_size(domain->type);
@@ -270,4 +273,4 @@ std::optional<SignatureError> take_error_of(mlx5dv_mkey* mkey, const Signature& 
   return error;
 }
 
-}  // namespace verbline::detail::hw
+}  // namespace verbline::detail::ib
