@@ -38,9 +38,6 @@ if(NOT BUILD_SHARED_LIBS)
   set(is_static ON)
   # Not Requires.private: that would take --static, which asks for static copies of these too.
   set(pc_requires fmt libgcrypt libisal)
-  if(VERBLINE_VERBS)
-    list(APPEND pc_requires ${rdma_modules})
-  endif()
   if(CMAKE_DL_LIBS)
     list(APPEND pc_libraries -l${CMAKE_DL_LIBS})
   endif()
@@ -57,7 +54,6 @@ install(FILES
   DESTINATION ${config_folder})
 
 list(JOIN pc_requires ", " pc_requires)
-string(REPLACE ">=" " >= " pc_requires "${pc_requires}")
 list(JOIN pc_libraries " " pc_libraries)
 verbline_path_between(LIBDIR INCLUDEDIR lib_to_include)
 configure_file(cmake/verbline.pc.in verbline.pc @ONLY)

@@ -13,9 +13,13 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 shared memory, TCP, InfiniBand and RoCE. This package holds the library, its
 headers, its files for CMake and pkg-config, and the verbline command.")
 
-# This finds ibverbs-providers too, since that holds libmlx5.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# What it cannot see: Asio is for one header, and UCX is loaded on first use.
+# dpkg-shlibdeps cannot see the rest. Asio is for one header, and rdma-core and UCX are loaded at
+# run time. ibverbs-providers holds libmlx5.
+if(VERBLINE_VERBS)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
+    "libibverbs1 (>= 44), librdmacm1 (>= 44), ibverbs-providers (>= 44)")
+endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libasio-dev)
 if(VERBLINE_UCX)
   string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libucx0 (>= 1.13)")

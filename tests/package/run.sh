@@ -113,9 +113,11 @@ configure_embedded() {
 
 debian_package() {
   local name
-  for name in libfmt libgcrypt libisal libibverbs librdmacm ibverbs-providers 'libstdc\+\+'; do
+  for name in libfmt libgcrypt libisal 'libstdc\+\+'; do
     matches "$(dpkg-deb --field "$deb" Depends)" "$name"
   done
+  lacks "$(dpkg-deb --field "$deb" Depends)" 'ibverbs|rdmacm'
+  matches "$(dpkg-deb --field "$deb" Recommends)" 'libibverbs1.*librdmacm1.*ibverbs-providers'
   matches "$(dpkg-deb --field "$deb" Suggests)" libucx0
   quietly apt_get install "$deb"
   matches "$(/sbin/ldconfig -p | grep -F libverbline)" "$soname"
@@ -140,6 +142,7 @@ moved_static_install() {
   mv first moved
   archive=$(find moved -name libverbline.a)
   [[ $archive ]] || fail "$static_build has no static library"
+  lacks "$(cat "${archive%/*}"/{pkgconfig,cmake/verbline}/*)" 'ibverbs|rdma|mlx5'
   command_works moved/bin/verbline
   CMAKE_PREFIX_PATH=$scratch/moved PKG_CONFIG_PATH=$scratch/${archive%/*}/pkgconfig \
     builds_both_ways static "$scratch/moved"
