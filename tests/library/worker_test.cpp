@@ -7,6 +7,7 @@
 
 #include "support/fixture.hpp"
 #include "support/peer.hpp"
+#include "support/rerun.hpp"
 #include "support/system.hpp"
 
 namespace verbline::test {
@@ -292,6 +293,28 @@ TEST_P(ConnectedWorkers, WorkerMayPassFromThreadToThread) {
   EXPECT_EQ(receive.outcome(), success);
   EXPECT_TRUE(same(received, data));
   EXPECT_TRUE(works());
+}
+
+TEST(HostWithoutRdmaDevice, LoadsNoLibraryOfRdmaCore) {
+  for (const char* folder : {"/sys/class/infiniband_verbs", "/dev/infiniband"}) {
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+      if (entry.path().filename().string().starts_with("uverbs")) {
+        GTEST_SKIP() << "this host has an RDMA device";
+      }
+    }
+  }
+  if (!is_in_new_process()) {
+    return;
+  }
+  Context context;
+  Worker worker(context);
+  const ProtectionDomain domain(worker);
+  EXPECT_TRUE(context.info().devices.empty());
+  const std::string maps = read_file("/proc/self/maps");
+  for (const char* library : {"libibverbs", "librdmacm", "libmlx5"}) {
+    EXPECT_FALSE(mentions(maps, library)) << library;
+  }
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "support/outcome.hpp"
 #include "support/peer.hpp"
 #include "support/system.hpp"
@@ -28,6 +30,17 @@ void rerun_under(std::vector<std::string> launcher, const std::string& filter) {
     checked(::execvp(words[0], words.data()), words[0]);
   }).join();
   EXPECT_TRUE(mentions(read_file(report), "result=\"completed\""));
+}
+
+bool is_in_new_process() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread.
+  if (std::getenv("VERBLINE_TEST_NEW_PROCESS") != nullptr) {
+    return true;
+  }
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  rerun_under({"env", "VERBLINE_TEST_NEW_PROCESS=1"},
+              std::string(test.test_suite_name()) + "." + test.name());
+  return false;
 }
 
 }  // namespace verbline::test

@@ -9,4 +9,8 @@ namespace verbline::test {
 /// {"env", "A=1"}. The present test fails unless there are some, and all of them pass.
 void rerun_under(std::vector<std::string> launcher, const std::string& filter);
 
+/// For a test that needs a process in which no other test has run. Returns true in such a process.
+/// Otherwise it runs the present test in a new process, and returns false.
+bool is_in_new_process();
+
 }  // namespace verbline::test

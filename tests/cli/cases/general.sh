@@ -15,6 +15,13 @@ test_help_names_every_command() {
   matches "$output" '^verbline [0-9]+\.[0-9]+\.[0-9]+$'
 }
 
+test_links_no_library_of_rdma_core() {
+  local libraries
+  libraries=$(ldd "$verbline_program")
+  matches "$libraries" 'libc\.so'
+  [[ ! $libraries =~ libibverbs|librdmacm|libmlx5 ]] || fail "the command needs: $libraries"
+}
+
 test_wrong_calls_get_status_2() {
   fails 2 'name a command' verbline
   fails 2 frobnicate verbline frobnicate
