@@ -10,34 +10,34 @@ namespace {
 using detail::Cq;
 using detail::WorkerGuard;
 
-std::size_t take(Cq& queue, std::span<Completion> completions) {
-  const WorkerGuard locked(queue.device().loop());
-  return queue.take(completions);
+std::size_t take(Cq& cq, std::span<Completion> completions) {
+  const WorkerGuard locked(cq.device().loop());
+  return cq.take(completions);
 }
 
 /// Takes one, or prepares for a wait.
-bool take_or_expect(Cq& queue, Completion& completion) {
-  const WorkerGuard locked(queue.device().loop());
-  if (queue.take({&completion, 1}) != 0) {
+bool take_or_arm(Cq& cq, Completion& completion) {
+  const WorkerGuard locked(cq.device().loop());
+  if (cq.take({&completion, 1}) != 0) {
     return true;
   }
-  if (queue.has_overrun()) {
+  if (cq.has_overrun()) {
     throw Error(Errc::queue_full, "next: the completion queue has overrun, and takes no more");
   }
-  queue.expect_wait();
+  cq.expect_wait();
   return false;
 }
 
-Task<Completion> next_of(detail::Ref<Cq> queue) {
+Task<Completion> next_completion(detail::Ref<Cq> cq) {
   Completion completion;
-  while (!take_or_expect(*queue, completion)) {
-    if (queue->is_destroyed()) {
+  while (!take_or_arm(*cq, completion)) {
+    if (cq->is_destroyed()) {
       throw Error(Errc::closed, "next: the completion queue was destroyed");
     }
-    if (!queue->device().is_running()) {
+    if (!cq->device().is_running()) {
       throw detail::stopped_error("next", Errc::closed);
     }
-    co_await queue->changed().wait("next");
+    co_await cq->changed().wait("next");
   }
   co_return completion;
 }
@@ -57,28 +57,28 @@ std::uint32_t CompletionQueue::number() const {
 }
 
 std::size_t CompletionQueue::poll(std::span<Completion> completions) {
-  Cq& queue = held(queue_.ref(), "poll", "completion queue");
-  if (const std::size_t count = take(queue, completions); count != 0) {
+  Cq& cq = held(queue_.ref(), "poll", "completion queue");
+  if (const std::size_t count = take(cq, completions); count != 0) {
     return count;
   }
-  queue.device().loop().poll_links();
-  return take(queue, completions);
+  cq.device().loop().poll_links();
+  return take(cq, completions);
 }
 
 Task<Completion> CompletionQueue::next() {
-  return next_of(detail::Ref(held(queue_.ref(), "next", "completion queue")));
+  return next_completion(detail::Ref(held(queue_.ref(), "next", "completion queue")));
 }
 
 void CompletionQueue::request_notification(NotifyOn which) {
-  Cq& queue = held(queue_.ref(), "request_notification", "completion queue");
-  const WorkerGuard locked(queue.device().loop());
-  queue.request_notification(which);
+  Cq& cq = held(queue_.ref(), "request_notification", "completion queue");
+  const WorkerGuard locked(cq.device().loop());
+  cq.request_notification(which);
 }
 
 bool CompletionQueue::take_notification() {
-  Cq& queue = held(queue_.ref(), "take_notification", "completion queue");
-  const WorkerGuard locked(queue.device().loop());
-  return queue.take_notification();
+  Cq& cq = held(queue_.ref(), "take_notification", "completion queue");
+  const WorkerGuard locked(cq.device().loop());
+  return cq.take_notification();
 }
 
 }  // namespace verbline

@@ -10,15 +10,15 @@
 namespace verbline {
 namespace {
 
-std::shared_ptr<detail::RegionState> registered(MutableBytes memory, bool read_only) {
+std::shared_ptr<detail::RegionState> make_registered_region(MutableBytes memory, bool read_only) {
   if (memory.data() == nullptr && !memory.empty()) {
     throw detail::make_error(Errc::invalid_argument, "register_memory: the pointer is null");
   }
   return std::make_shared<detail::RegionState>(memory, read_only);
 }
 
-std::shared_ptr<detail::RegionState> listed(std::shared_ptr<detail::RegionState> region,
-                                            const detail::Settings& settings) {
+std::shared_ptr<detail::RegionState> add_to_index(std::shared_ptr<detail::RegionState> region,
+                                                  const detail::Settings& settings) {
   if (settings.regions != nullptr) {
     settings.regions->add(region);
     region->set_index(settings.regions);
@@ -34,16 +34,17 @@ Context::Context(const ContextOptions& options, LogHook log)
     : settings_(std::make_shared<const detail::Settings>(options, std::move(log))) {}
 
 Region Context::allocate(std::size_t size) const {
-  return Region(listed(std::make_shared<detail::RegionState>(size), *settings_));
+  return Region(add_to_index(std::make_shared<detail::RegionState>(size), *settings_));
 }
 
 Region Context::register_memory(MutableBytes memory) const {
-  return Region(listed(registered(memory, false), *settings_));
+  return Region(add_to_index(make_registered_region(memory, false), *settings_));
 }
 
 Region Context::register_read_only(Bytes memory) const {
-  return Region(
-      listed(registered({const_cast<std::byte*>(memory.data()), memory.size()}, true), *settings_));
+  return Region(add_to_index(
+      make_registered_region({const_cast<std::byte*>(memory.data()), memory.size()}, true),
+      *settings_));
 }
 
 ContextInfo Context::info() const {

@@ -12,7 +12,7 @@ using detail::Qp;
 using detail::QpFactory;
 using detail::WorkerGuard;
 
-Descriptor of_target(const Descriptor& descriptor) {
+Descriptor checked_target(const Descriptor& descriptor) {
   if (descriptor.kind() != Descriptor::Kind::dc_target) {
     throw Error(Errc::invalid_argument, "DcAddress: the descriptor names no DC target");
   }
@@ -28,10 +28,10 @@ void check_power_of_two(const char* name, std::uint32_t value) {
 }
 
 /// In software, an initiator's calls are the progress thread's if there is one.
-void prepare_to_call(detail::WorkerCore& worker, const char* operation) {
-  detail::ConnectionManager& connection_manager = worker.connection_manager(operation);
+void prepare_to_connect(detail::WorkerCore& worker, const char* operation) {
+  detail::ConnectionManager& manager = worker.connection_manager(operation);
   if (!worker.has_hw_device()) {
-    connection_manager.served_address();
+    manager.served_address();
   }
 }
 
@@ -45,7 +45,7 @@ DcAddress::DcAddress(const Descriptor& target)
     : DcAddress(target, detail::data_of(target).dc_key) {}
 
 DcAddress::DcAddress(const Descriptor& target, std::uint64_t key)
-    : target_(of_target(target)), key_(key) {}
+    : target_(checked_target(target)), key_(key) {}
 
 std::uint32_t DcAddress::number() const noexcept { return detail::data_of(target_).queue_pair; }
 
@@ -72,14 +72,14 @@ std::uint32_t DcTarget::number() const {
 }
 
 Descriptor DcTarget::descriptor() {
-  Qp& queue = held(queue_.ref(), "descriptor", "DC target");
-  if (const std::string reason = error_reason_of(queue); !reason.empty()) {
+  Qp& qp = held(queue_.ref(), "descriptor", "DC target");
+  if (const std::string reason = error_reason_of(qp); !reason.empty()) {
     throw make_error(Errc::closed, "descriptor: the DC target has ended: {}", reason);
   }
   detail::DescriptorData data = detail::QpConnector(worker_, queue_.ref()).describe();
   data.kind = Descriptor::Kind::dc_target;
   data.psn = 0;
-  data.dc_key = *queue.dc()->key;
+  data.dc_key = *qp.dc()->key;
   return detail::make_descriptor(std::move(data));
 }
 
@@ -92,7 +92,7 @@ DcInitiator::DcInitiator(ProtectionDomain& domain, const DcInitiatorOptions& opt
   if (options.max_connections == 0) {
     throw Error(Errc::invalid_argument, "max_connections must not be zero");
   }
-  prepare_to_call(held(worker_, "DcInitiator", "domain"), "DcInitiator");
+  prepare_to_connect(held(worker_, "DcInitiator", "domain"), "DcInitiator");
   queue_ = QpFactory::make(
       "DcInitiator", domain,
       {.send_completions = options.completions,
@@ -121,30 +121,30 @@ void DcInitiator::post(std::span<const WorkRequest> requests) {
 }
 
 void DcInitiator::reset_stream(std::uint16_t stream) {
-  Qp& queue = initiator(queue_, "reset_stream");
-  const WorkerGuard locked(queue.loop());
-  queue.refresh();
+  Qp& qp = initiator(queue_, "reset_stream");
+  const WorkerGuard locked(qp.loop());
+  qp.refresh();
   try {
-    if (queue.state() == QueuePairState::error) {
+    if (qp.state() == QueuePairState::error) {
       throw Error(Errc::invalid_argument, "the initiator itself is in error; reset it");
     }
-    queue.reset_stream(stream);
+    qp.reset_stream(stream);
   } catch (const Error& error) {
-    throw queue.describe("reset_stream", error);
+    throw qp.describe("reset_stream", error);
   }
 }
 
 void DcInitiator::reset() {
-  Qp& queue = initiator(queue_, "reset");
-  prepare_to_call(*worker_, "reset");
-  const WorkerGuard locked(queue.loop());
-  queue.reset();
+  Qp& qp = initiator(queue_, "reset");
+  prepare_to_connect(*worker_, "reset");
+  const WorkerGuard locked(qp.loop());
+  qp.reset();
 }
 
 std::size_t DcInitiator::connections() const {
-  const Qp& queue = initiator(queue_, "connections");
-  const WorkerGuard locked(queue.loop());
-  return queue.connection_count();
+  const Qp& qp = initiator(queue_, "connections");
+  const WorkerGuard locked(qp.loop());
+  return qp.connection_count();
 }
 
 }  // namespace verbline

@@ -25,7 +25,7 @@ Task<> accept_request(std::unique_ptr<ConnRequestImpl> request, detail::QpConnec
 }
 
 template <class T>
-Task<T> holding([[maybe_unused]] detail::Ref<ListenerImpl> listener, Task<T> task) {
+Task<T> keep_alive_during([[maybe_unused]] detail::Ref<ListenerImpl> listener, Task<T> task) {
   co_return co_await std::move(task);
 }
 
@@ -77,16 +77,16 @@ Listener::~Listener() {
 SocketAddress Listener::address() const { return held(state_, "address", "listener").address(); }
 
 Task<ConnectionRequest> Listener::next_request() {
-  return holding(state_, held(state_, "next_request", "listener").next_request());
+  return keep_alive_during(state_, held(state_, "next_request", "listener").next_request());
 }
 
 Task<Endpoint> Listener::accept() {
-  return holding(state_, held(state_, "accept", "listener").accept());
+  return keep_alive_during(state_, held(state_, "accept", "listener").accept());
 }
 
 Task<> Listener::accept(QueuePair& queue_pair) {
-  return holding(state_,
-                 held(state_, "accept", "listener").accept(detail::QpConnector::of(queue_pair)));
+  return keep_alive_during(
+      state_, held(state_, "accept", "listener").accept(detail::QpConnector::of(queue_pair)));
 }
 
 }  // namespace verbline

@@ -11,15 +11,15 @@ using detail::KeyedMkey;
 using detail::WorkerGuard;
 
 Mkey::Mkey(ProtectionDomain& domain, const MkeyOptions& options) {
-  detail::Domain& own = held(domain.domain_.ref(), "Mkey", "domain");
+  detail::Domain& pd = held(domain.domain_.ref(), "Mkey", "domain");
   if (options.max_entries == 0 || options.max_entries > detail::max_layout_entries) {
     throw detail::make_error(Errc::invalid_argument, "max_entries is {}, and must be from 1 to {}",
                              options.max_entries, detail::max_layout_entries);
   }
   MkeyOptions rounded = options;
   rounded.max_entries = static_cast<std::uint32_t>(detail::round_up(options.max_entries, 4));
-  const WorkerGuard locked(own.device().loop());
-  mkey_ = detail::Handle(own.make_mkey(rounded));
+  const WorkerGuard locked(pd.device().loop());
+  mkey_ = detail::Handle(pd.make_mkey(rounded));
 }
 
 std::uint32_t Mkey::key() const { return held(mkey_.ref(), "key", "mkey").key; }

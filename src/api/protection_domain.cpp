@@ -17,8 +17,8 @@ using detail::KeyedWindow;
 using detail::make_error;
 using detail::WorkerGuard;
 
-const KeyedRegion& region_of(const detail::Handle<KeyedRegion>& memory, const char* call) {
-  return held(memory.ref(), call, "memory region");
+const KeyedRegion& region_of(const detail::Handle<KeyedRegion>& memory, const char* operation) {
+  return held(memory.ref(), operation, "memory region");
 }
 
 detail::Ref<detail::Domain> new_domain(detail::Device& device) {

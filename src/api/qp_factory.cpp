@@ -6,9 +6,9 @@
 namespace verbline::detail {
 namespace {
 
-void check_at_most(const char* name, std::uint64_t value, std::uint64_t most) {
-  if (value > most) {
-    throw make_error(Errc::invalid_argument, "{} is {}, and the most is {}", name, value, most);
+void check_at_most(const char* name, std::uint64_t value, std::uint64_t maximum) {
+  if (value > maximum) {
+    throw make_error(Errc::invalid_argument, "{} is {}, and the most is {}", name, value, maximum);
   }
 }
 
@@ -35,7 +35,7 @@ QueuePairOptions checked(QueuePairOptions options) {
 }
 
 template <class T>
-Ref<T> of_device(const Ref<T>& queue, const char* option, const Device& device) {
+Ref<T> checked_for_device(const Ref<T>& queue, const char* option, const Device& device) {
   if (&held(queue, option, "queue").device() != &device) {
     throw make_error(Errc::invalid_argument, "{}: the queue is another worker's", option);
   }
@@ -44,37 +44,37 @@ Ref<T> of_device(const Ref<T>& queue, const char* option, const Device& device) 
 
 }  // namespace
 
-Handle<Qp> QpFactory::make(const char* what, const ProtectionDomain& domain,
+Handle<Qp> QpFactory::make(const char* operation, const ProtectionDomain& domain,
                            const QueuePairOptions& options, const std::optional<DcRole>& dc) {
-  Domain& own = held(domain.domain_.ref(), what, "domain");
-  const Device& device = own.device();
-  QpResources parts;
-  parts.dc = dc;
+  Domain& pd = held(domain.domain_.ref(), operation, "domain");
+  const Device& device = pd.device();
+  QpResources resources;
+  resources.dc = dc;
   if (const CompletionQueue* queue = options.send_completions) {
-    parts.send_completions =
-        of_device(queue->queue_.ref(), dc ? "completions" : "send_completions", device);
+    resources.send_completions =
+        checked_for_device(queue->queue_.ref(), dc ? "completions" : "send_completions", device);
   }
   if (const CompletionQueue* queue = options.receive_completions) {
-    parts.receive_completions =
-        of_device(queue->queue_.ref(), dc ? "completions" : "receive_completions", device);
+    resources.receive_completions =
+        checked_for_device(queue->queue_.ref(), dc ? "completions" : "receive_completions", device);
   }
   if (const SharedReceiveQueue* queue = options.shared_receives) {
-    parts.shared_receives = of_device(queue->queue_.ref(), "shared_receives", device);
+    resources.shared_receives = checked_for_device(queue->queue_.ref(), "shared_receives", device);
   }
   const WorkerGuard locked(device.loop());
-  return Handle(own.make_qp(checked(options), parts));
+  return Handle(pd.make_qp(checked(options), resources));
 }
 
-QueuePairState state_of(Qp& queue) {
-  const WorkerGuard locked(queue.loop());
-  queue.refresh();
-  return queue.visible_state();
+QueuePairState state_of(Qp& qp) {
+  const WorkerGuard locked(qp.loop());
+  qp.refresh();
+  return qp.visible_state();
 }
 
-std::string error_reason_of(Qp& queue) {
-  const WorkerGuard locked(queue.loop());
-  queue.refresh();
-  return queue.state() == QueuePairState::error ? queue.cause() : std::string();
+std::string error_reason_of(Qp& qp) {
+  const WorkerGuard locked(qp.loop());
+  qp.refresh();
+  return qp.state() == QueuePairState::error ? qp.cause() : std::string();
 }
 
 }  // namespace verbline::detail

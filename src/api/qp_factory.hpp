@@ -14,8 +14,8 @@ namespace verbline::detail {
 
 class QpFactory {
  public:
-  /// Checks the options, and throws in the name of `what`.
-  static Handle<Qp> make(const char* what, const ProtectionDomain& domain,
+  /// Checks the options, and throws in the name of `operation`.
+  static Handle<Qp> make(const char* operation, const ProtectionDomain& domain,
                          const QueuePairOptions& options, const std::optional<DcRole>& dc = {});
 
   static const Ref<WorkerCore>& worker_of(const ProtectionDomain& domain) noexcept {
@@ -24,17 +24,17 @@ class QpFactory {
 };
 
 template <class Request>
-void post_to(Qp& queue, std::span<const Request> requests) {
-  const WorkerGuard locked(queue.loop());
+void post_to(Qp& qp, std::span<const Request> requests) {
+  const WorkerGuard locked(qp.loop());
   try {
-    queue.post(requests);
+    qp.post(requests);
   } catch (const Error& error) {
-    throw queue.describe("post", error);
+    throw qp.describe("post", error);
   }
-  queue.loop().flush_outside_tasks();
+  qp.loop().flush_outside_tasks();
 }
 
-QueuePairState state_of(Qp& queue);
-std::string error_reason_of(Qp& queue);
+QueuePairState state_of(Qp& qp);
+std::string error_reason_of(Qp& qp);
 
 }  // namespace verbline::detail

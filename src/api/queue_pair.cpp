@@ -15,12 +15,12 @@ using detail::WorkerGuard;
 }  // namespace
 
 SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, std::size_t capacity) {
-  detail::Domain& own = held(domain.domain_.ref(), "SharedReceiveQueue", "domain");
+  detail::Domain& pd = held(domain.domain_.ref(), "SharedReceiveQueue", "domain");
   if (capacity == 0) {
     throw make_error(Errc::invalid_argument, "a shared receive queue's capacity must not be zero");
   }
-  const WorkerGuard locked(own.device().loop());
-  queue_ = detail::Handle(own.make_srq(capacity));
+  const WorkerGuard locked(pd.device().loop());
+  queue_ = detail::Handle(pd.make_srq(capacity));
 }
 
 std::uint32_t SharedReceiveQueue::number() const {
@@ -28,20 +28,20 @@ std::uint32_t SharedReceiveQueue::number() const {
 }
 
 void SharedReceiveQueue::post(std::span<const ReceiveWorkRequest> requests) {
-  detail::RecvQueue& queue = held(queue_.ref(), "post", "shared receive queue");
-  const WorkerGuard locked(queue.device().loop());
+  detail::RecvQueue& srq = held(queue_.ref(), "post", "shared receive queue");
+  const WorkerGuard locked(srq.device().loop());
   try {
-    queue.post(requests);
+    srq.post(requests);
   } catch (const Error& error) {
     throw detail::in_context("post on a shared receive queue", error);
   }
-  queue.device().loop().flush_outside_tasks();
+  srq.device().loop().flush_outside_tasks();
 }
 
 void SharedReceiveQueue::set_limit(std::size_t count) {
-  detail::RecvQueue& queue = held(queue_.ref(), "set_limit", "shared receive queue");
-  const WorkerGuard locked(queue.device().loop());
-  queue.set_limit(count);
+  detail::RecvQueue& srq = held(queue_.ref(), "set_limit", "shared receive queue");
+  const WorkerGuard locked(srq.device().loop());
+  srq.set_limit(count);
 }
 
 QueuePair::QueuePair(ProtectionDomain& domain, const QueuePairOptions& options)
@@ -61,9 +61,9 @@ std::string QueuePair::error_reason() const {
 }
 
 std::optional<Transport> QueuePair::transport() const {
-  const Qp& queue = held(queue_pair_.ref(), "transport", "queue pair");
-  const WorkerGuard locked(queue.loop());
-  return queue.transport();
+  const Qp& qp = held(queue_pair_.ref(), "transport", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  return qp.transport();
 }
 
 Descriptor QueuePair::descriptor() {
@@ -78,8 +78,8 @@ void QueuePair::connect(const QueuePairParameters& peer) { QpConnector::of(*this
 
 Task<> QueuePair::connect(const SocketAddress& listener, const ConnectOptions& options) {
   detail::refuse_ucx("connect", listener);
-  return QpConnector::call_listener(QpConnector::of(*this), listener,
-                                    detail::sha256(bytes_of(options.key)), options.transports);
+  return QpConnector::connect_to_listener(
+      QpConnector::of(*this), listener, detail::sha256(bytes_of(options.key)), options.transports);
 }
 
 Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& options) {
@@ -87,28 +87,28 @@ Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& optio
 }
 
 void QueuePair::set_error() {
-  Qp& queue = held(queue_pair_.ref(), "set_error", "queue pair");
-  const WorkerGuard locked(queue.loop());
-  queue.enter_error("the program put it into error");
+  Qp& qp = held(queue_pair_.ref(), "set_error", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  qp.enter_error("the program put it into error");
 }
 
 void QueuePair::reset() {
-  Qp& queue = held(queue_pair_.ref(), "reset", "queue pair");
-  const WorkerGuard locked(queue.loop());
-  queue.reset();
+  Qp& qp = held(queue_pair_.ref(), "reset", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  qp.reset();
 }
 
 std::size_t QueuePair::cancel_posted(std::uint64_t id) {
-  Qp& queue = held(queue_pair_.ref(), "cancel_posted", "queue pair");
-  const WorkerGuard locked(queue.loop());
-  return queue.cancel_posted(id);
+  Qp& qp = held(queue_pair_.ref(), "cancel_posted", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  return qp.cancel_posted(id);
 }
 
 void QueuePair::resume() {
-  Qp& queue = held(queue_pair_.ref(), "resume", "queue pair");
-  const WorkerGuard locked(queue.loop());
-  queue.resume();
-  queue.loop().flush_outside_tasks();
+  Qp& qp = held(queue_pair_.ref(), "resume", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  qp.resume();
+  qp.loop().flush_outside_tasks();
 }
 
 void QueuePair::post(std::span<const WorkRequest> requests) {

@@ -15,20 +15,19 @@ using detail::unanswered;
 using detail::hw::CmRequest;
 using detail::hw::PrivateData;
 
-Task<PrivateData> call(QpConnector connector, SocketAddress listener,
-                       detail::hw::CmConnectOptions how) {
+Task<PrivateData> cm_connect(QpConnector connector, SocketAddress listener,
+                             detail::hw::CmConnectOptions options) {
   try {
-    detail::hw::HwQpBase& pair = connector.for_rdma_cm();
-    const std::vector<detail::IpAddress> addresses =
-        co_await detail::resolve(pair.loop(), listener);
-    Task<PrivateData> attempt = pair.cm_connect(addresses.front(), std::move(how));
+    detail::hw::HwQpBase& qp = connector.for_rdma_cm();
+    const std::vector<detail::IpAddress> addresses = co_await detail::resolve(qp.loop(), listener);
+    Task<PrivateData> attempt = qp.cm_connect(addresses.front(), std::move(options));
     co_return co_await std::move(attempt);
   } catch (const Error& error) {
     throw detail::in_context("rdma_cm_connect to " + detail::printable(to_string(listener)), error);
   }
 }
 
-Task<> answer(QpConnector connector, std::unique_ptr<CmRequest> request, PrivateData data) {
+Task<> cm_accept(QpConnector connector, std::unique_ptr<CmRequest> request, PrivateData data) {
   const std::string peer = to_string(request->remote_address);
   try {
     Task<> attempt = connector.for_rdma_cm().cm_accept(std::move(request), std::move(data));
@@ -38,7 +37,7 @@ Task<> answer(QpConnector connector, std::unique_ptr<CmRequest> request, Private
   }
 }
 
-Task<RdmaCmRequest> next_of(Task<std::unique_ptr<CmRequest>> next) {
+Task<RdmaCmRequest> wrap_request(Task<std::unique_ptr<CmRequest>> next) {
   std::unique_ptr<CmRequest> request = co_await std::move(next);
   co_return detail::Internals::make<RdmaCmRequest>(std::move(request));
 }
@@ -52,7 +51,7 @@ Task<std::vector<std::byte>> rdma_cm_connect(QueuePair& queue_pair, const Socket
   if (options.resolve_timeout <= 0ms) {
     throw Error(Errc::invalid_argument, "rdma_cm_connect: resolve_timeout must be positive");
   }
-  return call(
+  return cm_connect(
       QpConnector::of(queue_pair), listener,
       {.data = PrivateData(options.private_data.begin(), options.private_data.end()),
        .rejection = options.rejection,
@@ -82,7 +81,7 @@ Task<> RdmaCmRequest::accept(QueuePair& queue_pair, Bytes private_data) {
   unanswered(request_, "accept");
   QpConnector connector = QpConnector::of(queue_pair);
   PrivateData data(private_data.begin(), private_data.end());
-  return answer(std::move(connector), std::move(request_), std::move(data));
+  return cm_accept(std::move(connector), std::move(request_), std::move(data));
 }
 
 void RdmaCmRequest::reject(Bytes private_data) {
@@ -94,14 +93,14 @@ RdmaCmListener::RdmaCmListener(Worker& worker, const SocketAddress& address) {
   detail::refuse_ucx("RdmaCmListener", address);
   detail::WorkerCore& core = worker.core();
   try {
-    detail::hw::HwDevice& card = core.hw_device();
+    detail::hw::HwDevice& device = core.hw_device();
     const detail::IpAddress local = detail::resolve_now(address).front();
     if (!local.is_wildcard() && !core.settings().allows_local(local)) {
       throw Error(Errc::invalid_argument,
                   "that is on none of the interfaces that the settings allow");
     }
     const detail::WorkerGuard locked(core.loop());
-    listener_ = detail::Handle(card.listen(local));
+    listener_ = detail::Handle(device.listen(local));
   } catch (const Error& error) {
     throw detail::in_context("listen by rdma_cm on " + detail::printable(to_string(address)),
                              error);
@@ -113,7 +112,7 @@ SocketAddress RdmaCmListener::address() const {
 }
 
 Task<RdmaCmRequest> RdmaCmListener::next_request() {
-  return next_of(detail::held(listener_.ref(), "next_request", "listener").next());
+  return wrap_request(detail::held(listener_.ref(), "next_request", "listener").next());
 }
 
 }  // namespace verbline

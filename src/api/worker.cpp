@@ -26,24 +26,24 @@ using detail::WorkerGuard;
 
 // These tasks hold a share in the worker's state, since the worker may move or go while they wait.
 
-Task<Endpoint> connect_by(Ref<WorkerCore> worker, std::string target,
-                          Task<detail::HandshakeResult> handshake) {
+Task<Endpoint> connect_endpoint(Ref<WorkerCore> worker, std::string target,
+                                Task<detail::HandshakeResult> handshake) {
   worker->check_alive("connect");
-  Result<detail::HandshakeResult> established =
+  Result<detail::HandshakeResult> result =
       co_await as_result(worker->unless_stopped(std::move(handshake)));
-  if (!established) {
-    throw detail::in_context("connect to " + target, established.error());
+  if (!result) {
+    throw detail::in_context("connect to " + target, result.error());
   }
-  co_return worker->adopt(std::move(established).value());
+  co_return worker->adopt(std::move(result).value());
 }
 
-Task<Endpoint> next_arrival(Ref<WorkerCore> worker) {
+Task<Endpoint> accept_peer(Ref<WorkerCore> worker) {
   while (true) {
     worker->check_alive("accept");
-    if (std::optional<Endpoint> endpoint = worker->take_arrival()) {
+    if (std::optional<Endpoint> endpoint = worker->try_accept()) {
       co_return *std::move(endpoint);
     }
-    co_await worker->arrived().wait("accept");
+    co_await worker->peer_connected().wait("accept");
   }
 }
 
@@ -102,9 +102,8 @@ std::string describe(WorkerCore& worker) {
                         connection->is_open() ? connection->reason() : connection->cause().what());
     add_counters(connection->counters());
   }
-  worker.device().for_each_qp([&](const detail::Qp& queue) {
-    text +=
-        fmt::format("  queue pair {:#x}: {}\n", queue.number(), to_string(queue.visible_state()));
+  worker.device().for_each_qp([&](const detail::Qp& qp) {
+    text += fmt::format("  queue pair {:#x}: {}\n", qp.number(), to_string(qp.visible_state()));
   });
   return text;
 }
@@ -113,8 +112,8 @@ detail::Bounds bounds_within(std::uint64_t size, Access access, const GrantOptio
   return {.size = options.size.value_or(size - std::min(options.offset, size)), .rights = access};
 }
 
-Ref<detail::GrantState> issue(WorkerCore& worker, std::shared_ptr<detail::AccessRight> right,
-                              const GrantOptions& options) {
+Ref<detail::GrantState> make_grant(WorkerCore& worker, std::shared_ptr<detail::AccessRight> right,
+                                   const GrantOptions& options) {
   detail::DescriptorData data = worker.connection_manager("grant").served_address();
   data.kind = Descriptor::Kind::grant;
   data.secret = detail::random_value<detail::Secret>();
@@ -126,9 +125,9 @@ Ref<detail::GrantState> issue(WorkerCore& worker, std::shared_ptr<detail::Access
   return detail::make_ref<detail::GrantState>(worker.tables(), std::move(right), std::move(data));
 }
 
-std::shared_ptr<detail::AccessRight> right_for(const WorkerCore& worker,
-                                               const detail::KeyedMkey& mkey, Access access,
-                                               const GrantOptions& options) {
+std::shared_ptr<detail::AccessRight> access_right_for(const WorkerCore& worker,
+                                                      const detail::KeyedMkey& mkey, Access access,
+                                                      const GrantOptions& options) {
   if (&mkey.device() != &worker.device()) {
     throw Error(Errc::invalid_argument, "the mkey is another worker's");
   }
@@ -197,9 +196,9 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
     throw Error(Errc::invalid_argument,
                 "connect: a key is for a listener; a descriptor holds its own secret");
   }
-  return connect_by(core_,
-                    fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
-                    connect_to(self.loop(), self.local_info(), descriptor, options.transports));
+  return connect_endpoint(
+      core_, fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
+      connect_to(self.loop(), self.local_info(), descriptor, options.transports));
 }
 
 Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOptions& options) {
@@ -207,16 +206,17 @@ Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOption
   if (address.protocol() == SocketAddress::Protocol::ucx) {
     return detail::ucx::connect(self, address, options);
   }
-  return connect_by(core_, detail::printable(to_string(address)),
-                    connect_to(self.loop(), self.local_info(), address,
-                               {.key = detail::sha256(bytes_of(options.key))}, options.transports));
+  return connect_endpoint(
+      core_, detail::printable(to_string(address)),
+      connect_to(self.loop(), self.local_info(), address,
+                 {.key = detail::sha256(bytes_of(options.key))}, options.transports));
 }
 
 Task<Endpoint> Worker::connect(std::string_view address, const ConnectOptions& options) {
   return connect(SocketAddress::parse(address), options);
 }
 
-Task<Endpoint> Worker::accept() { return next_arrival(Ref(core())); }
+Task<Endpoint> Worker::accept() { return accept_peer(Ref(core())); }
 
 Endpoint Worker::endpoint(PeerId id) {
   const WorkerGuard locked(core().loop());
@@ -237,8 +237,8 @@ Grant Worker::grant(const Region& region, Access access, const GrantOptions& opt
   }
   try {
     const detail::Bounds bounds = bounds_within(region.size(), access, options);
-    return Grant(
-        issue(core(), detail::AccessRight::create(region.state_, options.offset, bounds), options));
+    return Grant(make_grant(
+        core(), detail::AccessRight::create(region.state_, options.offset, bounds), options));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }
@@ -248,7 +248,7 @@ Grant Worker::grant(const Mkey& mkey, Access access, const GrantOptions& options
   core().check_alive("grant");
   const detail::KeyedMkey& keyed = held(mkey.mkey_.ref(), "grant", "mkey");
   try {
-    return Grant(issue(core(), right_for(core(), keyed, access, options), options));
+    return Grant(make_grant(core(), access_right_for(core(), keyed, access, options), options));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }

@@ -9,7 +9,7 @@ using detail::Loop;
 
 namespace {
 
-Task<> until_in(detail::Ref<detail::WorkerCore> worker, WorkerState state) {
+Task<> wait_for_state(detail::Ref<detail::WorkerCore> worker, WorkerState state) {
   co_await worker->lifecycle().until(state);
 }
 
@@ -58,7 +58,7 @@ void Worker::start(Task<> setup) { core().lifecycle().start(std::move(setup)); }
 
 void Worker::stop() { core().lifecycle().stop(); }
 
-Task<> Worker::until_state(WorkerState state) { return until_in(detail::Ref(core()), state); }
+Task<> Worker::until_state(WorkerState state) { return wait_for_state(detail::Ref(core()), state); }
 
 std::size_t Worker::progress() {
   // A task may destroy this worker.

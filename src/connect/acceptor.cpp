@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Unauthenticated clients may take only a small part of the process's file descriptors.
-std::size_t max_visits() noexcept {
+std::size_t max_pending_handshakes() noexcept {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   return std::clamp<rlim_t>(limit.rlim_cur / 8, 4, 1024);
@@ -33,7 +33,7 @@ bool has_waiting_connection(const Fd& listener) noexcept {
 constexpr auto eviction_age = 250ms;
 
 /// No event tells when there is a free file descriptor or room again, so the acceptor retries.
-constexpr auto pause = 10ms;
+constexpr auto retry_delay = 10ms;
 
 }  // namespace
 
@@ -65,14 +65,14 @@ Task<> Acceptor::accept_loop(const Fd& listener, SocketKind kind) {
     }
     reported = cause;
     if (cause != 0) {
-      co_await sleep_for(pause);
+      co_await sleep_for(retry_delay);
     }
   }
 }
 
 int Acceptor::accept_waiting(const Fd& listener, SocketKind kind) {
-  const std::size_t limit = max_visits();
-  for (std::size_t taken = 0; taken < limit; ++taken) {
+  const std::size_t limit = max_pending_handshakes();
+  for (std::size_t accepted = 0; accepted < limit; ++accepted) {
     if (pending_count() >= limit) {
       if (!has_waiting_connection(listener)) {
         return 0;
@@ -101,7 +101,7 @@ std::size_t Acceptor::pending_count() noexcept {
 }
 
 bool Acceptor::evict_oldest() noexcept {
-  if (pending_.empty() || Clock::now() - pending_.first()->began < eviction_age) {
+  if (pending_.empty() || Clock::now() - pending_.first()->started < eviction_age) {
     return false;
   }
   ::shutdown(pending_.pop_front()->handshake->socket().fd().get(), SHUT_RDWR);

@@ -30,7 +30,7 @@ class Acceptor : NonMovable {
   /// A handshake whose client is not authenticated yet.
   struct PendingHandshake : Hook<> {
     const ServerHandshake* handshake = nullptr;
-    Clock::time_point began = Clock::now();
+    Clock::time_point started = Clock::now();
   };
 
   Task<> accept_loop(const Fd& listener, SocketKind kind);

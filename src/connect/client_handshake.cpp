@@ -71,7 +71,7 @@ Task<HandshakeResult> ClientHandshake::run(Hello hello) {
   if (!local_failure_.empty()) {
     selection_->rule_out_local(local_failure_);
   }
-  result.established_link = co_await negotiate();
+  result.link = co_await negotiate();
   co_return result;
 }
 

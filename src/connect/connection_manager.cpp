@@ -42,7 +42,7 @@ DescriptorData ConnectionManager::served_address() {
 }
 
 void ConnectionManager::start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop) {
-  listen_sockets_->serve_through(acceptor.emplace(
+  listen_sockets_->serve_with(acceptor.emplace(
       loop, local_, [this](const Hello& hello) { return policy_for(hello); },
       [this, &loop](std::unique_ptr<ServerHandshake> handshake) {
         return accept(loop, std::move(handshake));
@@ -81,7 +81,7 @@ Task<> ConnectionManager::accept(Loop& loop, std::unique_ptr<ServerHandshake> ha
   HandshakeResult accepted = co_await handshake->accept();
   const auto result = std::make_shared<HandshakeResult>(std::move(accepted));
   run_locked(loop, [this, result, hello = handshake->hello()] {
-    inject_faults(result->established_link);
+    inject_faults(result->link);
     handler_->on_accepted(hello, std::move(*result));
   });
 }
@@ -102,14 +102,14 @@ void ConnectionManager::connect_in_background(std::stop_token stop, Connect conn
 Task<> ConnectionManager::run_connect(Loop& loop, std::stop_token stop, Connect connect,
                                       OnConnected on_connected) {
   Task<HandshakeResult> attempt = connect(loop, local_);
-  Result<HandshakeResult> ended = co_await as_result(until_stopped(stop, std::move(attempt)));
-  const auto result = std::make_shared<Result<HandshakeResult>>(std::move(ended));
+  Result<HandshakeResult> outcome = co_await as_result(until_stopped(stop, std::move(attempt)));
+  const auto result = std::make_shared<Result<HandshakeResult>>(std::move(outcome));
   run_locked(loop, [this, stop, result, on_connected = std::move(on_connected)] {
     if (stop.stop_requested()) {
       return;
     }
     if (*result) {
-      inject_faults(result->value().established_link);
+      inject_faults(result->value().link);
     }
     on_connected(*result);
   });

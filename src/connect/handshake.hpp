@@ -41,7 +41,7 @@ struct LocalInfo {
 
 struct HandshakeResult {
   /// It has no link unless the credential `needs_link`.
-  EstablishedLink established_link;
+  EstablishedLink link;
   Session session;
   /// The peer's `TransportRequest::queue_pair`.
   std::vector<std::byte> queue_pair;

@@ -12,7 +12,7 @@ namespace {
 using Family = IpAddress::Family;
 
 /// The addresses at which other hosts may find this one, as many as a descriptor has room for.
-std::vector<IpAddress> outward_addresses(const Settings& settings) {
+std::vector<IpAddress> external_addresses(const Settings& settings) {
   std::vector<IpAddress> addresses;
   for (const Interface& interface : settings.usable_interfaces()) {
     std::ranges::copy_if(
@@ -42,7 +42,8 @@ ListenSockets::ListenSockets(const LocalInfo& local) {
           local_socket_ = listen_unix(local.worker_id, Files::refused);
         }
       } else if (network_sockets_.empty()) {
-        settings.interfaces.empty() ? open_everywhere(settings) : open_on_each(settings);
+        settings.interfaces.empty() ? listen_on_wildcard(settings)
+                                    : listen_on_each_address(settings);
       }
       address_.transports.insert(transport);
     } catch (const Error& error) {
@@ -64,7 +65,7 @@ IpAddress ListenSockets::open_tcp(const IpAddress& address) {
   return local_address(network_sockets_.emplace_back(detail::listen_tcp(address)));
 }
 
-void ListenSockets::open_everywhere(const Settings& settings) {
+void ListenSockets::listen_on_wildcard(const Settings& settings) {
   IpAddress bound;
   try {
     bound = open_tcp(IpAddress::wildcard(Family::v6));
@@ -72,7 +73,7 @@ void ListenSockets::open_everywhere(const Settings& settings) {
     bound = open_tcp(IpAddress::wildcard(Family::v4));
   }
   address_.addresses = {IpAddress::loopback(Family::v4)};
-  for (const IpAddress& address : outward_addresses(settings)) {
+  for (const IpAddress& address : external_addresses(settings)) {
     if (address.family == Family::v4 || bound.family == Family::v6) {
       address_.addresses.push_back(address);
     }
@@ -82,9 +83,9 @@ void ListenSockets::open_everywhere(const Settings& settings) {
   }
 }
 
-void ListenSockets::open_on_each(const Settings& settings) {
+void ListenSockets::listen_on_each_address(const Settings& settings) {
   address_.addresses = {open_tcp(IpAddress::loopback(Family::v4))};
-  for (const IpAddress& address : outward_addresses(settings)) {
+  for (const IpAddress& address : external_addresses(settings)) {
     try {
       address_.addresses.push_back(open_tcp(address));
     } catch (const Error& error) {
@@ -93,7 +94,7 @@ void ListenSockets::open_on_each(const Settings& settings) {
   }
 }
 
-void ListenSockets::serve_through(Acceptor& acceptor) const {
+void ListenSockets::serve_with(Acceptor& acceptor) const {
   if (local_socket_) {
     acceptor.serve(local_socket_, SocketKind::local);
   }

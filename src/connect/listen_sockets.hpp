@@ -15,11 +15,11 @@ class ListenSockets {
 
   [[nodiscard]] const WorkerAddress& address() const noexcept { return address_; }
 
-  void serve_through(Acceptor& acceptor) const;
+  void serve_with(Acceptor& acceptor) const;
 
  private:
-  void open_everywhere(const Settings& settings);
-  void open_on_each(const Settings& settings);
+  void listen_on_wildcard(const Settings& settings);
+  void listen_on_each_address(const Settings& settings);
   IpAddress open_tcp(const IpAddress& address);
 
   WorkerAddress address_;

@@ -96,7 +96,7 @@ Task<HandshakeResult> ServerHandshake::complete(const std::vector<std::byte>& qu
   result.session = proofs_.session_with(hello_.client);
   result.session.peer_may_send = may_send_;
   if (needs_link(hello_.credential)) {
-    result.established_link = co_await negotiate();
+    result.link = co_await negotiate();
     upgrade_listener_ = Fd();
   } else {
     result.queue_pair = std::move(request_->queue_pair);
@@ -175,8 +175,8 @@ std::uint64_t ServerHandshake::listen_for_upgrade() {
 Fd ServerHandshake::accept_upgrade(Fd& file) const {
   // The client sent its token before its request, so there is nothing to wait for. But any local
   // process can connect to the socket.
-  constexpr int max_strangers = 64;
-  for (int tried = 0; tried < max_strangers; ++tried) {
+  constexpr int max_foreign_connections = 64;
+  for (int tried = 0; tried < max_foreign_connections; ++tried) {
     Fd socket = accept_from(upgrade_listener_);
     if (!socket) {
       throw system_error("accepting the caller's Unix socket");

@@ -99,7 +99,7 @@ Settings::Settings(const ContextOptions& options, LogHook log)
   }
 }
 
-std::string ProviderSlot::why_not() const {
+std::string ProviderSlot::unused_reason() const {
   const std::string reason = provider->unavailable_reason();
   return reason.empty() ? "the settings leave it out" : reason;
 }

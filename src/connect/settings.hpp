@@ -14,7 +14,7 @@ namespace verbline::detail {
 /// A registered transport, and its provider within one context.
 struct ProviderSlot {
   /// Why the context does not use the transport, given that it does not.
-  [[nodiscard]] std::string why_not() const;
+  [[nodiscard]] std::string unused_reason() const;
 
   Transport id;
   int priority;

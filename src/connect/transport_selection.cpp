@@ -20,7 +20,7 @@ TransportSelection::TransportSelection(const LocalInfo& local, Transports own, T
     Candidate& candidate = candidates_.emplace_back();
     candidate.slot = &slot;
     if (!local.settings->transports.contains(slot.id)) {
-      candidate.reason = slot.why_not();
+      candidate.reason = slot.unused_reason();
     } else if (!own.contains(slot.id)) {
       candidate.reason = "the options of this connection leave it out";
     } else if (candidate.is_local() &&

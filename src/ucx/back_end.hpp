@@ -49,7 +49,7 @@ class UcpWorker : NonMovable {
   virtual UcxAddress address() = 0;
 
   /// `memory` must outlive the UCP worker.
-  virtual UcxKey expose(MutableBytes memory) = 0;
+  virtual UcxKey map_memory(MutableBytes memory) = 0;
 
   /// `requests` must outlive the listener.
   virtual std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,

@@ -32,9 +32,9 @@ const Library& ucp() {
   return library;
 }
 
-void check(ucs_status_t status, Errc code, std::string_view doing) {
+void check(ucs_status_t status, Errc code, std::string_view action) {
   if (status != UCS_OK) {
-    throw make_error(code, "{}: UCX says: {}", doing, ucp().status_string(status));
+    throw make_error(code, "{}: UCX says: {}", action, ucp().status_string(status));
   }
 }
 

@@ -38,6 +38,6 @@ struct Library {
 const Library& ucp();
 
 /// Throws `code`, with the text of `status`, unless that is `UCS_OK`.
-void check(ucs_status_t status, Errc code, std::string_view doing);
+void check(ucs_status_t status, Errc code, std::string_view action);
 
 }  // namespace verbline::detail::ucx

@@ -128,8 +128,8 @@ Endpoint open_endpoint(WorkerCore& worker, const Address& address, const UcxOpti
 }
 
 /// Waits until the peer has accepted the connection.
-Task<Endpoint> wait_until_connected(Endpoint peer, bool greets) {
-  if (greets) {
+Task<Endpoint> wait_until_connected(Endpoint peer, bool sends_greeting) {
+  if (sends_greeting) {
     co_await peer.stream_send(bytes_of(greeting));
   }
   co_await peer.flush();
@@ -139,7 +139,7 @@ Task<Endpoint> wait_until_connected(Endpoint peer, bool greets) {
 Task<Endpoint> connect_to_listener(Ref<WorkerCore> worker, SocketAddress listener,
                                    UcxOptions options) {
   worker->check_alive("connect");
-  const std::string doing = "connect to " + printable(to_string(listener));
+  const std::string action = "connect to " + printable(to_string(listener));
   const std::vector<IpAddress> addresses = co_await resolve(worker->loop(), std::move(listener));
   std::optional<Error> failure;
   for (IpAddress each : addresses) {
@@ -152,7 +152,7 @@ Task<Endpoint> connect_to_listener(Ref<WorkerCore> worker, SocketAddress listene
           wait_until_connected(open_endpoint(*worker, each, options), options.greeting);
       co_return co_await std::move(attempt);
     } catch (const Error& error) {
-      failure = in_context(doing, error);
+      failure = in_context(action, error);
     }
     if (failure->code() != Errc::unreachable) {
       break;
@@ -199,7 +199,7 @@ UcxKey export_region(WorkerCore& worker, Region region) {
   const WorkerGuard locked(worker.loop());
   UcxState& state = state_of(worker, "export_to_ucx");
   state.exported.reserve(state.exported.size() + 1);
-  UcxKey key = state.ucp_worker->expose(region.bytes());
+  UcxKey key = state.ucp_worker->map_memory(region.bytes());
   state.exported.push_back(std::move(region));
   return key;
 }

@@ -16,7 +16,7 @@ constexpr LinkTraits link_traits{.transport = Transport::ucx,
                                  .eager_limit = 64 * kib,
                                  .buffered = true};
 
-Error status_of(ucs_status_t status, bool was_established) {
+Error error_of(ucs_status_t status, bool was_established) {
   const char* text = ucp().status_string(status);
   if (!was_established) {
     return make_error(status == UCS_ERR_REJECTED ? Errc::rejected : Errc::unreachable,
@@ -32,16 +32,16 @@ UcpLink::UcpLink(UcpWorkerImpl& ucp_worker, ucp_ep_h endpoint, LinkFlags flags)
       ucp_worker_(&ucp_worker),
       endpoint_(endpoint),
       is_anonymous_(endpoint == nullptr),
-      is_established_(!flags.is_caller),
+      is_established_(!flags.is_client),
       greeting_left_(flags.skips_greeting ? 4 : 0),
-      counted_(flags.is_caller ? 1 : 0) {}
+      counted_frames_(flags.is_client ? 1 : 0) {}
 
 UcpLink::~UcpLink() {
-  while (Job* job = awaited_.pop_front()) {
-    job->then = nullptr;
+  while (UcpOperation* operation = watched_.pop_front()) {
+    operation->on_complete = nullptr;
   }
   if (is_anonymous_ || endpoint_ != nullptr) {
-    ucp_worker_->forget(endpoint_);
+    ucp_worker_->remove_link(endpoint_);
   }
   if (ucp_worker_->is_inherited()) {
     return;
@@ -50,14 +50,14 @@ UcpLink::~UcpLink() {
     discard(*ucp_worker_, pending_recv);
   }
   if (endpoint_ != nullptr) {
-    close(*job_of(0), UCP_EP_CLOSE_FLAG_FORCE);
+    close(*make_operation(0), UCP_EP_CLOSE_FLAG_FORCE);
   }
 }
 
-void UcpLink::close(Job& job, std::uint32_t flags) {
-  ucp_worker_->forget(endpoint_);
+void UcpLink::close(UcpOperation& operation, std::uint32_t flags) {
+  ucp_worker_->remove_link(endpoint_);
   keys_.clear();
-  ucp_request_param_t param = job.for_send();
+  ucp_request_param_t param = operation.send_params();
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = flags;
   ucs_status_ptr_t result = ucp().ep_close_nbx(endpoint_, &param);
@@ -67,7 +67,7 @@ void UcpLink::close(Job& job, std::uint32_t flags) {
     result = ucp().ep_close_nbx(endpoint_, &param);
   }
   endpoint_ = nullptr;
-  ucp_worker_->follow(job, result);
+  ucp_worker_->track(operation, result);
 }
 
 void UcpLink::attach(Loop& /*loop*/, FrameSink& sink) { sink_ = &sink; }
@@ -77,15 +77,16 @@ std::byte* UcpLink::reserve(std::size_t size) {
   return scratch_.data();
 }
 
-UcpLink::SharedJob UcpLink::job_of(std::size_t size, std::span<const Bytes> parts) {
-  auto job = std::make_shared<Job>(size);
-  copy_joined(job->bytes().data(), parts);
-  return job;
+UcpLink::SharedOperation UcpLink::make_operation(std::size_t size, std::span<const Bytes> parts) {
+  auto operation = std::make_shared<UcpOperation>(size);
+  copy_joined(operation->bytes().data(), parts);
+  return operation;
 }
 
-void UcpLink::await(Job& job, std::function<void(Job&)> then) {
-  job.then = std::move(then);
-  awaited_.push_back(job);
+void UcpLink::on_completion(UcpOperation& operation,
+                            std::function<void(UcpOperation&)> on_complete) {
+  operation.on_complete = std::move(on_complete);
+  watched_.push_back(operation);
 }
 
 bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
@@ -98,7 +99,7 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
     case FrameType::eager:
     case FrameType::active:
     case FrameType::stream:
-      queue_whole(header, parts);
+      queue_eager(header, parts);
       break;
     case FrameType::rts:
     case FrameType::am_rts:
@@ -115,7 +116,7 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
       break;
     case FrameType::pause:
       // The connection has no memory for a message that UCX cannot send again.
-      queue_arrival({frame(FrameType::cancel, header.word)});
+      queue_rx_frame({frame(FrameType::cancel, header.word)});
       break;
     case FrameType::ats:
       if (const std::optional<PendingRecv> pending_recv = take_pending_recv(header.word)) {
@@ -138,14 +139,15 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
       on_atomic(header, payload);
       break;
     case FrameType::stream_end:
-      ++counted_;
+      ++counted_frames_;
       break;
     case FrameType::ping:
-      barriers_.push_back({frame(FrameType::pong, counted_), last_send_});
+      barriers_.push_back({frame(FrameType::pong, counted_frames_), last_send_});
       break;
     case FrameType::fin:
       if ((header.flags & flag::graceful) != 0) {
-        barriers_.push_back({frame(FrameType::fin, counted_, 0, flag::graceful), last_send_});
+        barriers_.push_back(
+            {frame(FrameType::fin, counted_frames_, 0, flag::graceful), last_send_});
       }
       break;
     default:
@@ -158,34 +160,34 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
 
 bool UcpLink::has_due_barrier() const noexcept {
   return !barriers_.empty() && !failure_ &&
-         (unfinished_.empty() || unfinished_.begin()->first > barriers_.front().pending_sends);
+         (unfinished_.empty() || unfinished_.begin()->first > barriers_.front().last_send);
 }
 
-void UcpLink::pass_barriers() {
+void UcpLink::start_due_barriers() {
   while (has_due_barrier()) {
-    const FrameHeader answer = barriers_.front().answer;
+    const FrameHeader response = barriers_.front().response;
     barriers_.pop_front();
-    const SharedJob job = job_of(0);
-    await(*job, [this, answer](const Job& ended) {
-      if (ended.status() != UCS_OK) {
-        fail(ended.status());
+    const SharedOperation operation = make_operation(0);
+    on_completion(*operation, [this, response](const UcpOperation& completed) {
+      if (completed.status() != UCS_OK) {
+        fail(completed.status());
         return;
       }
       is_established_ = true;
-      queue_arrival({answer});
+      queue_rx_frame({response});
     });
-    if (answer.type == static_cast<std::uint8_t>(FrameType::fin)) {
-      take_stream();
-      close(*job, 0);
+    if (response.type == static_cast<std::uint8_t>(FrameType::fin)) {
+      receive_stream();
+      close(*operation, 0);
     } else {
-      const ucp_request_param_t param = job->for_send();
-      ucp_worker_->follow(*job, ucp().ep_flush_nbx(endpoint_, &param));
+      const ucp_request_param_t param = operation->send_params();
+      ucp_worker_->track(*operation, ucp().ep_flush_nbx(endpoint_, &param));
     }
   }
 }
 
-void UcpLink::queue_arrival(Arrival arrival) {
-  arrivals_.push_back(std::move(arrival));
+void UcpLink::queue_rx_frame(RxFrame rx_frame) {
+  rx_frames_.push_back(std::move(rx_frame));
   sink_->on_activity();
 }
 
@@ -194,36 +196,36 @@ void UcpLink::fail(ucs_status_t status) noexcept {
   sink_->on_activity();
 }
 
-bool UcpLink::has_answer() const noexcept {
-  return !answers_.empty() && !answers_.front().job->is_running() && !failure_;
+bool UcpLink::has_rma_response() const noexcept {
+  return !rma_responses_.empty() && !rma_responses_.front().operation->is_running() && !failure_;
 }
 
 std::size_t UcpLink::poll() {
   constexpr std::size_t max_per_poll = 256;
-  pass_barriers();
-  for (; has_answer(); answers_.pop_front()) {
-    arrivals_.push_back(std::move(answers_.front()));
+  start_due_barriers();
+  for (; has_rma_response(); rma_responses_.pop_front()) {
+    rx_frames_.push_back(std::move(rma_responses_.front()));
   }
   for (std::size_t kind = 0; kind < credit_due_.size(); ++kind) {
     if (const std::size_t due = std::exchange(credit_due_[kind], 0); due != 0) {
-      arrivals_.push_front(
+      rx_frames_.push_front(
           {frame(FrameType::credit, due, 0, flags_of(static_cast<CreditKind>(kind)))});
     }
   }
   std::size_t count = 0;
-  for (; count < max_per_poll && !arrivals_.empty(); ++count, arrivals_.pop_front()) {
-    if (!sink_->on_frame(arrivals_.front().header, arrivals_.front().payload)) {
+  for (; count < max_per_poll && !rx_frames_.empty(); ++count, rx_frames_.pop_front()) {
+    if (!sink_->on_frame(rx_frames_.front().header, rx_frames_.front().payload)) {
       return count + 1;
     }
   }
   if (count == 0 && failure_) {
-    throw status_of(*failure_, is_established_);
+    throw error_of(*failure_, is_established_);
   }
   return count;
 }
 
 bool UcpLink::try_park(bool /*wants_room*/) {
-  return !has_due_barrier() && arrivals_.empty() && !has_answer() &&
+  return !has_due_barrier() && rx_frames_.empty() && !has_rma_response() &&
          std::ranges::max(credit_due_) == 0 && !failure_;
 }
 

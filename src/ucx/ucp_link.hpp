@@ -32,7 +32,7 @@ void discard(UcpWorkerImpl& ucp_worker, const PendingRecv& pending_recv);
 class UcpLink final : public Link {
  public:
   struct LinkFlags {
-    bool is_caller = false;
+    bool is_client = false;
     bool skips_greeting = false;
   };
 
@@ -51,32 +51,32 @@ class UcpLink final : public Link {
 
   // For its station
 
-  void offer_tagged(ucp_tag_message_h message, const ucp_tag_recv_info_t& info);
-  void offer_active(AmId id, Bytes header, void* payload, std::size_t size);
-  void deliver_active(AmId id, Bytes header, Bytes payload);
-  void take_stream();
+  void on_tagged_message(ucp_tag_message_h message, const ucp_tag_recv_info_t& info);
+  void on_am_rendezvous(AmId id, Bytes header, void* payload, std::size_t size);
+  void on_am_eager(AmId id, Bytes header, Bytes payload);
+  void receive_stream();
   void fail(ucs_status_t status) noexcept;
 
-  /// Gives the key a grant id, which is good for as long as `use` lives.
-  std::uint64_t unpack(const UcxKey& key, const std::shared_ptr<void>& use);
+  /// Gives the key a grant id, which is good for as long as `user` lives.
+  std::uint64_t unpack(const UcxKey& key, const std::shared_ptr<void>& user);
 
  private:
   /// The credit for the messages that UCX has not finished with.
   static constexpr std::size_t max_unfinished = 8 * mib;
 
-  using SharedJob = std::shared_ptr<Job>;
+  using SharedOperation = std::shared_ptr<UcpOperation>;
 
   /// A frame for the connection. Its payload lies in its job's buffer.
-  struct Arrival {
+  struct RxFrame {
     FrameHeader header;
-    SharedJob job{};
+    SharedOperation operation{};
     Bytes payload{};
   };
 
   /// A message or a part of the stream, until UCX has it.
   struct PendingSend {
     FrameHeader header;
-    SharedJob job;
+    SharedOperation operation;
     /// The connection's name for it, if it was announced.
     std::uint64_t id = 0;
     std::size_t filled = 0;
@@ -86,37 +86,37 @@ class UcpLink final : public Link {
 
   /// A `ping` or a graceful `fin`, which waits for the departures before it.
   struct Barrier {
-    FrameHeader answer;
-    std::uint64_t pending_sends = 0;
+    FrameHeader response;
+    std::uint64_t last_send = 0;
   };
 
   struct Key {
     std::shared_ptr<ucp_rkey> handle;
     std::uint64_t address = 0;
     std::uint64_t size = 0;
-    std::weak_ptr<void> use;
+    std::weak_ptr<void> user;
   };
 
   /// A job whose buffer has `size` bytes and begins with `parts`.
-  static SharedJob job_of(std::size_t size, std::span<const Bytes> parts = {});
+  static SharedOperation make_operation(std::size_t size, std::span<const Bytes> parts = {});
 
-  /// Has `then` called when `job` ends, unless this bridge has gone by then.
-  void await(Job& job, std::function<void(Job&)> then);
-  void queue_arrival(Arrival arrival);
+  /// Has `on_complete` called when `operation` ends, unless this bridge has gone by then.
+  void on_completion(UcpOperation& operation, std::function<void(UcpOperation&)> on_complete);
+  void queue_rx_frame(RxFrame rx_frame);
   [[nodiscard]] bool has_due_barrier() const noexcept;
-  void pass_barriers();
-  void close(Job& job, std::uint32_t flags);
-  [[nodiscard]] bool has_answer() const noexcept;
+  void start_due_barriers();
+  void close(UcpOperation& operation, std::uint32_t flags);
+  [[nodiscard]] bool has_rma_response() const noexcept;
 
   // Messages and the stream, in ucp_link_messages.cpp
-  void queue_whole(const FrameHeader& header, std::span<const Bytes> parts);
+  void queue_eager(const FrameHeader& header, std::span<const Bytes> parts);
   void queue_rendezvous(const FrameHeader& header, Bytes payload);
   void on_data(const FrameHeader& header, std::span<const Bytes> parts);
   void on_cancel(std::uint64_t id);
   void issue_sends();
   std::size_t& credit_due_for(const FrameHeader& header) noexcept;
   ucs_status_ptr_t send(const PendingSend& pending_send);
-  void rts(FrameHeader header, const PendingRecv& pending_recv, Bytes head);
+  void queue_rts(FrameHeader header, const PendingRecv& pending_recv, Bytes head);
   std::optional<PendingRecv> take_pending_recv(std::uint64_t id);
   void on_cts(std::uint64_t id);
 
@@ -125,7 +125,7 @@ class UcpLink final : public Link {
   void on_put(const FrameHeader& header, Bytes payload);
   void on_read(std::uint64_t id, Bytes ranges);
   void on_atomic(const FrameHeader& header, Bytes payload);
-  void answer_with(const SharedJob& job, FrameHeader header);
+  void queue_rma_response(const SharedOperation& operation, FrameHeader header);
 
   UcpWorkerImpl* ucp_worker_;
   /// Null once it is being closed.
@@ -133,11 +133,11 @@ class UcpLink final : public Link {
   bool is_anonymous_;
   FrameSink* sink_ = nullptr;
   std::vector<std::byte> scratch_;
-  List<Job, UcpLink> awaited_;
+  List<UcpOperation, UcpLink> watched_;
   bool is_established_;
   std::optional<ucs_status_t> failure_;
 
-  std::deque<Arrival> arrivals_;
+  std::deque<RxFrame> rx_frames_;
   std::map<std::uint64_t, PendingRecv> pending_recvs_;
   std::size_t greeting_left_;
 
@@ -147,7 +147,7 @@ class UcpLink final : public Link {
   std::uint64_t last_send_ = 0;
   std::deque<Barrier> barriers_;
   /// The frames that a `pong` confirms.
-  std::uint64_t counted_;
+  std::uint64_t counted_frames_;
   /// For each `CreditKind` but notices, which a UCX peer does not have.
   std::array<std::size_t, 3> credit_due_{max_unfinished, max_unfinished, stream_window};
 
@@ -155,7 +155,7 @@ class UcpLink final : public Link {
   std::uint64_t last_key_ = 0;
   std::uint64_t target_ = 0;
   /// They are given in order, each once its job has ended.
-  std::deque<Arrival> answers_;
+  std::deque<RxFrame> rma_responses_;
 };
 
 }  // namespace verbline::detail::ucx

@@ -23,16 +23,17 @@ void discard(UcpWorkerImpl& ucp_worker, const PendingRecv& pending_recv) {
     ucp_worker.wake();
     return;
   }
-  const auto job = std::make_shared<Job>();
-  const ucp_request_param_t param = job->for_tag();
-  ucp_worker.follow(*job, ucp().tag_msg_recv_nbx(ucp_worker.worker(), job->bytes().data(), 0,
-                                                 pending_recv.tagged, &param));
+  const auto operation = std::make_shared<UcpOperation>();
+  const ucp_request_param_t param = operation->tag_recv_params();
+  ucp_worker.track(*operation,
+                   ucp().tag_msg_recv_nbx(ucp_worker.worker(), operation->bytes().data(), 0,
+                                          pending_recv.tagged, &param));
 }
 
-void UcpLink::queue_whole(const FrameHeader& header, std::span<const Bytes> parts) {
-  ++counted_;
+void UcpLink::queue_eager(const FrameHeader& header, std::span<const Bytes> parts) {
+  ++counted_frames_;
   pending_sends_.push_back({.header = header,
-                            .job = job_of(header.size, parts),
+                            .operation = make_operation(header.size, parts),
                             .filled = header.size,
                             .cost = eager_cost(header.size),
                             .number = ++last_send_});
@@ -44,26 +45,27 @@ void UcpLink::queue_rendezvous(const FrameHeader& header, Bytes payload) {
   const auto rts = body_of<Rts>({.size = sizeof(Rts)}, payload);
   const Bytes head = payload.subspan(sizeof rts);
   pending_sends_.push_back({.header = header,
-                            .job = job_of(head.size() + rts.length, {&head, 1}),
+                            .operation = make_operation(head.size() + rts.length, {&head, 1}),
                             .id = rts.id,
                             .filled = head.size(),
                             .cost = rts_cost + head.size(),
                             .number = ++last_send_});
   unfinished_[last_send_] = pending_sends_.back().id;
   if (rts.length != 0) {
-    queue_arrival({frame(FrameType::cts, rts.id)});
+    queue_rx_frame({frame(FrameType::cts, rts.id)});
   }
   issue_sends();
 }
 
 void UcpLink::on_data(const FrameHeader& header, std::span<const Bytes> parts) {
   PendingSend& pending_send = *std::ranges::find(pending_sends_, header.word, &PendingSend::id);
-  pending_send.filled += copy_joined(pending_send.job->bytes().data() + pending_send.filled, parts);
+  pending_send.filled +=
+      copy_joined(pending_send.operation->bytes().data() + pending_send.filled, parts);
   issue_sends();
 }
 
 void UcpLink::on_cancel(std::uint64_t id) {
-  ++counted_;
+  ++counted_frames_;
   // One that UCX has already arrives whole, but nothing waits for that.
   std::erase_if(unfinished_, [id](const auto& each) { return each.second == id; });
   if (const auto found = std::ranges::find(pending_sends_, id, &PendingSend::id);
@@ -88,37 +90,37 @@ void UcpLink::issue_sends() {
   // They keep their order, so one that is still being copied holds up the rest.
   for (; !pending_sends_.empty() && !failure_; pending_sends_.pop_front()) {
     const PendingSend& next = pending_sends_.front();
-    if (next.filled != next.job->bytes().size()) {
+    if (next.filled != next.operation->bytes().size()) {
       return;
     }
-    await(*next.job, [this, id = next.id, cost = next.cost, number = next.number,
-                      header = next.header](const Job& ended) {
-      if (ended.status() != UCS_OK) {
-        fail(ended.status());
+    on_completion(*next.operation, [this, id = next.id, cost = next.cost, number = next.number,
+                                    header = next.header](const UcpOperation& completed) {
+      if (completed.status() != UCS_OK) {
+        fail(completed.status());
         return;
       }
       unfinished_.erase(number);
       credit_due_for(header) += cost;
       if (id != 0) {
-        queue_arrival({frame(FrameType::ats, id)});
+        queue_rx_frame({frame(FrameType::ats, id)});
       }
       sink_->on_activity();
     });
-    ucp_worker_->follow(*next.job, send(next));
+    ucp_worker_->track(*next.operation, send(next));
   }
 }
 
 ucs_status_ptr_t UcpLink::send(const PendingSend& pending_send) {
   const FrameHeader& header = pending_send.header;
-  const Bytes bytes = pending_send.job->bytes();
-  ucp_request_param_t param = pending_send.job->for_send();
+  const Bytes bytes = pending_send.operation->bytes();
+  ucp_request_param_t param = pending_send.operation->send_params();
   if (is(header, FrameType::stream)) {
     return ucp().stream_send_nbx(endpoint_, bytes.data(), bytes.size(), &param);
   }
   if (is(header, FrameType::eager) || is(header, FrameType::rts)) {
     // An announced message is done only when a receive has matched it.
-    const auto call = pending_send.id != 0 ? ucp().tag_send_sync_nbx : ucp().tag_send_nbx;
-    return call(endpoint_, bytes.data(), bytes.size(), header.word, &param);
+    const auto tag_send = pending_send.id != 0 ? ucp().tag_send_sync_nbx : ucp().tag_send_nbx;
+    return tag_send(endpoint_, bytes.data(), bytes.size(), header.word, &param);
   }
   const auto [id, header_size] = ActiveWord(header.word);
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
@@ -127,34 +129,35 @@ ucs_status_ptr_t UcpLink::send(const PendingSend& pending_send) {
                            bytes.size() - header_size, &param);
 }
 
-void UcpLink::rts(FrameHeader header, const PendingRecv& pending_recv, Bytes head) {
+void UcpLink::queue_rts(FrameHeader header, const PendingRecv& pending_recv, Bytes head) {
   // A message that the program kept while its worker restarted must not name a later offer.
   static std::atomic<std::uint64_t> last_recv_id = 0;
   const Rts body{.id = ++last_recv_id, .length = pending_recv.size, .source = {}};
-  const SharedJob job = job_of(sizeof body + head.size(), std::array{bytes_of(body), head});
-  header.size = static_cast<std::uint32_t>(job->bytes().size());
-  queue_arrival({header, job, job->bytes()});
+  const SharedOperation operation =
+      make_operation(sizeof body + head.size(), std::array{bytes_of(body), head});
+  header.size = static_cast<std::uint32_t>(operation->bytes().size());
+  queue_rx_frame({header, operation, operation->bytes()});
   pending_recvs_[body.id] = pending_recv;
 }
 
-void UcpLink::offer_tagged(ucp_tag_message_h message, const ucp_tag_recv_info_t& info) {
+void UcpLink::on_tagged_message(ucp_tag_message_h message, const ucp_tag_recv_info_t& info) {
   // However short it is, receiving it now could tell its sender of a match that has not happened.
-  rts(frame(FrameType::rts, info.sender_tag), {.tagged = message, .size = info.length}, {});
+  queue_rts(frame(FrameType::rts, info.sender_tag), {.tagged = message, .size = info.length}, {});
 }
 
-void UcpLink::offer_active(AmId id, Bytes header, void* payload, std::size_t size) {
-  rts(frame(FrameType::am_rts, ActiveWord(id, header.size()).word()),
-      {.payload = payload, .size = size}, header);
+void UcpLink::on_am_rendezvous(AmId id, Bytes header, void* payload, std::size_t size) {
+  queue_rts(frame(FrameType::am_rts, ActiveWord(id, header.size()).word()),
+            {.payload = payload, .size = size}, header);
 }
 
-void UcpLink::deliver_active(AmId id, Bytes header, Bytes payload) {
+void UcpLink::on_am_eager(AmId id, Bytes header, Bytes payload) {
   const std::size_t size = header.size() + payload.size();
   if (size > UINT32_MAX) {
     throw make_error(Errc::unsupported, "it has {} bytes, and was sent without a rendezvous", size);
   }
-  const SharedJob job = job_of(size, std::array{header, payload});
-  queue_arrival(
-      {frame(FrameType::active, ActiveWord(id, header.size()).word(), size), job, job->bytes()});
+  const SharedOperation operation = make_operation(size, std::array{header, payload});
+  queue_rx_frame({frame(FrameType::active, ActiveWord(id, header.size()).word(), size), operation,
+                  operation->bytes()});
 }
 
 std::optional<PendingRecv> UcpLink::take_pending_recv(std::uint64_t id) {
@@ -168,39 +171,39 @@ void UcpLink::on_cts(std::uint64_t id) {
     return;
   }
   const PendingRecv pending_recv = *taken;
-  SharedJob job;
+  SharedOperation operation;
   try {
-    job = job_of(pending_recv.size);
+    operation = make_operation(pending_recv.size);
   } catch (const std::bad_alloc&) {
     discard(*ucp_worker_, pending_recv);
-    queue_arrival({frame(FrameType::cancel, id)});
+    queue_rx_frame({frame(FrameType::cancel, id)});
     return;
   }
-  await(*job, [this, id](Job& ended) {
-    if (ended.status() != UCS_OK) {
-      queue_arrival({frame(FrameType::cancel, id)});
+  on_completion(*operation, [this, id](UcpOperation& completed) {
+    if (completed.status() != UCS_OK) {
+      queue_rx_frame({frame(FrameType::cancel, id)});
       return;
     }
-    for (Bytes rest = ended.bytes(); !rest.empty();) {
+    for (Bytes rest = completed.bytes(); !rest.empty();) {
       const Bytes part = rest.first(std::min(rest.size(), traits().max_frame));
-      const std::uint8_t flags = rest.size() == ended.bytes().size() ? flag::first : 0;
-      queue_arrival(
-          {frame(FrameType::data, id, part.size(), flags), ended.shared_from_this(), part});
+      const std::uint8_t flags = rest.size() == completed.bytes().size() ? flag::first : 0;
+      queue_rx_frame(
+          {frame(FrameType::data, id, part.size(), flags), completed.shared_from_this(), part});
       rest = rest.subspan(part.size());
     }
   });
   ucp_worker_h worker = ucp_worker_->worker();
-  std::byte* buffer = job->bytes().data();
+  std::byte* buffer = operation->bytes().data();
   const ucp_request_param_t param =
-      pending_recv.tagged != nullptr ? job->for_tag() : job->for_payload();
-  ucp_worker_->follow(*job, pending_recv.tagged != nullptr
-                                ? ucp().tag_msg_recv_nbx(worker, buffer, pending_recv.size,
-                                                         pending_recv.tagged, &param)
-                                : ucp().am_recv_data_nbx(worker, pending_recv.payload, buffer,
-                                                         pending_recv.size, &param));
+      pending_recv.tagged != nullptr ? operation->tag_recv_params() : operation->am_recv_params();
+  ucp_worker_->track(*operation, pending_recv.tagged != nullptr
+                                     ? ucp().tag_msg_recv_nbx(worker, buffer, pending_recv.size,
+                                                              pending_recv.tagged, &param)
+                                     : ucp().am_recv_data_nbx(worker, pending_recv.payload, buffer,
+                                                              pending_recv.size, &param));
 }
 
-void UcpLink::take_stream() {
+void UcpLink::receive_stream() {
   // UCX drops what it holds once the peer has gone, so all is taken at once.
   std::size_t size = 0;
   for (void* data = ucp().stream_recv_data_nb(endpoint_, &size);
@@ -210,8 +213,8 @@ void UcpLink::take_stream() {
     greeting_left_ -= skipped;
     if (const Bytes bytes = Bytes(static_cast<const std::byte*>(data), size).subspan(skipped);
         !bytes.empty()) {
-      const SharedJob job = job_of(bytes.size(), {&bytes, 1});
-      queue_arrival({frame(FrameType::stream, 0, bytes.size()), job, job->bytes()});
+      const SharedOperation operation = make_operation(bytes.size(), {&bytes, 1});
+      queue_rx_frame({frame(FrameType::stream, 0, bytes.size()), operation, operation->bytes()});
     }
     ucp().stream_data_release(endpoint_, data);
   }

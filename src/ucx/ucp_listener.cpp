@@ -48,11 +48,11 @@ class UcpListenerImpl final : public UcpListener {
     params.sockaddr.addr = reinterpret_cast<const sockaddr*>(&storage);
     params.conn_handler = {.cb = on_request, .arg = this};
     const ucs_status_t status = ucp().listener_create(ucp_worker.worker(), &params, &listener_);
-    const std::string doing = "listen on ucx://" + to_string(address);
+    const std::string action = "listen on ucx://" + to_string(address);
     if (status == UCS_ERR_BUSY) {
-      throw system_error(doing, EADDRINUSE);
+      throw system_error(action, EADDRINUSE);
     }
-    check(status, Errc::unsupported, doing);
+    check(status, Errc::unsupported, action);
   }
 
   ~UcpListenerImpl() override {
@@ -73,7 +73,7 @@ class UcpListenerImpl final : public UcpListener {
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
     params.conn_request = request;
-    return ucp_worker_->adopt(params, options_, to_string(peer));
+    return ucp_worker_->create_endpoint(params, options_, to_string(peer));
   }
 
   void reject(ucp_conn_request_h request) noexcept {

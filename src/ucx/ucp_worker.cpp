@@ -15,7 +15,7 @@ namespace verbline::detail::ucx {
 namespace {
 
 /// How long a worker that stops lets UCX close its endpoints.
-constexpr std::chrono::milliseconds max_close(200);
+constexpr std::chrono::milliseconds close_timeout(200);
 
 }  // namespace
 
@@ -72,16 +72,16 @@ void UcpWorkerImpl::start_worker() {
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
-  ucp_worker_h made = nullptr;
-  check(ucp().worker_create(context_.get(), &params, &made), Errc::unsupported,
+  ucp_worker_h created = nullptr;
+  check(ucp().worker_create(context_.get(), &params, &created), Errc::unsupported,
         "ucp_worker_create");
-  worker_.reset(made);
-  check(ucp().worker_get_efd(made, &event_fd_), Errc::unsupported, "ucp_worker_get_efd");
+  worker_.reset(created);
+  check(ucp().worker_get_efd(created, &event_fd_), Errc::unsupported, "ucp_worker_get_efd");
 
-  ucp_worker_attr_t facts{};
-  facts.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
-  check(ucp().worker_query(made, &facts), Errc::unsupported, "ucp_worker_query");
-  session_.peer.max_am_header = std::min(session_.peer.max_am_header, facts.max_am_header);
+  ucp_worker_attr_t attributes{};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
+  check(ucp().worker_query(created, &attributes), Errc::unsupported, "ucp_worker_query");
+  session_.peer.max_am_header = std::min(session_.peer.max_am_header, attributes.max_am_header);
 
   // UCP drops a message whose id has no handler yet. The highest comes first, to size its table.
   for (std::size_t id = slots_.size(); id-- > 0;) {
@@ -90,9 +90,10 @@ void UcpWorkerImpl::start_worker() {
                          UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
     handler.id = static_cast<unsigned>(id);
     handler.flags = UCP_AM_FLAG_WHOLE_MSG;
-    handler.cb = on_active;
+    handler.cb = on_active_message;
     handler.arg = &slots_[id];
-    check(ucp().worker_set_am_recv_handler(made, &handler), Errc::unsupported, "setting handlers");
+    check(ucp().worker_set_am_recv_handler(created, &handler), Errc::unsupported,
+          "setting handlers");
   }
 }
 
@@ -103,23 +104,23 @@ UcpWorkerImpl::~UcpWorkerImpl() {
     std::ignore = context_.release();
     return;
   }
-  finish_jobs();
-  for (ucp_mem_h memory : exposed_) {
+  finish_operations();
+  for (ucp_mem_h memory : mapped_) {
     ucp().mem_unmap(context_.get(), memory);
   }
   // A job's key must go before the worker, and its buffer after.
-  running_.for_each([](Job& job) { job.keep.reset(); });
+  running_.for_each([](UcpOperation& operation) { operation.key.reset(); });
   worker_.reset();
-  while (Job* job = running_.pop_front()) {
-    job->abandon();
+  while (UcpOperation* operation = running_.pop_front()) {
+    operation->abandon();
   }
 }
 
-void UcpWorkerImpl::finish_jobs() noexcept {
-  const Clock::time_point deadline = Clock::now() + max_close;
+void UcpWorkerImpl::finish_operations() noexcept {
+  const Clock::time_point deadline = Clock::now() + close_timeout;
   while (Clock::now() < deadline) {
     // A message that was never received would be left in UCX's pools.
-    if (ucp().worker_progress(worker()) + take_tags() != 0) {
+    if (ucp().worker_progress(worker()) + probe_tags() != 0) {
       continue;
     }
     if (running_.empty()) {
@@ -141,12 +142,12 @@ UcxAddress UcpWorkerImpl::address() {
   return copy;
 }
 
-UcxKey UcpWorkerImpl::expose(MutableBytes memory) {
+UcxKey UcpWorkerImpl::map_memory(MutableBytes memory) {
   ucp_mem_map_params_t params{};
   params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
   params.address = memory.data();
   params.length = memory.size();
-  exposed_.reserve(exposed_.size() + 1);
+  mapped_.reserve(mapped_.size() + 1);
   ucp_mem_h mapped = nullptr;
   check(ucp().mem_map(context_.get(), &params, &mapped), Errc::unsupported, "ucp_mem_map");
   void* packed = nullptr;
@@ -155,7 +156,7 @@ UcxKey UcpWorkerImpl::expose(MutableBytes memory) {
     ucp().mem_unmap(context_.get(), mapped);
     check(status, Errc::unsupported, "ucp_rkey_pack");
   }
-  exposed_.push_back(mapped);
+  mapped_.push_back(mapped);
   UcxKey key({static_cast<const std::byte*>(packed), size}, address_of(memory.data()),
              memory.size());
   ucp().rkey_buffer_release(packed);
@@ -169,19 +170,19 @@ Ref<Connection> UcpWorkerImpl::connect(const IpAddress& listener, const UcxOptio
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   params.sockaddr.addrlen = listener.store(storage);
   params.sockaddr.addr = reinterpret_cast<const sockaddr*>(&storage);
-  return adopt(params, options, to_string(listener));
+  return create_endpoint(params, options, to_string(listener));
 }
 
 Ref<Connection> UcpWorkerImpl::connect(const UcxAddress& worker, const UcxOptions& options) {
   ucp_ep_params_t params{};
   params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
   params.address = reinterpret_cast<const ucp_address_t*>(worker.bytes().data());
-  return adopt(params, options, "a UCP worker");
+  return create_endpoint(params, options, "a UCP worker");
 }
 
-Ref<Connection> UcpWorkerImpl::adopt(ucp_ep_params_t params, const UcxOptions& options,
-                                     std::string place) {
-  const bool was_called = (params.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) != 0;
+Ref<Connection> UcpWorkerImpl::create_endpoint(ucp_ep_params_t params, const UcxOptions& options,
+                                               std::string place) {
+  const bool is_server = (params.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) != 0;
   params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.err_mode =
       options.handle_peer_failure ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE;
@@ -191,8 +192,7 @@ Ref<Connection> UcpWorkerImpl::adopt(ucp_ep_params_t params, const UcxOptions& o
   check(ucp().ep_create(worker(), &params, &endpoint), Errc::unreachable, "ucp_ep_create");
   auto link = std::make_unique<UcpLink>(
       *this, endpoint,
-      UcpLink::LinkFlags{.is_caller = !was_called,
-                         .skips_greeting = was_called && options.greeting});
+      UcpLink::LinkFlags{.is_client = !is_server, .skips_greeting = is_server && options.greeting});
   links_[endpoint] = link.get();
   Ref<Connection> connection =
       tables_->endpoints().add({.link = std::move(link),
@@ -201,7 +201,7 @@ Ref<Connection> UcpWorkerImpl::adopt(ucp_ep_params_t params, const UcxOptions& o
                                 .reason = fmt::format("the peer speaks UCP; this side has UCX {}",
                                                       ucp().get_version_string())},
                                session_);
-  if (!was_called) {
+  if (!is_server) {
     // The call itself is the first thing that a flush has to confirm.
     connection->stats().note_sent();
   }
@@ -213,26 +213,26 @@ UcpLink* UcpWorkerImpl::link_of(ucp_ep_h endpoint) const noexcept {
   return found != links_.end() ? found->second : nullptr;
 }
 
-ucs_status_t UcpWorkerImpl::on_active(void* slot, const void* header, std::size_t header_size,
-                                      void* data, std::size_t size,
-                                      const ucp_am_recv_param_t* about) noexcept {
-  UcpWorkerImpl** place = static_cast<UcpWorkerImpl**>(slot);
-  const UcpWorkerImpl& self = **place;
+ucs_status_t UcpWorkerImpl::on_active_message(void* slot, const void* header,
+                                              std::size_t header_size, void* data, std::size_t size,
+                                              const ucp_am_recv_param_t* param) noexcept {
+  UcpWorkerImpl** entry = static_cast<UcpWorkerImpl**>(slot);
+  const UcpWorkerImpl& self = **entry;
   // UCX may destroy an endpoint that it has made by itself at any time, so that is no sender.
-  const bool has_sender = (about->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0;
-  UcpLink* link = has_sender ? self.link_of(about->reply_ep) : nullptr;
+  const bool has_sender = (param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0;
+  UcpLink* link = has_sender ? self.link_of(param->reply_ep) : nullptr;
   link = link != nullptr ? link : self.link_of(nullptr);
   if (link == nullptr || header_size > UINT16_MAX) {
     return UCS_OK;
   }
-  const auto id = static_cast<AmId>(place - self.slots_.data());
+  const auto id = static_cast<AmId>(entry - self.slots_.data());
   const Bytes head(static_cast<const std::byte*>(header), header_size);
   try {
-    if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
-      link->offer_active(id, head, data, size);
+    if ((param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
+      link->on_am_rendezvous(id, head, data, size);
       return UCS_INPROGRESS;
     }
-    link->deliver_active(id, head, {static_cast<const std::byte*>(data), size});
+    link->on_am_eager(id, head, {static_cast<const std::byte*>(data), size});
   } catch (const std::exception& error) {
     self.loop().log().write(LogLevel::warning, "an active message from UCX is lost: {}",
                             error.what());
@@ -248,12 +248,12 @@ void UcpWorkerImpl::on_error(void* ucp_worker, ucp_ep_h endpoint, ucs_status_t s
 
 std::size_t UcpWorkerImpl::poll() {
   const std::size_t events = ucp().worker_progress(worker());
-  const std::size_t taken = take_tags() + take_streams();
+  const std::size_t taken = probe_tags() + poll_streams();
   has_more_ = taken != 0;
   return events + taken;
 }
 
-std::size_t UcpWorkerImpl::take_tags() {
+std::size_t UcpWorkerImpl::probe_tags() {
   constexpr std::size_t max_per_poll = 256;
   std::size_t count = 0;
   for (ucp_tag_recv_info_t info{}; count < max_per_poll; ++count) {
@@ -262,7 +262,7 @@ std::size_t UcpWorkerImpl::take_tags() {
       break;
     }
     if (UcpLink* link = link_of(nullptr)) {
-      link->offer_tagged(message, info);
+      link->on_tagged_message(message, info);
     } else {
       discard(*this, {.tagged = message});
     }
@@ -270,22 +270,22 @@ std::size_t UcpWorkerImpl::take_tags() {
   return count;
 }
 
-std::size_t UcpWorkerImpl::take_streams() {
+std::size_t UcpWorkerImpl::poll_streams() {
   std::array<ucp_stream_poll_ep_t, 16> ready{};
   const auto count = static_cast<std::size_t>(
       std::max<ssize_t>(ucp().stream_worker_poll(worker(), ready.data(), ready.size(), 0), 0));
   for (const ucp_stream_poll_ep_t& each : std::span(ready).first(count)) {
     if (UcpLink* link = link_of(each.ep)) {
-      link->take_stream();
+      link->receive_stream();
     }
   }
   return count;
 }
 
 bool UcpWorkerImpl::on_event(std::uint32_t /*events*/) {
-  const bool news = !is_active();
+  const bool was_idle = !is_active();
   wake();
-  return news;
+  return was_idle;
 }
 
 }  // namespace verbline::detail::ucx

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ucx/back_end.hpp"
-#include "ucx/job.hpp"
+#include "ucx/ucp_operation.hpp"
 #include "util/os/process.hpp"
 
 namespace verbline::detail::ucx {
@@ -19,7 +19,7 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
   ~UcpWorkerImpl() override;
 
   UcxAddress address() override;
-  UcxKey expose(MutableBytes memory) override;
+  UcxKey map_memory(MutableBytes memory) override;
   std::unique_ptr<UcpListener> listen(const IpAddress& address, const UcxOptions& options,
                                       AcceptQueue<UcpConnRequest>& requests) override;
   Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) override;
@@ -34,17 +34,18 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
   [[nodiscard]] bool is_inherited() const noexcept { return generation_.forked(); }
 
   /// Makes an endpoint. `params` say where to, and `place` the same for people.
-  Ref<Connection> adopt(ucp_ep_params_t params, const UcxOptions& options, std::string place);
+  Ref<Connection> create_endpoint(ucp_ep_params_t params, const UcxOptions& options,
+                                  std::string place);
 
   /// UCP has been called, and must make progress before the worker sleeps.
   void wake() noexcept { loop().activate(*this); }
-  void follow(Job& job, ucs_status_ptr_t result) {
+  void track(UcpOperation& operation, ucs_status_ptr_t result) {
     wake();
-    job.follow(result, running_);
+    operation.track(result, running_);
   }
 
   /// The bridge of `endpoint` gets nothing more. Null is the anonymous one's.
-  void forget(ucp_ep_h endpoint) noexcept { links_.erase(endpoint); }
+  void remove_link(ucp_ep_h endpoint) noexcept { links_.erase(endpoint); }
 
  private:
   struct Closer {
@@ -52,16 +53,17 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
     void operator()(ucp_worker* worker) const noexcept { ucp().worker_destroy(worker); }
   };
 
-  static ucs_status_t on_active(void* slot, const void* header, std::size_t header_size, void* data,
-                                std::size_t size, const ucp_am_recv_param_t* about) noexcept;
+  static ucs_status_t on_active_message(void* slot, const void* header, std::size_t header_size,
+                                        void* data, std::size_t size,
+                                        const ucp_am_recv_param_t* param) noexcept;
   static void on_error(void* ucp_worker, ucp_ep_h endpoint, ucs_status_t status) noexcept;
 
   void start_context(std::span<const std::string> interfaces);
   void start_worker();
   [[nodiscard]] UcpLink* link_of(ucp_ep_h endpoint) const noexcept;
-  std::size_t take_tags();
-  std::size_t take_streams();
-  void finish_jobs() noexcept;
+  std::size_t probe_tags();
+  std::size_t poll_streams();
+  void finish_operations() noexcept;
 
   std::size_t poll() override;
   void flush() override {}
@@ -81,9 +83,9 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
   Session session_;
   /// UCP does not tell a handler its id, so each has the slot of that number for its argument.
   std::vector<UcpWorkerImpl*> slots_;
-  std::vector<ucp_mem_h> exposed_;
+  std::vector<ucp_mem_h> mapped_;
   std::unordered_map<ucp_ep_h, UcpLink*> links_;
-  List<Job, UcpWorkerImpl> running_;
+  List<UcpOperation, UcpWorkerImpl> running_;
 };
 
 }  // namespace verbline::detail::ucx

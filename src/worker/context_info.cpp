@@ -36,25 +36,25 @@ std::vector<Feature> hw_features(const Settings& settings) {
             feature("RDMA transfers", "", "it needs verbs"),
             feature("rdma_cm", "", "it needs verbs")};
   }
-  const auto lacking = [&](bool has, const char* what) {
+  const auto reason_unless = [&](bool has, const char* what) {
     return has ? "" : fmt::format("{} has no {}", port->device, what);
   };
   return {feature("queue pairs", "the card's own; its peers must be on cards too", ""),
           feature("windows", "the card's, of type 2",
-                  lacking(port->has_windows, "type 2 windows; grants need none")),
+                  reason_unless(port->has_windows, "type 2 windows; grants need none")),
           feature("queue-pair atomics", "the card's, which need not exclude a CPU's",
-                  lacking(port->has_atomics, "atomics")),
+                  reason_unless(port->has_atomics, "atomics")),
           feature("RDMA transfers", pinning_summary(),
                   settings.direct ? "" : "the settings turn direct access off"),
           feature("rdma_cm", "queue pairs connect to programs that use librdmacm",
                   ib::rdma_cm_unavailable_reason())};
 }
 
-/// The row of an offload that the device has, or that the CPU emulates as `instead` says.
-Feature offload(const char* name, bool is_native, const std::string& instead) {
+/// The row of an offload that the device has, or that the CPU emulates as `emulation` says.
+Feature offload(const char* name, bool is_native, const std::string& emulation) {
   return {.name = name,
           .support = is_native ? Support::native : Support::emulated,
-          .reason = is_native ? "by the card, through mlx5dv; not yet run on hardware" : instead};
+          .reason = is_native ? "by the card, through mlx5dv; not yet run on hardware" : emulation};
 }
 
 std::vector<Feature> offload_features(const std::optional<ib::Port>& port) {
@@ -95,7 +95,7 @@ ContextInfo describe_context(const Settings& settings) {
   for (const ProviderSlot& slot : settings.providers) {
     const bool is_enabled = settings.transports.contains(slot.id);
     info.transports.push_back(is_enabled ? feature(to_string(slot.id), slot.provider->summary())
-                                         : feature(to_string(slot.id), "", slot.why_not()));
+                                         : feature(to_string(slot.id), "", slot.unused_reason()));
     slot.provider->describe(info, is_enabled);
   }
   info.features.push_back(

@@ -27,7 +27,7 @@ namespace detail {
 namespace {
 
 /// Tasks that keep waking each other must not keep the worker from becoming idle.
-constexpr int max_turns_to_wind_down = 1000;
+constexpr int max_stop_iterations = 1000;
 
 }  // namespace
 
@@ -41,19 +41,19 @@ void Lifecycle::start(std::optional<Task<>> setup) {
                      abandoned_ ? "destroyed" : to_string(state_));
   }
   subject_->open();
-  change(WorkerState::starting);
+  set_state(WorkerState::starting);
   if (state_ != WorkerState::starting) {
     return;
   }
   if (setup) {
     setting_up_ = true;
-    setup_.emplace(*loop_).spawn(set_up(*std::move(setup)));
+    setup_.emplace(*loop_).spawn(run_setup(*std::move(setup)));
   } else {
     after_setup();
   }
 }
 
-Task<> Lifecycle::set_up(Task<> setup) {
+Task<> Lifecycle::run_setup(Task<> setup) {
   try {
     // From progress, so that the callback hears of `starting` first even if it called `start`.
     co_await yield();
@@ -69,13 +69,13 @@ Task<> Lifecycle::set_up(Task<> setup) {
 }
 
 void Lifecycle::after_setup() {
-  later([this] {
+  post([this] {
     if (state_ == WorkerState::starting) {
-      change(WorkerState::running);
+      set_state(WorkerState::running);
     }
   });
   if (state_ == WorkerState::stopping) {
-    later([this] { wind_down(max_turns_to_wind_down); });
+    post([this] { finish_stop(max_stop_iterations); });
   }
 }
 
@@ -87,20 +87,20 @@ void Lifecycle::stop() {
   if (setting_up_) {
     setup_->cancel();
   } else {
-    later([this] { wind_down(max_turns_to_wind_down); });
+    post([this] { finish_stop(max_stop_iterations); });
   }
-  change(WorkerState::stopping);
+  set_state(WorkerState::stopping);
 }
 
-void Lifecycle::wind_down(int turns_left) {
-  if (loop_->has_ready_tasks() && turns_left > 0) {
-    later([this, turns_left] { wind_down(turns_left - 1); });
+void Lifecycle::finish_stop(int iterations_left) {
+  if (loop_->has_ready_tasks() && iterations_left > 0) {
+    post([this, iterations_left] { finish_stop(iterations_left - 1); });
     return;
   }
   setup_.reset();
   // The callback may start the worker again, and that may fail in its own way.
   const std::exception_ptr failure = std::exchange(failure_, nullptr);
-  change(WorkerState::idle);
+  set_state(WorkerState::idle);
   if (failure) {
     std::rethrow_exception(failure);
   }
@@ -108,7 +108,7 @@ void Lifecycle::wind_down(int turns_left) {
 
 void Lifecycle::fail(std::exception_ptr failure) {
   if (state_ == WorkerState::idle) {
-    later([failure] { std::rethrow_exception(failure); });
+    post([failure] { std::rethrow_exception(failure); });
     return;
   }
   if (!failure_) {
@@ -117,16 +117,16 @@ void Lifecycle::fail(std::exception_ptr failure) {
   stop();
 }
 
-void Lifecycle::change(WorkerState next) {
-  untold_.push_back({std::exchange(state_, next), next});
-  ++entries_[static_cast<std::size_t>(next)];
+void Lifecycle::set_state(WorkerState next) {
+  pending_changes_.push_back({std::exchange(state_, next), next});
+  ++entry_counts_[static_cast<std::size_t>(next)];
   changed_.notify_all();
-  if (std::exchange(telling_, true)) {
+  if (std::exchange(in_callback_, true)) {
     return;
   }
   const Loop::UserCode user_code(*loop_);
-  while (!untold_.empty()) {
-    const auto [from, to] = untold_.pop_front();
+  while (!pending_changes_.empty()) {
+    const auto [from, to] = pending_changes_.pop_front();
     try {
       if (const std::shared_ptr<Callback> callback = callback_) {
         (*callback)(from, to);
@@ -135,10 +135,10 @@ void Lifecycle::change(WorkerState next) {
       fail(std::current_exception());
     }
   }
-  telling_ = false;
+  in_callback_ = false;
 }
 
-void Lifecycle::later(std::function<void()> step) {
+void Lifecycle::post(std::function<void()> step) {
   if (!abandoned_) {
     loop_->mailbox().post(std::move(step));
   }
@@ -155,8 +155,8 @@ void Lifecycle::abandon() noexcept {
 }
 
 Task<> Lifecycle::until(WorkerState state) {
-  const std::uint64_t& entries = entries_[static_cast<std::size_t>(state)];
-  for (const std::uint64_t before = entries; entries == before;) {
+  const std::uint64_t& entry_count = entry_counts_[static_cast<std::size_t>(state)];
+  for (const std::uint64_t before = entry_count; entry_count == before;) {
     if (abandoned_) {
       throw stopped_error("until", Errc::closed);
     }

@@ -49,25 +49,25 @@ class Lifecycle : NonMovable {
   Task<> until(WorkerState state);
 
  private:
-  void change(WorkerState next);
+  void set_state(WorkerState next);
   void fail(std::exception_ptr failure);
-  void later(std::function<void()> step);
-  Task<> set_up(Task<> setup);
+  void post(std::function<void()> step);
+  Task<> run_setup(Task<> setup);
   void after_setup();
-  void wind_down(int turns_left);
+  void finish_stop(int iterations_left);
 
   Loop* loop_;
   Subject* subject_;
   WorkerState state_;
   bool abandoned_ = false;
   /// How often each state has been entered.
-  std::array<std::uint64_t, 4> entries_{};
+  std::array<std::uint64_t, 4> entry_counts_{};
   Condition changed_;
 
   /// Shared, since the callback may replace itself.
   std::shared_ptr<Callback> callback_;
-  Fifo<std::pair<WorkerState, WorkerState>> untold_;
-  bool telling_ = false;
+  Fifo<std::pair<WorkerState, WorkerState>> pending_changes_;
+  bool in_callback_ = false;
 
   std::exception_ptr failure_;
   bool setting_up_ = false;

@@ -83,28 +83,27 @@ class NativeConnRequest final : public ConnRequestImpl {
     worker_->check_alive("accept");
     check_purpose(*handshake_, false);
     Task<HandshakeResult> task = complete({});
-    HandshakeResult established = co_await std::move(task);
-    co_return worker_->adopt(std::move(established));
+    HandshakeResult result = co_await std::move(task);
+    co_return worker_->adopt(std::move(result));
   }
 
   Task<> accept(QpConnector queue_pair) override {
     worker_->check_alive("accept");
     check_purpose(*handshake_, true);
     check_same_worker(*worker_, queue_pair);
-    Task<HandshakeResult> task = complete(queue_pair.offer());
-    const HandshakeResult established = co_await std::move(task);
-    queue_pair.connect_to_peer(established.queue_pair, handshake_->hello().client.transports);
+    Task<HandshakeResult> task = complete(queue_pair.connect_payload());
+    const HandshakeResult result = co_await std::move(task);
+    queue_pair.connect_to_peer(result.queue_pair, handshake_->hello().client.transports);
   }
 
  private:
-  Task<HandshakeResult> complete(std::vector<std::byte> offer) {
-    Task<HandshakeResult> task = handshake_->accept(std::move(offer));
-    Result<HandshakeResult> established =
-        co_await as_result(worker_->unless_stopped(std::move(task)));
-    if (!established) {
-      throw accept_failure(*handshake_, established.error());
+  Task<HandshakeResult> complete(std::vector<std::byte> payload) {
+    Task<HandshakeResult> task = handshake_->accept(std::move(payload));
+    Result<HandshakeResult> result = co_await as_result(worker_->unless_stopped(std::move(task)));
+    if (!result) {
+      throw accept_failure(*handshake_, result.error());
     }
-    co_return std::move(established).value();
+    co_return std::move(result).value();
   }
 
   Ref<WorkerCore> worker_;
@@ -156,19 +155,19 @@ Task<> NativeListener::accept(QpConnector queue_pair) {
   check_same_worker(*worker_, queue_pair);
   while (true) {
     requests_.check_open("accept");
-    static_cast<void>(queue_pair.offer());  // Throws here, so that no peer is lost to it.
+    static_cast<void>(queue_pair.connect_payload());  // Throws here, so that no peer is lost to it.
     std::erase_if(prepared_, has_hung_up);
     if (prepared_.empty()) {
       co_await advance(&NativeListener::prepare_queue_pair);
       continue;
     }
     NativeConnRequest request(worker_, take_oldest(prepared_));
-    Task<> admission = request.accept(queue_pair);
-    const Result<void> admitted = co_await as_result(std::move(admission));
-    if (admitted) {
+    Task<> attempt = request.accept(queue_pair);
+    const Result<void> accepted = co_await as_result(std::move(attempt));
+    if (accepted) {
       co_return;
     }
-    worker_->loop().log().write(LogLevel::info, "{}", admitted.error().what());
+    worker_->loop().log().write(LogLevel::info, "{}", accepted.error().what());
   }
 }
 
@@ -182,7 +181,7 @@ Task<Endpoint> NativeListener::accept() {
 }
 
 Task<> NativeListener::advance(Step step) {
-  const Clock::time_point stalled_at = last_step_began_ + stall_time;
+  const Clock::time_point stalled_at = last_step_started_ + stall_time;
   if (requests_.empty()) {
     co_await requests_.changed().wait("accept");
   } else if (Clock::now() < stalled_at) {
@@ -196,13 +195,13 @@ Task<> NativeListener::advance(Step step) {
 }
 
 Task<> NativeListener::run_step(Step step, std::unique_ptr<ServerHandshake> handshake) {
-  last_step_began_ = Clock::now();
+  last_step_started_ = Clock::now();
   Task<> task = (this->*step)(std::move(handshake));
   const Result<void> outcome = co_await as_result(std::move(task));
   if (!outcome) {
     worker_->loop().log().write(LogLevel::info, "{}", outcome.error().what());
   }
-  last_step_began_ = {};
+  last_step_started_ = {};
   requests_.changed().notify_all();
 }
 

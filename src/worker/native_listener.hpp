@@ -46,7 +46,7 @@ class NativeListener final : public ListenerImpl {
   std::deque<Endpoint> endpoints_;
   /// Clients that wait only for the descriptor of a queue pair.
   std::deque<std::unique_ptr<ServerHandshake>> prepared_;
-  Clock::time_point last_step_began_;
+  Clock::time_point last_step_started_;
   std::optional<LoopScope> steps_;
   std::optional<Acceptor> acceptor_;
 };

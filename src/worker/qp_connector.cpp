@@ -46,12 +46,12 @@ QpConnector QpConnector::of(const QueuePair& queue_pair) {
 
 hw::HwQpBase& QpConnector::for_rdma_cm() const {
   static_cast<void>(worker_->hw_device());
-  return hw_qp();
+  return hardware_qp();
 }
 
 void QpConnector::check_kind(bool peer_is_hardware) const {
   if (peer_is_hardware != worker_->has_hw_device()) {
-    throw queue_->describe(
+    throw qp_->describe(
         "connect",
         make_error(Errc::unreachable,
                    "{} queue pair is on a card and the other in software; leave verbs out of that "
@@ -64,10 +64,10 @@ DescriptorData QpConnector::describe() const {
   if (worker_->has_hw_device()) {
     // No port is opened, and the secret opens nothing.
     const QueuePairParameters own = parameters();
-    const LocalInfo& local_info = worker_->local_info();
+    const LocalInfo& local = worker_->local_info();
     return {.kind = Descriptor::Kind::queue_pair,
-            .worker = {.worker_id = local_info.worker_id,
-                       .network_id = local_info.namespaces.network_id,
+            .worker = {.worker_id = local.worker_id,
+                       .network_id = local.namespaces.network_id,
                        .transports = worker_->rdma_device()->transport,
                        .addresses = {}},
             .queue_pair = own.number,
@@ -75,24 +75,24 @@ DescriptorData QpConnector::describe() const {
             .hw_port = ib::port_of(own)};
   }
   DescriptorData data = worker_->connection_manager("descriptor").served_address();
-  const WorkerGuard locked(queue_->loop());
+  const WorkerGuard locked(qp_->loop());
   data.kind = Descriptor::Kind::queue_pair;
-  data.secret = static_cast<SoftQp&>(*queue_).allow_connections(false);
-  data.queue_pair = queue_->number();
-  data.psn = queue_->psn();
+  data.secret = static_cast<SoftQp&>(*qp_).allow_connections(false);
+  data.queue_pair = qp_->number();
+  data.psn = qp_->psn();
   return data;
 }
 
 QueuePairParameters QpConnector::parameters() const {
   if (worker_->has_hw_device()) {
     worker_->check_alive("parameters");
-    const WorkerGuard locked(queue_->loop());
-    return hw_qp().parameters();
+    const WorkerGuard locked(qp_->loop());
+    return hardware_qp().parameters();
   }
   const WorkerAddress worker = worker_->connection_manager("parameters").served_address().worker;
-  const WorkerGuard locked(queue_->loop());
-  linked().allow_connections(true);
-  QueuePairParameters parameters{.number = queue_->number(), .psn = queue_->psn()};
+  const WorkerGuard locked(qp_->loop());
+  software_qp().allow_connections(true);
+  QueuePairParameters parameters{.number = qp_->number(), .psn = qp_->psn()};
   if (worker.addresses.empty()) {
     std::memcpy(&parameters.gid[worker_id_offset], &worker.worker_id, sizeof worker.worker_id);
     return parameters;
@@ -105,21 +105,21 @@ QueuePairParameters QpConnector::parameters() const {
 }
 
 void QpConnector::connect(std::uint32_t number, std::uint32_t psn,
-                          ConnectionManager::Connect connect_to) const {
-  ConnectionManager& connection_manager = worker_->connection_manager("connect");
-  connection_manager.served_address();
-  std::stop_token wanted;
+                          ConnectionManager::Connect connect_link) const {
+  ConnectionManager& manager = worker_->connection_manager("connect");
+  manager.served_address();
+  std::stop_token stop;
   {
-    const WorkerGuard locked(queue_->loop());
-    wanted = linked().connect(number, psn);
+    const WorkerGuard locked(qp_->loop());
+    stop = software_qp().connect(number, psn);
   }
-  connect_requester(connection_manager, linked(), std::move(wanted), std::move(connect_to));
+  connect_requester(manager, software_qp(), std::move(stop), std::move(connect_link));
 }
 
 void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
   if (peer.kind() != Descriptor::Kind::queue_pair) {
-    throw queue_->describe("connect",
-                           Error(Errc::invalid_argument, "the descriptor names no queue pair"));
+    throw qp_->describe("connect",
+                        Error(Errc::invalid_argument, "the descriptor names no queue pair"));
   }
   const DescriptorData& data = data_of(peer);
   check_kind(data.hw_port.has_value());
@@ -127,8 +127,8 @@ void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
     connect(ib::qp_parameters_at(*data.hw_port, data.queue_pair, data.psn));
     return;
   }
-  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local_info) {
-    return connect_to(loop, local_info, peer, wanted);
+  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local) {
+    return connect_to(loop, local, peer, wanted);
   });
 }
 
@@ -136,58 +136,59 @@ void QpConnector::connect(const QueuePairParameters& peer) const {
   // On InfiniBand, a LID will do.
   if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits ||
       (peer.gid == Gid{} && !worker_->has_hw_device())) {
-    throw queue_->describe(
+    throw qp_->describe(
         "connect", Error(Errc::invalid_argument,
                          "the number and the PSN must have 24 bits, and the GID must not be zero"));
   }
   if (worker_->has_hw_device()) {
     worker_->check_alive("connect");
-    const WorkerGuard locked(queue_->loop());
-    hw_qp().connect(peer);
+    const WorkerGuard locked(qp_->loop());
+    hardware_qp().connect(peer);
     return;
   }
   check_kind(peer.mtu != 0);
-  connect(peer.number, peer.psn, [peer](Loop& loop, const LocalInfo& local_info) {
+  connect(peer.number, peer.psn, [peer](Loop& loop, const LocalInfo& local) {
     Credentials credentials{.credential = Credential::raw_queue_pair,
                             .object_id = peer.number,
                             .key = raw_key(peer.number, peer.psn)};
     if (peer.lid != 0) {
-      return connect_to(loop, local_info, from_gid(peer.gid, peer.lid).socket_address(),
+      return connect_to(loop, local, from_gid(peer.gid, peer.lid).socket_address(),
                         std::move(credentials), {});
     }
     WorkerAddress worker;
-    worker.transports = local_info.settings->transports_over(SocketKind::local);
+    worker.transports = local.settings->transports_over(SocketKind::local);
     std::memcpy(&worker.worker_id, &peer.gid[worker_id_offset], sizeof worker.worker_id);
-    return connect_to(loop, local_info, std::move(worker), std::move(credentials), {});
+    return connect_to(loop, local, std::move(worker), std::move(credentials), {});
   });
 }
 
-std::vector<std::byte> QpConnector::offer() const {
+std::vector<std::byte> QpConnector::connect_payload() const {
   worker_->check_alive("connect");
   {
-    const WorkerGuard locked(queue_->loop());
-    queue_->check_unconnected();
+    const WorkerGuard locked(qp_->loop());
+    qp_->check_unconnected();
   }
   return encode_payload(describe());
 }
 
-void QpConnector::connect_to_peer(Bytes offer, Transports wanted) const {
-  connect(make_descriptor(decode_payload(offer)), wanted);
+void QpConnector::connect_to_peer(Bytes payload, Transports wanted) const {
+  connect(make_descriptor(decode_payload(payload)), wanted);
 }
 
-Task<> QpConnector::call_listener(QpConnector self, SocketAddress address, Digest key,
-                                  Transports wanted) {
+Task<> QpConnector::connect_to_listener(QpConnector self, SocketAddress address, Digest key,
+                                        Transports wanted) {
   WorkerCore& worker = *self.worker_;
-  Credentials credentials{
-      .credential = Credential::listener_for_queue_pair, .key = key, .queue_pair = self.offer()};
+  Credentials credentials{.credential = Credential::listener_for_queue_pair,
+                          .key = key,
+                          .queue_pair = self.connect_payload()};
   Task<HandshakeResult> handshake =
       connect_to(worker.loop(), worker.local_info(), address, std::move(credentials), wanted);
-  const Result<HandshakeResult> established =
+  const Result<HandshakeResult> result =
       co_await as_result(worker.unless_stopped(std::move(handshake)));
-  if (!established) {
-    throw in_context("connect to " + printable(to_string(address)), established.error());
+  if (!result) {
+    throw in_context("connect to " + printable(to_string(address)), result.error());
   }
-  self.connect_to_peer(established.value().queue_pair, wanted);
+  self.connect_to_peer(result.value().queue_pair, wanted);
 }
 
 }  // namespace verbline::detail

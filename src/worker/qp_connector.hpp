@@ -15,8 +15,8 @@ namespace verbline::detail {
 class QpConnector {
  public:
   /// Of a DC target, only `describe` may be called.
-  QpConnector(Ref<WorkerCore> worker, Ref<Qp> queue) noexcept
-      : worker_(std::move(worker)), queue_(std::move(queue)) {}
+  QpConnector(Ref<WorkerCore> worker, Ref<Qp> qp) noexcept
+      : worker_(std::move(worker)), qp_(std::move(qp)) {}
 
   /// Throws `invalid_argument` for an empty handle.
   static QpConnector of(const QueuePair& queue_pair);
@@ -30,29 +30,31 @@ class QpConnector {
   void connect(const QueuePairParameters& peer) const;
 
   /// What goes to the peer in a listener's handshake. It throws if this cannot be connected.
-  [[nodiscard]] std::vector<std::byte> offer() const;
+  [[nodiscard]] std::vector<std::byte> connect_payload() const;
 
   /// Connects to what the peer has offered.
-  void connect_to_peer(Bytes offer, Transports wanted) const;
+  void connect_to_peer(Bytes payload, Transports wanted) const;
 
   /// Throws as `WorkerCore::hw_device` does.
   [[nodiscard]] hw::HwQpBase& for_rdma_cm() const;
 
-  static Task<> call_listener(QpConnector self, SocketAddress address, Digest key,
-                              Transports wanted);
+  static Task<> connect_to_listener(QpConnector self, SocketAddress address, Digest key,
+                                    Transports wanted);
 
  private:
   // It is the one or the other, as its worker has a card or not.
-  [[nodiscard]] hw::HwQpBase& hw_qp() const noexcept { return static_cast<hw::HwQpBase&>(*queue_); }
-  [[nodiscard]] SoftRcQp& linked() const noexcept { return static_cast<SoftRcQp&>(*queue_); }
+  [[nodiscard]] hw::HwQpBase& hardware_qp() const noexcept {
+    return static_cast<hw::HwQpBase&>(*qp_);
+  }
+  [[nodiscard]] SoftRcQp& software_qp() const noexcept { return static_cast<SoftRcQp&>(*qp_); }
 
   /// Throws unless the peer is of the same kind.
   void check_kind(bool peer_is_hardware) const;
   void connect(std::uint32_t number, std::uint32_t psn,
-               ConnectionManager::Connect connect_to) const;
+               ConnectionManager::Connect connect_link) const;
 
   Ref<WorkerCore> worker_;
-  Ref<Qp> queue_;
+  Ref<Qp> qp_;
 };
 
 }  // namespace verbline::detail

@@ -13,16 +13,17 @@ Digest raw_key(std::uint32_t number, std::uint32_t psn) {
 }
 
 AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Hello& hello) {
-  const auto pass = device != nullptr ? device->credentials_for(hello.object_id) : std::nullopt;
+  const auto credentials =
+      device != nullptr ? device->credentials_for(hello.object_id) : std::nullopt;
   if (hello.credential == Credential::queue_pair) {
-    if (!pass) {
+    if (!credentials) {
       throw make_error(Errc::unreachable, "the queue pair is gone");
     }
-    return {.key = sha256(pass->secret)};
+    return {.key = sha256(credentials->secret)};
   }
   // A wrong number gets the same refusal as a wrong PSN, so the two cannot be guessed one by one.
-  return {.key = pass && pass->raw_psn
-                     ? raw_key(static_cast<std::uint32_t>(hello.object_id), *pass->raw_psn)
+  return {.key = credentials && credentials->raw_psn
+                     ? raw_key(static_cast<std::uint32_t>(hello.object_id), *credentials->raw_psn)
                      : random_value<Digest>()};
 }
 
@@ -34,14 +35,14 @@ void attach_responder(SoftDevice& device, const Hello& hello, EstablishedLink li
 
 void connect_requester(ConnectionManager& manager, RequesterState& requester, std::stop_token stop,
                        ConnectionManager::Connect connect) {
-  manager.connect_in_background(
-      std::move(stop), std::move(connect), [&requester](Result<HandshakeResult>& result) {
-        if (result) {
-          requester.attach_requester(std::move(result.value().established_link));
-        } else {
-          requester.lose_requester(result.error());
-        }
-      });
+  manager.connect_in_background(std::move(stop), std::move(connect),
+                                [&requester](Result<HandshakeResult>& result) {
+                                  if (result) {
+                                    requester.attach_requester(std::move(result.value().link));
+                                  } else {
+                                    requester.lose_requester(result.error());
+                                  }
+                                });
 }
 
 void set_dc_connector(SoftDevice& device, ConnectionManager* manager) {
@@ -50,7 +51,7 @@ void set_dc_connector(SoftDevice& device, ConnectionManager* manager) {
     return;
   }
   device.connect_to_target = [manager](RequesterState& requester, std::stop_token stop,
-                          const Descriptor& target) {
+                                       const Descriptor& target) {
     connect_requester(*manager, requester, std::move(stop),
                       [target](Loop& loop, const LocalInfo& local) {
                         return connect_to(loop, local, target, {});

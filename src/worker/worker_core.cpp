@@ -91,8 +91,8 @@ void WorkerCore::close() noexcept {
     iface->close();
   }
   device_->stop();
-  arrivals_.clear();
-  arrived_.notify_all();
+  unaccepted_peers_.clear();
+  peer_connected_.notify_all();
   stopped_.notify_all();
 }
 
@@ -124,7 +124,7 @@ hw::HwDevice& WorkerCore::hw_device() const {
   if (!has_hw_device()) {
     const ProviderSlot& needed = settings().rdma_provider();
     throw make_error(Errc::unsupported, "rdma_cm needs the transport {}: {}", to_string(needed.id),
-                     needed.why_not());
+                     needed.unused_reason());
   }
   return static_cast<hw::HwDevice&>(*device_);
 }
@@ -155,23 +155,22 @@ AuthPolicy WorkerCore::policy_for(const Hello& hello) const {
 
 void WorkerCore::on_accepted(const Hello& hello, HandshakeResult result) {
   if (hello.credential != Credential::worker && hello.credential != Credential::grant) {
-    attach_responder(*soft_device(), hello, std::move(result.established_link));
+    attach_responder(*soft_device(), hello, std::move(result.link));
     return;
   }
-  arrivals_.push(tables_->endpoints().add(std::move(result.established_link), result.session));
-  loop_->notify(arrived_);
+  unaccepted_peers_.push(tables_->endpoints().add(std::move(result.link), result.session));
+  loop_->notify(peer_connected_);
 }
 
-Endpoint WorkerCore::adopt(HandshakeResult established) {
+Endpoint WorkerCore::adopt(HandshakeResult result) {
   const WorkerGuard locked(*loop_);
-  connection_manager("connecting").inject_faults(established.established_link);
-  return EndpointFactory::owning(
-      tables_->endpoints().add(std::move(established.established_link), established.session));
+  connection_manager("connecting").inject_faults(result.link);
+  return EndpointFactory::owning(tables_->endpoints().add(std::move(result.link), result.session));
 }
 
-std::optional<Endpoint> WorkerCore::take_arrival() {
+std::optional<Endpoint> WorkerCore::try_accept() {
   const WorkerGuard locked(*loop_);
-  Ref<Connection> oldest = arrivals_.pop();
+  Ref<Connection> oldest = unaccepted_peers_.pop();
   return oldest ? std::optional(EndpointFactory::owning(std::move(oldest))) : std::nullopt;
 }
 

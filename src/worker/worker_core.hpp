@@ -9,8 +9,8 @@
 #include "qp/hw/hw_device.hpp"
 #include "runtime/condition.hpp"
 #include "runtime/spinner.hpp"
-#include "worker/arrivals.hpp"
 #include "worker/lifecycle.hpp"
+#include "worker/unaccepted_peers.hpp"
 
 namespace verbline::detail {
 
@@ -76,11 +76,11 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
   Task<HandshakeResult> unless_stopped(Task<HandshakeResult> handshake);
 
   /// Makes an endpoint of a connection that the program has awaited.
-  Endpoint adopt(HandshakeResult established);
+  Endpoint adopt(HandshakeResult result);
 
   /// The oldest peer that connected with a descriptor and that `accept` has not returned, if any.
-  std::optional<Endpoint> take_arrival();
-  Condition& arrived() noexcept { return arrived_; }
+  std::optional<Endpoint> try_accept();
+  Condition& peer_connected() noexcept { return peer_connected_; }
 
   void shut_down() noexcept;
 
@@ -101,8 +101,8 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
   Ref<Device> device_;
   Spinner spinner_;
 
-  Arrivals arrivals_{*tables_};
-  Condition arrived_;
+  UnacceptedPeers unaccepted_peers_{*tables_};
+  Condition peer_connected_;
   Condition stopped_;
   List<ListenerImpl, WorkerCore> listeners_;
   std::unique_ptr<WorkerExtension> extension_;

@@ -51,7 +51,7 @@ class MockPeer final : detail::FrameSink {
         [this](std::unique_ptr<detail::ServerHandshake> each) {
           return on_authenticated(std::move(each));
         });
-    ports.serve_through(acceptor);
+    ports.serve_with(acceptor);
     caller.connect(detail::make_descriptor({.kind = Descriptor::Kind::queue_pair,
                                             .worker = ports.address(),
                                             .queue_pair = number,
@@ -139,7 +139,7 @@ class MockPeer final : detail::FrameSink {
 
   void adopt(detail::HandshakeResult established) {
     session_ = established.session.digest;
-    link_ = std::move(established.established_link.link);
+    link_ = std::move(established.link.link);
     link_->attach(*loop_, *this);
   }
 

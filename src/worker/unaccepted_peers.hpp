@@ -14,10 +14,10 @@ namespace verbline::detail {
 ///
 /// A program need never accept, so a peer that has left, with nothing unread, must cost next to
 /// nothing. The latest of those keep their connection, and each of the others keeps one byte.
-class Arrivals : NonMovable {
+class UnacceptedPeers : NonMovable {
  public:
-  explicit Arrivals(WorkerTables& tables);
-  ~Arrivals() { tables_->endpoints().on_unlisted = nullptr; }
+  explicit UnacceptedPeers(WorkerTables& tables);
+  ~UnacceptedPeers() { tables_->endpoints().on_unlisted = nullptr; }
 
   void push(Ref<Connection> connection);
 
@@ -28,21 +28,21 @@ class Arrivals : NonMovable {
 
  private:
   /// How the connection with some id has ended. `none` is for an id that is not in this record.
-  enum class End : std::uint8_t { none, closed, lost };
+  enum class Outcome : std::uint8_t { none, closed, lost };
 
   void on_unlisted(PeerId id);
-  void record(std::uint64_t id, End end);
+  void record(std::uint64_t id, Outcome outcome);
   void drop_oldest_record() noexcept;
 
   WorkerTables* tables_;
-  std::size_t max_departed_;
+  std::size_t max_disconnected_;
   std::map<PeerId, Ref<Connection>> connections_;
   /// The ids of the latest to have left nothing, in the order in which they did.
-  std::deque<PeerId> departed_;
+  std::deque<PeerId> disconnected_;
   /// For the ids from `first_id_` on. Its first entry is never `none`.
-  std::deque<End> ends_;
+  std::deque<Outcome> records_;
   std::uint64_t first_id_ = 0;
-  std::uint64_t forgotten_ = 0;
+  std::uint64_t dropped_ = 0;
 };
 
 }  // namespace verbline::detail
