@@ -41,7 +41,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
  public:
   Connection(WorkerTables& tables, PeerId id, EstablishedLink established, const Session& session);
 
-  /// A tombstone, which takes the place of a connection that has ended and been destroyed.
+  /// Makes a tombstone: a placeholder for a connection that has ended and been destroyed.
   Connection(WorkerTables& tables, PeerId id);
 
   // These never change, and need no worker lock.
@@ -136,7 +136,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   RmaInitiator& rma_initiator() noexcept { return rma_initiator_; }
   RmaTarget& rma_target() noexcept { return rma_target_; }
 
-  /// Takes a request that is about to fail out of its protocol.
+  /// Removes a request that is about to fail from its protocol.
   void withdraw(Request& request);
 
   /// Whether a message or a read of the peer is being served.

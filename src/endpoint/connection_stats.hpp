@@ -8,8 +8,8 @@
 namespace verbline::detail {
 
 /// A connection's public counters, and its counts of the *counted frames*. Those are the frames
-/// that `flush` and `close` confirm: eager messages, stream frames, `cancel`s and unanswered
-/// notices.
+/// that `flush` and `close` confirm: eager messages, stream frames, `cancel`s, and the notices that
+/// get no response.
 class ConnectionStats {
  public:
   /// How many counted frames have been sent, and how many have been received in full.

@@ -41,7 +41,7 @@ class Disconnect : NonMovable {
   void on_fin_ack(std::uint64_t received) noexcept { peer_fin_->received = received; }
   void handle_peer_fin();
 
-  /// Sends this side's graceful `fin`, and gives up the rendezvous messages that have no receive.
+  /// Sends this side's graceful `fin`, and drops the rendezvous messages that have no receive.
   void close_gracefully();
 
   // `abort` and `on_link_broken` end the connection, which has not ended yet.

@@ -12,53 +12,59 @@
 
 namespace verbline::detail {
 
-/// Each comment gives the header's word, and then the payload.
+/// Each comment gives the meaning of the header's word and, after a semicolon, the payload.
 enum class FrameType : std::uint8_t {
   // Messages
   eager = 1,   ///< Tag; the message.
-  rts,         ///< Tag; `Rts`. With `flag::overflow`, it would have gone whole but for credit.
-  cts,         ///< Send id. Asks for the message in `data` frames, from its start.
+  rts,         ///< Tag; `Rts`. `flag::overflow` marks an eager-sized message without credit.
+  cts,         ///< Send id. Requests the message in `data` frames, from its start.
   data,        ///< Send id; the next bytes. `flag::first` marks the start.
-  put_assist,  ///< Send id; `RemoteKey` of the receive buffer. Invites the sender to copy too.
+  put_assist,  ///< Send id; `RemoteKey` of the receive buffer. Asks the sender to copy too.
   ats,         ///< Send id. The receiver has the message, or does not want it.
   cancel,      ///< Send id. The send was cancelled.
 
   // Credit. The low bits of the flags are a `CreditKind`.
-  credit,          ///< Bytes. With `flag::refused`, the request has to wait for room.
+  credit,          ///< Bytes granted. With `flag::refused`, the request has to wait for room.
   credit_request,  ///< Nothing; `CreditRequest`.
-  reclaim,         ///< Bytes. Asks for the unused credit beyond these.
-  refund,          ///< Bytes.
+  reclaim,         ///< Bytes to keep. Requests a refund of the unused credit beyond that.
+  refund,          ///< Bytes returned.
 
-  // One-sided access. `import`, `read`, `atomic`, `notice` and the last `put` of a write are
-  // answered, in order.
+  // One-sided access. `import`, `read`, `atomic`, `notice` and the last `put` of a write each get a
+  // response, in order.
   import,         ///< Grant id; `import_proof`.
-  imported,       ///< Nothing; `Imported`. With `flag::has_file` a memfd came before it.
+  imported,       ///< Nothing; `Imported`. With `flag::has_file`, a memfd was passed before.
   target,         ///< Grant id. The `put` frames that follow go to this grant.
   put,            ///< Offset; bytes. `flag::last` ends the write.
   read,           ///< Grant id; `Range`s.
   read_response,  ///< Nothing; the next bytes that were read.
-  rma_ack,  ///< `AccessStatus`, with an `MkeyStatus` in the flags. Ends a write, a notice or a
-            ///< `validate`, or
-            ///< refuses an import or the rest of a read.
-  notice,   ///< Grant id; `NoticeBody`.
-  atomic,   ///< Grant id; `AtomicBody`. It adds, unless `flag::compare`. The old value is
-            ///< `read_response`.
+  /// `AccessStatus`, with an `MkeyStatus` in the flags. Completes a write, a notice or a
+  /// `validate`, or refuses an import or the remainder of a read.
+  rma_ack,
+  ///< `validate`, or
+  ///< refuses an import or the rest of a read.
+  notice,  ///< Grant id; `NoticeBody`.
+  /// Grant id; `AtomicBody`. Fetch-and-add, or compare-and-swap with `flag::compare`. The old value
+  /// comes back in a `read_response`.
+  atomic,
+  ///< `read_response`.
 
-  // Lifecycle. The counts are of `eager`, `cancel`, `active`, `stream` and `stream_end` frames,
-  // and
-  // of notices with `flag::direct`.
-  ping,     ///< Asks for a `pong`.
-  pong,     ///< The count received.
-  fin,      ///< The count received. Without `flag::graceful` it is an abort, and with
-            ///< `flag::unread` one that may drop messages which it has counted.
-  fin_ack,  ///< The count received, if that has risen since `fin`. Nothing else follows `fin`.
+  // Flush and disconnect. The *counted frames* are `eager`, `cancel`, `active`, `stream`,
+  // `stream_end`, and `notice` with `flag::direct`.
+  ping,  ///< Requests a `pong`.
+  pong,  ///< The number of counted frames received.
+  /// The number of counted frames received. Without `flag::graceful` it is an abort. With
+  /// `flag::unread`, the aborting side may drop messages that it has counted.
+  fin,
+  ///< `flag::unread` one that may drop messages which it has counted.
+  fin_ack,  ///< The same number, if it has risen since `fin`. No other frame follows `fin`.
 
-  // For a grant whose `imported` has `flag::of_mkey`. Its ranges are never split.
-  validate,  ///< Grant id; `Range`s. Asks whether they could be read or, with `flag::for_write`,
-             ///< written.
+  // For a grant whose `imported` has `flag::of_mkey`. A range of such a grant is never split.
+  /// Grant id; `Range`s. Asks whether the ranges could be read or, with `flag::for_write`, written.
+  validate,
+  ///< written.
   segment_header,  ///< Nothing; the `Range` that the next `put` frames fill.
 
-  // Active messages. The frames from `cts` to `cancel` serve an announced payload too.
+  // Active messages. A rendezvous payload also uses the frames from `cts` to `cancel`.
   active,  ///< `ActiveWord`; the header, and the payload.
   am_rts,  ///< `ActiveWord`; `Rts`, and the header.
 
@@ -66,7 +72,7 @@ enum class FrameType : std::uint8_t {
   stream,      ///< Nothing; the next bytes.
   stream_end,  ///< With `flag::aborted`, a send was cancelled part-way.
 
-  pause,    ///< Send id. Stops its `data` frames until the next `cts`.
+  pause,    ///< Send id. Stops the `data` frames of that send until the next `cts`.
   closing,  ///< This side's `close` waits for sends, and nothing has moved for a while.
 };
 
@@ -78,9 +84,10 @@ inline constexpr std::uint8_t refused = 4;
 inline constexpr std::uint8_t compare = 1;
 inline constexpr std::uint8_t has_file = 1;
 inline constexpr std::uint8_t last = 1;
-/// On a `notice`: it is of the last write, which is not answered yet. It is void if that failed.
+/// On a `notice`: it belongs to the last write, whose `rma_ack` has not arrived yet. The target
+/// drops the notice if that write failed.
 inline constexpr std::uint8_t unanswered = 1;
-/// On a `notice`: it is of a direct access, and gets no answer.
+/// On a `notice`: it belongs to an access that the initiator copied itself, and gets no response.
 inline constexpr std::uint8_t direct = 2;
 inline constexpr std::uint8_t of_mkey = 2;
 inline constexpr std::uint8_t for_write = 1;
@@ -88,7 +95,7 @@ inline constexpr std::uint8_t graceful = 1;
 inline constexpr std::uint8_t unread = 2;
 }  // namespace flag
 
-/// Each kind has a balance of its own, so that none can hold up another.
+/// Each kind of credit has its own balance, so that one kind of traffic cannot block another.
 enum class CreditKind : std::uint8_t { messages, rndv, stream, notices };
 inline constexpr std::size_t credit_kinds = 4;
 
@@ -103,7 +110,7 @@ struct CreditRequest {
   /// The balance that the next frame needs, and the balance that the queued frames need together.
   std::uint64_t minimum = 0;
   std::uint64_t wanted = 0;
-  /// The id of the grant that a notice goes to, or that of an active message.
+  /// The id of the grant that a notice goes to, or the id of an active message.
   std::uint64_t target = 0;
 };
 
@@ -138,7 +145,7 @@ struct Range {
   std::uint64_t size = 0;
 };
 
-/// A verdict, with its reason if it is an mkey's.
+/// The status of an access, with the detailed reason if an mkey refused it.
 struct AccessResult {
   constexpr AccessResult(AccessStatus plain = AccessStatus::allowed) noexcept : status(plain) {}
   constexpr AccessResult(MkeyStatus reason) noexcept
@@ -160,31 +167,32 @@ struct AtomicBody {
 struct NoticeBody {
   std::uint64_t value = 0;
   std::uint64_t length = 0;
-  /// Counts the notices with `flag::direct`, from 1.
+  /// Numbers the notices that have `flag::direct`, from 1.
   std::uint64_t serial = 0;
 };
 
-/// What frames cost in credit: about the memory that they take while they wait.
+/// The cost of frames in credit: about the memory that they take at the receiver until they are
+/// read.
 inline constexpr std::size_t eager_overhead = 192;
 inline constexpr std::size_t rts_cost = 256;
 inline constexpr std::size_t notice_cost = 128;
 
-/// The credit that a whole message, or a frame of a stream, takes.
+/// The credit that an eager message or a stream frame costs.
 constexpr std::size_t eager_cost(std::size_t size) noexcept { return size + eager_overhead; }
 
-/// No link has a dearer frame.
+/// No frame on any link costs more.
 inline constexpr std::size_t max_frame_cost = eager_cost(1 * mib);
 
 /// The most that the unread `stream` frames of one connection may cost together.
 inline constexpr std::size_t stream_window = 4 * mib;
 
-/// Unanswered requests may weigh this much together. A write, a notice or an atomic weighs 1, and a
-/// read 1 more for each range.
+/// The limit on the total weight of the RMA requests that await a response. A write, a notice or an
+/// atomic weighs 1. A read weighs 1, plus 1 for each range.
 inline constexpr std::size_t request_window = 4096;
 inline constexpr std::size_t import_weight = 64;
 inline constexpr std::size_t max_ranges_per_read = 256;
 
-/// Shows that an importer knows a grant's secret, in a way that is good for one connection only.
+/// Proves that an importer knows a grant's secret. The proof is valid on one connection only.
 inline Digest import_proof(const Secret& secret, const Digest& session) {
   return hmac(secret, {bytes_of("import"), session});
 }

@@ -122,7 +122,7 @@ void RequestQueue::cancel(Request& request, Errc why) {
   Connection& connection = *connection_;
   if (request.kind == Kind::stream_send &&
       StreamSender::has_all_gone(static_cast<StreamSendRequest&>(request))) {
-    // After a failure, the program would send the same bytes again.
+    // The send succeeds, because after a failure the program would send the same bytes again.
     finish(request);
     return;
   }

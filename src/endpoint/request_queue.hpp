@@ -44,7 +44,7 @@ class RequestQueue : NonMovable {
   /// Something that a barrier may be waiting for has ended.
   void review_barriers() noexcept;
 
-  /// Moves the barriers on that have no request before them. Part of `Connection::produce`.
+  /// Advances the barriers that have no request before them. Part of `Connection::produce`.
   void pass_barriers();
 
   void on_ping() noexcept;

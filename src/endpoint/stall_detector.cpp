@@ -28,7 +28,7 @@ void StallDetector::restart() {
 
 void StallDetector::on_tick() {
   Connection& connection = *connection_;
-  // This is asked first, because the `want_to_send` below would count as data on its way.
+  // Evaluate this first, because the `want_to_send` below would count as data being moved.
   const bool is_moving = silent_ticks_ + 1 >= ticks_to_stall && connection.is_closing() &&
                          connection.disconnect().is_moving_data();
   if (connection.credits().rx(CreditKind::rndv).pending_request() != nullptr) {

@@ -21,13 +21,14 @@
 
 namespace verbline::detail {
 
-/// The most that one `BulkPath::copy` moves. Revoking a key may have to wait for one such copy.
+/// The most bytes that one `BulkPath::copy` moves. Revoking a key may have to wait for one such
+/// copy.
 inline constexpr std::size_t max_bulk_copy = 512 * kib;
 
 enum class Direction : std::uint8_t { to_peer, from_peer };
 
-/// Names exposed memory to the peer. It travels in frames. A `key` of zero means that nothing is
-/// exposed.
+/// Identifies exposed memory to the peer, as an address and an rkey do. It is sent in frames. A
+/// `key` of zero means that nothing is exposed.
 struct RemoteKey {
   std::uint64_t address = 0;
   std::uint64_t key = 0;
@@ -41,8 +42,8 @@ struct PeerMapping {
   std::shared_ptr<const void> owner{};
 };
 
-/// The destination and the source of one piece of a write or a read on mapped memory. The buffer of
-/// a read's piece was given as writable.
+/// The destination and the source for one `Piece` of a write or a read on mapped memory. The cast
+/// is safe, because the program gave the buffer of a read as writable.
 inline std::pair<std::byte*, const std::byte*> mapped_ends(bool writes, const Piece& piece,
                                                            std::byte* mapped) noexcept {
   if (writes) {
@@ -67,8 +68,8 @@ struct RemoteBuffer {
   std::string failure{};
 };
 
-/// After any result but `moved` and `revoked`, the bytes go in frames instead. If the access is
-/// wrong, the owner then says why.
+/// After any result but `moved` and `revoked`, the bytes are sent in frames instead. If the access
+/// itself is invalid, the owner's response then gives the reason.
 enum class TransferResult : std::uint8_t {
   moved,
   revoked,    ///< The owner has revoked the key. This step moved nothing.
@@ -77,13 +78,13 @@ enum class TransferResult : std::uint8_t {
   cut_short,  ///< This step failed after it had moved some bytes.
 };
 
-/// The result of an access that `key` has refused. A key that is closed because the connection is
-/// ending does not count as revoked, so that the access fails with the cause of the ending.
+/// The result of an access that `key` has refused. A key that was closed because the connection is
+/// ending does not count as revoked, so that the access fails with the connection's error.
 inline TransferResult result_of_refusal(const MappedKey& key, const SharedKeyTable& keys) noexcept {
   return key.is_open() || keys.peer_has_closed() ? TransferResult::failed : TransferResult::revoked;
 }
 
-/// A read or a write of pieces of one exposed buffer, as a bulk path sees it.
+/// A read or a write of one or more ranges of one exposed buffer, as a bulk path sees it.
 class Transfer : public Hook<Transfer> {
  public:
   Transfer(Direction way, RemoteKey key) noexcept : direction(way), remote(key) {}
@@ -111,7 +112,7 @@ class Transfer : public Hook<Transfer> {
   TransferResult ending = TransferResult::moved;
 };
 
-/// One way to move bytes to and from one peer.
+/// One mechanism that moves bytes to and from one peer.
 ///
 /// `KeyIssuer::close_key` revokes a key. Any thread may call the functions of `KeyIssuer`, also
 /// after the link has been destroyed. All other functions need the link and the worker lock.
@@ -135,7 +136,8 @@ class BulkPath : public KeyIssuer {
   /// been revoked, it never works again. The key also works on this link's later paths.
   virtual RemoteKey expose(Buffer buffer, Access rights) = 0;
 
-  /// Revokes every key, and stops both directions at once. No transfer ends afterwards.
+  /// Revokes every key, and stops both directions at once. No `Transfer::on_end` is called
+  /// afterwards.
   virtual void close() noexcept = 0;
 
   // As the initiator

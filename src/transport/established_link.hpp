@@ -13,7 +13,7 @@ struct EstablishedLink {
   std::unique_ptr<Link> link;
   /// The peer's process, if it is on this host and can be watched.
   std::shared_ptr<const Process> process{};
-  /// Where the peer is, as in "127.0.0.1:7000" or "process 123".
+  /// Identifies the peer in logs and errors, as in "127.0.0.1:7000" or "process 123".
   std::string place{};
   /// Why this transport was chosen, for `Endpoint::transport_reason`.
   std::string reason{};

@@ -17,12 +17,12 @@
 
 namespace verbline::detail {
 
-/// What precedes each frame's payload. A link reads only `size`.
+/// The header that precedes each frame's payload. A link interprets only `size`.
 struct FrameHeader {
   std::uint32_t size = 0;
   std::uint8_t type = 0;
   std::uint8_t flags = 0;
-  /// A link's own.
+  /// For the link's own use.
   std::uint16_t reserved = 0;
   std::uint64_t word = 0;
 };
@@ -38,8 +38,8 @@ constexpr FrameHeader frame(Type type, std::uint64_t word = 0, std::size_t size 
           .word = word};
 }
 
-/// The frames whose type is `type`, whose word equals `word` in the bits of `mask`, and which have
-/// at least `min_size` bytes.
+/// Selects the frames whose type is `type`, whose word equals `word` in the bits of `mask`, and
+/// which have at least `min_size` bytes.
 struct FramePattern {
   [[nodiscard]] bool fits(const FrameHeader& header) const noexcept {
     return header.type == type && ((header.word ^ word) & mask) == 0 && header.size >= min_size;
@@ -51,7 +51,8 @@ struct FramePattern {
   std::uint64_t mask = 0;
 };
 
-/// What `Link::take` took.
+/// The size and the header word of the frame that `Link::take` consumed. `size` is `nothing` if it
+/// consumed no frame.
 struct Taken {
   static constexpr std::uint64_t nothing = UINT64_MAX;
 
@@ -59,31 +60,34 @@ struct Taken {
   std::uint64_t word = 0;
 };
 
-/// Every link carries frames of this size, and hands them over in one piece.
+/// Every link can carry a payload of this size, and delivers it in a single `on_frame` call.
 inline constexpr std::size_t whole_frame_limit = 8 * kib;
 
-/// How much of each of its buffers a link may have touched without being swollen.
+/// An idle link may keep this much of each of its buffers resident. Memory beyond that is
+/// trimmable.
 inline constexpr std::size_t idle_slack = 4 * kib;
 
-/// Where a link delivers. The peer may still be able to change the bytes that a sink is shown, so
-/// it copies before it checks. A sink throws to end the connection.
+/// Receives the frames of a link. The peer may still be able to change the bytes that a sink is
+/// shown, so a sink must copy them before it validates them. A sink throws to end the connection.
 class FrameSink {
  public:
   virtual ~FrameSink() = default;
 
-  /// Returns false to have the frame offered again by the next poll. Of a frame larger than
-  /// `whole_frame_limit`, `payload` may be only the start.
+  /// Returns false to leave the frame in the link, so that the next poll delivers it again. For a
+  /// frame larger than `whole_frame_limit`, `payload` may be only the first part.
   virtual bool on_frame(const FrameHeader& header, Bytes payload) = 0;
 
-  /// More of that payload.
+  /// Delivers the next part of the current frame's payload.
   virtual void on_payload(Bytes more) = 0;
 
-  /// Where the next bytes of that payload belong, so that a system call can put them there. It
-  /// may be empty. The link calls `on_placed` next, with any count that fits.
+  /// The destination of the next bytes of the current payload, so that a system call can receive
+  /// directly into it. It may be empty. The link calls `on_placed` next, with any count up to its
+  /// size.
   virtual MutableBytes payload_space() = 0;
   virtual void on_placed(std::size_t count) = 0;
 
-  /// Follows `on_placed` if the kernel could not write there. Returns false to end the connection.
+  /// Follows `on_placed` if the kernel could not write to the payload space. Returns false to end
+  /// the connection.
   virtual bool on_payload_fault() { return false; }
 
   /// The link needs polling. Returns false if it was being polled anyway.
@@ -94,9 +98,9 @@ struct LinkTraits {
   Transport transport{};
   /// The largest payload of one frame.
   std::size_t max_frame = 0;
-  /// The largest payload that `Link::reserve` has room for. At least `whole_frame_limit`.
+  /// The largest payload that `Link::reserve` accepts. At least `whole_frame_limit`.
   std::size_t max_reserve = 0;
-  /// The longest message that is best sent without asking the receiver first.
+  /// The longest message that is sent eagerly. Longer messages use rendezvous.
   std::size_t eager_limit = 0;
   /// Whether frames stay in this process until `flush`.
   bool buffered = false;
@@ -104,8 +108,8 @@ struct LinkTraits {
   std::uint32_t poll_cost = 1;
 };
 
-/// An ordered, reliable stream of frames to and from one peer. It belongs to one worker, and
-/// destroying it hangs up.
+/// An ordered, reliable stream of frames to and from one peer. A link belongs to one worker.
+/// Destroying the link disconnects the peer.
 class Link : NonMovable {
  public:
   explicit Link(const LinkTraits& traits) noexcept : traits_(traits) {}
@@ -113,50 +117,54 @@ class Link : NonMovable {
 
   [[nodiscard]] const LinkTraits& traits() const noexcept { return traits_; }
 
-  /// Called once, before anything below.
+  /// Called once, before any of the functions below.
   virtual void attach(Loop& loop, FrameSink& sink) = 0;
 
-  /// Room for a payload, or null if there is none now. `commit` comes next, with the same size.
+  /// Returns space for a payload, or null if the link is full. Call `commit` next, with the same
+  /// size.
   virtual std::byte* reserve(std::size_t size) = 0;
   virtual void commit(FrameHeader header) = 0;
 
-  /// Adds a frame with a copy of `payload`, or returns false if there is no room now.
+  /// Adds a frame with a copy of `payload`, or returns false if the link is full.
   virtual bool put(FrameHeader header, Bytes payload);
 
-  /// Adds a frame whose payload is `parts`, joined, or returns false if there is no room now. The
-  /// link may borrow their bytes until the next `flush`.
+  /// Adds a frame whose payload is the concatenation of `parts`, or returns false if the link is
+  /// full. The link may refer to the bytes of `parts` until the next `flush`.
   virtual bool gather(FrameHeader header, std::span<const Bytes> parts);
 
-  /// Writes what it can, and keeps a copy of the rest. Returns true if nothing is left.
+  /// Sends as much as possible, and keeps a copy of the remainder. Returns true if nothing remains.
   virtual bool flush() = 0;
 
-  /// Delivers a bounded batch, and returns zero if nothing came. Once everything that the peer sent
-  /// has been delivered, and only then, it throws the reason why the link has ended.
+  /// Delivers a bounded batch of frames, and returns zero if none arrived. If the link has ended,
+  /// this throws the reason, but only after everything that the peer sent has been delivered.
   virtual std::size_t poll() = 0;
 
-  /// A short cut round `poll`, which a link may always decline. If the next frame is here in full,
-  /// fits `pattern` and has room in `buffer`, it is consumed into that.
+  /// A fast path that bypasses `poll`. If the next frame has arrived completely, matches `pattern`
+  /// and fits in `buffer`, this copies its payload to `buffer` and consumes it. A link may always
+  /// decline.
   virtual Taken take(const FramePattern& /*pattern*/, MutableBytes /*buffer*/) noexcept {
     return {};
   }
 
-  /// Shows the small frames that the peer has sent and `poll` has not delivered, and consumes none.
-  /// Only a link whose bulk paths have shared keys must implement this.
+  /// Visits the small frames that the peer has sent and `poll` has not delivered, without consuming
+  /// them. Only a link whose bulk paths have shared keys must implement this.
   virtual void scan(const std::function<void(const FrameHeader&, Bytes)>& /*visit*/) const {}
 
-  /// As in `Poller`. With `wants_room`, room for the frame that was last refused counts as work.
+  /// As in `Poller`. With `wants_room`, the link also counts as having work once it can accept the
+  /// frame that it last refused.
   virtual bool prepare_to_park(bool wants_room) = 0;
   virtual bool try_park(bool wants_room) = 0;
 
-  /// Whether traffic has left it with much memory that an idle link does not need, and how to give
-  /// that back. It is parked for both.
+  /// Whether traffic has left much memory resident that an idle link does not need. `trim` releases
+  /// that memory. Both are called only while the link is parked.
   [[nodiscard]] virtual bool has_trimmable_memory() const noexcept { return false; }
   virtual void trim() noexcept {}
 
   /// Called once. Without bulk paths, all bytes go in frames.
   [[nodiscard]] virtual BulkPaths make_bulk_paths() { return {}; }
 
-  /// Passes a memfd to the peer. It can be taken once any frame committed after this has arrived.
+  /// Passes a memfd to the peer. The peer's `take_file` returns it once any frame that was
+  /// committed after this call has arrived.
   virtual bool send_file(const Fd& /*file*/) { return false; }
   virtual Fd take_file() { return {}; }
 
@@ -164,7 +172,7 @@ class Link : NonMovable {
   LinkTraits traits_;
 };
 
-// What every link throws alike
+// Errors that all links share
 
 [[gnu::cold]] inline Error hung_up() {
   return {Errc::peer_lost, "its process ended or dropped the connection"};

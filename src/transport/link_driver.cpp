@@ -7,11 +7,12 @@
 namespace verbline::detail {
 namespace {
 
-/// As a rule the link ends with the peer's process, after all that it carried. It does not if a
-/// forked child holds the socket, so it gets this long.
+/// Normally the link reports the end of the peer's process itself, after delivering all its frames.
+/// It does not if a forked child of the peer holds the socket, so the driver breaks the link this
+/// long after the exit.
 constexpr std::chrono::milliseconds grace_after_exit(20);
 
-/// A link gives its spare memory back once it has been parked for between this long and twice that.
+/// A link is trimmed once it has been parked for between this long and twice this long.
 constexpr std::chrono::seconds rest(1);
 
 }  // namespace
@@ -43,7 +44,7 @@ std::size_t LinkDriver::poll() {
       working_ = work();
       done += working_ ? 1 : 0;
     }
-    // Answers leave before any task runs, which might keep the loop waiting or end the program.
+    // Send responses before any task runs, because a task might block the loop or end the program.
     return dirty_ ? done + pump() : done;
   } catch (const std::exception&) {
     break_off();
@@ -70,7 +71,7 @@ std::size_t LinkDriver::pump() {
     tx_queue_.begin_round();
     produce();
     drained = link_->flush();
-    // What was asked for up to here has had its chance.
+    // `produce` has served every `want_to_send` up to this point.
     dirty_ = false;
     on_flushed(drained && !tx_queue_.has_control());
     if (!has_link()) {
@@ -125,7 +126,7 @@ bool LinkDriver::on_event(std::uint32_t /*events*/) {
 }
 
 void LinkDriver::give_up_after(Clock::duration delay) {
-  // A forked child shares the loop's alarm with its parent.
+  // A forked child must not start a timer, because it shares the loop's timer fd with its parent.
   if (!grace_ && !generation_.forked()) {
     grace_.emplace(*loop_, *this).start(delay);
   }

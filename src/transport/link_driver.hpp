@@ -19,13 +19,14 @@
 
 namespace verbline::detail {
 
-/// Ends the channel whose frame is being handled.
+/// Throws `protocol_error`, which ends the connection whose frame is being handled.
 template <class... Args>
 [[noreturn]] void violation(fmt::format_string<Args...> format, Args&&... args) {
   throw make_error(Errc::protocol_error, format, std::forward<Args>(args)...);
 }
 
-/// A private copy of a payload that is one struct.
+/// Copies a payload that consists of one struct, so that the peer cannot change it any more. A
+/// payload of another size is a protocol error.
 template <class Body>
 Body body_of(const FrameHeader& header, Bytes payload) {
   static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= whole_frame_limit);
@@ -38,11 +39,11 @@ Body body_of(const FrameHeader& header, Bytes payload) {
   return body;
 }
 
-/// Drives one link within a loop: polls it, gives it frames when it has room, parks it, and notices
-/// when its peer is gone. What the frames mean is the derived class's business.
+/// Drives one link within a loop: polls the link, sends frames when it has room, parks it when it
+/// is idle, and detects the exit of the peer's process. The derived class implements the protocol.
 class LinkDriver : public Poller, protected FrameSink, Watch {
  public:
-  /// One that has hung up already.
+  /// Makes a driver without a link, as after `hang_up`.
   explicit LinkDriver(Loop& loop) noexcept : loop_(&loop), tx_queue_(nullptr) {}
   LinkDriver(Loop& loop, EstablishedLink& established_link);
   ~LinkDriver() override { unwatch(); }
@@ -64,7 +65,7 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   /// Whether frames are still to be produced, or wait for room in the link.
   [[nodiscard]] bool has_unsent() const noexcept { return dirty_; }
 
-  /// Sends a small frame that never has to wait for room.
+  /// Sends a small frame. If the link is full, the frame is queued, so this never fails.
   void control(FrameHeader header, Bytes payload = {}) {
     tx_queue_.control(header, payload);
     if (traits_.buffered || tx_queue_.has_control()) {
@@ -72,7 +73,7 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
     }
   }
 
-  /// Has `produce` called before this turn ends.
+  /// Schedules a call of `produce` before the end of this iteration of the loop.
   void want_to_send() noexcept {
     if (has_link()) {
       dirty_ = true;
@@ -80,38 +81,41 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
     }
   }
 
-  /// Has `work` called in each turn, until it finds nothing to do.
+  /// Schedules a call of `work` in each iteration of the loop, until `work` returns false.
   void want_to_work() noexcept {
     working_ = true;
     stay_awake();
   }
 
-  /// Polls the link for a while, since an answer is likely.
+  /// Keeps the loop polling the link for a while, because a response is likely.
   void stay_awake() noexcept { loop_->activate(*this); }
 
  protected:
-  /// Puts frames into the output.
+  /// Puts outgoing frames into `tx_queue`.
   virtual void produce() = 0;
 
-  /// The link borrows no bytes any more. With `drained`, all frames have left this process.
+  /// The link has been flushed, and no longer refers to the buffers given to `gather`. With
+  /// `drained`, all frames have left this process.
   virtual void on_flushed(bool drained) = 0;
 
-  /// Does a bounded piece of whatever needs no frames. Returns false if there was none.
+  /// Does a bounded amount of the work that needs no frames, such as a bulk copy. Returns false if
+  /// there was no such work.
   virtual bool work() = 0;
 
   /// A batch of frames has been delivered.
   virtual void on_polled() = 0;
 
-  /// The link has been idle for a while, after heavy use.
+  /// The link has been trimmed, because it was idle for a while after heavy use.
   virtual void on_trimmed() noexcept {}
 
-  /// The link is of no more use. This must call `hang_up`.
+  /// The link has failed. The override must call `hang_up`.
   virtual void on_broken(const Error& cause) = 0;
 
-  /// Has the link break after `delay`, unless it has been hung up by then.
+  /// Breaks the link after `delay`, unless `hang_up` has been called by then.
   void give_up_after(Clock::duration delay);
 
-  /// Sends what fits now, and destroys the link. Not to be called from a frame's handler.
+  /// Sends the frames that the link has room for now, and destroys the link. Do not call this from
+  /// a frame handler.
   void hang_up() noexcept;
 
  private:
@@ -137,12 +141,13 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   LinkTraits traits_;
   TxQueue tx_queue_;
   RxState rx_state_;
-  /// Whether there may be something to send, and whether that only waits for room.
+  /// `dirty_`: there may be something to send. `short_of_room_`: sending waits only for room in the
+  /// link.
   bool dirty_ = false;
   bool short_of_room_ = false;
   bool working_ = false;
   bool peer_is_dead_ = false;
-  /// Whether it has been active since `trim_timer_` was started.
+  /// Whether the link has been active since `trim_timer_` was started.
   bool was_active_ = false;
   std::uint64_t stalls_ = 0;
   std::shared_ptr<const Process> process_;

@@ -11,7 +11,8 @@
 namespace verbline::detail {
 namespace {
 
-/// AddressSanitizer does not see what assembly touches, so it is shown a bad byte of the range.
+/// AddressSanitizer does not instrument assembly. If the range has a poisoned byte, this reads that
+/// byte in C++, so that the error is reported.
 void check_addressable([[maybe_unused]] const std::byte* start,
                        [[maybe_unused]] std::size_t size) noexcept {
 #if defined(__SANITIZE_ADDRESS__)
@@ -23,17 +24,17 @@ void check_addressable([[maybe_unused]] const std::byte* start,
 
 }  // namespace
 
-/// `size` is from one to two words.
+/// `size` is at least one `Word` and at most two.
 template <class Word>
 bool MappedKey::copy_words(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
   const std::size_t last = size - sizeof(Word);
   return copy_word<Word>(to, from) && (last == 0 || copy_word<Word>(to + last, from + last));
 }
 
-// Copies one vector, then aligned blocks of four, then single ones, and then the last `width`
-// bytes. `done` changes in one instruction after its stores, so a restart repeats one block at most
-// and a thread that is preempted often still gets to the end. The key is checked for each block, so
-// that the owner hardly waits for a thread that is running.
+// Copies one vector, then aligned blocks of four vectors, then single vectors, and then the last
+// `width` bytes. `done` is updated by one instruction after the stores of a block, so a restart
+// repeats one block at most, and a thread that is preempted often still finishes. The key is
+// checked for each block, so that a revoking owner waits only briefly for a running thread.
 // clang-format off
 #define VERBLINE_COPY_VECTORS(move, vector) \
   asm volatile(VERBLINE_RSEQ_BEGIN \
@@ -103,7 +104,7 @@ bool MappedKey::copy_vectors(std::byte* to, const std::byte* from,
   return status != 0;
 }
 
-/// `rep movsb` keeps its progress in its registers, so a restart goes on from where it was.
+/// `rep movsb` keeps its progress in registers, so a restarted sequence continues where it stopped.
 bool MappedKey::copy_string(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
   std::uint64_t status = 0;
   std::uint64_t scratch = 0;
@@ -118,8 +119,8 @@ bool MappedKey::copy_string(std::byte* to, const std::byte* from, std::size_t si
 bool MappedKey::copy(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
   check_addressable(to, size);
   check_addressable(from, size);
-  // On Intel, `rep movsb` does not read the lines that it overwrites, which no vector loop matches.
-  // On AMD it is the slower of the two.
+  // On Intel, `rep movsb` does not read the cache lines that it overwrites, so it is faster than
+  // any vector loop. On AMD it is slower.
   if (size >= 8192 && __builtin_cpu_is("intel") && __builtin_cpu_supports("avx2")) {
     return copy_string(to, from, size);
   }

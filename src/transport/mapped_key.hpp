@@ -9,12 +9,12 @@
 
 namespace verbline::detail {
 
-/// The word in which an accessor tells the owner of mapped memory that it is inside an access.
-/// Zero means that it is not.
+/// A hazard word, like a hazard pointer: an initiator publishes it to tell the owner of mapped
+/// memory that an access is in progress. Zero means that no access is in progress.
 struct AccessHazard {
   static constexpr unsigned entry_shift = 16;
   static constexpr std::uint64_t max_entries = 1U << 14U;
-  /// The owner issues no heavy barrier, so the accessor fences for itself.
+  /// Set if the owner issues no heavy barrier (`membarrier`), so that the initiator must fence.
   static constexpr std::uint64_t fenced = 1U << 30U;
 
   [[nodiscard]] unsigned cpu() const noexcept { return static_cast<std::uint16_t>(word); }
@@ -25,15 +25,16 @@ struct AccessHazard {
   std::uint64_t word = 0;
 };
 
-/// Reads, writes and atomics on a peer's mapped memory, under a key that the peer can close.
+/// Performs reads, writes and atomics on a peer's mapped memory, under a key that the peer can
+/// close.
 ///
-/// Each access announces itself, checks the key and touches the memory within one restartable
-/// sequence. A thread that leaves its CPU in between checks the key again before it goes on, so the
-/// owner only ever has to wait for a thread that is on a CPU.
+/// Each access publishes its `AccessHazard`, checks the key and touches the memory within one
+/// restartable sequence (rseq). A thread that is preempted in the sequence checks the key again
+/// before it continues, so the owner only ever has to wait for a thread that is on a CPU.
 ///
 /// Each function returns false if the key is closed, or if `prepare_rseq` has not succeeded on this
-/// thread. A copy may have moved a part by then; an atomic has had no effect.
-/// mapped_key_sequences.hpp defines them.
+/// thread. A refused copy may have moved some bytes; a refused atomic has had no effect. The
+/// functions are defined in mapped_key_sequences.hpp and mapped_key.cpp.
 class MappedKey {
  public:
   MappedKey() = default;
@@ -46,14 +47,16 @@ class MappedKey {
 
   [[nodiscard]] bool is_open() const noexcept { return entry_->load() == key_; }
 
-  /// Whether closing the key, if it was opened for mapped access, issues a heavy barrier.
+  /// Whether the owner issues a heavy barrier when it closes a key that was opened for mapped
+  /// access.
   [[nodiscard]] bool owner_fences() const noexcept { return (tag_ & AccessHazard::fenced) == 0; }
 
-  /// One of the two ranges is the peer's. `size` is not zero. A copy of 1, 2, 4 or 8 bytes is one
-  /// store. A longer one may store some bytes twice, as `memcpy` does.
+  /// Either `to` or `from` is in the peer's memory. `size` is not zero. A copy of 1, 2, 4 or 8
+  /// bytes is one store. A longer copy may store some bytes twice, as `memcpy` does.
   bool copy(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
 
-  /// `copy` of one unsigned integer. It is inline because a small write costs little more.
+  /// `copy` for one unsigned integer. It is inline, because this copy is most of the cost of a
+  /// small write.
   template <class Word>
   bool copy_word(std::byte* to, const std::byte* from) const noexcept;
 
@@ -68,7 +71,7 @@ class MappedKey {
   template <std::size_t width>
   bool copy_vectors(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
 
-  // The assembly reads these by their offsets.
+  // The assembly reads these members by their offsets.
   std::uint64_t key_ = 0;
   /// The part of the hazard that does not depend on the thread.
   std::uint64_t tag_ = 0;

@@ -13,9 +13,10 @@ namespace verbline::detail {
 
 #ifdef VERBLINE_HAS_RSEQ
 
-// A sequence is VERBLINE_RSEQ_BEGIN, the access, and VERBLINE_RSEQ_END. The access may be abandoned
-// and begun again at any instruction, until its last one has run. It leaves `status` nonzero, or
-// jumps to `.Lrefused`. The flag "?" has a section discarded with the inline function that uses it.
+// A sequence is VERBLINE_RSEQ_BEGIN, the access, and VERBLINE_RSEQ_END. The kernel may abort and
+// restart the access at any instruction, until its last instruction has run. The access must leave
+// `status` nonzero, or jump to `.Lrefused`. The section flag "?" makes the linker discard a section
+// together with the inline function that uses it.
 // clang-format off
 #define VERBLINE_RSEQ_CHECK_KEY \
   "mov %c[entry](%[self]), %[scratch]\n" \
@@ -46,8 +47,8 @@ namespace verbline::detail {
   ".Lpublished%=:\n" \
   VERBLINE_RSEQ_CHECK_KEY
 
-// The kernel reads the last descriptor when it next preempts the thread, and kills the process if
-// that has been unmapped. So code that `dlclose` can unload has to withdraw it.
+// The kernel reads the last rseq descriptor when it next preempts the thread, and kills the process
+// if the descriptor has been unmapped. So code that `dlclose` can unload must clear `rseq_cs`.
 #if defined(__PIC__) && !defined(__PIE__)
 #define VERBLINE_RSEQ_DISARM "movq $0, %%fs:%c[rseq_cs](%[area])\n"
 #else
@@ -70,7 +71,7 @@ namespace verbline::detail {
   "jmp .Lcommitted%=\n" \
   ".popsection\n"
 
-// The members are reached through one register, so that a small access has to save none.
+// The members are addressed through one register, so that a small access has to save no registers.
 #define VERBLINE_RSEQ_OUTPUTS [status] "=&r"(status), [scratch] "=&r"(scratch)
 #define VERBLINE_RSEQ_INPUTS \
   [self] "r"(this), [thread] "m"(rseq_thread_tag), [area] "r"(__rseq_offset), \

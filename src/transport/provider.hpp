@@ -50,9 +50,9 @@ class PendingLink : NonMovable {
   /// Fails with `unreachable` unless a packet gets to the peer and back.
   virtual Task<> probe_path() { co_return; }
 
-  /// Takes over the socket that `LinkParams` showed. The handshake fills in `place`. It fills in
-  /// `process` too if the socket is a network socket; otherwise set that here, so that the peer's
-  /// death is noticed even while its child holds the socket.
+  /// Takes ownership of the socket that `LinkParams::socket` pointed to. The handshake fills in
+  /// `peer_name`. It fills in `process` too if the socket is a network socket; otherwise set
+  /// `process` here, so that the peer's death is noticed even while its child holds the socket.
   virtual EstablishedLink finish(Fd socket) = 0;
 };
 

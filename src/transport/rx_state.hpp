@@ -10,34 +10,37 @@
 
 namespace verbline::detail {
 
-/// Where a frame's payload goes.
+/// The destination of a frame's payload, which may arrive in several parts.
 class RxSink {
  public:
   virtual ~RxSink() = default;
 
-  /// Room for the next bytes. If there is none, they are discarded.
+  /// The buffer for the next bytes. If it is empty, those bytes are discarded.
   virtual MutableBytes space() = 0;
 
-  /// Follows each `space` that gave room.
+  /// Follows each `space` that returned a buffer, with the number of bytes written to it.
   virtual void placed(std::size_t count) = 0;
 
   virtual void frame_ended() = 0;
 
-  /// The last room could not be written, and `placed` has been told of no bytes. Returns true if
-  /// the landing fails only its request, and gives no more room for that.
+  /// The buffer of the last `space` could not be written, and `placed` has been called with zero.
+  /// Returns true if the sink fails only the request concerned, and returns no more space for it.
   virtual bool on_fault() { return false; }
 
-  /// Whether the last room may be written only by the kernel.
+  /// Whether the buffer of the last `space` must be written by the kernel, which reports a fault
+  /// instead of raising a signal.
   [[nodiscard]] bool is_room_checked() const noexcept { return is_room_checked_; }
 
  protected:
   bool is_room_checked_ = false;
 };
 
-/// Leads a payload that may arrive bit by bit to its landing.
+/// Tracks the payload of the frame that is being received, and copies each part of it to an
+/// `RxSink`.
 class RxState {
  public:
-  /// With no landing, the payload is discarded.
+  /// Begins a payload of `size` bytes, whose first part is `start`. If `sink` is null, the payload
+  /// is discarded.
   void begin(RxSink* sink, std::size_t size, Bytes start) {
     sink_ = sink;
     left_ = size;

@@ -11,19 +11,20 @@
 
 namespace verbline::detail {
 
-/// The way out of a link. Frames leave in the order in which they are accepted. Control frames are
-/// always accepted, and others only while there is room and the present round has not had its fill.
+/// The transmit queue of a link. Frames are sent in the order in which they are accepted. Control
+/// frames are always accepted. Other frames are accepted only while the link has room and the byte
+/// allowance is not used up.
 class TxQueue {
  public:
   static constexpr std::size_t max_control = 48;
 
   explicit TxQueue(Link* link) noexcept : link_(link), sealed_(link == nullptr) {}
 
-  /// Whoever calls this in answer to a peer must bound how many such frames can wait.
+  /// A caller that sends control frames in response to a peer must bound how many can be queued.
   void control(FrameHeader header, Bytes payload);
 
-  /// Sends a frame at once, outside any round, if nothing is before it and there is room. The link
-  /// is not a buffered one.
+  /// Sends a frame at once, outside any round, if no control frame is queued and the link has room.
+  /// The link must not be `buffered`.
   bool send_now(FrameHeader header, Bytes payload) {
     return waiting_.empty() && link_->put(header, payload);
   }
@@ -39,16 +40,16 @@ class TxQueue {
     sealed_ = true;
   }
 
-  /// Forgets the link.
+  /// Seals the queue, drops the queued frames and clears the pointer to the link.
   void close() noexcept;
 
   [[nodiscard]] bool has_control() const noexcept { return !waiting_.empty(); }
 
-  // A round is one visit to everything that has frames to send. The link is flushed after it.
+  // In a *round*, each protocol is asked once for its frames, and then the link is flushed.
 
   void refill() noexcept { allowance_ = allowance; }
 
-  /// Sends the control frames that wait.
+  /// Sends the queued control frames, as far as the link has room.
   void begin_round();
 
   /// These are as in `Link`.
@@ -61,11 +62,11 @@ class TxQueue {
   [[nodiscard]] bool was_refused() const noexcept { return refused_; }
   [[nodiscard]] bool is_spent() const noexcept { return allowance_ <= 0; }
 
-  /// Rises with each frame.
+  /// The number of frames sent, apart from those of `send_now`.
   [[nodiscard]] std::size_t frames_sent() const noexcept { return frames_sent_; }
 
  private:
-  /// How many bytes go out before the loop turns to something else.
+  /// How many bytes are sent before the loop turns to other work.
   static constexpr std::ptrdiff_t allowance = 1 * mib;
 
   struct Control {

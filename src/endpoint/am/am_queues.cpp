@@ -58,7 +58,8 @@ void AmDesc::drop() {
 
 void AmDesc::destroy() noexcept {
   if (is_reusable_ && tables->am().keep_as_spare(*this)) {
-    // The hub may end with this share, and this AM descriptor with the hub.
+    // This may be the last reference to the tables, whose destruction also destroys this
+    // descriptor.
     const Ref<WorkerTables> share = std::move(tables_ref);
   } else {
     discard();

@@ -14,19 +14,20 @@
 
 namespace verbline::detail {
 
-/// One active message. Its header follows it in memory, and then its payload unless that has only
-/// been announced. Until a receive has it, there is no share in it.
+/// The descriptor of one received active message. The header follows the descriptor in memory, and
+/// then the payload, unless the message uses rendezvous. The reference count is zero until a
+/// receive takes the descriptor.
 class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
  public:
   /// The header and the payload are copied.
   static AmDesc& create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
                         Bytes payload);
 
-  /// An empty one that can be used again and again, for the messages that fit in its `room`.
+  /// Makes an empty descriptor that can be reused for any message that fits in its `room`.
   static AmDesc& create_reusable(WorkerTables& tables);
   [[nodiscard]] MutableBytes room() noexcept { return {payload_behind(*this), reusable_room}; }
 
-  /// Says whose message it holds. `size` includes the header.
+  /// Records the sender, id, arrival number and sizes of the message. `size` includes the header.
   void label(PeerId of, AmId to, std::uint64_t number, std::size_t size,
              std::size_t header_size) noexcept {
     sender = of;
@@ -37,7 +38,7 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
     size_ = static_cast<std::uint32_t>(size);
   }
 
-  /// Makes it the AM descriptor of an announced payload.
+  /// Makes this the descriptor of a rendezvous message, whose payload is still at the sender.
   void stand_for(PendingRts& pending) noexcept;
 
   [[nodiscard]] AmId id() const noexcept { return static_cast<AmId>(tag); }
@@ -45,26 +46,26 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
   [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
   [[nodiscard]] bool is_rendezvous() const noexcept { return send_id != 0; }
 
-  /// The connection of its sender, or null if that has been forgotten. It needs the worker lock.
+  /// The connection of the sender, or null if that is no longer listed. It needs the worker lock.
   [[nodiscard]] Connection* connection() const noexcept;
 
-  /// Gives up a payload that has been neither fetched nor declined.
+  /// Declines a rendezvous payload, unless it has been fetched or declined already.
   void decline();
 
-  /// Destroys one that the program never got, without declining it.
+  /// Destroys a descriptor that the program never got, without declining its payload.
   void drop();
 
-  /// Destroys one in which there is no share.
+  /// Destroys a descriptor that has no references.
   void discard() noexcept;
 
   WorkerTables* tables = nullptr;
-  /// Set once the program has it.
+  /// Keeps the tables alive once the program has the descriptor.
   Ref<WorkerTables> tables_ref;
   PeerId sender = PeerId::none;
   std::uint64_t payload_size = 0;
-  /// The sender's name for an announced payload.
+  /// The send id from the RTS. Zero for an eager message.
   std::uint64_t send_id = 0;
-  /// The payload, if a fetch got it and was then given up.
+  /// A copy of the payload, if a fetch completed but its result was never taken.
   std::unique_ptr<std::byte[]> fetched;  // NOLINT(*-avoid-c-arrays)
   bool is_settled = false;
 
@@ -78,12 +79,12 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
   std::uint32_t size_ = 0;
 };
 
-/// The receives that wait for one peer alone, by id.
+/// The active-message receives that wait for one particular peer, by id.
 class EpAmQueues {
  private:
   friend class AmQueues;
 
-  /// Null if none waits.
+  /// Null if no receive waits for `id`.
   List<ActiveReceiveRequest>* find(AmId id) noexcept {
     if (receives_.empty()) [[likely]] {
       return nullptr;
@@ -95,7 +96,7 @@ class EpAmQueues {
   std::unordered_map<AmId, List<ActiveReceiveRequest>> receives_;
 };
 
-/// A worker's active messages, and its receives for them. Use it under the worker lock.
+/// The unexpected active messages of a worker, and its posted receives. It needs the worker lock.
 class AmQueues : NonMovable {
  public:
   AmQueues(Loop& loop, const CreditPools& budget) noexcept : loop_(&loop), waiting_(budget) {}
@@ -107,8 +108,8 @@ class AmQueues : NonMovable {
     return !receives_for(id).empty() || !for_any_id_.empty() || from.find(id) != nullptr;
   }
 
-  /// Whether a new AM descriptor with this id would go to `receive`, were that posted on the worker
-  /// now.
+  /// Whether a new message with this id would go to `receive`, if `receive` were posted on the
+  /// worker now.
   [[nodiscard]] bool is_next_for(const ActiveReceiveRequest& receive, AmId id, EpAmQueues& from) {
     if (receive.id && *receive.id != id) {
       return false;
@@ -117,24 +118,24 @@ class AmQueues : NonMovable {
            (receive.id || for_any_id_.empty());
   }
 
-  /// Gives an AM descriptor to the oldest receive for its sender and id, or else for its id, or
-  /// else for any id; or has it wait.
+  /// Gives a message to the oldest receive for its sender and id, or else for its id, or else for
+  /// any id. If there is no such receive, the message is queued as unexpected.
   void deliver(AmDesc& desc);
 
-  /// Gives `receive` the oldest AM descriptor, or has it wait.
+  /// Gives `receive` the oldest unexpected message that matches, or posts the receive.
   void post(ActiveReceiveRequest& receive);
 
-  /// The same for a receive that is tied to `sender`.
+  /// The same for a receive that accepts messages only from `sender`.
   void post(ActiveReceiveRequest& receive, Connection& sender);
 
   /// Fails the receives that wait for a connection that has ended.
   void fail_source_matched(Connection& sender);
 
-  /// Fails the receives.
+  /// Fails every posted receive.
   void shut_down();
 
-  // One reusable AM descriptor is kept at hand, so a task that drops each message before it
-  // receives the next needs no other. Only the worker's thread uses these three, so they need no
+  // One reusable descriptor is cached, so a task that drops each message before it receives the
+  // next allocates none. Only the worker's thread calls the next three functions, so they need no
   // worker lock.
 
   AmDesc& spare(WorkerTables& tables) {
@@ -145,7 +146,7 @@ class AmQueues : NonMovable {
   }
   void use_spare() noexcept { spare_ = nullptr; }
 
-  /// False if there is one already.
+  /// Returns false if a descriptor is cached already.
   bool keep_as_spare(AmDesc& desc) noexcept {
     if (spare_ != nullptr) {
       return false;

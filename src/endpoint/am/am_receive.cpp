@@ -5,7 +5,7 @@
 #include "endpoint/worker_tables.hpp"
 #include "util/copy.hpp"
 
-// The way of an `am_recv` or a `fetch` through the hub.
+// Starts, cancels and undoes `am_recv` and `fetch` requests.
 
 namespace verbline::detail {
 namespace {
@@ -41,8 +41,9 @@ void start_source_matched(ActiveReceiveRequest& receive) {
   }
 }
 
-/// Has a receive that nothing else competes with take its message straight from the link, if that
-/// is a short one like the last to be left there.
+/// Lets `receive` take its message directly from the link. That works if no other receive has
+/// priority, and the next frame is short and has the id and header size of the message that was
+/// last left in the link.
 bool take_in_place(WorkerTables& tables, ActiveReceiveRequest& receive) {
   Connection* from = tables.paused_connection;
   if (from == nullptr || tables.is_shut_down()) {
@@ -135,7 +136,8 @@ void FetchRequest::restore() {
     return;
   }
   if (arrival == 0) {
-    // A payload that is gone gives its own error to the next fetch.
+    // The fetch did not complete, so allow another. If the payload is gone, that fetch reports the
+    // error.
     desc->is_settled = false;
   } else {
     // NOLINTNEXTLINE(*-avoid-c-arrays)

@@ -4,7 +4,7 @@
 #include "endpoint/connection.hpp"
 #include "endpoint/worker_tables.hpp"
 
-// How active messages arrive. The payload of an announced one then moves as a tagged message does.
+// Receives active messages. A rendezvous payload is then transferred like that of a tagged message.
 
 namespace verbline::detail {
 
@@ -63,7 +63,7 @@ void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
 void MessageReceiver::let_go(AmDesc& desc) {
   PendingRts& pending = *std::exchange(desc.pending_rts, nullptr);
   pending.message = nullptr;
-  // It has no payload, and was announced only for want of credit.
+  // The message has no payload to fetch. It used rendezvous only because the sender lacked credit.
   if (pending.length == 0 && desc.is_overflow) {
     desc.send_id = 0;
     acknowledge(pending);
@@ -73,7 +73,7 @@ void MessageReceiver::let_go(AmDesc& desc) {
 void MessageReceiver::take_back(AmDesc& desc) {
   PendingRts* pending = payload_of(desc);
   if (desc.is_rendezvous() && pending == nullptr) {
-    return;  // Its send has been cancelled meanwhile.
+    return;  // The send has been cancelled meanwhile.
   }
   AmDesc& copy = AmDesc::create(*connection_, desc.id(), desc.arrival, desc.header(),
                                 desc.bytes().subspan(desc.header().size()));
@@ -87,7 +87,7 @@ void MessageReceiver::take_back(AmDesc& desc) {
 
 PendingRts* MessageReceiver::payload_of(const AmDesc& desc) const noexcept {
   PendingRts* found = find(desc.send_id);
-  // The peer may have withdrawn it, and given its name to another.
+  // The peer may have cancelled the send, and reused its id for another.
   const bool is_free = found != nullptr && found->message == nullptr &&
                        (found->inbound == nullptr || found->inbound->receive == nullptr);
   return is_free && found->length == desc.payload_size ? found : nullptr;

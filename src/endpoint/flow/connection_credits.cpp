@@ -8,7 +8,7 @@ namespace {
 
 using enum CreditKind;
 
-/// The credit that a stream has while a receive waits for it, even if the budget is full.
+/// The credit that a stream is given while a receive waits for it, even if the budget is full.
 constexpr std::size_t guaranteed_stream_credit = eager_cost(4 * kib);
 
 /// The memory of an ended connection beyond its object: its strings, and its entries in tables.
@@ -59,8 +59,8 @@ void ConnectionCredits::close() noexcept {
   }
 }
 
-/// The credit that the peer may have however full the budget is. With it, one frame at a time gets
-/// through to a program that is reading.
+/// The credit that the peer gets however full the budget is. It lets one frame at a time through to
+/// a program that is reading.
 std::size_t ConnectionCredits::guaranteed_credit(CreditKind kind) {
   const CreditRequest* request = rx(kind).pending_request();
   if (request == nullptr || rx(kind).held() != 0) {
@@ -81,8 +81,9 @@ std::size_t ConnectionCredits::guaranteed_credit(CreditKind kind) {
   return 0;
 }
 
-/// A long header that does not fit in the pool needs a receive that waits for it. Peers then take
-/// turns, or else all of them would send their headers for one receive.
+/// An RTS with a long active-message header that does not fit in the pool gets credit only if a
+/// receive waits for it. Peers then take turns, or else all of them would send their headers for
+/// one receive.
 bool ConnectionCredits::may_send_long_header(const CreditRequest& request) {
   CreditPools& budget = connection_->tables().budget();
   if (request.minimum <= budget.rndv().unpromised()) {

@@ -52,14 +52,16 @@ class ConnectionCredits : NonMovable {
     }
   }
 
-  /// Gives back the credit that the peer has reclaimed. Every sender must have had its turn.
+  /// Refunds the credit that the peer has reclaimed. Call it after every protocol has produced its
+  /// frames, so that only unused credit is refunded.
   void produce_refunds() {
     for (TxCredits& credits : tx_) {
       credits.produce();
     }
   }
 
-  /// Data of the peer has to wait in memory for the program, or has stopped waiting.
+  /// `hold` charges the budget for data of the peer that waits in memory for the program. `release`
+  /// undoes that.
   void hold(CreditKind kind, std::size_t cost) noexcept {
     rx(kind).hold(cost);
     review_if_departed();
@@ -76,7 +78,7 @@ class ConnectionCredits : NonMovable {
   [[nodiscard]] std::uint64_t stalls() const noexcept;
 
   /// A connection without a link stays in the endpoint table, and counts against the budget, for as
-  /// long as its peer has left unread data. This adds or removes it.
+  /// long as it has unread data. This lists or unlists the connection accordingly.
   void review_departed() noexcept;
 
  private:

@@ -7,15 +7,15 @@
 namespace verbline::detail {
 namespace {
 
-/// A small share may have this part of what is left of the reserve.
+/// A small quota may grow to the free part of the reserve divided by this number.
 constexpr std::size_t reserve_parts = 16;
 
 constexpr std::size_t minus(std::size_t from, std::size_t amount) noexcept {
   return from - std::min(from, amount);
 }
 
-// The two pools have 63 of the budget's 64 parts. The last is for the frames that a peer may send
-// even when its pool is full. A small budget keeps a larger part of each pool in reserve.
+// The two pools get 63/64 of the budget. The remainder is for the frames that a peer may send even
+// when its pool is full. With a small budget, the reserve is a larger fraction of each pool.
 
 CreditPool::Sizes data_sizes(std::size_t budget) noexcept {
   const std::size_t total = budget / 64 * 35;
@@ -27,7 +27,7 @@ CreditPool::Sizes data_sizes(std::size_t budget) noexcept {
           .small_window = reserve / reserve_parts};
 }
 
-/// With the default budget, more than 100,000 announcements fit beside the reserve and `unasked`.
+/// With the default budget, more than 100,000 RTSs fit beside the reserve and `unsolicited`.
 CreditPool::Sizes announcement_sizes(std::size_t budget) noexcept {
   const std::size_t total = budget / 64 * 28;
   const std::size_t reserve = std::max(total / 32, std::min(total / 4, 512 * kib));
@@ -90,7 +90,7 @@ std::size_t CreditPool::idle_window() const noexcept {
 void CreditPool::change_promise(std::size_t from, std::size_t to) noexcept {
   promised_ = promised_ - from + to;
   if (to < from && waiting_count_ != 0) [[unlikely]] {
-    // A review visits every waiting peer, so it is not made for each message.
+    // A review visits every waiting peer, so it is made only after enough memory has been freed.
     freed_since_review_ += from - to;
     if (freed_since_review_ >= sizes_.reserve / reserve_parts) {
       review_waiting();

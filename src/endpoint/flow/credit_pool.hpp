@@ -16,21 +16,22 @@ class RxCredits;
 struct WaitingForRoom;
 struct LargeWindow;
 
-/// A part of a worker's budget, out of which its peers get credit.
+/// A part of a worker's memory budget, from which its peers get credit.
 ///
-/// A peer's *share* is its unused credit and what it has left unread. A share may grow into all of
-/// the pool but its reserve. The reserve is for small shares: each may have a sixteenth of what is
-/// left of the reserve, so it takes hundreds of peers to use that up.
+/// A peer's *quota* is its unused credit plus its unread data. The sum of all quotas is the
+/// *promised* memory. A quota may grow into all of the pool except the reserve. The reserve is for
+/// small quotas: each may have a sixteenth of what is left of the reserve, so it takes hundreds of
+/// peers to use the reserve up.
 class CreditPool : NonMovable {
  public:
   struct Sizes {
     std::size_t total = 0;
     std::size_t reserve = 0;
-    /// Peers that have not asked for credit get some only while less than this is promised.
+    /// A peer that has not requested credit gets some only while less than this is promised.
     std::size_t unasked = 0;
-    /// The n-th peer starts with this much, divided by n + 1.
+    /// The initial window of the n-th peer is this value divided by n + 1.
     std::size_t first_windows = 0;
-    /// What a busy peer's window is cut to when another peer is short of credit.
+    /// The size to which a busy peer's window is cut when another peer is short of credit.
     std::size_t small_window = 0;
   };
 
@@ -43,47 +44,50 @@ class CreditPool : NonMovable {
     return sizes_.total - std::min(promised_, sizes_.total);
   }
 
-  /// Counts memory that belongs to no peer's share.
+  /// Accounts for memory that belongs to no peer's quota.
   void charge(std::size_t cost) noexcept;
   void discharge(std::size_t cost) noexcept;
 
-  /// The program waits for more. That may earn credit for a notice, or for a long header.
+  /// Retries the refused requests for a notice or for a long header. Call it when the program waits
+  /// for more data, because such a request may then be guaranteed credit.
   void retry_awaited() noexcept;
 
  private:
   friend RxCredits;
 
-  /// By how much a share of this size may grow.
+  /// By how much a quota of this size may grow.
   [[nodiscard]] std::size_t room_for(std::size_t share) const noexcept;
 
-  /// The window of a peer that has not asked for one.
+  /// The window of a peer that has not requested credit.
   [[nodiscard]] std::size_t first_window() const noexcept;
 
-  /// What an idle peer's window is cut to.
+  /// The size to which an idle peer's window is cut.
   [[nodiscard]] std::size_t idle_window() const noexcept;
 
-  /// Has each peer that was refused served again, if it now can be.
+  /// Retries the request of each peer that was refused.
   void review_waiting() noexcept;
   void change_promise(std::size_t from, std::size_t to) noexcept;
   void reclaim_large_windows() noexcept;
 
   Sizes sizes_;
-  /// The sum of all shares, and the part of that which is in memory.
+  /// The sum of all quotas, and the part of that sum which is unread data in memory.
   std::size_t promised_ = 0;
   std::size_t held_ = 0;
   std::size_t freed_since_review_ = 0;
-  /// The loop's tick in which a window that could not be filled last had the others cut.
+  /// The tick of the loop in which a window that could not be filled last caused the large windows
+  /// to be cut. That is done at most once in a tick.
   long reclaimed_in_ = 0;
   std::size_t peers_ = 0;
   std::size_t waiting_count_ = 0;
   List<RxCredits, WaitingForRoom> waiting_;
-  /// Those that wait for room, or else for the program.
+  /// The refused peers that can be served either when the pool has room or when the program reads.
   List<RxCredits, WaitingForRoom> waiting_for_reader_;
   List<RxCredits, LargeWindow> large_windows_;
 };
 
-/// A worker's memory for what its program has not read yet. Announcements have a pool of their own,
-/// so a sender that is refused credit for a message can still announce that message.
+/// A worker's memory budget for data that its program has not read yet. RTSs have a pool of their
+/// own, so a sender that is refused credit for an eager message can still send that message by
+/// rendezvous.
 class CreditPools : NonMovable {
  public:
   static constexpr std::size_t min_total = 64 * kib;
@@ -95,12 +99,13 @@ class CreditPools : NonMovable {
   [[nodiscard]] std::size_t held() const noexcept { return data_.held() + rndv_.held(); }
   [[nodiscard]] std::size_t spare() const noexcept { return held() < total_ ? total_ - held() : 0; }
 
-  /// For whole messages, streams and notices.
+  /// The pool for eager messages, streams and notices.
   CreditPool& data() noexcept { return data_; }
   CreditPool& rndv() noexcept { return rndv_; }
 
-  /// One peer at a time may send a long header that its pool has no room for. Its turn ends when
-  /// the header comes, or after 100 ms. Returns false if it is another peer's turn.
+  /// One peer at a time may send an RTS with a long header that the pool has no room for. The
+  /// peer's turn ends when the header arrives, or after 100 ms. Returns false if it is another
+  /// peer's turn.
   bool begin_header_turn(PeerId peer) noexcept;
   void end_header_turn(PeerId peer) noexcept;
 

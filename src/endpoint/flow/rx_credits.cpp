@@ -6,7 +6,8 @@
 namespace verbline::detail {
 namespace {
 
-/// More than a machine holds, and there is enough of it for 50,000 peers.
+/// The window of a peer without flow control. It exceeds any machine's memory, and the unlimited
+/// budget still covers 50,000 such peers.
 constexpr std::size_t endless_window = CreditPools::endless >> 19U;
 
 }  // namespace
@@ -64,12 +65,13 @@ void RxCredits::on_request(const CreditRequest& request) {
   if (request.minimum == 0 || request.minimum > max_frame_cost) {
     violation("it asked for {} bytes of credit for one frame", request.minimum);
   }
-  // Announcements are given what the peer's queue needs, so an idle peer has few of them.
+  // RTS credit follows what the peer's send queue needs, so that an idle peer holds little of it.
   const std::size_t window = kind_ == CreditKind::rndv
                                  ? std::max({window_, pool_->first_window(), 2 * rts_cost})
                                  : std::max(2 * window_, 4 * request.minimum);
   set_window(std::min(window, max_window()));
-  // If the credit suffices, some of it is still on its way. A refused request is replaced.
+  // If `credit_` covers the request, a `credit` frame is still in flight to the peer, and nothing
+  // more is needed. A new request replaces a refused one.
   if (request.minimum > credit_ || request_.minimum != 0) {
     request_ = request;
     request_.wanted = std::clamp(request.wanted, request.minimum, request.minimum + max_window());
@@ -98,14 +100,16 @@ std::size_t RxCredits::max_window() const noexcept {
   return kind_ == CreditKind::stream ? std::min(limit, stream_window) : limit;
 }
 
-/// A stream can be cut to fit its credit, and the next message may be smaller than the refused one.
+/// The least credit that is worth sending to a refused peer. It can be less than the request,
+/// because a stream frame can be cut to fit, and the next message may be smaller than the refused
+/// one.
 std::size_t RxCredits::min_useful_credit() const noexcept {
   return std::min<std::size_t>(request_.minimum, 2 * eager_overhead);
 }
 
 void RxCredits::produce(std::size_t guaranteed) {
-  // Unlike a control frame these wait for room, so a peer that does not read gets no more credit,
-  // and that bounds the answers which its announcements can pile up.
+  // These are not sent as control frames, so they wait for room in the link. A peer that does not
+  // read therefore gets no more credit, which bounds the responses that its RTSs can queue here.
   TxQueue& tx_queue = driver_->tx_queue();
   if (reclaim_due_ && tx_queue.put(frame(FrameType::reclaim, window_, 0, flags_of(kind_)))) {
     reclaim_due_ = false;
@@ -134,14 +138,15 @@ void RxCredits::produce(std::size_t guaranteed) {
     request_ = refuses ? request_ : CreditRequest();
     update_promise();
   }
-  // If the window could not be filled, the next try waits until more has been spent.
+  // If the window could not be filled, the next top-up waits until more credit has been spent.
   const std::size_t reached = std::min(window_, credit_);
   top_up_below_ = reached - (reached / 4);
   update_waiting();
 }
 
-/// The peer is about to be topped up. One that waits for each answer never runs out, so its
-/// window has to grow here, or top-ups would show in its latency.
+/// Called before a top-up, to grow the window if the pool has room. A peer that waits for a reply
+/// to each message never runs out and never requests credit. Its window has to grow here, or
+/// frequent top-ups would add to its latency.
 void RxCredits::review_window() noexcept {
   if (kind_ == CreditKind::rndv) {
     return;
@@ -154,7 +159,7 @@ void RxCredits::review_window() noexcept {
   } else if (is_small && pool_->unpromised() > 2 * sizes.reserve) {
     set_window(std::min(2 * window_, sizes.small_window));
   } else if (is_small || credit_ + pool_->room_for(share()) < window_ / 2) {
-    // Idle peers may hold the credit that it lacks, though there is enough to refuse nobody.
+    // Idle peers may hold the credit that this peer lacks, even though no request has been refused.
     const long tick = driver_->loop().tick();
     if (std::exchange(pool_->reclaimed_in_, tick) != tick) {
       pool_->reclaim_large_windows();
@@ -210,7 +215,7 @@ void RxCredits::update_waiting() noexcept {
 
 void RxCredits::retry() noexcept {
   const std::size_t more = room();
-  // Other kinds of credit may be guaranteed by now.
+  // For every kind but `messages`, `guaranteed_credit` may apply by now.
   const bool may_be_guaranteed = kind_ != CreditKind::messages && held_ == 0;
   const bool can_serve =
       request_.minimum != 0 &&

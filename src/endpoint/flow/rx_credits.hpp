@@ -10,14 +10,14 @@
 
 namespace verbline::detail {
 
-/// An announcement of up to this cost can always be made.
+/// A peer that has no unread RTS always gets credit for an RTS of up to this cost.
 inline constexpr std::size_t max_plain_rts = rts_cost + 64;
 
 /// The receiver's record of one kind of credit that it gives to one peer.
 ///
-/// It keeps the peer's credit topped up to a *window*, which grows when the peer runs out. A
-/// request is always answered at once, with credit or with a refusal, and a refused one is served
-/// as soon as there is room.
+/// It keeps the peer's credit topped up to a *window*, which grows when the peer runs out. Each
+/// request gets an immediate response: credit or a refusal. A refused request is served as soon as
+/// the pool has room.
 class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
  public:
   RxCredits(LinkDriver& driver, CreditPools& budget, CreditKind kind) noexcept
@@ -29,7 +29,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   /// Sends the first credit.
   void open();
 
-  /// Gives up the peer's unused credit. What is held stays until it is released.
+  /// Returns the peer's unused credit to the pool. Held memory stays charged until `release`.
   void close() noexcept;
 
   [[nodiscard]] CreditKind kind() const noexcept { return kind_; }
@@ -43,28 +43,28 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
     }
   }
 
-  /// A frame has arrived.
+  /// Deducts the cost of a frame that has arrived. Too little credit is a protocol error.
   void spend(std::size_t cost) {
     check(cost);
     spend_covered(cost);
   }
   void spend_covered(std::size_t cost) noexcept { credit_ -= cost; }
 
-  /// Counts memory that has to wait for the program, whether or not the pool has room.
+  /// Charges for data that waits in memory for the program, whether or not the pool has room.
   void hold(std::size_t cost) noexcept;
   void release(std::size_t cost) noexcept;
 
-  /// Keeps room for the frame that is landing in a receive, in case that receive is cancelled. Zero
-  /// gives the room up.
+  /// Reserves memory for the frame that is being copied into a receive's buffer, in case that
+  /// receive is cancelled and the frame has to be staged. Zero ends the reservation.
   void reserve_in_progress(std::size_t cost) noexcept { in_progress_ = cost; }
 
-  /// Holds `cost` if the pool has room for it beside the peer's credit.
+  /// Calls `hold` if the pool has room for `cost` in addition to the peer's credit.
   bool try_hold(std::size_t cost) noexcept;
 
-  /// Asks the channel for a round when `try_hold(cost)` may succeed. Zero ends that wait.
+  /// Arranges a `want_to_send` for when `try_hold(cost)` may succeed. Zero cancels that.
   void await_room(std::size_t cost) noexcept;
 
-  /// Asks the channel for a round if credit is due.
+  /// Schedules `produce` if a top-up is due.
   void review() noexcept {
     if (credit_ < top_up_below_) [[unlikely]] {
       driver_->want_to_send();
@@ -83,7 +83,8 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
     return credit_ < top_up_below_ || request_.minimum != 0 || reclaim_due_;
   }
 
-  /// Sends what is due. A request is given up to `guaranteed` even if the pool is full.
+  /// Sends the `reclaim` and `credit` frames that are due. A request gets up to `guaranteed` bytes
+  /// even if the pool is full.
   void produce(std::size_t guaranteed);
 
  private:
@@ -106,7 +107,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   std::size_t top_up_below_ = 0;
   std::size_t held_ = 0;
   std::size_t in_progress_ = 0;
-  /// What the pool counts as this share. It lags behind the spending of credit.
+  /// The quota as the pool has last recorded it. It is not updated each time that credit is spent.
   std::size_t promised_ = 0;
   std::size_t window_ = 0;
   std::size_t awaited_room_ = 0;
@@ -114,9 +115,9 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   CreditRequest request_;
   CreditKind kind_;
   bool is_endless_;
-  /// Whether it stands for its peer in the pool's count of peers.
+  /// Whether this object counts its peer in `CreditPool::peers_`.
   bool is_counted_ = false;
-  /// Whether it has been topped up since its window was last cut.
+  /// Whether the credit has been topped up since the window was last cut.
   bool is_busy_ = false;
   bool has_refused_ = false;
   bool reclaim_due_ = false;

@@ -20,23 +20,25 @@ class TxCredits {
 
   [[nodiscard]] std::size_t balance() const noexcept { return balance_; }
 
-  /// How often it has asked for more.
+  /// How many credit requests have been sent.
   [[nodiscard]] std::uint64_t stalls() const noexcept { return stalls_; }
 
-  /// Whether the peer has no room for now. The peer sends credit unasked when it has room again.
+  /// Whether the peer has refused the last request. The peer sends credit by itself when it has
+  /// room again.
   [[nodiscard]] bool is_refused() const noexcept { return state_ == State::refused; }
 
-  /// Whether no answer is due and nothing has been refused.
+  /// Whether no request is outstanding or refused.
   [[nodiscard]] bool may_ask() const noexcept { return state_ == State::free_to_ask; }
 
-  /// A refusal is of one frame. If another is first in the queue by now, that may ask for itself.
+  /// A refusal applies to one frame. If a different frame is now first in the queue, this allows a
+  /// new request for that frame.
   void forget_refusal_unless_of(const CreditRequest& request) noexcept {
     if (is_refused() && (request.minimum != asked_.minimum || request.target != asked_.target)) {
       state_ = State::free_to_ask;
     }
   }
 
-  /// Sends the request, if it may and the link has room.
+  /// Sends the request, if `may_request` is true and the link has room.
   void ask(const CreditRequest& request) {
     if (may_ask() && driver_->tx_queue().put(
                          frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
@@ -58,7 +60,8 @@ class TxCredits {
     driver_->want_to_send();
   }
 
-  /// Sends the refund that is due. Whatever waits for credit must have had its turn.
+  /// Sends the refund that is due. Call it after the queued frames have had the chance to spend the
+  /// credit.
   void produce() {
     if (to_keep_ == SIZE_MAX) [[likely]] {
       return;
@@ -80,7 +83,7 @@ class TxCredits {
   std::uint64_t stalls_ = 0;
   CreditRequest asked_;
   CreditKind kind_;
-  /// The first credit comes unasked.
+  /// The peer sends the first credit without a request.
   State state_ = State::awaiting_answer;
 };
 

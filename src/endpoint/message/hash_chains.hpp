@@ -20,7 +20,8 @@ class HashChains {
 
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 
-  /// The first item that `fits`, among those that may have `key`.
+  /// The first item in the chain of `key` for which `matches` is true. A chain can also hold items
+  /// of other keys.
   template <class Fits>
   [[nodiscard]] T* find(std::uint64_t key, const Fits& fits) const noexcept {
     const Chain& chain = chains_[hash_.mix(key) >> shift_];
@@ -50,7 +51,7 @@ class HashChains {
     ++size_;
   }
 
-  /// `place` is in the chain of `item`'s key.
+  /// `next` must be in the chain of `item`'s key.
   void insert_before(T& place, T& item) noexcept {
     Chain::insert_before(place, item);
     ++size_;

@@ -6,12 +6,13 @@
 #include "endpoint/worker_tables.hpp"
 #include "memory/sg_list.hpp"
 
-// How a short message arrives, and how a tagged message meets its receive.
+// Receives eager messages, and matches tagged messages with their receives.
 
 namespace verbline::detail {
 
 bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
-  // The commonest case, kept free of calls: a whole message for the oldest receive.
+  // The commonest case, kept free of calls: a complete eager message that matches the oldest
+  // receive.
   Connection& connection = *connection_;
   WorkerTables& tables = connection.tables();
   auto* receive = static_cast<ReceiveRequest*>(tables.tags().posted().head());
@@ -28,7 +29,7 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   connection.recv_in_place().note_matched();
   tables.tags().posted().pop_head();
   receive->arrival = tables.next_arrival();
-  // Its task runs only after this poll.
+  // The receive can be finished before the copy, because its task runs only after this poll.
   tables.tags().finish(*receive, info);
   copy_bytes(buffer, payload);
   return true;
@@ -77,7 +78,8 @@ bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequ
   return true;
 }
 
-/// Lets the next receive take the present frame by itself, unless that might overtake a message.
+/// Lets the next receive take the current frame directly from the link, unless the frame might then
+/// overtake a message that is still being transferred.
 void MessageReceiver::leave_in_link() noexcept {
   if (bound_.empty()) {
     connection_->tables().paused_connection = connection_;
@@ -114,15 +116,15 @@ void MessageReceiver::end_eager() {
     receive->arrival = eager_.arrival;
     connection.tables().tags().finish(*receive, eager_.info);
   } else if (eager_.staging != nullptr) {
-    // A receive may have been posted while the tag descriptor was being filled.
+    // A receive may have been posted while the staging buffer was being filled.
     TagDesc& desc = *eager_.staging.release();
     offer(desc);
     connection.credits().release(CreditKind::messages, eager_.staging_cost);
   }
 }
 
-/// Gives a tagged message to the oldest receive that fits, or queues it. This takes over a whole
-/// tag descriptor; an announced one belongs to its announcement.
+/// Gives a tagged message to the oldest receive that matches, or queues it as unexpected. This
+/// takes ownership of an eager descriptor. A rendezvous descriptor belongs to its `PendingRts`.
 void MessageReceiver::offer(TagDesc& desc) {
   WorkerTables& tables = connection_->tables();
   if (TagRequest* receive = tables.tags().posted().take(desc.info())) {
@@ -155,7 +157,7 @@ void MessageReceiver::match(TagDesc& desc, ReceiveRequest& receive) {
 
 namespace {
 
-/// What a queued message takes of its sender's share.
+/// The kind and the amount of credit that an unexpected message holds of its sender's quota.
 std::pair<CreditKind, std::size_t> charge_for(const UnexpectedMsg& message) noexcept {
   const std::size_t size = message.is_active ? static_cast<const AmDesc&>(message).bytes().size()
                                              : static_cast<const TagDesc&>(message).size;
@@ -178,7 +180,7 @@ void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
 
 void MessageReceiver::note_dequeued(const UnexpectedMsg& message) noexcept {
   if (message.pending_rts != nullptr && message.is_overflow) {
-    // The next may need less room.
+    // The next overflow message may need less room.
     connection_->want_to_send();
   }
   const auto [kind, cost] = charge_for(message);
@@ -245,7 +247,7 @@ void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noe
   }
 }
 
-/// Gives the receive that `message` had, if any.
+/// Detaches `message` from its receive, and returns that receive, or null if it had none.
 ReceiveRequest* MessageReceiver::unbind(InboundMessage& message) noexcept {
   ReceiveRequest* receive = std::exchange(message.receive, nullptr);
   if (receive != nullptr) {

@@ -36,12 +36,14 @@ class AsyncRndvGet final : public MessageTransfer, public Recycled {
   InboundMessage* message_;
 };
 
-/// A message whose bytes are on their way: an announced one, or an eager one that is still coming.
+/// A message whose payload is being transferred: a rendezvous message, or an eager message that has
+/// arrived only in part.
 ///
-/// The bytes go to its receive's buffers. If that receive is cancelled they go on into `staging`,
-/// so that a series of short receives still gets a long message.
+/// The payload goes to the buffers of the matched receive. If that receive is cancelled, the
+/// transfer continues into `staging`, so that a series of receives with short timeouts still gets a
+/// long message.
 struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
-  /// Where the bytes go. There is a receive or a staging buffer.
+  /// The destination of the payload. The message must have a receive or a staging buffer.
   [[nodiscard]] std::span<const MutableBytes> buffers() const noexcept {
     return staging != nullptr ? std::span(&staging_bytes, 1) : receive->data.list();
   }
@@ -53,9 +55,10 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   TagInfo info;
   std::uint64_t arrival = 0;
   ReceiveRequest* receive = nullptr;
-  /// Counts the messages of its connection that have got a receive, from 1.
+  /// Numbers the messages of one connection in the order in which they got a receive, from 1.
   std::uint64_t binding = 0;
-  /// Whether a later message, which its receive would have taken, has gone to another receive.
+  /// Whether a later message, which also matches this message's receive, has gone to another
+  /// receive.
   bool is_overtaken = false;
 
   TagDesc::Owner staging;
@@ -67,50 +70,51 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   AccessPath path = AccessPath::framed;
   Cursor cursor;
   std::uint64_t landed = 0;
-  /// Whether a `cts` frame has gone, and whether the first `data` frame has come since.
+  /// Whether a CTS has been sent, and whether the first `data` frame has arrived since.
   bool is_asked_for = false;
   bool has_begun = false;
-  /// Whether a card, or a copy that was stopped, may have written to the buffers.
+  /// Whether an RDMA read, or a copy that was stopped, may have written to the buffers.
   bool touched = false;
 };
 
-/// A message whose payload is still with its sender.
+/// An RTS that has been received and not yet acknowledged with an ATS.
 struct PendingRts : Hook<ById>, Recycled {
   static std::uint64_t key_of(const PendingRts& each) noexcept { return each.id; }
 
-  /// The sender's name for it.
+  /// The send id, which the sender chose.
   std::uint64_t id = 0;
   std::uint64_t length = 0;
   RemoteKey source;
-  /// Its tag descriptor, which it owns; or its AM descriptor, until the program has that.
+  /// The message's `TagDesc`, which this object owns, or its `AmDesc` until the program gets that.
   UnexpectedMsg* message = nullptr;
-  /// Set while it has a receive, a staging buffer, or bytes on their way.
+  /// Set while the message has a receive, a staging buffer, or a transfer in progress.
   std::unique_ptr<InboundMessage> inbound;
 };
 
-/// The receiving half of tagged and active messages on one connection.
+/// The receiving side of tagged and active messages on one connection.
 class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
  public:
   explicit MessageReceiver(Connection& connection) noexcept : connection_(&connection) {}
 
-  /// Returns false to have the frame offered again.
+  /// Returns false to leave the frame in the link for the next poll.
   bool on_eager(const FrameHeader& header, Bytes payload);
 
-  /// Gives `receive` a tagged message of this peer that was waiting.
+  /// Gives `receive` an unexpected tagged message of this peer.
   void deliver(TagDesc& desc, ReceiveRequest& receive);
 
-  /// Drops the whole messages that wait. The connection has ended.
+  /// Drops this peer's unexpected eager messages. The connection has ended.
   void discard_unread();
   [[nodiscard]] bool has_unread() const noexcept { return !whole_.empty(); }
 
-  // Announced messages, in rndv_receiver.cpp
+  // Rendezvous messages, in rndv_receiver.cpp
 
   void on_rts(const FrameHeader& header, const Rts& rts);
   void on_data(const FrameHeader& header, Bytes payload);
   void on_cancel(std::uint64_t id);
   void on_async_get(InboundMessage& message, TransferResult result);
 
-  /// Copies one piece. Returns false if no message is being copied.
+  /// Copies one chunk of a message on a synchronous bulk path. Returns false if there is no such
+  /// message.
   bool work();
 
   /// Whether a matched message is still arriving.
@@ -119,22 +123,25 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   /// Whether a message waits for frames from the peer.
   [[nodiscard]] bool awaits_frames() const noexcept { return asked_for_ != 0 || eager_is_open_; }
 
-  /// Gives up the announced messages that no receive has matched.
+  /// Drops the rendezvous messages that no receive has matched.
   void drop_unmatched();
 
-  /// Gives up every message that is not here in full.
+  /// Drops every message that has not been received completely. Its receive fails, or is posted
+  /// again.
   void drop_all(const Error& cause);
 
   // Messages that have no receive, in rndv_staging.cpp
 
-  /// Takes the message away from its receive, and leaves it whole for the next. Nothing touches the
-  /// receive's buffers afterwards.
+  /// Detaches the message from its receive, and keeps it intact for the next receive. Nothing
+  /// touches the receive's buffers afterwards.
   void withdraw(InboundMessage& message);
 
-  /// The same for a message that is in the buffers of a receive whose result will never be taken.
+  /// Queues a message again that is in the buffers of a completed receive whose result will never
+  /// be taken.
   void take_back(const ReceiveRequest& receive);
 
-  /// Fetches the messages that were announced for want of credit, as far as there is room now.
+  /// Fetches *overflow* messages into staging buffers, as far as the budget has room now. Those are
+  /// eager-sized messages that used rendezvous because the sender lacked credit.
   void fetch_overflow() {
     if (!overflow_.empty() || awaits_room_) [[unlikely]] {
       stage_overflow();
@@ -143,24 +150,25 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
 
   // A stalled peer, in stalled_sender.cpp
 
-  /// Gives the receives that wait for this peer's frames to other peers' queued messages.
+  /// Reassigns the receives that wait for this peer's frames to unexpected messages of other peers.
   void yield_receives();
 
   // Active messages, in am_receiver.cpp
 
   bool on_active(const FrameHeader& header, Bytes payload);
-  /// Fits the frames that are like the last active message to be left in the link.
+  /// Matches the frames with the id and header size of the active message that was last left in the
+  /// link.
   [[nodiscard]] const FramePattern& paused_active() const noexcept { return paused_active_; }
   void on_am_rts(const FrameHeader& header, Bytes payload);
 
-  /// Counts a message that has just been queued, or has just left its queue.
+  /// Accounts for a message that has just entered, or just left, its unexpected queue.
   void note_queued(UnexpectedMsg& message) noexcept;
   void note_dequeued(const UnexpectedMsg& message) noexcept;
 
-  /// An announced AM descriptor goes to the program.
+  /// Separates a rendezvous descriptor from its `PendingRts`, because it is going to the program.
   void let_go(AmDesc& desc);
 
-  /// Has a copy of an AM descriptor wait again, which the program never got.
+  /// Queues a copy of a descriptor again, because the program never took the result of its receive.
   void take_back(AmDesc& desc);
   void fetch(const AmDesc& desc, ReceiveRequest& receive);
   void decline(const AmDesc& desc);
@@ -182,7 +190,7 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   ReceiveRequest* unbind(InboundMessage& message) noexcept;
   void dequeue(UnexpectedMsg& message) noexcept;
 
-  /// Null if this side has said its last.
+  /// Spends the credit for an RTS and records it. Returns null if this side has sent its `fin`.
   PendingRts* admit(const Rts& rts, std::size_t cost);
   [[nodiscard]] PendingRts* find(std::uint64_t id) const noexcept;
   [[nodiscard]] PendingRts* payload_of(const AmDesc& desc) const noexcept;
@@ -205,32 +213,34 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void make_whole(PendingRts& pending);
   [[nodiscard]] std::size_t whole_cost(const PendingRts& pending) const noexcept;
 
-  /// A receive has got `later`, which was matched after `last_earlier`. That may be null.
+  /// Marks the bound messages that `later` overtakes. `later` has just completed a receive, and was
+  /// matched after `last_earlier`, which may be null.
   void note_overtaking(const TagInfo& later, InboundMessage* last_earlier) noexcept;
   void leave_in_link() noexcept;
   [[nodiscard]] InboundMessage* find_yieldable() const;
 
   Connection* connection_;
-  /// The queued messages that are whole; and those announced for want of credit, until they have a
-  /// staging buffer.
+  /// This peer's unexpected eager messages, and its overflow messages that have no staging buffer
+  /// yet.
   List<UnexpectedMsg, ByPeer> whole_;
   List<UnexpectedMsg, ByPeer> overflow_;
   bool awaits_room_ = false;
 
-  /// There is none until the first announcement, nor once the connection has ended.
+  /// Created at the first RTS, and destroyed when the connection ends.
   std::optional<HashChains<PendingRts, ById, PendingRts::key_of>> pending_;
   List<InboundMessage> getting_;
-  /// The messages that have a tagged receive, in the order in which they got it.
+  /// The messages that are bound to a tagged receive, in the order in which they were matched.
   List<InboundMessage, Bound> bound_;
   std::uint64_t bindings_ = 0;
-  /// The messages up to this binding are too many to look at, and count as overtaken.
+  /// The messages up to this `binding` were too many to examine, and count as overtaken.
   std::uint64_t overtaken_up_to_ = 0;
   std::size_t arriving_ = 0;
   std::size_t asked_for_ = 0;
   FramePattern paused_active_{.type = static_cast<std::uint8_t>(FrameType::active),
                               .mask = UINT64_MAX};
 
-  /// The message that the payload of the present frame belongs to, or null to discard that.
+  /// The message that the current frame's payload belongs to. If it is null, the payload is
+  /// discarded.
   InboundMessage* current_ = nullptr;
   InboundMessage eager_;
   bool eager_is_open_ = false;

@@ -8,7 +8,7 @@
 namespace verbline::detail {
 namespace {
 
-/// The most bytes of an active message that go into the link at once.
+/// The largest active message, header included, that the fast path puts directly into the link.
 constexpr std::size_t max_joined = 256;
 
 inline void note_sent(Connection& connection, std::size_t size) noexcept {
@@ -28,7 +28,8 @@ inline void note_sent(Connection& connection, std::size_t size) noexcept {
                                                               FrameType type, std::uint64_t word,
                                                               Bytes message) {
   Connection& connection = *send.connection;
-  // Counted first, so that no register has to be saved across the call: stores bound the rate.
+  // Count before sending, so that no register has to be saved across the call. The number of stores
+  // limits the message rate.
   note_sent(connection, message.size());
   if (connection.tx_queue().send_now(frame(type, word, message.size()), message)) [[likely]] {
     return true;
@@ -39,7 +40,8 @@ inline void note_sent(Connection& connection, std::size_t size) noexcept {
   return false;
 }
 
-// Inlined, its large frame would be set up for every send that has no header or is queued.
+// If this were inlined, its large stack frame would also be set up for every send that has no
+// header or is queued.
 [[gnu::noinline]] bool MessageSender::put_joined(const ActiveSendRequest& send) {
   const Bytes payload = send.data.one;
   // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
@@ -116,14 +118,14 @@ void ActiveSendRequest::start() {
 
 void MessageSender::withdraw(SendRequest& send) {
   if (!connection_->rndv_sender().withdraw(send) && queued_.first() == &send) {
-    // The next may need less credit than this one.
+    // The next send may need less credit than this send.
     connection_->want_to_send();
   }
 }
 
 /// `size` includes an active message's header.
 inline bool MessageSender::is_short(const SendRequest& send, std::uint64_t size) const noexcept {
-  // An active message arrives in one piece, or else its payload is worth fetching.
+  // An eager active message must be delivered in one part. A longer payload is worth a rendezvous.
   return !send.synchronous &&
          size <= (send.kind == Request::Kind::am_send ? whole_frame_limit
                                                       : connection_->traits().eager_limit);
@@ -151,7 +153,7 @@ void MessageSender::produce() {
   }
 }
 
-/// Asks for the credit to announce the oldest queued sends, of which the first takes `cost`.
+/// Requests credit for the RTSs of the oldest queued sends. The first RTS costs `cost`.
 void MessageSender::request_rts_credit(std::size_t cost) {
   constexpr int max_batch = 1024;
   TxCredits& credits = connection_->credits().tx(CreditKind::rndv);

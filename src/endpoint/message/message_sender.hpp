@@ -21,27 +21,28 @@ struct Envelope {
   std::uint64_t word;
 };
 
-/// The sending half of tagged and active messages on one connection.
+/// The sending side of tagged and active messages on one connection.
 ///
-/// A short message goes whole, in an `eager` frame. A long or synchronous one is announced, and
-/// stays in its buffer until a receive matches it. The receiver then copies it, or asks for frames.
-/// A short one that is refused credit is announced too, so that later ones can still be matched.
+/// A short message is sent eagerly, in one frame. A long or synchronous message uses rendezvous:
+/// this class sends the RTS, and `RndvSender` does the rest. A short message that is refused credit
+/// uses rendezvous too, so that later messages can still be matched.
 class MessageSender : NonMovable {
  public:
   explicit MessageSender(Connection& connection) noexcept : connection_(&connection) {}
 
-  /// Puts a short message straight into a link that is being polled, if nothing is in its way.
+  /// Puts a short message directly into a link that is being polled. Returns false if earlier sends
+  /// are queued, or if credit or room is lacking.
   bool send_at_once(SendRequest& send);
   bool send_at_once(ActiveSendRequest& send);
 
-  /// Enters the worker lock and takes on any send, or fails it.
+  /// Takes the worker lock, and then sends, queues or fails any send.
   static void take_on(SendRequest& send);
 
-  /// `send_at_once`, if the worker lock is at hand too.
+  /// Calls `send_at_once` if the fast path of the worker lock is available.
   template <class Send>
   static bool sends_quickly(Send& send);
 
-  /// Forgets a send that is about to fail. Nothing touches its buffers afterwards.
+  /// Removes a send that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(SendRequest& send);
 
   void produce();

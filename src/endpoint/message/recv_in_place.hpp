@@ -2,15 +2,15 @@
 
 namespace verbline::detail {
 
-/// Decides whether a frame that no receive waits for stays in its link.
+/// Decides whether a frame that has no posted receive stays in its link.
 ///
-/// When a poll has just ended a receive, the task that it wakes will likely post another. Setting
-/// the next message aside would cost a copy and an allocation, so the poll stops at that frame
-/// instead, and `WorkerTables::paused_connection` names the connection. The next `tag_recv` or
-/// `am_recv` then takes the frame straight from the link, through `Connection::take_frame`.
+/// When a poll has just completed a receive, the task that it wakes will likely post another.
+/// Queueing the next message as unexpected would cost a copy and an allocation, so the poll stops
+/// at that frame instead, and `WorkerTables::paused_connection` points to the connection. The next
+/// `tag_recv` or `am_recv` then takes the frame directly from the link, through `take_frame`.
 ///
-/// Slow tasks must not hold up the frames behind, so this lasts only within one tick of the loop's
-/// coarse clock, and only while each poll has a match.
+/// A slow task must not delay the frames that follow, so this lasts only within one tick of the
+/// loop's coarse clock, and only while each poll has a match.
 class RecvInPlace {
  public:
   void note_matched() noexcept { has_matched_ = true; }

@@ -6,8 +6,8 @@
 #include "endpoint/connection.hpp"
 #include "util/copy.hpp"
 
-// Lets a receive take an eager message straight from a link, without a poll. See `RecvInPlace`. The
-// link's peer is one that may send messages.
+// Lets a receive take an eager message directly from a link, without a poll. See `RecvInPlace`. The
+// link's peer must be allowed to send messages.
 
 namespace verbline::detail {
 
@@ -29,7 +29,8 @@ namespace verbline::detail {
   return taken;
 }
 
-/// Gives `receive` the link's next frame, if that is an eager message that matches and fits.
+/// Gives `receive` the link's next frame, if that is an eager message that matches the receive and
+/// fits in its buffer.
 inline bool take_message(Connection& from, ReceiveRequest& receive) {
   const FramePattern pattern{.type = static_cast<std::uint8_t>(FrameType::eager),
                              .word = receive.filter.tag,

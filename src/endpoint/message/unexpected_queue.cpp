@@ -14,13 +14,14 @@ namespace {
 /// The position of a message that is in `returned_`.
 constexpr std::uint32_t returned = UnexpectedMsg::not_queued - 1;
 
-/// A search looks at this many places before it turns to an index.
+/// A search scans this many positions before it uses an index.
 constexpr std::size_t short_scan = 8;
 
-/// Every search looks at all that have come back, so there must be few.
+/// Every search scans all of `returned_`, so beyond this size it is merged into the array.
 constexpr std::size_t max_returned = 128;
 
-/// A search that passes this many messages of stalled senders is remembered, for a few filters.
+/// A search that skips this many messages of stalled senders is cached, for up to `max_skips`
+/// filters.
 constexpr std::size_t long_skip = 32;
 constexpr std::size_t max_skips = 16;
 
@@ -96,7 +97,7 @@ void UnexpectedQueue::rebuild() {
     array_ = std::move(resized);
     indexes_.clear();
   }
-  // Merges from the back, which needs no second array.
+  // Merge `returned_` in from the back, which needs no second array.
   std::size_t unmoved = array_.size();
   std::size_t place = unmoved + returned_.size();
   array_.resize(place);
@@ -156,8 +157,8 @@ UnexpectedMsg* UnexpectedQueue::find_unstalled(const TagFilter& filter,
              : found;
 }
 
-/// A message that has come back is as a rule its sender's oldest, so a stalled sender that has one
-/// is passed by altogether.
+/// A returned message is usually its sender's oldest. So if a stalled sender has a returned message
+/// that matches, all messages of that sender are skipped.
 UnexpectedMsg* UnexpectedQueue::search_returned_unstalled(Skip& skip) const {
   UnexpectedMsg* oldest = nullptr;
   for (const auto& [arrival, message] : returned_) {

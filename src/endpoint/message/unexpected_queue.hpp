@@ -24,14 +24,14 @@ constexpr bool fits(const TagFilter& filter, const TagInfo& message) noexcept {
          (filter.sender == PeerId::none || filter.sender == message.sender);
 }
 
-/// The same for a filter and for every message that fits it.
+/// A hash key that is equal for a filter and for every message that matches the filter.
 constexpr std::uint64_t match_key(Tag tag, TagMask mask, PeerId sender) noexcept {
   constexpr std::uint64_t spread = 0x9e3779b97f4a7c15;
   return masked(tag, mask) + (static_cast<std::uint64_t>(sender) * spread);
 }
 
-/// A tagged or active message, as an `UnexpectedQueue` sees it. Its hook is in a list of its
-/// sender's while it is queued.
+/// A tagged or active message, as an `UnexpectedQueue` sees it. While the message is queued, its
+/// hook can be in a list of its connection's `MessageReceiver`.
 struct UnexpectedMsg : Hook<ByPeer> {
   static constexpr std::uint32_t not_queued = UINT32_MAX;
 
@@ -40,53 +40,55 @@ struct UnexpectedMsg : Hook<ByPeer> {
   Connection* from = nullptr;
   /// For an active message, its id.
   Tag tag = 0;
-  /// Its place among all the messages that have come to the worker, from 1.
+  /// The message's number in the order of arrival at the worker, from 1.
   std::uint64_t arrival = 0;
   /// Set if the payload is still with the sender.
   PendingRts* pending_rts = nullptr;
-  /// The queue's own.
+  /// For the queue's own use.
   std::uint32_t position = not_queued;
   bool is_active = false;
-  /// Whether it was announced only because its sender had no credit.
+  /// Whether the message uses rendezvous only because its sender had no credit.
   bool is_overflow = false;
 };
 
-/// The messages that wait for a receive, in the order of their arrival. It owns none of them.
+/// The unexpected messages, in the order of their arrival. The queue does not own them.
 ///
-/// They lie in an array, where removing one only leaves a gap. A search that has to pass many
-/// messages by puts those into a hash index for its mask, with or without the sender. So each
-/// message is passed once for each mask in use, and messages that are received in order are never
-/// hashed.
+/// The messages are in an array, where removing a message only leaves a gap. A search that has to
+/// skip many messages puts those into a hash index for its mask, with or without the sender. So
+/// each message is skipped once for each mask in use, and messages that are received in order are
+/// never hashed.
 class UnexpectedQueue : NonMovable {
  public:
-  /// The cost of a message covers the first indexes. Further ones use what `budget` has spare.
+  /// The credit cost of a message pays for the first few indexes. Further indexes use the spare
+  /// part of `budget`.
   explicit UnexpectedQueue(const CreditPools& budget) noexcept : budget_(&budget) {}
 
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 
-  /// The oldest that fits, or null.
+  /// The oldest message that matches, or null.
   [[nodiscard]] UnexpectedMsg* find(const TagFilter& filter) {
     return empty() ? nullptr : search(filter);
   }
 
-  /// The same, but it passes by the announcements of stalled senders, and whatever those have sent
-  /// later. It passes by every message of `excluded` too.
+  /// The same, but it skips each RTS of a stalled sender, and all later messages of that sender. It
+  /// skips every message of `excluded` too.
   [[nodiscard]] UnexpectedMsg* find_unstalled(const TagFilter& filter,
                                               const Connection* excluded = nullptr);
 
-  /// A sender is no longer stalled, or is gone.
+  /// Drops the cached searches, because a sender is no longer stalled, or is gone.
   void forget_stalls() noexcept { skips_.clear(); }
 
-  /// `message` may be older than others, if a receive has given it back.
+  /// `message` may be older than queued messages, if a cancelled receive has returned it.
   void insert(UnexpectedMsg& message);
   void remove(UnexpectedMsg& message) noexcept;
 
-  /// Puts `message` in the place of `old`, whose sender, tag and arrival it has.
+  /// Replaces `old` with `message`, which has the same sender, tag and arrival.
   void replace(UnexpectedMsg& old, UnexpectedMsg& message) noexcept;
 
  private:
-  /// Positions are counted from 1 here, and 0 ends a chain. A chain is in the order of arrival, and
-  /// keeps the positions of removed messages until a search meets them.
+  /// A hash index of the array for one mask. Positions are counted from 1 here, and 0 ends a chain.
+  /// A chain is in the order of arrival, and keeps the positions of removed messages until a search
+  /// meets them.
   struct Index {
     struct Bucket {
       std::uint32_t first = 0;
@@ -95,13 +97,14 @@ class UnexpectedQueue : NonMovable {
 
     TagMask mask = TagMask::exact;
     bool matches_source = false;
-    /// The messages before this position are in it.
+    /// The messages before this position have been indexed.
     std::size_t end = 0;
     std::vector<Bucket> buckets;
     std::vector<std::uint32_t> next;
   };
 
-  /// How far a long `find_unstalled` has come, so that the next need not pass the same messages.
+  /// The progress of a long `find_unstalled`, so that the next call need not skip the same messages
+  /// again.
   struct Skip {
     TagFilter filter;
     const Connection* excluded = nullptr;
@@ -125,12 +128,12 @@ class UnexpectedQueue : NonMovable {
 
   const CreditPools* budget_;
   std::size_t size_ = 0;
-  /// Its capacity changes only in `rebuild`.
+  /// The capacity changes only in `rebuild`.
   std::vector<UnexpectedMsg*> array_;
-  /// All before this position are gaps.
+  /// All positions before this one are gaps.
   std::size_t first_ = 0;
   std::uint64_t newest_ = 0;
-  /// Those that came back out of order, by arrival.
+  /// The messages that receives have returned out of order, by arrival.
   std::map<std::uint64_t, UnexpectedMsg*> returned_;
   std::vector<Index> indexes_;
   std::size_t indexes_in_use_ = 0;

@@ -9,7 +9,7 @@
 
 namespace verbline::detail {
 
-/// Moves a range of a rendezvous message, which lies in one piece at the peer, to or from a list of
+/// Moves a range of a rendezvous message, which is contiguous at the peer, to or from a list of
 /// local buffers.
 class MessageTransfer : public Transfer {
  public:
@@ -18,7 +18,7 @@ class MessageTransfer : public Transfer {
                   std::uint64_t begin, std::uint64_t end) noexcept
       : Transfer(way, key), buffers_(buffers), offset_(begin), end_(end) {}
 
-  /// How far the path has taken the message.
+  /// The offset in the message that the bulk path has reached.
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
   void set_end(std::uint64_t end) noexcept { end_ = end; }
 

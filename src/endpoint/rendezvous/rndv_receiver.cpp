@@ -7,7 +7,8 @@
 #include "endpoint/worker_tables.hpp"
 #include "memory/sg_list.hpp"
 
-// How an announced message is matched, and then moves: by the kernel, by a card or in frames.
+// Matches a rendezvous message with its receive, and then gets the payload: by a kernel copy, by an
+// RDMA read, or in `data` frames.
 
 namespace verbline::detail {
 namespace {
@@ -80,7 +81,7 @@ void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
   InboundMessage* message = pending != nullptr ? pending->inbound.get() : nullptr;
   const bool is_first = (header.flags & flag::first) != 0;
   current_ = nullptr;
-  // Other frames may have been on their way since before a `pause`.
+  // Any other `data` frame is discarded, because it may have been in flight since before a `pause`.
   if (message != nullptr && message->is_asked_for && (is_first || message->has_begun)) {
     if ((is_first && message->has_begun) || header.size > message->info.length - message->landed) {
       violation("it sent bytes of a message that were not asked for");
@@ -171,7 +172,7 @@ void MessageReceiver::ask_for_frames(InboundMessage& message) {
   connection.stall_detector().watch();
 }
 
-/// Once this returns, nothing writes to the message's buffers.
+/// Stops the transfer. Once this returns, nothing writes to the message's buffers.
 void MessageReceiver::stop_moving(InboundMessage& message) noexcept {
   if (message.get) {
     message.Hook<>::unlink();
@@ -191,7 +192,7 @@ void MessageReceiver::on_async_get(InboundMessage& message, TransferResult resul
 
 bool MessageReceiver::work() {
   const bool any = !getting_.empty();
-  // While the sender finishes one message, this side starts on the next.
+  // While the sender finishes its part of one message, this side starts on the next message.
   for (InboundMessage* message = getting_.first(); message != nullptr;) {
     InboundMessage* next = getting_.after(*message);
     switch (message->get->step()) {
@@ -223,7 +224,8 @@ void MessageReceiver::on_landed(InboundMessage& message) {
   } else if (unread != nullptr && unread->is_overflow) {
     make_whole(*message.pending);
   } else {
-    // Its send goes on waiting for a receive, and can still be cancelled.
+    // The payload is staged. No ATS is sent until a receive matches, so the send can still be
+    // cancelled.
     stop_moving(message);
     message.landed = message.info.length;
   }
@@ -245,19 +247,20 @@ void MessageReceiver::complete(InboundMessage& message) {
 }
 
 void MessageReceiver::count_received(const InboundMessage& message, bool is_active) noexcept {
-  // An active message has counted when its header came.
+  // An active message was counted when its header arrived.
   connection_->stats().counts().messages_received += is_active ? 0U : 1U;
   connection_->stats().counts().bytes_received += message.info.length;
   connection_->stats().count_moved(message.path, message.info.length);
 }
 
-/// Lets the send succeed.
+/// Sends the ATS, which completes the send, and destroys `pending_rts`.
 void MessageReceiver::acknowledge(PendingRts& pending) {
   connection_->control(frame(FrameType::ats, pending.id));
   forget(pending);
 }
 
-/// Fails the message's receive, or gives it back if it can be posted again.
+/// Stops the transfer. Returns the message's receive if that can be posted again. A fetch, or a
+/// receive whose buffer may have been written, fails instead.
 ReceiveRequest* MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
   stop_moving(message);
   const bool has_written = message.staging == nullptr && (message.landed != 0 || message.touched);
@@ -276,7 +279,7 @@ ReceiveRequest* MessageReceiver::give_up(PendingRts& pending, const Error& cause
   return receive;
 }
 
-/// Destroys an announcement that has no receive.
+/// Destroys a `PendingRts` that has no receive, together with its descriptor and staging buffer.
 void MessageReceiver::forget(PendingRts& pending) {
   const std::unique_ptr<PendingRts> owner(&pending);
   pending_->remove(pending);

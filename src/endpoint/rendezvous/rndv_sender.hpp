@@ -17,8 +17,8 @@ class RndvSender : NonMovable {
  public:
   explicit RndvSender(Connection& connection) noexcept : connection_(&connection) {}
 
-  /// Takes a send over, and exposes its payload if that is worthwhile. Returns the body of the RTS,
-  /// which the caller must send next.
+  /// Registers a rendezvous send, and exposes its payload if that is worthwhile. Returns the body
+  /// of the RTS, which the caller must send next.
   Rts begin(SendRequest& request, std::uint64_t length);
 
   /// Cancels a send that is about to fail. Nothing touches its buffers afterwards. Returns false if
@@ -28,7 +28,7 @@ class RndvSender : NonMovable {
   /// Sends the `data` frames that receivers have asked for.
   void produce();
 
-  /// Puts one piece into a receiver's buffer. Returns false if no receiver wants help.
+  /// Puts one chunk into a receiver's buffer. Returns false if no receiver wants help.
   bool work();
 
   void on_cts(std::uint64_t id);

@@ -5,8 +5,8 @@
 #include "endpoint/worker_tables.hpp"
 #include "memory/sg_list.hpp"
 
-// How a message lands without a receive: because its receive was cancelled, or because it was
-// announced for want of credit and there is room for it now.
+// Receives a message into a staging buffer when it has no receive: either its receive was
+// cancelled, or it is an overflow message for which the budget has room now.
 
 namespace verbline::detail {
 namespace {
@@ -22,7 +22,7 @@ void gather(MutableBytes to, std::span<const MutableBytes> buffers) noexcept {
 
 }  // namespace
 
-/// What an announced message would take of the budget if it had come whole.
+/// What a rendezvous message would take of the budget if it had been sent eagerly.
 std::size_t MessageReceiver::whole_cost(const PendingRts& pending) const noexcept {
   const UnexpectedMsg* message = pending.message;
   const std::size_t header = message != nullptr && message->is_active
@@ -31,8 +31,8 @@ std::size_t MessageReceiver::whole_cost(const PendingRts& pending) const noexcep
   return eager_cost(header + pending.length);
 }
 
-/// Gives the message a staging buffer, with the bytes that have landed in its receive. Returns
-/// false if there is no room, which there always is for an eager message.
+/// Gives the message a staging buffer, and copies into it the bytes that its receive has got so
+/// far. Returns false if the budget has no room. An eager message always has room.
 bool MessageReceiver::stage(InboundMessage& message) {
   Connection& connection = *connection_;
   RxCredits& credits = connection.credits().rx(CreditKind::messages);
@@ -62,7 +62,8 @@ bool MessageReceiver::stage(InboundMessage& message) {
   return true;
 }
 
-/// For a message whose frames have begun to come. Without room, a later receive starts it again.
+/// Stages a message whose `data` frames have begun to arrive. If there is no room, this pauses the
+/// sender, and a later receive restarts the transfer.
 void MessageReceiver::stage_or_pause(InboundMessage& message) {
   if (!stage(message)) {
     PendingRts& pending = *message.pending;
@@ -97,7 +98,7 @@ void MessageReceiver::withdraw(InboundMessage& message) {
     }
   }
   if (pending->inbound != nullptr) {
-    // The next receive has a buffer of its own.
+    // Nothing has been written to the buffer of the next receive.
     message.touched = false;
   }
   if (pending->message != nullptr) {
@@ -132,7 +133,8 @@ void MessageReceiver::stage_overflow() {
   connection_->credits().rx(CreditKind::messages).await_room(awaited);
 }
 
-/// Turns a queued announcement, whose payload is all in its staging buffer, into a whole message.
+/// Turns an unexpected rendezvous message, whose payload is completely staged, into an unexpected
+/// eager message, and sends the ATS.
 void MessageReceiver::make_whole(PendingRts& pending) {
   InboundMessage& inbound = *pending.inbound;
   UnexpectedMsg& old = *pending.message;

@@ -11,11 +11,13 @@ namespace {
 constexpr std::size_t max_piece = 256 * kib;
 static_assert(max_piece <= max_bulk_copy);
 
-/// How long the receiver waits for the sender's last piece: several times what that should take.
+/// How long the receiver waits for the sender's last chunk: several times what that copy should
+/// take.
 constexpr std::chrono::microseconds takeover_delay(500);
 
-// The shared word holds, from the top: a mark of the key that it belongs to; whether the sender is
-// still copying its last claim; the sender's claims; the receiver's claims.
+// The shared word holds, from the top bit down: a hash of the key that it belongs to; whether the
+// sender is still copying its last chunk; the number of chunks that the sender has claimed; and the
+// number that the receiver has claimed.
 constexpr std::uint64_t claim_limit = std::uint64_t{1} << 24U;
 constexpr std::uint64_t front_claim = 1;
 constexpr std::uint64_t back_claim = claim_limit;
@@ -146,12 +148,14 @@ bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
   MessageTransfer transfer(Direction::to_peer, target, {&part, 1}, offset, offset + part.size());
   const TransferResult result = path.copy(transfer);
   if (result == TransferResult::cut_short) {
-    // The claim stands, to say that the buffer is touched. The receiver takes it over as stalled.
+    // Leave the claim in place, to show that the buffer has been written. The receiver takes the
+    // chunk over after `takeover_delay`.
     return false;
   }
   const bool copied = result == TransferResult::moved;
 
-  // A piece that failed is handed back. If the receiver has moved on, the word is left alone.
+  // Clear the busy bit, and undo the claim if the copy failed. If the receiver has reused the word
+  // for another key, leave it unchanged.
   word = shared.load(std::memory_order_relaxed);
   while (is_ours(word) && (word & busy) != 0 &&
          !shared.compare_exchange_weak(word, word - busy - (copied ? 0 : back_claim))) {

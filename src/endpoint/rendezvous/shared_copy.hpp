@@ -7,10 +7,10 @@
 
 #include "endpoint/rendezvous/message_transfer.hpp"
 
-// A rendezvous message on a synchronous bulk path. If the path's keys are in shared memory, both
-// processes copy: the receiver claims pieces from the front and the sender from the back, through
-// one shared word, until they meet. The receiver never depends on the sender, because it takes over
-// a piece that the sender does not finish in time.
+// Copies a rendezvous message on a synchronous bulk path. If the path's keys are in shared memory,
+// both processes copy: the receiver claims chunks from the front and the sender from the back,
+// through one shared word, until they meet. The receiver never depends on the sender, because it
+// takes over a chunk that the sender does not finish in time.
 
 namespace verbline::detail {
 
@@ -28,13 +28,13 @@ class RndvGet : NonMovable {
         length_(length),
         end_(length) {}
 
-  /// Once it returns, the sender does not touch the receive buffer.
+  /// Once the destructor returns, the sender does not touch the receive buffer.
   ~RndvGet() { end_put_assist(); }
 
   /// Exposes the receive buffer, so that the sender can copy too. The key is zero if it cannot.
   RemoteKey start_put_assist();
 
-  /// Copies one piece at most.
+  /// Copies one chunk at most.
   Step step() noexcept;
 
   /// Stops the sender's copying. Returns whether any byte may have reached the receive buffer.
@@ -53,7 +53,8 @@ class RndvGet : NonMovable {
   /// This side has copied up to `landed_`, and has to reach `end_`.
   std::uint64_t landed_ = 0;
   std::uint64_t end_;
-  /// The key of the receive buffer while the sender may copy, and the word of the claims.
+  /// The key of the receive buffer while the sender may copy, and the shared word that counts the
+  /// claims.
   std::uint64_t own_key_ = 0;
   std::atomic<std::uint64_t>* claims_ = nullptr;
   Clock::time_point takeover_at_;
@@ -61,7 +62,7 @@ class RndvGet : NonMovable {
   bool has_taken_over_ = false;
 };
 
-/// The sender's part: puts one piece of `message` into `target`. `path` has shared keys. Returns
+/// The sender's part: puts one chunk of `message` into `target`. `path` has shared keys. Returns
 /// false when the sender has nothing more to copy.
 bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept;
 

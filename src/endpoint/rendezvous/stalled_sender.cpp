@@ -3,13 +3,14 @@
 #include "endpoint/connection.hpp"
 #include "endpoint/worker_tables.hpp"
 
-// A sender that is stopped, or busy with something else, sends no more of a message that a receive
-// has matched. If that receive is for any sender, another peer's message may take it over.
+// A sender that is stopped, or busy with something else, sends no more data of a message that a
+// receive has matched. If that receive accepts any sender, it can be reassigned to another peer's
+// message.
 
 namespace verbline::detail {
 namespace {
 
-/// How many of the last matched messages are looked at, so that an arrival costs little.
+/// How many of the most recently matched messages are examined, so that an arrival costs little.
 constexpr int max_looks = 16;
 
 }  // namespace
@@ -25,9 +26,9 @@ void MessageReceiver::note_overtaking(const TagInfo& later, InboundMessage* last
   }
 }
 
-/// The newest message that can give up its receive to another peer's message.
-/// The peer's messages must still be matched in order, so no later one that the receive would have
-/// taken may have been given to another receive.
+/// The newest message whose receive can be reassigned to another peer's message. This peer's
+/// messages must still be matched in order, so no later message that matches the receive may have
+/// been given to another receive.
 InboundMessage* MessageReceiver::find_yieldable() const {
   InboundMessage* message = bound_.last();
   for (int looks = 0; message != nullptr && looks < max_looks;

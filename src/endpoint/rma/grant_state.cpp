@@ -58,13 +58,13 @@ GrantState::Unread GrantState::pop_oldest() {
   unread_.pop_front();
   oldest.from->credits().release(CreditKind::notices, notice_cost);
   if (unread_.empty()) {
-    // A grant without an unread notice may always be sent one.
+    // A peer is guaranteed credit for one notice to a grant that has no unread notice.
     tables_->budget().data().retry_awaited();
   }
   return oldest;
 }
 
-/// The access right may have been revoked from another thread, whose call has not come yet.
+/// Another thread may have revoked the access right, and its `RemoteCall` may not have run yet.
 void GrantState::notice_revocation() {
   if (!direct_importers_.empty() && right_->is_revoked()) [[unlikely]] {
     revoke();

@@ -15,15 +15,15 @@ namespace verbline::detail {
 
 class GrantTable;
 
-/// A peer that reaches a grant's memory by itself, and so sends notices that are not answered. It
-/// is linked until the grant has collected the last of them.
+/// A peer that copies to or from a grant's memory by itself, and so sends notices that get no
+/// response. Its hook is linked until the grant has collected the last of those notices.
 struct DirectImporter : Hook<> {
   Connection* connection = nullptr;
   GrantState* grant = nullptr;
 };
 
-/// What stands behind a `Grant`: its access right, its secret and its notices. Its functions
-/// enter the worker lock for themselves, except for `add`, `deliver` and the constructor.
+/// The state behind a `Grant`: its access right, its secret and its notices. The functions take the
+/// worker lock themselves, except for `add`, `deliver` and the constructor.
 class GrantState final : public Counted, public Hook<GrantTable>, RemoteCall {
  public:
   /// `data` lacks only the grant's id.
@@ -34,7 +34,8 @@ class GrantState final : public Counted, public Hook<GrantTable>, RemoteCall {
 
   void add(DirectImporter& importer, Connection& connection) noexcept;
 
-  /// If it has to wait, it is charged to `from`.
+  /// Completes a waiting `next_notice`, or else queues the notice and charges it to the quota of
+  /// `from`.
   void deliver(const Notice& notice, Connection& from);
 
   [[nodiscard]] bool has_unread() const noexcept { return !unread_.empty(); }
@@ -43,13 +44,14 @@ class GrantState final : public Counted, public Hook<GrantTable>, RemoteCall {
   void await_notice(NoticeRequest& request);
   void cancel(NoticeRequest& request, Errc why);
 
-  /// Has the notice of a request wait again, whose result will never be taken.
+  /// Queues a notice again, because the result of the request that got it will never be taken.
   void take_back(const NoticeRequest& request);
 
   /// Revokes the access right, and collects the notices of the accesses that have succeeded.
   void revoke();
 
-  /// Revokes it, drops its notices and leaves the hub. Waits fail with `why`.
+  /// Revokes the grant, drops its notices and detaches it from the worker's tables. Waiting
+  /// requests fail with `why`.
   void close(Errc why) noexcept;
 
  private:
@@ -69,7 +71,7 @@ class GrantState final : public Counted, public Hook<GrantTable>, RemoteCall {
   [[nodiscard]] WorkerLock* worker_lock() const noexcept;
   [[nodiscard]] Error no_more_notices() const;
 
-  /// Null once it is closed.
+  /// Null once the grant is closed.
   WorkerTables* tables_;
   std::shared_ptr<AccessRight> right_;
   DescriptorData data_;

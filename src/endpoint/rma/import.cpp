@@ -59,7 +59,8 @@ void Import::refuse() noexcept {
 }
 
 BulkPath* Import::path_for(const AccessRequest& access) const noexcept {
-  // Only the CPU's atomic instructions exclude each other and the owner's own.
+  // An atomic needs a mapping: only the CPU's atomic instructions are atomic with respect to each
+  // other and to those of the owner.
   if (access.kind == Request::Kind::atomic) {
     return mapping_.data != nullptr && is_word_aligned(address_of(mapping_.data)) ? bulk_path_
                                                                                   : nullptr;

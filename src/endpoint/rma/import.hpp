@@ -43,7 +43,7 @@ class Import final : public Counted, public Hook<> {
   [[nodiscard]] AccessPath path() const noexcept { return access_path_; }
   [[nodiscard]] RemoteKey remote_key() const noexcept { return remote_key_; }
 
-  /// Until the owner has answered, these are the bounds that the descriptor claims.
+  /// Until the owner has responded, these are the bounds that the descriptor claims.
   [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
 
   /// Whether the grant is of an mkey. Only the owner can tell which ranges an mkey accepts.
@@ -53,7 +53,7 @@ class Import final : public Counted, public Hook<> {
   /// keys.
   [[nodiscard]] const PeerMapping& mapping() const noexcept { return mapping_; }
 
-  /// Takes the owner's answer, and chooses the fastest path that works.
+  /// Applies the owner's response, and chooses the fastest path that works.
   void open(const Imported& answer, const Fd& file, bool of_mkey);
 
   /// The grant is revoked, or the connection has ended. This unmaps the peer's memory.
@@ -73,7 +73,7 @@ class Import final : public Counted, public Hook<> {
 
   /// The id in the initiator's table of imports.
   std::uint64_t id = 0;
-  /// The transfers that wait for the owner's answer.
+  /// The requests that wait for the owner's response to the import.
   List<Request, InQueue> waiting;
   /// Whatever the link needs to keep for as long as the import lives.
   std::shared_ptr<void> keep;

@@ -6,12 +6,12 @@
 #include "endpoint/worker_tables.hpp"
 #include "util/os/barrier.hpp"
 
-// How the notice of a read or a write is sent, and how it reaches its grant.
+// Sends the notice of a read or a write, and delivers it to its grant.
 //
-// A transfer succeeds only if its notice is sure to reach the grant. As a rule the owner answers
-// the notice. After a direct copy the initiator does not wait for that: it publishes the notice and
-// then checks its key, while the owner closes the key and then scans the link. So either the owner
-// finds the notice, or the initiator finds the key closed.
+// A transfer succeeds only if its notice is sure to reach the grant. Normally the owner
+// acknowledges the notice. After a direct copy the initiator does not wait for that: it publishes
+// the notice and then checks its key, while the owner closes the key and then scans the link. So
+// either the owner finds the notice, or the initiator finds the key closed.
 
 namespace verbline::detail {
 namespace {
@@ -28,7 +28,8 @@ Notice notice_from(const Connection& sender, const NoticeBody& body) noexcept {
 
 }  // namespace
 
-/// Returns false if the notice has to be queued. Otherwise the transfer has ended.
+/// Sends the notice of a direct copy, and ends the request. Returns false if the notice has to be
+/// queued instead.
 bool RmaInitiator::notify_directly(AccessRequest& access) {
   Connection& connection = *connection_;
   Import& import = *access.import;
@@ -54,7 +55,7 @@ bool RmaInitiator::notify_directly(AccessRequest& access) {
       keys.peer_counter(SharedKeyTable::notice_counter).load() == body.serial) [[likely]] {
     connection.requests().finish(access);
   } else if (keys.peer_has_closed()) {
-    // The end of the connection will bring the cause.
+    // The connection is about to end, and the request will fail with that error.
     return false;
   } else {
     import.refuse();
@@ -67,7 +68,8 @@ void RmaInitiator::produce_notices() {
   while (Request* request = notices_.first()) {
     AccessRequest& access = as_access(*request);
     AccessProgress& progress = *access.progress;
-    // The owner remembers the outcome of the last write only, so other notices wait for the answer.
+    // The owner remembers the outcome of the last write only, so the notice of any other request
+    // waits for that request's response.
     const bool is_unanswered = progress.answers_due != 0;
     if (is_unanswered && (open_write_ != nullptr || pending_[pending_.size() - 1].id != access.id ||
                           pending_[pending_.size() - 1].asked != FrameType::put)) {
@@ -126,7 +128,7 @@ void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& b
   if (opened == nullptr || !opened->importer.linked()) {
     return;
   }
-  // `collect_notices` may have taken a later one already.
+  // `collect_notices` may have accepted a later notice already.
   last_direct_notice_ = std::max(last_direct_notice_, body.serial);
   connection_->bulk_paths()
       .shared_keys()

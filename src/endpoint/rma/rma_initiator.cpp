@@ -9,12 +9,13 @@
 #include "memory/atomic.hpp"
 #include "transport/mapped_key_sequences.hpp"
 
-// How a transfer starts, takes its path and ends. Its frames are in rma_initiator_frames.cpp.
+// Starts, routes and completes RMA requests. Their frames are in rma_initiator_frames.cpp.
 
 namespace verbline::detail {
 namespace {
 
-/// Direct copies of about this size count as one more operation in a task's streak.
+/// Each time a task copies about this many bytes directly, the scheduler charges it for one more
+/// operation.
 constexpr std::size_t bytes_an_operation = 4 * kib;
 
 Access right_for(const AccessRequest& access) noexcept {
@@ -46,7 +47,7 @@ void measure(AccessRequest& access) noexcept {
 
 }  // namespace
 
-/// A transfer on an asynchronous path. Destroying it cancels it.
+/// A transfer on an asynchronous path. The destructor cancels the transfer.
 class RmaInitiator::AsyncTransfer final : public RmaTransfer, public Recycled {
  public:
   AsyncTransfer(RmaInitiator& initiator, BulkPath& path, AccessRequest& access) noexcept
@@ -140,7 +141,7 @@ inline bool RmaInitiator::apply_at_once(AtomicRequest& atomic) const noexcept {
 
 namespace {
 
-// Apart from `start`, which then makes no call and saves no register for a word.
+// This is separate from `start`, so that an 8-byte access makes no call and saves no register.
 [[gnu::noinline]] void start_any_size(AccessRequest& access) {
   WorkerLock* worker_lock = access.connection ? access.connection->worker_lock() : nullptr;
   if (worker_lock != nullptr && worker_lock->try_fast_path([&] {

@@ -12,10 +12,10 @@
 
 namespace verbline::detail {
 
-/// The initiator's half of reads, writes and atomics on one connection.
+/// The initiator's side of reads, writes and atomics on one connection.
 ///
-/// A transfer is checked whole against the bounds that the owner gave for its import. It is then
-/// copied directly, given to a card, or sent in frames, which the owner checks again one by one.
+/// The entire request is first checked against the bounds that the owner gave for its import. It is
+/// then copied directly, posted as RDMA, or sent in frames. The owner checks each frame again.
 class RmaInitiator final : RxSink, NonMovable {
  public:
   explicit RmaInitiator(Connection& connection) noexcept : connection_(&connection) {}
@@ -23,19 +23,19 @@ class RmaInitiator final : RxSink, NonMovable {
   void add(Import& import);
   void remove(Import& import) noexcept;
 
-  /// These carry out a small request on mapped memory, or return false.
+  /// The fast paths. Each carries out a small request on mapped memory, or returns false.
   template <bool writes>
   bool copy_word_at_once(AccessRequest& access) const noexcept;
   bool copy_at_once(AccessRequest& access) const noexcept;
   bool apply_at_once(AtomicRequest& atomic) const noexcept;
 
-  /// Takes on any request, or fails it.
+  /// The slow path: starts any request, or fails it.
   void start(AccessRequest& access);
 
-  /// Forgets a transfer that is about to fail. Nothing touches its buffers afterwards.
+  /// Removes a request that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(AccessRequest& access);
 
-  /// Lets go of the peer's memory. Every transfer has been withdrawn.
+  /// Unmaps the peer's memory, and refuses every import. Every request has been withdrawn.
   void close() noexcept;
 
   void produce();
@@ -51,7 +51,7 @@ class RmaInitiator final : RxSink, NonMovable {
  private:
   class AsyncTransfer;
 
-  /// An answer that is to come. Its import or transfer may be gone by then.
+  /// A response that the owner has yet to send. Its import or request may be gone when it arrives.
   struct PendingResponse {
     FrameType asked = FrameType::put;
     std::uint32_t weight = 0;
@@ -95,7 +95,7 @@ class RmaInitiator final : RxSink, NonMovable {
   std::size_t weight_due_ = 0;
   std::size_t bytes_due_ = 0;
   std::uint64_t direct_notices_ = 0;
-  /// The grant that `put` frames go to, and the write whose last one has not been sent.
+  /// The grant that `put` frames go to, and the write whose last `put` has not been sent.
   std::uint64_t target_ = 0;
   const AccessRequest* open_write_ = nullptr;
 };

@@ -4,13 +4,13 @@
 #include "endpoint/rma/access_pieces.hpp"
 #include "endpoint/rma/rma_initiator.hpp"
 
-// The frames that an initiator sends, and the answers that it gets.
+// The frames that an RMA initiator sends, and the responses that it receives.
 
 namespace verbline::detail {
 namespace {
 
-/// A read is asked for in parts, so that other answers are not held up for long, and a cancelled
-/// one is not sent in full.
+/// A read is requested in parts, so that other responses are not delayed for long, and a cancelled
+/// read is not transferred in full.
 constexpr std::size_t max_read = 1 * mib;
 constexpr std::size_t max_bytes_due = 8 * mib;
 
@@ -87,7 +87,8 @@ bool announce_piece(TxQueue& tx_queue, const AccessRequest& write, Cursor cursor
 
 void RmaInitiator::produce() {
   produce_notices();
-  // An open write keeps the place in the window that it began with.
+  // A write that is partly sent keeps its slot in the request window, so no import may take that
+  // slot.
   bool more = open_write_ != nullptr || produce_imports();
   do {
     Request* request = framed_.first();
@@ -135,7 +136,7 @@ bool RmaInitiator::produce_imports() {
   return true;
 }
 
-/// Returns true once the owner has allowed every piece, so that a refused batch changes nothing.
+/// Returns true once the owner has allowed every range, so that a refused batch changes nothing.
 bool RmaInitiator::produce_validations(AccessRequest& access) {
   AccessProgress& progress = *access.progress;
   while (!is_at_end(access, progress.validated)) {

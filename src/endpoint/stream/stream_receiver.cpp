@@ -48,7 +48,8 @@ void StreamReceiver::start(StreamReceiveRequest& receive) {
     serve();
     if (is_awaited() &&
         connection_->credits().rx(CreditKind::stream).pending_request() != nullptr) {
-      // A receive that waits earns its sender a little credit, however full the budget is.
+      // While a receive waits, the sender is guaranteed a little credit, however full the budget
+      // is.
       connection_->want_to_send();
     }
   }
@@ -67,7 +68,8 @@ void StreamReceiver::take_back(StreamReceiveRequest& receive) {
     put_back(*next);
   }
   put_back(receive);
-  // Not at once, since other receives may be about to give back the bytes that follow these.
+  // Serve the waiting receives later, because other receives may be about to return the bytes that
+  // follow these.
   if (is_awaited()) {
     connection_->want_to_work();
   }
@@ -79,7 +81,7 @@ void StreamReceiver::put_back(StreamReceiveRequest& receive) {
   }
   Chunk::Owner chunk = Chunk::create(receive.start_offset, receive.filled);
   copy_bytes(chunk->rest().data(), receive.buffer.first(std::exchange(receive.filled, 0)));
-  // It is no larger than the program's own buffer, and is held even if the budget is full.
+  // The chunk is no larger than the program's own buffer, so it is held even if the budget is full.
   connection_->credits().hold(CreditKind::stream, eager_cost(chunk->size));
   Chunk* later = chunks_.first();
   while (later != nullptr && later->offset + later->position < chunk->offset) {
@@ -101,7 +103,7 @@ bool StreamReceiver::on_data(const FrameHeader& header, Bytes payload) {
     return false;
   }
   connection.credits().rx(CreditKind::stream).spend_covered(cost);
-  // Its receive may end before it does, and then the rest has to wait.
+  // The receive may end before the frame does, and then the remainder needs memory.
   connection.credits().rx(CreditKind::stream).reserve_in_progress(cost);
   connection.stats().counts().bytes_received += header.size;
   frame_left_ = header.size;
@@ -217,7 +219,7 @@ void StreamReceiver::on_connection_ended() {
 
 void StreamReceiver::discard() {
   is_discarded_ = true;
-  // What is dropped must not pass for the stream's end.
+  // If bytes are dropped, a later receive must not report a proper end of the stream.
   state_ = chunks_.empty() ? state_ : State::open;
   chunks_.for_each([&](Chunk& chunk) { retire(Chunk::Owner(&chunk)); });
 }

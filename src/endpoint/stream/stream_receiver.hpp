@@ -11,8 +11,8 @@
 
 namespace verbline::detail {
 
-/// The receiving half of one connection's byte stream. Bytes go straight to the oldest receive, and
-/// wait in chunks only if there is none.
+/// The receiving side of one connection's byte stream. Bytes go directly to the oldest receive, and
+/// are buffered in chunks only if no receive is posted.
 class StreamReceiver final : RxSink, NonMovable {
  public:
   explicit StreamReceiver(Connection& connection) noexcept : connection_(&connection) {}
@@ -20,7 +20,7 @@ class StreamReceiver final : RxSink, NonMovable {
 
   void start(StreamReceiveRequest& receive);
 
-  /// Forgets a receive that is about to fail. The bytes that it had are read again.
+  /// Removes a receive that is about to fail. The bytes that it has got go back into the stream.
   void withdraw(StreamReceiveRequest& receive);
 
   /// The same for a receive that has succeeded, but whose result will never be taken.
@@ -29,14 +29,15 @@ class StreamReceiver final : RxSink, NonMovable {
   [[nodiscard]] bool is_awaited() const noexcept { return !waiting_.empty(); }
   [[nodiscard]] bool has_ended() const noexcept { return state_ == State::ended; }
 
-  /// Returns false to have the frame offered again.
+  /// Returns false to leave the frame in the link for the next poll.
   bool on_data(const FrameHeader& header, Bytes payload);
   void on_end(bool aborted);
 
-  /// The peer has closed the connection, after all that it meant to send.
+  /// The peer has closed the connection, after sending all its data.
   void on_closed() noexcept { state_ = state_ == State::open ? State::ended : state_; }
 
-  /// No more frames come for now, or for good if the connection has ended.
+  /// No more frames are arriving for now, so this completes the receives that can finish with what
+  /// they have.
   void on_pause() {
     if (!waiting_.empty()) {
       serve();
@@ -44,13 +45,13 @@ class StreamReceiver final : RxSink, NonMovable {
   }
   void on_connection_ended();
 
-  /// Drops the bytes that wait.
+  /// Drops the buffered bytes.
   void discard();
 
  private:
   enum class State : std::uint8_t { open, ended, broken };
 
-  /// Its bytes follow it in memory.
+  /// Buffered bytes of the stream. They follow this struct in memory.
   struct Chunk : Hook<> {
     using Owner = PayloadOwner<Chunk>;
 
@@ -59,10 +60,10 @@ class StreamReceiver final : RxSink, NonMovable {
       return MutableBytes(payload_behind(*this), size).subspan(position);
     }
 
-    /// Where its first byte lies in the stream.
+    /// The offset of the chunk's first byte in the stream.
     std::uint64_t offset = 0;
     std::size_t size = 0;
-    /// How far it has been filled, and then how far it has been read.
+    /// How far the chunk has been filled and, once it is full, how far it has been read.
     std::size_t position = 0;
   };
 
@@ -82,9 +83,9 @@ class StreamReceiver final : RxSink, NonMovable {
   Connection* connection_;
   List<Request, InQueue> waiting_;
   List<Chunk> chunks_;
-  /// How many bytes have come.
+  /// How many bytes of the stream have arrived.
   std::uint64_t offset_ = 0;
-  /// Of the present frame: what is still to come, and the chunk that it goes to, if any.
+  /// For the current frame: the bytes still to arrive, and the chunk that they go to, if any.
   std::size_t frame_left_ = 0;
   Chunk::Owner filling_;
   State state_ = State::open;

@@ -6,14 +6,14 @@
 
 namespace verbline::detail {
 
-/// The sending half of one connection's byte stream.
+/// The sending side of one connection's byte stream.
 class StreamSender : NonMovable {
  public:
   explicit StreamSender(Connection& connection) noexcept : connection_(&connection) {}
 
   void start(StreamSendRequest& send);
 
-  /// Forgets a request that is about to fail. If a part of it has gone, that breaks the stream.
+  /// Removes a request that is about to fail. If it was partly sent, that breaks the stream.
   void withdraw(StreamSendRequest& send);
 
   [[nodiscard]] bool is_broken() const noexcept { return state_ == State::broken; }
@@ -34,7 +34,7 @@ class StreamSender : NonMovable {
   Connection* connection_;
   List<Request, InQueue> queued_;
   bool is_stalled_ = false;
-  /// As of the frames that have gone.
+  /// The state according to the frames that have been sent, not the requests that are queued.
   State state_ = State::open;
 };
 

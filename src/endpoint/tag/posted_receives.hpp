@@ -10,17 +10,17 @@
 
 namespace verbline::detail {
 
-/// The receives that are posted, or the probes that wait.
+/// The posted receives of a worker, or its waiting probes.
 ///
-/// Most messages fit the oldest, so receives wait in a plain queue until a message passes them by.
-/// They then go into a hash table for their mask, with or without a sender. So a message costs one
-/// look-up for each mask in use, however many receives there are.
+/// Most messages match the oldest receive, so receives wait in a plain queue until a message skips
+/// them. They then go into a hash table for their mask, with or without a sender. So a message
+/// costs one look-up for each mask in use, however many receives there are.
 class PostedReceives {
  public:
-  /// Numbers the receive, as the newest.
+  /// Gives the receive the next sequence number.
   void number(TagRequest& receive) noexcept { receive.sequence = ++sequence_; }
 
-  /// Numbers and inserts it.
+  /// Numbers the receive, and inserts it as the newest.
   void append(TagRequest& receive) noexcept {
     number(receive);
     queue_.push_back(receive);
@@ -36,14 +36,14 @@ class PostedReceives {
 
   void remove(TagRequest& receive);
 
-  /// The oldest of all, if that is known without a search.
+  /// The oldest receive, or null if that is not known without a search.
   [[nodiscard]] TagRequest* head() const noexcept {
     return hashed_ == 0 ? queue_.first() : nullptr;
   }
   [[nodiscard]] bool empty() const noexcept { return hashed_ == 0 && queue_.empty(); }
   void pop_head() noexcept { queue_.pop_front(); }
 
-  /// Removes and gives the oldest receive that fits, if any.
+  /// Removes and returns the oldest receive that matches, or null.
   TagRequest* take(const TagInfo& message) {
     if (hashed_ != 0) {
       if (TagRequest* receive = take_hashed(message)) {
@@ -92,12 +92,13 @@ class PostedReceives {
   Table& table_for(const TagFilter& filter);
   void drop_empty_tables() noexcept;
 
-  /// Each is newer than all that are hashed.
+  /// Every receive in this queue is newer than all hashed receives.
   List<TagRequest, InQueue> queue_;
   std::size_t hashed_ = 0;
   std::uint64_t newest_hashed_ = 0;
   std::vector<Table> tables_;
-  /// Receives tend to come back in their old order, so the search for a place starts here.
+  /// Receives tend to be posted again in their old order, so the search for the insertion point
+  /// starts here.
   TagRequest* last_reinserted_ = nullptr;
   std::uint64_t sequence_ = 0;
   SeededHash hash_;

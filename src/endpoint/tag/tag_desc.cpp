@@ -4,7 +4,8 @@
 
 namespace verbline::detail {
 
-// Beside each block there are the allocator's rounding and header, and the entries in the queue.
+// The credit cost must also cover the allocator's rounding and header, and the entries in the
+// unexpected queue.
 static_assert(sizeof(TagDesc) + (2 * cache_line) <= eager_overhead);
 static_assert(sizeof(TagDesc) + sizeof(PendingRts) + (2 * cache_line) <= rts_cost);
 

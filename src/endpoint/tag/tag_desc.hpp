@@ -8,8 +8,8 @@
 
 namespace verbline::detail {
 
-/// A tagged message that no receive has taken yet. Its bytes follow it in memory, unless it has
-/// only been announced.
+/// The descriptor of a tagged message that no receive has taken yet. The payload follows the
+/// descriptor in memory, unless the message uses rendezvous.
 struct TagDesc : UnexpectedMsg {
   using Owner = PayloadOwner<TagDesc>;
 

@@ -18,7 +18,7 @@ TagDesc* TagMatcher::find(const TagFilter& filter) {
 }
 
 TagDesc* TagMatcher::find(const TagRequest& request) {
-  // A handle for the id `none` is of no peer, but its filter would match every peer.
+  // An endpoint with the id `none` has no peer, but its filter would match every peer.
   return request.connection && request.connection->is_anonymous() ? nullptr : find(request.filter);
 }
 

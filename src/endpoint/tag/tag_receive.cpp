@@ -3,12 +3,13 @@
 #include "endpoint/message/take_in_place.hpp"
 #include "endpoint/worker_tables.hpp"
 
-// The way of a receive or a probe through the hub.
+// Starts, cancels and undoes `tag_recv` and `tag_probe` requests.
 
 namespace verbline::detail {
 namespace {
 
-/// The hub that `request` is made on. If there is none, it fails the request.
+/// The tables of the worker that `request` is made on. If there are none, this fails the request
+/// and returns null.
 WorkerTables* tables_for(TagRequest& request, const char* operation) {
   if (request.tables && !request.tables->is_shut_down()) [[likely]] {
     return request.tables.get();
@@ -30,7 +31,7 @@ WorkerTables* tables_for(TagRequest& request, const char* operation) {
   return nullptr;
 }
 
-/// Null if the handle is empty, or its connection has left the hub.
+/// Null if the handle is empty, or its connection has been detached.
 WorkerTables* tables_of(const TagRequest& request) noexcept {
   return request.connection ? request.connection->find_tables() : request.tables.get();
 }
@@ -50,7 +51,7 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
   }
 }
 
-/// Has a receive that nothing else competes with take its message straight from the link.
+/// Lets `receive` take its message directly from the link, if no other receive is posted.
 bool take_in_place(WorkerTables& tables, ReceiveRequest& receive) {
   Connection* from = tables.paused_connection;
   if (from == nullptr || !tables.tags().posted().empty() ||

@@ -42,7 +42,8 @@ void FaultyLink::attach(Loop& loop, FrameSink& sink) {
 }
 
 double FaultyLink::draw() noexcept {
-  // The standard's distributions differ between libraries, and its generators do not.
+  // The standard distributions give different results in different libraries, so only the generator
+  // is used.
   constexpr int bits = 53;
   return std::ldexp(static_cast<double>(random_() >> (64U - bits)), -bits);
 }

@@ -11,14 +11,14 @@
 
 namespace verbline::detail {
 
-/// Throws `invalid_argument` unless the plan makes sense.
+/// Throws `invalid_argument` if a value of `plan` is out of range.
 void check_plan(const FaultPlan& plan);
 
-/// Holds up, or breaks on, the frames that come in over another link. It hides that link's short
-/// cuts, so that everything is a frame.
+/// Wraps another link, and at random delays an incoming frame or breaks the connection. It offers
+/// neither the inner link's `take` nor its bulk paths, so that all data arrives through `on_frame`.
 class FaultyLink final : public Link, FrameSink {
  public:
-  /// `ordinal` tells the links of one plan apart.
+  /// `ordinal` gives each link of one plan a different random sequence.
   FaultyLink(std::unique_ptr<Link> inner, const FaultPlan& plan, std::uint64_t ordinal);
 
   void attach(Loop& loop, FrameSink& sink) override;
@@ -46,7 +46,7 @@ class FaultyLink final : public Link, FrameSink {
   bool on_payload_fault() override { return sink_->on_payload_fault(); }
   bool on_activity() noexcept override { return sink_->on_activity(); }
 
-  /// From 0 up to, but not including, 1.
+  /// A random number from 0 up to, but not including, 1.
   double draw() noexcept;
   void release();
 
@@ -54,7 +54,7 @@ class FaultyLink final : public Link, FrameSink {
   FrameSink* sink_ = nullptr;
   FaultPlan plan_;
   std::mt19937_64 random_;
-  /// Whether the fate of the next frame has been drawn.
+  /// Whether the random decision for the next frame has been made already.
   bool decided_ = false;
   bool holding_ = false;
   std::optional<MemberTimer<FaultyLink, &FaultyLink::release>> delay_;
