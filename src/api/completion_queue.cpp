@@ -15,7 +15,7 @@ std::size_t take(Cq& cq, std::span<Completion> completions) {
   return cq.take(completions);
 }
 
-/// Takes one, or prepares for a wait.
+/// Takes one completion. If there is none, it arms the queue for a wait, and returns false.
 bool take_or_arm(Cq& cq, Completion& completion) {
   const WorkerGuard locked(cq.device().loop());
   if (cq.take({&completion, 1}) != 0) {

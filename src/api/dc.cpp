@@ -27,7 +27,8 @@ void check_power_of_two(const char* name, std::uint32_t value) {
   }
 }
 
-/// In software, an initiator's calls are the progress thread's if there is one.
+/// A software initiator connects to its targets on the progress thread, so this starts that thread
+/// if the worker's options allow one.
 void prepare_to_connect(detail::WorkerCore& worker, const char* operation) {
   detail::ConnectionManager& manager = worker.connection_manager(operation);
   if (!worker.has_hw_device()) {

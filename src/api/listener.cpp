@@ -12,7 +12,7 @@ using detail::unanswered;
 
 namespace {
 
-// These keep what their tasks refer to.
+// Each of these coroutines owns the request or listener that its inner task refers to.
 
 Task<Endpoint> accept_request(std::unique_ptr<ConnRequestImpl> request) {
   Task<Endpoint> task = unanswered(request, "accept").accept();

@@ -46,7 +46,7 @@ Support Mkey::support() const { return held(mkey_.ref(), "support", "mkey").supp
 std::optional<SignatureError> Mkey::take_error() {
   KeyedMkey& mkey = held(mkey_.ref(), "take_error", "mkey");
   const WorkerGuard locked(mkey.device().loop());
-  // A card tells of an error among the completions.
+  // An RDMA device reports a signature error through a CQE, so poll the device first.
   mkey.device().refresh();
   const std::optional<SignatureError> error = mkey.state->take_error();
   return error ? error : mkey.take_device_error();

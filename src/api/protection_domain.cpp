@@ -77,7 +77,7 @@ RemoteAddress MemoryRegion::remote(std::size_t offset) const& {
 }
 
 void MemoryRegion::deregister() {
-  // It keeps the loop alive until the worker lock is let go.
+  // This reference keeps the loop alive until the worker lock is released.
   const detail::Ref memory(held(memory_.ref(), "deregister", "memory region"));
   const WorkerGuard locked(memory->loop());
   if (memory->has_windows()) {

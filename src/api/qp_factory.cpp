@@ -27,7 +27,7 @@ QueuePairOptions checked(QueuePairOptions options) {
   if (options.signature_pipelining && !options.offloads) {
     throw make_error(Errc::invalid_argument, "signature_pipelining needs offloads");
   }
-  // No arithmetic on them may overflow.
+  // The limit keeps arithmetic on these times from overflowing.
   constexpr std::chrono::hours year(24 * 365);
   options.rnr_delay = std::min<std::chrono::microseconds>(options.rnr_delay, year);
   options.retry_timeout = std::min<std::chrono::milliseconds>(options.retry_timeout, year);

@@ -8,13 +8,15 @@
 #include "qp/qp.hpp"
 #include "util/held.hpp"
 
-// What the handles of queue pairs, DC initiators and DC targets share.
+// The code that `QueuePair`, `DcInitiator` and `DcTarget` have in common.
 
 namespace verbline::detail {
 
+/// Creates queue pairs from public handles, whose private members it may read.
 class QpFactory {
  public:
-  /// Checks the options, and throws in the name of `operation`.
+  /// Checks the options, and creates the queue pair. The error for an empty `domain` names
+  /// `operation`.
   static Handle<Qp> make(const char* operation, const ProtectionDomain& domain,
                          const QueuePairOptions& options, const std::optional<DcRole>& dc = {});
 

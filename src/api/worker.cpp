@@ -14,8 +14,8 @@
 #include "worker/native_listener.hpp"
 #include "worker/worker_core.hpp"
 
-// A worker's connections and grants. Its states, and how it makes progress, are in
-// worker_progress.cpp.
+// The functions of `Worker` for connections, grants and diagnostics. Those for its states and its
+// progress are in worker_progress.cpp.
 
 namespace verbline {
 namespace {
@@ -24,7 +24,8 @@ using detail::Ref;
 using detail::WorkerCore;
 using detail::WorkerGuard;
 
-// These tasks hold a share in the worker's state, since the worker may move or go while they wait.
+// These tasks hold a reference to the `WorkerCore`, since the `Worker` may be moved or destroyed
+// while they wait.
 
 Task<Endpoint> connect_endpoint(Ref<WorkerCore> worker, std::string target,
                                 Task<detail::HandshakeResult> handshake) {

@@ -16,13 +16,13 @@ Task<> wait_for_state(detail::Ref<detail::WorkerCore> worker, WorkerState state)
 }  // namespace
 
 void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launch) {
-  // A task may destroy this worker.
+  // Hold a reference, because a task may destroy this worker.
   const detail::Ref self(core());
   Loop& loop = self->loop();
   loop.forbid_reentry(idle == Idle::sleep ? "run" : "polling");
   runner.loop = detail::Ref<detail::Scheduler>(loop);
   runner.scheduler = &loop;
-  // A program whose operations all end at once must still hear of its peers.
+  // Poll even if the program's operations all complete at once, so that it still notices its peers.
   if (loop.is_stale()) {
     loop.run_once();
   }
@@ -61,7 +61,7 @@ void Worker::stop() { core().lifecycle().stop(); }
 Task<> Worker::until_state(WorkerState state) { return wait_for_state(detail::Ref(core()), state); }
 
 std::size_t Worker::progress() {
-  // A task may destroy this worker.
+  // Hold a reference, because a task may destroy this worker.
   const detail::Ref self(core());
   Loop& loop = self->loop();
   loop.forbid_reentry("progress");

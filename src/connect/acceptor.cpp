@@ -32,7 +32,8 @@ bool has_waiting_connection(const Fd& listener) noexcept {
 /// A handshake of this age may be evicted when the limit is reached.
 constexpr auto eviction_age = 250ms;
 
-/// No event tells when there is a free file descriptor or room again, so the acceptor retries.
+/// The acceptor retries after this time, because no event reports that a file descriptor has become
+/// free or that the number of handshakes has fallen below the limit.
 constexpr auto retry_delay = 10ms;
 
 }  // namespace

@@ -11,8 +11,8 @@
 namespace verbline::detail {
 
 /// Accepts connections from listening sockets, and authenticates their clients. It limits the
-/// number of unauthenticated handshakes. At the limit, a new client evicts the oldest, if that is
-/// slow.
+/// number of unauthenticated handshakes. At the limit, a new client evicts the oldest handshake, if
+/// that handshake has run for too long.
 class Acceptor : NonMovable {
  public:
   /// Takes over the handshake of an authenticated client. A failure of the task is only logged.
@@ -23,7 +23,8 @@ class Acceptor : NonMovable {
   /// `listener` must outlive the acceptor.
   void serve(const Fd& listener, SocketKind kind);
 
-  /// Leaves new connections to another acceptor. The handshakes that have begun go on.
+  /// Stops accepting, so that another acceptor can serve the same sockets. The handshakes that have
+  /// begun continue.
   void stop_accepting() noexcept { accept_loops_.reset(); }
 
  private:
@@ -35,7 +36,8 @@ class Acceptor : NonMovable {
 
   Task<> accept_loop(const Fd& listener, SocketKind kind);
 
-  /// Returns the `errno` that leaves connections waiting, or zero. `EBUSY` stands for the limit.
+  /// Accepts the connections in the listen backlog. Returns zero, or the `errno` because of which
+  /// some were left there. `EBUSY` means that the limit of unauthenticated handshakes is reached.
   int accept_waiting(const Fd& listener, SocketKind kind);
   Task<> handle_client(Fd socket, SocketKind kind);
   Task<> authenticate(ServerHandshake& handshake);

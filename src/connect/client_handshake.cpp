@@ -25,7 +25,8 @@ bool is_retryable(const Error& error) noexcept {
 /// The client's side of the handshake on one socket.
 class ClientHandshake : NonMovable {
  public:
-  /// `local_failure` is why a handshake over a Unix socket has failed before this one, if one has.
+  /// `local_failure` is why the transports that need a Unix socket are ruled out already. It is
+  /// empty if they are still possible.
   ClientHandshake(const LocalInfo& local, const Credentials& credentials, HandshakeSocket socket,
                   std::string local_failure) noexcept
       : local_(&local),
@@ -91,12 +92,13 @@ Task<> ClientHandshake::authenticate(const Hello& hello) {
   }
 }
 
-/// Each round that does not succeed rules one transport out.
+/// Proposes transports until a link is connected. Each failed round rules one transport out, so the
+/// loop ends.
 Task<EstablishedLink> ClientHandshake::negotiate() {
   while (true) {
     Fd file;
     const TransportRequest request = propose(file);
-    // A request without a transport still tells the server why.
+    // A request without a transport is sent too, since it tells the server why none is left.
     socket_.send(request, file);
     file = Fd();
     if (!request.transport) {
@@ -115,8 +117,8 @@ Task<EstablishedLink> ClientHandshake::negotiate() {
   }
 }
 
-/// Prepares a link of the best transport that this side can set up. `file` is to go with the
-/// request.
+/// Prepares a link of the best transport that this side can set up, and returns the request for
+/// that transport. It sets `file` if a file descriptor must be sent with the request.
 TransportRequest ClientHandshake::propose(Fd& file) {
   const bool is_local = socket_.kind() == SocketKind::local;
   TransportRequest request;
@@ -180,7 +182,8 @@ Task<bool> ClientHandshake::complete(Transport transport, TransportReply& reply)
   co_return true;
 }
 
-/// One connect, which tries the peer's sockets one after the other until a handshake succeeds.
+/// Makes one connection: it tries the peer's sockets one after the other until a handshake
+/// succeeds.
 class Connector : NonMovable {
  public:
   Connector(Loop& loop, const LocalInfo& local, Transports wanted, const Credentials& credentials)
@@ -277,7 +280,7 @@ Task<HandshakeResult> Connector::over_network(std::vector<IpAddress> addresses) 
     }
   }
   while (true) {
-    // This removes the address that it connects to from the list.
+    // `connect_any` removes the address that it connects to from the list, so the loop ends.
     Fd socket = co_await connect_any(*loop_, addresses, local_->keep_alive);
     tune_socket(socket, local_->keep_alive);
     Task<HandshakeResult> handshake = handshake_on(std::move(socket), SocketKind::network);

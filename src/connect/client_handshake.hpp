@@ -10,8 +10,8 @@
 #include "descriptor/descriptor_data.hpp"
 #include "runtime/loop.hpp"
 
-// The active side of a handshake. Unless `wanted` is empty, only those of the worker's transports
-// are offered.
+// The client's side of a handshake. Unless `wanted` is empty, the client offers only those of its
+// transports that are in `wanted`.
 
 namespace verbline::detail {
 

@@ -20,7 +20,7 @@ ConnectionManager::~ConnectionManager() {
   if (progress_thread_) {
     progress_thread_->stop();
   }
-  // The callbacks that have not run refer to this object.
+  // Discard the callbacks that have not run, because they refer to this object.
   loop_->take_callbacks();
 }
 

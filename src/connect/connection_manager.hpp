@@ -43,8 +43,8 @@ class ConnectionManager : NonMovable {
   /// The worker's descriptor. The first call opens the listening sockets.
   DescriptorData address();
 
-  /// `address`, for something that peers must reach while the program does not poll. It also starts
-  /// the progress thread, if the worker's options allow one.
+  /// Like `address`, but for a grant or queue pair, which peers must be able to reach while the
+  /// program does not poll. It also starts the progress thread, if the worker's options allow one.
   DescriptorData served_address();
 
   /// Runs `connect`, and then `on_connected` under the worker lock. If `stop` is requested under
@@ -61,7 +61,8 @@ class ConnectionManager : NonMovable {
   Task<> accept(Loop& loop, std::unique_ptr<ServerHandshake> handshake);
   Task<> run_connect(Loop& loop, std::stop_token stop, Connect connect, OnConnected on_connected);
 
-  /// Runs `callback` under the worker lock: at once, unless `from` is the progress thread's loop.
+  /// Runs `callback` under the worker lock. `from` is the loop of the calling task: if that is the
+  /// progress thread's loop, the callback is queued, and otherwise it runs at once.
   void run_locked(const Loop& from, std::function<void()> callback);
 
   LocalInfo local_;

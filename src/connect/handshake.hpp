@@ -40,7 +40,7 @@ struct LocalInfo {
 };
 
 struct HandshakeResult {
-  /// It has no link unless the credential `needs_link`.
+  /// Empty unless `needs_link` is true of the client's credential.
   EstablishedLink link;
   Session session;
   /// The peer's `TransportRequest::queue_pair`.
@@ -62,7 +62,7 @@ class Proofs {
   /// Identifies the client on the upgrade socket, to which any local process can connect.
   [[nodiscard]] Digest upgrade_token() const { return hmac(key_, {bytes_of("upgrade"), session_}); }
 
-  /// A session in which both sides may send.
+  /// Returns the session with `peer`. Both sides may send, unless the caller changes that.
   [[nodiscard]] Session session_with(const PeerInfo& peer) const noexcept {
     return {.digest = session_,
             .peer_worker_id = peer.worker_id,

@@ -8,6 +8,7 @@
 #include "runtime/fd_wait.hpp"
 
 namespace verbline::detail {
+
 void HandshakeSocket::send_body(Bytes body, const Fd& file) {
   transcript_.bytes(body);
   const Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};

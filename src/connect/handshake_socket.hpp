@@ -12,7 +12,8 @@
 
 namespace verbline::detail {
 
-/// Covers the handshake, the frames, and the layout of each transport's shared memory or buffers.
+/// The version of the handshake, the frames, and the layout of each transport's shared memory or
+/// buffers. Both sides must have the same version.
 inline constexpr std::uint16_t wire_version = 3;
 
 /// The longest message of a handshake. It has room for a descriptor with all its addresses.

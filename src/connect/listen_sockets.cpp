@@ -11,7 +11,7 @@ namespace {
 
 using Family = IpAddress::Family;
 
-/// The addresses at which other hosts may find this one, as many as a descriptor has room for.
+/// The addresses at which other hosts may reach this host, as many as a descriptor has room for.
 std::vector<IpAddress> external_addresses(const Settings& settings) {
   std::vector<IpAddress> addresses;
   for (const Interface& interface : settings.usable_interfaces()) {

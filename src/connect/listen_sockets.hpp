@@ -15,6 +15,7 @@ class ListenSockets {
 
   [[nodiscard]] const WorkerAddress& address() const noexcept { return address_; }
 
+  /// Makes `acceptor` accept from each socket. This object must outlive the acceptor.
   void serve_with(Acceptor& acceptor) const;
 
  private:

@@ -53,7 +53,8 @@ constexpr bool is_for_listener(Credential credential) noexcept {
   return credential == Credential::listener || credential == Credential::listener_for_queue_pair;
 }
 
-/// Queue pairs that meet at a listener only exchange their descriptors there.
+/// Whether the handshake sets up a link. Queue pairs that connect through a listener only exchange
+/// their descriptors there.
 constexpr bool needs_link(Credential credential) noexcept {
   return credential != Credential::listener_for_queue_pair;
 }
@@ -101,13 +102,14 @@ struct TransportRequest {
     std::string reason;
   };
 
-  /// Nothing if the sender has no transport to propose, or does not accept the proposed one.
+  /// Empty if the client has no transport left to propose, or, in a reply, if the server does not
+  /// accept the proposed transport.
   std::optional<Transport> transport{};
   /// The `LinkOffer::data` of that transport.
   std::vector<std::byte> offer{};
   /// The failures that the sender has not reported yet.
   std::vector<Failure> failures{};
-  /// Between queue pairs that meet at a listener, the payload of the sender's descriptor.
+  /// For queue pairs that connect through a listener: the payload of the sender's descriptor.
   std::vector<std::byte> queue_pair{};
 };
 
@@ -119,8 +121,8 @@ void encode(Encoder& out, const Proof& proof);
 void encode(Encoder& out, const AuthReply& reply);
 void encode(Encoder& out, const TransportRequest& request);
 
-// These read `in` to its end, and reject it if it is malformed. They make the peer's text
-// printable.
+// Each `decode` reads `in` to its end, and rejects `in` if the message is malformed. It escapes
+// unprintable characters in the peer's text.
 
 void decode(Decoder& in, Hello& hello);
 void decode(Decoder& in, Challenge& challenge);

@@ -21,7 +21,7 @@ ServerHandshake::~ServerHandshake() {
 }
 
 void ServerHandshake::refuse(Errc code, std::string_view reason) noexcept {
-  // In a forked child the socket is closed, and the client is the parent's.
+  // In a forked child the socket is closed, and the parent process answers the client.
   if (!std::exchange(auth_reply_due_, false) || !socket_.fd()) {
     return;
   }
@@ -174,7 +174,7 @@ std::uint64_t ServerHandshake::listen_for_upgrade() {
 
 Fd ServerHandshake::accept_upgrade(Fd& file) const {
   // The client sent its token before its request, so there is nothing to wait for. But any local
-  // process can connect to the socket.
+  // process can connect to the socket, so connections without the token are skipped.
   constexpr int max_foreign_connections = 64;
   for (int tried = 0; tried < max_foreign_connections; ++tried) {
     Fd socket = accept_from(upgrade_listener_);

@@ -20,8 +20,8 @@ struct AuthPolicy {
 /// Returns the policy for a client, or throws the error with which the client is to be refused.
 using AuthPolicyFor = std::function<AuthPolicy(const Hello&)>;
 
-/// The passive side of a handshake. `authenticate` and `accept` are separate steps, so that a
-/// listener's program can decide between them.
+/// The server's side of a handshake. `authenticate` and `accept` are separate steps, so that the
+/// program that owns a listener can reject an authenticated client.
 class ServerHandshake : NonMovable {
  public:
   ServerHandshake(Loop& loop, LocalInfo local, Fd socket, SocketKind kind);
@@ -55,8 +55,11 @@ class ServerHandshake : NonMovable {
   /// Sets up the transport of `request_`. Returns null if that transport is ruled out.
   std::unique_ptr<PendingLink> try_transport(TransportReply& reply);
 
-  /// Returns the socket's name, or zero if there is to be no upgrade socket.
+  /// Opens the upgrade socket (see `AuthReply::socket_name`), and returns its name. Returns zero if
+  /// no such socket is needed, or if it cannot be opened.
   std::uint64_t listen_for_upgrade();
+  /// Returns the client's connection to the upgrade socket. It sets `file` to the file descriptor
+  /// that came with the upgrade token.
   Fd accept_upgrade(Fd& file) const;
 
   Ref<Loop> loop_;

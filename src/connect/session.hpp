@@ -9,21 +9,22 @@
 namespace verbline::detail {
 
 /// What the peer of an endpoint can do. A Verbline peer states the optional features in its
-/// handshake. For a peer that speaks another protocol, the code that adapts it fills this in.
+/// handshake. For a peer that speaks another protocol, such as UCP, the adapter for that protocol
+/// sets the fields.
 struct PeerCaps {
   /// For errors about a missing feature, as in "UCX has no notices".
   const char* protocol_name = "the peer";
   std::size_t max_am_header = verbline::max_am_header;
   /// A message tells which peer sent it, so a receive can wait for one peer.
   bool names_sender = true;
-  /// It has grants, whose descriptors can be imported.
+  /// The peer has grants, whose descriptors can be imported.
   bool grants = true;
   bool notices = true;
   /// One direction of a stream can be ended or aborted while the connection goes on.
   bool half_close = true;
-  /// Its active messages keep to the sizes of the wire protocol.
+  /// The peer's active messages keep to the size limits of the wire protocol.
   bool limits_am_size = true;
-  /// It waits for credit before it sends, and its silence means that it has stalled.
+  /// The peer waits for credit before it sends, and its silence means that it has stalled.
   bool flow_control = true;
 };
 
@@ -34,7 +35,7 @@ struct Session {
   std::uint64_t peer_worker_id = 0;
   /// Whether this side may send messages and a stream.
   bool may_send = true;
-  /// Whether the peer may.
+  /// Whether the peer may send messages and a stream.
   bool peer_may_send = true;
   PeerCaps peer{};
 };

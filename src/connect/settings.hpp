@@ -13,7 +13,7 @@ namespace verbline::detail {
 
 /// A registered transport, and its provider within one context.
 struct ProviderSlot {
-  /// Why the context does not use the transport, given that it does not.
+  /// Why the context does not use the transport. Call it only for a transport that is not in use.
   [[nodiscard]] std::string unused_reason() const;
 
   Transport id;

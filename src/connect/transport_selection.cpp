@@ -149,7 +149,7 @@ EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pen
     place = pid != 0 ? fmt::format("process {}", pid) : "a process on this host";
   } else {
     place = to_string(remote_address(socket));
-    // The pid is the peer's own claim, but a false pid could only end this one connection.
+    // The pid is only the peer's claim, but a false pid could do no more than end this connection.
     if (same_id(local_->namespaces.pid_space_id, peer.namespaces.pid_space_id)) {
       process = Process::open(static_cast<pid_t>(peer.pid));
     }

@@ -13,7 +13,8 @@ namespace verbline::detail {
 /// and the server of a handshake each use one to fall back from a transport to the next.
 class TransportSelection {
  public:
-  /// `own` and `peers` are the transports that the two sides offer. `local` outlives this.
+  /// `own` and `peers` are the transports that the two sides offer. `local` must outlive this
+  /// object.
   TransportSelection(const LocalInfo& local, Transports own, Transports peers,
                      std::uint64_t peer_network_id);
 
@@ -23,14 +24,15 @@ class TransportSelection {
 
   [[nodiscard]] bool is_possible(Transport transport) const noexcept;
 
-  /// `transport` is registered.
+  /// `transport` must be registered.
   [[nodiscard]] const Provider& provider(Transport transport) const noexcept;
 
-  /// Has the provider of `transport` begin a link. `socket` outlives the result.
+  /// Calls `Provider::prepare` for `transport`. `socket` must outlive the result.
   [[nodiscard]] std::unique_ptr<PendingLink> prepare(Transport transport, LinkParams::Role role,
                                                      const Fd& socket) const;
 
-  /// Setting `transport` up has failed on this side. Does nothing if it is ruled out already.
+  /// Rules `transport` out because this side has failed to set it up, and keeps `reason` for
+  /// `take_failures`. Does nothing if the transport is ruled out already.
   void fail(Transport transport, const std::string& reason);
 
   /// Rules out every transport that needs a local socket. `reason` replaces any earlier reason.
@@ -59,7 +61,7 @@ class TransportSelection {
     const ProviderSlot* slot = nullptr;
     /// Why the transport is ruled out. Empty while it is possible.
     std::string reason;
-    /// Whether both sides have the transport, and one of them failed to set it up.
+    /// Whether both sides have the transport, and one side failed to set it up.
     bool has_failed = false;
   };
 

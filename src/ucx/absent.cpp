@@ -1,7 +1,7 @@
 #include "endpoint/rma/import.hpp"
 #include "ucx/back_end.hpp"
 
-// Takes the place of this folder in a build without UCX.
+// In a build without UCX, this file replaces the sources of this folder that include UCX's headers.
 
 namespace verbline::detail::ucx {
 

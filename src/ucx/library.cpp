@@ -15,7 +15,7 @@ void find(const SharedLibrary& libucp, const char* name, Function*& function) {
 }
 
 Library load() {
-  // Its own modules look for its symbols among the global ones.
+  // UCX's transport modules look its symbols up in the global scope.
   const SharedLibrary libucp("libucp.so.0", "UCX", SharedLibrary::Visibility::global);
   Library library;
 #define VERBLINE_UCP_FIND(name) find(libucp, "ucp_" #name, library.name);

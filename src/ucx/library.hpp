@@ -5,7 +5,8 @@
 #include <string_view>
 #include <verbline/error.hpp>
 
-// UCX installs signal handlers and memory hooks when it is loaded, so nothing links against it.
+// UCX installs signal handlers and memory hooks when it is loaded. So the library does not link
+// against UCX, but loads it with `dlopen` on first use.
 
 // clang-format off
 #define VERBLINE_UCP_FUNCTIONS(EACH) \
@@ -24,7 +25,7 @@
 
 namespace verbline::detail::ucx {
 
-/// The functions of UCP, without their `ucp_`.
+/// Pointers to the functions of UCP, named without the prefix `ucp_`.
 struct Library {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define VERBLINE_UCP_POINTER(name) decltype(&::ucp_##name) name = nullptr;
@@ -34,10 +35,11 @@ struct Library {
   decltype(&::ucs_status_string) status_string = nullptr;
 };
 
-/// Loads UCX for good, the first time, or throws `unsupported`. Any thread may call it.
+/// The first call loads UCX, which is never unloaded, or throws `unsupported`. Any thread may call
+/// it.
 const Library& ucp();
 
-/// Throws `code`, with the text of `status`, unless that is `UCS_OK`.
+/// Unless `status` is `UCS_OK`, throws `code` with the text of `status`.
 void check(ucs_status_t status, Errc code, std::string_view action);
 
 }  // namespace verbline::detail::ucx

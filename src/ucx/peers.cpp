@@ -10,16 +10,17 @@
 namespace verbline::detail::ucx {
 namespace {
 
+/// See `UcxOptions::greeting`.
 constexpr std::array<std::uint8_t, 4> greeting{0, 1, 2, 3};
 
 /// What a worker keeps for UCX, from the first use until the worker stops.
 struct UcxState final : WorkerExtension {
-  /// Declared first, so that they outlive the UCP worker through which peers reach them.
+  /// Declared first, so that the regions outlive the UCP worker through which peers access them.
   std::vector<Region> exported;
   std::unique_ptr<UcpWorker> ucp_worker;
 };
 
-/// Loads UCX and makes the UCP worker, the first time. It needs the worker lock.
+/// The first call loads UCX and creates the UCP worker. It needs the worker lock.
 UcxState& state_of(WorkerCore& worker, const char* operation) {
   worker.check_alive(operation);
   if (worker.extension() == nullptr) {

@@ -5,8 +5,8 @@
 
 #include "worker/listener_impl.hpp"
 
-// All that the public handles see of UCX. These functions are for the worker's thread, and take the
-// worker lock themselves.
+// The entry points through which the public handles use UCX. Call them on the worker's thread. They
+// take the worker lock themselves.
 
 namespace verbline::detail::ucx {
 

@@ -5,7 +5,7 @@
 
 #include "util/copy.hpp"
 
-// A bridge as a link, and its end.
+// The `Link` functions of a `UcpLink`, its barriers, and its closing.
 
 namespace verbline::detail::ucx {
 namespace {
@@ -61,7 +61,7 @@ void UcpLink::close(UcpOperation& operation, std::uint32_t flags) {
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = flags;
   ucs_status_ptr_t result = ucp().ep_close_nbx(endpoint_, &param);
-  // Only an endpoint that handles its peer's failure can be closed by force.
+  // UCX closes by force only an endpoint that has `UCP_ERR_HANDLING_MODE_PEER`.
   if (reinterpret_cast<std::intptr_t>(result) == UCS_ERR_INVALID_PARAM) {
     param.flags = 0;
     result = ucp().ep_close_nbx(endpoint_, &param);
@@ -93,7 +93,7 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
   if (ucp_worker_->is_inherited()) {
     return true;
   }
-  // Those that are read as a whole come in one part.
+  // The frames whose handlers take `payload` always come in one part.
   const Bytes payload = parts.empty() ? Bytes() : parts.front();
   switch (static_cast<FrameType>(header.type)) {
     case FrameType::eager:
@@ -115,7 +115,7 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
       on_cts(header.word);
       break;
     case FrameType::pause:
-      // The connection has no memory for a message that UCX cannot send again.
+      // The connection has no room for the message now. UCX cannot send it again, so cancel it.
       queue_rx_frame({frame(FrameType::cancel, header.word)});
       break;
     case FrameType::ats:
@@ -151,7 +151,7 @@ bool UcpLink::gather(FrameHeader header, std::span<const Bytes> parts) {
       }
       break;
     default:
-      // The rest are about credit, which a UCP peer knows nothing of.
+      // The other frames are for credit, which a UCP peer does not use.
       break;
   }
   sink_->on_activity();

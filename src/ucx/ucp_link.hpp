@@ -14,21 +14,24 @@
 
 namespace verbline::detail::ucx {
 
-/// A message that UCX holds until it is received. One of the first two is set.
+/// A message that UCX holds until it is received. `tagged` is set for a tagged message, and
+/// `payload` for a rendezvous active message.
 struct PendingRecv {
   ucp_tag_message_h tagged = nullptr;
   void* payload = nullptr;
   std::size_t size = 0;
 };
 
-/// Lets its sender go on, and keeps none of it.
+/// Drops the message, so that the send completes at the peer.
 void discard(UcpWorkerImpl& ucp_worker, const PendingRecv& pending_recv);
 
-/// A link that plays a Verbline peer. It turns the frames of a connection into calls of UCP, and
-/// what UCP delivers into frames, so none of them reaches the wire. Since it copies whatever it is
-/// given, every operation can be cancelled as on any other link.
+/// A link to a UCP endpoint, which behaves to its connection as a Verbline peer would. It
+/// translates the connection's frames into UCP calls, and UCP's events into frames, so no frame
+/// reaches the wire. It copies every buffer, so each operation can be cancelled as on any other
+/// link.
 ///
-/// One without an endpoint carries the messages whose senders UCX does not name.
+/// The anonymous link has no UCP endpoint. It carries the messages whose sender UCX does not
+/// report.
 class UcpLink final : public Link {
  public:
   struct LinkFlags {
@@ -49,7 +52,7 @@ class UcpLink final : public Link {
   bool prepare_to_park(bool /*wants_room*/) override { return false; }
   bool try_park(bool wants_room) override;
 
-  // For its station
+  // For `UcpWorkerImpl`
 
   void on_tagged_message(ucp_tag_message_h message, const ucp_tag_recv_info_t& info);
   void on_am_rendezvous(AmId id, Bytes header, void* payload, std::size_t size);
@@ -57,34 +60,40 @@ class UcpLink final : public Link {
   void receive_stream();
   void fail(ucs_status_t status) noexcept;
 
-  /// Gives the key a grant id, which is good for as long as `user` lives.
+  /// Unpacks an rkey, and returns the grant id by which frames refer to it. The id is valid for as
+  /// long as `user` lives.
   std::uint64_t unpack(const UcxKey& key, const std::shared_ptr<void>& user);
 
  private:
-  /// The credit for the messages that UCX has not finished with.
+  /// The credit that the link gives its connection, which limits the bytes of the sends that UCX
+  /// has not completed.
   static constexpr std::size_t max_unfinished = 8 * mib;
 
   using SharedOperation = std::shared_ptr<UcpOperation>;
 
-  /// A frame for the connection. Its payload lies in its job's buffer.
+  /// A frame to be delivered to the connection. Its payload is in the buffer of `operation`.
   struct RxFrame {
     FrameHeader header;
     SharedOperation operation{};
     Bytes payload{};
   };
 
-  /// A message or a part of the stream, until UCX has it.
+  /// A message or a part of the stream that has not been passed to UCX yet.
   struct PendingSend {
     FrameHeader header;
     SharedOperation operation;
-    /// The connection's name for it, if it was announced.
+    /// The id from the RTS frame, or zero for an eager message.
     std::uint64_t id = 0;
+    /// The bytes that have been copied into the operation's buffer.
     std::size_t filled = 0;
+    /// The credit that returns to the connection when the send completes.
     std::size_t cost = 0;
+    /// The sequence number among this link's sends.
     std::uint64_t number = 0;
   };
 
-  /// A `ping` or a graceful `fin`, which waits for the departures before it.
+  /// A `ping` or a graceful `fin`. It waits for the sends up to the number `last_send`, and then
+  /// flushes or closes the endpoint. When that completes, the connection gets `response`.
   struct Barrier {
     FrameHeader response;
     std::uint64_t last_send = 0;
@@ -97,10 +106,11 @@ class UcpLink final : public Link {
     std::weak_ptr<void> user;
   };
 
-  /// A job whose buffer has `size` bytes and begins with `parts`.
+  /// Makes an operation whose buffer has `size` bytes and begins with a copy of `parts`.
   static SharedOperation make_operation(std::size_t size, std::span<const Bytes> parts = {});
 
-  /// Has `on_complete` called when `operation` ends, unless this bridge has gone by then.
+  /// Arranges for `on_complete` to be called when `operation` completes, unless this link has been
+  /// destroyed by then.
   void on_completion(UcpOperation& operation, std::function<void(UcpOperation&)> on_complete);
   void queue_rx_frame(RxFrame rx_frame);
   [[nodiscard]] bool has_due_barrier() const noexcept;
@@ -128,33 +138,38 @@ class UcpLink final : public Link {
   void queue_rma_response(const SharedOperation& operation, FrameHeader header);
 
   UcpWorkerImpl* ucp_worker_;
-  /// Null once it is being closed.
+  /// Null for the anonymous link, and once the endpoint is being closed.
   ucp_ep_h endpoint_;
   bool is_anonymous_;
   FrameSink* sink_ = nullptr;
   std::vector<std::byte> scratch_;
+  /// The operations whose `on_complete` refers to this link.
   List<UcpOperation, UcpLink> watched_;
   bool is_established_;
   std::optional<ucs_status_t> failure_;
 
   std::deque<RxFrame> rx_frames_;
   std::map<std::uint64_t, PendingRecv> pending_recvs_;
+  /// The bytes of the peer's greeting that are still to be removed from the stream.
   std::size_t greeting_left_;
 
   std::deque<PendingSend> pending_sends_;
-  /// The number and the id of each that is still wanted, and that UCX has not finished with.
+  /// Maps the sequence number of each send that is neither complete nor cancelled to its id.
   std::map<std::uint64_t, std::uint64_t> unfinished_;
   std::uint64_t last_send_ = 0;
   std::deque<Barrier> barriers_;
-  /// The frames that a `pong` confirms.
+  /// The number of frames that the next `pong` confirms.
   std::uint64_t counted_frames_;
-  /// For each `CreditKind` but notices, which a UCX peer does not have.
+  /// The credit to be given to the connection, for each `CreditKind` except notices, which a UCX
+  /// peer does not have.
   std::array<std::size_t, 3> credit_due_{max_unfinished, max_unfinished, stream_window};
 
   std::map<std::uint64_t, Key> keys_;
   std::uint64_t last_key_ = 0;
+  /// The grant id from the last `target` frame, to which the following `put` frames refer.
   std::uint64_t target_ = 0;
-  /// They are given in order, each once its job has ended.
+  /// The responses to RMA requests. They are delivered in order, each once its operation has
+  /// completed.
   std::deque<RxFrame> rma_responses_;
 };
 

@@ -6,7 +6,7 @@
 #include "ucx/ucp_link.hpp"
 #include "util/copy.hpp"
 
-// Tags, active messages and the stream, across a bridge.
+// The tagged messages, active messages and stream of a `UcpLink`.
 
 namespace verbline::detail::ucx {
 namespace {
@@ -66,7 +66,8 @@ void UcpLink::on_data(const FrameHeader& header, std::span<const Bytes> parts) {
 
 void UcpLink::on_cancel(std::uint64_t id) {
   ++counted_frames_;
-  // One that UCX has already arrives whole, but nothing waits for that.
+  // A send that was passed to UCX cannot be cancelled, and arrives whole. But barriers no longer
+  // wait for it.
   std::erase_if(unfinished_, [id](const auto& each) { return each.second == id; });
   if (const auto found = std::ranges::find(pending_sends_, id, &PendingSend::id);
       found != pending_sends_.end()) {
@@ -87,7 +88,7 @@ std::size_t& UcpLink::credit_due_for(const FrameHeader& header) noexcept {
 }
 
 void UcpLink::issue_sends() {
-  // They keep their order, so one that is still being copied holds up the rest.
+  // Sends keep their order, so a send that is still being copied blocks the later sends.
   for (; !pending_sends_.empty() && !failure_; pending_sends_.pop_front()) {
     const PendingSend& next = pending_sends_.front();
     if (next.filled != next.operation->bytes().size()) {
@@ -118,7 +119,7 @@ ucs_status_ptr_t UcpLink::send(const PendingSend& pending_send) {
     return ucp().stream_send_nbx(endpoint_, bytes.data(), bytes.size(), &param);
   }
   if (is(header, FrameType::eager) || is(header, FrameType::rts)) {
-    // An announced message is done only when a receive has matched it.
+    // A rendezvous message completes only when a receive has matched it.
     const auto tag_send = pending_send.id != 0 ? ucp().tag_send_sync_nbx : ucp().tag_send_nbx;
     return tag_send(endpoint_, bytes.data(), bytes.size(), header.word, &param);
   }
@@ -130,7 +131,8 @@ ucs_status_ptr_t UcpLink::send(const PendingSend& pending_send) {
 }
 
 void UcpLink::queue_rts(FrameHeader header, const PendingRecv& pending_recv, Bytes head) {
-  // A message that the program kept while its worker restarted must not name a later offer.
+  // The ids are unique in the process, so that a message that the program keeps across a restart of
+  // its worker cannot refer to a later message.
   static std::atomic<std::uint64_t> last_recv_id = 0;
   const Rts body{.id = ++last_recv_id, .length = pending_recv.size, .source = {}};
   const SharedOperation operation =
@@ -141,7 +143,8 @@ void UcpLink::queue_rts(FrameHeader header, const PendingRecv& pending_recv, Byt
 }
 
 void UcpLink::on_tagged_message(ucp_tag_message_h message, const ucp_tag_recv_info_t& info) {
-  // However short it is, receiving it now could tell its sender of a match that has not happened.
+  // Even a short message takes a rendezvous. Receiving it now could complete a synchronous send at
+  // the peer before any receive has matched it.
   queue_rts(frame(FrameType::rts, info.sender_tag), {.tagged = message, .size = info.length}, {});
 }
 
@@ -204,7 +207,7 @@ void UcpLink::on_cts(std::uint64_t id) {
 }
 
 void UcpLink::receive_stream() {
-  // UCX drops what it holds once the peer has gone, so all is taken at once.
+  // UCX drops buffered stream data once the peer has gone, so take all the data at once.
   std::size_t size = 0;
   for (void* data = ucp().stream_recv_data_nb(endpoint_, &size);
        reinterpret_cast<std::intptr_t>(data) > 0;

@@ -6,7 +6,7 @@
 #include "endpoint/rma/import.hpp"
 #include "ucx/ucp_link.hpp"
 
-// Writes, reads and atomics, across a bridge. The connection has checked their ranges.
+// The writes, reads and atomics of a `UcpLink`. The connection has already checked their ranges.
 
 namespace verbline::detail::ucx {
 namespace {
@@ -74,7 +74,7 @@ void UcpLink::on_put(const FrameHeader& header, Bytes payload) {
                                      key.address + header.word, key.handle.get(), &param));
   }
   if ((header.flags & flag::last) != 0) {
-    // Only a flush says that the bytes are in destination.
+    // Only a flush confirms that the bytes are in the target's memory.
     const SharedOperation operation = make_operation(0);
     queue_rma_response(
         operation, frame(FrameType::rma_ack, static_cast<std::uint64_t>(AccessStatus::allowed)));
@@ -106,7 +106,8 @@ void UcpLink::on_read(std::uint64_t id, Bytes ranges) {
 void UcpLink::on_atomic(const FrameHeader& header, Bytes payload) {
   const auto body = body_of<AtomicBody>(header, payload);
   const bool compares = (header.flags & flag::compare) != 0;
-  // UCP puts the old value where the new one of a compare-and-swap was. The operand follows that.
+  // The first word is UCP's reply buffer: it holds the new value of a compare-and-swap, and
+  // receives the old value. The second word is UCP's operand: the expected value, or the addend.
   const std::array words{body.operand, compares ? body.expected : body.operand};
   const Key& key = keys_.at(header.word);
   const SharedOperation operation = make_operation(sizeof words, std::array{bytes_of(words)});

@@ -2,7 +2,7 @@
 
 #include "ucx/ucp_worker.hpp"
 
-// Listening for UCP programs.
+// The `ucp_listener_h` at which UCP programs connect, and its connection requests.
 
 namespace verbline::detail::ucx {
 namespace {
@@ -99,7 +99,8 @@ class UcpListenerImpl final : public UcpListener {
   UcxOptions options_;
   AcceptQueue<UcpConnRequest>* requests_;
   ucp_listener_h listener_ = nullptr;
-  /// This includes the requests that the program has taken from the queue.
+  /// The requests that are neither accepted nor rejected, including those that the program has
+  /// taken from the queue.
   List<UcpConnRequestImpl> unanswered_;
 };
 

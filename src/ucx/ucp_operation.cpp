@@ -31,7 +31,8 @@ ucp_request_param_t UcpOperation::am_recv_params() noexcept {
 }
 
 void UcpOperation::track(ucs_status_ptr_t result, List<UcpOperation, UcpWorkerImpl>& running) {
-  // It is null for a success, a small negative number for a failure, and otherwise a request.
+  // The result is null for an immediate success, a small negative number for a failure, and
+  // otherwise a request.
   const auto number = reinterpret_cast<std::intptr_t>(result);
   if (number <= 0 && number >= UCS_ERR_LAST) {
     record_status(static_cast<ucs_status_t>(number));

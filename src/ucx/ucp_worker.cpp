@@ -14,7 +14,7 @@
 namespace verbline::detail::ucx {
 namespace {
 
-/// How long a worker that stops lets UCX close its endpoints.
+/// How long a stopping worker waits for UCX to close its endpoints.
 constexpr std::chrono::milliseconds close_timeout(200);
 
 }  // namespace
@@ -83,7 +83,8 @@ void UcpWorkerImpl::start_worker() {
   check(ucp().worker_query(created, &attributes), Errc::unsupported, "ucp_worker_query");
   session_.peer.max_am_header = std::min(session_.peer.max_am_header, attributes.max_am_header);
 
-  // UCP drops a message whose id has no handler yet. The highest comes first, to size its table.
+  // UCP drops an active message whose id has no handler, so every id gets a handler now. The
+  // highest id comes first, so that UCP sizes its table once.
   for (std::size_t id = slots_.size(); id-- > 0;) {
     ucp_am_handler_param_t handler{};
     handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
@@ -108,7 +109,7 @@ UcpWorkerImpl::~UcpWorkerImpl() {
   for (ucp_mem_h memory : mapped_) {
     ucp().mem_unmap(context_.get(), memory);
   }
-  // A job's key must go before the worker, and its buffer after.
+  // An operation's rkey must be destroyed before the UCP worker, and its buffer after the worker.
   running_.for_each([](UcpOperation& operation) { operation.key.reset(); });
   worker_.reset();
   while (UcpOperation* operation = running_.pop_front()) {
@@ -119,7 +120,7 @@ UcpWorkerImpl::~UcpWorkerImpl() {
 void UcpWorkerImpl::finish_operations() noexcept {
   const Clock::time_point deadline = Clock::now() + close_timeout;
   while (Clock::now() < deadline) {
-    // A message that was never received would be left in UCX's pools.
+    // Discard the unreceived tagged messages too, which would otherwise stay in UCX's memory pools.
     if (ucp().worker_progress(worker()) + probe_tags() != 0) {
       continue;
     }
@@ -202,7 +203,7 @@ Ref<Connection> UcpWorkerImpl::create_endpoint(ucp_ep_params_t params, const Ucx
                                                       ucp().get_version_string())},
                                session_);
   if (!is_server) {
-    // The call itself is the first thing that a flush has to confirm.
+    // Count the connect as something sent, so that the first flush waits for the peer.
     connection->stats().note_sent();
   }
   return connection;
@@ -218,7 +219,8 @@ ucs_status_t UcpWorkerImpl::on_active_message(void* slot, const void* header,
                                               const ucp_am_recv_param_t* param) noexcept {
   UcpWorkerImpl** entry = static_cast<UcpWorkerImpl**>(slot);
   const UcpWorkerImpl& self = **entry;
-  // UCX may destroy an endpoint that it has made by itself at any time, so that is no sender.
+  // Only an endpoint that has a link counts as the sender. UCX may also create endpoints by itself,
+  // and destroy them at any time. Messages from those go to the anonymous link.
   const bool has_sender = (param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0;
   UcpLink* link = has_sender ? self.link_of(param->reply_ep) : nullptr;
   link = link != nullptr ? link : self.link_of(nullptr);

@@ -11,8 +11,8 @@
 
 namespace verbline::detail::ucx {
 
-/// The one `UcpWorker`. It drives UCP from the worker's loop, and hands what arrives to the
-/// bridges.
+/// The implementation of `UcpWorker`. It calls `ucp_worker_progress` from the worker's loop, and
+/// passes each received message to a `UcpLink`.
 class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
  public:
   UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> interfaces);
@@ -25,26 +25,27 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
   Ref<Connection> connect(const IpAddress& listener, const UcxOptions& options) override;
   Ref<Connection> connect(const UcxAddress& worker, const UcxOptions& options) override;
 
-  // For its ports and bridges
+  // For its listeners and links
 
   [[nodiscard]] ucp_worker_h worker() const noexcept { return worker_.get(); }
   [[nodiscard]] Loop& loop() const noexcept { return tables_->loop(); }
 
-  /// A forked child leaves its parent's UCX alone.
+  /// Whether this is a forked child, which must not call UCX on its parent's objects.
   [[nodiscard]] bool is_inherited() const noexcept { return generation_.forked(); }
 
-  /// Makes an endpoint. `params` say where to, and `place` the same for people.
+  /// Calls `ucp_ep_create`, and makes a connection of the endpoint. `params` identify the peer, and
+  /// `place` describes the peer in names and error messages.
   Ref<Connection> create_endpoint(ucp_ep_params_t params, const UcxOptions& options,
                                   std::string place);
 
-  /// UCP has been called, and must make progress before the worker sleeps.
+  /// Call this after a call of UCP, so that UCP makes progress before the worker sleeps.
   void wake() noexcept { loop().activate(*this); }
   void track(UcpOperation& operation, ucs_status_ptr_t result) {
     wake();
     operation.track(result, running_);
   }
 
-  /// The bridge of `endpoint` gets nothing more. Null is the anonymous one's.
+  /// Stops passing events to the link of `endpoint`. A null `endpoint` means the anonymous link.
   void remove_link(ucp_ep_h endpoint) noexcept { links_.erase(endpoint); }
 
  private:
@@ -73,15 +74,18 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
 
   WorkerTables* tables_;
   ForkGeneration generation_;
-  /// UCX opens fds at any time, on a thread of its own too.
+  /// UCX may open file descriptors at any time, also on its own thread, so the guard lasts as long
+  /// as the UCP worker.
   StdioGuard guard_;
   std::unique_ptr<ucp_context, Closer> context_;
   std::unique_ptr<ucp_worker, Closer> worker_;
   int event_fd_ = -1;
-  /// UCX may hold messages that a poll has left, and it signals none of those.
+  /// Whether the last poll may have left messages in UCX. The event fd does not signal those
+  /// messages.
   bool has_more_ = false;
   Session session_;
-  /// UCP does not tell a handler its id, so each has the slot of that number for its argument.
+  /// UCP does not pass the id of an active message to its handler. So the handler's argument is the
+  /// address of the slot whose index is that id.
   std::vector<UcpWorkerImpl*> slots_;
   std::vector<ucp_mem_h> mapped_;
   std::unordered_map<ucp_ep_h, UcpLink*> links_;

@@ -50,7 +50,7 @@ std::vector<Feature> hw_features(const Settings& settings) {
                   ib::rdma_cm_unavailable_reason())};
 }
 
-/// The row of an offload that the device has, or that the CPU emulates as `emulation` says.
+/// The row of an offload. `emulation` says how the CPU emulates the offload if the device lacks it.
 Feature offload(const char* name, bool is_native, const std::string& emulation) {
   return {.name = name,
           .support = is_native ? Support::native : Support::emulated,
@@ -90,6 +90,7 @@ void append_table(std::string& text, std::string_view title, const std::vector<F
 }
 
 }  // namespace
+
 ContextInfo describe_context(const Settings& settings) {
   ContextInfo info;
   for (const ProviderSlot& slot : settings.providers) {

@@ -26,7 +26,7 @@ std::ostream& operator<<(std::ostream& out, WorkerState state) { return out << t
 namespace detail {
 namespace {
 
-/// Tasks that keep waking each other must not keep the worker from becoming idle.
+/// A limit, so that tasks that keep waking each other cannot prevent the worker from becoming idle.
 constexpr int max_stop_iterations = 1000;
 
 }  // namespace
@@ -55,11 +55,12 @@ void Lifecycle::start(std::optional<Task<>> setup) {
 
 Task<> Lifecycle::run_setup(Task<> setup) {
   try {
-    // From progress, so that the callback hears of `starting` first even if it called `start`.
+    // Yield first, so that the callback is told of `starting` before the setup task runs, even if
+    // the callback itself called `start`.
     co_await yield();
     co_await std::move(setup);
   } catch (...) {
-    // Once the worker is stopping, a failure is only the consequence.
+    // If the worker is stopping already, the stop has caused the failure, so it is not reported.
     if (state_ == WorkerState::starting) {
       fail(std::current_exception());
     }
@@ -98,7 +99,7 @@ void Lifecycle::finish_stop(int iterations_left) {
     return;
   }
   setup_.reset();
-  // The callback may start the worker again, and that may fail in its own way.
+  // Take the failure first: the callback may start the worker again, and that start may fail too.
   const std::exception_ptr failure = std::exchange(failure_, nullptr);
   set_state(WorkerState::idle);
   if (failure) {

@@ -12,7 +12,8 @@
 
 namespace verbline::detail {
 
-/// Destroying a request that has not been accepted rejects the peer.
+/// A peer that waits at a listener. Destroying a request that has not been accepted rejects the
+/// peer.
 class ConnRequestImpl : NonMovable {
  public:
   virtual ~ConnRequestImpl() = default;
@@ -20,7 +21,7 @@ class ConnRequestImpl : NonMovable {
   [[nodiscard]] virtual SocketAddress remote_address() const = 0;
   [[nodiscard]] virtual bool is_for_queue_pair() const noexcept = 0;
 
-  /// Both complete the handshake. The request must outlive the task.
+  /// Both overloads complete the handshake. The request must outlive the task.
   virtual Task<Endpoint> accept() = 0;
   virtual Task<> accept(QpConnector queue_pair) = 0;
 
@@ -28,7 +29,8 @@ class ConnRequestImpl : NonMovable {
   virtual void set_reject_reason(std::string_view reason) = 0;
 };
 
-/// A task that awaits one of these functions must hold a reference to the listener.
+/// The state behind a `Listener`. A task that awaits one of its functions must hold a reference to
+/// the listener.
 class ListenerImpl : public Counted, public Hook<WorkerCore> {
  public:
   [[nodiscard]] virtual SocketAddress address() const = 0;
@@ -36,7 +38,8 @@ class ListenerImpl : public Counted, public Hook<WorkerCore> {
   virtual Task<> accept(QpConnector queue_pair) = 0;
   virtual Task<ConnectionRequest> next_request() = 0;
 
-  /// Does nothing the second time. `why` is a literal.
+  /// Stops listening, and rejects the waiting peers. A second call does nothing. `why` is a string
+  /// literal, for the errors of later calls.
   void close(const char* why) noexcept {
     if (linked()) {
       unlink();

@@ -12,7 +12,8 @@
 namespace verbline::detail {
 namespace {
 
-/// When the handshakes in progress have taken this long, `accept` starts as many again.
+/// If the running handshakes have taken this long, `accept` starts as many more, which doubles
+/// their number.
 constexpr std::chrono::milliseconds stall_time(100);
 
 /// Listens on the first of the host's addresses that this machine has.
@@ -155,7 +156,8 @@ Task<> NativeListener::accept(QpConnector queue_pair) {
   check_same_worker(*worker_, queue_pair);
   while (true) {
     requests_.check_open("accept");
-    static_cast<void>(queue_pair.connect_payload());  // Throws here, so that no peer is lost to it.
+    // If the queue pair cannot be connected, this throws before a peer is taken from the queue.
+    static_cast<void>(queue_pair.connect_payload());
     std::erase_if(prepared_, has_hung_up);
     if (prepared_.empty()) {
       co_await advance(&NativeListener::prepare_queue_pair);

@@ -13,8 +13,8 @@ namespace verbline::detail {
 
 /// A listener for Verbline peers.
 ///
-/// `accept` completes handshakes in tasks of the listener's own. So cancelling an `accept` loses no
-/// peer, and a peer that stalls in its handshake does not hold up the peers behind it.
+/// `accept` completes handshakes in tasks that the listener owns. So cancelling an `accept` loses
+/// no peer, and a peer that stalls in its handshake does not block the peers behind it.
 class NativeListener final : public ListenerImpl {
  public:
   NativeListener(WorkerCore& worker, const SocketAddress& address, std::string_view key);
@@ -29,12 +29,14 @@ class NativeListener final : public ListenerImpl {
 
   Task<> enqueue(std::unique_ptr<ServerHandshake> handshake);
 
-  /// Takes a handshake as far as it can go before an `accept` claims it.
+  /// The part of a handshake that runs in a task of the listener. It ends by adding the peer to
+  /// `endpoints_` or `prepared_`, from where `accept` takes it.
   using Step = Task<> (NativeListener::*)(std::unique_ptr<ServerHandshake>);
   Task<> complete_endpoint(std::unique_ptr<ServerHandshake> handshake);
   Task<> prepare_queue_pair(std::unique_ptr<ServerHandshake> handshake);
 
-  /// Starts `step` for the oldest requests if that is due, and otherwise waits for a change.
+  /// Starts `step` for the oldest requests, unless a recent step is still running. If it starts
+  /// nothing, it waits until a request arrives, a step ends, or `stall_time` has passed.
   Task<> advance(Step step);
   Task<> run_step(Step step, std::unique_ptr<ServerHandshake> handshake);
 

@@ -11,9 +11,9 @@
 #include "util/held.hpp"
 #include "worker/soft_qp_links.hpp"
 
-// In the raw parameters of a queue pair in software, the LID is a TCP port, and the GID its IP
-// address in the form of IPv6. A worker that has no TCP port has the LID zero, and its id in the
-// second half of the GID.
+// In the raw parameters of a software queue pair, the LID is the worker's TCP port, and the GID is
+// its IP address in IPv6 form. If the worker has no TCP port, the LID is zero, and the second half
+// of the GID is the worker's id.
 
 namespace verbline::detail {
 namespace {
@@ -62,7 +62,7 @@ void QpConnector::check_kind(bool peer_is_hardware) const {
 
 DescriptorData QpConnector::describe() const {
   if (worker_->has_hw_device()) {
-    // No port is opened, and the secret opens nothing.
+    // A hardware queue pair needs no listening socket, and the descriptor's secret is not used.
     const QueuePairParameters own = parameters();
     const LocalInfo& local = worker_->local_info();
     return {.kind = Descriptor::Kind::queue_pair,
@@ -97,7 +97,7 @@ QueuePairParameters QpConnector::parameters() const {
     std::memcpy(&parameters.gid[worker_id_offset], &worker.worker_id, sizeof worker.worker_id);
     return parameters;
   }
-  // Loopback comes first, and is the last resort.
+  // The first address is loopback. Use it only if there is no other address.
   const IpAddress& address = worker.addresses[worker.addresses.size() > 1 ? 1 : 0];
   parameters.gid = to_gid(address);
   parameters.lid = address.port;
@@ -133,7 +133,7 @@ void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
 }
 
 void QpConnector::connect(const QueuePairParameters& peer) const {
-  // On InfiniBand, a LID will do.
+  // A hardware peer may have no GID, because on InfiniBand a LID is enough.
   if (peer.number > mask_of_24_bits || peer.psn > mask_of_24_bits ||
       (peer.gid == Gid{} && !worker_->has_hw_device())) {
     throw qp_->describe(

@@ -11,10 +11,11 @@
 
 namespace verbline::detail {
 
-/// The ways in which a queue pair is named, and connected to another.
+/// Produces the addresses of a queue pair (its descriptor, or its raw parameters), and connects the
+/// queue pair to a peer's address. It handles both hardware and software queue pairs.
 class QpConnector {
  public:
-  /// Of a DC target, only `describe` may be called.
+  /// If `qp` is a DC target, only `describe` may be called.
   QpConnector(Ref<WorkerCore> worker, Ref<Qp> qp) noexcept
       : worker_(std::move(worker)), qp_(std::move(qp)) {}
 
@@ -29,27 +30,31 @@ class QpConnector {
   void connect(const Descriptor& peer, Transports wanted) const;
   void connect(const QueuePairParameters& peer) const;
 
-  /// What goes to the peer in a listener's handshake. It throws if this cannot be connected.
+  /// The payload of the queue pair's descriptor, which a listener's handshake carries to the peer.
+  /// Throws if the queue pair cannot be connected.
   [[nodiscard]] std::vector<std::byte> connect_payload() const;
 
-  /// Connects to what the peer has offered.
+  /// Connects to the peer whose `connect_payload` is `payload`.
   void connect_to_peer(Bytes payload, Transports wanted) const;
 
-  /// Throws as `WorkerCore::hw_device` does.
+  /// Returns the hardware queue pair. Throws as `WorkerCore::hw_device` does.
   [[nodiscard]] hw::HwQpBase& for_rdma_cm() const;
 
+  /// Exchanges descriptors with the queue pair that a listener accepts with, and connects to that
+  /// queue pair.
   static Task<> connect_to_listener(QpConnector self, SocketAddress address, Digest key,
                                     Transports wanted);
 
  private:
-  // It is the one or the other, as its worker has a card or not.
+  // The queue pair is in hardware if its worker has an RDMA device, and otherwise in software.
   [[nodiscard]] hw::HwQpBase& hardware_qp() const noexcept {
     return static_cast<hw::HwQpBase&>(*qp_);
   }
   [[nodiscard]] SoftRcQp& software_qp() const noexcept { return static_cast<SoftRcQp&>(*qp_); }
 
-  /// Throws unless the peer is of the same kind.
+  /// Throws unless both queue pairs are in hardware, or both in software.
   void check_kind(bool peer_is_hardware) const;
+  /// Connects a software queue pair. `connect_link` makes its link in the background.
   void connect(std::uint32_t number, std::uint32_t psn,
                ConnectionManager::Connect connect_link) const;
 

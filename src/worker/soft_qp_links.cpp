@@ -21,7 +21,8 @@ AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Hello& hello) {
     }
     return {.key = sha256(credentials->secret)};
   }
-  // A wrong number gets the same refusal as a wrong PSN, so the two cannot be guessed one by one.
+  // A wrong QP number gets the same refusal as a wrong PSN, so that a client cannot guess the two
+  // separately.
   return {.key = credentials && credentials->raw_psn
                      ? raw_key(static_cast<std::uint32_t>(hello.object_id), *credentials->raw_psn)
                      : random_value<Digest>()};

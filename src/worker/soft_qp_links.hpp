@@ -6,11 +6,11 @@
 #include "connect/connection_manager.hpp"
 #include "qp/soft/requester_state.hpp"
 
-// Gives software queue pairs their links, through the worker's connection manager.
+// Connects the links of software queue pairs, through the worker's connection manager.
 
 namespace verbline::detail {
 
-/// The key that a client proves if it knows a queue pair only by its raw parameters.
+/// The key that a client must prove if it knows a queue pair only by its raw parameters.
 Digest raw_key(std::uint32_t number, std::uint32_t psn);
 
 /// The policy for a client that connects to a queue pair. `device` is null if the worker's queue
@@ -25,8 +25,8 @@ void attach_responder(SoftDevice& device, const Hello& hello, EstablishedLink li
 void connect_requester(ConnectionManager& manager, RequesterState& requester, std::stop_token stop,
                        ConnectionManager::Connect connect);
 
-/// Has the DC initiators of `device` make their links through `manager`, or make none if it is
-/// null.
+/// Makes the DC initiators of `device` connect their links through `manager`. If `manager` is null,
+/// they connect no more links.
 void set_dc_connector(SoftDevice& device, ConnectionManager* manager);
 
 }  // namespace verbline::detail

@@ -6,12 +6,13 @@
 namespace verbline::detail {
 namespace {
 
-/// So many departed peers keep their name and counters. They take a sixteenth of the budget's size
-/// at most.
+/// How many disconnected peers keep their `Connection`, and so their name and counters. Together
+/// they take at most a sixteenth of the size of the budget.
 std::size_t max_disconnected_for(const CreditPools& budget) noexcept {
   return std::min<std::size_t>(1024, budget.total() / 16 / (4 * kib));
 }
 
+/// The widest range of peer ids that the records cover.
 constexpr std::uint64_t max_records = std::uint64_t{1} << 20U;
 
 }  // namespace
@@ -63,12 +64,14 @@ void UnacceptedPeers::on_unlisted(PeerId id) {
   }
   const PeerId oldest = disconnected_.front();
   disconnected_.pop_front();
-  // It may have been accepted since, or a receive may have given a message of its back.
+  // The peer may have been accepted meanwhile. Its connection may also be listed again, if a
+  // receive has given one of its messages back.
   if (const auto found = connections_.find(oldest);
       found != connections_.end() && tables_->endpoints().find_listed(oldest) == nullptr) {
     record(static_cast<std::uint64_t>(oldest),
            found->second->was_closed_by_peer() ? Outcome::closed : Outcome::lost);
-    // This may be the progress thread, and the program may have a share in it too.
+    // Release the connection later: this may be the progress thread, and the program may hold a
+    // reference too.
     tables_->loop().release_later(Ref<Counted>(std::move(connections_.extract(found).mapped())));
   }
 }

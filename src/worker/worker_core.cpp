@@ -56,7 +56,7 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
 }
 
 void WorkerCore::open() {
-  // With a new id, the descriptors from before a stop name a worker that is gone.
+  // Each start takes a new id, so that descriptors from before a stop no longer work.
   local_.worker_id = random_value<std::uint64_t>() | 1U;
   for (const ProviderSlot& slot : settings().providers) {
     if (!settings().transports.contains(slot.id)) {

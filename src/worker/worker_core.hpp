@@ -78,8 +78,10 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
   /// Makes an endpoint of a connection that the program has awaited.
   Endpoint adopt(HandshakeResult result);
 
-  /// The oldest peer that connected with a descriptor and that `accept` has not returned, if any.
+  /// Takes the oldest peer that connected with a descriptor and that `accept` has not returned yet,
+  /// if there is one.
   std::optional<Endpoint> try_accept();
+  /// Notified when `try_accept` may have a new peer, and when the worker stops.
   Condition& peer_connected() noexcept { return peer_connected_; }
 
   void shut_down() noexcept;
