@@ -1,7 +1,7 @@
 #include <verbline/queue_pair.hpp>
 
 #include "api/qp_factory.hpp"
-#include "net/resolver.hpp"
+#include "api/refuse_ucx.hpp"
 #include "worker/qp_connector.hpp"
 
 namespace verbline {

@@ -3,6 +3,7 @@
 #include <verbline/combinators.hpp>
 #include <verbline/rdma_cm.hpp>
 
+#include "api/refuse_ucx.hpp"
 #include "net/resolver.hpp"
 #include "util/held.hpp"
 #include "worker/qp_connector.hpp"

@@ -75,13 +75,6 @@ class Query : NonMovable {
 
 }  // namespace
 
-void refuse_ucx(const char* operation, const SocketAddress& address) {
-  if (address.protocol() == SocketAddress::Protocol::ucx) {
-    throw make_error(Errc::invalid_argument, "{}: a UCX peer has endpoints, and no queue pairs",
-                     operation);
-  }
-}
-
 std::vector<IpAddress> resolve_now(const SocketAddress& address) {
   std::vector<IpAddress> found;
   if (const int status = look_up(address, 0, found); status != 0 || found.empty()) {

@@ -9,9 +9,6 @@
 
 namespace verbline::detail {
 
-/// Throws `invalid_argument` for a `ucx://` address. The error message names `operation`.
-void refuse_ucx(const char* operation, const SocketAddress& address);
-
 /// Resolves a host to at least one address, or throws `unreachable`. It blocks the thread.
 std::vector<IpAddress> resolve_now(const SocketAddress& address);
 
