@@ -71,7 +71,8 @@ std::unique_ptr<PendingLink> TransportSelection::prepare(Transport transport, Li
 bool TransportSelection::rule_out(Transport transport, const std::string& reason) {
   for (Candidate& candidate : candidates_) {
     if (candidate.slot->id == transport && candidate.reason.empty()) {
-      candidate.reason = reason;
+      // An empty reason would leave the transport possible, and the client would try it forever.
+      candidate.reason = reason.empty() ? "no reason was given" : reason;
       candidate.has_failed = true;
       return true;
     }
