@@ -22,6 +22,17 @@ bool is_retryable(const Error& error) noexcept {
          code.category() != error_category();
 }
 
+/// `name` is zero if the server has opened no upgrade socket. Any local process could listen under
+/// that name, so it is never tried.
+Fd connect_upgrade_socket(std::uint64_t name) {
+  Fd socket = name != 0 ? connect_unix(name) : Fd();
+  if (!socket) {
+    const int cause = name != 0 ? errno : ECONNREFUSED;
+    throw system_error("connecting to the peer's Unix socket", cause);
+  }
+  return socket;
+}
+
 /// The client's side of the handshake on one socket.
 class ClientHandshake : NonMovable {
  public:
@@ -131,10 +142,7 @@ TransportRequest ClientHandshake::propose(Fd& file) {
     }
     try {
       if (selection_->provider(*request.transport).socket_kind() != socket_.kind()) {
-        upgrade_socket_ = connect_unix(auth_reply_.socket_name);
-        if (!upgrade_socket_) {
-          throw system_error("connecting to the peer's Unix socket");
-        }
+        upgrade_socket_ = connect_upgrade_socket(auth_reply_.socket_name);
       }
       pending_ = selection_->prepare(*request.transport, LinkParams::Role::client,
                                      upgrade_socket_ ? upgrade_socket_ : socket_.fd());
