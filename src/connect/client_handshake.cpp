@@ -83,7 +83,8 @@ Task<HandshakeResult> ClientHandshake::run(Hello hello) {
   if (!local_failure_.empty()) {
     selection_->rule_out_local(local_failure_);
   }
-  result.link = co_await negotiate();
+  EstablishedLink link = co_await negotiate();
+  result.link = std::move(link);
   co_return result;
 }
 

@@ -96,7 +96,8 @@ Task<HandshakeResult> ServerHandshake::complete(const std::vector<std::byte>& qu
   result.session = proofs_.session_with(hello_.client);
   result.session.peer_may_send = may_send_;
   if (needs_link(hello_.credential)) {
-    result.link = co_await negotiate();
+    EstablishedLink link = co_await negotiate();
+    result.link = std::move(link);
     upgrade_listener_ = Fd();
   } else {
     result.queue_pair = std::move(request_->queue_pair);
