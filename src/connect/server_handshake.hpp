@@ -33,6 +33,9 @@ class ServerHandshake : NonMovable {
   [[nodiscard]] const IpAddress& remote_address() const noexcept { return remote_; }
   [[nodiscard]] const Hello& hello() const noexcept { return hello_; }
 
+  /// The id that the worker had when the handshake began.
+  [[nodiscard]] std::uint64_t worker_id() const noexcept { return local_.worker_id; }
+
   /// Checks the client's proof. If the proof is wrong, the client is refused and this fails.
   Task<> authenticate(const AuthPolicyFor& policy_for);
 

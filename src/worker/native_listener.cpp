@@ -81,7 +81,7 @@ class NativeConnRequest final : public ConnRequestImpl {
   }
 
   Task<Endpoint> accept() override {
-    worker_->check_alive("accept");
+    check_not_stopped();
     check_purpose(*handshake_, false);
     Task<HandshakeResult> task = complete({});
     HandshakeResult result = co_await std::move(task);
@@ -89,7 +89,7 @@ class NativeConnRequest final : public ConnRequestImpl {
   }
 
   Task<> accept(QpConnector queue_pair) override {
-    worker_->check_alive("accept");
+    check_not_stopped();
     check_purpose(*handshake_, true);
     check_same_worker(*worker_, queue_pair);
     Task<HandshakeResult> task = complete(queue_pair.connect_payload());
@@ -98,6 +98,15 @@ class NativeConnRequest final : public ConnRequestImpl {
   }
 
  private:
+  /// Throws `closed` if the worker has stopped since the request came, even if it runs again. The
+  /// handshake would use the worker's former id, and `Iface`s that have been closed.
+  void check_not_stopped() const {
+    worker_->check_alive("accept");
+    if (handshake_->worker_id() != worker_->local_info().worker_id) {
+      throw stopped_error("accept", Errc::closed);
+    }
+  }
+
   Task<HandshakeResult> complete(std::vector<std::byte> payload) {
     Task<HandshakeResult> task = handshake_->accept(std::move(payload));
     Result<HandshakeResult> result = co_await as_result(worker_->unless_stopped(std::move(task)));

@@ -168,6 +168,15 @@ TEST_P(Stopping, RestartedWorkerWorksButNothingFromBeforeDoes) {
   EXPECT_TRUE(works());
 }
 
+TEST_P(Stopping, RequestFromBeforeARestartCannotBeAccepted) {
+  Listener listener = server.listen("127.0.0.1:0");
+  auto connecting = client.start(client.connect(listener.address()));
+  ConnectionRequest request = server.await(listener.next_request());
+  restart_server();
+  EXPECT_EQ(server.outcome(request.accept()), Errc::closed);
+  EXPECT_EQ(connecting.outcome(), Errc::rejected);
+}
+
 TEST_P(Stopping, QueuePairWorksAfterARestartUnderANewDescriptorAlone) {
   QueueEnd near(client, 8, {.retry_timeout = 20ms});
   QueueEnd far(server, 8);
