@@ -20,6 +20,8 @@
 namespace verbline {
 namespace {
 
+using detail::LocalInfo;
+using detail::Loop;
 using detail::Ref;
 using detail::WorkerCore;
 using detail::WorkerGuard;
@@ -27,9 +29,12 @@ using detail::WorkerGuard;
 // These tasks hold a reference to the `WorkerCore`, since the `Worker` may be moved or destroyed
 // while they wait.
 
+/// It calls `connect` only when the task starts, because a restart of the worker before then
+/// changes the `LocalInfo`.
 Task<Endpoint> connect_endpoint(Ref<WorkerCore> worker, std::string target,
-                                Task<detail::HandshakeResult> handshake) {
+                                detail::ConnectionManager::Connect connect) {
   worker->check_alive("connect");
+  Task<detail::HandshakeResult> handshake = connect(worker->loop(), worker->local_info());
   Result<detail::HandshakeResult> result =
       co_await as_result(worker->unless_stopped(std::move(handshake)));
   if (!result) {
@@ -198,8 +203,10 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
                 "connect: a key is for a listener; a descriptor holds its own secret");
   }
   return connect_endpoint(
-      core_, fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
-      connect_to(self.loop(), self.local_info(), descriptor, options.transports));
+      Ref(self), fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
+      [descriptor, wanted = options.transports](Loop& loop, const LocalInfo& local) {
+        return connect_to(loop, local, descriptor, wanted);
+      });
 }
 
 Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOptions& options) {
@@ -207,10 +214,11 @@ Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOption
   if (address.protocol() == SocketAddress::Protocol::ucx) {
     return detail::ucx::connect(self, address, options);
   }
-  return connect_endpoint(
-      core_, detail::printable(to_string(address)),
-      connect_to(self.loop(), self.local_info(), address,
-                 {.key = detail::sha256(bytes_of(options.key))}, options.transports));
+  return connect_endpoint(Ref(self), detail::printable(to_string(address)),
+                          [address, key = detail::sha256(bytes_of(options.key)),
+                           wanted = options.transports](Loop& loop, const LocalInfo& local) {
+                            return connect_to(loop, local, address, {.key = key}, wanted);
+                          });
 }
 
 Task<Endpoint> Worker::connect(std::string_view address, const ConnectOptions& options) {

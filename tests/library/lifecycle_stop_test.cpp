@@ -177,6 +177,16 @@ TEST_P(Stopping, RequestFromBeforeARestartCannotBeAccepted) {
   EXPECT_EQ(connecting.outcome(), Errc::rejected);
 }
 
+TEST_P(Stopping, ConnectThatStartsAfterARestartGivesTheWorkersNewId) {
+  Listener listener = client.listen("127.0.0.1:0");
+  Task<Endpoint> not_started = server.connect(listener.address());
+  restart_server();
+  const auto connecting = server.start(std::move(not_started));
+  Endpoint accepted = client.await(listener.accept());
+  const Exposed target(server, route(), small);
+  EXPECT_NO_THROW(static_cast<void>(accepted.import(target.grant.descriptor())));
+}
+
 TEST_P(Stopping, QueuePairWorksAfterARestartUnderANewDescriptorAlone) {
   QueueEnd near(client, 8, {.retry_timeout = 20ms});
   QueueEnd far(server, 8);
