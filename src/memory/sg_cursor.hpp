@@ -100,7 +100,9 @@ class SgCursor : NonMovable {
 
   /// Abandons the rest of the request.
   void stop() noexcept {
-    close_mkey();
+    if (transfer_) [[unlikely]] {
+      close_mkey();
+    }
     remaining_ = 0;
   }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <verbline/detail/requests.hpp>
 
+#include "memory/sg_list.hpp"
 #include "transport/bulk_path.hpp"
 
 // Walking through the pieces of a read or a write.
@@ -37,14 +38,13 @@ inline Piece piece_at(const AccessRequest& request, std::size_t index) noexcept 
 /// Up to `limit` bytes of the piece at `cursor`. They are none only after the last piece.
 inline Piece next_piece(const AccessRequest& request, Cursor& cursor,
                         std::size_t limit = SIZE_MAX) noexcept {
-  for (; cursor.index < piece_count(request); cursor = {.index = cursor.index + 1}) {
-    if (const Piece piece = piece_at(request, cursor.index); cursor.offset < piece.data.size()) {
-      const Bytes rest = piece.data.subspan(cursor.offset);
-      return {.offset = piece.offset + cursor.offset,
-              .data = rest.first(std::min(rest.size(), limit))};
-    }
+  const auto size_of = [&](std::size_t index) { return piece_at(request, index).data.size(); };
+  if (!skip_finished_entries(cursor, piece_count(request), size_of)) {
+    return {};
   }
-  return {};
+  const Piece piece = piece_at(request, cursor.index);
+  const Bytes rest = piece.data.subspan(cursor.offset);
+  return {.offset = piece.offset + cursor.offset, .data = rest.first(std::min(rest.size(), limit))};
 }
 
 inline bool is_at_end(const AccessRequest& request, Cursor& cursor) noexcept {

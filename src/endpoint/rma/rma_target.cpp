@@ -30,29 +30,14 @@ bool send_memory(Link& link, const AccessRight& right) {
   return read_only && link.send_file(read_only);
 }
 
-PinnedSpan word_of(const AccessRight& right, std::uint64_t offset) noexcept {
-  if (right.mkey() != nullptr) {
-    return right.mkey()->word_at(right.offset() + offset);
-  }
-  return {.bytes = {right.data() + offset, sizeof(std::uint64_t)}, .pin = {}};
-}
-
 }  // namespace
 
 RmaTarget::RmaTarget(Connection& connection) noexcept
-    : connection_(&connection),
-      copy_policy_(connection.loop(), 4096),
-      allocated_policy_(connection.loop(), 0) {}
+    : connection_(&connection), copy_policies_(connection.loop()) {}
 
 RmaTarget::Opened* RmaTarget::find(std::uint64_t grant_id) {
   const auto found = opened_.find(grant_id);
   return found != opened_.end() ? &found->second : nullptr;
-}
-
-bool RmaTarget::needs_check(Opened& grant, CopyStep step) noexcept {
-  const AccessRight& right = *grant.right;
-  CopyPolicy& policy = right.region().file() ? allocated_policy_ : copy_policy_;
-  return policy.needs_check({right.data(), right.bounds().size}, grant.mapping_info, step);
 }
 
 void RmaTarget::queue_response(Response answer) {
@@ -93,19 +78,48 @@ void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
 void RmaTarget::on_target(std::uint64_t grant_id) {
   target_grant_ = find(grant_id);
   target_ = target_grant_ != nullptr ? target_grant_->right : nullptr;
-  mkey_write_.close();
+  sink_.stop();
+}
+
+inline GrantScope RmaTarget::next_frame_scope() noexcept {
+  return {.right = target_.get(),
+          .mapping_info = &target_grant_->mapping_info,
+          .policies = &copy_policies_,
+          .wanted = MemoryAccess::remote_write,
+          .has_earlier_frames = std::exchange(write_has_begun_, true),
+          .has_later_frames = !last_};
+}
+
+inline AccessResult RmaTarget::write_frame(Range range, Bytes payload) noexcept {
+  const AccessRight::Pin pin(*target_);
+  if (!pin) {
+    return AccessStatus::revoked;
+  }
+  const GrantScope scope = next_frame_scope();
+  return write_contiguous(scope, scope.entry_for(range), payload) == MkeyStatus::none
+             ? AccessStatus::allowed
+             : AccessStatus::memory_fault;
 }
 
 void RmaTarget::on_put(const FrameHeader& header, Bytes payload) {
-  rest_ = {.offset = header.word, .size = header.size};
+  const Range range{.offset = header.word, .size = header.size};
   last_ = (header.flags & flag::last) != 0;
   if (result_) {
     result_ = target_ != nullptr
-                  ? target_->check(Access::write, rest_.offset, end_of(rest_.offset, rest_.size))
+                  ? target_->check(Access::write, range.offset, end_of(range.offset, range.size))
                   : AccessStatus::revoked;
   }
-  if (result_ && target_->mkey() != nullptr && rest_.size != 0) [[unlikely]] {
-    result_ = enter_segment();
+  if (result_ && range.size != 0) {
+    if (target_->mkey() != nullptr) [[unlikely]] {
+      result_ = enter_segment(range);
+    } else if (payload.size() == range.size) {
+      result_ = write_frame(range, payload);
+      frame_ended();
+      return;
+    } else {
+      const GrantScope scope = next_frame_scope();
+      sink_.start(scope, scope.entry_for(range));
+    }
   }
   connection_->rx_state().begin(this, header.size, payload);
 }
@@ -114,33 +128,24 @@ MutableBytes RmaTarget::space() {
   if (!result_) {
     return {};
   }
-  pin_ = AccessRight::Pin(*target_);
-  if (!pin_) {
+  AccessRight::Pin pin(*target_);
+  if (!pin) {
     result_ = AccessStatus::revoked;
     return {};
   }
-  if (target_->mkey() == nullptr) [[likely]] {
-    is_room_checked_ =
-        needs_check(*target_grant_, {.size = last_ ? rest_.size : UINT64_MAX,
-                                     .writes = true,
-                                     .continues = std::exchange(write_has_begun_, true)});
-    return {target_->data() + rest_.offset, rest_.size};
-  }
-  const MutableBytes room = mkey_write_.space();
-  is_room_checked_ = mkey_write_.is_room_checked();
-  if (room.empty()) {
-    pin_ = AccessRight::Pin();
-    result_ = MkeyStatus::refused;
+  const MutableBytes room = sink_.space();
+  is_room_checked_ = sink_.is_room_checked();
+  result_ = sink_.status();
+  if (!room.empty()) {
+    pin_ = std::move(pin);
   }
   return room;
 }
 
 void RmaTarget::placed(std::size_t count) {
-  if (target_->mkey() != nullptr) [[unlikely]] {
-    result_ = mkey_write_.placed(count);
-  }
+  sink_.placed(count);
+  result_ = sink_.status();
   pin_ = AccessRight::Pin();
-  rest_ = {.offset = rest_.offset + count, .size = rest_.size - count};
 }
 
 bool RmaTarget::on_fault() {
@@ -150,7 +155,7 @@ bool RmaTarget::on_fault() {
 
 void RmaTarget::frame_ended() {
   if (last_) {
-    mkey_write_.close();
+    sink_.stop();
     write_has_begun_ = false;
     last_write_failed_ = !result_;
     queue_response({.asked = FrameType::put, .result = std::exchange(result_, {})});
@@ -209,19 +214,19 @@ AccessResult RmaTarget::apply(Opened& grant, const AtomicBody& body, bool compar
   if (status != AccessStatus::allowed) {
     return status;
   }
-  const PinnedSpan word = word_of(right, body.offset);
+  const GrantScope scope = scope_of(grant, MemoryAccess::remote_atomic);
+  const GrantScope::Entry entry = scope.entry_for({.offset = body.offset, .size = sizeof old});
+  const MkeyState* mkey = right.mkey().get();
+  const PinnedSpan word = mkey != nullptr ? mkey->word_at(entry.address) : scope.pin(entry);
   if (!word || !is_word_aligned(address_of(word.bytes.data()))) {
     return MkeyStatus::no_word;
   }
   const CopyStep step{.size = sizeof old, .writes = true};
-  const bool is_checked =
-      right.mkey() != nullptr ? right.mkey()->needs_check(word, step) : needs_check(grant, step);
-  if (is_checked && !is_word_writable(word.bytes.data())) {
-    return AccessStatus::memory_fault;
-  }
-  old = apply_atomic(word.bytes.data(), body.operand,
-                     compare ? std::optional(body.expected) : std::nullopt);
-  return AccessStatus::allowed;
+  const std::optional<std::uint64_t> found = try_atomic(
+      word.bytes.data(), mkey != nullptr ? mkey->needs_check(word, step) : scope.needs_check(step),
+      body.operand, compare ? std::optional(body.expected) : std::nullopt);
+  old = found.value_or(0);
+  return found ? AccessStatus::allowed : AccessStatus::memory_fault;
 }
 
 void RmaTarget::produce() {
@@ -233,7 +238,7 @@ void RmaTarget::produce() {
       connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
                                       connection_->name());
     }
-    mkey_read_.close();
+    source_.stop();
     for (std::uint32_t left = answer.ranges; left > 0; --left) {
       ranges_.pop_front();
     }
@@ -257,7 +262,7 @@ bool RmaTarget::send(Response& answer) {
         return send_imported(*grant);
       }
       return grant->right->mkey() != nullptr && answer.ranges != 0
-                 ? send_transformed(answer, *grant->right)
+                 ? send_transformed(answer, *grant)
                  : send_bytes(answer, *grant);
     }
     answer.result = AccessStatus::revoked;
@@ -307,8 +312,9 @@ bool RmaTarget::send_bytes(Response& answer, Opened& grant) {
   TxQueue& tx_queue = connection_->tx_queue();
   const bool is_checked =
       answer.ranges != 0 &&
-      needs_check(grant, {.size = answer.ranges == 1 ? ranges_.front().size : UINT64_MAX,
-                          .continues = std::exchange(answer.has_begun, true)});
+      scope_of(grant, MemoryAccess::remote_read)
+          .needs_check({.size = answer.ranges == 1 ? ranges_.front().size : UINT64_MAX,
+                        .continues = std::exchange(answer.has_begun, true)});
   const LinkTraits& traits = connection_->traits();
   const std::size_t limit = is_checked ? traits.max_reserve : traits.max_frame;
   std::array<Bytes, max_ranges_per_read> parts;
@@ -349,8 +355,8 @@ void RmaTarget::close() noexcept {
   pin_ = AccessRight::Pin();
   lent_.clear();
   target_.reset();
-  mkey_read_.close();
-  mkey_write_.close();
+  source_.stop();
+  sink_.stop();
   for (const auto& [id, grant] : opened_) {
     if (grant.memory.key != 0) {
       grant.right->forget_defunct_keys();

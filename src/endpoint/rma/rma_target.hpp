@@ -7,10 +7,10 @@
 #include <vector>
 #include <verbline/detail/requests.hpp>
 
+#include "endpoint/rma/grant_scope.hpp"
 #include "endpoint/rma/grant_state.hpp"
-#include "endpoint/rma/mkey_access.hpp"
-#include "memory/access_right.hpp"
-#include "memory/copy_policy.hpp"
+#include "memory/sg_sink.hpp"
+#include "memory/sg_source.hpp"
 #include "transport/rx_state.hpp"
 #include "util/fifo.hpp"
 #include "util/hash.hpp"
@@ -91,8 +91,16 @@ class RmaTarget final : RxSink, NonMovable {
   bool send_imported(Opened& grant);
   bool send_bytes(Response& answer, Opened& grant);
 
-  /// Whether a grant that is pinned, and is not of an mkey, needs a checked copy.
-  [[nodiscard]] bool needs_check(Opened& grant, CopyStep step) noexcept;
+  [[nodiscard]] GrantScope scope_of(Opened& grant, MemoryAccess wanted) noexcept {
+    return {.right = grant.right.get(),
+            .mapping_info = &grant.mapping_info,
+            .policies = &copy_policies_,
+            .wanted = wanted};
+  }
+  /// The scope for the next frame of the write, which is not to an mkey.
+  [[nodiscard]] GrantScope next_frame_scope() noexcept;
+  /// The fast path for a frame that has arrived whole, and is not for an mkey.
+  AccessResult write_frame(Range range, Bytes payload) noexcept;
   AccessResult apply(Opened& grant, const AtomicBody& body, bool compare,
                      std::uint64_t& old) noexcept;
 
@@ -100,10 +108,10 @@ class RmaTarget final : RxSink, NonMovable {
   static Range range_at(Bytes payload, std::size_t index) noexcept;
 
   // In rma_target_mkeys.cpp
-  [[nodiscard]] AccessResult check_access(const AccessRight& right, Access wanted,
-                                          Range range) const noexcept;
-  AccessResult enter_segment();
-  bool send_transformed(Response& answer, const AccessRight& right);
+  [[nodiscard]] AccessResult check_access(Opened& grant, bool writes, Range range) noexcept;
+  /// Checks that `range` is the next part of the current segment, or of the segment just announced.
+  AccessResult enter_segment(Range range);
+  bool send_transformed(Response& answer, Opened& grant);
 
   Connection* connection_;
   IdMap<Opened> opened_;
@@ -113,25 +121,22 @@ class RmaTarget final : RxSink, NonMovable {
   std::size_t queued_weight_ = 0;
   std::uint64_t last_direct_notice_ = 0;
   std::vector<AccessRight::Pin> lent_;
-  MkeyAccess mkey_read_{TransformDirection::to_wire};
-  /// A request in frames costs more than a queue pair's, so more checks go unnoticed.
-  CopyPolicy copy_policy_;
-  /// The library's own memory is looked at only once in each period.
-  CopyPolicy allocated_policy_;
+  GrantCopyPolicies copy_policies_;
+  /// The range that is being sent, if the first response is a read through an mkey.
+  SgSource<GrantScope> source_;
 
   // The write that is coming in
   std::shared_ptr<AccessRight> target_;
   /// Valid while `target_` is not revoked.
   Opened* target_grant_ = nullptr;
   AccessRight::Pin pin_;
-  Range rest_;
+  SgSink<GrantScope> sink_;
   AccessResult result_;
   bool last_ = false;
   bool write_has_begun_ = false;
   bool last_write_failed_ = false;
   /// The range that the peer is about to begin with, if the grant is of an mkey.
   std::optional<Range> segment_;
-  MkeyAccess mkey_write_{TransformDirection::to_memory};
 };
 
 }  // namespace verbline::detail

@@ -3,43 +3,52 @@
 
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/rma_target.hpp"
-#include "memory/atomic.hpp"
-
 // How the owner serves a grant of an mkey.
 
 namespace verbline::detail {
 
 void RmaTarget::on_validate(const FrameHeader& header, Bytes payload) {
   const bool writes = (header.flags & flag::for_write) != 0;
-  const Opened* grant = find(header.word);
+  Opened* grant = find(header.word);
   AccessResult result(grant != nullptr ? AccessStatus::allowed : AccessStatus::revoked);
   for (std::size_t index = 0, count = range_count(header); index < count && result; ++index) {
-    result = check_access(*grant->right, writes ? Access::write : Access::read,
-                          range_at(payload, index));
+    result = check_access(*grant, writes, range_at(payload, index));
   }
   queue_response({.asked = FrameType::put, .result = result});
 }
 
-AccessResult RmaTarget::check_access(const AccessRight& right, Access wanted,
-                                     Range range) const noexcept {
-  const AccessStatus status = right.check(wanted, range.offset, end_of(range.offset, range.size));
-  if (status != AccessStatus::allowed || right.mkey() == nullptr) {
+AccessResult RmaTarget::check_access(Opened& grant, bool writes, Range range) noexcept {
+  const AccessStatus status = grant.right->check(writes ? Access::write : Access::read,
+                                                 range.offset, end_of(range.offset, range.size));
+  if (status != AccessStatus::allowed) {
     return status;
   }
-  return (wanted == Access::write ? mkey_write_ : mkey_read_).validate(right, range);
+  const GrantScope scope =
+      scope_of(grant, writes ? MemoryAccess::remote_write : MemoryAccess::remote_read);
+  const GrantScope::Entry entry = scope.entry_for(range);
+  return check_entries(scope, {&entry, 1},
+                       writes ? TransformDirection::to_memory : TransformDirection::to_wire,
+                       range.size);
 }
 
-AccessResult RmaTarget::enter_segment() {
-  if (const std::optional<Range> piece = std::exchange(segment_, std::nullopt)) {
-    if (const AccessResult result = check_access(*target_, Access::write, *piece); !result) {
-      return result;
+AccessResult RmaTarget::enter_segment(Range range) {
+  const GrantScope scope = scope_of(*target_grant_, MemoryAccess::remote_write);
+  if (const std::optional<Range> segment = std::exchange(segment_, std::nullopt)) {
+    const AccessStatus status =
+        target_->check(Access::write, segment->offset, end_of(segment->offset, segment->size));
+    if (status != AccessStatus::allowed) {
+      return status;
     }
-    mkey_write_.open(*target_, *piece);
+    sink_.start(scope, scope.entry_for(*segment));
+    if (segment->size != 0 && !sink_.open_mkey()) {
+      return sink_.status();
+    }
   }
-  return mkey_write_.goes_on_with(rest_) ? MkeyStatus::none : MkeyStatus::misaligned;
+  return sink_.continues_with(scope.entry_for(range)) ? MkeyStatus::none : MkeyStatus::misaligned;
 }
 
-bool RmaTarget::send_transformed(Response& answer, const AccessRight& right) {
+bool RmaTarget::send_transformed(Response& answer, Opened& grant) {
+  const GrantScope scope = scope_of(grant, MemoryAccess::remote_read);
   TxQueue& tx_queue = connection_->tx_queue();
   while (answer.ranges != 0) {
     Range& range = ranges_.front();
@@ -48,15 +57,12 @@ bool RmaTarget::send_transformed(Response& answer, const AccessRight& right) {
     if (place == nullptr) {
       return false;
     }
-    if (size != 0) {
-      answer.result =
-          mkey_read_.goes_on_with(range) ? MkeyStatus::none : mkey_read_.open(right, range);
-      if (answer.result) {
-        answer.result = mkey_read_.read({place, size});
-      }
-      if (!answer.result) {
-        return send(answer);
-      }
+    if (source_.remaining() == 0) {
+      source_.start(scope, scope.entry_for(range));
+    }
+    if (!source_.read({place, size})) {
+      answer.result = source_.status();
+      return send(answer);
     }
     tx_queue.commit(frame(FrameType::read_response, 0, size));
     range = {.offset = range.offset + size, .size = range.size - size};
