@@ -116,7 +116,7 @@ void RmaTarget::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::u
       find(grant_id) != nullptr ? connection.tables().grants().find(grant_id) : nullptr;
   const bool is_void = (flags & flag::unanswered) != 0 && last_write_failed_;
   queue_response(
-      {.asked = FrameType::put,
+      {.request_type = FrameType::put,
        .result = grant != nullptr || is_void ? AccessStatus::allowed : AccessStatus::revoked});
   if (grant != nullptr && !is_void) {
     grant->deliver(notice_from(connection, body), connection);
@@ -124,8 +124,8 @@ void RmaTarget::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::u
 }
 
 void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body) {
-  const Opened* opened = find(grant_id);
-  if (opened == nullptr || !opened->importer.linked()) {
+  const ImportedGrant* imported = find(grant_id);
+  if (imported == nullptr || !imported->importer.linked()) {
     return;
   }
   // `collect_notices` may have accepted a later notice already.
@@ -134,11 +134,11 @@ void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& b
       .shared_keys()
       ->own_counter(SharedKeyTable::notice_counter)
       .store(last_direct_notice_, std::memory_order_release);
-  opened->importer.grant->deliver(notice_from(*connection_, body), *connection_);
+  imported->importer.grant->deliver(notice_from(*connection_, body), *connection_);
 }
 
 void RmaTarget::collect_notices(std::optional<std::uint64_t> grant_id) {
-  if (opened_.empty()) {
+  if (imported_.empty()) {
     return;
   }
   connection_->link().scan([&](const FrameHeader& header, Bytes payload) {

@@ -17,7 +17,7 @@ namespace verbline::detail {
 namespace {
 
 /// Passes the memfd behind `right`, for reading only if that is all that the access right allows.
-bool send_memory(Link& link, const AccessRight& right) {
+bool send_memfd(Link& link, const AccessRight& right) {
   const Fd& file = right.region().file();
   if (!file) {
     return false;
@@ -35,42 +35,42 @@ bool send_memory(Link& link, const AccessRight& right) {
 RmaTarget::RmaTarget(Connection& connection) noexcept
     : connection_(&connection), copy_policies_(connection.loop()) {}
 
-RmaTarget::Opened* RmaTarget::find(std::uint64_t grant_id) {
-  const auto found = opened_.find(grant_id);
-  return found != opened_.end() ? &found->second : nullptr;
+RmaTarget::ImportedGrant* RmaTarget::find(std::uint64_t grant_id) {
+  const auto found = imported_.find(grant_id);
+  return found != imported_.end() ? &found->second : nullptr;
 }
 
-void RmaTarget::queue_response(Response answer) {
-  queued_weight_ += answer.weight;
+void RmaTarget::queue_response(Response response) {
+  queued_weight_ += response.weight;
   if (queued_weight_ > request_window) {
     violation("it has more requests unanswered than the window of {} allows", request_window);
   }
-  responses_.push_back(answer);
+  responses_.push_back(response);
   connection_->want_to_send();
 }
 
 void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
   GrantState* grant = connection_->tables().grants().find(grant_id);
-  const bool proved =
+  const bool is_proved =
       grant != nullptr &&
       same_digest(proof, import_proof(grant->data().secret, connection_->session().digest));
-  if (proved) {
-    if (opened_.size() >= prune_at_) {
-      std::erase_if(opened_, [](const auto& each) {
+  if (is_proved) {
+    if (imported_.size() >= prune_at_) {
+      std::erase_if(imported_, [](const auto& each) {
         return each.second.right->is_revoked() && !each.second.importer.linked();
       });
-      prune_at_ = (2 * opened_.size()) + 16;
+      prune_at_ = (2 * imported_.size()) + 16;
     }
-    if (Opened& opened = opened_[grant_id]; opened.right == nullptr) {
-      opened.right = grant->right();
-      opened.strict = grant->data().strict;
+    if (ImportedGrant& imported = imported_[grant_id]; imported.right == nullptr) {
+      imported.right = grant->right();
+      imported.strict = grant->data().strict;
       if (connection_->bulk_paths().shared_keys() != nullptr) {
-        grant->add(opened.importer, *connection_);
+        grant->add(imported.importer, *connection_);
       }
     }
   }
-  queue_response({.asked = FrameType::import,
-                  .result = proved ? AccessStatus::allowed : AccessStatus::revoked,
+  queue_response({.request_type = FrameType::import,
+                  .result = is_proved ? AccessStatus::allowed : AccessStatus::revoked,
                   .weight = import_weight,
                   .grant_id = grant_id});
 }
@@ -87,7 +87,7 @@ inline GrantScope RmaTarget::next_frame_scope() noexcept {
           .policies = &copy_policies_,
           .wanted = MemoryAccess::remote_write,
           .has_earlier_frames = std::exchange(write_has_begun_, true),
-          .has_later_frames = !last_};
+          .has_later_frames = !is_last_frame_};
 }
 
 inline AccessResult RmaTarget::write_frame(Range range, Bytes payload) noexcept {
@@ -103,7 +103,7 @@ inline AccessResult RmaTarget::write_frame(Range range, Bytes payload) noexcept 
 
 void RmaTarget::on_put(const FrameHeader& header, Bytes payload) {
   const Range range{.offset = header.word, .size = header.size};
-  last_ = (header.flags & flag::last) != 0;
+  is_last_frame_ = (header.flags & flag::last) != 0;
   if (result_) {
     result_ = target_ != nullptr
                   ? target_->check(Access::write, range.offset, end_of(range.offset, range.size))
@@ -154,11 +154,11 @@ bool RmaTarget::on_fault() {
 }
 
 void RmaTarget::frame_ended() {
-  if (last_) {
+  if (is_last_frame_) {
     sink_.stop();
     write_has_begun_ = false;
     last_write_failed_ = !result_;
-    queue_response({.asked = FrameType::put, .result = std::exchange(result_, {})});
+    queue_response({.request_type = FrameType::put, .result = std::exchange(result_, {})});
   }
 }
 
@@ -184,8 +184,8 @@ void RmaTarget::on_read(const FrameHeader& header, Bytes payload) {
     high = std::max(high, end_of(range.offset, range.size));
     ranges_.push_back(range);
   }
-  const Opened* grant = find(header.word);
-  queue_response({.asked = FrameType::read,
+  const ImportedGrant* grant = find(header.word);
+  queue_response({.request_type = FrameType::read,
                   .result = grant != nullptr ? grant->right->check(Access::read, 0, high)
                                              : AccessStatus::revoked,
                   .weight = 1 + count,
@@ -197,17 +197,17 @@ void RmaTarget::on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool c
   if (!is_word_aligned(body.offset)) {
     violation("it asked for an atomic operation at the offset {}", body.offset);
   }
-  Response answer{.asked = FrameType::atomic, .result = AccessStatus::revoked};
-  Opened* grant = find(grant_id);
+  Response response{.request_type = FrameType::atomic, .result = AccessStatus::revoked};
+  ImportedGrant* grant = find(grant_id);
   if (const AccessRight::Pin pin =
           grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {
-    answer.result = apply(*grant, body, compare, answer.old);
+    response.result = execute_atomic(*grant, body, compare, response.old);
   }
-  queue_response(answer);
+  queue_response(response);
 }
 
-AccessResult RmaTarget::apply(Opened& grant, const AtomicBody& body, bool compare,
-                              std::uint64_t& old) noexcept {
+AccessResult RmaTarget::execute_atomic(ImportedGrant& grant, const AtomicBody& body, bool compare,
+                                       std::uint64_t& old) noexcept {
   const AccessRight& right = *grant.right;
   const AccessStatus status =
       right.check(Access::atomic, body.offset, end_of(body.offset, sizeof old));
@@ -231,48 +231,48 @@ AccessResult RmaTarget::apply(Opened& grant, const AtomicBody& body, bool compar
 
 void RmaTarget::produce() {
   while (!responses_.empty() && send(responses_.front())) {
-    const Response answer = responses_.pop_front();
-    queued_weight_ -= answer.weight;
-    if (!answer.result) [[unlikely]] {
+    const Response response = responses_.pop_front();
+    queued_weight_ -= response.weight;
+    if (!response.result) [[unlikely]] {
       ++connection_->stats().counts().peer_accesses_denied;
       connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
                                       connection_->name());
     }
     source_.stop();
-    for (std::uint32_t left = answer.ranges; left > 0; --left) {
+    for (std::uint32_t left = response.ranges; left > 0; --left) {
       ranges_.pop_front();
     }
   }
 }
 
-bool RmaTarget::send(Response& answer) {
+bool RmaTarget::send(Response& response) {
   if (!connection_->tx_queue().is_open()) {
     return false;
   }
-  if (answer.asked == FrameType::atomic && answer.result) {
-    return connection_->tx_queue().put(frame(FrameType::read_response, 0, sizeof answer.old),
-                                       bytes_of(answer.old));
+  if (response.request_type == FrameType::atomic && response.result) {
+    return connection_->tx_queue().put(frame(FrameType::read_response, 0, sizeof response.old),
+                                       bytes_of(response.old));
   }
-  if (answer.asked != FrameType::put && answer.result) {
-    Opened* grant = find(answer.grant_id);
+  if (response.request_type != FrameType::put && response.result) {
+    ImportedGrant* grant = find(response.grant_id);
     if (AccessRight::Pin pin =
             grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {
-      lent_.push_back(std::move(pin));
-      if (answer.asked == FrameType::import) {
+      tx_pins_.push_back(std::move(pin));
+      if (response.request_type == FrameType::import) {
         return send_imported(*grant);
       }
-      return grant->right->mkey() != nullptr && answer.ranges != 0
-                 ? send_transformed(answer, *grant)
-                 : send_bytes(answer, *grant);
+      return grant->right->mkey() != nullptr && response.ranges != 0
+                 ? send_mkey_read(response, *grant)
+                 : send_read(response, *grant);
     }
-    answer.result = AccessStatus::revoked;
+    response.result = AccessStatus::revoked;
   }
   return connection_->tx_queue().put(frame(FrameType::rma_ack,
-                                           static_cast<std::uint64_t>(answer.result.status), 0,
-                                           static_cast<std::uint8_t>(answer.result.mkey_status)));
+                                           static_cast<std::uint64_t>(response.result.status), 0,
+                                           static_cast<std::uint8_t>(response.result.mkey_status)));
 }
 
-void RmaTarget::expose(Opened& grant) {
+void RmaTarget::expose(ImportedGrant& grant) {
   AccessRight& right = *grant.right;
   const auto [path, key] = connection_->bulk_paths().expose(right.buffer(), right.bounds().rights);
   if (path != nullptr) {
@@ -282,7 +282,7 @@ void RmaTarget::expose(Opened& grant) {
   }
 }
 
-bool RmaTarget::send_imported(Opened& grant) {
+bool RmaTarget::send_imported(ImportedGrant& grant) {
   Connection& connection = *connection_;
   std::byte* space = connection.tx_queue().reserve(sizeof(Imported));
   if (space == nullptr) {
@@ -299,29 +299,29 @@ bool RmaTarget::send_imported(Opened& grant) {
   std::uint8_t flags = right.mkey() != nullptr ? flag::of_mkey : 0;
   if (grant.can_be_mapped) {
     body.file_offset = right.offset();
-    flags = send_memory(connection.link(), right) ? flag::has_file : 0;
+    flags = send_memfd(connection.link(), right) ? flag::has_file : 0;
   }
   copy_bytes(space, bytes_of(body));
   connection.tx_queue().commit(frame(FrameType::imported, 0, sizeof body, flags));
   return true;
 }
 
-bool RmaTarget::send_bytes(Response& answer, Opened& grant) {
+bool RmaTarget::send_read(Response& response, ImportedGrant& grant) {
   static_assert(max_ranges_per_read <= max_checked_parts);
   const AccessRight& right = *grant.right;
   TxQueue& tx_queue = connection_->tx_queue();
   const bool is_checked =
-      answer.ranges != 0 &&
+      response.ranges != 0 &&
       scope_of(grant, MemoryAccess::remote_read)
-          .needs_check({.size = answer.ranges == 1 ? ranges_.front().size : UINT64_MAX,
-                        .continues = std::exchange(answer.has_begun, true)});
+          .needs_check({.size = response.ranges == 1 ? ranges_.front().size : UINT64_MAX,
+                        .continues = std::exchange(response.has_begun, true)});
   const LinkTraits& traits = connection_->traits();
   const std::size_t limit = is_checked ? traits.max_reserve : traits.max_frame;
   std::array<Bytes, max_ranges_per_read> parts;
   do {
     std::size_t count = 0;
     std::size_t size = 0;
-    for (; count < answer.ranges && size < limit; ++count) {
+    for (; count < response.ranges && size < limit; ++count) {
       const Range& range = ranges_[count];
       parts[count] = {right.data() + range.offset, std::min(range.size, limit - size)};
       size += parts[count].size();
@@ -331,38 +331,38 @@ bool RmaTarget::send_bytes(Response& answer, Opened& grant) {
       if (!tx_queue.gather(header, {parts.data(), count})) {
         return false;
       }
-    } else if (std::byte* place = tx_queue.reserve(size); place == nullptr) {
+    } else if (std::byte* payload = tx_queue.reserve(size); payload == nullptr) {
       return false;
-    } else if (checked_copy(place, std::span<const Bytes>(parts.data(), count))) {
+    } else if (checked_copy(payload, std::span<const Bytes>(parts.data(), count))) {
       tx_queue.commit(header);
     } else {
-      answer.result = AccessStatus::memory_fault;
-      return send(answer);
+      response.result = AccessStatus::memory_fault;
+      return send(response);
     }
     for (const Bytes part : std::span(parts).first(count)) {
       Range& range = ranges_.front();
       range = {.offset = range.offset + part.size(), .size = range.size - part.size()};
       if (range.size == 0) {
         ranges_.pop_front();
-        --answer.ranges;
+        --response.ranges;
       }
     }
-  } while (answer.ranges != 0);
+  } while (response.ranges != 0);
   return true;
 }
 
 void RmaTarget::close() noexcept {
   pin_ = AccessRight::Pin();
-  lent_.clear();
+  tx_pins_.clear();
   target_.reset();
   source_.stop();
   sink_.stop();
-  for (const auto& [id, grant] : opened_) {
+  for (const auto& [id, grant] : imported_) {
     if (grant.memory.key != 0) {
       grant.right->forget_defunct_keys();
     }
   }
-  opened_ = IdMap<Opened>();
+  imported_ = IdMap<ImportedGrant>();
   responses_.clear();
   ranges_.clear();
   trim();

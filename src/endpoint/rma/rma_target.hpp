@@ -29,7 +29,7 @@ class RmaTarget final : RxSink, NonMovable {
   void on_read(const FrameHeader& header, Bytes payload);
   void on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare);
   void on_validate(const FrameHeader& header, Bytes payload);
-  void on_segment_header(Range piece) noexcept { segment_ = piece; }
+  void on_segment_header(Range segment) noexcept { segment_ = segment; }
   void on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags);
 
   /// Accepts the direct notices that wait in the link, for one grant or for all. The keys in
@@ -39,7 +39,7 @@ class RmaTarget final : RxSink, NonMovable {
   void produce();
 
   /// The link has let go of the memory that was read.
-  void on_flushed() noexcept { lent_.clear(); }
+  void on_flushed() noexcept { tx_pins_.clear(); }
 
   /// Whether the peer is owed an answer.
   [[nodiscard]] bool is_busy() const noexcept { return !responses_.empty(); }
@@ -47,13 +47,13 @@ class RmaTarget final : RxSink, NonMovable {
   void trim() noexcept {
     responses_.trim();
     ranges_.trim();
-    lent_.shrink_to_fit();
+    tx_pins_.shrink_to_fit();
   }
   void close() noexcept;
 
  private:
   /// A grant that the peer has imported.
-  struct Opened {
+  struct ImportedGrant {
     std::shared_ptr<AccessRight> right;
     bool strict = false;
     RemoteKey memory{};
@@ -64,7 +64,7 @@ class RmaTarget final : RxSink, NonMovable {
   };
 
   struct Response {
-    FrameType asked = FrameType::put;
+    FrameType request_type = FrameType::put;
     AccessResult result{};
     /// Whether a read has begun to send its bytes.
     bool has_begun = false;
@@ -81,17 +81,17 @@ class RmaTarget final : RxSink, NonMovable {
   void frame_ended() override;
   bool on_fault() override;
 
-  [[nodiscard]] Opened* find(std::uint64_t grant_id);
+  [[nodiscard]] ImportedGrant* find(std::uint64_t grant_id);
   void accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body);
-  void queue_response(Response answer);
-  bool send(Response& answer);
+  void queue_response(Response response);
+  bool send(Response& response);
 
   /// Lets the peer reach the memory by itself, if the link has a way. The access right is pinned.
-  void expose(Opened& grant);
-  bool send_imported(Opened& grant);
-  bool send_bytes(Response& answer, Opened& grant);
+  void expose(ImportedGrant& grant);
+  bool send_imported(ImportedGrant& grant);
+  bool send_read(Response& response, ImportedGrant& grant);
 
-  [[nodiscard]] GrantScope scope_of(Opened& grant, MemoryAccess wanted) noexcept {
+  [[nodiscard]] GrantScope scope_of(ImportedGrant& grant, MemoryAccess wanted) noexcept {
     return {.right = grant.right.get(),
             .mapping_info = &grant.mapping_info,
             .policies = &copy_policies_,
@@ -101,26 +101,26 @@ class RmaTarget final : RxSink, NonMovable {
   [[nodiscard]] GrantScope next_frame_scope() noexcept;
   /// The fast path for a frame that has arrived whole, and is not for an mkey.
   AccessResult write_frame(Range range, Bytes payload) noexcept;
-  AccessResult apply(Opened& grant, const AtomicBody& body, bool compare,
-                     std::uint64_t& old) noexcept;
+  AccessResult execute_atomic(ImportedGrant& grant, const AtomicBody& body, bool compare,
+                              std::uint64_t& old) noexcept;
 
   static std::uint32_t range_count(const FrameHeader& header);
   static Range range_at(Bytes payload, std::size_t index) noexcept;
 
   // In rma_target_mkeys.cpp
-  [[nodiscard]] AccessResult check_access(Opened& grant, bool writes, Range range) noexcept;
+  [[nodiscard]] AccessResult check_access(ImportedGrant& grant, bool writes, Range range) noexcept;
   /// Checks that `range` is the next part of the current segment, or of the segment just announced.
   AccessResult enter_segment(Range range);
-  bool send_transformed(Response& answer, Opened& grant);
+  bool send_mkey_read(Response& response, ImportedGrant& grant);
 
   Connection* connection_;
-  IdMap<Opened> opened_;
+  IdMap<ImportedGrant> imported_;
   std::size_t prune_at_ = 0;
   Fifo<Response> responses_;
   Fifo<Range> ranges_;
   std::size_t queued_weight_ = 0;
   std::uint64_t last_direct_notice_ = 0;
-  std::vector<AccessRight::Pin> lent_;
+  std::vector<AccessRight::Pin> tx_pins_;
   GrantCopyPolicies copy_policies_;
   /// The range that is being sent, if the first response is a read through an mkey.
   SgSource<GrantScope> source_;
@@ -128,11 +128,11 @@ class RmaTarget final : RxSink, NonMovable {
   // The write that is coming in
   std::shared_ptr<AccessRight> target_;
   /// Valid while `target_` is not revoked.
-  Opened* target_grant_ = nullptr;
+  ImportedGrant* target_grant_ = nullptr;
   AccessRight::Pin pin_;
   SgSink<GrantScope> sink_;
   AccessResult result_;
-  bool last_ = false;
+  bool is_last_frame_ = false;
   bool write_has_begun_ = false;
   bool last_write_failed_ = false;
   /// The range that the peer is about to begin with, if the grant is of an mkey.

@@ -9,15 +9,15 @@ namespace verbline::detail {
 
 void RmaTarget::on_validate(const FrameHeader& header, Bytes payload) {
   const bool writes = (header.flags & flag::for_write) != 0;
-  Opened* grant = find(header.word);
+  ImportedGrant* grant = find(header.word);
   AccessResult result(grant != nullptr ? AccessStatus::allowed : AccessStatus::revoked);
   for (std::size_t index = 0, count = range_count(header); index < count && result; ++index) {
     result = check_access(*grant, writes, range_at(payload, index));
   }
-  queue_response({.asked = FrameType::put, .result = result});
+  queue_response({.request_type = FrameType::put, .result = result});
 }
 
-AccessResult RmaTarget::check_access(Opened& grant, bool writes, Range range) noexcept {
+AccessResult RmaTarget::check_access(ImportedGrant& grant, bool writes, Range range) noexcept {
   const AccessStatus status = grant.right->check(writes ? Access::write : Access::read,
                                                  range.offset, end_of(range.offset, range.size));
   if (status != AccessStatus::allowed) {
@@ -47,28 +47,28 @@ AccessResult RmaTarget::enter_segment(Range range) {
   return sink_.continues_with(scope.entry_for(range)) ? MkeyStatus::none : MkeyStatus::misaligned;
 }
 
-bool RmaTarget::send_transformed(Response& answer, Opened& grant) {
+bool RmaTarget::send_mkey_read(Response& response, ImportedGrant& grant) {
   const GrantScope scope = scope_of(grant, MemoryAccess::remote_read);
   TxQueue& tx_queue = connection_->tx_queue();
-  while (answer.ranges != 0) {
+  while (response.ranges != 0) {
     Range& range = ranges_.front();
     const std::size_t size = std::min(range.size, whole_frame_limit);
-    std::byte* place = tx_queue.reserve(size);
-    if (place == nullptr) {
+    std::byte* payload = tx_queue.reserve(size);
+    if (payload == nullptr) {
       return false;
     }
     if (source_.remaining() == 0) {
       source_.start(scope, scope.entry_for(range));
     }
-    if (!source_.read({place, size})) {
-      answer.result = source_.status();
-      return send(answer);
+    if (!source_.read({payload, size})) {
+      response.result = source_.status();
+      return send(response);
     }
     tx_queue.commit(frame(FrameType::read_response, 0, size));
     range = {.offset = range.offset + size, .size = range.size - size};
     if (range.size == 0) {
       ranges_.pop_front();
-      --answer.ranges;
+      --response.ranges;
     }
   }
   return true;
