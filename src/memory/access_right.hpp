@@ -17,24 +17,26 @@ namespace verbline::detail {
 
 class MkeyState;
 
-/// Keys with which one peer reaches this process's memory by itself. Safe to use from any thread.
+/// Owns the keys with which one peer accesses this process's memory directly. Safe to use from any
+/// thread.
 class KeyIssuer {
  public:
   virtual ~KeyIssuer() = default;
 
-  /// Invalidates `key`. When this returns, no access through it can happen any more. It does not
-  /// wait for a peer that is stopped.
+  /// Invalidates `key`. When this returns, no access through the key can happen any more. It does
+  /// not wait for a peer that is stopped.
   virtual void close_key(std::uint64_t key) noexcept = 0;
 
   /// Whether the connection has ended, and no access through any key can happen any more.
   [[nodiscard]] virtual bool is_defunct() const noexcept = 0;
 };
 
-/// Revocable rights to a range of a region or an mkey. Any thread may revoke that of a region.
+/// Revocable rights to a range of a region or of an mkey. Any thread may revoke a right to a
+/// region.
 class AccessRight : NonMovable {
  public:
-  /// Holds revocation off while this process itself copies. Never keep one across user code, or
-  /// while waiting for anything.
+  /// Makes `revoke` wait while this process accesses the memory. Never hold a pin while application
+  /// code runs, or while waiting for anything.
   class Pin {
    public:
     Pin() = default;
@@ -71,18 +73,18 @@ class AccessRight : NonMovable {
   static std::shared_ptr<AccessRight> create(const std::shared_ptr<MkeyState>& mkey,
                                              std::uint64_t offset, Bounds bounds);
 
-  /// One of the two is null.
+  /// Exactly one of `region` and `mkey` is null.
   AccessRight(std::shared_ptr<RegionState> region, std::shared_ptr<MkeyState> mkey,
               std::uint64_t offset, Bounds bounds) noexcept
       : region_(std::move(region)), mkey_(std::move(mkey)), offset_(offset), bounds_(bounds) {}
 
-  /// If there is one, there is neither a `region` nor `data`.
+  /// Null for a right to a region. If it is set, `region`, `data` and `buffer` must not be called.
   [[nodiscard]] const std::shared_ptr<MkeyState>& mkey() const noexcept { return mkey_; }
   [[nodiscard]] const RegionState& region() const noexcept { return *region_; }
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
   [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
 
-  /// The first byte. Touch the memory only while pinned.
+  /// The first byte of the range. Access the memory only while the right is pinned.
   [[nodiscard]] std::byte* data() const noexcept { return region_->bytes().data() + offset_; }
 
   /// The whole range of a right to a region.
@@ -91,6 +93,7 @@ class AccessRight : NonMovable {
   }
 
   [[nodiscard]] bool is_revoked() const noexcept { return revoked_.load(); }
+  /// Whether `revoke` has finished, so that no access is in progress and all keys are closed.
   [[nodiscard]] bool is_settled() const noexcept { return settled_.load(); }
 
   [[nodiscard]] AccessStatus check(Access wanted, std::uint64_t low,
@@ -98,17 +101,17 @@ class AccessRight : NonMovable {
     return is_revoked() ? AccessStatus::revoked : bounds_.check(wanted, low, high);
   }
 
-  /// Has `key` closed on revocation. Call it while pinned.
+  /// Closes `key` when the right is revoked. Call this while the right is pinned.
   void track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key);
 
-  /// Lets go of the issuers whose connections have ended.
+  /// Drops the references to the issuers whose connections have ended.
   void forget_defunct_keys() noexcept;
 
-  /// Sets what is called, on the revoking thread, when the access right is first revoked. Once this
-  /// has returned, the earlier function is not running.
+  /// Sets the function that the revoking thread calls when the right is first revoked. When this
+  /// returns, the previous function is not running.
   void on_revoked(std::function<void()> function);
 
-  /// Refuses new accesses. When this returns, none is in progress either.
+  /// Refuses new accesses, and waits until no access is in progress.
   void revoke() noexcept;
 
  private:

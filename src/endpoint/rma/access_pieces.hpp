@@ -7,7 +7,7 @@
 #include "memory/sg_list.hpp"
 #include "transport/bulk_path.hpp"
 
-// Walking through the pieces of a read or a write.
+// Access to the list of pieces of a read or a write.
 
 namespace verbline::detail {
 
@@ -35,7 +35,7 @@ inline Piece piece_at(const AccessRequest& request, std::size_t index) noexcept 
   return request.sources.empty() ? request.one : request.sources[index];
 }
 
-/// Up to `limit` bytes of the piece at `cursor`. They are none only after the last piece.
+/// Up to `limit` bytes of the piece at `cursor`. The result is empty only after the last piece.
 inline Piece next_piece(const AccessRequest& request, Cursor& cursor,
                         std::size_t limit = SIZE_MAX) noexcept {
   const auto size_of = [&](std::size_t index) { return piece_at(request, index).data.size(); };
@@ -51,7 +51,7 @@ inline bool is_at_end(const AccessRequest& request, Cursor& cursor) noexcept {
   return next_piece(request, cursor).data.empty();
 }
 
-/// The buffer of a read's piece, which its caller gave as writable.
+/// The buffer of a read's piece. The application passed that buffer as writable.
 inline MutableBytes writable(const Piece& piece) noexcept {
   return {const_cast<std::byte*>(piece.data.data()), piece.data.size()};
 }

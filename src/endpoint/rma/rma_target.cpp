@@ -16,7 +16,7 @@
 namespace verbline::detail {
 namespace {
 
-/// Passes the memfd behind `right`, for reading only if that is all that the access right allows.
+/// Sends the memfd of `right` to the peer. The fd is read-only if `right` allows only reads.
 bool send_memfd(Link& link, const AccessRight& right) {
   const Fd& file = right.region().file();
   if (!file) {

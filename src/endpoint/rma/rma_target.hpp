@@ -17,8 +17,8 @@
 
 namespace verbline::detail {
 
-/// The owner's half of reads, writes and atomics on one connection. It takes nothing on trust: a
-/// peer reaches only the grants whose secrets it has proved, and every frame is checked.
+/// The target side of reads, writes and atomics on one connection. It does not trust the peer: the
+/// peer can access only the grants whose secrets it has proved to know, and every frame is checked.
 class RmaTarget final : RxSink, NonMovable {
  public:
   explicit RmaTarget(Connection& connection) noexcept;
@@ -32,16 +32,16 @@ class RmaTarget final : RxSink, NonMovable {
   void on_segment_header(Range segment) noexcept { segment_ = segment; }
   void on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags);
 
-  /// Accepts the direct notices that wait in the link, for one grant or for all. The keys in
-  /// question have been closed, so the peer fails any access whose notice this does not find.
+  /// Accepts the direct notices that wait in the link, for one grant or for all grants. The keys of
+  /// those grants have been closed, so the peer fails any access whose notice is not found here.
   void collect_notices(std::optional<std::uint64_t> grant_id);
 
   void produce();
 
-  /// The link has let go of the memory that was read.
+  /// The link no longer refers to the memory that reads have sent.
   void on_flushed() noexcept { tx_pins_.clear(); }
 
-  /// Whether the peer is owed an answer.
+  /// Whether a response is waiting to be sent.
   [[nodiscard]] bool is_busy() const noexcept { return !responses_.empty(); }
 
   void trim() noexcept {
@@ -66,13 +66,13 @@ class RmaTarget final : RxSink, NonMovable {
   struct Response {
     FrameType request_type = FrameType::put;
     AccessResult result{};
-    /// Whether a read has begun to send its bytes.
+    /// Whether a read has started to send its bytes.
     bool has_begun = false;
     std::uint32_t weight = 1;
-    /// How many of `ranges_` are this read's.
+    /// How many entries of `ranges_` belong to this read.
     std::uint32_t ranges = 0;
     std::uint64_t grant_id = 0;
-    /// What an atomic found.
+    /// For an atomic: the word's old value.
     std::uint64_t old = 0;
   };
 
@@ -86,9 +86,12 @@ class RmaTarget final : RxSink, NonMovable {
   void queue_response(Response response);
   bool send(Response& response);
 
-  /// Lets the peer reach the memory by itself, if the link has a way. The access right is pinned.
+  /// Gives the peer a key for direct access, if a bulk path supports the memory. The grant is
+  /// pinned.
   void expose(ImportedGrant& grant);
   bool send_imported(ImportedGrant& grant);
+  /// Sends a read from a region. It gathers many ranges into each frame, with one decision of the
+  /// copy policy and at most one system call, which is why it does not use `source_`.
   bool send_read(Response& response, ImportedGrant& grant);
 
   [[nodiscard]] GrantScope scope_of(ImportedGrant& grant, MemoryAccess wanted) noexcept {
@@ -120,12 +123,13 @@ class RmaTarget final : RxSink, NonMovable {
   Fifo<Range> ranges_;
   std::size_t queued_weight_ = 0;
   std::uint64_t last_direct_notice_ = 0;
+  /// Hold off revocation until the link has been flushed, since the link may still read the memory.
   std::vector<AccessRight::Pin> tx_pins_;
   GrantCopyPolicies copy_policies_;
   /// The range that is being sent, if the first response is a read through an mkey.
   SgSource<GrantScope> source_;
 
-  // The write that is coming in
+  // The write that is arriving
   std::shared_ptr<AccessRight> target_;
   /// Valid while `target_` is not revoked.
   ImportedGrant* target_grant_ = nullptr;
@@ -135,7 +139,8 @@ class RmaTarget final : RxSink, NonMovable {
   bool is_last_frame_ = false;
   bool write_has_begun_ = false;
   bool last_write_failed_ = false;
-  /// The range that the peer is about to begin with, if the grant is of an mkey.
+  /// For a grant of an mkey: the segment that the next frame starts. A segment is one transfer
+  /// through the mkey, which accepts all of the segment or none.
   std::optional<Range> segment_;
 };
 

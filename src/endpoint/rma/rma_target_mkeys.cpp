@@ -3,7 +3,8 @@
 
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/rma_target.hpp"
-// How the owner serves a grant of an mkey.
+
+// The part of `RmaTarget` that serves grants of mkeys.
 
 namespace verbline::detail {
 
