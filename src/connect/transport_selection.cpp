@@ -143,20 +143,20 @@ Error TransportSelection::no_common_transport() const {
 EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pending, Fd socket,
                                            const PeerInfo& peer) const {
   const Candidate& chosen = *find(transport);
-  std::string place;
+  std::string peer_name;
   std::shared_ptr<const Process> process;
   if (chosen.is_local()) {
     const pid_t pid = peer_credentials(socket).pid;
-    place = pid != 0 ? fmt::format("process {}", pid) : "a process on this host";
+    peer_name = pid != 0 ? fmt::format("process {}", pid) : "a process on this host";
   } else {
-    place = to_string(remote_address(socket));
+    peer_name = to_string(remote_address(socket));
     // The pid is only the peer's claim, but a false pid could do no more than end this connection.
     if (same_id(local_->namespaces.pid_space_id, peer.namespaces.pid_space_id)) {
       process = Process::open(static_cast<pid_t>(peer.pid));
     }
   }
   EstablishedLink established = pending.finish(std::move(socket));
-  established.place = std::move(place);
+  established.peer_name = std::move(peer_name);
   if (process != nullptr) {
     established.process = std::move(process);
   }
@@ -170,9 +170,9 @@ EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pen
       reasons.push_back(fmt::format("{} is not used: {}", name, better.reason));
     }
     if (!better.is_local() && better.has_failed) {
-      local_->settings->logger.write(LogLevel::warning,
-                                     "the connection to {} falls back from {} to {}: {}",
-                                     established.place, name, to_string(transport), better.reason);
+      local_->settings->logger.write(
+          LogLevel::warning, "the connection to {} falls back from {} to {}: {}",
+          established.peer_name, name, to_string(transport), better.reason);
     }
   }
   if (!established.reason.empty()) {

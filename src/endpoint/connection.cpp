@@ -20,9 +20,9 @@ Connection::Connection(WorkerTables& tables, PeerId id, EstablishedLink establis
       session_(session),
       credits_(*this, tables.budget_for(session.peer)),
       bulk_paths_(link().make_bulk_paths()),
-      name_(id == PeerId::none ? established.place
+      name_(id == PeerId::none ? established.peer_name
                                : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
-                                             established.place, to_string(traits().transport))),
+                                             established.peer_name, to_string(traits().transport))),
       reason_(std::move(established.reason)) {
   if (session.peer.flow_control) {
     stall_detector_.enable();
@@ -146,7 +146,7 @@ void Connection::abort(std::string_view why) noexcept {
     // The peer is closing, and may still be waiting for this side's `fin`.
     disconnect_.stop_waiting();
     want_to_send();
-    give_up_after(tables_->keep_alive());
+    break_after(tables_->keep_alive());
   }
   stream_in_.discard();
 }

@@ -121,8 +121,8 @@ struct Rts {
 };
 
 struct ActiveWord {
-  constexpr ActiveWord(std::uint64_t of, std::size_t size) noexcept
-      : id(static_cast<std::uint16_t>(of)), header_size(static_cast<std::uint16_t>(size)) {}
+  constexpr ActiveWord(std::uint64_t am_id, std::size_t size) noexcept
+      : id(static_cast<std::uint16_t>(am_id)), header_size(static_cast<std::uint16_t>(size)) {}
   explicit constexpr ActiveWord(std::uint64_t word) noexcept : ActiveWord(word, word >> 16U) {}
 
   [[nodiscard]] constexpr std::uint64_t word() const noexcept {

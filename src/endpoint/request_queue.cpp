@@ -121,7 +121,7 @@ void RequestQueue::start(EndpointRequest& request) {
 void RequestQueue::cancel(Request& request, Errc why) {
   Connection& connection = *connection_;
   if (request.kind == Kind::stream_send &&
-      StreamSender::has_all_gone(static_cast<StreamSendRequest&>(request))) {
+      StreamSender::is_fully_sent(static_cast<StreamSendRequest&>(request))) {
     // The send succeeds, because after a failure the program would send the same bytes again.
     finish(request);
     return;

@@ -38,7 +38,7 @@ class WorkerTables final : public Counted {
   }
 
   UnexpectedQueue& queue_of(const UnexpectedMsg& message) noexcept {
-    return message.is_active ? am_.waiting() : tags_.unexpected();
+    return message.is_active ? am_.unexpected() : tags_.unexpected();
   }
 
   /// Numbers a message that has just arrived, from 1.
@@ -58,7 +58,7 @@ class WorkerTables final : public Counted {
   std::uint64_t arrivals_ = 0;
   bool shut_down_ = false;
   CreditPools budget_;
-  CreditPools unlimited_budget_{CreditPools::endless};
+  CreditPools unlimited_budget_{CreditPools::unlimited};
   TagMatcher tags_;
   AmQueues am_;
   Clock::duration keep_alive_;

@@ -87,7 +87,8 @@ inline TransferResult result_of_refusal(const MappedKey& key, const SharedKeyTab
 /// A read or a write of one or more ranges of one exposed buffer, as a bulk path sees it.
 class Transfer : public Hook<Transfer> {
  public:
-  Transfer(Direction way, RemoteKey key) noexcept : direction(way), remote(key) {}
+  Transfer(Direction transfer_direction, RemoteKey key) noexcept
+      : direction(transfer_direction), remote(key) {}
   virtual ~Transfer() = default;
 
   /// Up to `limit` of the next local bytes, with their offset in the remote buffer. They are empty

@@ -14,7 +14,7 @@ struct EstablishedLink {
   /// The peer's process, if it is on this host and can be watched.
   std::shared_ptr<const Process> process{};
   /// Identifies the peer in logs and errors, as in "127.0.0.1:7000" or "process 123".
-  std::string place{};
+  std::string peer_name{};
   /// Why this transport was chosen, for `Endpoint::transport_reason`.
   std::string reason{};
 };

@@ -41,7 +41,7 @@ constexpr FrameHeader frame(Type type, std::uint64_t word = 0, std::size_t size 
 /// Selects the frames whose type is `type`, whose word equals `word` in the bits of `mask`, and
 /// which have at least `min_size` bytes.
 struct FramePattern {
-  [[nodiscard]] bool fits(const FrameHeader& header) const noexcept {
+  [[nodiscard]] bool matches(const FrameHeader& header) const noexcept {
     return header.type == type && ((header.word ^ word) & mask) == 0 && header.size >= min_size;
   }
 

@@ -13,7 +13,7 @@ namespace {
 constexpr std::chrono::milliseconds grace_after_exit(20);
 
 /// A link is trimmed once it has been parked for between this long and twice this long.
-constexpr std::chrono::seconds rest(1);
+constexpr std::chrono::seconds trim_delay(1);
 
 }  // namespace
 
@@ -47,7 +47,7 @@ std::size_t LinkDriver::poll() {
     // Send responses before any task runs, because a task might block the loop or end the program.
     return dirty_ ? done + pump() : done;
   } catch (const std::exception&) {
-    break_off();
+    break_on_exception();
     return 1;
   }
 }
@@ -58,7 +58,7 @@ void LinkDriver::flush() {
       pump();
     }
   } catch (const std::exception&) {
-    break_off();
+    break_on_exception();
   }
 }
 
@@ -96,7 +96,7 @@ bool LinkDriver::try_park() {
   }
   was_active_ = trim_timer_->is_running();
   if (!dirty_ && link_->has_trimmable_memory()) {
-    trim_timer_->start(rest);
+    trim_timer_->start(trim_delay);
   }
   return true;
 }
@@ -106,7 +106,7 @@ void LinkDriver::on_trim_timer() {
     return;
   }
   if (std::exchange(was_active_, false)) {
-    trim_timer_->start(rest);
+    trim_timer_->start(trim_delay);
   } else {
     link_->trim();
     on_trimmed();
@@ -114,9 +114,9 @@ void LinkDriver::on_trim_timer() {
 }
 
 bool LinkDriver::on_activity() noexcept {
-  const bool news = !is_active();
+  const bool was_parked = !is_active();
   stay_awake();
-  return news;
+  return was_parked;
 }
 
 bool LinkDriver::on_event(std::uint32_t /*events*/) {
@@ -125,7 +125,7 @@ bool LinkDriver::on_event(std::uint32_t /*events*/) {
   return on_activity();
 }
 
-void LinkDriver::give_up_after(Clock::duration delay) {
+void LinkDriver::break_after(Clock::duration delay) {
   // A forked child must not start a timer, because it shares the loop's timer fd with its parent.
   if (!grace_ && !generation_.forked()) {
     grace_.emplace(*loop_, *this).start(delay);
@@ -137,7 +137,7 @@ void LinkDriver::on_grace_over() {
   stay_awake();
 }
 
-void LinkDriver::break_off() noexcept {
+void LinkDriver::break_on_exception() noexcept {
   try {
     throw;
   } catch (const Error& error) {

@@ -112,7 +112,7 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   virtual void on_broken(const Error& cause) = 0;
 
   /// Breaks the link after `delay`, unless `hang_up` has been called by then.
-  void give_up_after(Clock::duration delay);
+  void break_after(Clock::duration delay);
 
   /// Sends the frames that the link has room for now, and destroys the link. Do not call this from
   /// a frame handler.
@@ -134,7 +134,7 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   void on_grace_over();
   void on_trim_timer();
   std::size_t pump();
-  void break_off() noexcept;
+  void break_on_exception() noexcept;
 
   Loop* loop_ = nullptr;
   std::unique_ptr<Link> link_;

@@ -65,21 +65,21 @@ class RxState {
       sink_->placed(count);
       more = more.subspan(count);
     }
-    end_if_whole();
+    end_if_complete();
   }
 
   MutableBytes space() {
     const MutableBytes room = sink_ != nullptr ? sink_->space() : MutableBytes();
-    lent_ = !room.empty();
+    sink_gave_space_ = !room.empty();
     return room;
   }
 
   void placed(std::size_t count) {
-    if (lent_) {
+    if (sink_gave_space_) {
       sink_->placed(count);
     }
     left_ -= count;
-    end_if_whole();
+    end_if_complete();
   }
 
   /// As `RxSink::on_fault`.
@@ -88,7 +88,7 @@ class RxState {
   void discard_rest() noexcept { sink_ = nullptr; }
 
  private:
-  void end_if_whole() {
+  void end_if_complete() {
     if (left_ == 0 && sink_ != nullptr) {
       std::exchange(sink_, nullptr)->frame_ended();
     }
@@ -96,7 +96,7 @@ class RxState {
 
   RxSink* sink_ = nullptr;
   std::size_t left_ = 0;
-  bool lent_ = false;
+  bool sink_gave_space_ = false;
 };
 
 }  // namespace verbline::detail

@@ -42,7 +42,7 @@ UcpWorkerImpl::UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> 
   links_[nullptr] = anonymous.get();
   tables.endpoints().add_anonymous({.link = std::move(anonymous),
                                     .process = nullptr,
-                                    .place = "a UCX peer",
+                                    .peer_name = "a UCX peer",
                                     .reason = "UCX does not name every sender"},
                                    session_);
   wake();
@@ -182,7 +182,7 @@ Ref<Connection> UcpWorkerImpl::connect(const UcxAddress& worker, const UcxOption
 }
 
 Ref<Connection> UcpWorkerImpl::create_endpoint(ucp_ep_params_t params, const UcxOptions& options,
-                                               std::string place) {
+                                               std::string peer_name) {
   const bool is_server = (params.field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) != 0;
   params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.err_mode =
@@ -198,7 +198,7 @@ Ref<Connection> UcpWorkerImpl::create_endpoint(ucp_ep_params_t params, const Ucx
   Ref<Connection> connection =
       tables_->endpoints().add({.link = std::move(link),
                                 .process = nullptr,
-                                .place = std::move(place),
+                                .peer_name = std::move(peer_name),
                                 .reason = fmt::format("the peer speaks UCP; this side has UCX {}",
                                                       ucp().get_version_string())},
                                session_);

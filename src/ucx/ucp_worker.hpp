@@ -34,9 +34,9 @@ class UcpWorkerImpl final : public UcpWorker, Poller, Watch {
   [[nodiscard]] bool is_inherited() const noexcept { return generation_.forked(); }
 
   /// Calls `ucp_ep_create`, and makes a connection of the endpoint. `params` identify the peer, and
-  /// `place` describes the peer in names and error messages.
+  /// `peer_name` describes the peer in names and error messages.
   Ref<Connection> create_endpoint(ucp_ep_params_t params, const UcxOptions& options,
-                                  std::string place);
+                                  std::string peer_name);
 
   /// Call this after a call of UCP, so that UCP makes progress before the worker sleeps.
   void wake() noexcept { loop().activate(*this); }

@@ -18,7 +18,7 @@ AmDesc& AmDesc::create(Connection& from, AmId id, std::uint64_t arrival, Bytes h
   desc.tables = &from.tables();
   desc.from = &from;
   desc.is_active = true;
-  desc.label(from.id(), id, arrival, size, header.size());
+  desc.set_envelope(from.id(), id, arrival, size, header.size());
   std::byte* bytes = payload_behind(desc);
   copy_bytes(bytes, header);
   copy_bytes(bytes + header.size(), payload);
@@ -32,11 +32,11 @@ AmDesc& AmDesc::create_reusable(WorkerTables& tables) {
   return desc;
 }
 
-void AmDesc::stand_for(PendingRts& pending) noexcept {
-  payload_size = pending.length;
-  send_id = pending.id;
-  pending_rts = &pending;
-  pending.message = this;
+void AmDesc::attach_rts(PendingRts& rts) noexcept {
+  payload_size = rts.length;
+  send_id = rts.id;
+  pending_rts = &rts;
+  rts.message = this;
 }
 
 Connection* AmDesc::connection() const noexcept { return tables->endpoints().find_listed(sender); }
@@ -60,7 +60,7 @@ void AmDesc::destroy() noexcept {
   if (is_reusable_ && tables->am().keep_as_spare(*this)) {
     // This may be the last reference to the tables, whose destruction also destroys this
     // descriptor.
-    const Ref<WorkerTables> share = std::move(tables_ref);
+    const Ref<WorkerTables> last_reference = std::move(tables_ref);
   } else {
     discard();
   }
@@ -84,22 +84,22 @@ void AmQueues::deliver(AmDesc& desc) {
     receives = &receives_for(desc.id());
   }
   if (ActiveReceiveRequest* receive = (receives->empty() ? for_any_id_ : *receives).pop_front()) {
-    hand_over(desc, *receive);
+    complete_receive(desc, *receive);
   } else {
-    waiting_.insert(desc);
+    unexpected_.insert(desc);
     from.receiver().note_queued(desc);
     ++from.stats().counts().unexpected_messages;
   }
 }
 
 void AmQueues::post(ActiveReceiveRequest& receive) {
-  if (!take_waiting(receive, PeerId::none)) {
+  if (!take_unexpected(receive, PeerId::none)) {
     (receive.id ? receives_for(*receive.id) : for_any_id_).push_back(receive);
   }
 }
 
 void AmQueues::post(ActiveReceiveRequest& receive, Connection& sender) {
-  if (!sender.is_anonymous() && take_waiting(receive, sender.id())) {
+  if (!sender.is_anonymous() && take_unexpected(receive, sender.id())) {
     return;
   }
   if (sender.has_ended()) {
@@ -117,21 +117,21 @@ void AmQueues::fail_source_matched(Connection& sender) {
   }
 }
 
-bool AmQueues::take_waiting(ActiveReceiveRequest& receive, PeerId sender) {
-  UnexpectedMsg* found = waiting_.find({.tag = receive.id.value_or(0),
-                                        .mask = receive.id ? TagMask::exact : TagMask::any,
-                                        .sender = sender});
+bool AmQueues::take_unexpected(ActiveReceiveRequest& receive, PeerId sender) {
+  UnexpectedMsg* found = unexpected_.find({.tag = receive.id.value_or(0),
+                                           .mask = receive.id ? TagMask::exact : TagMask::any,
+                                           .sender = sender});
   if (found != nullptr) {
-    waiting_.remove(*found);
+    unexpected_.remove(*found);
     found->from->receiver().note_dequeued(*found);
-    hand_over(*static_cast<AmDesc*>(found), receive);
+    complete_receive(*static_cast<AmDesc*>(found), receive);
   }
   return found != nullptr;
 }
 
-void AmQueues::hand_over(AmDesc& desc, ActiveReceiveRequest& receive) {
+void AmQueues::complete_receive(AmDesc& desc, ActiveReceiveRequest& receive) {
   if (desc.is_rendezvous()) [[unlikely]] {
-    desc.from->receiver().let_go(desc);
+    desc.from->receiver().detach_rts(desc);
   }
   desc.from = nullptr;
   receive.desc = Ref(desc);

@@ -28,10 +28,10 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
   [[nodiscard]] MutableBytes room() noexcept { return {payload_behind(*this), reusable_room}; }
 
   /// Records the sender, id, arrival number and sizes of the message. `size` includes the header.
-  void label(PeerId of, AmId to, std::uint64_t number, std::size_t size,
-             std::size_t header_size) noexcept {
-    sender = of;
-    tag = to;
+  void set_envelope(PeerId peer, AmId am_id, std::uint64_t number, std::size_t size,
+                    std::size_t header_size) noexcept {
+    sender = peer;
+    tag = am_id;
     arrival = number;
     payload_size = size - header_size;
     header_size_ = static_cast<std::uint16_t>(header_size);
@@ -39,7 +39,7 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
   }
 
   /// Makes this the descriptor of a rendezvous message, whose payload is still at the sender.
-  void stand_for(PendingRts& pending) noexcept;
+  void attach_rts(PendingRts& rts) noexcept;
 
   [[nodiscard]] AmId id() const noexcept { return static_cast<AmId>(tag); }
   [[nodiscard]] Bytes bytes() const noexcept { return {payload_behind(*this), size_}; }
@@ -99,10 +99,10 @@ class EpAmQueues {
 /// The unexpected active messages of a worker, and its posted receives. It needs the worker lock.
 class AmQueues : NonMovable {
  public:
-  AmQueues(Loop& loop, const CreditPools& budget) noexcept : loop_(&loop), waiting_(budget) {}
+  AmQueues(Loop& loop, const CreditPools& budget) noexcept : loop_(&loop), unexpected_(budget) {}
   ~AmQueues();
 
-  UnexpectedQueue& waiting() noexcept { return waiting_; }
+  UnexpectedQueue& unexpected() noexcept { return unexpected_; }
 
   [[nodiscard]] bool is_awaited(AmId id, EpAmQueues& from) {
     return !receives_for(id).empty() || !for_any_id_.empty() || from.find(id) != nullptr;
@@ -114,7 +114,7 @@ class AmQueues : NonMovable {
     if (receive.id && *receive.id != id) {
       return false;
     }
-    return waiting_.empty() && receives_for(id).empty() && from.find(id) == nullptr &&
+    return unexpected_.empty() && receives_for(id).empty() && from.find(id) == nullptr &&
            (receive.id || for_any_id_.empty());
   }
 
@@ -164,11 +164,11 @@ class AmQueues : NonMovable {
     return *last_receives_;
   }
 
-  bool take_waiting(ActiveReceiveRequest& receive, PeerId sender);
-  void hand_over(AmDesc& desc, ActiveReceiveRequest& receive);
+  bool take_unexpected(ActiveReceiveRequest& receive, PeerId sender);
+  void complete_receive(AmDesc& desc, ActiveReceiveRequest& receive);
 
   Loop* loop_;
-  UnexpectedQueue waiting_;
+  UnexpectedQueue unexpected_;
   std::unordered_map<AmId, List<ActiveReceiveRequest>> receives_;
   List<ActiveReceiveRequest> for_any_id_;
   AmDesc* spare_ = nullptr;

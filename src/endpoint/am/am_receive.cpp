@@ -60,7 +60,7 @@ bool take_in_place(WorkerTables& tables, ActiveReceiveRequest& receive) {
     return false;
   }
   tables.am().use_spare();
-  desc.label(from->id(), word.id, tables.next_arrival(), taken.size, word.header_size);
+  desc.set_envelope(from->id(), word.id, tables.next_arrival(), taken.size, word.header_size);
   desc.tables_ref = std::move(receive.tables);
   receive.desc = Ref(desc);
   return true;
@@ -69,8 +69,9 @@ bool take_in_place(WorkerTables& tables, ActiveReceiveRequest& receive) {
 }  // namespace
 
 void ActiveReceiveRequest::start() {
-  WorkerTables* at = tables.get();
-  if (at != nullptr && at->loop().try_fast_path([this, at] { return take_in_place(*at, *this); })) {
+  WorkerTables* worker = tables.get();
+  if (worker != nullptr &&
+      worker->loop().try_fast_path([this, worker] { return take_in_place(*worker, *this); })) {
     finish_at_once();
   } else {
     start_with_search(*this);
@@ -88,9 +89,9 @@ void ActiveReceiveRequest::stop(Errc why) {
 
 void ActiveReceiveRequest::restore() {
   if (const Ref<AmDesc> unwanted = std::move(desc)) {
-    WorkerTables& at = *unwanted->tables;
-    const WorkerGuard locked(at.loop());
-    if (const Ref<Connection> from = at.endpoints().find_keeper(unwanted->sender)) {
+    WorkerTables& worker = *unwanted->tables;
+    const WorkerGuard locked(worker.loop());
+    if (const Ref<Connection> from = worker.endpoints().find_keeper(unwanted->sender)) {
       from->receiver().take_back(*unwanted);
     }
   }

@@ -44,8 +44,8 @@ void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
   }
   Rts rts;
   std::memcpy(&rts, payload.data(), sizeof rts);
-  PendingRts* pending = admit(rts, rts_cost + word.header_size);
-  if (pending == nullptr) {
+  PendingRts* pending_rts = accept_rts(rts, rts_cost + word.header_size);
+  if (pending_rts == nullptr) {
     return;
   }
   WorkerTables& tables = connection_->tables();
@@ -54,33 +54,33 @@ void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
       AmDesc::create(*connection_, word.id, tables.next_arrival(), payload.subspan(sizeof rts), {});
   desc.is_overflow =
       (header.flags & flag::overflow) != 0 && rts.length <= whole_frame_limit - word.header_size;
-  desc.stand_for(*pending);
+  desc.attach_rts(*pending_rts);
   ++connection_->stats().counts().messages_received;
   connection_->stats().counts().bytes_received += word.header_size;
   tables.am().deliver(desc);
 }
 
-void MessageReceiver::let_go(AmDesc& desc) {
-  PendingRts& pending = *std::exchange(desc.pending_rts, nullptr);
-  pending.message = nullptr;
+void MessageReceiver::detach_rts(AmDesc& desc) {
+  PendingRts& pending_rts = *std::exchange(desc.pending_rts, nullptr);
+  pending_rts.message = nullptr;
   // The message has no payload to fetch. It used rendezvous only because the sender lacked credit.
-  if (pending.length == 0 && desc.is_overflow) {
+  if (pending_rts.length == 0 && desc.is_overflow) {
     desc.send_id = 0;
-    acknowledge(pending);
+    send_ats(pending_rts);
   }
 }
 
 void MessageReceiver::take_back(AmDesc& desc) {
-  PendingRts* pending = payload_of(desc);
-  if (desc.is_rendezvous() && pending == nullptr) {
+  PendingRts* pending_rts = payload_of(desc);
+  if (desc.is_rendezvous() && pending_rts == nullptr) {
     return;  // The send has been cancelled meanwhile.
   }
   AmDesc& copy = AmDesc::create(*connection_, desc.id(), desc.arrival, desc.header(),
                                 desc.bytes().subspan(desc.header().size()));
-  if (pending != nullptr) {
+  if (pending_rts != nullptr) {
     desc.is_settled = true;
     copy.is_overflow = desc.is_overflow;
-    copy.stand_for(*pending);
+    copy.attach_rts(*pending_rts);
   }
   connection_->tables().am().deliver(copy);
 }
@@ -94,9 +94,9 @@ PendingRts* MessageReceiver::payload_of(const AmDesc& desc) const noexcept {
 }
 
 void MessageReceiver::fetch(const AmDesc& desc, ReceiveRequest& receive) {
-  if (PendingRts* pending = payload_of(desc)) {
-    begin_transfer(*pending, {.tag = desc.tag, .length = desc.payload_size, .sender = desc.sender},
-                   receive);
+  if (PendingRts* pending_rts = payload_of(desc)) {
+    match_rts(*pending_rts, {.tag = desc.tag, .length = desc.payload_size, .sender = desc.sender},
+              receive);
     return;
   }
   const Error cause = connection_->is_open()
@@ -106,8 +106,8 @@ void MessageReceiver::fetch(const AmDesc& desc, ReceiveRequest& receive) {
 }
 
 void MessageReceiver::decline(const AmDesc& desc) {
-  if (PendingRts* pending = payload_of(desc)) {
-    acknowledge(*pending);
+  if (PendingRts* pending_rts = payload_of(desc)) {
+    send_ats(*pending_rts);
   }
 }
 

@@ -22,18 +22,18 @@ CreditPool::Sizes data_sizes(std::size_t budget) noexcept {
   const std::size_t reserve = std::max(total / 10, std::min(total / 4, 1 * mib));
   return {.total = total,
           .reserve = reserve,
-          .unasked = total / 2,
+          .unsolicited = total / 2,
           .first_windows = total / 24,
           .small_window = reserve / reserve_parts};
 }
 
 /// With the default budget, more than 100,000 RTSs fit beside the reserve and `unsolicited`.
-CreditPool::Sizes announcement_sizes(std::size_t budget) noexcept {
+CreditPool::Sizes rndv_sizes(std::size_t budget) noexcept {
   const std::size_t total = budget / 64 * 28;
   const std::size_t reserve = std::max(total / 32, std::min(total / 4, 512 * kib));
   return {.total = total,
           .reserve = reserve,
-          .unasked = reserve,
+          .unsolicited = reserve,
           .first_windows = reserve / 8,
           .small_window = 0};
 }
@@ -41,7 +41,7 @@ CreditPool::Sizes announcement_sizes(std::size_t budget) noexcept {
 }  // namespace
 
 CreditPools::CreditPools(std::size_t total) noexcept
-    : total_(total), data_(data_sizes(total)), rndv_(announcement_sizes(total)) {}
+    : total_(total), data_(data_sizes(total)), rndv_(rndv_sizes(total)) {}
 
 bool CreditPools::begin_header_turn(PeerId peer) noexcept {
   const auto now = std::chrono::steady_clock::now();
@@ -70,17 +70,17 @@ void CreditPool::discharge(std::size_t cost) noexcept {
   change_promise(cost, 0);
 }
 
-std::size_t CreditPool::room_for(std::size_t share) const noexcept {
+std::size_t CreditPool::room_for(std::size_t quota) const noexcept {
   const std::size_t free = unpromised();
   // Peers that compete for the pool get equal parts of it.
   const std::size_t equal_part =
       (sizes_.total - sizes_.reserve) / std::max<std::size_t>(waiting_count_, 1);
-  return std::max(std::min(minus(free, sizes_.reserve), minus(equal_part, share)),
-                  minus(std::min(free + share, sizes_.reserve) / reserve_parts, share));
+  return std::max(std::min(minus(free, sizes_.reserve), minus(equal_part, quota)),
+                  minus(std::min(free + quota, sizes_.reserve) / reserve_parts, quota));
 }
 
 std::size_t CreditPool::first_window() const noexcept {
-  return std::min(minus(sizes_.unasked, promised_), sizes_.first_windows / (peers_ + 1));
+  return std::min(minus(sizes_.unsolicited, promised_), sizes_.first_windows / (peers_ + 1));
 }
 
 std::size_t CreditPool::idle_window() const noexcept {

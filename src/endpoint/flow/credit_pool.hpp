@@ -28,7 +28,7 @@ class CreditPool : NonMovable {
     std::size_t total = 0;
     std::size_t reserve = 0;
     /// A peer that has not requested credit gets some only while less than this is promised.
-    std::size_t unasked = 0;
+    std::size_t unsolicited = 0;
     /// The initial window of the n-th peer is this value divided by n + 1.
     std::size_t first_windows = 0;
     /// The size to which a busy peer's window is cut when another peer is short of credit.
@@ -56,7 +56,7 @@ class CreditPool : NonMovable {
   friend RxCredits;
 
   /// By how much a quota of this size may grow.
-  [[nodiscard]] std::size_t room_for(std::size_t share) const noexcept;
+  [[nodiscard]] std::size_t room_for(std::size_t quota) const noexcept;
 
   /// The window of a peer that has not requested credit.
   [[nodiscard]] std::size_t first_window() const noexcept;
@@ -91,7 +91,7 @@ class CreditPool : NonMovable {
 class CreditPools : NonMovable {
  public:
   static constexpr std::size_t min_total = 64 * kib;
-  static constexpr std::size_t endless = std::size_t{1} << 62U;
+  static constexpr std::size_t unlimited = std::size_t{1} << 62U;
 
   explicit CreditPools(std::size_t total) noexcept;
 

@@ -8,7 +8,7 @@ namespace {
 
 /// The window of a peer without flow control. It exceeds any machine's memory, and the unlimited
 /// budget still covers 50,000 such peers.
-constexpr std::size_t endless_window = CreditPools::endless >> 19U;
+constexpr std::size_t unlimited_window = CreditPools::unlimited >> 19U;
 
 }  // namespace
 
@@ -16,7 +16,7 @@ void RxCredits::open() {
   is_counted_ = kind_ == CreditKind::messages || kind_ == CreditKind::rndv;
   pool_->peers_ += is_counted_ ? 1U : 0U;
   const std::size_t window = pool_->first_window() / (kind_ == CreditKind::notices ? 16 : 1);
-  set_window(is_endless_ ? endless_window : std::min(window, max_window()));
+  set_window(is_unlimited_ ? unlimited_window : std::min(window, max_window()));
   credit_ = window_;
   update_promise();
   driver_->control(frame(FrameType::credit, credit_, 0, flags_of(kind_)));
@@ -88,11 +88,11 @@ void RxCredits::on_refund(std::size_t amount) {
 }
 
 std::size_t RxCredits::room() const noexcept {
-  const std::size_t room = pool_->room_for(share());
-  if (kind_ != CreditKind::stream || is_endless_) {
+  const std::size_t room = pool_->room_for(quota());
+  if (kind_ != CreditKind::stream || is_unlimited_) {
     return room;
   }
-  return std::min(room, stream_window - std::min(share(), stream_window));
+  return std::min(room, stream_window - std::min(quota(), stream_window));
 }
 
 std::size_t RxCredits::max_window() const noexcept {
@@ -125,9 +125,9 @@ void RxCredits::produce(std::size_t guaranteed) {
                                            ? 0
                                            : std::min<std::size_t>(guaranteed, request_.minimum)});
   const bool refuses = target < request_.minimum;
-  const bool is_news = (request_.minimum != 0 && (!refuses || !has_refused_)) ||
-                       (target != credit_ && target >= min_useful_credit());
-  if (is_news) {
+  const bool must_send = (request_.minimum != 0 && (!refuses || !has_refused_)) ||
+                         (target != credit_ && target >= min_useful_credit());
+  if (must_send) {
     const std::uint8_t flags = flags_of(kind_) | (refuses ? flag::refused : 0);
     if (!tx_queue.put(frame(FrameType::credit, target - credit_, 0, flags))) {
       return;
@@ -158,7 +158,7 @@ void RxCredits::review_window() noexcept {
     set_window(std::min(2 * window_, max_window()));
   } else if (is_small && pool_->unpromised() > 2 * sizes.reserve) {
     set_window(std::min(2 * window_, sizes.small_window));
-  } else if (is_small || credit_ + pool_->room_for(share()) < window_ / 2) {
+  } else if (is_small || credit_ + pool_->room_for(quota()) < window_ / 2) {
     // Idle peers may hold the credit that this peer lacks, even though no request has been refused.
     const long tick = driver_->loop().tick();
     if (std::exchange(pool_->reclaimed_in_, tick) != tick) {
@@ -188,8 +188,8 @@ void RxCredits::shrink_window() noexcept {
 }
 
 void RxCredits::update_promise() noexcept {
-  if (promised_ != share()) {
-    const std::size_t before = std::exchange(promised_, share());
+  if (promised_ != quota()) {
+    const std::size_t before = std::exchange(promised_, quota());
     pool_->change_promise(before, promised_);
   }
 }
@@ -197,7 +197,7 @@ void RxCredits::update_promise() noexcept {
 void RxCredits::update_waiting() noexcept {
   // A stream that is merely ahead of its reader does not compete for the pool.
   const bool waits =
-      awaited_room_ != 0 || (has_refused_ && credit_ + pool_->room_for(share()) < request_.minimum);
+      awaited_room_ != 0 || (has_refused_ && credit_ + pool_->room_for(quota()) < request_.minimum);
   if (waits == Hook<WaitingForRoom>::linked()) {
     return;
   }

@@ -24,7 +24,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
       : driver_(&driver),
         pool_(kind == CreditKind::rndv ? &budget.rndv() : &budget.data()),
         kind_(kind),
-        is_endless_(budget.total() == CreditPools::endless) {}
+        is_unlimited_(budget.total() == CreditPools::unlimited) {}
 
   /// Sends the first credit.
   void open();
@@ -90,7 +90,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
  private:
   friend CreditPool;
 
-  [[nodiscard]] std::size_t share() const noexcept { return credit_ + held_ + in_progress_; }
+  [[nodiscard]] std::size_t quota() const noexcept { return credit_ + held_ + in_progress_; }
   [[nodiscard]] std::size_t room() const noexcept;
   [[nodiscard]] std::size_t max_window() const noexcept;
   [[nodiscard]] std::size_t min_useful_credit() const noexcept;
@@ -114,7 +114,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   /// Its `minimum` is zero if there is no request.
   CreditRequest request_;
   CreditKind kind_;
-  bool is_endless_;
+  bool is_unlimited_;
   /// Whether this object counts its peer in `CreditPool::peers_`.
   bool is_counted_ = false;
   /// Whether the credit has been topped up since the window was last cut.

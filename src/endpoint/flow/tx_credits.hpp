@@ -28,30 +28,31 @@ class TxCredits {
   [[nodiscard]] bool is_refused() const noexcept { return state_ == State::refused; }
 
   /// Whether no request is outstanding or refused.
-  [[nodiscard]] bool may_ask() const noexcept { return state_ == State::free_to_ask; }
+  [[nodiscard]] bool may_request() const noexcept { return state_ == State::idle; }
 
   /// A refusal applies to one frame. If a different frame is now first in the queue, this allows a
   /// new request for that frame.
   void forget_refusal_unless_of(const CreditRequest& request) noexcept {
-    if (is_refused() && (request.minimum != asked_.minimum || request.target != asked_.target)) {
-      state_ = State::free_to_ask;
+    if (is_refused() &&
+        (request.minimum != last_request_.minimum || request.target != last_request_.target)) {
+      state_ = State::idle;
     }
   }
 
   /// Sends the request, if `may_request` is true and the link has room.
-  void ask(const CreditRequest& request) {
-    if (may_ask() && driver_->tx_queue().put(
-                         frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
-                         bytes_of(request))) {
-      state_ = State::awaiting_answer;
-      asked_ = request;
+  void send_request(const CreditRequest& request) {
+    if (may_request() && driver_->tx_queue().put(
+                             frame(FrameType::credit_request, 0, sizeof request, flags_of(kind_)),
+                             bytes_of(request))) {
+      state_ = State::awaiting_response;
+      last_request_ = request;
       ++stalls_;
     }
   }
 
   void on_credit(std::size_t amount, bool refused) noexcept {
     balance_ += std::min(amount, SIZE_MAX - balance_);
-    state_ = refused ? State::refused : State::free_to_ask;
+    state_ = refused ? State::refused : State::idle;
     driver_->want_to_send();
   }
 
@@ -75,16 +76,16 @@ class TxCredits {
   }
 
  private:
-  enum class State : std::uint8_t { free_to_ask, awaiting_answer, refused };
+  enum class State : std::uint8_t { idle, awaiting_response, refused };
 
   LinkDriver* driver_;
   std::size_t balance_ = 0;
   std::size_t to_keep_ = SIZE_MAX;
   std::uint64_t stalls_ = 0;
-  CreditRequest asked_;
+  CreditRequest last_request_;
   CreditKind kind_;
   /// The peer sends the first credit without a request.
-  State state_ = State::awaiting_answer;
+  State state_ = State::awaiting_response;
 };
 
 }  // namespace verbline::detail

@@ -22,17 +22,17 @@ class HashChains {
 
   /// The first item in the chain of `key` for which `matches` is true. A chain can also hold items
   /// of other keys.
-  template <class Fits>
-  [[nodiscard]] T* find(std::uint64_t key, const Fits& fits) const noexcept {
+  template <class Predicate>
+  [[nodiscard]] T* find(std::uint64_t key, const Predicate& matches) const noexcept {
     const Chain& chain = chains_[hash_.mix(key) >> shift_];
-    return find_from(chain, chain.first(), fits);
+    return find_from(chain, chain.first(), matches);
   }
 
   /// The same among the items that follow `item`.
-  template <class Fits>
-  [[nodiscard]] T* find_after(const T& item, const Fits& fits) const noexcept {
+  template <class Predicate>
+  [[nodiscard]] T* find_after(const T& item, const Predicate& matches) const noexcept {
     const Chain& chain = chains_[hash_.mix(key_of(item)) >> shift_];
-    return find_from(chain, chain.after(item), fits);
+    return find_from(chain, chain.after(item), matches);
   }
 
   /// `visit` may remove the item that it is given, and no other.
@@ -52,8 +52,8 @@ class HashChains {
   }
 
   /// `next` must be in the chain of `item`'s key.
-  void insert_before(T& place, T& item) noexcept {
-    Chain::insert_before(place, item);
+  void insert_before(T& next, T& item) noexcept {
+    Chain::insert_before(next, item);
     ++size_;
   }
 
@@ -76,9 +76,9 @@ class HashChains {
  private:
   static constexpr unsigned first_bits = 6;
 
-  template <class Fits>
-  static T* find_from(const Chain& chain, T* item, const Fits& fits) noexcept {
-    while (item != nullptr && !fits(*item)) {
+  template <class Predicate>
+  static T* find_from(const Chain& chain, T* item, const Predicate& matches) noexcept {
+    while (item != nullptr && !matches(*item)) {
       item = chain.after(*item);
     }
     return item;

@@ -18,7 +18,7 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   auto* receive = static_cast<ReceiveRequest*>(tables.tags().posted().head());
   const TagInfo info{.tag = header.word, .length = header.size, .sender = connection.id()};
   const std::size_t cost = eager_cost(info.length);
-  if (receive == nullptr || !fits(receive->filter, info) || payload.size() != info.length ||
+  if (receive == nullptr || !matches(receive->filter, info) || payload.size() != info.length ||
       info.length > receive->data.one.size() || !connection.credits().allows_message(cost) ||
       !bound_.empty()) [[unlikely]] {
     return match_eager(header, payload);
@@ -42,16 +42,16 @@ bool MessageReceiver::on_eager(const FrameHeader& header, Bytes payload) {
   connection.credits().check(CreditKind::messages, eager_cost(info.length));
   auto* receive = static_cast<ReceiveRequest*>(tables.tags().posted().take(info));
   if (receive == nullptr || payload.size() != info.length) {
-    return land_eager(info, payload, receive);
+    return begin_eager(info, payload, receive);
   }
   connection.credits().rx(CreditKind::messages).spend_covered(eager_cost(info.length));
   connection.stats().note_message_received(info.length);
   connection.recv_in_place().note_matched();
-  hand_over(*receive, info, tables.next_arrival(), payload);
+  deliver_eager(*receive, info, tables.next_arrival(), payload);
   return true;
 }
 
-bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
+bool MessageReceiver::begin_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive) {
   Connection& connection = *connection_;
   if (receive == nullptr &&
       connection_->recv_in_place().expects_receives(connection.loop().tick())) {
@@ -65,13 +65,13 @@ bool MessageReceiver::land_eager(const TagInfo& info, Bytes payload, ReceiveRequ
   eager_.info = info;
   eager_.arrival = connection.tables().next_arrival();
   eager_.cursor = {};
-  eager_.landed = 0;
+  eager_.received = 0;
   if (receive == nullptr) {
     stage(eager_);
-    current_ = &eager_;
+    rx_message_ = &eager_;
   } else if (check_room(*receive, info)) {
     bind(eager_, *receive);
-    current_ = &eager_;
+    rx_message_ = &eager_;
     connection.stall_detector().watch();
   }
   connection.rx_state().begin(this, info.length, payload);
@@ -87,21 +87,22 @@ void MessageReceiver::leave_in_link() noexcept {
 }
 
 MutableBytes MessageReceiver::space() {
-  return current_ != nullptr ? next_span(current_->buffers(), current_->cursor) : MutableBytes();
+  return rx_message_ != nullptr ? next_span(rx_message_->buffers(), rx_message_->cursor)
+                                : MutableBytes();
 }
 
 void MessageReceiver::placed(std::size_t count) {
-  current_->cursor.offset += count;
-  current_->landed += count;
+  rx_message_->cursor.offset += count;
+  rx_message_->received += count;
 }
 
 void MessageReceiver::frame_ended() {
-  InboundMessage* message = std::exchange(current_, nullptr);
+  InboundMessage* message = std::exchange(rx_message_, nullptr);
   if (eager_is_open_) {
     end_eager();
-  } else if (message != nullptr && message->landed == message->info.length) {
+  } else if (message != nullptr && message->received == message->info.length) {
     connection_->recv_in_place().note_matched();
-    on_landed(*message);
+    on_payload_received(*message);
   }
 }
 
@@ -118,14 +119,14 @@ void MessageReceiver::end_eager() {
   } else if (eager_.staging != nullptr) {
     // A receive may have been posted while the staging buffer was being filled.
     TagDesc& desc = *eager_.staging.release();
-    offer(desc);
+    match_or_queue(desc);
     connection.credits().release(CreditKind::messages, eager_.staging_cost);
   }
 }
 
 /// Gives a tagged message to the oldest receive that matches, or queues it as unexpected. This
 /// takes ownership of an eager descriptor. A rendezvous descriptor belongs to its `PendingRts`.
-void MessageReceiver::offer(TagDesc& desc) {
+void MessageReceiver::match_or_queue(TagDesc& desc) {
   WorkerTables& tables = connection_->tables();
   if (TagRequest* receive = tables.tags().posted().take(desc.info())) {
     match(desc, static_cast<ReceiveRequest&>(*receive));
@@ -146,13 +147,13 @@ void MessageReceiver::deliver(TagDesc& desc, ReceiveRequest& receive) {
 
 void MessageReceiver::match(TagDesc& desc, ReceiveRequest& receive) {
   if (desc.pending_rts != nullptr) {
-    begin_transfer(*desc.pending_rts, desc.info(), receive);
+    match_rts(*desc.pending_rts, desc.info(), receive);
     return;
   }
   const TagDesc::Owner owner(&desc);
   connection_->recv_in_place().note_matched();
-  hand_over(receive, {.tag = desc.tag, .length = desc.size, .sender = connection_->id()},
-            desc.arrival, desc.bytes());
+  deliver_eager(receive, {.tag = desc.tag, .length = desc.size, .sender = connection_->id()},
+                desc.arrival, desc.bytes());
 }
 
 namespace {
@@ -171,7 +172,7 @@ void MessageReceiver::note_queued(UnexpectedMsg& message) noexcept {
   const auto [kind, cost] = charge_for(message);
   connection_->credits().hold(kind, cost);
   if (message.pending_rts == nullptr) {
-    whole_.push_back(message);
+    unexpected_eager_.push_back(message);
   } else if (message.is_overflow) {
     overflow_.push_back(message);
     connection_->want_to_send();
@@ -193,7 +194,7 @@ void MessageReceiver::dequeue(UnexpectedMsg& message) noexcept {
 }
 
 void MessageReceiver::discard_unread() {
-  while (UnexpectedMsg* message = whole_.first()) {
+  while (UnexpectedMsg* message = unexpected_eager_.first()) {
     dequeue(*message);
     if (message->is_active) {
       static_cast<AmDesc*>(message)->drop();
@@ -203,8 +204,8 @@ void MessageReceiver::discard_unread() {
   }
 }
 
-inline void MessageReceiver::hand_over(ReceiveRequest& receive, const TagInfo& info,
-                                       std::uint64_t arrival, Bytes message) {
+inline void MessageReceiver::deliver_eager(ReceiveRequest& receive, const TagInfo& info,
+                                           std::uint64_t arrival, Bytes message) {
   if (!bound_.empty()) [[unlikely]] {
     note_overtaking(info, bound_.last());
   }

@@ -47,11 +47,11 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   [[nodiscard]] std::span<const MutableBytes> buffers() const noexcept {
     return staging != nullptr ? std::span(&staging_bytes, 1) : receive->data.list();
   }
-  [[nodiscard]] bool is_moving() const noexcept { return is_asked_for || get || async_get; }
+  [[nodiscard]] bool is_transferring() const noexcept { return cts_sent || get || async_get; }
 
   MessageReceiver* receiver = nullptr;
   /// Null for an eager message.
-  PendingRts* pending = nullptr;
+  PendingRts* pending_rts = nullptr;
   TagInfo info;
   std::uint64_t arrival = 0;
   ReceiveRequest* receive = nullptr;
@@ -69,9 +69,9 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   std::unique_ptr<AsyncRndvGet> async_get;
   AccessPath path = AccessPath::framed;
   Cursor cursor;
-  std::uint64_t landed = 0;
+  std::uint64_t received = 0;
   /// Whether a CTS has been sent, and whether the first `data` frame has arrived since.
-  bool is_asked_for = false;
+  bool cts_sent = false;
   bool has_begun = false;
   /// Whether an RDMA read, or a copy that was stopped, may have written to the buffers.
   bool touched = false;
@@ -104,7 +104,7 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
 
   /// Drops this peer's unexpected eager messages. The connection has ended.
   void discard_unread();
-  [[nodiscard]] bool has_unread() const noexcept { return !whole_.empty(); }
+  [[nodiscard]] bool has_unread() const noexcept { return !unexpected_eager_.empty(); }
 
   // Rendezvous messages, in rndv_receiver.cpp
 
@@ -121,7 +121,9 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   [[nodiscard]] bool is_busy() const noexcept { return arriving_ != 0; }
 
   /// Whether a message waits for frames from the peer.
-  [[nodiscard]] bool awaits_frames() const noexcept { return asked_for_ != 0 || eager_is_open_; }
+  [[nodiscard]] bool awaits_frames() const noexcept {
+    return awaiting_data_ != 0 || eager_is_open_;
+  }
 
   /// Drops the rendezvous messages that no receive has matched.
   void drop_unmatched();
@@ -166,7 +168,7 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void note_dequeued(const UnexpectedMsg& message) noexcept;
 
   /// Separates a rendezvous descriptor from its `PendingRts`, because it is going to the program.
-  void let_go(AmDesc& desc);
+  void detach_rts(AmDesc& desc);
 
   /// Queues a copy of a descriptor again, because the program never took the result of its receive.
   void take_back(AmDesc& desc);
@@ -179,39 +181,39 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void frame_ended() override;
 
   bool match_eager(const FrameHeader& header, Bytes payload);
-  bool land_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
+  bool begin_eager(const TagInfo& info, Bytes payload, ReceiveRequest* receive);
   void end_eager();
-  void offer(TagDesc& desc);
+  void match_or_queue(TagDesc& desc);
   void match(TagDesc& desc, ReceiveRequest& receive);
-  void hand_over(ReceiveRequest& receive, const TagInfo& info, std::uint64_t arrival,
-                 Bytes message);
+  void deliver_eager(ReceiveRequest& receive, const TagInfo& info, std::uint64_t arrival,
+                     Bytes message);
   bool check_room(ReceiveRequest& receive, const TagInfo& info);
   void bind(InboundMessage& message, ReceiveRequest& receive) noexcept;
   ReceiveRequest* unbind(InboundMessage& message) noexcept;
   void dequeue(UnexpectedMsg& message) noexcept;
 
   /// Spends the credit for an RTS and records it. Returns null if this side has sent its `fin`.
-  PendingRts* admit(const Rts& rts, std::size_t cost);
+  PendingRts* accept_rts(const Rts& rts, std::size_t cost);
   [[nodiscard]] PendingRts* find(std::uint64_t id) const noexcept;
   [[nodiscard]] PendingRts* payload_of(const AmDesc& desc) const noexcept;
-  InboundMessage& inbound_of(PendingRts& pending);
-  void begin_transfer(PendingRts& pending, const TagInfo& info, ReceiveRequest& receive);
-  void start_moving(InboundMessage& message);
-  void ask_for_frames(InboundMessage& message);
-  void stop_moving(InboundMessage& message) noexcept;
-  void on_landed(InboundMessage& message);
+  InboundMessage& inbound_of(PendingRts& pending_rts);
+  void match_rts(PendingRts& pending_rts, const TagInfo& info, ReceiveRequest& receive);
+  void start_transfer(InboundMessage& message);
+  void send_cts(InboundMessage& message);
+  void stop_transfer(InboundMessage& message) noexcept;
+  void on_payload_received(InboundMessage& message);
   void complete(InboundMessage& message);
   void count_received(const InboundMessage& message, bool is_active) noexcept;
-  ReceiveRequest* give_up(InboundMessage& message, const Error& cause);
-  ReceiveRequest* give_up(PendingRts& pending, const Error& cause);
-  void acknowledge(PendingRts& pending);
-  void forget(PendingRts& pending);
+  ReceiveRequest* abort_transfer(InboundMessage& message, const Error& cause);
+  ReceiveRequest* abort_transfer(PendingRts& pending_rts, const Error& cause);
+  void send_ats(PendingRts& pending_rts);
+  void destroy_rts(PendingRts& pending_rts);
 
   bool stage(InboundMessage& message);
   void stage_or_pause(InboundMessage& message);
   void stage_overflow();
-  void make_whole(PendingRts& pending);
-  [[nodiscard]] std::size_t whole_cost(const PendingRts& pending) const noexcept;
+  void convert_to_eager(PendingRts& pending_rts);
+  [[nodiscard]] std::size_t cost_as_eager(const PendingRts& pending_rts) const noexcept;
 
   /// Marks the bound messages that `later` overtakes. `later` has just completed a receive, and was
   /// matched after `last_earlier`, which may be null.
@@ -222,12 +224,12 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   Connection* connection_;
   /// This peer's unexpected eager messages, and its overflow messages that have no staging buffer
   /// yet.
-  List<UnexpectedMsg, ByPeer> whole_;
+  List<UnexpectedMsg, ByPeer> unexpected_eager_;
   List<UnexpectedMsg, ByPeer> overflow_;
   bool awaits_room_ = false;
 
   /// Created at the first RTS, and destroyed when the connection ends.
-  std::optional<HashChains<PendingRts, ById, PendingRts::key_of>> pending_;
+  std::optional<HashChains<PendingRts, ById, PendingRts::key_of>> rts_by_id_;
   List<InboundMessage> getting_;
   /// The messages that are bound to a tagged receive, in the order in which they were matched.
   List<InboundMessage, Bound> bound_;
@@ -235,13 +237,13 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   /// The messages up to this `binding` were too many to examine, and count as overtaken.
   std::uint64_t overtaken_up_to_ = 0;
   std::size_t arriving_ = 0;
-  std::size_t asked_for_ = 0;
+  std::size_t awaiting_data_ = 0;
   FramePattern paused_active_{.type = static_cast<std::uint8_t>(FrameType::active),
                               .mask = UINT64_MAX};
 
   /// The message that the current frame's payload belongs to. If it is null, the payload is
   /// discarded.
-  InboundMessage* current_ = nullptr;
+  InboundMessage* rx_message_ = nullptr;
   InboundMessage eager_;
   bool eager_is_open_ = false;
 };

@@ -71,7 +71,7 @@ inline void note_sent(Connection& connection, std::size_t size) noexcept {
 }
 
 template <class Send>
-[[gnu::always_inline]] inline bool MessageSender::sends_quickly(Send& send) {
+[[gnu::always_inline]] inline bool MessageSender::try_fast_send(Send& send) {
   WorkerLock* worker_lock = send.connection ? send.connection->worker_lock() : nullptr;
   return worker_lock != nullptr && worker_lock->try_fast_path([&send] {
     return send.connection->sender().send_at_once(send);
@@ -79,24 +79,24 @@ template <class Send>
 }
 
 void SendRequest::start() {
-  if (MessageSender::sends_quickly(*this)) [[likely]] {
+  if (MessageSender::try_fast_send(*this)) [[likely]] {
     finish_at_once();
   } else {
-    MessageSender::take_on(*this);
+    MessageSender::start_slow_path(*this);
   }
 }
 
 void ActiveSendRequest::start() {
-  if (MessageSender::sends_quickly(*this)) [[likely]] {
+  if (MessageSender::try_fast_send(*this)) [[likely]] {
     finish_at_once();
   } else if (unsupported_because != nullptr) {
     fail(Error(Errc::unsupported, unsupported_because));
   } else {
-    MessageSender::take_on(*this);
+    MessageSender::start_slow_path(*this);
   }
 }
 
-[[gnu::noinline]] void MessageSender::take_on(SendRequest& send) {
+[[gnu::noinline]] void MessageSender::start_slow_path(SendRequest& send) {
   const bool is_active = send.kind == Request::Kind::am_send;
   if (!send.connection) {
     send.fail(empty_handle(is_active ? "am_send" : "tag_send", "endpoint"));
@@ -138,14 +138,14 @@ void MessageSender::produce() {
     const std::uint64_t length = send.data.size();
     const Envelope envelope(send);
     const std::uint64_t size = envelope.header.size() + length;
-    const bool fits_a_frame = is_short(send, size) || (envelope.is_active && length == 0);
+    const bool is_eager_sized = is_short(send, size) || (envelope.is_active && length == 0);
     bool sent = false;
-    if (fits_a_frame && credits.has(eager_cost(size))) [[likely]] {
+    if (is_eager_sized && credits.has(eager_cost(size))) [[likely]] {
       sent = send_eagerly(send, length);
-    } else if (fits_a_frame && !credits.is_refused()) {
-      credits.ask({.minimum = eager_cost(size)});
+    } else if (is_eager_sized && !credits.is_refused()) {
+      credits.send_request({.minimum = eager_cost(size)});
     } else {
-      sent = send_rts(send, length, fits_a_frame);
+      sent = send_rts(send, length, is_eager_sized);
     }
     if (!sent) {
       return;
@@ -160,7 +160,7 @@ void MessageSender::request_rts_credit(std::size_t cost) {
   const Request* queued = queued_.first();
   CreditRequest request{.minimum = cost, .target = static_cast<const SendRequest*>(queued)->tag};
   credits.forget_refusal_unless_of(request);
-  if (!credits.may_ask()) {
+  if (!credits.may_request()) {
     return;
   }
   const bool all_overflow = connection_->credits().tx(CreditKind::messages).is_refused();
@@ -172,7 +172,7 @@ void MessageSender::request_rts_credit(std::size_t cost) {
     }
     queued = queued_.after(*queued);
   }
-  credits.ask(request);
+  credits.send_request(request);
 }
 
 bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {

@@ -36,11 +36,11 @@ class MessageSender : NonMovable {
   bool send_at_once(ActiveSendRequest& send);
 
   /// Takes the worker lock, and then sends, queues or fails any send.
-  static void take_on(SendRequest& send);
+  static void start_slow_path(SendRequest& send);
 
   /// Calls `send_at_once` if the fast path of the worker lock is available.
   template <class Send>
-  static bool sends_quickly(Send& send);
+  static bool try_fast_send(Send& send);
 
   /// Removes a send that is about to fail. Nothing touches its buffers afterwards.
   void withdraw(SendRequest& send);

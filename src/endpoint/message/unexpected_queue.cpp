@@ -31,10 +31,10 @@ constexpr std::size_t min_capacity = 64;
 constexpr std::size_t kept_capacity = 4096;
 
 constexpr std::size_t free_indexes = 4;
-constexpr std::size_t positions_a_bucket = 4;
-constexpr std::size_t index_bytes_a_position = 6;
+constexpr std::size_t positions_per_bucket = 4;
+constexpr std::size_t index_bytes_per_position = 6;
 
-bool fits(const TagFilter& filter, const UnexpectedMsg& message) noexcept {
+bool matches(const TagFilter& filter, const UnexpectedMsg& message) noexcept {
   return masked(filter.tag ^ message.tag, filter.mask) == 0 &&
          (filter.sender == PeerId::none || filter.sender == message.from->id());
 }
@@ -99,13 +99,13 @@ void UnexpectedQueue::rebuild() {
   }
   // Merge `returned_` in from the back, which needs no second array.
   std::size_t unmoved = array_.size();
-  std::size_t place = unmoved + returned_.size();
-  array_.resize(place);
+  std::size_t slot = unmoved + returned_.size();
+  array_.resize(slot);
   for (const auto& [arrival, message] : std::views::reverse(returned_)) {
     while (unmoved != 0 && array_[unmoved - 1]->arrival > arrival) {
-      array_[--place] = array_[--unmoved];
+      array_[--slot] = array_[--unmoved];
     }
-    array_[--place] = message;
+    array_[--slot] = message;
   }
   returned_.clear();
   for (std::size_t position = 0; position < array_.size(); ++position) {
@@ -121,12 +121,12 @@ UnexpectedMsg* UnexpectedQueue::search(const TagFilter& filter) {
     rebuild();
   }
   UnexpectedMsg* found =
-      search_array(filter, [&](const UnexpectedMsg& each) { return fits(filter, each); });
+      search_array(filter, [&](const UnexpectedMsg& each) { return matches(filter, each); });
   for (const auto& [arrival, message] : returned_) {
     if (found != nullptr && found->arrival < arrival) {
       break;
     }
-    if (fits(filter, *message)) {
+    if (matches(filter, *message)) {
       return message;
     }
   }
@@ -144,7 +144,7 @@ UnexpectedMsg* UnexpectedQueue::find_unstalled(const TagFilter& filter,
   });
   Skip fresh{.filter = filter, .excluded = excluded, .passed = {excluded}};
   Skip& skip = known != skips_.end() ? *known : fresh;
-  UnexpectedMsg* came_back = search_returned_unstalled(skip);
+  UnexpectedMsg* oldest_returned = search_returned_unstalled(skip);
   UnexpectedMsg* found = search_array_unstalled(skip, known != skips_.end());
   if (fresh.passed_messages >= long_skip) {
     if (skips_.size() == max_skips) {
@@ -152,8 +152,9 @@ UnexpectedMsg* UnexpectedQueue::find_unstalled(const TagFilter& filter,
     }
     skips_.push_back(std::move(fresh));
   }
-  return came_back != nullptr && (found == nullptr || came_back->arrival < found->arrival)
-             ? came_back
+  return oldest_returned != nullptr &&
+                 (found == nullptr || oldest_returned->arrival < found->arrival)
+             ? oldest_returned
              : found;
 }
 
@@ -162,9 +163,9 @@ UnexpectedMsg* UnexpectedQueue::find_unstalled(const TagFilter& filter,
 UnexpectedMsg* UnexpectedQueue::search_returned_unstalled(Skip& skip) const {
   UnexpectedMsg* oldest = nullptr;
   for (const auto& [arrival, message] : returned_) {
-    if (fits(skip.filter, *message) && message->from->is_stalled()) {
+    if (matches(skip.filter, *message) && message->from->is_stalled()) {
       skip.passed.insert(message->from);
-    } else if (fits(skip.filter, *message) && oldest == nullptr) {
+    } else if (matches(skip.filter, *message) && oldest == nullptr) {
       oldest = message;
     }
   }
@@ -173,7 +174,7 @@ UnexpectedMsg* UnexpectedQueue::search_returned_unstalled(Skip& skip) const {
 
 UnexpectedMsg* UnexpectedQueue::search_array_unstalled(Skip& skip, bool resumes) {
   const auto accept = [&](const UnexpectedMsg* each) {
-    if (each == nullptr || !fits(skip.filter, *each)) {
+    if (each == nullptr || !matches(skip.filter, *each)) {
       return false;
     }
     if (each->pending_rts != nullptr && each->from->is_stalled()) {
@@ -186,8 +187,8 @@ UnexpectedMsg* UnexpectedQueue::search_array_unstalled(Skip& skip, bool resumes)
   UnexpectedMsg* found = nullptr;
   if (resumes) {
     const auto rest = std::span(array_).subspan(skip.position);
-    const auto place = std::ranges::find_if(rest, accept);
-    found = place != rest.end() ? *place : nullptr;
+    const auto slot = std::ranges::find_if(rest, accept);
+    found = slot != rest.end() ? *slot : nullptr;
   } else {
     found = search_array(skip.filter, [&](const UnexpectedMsg& each) { return accept(&each); });
   }
@@ -234,12 +235,12 @@ UnexpectedMsg* UnexpectedQueue::search_index(Index& index, const TagFilter& filt
     if (accept(*message)) {
       return message;
     }
-    Index::Bucket& home =
+    Index::Bucket& message_bucket =
         bucket_for(index, message->tag, index.matches_source ? message->from->id() : PeerId::none);
     const auto link = static_cast<std::uint32_t>(index.end + 1);
     index.next[link - 1] = 0;
-    (home.last != 0 ? index.next[home.last - 1] : home.first) = link;
-    home.last = link;
+    (message_bucket.last != 0 ? index.next[message_bucket.last - 1] : message_bucket.first) = link;
+    message_bucket.last = link;
   }
   return nullptr;
 }
@@ -254,14 +255,14 @@ UnexpectedQueue::Index* UnexpectedQueue::index_for(const TagFilter& filter) {
   const std::size_t capacity = std::bit_ceil(array_.capacity());
   if (indexes_in_use_ == indexes_.size()) {
     if (indexes_.size() >= free_indexes &&
-        (indexes_.size() + 1 - free_indexes) * capacity * index_bytes_a_position >
+        (indexes_.size() + 1 - free_indexes) * capacity * index_bytes_per_position >
             budget_->spare() / 2) {
       return nullptr;
     }
     indexes_.emplace_back();
   }
   Index& index = indexes_[indexes_in_use_];
-  index.buckets.assign(capacity / positions_a_bucket, {});
+  index.buckets.assign(capacity / positions_per_bucket, {});
   index.next.resize(capacity);
   index.mask = filter.mask;
   index.matches_source = matches_source;

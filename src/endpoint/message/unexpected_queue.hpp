@@ -19,7 +19,7 @@ constexpr std::uint64_t masked(Tag tag, TagMask mask) noexcept {
   return tag & static_cast<std::uint64_t>(mask);
 }
 
-constexpr bool fits(const TagFilter& filter, const TagInfo& message) noexcept {
+constexpr bool matches(const TagFilter& filter, const TagInfo& message) noexcept {
   return masked(filter.tag ^ message.tag, filter.mask) == 0 &&
          (filter.sender == PeerId::none || filter.sender == message.sender);
 }

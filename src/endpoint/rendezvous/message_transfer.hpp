@@ -14,9 +14,10 @@ namespace verbline::detail {
 class MessageTransfer : public Transfer {
  public:
   /// The first byte of `buffers` belongs at the offset `begin` of the message.
-  MessageTransfer(Direction way, RemoteKey key, std::span<const MutableBytes> buffers,
-                  std::uint64_t begin, std::uint64_t end) noexcept
-      : Transfer(way, key), buffers_(buffers), offset_(begin), end_(end) {}
+  MessageTransfer(Direction transfer_direction, RemoteKey key,
+                  std::span<const MutableBytes> buffers, std::uint64_t begin,
+                  std::uint64_t end) noexcept
+      : Transfer(transfer_direction, key), buffers_(buffers), offset_(begin), end_(end) {}
 
   /// The offset in the message that the bulk path has reached.
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }

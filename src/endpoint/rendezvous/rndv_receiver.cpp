@@ -20,7 +20,7 @@ Error cancelled_by_sender() {
 }  // namespace
 
 AsyncRndvGet::AsyncRndvGet(BulkPath& path, InboundMessage& message) noexcept
-    : MessageTransfer(Direction::from_peer, message.pending->source, message.buffers(), 0,
+    : MessageTransfer(Direction::from_peer, message.pending_rts->source, message.buffers(), 0,
                       message.info.length),
       path_(&path),
       message_(&message) {}
@@ -35,11 +35,11 @@ void AsyncRndvGet::on_end(TransferResult result) {
 }
 
 PendingRts* MessageReceiver::find(std::uint64_t id) const noexcept {
-  return pending_ ? pending_->find(id, [id](const PendingRts& each) { return each.id == id; })
-                  : nullptr;
+  return rts_by_id_ ? rts_by_id_->find(id, [id](const PendingRts& each) { return each.id == id; })
+                    : nullptr;
 }
 
-PendingRts* MessageReceiver::admit(const Rts& rts, std::size_t cost) {
+PendingRts* MessageReceiver::accept_rts(const Rts& rts, std::size_t cost) {
   Connection& connection = *connection_;
   connection.credits().check(CreditKind::rndv, cost);
   RxCredits& credits = connection.credits().rx(CreditKind::rndv);
@@ -51,43 +51,44 @@ PendingRts* MessageReceiver::admit(const Rts& rts, std::size_t cost) {
   if (connection.tx_queue().is_sealed()) {
     return nullptr;
   }
-  if (!pending_) {
-    pending_.emplace(SeededHash());
+  if (!rts_by_id_) {
+    rts_by_id_.emplace(SeededHash());
   }
-  auto pending = std::make_unique<PendingRts>();
-  pending->id = rts.id;
-  pending->length = rts.length;
-  pending->source = rts.source;
-  pending_->push_back(*pending);
-  return pending.release();
+  auto pending_rts = std::make_unique<PendingRts>();
+  pending_rts->id = rts.id;
+  pending_rts->length = rts.length;
+  pending_rts->source = rts.source;
+  rts_by_id_->push_back(*pending_rts);
+  return pending_rts.release();
 }
 
 void MessageReceiver::on_rts(const FrameHeader& header, const Rts& rts) {
   Connection& connection = *connection_;
   TagDesc::Owner owner =
       TagDesc::create(connection, header.word, connection.tables().next_arrival(), 0);
-  if (PendingRts* pending = admit(rts, rts_cost)) {
+  if (PendingRts* pending_rts = accept_rts(rts, rts_cost)) {
     TagDesc& desc = *owner.release();
     desc.is_overflow =
         (header.flags & flag::overflow) != 0 && rts.length <= connection.traits().eager_limit;
-    desc.pending_rts = pending;
-    pending->message = &desc;
-    offer(desc);
+    desc.pending_rts = pending_rts;
+    pending_rts->message = &desc;
+    match_or_queue(desc);
   }
 }
 
 void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
-  const PendingRts* pending = find(header.word);
-  InboundMessage* message = pending != nullptr ? pending->inbound.get() : nullptr;
+  const PendingRts* pending_rts = find(header.word);
+  InboundMessage* message = pending_rts != nullptr ? pending_rts->inbound.get() : nullptr;
   const bool is_first = (header.flags & flag::first) != 0;
-  current_ = nullptr;
+  rx_message_ = nullptr;
   // Any other `data` frame is discarded, because it may have been in flight since before a `pause`.
-  if (message != nullptr && message->is_asked_for && (is_first || message->has_begun)) {
-    if ((is_first && message->has_begun) || header.size > message->info.length - message->landed) {
+  if (message != nullptr && message->cts_sent && (is_first || message->has_begun)) {
+    if ((is_first && message->has_begun) ||
+        header.size > message->info.length - message->received) {
       violation("it sent bytes of a message that were not asked for");
     }
     message->has_begun = true;
-    current_ = message;
+    rx_message_ = message;
     if (message->receive == nullptr && message->staging == nullptr) {
       stage_or_pause(*message);
     }
@@ -97,49 +98,49 @@ void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
 
 void MessageReceiver::on_cancel(std::uint64_t id) {
   connection_->stats().note_received();
-  if (PendingRts* pending = find(id)) {
-    if (ReceiveRequest* receive = give_up(*pending, cancelled_by_sender())) {
+  if (PendingRts* pending_rts = find(id)) {
+    if (ReceiveRequest* receive = abort_transfer(*pending_rts, cancelled_by_sender())) {
       connection_->tables().tags().post(*receive);
     }
   }
 }
 
-InboundMessage& MessageReceiver::inbound_of(PendingRts& pending) {
-  if (pending.inbound == nullptr) {
-    pending.inbound = std::make_unique<InboundMessage>();
-    InboundMessage& message = *pending.inbound;
+InboundMessage& MessageReceiver::inbound_of(PendingRts& pending_rts) {
+  if (pending_rts.inbound == nullptr) {
+    pending_rts.inbound = std::make_unique<InboundMessage>();
+    InboundMessage& message = *pending_rts.inbound;
     message.receiver = this;
-    message.pending = &pending;
-    message.info = {.tag = 0, .length = pending.length, .sender = connection_->id()};
+    message.pending_rts = &pending_rts;
+    message.info = {.tag = 0, .length = pending_rts.length, .sender = connection_->id()};
   }
-  if (const UnexpectedMsg* of = pending.message) {
-    pending.inbound->info.tag = of->tag;
-    pending.inbound->arrival = of->arrival;
+  if (const UnexpectedMsg* unexpected = pending_rts.message) {
+    pending_rts.inbound->info.tag = unexpected->tag;
+    pending_rts.inbound->arrival = unexpected->arrival;
   }
-  return *pending.inbound;
+  return *pending_rts.inbound;
 }
 
-void MessageReceiver::begin_transfer(PendingRts& pending, const TagInfo& info,
-                                     ReceiveRequest& receive) {
+void MessageReceiver::match_rts(PendingRts& pending_rts, const TagInfo& info,
+                                ReceiveRequest& receive) {
   if (!check_room(receive, info)) {
-    acknowledge(pending);
+    send_ats(pending_rts);
     return;
   }
-  InboundMessage& message = inbound_of(pending);
+  InboundMessage& message = inbound_of(pending_rts);
   bind(message, receive);
-  if (message.landed == info.length) {
+  if (message.received == info.length) {
     complete(message);
-  } else if (!message.is_moving()) {
-    start_moving(message);
+  } else if (!message.is_transferring()) {
+    start_transfer(message);
   }
 }
 
-void MessageReceiver::start_moving(InboundMessage& message) {
+void MessageReceiver::start_transfer(InboundMessage& message) {
   Connection& connection = *connection_;
-  RemoteBuffer source{.key = message.pending->source, .size = message.info.length};
+  RemoteBuffer source{.key = message.pending_rts->source, .size = message.info.length};
   BulkPath* path = connection.bulk_paths().attach(source, MemoryKind::host);
   if (path == nullptr) {
-    ask_for_frames(message);
+    send_cts(message);
     return;
   }
   message.path = path->access_path();
@@ -154,40 +155,40 @@ void MessageReceiver::start_moving(InboundMessage& message) {
   if (const RemoteKey buffer =
           connection.tx_queue().has_control() ? RemoteKey() : get.start_put_assist();
       buffer.key != 0) {
-    connection.control(frame(FrameType::put_assist, message.pending->id), bytes_of(buffer));
+    connection.control(frame(FrameType::put_assist, message.pending_rts->id), bytes_of(buffer));
   }
   getting_.push_back(message);
   connection.want_to_work();
 }
 
-void MessageReceiver::ask_for_frames(InboundMessage& message) {
+void MessageReceiver::send_cts(InboundMessage& message) {
   Connection& connection = *connection_;
-  stop_moving(message);
-  message.pending->source = {};
+  stop_transfer(message);
+  message.pending_rts->source = {};
   message.path = AccessPath::framed;
-  message.is_asked_for = true;
-  ++asked_for_;
-  connection.control(frame(FrameType::cts, message.pending->id));
+  message.cts_sent = true;
+  ++awaiting_data_;
+  connection.control(frame(FrameType::cts, message.pending_rts->id));
   connection.stay_awake();
   connection.stall_detector().watch();
 }
 
 /// Stops the transfer. Once this returns, nothing writes to the message's buffers.
-void MessageReceiver::stop_moving(InboundMessage& message) noexcept {
+void MessageReceiver::stop_transfer(InboundMessage& message) noexcept {
   if (message.get) {
     message.Hook<>::unlink();
     message.touched |= message.get->stop();
     message.get.reset();
   }
   message.async_get.reset();
-  asked_for_ -= std::exchange(message.is_asked_for, false) ? 1U : 0U;
-  if (current_ == &message) {
-    current_ = nullptr;
+  awaiting_data_ -= std::exchange(message.cts_sent, false) ? 1U : 0U;
+  if (rx_message_ == &message) {
+    rx_message_ = nullptr;
   }
 }
 
 void MessageReceiver::on_async_get(InboundMessage& message, TransferResult result) {
-  result == TransferResult::moved ? on_landed(message) : ask_for_frames(message);
+  result == TransferResult::moved ? on_payload_received(message) : send_cts(message);
 }
 
 bool MessageReceiver::work() {
@@ -201,15 +202,16 @@ bool MessageReceiver::work() {
       case RndvGet::Step::copied:
         return true;
       case RndvGet::Step::complete:
-        on_landed(*message);
+        on_payload_received(*message);
         return true;
       case RndvGet::Step::revoked:
-        if (ReceiveRequest* receive = give_up(*message->pending, cancelled_by_sender())) {
+        if (ReceiveRequest* receive =
+                abort_transfer(*message->pending_rts, cancelled_by_sender())) {
           connection_->tables().tags().post(*receive);
         }
         return true;
       case RndvGet::Step::failed:
-        ask_for_frames(*message);
+        send_cts(*message);
         return true;
     }
     message = next;
@@ -217,17 +219,17 @@ bool MessageReceiver::work() {
   return any;
 }
 
-void MessageReceiver::on_landed(InboundMessage& message) {
-  const UnexpectedMsg* unread = message.pending->message;
+void MessageReceiver::on_payload_received(InboundMessage& message) {
+  const UnexpectedMsg* unread = message.pending_rts->message;
   if (message.receive != nullptr) {
     complete(message);
   } else if (unread != nullptr && unread->is_overflow) {
-    make_whole(*message.pending);
+    convert_to_eager(*message.pending_rts);
   } else {
     // The payload is staged. No ATS is sent until a receive matches, so the send can still be
     // cancelled.
-    stop_moving(message);
-    message.landed = message.info.length;
+    stop_transfer(message);
+    message.received = message.info.length;
   }
 }
 
@@ -242,7 +244,7 @@ void MessageReceiver::complete(InboundMessage& message) {
   }
   receive.arrival = std::max<std::uint64_t>(message.arrival, 1);
   count_received(message, receive.is_fetch());
-  acknowledge(*message.pending);
+  send_ats(*message.pending_rts);
   connection_->tables().tags().finish(receive, info);
 }
 
@@ -254,16 +256,16 @@ void MessageReceiver::count_received(const InboundMessage& message, bool is_acti
 }
 
 /// Sends the ATS, which completes the send, and destroys `pending_rts`.
-void MessageReceiver::acknowledge(PendingRts& pending) {
-  connection_->control(frame(FrameType::ats, pending.id));
-  forget(pending);
+void MessageReceiver::send_ats(PendingRts& pending_rts) {
+  connection_->control(frame(FrameType::ats, pending_rts.id));
+  destroy_rts(pending_rts);
 }
 
 /// Stops the transfer. Returns the message's receive if that can be posted again. A fetch, or a
 /// receive whose buffer may have been written, fails instead.
-ReceiveRequest* MessageReceiver::give_up(InboundMessage& message, const Error& cause) {
-  stop_moving(message);
-  const bool has_written = message.staging == nullptr && (message.landed != 0 || message.touched);
+ReceiveRequest* MessageReceiver::abort_transfer(InboundMessage& message, const Error& cause) {
+  stop_transfer(message);
+  const bool has_written = message.staging == nullptr && (message.received != 0 || message.touched);
   ReceiveRequest* receive = unbind(message);
   if (receive == nullptr || (!has_written && !receive->is_fetch())) {
     return receive;
@@ -273,23 +275,24 @@ ReceiveRequest* MessageReceiver::give_up(InboundMessage& message, const Error& c
   return nullptr;
 }
 
-ReceiveRequest* MessageReceiver::give_up(PendingRts& pending, const Error& cause) {
-  ReceiveRequest* receive = pending.inbound ? give_up(*pending.inbound, cause) : nullptr;
-  forget(pending);
+ReceiveRequest* MessageReceiver::abort_transfer(PendingRts& pending_rts, const Error& cause) {
+  ReceiveRequest* receive =
+      pending_rts.inbound ? abort_transfer(*pending_rts.inbound, cause) : nullptr;
+  destroy_rts(pending_rts);
   return receive;
 }
 
 /// Destroys a `PendingRts` that has no receive, together with its descriptor and staging buffer.
-void MessageReceiver::forget(PendingRts& pending) {
-  const std::unique_ptr<PendingRts> owner(&pending);
-  pending_->remove(pending);
-  if (InboundMessage* inbound = pending.inbound.get()) {
-    stop_moving(*inbound);
+void MessageReceiver::destroy_rts(PendingRts& pending_rts) {
+  const std::unique_ptr<PendingRts> owner(&pending_rts);
+  rts_by_id_->remove(pending_rts);
+  if (InboundMessage* inbound = pending_rts.inbound.get()) {
+    stop_transfer(*inbound);
     if (inbound->staging != nullptr) {
       connection_->credits().release(CreditKind::messages, inbound->staging_cost);
     }
   }
-  UnexpectedMsg* message = pending.message;
+  UnexpectedMsg* message = pending_rts.message;
   if (message == nullptr) {
     return;
   }
@@ -304,24 +307,25 @@ void MessageReceiver::forget(PendingRts& pending) {
 }
 
 void MessageReceiver::drop_unmatched() {
-  if (pending_) {
-    pending_->for_each([this](PendingRts& each) {
+  if (rts_by_id_) {
+    rts_by_id_->for_each([this](PendingRts& each) {
       if (each.inbound == nullptr || each.inbound->receive == nullptr) {
-        forget(each);
+        destroy_rts(each);
       }
     });
   }
 }
 
 void MessageReceiver::drop_all(const Error& cause) {
-  std::vector<ReceiveRequest*> receives{give_up(eager_, cause)};
+  std::vector<ReceiveRequest*> receives{abort_transfer(eager_, cause)};
   eager_is_open_ = false;
   if (std::exchange(eager_.staging, nullptr) != nullptr) {
     connection_->credits().release(CreditKind::messages, eager_.staging_cost);
   }
-  if (pending_) {
-    pending_->for_each([&](PendingRts& each) { receives.push_back(give_up(each, cause)); });
-    pending_.reset();
+  if (rts_by_id_) {
+    rts_by_id_->for_each(
+        [&](PendingRts& each) { receives.push_back(abort_transfer(each, cause)); });
+    rts_by_id_.reset();
   }
   Hook<Stalled>::unlink();
   // Receives that are posted again take the waiting messages in their old order.

@@ -23,12 +23,12 @@ void gather(MutableBytes to, std::span<const MutableBytes> buffers) noexcept {
 }  // namespace
 
 /// What a rendezvous message would take of the budget if it had been sent eagerly.
-std::size_t MessageReceiver::whole_cost(const PendingRts& pending) const noexcept {
-  const UnexpectedMsg* message = pending.message;
+std::size_t MessageReceiver::cost_as_eager(const PendingRts& pending_rts) const noexcept {
+  const UnexpectedMsg* message = pending_rts.message;
   const std::size_t header = message != nullptr && message->is_active
                                  ? static_cast<const AmDesc*>(message)->header().size()
                                  : 0;
-  return eager_cost(header + pending.length);
+  return eager_cost(header + pending_rts.length);
 }
 
 /// Gives the message a staging buffer, and copies into it the bytes that its receive has got so
@@ -37,13 +37,13 @@ bool MessageReceiver::stage(InboundMessage& message) {
   Connection& connection = *connection_;
   RxCredits& credits = connection.credits().rx(CreditKind::messages);
   const std::size_t length = message.info.length;
-  const bool is_eager = message.pending == nullptr;
-  const std::size_t cost = is_eager ? eager_cost(length) : whole_cost(*message.pending);
+  const bool is_eager = message.pending_rts == nullptr;
+  const std::size_t cost = is_eager ? eager_cost(length) : cost_as_eager(*message.pending_rts);
   if (is_eager) {
     message.staging = TagDesc::create(connection, message.info.tag, message.arrival, length);
     credits.reserve_in_progress(0);
     credits.hold(cost);
-  } else if (length > CreditPools::endless || !credits.try_hold(cost)) {
+  } else if (length > CreditPools::unlimited || !credits.try_hold(cost)) {
     return false;
   } else {
     try {
@@ -55,10 +55,10 @@ bool MessageReceiver::stage(InboundMessage& message) {
   }
   message.staging_bytes = message.staging->bytes();
   message.staging_cost = cost;
-  if (message.landed != 0) {
-    gather(message.staging_bytes.first(message.landed), message.receive->data.list());
+  if (message.received != 0) {
+    gather(message.staging_bytes.first(message.received), message.receive->data.list());
   }
-  message.cursor = {.index = 0, .offset = message.landed};
+  message.cursor = {.index = 0, .offset = message.received};
   return true;
 }
 
@@ -66,43 +66,43 @@ bool MessageReceiver::stage(InboundMessage& message) {
 /// sender, and a later receive restarts the transfer.
 void MessageReceiver::stage_or_pause(InboundMessage& message) {
   if (!stage(message)) {
-    PendingRts& pending = *message.pending;
-    connection_->control(frame(FrameType::pause, pending.id));
-    stop_moving(message);
+    PendingRts& pending_rts = *message.pending_rts;
+    connection_->control(frame(FrameType::pause, pending_rts.id));
+    stop_transfer(message);
     unbind(message);
-    pending.inbound.reset();
+    pending_rts.inbound.reset();
   }
 }
 
 void MessageReceiver::withdraw(InboundMessage& message) {
-  PendingRts* pending = message.pending;
-  if (pending == nullptr) {
+  PendingRts* pending_rts = message.pending_rts;
+  if (pending_rts == nullptr) {
     stage(message);
     unbind(message);
     return;
   }
-  if (message.staging != nullptr || (message.is_asked_for && !message.has_begun)) {
+  if (message.staging != nullptr || (message.cts_sent && !message.has_begun)) {
     unbind(message);
-  } else if (message.is_asked_for) {
+  } else if (message.cts_sent) {
     stage_or_pause(message);
-    if (pending->inbound != nullptr) {
+    if (pending_rts->inbound != nullptr) {
       unbind(message);
     }
   } else {
-    stop_moving(message);
+    stop_transfer(message);
     unbind(message);
     if (message.touched && stage(message)) {
-      start_moving(message);
+      start_transfer(message);
     } else {
-      pending->inbound.reset();
+      pending_rts->inbound.reset();
     }
   }
-  if (pending->inbound != nullptr) {
+  if (pending_rts->inbound != nullptr) {
     // Nothing has been written to the buffer of the next receive.
     message.touched = false;
   }
-  if (pending->message != nullptr) {
-    offer(*static_cast<TagDesc*>(pending->message));
+  if (pending_rts->message != nullptr) {
+    match_or_queue(*static_cast<TagDesc*>(pending_rts->message));
   }
 }
 
@@ -110,23 +110,23 @@ void MessageReceiver::take_back(const ReceiveRequest& receive) {
   TagDesc::Owner desc =
       TagDesc::create(*connection_, receive.info.tag, receive.arrival, receive.info.length);
   gather(desc->bytes(), receive.data.list());
-  offer(*desc.release());
+  match_or_queue(*desc.release());
 }
 
 void MessageReceiver::stage_overflow() {
   std::size_t awaited = 0;
   while (UnexpectedMsg* oldest = overflow_.first()) {
-    PendingRts& pending = *oldest->pending_rts;
-    InboundMessage& message = inbound_of(pending);
+    PendingRts& pending_rts = *oldest->pending_rts;
+    InboundMessage& message = inbound_of(pending_rts);
     if (message.staging == nullptr && !stage(message)) {
-      awaited = whole_cost(pending);
+      awaited = cost_as_eager(pending_rts);
       break;
     }
     oldest->unlink();
-    if (message.landed == message.info.length) {
-      make_whole(pending);
-    } else if (!message.is_moving()) {
-      start_moving(message);
+    if (message.received == message.info.length) {
+      convert_to_eager(pending_rts);
+    } else if (!message.is_transferring()) {
+      start_transfer(message);
     }
   }
   awaits_room_ = awaited != 0;
@@ -135,23 +135,23 @@ void MessageReceiver::stage_overflow() {
 
 /// Turns an unexpected rendezvous message, whose payload is completely staged, into an unexpected
 /// eager message, and sends the ATS.
-void MessageReceiver::make_whole(PendingRts& pending) {
-  InboundMessage& inbound = *pending.inbound;
-  UnexpectedMsg& old = *pending.message;
-  UnexpectedMsg* whole = nullptr;
+void MessageReceiver::convert_to_eager(PendingRts& pending_rts) {
+  InboundMessage& inbound = *pending_rts.inbound;
+  UnexpectedMsg& old = *pending_rts.message;
+  UnexpectedMsg* eager = nullptr;
   if (old.is_active) {
-    whole = &AmDesc::create(*connection_, static_cast<AmId>(old.tag), old.arrival,
+    eager = &AmDesc::create(*connection_, static_cast<AmId>(old.tag), old.arrival,
                             static_cast<AmDesc&>(old).header(), inbound.staging_bytes);
   } else {
-    whole = inbound.staging.release();
+    eager = inbound.staging.release();
   }
-  connection_->tables().queue_of(old).replace(old, *whole);
-  note_queued(*whole);
+  connection_->tables().queue_of(old).replace(old, *eager);
+  note_queued(*eager);
   note_dequeued(old);
   inbound.staging.reset();
   connection_->credits().release(CreditKind::messages, inbound.staging_cost);
   count_received(inbound, old.is_active);
-  acknowledge(pending);
+  send_ats(pending_rts);
 }
 
 }  // namespace verbline::detail

@@ -8,8 +8,8 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::size_t max_piece = 256 * kib;
-static_assert(max_piece <= max_bulk_copy);
+constexpr std::size_t max_chunk = 256 * kib;
+static_assert(max_chunk <= max_bulk_copy);
 
 /// How long the receiver waits for the sender's last chunk: several times what that copy should
 /// take.
@@ -32,11 +32,11 @@ constexpr std::uint64_t back_claims(std::uint64_t word) noexcept {
   return word / back_claim % claim_limit;
 }
 
-constexpr std::size_t piece_size(std::uint64_t length) noexcept {
-  return std::min(max_piece, round_up((length / 2) + (length % 2), 4 * kib));
+constexpr std::size_t chunk_size(std::uint64_t length) noexcept {
+  return std::min(max_chunk, round_up((length / 2) + (length % 2), 4 * kib));
 }
 constexpr std::uint64_t claim_count(std::uint64_t length) noexcept {
-  return (length + piece_size(length) - 1) / piece_size(length);
+  return (length + chunk_size(length) - 1) / chunk_size(length);
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ RemoteKey RndvGet::start_put_assist() {
 bool RndvGet::stop() noexcept {
   const bool was_assisted = own_key_ != 0;
   end_put_assist();
-  return landed_ != 0 || was_cut_short_ || has_taken_over_ ||
+  return copied_ != 0 || was_cut_short_ || has_taken_over_ ||
          (was_assisted && back_claims(claims_->load()) != 0);
 }
 
@@ -68,25 +68,25 @@ RndvGet::Step RndvGet::step() noexcept {
     return step_together();
   }
   const Step step = copy(max_bulk_copy);
-  return step == Step::copied && landed_ == end_ ? Step::complete : step;
+  return step == Step::copied && copied_ == end_ ? Step::complete : step;
 }
 
 RndvGet::Step RndvGet::step_together() noexcept {
-  const std::size_t piece = piece_size(length_);
-  const std::uint64_t pieces = claim_count(length_);
+  const std::size_t chunk = chunk_size(length_);
+  const std::uint64_t chunks = claim_count(length_);
   auto& shared = *claims_;
   std::uint64_t word = shared.load(std::memory_order_acquire);
   const auto sender_begins = [&](std::uint64_t claims) {
-    return std::min(length_, (pieces - std::min(claims, pieces)) * piece);
+    return std::min(length_, (chunks - std::min(claims, chunks)) * chunk);
   };
 
-  if (landed_ < sender_begins(back_claims(word))) {
+  if (copied_ < sender_begins(back_claims(word))) {
     if (!shared.compare_exchange_strong(word, word + front_claim)) {
       return Step::waiting;
     }
-    const Step step = copy(piece);
+    const Step step = copy(chunk);
     word = shared.load(std::memory_order_acquire);
-    const bool met = landed_ >= sender_begins(back_claims(word)) && (word & busy) == 0;
+    const bool met = copied_ >= sender_begins(back_claims(word)) && (word & busy) == 0;
     return step == Step::copied && met ? Step::complete : step;
   }
   if ((word & busy) == 0) {
@@ -98,16 +98,16 @@ RndvGet::Step RndvGet::step_together() noexcept {
   } else if (now > takeover_at_) {
     end_put_assist();
     has_taken_over_ = true;
-    end_ = std::max(landed_, sender_begins(std::max<std::uint64_t>(back_claims(word), 1) - 1));
+    end_ = std::max(copied_, sender_begins(std::max<std::uint64_t>(back_claims(word), 1) - 1));
   }
   return Step::waiting;
 }
 
 RndvGet::Step RndvGet::copy(std::size_t limit) noexcept {
-  transfer_.set_end(landed_ + std::min(limit, end_ - landed_));
+  transfer_.set_end(copied_ + std::min(limit, end_ - copied_));
   switch (path_->copy(transfer_)) {
     case TransferResult::moved:
-      landed_ = transfer_.offset();
+      copied_ = transfer_.offset();
       return Step::copied;
     case TransferResult::revoked:
       return Step::revoked;
@@ -128,8 +128,8 @@ void RndvGet::end_put_assist() noexcept {
 }
 
 bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
-  const std::size_t piece = piece_size(message.size());
-  const std::uint64_t pieces = claim_count(message.size());
+  const std::size_t chunk = chunk_size(message.size());
+  const std::uint64_t chunks = claim_count(message.size());
   auto& shared = path.shared_keys()->peer_counter(target.key);
   const auto is_ours = [&](std::uint64_t word) {
     return (word & mark_bits) == mark_of(target.key);
@@ -137,14 +137,14 @@ bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
 
   std::uint64_t word = shared.load(std::memory_order_acquire);
   do {
-    if (!is_ours(word) || (word & busy) != 0 || front_claims(word) + back_claims(word) >= pieces) {
+    if (!is_ours(word) || (word & busy) != 0 || front_claims(word) + back_claims(word) >= chunks) {
       return false;
     }
   } while (!shared.compare_exchange_weak(word, word + back_claim + busy));
 
-  const std::uint64_t offset = (pieces - 1 - back_claims(word)) * piece;
+  const std::uint64_t offset = (chunks - 1 - back_claims(word)) * chunk;
   const MutableBytes part{Buffer::of_host(message).data + offset,
-                          std::min(piece, message.size() - offset)};
+                          std::min(chunk, message.size() - offset)};
   MessageTransfer transfer(Direction::to_peer, target, {&part, 1}, offset, offset + part.size());
   const TransferResult result = path.copy(transfer);
   if (result == TransferResult::cut_short) {
@@ -160,7 +160,7 @@ bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
   while (is_ours(word) && (word & busy) != 0 &&
          !shared.compare_exchange_weak(word, word - busy - (copied ? 0 : back_claim))) {
   }
-  return copied && front_claims(word) + back_claims(word) < pieces;
+  return copied && front_claims(word) + back_claims(word) < chunks;
 }
 
 }  // namespace verbline::detail

@@ -50,8 +50,8 @@ class RndvGet : NonMovable {
   /// Empty if the receive has several buffers.
   MutableBytes only_buffer_;
   std::uint64_t length_;
-  /// This side has copied up to `landed_`, and has to reach `end_`.
-  std::uint64_t landed_ = 0;
+  /// This side has copied up to `copied_`, and has to reach `end_`.
+  std::uint64_t copied_ = 0;
   std::uint64_t end_;
   /// The key of the receive buffer while the sender may copy, and the shared word that counts the
   /// claims.

@@ -11,14 +11,14 @@ namespace verbline::detail {
 namespace {
 
 /// How many of the most recently matched messages are examined, so that an arrival costs little.
-constexpr int max_looks = 16;
+constexpr int max_scanned = 16;
 
 }  // namespace
 
 void MessageReceiver::note_overtaking(const TagInfo& later, InboundMessage* last_earlier) noexcept {
   InboundMessage* message = last_earlier;
-  for (int looks = 0; message != nullptr && looks < max_looks; ++looks) {
-    message->is_overtaken |= fits(message->receive->filter, later);
+  for (int scanned = 0; message != nullptr && scanned < max_scanned; ++scanned) {
+    message->is_overtaken |= matches(message->receive->filter, later);
     message = bound_.before(*message);
   }
   if (message != nullptr) {
@@ -31,15 +31,15 @@ void MessageReceiver::note_overtaking(const TagInfo& later, InboundMessage* last
 /// been given to another receive.
 InboundMessage* MessageReceiver::find_yieldable() const {
   InboundMessage* message = bound_.last();
-  for (int looks = 0; message != nullptr && looks < max_looks;
-       ++looks, message = bound_.before(*message)) {
+  for (int scanned = 0; message != nullptr && scanned < max_scanned;
+       ++scanned, message = bound_.before(*message)) {
     const TagFilter& filter = message->receive->filter;
     bool is_overtaken = message->is_overtaken || message->binding <= overtaken_up_to_;
     for (const InboundMessage* later = bound_.after(*message); later != nullptr;
          later = bound_.after(*later)) {
-      is_overtaken |= fits(filter, later->info);
+      is_overtaken |= matches(filter, later->info);
     }
-    if (filter.sender == PeerId::none && (message == &eager_ || message->is_asked_for) &&
+    if (filter.sender == PeerId::none && (message == &eager_ || message->cts_sent) &&
         !is_overtaken &&
         connection_->tables().tags().unexpected().find_unstalled(filter, connection_) != nullptr) {
       return message;

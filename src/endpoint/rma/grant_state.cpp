@@ -26,7 +26,7 @@ void GrantState::add(DirectImporter& importer, Connection& connection) noexcept 
 }
 
 void GrantState::deliver(const Notice& notice, Connection& from) {
-  offer({.notice = notice, .from = &from, .arrival = ++arrivals_});
+  complete_or_queue({.notice = notice, .from = &from, .arrival = ++arrivals_});
 }
 
 void GrantState::take_back(const NoticeRequest& request) {
@@ -34,11 +34,11 @@ void GrantState::take_back(const NoticeRequest& request) {
   if (tables_ != nullptr) {
     const Ref<Connection> from = tables_->endpoints().find(request.notice.sender);
     from->mark_public();
-    offer({.notice = request.notice, .from = from.get(), .arrival = request.arrival});
+    complete_or_queue({.notice = request.notice, .from = from.get(), .arrival = request.arrival});
   }
 }
 
-void GrantState::offer(const Unread& unread) {
+void GrantState::complete_or_queue(const Unread& unread) {
   if (NoticeRequest* request = waits_.pop_front()) {
     request->notice = unread.notice;
     request->arrival = unread.arrival;
@@ -65,7 +65,7 @@ GrantState::Unread GrantState::pop_oldest() {
 }
 
 /// Another thread may have revoked the access right, and its `RemoteCall` may not have run yet.
-void GrantState::notice_revocation() {
+void GrantState::check_revoked() {
   if (!direct_importers_.empty() && right_->is_revoked()) [[unlikely]] {
     revoke();
   }
@@ -73,14 +73,14 @@ void GrantState::notice_revocation() {
 
 std::optional<Notice> GrantState::take_notice() {
   const WorkerGuard locked(worker_lock());
-  notice_revocation();
+  check_revoked();
   return unread_.empty() ? std::nullopt : std::optional(pop_oldest().notice);
 }
 
 void GrantState::await_notice(NoticeRequest& request) {
   const WorkerGuard locked(worker_lock());
   const bool is_revoked = right_->is_revoked();
-  notice_revocation();
+  check_revoked();
   if (!unread_.empty()) {
     const Unread oldest = pop_oldest();
     request.notice = oldest.notice;

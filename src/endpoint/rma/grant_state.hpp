@@ -61,9 +61,9 @@ class GrantState final : public Counted, public Hook<GrantTable>, RemoteCall {
     std::uint64_t arrival = 0;
   };
 
-  void offer(const Unread& unread);
+  void complete_or_queue(const Unread& unread);
   Unread pop_oldest();
-  void notice_revocation();
+  void check_revoked();
 
   /// The region was destroyed, perhaps on another thread.
   void call() override { revoke(); }

@@ -23,22 +23,22 @@ void Import::destroy() noexcept {
   delete this;
 }
 
-void Import::open(const Imported& answer, const Fd& file, bool of_mkey) {
+void Import::open(const Imported& response, const Fd& file, bool of_mkey) {
   constexpr Access all_rights = Access::read | Access::write | Access::atomic;
-  if (answer.rights > static_cast<std::uint64_t>(all_rights) || answer.size > INT64_MAX) {
+  if (response.rights > static_cast<std::uint64_t>(all_rights) || response.size > INT64_MAX) {
     violation("it described a grant that cannot be");
   }
   state_ = State::open;
   is_of_mkey_ = of_mkey;
-  bounds_ = {.size = answer.size, .rights = static_cast<Access>(answer.rights)};
-  remote_key_ = answer.memory;
+  bounds_ = {.size = response.size, .rights = static_cast<Access>(response.rights)};
+  remote_key_ = response.memory;
 
-  RemoteBuffer remote{.key = answer.memory,
-                      .size = answer.size,
+  RemoteBuffer remote{.key = response.memory,
+                      .size = response.size,
                       .kind = file ? MemoryKind::memfd : MemoryKind::host,
                       .is_writable = !allows(Access::read, bounds_.rights),
                       .file = &file,
-                      .file_offset = answer.file_offset};
+                      .file_offset = response.file_offset};
   bulk_path_ = connection_->bulk_paths().attach(remote, MemoryKind::host);
   access_path_ = bulk_path_ != nullptr ? bulk_path_->access_path() : AccessPath::framed;
   mapping_ = std::move(remote.mapping);

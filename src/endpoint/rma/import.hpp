@@ -31,7 +31,7 @@ class RmaTransfer : public Transfer {
 /// linked until the `import` frame has been sent.
 class Import final : public Counted, public Hook<> {
  public:
-  enum class State : std::uint8_t { asking, open, refused };
+  enum class State : std::uint8_t { pending, open, refused };
 
   Import(Connection& connection, const DescriptorData& grant);
   ~Import() override;
@@ -54,7 +54,7 @@ class Import final : public Counted, public Hook<> {
   [[nodiscard]] const PeerMapping& mapping() const noexcept { return mapping_; }
 
   /// Applies the owner's response, and chooses the fastest path that works.
-  void open(const Imported& answer, const Fd& file, bool of_mkey);
+  void open(const Imported& response, const Fd& file, bool of_mkey);
 
   /// The grant is revoked, or the connection has ended. This unmaps the peer's memory.
   void refuse() noexcept;
@@ -84,7 +84,7 @@ class Import final : public Counted, public Hook<> {
   Ref<Connection> connection_;
   PeerMapping mapping_;
   Bounds bounds_;
-  State state_ = State::asking;
+  State state_ = State::pending;
   AccessPath access_path_ = AccessPath::unknown;
   bool is_of_mkey_ = false;
   BulkPath* bulk_path_ = nullptr;

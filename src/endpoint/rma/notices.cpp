@@ -70,9 +70,9 @@ void RmaInitiator::produce_notices() {
     AccessProgress& progress = *access.progress;
     // The owner remembers the outcome of the last write only, so the notice of any other request
     // waits for that request's response.
-    const bool is_unanswered = progress.answers_due != 0;
-    if (is_unanswered && (open_write_ != nullptr || pending_[pending_.size() - 1].id != access.id ||
-                          pending_[pending_.size() - 1].asked != FrameType::put)) {
+    const bool awaits_ack = progress.answers_due != 0;
+    if (awaits_ack && (open_write_ != nullptr || pending_[pending_.size() - 1].id != access.id ||
+                       pending_[pending_.size() - 1].request_type != FrameType::put)) {
       return;
     }
     if (weight_due_ + (open_write_ != nullptr ? 1 : 0) >= request_window) {
@@ -82,12 +82,12 @@ void RmaInitiator::produce_notices() {
     if (!credits.has(notice_cost)) {
       const CreditRequest wanted{.minimum = notice_cost, .target = access.import->grant_id()};
       credits.forget_refusal_unless_of(wanted);
-      credits.ask(wanted);
+      credits.send_request(wanted);
       return;
     }
     const NoticeBody body = notice_of(access);
     if (!connection_->tx_queue().put(frame(FrameType::notice, access.import->grant_id(),
-                                           sizeof body, is_unanswered ? flag::unanswered : 0),
+                                           sizeof body, awaits_ack ? flag::unanswered : 0),
                                      bytes_of(body))) {
       return;
     }
@@ -96,7 +96,7 @@ void RmaInitiator::produce_notices() {
     if (access.id == 0) {
       access.id = in_frames_.insert(access);
     }
-    expect({.asked = FrameType::put, .weight = 1, .id = access.id});
+    expect({.request_type = FrameType::put, .weight = 1, .id = access.id});
     ++progress.answers_due;
     progress.fully_issued = true;
     progress.notice_due = false;

@@ -16,7 +16,7 @@ namespace {
 
 /// Each time a task copies about this many bytes directly, the scheduler charges it for one more
 /// operation.
-constexpr std::size_t bytes_an_operation = 4 * kib;
+constexpr std::size_t bytes_per_operation = 4 * kib;
 
 Access right_for(const AccessRequest& access) noexcept {
   if (access.kind == Request::Kind::atomic) {
@@ -36,7 +36,7 @@ void measure(AccessRequest& access) noexcept {
   progress.notice_due = access.options.notify.has_value();
 }
 
-[[gnu::noinline]] void take_on(AccessRequest& access, const char* operation) {
+[[gnu::noinline]] void start_slow_path(AccessRequest& access, const char* operation) {
   if (!access.connection) {
     access.fail(empty_handle(operation, "endpoint"));
   } else {
@@ -68,7 +68,7 @@ void RmaInitiator::add(Import& import) {
     import.id = imports_.insert(import);
   }
   if (connection_->is_open()) {
-    unasked_.push_back(import);
+    unsent_imports_.push_back(import);
     connection_->want_to_send();
   }
 }
@@ -115,7 +115,7 @@ inline bool RmaInitiator::copy_at_once(AccessRequest& access) const noexcept {
   const std::size_t size = access.one.data.size();
   const bool writes = access.kind == Request::Kind::write;
   const Import* import = mapping_for(access, writes ? Access::write : Access::read);
-  if (import == nullptr || access.options.notify || size - 1 >= bytes_an_operation ||
+  if (import == nullptr || access.options.notify || size - 1 >= bytes_per_operation ||
       !connection_->loop().spend_copy_budget(size)) {
     return false;
   }
@@ -149,7 +149,7 @@ namespace {
       })) {
     access.finish_at_once();
   } else {
-    take_on(access, access.kind == Request::Kind::write ? "write" : "read");
+    start_slow_path(access, access.kind == Request::Kind::write ? "write" : "read");
   }
 }
 
@@ -177,7 +177,7 @@ void AtomicRequest::start() {
       })) [[likely]] {
     finish_at_once();
   } else {
-    take_on(*this, expected ? "compare_swap" : "fetch_add");
+    start_slow_path(*this, expected ? "compare_swap" : "fetch_add");
   }
 }
 
@@ -201,9 +201,9 @@ void RmaInitiator::start(AccessRequest& access) {
   route(access);
   const std::size_t parts = 2;
   const std::size_t cost =
-      bytes_an_operation + std::min(access.progress->length, parts * max_bulk_copy);
+      bytes_per_operation + std::min(access.progress->length, parts * max_bulk_copy);
   if (direct_.first() == &access && connection_->loop().spend_copy_budget(cost)) {
-    access.scheduler().charge(static_cast<int>(cost / bytes_an_operation));
+    access.scheduler().charge(static_cast<int>(cost / bytes_per_operation));
     for (std::size_t part = 0; part < parts && direct_.first() == &access; ++part) {
       copy_first();
     }
@@ -215,7 +215,7 @@ void RmaInitiator::start(AccessRequest& access) {
 
 void RmaInitiator::route(AccessRequest& access) {
   Import& import = *access.import;
-  if (import.state() == Import::State::asking) {
+  if (import.state() == Import::State::pending) {
     import.waiting.push_back(access);
     return;
   }
@@ -252,7 +252,7 @@ void RmaInitiator::copy_first() {
     case TransferResult::moved:
       if (is_at_end(access, access.progress->issued)) {
         direct_.pop_front();
-        conclude(access, import.path());
+        on_data_moved(access, import.path());
       }
       break;
     case TransferResult::revoked:
@@ -273,7 +273,7 @@ void RmaInitiator::on_transfer_ended(AccessRequest& access, AccessPath path,
                                      TransferResult result) {
   withdraw(access);
   if (result == TransferResult::moved) {
-    conclude(access, path);
+    on_data_moved(access, path);
     return;
   }
   if (result == TransferResult::refused) {
@@ -298,7 +298,7 @@ void RmaInitiator::withdraw(AccessRequest& access) {
   if (open_write_ == &access) {
     open_write_ = nullptr;
     connection_->control(frame(FrameType::put, 0, 0, flag::last));
-    expect({.asked = FrameType::put, .weight = 1});
+    expect({.request_type = FrameType::put, .weight = 1});
   }
   if (access.id != 0) {
     in_frames_.erase(std::exchange(access.id, 0));
@@ -319,7 +319,7 @@ void RmaInitiator::close() noexcept {
   trim();
 }
 
-void RmaInitiator::conclude(AccessRequest& access, AccessPath path) {
+void RmaInitiator::on_data_moved(AccessRequest& access, AccessPath path) {
   EndpointCounters& counts = connection_->stats().counts();
   if (access.kind == Request::Kind::atomic) {
     ++counts.atomics;

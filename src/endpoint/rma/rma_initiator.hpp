@@ -44,7 +44,7 @@ class RmaInitiator final : RxSink, NonMovable {
   /// Copies a bounded part of one transfer. Returns false if there is none to copy.
   bool work();
 
-  void on_imported(const Imported& answer, std::uint8_t flags);
+  void on_imported(const Imported& response, std::uint8_t flags);
   void on_read_response(const FrameHeader& header, Bytes payload);
   void on_rma_ack(std::uint64_t status, std::uint8_t mkey_status);
 
@@ -53,7 +53,7 @@ class RmaInitiator final : RxSink, NonMovable {
 
   /// A response that the owner has yet to send. Its import or request may be gone when it arrives.
   struct PendingResponse {
-    FrameType asked = FrameType::put;
+    FrameType request_type = FrameType::put;
     std::uint32_t weight = 0;
     std::uint64_t bytes_left = 0;
     std::uint64_t id = 0;
@@ -79,15 +79,15 @@ class RmaInitiator final : RxSink, NonMovable {
   void produce_notices();
   void expect(PendingResponse pending);
   PendingResponse take_pending();
-  void issued(AccessRequest& access);
-  void answered(std::uint64_t id);
-  void conclude(AccessRequest& access, AccessPath path);
+  void mark_fully_issued(AccessRequest& access);
+  void on_response(std::uint64_t id);
+  void on_data_moved(AccessRequest& access, AccessPath path);
   void deny(AccessRequest& access, AccessResult result);
 
   Connection* connection_;
   SlotTable<Import> imports_;
   SlotTable<AccessRequest> in_frames_;
-  List<Import> unasked_;
+  List<Import> unsent_imports_;
   List<Request, InQueue> direct_;
   List<Request, InQueue> framed_;
   List<Request, InQueue> notices_;

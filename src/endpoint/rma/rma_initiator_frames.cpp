@@ -69,7 +69,7 @@ struct Ranges {
   Cursor end;
 };
 
-bool announce_piece(TxQueue& tx_queue, const AccessRequest& write, Cursor cursor) {
+bool send_segment_header(TxQueue& tx_queue, const AccessRequest& write, Cursor cursor) {
   const Piece piece = next_piece(write, cursor);
   if (cursor.offset != 0 || piece.data.empty()) {
     return true;
@@ -117,21 +117,24 @@ bool RmaInitiator::produce_atomic(AtomicRequest& atomic) {
   if (weight_due_ >= request_window || !connection_->tx_queue().put(header, bytes_of(body))) {
     return false;
   }
-  expect({.asked = FrameType::read, .weight = 1, .bytes_left = sizeof atomic.old, .id = atomic.id});
+  expect({.request_type = FrameType::read,
+          .weight = 1,
+          .bytes_left = sizeof atomic.old,
+          .id = atomic.id});
   ++atomic.progress->answers_due;
-  issued(atomic);
+  mark_fully_issued(atomic);
   return true;
 }
 
 bool RmaInitiator::produce_imports() {
-  while (Import* import = unasked_.first()) {
+  while (Import* import = unsent_imports_.first()) {
     if (weight_due_ + import_weight > request_window ||
         !connection_->tx_queue().put(frame(FrameType::import, import->grant_id(), sizeof(Digest)),
                                      import->proof())) {
       return false;
     }
     import->unlink();
-    expect({.asked = FrameType::import, .weight = import_weight, .id = import->id});
+    expect({.request_type = FrameType::import, .weight = import_weight, .id = import->id});
   }
   return true;
 }
@@ -146,7 +149,7 @@ bool RmaInitiator::produce_validations(AccessRequest& access) {
                      access.kind == Request::Kind::write ? flag::for_write : 0)) {
       return false;
     }
-    expect({.asked = FrameType::put, .weight = 1, .id = access.id});
+    expect({.request_type = FrameType::put, .weight = 1, .id = access.id});
     ++progress.answers_due;
     progress.validated = ranges.end;
   }
@@ -167,7 +170,7 @@ bool RmaInitiator::produce_write(AccessRequest& write) {
   }
   for (bool last = false; !last;) {
     Cursor cursor = write.progress->issued;
-    if (write.import->is_of_mkey() && !announce_piece(tx_queue, write, cursor)) {
+    if (write.import->is_of_mkey() && !send_segment_header(tx_queue, write, cursor)) {
       return false;
     }
     const Piece piece = next_piece(write, cursor, connection_->traits().max_frame);
@@ -180,9 +183,9 @@ bool RmaInitiator::produce_write(AccessRequest& write) {
     write.progress->issued = cursor;
     open_write_ = last ? nullptr : &write;
   }
-  expect({.asked = FrameType::put, .weight = 1, .id = write.id});
+  expect({.request_type = FrameType::put, .weight = 1, .id = write.id});
   ++write.progress->answers_due;
-  issued(write);
+  mark_fully_issued(write);
   // The notice can follow the bytes at once, since the owner drops it if the write has failed.
   if (write.progress->notice_due) {
     notices_.push_back(write);
@@ -198,19 +201,19 @@ bool RmaInitiator::produce_read(AccessRequest& read) {
   if (!ranges.send(connection_->tx_queue(), FrameType::read, read.import->grant_id(), 0)) {
     return false;
   }
-  expect({.asked = FrameType::read,
+  expect({.request_type = FrameType::read,
           .weight = 1 + ranges.count,
           .bytes_left = ranges.bytes,
           .id = read.id});
   ++read.progress->answers_due;
   read.progress->issued = ranges.end;
   if (is_at_end(read, read.progress->issued)) {
-    issued(read);
+    mark_fully_issued(read);
   }
   return true;
 }
 
-void RmaInitiator::issued(AccessRequest& access) {
+void RmaInitiator::mark_fully_issued(AccessRequest& access) {
   framed_.pop_front();
   access.progress->fully_issued = true;
 }
@@ -228,20 +231,20 @@ RmaInitiator::PendingResponse RmaInitiator::take_pending() {
   const PendingResponse pending = pending_.pop_front();
   weight_due_ -= pending.weight;
   bytes_due_ -= pending.bytes_left;
-  if (!framed_.empty() || !unasked_.empty() || !notices_.empty()) {
+  if (!framed_.empty() || !unsent_imports_.empty() || !notices_.empty()) {
     connection_->want_to_send();
   }
   return pending;
 }
 
-void RmaInitiator::on_imported(const Imported& answer, std::uint8_t flags) {
+void RmaInitiator::on_imported(const Imported& response, std::uint8_t flags) {
   const PendingResponse pending = take_pending();
-  if (pending.asked != FrameType::import) {
+  if (pending.request_type != FrameType::import) {
     violation("it answered a transfer as if it were an import");
   }
   const Fd file = (flags & flag::has_file) != 0 ? connection_->link().take_file() : Fd();
   if (Import* import = imports_.find(pending.id)) {
-    import->open(answer, file, (flags & flag::of_mkey) != 0);
+    import->open(response, file, (flags & flag::of_mkey) != 0);
     while (Request* request = import->waiting.pop_front()) {
       route(as_access(*request));
     }
@@ -253,12 +256,12 @@ void RmaInitiator::on_rma_ack(std::uint64_t status, std::uint8_t mkey_status) {
   const PendingResponse pending = take_pending();
   const bool allowed = status == static_cast<std::uint64_t>(AccessStatus::allowed);
   if (status > static_cast<std::uint64_t>(AccessStatus::memory_fault) ||
-      (allowed && pending.asked != FrameType::put)) {
+      (allowed && pending.request_type != FrameType::put)) {
     violation("it gave an answer that fits no request");
   }
   if (allowed) {
-    answered(pending.id);
-  } else if (pending.asked != FrameType::import) {
+    on_response(pending.id);
+  } else if (pending.request_type != FrameType::import) {
     if (AccessRequest* access = in_frames_.find(pending.id)) {
       AccessResult result(static_cast<AccessStatus>(status));
       result.mkey_status = static_cast<MkeyStatus>(mkey_status);
@@ -279,7 +282,7 @@ void RmaInitiator::deny(AccessRequest& access, AccessResult result) {
 }
 
 void RmaInitiator::on_read_response(const FrameHeader& header, Bytes payload) {
-  if (pending_.empty() || pending_.front().asked != FrameType::read ||
+  if (pending_.empty() || pending_.front().request_type != FrameType::read ||
       header.size > pending_.front().bytes_left) {
     violation("it sent bytes that no read asked for");
   }
@@ -299,18 +302,18 @@ void RmaInitiator::placed(std::size_t count) {
 
 void RmaInitiator::frame_ended() {
   if (pending_.front().bytes_left == 0) {
-    answered(take_pending().id);
+    on_response(take_pending().id);
   }
 }
 
-void RmaInitiator::answered(std::uint64_t id) {
+void RmaInitiator::on_response(std::uint64_t id) {
   AccessRequest* access = in_frames_.find(id);
   if (access != nullptr && --access->progress->answers_due == 0 && access->progress->fully_issued) {
     withdraw(*access);
     if (access->progress->has_moved) {
       connection_->requests().finish(*access);
     } else {
-      conclude(*access, AccessPath::framed);
+      on_data_moved(*access, AccessPath::framed);
     }
   }
 }

@@ -167,7 +167,7 @@ void StreamReceiver::serve() {
     if (receive->filled == receive->buffer.size() || (receive->filled != 0 && !receive->is_exact)) {
       connection_->requests().finish(*receive);
     } else if (state_ != State::open || connection_->has_ended()) {
-      conclude(*receive);
+      end_short_receive(*receive);
     } else {
       return;
     }
@@ -190,7 +190,7 @@ void StreamReceiver::fill(StreamReceiveRequest& receive) {
   }
 }
 
-void StreamReceiver::conclude(StreamReceiveRequest& receive) {
+void StreamReceiver::end_short_receive(StreamReceiveRequest& receive) {
   if (state_ == State::ended && !receive.is_exact) {
     connection_->requests().finish(receive);
     return;

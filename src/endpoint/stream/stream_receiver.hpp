@@ -77,7 +77,7 @@ class StreamReceiver final : RxSink, NonMovable {
   void put_back(StreamReceiveRequest& receive);
   void serve();
   void fill(StreamReceiveRequest& receive);
-  void conclude(StreamReceiveRequest& receive);
+  void end_short_receive(StreamReceiveRequest& receive);
   void retire(Chunk::Owner chunk);
 
   Connection* connection_;

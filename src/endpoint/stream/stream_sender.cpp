@@ -76,7 +76,7 @@ bool StreamSender::send_part(StreamSendRequest& send) {
   std::size_t cost = eager_cost(std::min(send.rest.size(), connection_->traits().max_frame));
   if (!credits.has(cost)) {
     if (!credits.is_refused()) {
-      credits.ask({.minimum = cost});
+      credits.send_request({.minimum = cost});
       return false;
     }
     if (credits.balance() <= eager_overhead) {

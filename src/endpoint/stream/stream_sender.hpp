@@ -17,7 +17,7 @@ class StreamSender : NonMovable {
   void withdraw(StreamSendRequest& send);
 
   [[nodiscard]] bool is_broken() const noexcept { return state_ == State::broken; }
-  [[nodiscard]] static bool has_all_gone(const StreamSendRequest& send) noexcept {
+  [[nodiscard]] static bool is_fully_sent(const StreamSendRequest& send) noexcept {
     return send.has_begun && send.rest.empty();
   }
 

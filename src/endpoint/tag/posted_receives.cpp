@@ -7,21 +7,21 @@ namespace verbline::detail {
 
 TagRequest* PostedReceives::take_hashed(const TagInfo& message) noexcept {
   TagRequest* oldest = nullptr;
-  Table* home = nullptr;
+  Table* table_of_oldest = nullptr;
   for (Table& table : tables_) {
     if (table.chains.empty()) {
       continue;
     }
     TagRequest* found = table.chains.find(
         match_key(message.tag, table.mask, table.matches_source ? message.sender : PeerId::none),
-        [&](const TagRequest& each) { return fits(each.filter, message); });
+        [&](const TagRequest& each) { return matches(each.filter, message); });
     if (found != nullptr && (oldest == nullptr || found->sequence < oldest->sequence)) {
       oldest = found;
-      home = &table;
+      table_of_oldest = &table;
     }
   }
   if (oldest != nullptr) {
-    unhash(*home, *oldest);
+    unhash(*table_of_oldest, *oldest);
   }
   return oldest;
 }

@@ -51,7 +51,7 @@ class PostedReceives {
       }
     }
     while (TagRequest* receive = queue_.pop_front()) {
-      if (fits(receive->filter, message)) [[likely]] {
+      if (matches(receive->filter, message)) [[likely]] {
         return receive;
       }
       hash(*receive);

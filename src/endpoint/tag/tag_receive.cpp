@@ -44,10 +44,10 @@ Error stopped(const TagRequest& request, const char* operation, Errc why) {
 }
 
 [[gnu::noinline]] void start_with_search(ReceiveRequest& receive) {
-  if (WorkerTables* at = tables_for(receive, "tag_recv")) {
-    const WorkerGuard locked(at->loop());
-    at->tags().posted().number(receive);
-    at->tags().post(receive);
+  if (WorkerTables* worker = tables_for(receive, "tag_recv")) {
+    const WorkerGuard locked(worker->loop());
+    worker->tags().posted().number(receive);
+    worker->tags().post(receive);
   }
 }
 
@@ -69,17 +69,17 @@ bool take_in_place(WorkerTables& tables, ReceiveRequest& receive) {
 }  // namespace
 
 void ReceiveRequest::start() {
-  WorkerTables* at = tables_of(*this);
-  const bool started = at != nullptr && at->loop().try_fast_path([this, at] {
-    if (at->is_shut_down() || !at->tags().unexpected().empty()) {
+  WorkerTables* worker = tables_of(*this);
+  const bool started = worker != nullptr && worker->loop().try_fast_path([this, worker] {
+    if (worker->is_shut_down() || !worker->tags().unexpected().empty()) {
       return false;
     }
-    if (take_in_place(*at, *this)) {
+    if (take_in_place(*worker, *this)) {
       finish_at_once();
       return true;
     }
     if (!connection) {
-      at->tags().posted().append(*this);
+      worker->tags().posted().append(*this);
     }
     return !connection;
   });
@@ -89,24 +89,24 @@ void ReceiveRequest::start() {
 }
 
 void ReceiveRequest::stop(Errc why) {
-  WorkerTables& at = *tables_of(*this);
-  const WorkerGuard locked(at.loop());
+  WorkerTables& worker = *tables_of(*this);
+  const WorkerGuard locked(worker.loop());
   if (done()) {
     return;
   }
   if (inbound != nullptr) {
     inbound->receiver->withdraw(*inbound);
   } else {
-    at.tags().posted().remove(*this);
+    worker.tags().posted().remove(*this);
   }
-  at.tags().fail(*this, stopped(*this, name(), why));
+  worker.tags().fail(*this, stopped(*this, name(), why));
 }
 
 void ReceiveRequest::restore() {
-  WorkerTables* at = tables_of(*this);
-  if (arrival != 0 && at != nullptr) {
-    const WorkerGuard locked(at->loop());
-    if (const Ref<Connection> from = at->endpoints().find_keeper(info.sender)) {
+  WorkerTables* worker = tables_of(*this);
+  if (arrival != 0 && worker != nullptr) {
+    const WorkerGuard locked(worker->loop());
+    if (const Ref<Connection> from = worker->endpoints().find_keeper(info.sender)) {
       from->receiver().take_back(*this);
     }
     arrival = 0;
@@ -114,18 +114,18 @@ void ReceiveRequest::restore() {
 }
 
 void ProbeRequest::start() {
-  if (WorkerTables* at = tables_for(*this, "tag_probe")) {
-    const WorkerGuard locked(at->loop());
-    at->tags().probe(*this);
+  if (WorkerTables* worker = tables_for(*this, "tag_probe")) {
+    const WorkerGuard locked(worker->loop());
+    worker->tags().probe(*this);
   }
 }
 
 void ProbeRequest::stop(Errc why) {
-  WorkerTables& at = *tables_of(*this);
-  const WorkerGuard locked(at.loop());
+  WorkerTables& worker = *tables_of(*this);
+  const WorkerGuard locked(worker.loop());
   if (!done()) {
-    at.tags().probes().remove(*this);
-    at.tags().fail(*this, stopped(*this, "tag_probe", why));
+    worker.tags().probes().remove(*this);
+    worker.tags().fail(*this, stopped(*this, "tag_probe", why));
   }
 }
 

@@ -23,7 +23,7 @@ class SoftTarget final : public SoftQp {
       responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
     } else {
       loop().log().write(LogLevel::info, "DC target {:#x} has max_connections, and turns {} away",
-                         number(), established_link.place);
+                         number(), established_link.peer_name);
     }
   }
 

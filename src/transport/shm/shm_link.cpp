@@ -231,7 +231,7 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
     caught_up_ = consecutive_frames_ <= -stream_length;
     return {};
   }
-  if (!pattern.fits(header) || header.size > buffer.size()) {
+  if (!pattern.matches(header) || header.size > buffer.size()) {
     return {};
   }
   const Taken taken{.size = header.size, .word = header.word};

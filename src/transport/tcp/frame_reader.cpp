@@ -48,7 +48,7 @@ Taken FrameReader::take(const FramePattern& pattern, MutableBytes buffer) noexce
     return {};
   }
   std::memcpy(&header, buffer_.data() + begin_, sizeof header);
-  if (!pattern.fits(header) ||
+  if (!pattern.matches(header) ||
       header.size > std::min(buffer.size(), end_ - begin_ - sizeof header)) {
     return {};
   }
