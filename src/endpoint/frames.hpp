@@ -40,13 +40,10 @@ enum class FrameType : std::uint8_t {
   /// `AccessStatus`, with an `MkeyStatus` in the flags. Completes a write, a notice or a
   /// `validate`, or refuses an import or the remainder of a read.
   rma_ack,
-  ///< `validate`, or
-  ///< refuses an import or the rest of a read.
   notice,  ///< Grant id; `NoticeBody`.
   /// Grant id; `AtomicBody`. Fetch-and-add, or compare-and-swap with `flag::compare`. The old value
   /// comes back in a `read_response`.
   atomic,
-  ///< `read_response`.
 
   // Flush and disconnect. The *counted frames* are `eager`, `cancel`, `active`, `stream`,
   // `stream_end`, and `notice` with `flag::direct`.
@@ -55,13 +52,11 @@ enum class FrameType : std::uint8_t {
   /// The number of counted frames received. Without `flag::graceful` it is an abort. With
   /// `flag::unread`, the aborting side may drop messages that it has counted.
   fin,
-  ///< `flag::unread` one that may drop messages which it has counted.
   fin_ack,  ///< The same number, if it has risen since `fin`. No other frame follows `fin`.
 
   // For a grant whose `imported` has `flag::of_mkey`. A range of such a grant is never split.
   /// Grant id; `Range`s. Asks whether the ranges could be read or, with `flag::for_write`, written.
   validate,
-  ///< written.
   segment_header,  ///< Nothing; the `Range` that the next `put` frames fill.
 
   // Active messages. A rendezvous payload also uses the frames from `cts` to `cancel`.
