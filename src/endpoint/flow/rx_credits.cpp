@@ -65,11 +65,12 @@ void RxCredits::on_request(const CreditRequest& request) {
   if (request.minimum == 0 || request.minimum > max_frame_cost) {
     violation("it asked for {} bytes of credit for one frame", request.minimum);
   }
-  // RTS credit follows what the peer's send queue needs, so that an idle peer holds little of it.
-  const std::size_t window = kind_ == CreditKind::rndv
-                                 ? std::max({window_, pool_->first_window(), 2 * rts_cost})
-                                 : std::max(2 * window_, 4 * request.minimum);
-  set_window(std::min(window, max_window()));
+  if (kind_ == CreditKind::rndv) {
+    // RTS credit follows what the peer's send queue needs, so that an idle peer holds little of it.
+    set_window(std::min(std::max({window_, pool_->first_window(), 2 * rts_cost}), max_window()));
+  } else {
+    grow_window(max_window(), 4 * request.minimum);
+  }
   // If `credit_` covers the request, a `credit` frame is still in flight to the peer, and nothing
   // more is needed. A new request replaces a refused one.
   if (request.minimum > credit_ || request_.minimum != 0) {
@@ -155,9 +156,9 @@ void RxCredits::review_window() noexcept {
   const CreditPool::Sizes& sizes = pool_->sizes();
   const bool is_small = window_ < sizes.small_window;
   if (pool_->unpromised() > sizes.total / 4 * 3) {
-    set_window(std::min(2 * window_, max_window()));
+    grow_window(max_window());
   } else if (is_small && pool_->unpromised() > 2 * sizes.reserve) {
-    set_window(std::min(2 * window_, sizes.small_window));
+    grow_window(sizes.small_window);
   } else if (is_small || credit_ + pool_->room_for(quota()) < window_ / 2) {
     // Idle peers may hold the credit that this peer lacks, even though no request has been refused.
     const long tick = driver_->loop().tick();
@@ -165,6 +166,11 @@ void RxCredits::review_window() noexcept {
       pool_->reclaim_large_windows();
     }
   }
+}
+
+/// Doubles the window, or raises it to `wanted` if that is more, but never beyond `limit`.
+void RxCredits::grow_window(std::size_t limit, std::size_t wanted) noexcept {
+  set_window(std::min(std::max(2 * window_, wanted), limit));
 }
 
 void RxCredits::set_window(std::size_t window) noexcept {

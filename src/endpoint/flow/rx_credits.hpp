@@ -95,6 +95,7 @@ class RxCredits : public Hook<WaitingForRoom>, public Hook<LargeWindow> {
   [[nodiscard]] std::size_t max_window() const noexcept;
   [[nodiscard]] std::size_t min_useful_credit() const noexcept;
   void review_window() noexcept;
+  void grow_window(std::size_t limit, std::size_t wanted = 0) noexcept;
   void set_window(std::size_t window) noexcept;
   void shrink_window() noexcept;
   void update_promise() noexcept;
