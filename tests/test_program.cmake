@@ -2,6 +2,12 @@
 include(GoogleTest)
 
 option(VERBLINE_TEST_BATCHES "Give ctest batches of tests, each of which is one process" OFF)
+set(VERBLINE_TEST_LEAVE_OUT "" CACHE FILEPATH "A file of globs for tests that batches leave out")
+if(VERBLINE_TEST_LEAVE_OUT)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${VERBLINE_TEST_LEAVE_OUT})
+  file(STRINGS ${VERBLINE_TEST_LEAVE_OUT} left_out REGEX "^[^#]")
+  list(JOIN left_out : left_out)
+endif()
 
 # Test bodies run once, and optimising them takes far longer than that. g++ also compiles them
 # sooner if AddressSanitizer's checks are calls.
@@ -23,7 +29,7 @@ verbline_precompile(verbline_test_headers <random> <set> <thread> <gtest/gtest.h
 function(verbline_test_batches name count)
   math(EXPR last "${count} - 1")
   foreach(index RANGE ${last})
-    add_test(NAME ${name}/${index} COMMAND ${name})
+    add_test(NAME ${name}/${index} COMMAND ${name} "--gtest_filter=*-${left_out}")
     set_tests_properties(${name}/${index} PROPERTIES ${ARGN}
       ENVIRONMENT "GTEST_TOTAL_SHARDS=${count};GTEST_SHARD_INDEX=${index}")
   endforeach()
