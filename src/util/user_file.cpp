@@ -63,7 +63,7 @@ Fd open_in_place(const fs::path& path, int flags) {
 }
 
 void write_text(const Fd& file, std::string_view text) {
-  if (!write_all(file.get(), bytes_of(text), IfNotReady::fail)) {
+  if (!write_all(file.get(), bytes_of(text))) {
     fail();
   }
 }
@@ -107,7 +107,7 @@ std::string read_up_to(const fs::path& path, std::size_t limit) {
   std::array<std::byte, 4096> block{};
   while (text.size() < limit) {
     const MutableBytes wanted = std::span(block).first(std::min(block.size(), limit - text.size()));
-    const std::optional<std::size_t> count = read_all(file.get(), wanted, IfNotReady::fail);
+    const std::optional<std::size_t> count = read_all(file.get(), wanted);
     if (!count) {
       fail();
     }

@@ -255,6 +255,22 @@ TEST_F(Descriptors, SaveGoesThroughALinkAndIntoAPipe) {
   ::close(pipe[0]);
 }
 
+TEST_F(Descriptors, LoadWaitsForANonBlockingPipe) {
+  std::array<int, 2> pipe{};
+  checked(::pipe2(pipe.data(), O_CLOEXEC | O_NONBLOCK), "pipe2");
+  checked(::write(pipe[1], token.data(), 1), "write");
+  // The rest is written only once the reader has emptied the pipe.
+  const std::jthread writer([&](const std::stop_token& stop) {
+    while (is_readable(pipe[0]) && !stop.stop_requested()) {
+      std::this_thread::yield();
+    }
+    checked(::write(pipe[1], token.data() + 1, token.size() - 1), "write");
+    ::close(pipe[1]);
+  });
+  EXPECT_EQ(Descriptor::load("/dev/fd/" + std::to_string(pipe[0])), descriptor);
+  ::close(pipe[0]);
+}
+
 TEST_F(Descriptors, FileErrorsNameTheFile) {
   const Outcome missing = OUTCOME(Descriptor::load(file));
   EXPECT_EQ(missing, std::errc::no_such_file_or_directory);
