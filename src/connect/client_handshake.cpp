@@ -147,7 +147,7 @@ TransportRequest ClientHandshake::propose(Fd& file) {
       }
       pending_ = selection_->prepare(*request.transport, LinkParams::Role::client,
                                      upgrade_socket_ ? upgrade_socket_ : socket_.fd());
-      LinkOffer offer = pending_->offer();
+      LinkOffer offer = offer_of(*pending_);
       if (!upgrade_socket_) {
         file = std::move(offer.file);
       } else if (!send_with_file(upgrade_socket_, proofs_.upgrade_token(), offer.file)) {
@@ -170,7 +170,7 @@ Task<bool> ClientHandshake::complete(Transport transport, TransportReply& reply)
     selection_->fail(transport, "the peer does not accept it");
     co_return false;
   }
-  const LinkOffer offer{.data = std::move(reply.offer)};
+  LinkOffer offer{.data = std::move(reply.offer)};
   if (!selection_->provider(transport).probes_path()) {
     pending_->connect(offer);
     co_return true;

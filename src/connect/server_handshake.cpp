@@ -149,7 +149,7 @@ std::unique_ptr<PendingLink> ServerHandshake::try_transport(TransportReply& repl
     std::unique_ptr<PendingLink> pending = selection_->prepare(
         transport, LinkParams::Role::server, upgrade_socket_ ? upgrade_socket_ : socket_.fd());
     pending->connect(offer);
-    reply.offer = pending->offer().data;
+    reply.offer = offer_of(*pending).data;
     reply.transport = transport;
     return pending;
   } catch (const Error& error) {

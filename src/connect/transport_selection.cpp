@@ -13,6 +13,15 @@
 
 namespace verbline::detail {
 
+LinkOffer offer_of(PendingLink& pending) {
+  LinkOffer offer = pending.offer();
+  if (offer.data.size() > LinkOffer::max_size) {
+    throw make_error(Errc::unsupported, "its offer has {} bytes, and the limit is {}",
+                     offer.data.size(), LinkOffer::max_size);
+  }
+  return offer;
+}
+
 TransportSelection::TransportSelection(const LocalInfo& local, Transports own, Transports peers,
                                        std::uint64_t peer_network_id)
     : local_(&local), own_(own), peers_(peers) {

@@ -9,6 +9,9 @@
 
 namespace verbline::detail {
 
+/// `PendingLink::offer`. Throws if the offer is too long for a handshake message.
+LinkOffer offer_of(PendingLink& pending);
+
 /// Tracks which transports are still possible with one peer, and why the others are not. The client
 /// and the server of a handshake each use one to fall back from a transport to the next.
 class TransportSelection {

@@ -62,7 +62,7 @@ struct RemoteBuffer {
   const Fd* file = nullptr;
   std::uint64_t file_offset = 0;
 
-  /// Set by a path that maps the memory.
+  /// Set by a path that maps the memory. Such a path must have shared keys.
   PeerMapping mapping{};
   /// Set by a path that should have worked but did not, for the log.
   std::string failure{};

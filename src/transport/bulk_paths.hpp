@@ -19,10 +19,13 @@ class BulkPaths {
 
   BulkPaths() = default;
   explicit BulkPaths(std::vector<std::shared_ptr<BulkPath>> paths) noexcept
-      : paths_(std::move(paths)),
-        shared_keys_(paths_.empty() ? nullptr : paths_.front()->shared_keys()) {}
+      : paths_(std::move(paths)) {
+    for (const std::shared_ptr<BulkPath>& path : paths_) {
+      shared_keys_ = shared_keys_ != nullptr ? shared_keys_ : path->shared_keys();
+    }
+  }
 
-  /// Null unless the keys of these paths are in shared memory.
+  /// Null unless some of the paths keep their keys in shared memory. Those all use this table.
   [[nodiscard]] SharedKeyTable* shared_keys() const noexcept { return shared_keys_; }
 
   /// Exposes `buffer` on the fastest path that supports its kind of memory.

@@ -28,6 +28,9 @@ enum class SocketKind : std::uint8_t {
 
 /// What one side of a handshake tells the other so that a link can be connected.
 struct LinkOffer {
+  /// A longer offer rules its transport out, since a handshake message has a fixed limit.
+  static constexpr std::size_t max_size = 256;
+
   std::vector<std::byte> data{};
   /// Only the client of a transport with a local socket may set this.
   Fd file{};
@@ -37,15 +40,19 @@ struct LinkOffer {
 /// on the progress thread.
 ///
 /// The client calls `offer`, `connect`, `probe_path` and `finish`. The server calls `connect`,
-/// `offer` and `finish`. If the server's `connect` throws an `Error`, both sides try the next
-/// transport. An `Error` of the client's `connect` or `probe_path` has that effect only if the
-/// provider `probes_path`; otherwise the server has finished already, and the handshake fails.
+/// `offer` and `finish`. No step but `probe_path` may wait.
+///
+/// Both sides go on to the next transport if `offer` or the server's `connect` throws an `Error`.
+/// If the provider `probes_path`, they also do so if the client's `connect` throws, or if
+/// `probe_path` fails with `unreachable`. Any other failure ends the handshake.
 class PendingLink : NonMovable {
  public:
   virtual ~PendingLink() = default;
 
   virtual LinkOffer offer() { return {}; }
-  virtual void connect(const LinkOffer& /*peer*/) {}
+
+  /// It may take the contents of the offer.
+  virtual void connect(LinkOffer& /*peer*/) {}
 
   /// Fails with `unreachable` unless a packet gets to the peer and back.
   virtual Task<> probe_path() { co_return; }
@@ -61,7 +68,7 @@ class Iface : NonMovable {
  public:
   virtual ~Iface() = default;
 
-  /// Called under the worker lock, once the links have been destroyed.
+  /// Called once, under the worker lock, when the links have been destroyed.
   virtual void close() noexcept = 0;
 };
 
@@ -75,14 +82,14 @@ struct LinkParams {
   enum class Role : std::uint8_t { client, server };
 
   Role role;
-  /// A socket to the peer, of the provider's `socket_kind`. It outlives the `PendingLink`.
+  /// A socket to the peer, of the provider's `socket_kind`. It is valid until `finish`.
   const Fd* socket;
   /// What the provider's `open_iface` returned for this worker.
   Iface* iface;
   std::chrono::milliseconds keep_alive;
 };
 
-/// What a provider is made from: a context's settings.
+/// What a provider is made from: a context's settings. A provider copies what it needs later.
 struct ProviderParams {
   const ContextOptions* options;
   /// False if the settings leave the transport out. It should then not probe the machine.
@@ -119,7 +126,8 @@ class Provider : NonMovable {
   /// Not null for the transport whose device also holds a worker's queue pairs.
   [[nodiscard]] virtual const ib::DeviceList* rdma_devices() const noexcept { return nullptr; }
 
-  /// Not null if the transport looks the context's regions up by address.
+  /// At most one provider has this. Not null if the transport looks the context's regions up by
+  /// address.
   [[nodiscard]] virtual std::shared_ptr<RegionIndex> region_index() const { return nullptr; }
 
   /// Called whenever a worker starts. Returns null if the transport's links share nothing.

@@ -49,6 +49,11 @@ void register_transport(const TransportEntry& entry) {
                      "the transport '{}' has an id that is taken, or above {}", entry.name,
                      transport_bit_count - 1);
   }
+  if (entry.make_provider == nullptr ||
+      std::ranges::count(registered_transports(), entry.name, &TransportEntry::name) != 0) {
+    throw make_error(Errc::invalid_argument,
+                     "the transport '{}' has no provider, or a name that is taken", entry.name);
+  }
   const std::span known = std::span(entries).first(registered_transports().size() + 1);
   known.back() = entry;
   std::ranges::sort(known, {}, &TransportEntry::id);

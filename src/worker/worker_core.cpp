@@ -87,7 +87,7 @@ void WorkerCore::close() noexcept {
   }
   tables_->shut_down();
   extension_.reset();
-  for (const auto& [transport, iface] : local_.ifaces) {
+  for (const auto& [transport, iface] : std::exchange(local_.ifaces, {})) {
     iface->close();
   }
   device_->stop();

@@ -66,8 +66,7 @@ BulkPath* Import::path_for(const AccessRequest& access) const noexcept {
                                                                                   : nullptr;
   }
   // A transfer of no bytes must still fail after a revoke. A device would not check its key.
-  if (access.progress->length == 0 && bulk_path_ != nullptr && bulk_path_->shared_keys() == nullptr)
-      [[unlikely]] {
+  if (access.progress->length == 0 && !has_shared_keys()) [[unlikely]] {
     return nullptr;
   }
   return bulk_path_;

@@ -65,6 +65,11 @@ class Import final : public Counted, public Hook<> {
     access_path_ = AccessPath::framed;
   }
 
+  /// Whether the initiator can see by itself that the key is still open.
+  [[nodiscard]] bool has_shared_keys() const noexcept {
+    return bulk_path_ != nullptr && bulk_path_->shared_keys() != nullptr;
+  }
+
   /// The bulk path that `access` takes, or null if it goes in frames.
   [[nodiscard]] BulkPath* path_for(const AccessRequest& access) const noexcept;
 

@@ -328,11 +328,10 @@ void RmaInitiator::on_data_moved(AccessRequest& access, AccessPath path) {
     connection_->stats().count_moved(path, access.progress->length);
   }
   access.progress->has_moved = true;
-  const bool has_shared_keys =
-      path != AccessPath::framed && connection_->bulk_paths().shared_keys() != nullptr;
   if (!access.progress->notice_due) {
     connection_->requests().finish(access);
-  } else if (!has_shared_keys || !notify_directly(access)) {
+  } else if (path == AccessPath::framed || !access.import->has_shared_keys() ||
+             !notify_directly(access)) {
     if (!access.Hook<InQueue>::linked()) {
       notices_.push_back(access);
     }

@@ -25,7 +25,7 @@ class PendingShmLink final : public PendingLink {
 
   LinkOffer offer() override { return {.file = std::move(segment_file_)}; }
 
-  void connect(const LinkOffer& peer) override {
+  void connect(LinkOffer& peer) override {
     if (link_ != nullptr) {
       return;
     }

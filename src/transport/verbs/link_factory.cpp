@@ -42,7 +42,7 @@ class PendingVerbsLink final : public PendingLink {
     return {.data = {out.view().begin(), out.view().end()}};
   }
 
-  void connect(const LinkOffer& offer) override {
+  void connect(LinkOffer& offer) override {
     Decoder in(offer.data);
     PortAddress port;
     decode(in, port);

@@ -1,6 +1,5 @@
 #include "transport/toy/provider.hpp"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -30,12 +29,12 @@ class PendingToyLink final : public PendingLink {
     return {.file = Fd(ends[1])};
   }
 
-  void connect(const LinkOffer& peer) override {
+  void connect(LinkOffer& peer) override {
     if (!own_end_) {
-      own_end_ = Fd::open([&] { return ::fcntl(peer.file.get(), F_DUPFD_CLOEXEC, 0); });
+      own_end_ = std::move(peer.file);
     }
     if (!own_end_) {
-      throw system_error("taking the peer's socket");
+      throw system_error("taking the peer's socket", EMFILE);
     }
   }
 
