@@ -60,7 +60,8 @@ Task<> Acceptor::accept_loop(const Fd& listener, SocketKind kind) {
     }
     const int cause = waited ? accept_waiting(listener, kind) : ENOMEM;
     if (cause == EBUSY && cause != reported) {
-      loop_->log().write(LogLevel::info, "callers have to wait: too many are being screened");
+      loop_->log().write(LogLevel::info,
+                         "callers have to wait: too many handshakes are not authenticated yet");
     } else if (cause != 0 && cause != reported) {
       loop_->log().write(LogLevel::warning, "callers have to wait: accept: {}", errno_text(cause));
     }

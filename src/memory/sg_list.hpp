@@ -37,8 +37,8 @@ Part next_span(std::span<const Part> buffers, Cursor& cursor) noexcept {
 /// Passes the next `limit` bytes or fewer to `take`, in at most `max_parts` contiguous parts.
 /// Advances `cursor` past those bytes, and returns their number.
 template <class Part, class Take>
-std::size_t walk(std::span<const Part> buffers, Cursor& cursor, std::size_t limit,
-                 std::size_t max_parts, const Take& take) {
+std::size_t for_each_part(std::span<const Part> buffers, Cursor& cursor, std::size_t limit,
+                          std::size_t max_parts, const Take& take) {
   std::size_t total = 0;
   for (; total < limit && max_parts > 0; --max_parts) {
     const Part rest = next_span(buffers, cursor);
@@ -60,7 +60,7 @@ inline void scatter(const Buffers<MutableBytes>& buffers, Bytes message) noexcep
     return;
   }
   Cursor cursor;
-  walk(buffers.many, cursor, message.size(), SIZE_MAX, [&](MutableBytes part) {
+  for_each_part(buffers.many, cursor, message.size(), SIZE_MAX, [&](MutableBytes part) {
     copy_bytes(part.data(), message.first(part.size()));
     message = message.subspan(part.size());
   });

@@ -45,7 +45,7 @@ std::size_t LinkDriver::poll() {
       done += working_ ? 1 : 0;
     }
     // Send responses before any task runs, because a task might block the loop or end the program.
-    return dirty_ ? done + pump() : done;
+    return dirty_ ? done + send_pending() : done;
   } catch (const std::exception&) {
     break_on_exception();
     return 1;
@@ -55,14 +55,14 @@ std::size_t LinkDriver::poll() {
 void LinkDriver::flush() {
   try {
     if (dirty_) {
-      pump();
+      send_pending();
     }
   } catch (const std::exception&) {
     break_on_exception();
   }
 }
 
-std::size_t LinkDriver::pump() {
+std::size_t LinkDriver::send_pending() {
   const std::size_t before = tx_queue_.frames_sent();
   tx_queue_.refill();
   bool drained = false;

@@ -133,7 +133,7 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   bool on_event(std::uint32_t events) final;
   void on_grace_over();
   void on_trim_timer();
-  std::size_t pump();
+  std::size_t send_pending();
   void break_on_exception() noexcept;
 
   Loop* loop_ = nullptr;

@@ -54,9 +54,11 @@ void register_transport(const TransportEntry& entry) {
     throw make_error(Errc::invalid_argument,
                      "the transport '{}' has no provider, or a name that is taken", entry.name);
   }
-  const std::span known = std::span(entries).first(registered_transports().size() + 1);
-  known.back() = entry;
-  std::ranges::sort(known, {}, &TransportEntry::id);
+  std::size_t index = registered_transports().size();
+  for (; index > 0 && entries.at(index - 1).id > entry.id; --index) {
+    entries.at(index) = entries.at(index - 1);
+  }
+  entries.at(index) = entry;
 }
 
 }  // namespace detail

@@ -57,8 +57,8 @@ void RndvSender::produce() {
     std::size_t count = 0;
     Cursor cursor = send->cursor;
     const std::size_t size =
-        walk(send->request->data.list(), cursor, connection_->traits().max_frame, max_parts,
-             [&](Bytes part) { parts[count++] = part; });
+        for_each_part(send->request->data.list(), cursor, connection_->traits().max_frame,
+                      max_parts, [&](Bytes part) { parts[count++] = part; });
     const std::uint8_t flags = send->sent == 0 ? flag::first : 0;
     if (!connection_->tx_queue().gather(frame(FrameType::data, send->request->id, size, flags),
                                         {parts.data(), count})) {

@@ -14,7 +14,7 @@ namespace {
 /// Fills `to` from the start of `buffers`.
 void gather(MutableBytes to, std::span<const MutableBytes> buffers) noexcept {
   Cursor cursor;
-  walk(buffers, cursor, to.size(), SIZE_MAX, [&](MutableBytes part) {
+  for_each_part(buffers, cursor, to.size(), SIZE_MAX, [&](MutableBytes part) {
     copy_bytes(to.data(), part);
     to = to.subspan(part.size());
   });

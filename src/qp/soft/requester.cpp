@@ -231,7 +231,7 @@ void Requester::on_nak(std::uint64_t number, std::uint8_t flags) {
 
 void Requester::on_rnr_nak(std::uint64_t number, Status status) {
   if (status != Status::retries_exceeded && status != Status::rnr_retries_exceeded) {
-    violation("it turned a request away with the status {}", static_cast<unsigned>(status));
+    violation("it sent an RNR NAK with the status {}", static_cast<unsigned>(status));
   }
   complete_before_nak(number);
   window_.on_rnr_nak(status == Status::rnr_retries_exceeded);

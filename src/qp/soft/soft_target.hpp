@@ -22,7 +22,7 @@ class SoftTarget final : public SoftQp {
     if (responders_.size() < dc()->max_connections) {
       responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
     } else {
-      loop().log().write(LogLevel::info, "DC target {:#x} has max_connections, and turns {} away",
+      loop().log().write(LogLevel::info, "DC target {:#x} has max_connections, and refuses {}",
                          number(), established_link.peer_name);
     }
   }
