@@ -37,7 +37,7 @@ if(BUILD_SHARED_LIBS)
   # Calls within the library skip the procedure linkage table.
   target_link_options(verbline PRIVATE LINKER:-Bsymbolic-functions)
 endif()
-verbline_precompile(verbline <fmt/core.h>)
+verbline_precompile(verbline <fmt/format.h>)
 # A unity build joins the sources of one folder and no others, since layers reuse names.
 set_target_properties(verbline PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
@@ -65,7 +65,7 @@ verbline_library(verbline_without_verbs OBJECT EXCLUDE_FROM_ALL
   ib/absent.cpp qp/hw/absent.cpp transport/verbs/absent.cpp)
 if(VERBLINE_VERBS)
   verbline_library(verbline_verbs OBJECT ${verbs_sources})
-  verbline_precompile(verbline_verbs <fmt/core.h>)
+  verbline_precompile(verbline_verbs <fmt/format.h>)
   # Only the headers: the libraries of rdma-core are loaded at run time.
   target_include_directories(verbline_verbs SYSTEM PRIVATE ${verbline_rdma_INCLUDE_DIRS})
   target_sources(verbline PRIVATE $<TARGET_OBJECTS:verbline_verbs>)

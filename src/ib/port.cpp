@@ -1,6 +1,6 @@
 #include "ib/port.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

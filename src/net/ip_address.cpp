@@ -1,7 +1,7 @@
 #include "net/ip_address.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 
 #include <algorithm>

@@ -27,6 +27,10 @@ class Encoder {
   }
 
   void bytes(Bytes data) {
+    // Without this, g++ 16 warns of an impossible length in `resize`.
+    if (data.empty()) {
+      return;
+    }
     const std::size_t at = buffer_.size();
     buffer_.resize(at + data.size());
     std::ranges::copy(data, buffer_.data() + at);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <verbline/log.hpp>
@@ -15,7 +15,11 @@ class Logger {
   template <class... Args>
   void write(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const noexcept {
     if (level <= level_) {
+#if FMT_VERSION >= 100000
+      emit(level, format.get(), fmt::make_format_args(args...));
+#else
       emit(level, format, fmt::make_format_args(args...));
+#endif
     }
   }
 

@@ -1,6 +1,6 @@
 #include "ib/mlx5/libmlx5.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <string_view>
 #include <vector>

@@ -72,7 +72,8 @@ void read_capabilities(const IbvContext& ibv, Offloads& offloads) {
 }  // namespace
 
 Owned<ibv_context> open_with_devx(ibv_device* device) {
-  mlx5dv_context_attr attrs{.flags = MLX5DV_CONTEXT_FLAGS_DEVX, .comp_mask = 0};
+  mlx5dv_context_attr attrs{};
+  attrs.flags = MLX5DV_CONTEXT_FLAGS_DEVX;
   return own(libmlx5().open_device(device, &attrs), "mlx5dv_open_device");
 }
 
