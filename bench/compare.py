@@ -331,12 +331,20 @@ def plot_sweep(results: list[Result], folder: Path) -> None:
     first = results[0]
     is_bandwidth = first.name == "sweep_bw"
     subject = "32 in flight" if is_bandwidth else "half a round trip"
-    sizes = {"8": 3, "64": 6, "512": 9, "4K": 12, "32K": 15, "256K": 18, "2M": 21, "16M": 24}
+    sizes = {"8": 3, "64": 6, "1K": 10, "8K": 13, "64K": 16, "1M": 20, "8M": 23, "64M": 26}
+    lines: dict[str, list[tuple[int, float]]] = {}
+    for result in results:
+        for series in result.programs:
+            value = series.median * result.size / 1e9 if is_bandwidth else 1e6 / series.median
+            lines.setdefault(series.program, []).append((result.size, value))
+    values = [value for points in lines.values() for _, value in points]
+    ticks = [digit * 10.0**power for power in range(-6, 9) for digit in (1, 2, 5)]
     chart = pygal.XY(
         title=f"Tagged messages, {subject}, on {first.transport}",
         x_title="bytes",
         y_title="GB/s" if is_bandwidth else "microseconds",
         x_labels=[{"label": label, "value": 2**power} for label, power in sizes.items()],
+        y_labels=[tick for tick in ticks if min(values) / 2.5 < tick < max(values) * 2.5],
         value_formatter=lambda value: f"{value:g}",
         logarithmic=True,
         legend_at_bottom=True,
@@ -346,10 +354,8 @@ def plot_sweep(results: list[Result], folder: Path) -> None:
         style=pygal.style.Style(background="white", font_family="sans-serif"),
         js=[],
     )
-    for index, series in enumerate(first.programs):
-        rates = [(result.size, result.programs[index].median) for result in results]
-        points = [(size, rate * size / 1e9 if is_bandwidth else 1e6 / rate) for size, rate in rates]
-        chart.add(series.program, points)
+    for program, points in lines.items():
+        chart.add(program, points)
     chart.render_to_file(folder / f"{first.transport}-{first.name.replace('_', '-')}.svg")
 
 
