@@ -51,7 +51,7 @@ for cases in "$cli"/cases/*.sh; do
   while read -r function; do
     name=Cli.$(basename "$cases" .sh).${function#*_}/verbs
     # shellcheck disable=SC2053
-    [[ $name == $pattern ]] || continue
+    [[ $name == $pattern && $name != @(${repeats//:/|}) ]] || continue
     ran=$((ran + 1)) start=$SECONDS
     if timeout 600 bash "$cli/run_case.sh" "$bin/verbline" "$bin/cli_test_peer" "$cases" \
       "$function" verbs </dev/null; then

@@ -20,9 +20,12 @@ measures_every_size() {
   done
 }
 
+latency_tests=(tag_lat am_lat write_lat qp_lat)
+bandwidth_tests=(tag_bw tag_both am_bw stream_bw write_bw read_bw qp_send qp_write qp_read)
+
 each_latency_tests_verify_and_give_percentiles() {
   local test
-  for test in tag_lat am_lat write_lat qp_lat; do
+  for test in "${latency_tests[@]}"; do
     measures_every_size "$test"
     json_holds '0 < .p50_us and .p50_us <= .p99_us'
   done
@@ -30,9 +33,20 @@ each_latency_tests_verify_and_give_percentiles() {
 
 each_bandwidth_tests_verify() {
   local test
-  for test in tag_bw tag_both am_bw stream_bw write_bw read_bw qp_send qp_write qp_read; do
+  for test in "${bandwidth_tests[@]}"; do
     measures_every_size "$test" --window 7
     json_holds '.window == 7 and .iterations == 50 and (has("p50_us") | not)'
+  done
+}
+
+# A short form of the two cases above, for an emulated guest.
+card_every_test_verifies_at_one_size() {
+  local test
+  for test in "${latency_tests[@]}"; do
+    measures "$test" 8 8 --memory shared --iterations 50
+  done
+  for test in "${bandwidth_tests[@]}"; do
+    measures "$test" 300000 300000 --memory user --iterations 50 --window 7
   done
 }
 
