@@ -48,10 +48,17 @@ foreach(source IN LISTS sources)
 endforeach()
 # g++ stops inlining in a large unit, which the paths of small messages cannot afford.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
-  set_source_files_properties(transport/shm/shm_link.cpp endpoint/rma/rma_initiator.cpp
+  set_source_files_properties(transport/shm/shm_link.cpp endpoint/rma/rma_fast_path.cpp
     endpoint/am/am_receive.cpp endpoint/am/am_queues.cpp endpoint/message/message_receiver.cpp
     endpoint/am/am_receiver.cpp endpoint/message/message_sender.cpp endpoint/tag/tag_receive.cpp
     PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+# A mapped access reads a thread-local variable. With TLS descriptors, position-independent code
+# saves no registers for that. Before 2.40, glibc may then change vector registers, so only these
+# files use them: neither has a value in such a register at that point.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_source_files_properties(endpoint/rma/rma_fast_path.cpp transport/mapped_key.cpp PROPERTIES
+    COMPILE_OPTIONS -mtls-dialect=gnu2 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 set_source_files_properties(api/context.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS VERBLINE_VERSION="${PROJECT_VERSION}")

@@ -86,7 +86,10 @@ class WorkerLock {
     } const unlock{&hold_count_};
     hold_count_.store(1, std::memory_order_release);
     light_barrier();
-    return flags_.load(std::memory_order_relaxed) == 0 && fast_path();
+    if (flags_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      return false;
+    }
+    return fast_path();
   }
 
   /// The worker's thread calls this before it starts a progress thread.

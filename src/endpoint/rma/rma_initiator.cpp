@@ -7,16 +7,12 @@
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/access_pieces.hpp"
 #include "memory/atomic.hpp"
-#include "transport/mapped_key_sequences.hpp"
 
-// Starts, routes and completes RMA requests. Their frames are in rma_initiator_frames.cpp.
+// Routes and completes the RMA requests that rma_fast_path.cpp passes on. Their frames are in
+// rma_initiator_frames.cpp.
 
 namespace verbline::detail {
 namespace {
-
-/// Each time a task copies about this many bytes directly, the scheduler charges it for one more
-/// operation.
-constexpr std::size_t bytes_per_operation = 4 * kib;
 
 Access right_for(const AccessRequest& access) noexcept {
   if (access.kind == Request::Kind::atomic) {
@@ -34,15 +30,6 @@ void measure(AccessRequest& access) noexcept {
     progress.length += piece.data.size();
   }
   progress.notice_due = access.options.notify.has_value();
-}
-
-[[gnu::noinline]] void start_slow_path(AccessRequest& access, const char* operation) {
-  if (!access.connection) {
-    access.fail(empty_handle(operation, "endpoint"));
-  } else {
-    const WorkerGuard locked(access.connection->worker_lock());
-    access.connection->rma_initiator().start(access);
-  }
 }
 
 }  // namespace
@@ -76,109 +63,6 @@ void RmaInitiator::add(Import& import) {
 void RmaInitiator::remove(Import& import) noexcept {
   import.unlink();
   imports_.erase(import.id);
-}
-
-inline const Import* RmaInitiator::mapping_for(const AccessRequest& access,
-                                               Access right) const noexcept {
-  const Import* import = access.import.get();
-  const Piece piece = access.one;
-  const bool usable =
-      import != nullptr && &import->connection() == connection_ &&
-      import->mapping().data != nullptr && connection_->is_open() &&
-      import->bounds().check(right, piece.offset, piece.offset + piece.data.size()) ==
-          AccessStatus::allowed;
-  return usable ? import : nullptr;
-}
-
-inline void RmaInitiator::count_mapped(bool writes, std::size_t size) const noexcept {
-  EndpointCounters& counts = connection_->stats().counts();
-  counts.mapped_bytes += size;
-  ++(writes ? counts.writes : counts.reads);
-}
-
-template <bool writes>
-[[gnu::always_inline]] inline bool RmaInitiator::copy_word_at_once(
-    AccessRequest& access) const noexcept {
-  const Import* import = mapping_for(access, writes ? Access::write : Access::read);
-  if (import == nullptr) {
-    return false;
-  }
-  const auto [to, from] = mapped_ends(writes, access.one, import->mapping().data);
-  if (!import->mapping().key.copy_word<std::uint64_t>(to, from)) [[unlikely]] {
-    return false;
-  }
-  count_mapped(writes, sizeof(std::uint64_t));
-  return true;
-}
-
-inline bool RmaInitiator::copy_at_once(AccessRequest& access) const noexcept {
-  const std::size_t size = access.one.data.size();
-  const bool writes = access.kind == Request::Kind::write;
-  const Import* import = mapping_for(access, writes ? Access::write : Access::read);
-  if (import == nullptr || access.options.notify || size - 1 >= bytes_per_operation ||
-      !connection_->loop().spend_copy_budget(size)) {
-    return false;
-  }
-  const auto [to, from] = mapped_ends(writes, access.one, import->mapping().data);
-  if (!import->mapping().key.copy(to, from, size)) {
-    return false;
-  }
-  count_mapped(writes, size);
-  return true;
-}
-
-inline bool RmaInitiator::apply_at_once(AtomicRequest& atomic) const noexcept {
-  const Import* import = mapping_for(atomic, Access::atomic);
-  if (import == nullptr ||
-      !is_word_aligned(address_of(import->mapping().data) | atomic.one.offset) ||
-      !import->mapping().key.apply(import->mapping().data + atomic.one.offset, atomic.operand,
-                                   atomic.expected, atomic.old)) {
-    return false;
-  }
-  ++connection_->stats().counts().atomics;
-  return true;
-}
-
-namespace {
-
-// This is separate from `start`, so that an 8-byte access makes no call and saves no register.
-[[gnu::noinline]] void start_any_size(AccessRequest& access) {
-  WorkerLock* worker_lock = access.connection ? access.connection->worker_lock() : nullptr;
-  if (worker_lock != nullptr && worker_lock->try_fast_path([&] {
-        return access.connection->rma_initiator().copy_at_once(access);
-      })) {
-    access.finish_at_once();
-  } else {
-    start_slow_path(access, access.kind == Request::Kind::write ? "write" : "read");
-  }
-}
-
-}  // namespace
-
-void AccessRequest::start() {
-  WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
-  if (worker_lock != nullptr && worker_lock->try_fast_path([this] {
-        const RmaInitiator& rma_initiator = connection->rma_initiator();
-        return one.data.size() == sizeof(std::uint64_t) && !options.notify &&
-               (kind == Kind::write ? rma_initiator.copy_word_at_once<true>(*this)
-                                    : rma_initiator.copy_word_at_once<false>(*this));
-      })) [[likely]] {
-    finish_at_once();
-  } else {
-    start_any_size(*this);
-  }
-}
-
-void AtomicRequest::start() {
-  one.data = bytes_of(old);
-  WorkerLock* worker_lock = connection ? connection->worker_lock() : nullptr;
-  if (worker_lock != nullptr && worker_lock->try_fast_path([this] {
-        return connection->rma_initiator().apply_at_once(*this);
-      })) [[likely]] {
-    finish_at_once();
-  } else {
-    start_slow_path(*this, expected ? "compare_swap" : "fetch_add");
-  }
 }
 
 void RmaInitiator::start(AccessRequest& access) {

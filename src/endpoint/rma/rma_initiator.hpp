@@ -9,6 +9,7 @@
 #include "transport/rx_state.hpp"
 #include "util/fifo.hpp"
 #include "util/slot_table.hpp"
+#include "util/units.hpp"
 
 namespace verbline::detail {
 
@@ -23,13 +24,11 @@ class RmaInitiator final : RxSink, NonMovable {
   void add(Import& import);
   void remove(Import& import) noexcept;
 
-  /// The fast paths. Each carries out a small request on mapped memory, or returns false.
-  template <bool writes>
-  bool copy_word_at_once(AccessRequest& access) const noexcept;
-  bool copy_at_once(AccessRequest& access) const noexcept;
-  bool apply_at_once(AtomicRequest& atomic) const noexcept;
+  /// Each time a task copies about this many bytes directly, the scheduler charges it for one more
+  /// operation.
+  static constexpr std::size_t bytes_per_operation = 4 * kib;
 
-  /// The slow path: starts any request, or fails it.
+  /// Starts any request, or fails it.
   void start(AccessRequest& access);
 
   /// Removes a request that is about to fail. Nothing touches its buffers afterwards.
@@ -63,8 +62,6 @@ class RmaInitiator final : RxSink, NonMovable {
   void placed(std::size_t count) override;
   void frame_ended() override;
 
-  [[nodiscard]] const Import* mapping_for(const AccessRequest& access, Access right) const noexcept;
-  void count_mapped(bool writes, std::size_t size) const noexcept;
   bool produce_next(AccessRequest& access);
   bool produce_atomic(AtomicRequest& atomic);
   void route(AccessRequest& access);
