@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 # The fixtures and `main`. Loops over large buffers are here, so it is optimised as the library is.
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp conformance/*.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp qp/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")
 add_library(verbline_test_support STATIC ${support_sources})
 target_include_directories(verbline_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -14,9 +14,10 @@ verbline_warnings(verbline_test_support)
 include(test_program.cmake)
 
 # Through the public headers alone.
-verbline_test_program(verbline_tests library)
+verbline_test_program(verbline_tests
+  runtime descriptor transport connect endpoint endpoint/rma worker api)
 # The same suite, on a transport that the library does not have.
-file(GLOB toy_sources CONFIGURE_DEPENDS transport/register_toy.cpp transport/toy/*.cpp)
+file(GLOB toy_sources CONFIGURE_DEPENDS transport/toy/*.cpp)
 add_library(verbline_toy_transport OBJECT ${toy_sources})
 target_include_directories(verbline_toy_transport
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
@@ -34,18 +35,18 @@ target_link_libraries(verbline_place_tests PRIVATE fmt::fmt)
 # optimised a little.
 verbline_test_program(verbline_chaos_tests chaos LABEL chaos OPTIMISED)
 # The semantics of verbs, which every back end of queue pairs must keep.
-verbline_test_program(verbline_conformance_tests conformance LABEL conformance)
+verbline_test_program(verbline_conformance_tests qp LABEL conformance)
 # Mkeys, signatures, crypto, copies, raw WQEs and DC, on every back end.
 verbline_test_program(verbline_offload_tests offload LABEL offloads)
 # Transfers through mkeys whose results are known.
-verbline_test_program(verbline_vector_tests vectors LABEL vectors)
+verbline_test_program(verbline_vector_tests offload/vectors LABEL vectors)
 target_link_libraries(verbline_vector_tests PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(verbline_vector_tests
-  PRIVATE OWN_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors/data")
+  PRIVATE OWN_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/offload/vectors/data")
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
 # With the library's private headers.
-verbline_test_program(verbline_internal_tests internal protocol)
+verbline_test_program(verbline_internal_tests */internal)
 if(TARGET verbline_internal_tests)
   target_include_directories(verbline_internal_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(verbline_internal_tests PRIVATE fmt::fmt)
@@ -84,7 +85,7 @@ if(VERBLINE_VERBS)
                              PRIVATE LASTING_CHANNEL="$<TARGET_FILE:lasting_channel>")
   add_dependencies(verbline_verbs_tests lasting_channel)
   # What the library asks of an mlx5. The stand-in defines rdma-core's functions for itself.
-  verbline_test_program(verbline_mlx5_tests mlx5 LABEL mlx5)
+  verbline_test_program(verbline_mlx5_tests ib/mlx5 LABEL mlx5)
   target_include_directories(verbline_mlx5_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(verbline_mlx5_tests SYSTEM PRIVATE ${verbline_rdma_INCLUDE_DIRS})
   target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt)

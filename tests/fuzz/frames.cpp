@@ -1,7 +1,7 @@
 #include <array>
 
 #include "fuzz/input.hpp"
-#include "protocol/mock_peer.hpp"
+#include "support/mock_peer.hpp"
 
 // Any frames from a peer that holds one grant, while the worker has operations of every kind open
 // with it, and cancels some.

@@ -7,8 +7,8 @@
 #include "descriptor/transport_bits.hpp"
 #include "fuzz/input.hpp"
 #include "net/unix_socket.hpp"
-#include "protocol/wire.hpp"
 #include "runtime/loop_scope.hpp"
+#include "support/wire.hpp"
 #include "transport/shm/segment.hpp"
 
 // Any bytes as each message of a handshake, and as all that a caller says from some point on.

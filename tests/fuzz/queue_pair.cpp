@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "fuzz/input.hpp"
-#include "protocol/mock_peer.hpp"
 #include "qp/soft/frames.hpp"
+#include "support/mock_peer.hpp"
 
 // Any frames from both halves of a queue pair's peer, while it has requests and receives posted.
 

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/offload_model.hpp"
 
 namespace verbline::test {

@@ -3,7 +3,7 @@
 #include <sstream>
 #include <thread>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/offload_model.hpp"
 #include "support/peer.hpp"
 #include "support/system.hpp"

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/peer.hpp"
 #include "support/system.hpp"
 #include "support/wqe.hpp"

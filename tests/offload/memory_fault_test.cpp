@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/peer.hpp"
 #include "support/queue_end.hpp"
 #include "support/system.hpp"

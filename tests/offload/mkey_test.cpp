@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 
 // Configuring, using and invalidating mkeys that leave the bytes as they are.
 

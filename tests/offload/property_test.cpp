@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/scenario.hpp"
 
 // Random configurations, layouts and ranges, against the scalar model.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/scenario.hpp"
 #include "support/wqe.hpp"
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 #include "support/offload_model.hpp"
 
 // What surrounds the bytes of a signature: errors, their query, and pipelining.

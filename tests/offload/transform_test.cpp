@@ -1,4 +1,4 @@
-#include "conformance/offloads.hpp"
+#include "qp/offloads.hpp"
 
 namespace verbline::test {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "conformance/side.hpp"
+#include "qp/side.hpp"
 
 // What is kept and what is refused on UCX, between two workers that both speak it.
 

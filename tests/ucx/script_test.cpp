@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "conformance/side.hpp"
+#include "qp/side.hpp"
 #include "support/system.hpp"
 
 // Verbline and ucp_peer.c, a plain UCP program, each do every operation to the other.

@@ -7,7 +7,7 @@
 #include "ib/owned.hpp"
 
 // Nothing in this folder has run on hardware. It is tested against the stand-in device in
-// tests/mlx5.
+// tests/ib/mlx5.
 
 // clang-format off
 #define VERBLINE_LIBMLX5_REQUIRED_FUNCTIONS(EACH) \

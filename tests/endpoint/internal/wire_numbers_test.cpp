@@ -1,0 +1,143 @@
+#include <cstddef>
+#include <vector>
+
+#include "connect/handshake_socket.hpp"
+#include "endpoint/connection.hpp"
+#include "endpoint/frames.hpp"
+#include "qp/soft/frames.hpp"
+#include "support/fixture.hpp"
+#include "support/saved_formats.hpp"
+#include "support/wire.hpp"
+#include "transport/shm/ring.hpp"
+#include "transport/tcp/frame_writer.hpp"
+#include "transport/verbs/provider.hpp"
+#include "worker/soft_qp_links.hpp"
+
+// The numbers of docs/wire-protocol.md.
+
+namespace verbline::test {
+namespace {
+
+using detail::FrameType;
+using PairFrame = detail::soft::FrameType;
+
+template <class Enum>
+void expect_numbered_from(unsigned first, std::initializer_list<Enum> values) {
+  for (const Enum value : values) {
+    EXPECT_EQ(static_cast<unsigned>(value), first++);
+  }
+}
+
+using Sizes = std::vector<std::size_t>;
+
+TEST(Wire, KeepsTheNumbersOfItsFrames) {
+  using enum FrameType;
+  expect_numbered_from(1, {eager, rts, cts, data, put_assist, ats, cancel});
+  expect_numbered_from(8, {credit, credit_request, reclaim, refund});
+  expect_numbered_from(
+      12, {import, imported, target, put, read, read_response, rma_ack, notice, atomic});
+  expect_numbered_from(21, {ping, pong, fin, fin_ack, validate, segment_header});
+  expect_numbered_from(27, {active, am_rts, stream, stream_end, pause, closing});
+  expect_numbered_from(64, {PairFrame::hello, PairFrame::request, PairFrame::data,
+                            PairFrame::restart, PairFrame::ack, PairFrame::result, PairFrame::nak,
+                            PairFrame::rnr_nak, PairFrame::resume});
+  namespace flag = detail::flag;
+  EXPECT_EQ(
+      (Sizes{flag::aborted, flag::overflow, flag::first, flag::compare, flag::has_file, flag::last,
+             flag::for_write, flag::graceful, flag::of_mkey, flag::unread, flag::refused}),
+      (Sizes{1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 4}));
+  using detail::CreditKind;
+  expect_numbered_from(
+      0, {CreditKind::messages, CreditKind::rndv, CreditKind::stream, CreditKind::notices});
+}
+
+// Several of these enums are public, and nothing in their headers says that they travel.
+TEST(Wire, KeepsTheNumbersOfItsFields) {
+  using detail::AccessStatus;
+  using detail::Credential;
+  using detail::MkeyStatus;
+  expect_numbered_from(0, {Transport::shm, Transport::tcp, Transport::verbs});
+  expect_numbered_from(
+      0, {Credential::listener, Credential::worker, Credential::grant, Credential::queue_pair,
+          Credential::raw_queue_pair, Credential::listener_for_queue_pair});
+  expect_numbered_from(4, {Errc::access_denied});
+  expect_numbered_from(9, {Errc::rejected, Errc::unreachable});
+  expect_numbered_from(0, {AccessStatus::allowed, AccessStatus::revoked, AccessStatus::no_right,
+                           AccessStatus::out_of_bounds, AccessStatus::refused_by_mkey});
+  expect_numbered_from(
+      0, {MkeyStatus::none, MkeyStatus::refused, MkeyStatus::unusable, MkeyStatus::no_right,
+          MkeyStatus::out_of_bounds, MkeyStatus::misaligned, MkeyStatus::no_key,
+          MkeyStatus::wrong_key_tag, MkeyStatus::cipher_length, MkeyStatus::no_word});
+  expect_numbered_from(
+      0, {Opcode::send, Opcode::send_with_immediate, Opcode::send_with_invalidate, Opcode::write,
+          Opcode::write_with_immediate, Opcode::read, Opcode::compare_swap, Opcode::fetch_add});
+  expect_numbered_from(
+      6, {Status::remote_invalid_request, Status::remote_access_error,
+          Status::remote_operation_error, Status::retries_exceeded, Status::rnr_retries_exceeded});
+  EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
+}
+
+TEST(Wire, KeepsTheRecordsOfAHandshake) {
+  const auto is = [](const auto& message, const std::string& digits) {
+    return same(body_of(wire(message)), from_hex(digits));
+  };
+  const detail::PeerInfo peer{.transports = Transport::tcp,
+                              .worker_id = 1,
+                              .namespaces = {.network_id = 2, .pid_space_id = 3},
+                              .pid = 4};
+  const std::string peer_records =
+      "812d000201000000000000000200000000000000030000000000000004000000" + std::string(32, '0') +
+      "0108000300000000000000";
+  const std::string proof_record = "832000" + std::string(64, '0');
+  EXPECT_TRUE(is(detail::Challenge{peer}, peer_records));
+  EXPECT_TRUE(is(detail::Hello{peer, detail::Credential::grant, 5, 6},
+                 peer_records + "8211000205000000000000000600000000000000"));
+  EXPECT_TRUE(is(detail::Proof{}, proof_record));
+  EXPECT_TRUE(is(detail::AuthReply{.refusal = Errc::rejected, .reason = "a"}, "840300090161"));
+  EXPECT_TRUE(is(detail::AuthReply{.may_send = true, .socket_name = 7},
+                 proof_record + "850100010208000700000000000000"));
+  EXPECT_TRUE(is(detail::TransportRequest{.transport = Transport::verbs,
+                                          .offer = from_hex("aa"),
+                                          .failures = {{Transport::shm, "a"}},
+                                          .queue_pair = from_hex("bb")},
+                 "86020002aa030300000161870100bb"));
+}
+
+TEST(Wire, KeepsItsCostsAndLimits) {
+  EXPECT_EQ(
+      (Sizes{detail::eager_overhead, detail::rts_cost, detail::notice_cost, detail::stream_window}),
+      (Sizes{192, 256, 128, 4 * mib}));
+  EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::max_ranges_per_read,
+                   detail::soft::max_fetches}),
+            (Sizes{4096, 64, 256, 64}));
+  EXPECT_EQ((Sizes{detail::max_body, detail::whole_frame_limit, detail::soft::max_short_message}),
+            (Sizes{2048, 8192, 8176}));
+  EXPECT_EQ((Sizes{detail::shm::max_frame, detail::tcp::max_frame, detail::verbs::eager_limit,
+                   detail::verbs::segment_size}),
+            (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
+}
+
+TEST(Wire, KeepsTheLayoutOfASegment) {
+  namespace shm = detail::shm;
+  EXPECT_EQ(
+      (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),
+             offsetof(shm::Layout, counters), offsetof(shm::Layout, control), sizeof(shm::Layout)}),
+      (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x14'2400}));
+  EXPECT_EQ((Sizes{sizeof(shm::Slot), offsetof(shm::Slot, word), offsetof(shm::Slot, payload),
+                   offsetof(shm::Rings, data)}),
+            (Sizes{64, 8, 16, 128 * kib}));
+  EXPECT_EQ((Sizes{offsetof(shm::Control, capabilities), offsetof(shm::Control, sleep),
+                   offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read)}),
+            (Sizes{0, 128, 256, 264}));
+  EXPECT_EQ((Sizes{offsetof(shm::Capabilities, uses_barriers), offsetof(shm::Capabilities, direct),
+                   offsetof(shm::Capabilities, probe_address), offsetof(shm::Capabilities, pid)}),
+            (Sizes{0, 8, 16, 24}));
+  EXPECT_EQ((Sizes{shm::wake_for_frames, shm::wake_for_room, shm::peer_must_fence}),
+            (Sizes{1, 2, 4}));
+  EXPECT_EQ((Sizes{shm::lap_of(0), shm::lap_of(2047), shm::lap_of(2048)}), (Sizes{1, 1, 2}));
+  EXPECT_EQ((Sizes{shm::payload_end(0, 49), shm::payload_start((256 * kib) - 64, 65)}),
+            (Sizes{64, 256 * kib}));
+}
+
+}  // namespace
+}  // namespace verbline::test
