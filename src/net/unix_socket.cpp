@@ -93,9 +93,12 @@ bool send_with_file(const Fd& socket, Bytes data, const Fd& file) noexcept {
 }
 
 ssize_t receive_with_file(const Fd& socket, MutableBytes data, Fd& file) noexcept {
+  const StdioGuard guard;
+  return receive_with_memfd(socket, data, file);
+}
+
+ssize_t receive_with_memfd(const Fd& socket, MutableBytes data, Fd& file) noexcept {
   Message message(data);
-  // There is no `StdioGuard` here, because it would add system calls to every wake-up. A memfd from
-  // a peer comes to no harm as fd 0, 1 or 2 until `Fd` renumbers it; see `create_sealed_memfd`.
   const NoFork no_fork(NoFork::During::resource_change);
   const ssize_t got = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   const cmsghdr* control = got > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;

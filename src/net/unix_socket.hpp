@@ -33,6 +33,10 @@ bool send_with_file(const Fd& socket, Bytes data, const Fd& file) noexcept;
 /// passed fd is dropped.
 ssize_t receive_with_file(const Fd& socket, MutableBytes data, Fd& file) noexcept;
 
+/// As `receive_with_file`, but without the system calls of a `StdioGuard`, so the passed fd may be
+/// 0, 1 or 2 for a moment. That does no harm to a memfd; see `create_sealed_memfd`.
+ssize_t receive_with_memfd(const Fd& socket, MutableBytes data, Fd& file) noexcept;
+
 /// The peer's `SO_PEERCRED`. The pid is zero if it is not visible in this pid namespace.
 ucred peer_credentials(const Fd& socket);
 

@@ -311,7 +311,7 @@ bool ShmLink::on_event(std::uint32_t /*events*/) {
 bool ShmLink::read_socket() {
   std::array<std::byte, 256> marks{};
   Fd file;
-  const ssize_t got = receive_with_file(socket_, marks, file);
+  const ssize_t got = receive_with_memfd(socket_, marks, file);
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
     return false;
   }
