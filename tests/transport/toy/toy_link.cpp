@@ -25,7 +25,13 @@ ToyLink::ToyLink(Fd socket)
             .eager_limit = max_frame,
             .buffered = true,
             .poll_cost = 64}),
-      socket_(std::move(socket)) {}
+      socket_(std::move(socket)) {
+  // Some tests send 300 messages to a peer that is not polling. The default buffer holds fewer.
+  const int bytes = 256 * kib;
+  if (::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes) != 0) {
+    throw system_error("setsockopt");
+  }
+}
 
 void ToyLink::attach(Loop& loop, FrameSink& sink) {
   sink_ = &sink;
