@@ -70,6 +70,7 @@ Fd any_file(Input& input) {
 void run(Input input) {
   static const detail::LocalInfo local_info{
       .settings = std::make_shared<const detail::Settings>(ContextOptions()),
+      .worker_id = 2,
       .namespaces = {},
       .keep_alive = std::chrono::hours(1),
       .handshake_timeout = std::chrono::hours(1)};
@@ -99,9 +100,10 @@ void run(Input input) {
   }
   if (good_messages == 2) {
     Buffer reply(kib);
-    require(::recv(caller.get(), reply.data(), reply.size(), 0) > 0, "it answers a hello");
-    const auto challenge =
-        decoded<detail::Challenge>(Bytes(reply).subspan(sizeof(detail::Preamble)));
+    const ssize_t size = ::recv(caller.get(), reply.data(), reply.size(), 0);
+    require(size > 0, "it answers a hello");
+    reply.resize(static_cast<std::size_t>(size));
+    const auto challenge = decoded<detail::Challenge>(body_of(reply));
     send(wire(detail::Proof{proofs_of({}, hello, challenge).of_client()}));
   }
   while (input.has_more() && !ended) {
