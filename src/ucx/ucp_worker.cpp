@@ -217,7 +217,7 @@ UcpLink* UcpWorkerImpl::link_of(ucp_ep_h endpoint) const noexcept {
 ucs_status_t UcpWorkerImpl::on_active_message(void* slot, const void* header,
                                               std::size_t header_size, void* data, std::size_t size,
                                               const ucp_am_recv_param_t* param) noexcept {
-  UcpWorkerImpl** entry = static_cast<UcpWorkerImpl**>(slot);
+  auto** entry = static_cast<UcpWorkerImpl**>(slot);
   const UcpWorkerImpl& self = **entry;
   // Only an endpoint that has a link counts as the sender. UCX may also create endpoints by itself,
   // and destroy them at any time. Messages from those go to the anonymous link.

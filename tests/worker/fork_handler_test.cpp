@@ -194,7 +194,6 @@ TEST(ForkHandlers, LogHookOnTheProgressThreadReturnsBeforeAnEarlierPrepareHandle
 }
 
 }  // namespace
-}  // namespace verbline::test
 
 // Wraps the C library's function for the whole program, so that a test can pause a name lookup.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
@@ -203,7 +202,9 @@ extern "C" int getaddrinfo(const char* host, const char* service, const addrinfo
   static const auto next =
       reinterpret_cast<decltype(&::getaddrinfo)>(::dlsym(RTLD_NEXT, "getaddrinfo"));
   if (hints == nullptr || (hints->ai_flags & AI_NUMERICHOST) == 0) {
-    verbline::test::call_once_if_set<verbline::test::on_name_lookup>();
+    call_once_if_set<on_name_lookup>();
   }
   return next(host, service, hints, results);
 }
+
+}  // namespace verbline::test

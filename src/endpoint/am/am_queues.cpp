@@ -14,7 +14,7 @@ static_assert(sizeof(AmDesc) + sizeof(PendingRts) + cache_line <= rts_cost);
 AmDesc& AmDesc::create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
                        Bytes payload) {
   const std::size_t size = header.size() + payload.size();
-  AmDesc& desc = new_with_payload<AmDesc>(size);
+  auto& desc = new_with_payload<AmDesc>(size);
   desc.tables = &from.tables();
   desc.from = &from;
   desc.is_active = true;
@@ -26,7 +26,7 @@ AmDesc& AmDesc::create(Connection& from, AmId id, std::uint64_t arrival, Bytes h
 }
 
 AmDesc& AmDesc::create_reusable(WorkerTables& tables) {
-  AmDesc& desc = new_with_payload<AmDesc>(reusable_room);
+  auto& desc = new_with_payload<AmDesc>(reusable_room);
   desc.tables = &tables;
   desc.is_reusable_ = true;
   return desc;

@@ -281,6 +281,7 @@ bool MessageQp::on_event(std::uint32_t /*events*/) {
 bool MessageQp::read_socket() noexcept {
   while (socket_ && !peer_closed_ && !qp_->is_inherited()) {
     const MutableBytes room = MutableBytes(from_socket_).subspan(socket_bytes_);
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not block.
     const ssize_t got = ::recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
       break;

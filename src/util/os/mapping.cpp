@@ -87,6 +87,7 @@ Fd create_sealed_memfd(const char* name, std::size_t size) {
   }
   // A peer may receive this memfd as fd 0, 1 or 2, and keep that number for a moment. With the file
   // position at the end of a file that cannot grow, a stray read or write has no effect.
+  // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): the fd is -1 only after a fork.
   ::lseek(file.get(), 0, SEEK_END);
   return file;
 }
