@@ -133,13 +133,14 @@ awk -F '\t' '
   }' "$scratch/wanted" "$scratch/inputs" | sort >"$scratch/chosen"
 
 # Lines of up to sixteen files of one folder, one kind of target and as many definitions, with tabs
-# between them.
+# between them. The tests of one program count as one folder.
 jq -r '.[] | .file + "\t" + (.command | capture("CMakeFiles/(?<target>[^/]+)").target
   | sub("^(example|fuzz)_.*"; "program")) + (.command | [scan(" -D")] | length | tostring)' \
   "$build/compile_commands.json" >"$scratch/targets"
 awk -F '\t' '
   NR == FNR { target[$1] = $2; next }
   { kind = $0; if (/\.cpp$/ && $0 in target) sub(/[^\/]*$/, target[$0], kind) }
+  /_test\.cpp$/ && $0 in target { kind = target[$0] }
   { group = kind " " int((count[kind]++) / 16); files[group] = files[group] $0 "\t" }
   END { for (group in files) print files[group] }' "$scratch/targets" "$scratch/chosen" |
   sort >"$scratch/groups"

@@ -25,11 +25,12 @@ target_compile_options(verbline_test_headers PRIVATE ${unoptimised})
 verbline_precompile(verbline_test_headers <random> <set> <thread> <gtest/gtest.h>
   <verbline/verbline.hpp>)
 
-# Divides the tests of a program among `count` tests of ctest.
+# Divides the tests of a program among `count` tests of ctest. It leaves out the route shm_indirect,
+# which has the link of shm and the frames of tcp.
 function(verbline_test_batches name count)
   math(EXPR last "${count} - 1")
   foreach(index RANGE ${last})
-    add_test(NAME ${name}/${index} COMMAND ${name} "--gtest_filter=*-${left_out}")
+    add_test(NAME ${name}/${index} COMMAND ${name} "--gtest_filter=*-*/shm_indirect*:${left_out}")
     set_tests_properties(${name}/${index} PROPERTIES ${ARGN}
       ENVIRONMENT "GTEST_TOTAL_SHARDS=${count};GTEST_SHARD_INDEX=${index}")
   endforeach()

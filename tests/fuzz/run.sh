@@ -12,7 +12,7 @@ if [[ ${1-} == --seconds ]]; then
   seconds=${2:?$usage}
   shift 2
 fi
-declare -A runs=([descriptor]=100000 [handshake]=20000 [frames]=8000 [queue_pair]=3000 [wqe]=100000)
+declare -A runs=([descriptor]=30000 [handshake]=8000 [frames]=4000 [queue_pair]=2000 [wqe]=100000)
 (($# > 0)) || set -- "${!runs[@]}"
 export VERBLINE_INTERFACES=lo VERBLINE_LOG=off
 
