@@ -15,5 +15,7 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
   set_source_files_properties(bench/grant_tests.cpp bench/message_tests.cpp
     PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
+# A preset that only checks the command can skip optimising it.
+target_compile_options(verbline_cli PRIVATE ${VERBLINE_CLI_FLAGS})
 verbline_precompile(verbline_cli <fmt/format.h>)
 verbline_warnings(verbline_cli)

@@ -18,7 +18,7 @@ packages_of() {
       tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables python3-pygal valgrind ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       # LLVM 22 comes from bookworm-security.
-      lint) echo clang-format-19 clang-tidy-22 clang-tools-22 shellcheck jq mypy python3-venv ;;
+      lint) echo clang-format-19 clang-22 clang-{tidy,tools}-22 shellcheck jq mypy python3-venv ;;
       package) echo dpkg-dev file ;;
       git) echo git ;;
       docs) echo doxygen ;;

@@ -3,7 +3,8 @@
 # flags and configuration. A header is checked through a source that includes it.
 #
 # Most of its time goes on the standard headers, so it is first given several sources joined into
-# one. Unless that is clean, each is checked by itself, for the true verdict and the true lines.
+# one, with those headers precompiled. Unless that is clean, each is checked by itself, for the true
+# verdict and the true lines.
 # Usage: [JOBS=N] tidy.sh BUILD_FOLDER FILE...
 set -euo pipefail
 
@@ -71,8 +72,9 @@ are_clean_together() {
     '[first(.[] | select(.file == $file)) | .command |= (split($file) | join($joined)) | .file = $joined]' \
     "$build/compile_commands.json" >"$folder/compile_commands.json"
   # One source's names would shadow another's, and a renamed `main` need not return. The compilers
-  # check for both.
+  # check for both. -O0 and -fPIC are the flags of the precompiled headers.
   run_tidy "$1" -p "$folder" --extra-arg={-Wno-shadow,-Wno-return-type,"-iquote${1%/*}"} \
+    --extra-arg={-O0,-fPIC,-include-pch,"$scratch/standard.pch"} \
     "$folder/joined.cpp" >"$folder/output" && return
   echo "one by one: ${1#"$root"/} and the next $(($# - 1)): $(grep -m 1 -o 'error: .*' "$folder/output")"
   return 1
@@ -144,6 +146,10 @@ awk -F '\t' '
   { group = kind " " int((count[kind]++) / 16); files[group] = files[group] $0 "\t" }
   END { for (group in files) print files[group] }' "$scratch/targets" "$scratch/chosen" |
   sort >"$scratch/groups"
+
+grep -oE '<[a-z_]+>' "$root/cmake/precompile.cmake" | sed 's/^/#include /' >"$scratch/standard.hpp"
+clang++-22 -std=c++20 -fPIC -D_GLIBCXX_ASSERTIONS -fpch-instantiate-templates \
+  "$scratch/standard.hpp" -o "$scratch/standard.pch"
 
 export root build cache scratch
 export -f fingerprint run_tidy join_sources are_clean_together tidy

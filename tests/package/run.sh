@@ -158,8 +158,9 @@ by_fetch_content() {
   quietly "${git[@]}" add --all
   quietly "${git[@]}" -c user.name=test -c user.email=test@verbline.invalid \
     commit --no-gpg-sign --no-verify --message 'The working tree'
-  configure_embedded fetched "-DGIT_URL=file://$scratch/verbline.git"
-  quietly cmake --build fetched --parallel "$(nproc)"
+  configure_embedded fetched "-DGIT_URL=file://$scratch/verbline.git" -DVERBLINE_{VERBS,UCX}=OFF
+  # Huge pages spare a compiler most of its page faults.
+  GLIBC_TUNABLES=glibc.malloc.hugetlb=1 quietly cmake --build fetched --parallel "$(nproc)"
   runs fetched/consumer
   runs fetched/loader fetched/libplugin.so
 }
