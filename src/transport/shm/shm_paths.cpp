@@ -2,6 +2,7 @@
 
 #include <array>
 #include <utility>
+#include <verbline/error.hpp>
 
 #include "transport/mapped_key_sequences.hpp"
 #include "transport/shm/peer_mappings.hpp"
