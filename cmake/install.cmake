@@ -37,7 +37,7 @@ set(pc_libraries -lverbline -pthread)
 if(NOT BUILD_SHARED_LIBS)
   set(is_static ON)
   # Not Requires.private: that would take --static, which asks for static copies of these too.
-  set(pc_requires fmt libgcrypt libisal)
+  set(pc_requires fmt libgcrypt libisal openssl)
   if(CMAKE_DL_LIBS)
     list(APPEND pc_libraries -l${CMAKE_DL_LIBS})
   endif()

@@ -9,13 +9,13 @@ packages_of() {
   local group
   for group; do
     case $group in
-      library) echo g++ ccache cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev libisal-dev ;;
+      library) echo g++ ccache cmake ninja-build pkg-config libfmt-dev libgcrypt20-dev libisal-dev libssl-dev ;;
       interop) echo libucx-dev libasio-dev ;;
       verbs) echo libibverbs-dev librdmacm-dev ibverbs-providers ;;
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
-      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables python3-pygal valgrind ;;
+      tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables openssl python3-pygal valgrind ;;
       clang) echo clang-19 libclang-rt-19-dev llvm-19 ;;
       # LLVM 22 comes from bookworm-security.
       lint) echo clang-format-19 clang-22 clang-{tidy,tools}-22 shellcheck jq mypy python3-venv ;;
@@ -86,7 +86,7 @@ need_ruff() {
 # Installs the newest g++ and libraries of conda-forge, and sets VERBLINE_CONDA to their folder.
 # To get newer ones later, delete that folder.
 need_conda() {
-  local packages=(gxx 'fmt>=12' rdma-core ucx isa-l libgcrypt-devel cli11 nlohmann_json)
+  local packages=(gxx 'fmt>=12' rdma-core ucx isa-l libgcrypt-devel openssl cli11 nlohmann_json)
   export VERBLINE_CONDA=$tools_folder/conda
   local record=$VERBLINE_CONDA/asked-for
   [[ ! -f $record || $(<"$record") != "${packages[*]}" ]] || return 0

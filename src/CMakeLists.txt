@@ -17,7 +17,8 @@ function(verbline_library target)
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target}
-    PUBLIC Threads::Threads PRIVATE fmt::fmt PkgConfig::verbline_gcrypt PkgConfig::verbline_isal)
+    PUBLIC Threads::Threads
+    PRIVATE fmt::fmt PkgConfig::verbline_gcrypt PkgConfig::verbline_isal PkgConfig::verbline_ssl)
   # Packing the pointers of a list's links into vectors only lengthens the small-message path.
   target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize)
   verbline_warnings(${target})

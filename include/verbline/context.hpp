@@ -40,13 +40,27 @@ struct VerbsOptions {
   std::optional<std::uint32_t> traffic_class{};
 };
 
+/// When the frames of a TCP connection are encrypted, with TLS 1.3. The handshake always is. shm
+/// never leaves the host, and is never encrypted.
+enum class Encryption : std::uint8_t {
+  /// "auto": whenever the connection leaves this host. The traffic of an RDMA device and of UCX
+  /// peers is not encrypted.
+  automatic,
+  /// "required": on loopback too. RDMA devices and UCX peers are not used.
+  required,
+  /// "off": like `automatic`, unless the peer's setting is `off` too.
+  off,
+};
+
+std::string_view to_string(Encryption encryption) noexcept;
+
 /// Settings of a `Context`. An empty field takes its value from the environment variable named
 /// beside it.
 struct ContextOptions {
   /// The transports to use (`VERBLINE_TRANSPORTS`, as "shm,tcp"). By default, all that work here.
   Transports transports{};
-  /// The network interfaces on which workers can be reached (`VERBLINE_INTERFACES`, as "lo,eth0").
-  /// By default, all that are up. With "lo" alone, no connection leaves this host.
+  /// The network interfaces for incoming and outgoing connections (`VERBLINE_INTERFACES`, as
+  /// "lo,eth0"). By default, all that are up. With "lo" alone, no connection leaves this host.
   std::string_view interfaces{};
   /// `VERBLINE_LOG`. By default, `warning`.
   std::optional<LogLevel> log_level{};
@@ -55,6 +69,8 @@ struct ContextOptions {
   /// verbs, endpoints then read and write by RDMA.
   std::optional<bool> direct_access{};
   VerbsOptions verbs{};
+  /// `VERBLINE_ENCRYPTION`. By default, `automatic`.
+  std::optional<Encryption> encryption{};
 };
 static_assert(std::is_trivially_copyable_v<ContextOptions>);
 

@@ -35,6 +35,9 @@ using EndpointWait = Awaitable<detail::EndpointRequest>;
 
 static_assert(std::is_trivially_copyable_v<TransferOptions>);
 
+/// The most bytes of private data that `connect` and `accept` can each carry.
+inline constexpr std::size_t max_private_data = 1024;
+
 /// A peer's grant, as returned by `Endpoint::import`. Copies refer to the same import. Use it on
 /// that endpoint's thread.
 class RemoteMemory {
@@ -263,6 +266,12 @@ class Endpoint {
   /// `Worker::endpoint` and the worker no longer has a record of the connection.
   [[nodiscard]] Transport transport() const;
   [[nodiscard]] std::string transport_reason() const;
+
+  /// Whether the connection's data is encrypted; see `Encryption`. It throws as `transport` does.
+  [[nodiscard]] bool is_encrypted() const;
+
+  /// The private data of the peer's `connect` or `accept`. It is valid as long as this endpoint.
+  [[nodiscard]] Bytes private_data() const;
 
   /// The connection's statistics. They remain available after the connection has ended.
   [[nodiscard]] EndpointCounters counters() const;

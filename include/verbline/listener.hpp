@@ -11,6 +11,7 @@
 namespace verbline {
 
 class QueuePair;
+class Worker;
 
 namespace detail {
 class ConnRequestImpl;
@@ -19,15 +20,21 @@ class ListenerImpl;
 
 struct ListenOptions {
   /// If not empty, only peers that prove that they know this key can connect. The key is copied.
+  /// Without a key, connections are still encrypted, but neither side is authenticated.
   std::string_view key{};
   /// For a `ucx://` address, which takes no key.
   UcxOptions ucx{};
+  /// Lets other listeners of this user, in this process or another, listen on the same port if they
+  /// set this too. The clients are divided among them. Not for a `ucx://` address.
+  bool share_port = false;
 };
 static_assert(std::is_trivially_copyable_v<ListenOptions>);
 
 /// An incoming connection that waits to be accepted or rejected. If the listener has a key, the
-/// peer has already proved that it knows the key. Destroying an unanswered request rejects it. Use
-/// it on its worker's thread.
+/// peer has already proved that it knows the key. Destroying an unanswered request rejects it.
+///
+/// Call `accept` on the thread of the listener's worker. Unless the peer is a UCX peer, the request
+/// may be moved to any thread, where it can be read, rejected, or given to `Worker::accept`.
 class ConnectionRequest {
  public:
   ConnectionRequest(ConnectionRequest&& other) noexcept;
@@ -38,9 +45,13 @@ class ConnectionRequest {
 
   [[nodiscard]] SocketAddress remote_address() const;
 
-  /// Completes the handshake. Fails if the peer has disconnected in the meantime. The task takes
+  /// The peer's `ConnectOptions::private_data`. It is valid until the request is answered.
+  [[nodiscard]] Bytes private_data() const;
+
+  /// Completes the handshake, and sends the peer a copy of `private_data`, which has up to
+  /// `max_private_data` bytes. Fails if the peer has disconnected in the meantime. The task takes
   /// ownership of the request, so this object need not outlive the task.
-  Task<Endpoint> accept();
+  Task<Endpoint> accept(Bytes private_data = {});
 
   /// Whether the peer called `QueuePair::connect`. If so, use `accept(QueuePair&)`, and otherwise
   /// `accept()`. The wrong overload rejects the peer, and fails with `invalid_argument`.
@@ -48,13 +59,14 @@ class ConnectionRequest {
 
   /// Connects `queue_pair` to the peer's queue pair. `queue_pair` must belong to the same worker
   /// and be in the state `init`.
-  Task<> accept(QueuePair& queue_pair);
+  Task<> accept(QueuePair& queue_pair, Bytes private_data = {});
 
   /// Makes the peer's `connect` fail with `rejected`. The error message includes `reason`, unless
   /// the peer is a UCX peer.
   void reject(std::string_view reason = {});
 
  private:
+  friend class Worker;
   friend detail::Internals;
 
   explicit ConnectionRequest(std::unique_ptr<detail::ConnRequestImpl> request) noexcept;

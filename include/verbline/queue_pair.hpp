@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 #include <verbline/completion_queue.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/detail/queue_requests.hpp>
@@ -158,9 +159,17 @@ class QueuePair {
   /// The transport that carries the requests, once the queue pair has reached its peer.
   [[nodiscard]] std::optional<Transport> transport() const;
 
+  /// Whether the requests are encrypted; see `Encryption`. False until there is a `transport`.
+  [[nodiscard]] bool is_encrypted() const;
+
+  /// The private data of the peer's `connect` or `accept`, if the two met at a listener. `reset`
+  /// clears it.
+  [[nodiscard]] std::vector<std::byte> private_data() const;
+
   /// \name Connecting
-  /// Each side connects to the other, in the state `init`, so each must be able to reach the
-  /// other's worker. Once requests have flowed, connecting again takes a `reset` on both sides.
+  /// Each side connects to the other, in the state `init`. In software it is enough that one side
+  /// can reach the other's worker or listener. Once requests have flowed, connecting again takes a
+  /// `reset` on both sides.
   /// \{
 
   /// Identifies this queue pair until the worker is stopped, also across a `reset`. After the

@@ -42,7 +42,8 @@ struct WorkerOptions {
   std::chrono::nanoseconds spin = std::chrono::microseconds(100);
   /// How long a host may be silent before its connections fail. At least 2 s.
   std::chrono::milliseconds keep_alive = std::chrono::seconds(10);
-  /// The time limit for each of the two phases of an incoming connection's handshake.
+  /// How long a client may take to answer each message of its handshake. Time for which this worker
+  /// is busy does not count.
   std::chrono::milliseconds handshake_timeout = std::chrono::seconds(10);
   /// Whether the worker begins in the state `running`. Otherwise it begins in the state `idle`.
   bool start_running = true;
@@ -53,6 +54,14 @@ struct WorkerOptions {
   bool agent = true;
   /// Faults to inject, for testing. By default, none.
   FaultPlan faults{};
+  /// The TCP port for peers that connect with a descriptor (`VERBLINE_TCP_PORT`). By default, or
+  /// with 0, a free port. The workers of one process may have the same port, and their listeners
+  /// may listen on it too. If another process has the port, making a descriptor throws.
+  std::optional<std::uint16_t> port{};
+  /// The addresses that descriptors give to other hosts in place of this host's own, for a NAT or a
+  /// published container port (`VERBLINE_ADVERTISE`). It lists up to 8 names or addresses, as in
+  /// "node7.example.com:30007,10.0.0.7". Without a port, the worker's port is meant. It is copied.
+  std::string_view advertise{};
 };
 static_assert(std::is_trivially_copyable_v<WorkerOptions>);
 
@@ -62,8 +71,11 @@ struct ConnectOptions {
   Transports transports{};
   /// The listener's key, if it has one. It is copied.
   std::string_view key{};
-  /// For a `ucx://` address, which takes neither `transports` nor `key`.
+  /// For a `ucx://` address, which takes none of the other options.
   UcxOptions ucx{};
+  /// Up to `max_private_data` bytes for the peer's program, which are copied and sent encrypted.
+  /// See `ConnectionRequest::private_data` and `Endpoint::private_data`.
+  Bytes private_data{};
 };
 static_assert(std::is_trivially_copyable_v<ConnectOptions>);
 
@@ -134,7 +146,7 @@ class Worker {
   [[nodiscard]] Descriptor address();
 
   /// Listens on a socket address; port 0 picks a free port. Resolving a host name blocks the
-  /// thread.
+  /// thread, and so does the process's first use of a key, for about a tenth of a second.
   [[nodiscard]] Listener listen(const SocketAddress& address, const ListenOptions& options = {});
   [[nodiscard]] Listener listen(std::string_view address, const ListenOptions& options = {});
 
@@ -158,6 +170,12 @@ class Worker {
   /// counters. If a million more peers have connected since such a peer disconnected, `accept`
   /// fails once with `rejected` instead of returning that peer.
   Task<Endpoint> accept();
+
+  /// Accepts a request on this worker, whichever worker's listener it came to. So one listener can
+  /// feed a worker on each core. Otherwise these are as `ConnectionRequest::accept`. A request from
+  /// a UCX peer cannot change workers, and fails with `unsupported` if it would have to.
+  Task<Endpoint> accept(ConnectionRequest request, Bytes private_data = {});
+  Task<> accept(ConnectionRequest request, QueuePair& queue_pair, Bytes private_data = {});
 
   /// Returns an endpoint that refers to the connection `id` without owning it. If the connection
   /// has ended, operations on the endpoint fail, except for receives of messages that are still

@@ -30,6 +30,18 @@ std::shared_ptr<detail::RegionState> add_to_index(std::shared_ptr<detail::Region
 
 std::string_view version() noexcept { return VERBLINE_VERSION; }
 
+std::string_view to_string(Encryption encryption) noexcept {
+  switch (encryption) {
+    case Encryption::required:
+      return "required";
+    case Encryption::off:
+      return "off";
+    case Encryption::automatic:
+      break;
+  }
+  return "auto";
+}
+
 Context::Context(const ContextOptions& options, LogHook log)
     : settings_(std::make_shared<const detail::Settings>(options, std::move(log))) {}
 
@@ -49,7 +61,7 @@ Region Context::register_read_only(Bytes memory) const {
 
 ContextInfo Context::info() const {
   ContextInfo info = detail::describe_context(*settings_);
-  const std::vector<Feature> ucx = detail::ucx::features();
+  const std::vector<Feature> ucx = detail::ucx::features(*settings_);
   info.features.insert(info.features.end(), ucx.begin(), ucx.end());
   return info;
 }

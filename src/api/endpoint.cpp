@@ -9,6 +9,17 @@ namespace verbline {
 
 using detail::WorkerGuard;
 
+namespace {
+
+const detail::LinkTraits& traits_of(const detail::Connection& connection) {
+  if (connection.is_tombstone()) {
+    throw connection.describe("transport of", connection.cause());
+  }
+  return connection.traits();
+}
+
+}  // namespace
+
 Error detail::closed_meanwhile(PeerId peer) {
   return Error(Errc::closed,
                fmt::format("while_connected: the connection to peer {} was closed",
@@ -84,11 +95,15 @@ PeerId Endpoint::id() const noexcept { return connection_ ? connection_->id() : 
 std::string Endpoint::name() const { return held(connection_, "name", "endpoint").name(); }
 
 Transport Endpoint::transport() const {
-  const detail::Connection& connection = held(connection_, "transport", "endpoint");
-  if (connection.is_tombstone()) {
-    throw connection.describe("transport of", connection.cause());
-  }
-  return connection.traits().transport;
+  return traits_of(held(connection_, "transport", "endpoint")).transport;
+}
+
+bool Endpoint::is_encrypted() const {
+  return traits_of(held(connection_, "is_encrypted", "endpoint")).is_encrypted;
+}
+
+Bytes Endpoint::private_data() const {
+  return held(connection_, "private_data", "endpoint").private_data();
 }
 
 std::string Endpoint::transport_reason() const {

@@ -8,19 +8,28 @@ namespace verbline {
 
 using detail::ConnRequestImpl;
 using detail::ListenerImpl;
+using detail::Ref;
 using detail::unanswered;
+using detail::WorkerCore;
 
 namespace {
 
 // Each of these coroutines owns the request or listener that its inner task refers to.
+// Without a `worker`, the listener's worker accepts.
 
-Task<Endpoint> accept_request(std::unique_ptr<ConnRequestImpl> request) {
-  Task<Endpoint> task = unanswered(request, "accept").accept();
+Task<Endpoint> accept_request(std::unique_ptr<ConnRequestImpl> request, Ref<WorkerCore> worker,
+                              std::vector<std::byte> private_data) {
+  ConnRequestImpl& self = unanswered(request, "accept");
+  Task<Endpoint> task =
+      self.accept(worker ? worker : self.listening_worker(), std::move(private_data));
   co_return co_await std::move(task);
 }
 
-Task<> accept_request(std::unique_ptr<ConnRequestImpl> request, detail::QpConnector queue_pair) {
-  Task<> task = unanswered(request, "accept").accept(std::move(queue_pair));
+Task<> accept_request(std::unique_ptr<ConnRequestImpl> request, Ref<WorkerCore> worker,
+                      detail::QpConnector queue_pair, std::vector<std::byte> private_data) {
+  ConnRequestImpl& self = unanswered(request, "accept");
+  Task<> task = self.accept(worker ? worker : self.listening_worker(), std::move(queue_pair),
+                            std::move(private_data));
   co_await std::move(task);
 }
 
@@ -41,15 +50,34 @@ SocketAddress ConnectionRequest::remote_address() const {
   return unanswered(request_, "remote_address").remote_address();
 }
 
-Task<Endpoint> ConnectionRequest::accept() { return accept_request(std::move(request_)); }
+Bytes ConnectionRequest::private_data() const {
+  return unanswered(request_, "private_data").private_data();
+}
+
+Task<Endpoint> ConnectionRequest::accept(Bytes private_data) {
+  std::vector<std::byte> copy = detail::checked_private_data("accept", private_data);
+  return accept_request(std::move(request_), {}, std::move(copy));
+}
 
 bool ConnectionRequest::is_for_queue_pair() const {
   return unanswered(request_, "is_for_queue_pair").is_for_queue_pair();
 }
 
-Task<> ConnectionRequest::accept(QueuePair& queue_pair) {
+Task<> ConnectionRequest::accept(QueuePair& queue_pair, Bytes private_data) {
   detail::QpConnector connector = detail::QpConnector::of(queue_pair);
-  return accept_request(std::move(request_), std::move(connector));
+  std::vector<std::byte> copy = detail::checked_private_data("accept", private_data);
+  return accept_request(std::move(request_), {}, std::move(connector), std::move(copy));
+}
+
+Task<Endpoint> Worker::accept(ConnectionRequest request, Bytes private_data) {
+  return accept_request(std::move(request.request_), Ref(core()),
+                        detail::checked_private_data("accept", private_data));
+}
+
+Task<> Worker::accept(ConnectionRequest request, QueuePair& queue_pair, Bytes private_data) {
+  return accept_request(std::move(request.request_), Ref(core()),
+                        detail::QpConnector::of(queue_pair),
+                        detail::checked_private_data("accept", private_data));
 }
 
 void ConnectionRequest::reject(std::string_view reason) {

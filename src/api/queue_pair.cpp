@@ -2,6 +2,7 @@
 
 #include "api/qp_factory.hpp"
 #include "api/refuse_ucx.hpp"
+#include "connect/connector.hpp"
 #include "worker/qp_connector.hpp"
 
 namespace verbline {
@@ -66,6 +67,18 @@ std::optional<Transport> QueuePair::transport() const {
   return qp.transport();
 }
 
+bool QueuePair::is_encrypted() const {
+  const Qp& qp = held(queue_pair_.ref(), "is_encrypted", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  return qp.is_encrypted();
+}
+
+std::vector<std::byte> QueuePair::private_data() const {
+  const Qp& qp = held(queue_pair_.ref(), "private_data", "queue pair");
+  const WorkerGuard locked(qp.loop());
+  return qp.private_data();
+}
+
 Descriptor QueuePair::descriptor() {
   return detail::make_descriptor(QpConnector::of(*this).describe());
 }
@@ -78,8 +91,8 @@ void QueuePair::connect(const QueuePairParameters& peer) { QpConnector::of(*this
 
 Task<> QueuePair::connect(const SocketAddress& listener, const ConnectOptions& options) {
   detail::refuse_ucx("connect", listener);
-  return QpConnector::connect_to_listener(
-      QpConnector::of(*this), listener, detail::sha256(bytes_of(options.key)), options.transports);
+  return QpConnector::connect_through(QpConnector::of(*this), listener, std::string(options.key),
+                                      detail::client_params_of(options));
 }
 
 Task<> QueuePair::connect(std::string_view listener, const ConnectOptions& options) {

@@ -20,7 +20,7 @@ Task<PrivateData> cm_connect(QpConnector connector, SocketAddress listener,
                              detail::hw::CmConnectOptions options) {
   try {
     detail::hw::HwQpBase& qp = connector.for_rdma_cm();
-    const std::vector<detail::IpAddress> addresses = co_await detail::resolve(qp.loop(), listener);
+    const std::vector<detail::IpAddress> addresses = co_await detail::resolve(listener);
     Task<PrivateData> attempt = qp.cm_connect(addresses.front(), std::move(options));
     co_return co_await std::move(attempt);
   } catch (const Error& error) {

@@ -6,7 +6,7 @@
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
 
-#include "connect/client_handshake.hpp"
+#include "connect/connector.hpp"
 #include "endpoint/rma/grant_state.hpp"
 #include "qp/qp.hpp"
 #include "ucx/peers.hpp"
@@ -21,7 +21,6 @@ namespace verbline {
 namespace {
 
 using detail::LocalInfo;
-using detail::Loop;
 using detail::Ref;
 using detail::WorkerCore;
 using detail::WorkerGuard;
@@ -34,7 +33,7 @@ using detail::WorkerGuard;
 Task<Endpoint> connect_endpoint(Ref<WorkerCore> worker, std::string target,
                                 detail::ConnectionManager::Connect connect) {
   worker->check_alive("connect");
-  Task<detail::HandshakeResult> handshake = connect(worker->loop(), worker->local_info());
+  Task<detail::HandshakeResult> handshake = connect(worker->local_info());
   Result<detail::HandshakeResult> result =
       co_await as_result(worker->unless_stopped(std::move(handshake)));
   if (!result) {
@@ -181,7 +180,7 @@ Listener Worker::listen(const SocketAddress& address, const ListenOptions& optio
     return Listener(detail::ucx::listen(core(), address, options));
   }
   return Listener(Ref<detail::ListenerImpl>(
-      detail::make_ref<detail::NativeListener>(core(), address, options.key)));
+      detail::make_ref<detail::NativeListener>(core(), address, options)));
 }
 
 Listener Worker::listen(std::string_view address, const ListenOptions& options) {
@@ -204,8 +203,8 @@ Task<Endpoint> Worker::connect(const Descriptor& descriptor, const ConnectOption
   }
   return connect_endpoint(
       Ref(self), fmt::format("worker {:016x}", detail::data_of(descriptor).worker.worker_id),
-      [descriptor, wanted = options.transports](Loop& loop, const LocalInfo& local) {
-        return connect_to(loop, local, descriptor, wanted);
+      [descriptor, params = detail::client_params_of(options)](const LocalInfo& local) {
+        return connect_to(local, descriptor, params);
       });
 }
 
@@ -214,11 +213,10 @@ Task<Endpoint> Worker::connect(const SocketAddress& address, const ConnectOption
   if (address.protocol() == SocketAddress::Protocol::ucx) {
     return detail::ucx::connect(self, address, options);
   }
-  return connect_endpoint(Ref(self), detail::printable(to_string(address)),
-                          [address, key = detail::sha256(bytes_of(options.key)),
-                           wanted = options.transports](Loop& loop, const LocalInfo& local) {
-                            return connect_to(loop, local, address, {.key = key}, wanted);
-                          });
+  return connect_endpoint(
+      Ref(self), detail::printable(to_string(address)),
+      [address, key = std::string(options.key), params = detail::client_params_of(options)](
+          const LocalInfo& local) { return connect_to_listener(local, address, key, params); });
 }
 
 Task<Endpoint> Worker::connect(std::string_view address, const ConnectOptions& options) {

@@ -1,15 +1,12 @@
 #include "connect/acceptor.hpp"
 
 #include <poll.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <chrono>
 #include <utility>
 #include <verbline/combinators.hpp>
 
-#include "net/tcp_socket.hpp"
 #include "runtime/fd_wait.hpp"
 
 namespace verbline::detail {
@@ -17,51 +14,58 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Unauthenticated clients may take only a small part of the process's file descriptors.
-std::size_t max_pending_handshakes() noexcept {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return std::clamp<rlim_t>(limit.rlim_cur / 8, 4, 1024);
-}
-
 bool has_waiting_connection(const Fd& listener) noexcept {
   pollfd watch{.fd = listener.get(), .events = POLLIN, .revents = 0};
   return ::poll(&watch, 1, 0) != 0;
 }
 
-/// A handshake of this age may be evicted when the limit is reached.
-constexpr auto eviction_age = 250ms;
+/// How long a client may keep its handshake waiting before it can be evicted. A client that has
+/// shown the key gets longer, though it may only have replayed another client's message.
+Clock::duration patience_with(const HandshakeSocket& socket) noexcept {
+  return socket.has_shown_key() ? 1s : 250ms;
+}
 
 /// The acceptor retries after this time, because no event reports that a file descriptor has become
 /// free or that the number of handshakes has fallen below the limit.
-constexpr auto retry_delay = 10ms;
+constexpr auto retry_delay = 5ms;
 
 }  // namespace
 
-Acceptor::Acceptor(Loop& loop, LocalInfo local, AuthPolicyFor policy_for,
-                   OnAuthenticated on_authenticated)
-    : loop_(&loop),
-      local_(std::move(local)),
-      policy_for_(std::move(policy_for)),
-      on_authenticated_(std::move(on_authenticated)),
-      handshakes_(loop),
-      accept_loops_(std::in_place, loop) {}
-
-void Acceptor::serve(const Fd& listener, SocketKind kind) {
-  accept_loops_->spawn(accept_loop(listener, kind));
+std::size_t max_pending_handshakes() noexcept {
+  return std::clamp<std::size_t>(fd_limit() / 8, 4, 1024);
 }
 
-Task<> Acceptor::accept_loop(const Fd& listener, SocketKind kind) {
+Acceptor::Acceptor(Loop& loop, LocalInfo local, Handlers handlers, PortShare* share)
+    : loop_(&loop),
+      local_(std::move(local)),
+      handlers_(std::move(handlers)),
+      share_(share),
+      handshakes_(loop),
+      accept_loops_(std::in_place, loop) {
+  if (share != nullptr) {
+    accept_loops_->spawn(accept_loop(share->ready_fd(), [this] { return admit_from_share(); }));
+  }
+}
+
+void Acceptor::serve(const Fd& listener, SocketKind kind) {
+  accept_loops_->spawn(
+      accept_loop(listener, [this, &listener, kind] { return admit_from(listener, kind); }));
+}
+
+Task<> Acceptor::accept_loop(const Fd& ready, Admit admit) {
   int reported = 0;
   while (true) {
-    const Result<void> waited = co_await as_result(until_readable(*loop_, listener.get()));
+    const Result<void> waited = co_await as_result(until_readable(*loop_, ready.get()));
     if (loop_->is_shut_down()) {
       co_return;
     }
-    const int cause = waited ? accept_waiting(listener, kind) : ENOMEM;
+    if (handlers_.until_room) {
+      co_await handlers_.until_room();
+    }
+    const int cause = waited ? admit_waiting(ready, admit) : ENOMEM;
     if (cause == EBUSY && cause != reported) {
       loop_->log().write(LogLevel::info,
-                         "callers have to wait: too many handshakes are not authenticated yet");
+                         "callers have to wait: too many handshakes are in progress");
     } else if (cause != 0 && cause != reported) {
       loop_->log().write(LogLevel::warning, "callers have to wait: accept: {}", errno_text(cause));
     }
@@ -72,64 +76,147 @@ Task<> Acceptor::accept_loop(const Fd& listener, SocketKind kind) {
   }
 }
 
-int Acceptor::accept_waiting(const Fd& listener, SocketKind kind) {
-  const std::size_t limit = max_pending_handshakes();
-  for (std::size_t accepted = 0; accepted < limit; ++accepted) {
-    if (pending_count() >= limit) {
-      if (!has_waiting_connection(listener)) {
-        return 0;
-      }
-      if (!evict_oldest()) {
-        return EBUSY;
-      }
+int Acceptor::admit_waiting(const Fd& ready, const Admit& admit) {
+  // A small batch, so that the loop's other work goes on while many clients call.
+  constexpr int batch = 16;
+  for (int admitted = 0; admitted < batch; ++admitted) {
+    if (admitted != 0 && !has_waiting_connection(ready)) {
+      return 0;
     }
-    Fd client = accept_from(listener);
-    const int cause = errno;
-    if (client) {
-      handshakes_.spawn(handle_client(std::move(client), kind));
-    } else if (cause != ECONNABORTED && cause != EINTR) {
-      while ((cause == EMFILE || cause == ENFILE) && evict_oldest()) {
-      }
+    int cause = check_room();
+    if (cause != 0 && !has_waiting_connection(ready)) {
+      return 0;
+    }
+    if (cause == 0) {
+      cause = admit();
+    }
+    if ((cause == EBUSY || cause == EMFILE || cause == ENFILE) && evict_slowest()) {
+      continue;
+    }
+    if (cause != 0 && cause != ECONNABORTED && cause != EINTR) {
       return cause == EAGAIN ? 0 : cause;
     }
   }
   return 0;
 }
 
-std::size_t Acceptor::pending_count() noexcept {
-  std::size_t count = 0;
-  pending_.for_each([&](const PendingHandshake& /*pending*/) { ++count; });
-  return count;
+int Acceptor::check_room() noexcept {
+  std::size_t pending = 0;
+  pending_.for_each([&](const PendingHandshake& /*pending*/) { ++pending; });
+  if (pending >= max_pending_handshakes()) {
+    return EBUSY;
+  }
+  // A handshake needs more file descriptors as it goes on. A client that waits for them is better
+  // off than a client that fails for lack of them.
+  const std::size_t reserve = std::min(4 + (2 * handshakes_.size()), fd_limit() / 4);
+  if (make_room_for_fds(1 + reserve)) {
+    return 0;
+  }
+  return handshakes_.size() != 0 ? EBUSY : EMFILE;
 }
 
-bool Acceptor::evict_oldest() noexcept {
-  if (pending_.empty() || Clock::now() - pending_.first()->started < eviction_age) {
+int Acceptor::admit_from(const Fd& listener, SocketKind kind) {
+  Fd client = accept_from(listener);
+  if (!client) {
+    return errno;
+  }
+  handshakes_.spawn(handle_new_client(std::move(client), kind));
+  return 0;
+}
+
+int Acceptor::admit_from_share() {
+  std::unique_ptr<ServerHandshake> handshake = share_->take();
+  if (handshake == nullptr) {
+    return EAGAIN;
+  }
+  handshakes_.spawn(handle_client(std::move(handshake), true));
+  return 0;
+}
+
+bool Acceptor::evict_slowest() noexcept {
+  PendingHandshake* slowest = nullptr;
+  pending_.for_each([&](PendingHandshake& each) {
+    const HandshakeSocket& socket = each.handshake->socket();
+    if (slowest == nullptr && socket.has_waited_for(patience_with(socket))) {
+      slowest = &each;
+    }
+  });
+  if (slowest == nullptr) {
     return false;
   }
-  ::shutdown(pending_.pop_front()->handshake->socket().fd().get(), SHUT_RDWR);
+  slowest->unlink();
+  slowest->is_evicted = true;
+  slowest->handshake->evict();
   return true;
 }
 
-Task<> Acceptor::handle_client(Fd socket, SocketKind kind) {
+Task<> Acceptor::handle_new_client(Fd socket, SocketKind kind) {
+  std::unique_ptr<ServerHandshake> handshake;
   try {
-    if (kind == SocketKind::network && !local_.settings->allows_local(local_address(socket))) {
-      throw make_error(Errc::rejected, "it came in on an interface that the settings leave out");
-    }
-    auto handshake = std::make_unique<ServerHandshake>(*loop_, local_, std::move(socket), kind);
-    co_await authenticate(*handshake);
-    co_await on_authenticated_(std::move(handshake));
+    handshake = std::make_unique<ServerHandshake>(local_, std::move(socket), kind);
   } catch (const Error& error) {
-    ++*local_.callers_refused;
-    loop_->log().write(error.code() == Errc::version_mismatch ? LogLevel::warning : LogLevel::info,
-                       "a caller did not get in: {}", error.what());
+    note_refusal(error);
+    co_return;
+  }
+  co_await handle_client(std::move(handshake), false);
+}
+
+Task<> Acceptor::handle_client(std::unique_ptr<ServerHandshake> handshake, bool is_identified) {
+  PendingHandshake pending;
+  pending.handshake = handshake.get();
+  pending_.push_back(pending);
+  try {
+    if (!is_identified) {
+      co_await identify(handshake, pending);
+    }
+    if (handshake == nullptr) {
+      co_return;
+    }
+    // On a shared port, the settings that count are those of the share that the client came for.
+    if (share_ != nullptr) {
+      check_interface(*handshake);
+    }
+    co_await handshake->authenticate(local_, handlers_.policy_for);
+    pending.unlink();
+    co_await handlers_.on_authenticated(std::move(handshake));
+  } catch (const Error& error) {
+    // A client that tries several addresses hangs up on all but one.
+    const bool has_withdrawn = handshake != nullptr && handshake->socket().has_shown_key() &&
+                               error.code() == Errc::peer_lost;
+    if (pending.is_evicted) {
+      note_refusal(Error(Errc::timed_out, "it was slow, and other callers were waiting"));
+    } else if (!has_withdrawn) {
+      note_refusal(error);
+    }
   }
 }
 
-Task<> Acceptor::authenticate(ServerHandshake& handshake) {
-  PendingHandshake pending;
-  pending.handshake = &handshake;
-  pending_.push_back(pending);
-  co_await handshake.authenticate(policy_for_);
+Task<> Acceptor::identify(std::unique_ptr<ServerHandshake>& handshake, PendingHandshake& pending) {
+  if (share_ == nullptr) {
+    check_interface(*handshake);
+  }
+  co_await handshake->identify();
+  if (share_ != nullptr && handshake->socket().kind() == SocketKind::network) {
+    while (!share_->try_pass_on(handshake, max_pending_handshakes())) {
+      co_await sleep_for(retry_delay);
+    }
+  }
+  if (handshake == nullptr) {
+    pending.unlink();
+  }
+}
+
+void Acceptor::check_interface(const ServerHandshake& handshake) const {
+  if (handshake.socket().kind() == SocketKind::network &&
+      !local_.settings->allows_local(handshake.local_address())) {
+    throw make_error(Errc::rejected, "it came in on an interface that the settings leave out");
+  }
+}
+
+void Acceptor::note_refusal(const Error& cause) const {
+  ++*local_.callers_refused;
+  loop_->log().write(cause.code() == Errc::version_mismatch ? LogLevel::warning : LogLevel::info,
+                     "a caller did not get in: {}", cause.what());
 }
 
 }  // namespace verbline::detail

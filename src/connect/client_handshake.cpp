@@ -5,22 +5,11 @@
 #include <utility>
 #include <verbline/combinators.hpp>
 
-#include "connect/handshake_socket.hpp"
 #include "connect/transport_selection.hpp"
-#include "descriptor/transport_bits.hpp"
-#include "net/resolver.hpp"
-#include "net/tcp_socket.hpp"
 #include "net/unix_socket.hpp"
 
 namespace verbline::detail {
 namespace {
-
-/// Whether a failure concerns only one socket, so that another socket to the peer may still work.
-bool is_retryable(const Error& error) noexcept {
-  const std::error_code code = error.code();
-  return code == Errc::unreachable || code == Errc::protocol_error || code == Errc::peer_lost ||
-         code.category() != error_category();
-}
 
 /// `name` is zero if the server has opened no upgrade socket. Any local process could listen under
 /// that name, so it is never tried.
@@ -36,72 +25,57 @@ Fd connect_upgrade_socket(std::uint64_t name) {
 /// The client's side of the handshake on one socket.
 class ClientHandshake : NonMovable {
  public:
-  /// `local_failure` is why the transports that need a Unix socket are ruled out already. It is
-  /// empty if they are still possible.
-  ClientHandshake(const LocalInfo& local, const Credentials& credentials, HandshakeSocket socket,
-                  std::string local_failure) noexcept
+  ClientHandshake(const LocalInfo& local, const ClientParams& params, HandshakeSocket socket)
       : local_(&local),
-        credentials_(&credentials),
+        params_(&params),
         socket_(std::move(socket)),
-        local_failure_(std::move(local_failure)) {}
+        self_(local.as_peer(params.transports, socket_.loopback_ports())) {}
 
-  Task<HandshakeResult> run(Hello hello);
+  Task<HandshakeResult> run(const std::string& local_failure);
 
  private:
-  Task<> authenticate(const Hello& hello);
   Task<EstablishedLink> negotiate();
   TransportRequest propose(Fd& file);
-  Task<bool> complete(Transport transport, TransportReply& reply);
+  Task<bool> complete(Transport transport);
 
   const LocalInfo* local_;
-  const Credentials* credentials_;
+  const ClientParams* params_;
   HandshakeSocket socket_;
-  std::string local_failure_;
-  PeerInfo server_;
-  Proofs proofs_;
+  PeerInfo self_;
   AuthReply auth_reply_;
+  /// The server's latest reply.
+  TransportReply reply_;
   std::optional<TransportSelection> selection_;
   /// Set while the proposed transport needs a local socket and `socket_` is a network socket.
   Fd upgrade_socket_;
   std::unique_ptr<PendingLink> pending_;
 };
 
-Task<HandshakeResult> ClientHandshake::run(Hello hello) {
-  co_await authenticate(hello);
-  HandshakeResult result;
-  result.session = proofs_.session_with(server_);
-  result.session.may_send = auth_reply_.may_send;
-  if (!needs_link(hello.credential)) {
-    socket_.send(TransportRequest{.queue_pair = credentials_->queue_pair});
-    TransportReply reply;
-    co_await socket_.recv(reply);
-    result.queue_pair = std::move(reply.queue_pair);
-    co_return result;
-  }
-  selection_.emplace(*local_, hello.client.transports, server_.transports,
-                     server_.namespaces.network_id);
-  if (!local_failure_.empty()) {
-    selection_->rule_out_local(local_failure_);
-  }
-  EstablishedLink link = co_await negotiate();
-  result.link = std::move(link);
-  co_return result;
-}
-
-Task<> ClientHandshake::authenticate(const Hello& hello) {
-  socket_.send(hello);
-  Challenge challenge;
-  co_await socket_.recv(challenge);
-  server_ = challenge.server;
-  proofs_ = Proofs(credentials_->key, socket_.transcript());
-  socket_.send(Proof{proofs_.of_client()});
+Task<HandshakeResult> ClientHandshake::run(const std::string& local_failure) {
+  socket_.send(
+      Hello{.client = self_, .purpose = params_->purpose, .private_data = params_->private_data});
   co_await socket_.recv(auth_reply_);
   if (auth_reply_.refusal != no_error) {
     throw Error(auth_reply_.refusal, auth_reply_.reason);
   }
-  if (!same_digest(auth_reply_.proof, proofs_.of_server())) {
-    throw make_error(Errc::access_denied, "the peer cannot prove that it knows the key or secret");
+  const PeerInfo& server = auth_reply_.server;
+  HandshakeResult result;
+  result.session = socket_.session_with(server);
+  result.session.may_send = auth_reply_.may_send;
+  if (needs_link(params_->purpose)) {
+    selection_.emplace(*local_, self_.transports, server.transports, server.namespaces.network_id);
+    if (!local_failure.empty()) {
+      selection_->rule_out_local(local_failure);
+    }
+    EstablishedLink link = co_await negotiate();
+    result.link = std::move(link);
+  } else {
+    socket_.send(TransportRequest{.queue_pair = params_->queue_pair});
+    co_await socket_.recv(reply_);
   }
+  result.queue_pair = std::move(reply_.queue_pair);
+  result.link.private_data = std::move(reply_.private_data);
+  co_return result;
 }
 
 /// Proposes transports until a link is connected. Each failed round rules one transport out, so the
@@ -118,13 +92,11 @@ Task<EstablishedLink> ClientHandshake::negotiate() {
           ? Error(Errc::unreachable, selection_->local_reason())
           : selection_->no_common_transport();
     }
-    TransportReply reply;
-    co_await socket_.recv(reply);
-    const bool is_connected = co_await complete(*request.transport, reply);
+    co_await socket_.recv(reply_);
+    const bool is_connected = co_await complete(*request.transport);
     if (is_connected) {
-      co_return selection_->finish(*request.transport, *pending_,
-                                   upgrade_socket_ ? std::move(upgrade_socket_) : socket_.release(),
-                                   server_);
+      co_return selection_->finish(*request.transport, *pending_, socket_,
+                                   std::move(upgrade_socket_), self_, auth_reply_.server);
     }
   }
 }
@@ -133,7 +105,7 @@ Task<EstablishedLink> ClientHandshake::negotiate() {
 /// that transport. It sets `file` if a file descriptor must be sent with the request.
 TransportRequest ClientHandshake::propose(Fd& file) {
   const bool is_local = socket_.kind() == SocketKind::local;
-  TransportRequest request;
+  TransportRequest request{.queue_pair = params_->queue_pair};
   while (true) {
     pending_.reset();
     upgrade_socket_ = Fd();
@@ -150,7 +122,7 @@ TransportRequest ClientHandshake::propose(Fd& file) {
       LinkOffer offer = offer_of(*pending_);
       if (!upgrade_socket_) {
         file = std::move(offer.file);
-      } else if (!send_with_file(upgrade_socket_, proofs_.upgrade_token(), offer.file)) {
+      } else if (!send_with_file(upgrade_socket_, socket_.upgrade_token(), offer.file)) {
         throw system_error("sending the upgrade token");
       }
       request.offer = std::move(offer.data);
@@ -164,13 +136,13 @@ TransportRequest ClientHandshake::propose(Fd& file) {
 }
 
 /// Connects the pending link with the server's reply. Returns false if `transport` is ruled out.
-Task<bool> ClientHandshake::complete(Transport transport, TransportReply& reply) {
-  selection_->note_peer_failures(reply);
-  if (reply.transport != transport) {
+Task<bool> ClientHandshake::complete(Transport transport) {
+  selection_->note_peer_failures(reply_);
+  if (reply_.transport != transport) {
     selection_->fail(transport, "the peer does not accept it");
     co_return false;
   }
-  LinkOffer offer{.data = std::move(reply.offer)};
+  LinkOffer offer{.data = std::move(reply_.offer)};
   if (!selection_->provider(transport).probes_path()) {
     pending_->connect(offer);
     co_return true;
@@ -191,157 +163,12 @@ Task<bool> ClientHandshake::complete(Transport transport, TransportReply& reply)
   co_return true;
 }
 
-/// Makes one connection: it tries the peer's sockets one after the other until a handshake
-/// succeeds.
-class Connector : NonMovable {
- public:
-  Connector(Loop& loop, const LocalInfo& local, Transports wanted, const Credentials& credentials)
-      : loop_(&loop),
-        local_(&local),
-        credentials_(&credentials),
-        transports_(wanted.empty() ? local.settings->transports
-                                   : intersection(local.settings->transports, wanted)) {
-    if (transports_.empty()) {
-      throw make_error(Errc::unsupported,
-                       "the transports asked for ({}) are not the context's ({})",
-                       to_string(wanted), to_string(local.settings->transports));
-    }
-  }
-
-  Task<HandshakeResult> to_worker(const WorkerAddress& worker);
-  Task<HandshakeResult> over_network(std::vector<IpAddress> addresses);
-
- private:
-  [[nodiscard]] std::vector<IpAddress> routes_to(const WorkerAddress& worker) const;
-  Task<HandshakeResult> over_local_socket(std::uint64_t name);
-  Task<HandshakeResult> handshake_on(Fd socket, SocketKind kind);
-
-  Loop* loop_;
-  const LocalInfo* local_;
-  const Credentials* credentials_;
-  Transports transports_;
-  std::uint64_t peer_worker_id_ = 0;
-  /// Why no transport over a local socket works, once that is known.
-  std::string local_failure_;
-};
-
-Task<HandshakeResult> Connector::to_worker(const WorkerAddress& worker) {
-  peer_worker_id_ = worker.worker_id;
-  const TransportSelection selection(*local_, transports_, worker.transports, worker.network_id);
-  const bool has_network = selection.best(SocketKind::network).has_value();
-  if (selection.best(SocketKind::local)) {
-    auto result = co_await as_result(over_local_socket(worker.worker_id));
-    if (result || !has_network || !is_retryable(result.error())) {
-      co_return std::move(result).value();
-    }
-    local_failure_ = result.error().what();
-  } else if (has_network) {
-    local_failure_ = selection.local_reason();
-  } else {
-    throw selection.no_common_transport();
-  }
-  transports_ = intersection(transports_, local_->settings->transports_over(SocketKind::network));
-  Task<HandshakeResult> attempt = over_network(routes_to(worker));
-  co_return co_await std::move(attempt);
-}
-
-std::vector<IpAddress> Connector::routes_to(const WorkerAddress& worker) const {
-  const std::uint64_t here = local_->namespaces.network_id;
-  const std::vector<Interface> own = list_interfaces();
-  std::vector<IpAddress> routes = worker.addresses;
-  std::erase_if(routes, [&](const IpAddress& address) {
-    if (address.is_loopback()) {
-      return !may_share_network(here, worker.network_id);
-    }
-    // An address that this host has too, such as a container bridge's, leads back to this host.
-    return same_id(here, worker.network_id) || has_address(own, address);
-  });
-  if (routes.empty()) {
-    throw make_error(Errc::unreachable,
-                     "it is on another host or in another network namespace, and has no address "
-                     "that leads there; see its VERBLINE_INTERFACES");
-  }
-  return routes;
-}
-
-Task<HandshakeResult> Connector::over_local_socket(std::uint64_t name) {
-  Fd socket = connect_unix(name);
-  while (!socket && errno == EAGAIN) {
-    // The kernel gives no event when a full backlog has room again.
-    co_await sleep_for(std::chrono::milliseconds(5));
-    socket = connect_unix(name);
-  }
-  if (!socket) {
-    throw errno == ECONNREFUSED
-        ? make_error(Errc::unreachable, "nobody is listening: the worker is gone")
-        : system_error("connecting a Unix socket");
-  }
-  Task<HandshakeResult> handshake = handshake_on(std::move(socket), SocketKind::local);
-  co_return co_await std::move(handshake);
-}
-
-Task<HandshakeResult> Connector::over_network(std::vector<IpAddress> addresses) {
-  if (local_->settings->is_confined()) {
-    std::erase_if(addresses, [](const IpAddress& each) { return !each.is_loopback(); });
-    if (addresses.empty()) {
-      throw make_error(Errc::unreachable,
-                       "it is not on loopback, and the settings allow the interface lo alone");
-    }
-  }
-  while (true) {
-    // `connect_any` removes the address that it connects to from the list, so the loop ends.
-    Fd socket = co_await connect_any(*loop_, addresses, local_->keep_alive);
-    tune_socket(socket, local_->keep_alive);
-    Task<HandshakeResult> handshake = handshake_on(std::move(socket), SocketKind::network);
-    auto result = co_await as_result(std::move(handshake));
-    if (result || addresses.empty() || !is_retryable(result.error())) {
-      co_return std::move(result).value();
-    }
-  }
-}
-
-Task<HandshakeResult> Connector::handshake_on(Fd socket, SocketKind kind) {
-  ClientHandshake handshake(*local_, *credentials_, {*loop_, std::move(socket), kind},
-                            local_failure_);
-  const Hello hello{.client = local_->as_peer(transports_),
-                    .credential = credentials_->credential,
-                    .worker_id = peer_worker_id_,
-                    .object_id = credentials_->object_id};
-  co_return co_await handshake.run(hello);
-}
-
 }  // namespace
 
-Task<HandshakeResult> connect_to(Loop& loop, const LocalInfo& local, const Descriptor& descriptor,
-                                 Transports wanted) {
-  const DescriptorData& data = data_of(descriptor);
-  Credentials credentials{.credential = Credential::worker, .key = sha256(data.secret)};
-  if (data.kind == Descriptor::Kind::grant) {
-    credentials.credential = Credential::grant;
-    credentials.object_id = data.grant_id;
-  } else if (data.has_queue()) {
-    credentials.credential = Credential::queue_pair;
-    credentials.object_id = data.queue_pair;
-  }
-  return connect_to(loop, local, data.worker, std::move(credentials), wanted);
-}
-
-Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local, WorkerAddress worker,
-                                 Credentials credentials, Transports wanted) {
-  Connector connector(loop, local, wanted, credentials);
-  co_return co_await connector.to_worker(worker);
-}
-
-Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local, SocketAddress address,
-                                 Credentials credentials, Transports wanted) {
-  Connector connector(loop, local, wanted, credentials);
-  std::vector<IpAddress> addresses = co_await resolve(loop, std::move(address));
-  for (IpAddress& each : addresses) {
-    if (each.is_wildcard()) {
-      each.bytes = IpAddress::loopback(each.family).bytes;
-    }
-  }
-  co_return co_await connector.over_network(std::move(addresses));
+Task<HandshakeResult> run_client_handshake(const LocalInfo& local, const ClientParams& params,
+                                           HandshakeSocket socket, std::string local_failure) {
+  ClientHandshake handshake(local, params, std::move(socket));
+  co_return co_await handshake.run(local_failure);
 }
 
 }  // namespace verbline::detail

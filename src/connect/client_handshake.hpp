@@ -1,34 +1,30 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
+#include <string>
 #include <vector>
-#include <verbline/descriptor.hpp>
-#include <verbline/socket_address.hpp>
 #include <verbline/task.hpp>
 
-#include "connect/handshake.hpp"
-#include "descriptor/descriptor_data.hpp"
-#include "runtime/loop.hpp"
-
-// The client's side of a handshake. Unless `wanted` is empty, the client offers only those of its
-// transports that are in `wanted`.
+#include "connect/handshake_socket.hpp"
 
 namespace verbline::detail {
 
-/// What a client connects to, and the key with which it proves that it may.
-struct Credentials {
-  Credential credential = Credential::listener;
-  std::uint64_t object_id = 0;
+/// What a client connects to, the key with which it proves that it may, and what it asks for.
+struct ClientParams {
+  Identity identity{};
   Digest key{};
+  /// Unless it is empty, the client offers only those of its transports that are in this set.
+  Transports transports{};
+  Purpose purpose = Purpose::link;
   /// See `TransportRequest::queue_pair`.
   std::vector<std::byte> queue_pair{};
+  std::vector<std::byte> private_data{};
 };
 
-Task<HandshakeResult> connect_to(Loop& loop, const LocalInfo& local, const Descriptor& descriptor,
-                                 Transports wanted);
-Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local, WorkerAddress worker,
-                                 Credentials credentials, Transports wanted);
-Task<HandshakeResult> connect_to(Loop& loop, LocalInfo local, SocketAddress address,
-                                 Credentials credentials, Transports wanted);
+/// Runs the client's side of a handshake on a socket whose `connect` has succeeded. It offers
+/// exactly `params.transports`. `local_failure` is why the transports that need a Unix socket are
+/// ruled out already, or is empty if they are still possible.
+Task<HandshakeResult> run_client_handshake(const LocalInfo& local, const ClientParams& params,
+                                           HandshakeSocket socket, std::string local_failure);
 
 }  // namespace verbline::detail

@@ -8,8 +8,9 @@
 namespace verbline::detail {
 
 ConnectionManager::ConnectionManager(Loop& loop, LocalInfo local, const WorkerOptions& options,
-                                     Handler& handler)
+                                     PortSettings port_settings, Handler& handler)
     : local_(std::move(local)),
+      port_settings_(std::move(port_settings)),
       loop_(&loop),
       handler_(&handler),
       faults_(options.faults),
@@ -26,8 +27,13 @@ ConnectionManager::~ConnectionManager() {
 
 DescriptorData ConnectionManager::address() {
   if (!listen_sockets_) {
-    listen_sockets_.emplace(local_);
+    listen_sockets_.emplace(local_, port_settings_, [this](const ServerHandshake& client) {
+      return is_for_this_worker(client.identity());
+    });
     start_acceptor(acceptor_, *loop_);
+  }
+  for (const Fd* socket : listen_sockets_->refresh()) {
+    serve(*socket);
   }
   return {
       .kind = Descriptor::Kind::worker, .worker = listen_sockets_->address(), .secret = secret_};
@@ -42,11 +48,23 @@ DescriptorData ConnectionManager::served_address() {
 }
 
 void ConnectionManager::start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop) {
-  listen_sockets_->serve_with(acceptor.emplace(
-      loop, local_, [this](const Hello& hello) { return policy_for(hello); },
-      [this, &loop](std::unique_ptr<ServerHandshake> handshake) {
-        return accept(loop, std::move(handshake));
-      }));
+  Acceptor::Handlers handlers{
+      .policy_for = [this](const Identity& identity) { return policy_for(identity); },
+      .on_authenticated =
+          [this, &loop](std::unique_ptr<ServerHandshake> handshake) {
+            return accept(loop, std::move(handshake));
+          }};
+  listen_sockets_->serve_with(
+      acceptor.emplace(loop, local_, std::move(handlers), listen_sockets_->share()));
+}
+
+void ConnectionManager::serve(const Fd& socket) {
+  if (!progress_thread_) {
+    acceptor_->serve(socket, SocketKind::network);
+    return;
+  }
+  progress_thread_->loop().mailbox().post(
+      [this, &socket] { progress_acceptor_->serve(socket, SocketKind::network); });
 }
 
 void ConnectionManager::start_progress_thread() {
@@ -63,26 +81,38 @@ void ConnectionManager::start_progress_thread() {
   }
 }
 
-AuthPolicy ConnectionManager::policy_for(const Hello& hello) const {
-  if (is_for_listener(hello.credential)) {
+bool ConnectionManager::is_for_this_worker(const Identity& identity) const {
+  // A queue pair's raw parameters have no room for the worker's id.
+  if (identity.credential != Credential::raw_queue_pair) {
+    return identity.worker_id == local_.worker_id;
+  }
+  try {
+    static_cast<void>(handler_->policy_for(identity));
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+AuthPolicy ConnectionManager::policy_for(const Identity& identity) const {
+  if (identity.credential == Credential::listener) {
     throw make_error(Errc::unreachable, "that port is no listener's; it takes descriptors alone");
   }
-  // A queue pair's raw parameters have no room for the worker's id.
-  if (hello.worker_id != local_.worker_id && hello.credential != Credential::raw_queue_pair) {
+  if (identity.credential != Credential::raw_queue_pair && !is_for_this_worker(identity)) {
     throw make_error(Errc::unreachable, "the worker is gone, and another has its port");
   }
-  if (hello.credential == Credential::worker) {
-    return {.key = sha256(secret_)};
+  if (identity.credential == Credential::worker) {
+    return {.key = psk_of(secret_)};
   }
-  return handler_->policy_for(hello);
+  return handler_->policy_for(identity);
 }
 
 Task<> ConnectionManager::accept(Loop& loop, std::unique_ptr<ServerHandshake> handshake) {
-  HandshakeResult accepted = co_await handshake->accept();
+  HandshakeResult accepted = co_await handshake->accept(local_);
   const auto result = std::make_shared<HandshakeResult>(std::move(accepted));
-  run_locked(loop, [this, result, hello = handshake->hello()] {
+  run_locked(loop, [this, result, identity = handshake->identity()] {
     inject_faults(result->link);
-    handler_->on_accepted(hello, std::move(*result));
+    handler_->on_accepted(identity, std::move(*result));
   });
 }
 
@@ -101,7 +131,7 @@ void ConnectionManager::connect_in_background(std::stop_token stop, Connect conn
 
 Task<> ConnectionManager::run_connect(Loop& loop, std::stop_token stop, Connect connect,
                                       OnConnected on_connected) {
-  Task<HandshakeResult> attempt = connect(loop, local_);
+  Task<HandshakeResult> attempt = connect(local_);
   Result<HandshakeResult> outcome = co_await as_result(until_stopped(stop, std::move(attempt)));
   const auto result = std::make_shared<Result<HandshakeResult>>(std::move(outcome));
   run_locked(loop, [this, stop, result, on_connected = std::move(on_connected)] {

@@ -23,24 +23,26 @@ class ConnectionManager : NonMovable {
   class Handler {
    public:
     /// As `AuthPolicyFor`, for a client with the credential of a grant or a queue pair. It may run
-    /// on the progress thread, without the worker lock.
-    [[nodiscard]] virtual AuthPolicy policy_for(const Hello& hello) const = 0;
+    /// on any thread, without the worker lock.
+    [[nodiscard]] virtual AuthPolicy policy_for(const Identity& identity) const = 0;
 
     /// Takes over an accepted connection, under the worker lock.
-    virtual void on_accepted(const Hello& hello, HandshakeResult result) = 0;
+    virtual void on_accepted(const Identity& identity, HandshakeResult result) = 0;
 
    protected:
     ~Handler() = default;
   };
 
-  /// Starts a client's handshake on the given loop. It may run on the progress thread.
-  using Connect = std::function<Task<HandshakeResult>(Loop&, const LocalInfo&)>;
+  /// Starts a client's handshake. It may run on the progress thread.
+  using Connect = std::function<Task<HandshakeResult>(const LocalInfo&)>;
   using OnConnected = std::function<void(Result<HandshakeResult>&)>;
 
-  ConnectionManager(Loop& loop, LocalInfo local, const WorkerOptions& options, Handler& handler);
+  ConnectionManager(Loop& loop, LocalInfo local, const WorkerOptions& options,
+                    PortSettings port_settings, Handler& handler);
   ~ConnectionManager();
 
-  /// The worker's descriptor. The first call opens the listening sockets.
+  /// The worker's descriptor, with the addresses that the host has now. The first call opens the
+  /// listening sockets.
   DescriptorData address();
 
   /// Like `address`, but for a grant or queue pair, which peers must be able to reach while the
@@ -57,7 +59,9 @@ class ConnectionManager : NonMovable {
  private:
   void start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop);
   void start_progress_thread();
-  [[nodiscard]] AuthPolicy policy_for(const Hello& hello) const;
+  void serve(const Fd& socket);
+  [[nodiscard]] bool is_for_this_worker(const Identity& identity) const;
+  [[nodiscard]] AuthPolicy policy_for(const Identity& identity) const;
   Task<> accept(Loop& loop, std::unique_ptr<ServerHandshake> handshake);
   Task<> run_connect(Loop& loop, std::stop_token stop, Connect connect, OnConnected on_connected);
 
@@ -66,6 +70,7 @@ class ConnectionManager : NonMovable {
   void run_locked(const Loop& from, std::function<void()> callback);
 
   LocalInfo local_;
+  PortSettings port_settings_;
   Secret secret_ = random_value<Secret>();
   Loop* loop_;
   Handler* handler_;

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
+#include <verbline/endpoint.hpp>
 
 #include "connect/messages.hpp"
 #include "connect/session.hpp"
@@ -19,13 +21,14 @@ namespace verbline::detail {
 
 /// A worker's identity and configuration, as its handshakes need them. Any thread may read it.
 struct LocalInfo {
-  /// What this side says about itself in one handshake, with a fresh nonce.
-  [[nodiscard]] PeerInfo as_peer(Transports offered) const {
+  /// What this side says about itself in one handshake.
+  [[nodiscard]] PeerInfo as_peer(Transports offered, std::optional<LoopbackPorts> loopback) const {
     return {.transports = offered,
             .worker_id = worker_id,
             .namespaces = namespaces,
             .pid = static_cast<std::uint32_t>(::getpid()),
-            .nonce = random_value<Secret>()};
+            .encryption = settings->encryption,
+            .loopback = loopback};
   }
 
   std::shared_ptr<const Settings> settings;
@@ -40,44 +43,43 @@ struct LocalInfo {
 };
 
 struct HandshakeResult {
-  /// Empty unless `needs_link` is true of the client's credential.
+  /// Empty unless `needs_link` is true of the client's purpose.
   EstablishedLink link;
   Session session;
   /// The peer's `TransportRequest::queue_pair`.
   std::vector<std::byte> queue_pair;
 };
 
-/// The proofs that both sides derive from one secret. They are valid for one handshake only.
-class Proofs {
- public:
-  Proofs() = default;
-
-  /// `transcript` is the body of the `Hello` and then that of the `Challenge`, as they were sent.
-  /// So the proofs also cover records that one side does not know.
-  Proofs(const Digest& key, Bytes transcript) : key_(key), session_(sha256(transcript)) {}
-
-  [[nodiscard]] Digest of_client() const { return hmac(key_, {bytes_of("client"), session_}); }
-  [[nodiscard]] Digest of_server() const { return hmac(key_, {bytes_of("server"), session_}); }
-
-  /// Identifies the client on the upgrade socket, to which any local process can connect.
-  [[nodiscard]] Digest upgrade_token() const { return hmac(key_, {bytes_of("upgrade"), session_}); }
-
-  /// Returns the session with `peer`. Both sides may send, unless the caller changes that.
-  [[nodiscard]] Session session_with(const PeerInfo& peer) const noexcept {
-    return {.digest = session_,
-            .peer_worker_id = peer.worker_id,
-            .peer = {.notices = (peer.capabilities & capability::notices) != 0,
-                     .half_close = (peer.capabilities & capability::half_close) != 0}};
-  }
-
- private:
-  Digest key_{};
-  Digest session_{};
-};
-
 /// Whether two processes may share abstract Unix sockets and loopback. An id of zero is unknown.
 constexpr bool may_share_network(std::uint64_t network_id, std::uint64_t other) noexcept {
   return network_id == 0 || other == 0 || network_id == other;
+}
+
+/// Whether a TCP connection leads straight from one side to the other within one host. A tunnel or
+/// a proxy can look like loopback to both sides, but then they see different ports.
+inline bool is_within_host(const PeerInfo& one, const PeerInfo& other) noexcept {
+  return one.loopback && one.loopback == other.loopback &&
+         may_share_network(one.namespaces.network_id, other.namespaces.network_id);
+}
+
+/// Whether a link on the handshake's TCP connection goes on using TLS. Both sides decide this from
+/// messages that TLS has protected, so nobody on the path can change the outcome.
+inline bool needs_encryption(const PeerInfo& one, const PeerInfo& other) noexcept {
+  if (one.encryption == Encryption::required || other.encryption == Encryption::required) {
+    return true;
+  }
+  return !is_within_host(one, other) &&
+         (one.encryption != Encryption::off || other.encryption != Encryption::off);
+}
+
+/// Throws `invalid_argument`, in the name of `operation`, if `data` is too long. Returns a copy.
+inline std::vector<std::byte> checked_private_data(const char* operation, Bytes data) {
+  if (data.size() > max_private_data) {
+    throw make_error(Errc::invalid_argument,
+                     "{}: the private data has {} bytes, and the most is {}", operation,
+                     data.size(), max_private_data);
+  }
+  return {data.begin(), data.end()};
 }
 
 }  // namespace verbline::detail

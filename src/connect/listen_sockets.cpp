@@ -1,34 +1,20 @@
 #include "connect/listen_sockets.hpp"
 
-#include <algorithm>
-#include <optional>
+#include <utility>
 
-#include "net/tcp_socket.hpp"
 #include "net/unix_socket.hpp"
 
 namespace verbline::detail {
-namespace {
 
-using Family = IpAddress::Family;
-
-/// The addresses at which other hosts may reach this host, as many as a descriptor has room for.
-std::vector<IpAddress> external_addresses(const Settings& settings) {
-  std::vector<IpAddress> addresses;
-  for (const Interface& interface : settings.usable_interfaces()) {
-    std::ranges::copy_if(
-        interface.addresses, std::back_inserter(addresses),
-        [](const IpAddress& each) { return !each.is_loopback() && !each.is_link_local(); });
-  }
-  addresses.resize(std::min(addresses.size(), WorkerAddress::max_addresses - 1));
-  return addresses;
-}
-
-}  // namespace
-
-ListenSockets::ListenSockets(const LocalInfo& local) {
+ListenSockets::ListenSockets(const LocalInfo& local, const PortSettings& port_settings,
+                             PortShare::Claims claims) {
   const Settings& settings = *local.settings;
   address_.worker_id = local.worker_id;
   address_.network_id = local.namespaces.network_id;
+  if (port_settings.port != 0) {
+    share_ = std::make_unique<PortShare>(local, port_settings.port, PortShare::Kind::worker,
+                                         std::move(claims));
+  }
   std::optional<Error> failure;
   // The transports that need the same kind of socket share the listening sockets.
   for (const ProviderSlot& slot : settings.providers) {
@@ -41,15 +27,17 @@ ListenSockets::ListenSockets(const LocalInfo& local) {
         if (!local_socket_) {
           local_socket_ = listen_unix(local.worker_id, Files::refused);
         }
-      } else if (network_sockets_.empty()) {
-        settings.interfaces.empty() ? listen_on_wildcard(settings)
-                                    : listen_on_each_address(settings);
+      } else if (!port_) {
+        open_tcp(local, port_settings);
       }
       address_.transports.insert(transport);
     } catch (const Error& error) {
-      // The worker's address never changes, so a transient shortage must not remove a transport.
+      // The worker's transports never change, so a transient shortage must not remove one.
       if (error.code() == std::errc::too_many_files_open) {
         throw;
+      }
+      if (share_ != nullptr && slot.provider->socket_kind() == SocketKind::network) {
+        throw in_context("the worker's port (`port` or VERBLINE_TCP_PORT)", error);
       }
       settings.logger.write(LogLevel::warning, "this worker cannot be reached over {}: {}",
                             to_string(transport), error.what());
@@ -61,45 +49,39 @@ ListenSockets::ListenSockets(const LocalInfo& local) {
   }
 }
 
-IpAddress ListenSockets::open_tcp(const IpAddress& address) {
-  return local_address(network_sockets_.emplace_back(detail::listen_tcp(address)));
-}
-
-void ListenSockets::listen_on_wildcard(const Settings& settings) {
-  IpAddress bound;
-  try {
-    bound = open_tcp(IpAddress::wildcard(Family::v6));
-  } catch (const Error&) {
-    bound = open_tcp(IpAddress::wildcard(Family::v4));
-  }
-  address_.addresses = {IpAddress::loopback(Family::v4)};
-  for (const IpAddress& address : external_addresses(settings)) {
-    if (address.family == Family::v4 || bound.family == Family::v6) {
-      address_.addresses.push_back(address);
-    }
-  }
-  for (IpAddress& address : address_.addresses) {
-    address.port = bound.port;
+void ListenSockets::open_tcp(const LocalInfo& local, const PortSettings& port_settings) {
+  address_.addresses = port_.emplace(local.settings, port_settings.port, share_.get()).addresses();
+  for (const SocketAddress& each : port_settings.advertised) {
+    address_.addresses.resize(1);
+    address_.advertised.emplace_back(
+        each.host(), each.port() != 0 ? each.port() : address_.addresses.front().port);
   }
 }
 
-void ListenSockets::listen_on_each_address(const Settings& settings) {
-  address_.addresses = {open_tcp(IpAddress::loopback(Family::v4))};
-  for (const IpAddress& address : external_addresses(settings)) {
-    try {
-      address_.addresses.push_back(open_tcp(address));
-    } catch (const Error& error) {
-      settings.logger.write(LogLevel::warning, "an address is left out: {}", error.what());
-    }
+std::vector<const Fd*> ListenSockets::refresh() {
+  std::vector<const Fd*> added;
+  if (!port_) {
+    return added;
   }
+  const std::size_t known = port_->sockets().size();
+  port_->refresh();
+  for (std::size_t index = known; index < port_->sockets().size(); ++index) {
+    added.push_back(&port_->sockets()[index]);
+  }
+  if (address_.advertised.empty()) {
+    address_.addresses = port_->addresses();
+  }
+  return added;
 }
 
 void ListenSockets::serve_with(Acceptor& acceptor) const {
   if (local_socket_) {
     acceptor.serve(local_socket_, SocketKind::local);
   }
-  for (const Fd& socket : network_sockets_) {
-    acceptor.serve(socket, SocketKind::network);
+  if (port_) {
+    for (const Fd& socket : port_->sockets()) {
+      acceptor.serve(socket, SocketKind::network);
+    }
   }
 }
 

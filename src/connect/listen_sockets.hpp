@@ -1,8 +1,11 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "connect/acceptor.hpp"
+#include "connect/tcp_port.hpp"
 #include "descriptor/descriptor_data.hpp"
 
 namespace verbline::detail {
@@ -10,22 +13,30 @@ namespace verbline::detail {
 /// The sockets on which a worker listens for clients that hold one of its descriptors.
 class ListenSockets {
  public:
-  /// Throws if no socket can be opened.
-  explicit ListenSockets(const LocalInfo& local);
+  /// Throws if no socket can be opened, or if the settings give a port that cannot be. `claims` is
+  /// used only with such a port.
+  explicit ListenSockets(const LocalInfo& local, const PortSettings& port_settings = {},
+                         PortShare::Claims claims = {});
 
+  /// As of the last `refresh`.
   [[nodiscard]] const WorkerAddress& address() const noexcept { return address_; }
+
+  /// Catches up with the host's addresses. Returns the TCP sockets that this has added.
+  std::vector<const Fd*> refresh();
+
+  /// Null unless the worker was given its port.
+  [[nodiscard]] PortShare* share() const noexcept { return share_.get(); }
 
   /// Makes `acceptor` accept from each socket. This object must outlive the acceptor.
   void serve_with(Acceptor& acceptor) const;
 
  private:
-  void listen_on_wildcard(const Settings& settings);
-  void listen_on_each_address(const Settings& settings);
-  IpAddress open_tcp(const IpAddress& address);
+  void open_tcp(const LocalInfo& local, const PortSettings& port_settings);
 
   WorkerAddress address_;
   Fd local_socket_;
-  std::vector<Fd> network_sockets_;
+  std::unique_ptr<PortShare> share_;
+  std::optional<TcpPort> port_;
 };
 
 }  // namespace verbline::detail

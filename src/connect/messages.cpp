@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <verbline/endpoint.hpp>
 
 #include "descriptor/transport_bits.hpp"
 #include "util/errors.hpp"
@@ -13,9 +14,10 @@ namespace {
 constexpr std::uint8_t capabilities_record = 0x01;
 constexpr std::uint8_t upgrade_record = 0x02;
 constexpr std::uint8_t failure_record = 0x03;
+constexpr std::uint8_t loopback_record = 0x04;
 constexpr std::uint8_t peer_record = 0x81;
-constexpr std::uint8_t credential_record = 0x82;
-constexpr std::uint8_t proof_record = 0x83;
+constexpr std::uint8_t purpose_record = 0x82;
+constexpr std::uint8_t private_data_record = 0x83;
 constexpr std::uint8_t refusal_record = 0x84;
 constexpr std::uint8_t rights_record = 0x85;
 constexpr std::uint8_t transport_record = 0x86;
@@ -44,15 +46,23 @@ void put_peer(Encoder& out, const PeerInfo& peer) {
   body.number(peer.namespaces.network_id);
   body.number(peer.namespaces.pid_space_id);
   body.number(peer.pid);
-  body.bytes(peer.nonce);
+  body.number(static_cast<std::uint8_t>(peer.encryption));
   put(out, peer_record, body.view());
   put(out, capabilities_record, bytes_of(peer.capabilities));
+  if (peer.loopback) {
+    put(out, loopback_record, bytes_of(*peer.loopback));
+  }
 }
 
 /// Returns false if the record is not one that `put_peer` writes.
 bool get_peer(std::uint8_t tag, Decoder& body, PeerInfo& peer) {
   if (tag == capabilities_record) {
     peer.capabilities = body.number<std::uint64_t>();
+    return true;
+  }
+  if (tag == loopback_record) {
+    peer.loopback = {.client = body.number<std::uint16_t>(),
+                     .server = body.number<std::uint16_t>()};
     return true;
   }
   if (tag != peer_record) {
@@ -63,8 +73,8 @@ bool get_peer(std::uint8_t tag, Decoder& body, PeerInfo& peer) {
   peer.namespaces.network_id = body.number<std::uint64_t>();
   peer.namespaces.pid_space_id = body.number<std::uint64_t>();
   peer.pid = body.number<std::uint32_t>();
-  peer.nonce = body.array<sizeof(Secret)>();
-  if (peer.worker_id == 0) {
+  peer.encryption = static_cast<Encryption>(body.number<std::uint8_t>());
+  if (peer.worker_id == 0 || peer.encryption > Encryption::off) {
     body.reject();
   }
   return true;
@@ -83,50 +93,43 @@ std::vector<std::byte> rest_of(const Decoder& body) {
   return {body.rest().begin(), body.rest().end()};
 }
 
+void put_private_data(Encoder& out, Bytes data) {
+  if (!data.empty()) {
+    put(out, private_data_record, data);
+  }
+}
+
+std::vector<std::byte> get_private_data(Decoder& body) {
+  if (body.rest().size() > max_private_data) {
+    body.reject();
+  }
+  return rest_of(body);
+}
+
 }  // namespace
 
 void encode(Encoder& out, const Hello& hello) {
   put_peer(out, hello.client);
-  Encoder body;
-  body.number(static_cast<std::uint8_t>(hello.credential));
-  body.number(hello.worker_id);
-  body.number(hello.object_id);
-  put(out, credential_record, body.view());
+  put(out, purpose_record, bytes_of(hello.purpose));
+  put_private_data(out, hello.private_data);
 }
 
 void decode(Decoder& in, Hello& hello) {
   hello = {.client = {.transports = {}, .capabilities = 0}};
-  read_message(in, {peer_record, credential_record}, [&](std::uint8_t tag, Decoder& body) {
-    if (tag != credential_record) {
-      return get_peer(tag, body, hello.client);
+  read_message(in, {peer_record, purpose_record}, [&](std::uint8_t tag, Decoder& body) {
+    switch (tag) {
+      case purpose_record:
+        hello.purpose = static_cast<Purpose>(body.number<std::uint8_t>());
+        if (hello.purpose > Purpose::hardware_queue_pair) {
+          body.reject();
+        }
+        return true;
+      case private_data_record:
+        hello.private_data = get_private_data(body);
+        return true;
+      default:
+        return get_peer(tag, body, hello.client);
     }
-    hello.credential = static_cast<Credential>(body.number<std::uint8_t>());
-    hello.worker_id = body.number<std::uint64_t>();
-    hello.object_id = body.number<std::uint64_t>();
-    if (hello.credential > Credential::listener_for_queue_pair) {
-      body.reject();
-    }
-    return true;
-  });
-}
-
-void encode(Encoder& out, const Challenge& challenge) { put_peer(out, challenge.server); }
-
-void decode(Decoder& in, Challenge& challenge) {
-  challenge = {.server = {.transports = {}, .capabilities = 0}};
-  read_message(in, {peer_record}, [&](std::uint8_t tag, Decoder& body) {
-    return get_peer(tag, body, challenge.server);
-  });
-}
-
-void encode(Encoder& out, const Proof& proof) { put(out, proof_record, proof.digest); }
-
-void decode(Decoder& in, Proof& proof) {
-  read_message(in, {proof_record}, [&](std::uint8_t tag, Decoder& body) {
-    if (tag == proof_record) {
-      proof.digest = body.array<sizeof(Digest)>();
-    }
-    return tag == proof_record;
   });
 }
 
@@ -138,7 +141,7 @@ void encode(Encoder& out, const AuthReply& reply) {
     put(out, refusal_record, body.view());
     return;
   }
-  put(out, proof_record, reply.proof);
+  put_peer(out, reply.server);
   const std::uint8_t rights = reply.may_send ? may_send_flag : 0;
   put(out, rights_record, bytes_of(rights));
   if (reply.socket_name != 0) {
@@ -147,19 +150,16 @@ void encode(Encoder& out, const AuthReply& reply) {
 }
 
 void decode(Decoder& in, AuthReply& reply) {
-  reply = {};
+  reply = {.server = {.transports = {}, .capabilities = 0}};
   const RecordsRead result = read_message(in, {}, [&](std::uint8_t tag, Decoder& body) {
     switch (tag) {
       case refusal_record:
         reply.refusal = static_cast<Errc>(body.number<std::uint8_t>());
         reply.reason = printable(body.text());
         if (reply.refusal != Errc::access_denied && reply.refusal != Errc::rejected &&
-            reply.refusal != Errc::unreachable) {
+            reply.refusal != Errc::unreachable && reply.refusal != Errc::timed_out) {
           body.reject();
         }
-        return true;
-      case proof_record:
-        reply.proof = body.array<sizeof(Digest)>();
         return true;
       case rights_record:
         reply.may_send = (body.number<std::uint8_t>() & may_send_flag) != 0;
@@ -168,10 +168,10 @@ void decode(Decoder& in, AuthReply& reply) {
         reply.socket_name = body.number<std::uint64_t>();
         return true;
       default:
-        return false;
+        return get_peer(tag, body, reply.server);
     }
   });
-  if (result.seen[refusal_record] == result.seen[proof_record]) {
+  if (result.seen[refusal_record] == result.seen[peer_record]) {
     in.reject();
   }
 }
@@ -192,6 +192,7 @@ void encode(Encoder& out, const TransportRequest& request) {
   if (!request.queue_pair.empty()) {
     put(out, descriptor_record, request.queue_pair);
   }
+  put_private_data(out, request.private_data);
 }
 
 void decode(Decoder& in, TransportRequest& request) {
@@ -204,6 +205,9 @@ void decode(Decoder& in, TransportRequest& request) {
         return true;
       case failure_record:
         request.failures.push_back({get_transport(body), printable(body.text())});
+        return true;
+      case private_data_record:
+        request.private_data = get_private_data(body);
         return true;
       case descriptor_record:
         request.queue_pair = rest_of(body);

@@ -5,21 +5,20 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include <verbline/context.hpp>
 #include <verbline/detail/scheduler.hpp>
 #include <verbline/error.hpp>
 #include <verbline/transport.hpp>
 
 #include "util/codec.hpp"
-#include "util/crypto.hpp"
 #include "util/os/process.hpp"
 
 // The messages of a handshake. Each is a list of tagged records, which docs/wire-protocol.md
 // specifies.
 //
 //   client                   server
+//   (the TLS handshake, which proves the key to both sides)
 //   Hello             ->
-//                     <-     Challenge
-//   Proof             ->
 //                     <-     AuthReply         (at a listener, the program decides first)
 //   TransportRequest  ->                       (the best transport that the client could prepare)
 //                     <-     TransportReply
@@ -39,25 +38,27 @@ inline constexpr std::uint64_t half_close = 2;
 inline constexpr std::uint64_t supported = notices | half_close;
 }  // namespace capability
 
-/// Whose secret a client claims to know.
-enum class Credential : std::uint8_t {
-  listener,
-  worker,
-  grant,
-  queue_pair,
-  raw_queue_pair,
-  listener_for_queue_pair,
+/// What a client has come for.
+enum class Purpose : std::uint8_t {
+  /// A link to what its descriptor names, or an endpoint at a listener.
+  link,
+  /// At a listener: the exchange of descriptors between two queue pairs, and a link for them.
+  software_queue_pair,
+  /// The same without a link, since the queue pair is on an RDMA device.
+  hardware_queue_pair,
 };
 
-constexpr bool is_for_listener(Credential credential) noexcept {
-  return credential == Credential::listener || credential == Credential::listener_for_queue_pair;
+constexpr bool needs_link(Purpose purpose) noexcept {
+  return purpose != Purpose::hardware_queue_pair;
 }
 
-/// Whether the handshake sets up a link. Queue pairs that connect through a listener only exchange
-/// their descriptors there.
-constexpr bool needs_link(Credential credential) noexcept {
-  return credential != Credential::listener_for_queue_pair;
-}
+/// The ports of a TCP connection whose two addresses, as one side sees them, are on its own host.
+struct LoopbackPorts {
+  bool operator==(const LoopbackPorts&) const = default;
+
+  std::uint16_t client = 0;
+  std::uint16_t server = 0;
+};
 
 /// What each side says about itself.
 struct PeerInfo {
@@ -65,30 +66,22 @@ struct PeerInfo {
   std::uint64_t worker_id = 0;
   NamespaceIds namespaces{};
   std::uint32_t pid = 0;
-  Secret nonce{};
+  Encryption encryption = Encryption::automatic;
+  std::optional<LoopbackPorts> loopback{};
   std::uint64_t capabilities = capability::supported;
 };
 
 struct Hello {
   PeerInfo client;
-  Credential credential = Credential::listener;
-  /// The worker, and the grant or queue pair, that the client's descriptor names.
-  std::uint64_t worker_id = 0;
-  std::uint64_t object_id = 0;
-};
-
-struct Challenge {
-  PeerInfo server;
-};
-
-struct Proof {
-  Digest digest{};
+  Purpose purpose = Purpose::link;
+  std::vector<std::byte> private_data{};
 };
 
 struct AuthReply {
+  /// `timed_out` asks the client to connect again.
   Errc refusal = no_error;
   std::string reason{};
-  Digest proof{};
+  PeerInfo server{};
   bool may_send = false;
   /// The name of the upgrade socket, or zero. That is a Unix socket for this handshake alone, on
   /// which a client that came over TCP can set up a transport that needs a local socket.
@@ -111,13 +104,13 @@ struct TransportRequest {
   std::vector<Failure> failures{};
   /// For queue pairs that connect through a listener: the payload of the sender's descriptor.
   std::vector<std::byte> queue_pair{};
+  /// In a reply only.
+  std::vector<std::byte> private_data{};
 };
 
 using TransportReply = TransportRequest;
 
 void encode(Encoder& out, const Hello& hello);
-void encode(Encoder& out, const Challenge& challenge);
-void encode(Encoder& out, const Proof& proof);
 void encode(Encoder& out, const AuthReply& reply);
 void encode(Encoder& out, const TransportRequest& request);
 
@@ -125,8 +118,6 @@ void encode(Encoder& out, const TransportRequest& request);
 // unprintable characters in the peer's text.
 
 void decode(Decoder& in, Hello& hello);
-void decode(Decoder& in, Challenge& challenge);
-void decode(Decoder& in, Proof& proof);
 void decode(Decoder& in, AuthReply& reply);
 void decode(Decoder& in, TransportRequest& request);
 

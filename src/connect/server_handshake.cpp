@@ -8,11 +8,15 @@
 
 namespace verbline::detail {
 
-ServerHandshake::ServerHandshake(Loop& loop, LocalInfo local, Fd socket, SocketKind kind)
-    : loop_(loop), local_(std::move(local)), socket_(loop, std::move(socket), kind) {
+ServerHandshake::ServerHandshake(const LocalInfo& local, Fd socket, SocketKind kind)
+    : logger_(local.settings->logger),
+      keep_alive_(local.keep_alive),
+      socket_(std::move(socket), kind, LinkParams::Role::server) {
+  socket_.set_timeout(local.handshake_timeout);
   if (kind == SocketKind::network) {
+    own_address_ = detail::local_address(socket_.fd());
     remote_ = detail::remote_address(socket_.fd());
-    tune_socket(socket_.fd(), local_.keep_alive);
+    tune_socket(socket_.fd(), keep_alive_);
   }
 }
 
@@ -28,85 +32,115 @@ void ServerHandshake::refuse(Errc code, std::string_view reason) noexcept {
   try {
     socket_.send(AuthReply{.refusal = code, .reason = std::string(reason)});
   } catch (const std::exception& error) {
-    loop_->log().write(LogLevel::debug, "a caller was not told of its refusal: {}", error.what());
+    logger_.write(LogLevel::debug, "a caller was not told of its refusal: {}", error.what());
   }
 }
 
-Task<> ServerHandshake::authenticate(const AuthPolicyFor& policy_for) {
-  co_await within(local_.handshake_timeout, recv_proof(policy_for));
+void ServerHandshake::refuse_stranger(const Error& cause) noexcept {
+  for (const Errc code : {Errc::access_denied, Errc::unreachable, Errc::timed_out}) {
+    if (cause.code() == code) {
+      socket_.refuse_in_clear(code, cause.what());
+    }
+  }
 }
 
-Task<> ServerHandshake::recv_proof(const AuthPolicyFor& policy_for) {
-  co_await socket_.recv(hello_);
-  const Transports own = local_.settings->transports;
-  socket_.send(Challenge{local_.as_peer(own)});
-  const std::size_t transcript_size = socket_.transcript().size();
-  Proof proof;
-  co_await socket_.recv(proof);
-  auth_reply_due_ = true;
+void ServerHandshake::evict() noexcept {
+  socket_.refuse_in_clear(Errc::timed_out, "other callers are waiting");
+  ::shutdown(socket_.fd().get(), SHUT_RDWR);
+}
+
+Task<> ServerHandshake::identify() {
   try {
-    const AuthPolicy policy = policy_for(hello_);
-    proofs_ = Proofs(policy.key, socket_.transcript().first(transcript_size));
-    may_send_ = policy.may_send;
-    if (!same_digest(proof.digest, proofs_.of_client())) {
-      throw Error(Errc::access_denied, is_for_listener(hello_.credential)
-                                           ? "the key is not the listener's"
-                                           : "the descriptor's secret is wrong");
-    }
-    const PeerInfo& client = hello_.client;
-    if (!selection_.emplace(local_, own, client.transports, client.namespaces.network_id).best()) {
-      throw make_error(Errc::unreachable,
-                       "no transport works between the caller ({}) and the listener ({})",
-                       to_string(client.transports), to_string(own));
-    }
+    const Identity identity = co_await socket_.read_identity();
+    identity_ = identity;
   } catch (const Error& error) {
-    refuse(error.code().category() == error_category() ? static_cast<Errc>(error.code().value())
-                                                       : Errc::rejected,
-           error.what());
+    refuse_stranger(error);
     throw;
   }
 }
 
-Task<> ServerHandshake::begin_accept() {
-  co_await within(local_.handshake_timeout, recv_first_request());
+Task<> ServerHandshake::authenticate(const LocalInfo& local, const AuthPolicyFor& policy_for) {
+  socket_.set_timeout(local.handshake_timeout);
+  try {
+    co_await recv_hello(policy_for);
+  } catch (const Error& error) {
+    refuse_stranger(error);
+    throw;
+  }
+  auth_reply_due_ = true;
+  select_for(local);
 }
 
-Task<> ServerHandshake::recv_first_request() {
-  const AuthReply reply{
-      .proof = proofs_.of_server(), .may_send = may_send_, .socket_name = listen_for_upgrade()};
+Task<> ServerHandshake::recv_hello(const AuthPolicyFor& policy_for) {
+  const bool is_listener = identity_.credential == Credential::listener;
+  const AuthPolicy policy = policy_for(identity_);
+  may_send_ = policy.may_send;
+  const Result<void> accepted = co_await as_result(socket_.accept(policy.key));
+  if (!accepted && accepted.error().code() == Errc::access_denied) {
+    throw Error(Errc::access_denied,
+                is_listener ? "the key is not the listener's" : "the descriptor's secret is wrong");
+  }
+  accepted.value();
+  co_await socket_.recv(hello_);
+  if (!is_listener && hello_.purpose != Purpose::link) {
+    throw make_error(Errc::protocol_error, "the peer takes this worker for a listener");
+  }
+}
+
+TransportSelection ServerHandshake::select_for(const LocalInfo& local) {
+  const Transports own = local.settings->transports;
+  const PeerInfo& client = hello_.client;
+  TransportSelection selection(local, own, client.transports, client.namespaces.network_id);
+  if (!selection.best()) {
+    const std::string reason =
+        fmt::format("no transport works between the caller ({}) and the listener ({})",
+                    to_string(client.transports), to_string(own));
+    refuse(Errc::unreachable, reason);
+    throw Error(Errc::unreachable, reason);
+  }
+  return selection;
+}
+
+Task<> ServerHandshake::begin_accept(LocalInfo local) {
+  local_ = std::move(local);
+  selection_.emplace(select_for(local_));
+  socket_.set_timeout(local_.handshake_timeout);
   if (socket_.kind() == SocketKind::local) {
     set_files(socket_.fd(), Files::taken);
+  } else if (local_.keep_alive != keep_alive_) {
+    tune_socket(socket_.fd(), local_.keep_alive);
   }
+  self_ = local_.as_peer(local_.settings->transports, socket_.loopback_ports());
   auth_reply_due_ = false;
-  socket_.send(reply);
+  socket_.send(
+      AuthReply{.server = self_, .may_send = may_send_, .socket_name = listen_for_upgrade()});
   TransportRequest request;
   co_await socket_.recv(request);
   request_ = std::move(request);
 }
 
-Task<HandshakeResult> ServerHandshake::accept(std::vector<std::byte> queue_pair) {
-  co_return co_await within(local_.handshake_timeout, complete(queue_pair));
-}
-
-Task<HandshakeResult> ServerHandshake::complete(const std::vector<std::byte>& queue_pair) {
+Task<HandshakeResult> ServerHandshake::accept(LocalInfo local, AcceptParams params) {
   if (!request_) {
-    co_await recv_first_request();
+    Task<> first_part = begin_accept(std::move(local));
+    co_await std::move(first_part);
   }
   HandshakeResult result;
-  result.session = proofs_.session_with(hello_.client);
+  result.session = socket_.session_with(hello_.client);
   result.session.peer_may_send = may_send_;
-  if (needs_link(hello_.credential)) {
-    EstablishedLink link = co_await negotiate();
+  result.queue_pair = std::move(request_->queue_pair);
+  if (needs_link(hello_.purpose)) {
+    EstablishedLink link = co_await negotiate(params);
     result.link = std::move(link);
     upgrade_listener_ = Fd();
   } else {
-    result.queue_pair = std::move(request_->queue_pair);
-    socket_.send(TransportReply{.queue_pair = queue_pair});
+    socket_.send(
+        TransportReply{.queue_pair = params.queue_pair, .private_data = params.private_data});
   }
+  result.link.private_data = std::move(hello_.private_data);
   co_return result;
 }
 
-Task<EstablishedLink> ServerHandshake::negotiate() {
+Task<EstablishedLink> ServerHandshake::negotiate(const AcceptParams& params) {
   // A correct client asks for each transport at most once.
   for (std::size_t round = 0; round <= local_.settings->providers.size(); ++round) {
     selection_->note_peer_failures(*request_);
@@ -114,7 +148,7 @@ Task<EstablishedLink> ServerHandshake::negotiate() {
       throw selection_->no_common_transport();
     }
     const Transport transport = *request_->transport;
-    TransportReply reply;
+    TransportReply reply{.queue_pair = params.queue_pair, .private_data = params.private_data};
     const std::unique_ptr<PendingLink> pending = try_transport(reply);
     reply.failures = selection_->take_failures();
     socket_.send(reply);
@@ -122,8 +156,7 @@ Task<EstablishedLink> ServerHandshake::negotiate() {
       co_await socket_.recv(*request_);
     }
     if (pending != nullptr && request_->transport == transport) {
-      co_return selection_->finish(transport, *pending,
-                                   upgrade_socket_ ? std::move(upgrade_socket_) : socket_.release(),
+      co_return selection_->finish(transport, *pending, socket_, std::move(upgrade_socket_), self_,
                                    hello_.client);
     }
   }
@@ -159,7 +192,7 @@ std::unique_ptr<PendingLink> ServerHandshake::try_transport(TransportReply& repl
 }
 
 std::uint64_t ServerHandshake::listen_for_upgrade() {
-  if (socket_.kind() == SocketKind::local || !needs_link(hello_.credential) ||
+  if (socket_.kind() == SocketKind::local || !needs_link(hello_.purpose) ||
       !selection_->best(SocketKind::local)) {
     return 0;
   }
@@ -185,7 +218,7 @@ Fd ServerHandshake::accept_upgrade(Fd& file) const {
     Digest token{};
     file = Fd();
     if (receive_with_file(socket, token, file) == std::ssize(token) &&
-        same_digest(token, proofs_.upgrade_token())) {
+        same_digest(token, socket_.upgrade_token())) {
       return socket;
     }
   }

@@ -8,6 +8,7 @@
 
 #include "connect/handshake_socket.hpp"
 #include "connect/transport_selection.hpp"
+#include "net/ip_address.hpp"
 
 namespace verbline::detail {
 
@@ -18,42 +19,59 @@ struct AuthPolicy {
 };
 
 /// Returns the policy for a client, or throws the error with which the client is to be refused.
-using AuthPolicyFor = std::function<AuthPolicy(const Hello&)>;
+using AuthPolicyFor = std::function<AuthPolicy(const Identity&)>;
 
-/// The server's side of a handshake. `authenticate` and `accept` are separate steps, so that the
-/// program that owns a listener can reject an authenticated client.
+/// What the accepting program sends to the client.
+struct AcceptParams {
+  /// See `TransportRequest::queue_pair`.
+  std::vector<std::byte> queue_pair{};
+  std::vector<std::byte> private_data{};
+};
+
+/// The server's side of a handshake. Its steps are separate, so that a shared port can pass a
+/// client on to the worker that it has come for, and so that the program that owns a listener can
+/// reject an authenticated client or hand it to another worker. Until `begin_accept` or `accept`,
+/// it may move to another thread, and be destroyed there.
 class ServerHandshake : NonMovable {
  public:
-  ServerHandshake(Loop& loop, LocalInfo local, Fd socket, SocketKind kind);
+  ServerHandshake(const LocalInfo& local, Fd socket, SocketKind kind);
 
   /// Rejects a client that still waits for its `AuthReply`.
   ~ServerHandshake();
 
   [[nodiscard]] const HandshakeSocket& socket() const noexcept { return socket_; }
+  /// These two are set for a network socket.
+  [[nodiscard]] const IpAddress& local_address() const noexcept { return own_address_; }
   [[nodiscard]] const IpAddress& remote_address() const noexcept { return remote_; }
+
+  /// Learns what the client has come for.
+  Task<> identify();
+  [[nodiscard]] const Identity& identity() const noexcept { return identity_; }
+
+  /// Checks the client's key, and reads its `Hello`. A client that fails is refused.
+  Task<> authenticate(const LocalInfo& local, const AuthPolicyFor& policy_for);
   [[nodiscard]] const Hello& hello() const noexcept { return hello_; }
 
-  /// The id that the worker had when the handshake began.
-  [[nodiscard]] std::uint64_t worker_id() const noexcept { return local_.worker_id; }
+  /// Drops a client that is not authenticated yet, and asks it to connect again.
+  void evict() noexcept;
 
-  /// Checks the client's proof. If the proof is wrong, the client is refused and this fails.
-  Task<> authenticate(const AuthPolicyFor& policy_for);
+  /// An optional first part of `accept`, for the same worker: sends the `AuthReply`, and waits for
+  /// the client's request. `accept` then has nothing left to wait for, unless a transport fails.
+  Task<> begin_accept(LocalInfo local);
 
-  /// An optional first part of `accept`: sends the `AuthReply`, and waits for the client's request.
-  /// For a client that needs no link, `accept` then has nothing left to wait for.
-  Task<> begin_accept();
-
-  /// Completes the handshake. For `queue_pair`, see `TransportRequest::queue_pair`.
-  Task<HandshakeResult> accept(std::vector<std::byte> queue_pair = {});
+  /// Completes the handshake for the worker that `local` describes.
+  Task<HandshakeResult> accept(LocalInfo local, AcceptParams params = {});
 
   /// Does nothing unless the client waits for its `AuthReply`.
   void refuse(Errc code, std::string_view reason) noexcept;
 
  private:
-  Task<> recv_proof(const AuthPolicyFor& policy_for);
-  Task<> recv_first_request();
-  Task<HandshakeResult> complete(const std::vector<std::byte>& queue_pair);
-  Task<EstablishedLink> negotiate();
+  Task<> recv_hello(const AuthPolicyFor& policy_for);
+  /// Tells a client that is not authenticated why it is dropped, if it is owed a reason.
+  void refuse_stranger(const Error& cause) noexcept;
+  /// Refuses the client, and throws, if it has no transport in common with `local`.
+  TransportSelection select_for(const LocalInfo& local);
+  Task<EstablishedLink> negotiate(const AcceptParams& params);
 
   /// Sets up the transport of `request_`. Returns null if that transport is ruled out.
   std::unique_ptr<PendingLink> try_transport(TransportReply& reply);
@@ -65,12 +83,16 @@ class ServerHandshake : NonMovable {
   /// that came with the upgrade token.
   Fd accept_upgrade(Fd& file) const;
 
-  Ref<Loop> loop_;
-  LocalInfo local_;
+  Logger logger_;
+  std::chrono::milliseconds keep_alive_;
   HandshakeSocket socket_;
+  IpAddress own_address_;
   IpAddress remote_;
+  Identity identity_;
   Hello hello_;
-  Proofs proofs_;
+  /// The accepting worker.
+  LocalInfo local_;
+  PeerInfo self_;
   std::optional<TransportSelection> selection_;
   /// The client's latest request, once there is one.
   std::optional<TransportRequest> request_;

@@ -1,12 +1,15 @@
 #include "connect/settings.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
+#include <charconv>
 #include <string_view>
 #include <utility>
+#include <verbline/worker.hpp>
 
+#include "descriptor/descriptor_data.hpp"
 #include "transport/registry.hpp"
 #include "util/environment.hpp"
 #include "util/errors.hpp"
@@ -33,6 +36,57 @@ bool parse_switch(std::string_view text) {
                      printable(text));
   }
   return text == "on";
+}
+
+Encryption parse_encryption(std::string_view text) {
+  using enum Encryption;
+  for (const Encryption value : {automatic, required, off}) {
+    if (text == to_string(value)) {
+      return value;
+    }
+  }
+  throw make_error(Errc::invalid_argument,
+                   "unknown value '{}'; the known ones are auto, required and off",
+                   printable(text));
+}
+
+std::uint16_t parse_port(std::string_view text) {
+  std::uint16_t port = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
+  if (error != std::errc() || end != text.end()) {
+    throw make_error(Errc::invalid_argument, "'{}' is not a port from 0 to 65535", printable(text));
+  }
+  return port;
+}
+
+/// Reads "HOST", "HOST:PORT", or an IPv6 address with or without brackets and a port.
+SocketAddress parse_advertised_address(const std::string& text) {
+  const bool is_bare_v6 = !text.starts_with('[') && std::ranges::count(text, ':') > 1;
+  const bool has_port = !is_bare_v6 && !text.ends_with(']') && text.find(':') != std::string::npos;
+  const std::string host = is_bare_v6 ? fmt::format("[{}]", text) : text;
+  const SocketAddress address = SocketAddress::parse(has_port ? text : host + ":0");
+  in6_addr unused{};
+  if (address.protocol() != SocketAddress::Protocol::verbline || address.host() == "0.0.0.0" ||
+      address.host() == "::" || address.host().size() > WorkerAddress::max_host_name ||
+      address.host().find_first_of("/\"'") != std::string::npos ||
+      (address.host().find(':') != std::string::npos &&
+       ::inet_pton(AF_INET6, address.host().c_str(), &unused) != 1)) {
+    throw make_error(Errc::invalid_argument,
+                     "no peer can connect to '{}'; write HOST, HOST:PORT or [::1]:PORT",
+                     printable(text));
+  }
+  return address;
+}
+
+std::vector<SocketAddress> parse_advertised(std::string_view list) {
+  const std::vector<std::string> items = split_list(list);
+  if (items.empty() || items.size() > WorkerAddress::max_advertised) {
+    throw make_error(Errc::invalid_argument, "'{}' has {} addresses to advertise, not 1 to {}",
+                     printable(list), items.size(), WorkerAddress::max_advertised);
+  }
+  std::vector<SocketAddress> addresses;
+  std::ranges::transform(items, std::back_inserter(addresses), parse_advertised_address);
+  return addresses;
 }
 
 std::vector<std::string> parse_interfaces(std::string_view list) {
@@ -66,7 +120,10 @@ Settings::Settings(const ContextOptions& options, LogHook log)
                  : from_environment("VERBLINE_LOG", LogLevel::warning, parse_log_level),
              std::move(log)),
       direct(options.direct_access ? *options.direct_access
-                                   : from_environment("VERBLINE_DIRECT", true, parse_switch)) {
+                                   : from_environment("VERBLINE_DIRECT", true, parse_switch)),
+      encryption(options.encryption ? *options.encryption
+                                    : from_environment("VERBLINE_ENCRYPTION", Encryption::automatic,
+                                                       parse_encryption)) {
   const Transports asked =
       options.transports.empty()
           ? from_environment("VERBLINE_TRANSPORTS", Transports(), Transports::parse)
@@ -81,7 +138,8 @@ Settings::Settings(const ContextOptions& options, LogHook log)
                                                              .is_wanted = is_wanted,
                                                              .direct = direct,
                                                              .interfaces = interfaces,
-                                                             .is_confined = is_confined()})})
+                                                             .is_confined = is_confined(),
+                                                             .encryption = encryption})})
              .provider;
     if (!is_wanted) {
       continue;
@@ -133,12 +191,24 @@ std::vector<Interface> Settings::usable_interfaces() const {
 }
 
 bool Settings::allows_local(const IpAddress& address) const {
-  return interfaces.empty() || address.is_loopback() || has_address(usable_interfaces(), address);
+  // Other hosts can reach a routable address on the loopback interface.
+  return interfaces.empty() || address.is_loopback() ||
+         (!is_confined() && has_address(usable_interfaces(), address));
 }
 
 bool Settings::is_confined() const noexcept {
   return !interfaces.empty() &&
          std::ranges::all_of(interfaces, [](const std::string& name) { return name == "lo"; });
+}
+
+PortSettings PortSettings::from(const WorkerOptions& options) {
+  return {.port = options.port
+                      ? *options.port
+                      : from_environment("VERBLINE_TCP_PORT", std::uint16_t{0}, parse_port),
+          .advertised = options.advertise.empty()
+                            ? from_environment("VERBLINE_ADVERTISE", std::vector<SocketAddress>(),
+                                               parse_advertised)
+                            : parse_advertised(options.advertise)};
 }
 
 }  // namespace verbline::detail

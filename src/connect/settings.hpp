@@ -1,13 +1,19 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 #include <verbline/context.hpp>
+#include <verbline/socket_address.hpp>
 
 #include "net/interfaces.hpp"
 #include "transport/provider.hpp"
 #include "util/log.hpp"
+
+namespace verbline {
+struct WorkerOptions;
+}  // namespace verbline
 
 namespace verbline::detail {
 
@@ -47,10 +53,21 @@ struct Settings {
   std::vector<std::string> interfaces;
   Logger logger;
   bool direct = true;
+  Encryption encryption = Encryption::automatic;
   /// One for each registered transport, in use or not, in the order of their ids.
   std::vector<ProviderSlot> providers;
   /// Null unless a transport in use needs an index of the context's regions.
   std::shared_ptr<RegionIndex> regions;
+};
+
+/// Where a worker listens and what its descriptors say, from its options and the environment.
+struct PortSettings {
+  static PortSettings from(const WorkerOptions& options);
+
+  /// Zero lets the kernel pick.
+  std::uint16_t port = 0;
+  /// Port zero stands for the worker's own port.
+  std::vector<SocketAddress> advertised{};
 };
 
 }  // namespace verbline::detail

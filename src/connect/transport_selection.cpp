@@ -149,8 +149,10 @@ Error TransportSelection::no_common_transport() const {
       failed->reason);
 }
 
-EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pending, Fd socket,
-                                           const PeerInfo& peer) const {
+EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pending,
+                                           HandshakeSocket& handshake_socket, Fd upgrade_socket,
+                                           const PeerInfo& own, const PeerInfo& peer) const {
+  Fd socket = upgrade_socket ? std::move(upgrade_socket) : handshake_socket.release();
   const Candidate& chosen = *find(transport);
   std::string peer_name;
   std::shared_ptr<const Process> process;
@@ -160,12 +162,18 @@ EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pen
   } else {
     peer_name = to_string(remote_address(socket));
     // The pid is only the peer's claim, but a false pid could do no more than end this connection.
-    if (same_id(local_->namespaces.pid_space_id, peer.namespaces.pid_space_id)) {
+    // Machines that were resumed from one snapshot have equal ids, so those alone prove nothing.
+    if (is_within_host(own, peer) &&
+        same_id(own.namespaces.pid_space_id, peer.namespaces.pid_space_id)) {
       process = Process::open(static_cast<pid_t>(peer.pid));
+    }
+    if (needs_encryption(own, peer)) {
+      pending.encrypt_with(handshake_socket.release_tls());
     }
   }
   EstablishedLink established = pending.finish(std::move(socket));
   established.peer_name = std::move(peer_name);
+  established.is_over_network = !chosen.is_local();
   if (process != nullptr) {
     established.process = std::move(process);
   }
@@ -186,6 +194,9 @@ EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pen
   }
   if (!established.reason.empty()) {
     reasons.push_back(established.reason);
+  }
+  if (established.link->traits().is_encrypted) {
+    reasons.emplace_back("it is encrypted with TLS 1.3");
   }
   established.reason = fmt::to_string(fmt::join(reasons, "; "));
   return established;

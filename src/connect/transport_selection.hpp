@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "connect/handshake.hpp"
+#include "connect/handshake_socket.hpp"
 
 namespace verbline::detail {
 
@@ -52,7 +52,9 @@ class TransportSelection {
   [[nodiscard]] Error no_common_transport() const;
 
   /// Completes the link of `transport`, and explains why no better transport was chosen.
-  EstablishedLink finish(Transport transport, PendingLink& pending, Fd socket,
+  /// The link takes `upgrade_socket` if that is open, and otherwise takes the handshake's socket.
+  EstablishedLink finish(Transport transport, PendingLink& pending,
+                         HandshakeSocket& handshake_socket, Fd upgrade_socket, const PeerInfo& own,
                          const PeerInfo& peer) const;
 
  private:

@@ -79,6 +79,9 @@ std::string Descriptor::describe() const {
   for (const detail::IpAddress& address : worker.addresses) {
     lines += fmt::format("address: {}\n", to_string(address));
   }
+  for (const SocketAddress& address : worker.advertised) {
+    lines += fmt::format("advertised: {}\n", to_string(address));
+  }
   return lines;
 }
 

@@ -18,7 +18,9 @@ namespace verbline::detail {
 
 /// How to reach a worker.
 struct WorkerAddress {
-  static constexpr std::size_t max_addresses = 32;
+  static constexpr std::size_t max_addresses = 256;
+  static constexpr std::size_t max_advertised = 8;
+  static constexpr std::size_t max_host_name = 252;
 
   bool operator==(const WorkerAddress&) const = default;
 
@@ -30,6 +32,8 @@ struct WorkerAddress {
   /// Where the worker accepts TCP connections. Loopback addresses are only for peers with the same
   /// `network_id`.
   std::vector<IpAddress> addresses;
+  /// Where the worker's user has said that it can be reached, as through a NAT.
+  std::vector<SocketAddress> advertised{};
 };
 
 /// The port of a hardware queue pair. The fields are as in `QueuePairParameters`.

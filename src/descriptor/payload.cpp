@@ -20,6 +20,7 @@ constexpr std::array kinds{Descriptor::Kind::worker, Descriptor::Kind::grant,
 
 constexpr std::uint8_t ipv4_record = 0x01;
 constexpr std::uint8_t ipv6_record = 0x02;
+constexpr std::uint8_t advertised_record = 0x03;
 constexpr std::uint8_t worker_record = 0x81;
 constexpr std::uint8_t secret_record = 0x82;
 constexpr std::uint8_t grant_record = 0x83;
@@ -66,6 +67,22 @@ void get_address(Decoder& body, IpAddress::Family family, WorkerAddress& worker)
   address.scope = v4 ? 0 : body.number<std::uint32_t>();
   if (worker.addresses.size() < WorkerAddress::max_addresses) {
     worker.addresses.push_back(address);
+  }
+}
+
+void put_advertised(Encoder& out, const SocketAddress& address) {
+  Encoder body;
+  body.number(address.port());
+  body.text(address.host());
+  put_record<std::uint8_t>(out, advertised_record, body.view());
+}
+
+void get_advertised(Decoder& body, WorkerAddress& worker) {
+  const auto port = body.number<std::uint16_t>();
+  const std::string host = body.text();
+  // The host goes into messages and to the resolver.
+  if (host == printable(host) && worker.advertised.size() < WorkerAddress::max_advertised) {
+    worker.advertised.emplace_back(host, port);
   }
 }
 
@@ -122,6 +139,9 @@ bool get_record(std::uint8_t tag, Decoder& body, DescriptorData& data) {
     case ipv6_record:
       get_address(body, IpAddress::Family::v6, data.worker);
       break;
+    case advertised_record:
+      get_advertised(body, data.worker);
+      break;
     case worker_record:
       get_worker(body, data.worker);
       break;
@@ -175,6 +195,9 @@ std::vector<std::byte> encode_payload(const DescriptorData& data) {
   }
   for (const IpAddress& address : data.worker.addresses) {
     put_address(out, address);
+  }
+  for (const SocketAddress& address : data.worker.advertised) {
+    put_advertised(out, address);
   }
   return {out.view().begin(), out.view().end()};
 }

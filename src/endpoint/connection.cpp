@@ -23,7 +23,8 @@ Connection::Connection(WorkerTables& tables, PeerId id, EstablishedLink establis
       name_(id == PeerId::none ? established.peer_name
                                : fmt::format("peer {} ({}, {})", static_cast<std::uint64_t>(id),
                                              established.peer_name, to_string(traits().transport))),
-      reason_(std::move(established.reason)) {
+      reason_(std::move(established.reason)),
+      private_data_(std::move(established.private_data)) {
   if (session.peer.flow_control) {
     stall_detector_.enable();
   }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "connect/session.hpp"
 #include "endpoint/am/am_queues.hpp"
@@ -49,6 +50,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   [[nodiscard]] PeerId id() const noexcept { return id_; }
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] const std::string& reason() const noexcept { return reason_; }
+  [[nodiscard]] Bytes private_data() const noexcept { return private_data_; }
   [[nodiscard]] const Session& session() const noexcept { return session_; }
   [[nodiscard]] const PeerCaps& peer_caps() const noexcept { return session_.peer; }
   [[nodiscard]] bool is_tombstone() const noexcept { return session_.peer_worker_id == 0; }
@@ -191,6 +193,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   std::optional<Error> cause_;
   std::string name_;
   std::string reason_;
+  std::vector<std::byte> private_data_;
 };
 
 }  // namespace verbline::detail

@@ -30,6 +30,11 @@ struct IpAddress {
   [[nodiscard]] bool is_link_local() const noexcept;
   [[nodiscard]] SocketAddress socket_address() const;
 
+  /// Whether the two are equal apart from their ports and scopes.
+  [[nodiscard]] bool is_same_host(const IpAddress& other) const noexcept {
+    return family == other.family && bytes == other.bytes;
+  }
+
   bool operator==(const IpAddress&) const = default;
 
   Family family = Family::v4;

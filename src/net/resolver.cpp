@@ -1,17 +1,14 @@
 #include "net/resolver.hpp"
 
 #include <netdb.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
-#include <exception>
 #include <memory>
 #include <string>
 
-#include "runtime/fd_wait.hpp"
+#include "runtime/blocking_call.hpp"
 #include "util/errors.hpp"
 #include "util/os/stdio_guard.hpp"
-#include "util/os/thread.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -35,44 +32,6 @@ int look_up(const SocketAddress& address, int flags, std::vector<IpAddress>& fou
   return status;
 }
 
-/// Resolves a name on another thread. `getaddrinfo` cannot be interrupted, so if the query is
-/// destroyed early, the thread is detached and runs to its end.
-class Query : NonMovable {
- public:
-  explicit Query(const SocketAddress& address) {
-    if (!outcome_->ready) {
-      throw system_error("eventfd");
-    }
-    thread_ = Thread("verbline-names", [address, outcome = outcome_] {
-      try {
-        outcome->addresses = resolve_now(address);
-      } catch (...) {
-        outcome->failure = std::current_exception();
-      }
-      ::eventfd_write(outcome->ready.get(), 1);
-    });
-  }
-  [[nodiscard]] int ready_fd() const noexcept { return outcome_->ready.get(); }
-
-  std::vector<IpAddress> take() {
-    thread_.join();
-    if (outcome_->failure) {
-      std::rethrow_exception(outcome_->failure);
-    }
-    return std::move(outcome_->addresses);
-  }
-
- private:
-  struct Outcome {
-    Fd ready = Fd::open([] { return ::eventfd(0, EFD_CLOEXEC); });
-    std::vector<IpAddress> addresses;
-    std::exception_ptr failure;
-  };
-
-  std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
-  Thread thread_;
-};
-
 }  // namespace
 
 std::vector<IpAddress> resolve_now(const SocketAddress& address) {
@@ -85,14 +44,14 @@ std::vector<IpAddress> resolve_now(const SocketAddress& address) {
   return found;
 }
 
-Task<std::vector<IpAddress>> resolve(Loop& loop, SocketAddress address) {
-  std::vector<IpAddress> found;
-  if (look_up(address, AI_NUMERICHOST, found) == 0) {
-    co_return found;
+Task<std::vector<IpAddress>> resolve(SocketAddress address) {
+  const auto found = std::make_shared<std::vector<IpAddress>>();
+  if (look_up(address, AI_NUMERICHOST, *found) != 0) {
+    Task<> query =
+        run_blocking("verbline-names", [address, found] { *found = resolve_now(address); });
+    co_await std::move(query);
   }
-  Query query(address);
-  co_await until_readable(loop, query.ready_fd());
-  co_return query.take();
+  co_return std::move(*found);
 }
 
 }  // namespace verbline::detail

@@ -5,7 +5,6 @@
 #include <verbline/task.hpp>
 
 #include "net/ip_address.hpp"
-#include "runtime/loop.hpp"
 
 namespace verbline::detail {
 
@@ -13,6 +12,6 @@ namespace verbline::detail {
 std::vector<IpAddress> resolve_now(const SocketAddress& address);
 
 /// Like `resolve_now`, but it does not block the loop. A name is resolved on a new thread.
-Task<std::vector<IpAddress>> resolve(Loop& loop, SocketAddress address);
+Task<std::vector<IpAddress>> resolve(SocketAddress address);
 
 }  // namespace verbline::detail

@@ -10,9 +10,7 @@
 #include <string_view>
 #include <verbline/combinators.hpp>
 
-#include "runtime/condition.hpp"
 #include "runtime/fd_wait.hpp"
-#include "runtime/loop_scope.hpp"
 #include "util/errors.hpp"
 #include "util/units.hpp"
 
@@ -22,9 +20,9 @@ namespace {
 /// `TCP_RTO_MAX_MS`, which Linux has had since 6.15.
 constexpr int tcp_rto_max_ms = 44;
 
-Fd open_socket(const IpAddress& address) {
+Fd open_socket(const IpAddress& address, int type = SOCK_STREAM) {
   const int family = address.family == IpAddress::Family::v4 ? AF_INET : AF_INET6;
-  return Fd::open([&] { return ::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  return Fd::open([&] { return ::socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
 void set_option(const Fd& socket, int level, int option, int value) noexcept {
@@ -57,62 +55,30 @@ Error unreachable(const IpAddress& address, int cause) {
                     to_string(address));
 }
 
-Task<Fd> connect_tcp(Loop& loop, IpAddress address, std::chrono::milliseconds keep_alive) {
-  Fd socket = open_socket(address);
-  int cause = call_with(::connect, socket, address) ? 0 : errno;
-  if (cause == EINPROGRESS) {
-    // Not `within`, whose timeout could not be distinguished from the caller's own deadline.
-    const auto first = co_await when_any(until_writable(loop, socket.get()), sleep_for(keep_alive));
-    socklen_t size = sizeof cause;
-    cause = ETIMEDOUT;
-    if (std::get<0>(first.values)) {
-      ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &size);
-    }
-  }
-  // A socket that connects to an unused local port can get that port as its source port, and so
-  // connect to itself.
-  if (cause == 0 && local_address(socket) == address) {
-    cause = ECONNREFUSED;
-  }
-  if (cause != 0) {
-    throw unreachable(address, cause);
-  }
-  co_return socket;
-}
-
-struct ConnectRace {
-  Fd winner;
-  std::error_code failure = Errc::unreachable;
-  std::string causes;
-  Condition changed;
-};
-
-Task<> run_attempt(ConnectRace& race, std::vector<IpAddress>& untried, IpAddress address,
-                   Task<Fd> attempt) {
-  Result<Fd> socket = co_await as_result(std::move(attempt));
-  if (race.winner) {
-    co_return;
-  }
-  std::erase(untried, address);
-  if (socket) {
-    race.winner = std::move(socket).value();
-  } else {
-    race.failure = socket.error().code();
-    race.causes += race.causes.empty() ? "" : "; ";
-    race.causes += socket.error().what();
-  }
-  race.changed.notify_all();
+/// Starts to connect `socket`. On a failure it returns false, and `errno` is set.
+bool start_connect(const Fd& socket, const Route& route) noexcept {
+  return socket &&
+         (route.interface.empty() ||
+          ::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, route.interface.data(),
+                       static_cast<socklen_t>(route.interface.size())) == 0) &&
+         call_with(::connect, socket, route.address);
 }
 
 }  // namespace
 
-Fd listen_tcp(const IpAddress& address) {
+Fd listen_tcp(const IpAddress& address, ListenFlags flags) {
   Fd socket = open_socket(address);
-  if (socket) {
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address.family == IpAddress::Family::v6) {
-      set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  const auto turn_on_if = [&](bool is_wanted, int level, int option) {
+    if (socket && is_wanted) {
+      set_option(socket, level, option, 1);
     }
+  };
+  turn_on_if(true, SOL_SOCKET, SO_REUSEADDR);
+  turn_on_if(flags.reuse_port, SOL_SOCKET, SO_REUSEPORT);
+  turn_on_if(flags.defer_accept, IPPROTO_TCP, TCP_DEFER_ACCEPT);
+  turn_on_if(flags.free_bind, IPPROTO_IP, IP_FREEBIND);
+  if (socket && address.family == IpAddress::Family::v6) {
+    set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   }
   if (!call_with(::bind, socket, address) || ::listen(socket.get(), SOMAXCONN) != 0) {
     const int cause = errno;
@@ -121,26 +87,44 @@ Fd listen_tcp(const IpAddress& address) {
   return socket;
 }
 
-Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
-                     std::chrono::milliseconds keep_alive) {
-  constexpr std::chrono::milliseconds attempt_delay(250);
-  ConnectRace race;
-  LoopScope attempts(loop);
-  const std::vector<IpAddress> candidates = addresses;
-  for (auto next = candidates.begin(); !race.winner;) {
-    if (next != candidates.end()) {
-      attempts.spawn(run_attempt(race, addresses, *next, connect_tcp(loop, *next, keep_alive)));
-      ++next;
-    }
-    if (attempts.size() != 0 && !race.winner) {
-      co_await when_any(race.changed.wait("connecting"),
-                        sleep_for(next != candidates.end() ? attempt_delay : keep_alive));
-    }
-    if (addresses.empty() && !race.winner) {
-      throw Error(race.failure, race.causes);
+void stop_listening(const Fd& socket) noexcept {
+  if (socket) {
+    ::shutdown(socket.get(), SHUT_RDWR);
+  }
+}
+
+Task<Fd> connect_tcp(Route route, std::chrono::milliseconds keep_alive) {
+  Loop* loop = co_await own_loop();
+  Fd socket = open_socket(route.address);
+  int cause = start_connect(socket, route) ? 0 : errno;
+  if (cause == EINPROGRESS) {
+    // Not `within`, whose timeout could not be distinguished from the caller's own deadline.
+    co_await when_any(until_writable(*loop, socket.get()), sleep_for(keep_alive));
+    // The timer may have won only because this thread was busy, so ask the socket.
+    socklen_t size = sizeof cause;
+    ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &size);
+    if (IpAddress peer; cause == 0 && !query(::getpeername, socket, peer)) {
+      cause = ETIMEDOUT;
     }
   }
-  co_return std::move(race.winner);
+  // A socket that connects to an unused local port can get that port as its source port, and so
+  // connect to itself.
+  if (cause == 0 && local_address(socket) == route.address) {
+    cause = ECONNREFUSED;
+  }
+  if (cause != 0) {
+    throw unreachable(route.address, cause);
+  }
+  co_return socket;
+}
+
+std::optional<IpAddress> source_address_for(const Route& route) noexcept {
+  // Connecting a datagram socket only looks the route up.
+  const Fd socket = open_socket(route.address, SOCK_DGRAM);
+  IpAddress source;
+  return start_connect(socket, route) && query(::getsockname, socket, source)
+             ? std::optional(source)
+             : std::nullopt;
 }
 
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept {

@@ -1,25 +1,47 @@
 #pragma once
 
 #include <chrono>
-#include <vector>
+#include <optional>
+#include <string>
 #include <verbline/task.hpp>
 
 #include "net/ip_address.hpp"
-#include "runtime/loop.hpp"
 #include "util/os/fd.hpp"
 
 // Non-blocking TCP sockets.
 
 namespace verbline::detail {
 
-/// A socket on the IPv6 wildcard address accepts IPv4 connections too.
-Fd listen_tcp(const IpAddress& address);
+/// A way to a peer.
+struct Route {
+  IpAddress address;
+  /// The interface to send through. If it is empty, the routing table decides.
+  std::string interface{};
+};
 
-/// Connects to the first of `addresses` that answers, and removes that address and the failed
-/// addresses from the list. Attempts overlap, and each starts a short time after the previous
-/// attempt. Fails with `unreachable`, at the latest when no address has answered for `keep_alive`.
-Task<Fd> connect_any(Loop& loop, std::vector<IpAddress>& addresses,
-                     std::chrono::milliseconds keep_alive);
+struct ListenFlags {
+  /// Other sockets of this user that set this too may listen on the port. The kernel divides the
+  /// clients among them.
+  bool reuse_port = false;
+  /// A client is reported only once it has sent something, or has been silent for a second.
+  bool defer_accept = false;
+  /// The address need not be usable yet, as an IPv6 address is not while it is being probed.
+  bool free_bind = false;
+};
+
+/// A socket on the IPv6 wildcard address accepts IPv4 connections too.
+Fd listen_tcp(const IpAddress& address, ListenFlags flags = {});
+
+/// Frees the port of a listening socket, which closing alone would not do while a child process
+/// holds the socket too. In a forked child `socket` is empty, so the parent's port stays open.
+void stop_listening(const Fd& socket) noexcept;
+
+/// Fails with `unreachable`, at the latest when the address has not answered for `keep_alive`.
+Task<Fd> connect_tcp(Route route, std::chrono::milliseconds keep_alive);
+
+/// The address that a connection along `route` would come from, if there is a route. It sends
+/// nothing.
+std::optional<IpAddress> source_address_for(const Route& route) noexcept;
 
 /// Configures a connected socket for low latency, and enables TCP keep-alive.
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept;

@@ -308,6 +308,8 @@ void Qp::reset() {
   drop_all("it was reset");
   state_ = QueuePairState::init;
   transport_.reset();
+  is_encrypted_ = false;
+  private_data_.clear();
   unreachable_.reset();
   has_lost_peer_ = false;
 }

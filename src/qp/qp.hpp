@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 #include <verbline/queue_pair.hpp>
 
 #include "qp/cq.hpp"
@@ -26,7 +27,14 @@ class Qp : public Counted {
   [[nodiscard]] const QueuePairOptions& options() const noexcept { return options_; }
   [[nodiscard]] QueuePairState state() const noexcept { return state_; }
   [[nodiscard]] std::optional<Transport> transport() const noexcept { return transport_; }
+  [[nodiscard]] bool is_encrypted() const noexcept { return is_encrypted_; }
   [[nodiscard]] RecvQueue& receives() const noexcept { return *receives_; }
+
+  /// The private data of the peer, from a listener's handshake.
+  [[nodiscard]] const std::vector<std::byte>& private_data() const noexcept {
+    return private_data_;
+  }
+  void set_private_data(std::vector<std::byte> data) noexcept { private_data_ = std::move(data); }
 
   [[nodiscard]] const std::optional<DcRole>& dc() const noexcept { return dc_; }
   [[nodiscard]] virtual const DomainKeys& domain_keys() const noexcept = 0;
@@ -143,6 +151,7 @@ class Qp : public Counted {
 
   QueuePairState state_ = QueuePairState::init;
   std::optional<Transport> transport_;
+  bool is_encrypted_ = false;
   /// Set, with the reason, once no request can reach the peer any more.
   std::optional<std::string> unreachable_;
   /// A link to the peer has ended, or could not be made.
@@ -171,6 +180,7 @@ class Qp : public Counted {
   bool dropping_ = false;
   bool must_drain_ = false;
   bool drained_ = false;
+  std::vector<std::byte> private_data_;
 };
 
 }  // namespace verbline::detail

@@ -20,7 +20,7 @@ namespace verbline::detail {
 template <class Request>
 class AcceptQueue : NonMovable {
  public:
-  /// As the backlog of `listen`. The listener rejects any further request.
+  /// As the backlog of `listen`, for a listener that cannot leave further clients in the kernel.
   static constexpr std::size_t backlog = 1024;
 
   explicit AcceptQueue(Loop& loop) noexcept : loop_(&loop) {}
@@ -32,10 +32,11 @@ class AcceptQueue : NonMovable {
     loop_->notify(changed_);
   }
 
-  [[nodiscard]] bool empty() const noexcept {
+  [[nodiscard]] std::size_t size() const noexcept {
     const WorkerGuard locked(*loop_);
-    return requests_.empty();
+    return requests_.size();
   }
+  [[nodiscard]] bool empty() const noexcept { return size() == 0; }
 
   /// Returns null if no request waits.
   std::unique_ptr<Request> try_pop() noexcept {
@@ -45,6 +46,7 @@ class AcceptQueue : NonMovable {
     }
     std::unique_ptr<Request> oldest = std::move(requests_.front());
     requests_.pop_front();
+    shortened_.notify_all();
     return oldest;
   }
 
@@ -57,12 +59,6 @@ class AcceptQueue : NonMovable {
       }
       co_await changed_.wait(operation);
     }
-  }
-
-  template <class Predicate>
-  void reject_if(const Predicate& predicate) {
-    const WorkerGuard locked(*loop_);
-    std::erase_if(requests_, predicate);
   }
 
   /// Rejects the waiting requests, and fails every present and later `pop`. `why` is a literal.
@@ -82,11 +78,14 @@ class AcceptQueue : NonMovable {
 
   /// Notified by `push` and `close`.
   Condition& changed() noexcept { return changed_; }
+  /// Notified when a request is taken.
+  Condition& shortened() noexcept { return shortened_; }
 
  private:
   Loop* loop_;
   std::deque<std::unique_ptr<Request>> requests_;
   Condition changed_;
+  Condition shortened_;
   const char* closed_because_ = nullptr;
 };
 

@@ -9,20 +9,6 @@
 namespace verbline {
 namespace {
 
-/// An operation that returns the loop of the task that awaits it.
-struct OwnLoop final : detail::Operation {
-  using Value = detail::Loop*;
-
-  void start() noexcept {
-    loop = static_cast<detail::Loop*>(&scheduler());
-    finish_at_once();
-  }
-  void stop(Errc /*why*/) override {}
-  [[nodiscard]] detail::Loop* take() const noexcept { return loop; }
-
-  detail::Loop* loop = nullptr;
-};
-
 /// This does not use `Fd::open`: if `fd` is a closed standard fd, its `StdioGuard` would put a
 /// placeholder there, and the placeholder would be duplicated.
 detail::Fd duplicate(int fd) noexcept {
@@ -31,7 +17,7 @@ detail::Fd duplicate(int fd) noexcept {
 }
 
 Task<> until(const char* operation, int fd, std::uint32_t events) {
-  detail::Loop* loop = co_await Awaitable<OwnLoop>(std::in_place);
+  detail::Loop* loop = co_await detail::own_loop();
   // A regular file is always ready. Do not duplicate its fd, because closing the duplicate would
   // release the application's POSIX locks on the file.
   if (struct stat status{}; ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) {

@@ -46,6 +46,22 @@ class FdWait final : public Operation, Watch, Timer {
   const char* name_;
 };
 
+/// An operation that returns the loop of the task that awaits it.
+struct OwnLoop final : Operation {
+  using Value = Loop*;
+
+  void start() noexcept {
+    loop = static_cast<Loop*>(&scheduler());
+    finish_at_once();
+  }
+  void stop(Errc /*why*/) override {}
+  [[nodiscard]] Loop* take() const noexcept { return loop; }
+
+  Loop* loop = nullptr;
+};
+
+inline Awaitable<OwnLoop> own_loop() { return Awaitable<OwnLoop>(std::in_place); }
+
 inline Awaitable<FdWait> until_readable(Loop& loop, int fd) {
   return Awaitable<FdWait>(std::in_place, loop, fd, EPOLLIN);
 }

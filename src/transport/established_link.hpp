@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "transport/link.hpp"
 #include "util/os/process.hpp"
@@ -17,6 +19,10 @@ struct EstablishedLink {
   std::string peer_name{};
   /// Why this transport was chosen, for `Endpoint::transport_reason`.
   std::string reason{};
+  /// Whether its transport is one that reaches other hosts.
+  bool is_over_network = false;
+  /// What the peer's program passed to its `connect` or `accept`.
+  std::vector<std::byte> private_data{};
 };
 
 }  // namespace verbline::detail

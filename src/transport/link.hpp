@@ -86,6 +86,9 @@ class FrameSink {
   virtual MutableBytes payload_space() = 0;
   virtual void on_placed(std::size_t count) = 0;
 
+  /// Whether only the kernel may write to the last `payload_space`, because it might fault.
+  [[nodiscard]] virtual bool payload_space_may_fault() const noexcept { return false; }
+
   /// Follows `on_placed` if the kernel could not write to the payload space. Returns false to end
   /// the connection.
   virtual bool on_payload_fault() { return false; }
@@ -104,6 +107,7 @@ struct LinkTraits {
   std::size_t eager_limit = 0;
   /// Whether frames stay in this process until `flush`.
   bool buffered = false;
+  bool is_encrypted = false;
   /// See `Poller::poll_cost_`.
   std::uint32_t poll_cost = 1;
 };

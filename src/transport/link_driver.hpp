@@ -126,6 +126,9 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
 
   void on_payload(Bytes more) final { rx_state_.deliver(more); }
   MutableBytes payload_space() final { return rx_state_.space(); }
+  [[nodiscard]] bool payload_space_may_fault() const noexcept final {
+    return rx_state_.space_may_fault();
+  }
   void on_placed(std::size_t count) final { rx_state_.placed(count); }
   bool on_payload_fault() final { return rx_state_.fault(); }
   bool on_activity() noexcept final;

@@ -12,6 +12,7 @@
 
 #include "ib/rdma_device.hpp"
 #include "memory/region_index.hpp"
+#include "net/tls_session.hpp"
 #include "transport/established_link.hpp"
 #include "util/os/fd.hpp"
 
@@ -57,6 +58,10 @@ class PendingLink : NonMovable {
   /// Fails with `unreachable` unless a packet gets to the peer and back.
   virtual Task<> probe_path() { co_return; }
 
+  /// Comes before `finish` if the link is to be encrypted, with the session of the network socket.
+  /// A transport that cannot encrypt ignores it, and must be unavailable if encryption is required.
+  virtual void encrypt_with(std::unique_ptr<TlsSession> /*tls*/) {}
+
   /// Takes ownership of the socket that `LinkParams::socket` pointed to. The handshake fills in
   /// `peer_name`. It fills in `process` too if the socket is a network socket; otherwise set
   /// `process` here, so that the peer's death is noticed even while its child holds the socket.
@@ -100,6 +105,7 @@ struct ProviderParams {
   std::vector<std::string> interfaces;
   /// Whether no connection may leave this host.
   bool is_confined;
+  Encryption encryption;
 };
 
 /// One transport within one context. Any thread may call its functions.

@@ -74,6 +74,10 @@ class RxState {
     return room;
   }
 
+  [[nodiscard]] bool space_may_fault() const noexcept {
+    return sink_ != nullptr && sink_->is_room_checked();
+  }
+
   void placed(std::size_t count) {
     if (sink_gave_space_) {
       sink_->placed(count);

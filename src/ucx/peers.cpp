@@ -13,6 +13,8 @@ namespace {
 /// See `UcxOptions::greeting`.
 constexpr std::array<std::uint8_t, 4> greeting{0, 1, 2, 3};
 
+constexpr const char* cannot_encrypt = "encryption is required, and UCX does not encrypt";
+
 /// What a worker keeps for UCX, from the first use until the worker stops.
 struct UcxState final : WorkerExtension {
   /// Declared first, so that the regions outlive the UCP worker through which peers access them.
@@ -23,6 +25,9 @@ struct UcxState final : WorkerExtension {
 /// The first call loads UCX and creates the UCP worker. It needs the worker lock.
 UcxState& state_of(WorkerCore& worker, const char* operation) {
   worker.check_alive(operation);
+  if (worker.settings().encryption == Encryption::required) {
+    throw make_error(Errc::unsupported, "{}: {}", operation, cannot_encrypt);
+  }
   if (worker.extension() == nullptr) {
     auto state = std::make_unique<UcxState>();
     try {
@@ -47,6 +52,12 @@ void check_keyless(const char* operation, std::string_view key) {
   }
 }
 
+void check_no_private_data(const char* operation, Bytes private_data) {
+  if (!private_data.empty()) {
+    throw make_error(Errc::unsupported, "{}: UCX carries no private data", operation);
+  }
+}
+
 class UcxConnRequest final : public ConnRequestImpl {
  public:
   UcxConnRequest(Ref<WorkerCore> worker, std::unique_ptr<UcpConnRequest> request) noexcept
@@ -61,9 +72,21 @@ class UcxConnRequest final : public ConnRequestImpl {
   }
   [[nodiscard]] bool is_for_queue_pair() const noexcept override { return false; }
   void set_reject_reason(std::string_view /*reason*/) override {}
-  Task<> accept(QpConnector /*queue_pair*/) override { throw no_queue_pairs(); }
+  [[nodiscard]] Bytes private_data() const noexcept override { return {}; }
+  [[nodiscard]] Ref<WorkerCore> listening_worker() const override { return worker_; }
 
-  Task<Endpoint> accept() override { co_return accept_now(); }
+  Task<> accept(Ref<WorkerCore> /*worker*/, QpConnector /*queue_pair*/,
+                std::vector<std::byte> /*private_data*/) override {
+    throw no_queue_pairs();
+  }
+
+  Task<Endpoint> accept(Ref<WorkerCore> worker, std::vector<std::byte> private_data) override {
+    check_no_private_data("accept", private_data);
+    if (worker.get() != worker_.get()) {
+      throw Error(Errc::unsupported, "accept: a UCX peer's request cannot change workers");
+    }
+    co_return accept_now();
+  }
 
  private:
   Endpoint accept_now() {
@@ -96,7 +119,8 @@ class UcxListener final : public ListenerImpl {
     while (true) {
       std::unique_ptr<UcpConnRequest> oldest = co_await requests_.pop("accept");
       UcxConnRequest request(worker_, std::move(oldest));
-      Result<Endpoint> endpoint = co_await as_result(request.accept());
+      Task<Endpoint> attempt = request.accept(worker_, {});
+      Result<Endpoint> endpoint = co_await as_result(std::move(attempt));
       if (endpoint) {
         co_return std::move(endpoint).value();
       }
@@ -141,7 +165,7 @@ Task<Endpoint> connect_to_listener(Ref<WorkerCore> worker, SocketAddress listene
                                    UcxOptions options) {
   worker->check_alive("connect");
   const std::string action = "connect to " + printable(to_string(listener));
-  const std::vector<IpAddress> addresses = co_await resolve(worker->loop(), std::move(listener));
+  const std::vector<IpAddress> addresses = co_await resolve(std::move(listener));
   std::optional<Error> failure;
   for (IpAddress each : addresses) {
     each.bytes = each.is_wildcard() ? IpAddress::loopback(each.family).bytes : each.bytes;
@@ -172,6 +196,9 @@ Task<Endpoint> connect_to_worker(Ref<WorkerCore> worker, UcxAddress address, Ucx
 Ref<ListenerImpl> listen(WorkerCore& worker, const SocketAddress& address,
                          const ListenOptions& options) {
   check_keyless("listen", options.key);
+  if (options.share_port) {
+    throw Error(Errc::unsupported, "listen: a UCX listener cannot share its port");
+  }
   const IpAddress local = addresses_to_listen_on(worker.settings(), address).front();
   return Ref<ListenerImpl>(make_ref<UcxListener>(worker, local, options.ucx));
 }
@@ -179,6 +206,7 @@ Ref<ListenerImpl> listen(WorkerCore& worker, const SocketAddress& address,
 Task<Endpoint> connect(WorkerCore& worker, const SocketAddress& listener,
                        const ConnectOptions& options) {
   check_keyless("connect", options.key);
+  check_no_private_data("connect", options.private_data);
   if (!options.transports.empty() && options.transports != Transport::ucx) {
     throw Error(Errc::invalid_argument, "connect: UCX chooses its own transports; see UCX_TLS");
   }
@@ -223,14 +251,19 @@ Ref<Import> import_key(Connection& connection, const UcxKey& key) {
   }
 }
 
-std::vector<Feature> features() {
+std::vector<Feature> features(const Settings& settings) {
   const std::string version = built_against();
   if (version.empty()) {
     return {feature("UCX peers", "", "this build has no UCX component")};
   }
+  if (settings.encryption == Encryption::required) {
+    return {feature("UCX peers", "", cannot_encrypt)};
+  }
   return {
-      feature("UCX peers",
-              fmt::format("built against UCX {}, which is loaded on first use", version), ""),
+      feature(
+          "UCX peers",
+          fmt::format("built against UCX {}, which is loaded on first use; not encrypted", version),
+          ""),
       {.name = "UCX cancelling",
        .support = Support::emulated,
        .reason = "every buffer is copied, so it is free at once; what UCX has still arrives"},

@@ -23,6 +23,6 @@ UcxKey export_region(WorkerCore& worker, Region region);
 Ref<Import> import_key(Connection& connection, const UcxKey& key);
 
 /// The rows of `Context::info`. This does not load UCX, since that installs signal handlers.
-std::vector<Feature> features();
+std::vector<Feature> features(const Settings& settings);
 
 }  // namespace verbline::detail::ucx

@@ -81,6 +81,16 @@ std::vector<Feature> offload_features(const std::optional<ib::Port>& port) {
   return rows;
 }
 
+Feature encryption_feature(Encryption encryption) {
+  const char* meaning = "TCP that leaves this host is encrypted, and loopback is not";
+  if (encryption == Encryption::required) {
+    meaning = "all TCP is encrypted, and no RDMA device or UCX peer is used";
+  } else if (encryption == Encryption::off) {
+    meaning = "TCP is not encrypted if the peer's setting is off too, or on loopback";
+  }
+  return feature("encryption", fmt::format("{}: {}", to_string(encryption), meaning));
+}
+
 void append_table(std::string& text, std::string_view title, const std::vector<Feature>& rows) {
   fmt::format_to(std::back_inserter(text), "{}\n", title);
   for (const Feature& row : rows) {
@@ -99,6 +109,7 @@ ContextInfo describe_context(const Settings& settings) {
                                          : feature(to_string(slot.id), "", slot.unused_reason()));
     slot.provider->describe(info, is_enabled);
   }
+  info.features.push_back(encryption_feature(settings.encryption));
   info.features.push_back(
       feature("atomics", "by the initiator's CPU in mapped memory, and otherwise by the owner's"));
   std::ranges::move(hw_features(settings), std::back_inserter(info.features));

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 #include <verbline/listener.hpp>
 
 #include "worker/qp_connector.hpp"
@@ -21,9 +22,16 @@ class ConnRequestImpl : NonMovable {
   [[nodiscard]] virtual SocketAddress remote_address() const = 0;
   [[nodiscard]] virtual bool is_for_queue_pair() const noexcept = 0;
 
-  /// Both overloads complete the handshake. The request must outlive the task.
-  virtual Task<Endpoint> accept() = 0;
-  virtual Task<> accept(QpConnector queue_pair) = 0;
+  [[nodiscard]] virtual Bytes private_data() const noexcept = 0;
+
+  /// The listener's worker. Throws `closed` if that has stopped since the request came. Call it on
+  /// that worker's thread.
+  [[nodiscard]] virtual Ref<WorkerCore> listening_worker() const = 0;
+
+  /// Both overloads complete the handshake on `worker`. The request must outlive the task.
+  virtual Task<Endpoint> accept(Ref<WorkerCore> worker, std::vector<std::byte> private_data) = 0;
+  virtual Task<> accept(Ref<WorkerCore> worker, QpConnector queue_pair,
+                        std::vector<std::byte> private_data) = 0;
 
   /// Tells the peer why it is about to be rejected, if the protocol can carry a reason.
   virtual void set_reject_reason(std::string_view reason) = 0;

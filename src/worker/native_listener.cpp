@@ -1,7 +1,5 @@
 #include "worker/native_listener.hpp"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <chrono>
 #include <utility>
@@ -17,17 +15,23 @@ namespace {
 constexpr std::chrono::milliseconds stall_time(100);
 
 /// Listens on the first of the host's addresses that this machine has.
-Fd listen_on(const Settings& settings, const SocketAddress& address) {
-  const std::vector<IpAddress> candidates = addresses_to_listen_on(settings, address);
+Fd listen_on(const std::vector<IpAddress>& candidates, bool shares_port) {
   for (std::size_t index = 0;; ++index) {
     try {
-      return listen_tcp(candidates[index]);
+      return listen_tcp(candidates[index], {.reuse_port = shares_port});
     } catch (const Error& error) {
       if (index + 1 == candidates.size() || error.code() == std::errc::address_in_use) {
         throw;
       }
     }
   }
+}
+
+/// Whether a socket at `address` would get a connection to `called`.
+bool covers(const IpAddress& address, const IpAddress& called) noexcept {
+  return address.is_wildcard()
+             ? address.family == IpAddress::Family::v6 || address.family == called.family
+             : address.is_same_host(called);
 }
 
 void check_same_worker(const WorkerCore& worker, const QpConnector& queue_pair) {
@@ -41,7 +45,7 @@ bool has_hung_up(const std::unique_ptr<ServerHandshake>& handshake) noexcept {
 }
 
 bool wants_queue_pair(const ServerHandshake& handshake) noexcept {
-  return handshake.hello().credential == Credential::listener_for_queue_pair;
+  return handshake.hello().purpose != Purpose::link;
 }
 
 void check_purpose(ServerHandshake& handshake, bool with_queue_pair) {
@@ -65,10 +69,11 @@ T take_oldest(std::deque<T>& queue) noexcept {
   return oldest;
 }
 
+/// It holds no `Ref`, so it may move to another thread.
 class NativeConnRequest final : public ConnRequestImpl {
  public:
-  NativeConnRequest(Ref<WorkerCore> worker, std::unique_ptr<ServerHandshake> handshake) noexcept
-      : worker_(std::move(worker)), handshake_(std::move(handshake)) {}
+  NativeConnRequest(const WorkerCore& worker, std::unique_ptr<ServerHandshake> handshake) noexcept
+      : worker_(worker.until_stopped()), handshake_(std::move(handshake)) {}
 
   [[nodiscard]] SocketAddress remote_address() const override {
     return handshake_->remote_address().socket_address();
@@ -80,85 +85,120 @@ class NativeConnRequest final : public ConnRequestImpl {
     handshake_->refuse(Errc::rejected, fmt::format("rejected: {}", reason));
   }
 
-  Task<Endpoint> accept() override {
-    check_not_stopped();
-    check_purpose(*handshake_, false);
-    Task<HandshakeResult> task = complete({});
-    HandshakeResult result = co_await std::move(task);
-    co_return worker_->adopt(std::move(result));
+  [[nodiscard]] Bytes private_data() const noexcept override {
+    return handshake_->hello().private_data;
   }
 
-  Task<> accept(QpConnector queue_pair) override {
-    check_not_stopped();
+  [[nodiscard]] Ref<WorkerCore> listening_worker() const override {
+    const std::shared_ptr<WorkerCore> worker = worker_.lock();
+    if (worker == nullptr) {
+      throw stopped_error("accept", Errc::closed);
+    }
+    return Ref(*worker);
+  }
+
+  Task<Endpoint> accept(Ref<WorkerCore> worker, std::vector<std::byte> private_data) override {
+    worker->check_alive("accept");
+    check_purpose(*handshake_, false);
+    Task<HandshakeResult> task = complete(*worker, {.private_data = std::move(private_data)});
+    HandshakeResult result = co_await std::move(task);
+    co_return worker->adopt(std::move(result));
+  }
+
+  Task<> accept(Ref<WorkerCore> worker, QpConnector queue_pair,
+                std::vector<std::byte> private_data) override {
+    worker->check_alive("accept");
     check_purpose(*handshake_, true);
-    check_same_worker(*worker_, queue_pair);
-    Task<HandshakeResult> task = complete(queue_pair.connect_payload());
-    const HandshakeResult result = co_await std::move(task);
-    queue_pair.connect_to_peer(result.queue_pair, handshake_->hello().client.transports);
+    check_same_worker(*worker, queue_pair);
+    Task<HandshakeResult> task = complete(*worker, {.queue_pair = queue_pair.connect_payload(),
+                                                    .private_data = std::move(private_data)});
+    HandshakeResult result = co_await std::move(task);
+    queue_pair.connect_as(LinkParams::Role::server, std::move(result),
+                          handshake_->hello().client.transports);
   }
 
  private:
-  /// Throws `closed` if the worker has stopped since the request came, even if it runs again. The
-  /// handshake would use the worker's former id, and `Iface`s that have been closed.
-  void check_not_stopped() const {
-    worker_->check_alive("accept");
-    if (handshake_->worker_id() != worker_->local_info().worker_id) {
-      throw stopped_error("accept", Errc::closed);
-    }
-  }
-
-  Task<HandshakeResult> complete(std::vector<std::byte> payload) {
-    Task<HandshakeResult> task = handshake_->accept(std::move(payload));
-    Result<HandshakeResult> result = co_await as_result(worker_->unless_stopped(std::move(task)));
+  Task<HandshakeResult> complete(WorkerCore& worker, AcceptParams params) {
+    Task<HandshakeResult> task = handshake_->accept(worker.local_info(), std::move(params));
+    Result<HandshakeResult> result = co_await as_result(worker.unless_stopped(std::move(task)));
     if (!result) {
       throw accept_failure(*handshake_, result.error());
     }
     co_return std::move(result).value();
   }
 
-  Ref<WorkerCore> worker_;
+  std::weak_ptr<WorkerCore> worker_;
   std::unique_ptr<ServerHandshake> handshake_;
 };
 
 }  // namespace
 
 NativeListener::NativeListener(WorkerCore& worker, const SocketAddress& address,
-                               std::string_view key)
-    : ListenerImpl(worker),
-      socket_(listen_on(worker.settings(), address)),
-      address_(local_address(socket_)),
-      requests_(worker.loop()),
-      steps_(std::in_place, worker.loop()) {
-  const auto policy_for = [digest = sha256(bytes_of(key))](const Hello& hello) {
-    if (!is_for_listener(hello.credential)) {
-      throw make_error(Errc::unreachable, "the worker is gone, and a listener has its port");
-    }
-    return AuthPolicy{.key = digest};
-  };
-  acceptor_
-      .emplace(
-          worker.loop(), worker.local_info(), policy_for,
-          [this](std::unique_ptr<ServerHandshake> client) { return enqueue(std::move(client)); })
-      .serve(socket_, SocketKind::network);
+                               const ListenOptions& options)
+    : ListenerImpl(worker), requests_(worker.loop()), steps_(std::in_place, worker.loop()) {
+  const Digest key = listener_psk_now(options.key);
+  const std::vector<IpAddress> candidates = addresses_to_listen_on(worker.settings(), address);
+  if (address.port() != 0 && address.port() == worker.port_settings().port) {
+    join_worker_port(candidates.front(), options.share_port);
+  } else {
+    socket_ = listen_on(candidates, options.share_port);
+    address_ = local_address(socket_);
+  }
+  Acceptor::Handlers handlers{
+      .policy_for =
+          [key](const Identity& identity) {
+            if (identity.credential != Credential::listener) {
+              throw make_error(Errc::unreachable,
+                               "the worker is gone, and a listener has its port");
+            }
+            return AuthPolicy{.key = key};
+          },
+      .on_authenticated =
+          [this](std::unique_ptr<ServerHandshake> client) { return enqueue(std::move(client)); },
+      .until_room = [this] { return until_room(); }};
+  acceptor_.emplace(worker.loop(), worker.local_info(), std::move(handlers), share_.get());
+  if (socket_) {
+    acceptor_->serve(socket_, SocketKind::network);
+    return;
+  }
+  for (const Fd& socket : worker_port_->sockets()) {
+    acceptor_->serve(socket, SocketKind::network);
+  }
+}
+
+void NativeListener::join_worker_port(const IpAddress& address, bool shares_port) {
+  const LocalInfo& local = worker_->local_info();
+  address_ = address;
+  share_ = std::make_unique<PortShare>(
+      local, address.port,
+      shares_port ? PortShare::Kind::sharing_listener : PortShare::Kind::listener,
+      [address](const ServerHandshake& client) {
+        return client.identity().credential == Credential::listener &&
+               covers(address, client.local_address());
+      });
+  worker_port_.emplace(local.settings, address.port, share_.get());
 }
 
 Task<> NativeListener::enqueue(std::unique_ptr<ServerHandshake> handshake) {
+  // On the worker's port, a client that nobody has claimed stays with the share that accepted it.
+  if (!covers(address_, handshake->local_address())) {
+    handshake->refuse(Errc::unreachable, "nobody is listening at that address");
+    co_return;
+  }
   const WorkerGuard locked(worker_->loop());
-  if (requests_.is_full()) {
-    requests_.reject_if(has_hung_up);
+  requests_.push(std::move(handshake));
+}
+
+Task<> NativeListener::until_room() {
+  while (requests_.size() >= max_pending_handshakes()) {
+    co_await requests_.shortened().wait("accept");
   }
-  if (requests_.is_full()) {
-    handshake->refuse(Errc::rejected, "too many connections are waiting for the listener");
-  } else {
-    requests_.push(std::move(handshake));
-  }
-  co_return;
 }
 
 Task<ConnectionRequest> NativeListener::next_request() {
   std::unique_ptr<ServerHandshake> handshake = co_await requests_.pop("next_request");
   co_return Internals::make<ConnectionRequest>(
-      std::make_unique<NativeConnRequest>(worker_, std::move(handshake)));
+      std::make_unique<NativeConnRequest>(*worker_, std::move(handshake)));
 }
 
 Task<> NativeListener::accept(QpConnector queue_pair) {
@@ -172,8 +212,8 @@ Task<> NativeListener::accept(QpConnector queue_pair) {
       co_await advance(&NativeListener::prepare_queue_pair);
       continue;
     }
-    NativeConnRequest request(worker_, take_oldest(prepared_));
-    Task<> attempt = request.accept(queue_pair);
+    NativeConnRequest request(*worker_, take_oldest(prepared_));
+    Task<> attempt = request.accept(worker_, queue_pair, {});
     const Result<void> accepted = co_await as_result(std::move(attempt));
     if (accepted) {
       co_return;
@@ -217,14 +257,16 @@ Task<> NativeListener::run_step(Step step, std::unique_ptr<ServerHandshake> hand
 }
 
 Task<> NativeListener::complete_endpoint(std::unique_ptr<ServerHandshake> handshake) {
-  NativeConnRequest request(worker_, std::move(handshake));
-  Endpoint endpoint = co_await request.accept();
+  NativeConnRequest request(*worker_, std::move(handshake));
+  Task<Endpoint> attempt = request.accept(worker_, {});
+  Endpoint endpoint = co_await std::move(attempt);
   endpoints_.push_back(std::move(endpoint));
 }
 
 Task<> NativeListener::prepare_queue_pair(std::unique_ptr<ServerHandshake> handshake) {
   check_purpose(*handshake, true);
-  const Result<void> begun = co_await as_result(handshake->begin_accept());
+  Task<> first_part = handshake->begin_accept(worker_->local_info());
+  const Result<void> begun = co_await as_result(std::move(first_part));
   if (!begun) {
     throw accept_failure(*handshake, begun.error());
   }
@@ -237,11 +279,9 @@ void NativeListener::on_closed(const char* why) noexcept {
   requests_.close(why);
   endpoints_.clear();
   prepared_.clear();
-  // Closing alone would not free the port while a child process holds the socket too. In a forked
-  // child `socket_` is empty, so the parent's port stays open.
-  if (socket_) {
-    ::shutdown(socket_.get(), SHUT_RDWR);
-  }
+  worker_port_.reset();
+  share_.reset();
+  stop_listening(socket_);
   socket_ = Fd();
 }
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <string_view>
 
+#include "connect/tcp_port.hpp"
 #include "runtime/accept_queue.hpp"
 #include "runtime/loop_scope.hpp"
 #include "worker/listener_impl.hpp"
@@ -17,7 +17,7 @@ namespace verbline::detail {
 /// no peer, and a peer that stalls in its handshake does not block the peers behind it.
 class NativeListener final : public ListenerImpl {
  public:
-  NativeListener(WorkerCore& worker, const SocketAddress& address, std::string_view key);
+  NativeListener(WorkerCore& worker, const SocketAddress& address, const ListenOptions& options);
 
   [[nodiscard]] SocketAddress address() const override { return address_.socket_address(); }
   Task<Endpoint> accept() override;
@@ -27,7 +27,10 @@ class NativeListener final : public ListenerImpl {
  private:
   void on_closed(const char* why) noexcept override;
 
+  /// Joins the port that the worker was given, in place of opening `socket_`.
+  void join_worker_port(const IpAddress& address, bool shares_port);
   Task<> enqueue(std::unique_ptr<ServerHandshake> handshake);
+  Task<> until_room();
 
   /// The part of a handshake that runs in a task of the listener. It ends by adding the peer to
   /// `endpoints_` or `prepared_`, from where `accept` takes it.
@@ -41,6 +44,8 @@ class NativeListener final : public ListenerImpl {
   Task<> run_step(Step step, std::unique_ptr<ServerHandshake> handshake);
 
   Fd socket_;
+  std::unique_ptr<PortShare> share_;
+  std::optional<TcpPort> worker_port_;
   IpAddress address_;
   /// The clients that are authenticated.
   AcceptQueue<ServerHandshake> requests_;

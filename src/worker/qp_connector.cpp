@@ -6,8 +6,9 @@
 #include <cstring>
 #include <utility>
 
-#include "connect/client_handshake.hpp"
+#include "connect/connector.hpp"
 #include "descriptor/payload.hpp"
+#include "net/resolver.hpp"
 #include "util/held.hpp"
 #include "worker/soft_qp_links.hpp"
 
@@ -36,6 +37,23 @@ IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
   sockaddr_storage storage{};
   IpAddress{.family = IpAddress::Family::v6, .bytes = gid, .port = port}.store(storage);
   return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
+}
+
+bool is_own(const IpAddress& address) {
+  return address.is_loopback() || has_address(list_interfaces(), address);
+}
+
+/// Machines that were resumed from one snapshot have equal ids, so the addresses count too.
+bool may_be_remote(const WorkerAddress& worker, const LocalInfo& local) {
+  return !may_share_network(worker.network_id, local.namespaces.network_id) ||
+         !worker.advertised.empty() ||
+         (worker.addresses.size() > 1 && !is_own(worker.addresses[1]));
+}
+
+ConnectionManager::Connect link_to(const Descriptor& peer, Transports wanted) {
+  return [peer, wanted](const LocalInfo& local) {
+    return connect_to(local, peer, {.transports = wanted});
+  };
 }
 
 }  // namespace
@@ -98,22 +116,29 @@ QueuePairParameters QpConnector::parameters() const {
     return parameters;
   }
   // The first address is loopback. Use it only if there is no other address.
-  const IpAddress& address = worker.addresses[worker.addresses.size() > 1 ? 1 : 0];
+  const IpAddress address = worker.advertised.empty()
+                                ? worker.addresses[worker.addresses.size() > 1 ? 1 : 0]
+                                : resolve_now(worker.advertised.front()).front();
   parameters.gid = to_gid(address);
   parameters.lid = address.port;
   return parameters;
 }
 
-void QpConnector::connect(std::uint32_t number, std::uint32_t psn,
-                          ConnectionManager::Connect connect_link) const {
+void QpConnector::connect(std::uint32_t number, std::uint32_t psn, bool peer_is_remote,
+                          ConnectionManager::Connect connect_link,
+                          const std::function<void(SoftRcQp&)>& take_link) const {
   ConnectionManager& manager = worker_->connection_manager("connect");
   manager.served_address();
   std::stop_token stop;
   {
     const WorkerGuard locked(qp_->loop());
-    stop = software_qp().connect(number, psn);
+    stop = software_qp().connect(number, psn, peer_is_remote);
+    take_link(software_qp());
+    qp_->loop().flush_outside_tasks();
   }
-  connect_requester(manager, software_qp(), std::move(stop), std::move(connect_link));
+  if (!stop.stop_requested()) {
+    connect_requester(manager, software_qp(), std::move(stop), std::move(connect_link));
+  }
 }
 
 void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
@@ -127,9 +152,8 @@ void QpConnector::connect(const Descriptor& peer, Transports wanted) const {
     connect(ib::qp_parameters_at(*data.hw_port, data.queue_pair, data.psn));
     return;
   }
-  connect(data.queue_pair, data.psn, [peer, wanted](Loop& loop, const LocalInfo& local) {
-    return connect_to(loop, local, peer, wanted);
-  });
+  connect(data.queue_pair, data.psn, may_be_remote(data.worker, worker_->local_info()),
+          link_to(peer, wanted));
 }
 
 void QpConnector::connect(const QueuePairParameters& peer) const {
@@ -147,18 +171,18 @@ void QpConnector::connect(const QueuePairParameters& peer) const {
     return;
   }
   check_kind(peer.mtu != 0);
-  connect(peer.number, peer.psn, [peer](Loop& loop, const LocalInfo& local) {
-    Credentials credentials{.credential = Credential::raw_queue_pair,
-                            .object_id = peer.number,
-                            .key = raw_key(peer.number, peer.psn)};
+  const bool is_remote = peer.lid != 0 && !is_own(from_gid(peer.gid, peer.lid));
+  connect(peer.number, peer.psn, is_remote, [peer](const LocalInfo& local) {
+    ClientParams params{.identity = {.credential = Credential::raw_queue_pair},
+                        .key = raw_key(peer.number, peer.psn)};
+    params.identity.object_id = raw_id(params.key);
     if (peer.lid != 0) {
-      return connect_to(loop, local, from_gid(peer.gid, peer.lid).socket_address(),
-                        std::move(credentials), {});
+      return connect_to(local, from_gid(peer.gid, peer.lid).socket_address(), std::move(params));
     }
     WorkerAddress worker;
     worker.transports = local.settings->transports_over(SocketKind::local);
     std::memcpy(&worker.worker_id, &peer.gid[worker_id_offset], sizeof worker.worker_id);
-    return connect_to(loop, local, std::move(worker), std::move(credentials), {});
+    return connect_to(local, std::move(worker), std::move(params));
   });
 }
 
@@ -168,27 +192,48 @@ std::vector<std::byte> QpConnector::connect_payload() const {
     const WorkerGuard locked(qp_->loop());
     qp_->check_unconnected();
   }
-  return encode_payload(describe());
+  // Over a network, the handshake's own connection carries both directions. So the peer needs this
+  // worker's address only if it is on this host.
+  DescriptorData data = describe();
+  std::erase_if(data.worker.addresses, std::not_fn(&IpAddress::is_loopback));
+  data.worker.advertised.clear();
+  return encode_payload(data);
 }
 
-void QpConnector::connect_to_peer(Bytes payload, Transports wanted) const {
-  connect(make_descriptor(decode_payload(payload)), wanted);
-}
-
-Task<> QpConnector::connect_to_listener(QpConnector self, SocketAddress address, Digest key,
-                                        Transports wanted) {
-  WorkerCore& worker = *self.worker_;
-  Credentials credentials{.credential = Credential::listener_for_queue_pair,
-                          .key = key,
-                          .queue_pair = self.connect_payload()};
-  Task<HandshakeResult> handshake =
-      connect_to(worker.loop(), worker.local_info(), address, std::move(credentials), wanted);
-  const Result<HandshakeResult> result =
-      co_await as_result(worker.unless_stopped(std::move(handshake)));
-  if (!result) {
-    throw in_context("connect to " + printable(to_string(address)), result.error());
+void QpConnector::connect_as(LinkParams::Role role, HandshakeResult handshake,
+                             Transports wanted) const {
+  const Descriptor peer = make_descriptor(decode_payload(handshake.queue_pair));
+  const DescriptorData& data = data_of(peer);
+  EstablishedLink& link = handshake.link;
+  std::vector<std::byte> private_data = std::move(link.private_data);
+  if (link.link == nullptr || peer.kind() != Descriptor::Kind::queue_pair || data.hw_port ||
+      worker_->has_hw_device()) {
+    connect(peer, wanted);
+  } else {
+    connect(data.queue_pair, data.psn, false, link_to(peer, wanted), [&](SoftRcQp& qp) {
+      worker_->connection_manager("connect").inject_faults(link);
+      role == LinkParams::Role::client ? qp.on_connected(std::move(link))
+                                       : qp.use_accepted_link(std::move(link));
+    });
   }
-  self.connect_to_peer(result.value().queue_pair, wanted);
+  const WorkerGuard locked(qp_->loop());
+  qp_->set_private_data(std::move(private_data));
+}
+
+Task<> QpConnector::connect_through(QpConnector self, SocketAddress listener, std::string key,
+                                    ClientParams params) {
+  WorkerCore& worker = *self.worker_;
+  params.purpose =
+      worker.has_hw_device() ? Purpose::hardware_queue_pair : Purpose::software_queue_pair;
+  params.queue_pair = self.connect_payload();
+  const Transports wanted = params.transports;
+  Task<HandshakeResult> handshake =
+      connect_to_listener(worker.local_info(), listener, std::move(key), std::move(params));
+  Result<HandshakeResult> result = co_await as_result(worker.unless_stopped(std::move(handshake)));
+  if (!result) {
+    throw in_context("connect to " + printable(to_string(listener)), result.error());
+  }
+  self.connect_as(LinkParams::Role::client, std::move(result).value(), wanted);
 }
 
 }  // namespace verbline::detail

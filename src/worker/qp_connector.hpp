@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <functional>
+#include <string>
 #include <utility>
 #include <vector>
 #include <verbline/queue_pair.hpp>
 
+#include "connect/client_handshake.hpp"
 #include "qp/soft/soft_rc_qp.hpp"
 #include "worker/worker_core.hpp"
 
@@ -34,16 +36,16 @@ class QpConnector {
   /// Throws if the queue pair cannot be connected.
   [[nodiscard]] std::vector<std::byte> connect_payload() const;
 
-  /// Connects to the peer whose `connect_payload` is `payload`.
-  void connect_to_peer(Bytes payload, Transports wanted) const;
+  /// Connects to the peer of a listener's handshake, in which this side had `role`.
+  void connect_as(LinkParams::Role role, HandshakeResult handshake, Transports wanted) const;
 
   /// Returns the hardware queue pair. Throws as `WorkerCore::hw_device` does.
   [[nodiscard]] hw::HwQpBase& for_rdma_cm() const;
 
   /// Exchanges descriptors with the queue pair that a listener accepts with, and connects to that
   /// queue pair.
-  static Task<> connect_to_listener(QpConnector self, SocketAddress address, Digest key,
-                                    Transports wanted);
+  static Task<> connect_through(QpConnector self, SocketAddress listener, std::string key,
+                                ClientParams params);
 
  private:
   // The queue pair is in hardware if its worker has an RDMA device, and otherwise in software.
@@ -54,9 +56,12 @@ class QpConnector {
 
   /// Throws unless both queue pairs are in hardware, or both in software.
   void check_kind(bool peer_is_hardware) const;
-  /// Connects a software queue pair. `connect_link` makes its link in the background.
-  void connect(std::uint32_t number, std::uint32_t psn,
-               ConnectionManager::Connect connect_link) const;
+  /// Connects a software queue pair. `take_link`, which runs under the worker lock, gives it a link
+  /// that exists already. If there is none, `connect_link` makes its link in the background.
+  void connect(
+      std::uint32_t number, std::uint32_t psn, bool peer_is_remote,
+      ConnectionManager::Connect connect_link,
+      const std::function<void(SoftRcQp&)>& take_link = &SoftRcQp::use_link_from_peer) const;
 
   Ref<WorkerCore> worker_;
   Ref<Qp> qp_;

@@ -3,33 +3,38 @@
 #include <optional>
 #include <utility>
 
-#include "connect/client_handshake.hpp"
+#include "connect/connector.hpp"
 
 namespace verbline::detail {
+namespace {
 
-Digest raw_key(std::uint32_t number, std::uint32_t psn) {
-  const auto identity = soft::identity(number, psn);
-  return sha256(bytes_of(identity));
+std::optional<std::uint64_t> qp_number_for(const SoftDevice& device, const Identity& identity) {
+  if (identity.credential == Credential::raw_queue_pair) {
+    return device.number_for_raw_id(identity.object_id);
+  }
+  return identity.object_id;
 }
 
-AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Hello& hello) {
-  const auto credentials =
-      device != nullptr ? device->credentials_for(hello.object_id) : std::nullopt;
-  if (hello.credential == Credential::queue_pair) {
+}  // namespace
+
+AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Identity& identity) {
+  const auto number = device != nullptr ? qp_number_for(*device, identity) : std::nullopt;
+  const auto credentials = number ? device->credentials_for(*number) : std::nullopt;
+  if (identity.credential == Credential::queue_pair) {
     if (!credentials) {
       throw make_error(Errc::unreachable, "the queue pair is gone");
     }
-    return {.key = sha256(credentials->secret)};
+    return {.key = psk_of(credentials->secret)};
   }
-  // A wrong QP number gets the same refusal as a wrong PSN, so that a client cannot guess the two
-  // separately.
-  return {.key = credentials && credentials->raw_psn
-                     ? raw_key(static_cast<std::uint32_t>(hello.object_id), *credentials->raw_psn)
-                     : random_value<Digest>()};
+  if (!credentials || !credentials->raw_psn) {
+    throw make_error(Errc::access_denied, "no queue pair there has that number and PSN");
+  }
+  return {.key = raw_key(static_cast<std::uint32_t>(*number), *credentials->raw_psn)};
 }
 
-void attach_responder(SoftDevice& device, const Hello& hello, EstablishedLink link) {
-  if (auto* qp = static_cast<SoftQp*>(device.find(static_cast<std::uint32_t>(hello.object_id)))) {
+void attach_responder(SoftDevice& device, const Identity& identity, EstablishedLink link) {
+  const auto number = static_cast<std::uint32_t>(qp_number_for(device, identity).value_or(0));
+  if (auto* qp = static_cast<SoftQp*>(device.find(number))) {
     qp->attach_responder(std::move(link));
   }
 }
@@ -39,9 +44,9 @@ void connect_requester(ConnectionManager& manager, RequesterState& requester, st
   manager.connect_in_background(std::move(stop), std::move(connect),
                                 [&requester](Result<HandshakeResult>& result) {
                                   if (result) {
-                                    requester.attach_requester(std::move(result.value().link));
+                                    requester.on_connected(std::move(result.value().link));
                                   } else {
-                                    requester.lose_requester(result.error());
+                                    requester.on_connect_failed(result.error());
                                   }
                                 });
 }
@@ -54,9 +59,7 @@ void set_dc_connector(SoftDevice& device, ConnectionManager* manager) {
   device.connect_to_target = [manager](RequesterState& requester, std::stop_token stop,
                                        const Descriptor& target) {
     connect_requester(*manager, requester, std::move(stop),
-                      [target](Loop& loop, const LocalInfo& local) {
-                        return connect_to(loop, local, target, {});
-                      });
+                      [target](const LocalInfo& local) { return connect_to(local, target); });
   };
 }
 

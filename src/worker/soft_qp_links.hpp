@@ -10,15 +10,12 @@
 
 namespace verbline::detail {
 
-/// The key that a client must prove if it knows a queue pair only by its raw parameters.
-Digest raw_key(std::uint32_t number, std::uint32_t psn);
-
 /// The policy for a client that connects to a queue pair. `device` is null if the worker's queue
 /// pairs are on an RDMA device, where no client can reach them. It needs no worker lock.
-AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Hello& hello);
+AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Identity& identity);
 
 /// Gives an accepted link to the queue pair that the client named, if that still exists.
-void attach_responder(SoftDevice& device, const Hello& hello, EstablishedLink link);
+void attach_responder(SoftDevice& device, const Identity& identity, EstablishedLink link);
 
 /// Gives `requester` a link to its peer, or the reason why there is none. The requester must
 /// request `stop`, under the worker lock, before it is destroyed.

@@ -28,9 +28,9 @@ LocalInfo make_local_info(std::shared_ptr<const Settings> settings, const Worker
   check_plan(options.faults);
   return {.settings = std::move(settings),
           .namespaces = NamespaceIds::here(),
-          // The limit keeps arithmetic on this time from overflowing.
+          // The limit keeps arithmetic on these times from overflowing.
           .keep_alive = std::min<std::chrono::milliseconds>(options.keep_alive, 24h),
-          .handshake_timeout = options.handshake_timeout};
+          .handshake_timeout = std::min<std::chrono::milliseconds>(options.handshake_timeout, 24h)};
 }
 
 std::shared_ptr<ib::RdmaDevice> make_rdma_device(const Settings& settings) {
@@ -45,6 +45,7 @@ std::shared_ptr<ib::RdmaDevice> make_rdma_device(const Settings& settings) {
 WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOptions& options)
     : options_(options),
       local_(make_local_info(std::move(settings), options)),
+      port_settings_(PortSettings::from(options)),
       loop_(make_ref<Loop>(local_.settings->logger)),
       tables_(make_ref<WorkerTables>(*loop_, options.unmatched_budget, local_.keep_alive)),
       rdma_device_(make_rdma_device(*local_.settings)),
@@ -68,16 +69,18 @@ void WorkerCore::open() {
     }
   }
   connection_manager_ = std::make_unique<ConnectionManager>(
-      *loop_, local_, options_, static_cast<ConnectionManager::Handler&>(*this));
+      *loop_, local_, options_, port_settings_, static_cast<ConnectionManager::Handler&>(*this));
   if (SoftDevice* device = soft_device()) {
     set_dc_connector(*device, connection_manager_.get());
   }
+  while_running_.reset(this, [](WorkerCore* /*worker*/) {});
   tables_->reopen();
   device_->start();
 }
 
 void WorkerCore::close() noexcept {
   const WorkerGuard locked(*loop_);
+  while_running_.reset();
   connection_manager_.reset();
   if (SoftDevice* device = soft_device()) {
     set_dc_connector(*device, nullptr);
@@ -142,20 +145,21 @@ Task<HandshakeResult> WorkerCore::unless_stopped(Task<HandshakeResult> handshake
   co_return *std::move(std::get<1>(first.values));
 }
 
-AuthPolicy WorkerCore::policy_for(const Hello& hello) const {
-  if (hello.credential != Credential::grant) {
-    return policy_for_queue_pair(soft_device(), hello);
+AuthPolicy WorkerCore::policy_for(const Identity& identity) const {
+  if (identity.credential != Credential::grant) {
+    return policy_for_queue_pair(soft_device(), identity);
   }
-  const std::optional<GrantCredentials> grant = tables_->grants().credentials_for(hello.object_id);
+  const std::optional<GrantCredentials> grant =
+      tables_->grants().credentials_for(identity.object_id);
   if (!grant) {
     throw make_error(Errc::access_denied, "the grant is revoked");
   }
-  return {.key = sha256(grant->secret), .may_send = grant->allow_messages};
+  return {.key = psk_of(grant->secret), .may_send = grant->allow_messages};
 }
 
-void WorkerCore::on_accepted(const Hello& hello, HandshakeResult result) {
-  if (hello.credential != Credential::worker && hello.credential != Credential::grant) {
-    attach_responder(*soft_device(), hello, std::move(result.link));
+void WorkerCore::on_accepted(const Identity& identity, HandshakeResult result) {
+  if (identity.credential != Credential::worker && identity.credential != Credential::grant) {
+    attach_responder(*soft_device(), identity, std::move(result.link));
     return;
   }
   unaccepted_peers_.push(tables_->endpoints().add(std::move(result.link), result.session));

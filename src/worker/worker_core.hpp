@@ -47,6 +47,7 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] const LocalInfo& local_info() const noexcept { return local_; }
   [[nodiscard]] const Settings& settings() const noexcept { return *local_.settings; }
+  [[nodiscard]] const PortSettings& port_settings() const noexcept { return port_settings_; }
   Spinner& spinner() noexcept { return spinner_; }
   Lifecycle& lifecycle() noexcept { return lifecycle_; }
 
@@ -56,6 +57,10 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
 
   /// It needs the worker lock.
   [[nodiscard]] WorkerCounters counters() const;
+
+  /// Refers to the worker until it stops. Unlike a `Ref`, the result may be copied and destroyed on
+  /// any thread.
+  [[nodiscard]] std::weak_ptr<WorkerCore> until_stopped() const noexcept { return while_running_; }
 
   /// The listeners, which are closed when the worker stops.
   List<ListenerImpl, WorkerCore>& listeners() noexcept { return listeners_; }
@@ -89,14 +94,15 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
  private:
   void open() override;
   void close() noexcept override;
-  [[nodiscard]] AuthPolicy policy_for(const Hello& hello) const override;
-  void on_accepted(const Hello& hello, HandshakeResult result) override;
+  [[nodiscard]] AuthPolicy policy_for(const Identity& identity) const override;
+  void on_accepted(const Identity& identity, HandshakeResult result) override;
 
   /// Null if the worker's queue pairs are on an RDMA device.
   [[nodiscard]] SoftDevice* soft_device() const noexcept;
 
   WorkerOptions options_;
   LocalInfo local_;
+  PortSettings port_settings_;
   Ref<Loop> loop_;
   Ref<WorkerTables> tables_;
   std::shared_ptr<ib::RdmaDevice> rdma_device_;
@@ -110,6 +116,8 @@ class WorkerCore final : public Counted, Lifecycle::Subject, ConnectionManager::
   std::unique_ptr<WorkerExtension> extension_;
   /// Null unless the worker is starting or running.
   std::unique_ptr<ConnectionManager> connection_manager_;
+  /// It owns nothing.
+  std::shared_ptr<WorkerCore> while_running_;
   Lifecycle lifecycle_;
 };
 

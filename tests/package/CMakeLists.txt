@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
 # Names that this project could well use for itself, and that Verbline must leave alone.
-set(own_variables PACKAGE_PREFIX_DIR gcrypt_FOUND isal_FOUND rdma_FOUND)
+set(own_variables PACKAGE_PREFIX_DIR gcrypt_FOUND isal_FOUND ssl_FOUND rdma_FOUND)
 foreach(variable IN LISTS own_variables)
   set(${variable} own)
 endforeach()

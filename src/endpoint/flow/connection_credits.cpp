@@ -127,7 +127,7 @@ void ConnectionCredits::review_departed() noexcept {
     pool.discharge(std::exchange(departed_cost_, 0));
     tables.endpoints().unlist(connection_->id());
   } else if (departed_cost_ == 0) {
-    departed_cost_ = sizeof(Connection) + departed_overhead;
+    departed_cost_ = sizeof(Connection) + departed_overhead + connection_->private_data().size();
     pool.charge(departed_cost_);
     tables.endpoints().list(*connection_);
   }

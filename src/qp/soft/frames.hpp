@@ -7,11 +7,11 @@
 
 // The wire protocol between two software QPs. Any change here needs a new wire version.
 //
-// Each direction has its own link, which the requester connects. Requests are numbered from zero in
-// the order of sending, and every response acknowledges all requests before the request that it
-// names. A responder that cannot accept a request yet sends an RNR NAK, discards all later
-// requests, and asks for a retransmission when it is ready. So a responder never buffers more than
-// one message, and never stops reading its link.
+// Each direction has its own link, or its own half of a link over a network. Requests are numbered
+// from zero in the order of sending, and every response acknowledges all requests before the
+// request that it names. A responder that cannot accept a request yet sends an RNR NAK, discards
+// all later requests, and asks for a retransmission when it is ready. So a responder never buffers
+// more than one message, and never stops reading its link.
 //
 // A message that finds no receive WQE crosses the link twice. To avoid that, a requester may first
 // send a `probe`. The responder answers with credits, each of which reserves a receive WQE for one
@@ -37,7 +37,13 @@ enum class FrameType : std::uint8_t {
   probe,   ///< From the requester. Credits wanted; the next request's `RequestHead`. It gets
            ///< the `nak` or `rnr_nak` that the request would get, or else a `credit`.
   credit,  ///< From the responder. Credits, at least one.
+
+  end,  ///< Nothing. Its sender's half of a link has ended: the responder if the flags are 1.
 };
+
+constexpr bool is_response(FrameType type) noexcept {
+  return (type >= FrameType::ack && type <= FrameType::resume) || type == FrameType::credit;
+}
 
 /// In the flags of a `nak`: the keys allowed the request, but the memory could not be accessed.
 inline constexpr std::uint8_t memory_fault = 0x80;

@@ -22,6 +22,7 @@ std::stop_token RequesterState::begin_connect() {
 }
 
 void RequesterState::attach_requester(EstablishedLink established_link) {
+  connecting_.request_stop();
   try {
     requester_ = make_ref<Requester>(owner_->loop(), established_link, *this);
   } catch (const Error& error) {

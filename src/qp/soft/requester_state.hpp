@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <stop_token>
+#include <utility>
 
 #include "qp/soft/requester.hpp"
 #include "qp/soft/soft_qp.hpp"
@@ -20,8 +21,12 @@ class RequesterState {
   [[nodiscard]] WqeList& wqe_list() const noexcept { return *wqe_list_; }
 
   /// An attempt to connect ends with one of these two, unless its stop token is triggered first.
-  /// `lose_requester` is also called when the link breaks later.
-  void attach_requester(EstablishedLink established_link);
+  virtual void on_connected(EstablishedLink established_link) {
+    attach_requester(std::move(established_link));
+  }
+  virtual void on_connect_failed(const Error& cause) { lose_requester(cause); }
+
+  /// The link could not be made, or has broken.
   virtual void lose_requester(const Error& cause) = 0;
 
   // For `Requester`
@@ -44,6 +49,9 @@ class RequesterState {
  protected:
   /// Returns the stop token for a new attempt to connect. `close_requester` triggers the token.
   std::stop_token begin_connect();
+
+  /// Also ends any attempt to connect.
+  void attach_requester(EstablishedLink established_link);
 
   /// Gives the next wait the full timeout. The timer must not be running.
   void reset_retry_time() noexcept { timeout_status_ = Status::success; }

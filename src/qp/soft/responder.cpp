@@ -51,6 +51,7 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
     rx_state().begin(nullptr, header.size, payload);
   } else if (type == FrameType::hello && header.size == 0 && peer_identity_ == 0) {
     peer_identity_ = header.word;
+    is_newly_identified_ = true;
   } else if (type == FrameType::restart && header.size == 0 && state_ == State::resumed &&
              !responses_.is_resume_due()) {
     state_ = State::serving;
@@ -58,6 +59,13 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
     violation("it sent a frame of type {} with {} bytes out of turn", header.type, header.size);
   }
   return true;
+}
+
+void Responder::on_polled() {
+  has_received_ = false;
+  if (std::exchange(is_newly_identified_, false)) [[unlikely]] {
+    qp().on_responder_identified();
+  }
 }
 
 inline bool Responder::accept_request() {

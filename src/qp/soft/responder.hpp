@@ -20,6 +20,10 @@ class Responder final : public QpLink {
   /// The word of the peer's `hello`: its QPN and PSN, or a DC access key. Zero before the `hello`.
   [[nodiscard]] std::uint64_t peer_identity() const noexcept { return peer_identity_; }
 
+  /// The other half of this responder's link, on which the QP can send its own requests. It is
+  /// empty if the link is not split, or if the half has been taken.
+  EstablishedLink& reverse_link() noexcept { return reverse_link_; }
+
   /// After an RNR NAK, asks the peer to retransmit. Does nothing otherwise.
   void resume() noexcept;
 
@@ -39,7 +43,7 @@ class Responder final : public QpLink {
   };
 
   bool on_frame(const FrameHeader& header, Bytes payload) override;
-  void on_polled() override { has_received_ = false; }
+  void on_polled() override;
   void produce() override;
   void on_lost(const Error& cause) override;
   void frame_ended() override;
@@ -89,6 +93,7 @@ class Responder final : public QpLink {
   bool is_synchronized_;
   /// Whether the current poll of the link has completed a receive.
   bool has_received_ = false;
+  bool is_newly_identified_ = false;
   ResponseQueue responses_;
   RecvCredits credits_{*this};
 
@@ -98,6 +103,8 @@ class Responder final : public QpLink {
   Wqe::Owner receive_;
   /// How many bytes of its message are in `data` frames that have not begun to arrive.
   std::uint64_t data_expected_ = 0;
+
+  EstablishedLink reverse_link_;
 };
 
 }  // namespace verbline::detail

@@ -6,6 +6,7 @@
 #include "qp/soft/soft_initiator.hpp"
 #include "qp/soft/soft_rc_qp.hpp"
 #include "qp/soft/soft_target.hpp"
+#include "util/codec.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -125,6 +126,16 @@ class SoftDomain final : public Domain {
 
 }  // namespace
 
+Digest raw_key(std::uint32_t number, std::uint32_t psn) {
+  const std::uint64_t identity = soft::identity(number, psn);
+  return sha256(bytes_of(identity));
+}
+
+std::uint64_t raw_id(const Digest& key) {
+  const Digest hash = sha256(key);
+  return Decoder(hash).number<std::uint64_t>();
+}
+
 Ref<Domain> SoftDevice::make_domain() { return Ref<Domain>(make_ref<SoftDomain>(*this)); }
 
 Ref<Cq> SoftDevice::make_cq(std::size_t capacity) { return make_ref<Cq>(*this, capacity); }
@@ -133,12 +144,19 @@ void SoftDevice::stop() noexcept {
   Device::stop();
   const std::lock_guard lock(credentials_mutex_);
   credentials_.clear();
+  raw_numbers_.clear();
 }
 
 void SoftDevice::remove(std::uint32_t number) noexcept {
   Device::remove(number);
   const std::lock_guard lock(credentials_mutex_);
-  credentials_.erase(number);
+  erase_credentials(number);
+}
+
+void SoftDevice::erase_credentials(std::uint32_t number) noexcept {
+  if (const auto old = credentials_.extract(number); old && old.mapped().raw_psn) {
+    raw_numbers_.erase(raw_id(raw_key(number, *old.mapped().raw_psn)));
+  }
 }
 
 std::uint32_t SoftDevice::allocate_qp_number() {
@@ -156,7 +174,17 @@ std::uint32_t SoftDevice::allocate_qp_number() {
 
 void SoftDevice::set_credentials(std::uint32_t number, const QpCredentials& credentials) {
   const std::lock_guard lock(credentials_mutex_);
+  erase_credentials(number);
   credentials_[number] = credentials;
+  if (credentials.raw_psn) {
+    raw_numbers_[raw_id(raw_key(number, *credentials.raw_psn))] = number;
+  }
+}
+
+std::optional<std::uint32_t> SoftDevice::number_for_raw_id(std::uint64_t id) const {
+  const std::lock_guard lock(credentials_mutex_);
+  const auto found = raw_numbers_.find(id);
+  return found != raw_numbers_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 std::optional<QpCredentials> SoftDevice::credentials_for(std::uint64_t number) const {

@@ -23,6 +23,12 @@ struct QpCredentials {
   std::optional<std::uint32_t> raw_psn;
 };
 
+/// The pre-shared key of a client that knows a QP only by its raw parameters.
+Digest raw_key(std::uint32_t number, std::uint32_t psn);
+
+/// Names the QP of a `raw_key` in the clear, without giving its number or its PSN away.
+std::uint64_t raw_id(const Digest& key);
+
 /// A worker's RDMA device in software. Its QPs are `SoftQp`s.
 class SoftDevice final : public Device {
  public:
@@ -43,15 +49,20 @@ class SoftDevice final : public Device {
 
   void set_credentials(std::uint32_t number, const QpCredentials& credentials);
 
-  /// Safe to call without the worker lock.
+  // These two are safe to call without the worker lock.
   [[nodiscard]] std::optional<QpCredentials> credentials_for(std::uint64_t number) const;
+  [[nodiscard]] std::optional<std::uint32_t> number_for_raw_id(std::uint64_t id) const;
 
  private:
+  /// It needs `credentials_mutex_`.
+  void erase_credentials(std::uint32_t number) noexcept;
+
   KeyTable keys_;
   std::uint32_t last_qp_number_ = random_value<std::uint32_t>();
 
   mutable std::mutex credentials_mutex_;
   std::unordered_map<std::uint64_t, QpCredentials> credentials_;
+  std::unordered_map<std::uint64_t, std::uint32_t> raw_numbers_;
 };
 
 }  // namespace verbline::detail

@@ -68,6 +68,7 @@ void SoftQp::flush_receive_of(Responder& responder) {
 
 void SoftQp::close_responder(Responder& responder) noexcept {
   responder.drop();
+  responder.reverse_link() = {};
   if (Wqe::Owner receive = responder.abandon()) {
     receives().put_back(std::move(receive));
   }

@@ -23,6 +23,8 @@ class SoftQp : public Qp {
   const Secret& allow_connections(bool raw);
 
   virtual void attach_responder(EstablishedLink established_link) = 0;
+  /// A responder has got its peer's `hello`.
+  virtual void on_responder_identified() {}
   virtual void on_responder_lost(Responder& responder) { close_responder(responder); }
 
   void on_worker_stopped() noexcept override;

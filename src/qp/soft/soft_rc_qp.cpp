@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "qp/soft/link_halves.hpp"
+
 namespace verbline::detail {
 namespace {
 
@@ -18,10 +20,13 @@ SoftRcQp::SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOpti
   device.add(*this);
 }
 
-std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_psn) {
+std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_psn,
+                                  bool peer_is_remote) {
   check_unconnected();
   state_ = QueuePairState::ready_to_send;
   peer_ = soft::identity(peer_number, peer_psn);
+  peer_is_remote_ = peer_is_remote;
+  awaits_link_ = true;
   for (const Ref<Responder>& responder : responders_) {
     responder->discard_queued_requests();
     responder->resume();
@@ -30,8 +35,70 @@ std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_
   return begin_connect();
 }
 
+void SoftRcQp::on_connected(EstablishedLink established_link) {
+  if (!established_link.is_over_network) {
+    attach_requester(std::move(established_link));
+    return;
+  }
+  LinkHalves halves = LinkHalves::split(std::move(established_link));
+  attach_responder(std::move(halves.responder));
+  attach_requester(std::move(halves.requester));
+}
+
+void SoftRcQp::use_link_from_peer() {
+  // The peer sends its `hello` only on a link that it keeps. So if both sides call at once, they
+  // cannot each give up their own connection for the other's.
+  for (const Ref<Responder>& responder : responders_) {
+    if (responder->peer_identity() == peer_) {
+      use_reverse_of(*responder);
+    }
+  }
+}
+
+void SoftRcQp::use_accepted_link(EstablishedLink established_link) {
+  attach_responder(std::move(established_link));
+  use_reverse_of(*responders_.back());
+}
+
+void SoftRcQp::use_reverse_of(Responder& responder) {
+  if (awaits_link_ && state_ == QueuePairState::ready_to_send &&
+      responder.reverse_link().link != nullptr) {
+    unreachable_.reset();
+    has_lost_peer_ = false;
+    attach_requester(std::exchange(responder.reverse_link(), {}));
+  }
+}
+
+void SoftRcQp::on_connect_failed(const Error& cause) {
+  // A firewall or a NAT looks the same as a peer that is gone.
+  if (peer_is_remote_ && cause.code() != Errc::access_denied &&
+      cause.code() != Errc::version_mismatch) {
+    connect_failure_ = cause;
+    peer_timer_.start(options().retry_timeout);
+  } else {
+    lose_requester(cause);
+  }
+}
+
+void SoftRcQp::give_up_on_peer() { lose_requester(*std::exchange(connect_failure_, std::nullopt)); }
+
+void SoftRcQp::stop_awaiting_link() noexcept {
+  awaits_link_ = false;
+  connect_failure_.reset();
+  peer_timer_.stop();
+}
+
+void SoftRcQp::fail_request(const WcStatus& wc_status) {
+  if (connect_failure_ && wc_status.status == Status::retries_exceeded) {
+    unreachable_ = unreachable_because(*connect_failure_);
+  }
+  fail_oldest(wc_status.status, wc_status.why);
+}
+
 void SoftRcQp::on_attached() {
+  stop_awaiting_link();
   transport_ = requester()->traits().transport;
+  is_encrypted_ = requester()->traits().is_encrypted;
   if (state_ == QueuePairState::error) {
     halt_requester();
   }
@@ -80,7 +147,14 @@ void SoftRcQp::attach_responder(EstablishedLink established_link) {
     const bool keeps_first = responders_.front().get() == accepted_;
     close_responder(*responders_[keeps_first ? 1 : 0]);
   }
-  responders_.push_back(make_ref<Responder>(loop(), established_link, *this));
+  LinkHalves halves;
+  if (established_link.is_over_network) {
+    halves = LinkHalves::split(std::move(established_link));
+  } else {
+    halves.responder = std::move(established_link);
+  }
+  responders_.push_back(make_ref<Responder>(loop(), halves.responder, *this));
+  responders_.back()->reverse_link() = std::move(halves.requester);
 }
 
 bool SoftRcQp::accept_requests(Responder& responder) noexcept {
@@ -144,6 +218,7 @@ void SoftRcQp::drop_all(const char* why) noexcept {
     close_responder(*std::exchange(accepted_, nullptr));
   }
   Qp::drop_all(why);
+  stop_awaiting_link();
   close_requester();
 }
 
@@ -155,6 +230,7 @@ void SoftRcQp::reset() {
 void SoftRcQp::on_worker_stopped() noexcept {
   SoftQp::on_worker_stopped();
   accepted_ = nullptr;
+  stop_awaiting_link();
   close_requester();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stop_token>
 
 #include "qp/soft/requester_state.hpp"
@@ -9,31 +10,45 @@
 namespace verbline::detail {
 
 /// An RC QP in software. It has an outgoing link for its own requests, and an incoming link for the
-/// peer's requests.
+/// peer's requests. Over a network the two may be halves of one connection, which either side has
+/// made.
 class SoftRcQp final : public SoftQp, public RequesterState {
  public:
   SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
            const QpResources& resources);
 
-  /// Enters `ready_to_send`. The caller must then connect the outgoing link, and call
-  /// `attach_requester` or `lose_requester` unless the returned token has been triggered.
-  std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn);
+  /// Enters `ready_to_send`. The caller must then give the QP its outgoing link: by `on_connected`,
+  /// `use_link_from_peer` or `use_accepted_link`, or else call `on_connect_failed`. The returned
+  /// token is triggered once none of that is wanted any more. With `peer_is_remote`, a peer that
+  /// cannot be reached may still call this side.
+  std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn, bool peer_is_remote);
+
+  void on_connected(EstablishedLink established_link) override;
+
+  /// Sends this QP's requests over a connection that the peer has made, if there is one.
+  void use_link_from_peer();
+
+  /// Takes the link on which the peer called a listener, for both directions if it can be split.
+  void use_accepted_link(EstablishedLink established_link);
 
   void reset() override;
   void on_worker_stopped() noexcept override;
 
  private:
+  void on_connect_failed(const Error& cause) override;
+  void give_up_on_peer();
+  void stop_awaiting_link() noexcept;
   void lose_requester(const Error& cause) override;
   [[nodiscard]] std::uint64_t hello_word() const noexcept override {
     return soft::identity(number(), psn());
   }
   void on_attached() override;
   void on_responses() override;
-  void fail_request(const WcStatus& wc_status) override {
-    fail_oldest(wc_status.status, wc_status.why);
-  }
+  void fail_request(const WcStatus& wc_status) override;
 
   void attach_responder(EstablishedLink established_link) override;
+  void on_responder_identified() override { use_link_from_peer(); }
+  void use_reverse_of(Responder& responder);
   void on_responder_lost(Responder& responder) override;
 
   /// Between two resets, the QP executes the requests of only one responder.
@@ -58,6 +73,12 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   Responder* accepted_ = nullptr;
   bool has_accepted_ = false;
   bool disconnected_ = false;
+  bool peer_is_remote_ = false;
+  /// The QP has had no outgoing link since `connect`.
+  bool awaits_link_ = false;
+  /// Why this side could not reach the peer, while `peer_timer_` waits for the peer to call.
+  std::optional<Error> connect_failure_;
+  MemberTimer<SoftRcQp, &SoftRcQp::give_up_on_peer> peer_timer_{loop(), *this};
 };
 
 }  // namespace verbline::detail

@@ -42,6 +42,9 @@ class FaultyLink final : public Link, FrameSink {
   bool on_frame(const FrameHeader& header, Bytes payload) override;
   void on_payload(Bytes more) override { sink_->on_payload(more); }
   MutableBytes payload_space() override { return sink_->payload_space(); }
+  [[nodiscard]] bool payload_space_may_fault() const noexcept override {
+    return sink_->payload_space_may_fault();
+  }
   void on_placed(std::size_t count) override { sink_->on_placed(count); }
   bool on_payload_fault() override { return sink_->on_payload_fault(); }
   bool on_activity() noexcept override { return sink_->on_activity(); }

@@ -22,9 +22,32 @@ constexpr std::size_t large_frame = 24 * kib;
 constexpr unsigned small_frames_before_long_reads = 8;
 constexpr int max_reads_per_poll = 8;
 
+ReadResult read_plain(int socket, MutableBytes first, MutableBytes second) noexcept {
+  ssize_t got = 0;
+  if (first.empty()) {
+    got = ::recv(socket, second.data(), second.size(), MSG_DONTWAIT);
+  } else {
+    std::array<iovec, 2> ranges{local_range(first), local_range(second)};
+    msghdr message{};
+    message.msg_iov = ranges.data();
+    message.msg_iovlen = ranges.size();
+    got = ::recvmsg(socket, &message, MSG_DONTWAIT);
+  }
+  const int cause = got < 0 ? errno : 0;
+  const auto size = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
+  return {.size = size,
+          .is_drained = cause != EINTR && size < first.size() + second.size(),
+          .has_ended = size == 0 && cause != EAGAIN && cause != EINTR,
+          .error = cause};
+}
+
 }  // namespace
 
-FrameReader::FrameReader() : buffer_(Mapping::anonymous(buffer_size)) {}
+FrameReader::FrameReader(TlsSession* tls) : buffer_(Mapping::anonymous(buffer_size)) {
+  if (tls != nullptr) {
+    records_.emplace(*tls);
+  }
+}
 
 std::size_t FrameReader::poll(int socket, FrameSink& sink) {
   std::size_t work = paused_ ? parse(sink) : 0;
@@ -61,6 +84,9 @@ void FrameReader::trim() noexcept {
   if (std::exchange(has_trimmable_memory_, false) && begin_ == end_) {
     buffer_.discard();
   }
+  if (records_) {
+    records_->trim();
+  }
 }
 
 std::size_t FrameReader::read(int socket, FrameSink& sink) {
@@ -70,39 +96,32 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
     begin_ = 0;
   }
   MutableBytes destination = payload_left_ != 0 ? sink.payload_space() : MutableBytes();
-  destination = destination.first(std::min(destination.size(), payload_left_));
+  // Only the kernel may write to memory that might fault, so decrypted bytes reach such memory
+  // through the buffer.
+  const bool is_direct = !records_ || destination.empty() || !sink.payload_space_may_fault();
+  destination = destination.first(is_direct ? std::min(destination.size(), payload_left_) : 0);
   const bool stop_short =
       expect_large_ != 0 && destination.size() == payload_left_ && end_ < short_read;
   const MutableBytes spare(buffer_.data() + end_, stop_short ? short_read : buffer_size - end_);
 
-  ssize_t got = 0;
-  if (destination.empty()) {
-    got = ::recv(socket, spare.data(), spare.size(), MSG_DONTWAIT);
-  } else {
-    std::array<iovec, 2> ranges{local_range(destination), local_range(spare)};
-    msghdr message{};
-    message.msg_iov = ranges.data();
-    message.msg_iovlen = ranges.size();
-    got = ::recvmsg(socket, &message, MSG_DONTWAIT);
-  }
-  const int cause = got < 0 ? errno : 0;
-  const auto size = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
-  const std::size_t placed = std::min(size, destination.size());
-  end_ += size - placed;
+  const ReadResult result = records_ ? records_->read(socket, destination, spare)
+                                     : read_plain(socket, destination, spare);
+  const std::size_t placed = std::min(result.size, destination.size());
+  end_ += result.size - placed;
   has_trimmable_memory_ |= end_ > idle_slack;
   if (payload_left_ != 0) {
     payload_left_ -= placed;
     sink.on_placed(placed);
   }
   // After `EFAULT`, the bytes that could not be stored are still in the socket.
-  const bool retries = cause == EINTR || (cause == EFAULT && sink.on_payload_fault());
-  socket_drained_ = !retries && size < destination.size() + spare.size();
-  ended_in_payload_ = size != 0 && size < destination.size();
-  if (size == 0 && cause != EAGAIN && !retries) {
+  const bool retries = result.error == EFAULT && sink.on_payload_fault();
+  socket_drained_ = result.is_drained && !retries;
+  ended_in_payload_ = result.size != 0 && result.size < destination.size();
+  if (result.has_ended && !retries) {
     ended_ = true;
-    error_ = cause;
+    error_ = result.error;
   }
-  return size;
+  return result.size;
 }
 
 std::size_t FrameReader::parse(FrameSink& sink) {

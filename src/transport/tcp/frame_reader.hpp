@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "transport/link.hpp"
+#include "transport/tcp/record_reader.hpp"
 #include "util/os/mapping.hpp"
 
 namespace verbline::detail::tcp {
@@ -11,7 +13,8 @@ namespace verbline::detail::tcp {
 /// straight into their destination.
 class FrameReader {
  public:
-  FrameReader();
+  /// `tls` decrypts the stream, unless it is null. It must outlive the reader.
+  explicit FrameReader(TlsSession* tls);
 
   /// As `Link::poll`, but the end of the stream only sets `has_ended`.
   std::size_t poll(int socket, FrameSink& sink);
@@ -26,7 +29,9 @@ class FrameReader {
   void note_readable() noexcept { socket_drained_ = false; }
 
   /// These two functions are as in `Link`.
-  [[nodiscard]] bool has_trimmable_memory() const noexcept { return has_trimmable_memory_; }
+  [[nodiscard]] bool has_trimmable_memory() const noexcept {
+    return has_trimmable_memory_ || (records_ && records_->has_trimmable_memory());
+  }
   void trim() noexcept;
 
   [[nodiscard]] bool has_ended() const noexcept { return ended_; }
@@ -39,6 +44,7 @@ class FrameReader {
   std::size_t read(int socket, FrameSink& sink);
 
   Mapping buffer_;
+  std::optional<RecordReader> records_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   /// How much of the last frame's payload is still to come.

@@ -21,9 +21,19 @@ constexpr std::size_t min_borrowed = 2 * kib;
 /// Leaves enough `iovec`s for one more frame, even if its borrowed and copied parts alternate.
 constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / min_borrowed)) - 2;
 
+/// Ciphertext is written in pieces of about this size. They stay in the processor's cache, and the
+/// peer decrypts one piece while this side encrypts the next.
+constexpr std::size_t ciphertext_piece = 128 * kib;
+
+constexpr int send_flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+
 }  // namespace
 
-FrameWriter::FrameWriter() : memory_(Mapping::anonymous(staging_size + unwritten_size)) {}
+FrameWriter::FrameWriter(TlsSession* tls)
+    : memory_(Mapping::anonymous(staging_size + unwritten_size)),
+      tls_(tls),
+      // A borrowed part gets records of its own, which costs more than copying a short part.
+      min_borrowed_(tls != nullptr ? max_tls_plaintext : min_borrowed) {}
 
 bool FrameWriter::has_room() const noexcept {
   return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= max_ranges;
@@ -44,7 +54,7 @@ bool FrameWriter::gather(FrameHeader header, std::span<const Bytes> parts) {
   }
   stage(bytes_of(header));
   for (const Bytes part : parts) {
-    if (part.size() < min_borrowed) {
+    if (part.size() < min_borrowed_) {
       stage(part);
     } else {
       batch_.push_back(local_range(part));
@@ -75,14 +85,17 @@ bool FrameWriter::flush(int socket) noexcept {
   if (size_ == 0 || error_ != 0) {
     return size_ == 0;
   }
-  constexpr int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+  if (tls_ != nullptr && !blocked_ && !encrypt_batch(socket)) [[unlikely]] {
+    error_ = ENOMEM;
+    return false;
+  }
   msghdr message{};
   message.msg_iov = batch_.data();
   message.msg_iovlen = batch_.size();
   ssize_t written = 0;
   do {
-    written = batch_.size() == 1 ? ::send(socket, batch_[0].iov_base, size_, flags)
-                                 : ::sendmsg(socket, &message, flags);
+    written = batch_.size() == 1 ? ::send(socket, batch_[0].iov_base, size_, send_flags)
+                                 : ::sendmsg(socket, &message, send_flags);
   } while (written < 0 && errno == EINTR);
   has_trimmable_memory_ |= staged_ > idle_slack || written != static_cast<ssize_t>(size_);
   staged_ = 0;
@@ -101,6 +114,42 @@ bool FrameWriter::flush(int socket) noexcept {
     keep_unwritten(static_cast<std::size_t>(std::max<ssize_t>(written, 0)));
   }
   return size_ == 0;
+}
+
+bool FrameWriter::encrypt_batch(int socket) noexcept {
+  // The batch counts as blocked until all is written. So its limit never grows, and its ciphertext
+  // fits the buffer.
+  blocked_ = true;
+  has_trimmable_memory_ |= size_ > idle_slack;
+  const MutableBytes buffer(memory_.data() + staging_size, unwritten_size);
+  MutableBytes room = buffer;
+  std::byte* unwritten = buffer.data();
+  bool socket_has_room = true;
+  for (const iovec& range : batch_) {
+    for (Bytes rest(static_cast<const std::byte*>(range.iov_base), range.iov_len); !rest.empty();) {
+      if (const std::ptrdiff_t size = room.data() - unwritten;
+          socket_has_room && std::cmp_greater_equal(size, ciphertext_piece)) {
+        // The last write of the flush reports any error.
+        const ssize_t written =
+            ::send(socket, unwritten, static_cast<std::size_t>(size), send_flags);
+        socket_has_room = written == size;
+        if (socket_has_room) {
+          room = buffer;
+        } else {
+          unwritten += std::max<ssize_t>(written, 0);
+        }
+      }
+      const Bytes piece = rest.first(std::min(rest.size(), ciphertext_piece));
+      if (!tls_->write(piece, room)) {
+        return false;
+      }
+      rest = rest.subspan(piece.size());
+    }
+  }
+  size_ = static_cast<std::size_t>(room.data() - unwritten);
+  batch_.erase(batch_.begin() + 1, batch_.end());
+  batch_[0] = {.iov_base = unwritten, .iov_len = size_};
+  return true;
 }
 
 void FrameWriter::trim() noexcept {

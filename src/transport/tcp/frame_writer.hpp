@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "net/tls_session.hpp"
 #include "transport/link.hpp"
 #include "util/os/mapping.hpp"
 
@@ -23,9 +24,12 @@ inline constexpr std::size_t large_batch = 1 * mib;
 /// large payloads are written from the sender's memory. Bytes that the socket does not accept are
 /// copied, so that no buffer is borrowed for longer than one flush. That copy costs little, since a
 /// sender with a full socket has to wait anyway.
+///
+/// With TLS, the batch is encrypted when it is flushed, so that many small frames share a record.
 class FrameWriter {
  public:
-  FrameWriter();
+  /// `tls` encrypts the stream, unless it is null. It must outlive the writer.
+  explicit FrameWriter(TlsSession* tls);
 
   std::byte* reserve() noexcept;
   void commit(FrameHeader header);
@@ -50,8 +54,15 @@ class FrameWriter {
   void stage(Bytes bytes);
   void keep_unwritten(std::size_t written) noexcept;
 
-  /// The staging buffer, followed by the buffer for bytes that the socket did not accept.
+  /// Encrypts the batch, and writes the ciphertext as it grows. The ciphertext that is left becomes
+  /// the batch. Returns false if encrypting fails.
+  bool encrypt_batch(int socket) noexcept;
+
+  /// The staging buffer, followed by the buffer for ciphertext and for bytes that the socket did
+  /// not accept.
   Mapping memory_;
+  TlsSession* tls_;
+  std::size_t min_borrowed_;
   std::size_t limit_ = small_batch;
   std::size_t staged_ = 0;
   std::vector<iovec> batch_;

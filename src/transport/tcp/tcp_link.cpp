@@ -8,9 +8,21 @@
 #include "util/errors.hpp"
 
 namespace verbline::detail::tcp {
+namespace {
 
-TcpLink::TcpLink(Fd socket, std::chrono::milliseconds keep_alive)
-    : Link(link_traits), socket_(std::move(socket)), keep_alive_(keep_alive) {}
+LinkTraits traits_with(const TlsSession* tls) noexcept {
+  LinkTraits traits = link_traits;
+  traits.is_encrypted = tls != nullptr;
+  return traits;
+}
+
+}  // namespace
+
+TcpLink::TcpLink(Fd socket, std::unique_ptr<TlsSession> tls, std::chrono::milliseconds keep_alive)
+    : Link(traits_with(tls.get())),
+      socket_(std::move(socket)),
+      tls_(std::move(tls)),
+      keep_alive_(keep_alive) {}
 
 TcpLink::~TcpLink() {
   unwatch();
@@ -52,6 +64,11 @@ std::size_t TcpLink::poll() {
     const int cause = reader_.error() != 0 ? reader_.error() : writer_.error();
     if (cause == 0 || cause == EPIPE || cause == ECONNRESET) {
       throw hung_up();
+    }
+    if (cause == EBADMSG && tls_ != nullptr) {
+      throw make_error(Errc::protocol_error,
+                       "a TLS record was altered, cut or replayed on its way ({})",
+                       tls_->failure());
     }
     throw make_error(Errc::peer_lost, "the connection failed: {}", errno_text(cause));
   }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "transport/link.hpp"
@@ -22,7 +23,8 @@ inline constexpr LinkTraits link_traits{.transport = Transport::tcp,
 /// A link that carries frames over a connected TCP socket, which `tune_socket` has configured.
 class TcpLink final : public Link, Watch {
  public:
-  TcpLink(Fd socket, std::chrono::milliseconds keep_alive);
+  /// The frames are encrypted with `tls`, unless it is null.
+  TcpLink(Fd socket, std::unique_ptr<TlsSession> tls, std::chrono::milliseconds keep_alive);
   ~TcpLink() override;
 
   void attach(Loop& loop, FrameSink& sink) override;
@@ -51,8 +53,9 @@ class TcpLink final : public Link, Watch {
   void check_host();
 
   Fd socket_;
-  FrameWriter writer_;
-  FrameReader reader_;
+  std::unique_ptr<TlsSession> tls_;
+  FrameWriter writer_{tls_.get()};
+  FrameReader reader_{tls_.get()};
   FrameSink* sink_ = nullptr;
   std::chrono::milliseconds keep_alive_;
   /// Checks that the peer's host is alive while data is unacknowledged, since TCP keep-alive probes

@@ -66,7 +66,10 @@ class VerbsProvider final : public Provider {
   explicit VerbsProvider(const ProviderParams& params) : direct_(params.direct) {
     // A wrong setting is reported even if the transport is not wanted.
     const ib::PortConfig config = port_config_of(params);
-    if (params.is_wanted) {
+    if (params.encryption == Encryption::required) {
+      devices_.unavailable_reason =
+          "encryption is required, and the traffic of an RDMA device cannot be encrypted";
+    } else if (params.is_wanted) {
       devices_ = ib::query_devices(config);
       regions_ = devices_.chosen ? std::make_shared<RegionIndex>() : nullptr;
     }
@@ -82,7 +85,7 @@ class VerbsProvider final : public Provider {
   }
 
   [[nodiscard]] std::string summary() const override {
-    return fmt::format("RC queue pairs of {}; this has been run on Soft-RoCE only",
+    return fmt::format("RC queue pairs of {}, not encrypted; this has been run on Soft-RoCE only",
                        devices_.chosen->name());
   }
 

@@ -1,12 +1,39 @@
 #include "util/os/fd.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <new>
+#include <span>
 
 namespace verbline::detail {
+namespace {
+
+/// The kernel hands out the lowest free number, so the search starts at the highest, and is short
+/// unless the table is nearly full.
+bool has_free_fds(std::size_t count) noexcept {
+  std::array<pollfd, 64> buffer{};
+  for (std::size_t end = fd_limit(); count != 0 && end != 0;) {
+    const std::span probes(buffer.data(), std::min(buffer.size(), end));
+    for (pollfd& probe : probes) {
+      probe = {.fd = static_cast<int>(--end), .events = 0, .revents = 0};
+    }
+    if (::poll(probes.data(), probes.size(), 0) < 0) {
+      return true;
+    }
+    const auto free = std::ranges::count(probes, POLLNVAL, &pollfd::revents);
+    count -= std::min(count, static_cast<std::size_t>(free));
+  }
+  return count == 0;
+}
+
+}  // namespace
 
 Fd::Fd(int fd) noexcept : fd_(fd) {
   if (fd >= 0 && fd <= STDERR_FILENO) {
@@ -37,6 +64,26 @@ void Fd::close() noexcept {
 Fd accept_from(const Fd& listener) noexcept {
   return Fd::open(
       [&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
+std::size_t fd_limit() noexcept {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return std::min<rlim_t>(limit.rlim_cur, INT_MAX);
+}
+
+bool make_room_for_fds(std::size_t count) noexcept {
+  constexpr rlim_t default_limit = 1024;
+  constexpr rlim_t raised_limit = 65536;
+  if (has_free_fds(count)) {
+    return true;
+  }
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur != default_limit) {
+    return false;
+  }
+  limit.rlim_cur = std::min(limit.rlim_max, raised_limit);
+  return limit.rlim_cur > default_limit && ::setrlimit(RLIMIT_NOFILE, &limit) == 0;
 }
 
 }  // namespace verbline::detail

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstddef>
 #include <utility>
 
 #include "util/os/close_on_fork.hpp"
@@ -61,5 +62,13 @@ class Fd {
 /// Accepts a connection from a non-blocking listening socket. On a failure the result is empty, and
 /// `errno` is set.
 Fd accept_from(const Fd& listener) noexcept;
+
+/// How many file descriptors the process may have open (`ulimit -n`).
+std::size_t fd_limit() noexcept;
+
+/// Returns whether `count` more file descriptors can be opened. If they cannot, and the soft limit
+/// is still the usual default of 1,024, this raises the limit first. A limit that someone has
+/// chosen is left alone.
+bool make_room_for_fds(std::size_t count) noexcept;
 
 }  // namespace verbline::detail
