@@ -6,9 +6,12 @@
 #include <chrono>
 #include <cstddef>
 #include <stdexcept>
+#include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <verbline/bytes.hpp>
+#include <verbline/endpoint.hpp>
 #include <verbline/error.hpp>
 #include <verbline/transport.hpp>
 
@@ -31,6 +34,14 @@ struct ConnectSettings {
   /// Limits each wait for the peer and not the whole command, so it suits a file of any size.
   Seconds timeout{30};
 };
+
+/// Names a connection's transport in a report, as "tcp" or "tcp (encrypted)".
+inline std::string describe_transport(std::string_view name, bool is_encrypted) {
+  return fmt::format("{}{}", name, is_encrypted ? " (encrypted)" : "");
+}
+inline std::string describe_transport(const vl::Endpoint& peer) {
+  return describe_transport(to_string(peer.transport()), peer.is_encrypted());
+}
 
 /// Ends the command with status 1.
 template <class... Args>

@@ -72,7 +72,7 @@ class GrantClient {
 
   [[nodiscard]] std::string summary(std::uint64_t bytes) const {
     return fmt::format("{} over {}", format_speed(bytes, Clock::now() - start_),
-                       to_string(owner_.transport()));
+                       describe_transport(owner_));
   }
 
   void disconnect() { worker_.run(close_quietly(owner_, timeout_)); }

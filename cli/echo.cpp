@@ -138,7 +138,7 @@ vl::Task<> send_pings(vl::Worker& worker, vl::Endpoint& server, const PingOption
   co_await close_quietly(server, options.connecting.timeout);
   print(fmt::format("{} of {} from {} over {}: round trip min {:.1f}, mean {:.1f}, max {:.1f} us",
                     options.count == 1 ? "1 reply" : fmt::format("{} replies", options.count),
-                    format_size(options.size), options.address, to_string(server.transport()),
+                    format_size(options.size), options.address, describe_transport(server),
                     min_time.count() * 1e6,
                     total.count() * 1e6 / static_cast<double>(options.count),
                     max_time.count() * 1e6));

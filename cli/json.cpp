@@ -56,6 +56,7 @@ std::string to_json(const Figures& figures) {
     json["bare"] = figures.bare->name;
     json["bare_gb_per_s"] = figures.bare->gb_per_s;
   }
+  json["encrypted"] = figures.encrypted;
   json["verified"] = figures.verified;
   return dump(json, -1);
 }

@@ -107,7 +107,7 @@ std::string describe(const Figures& figures) {
   const Plan& plan = figures.plan;
   std::string text =
       fmt::format("{} over {}: {}, window {}, {} memory, {} iterations\n  latency    {:.3f} us",
-                  figures.test, figures.transport, format_size(plan.size), plan.window,
+                  figures.test, describe_transport(figures.transport, figures.encrypted), format_size(plan.size), plan.window,
                   to_string(plan.memory), plan.iterations, figures.latency_us);
   if (figures.percentiles) {
     text += fmt::format(" (p50 {:.3f}, p99 {:.3f})", figures.percentiles->p50_us,

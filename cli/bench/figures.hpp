@@ -34,6 +34,7 @@ struct BareFigure {
 struct Figures {
   std::string_view test;
   std::string_view transport;
+  bool encrypted = false;
   Plan plan;
   double latency_us = 0;
   std::optional<Percentiles> percentiles;

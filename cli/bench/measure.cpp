@@ -95,6 +95,7 @@ vl::Task<Figures> measure(const BenchTest& test, SideContext context, Seconds ti
   Figures figures;
   figures.test = test.name;
   figures.transport = to_string(context.peer.transport());
+  figures.encrypted = context.peer.is_encrypted();
   figures.plan = plan;
   figures.latency_us = elapsed.count() / static_cast<double>(plan.iterations) / messages_each;
   figures.mmsg_per_s = 1 / figures.latency_us;

@@ -17,6 +17,7 @@ rate=\$(sed -n "\$(grep -cx $1 order)p" $1.rates)
 [[ -n \$rate ]] || { echo 'no more rates' >&2 && exit 1; }
 if [[ \$1 == bench ]]; then
   echo "{\"mmsg_per_s\": \$rate, \"p99_us\": 2, \"verified\": \${VERIFIED-true},
+    \"encrypted\": \$([[ \$VERBLINE_ENCRYPTION == required ]] && echo "\${ENCRYPTS-true}" || echo false),
     \"gb_per_s\": 3, \"bare\": \"loop\", \"bare_gb_per_s\": 4}"
 elif [[ \$1 == -P ]]; then
   echo "8 1 =1 16 0.0s 0 \$rate 0"
@@ -65,6 +66,16 @@ test_two_builds_take_turns_and_the_ratio_is_of_pairs() {
   matches "$output" 'shm tag_bw 8 +8.000 M/s +2.00 +- +other build: 10.000 M/s'
   matches "$(paste -sd ' ' order)" '^ours other other ours ours other$'
   cmp ours.calls other.calls
+}
+
+test_encryption_is_compared_with_plain_tcp_and_ucx_stands_aside() {
+  stand_in ours 2 4 2
+  stand_in ucx 8
+  succeeds compare --runs 1 --ucx ./ucx 'tls tag_bw 8$'
+  matches "$output" 'tls tag_bw 8 +2.000 M/s +0.50 +0.7 +MISSED +plain: 4.000 M/s, UCX #1: 8.000 M/s'
+  ENCRYPTS=false start script compare --ucx ./ucx 'tls tag_bw 8$'
+  ends script 1
+  matches "$(stderr_of script)" 'the connection was not encrypted'
 }
 
 test_sweep_is_plotted() {
