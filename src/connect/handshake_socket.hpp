@@ -49,7 +49,10 @@ class HandshakeSocket {
   [[nodiscard]] const Fd& fd() const noexcept { return socket_; }
   [[nodiscard]] SocketKind kind() const noexcept { return kind_; }
   Fd release() noexcept { return std::move(socket_); }
-  std::unique_ptr<TlsSession> release_tls() noexcept { return std::move(tls_); }
+  std::unique_ptr<TlsSession> release_tls() noexcept {
+    tls_->trim();
+    return std::move(tls_);
+  }
 
   // For a client
 

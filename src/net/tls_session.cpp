@@ -154,14 +154,13 @@ struct TlsSession::Callbacks {
         SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) == 0 ||
         SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 0 ||
         SSL_CTX_set1_groups_list(context, "X25519:P-256") == 0 ||
+        SSL_CTX_set_max_send_fragment(context, tls_record_size) == 0 ||
         SSL_CTX_set_num_tickets(context, 0) == 0 || SSL_CTX_set_block_padding(context, 0) == 0) {
       throw setup_failure("TLS 1.3");
     }
     SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    // An idle connection then holds no buffer of OpenSSL's.
-    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_client_hello_cb(context, on_client_hello, nullptr);
     SSL_CTX_set_psk_find_session_callback(context, find_key);
     SSL_CTX_set_psk_use_session_callback(context, use_key);
@@ -261,17 +260,24 @@ std::size_t TlsSession::read(Bytes& input, MutableBytes plain) noexcept {
     note_failure();
   }
   input = std::exchange(input_, {});
+  has_plaintext_ = got == plain.size() && SSL_pending(ssl_) != 0;
+  is_between_records_ = got != 0 && !has_plaintext_;
   return got;
 }
 
-bool TlsSession::has_plaintext() const noexcept { return SSL_pending(ssl_) != 0; }
+void TlsSession::trim() noexcept {
+  // Before 3.0.14, OpenSSL would also free a record that it still needs.
+  if (is_between_records_) {
+    SSL_free_buffers(ssl_);
+  }
+}
 
 bool TlsSession::write(Bytes plain, MutableBytes& output) noexcept {
   if (has_failed()) {
     return false;
   }
   output_ = output;
-  records_ += 1 + (plain.size() / max_tls_plaintext);
+  records_ += 1 + (plain.size() / tls_record_size);
   if (records_ > records_per_key_) [[unlikely]] {
     records_ = 0;
     SSL_key_update(ssl_, SSL_KEY_UPDATE_NOT_REQUESTED);

@@ -18,7 +18,12 @@ namespace verbline::detail {
 
 /// The header of a TLS record: its type, a version, and the size of its body.
 inline constexpr std::size_t tls_header_size = 5;
-inline constexpr std::size_t max_tls_plaintext = 16 * kib;
+
+/// The most plaintext that this side puts in a record. OpenSSL copies each record to and from one
+/// buffer, and on AMD processors `memcpy` is 30 times slower if the two addresses lie nearly a
+/// whole number of pages apart. With records of exactly 16 KiB, that would hit every record of a
+/// transfer.
+inline constexpr std::size_t tls_record_size = (16 * kib) - 64;
 
 /// One end of a TLS 1.3 connection with an external pre-shared key and an ephemeral key exchange.
 /// It does no I/O. Its functions take ciphertext from the front of `input`, write ciphertext to the
@@ -55,11 +60,14 @@ class TlsSession : NonMovable {
   std::size_t read(Bytes& input, MutableBytes plain) noexcept;
 
   /// Whether `read` has more bytes of a record that it has decrypted already.
-  [[nodiscard]] bool has_plaintext() const noexcept;
+  [[nodiscard]] bool has_plaintext() const noexcept { return has_plaintext_; }
 
   /// Encrypts `plain`, in as few records as possible. Returns false if the session has failed,
   /// which it also does if `output` is too short.
   bool write(Bytes plain, MutableBytes& output) noexcept;
+
+  /// Frees the buffers that OpenSSL keeps for one record in each direction, until they are needed.
+  void trim() noexcept;
 
   /// How many records are written before the key is replaced.
   void set_records_per_key(std::uint64_t count) noexcept { records_per_key_ = count; }
@@ -87,6 +95,8 @@ class TlsSession : NonMovable {
   std::uint64_t records_per_key_ = default_records_per_key;
   const char* failure_ = nullptr;
   bool has_wrong_key_ = false;
+  bool has_plaintext_ = false;
+  bool is_between_records_ = false;
 };
 
 /// Makes a key of a password with scrypt, which takes 32 MiB and about a tenth of a second.

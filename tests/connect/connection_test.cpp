@@ -15,6 +15,7 @@ TEST_P(Connections, BothEndsNameTheTransportAndSayWhy) {
     EXPECT_TRUE(endpoint->is_open());
     EXPECT_NE(endpoint->id(), PeerId::none);
     EXPECT_EQ(endpoint->transport(), route().transport);
+    EXPECT_EQ(endpoint->is_encrypted(), route().encrypted);
     EXPECT_NE(endpoint->transport_reason(), "");
     EXPECT_TRUE(mentions(endpoint->name(), to_string(route().transport)));
   }

@@ -8,7 +8,7 @@
 #include "fuzz/input.hpp"
 #include "net/unix_socket.hpp"
 #include "runtime/loop_scope.hpp"
-#include "support/wire.hpp"
+#include "support/scripted_peer.hpp"
 #include "transport/shm/segment.hpp"
 
 // Any bytes as each message of a handshake, and as all that a caller says from some point on.
@@ -28,8 +28,12 @@ Message decoded(Bytes body) {
 
 void decode_each(Bytes body) {
   decoded<detail::Hello>(body);
-  decoded<detail::Challenge>(body);
-  decoded<detail::Proof>(body);
+  try {
+    const detail::Identity identity = detail::Identity::parse(text_of(body));
+    require(detail::Identity::parse(to_string(identity)) == identity, "an identity is kept");
+  } catch (const Error& error) {
+    require(is_printable(error.what()), "the message is printable");
+  }
   std::string text = decoded<detail::AuthReply>(body).reason;
   for (const auto& failure : decoded<detail::TransportRequest>(body).failures) {
     text += failure.reason;
@@ -37,14 +41,17 @@ void decode_each(Bytes body) {
   require(is_printable(text), "a peer's text is escaped");
 }
 
-Task<> answer(detail::ServerHandshake& server, bool& passed, bool& ended) {
-  const detail::AuthPolicyFor policy = [](const detail::Hello& /*hello*/) {
+Task<> answer(detail::ServerHandshake& server, const detail::LocalInfo& local, bool& passed,
+              bool& ended) {
+  const detail::AuthPolicyFor policy = [](const detail::Identity& /*identity*/) {
     return detail::AuthPolicy();
   };
   try {
-    co_await server.authenticate(policy);
+    co_await server.identify();
+    co_await server.authenticate(local, policy);
     passed = true;
-    co_await server.accept();
+    Task<detail::HandshakeResult> rest = server.accept(local);
+    co_await std::move(rest);
   } catch (const Error& error) {
     require(is_printable(error.what()), "the message is printable");
   }
@@ -78,45 +85,53 @@ void run(Input input) {
 
   std::array<int, 2> ends{};
   require(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "socketpair");
-  const Fd caller(ends[0]);
   const auto loop = detail::make_ref<detail::Loop>(local_info.settings->logger);
-  detail::ServerHandshake server(*loop, local_info, Fd(ends[1]), detail::SocketKind::local);
+  detail::ServerHandshake server(local_info, Fd(ends[1]), detail::SocketKind::local);
   bool passed = false;
   bool ended = false;
   detail::LoopScope scope(*loop);
-  scope.spawn(answer(server, passed, ended));
-  const auto send = [&](Bytes bytes, const Fd& file = Fd()) {
-    detail::send_with_file(caller, bytes, file);
+  scope.spawn(answer(server, local_info, passed, ended));
+  const auto settle_server = [&](int /*fd*/ = 0) {
     while (!loop->arm()) {
       loop->run_once();
     }
   };
+  ScriptedPeer caller(Fd{ends[0]}, settle_server);
 
-  const std::size_t good_messages = input.below(3);
-  const detail::Hello hello{
-      .client = {.transports = detail::transports_from_bits(3), .worker_id = 1}};
-  if (good_messages >= 1) {
-    send(wire(hello));
+  // The good steps are the first message of TLS, the rest of TLS, and the hello.
+  const std::size_t good_steps = input.below(4);
+  if (good_steps >= 1) {
+    caller.begin(to_string(detail::Identity()), {});
   }
-  if (good_messages == 2) {
-    Buffer reply(kib);
-    const ssize_t size = ::recv(caller.get(), reply.data(), reply.size(), 0);
-    require(size > 0, "it answers a hello");
-    reply.resize(static_cast<std::size_t>(size));
-    const auto challenge = decoded<detail::Challenge>(body_of(reply));
-    send(wire(detail::Proof{proofs_of({}, hello, challenge).of_client()}));
+  if (good_steps >= 2) {
+    require(caller.finish(), "it accepts the true key");
   }
+  if (good_steps == 3) {
+    caller.send(wire(
+        detail::Hello{.client = {.transports = detail::transports_from_bits(3), .worker_id = 1}}));
+  }
+  settle_server();
   while (input.has_more() && !ended) {
-    const bool is_framed = input.below(4) != 0;
+    const std::size_t form = input.below(8);
     const Fd file = any_file(input);
     const Bytes body = input.up_to(input.byte());
-    const detail::Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
-    send(joined(is_framed ? bytes_of(preamble) : Bytes(), body), file);
+    const auto size = static_cast<std::uint8_t>(body.size());
+    if (form == 0) {
+      caller.send_in_clear(body, file);
+    } else if (form == 1 || good_steps < 2) {
+      const auto type = static_cast<std::uint8_t>(20 + (form % 4));
+      caller.send_in_clear(joined(raw(std::array<std::uint8_t, 5>{type, 3, 3, 0, size}), body),
+                           file);
+    } else {
+      const detail::Preamble preamble{.size = size};
+      caller.send(joined(form == 2 ? Bytes() : bytes_of(preamble), body), file);
+    }
+    settle_server();
   }
-  ::shutdown(caller.get(), SHUT_WR);
-  send({});
+  ::shutdown(caller.socket().get(), SHUT_WR);
+  settle_server();
   require(ended, "the handshake ends with its socket");
-  require(passed == (good_messages == 2), "only a true proof passes");
+  require(passed ? good_steps >= 2 : good_steps < 3, "the key, and only the key, passes");
 }
 
 }  // namespace

@@ -9,7 +9,8 @@ std::vector<Route> back_ends() {
     return {verbs_route()};
   }
   return {{.name = "shm", .transport = Transport::shm, .direct = true},
-          {.name = "tcp", .transport = Transport::tcp}};
+          {.name = "tcp", .transport = Transport::tcp},
+          tls_route()};
 }
 
 std::chrono::milliseconds never(Departure but_for, std::chrono::milliseconds instead) {
@@ -149,6 +150,7 @@ void Conformance::expect_works() {
     EXPECT_TRUE(same(in.bytes, out.bytes));
     EXPECT_EQ(from->qp.state(), QueuePairState::ready_to_send);
     EXPECT_EQ(from->qp.transport(), route().transport);
+    EXPECT_EQ(from->qp.is_encrypted(), route().encrypted);
   }
 }
 

@@ -21,6 +21,8 @@ Transport transport_named(std::string_view name) {
 
 Route verbs_route() { return {.name = "verbs", .transport = Transport::verbs, .direct = true}; }
 
+Route tls_route() { return {.name = "tls", .transport = Transport::tcp, .encrypted = true}; }
+
 std::vector<Route> routes() {
   if (is_verbs_run()) {
     return {verbs_route()};
@@ -31,13 +33,15 @@ std::vector<Route> routes() {
   }
   return {{.name = "shm", .transport = Transport::shm, .direct = true},
           {.name = "shm_indirect", .transport = Transport::shm, .direct = false},
-          {.name = "tcp", .transport = Transport::tcp, .direct = false}};
+          {.name = "tcp", .transport = Transport::tcp, .direct = false},
+          tls_route()};
 }
 
 std::vector<Route> memory_routes() {
   std::vector<Route> all;
   for (const Route& route : routes()) {
-    all.push_back({route.name + "_registered", route.transport, route.direct, Backing::registered});
+    all.push_back({route.name + "_registered", route.transport, route.direct, Backing::registered,
+                   route.encrypted});
     if (route.direct) {
       all.push_back({route.name + "_allocated", route.transport, true, Backing::allocated});
       all.push_back({route.name + "_strict", route.transport, true, Backing::strict});
@@ -46,7 +50,11 @@ std::vector<Route> memory_routes() {
   return all;
 }
 
-ContextOptions Route::options() const { return {.transports = transport, .direct_access = direct}; }
+ContextOptions Route::options() const {
+  return {.transports = transport,
+          .direct_access = direct,
+          .encryption = encrypted ? Encryption::required : Encryption::automatic};
+}
 
 AccessPath Route::path() const {
   if (!direct || backing == Backing::strict) {

@@ -35,11 +35,13 @@ struct Route {
   Transport transport = Transport::shm;
   bool direct = false;
   Backing backing = Backing::allocated;
+  bool encrypted = false;
 };
 
 void PrintTo(const Route& route, std::ostream* out);
 
 Route verbs_route();
+Route tls_route();
 
 /// Add a route here, and every suite runs on it.
 std::vector<Route> routes();

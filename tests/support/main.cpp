@@ -26,8 +26,10 @@ int main(int argc, char** argv) {
   const char* interfaces = std::getenv("VERBLINE_TEST_VERBS");
   ::setenv("VERBLINE_INTERFACES", interfaces != nullptr ? interfaces : "lo", 1);
   ::setenv("UCX_NET_DEVICES", "lo", 1);
-  ::unsetenv("VERBLINE_TRANSPORTS");
-  ::unsetenv("VERBLINE_DIRECT");
+  for (const char* name : {"VERBLINE_TRANSPORTS", "VERBLINE_DIRECT", "VERBLINE_ENCRYPTION",
+                           "VERBLINE_TCP_PORT", "VERBLINE_ADVERTISE"}) {
+    ::unsetenv(name);
+  }
   ::setenv("RC_PARAMS", "seed=1", 0);
   testing::InitGoogleTest(&argc, argv);
   testing::UnitTest::GetInstance()->listeners().Append(new verbline::test::Deadline);

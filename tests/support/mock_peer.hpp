@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "connect/client_handshake.hpp"
+#include "connect/connector.hpp"
 #include "connect/listen_sockets.hpp"
 #include "descriptor/descriptor_data.hpp"
 #include "endpoint/frames.hpp"
@@ -31,7 +31,7 @@ class MockPeer final : detail::FrameSink {
   MockPeer(const ContextOptions& options, const Descriptor& target) {
     std::optional<Result<detail::HandshakeResult>> result;
     detail::LoopScope scope(*loop_);
-    scope.spawn(record(detail::connect_to(*loop_, local_info(options), target, {}), result));
+    scope.spawn(record(detail::connect_to(local_info(options), target), result));
     until([&] { return result.has_value(); });
     adopt(std::move(*result).value());
     if (target.kind() != Descriptor::Kind::queue_pair) {
@@ -43,14 +43,15 @@ class MockPeer final : detail::FrameSink {
   /// Has `caller` connect to it, as to a queue pair.
   MockPeer(const ContextOptions& options, QueuePair& caller) {
     const detail::ListenSockets ports(local_info(options));
-    detail::Acceptor acceptor(
-        *loop_, local_info(options),
-        [](const detail::Hello& /*hello*/) {
-          return detail::AuthPolicy{.key = detail::sha256(detail::Secret{})};
-        },
-        [this](std::unique_ptr<detail::ServerHandshake> each) {
-          return on_authenticated(std::move(each));
-        });
+    detail::Acceptor acceptor(*loop_, local_info(options),
+                              {.policy_for =
+                                   [](const detail::Identity& /*identity*/) {
+                                     return detail::AuthPolicy{.key = detail::psk_of({})};
+                                   },
+                               .on_authenticated =
+                                   [&](std::unique_ptr<detail::ServerHandshake> each) {
+                                     return on_authenticated(std::move(each), local_info(options));
+                                   }});
     ports.serve_with(acceptor);
     caller.connect(detail::make_descriptor({.kind = Descriptor::Kind::queue_pair,
                                             .worker = ports.address(),
@@ -143,8 +144,10 @@ class MockPeer final : detail::FrameSink {
     link_->attach(*loop_, *this);
   }
 
-  Task<> on_authenticated(std::unique_ptr<detail::ServerHandshake> server) {
-    detail::HandshakeResult established = co_await server->accept();
+  Task<> on_authenticated(std::unique_ptr<detail::ServerHandshake> server,
+                          detail::LocalInfo local) {
+    Task<detail::HandshakeResult> handshake = server->accept(std::move(local));
+    detail::HandshakeResult established = co_await std::move(handshake);
     adopt(std::move(established));
   }
 

@@ -20,6 +20,7 @@ class RawSocket {
   RawSocket& operator=(RawSocket&&) = delete;
   ~RawSocket();
 
+  [[nodiscard]] int fd() const { return fd_; }
   [[nodiscard]] SocketAddress address() const;
   void listen();
   RawSocket accept();

@@ -33,9 +33,4 @@ inline Bytes body_of(const Buffer& message) {
   return Bytes(message).subspan(sizeof(detail::Preamble));
 }
 
-inline detail::Proofs proofs_of(const detail::Digest& key, const detail::Hello& hello,
-                                const detail::Challenge& challenge) {
-  return {key, joined(body_of(wire(hello)), body_of(wire(challenge)))};
-}
-
 }  // namespace verbline::test

@@ -23,7 +23,11 @@ constexpr std::size_t max_ranges = UIO_MAXIOV - (2 * (max_frame / min_borrowed))
 
 /// Ciphertext is written in pieces of about this size. They stay in the processor's cache, and the
 /// peer decrypts one piece while this side encrypts the next.
-constexpr std::size_t ciphertext_piece = 128 * kib;
+constexpr std::size_t ciphertext_piece = 16 * tls_record_size;
+
+/// Ciphertext never has to be copied, so an encrypted batch is always long. The difference is room
+/// for the records' headers and tags.
+constexpr std::size_t encrypted_batch = large_batch - (64 * kib);
 
 constexpr int send_flags = MSG_NOSIGNAL | MSG_DONTWAIT;
 
@@ -32,8 +36,7 @@ constexpr int send_flags = MSG_NOSIGNAL | MSG_DONTWAIT;
 FrameWriter::FrameWriter(TlsSession* tls)
     : memory_(Mapping::anonymous(staging_size + unwritten_size)),
       tls_(tls),
-      // A borrowed part gets records of its own, which costs more than copying a short part.
-      min_borrowed_(tls != nullptr ? max_tls_plaintext : min_borrowed) {}
+      limit_(tls != nullptr ? encrypted_batch : small_batch) {}
 
 bool FrameWriter::has_room() const noexcept {
   return !blocked_ && size_ < limit_ && staged_ < small_batch && batch_.size() <= max_ranges;
@@ -48,17 +51,27 @@ void FrameWriter::commit(FrameHeader header) {
   append_staged(sizeof header + header.size);
 }
 
+std::size_t FrameWriter::borrowed_size(std::size_t size) const noexcept {
+  // Borrowed bytes get records of their own, and a record costs more than copying its bytes.
+  if (tls_ != nullptr) {
+    return size - (size % tls_record_size);
+  }
+  return size < min_borrowed ? 0 : size;
+}
+
 bool FrameWriter::gather(FrameHeader header, std::span<const Bytes> parts) {
   if (!has_room()) {
     return false;
   }
   stage(bytes_of(header));
   for (const Bytes part : parts) {
-    if (part.size() < min_borrowed_) {
-      stage(part);
-    } else {
-      batch_.push_back(local_range(part));
-      size_ += part.size();
+    const Bytes borrowed = part.last(borrowed_size(part.size()));
+    if (borrowed.size() != part.size()) {
+      stage(part.first(part.size() - borrowed.size()));
+    }
+    if (!borrowed.empty()) {
+      batch_.push_back(local_range(borrowed));
+      size_ += borrowed.size();
     }
   }
   return true;
@@ -117,8 +130,7 @@ bool FrameWriter::flush(int socket) noexcept {
 }
 
 bool FrameWriter::encrypt_batch(int socket) noexcept {
-  // The batch counts as blocked until all is written. So its limit never grows, and its ciphertext
-  // fits the buffer.
+  // A blocked batch is not encrypted again, and does not raise the limit.
   blocked_ = true;
   has_trimmable_memory_ |= size_ > idle_slack;
   const MutableBytes buffer(memory_.data() + staging_size, unwritten_size);
@@ -131,7 +143,7 @@ bool FrameWriter::encrypt_batch(int socket) noexcept {
           socket_has_room && std::cmp_greater_equal(size, ciphertext_piece)) {
         // The last write of the flush reports any error.
         const ssize_t written =
-            ::send(socket, unwritten, static_cast<std::size_t>(size), send_flags);
+            ::send(socket, unwritten, static_cast<std::size_t>(size), send_flags | MSG_MORE);
         socket_has_room = written == size;
         if (socket_has_room) {
           room = buffer;
@@ -161,7 +173,7 @@ void FrameWriter::trim() noexcept {
 
 void FrameWriter::keep_unwritten(std::size_t written) noexcept {
   size_ -= written;
-  limit_ = small_batch;
+  limit_ = tls_ != nullptr ? limit_ : small_batch;
   if (blocked_) {
     batch_[0] = {.iov_base = static_cast<std::byte*>(batch_[0].iov_base) + written,
                  .iov_len = size_};

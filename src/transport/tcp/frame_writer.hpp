@@ -50,6 +50,8 @@ class FrameWriter {
 
  private:
   [[nodiscard]] bool has_room() const noexcept;
+  /// How much of the end of a part is not copied to the staging buffer.
+  [[nodiscard]] std::size_t borrowed_size(std::size_t size) const noexcept;
   void append_staged(std::size_t size);
   void stage(Bytes bytes);
   void keep_unwritten(std::size_t written) noexcept;
@@ -62,8 +64,7 @@ class FrameWriter {
   /// not accept.
   Mapping memory_;
   TlsSession* tls_;
-  std::size_t min_borrowed_;
-  std::size_t limit_ = small_batch;
+  std::size_t limit_;
   std::size_t staged_ = 0;
   std::vector<iovec> batch_;
   std::size_t size_ = 0;

@@ -10,7 +10,7 @@
 namespace verbline::detail::tcp {
 namespace {
 
-constexpr std::size_t ciphertext_size = 128 * kib;
+constexpr std::size_t ciphertext_size = 256 * kib;
 
 }  // namespace
 

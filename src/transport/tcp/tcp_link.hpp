@@ -46,6 +46,9 @@ class TcpLink final : public Link, Watch {
   void trim() noexcept override {
     writer_.trim();
     reader_.trim();
+    if (tls_ != nullptr) {
+      tls_->trim();
+    }
   }
 
  private:

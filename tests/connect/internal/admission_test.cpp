@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 
 #include <deque>
+#include <thread>
 #include <vector>
 
 #include "connect/handshake_socket.hpp"
@@ -11,8 +12,8 @@
 #include "descriptor/transport_bits.hpp"
 #include "support/fixture.hpp"
 #include "support/peer.hpp"
+#include "support/scripted_peer.hpp"
 #include "support/system.hpp"
-#include "support/wire.hpp"
 #include "transport/registry.hpp"
 
 // Who gets in: callers that speak the handshake by hand, at each of a worker's sockets.
@@ -28,35 +29,7 @@ void PrintTo(Socket socket, std::ostream* out) {
   *out << std::array{"unix_socket", "worker_port", "listener"}.at(static_cast<std::size_t>(socket));
 }
 
-class Caller {
- public:
-  explicit Caller(detail::Fd socket) : socket_(std::move(socket)) {}
-
-  void send(Bytes bytes) const {
-    checked(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
-  }
-
-  [[nodiscard]] const detail::Fd& socket() const { return socket_; }
-
-  /// The next message, or nothing if the worker has hung up.
-  template <class Message>
-  std::optional<Message> recv() {
-    drive_until([this] { return is_readable(socket_.get()); }, socket_.get());
-    Buffer bytes(sizeof(detail::Preamble) + detail::max_body);
-    const ssize_t size = ::recv(socket_.get(), bytes.data(), bytes.size(), 0);
-    if (size <= 0) {
-      return std::nullopt;
-    }
-    detail::Decoder in(Bytes(bytes).first(static_cast<std::size_t>(size)));
-    in.bytes(sizeof(detail::Preamble));
-    Message message;
-    decode(in, message);
-    return message;
-  }
-
- private:
-  detail::Fd socket_;
-};
+using Caller = ScriptedPeer;
 
 class Admission : public testing::TestWithParam<Socket> {
  protected:
@@ -64,16 +37,15 @@ class Admission : public testing::TestWithParam<Socket> {
   void open(std::chrono::milliseconds timeout = 1h) {
     server.emplace(ContextOptions{}, WorkerOptions{.handshake_timeout = timeout});
     const detail::DescriptorData data = detail::data_of(server->address());
-    hello.worker_id = data.worker.worker_id;
     if (GetParam() == Socket::listener) {
       listener = server->listen("127.0.0.1:0", {.key = "key"});
       place = data.worker.addresses.at(0);
       place.port = listener.address().port();
-      key = detail::sha256(bytes_of(std::string_view("key")));
+      key = detail::listener_psk_now("key");
     } else {
-      hello.credential = Credential::worker;
+      identity = {.credential = Credential::worker, .worker_id = data.worker.worker_id};
       place = data.worker.addresses.at(0);
-      key = detail::sha256(data.secret);
+      key = detail::psk_of(data.secret);
     }
   }
 
@@ -95,7 +67,7 @@ class Admission : public testing::TestWithParam<Socket> {
 
   [[nodiscard]] Caller call() const {
     if (GetParam() == Socket::unix_socket) {
-      return Caller(detail::connect_unix(hello.worker_id));
+      return Caller(detail::connect_unix(identity.worker_id));
     }
     detail::Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     sockaddr_storage address{};
@@ -104,9 +76,17 @@ class Admission : public testing::TestWithParam<Socket> {
     return Caller(std::move(socket));
   }
 
-  detail::Proof greet(Caller& caller, const detail::Digest& secret) const {
-    caller.send(wire(hello));
-    return {proofs_of(secret, hello, caller.recv<detail::Challenge>().value()).of_client()};
+  /// A caller that has proved the key, and has sent `message` as its hello.
+  [[nodiscard]] Caller greet(const Buffer& message) const {
+    Caller caller = call();
+    EXPECT_TRUE(caller.connect(identity, key));
+    caller.send(message);
+    return caller;
+  }
+  [[nodiscard]] Caller greet() const { return greet(wire(hello)); }
+
+  static Errc refusal_of(Caller& caller) {
+    return caller.recv<detail::AuthReply>().value().refusal;
   }
 
   Task<Endpoint> accept() {
@@ -127,6 +107,7 @@ class Admission : public testing::TestWithParam<Socket> {
   std::optional<Node> server;
   Listener listener;
   detail::IpAddress place;
+  detail::Identity identity;
   detail::Digest key{};
   detail::Hello hello{.client = {.transports = detail::transports_from_bits(3), .worker_id = 1}};
 };
@@ -141,9 +122,10 @@ TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
   const std::size_t fds = open_fds().size();
   for (const detail::Digest& wrong : {detail::Digest{}, detail::sha256(Bytes())}) {
     Caller caller = call();
-    const detail::Proof proof = greet(caller, wrong);
+    settle();
     EXPECT_EQ(open_fds().size(), fds + 2) << "there is more than the two ends of its socket";
-    caller.send(wire(proof));
+    EXPECT_FALSE(caller.connect(identity, wrong));
+    EXPECT_TRUE(caller.tls().was_ended_by_peer()) << "it got no alert";
     const detail::AuthReply auth_reply = caller.recv<detail::AuthReply>().value();
     EXPECT_EQ(auth_reply.refusal, Errc::access_denied);
     EXPECT_EQ(auth_reply.socket_name, 0U);
@@ -155,49 +137,51 @@ TEST_P(Admission, WrongOrMissingSecretIsRefusedBeforeAnythingIsMadeForIt) {
 
 TEST_P(Admission, ReplayedHandshakeFails) {
   auto accepted = server->start(accept());
-  Caller first = call();
-  const detail::Proof proof = greet(first, key);
-  first.send(wire(proof));
-  ASSERT_EQ(first.recv<detail::AuthReply>().value().refusal, success);
+  Caller first = greet();
+  ASSERT_EQ(refusal_of(first), success);
 
   Caller second = call();
-  second.send(wire(hello));
-  ASSERT_TRUE(second.recv<detail::Challenge>());
-  second.send(wire(proof));
-  EXPECT_EQ(second.recv<detail::AuthReply>().value().refusal, Errc::access_denied);
+  second.send_in_clear(first.recording());
+  drive_until([&] { return server->counters().callers_refused == 1; });
 }
 
-TEST_P(Admission, ProofIsForOneHelloAlone) {
+TEST_P(Admission, AlteredHelloFails) {
+  const auto accepted = server->start(accept());
   Caller caller = call();
-  caller.send(wire(hello));
-  detail::Hello other = hello;
-  other.object_id = 1;
-  const detail::Proofs proofs = proofs_of(key, other, caller.recv<detail::Challenge>().value());
-  caller.send(wire(detail::Proof{proofs.of_client()}));
-  EXPECT_EQ(caller.recv<detail::AuthReply>().value().refusal, Errc::access_denied);
+  ASSERT_TRUE(caller.connect(identity, key));
+  Buffer sealed(kib);
+  MutableBytes space = sealed;
+  ASSERT_TRUE(caller.tls().write(wire(hello), space));
+  sealed.resize(sealed.size() - space.size());
+  sealed[20] ^= std::byte{1};
+  caller.send_in_clear(sealed);
+  EXPECT_FALSE(caller.recv<detail::AuthReply>());
+  EXPECT_EQ(server->counters().callers_refused, 1U);
 }
 
-TEST_P(Admission, UnknownRecordIsSkippedAndCoveredByTheProof) {
+TEST_P(Admission, HelloWithoutTlsIsNotServed) {
+  const auto accepted = server->start(accept());
+  for (const bool after_tls : {false, true}) {
+    Caller caller = call();
+    ASSERT_TRUE(!after_tls || caller.connect(identity, key));
+    caller.send_in_clear(wire(hello));
+    EXPECT_TRUE(same(caller.recv_bytes(), raw(detail::Preamble())));
+    EXPECT_TRUE(caller.recv_bytes().empty());
+  }
+}
+
+TEST_P(Admission, UnknownRecordIsSkipped) {
   const auto accepted = server->start(accept());
   const Buffer body = joined(body_of(wire(hello)), raw(std::array<std::uint8_t, 4>{0x7f, 1, 0, 9}));
   const detail::Preamble preamble{.size = static_cast<std::uint16_t>(body.size())};
-  for (const bool covers_record : {true, false}) {
-    Caller caller = call();
-    caller.send(joined(bytes_of(preamble), body));
-    const Buffer challenge = wire(caller.recv<detail::Challenge>().value());
-    const Buffer transcript =
-        joined(covers_record ? Bytes(body) : body_of(wire(hello)), body_of(challenge));
-    caller.send(wire(detail::Proof{detail::Proofs(key, transcript).of_client()}));
-    EXPECT_EQ(caller.recv<detail::AuthReply>().value().refusal,
-              covers_record ? success : Errc::access_denied);
-  }
+  Caller caller = greet(joined(bytes_of(preamble), body));
+  EXPECT_EQ(refusal_of(caller), success);
 }
 
 TEST_P(Admission, ClientThatKeepsAskingForAnUnknownTransportIsDropped) {
   const auto accepted = server->start(accept());
-  Caller caller = call();
-  caller.send(wire(greet(caller, key)));
-  ASSERT_EQ(caller.recv<detail::AuthReply>().value().refusal, success);
+  Caller caller = greet();
+  ASSERT_EQ(refusal_of(caller), success);
   const Buffer request = wire(detail::TransportRequest{.transport = Transport{6}});
   for (std::size_t round = 0; round <= detail::registered_transports().size(); ++round) {
     caller.send(request);
@@ -209,10 +193,7 @@ TEST_P(Admission, ClientThatKeepsAskingForAnUnknownTransportIsDropped) {
 
 TEST_P(Admission, NewerOrMalformedCallerIsTurnedAway) {
   for (const Buffer& bytes : {wire(hello, 0, detail::wire_version + 1), wire(hello, -1)}) {
-    Caller caller = call();
-    caller.send(bytes);
-    static_cast<void>(caller.recv<detail::Proof>());
-    EXPECT_FALSE(caller.recv<detail::Proof>());
+    EXPECT_FALSE(greet(bytes).recv<detail::AuthReply>());
   }
   expect_serves();
 }
@@ -222,22 +203,83 @@ TEST_P(Admission, SilentAndSlowCallersTimeOut) {
   const auto accepted = server->start(accept());
   Caller silent = call();
   Caller slow = call();
-  slow.send(Bytes(wire(hello)).first(9));
-  EXPECT_FALSE(silent.recv<detail::Challenge>());
-  EXPECT_FALSE(slow.recv<detail::Challenge>());
-  EXPECT_EQ(server->counters().callers_refused, 2U);
+  slow.send_in_clear(Bytes(greet().recording()).first(9));
+  Caller unfinished = call();
+  unfinished.begin(to_string(identity), key);
+  ASSERT_TRUE(unfinished.finish());
+  for (Caller* caller : {&silent, &slow, &unfinished}) {
+    EXPECT_EQ(refusal_of(*caller), Errc::timed_out);
+    EXPECT_FALSE(caller->recv<detail::AuthReply>());
+  }
+  EXPECT_GE(server->counters().callers_refused, 3U);
+}
+
+TEST_P(Admission, TimeForWhichTheServerIsBusyCountsAgainstNoCaller) {
+  constexpr auto timeout = 200ms;
+  open(timeout);
+  const auto accepted = server->start(accept());
+  const auto be_busy = [&] { std::this_thread::sleep_for(timeout + 50ms); };
+  Caller caller = call();
+  settle();
+  caller.begin(to_string(identity), key);
+  be_busy();
+  ASSERT_TRUE(caller.finish());
+  caller.send(wire(hello));
+  be_busy();
+  ASSERT_EQ(refusal_of(caller), success);
+  caller.send(wire(detail::TransportRequest{.transport = Transport{6}}));
+  be_busy();
+  EXPECT_TRUE(caller.recv<detail::TransportReply>());
 }
 
 TEST_P(Admission, MoreSilentCallersThanThereIsRoomForStarveNoTrueOne) {
   with_room_for_64([this] {
+    const Buffer true_start = greet().recording();
     std::deque<Caller> silent;
     while (silent.size() < 200) {
       silent.push_back(call());
-      silent.back().send(Bytes(wire(hello)).first(silent.size() % 20));
+      silent.back().send_in_clear(Bytes(true_start).first(silent.size() % 20));
     }
     expect_serves();
     EXPECT_GT(server->counters().callers_refused, 100U);
   });
+}
+
+TEST_P(Admission, CallerThatHasAnsweredIsNotEvictedByABusyServer) {
+  with_room_for_64([this] {
+    const auto accepted = server->start(accept());
+    std::deque<Caller> callers;
+    while (callers.size() < 64) {
+      callers.push_back(call());
+    }
+    settle();
+    callers.push_back(call());
+    for (Caller& caller : callers) {
+      caller.begin(to_string(identity), key);
+    }
+    std::this_thread::sleep_for(300ms);
+    for (Caller& caller : callers) {
+      ASSERT_TRUE(caller.finish());
+      caller.send(wire(hello));
+    }
+    EXPECT_EQ(server->counters().callers_refused, 0U);
+  });
+}
+
+TEST_P(Admission, ClientThatWasDroppedForBeingSlowCallsAgain) {
+  open(50ms);
+  Node client(ContextOptions{.transports = GetParam() == Socket::unix_socket ? Transport::shm
+                                                                             : Transport::tcp});
+  auto accepted = server->start(accept());
+  auto connecting = client.start(GetParam() == Socket::listener
+                                     ? client.connect(listener.address(), {.key = "key"})
+                                     : client.connect(server->address()));
+  client.paused = true;
+  drive_until([&] { return server->counters().callers_refused == 1; });
+  client.paused = false;
+  Endpoint peer = connecting.get();
+  const Endpoint other_end = accepted.get();
+  EXPECT_TRUE(delivers(client, peer, *server));
 }
 
 TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
@@ -250,8 +292,7 @@ TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
         server->await(sleep_for(300ms));
       }
       callers.push_back(call());
-      callers.back().send(wire(hello));
-      ASSERT_TRUE(callers.back().recv<detail::Challenge>());
+      settle();
     }
     EXPECT_FALSE(is_readable(callers.front().socket().get()));
   });
@@ -260,8 +301,7 @@ TEST_P(Admission, SlowCallerKeepsItsPlaceWhileNoOtherWaits) {
 TEST_P(Admission, CallersThatStallAfterTheirProofStarveNoTrueOne) {
   std::deque<Caller> stalled;
   while (stalled.size() < 200) {
-    Caller& caller = stalled.emplace_back(call());
-    caller.send(wire(greet(caller, key)));
+    stalled.push_back(greet());
   }
   expect_serves();
 }
@@ -280,10 +320,12 @@ TEST_P(UnixAdmission, StrangerCanPassNoFile) {
     return detail::send_with_file(caller.socket(), pattern(1), file);
   };
   EXPECT_FALSE(passes_file());
-  const detail::Proof proof = greet(caller, key);
+  caller.begin(to_string(identity), key);
+  settle();
   EXPECT_FALSE(passes_file());
-  caller.send(wire(proof));
-  ASSERT_EQ(caller.recv<detail::AuthReply>().value().refusal, success);
+  ASSERT_TRUE(caller.finish());
+  caller.send(wire(hello));
+  ASSERT_EQ(refusal_of(caller), success);
   EXPECT_TRUE(passes_file());
 }
 
@@ -298,10 +340,8 @@ class QueuePairAdmission : public Admission {
 
   /// A caller that has proved the key, and says no more.
   Caller stall() {
-    hello.credential = Credential::listener_for_queue_pair;
-    Caller caller = call();
-    caller.send(wire(greet(caller, key)));
-    return caller;
+    hello.purpose = detail::Purpose::software_queue_pair;
+    return greet();
   }
 
   Pending<void> knock(Node& client, Side& side) const {

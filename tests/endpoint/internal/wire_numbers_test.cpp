@@ -5,13 +5,13 @@
 #include "endpoint/connection.hpp"
 #include "endpoint/frames.hpp"
 #include "qp/soft/frames.hpp"
+#include "qp/soft/soft_device.hpp"
 #include "support/fixture.hpp"
 #include "support/saved_formats.hpp"
 #include "support/wire.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/tcp/frame_writer.hpp"
 #include "transport/verbs/provider.hpp"
-#include "worker/soft_qp_links.hpp"
 
 // The numbers of docs/wire-protocol.md.
 
@@ -54,12 +54,13 @@ TEST(Wire, KeepsTheNumbersOfItsFrames) {
 // Several of these enums are public, and nothing in their headers says that they travel.
 TEST(Wire, KeepsTheNumbersOfItsFields) {
   using detail::AccessStatus;
-  using detail::Credential;
   using detail::MkeyStatus;
+  using detail::Purpose;
   expect_numbered_from(0, {Transport::shm, Transport::tcp, Transport::verbs});
-  expect_numbered_from(
-      0, {Credential::listener, Credential::worker, Credential::grant, Credential::queue_pair,
-          Credential::raw_queue_pair, Credential::listener_for_queue_pair});
+  expect_numbered_from(0,
+                       {Purpose::link, Purpose::software_queue_pair, Purpose::hardware_queue_pair});
+  expect_numbered_from(0, {Encryption::automatic, Encryption::required, Encryption::off});
+  expect_numbered_from(2, {Errc::timed_out});
   expect_numbered_from(4, {Errc::access_denied});
   expect_numbered_from(9, {Errc::rejected, Errc::unreachable});
   expect_numbered_from(0, {AccessStatus::allowed, AccessStatus::revoked, AccessStatus::no_right,
@@ -77,6 +78,28 @@ TEST(Wire, KeepsTheNumbersOfItsFields) {
   EXPECT_EQ(detail::raw_key(0x12'3456, 0xab'cdef), detail::sha256(from_hex("efcdab0056341200")));
 }
 
+TEST(Wire, KeepsTheIdentitiesAndTheKeysOfTls) {
+  using detail::Credential;
+  using detail::Identity;
+  for (const auto& [identity, text] :
+       {std::pair(Identity(), "verbline4:listener:0:0"),
+        std::pair(Identity{Credential::worker, 0xab}, "verbline4:worker:ab:0"),
+        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline4:grant:ab:c"),
+        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline4:queue-pair:ab:c"),
+        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline4:raw:0:c")}) {
+    EXPECT_EQ(to_string(identity), text);
+    EXPECT_EQ(Identity::parse(text), identity);
+  }
+  // These are from Python's hashlib.
+  EXPECT_TRUE(same(detail::listener_psk_now("sesame"),
+                   from_hex("0950f63dea93b8e1cc3109a8bb8ac8820728a3ef132b1f125f96d760ccc68a11")));
+  EXPECT_TRUE(same(detail::listener_psk_now(""),
+                   from_hex("e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855")));
+  EXPECT_TRUE(same(detail::psk_of({}),
+                   from_hex("374708fff7719dd5979ec875d56cd2286f6d3cf7ec317a3b25632aab28ec37bb")));
+  EXPECT_EQ(detail::raw_id(detail::raw_key(0x12'3456, 0xab'cdef)), 0x66da46aac33b7f1aU);
+}
+
 TEST(Wire, KeepsTheRecordsOfAHandshake) {
   const auto is = [](const auto& message, const std::string& digits) {
     return same(body_of(wire(message)), from_hex(digits));
@@ -84,23 +107,24 @@ TEST(Wire, KeepsTheRecordsOfAHandshake) {
   const detail::PeerInfo peer{.transports = Transport::tcp,
                               .worker_id = 1,
                               .namespaces = {.network_id = 2, .pid_space_id = 3},
-                              .pid = 4};
+                              .pid = 4,
+                              .encryption = Encryption::off,
+                              .loopback = detail::LoopbackPorts{5, 6}};
   const std::string peer_records =
-      "812d000201000000000000000200000000000000030000000000000004000000" + std::string(32, '0') +
-      "0108000300000000000000";
-  const std::string proof_record = "832000" + std::string(64, '0');
-  EXPECT_TRUE(is(detail::Challenge{peer}, peer_records));
-  EXPECT_TRUE(is(detail::Hello{peer, detail::Credential::grant, 5, 6},
-                 peer_records + "8211000205000000000000000600000000000000"));
-  EXPECT_TRUE(is(detail::Proof{}, proof_record));
+      "811e00020100000000000000020000000000000003000000000000000400000002"
+      "0108000300000000000000"
+      "04040005000600";
+  EXPECT_TRUE(is(detail::Hello{peer, detail::Purpose::software_queue_pair, from_hex("cc")},
+                 peer_records + "82010001830100cc"));
   EXPECT_TRUE(is(detail::AuthReply{.refusal = Errc::rejected, .reason = "a"}, "840300090161"));
-  EXPECT_TRUE(is(detail::AuthReply{.may_send = true, .socket_name = 7},
-                 proof_record + "850100010208000700000000000000"));
+  EXPECT_TRUE(is(detail::AuthReply{.server = peer, .may_send = true, .socket_name = 7},
+                 peer_records + "850100010208000700000000000000"));
   EXPECT_TRUE(is(detail::TransportRequest{.transport = Transport::verbs,
                                           .offer = from_hex("aa"),
                                           .failures = {{Transport::shm, "a"}},
-                                          .queue_pair = from_hex("bb")},
-                 "86020002aa030300000161870100bb"));
+                                          .queue_pair = from_hex("bb"),
+                                          .private_data = from_hex("cc")},
+                 "86020002aa030300000161870100bb830100cc"));
 }
 
 TEST(Wire, KeepsItsCostsAndLimits) {
@@ -111,7 +135,7 @@ TEST(Wire, KeepsItsCostsAndLimits) {
                    detail::soft::max_fetches}),
             (Sizes{4096, 64, 256, 64}));
   EXPECT_EQ((Sizes{detail::max_body, detail::whole_frame_limit, detail::soft::max_short_message}),
-            (Sizes{2048, 8192, 8176}));
+            (Sizes{4096, 8192, 8176}));
   EXPECT_EQ((Sizes{detail::shm::max_frame, detail::tcp::max_frame, detail::verbs::eager_limit,
                    detail::verbs::segment_size}),
             (Sizes{32 * kib, 256 * kib, 64 * kib, 8256}));
