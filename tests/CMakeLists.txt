@@ -45,6 +45,7 @@ target_compile_definitions(verbline_vector_tests
   PRIVATE OWN_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/offload/vectors/data")
 # Apart from the rest, since it replaces the allocator.
 verbline_test_program(verbline_allocation_tests allocation)
+target_link_libraries(verbline_allocation_tests PRIVATE PkgConfig::verbline_ssl)
 # With the library's private headers.
 verbline_test_program(verbline_internal_tests */internal)
 if(TARGET verbline_internal_tests)

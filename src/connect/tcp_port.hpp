@@ -21,6 +21,10 @@ class TcpPort {
   /// Catches up with the addresses that the host has gained or lost. It may add sockets.
   void refresh();
 
+  /// Opens a socket for one of the host's addresses, unless a socket serves it already. Returns the
+  /// address with the port at which it can be reached, or nothing if it cannot be.
+  std::optional<IpAddress> reach(IpAddress address);
+
   /// The sockets never move, and are never removed.
   [[nodiscard]] const std::deque<Fd>& sockets() const noexcept { return sockets_; }
 
@@ -31,8 +35,6 @@ class TcpPort {
   IpAddress open(const IpAddress& address, ListenFlags flags = {});
   void open_wildcard(std::uint16_t port);
   void list_addresses();
-  /// Returns the address with the port at which it can be reached, if it can.
-  std::optional<IpAddress> reach(IpAddress address);
 
   std::shared_ptr<const Settings> settings_;
   PortShare* share_;

@@ -38,7 +38,7 @@ Task<> RouteRace::run() {
       throw Error(*final_failure_);
     }
     if (untried_.empty()) {
-      if (tasks_.size() == 0) {
+      if (running_ == 0) {
         throw all_failed();
       }
       co_await changed_.wait("connecting");
@@ -55,6 +55,7 @@ Task<> RouteRace::run() {
 }
 
 Task<> RouteRace::run_attempt(Route route) {
+  ++running_;
   try {
     Task<> attempt = attempt_(std::move(route));
     co_await std::move(attempt);
@@ -64,12 +65,15 @@ Task<> RouteRace::run_attempt(Route route) {
   } catch (const std::bad_alloc&) {
     note_failure(system_error("connecting", ENOMEM));
   }
+  --running_;
   changed_.notify_all();
 }
 
 Task<> RouteRace::run_lookup(Task<std::vector<Route>> lookup) {
+  ++running_;
   const Result<std::vector<Route>> routes = co_await as_result(std::move(lookup));
   routes ? add(routes.value()) : note_failure(routes.error());
+  --running_;
   changed_.notify_all();
 }
 

@@ -45,6 +45,8 @@ class RouteRace : NonMovable {
   IsRetryable is_retryable_;
   std::deque<Route> untried_;
   std::size_t route_count_ = 0;
+  /// The attempts and lookups that have not ended.
+  std::size_t running_ = 0;
   Clock::time_point next_start_;
   bool has_winner_ = false;
   std::optional<Error> final_failure_;

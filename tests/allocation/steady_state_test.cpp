@@ -1,3 +1,5 @@
+#include <openssl/crypto.h>
+
 #include <cstdlib>
 #include <memory>
 
@@ -6,10 +8,27 @@
 
 // Small messages and transfers allocate nothing once a connection is warm. Every allocation in this
 // process is counted, whether by `operator new`, which calls `malloc`, or by `malloc` itself.
+// The exception is OpenSSL, which allocates a small block for each record that it writes.
 
 namespace {
 
 thread_local std::size_t allocations = 0;
+
+void* reallocate_uncounted(void* memory, std::size_t size, const char* /*file*/, int /*line*/) {
+  const std::size_t before = allocations;
+  void* volatile block = std::realloc(memory, size);
+  *static_cast<volatile std::size_t*>(&allocations) = before;
+  return block;
+}
+
+[[gnu::constructor]] void leave_openssl_out() {
+  CRYPTO_set_mem_functions(
+      [](std::size_t size, const char* file, int line) {
+        return reallocate_uncounted(nullptr, size, file, line);
+      },
+      reallocate_uncounted,
+      [](void* memory, const char* /*file*/, int /*line*/) { std::free(memory); });
+}
 
 }  // namespace
 

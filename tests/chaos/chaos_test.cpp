@@ -20,7 +20,8 @@ class Chaos : public RouteTest {
   void seat(std::size_t place) {
     actors.at(place).emplace([this, place, seed = dice.word()](Channel& /*test*/) {
       static_cast<void>(content(0, 1));
-      const Context first_use(options());
+      // OpenSSL keeps what it sets up for the first connection, and so does the library.
+      std::thread([] { EXPECT_TRUE(Pair(route()).works()); }).join();
       const std::set<int> fds = open_fds();
       const std::size_t heap = heap_bytes();
       // A thread keeps some blocks for its next use, until it ends.

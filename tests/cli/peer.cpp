@@ -62,6 +62,13 @@ vl::Task<> garble(vl::Worker& worker, const Arguments& arguments) {
   co_await client.until_closed();
 }
 
+/// ADDRESS KEY: a listener with a key.
+vl::Task<> keyed(vl::Worker& worker, const Arguments& arguments) {
+  vl::Listener listener = worker.listen(arguments.at(0), {.key = arguments.at(1)});
+  std::cout << "listening on " << to_string(listener.address()) << '\n' << std::flush;
+  co_await listener.accept();
+}
+
 // The clients of an echo take ADDRESS TRANSPORT.
 
 vl::Task<vl::Endpoint> connect(vl::Worker& worker, const Arguments& arguments) {
@@ -120,6 +127,7 @@ int main(int argc, char** argv) {
       {"own", own},
       {"write", write_text},
       {"garble", garble},
+      {"keyed", keyed},
       {"burst", burst},
       {"overlong", overlong},
       {"idle", idle}};

@@ -8,7 +8,8 @@ peer_program=$(realpath "$2")
 suite=$(realpath "$3")
 export transport=${5-}
 export VERBLINE_INTERFACES=${VERBLINE_TEST_VERBS-lo} UCX_NET_DEVICES=lo LC_ALL=C
-unset VERBLINE_TRANSPORTS VERBLINE_LOG VERBLINE_DIRECT
+unset VERBLINE_TRANSPORTS VERBLINE_LOG VERBLINE_DIRECT VERBLINE_ENCRYPTION
+unset VERBLINE_TCP_PORT VERBLINE_ADVERTISE
 
 scratch=$(mktemp -d)
 logs=$scratch/logs

@@ -20,29 +20,50 @@ void shell(const std::string& command) {
 }
 
 std::string set_up(int host) {
-  return fmt::format(
-      "ip link set lo up && ip address add 192.0.2.{}/30 dev wire0 && ip link set wire0 up && "
-      "ip address add 192.0.2.{}/30 dev wire1 && ip link set wire1 up",
-      host, host + 4);
+  return address_on("wire0", fmt::format("192.0.2.{}/30", host)) + " && " +
+         address_on("wire1", fmt::format("192.0.2.{}/30", host + 4));
 }
 
 }  // namespace
 
-FarHost::FarHost(const PeerBody& body)
-    : PeerProcess([&body](Channel& test) {
+std::string address_on(std::string_view interface, std::string_view address) {
+  return fmt::format("ip link set {0} up && ip address add {1} dev {0}", interface, address);
+}
+
+std::string nft_rule(std::string_view chain, std::string_view rule) {
+  return fmt::format("nft \"table inet more {{ chain only {{ type {}; {}; }}; }}\"", chain, rule);
+}
+
+void on_own_network(const std::function<void()>& body) { run_in_namespaces(CLONE_NEWNET, body); }
+
+FarHost::FarHost(const PeerBody& body) : FarHost(set_up(1), set_up(2), all_interfaces, body) {}
+
+FarHost::FarHost(const std::string& near, const std::string& far, const PeerBody& body)
+    : FarHost(near, far, "", body) {}
+
+FarHost::FarHost(const std::string& near, const std::string& far, const char* interfaces,
+                 const PeerBody& body)
+    : PeerProcess([&](Channel& test) {
         checked(::unshare(CLONE_NEWNET), "unshare");
         test.tell();
         test.hear();
-        const ScopedVariable interfaces("VERBLINE_INTERFACES", all_interfaces);
+        const ScopedVariable variable("VERBLINE_INTERFACES", interfaces);
         body(test);
       }) {
   hear();
   for (const char* name : {"wire0", "wire1"}) {
     shell(fmt::format("ip link add {0} type veth peer name {0} netns {1}", name, pid()));
   }
-  run_on_both(set_up(1), set_up(2));
-  interfaces_.emplace("VERBLINE_INTERFACES", all_interfaces);
+  run_near("ip link set lo up && " + near);
+  run_far("ip link set lo up && " + far);
+  interfaces_.emplace("VERBLINE_INTERFACES", interfaces);
   tell();
+}
+
+void FarHost::run_near(const std::string& command) { shell(command); }
+
+void FarHost::run_far(const std::string& command) {
+  shell(fmt::format("nsenter --target {} --net sh -c '{}'", pid(), command));
 }
 
 void FarHost::filter(std::string_view rule) {
@@ -50,11 +71,8 @@ void FarHost::filter(std::string_view rule) {
       "nft \"flush ruleset; table inet test {{ chain in {{ type filter hook input priority 0; "
       "{}; }}; }}\"",
       rule.empty() ? "accept" : rule);
-  run_on_both(command, command);
-}
-
-void FarHost::run_on_both(const std::string& near, const std::string& far) {
-  shell(fmt::format("{} && nsenter --target {} --net sh -c '{}'", near, pid(), far));
+  run_near(command);
+  run_far(command);
 }
 
 }  // namespace verbline::test

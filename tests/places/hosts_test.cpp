@@ -1,5 +1,3 @@
-#include <sched.h>
-
 #include <iostream>
 #include <vector>
 
@@ -18,8 +16,6 @@ constexpr WorkerOptions watchful{.keep_alive = 3s, .agent = false};
 
 /// More than the sockets of both sides hold.
 constexpr std::size_t flood = 32 * mib;
-
-void on_own_network(const std::function<void()>& body) { run_in_namespaces(CLONE_NEWNET, body); }
 
 void serve_memory(Channel& test) {
   Node node(ContextOptions{}, watchful);
@@ -55,6 +51,7 @@ TEST(Hosts, UseTcpAndSayWhy) {
     Endpoint peer = node.await(node.connect(far.hear_descriptor()));
     EXPECT_EQ(peer.transport(), Transport::tcp);
     EXPECT_TRUE(mentions(peer.transport_reason(), "another host"));
+    EXPECT_TRUE(peer.is_encrypted());
     use_everything_of(far, node, peer, {AccessPath::framed, AccessPath::framed});
     far.join();
   });

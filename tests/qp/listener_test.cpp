@@ -1,4 +1,5 @@
 #include "qp/fixture.hpp"
+#include "support/queue_end.hpp"
 
 // Connecting queue pairs through a listener.
 
@@ -36,6 +37,28 @@ TEST_P(Listening, ConnectsBothSidesAndMayThenGo) {
   expect_works();
   EXPECT_TRUE(requester.is_quiet());
   EXPECT_TRUE(responder.is_quiet());
+}
+
+TEST_P(Listening, EndlessStreamOneWayHoldsUpNoRequestTheOtherWay) {
+  constexpr std::size_t size = 4 * mib;
+  QueueEnd near(requester.node, size);
+  QueueEnd far(responder.node, size);
+  auto accepting = responder.node.start(listener.accept(far.pair));
+  ASSERT_EQ(requester.node.outcome(near.pair.connect(listener.address())), success);
+  ASSERT_EQ(accepting.outcome(), success);
+  const auto write_for_ever = [](QueueEnd& from, RemoteAddress to) -> Task<> {
+    while (true) {
+      co_await from.pair.execute(WorkRequest::write(from.region.local(), to));
+    }
+  };
+  Scope stream(requester.node);
+  while (stream.size() < (route().on_card() ? 1U : 8U)) {
+    stream.spawn(write_for_ever(near, far.region.remote()));
+  }
+  for (int round = 0; round < 3; ++round) {
+    const auto read = WorkRequest::read(far.region.local(0, 8), near.region.remote());
+    EXPECT_EQ(responder.node.outcome(far.pair.execute(read)), success);
+  }
 }
 
 TEST_P(Listening, AddressMayBeTextAndQueuePairsMayMoveMeanwhile) {

@@ -190,14 +190,14 @@ TEST(LogHooks, GetNoControlCharacterFromAPeerOrFromElsewhere) {
   Node node(log.context({}, LogLevel::debug));
   const Listener listener = node.listen("127.0.0.1:0");
   RawSocket stranger = RawSocket::connected_to(listener.address().port());
-  stranger.send(bytes_of(std::string_view("\x1b[2J\r\n\x07\xff")));
+  stranger.send(bytes_of(std::string_view("\x1b\r\n\x07\xff")));
   stranger.await_hang_up();
   {
     Scope scope(node);
     scope.spawn(fail_with("one\ntwo"));
     settle();
   }
-  EXPECT_EQ(log.count(R"(\x1b[2J\x0d\x0a\x07\xff)"), 1U) << log.text();
+  EXPECT_EQ(log.count(R"(\x1b\x0d\x0a\x07\xff)"), 1U) << log.text();
   EXPECT_EQ(log.count(R"(one\x0atwo)"), 1U) << log.text();
   EXPECT_EQ(node.counters().callers_refused, 1U);
 }
