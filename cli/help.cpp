@@ -14,7 +14,8 @@ std::string general_footer() {
   verbline ping 127.0.0.1:7000    # in another terminal
 
 Run 'verbline COMMAND --help' for a command's options and examples.
-Settings: VERBLINE_TRANSPORTS (as shm,tcp), VERBLINE_INTERFACES (as lo), VERBLINE_LOG.
+Settings: VERBLINE_TRANSPORTS (as shm,tcp), VERBLINE_INTERFACES (as lo), VERBLINE_LOG,
+  VERBLINE_ENCRYPTION (auto, required or off), VERBLINE_TCP_PORT, VERBLINE_ADVERTISE.
 Exit status: 0, 1 for a failure, 2 for a wrong call.)";
 }
 

@@ -55,8 +55,12 @@ void TcpPort::refresh() {
 void TcpPort::list_addresses() {
   is_listed_ = true;
   addresses_.resize(1);
+  // The token must fit the header of an active message, and an IPv6 address takes three times the
+  // room of an IPv4 address.
+  std::size_t room_used = 1;
   for (const IpAddress& address : external_addresses(settings_->usable_interfaces())) {
-    if (addresses_.size() == WorkerAddress::max_addresses) {
+    room_used += address.family == IpAddress::Family::v4 ? 1 : 3;
+    if (room_used > WorkerAddress::max_addresses) {
       settings_->logger.write(LogLevel::info,
                               "a descriptor holds only {} of this host's addresses; choose them "
                               "with VERBLINE_INTERFACES or VERBLINE_ADVERTISE",

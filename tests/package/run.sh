@@ -113,7 +113,7 @@ configure_embedded() {
 
 debian_package() {
   local name
-  for name in libfmt libgcrypt libisal 'libstdc\+\+'; do
+  for name in libfmt libgcrypt libisal libssl 'libstdc\+\+'; do
     matches "$(dpkg-deb --field "$deb" Depends)" "$name"
   done
   lacks "$(dpkg-deb --field "$deb" Depends)" 'ibverbs|rdmacm'

@@ -109,7 +109,9 @@ TEST(Addresses, TheOneThatWorksIsFoundAmongHundreds) {
        {many_on("wire1", 1000) + " && " + far_lan(), many_on("wire0", 200) + " && " + far_lan()}) {
     on_own_network([&] {
       FarHost far(near, setup, grant_server());
-      EXPECT_TRUE(mentions(read_all(new_grant(far)), "192.0.2.2"));
+      const Descriptor grant = new_grant(far);
+      EXPECT_LE(grant.token().size(), max_am_header);
+      EXPECT_TRUE(mentions(read_all(grant), "192.0.2.2"));
     });
   }
 }

@@ -24,6 +24,8 @@ extern Request request, header, answer;
 extern const vl::Context context;
 extern vl::Worker worker, other;
 extern vl::Endpoint peer;
+extern vl::Scope others_scope;
+vl::Task<> serve(vl::Task<vl::Endpoint>);
 extern vl::Bytes data, payload, their_bytes, packed;
 extern vl::MutableBytes buffer;
 extern std::uint64_t offset, expected, desired, address, size;
