@@ -25,7 +25,8 @@ struct ListenOptions {
   /// For a `ucx://` address, which takes no key.
   UcxOptions ucx{};
   /// Lets other listeners of this user, in this process or another, listen on the same port if they
-  /// set this too. The clients are divided among them. Not for a `ucx://` address.
+  /// set this too. The clients are divided among them. On the worker's own `WorkerOptions::port`,
+  /// only the listeners of this process can share. Not for a `ucx://` address.
   bool share_port = false;
 };
 static_assert(std::is_trivially_copyable_v<ListenOptions>);

@@ -98,6 +98,9 @@ struct QueuePairOptions {
   /// before it fails with `retries_exceeded`. A software queue pair fails at once if the peer is
   /// gone; once it has reached the peer, it keeps waiting if the peer is only busy or stopped. An
   /// RDMA device tries 8 times in up to twice this time, so a lost packet costs an eighth of that.
+  ///
+  /// A peer on another host that cannot be called may be behind a firewall. It counts as gone only
+  /// if it has not called this side within 15 times this time.
   std::chrono::milliseconds retry_timeout = std::chrono::seconds(4);
 };
 static_assert(std::is_trivially_copyable_v<QueuePairOptions>);
@@ -168,8 +171,8 @@ class QueuePair {
 
   /// \name Connecting
   /// Each side connects to the other, in the state `init`. In software it is enough that one side
-  /// can reach the other's worker or listener. Once requests have flowed, connecting again takes a
-  /// `reset` on both sides.
+  /// can reach the other's worker or listener. Once requests have flowed, or if only one side can
+  /// be called, connecting again takes a `reset` on both sides.
   /// \{
 
   /// Identifies this queue pair until the worker is stopped, also across a `reset`. After the
@@ -177,7 +180,8 @@ class QueuePair {
   [[nodiscard]] Descriptor descriptor();
 
   /// The queue pair's address as plain verbs values. After this call, a peer can connect with the
-  /// 48 bits of `number` and `psn` instead of a descriptor's longer secret.
+  /// 48 bits of `number` and `psn` instead of a descriptor's longer secret. Someone who records
+  /// that peer's handshake can find those bits by trying them all.
   [[nodiscard]] QueuePairParameters parameters();
 
   /// As in verbs, these calls return at once, and the peer may connect earlier or later. If the

@@ -108,7 +108,8 @@ int Acceptor::check_room() noexcept {
   }
   // A handshake needs more file descriptors as it goes on. A client that waits for them is better
   // off than a client that fails for lack of them.
-  const std::size_t reserve = std::min(4 + (2 * handshakes_.size()), fd_limit() / 4);
+  const std::size_t reserve =
+      std::min(fds_per_handshake + (2 * handshakes_.size()), fd_limit() / 4);
   if (make_room_for_fds(1 + reserve)) {
     return 0;
   }
@@ -146,7 +147,7 @@ bool Acceptor::evict_slowest() noexcept {
   }
   slowest->unlink();
   slowest->is_evicted = true;
-  slowest->handshake->evict();
+  slowest->handshake->evict(Errc::timed_out);
   return true;
 }
 
@@ -196,10 +197,11 @@ Task<> Acceptor::identify(std::unique_ptr<ServerHandshake>& handshake, PendingHa
     check_interface(*handshake);
   }
   co_await handshake->identify();
-  if (share_ != nullptr && handshake->socket().kind() == SocketKind::network) {
-    while (!share_->try_pass_on(handshake, max_pending_handshakes())) {
-      co_await sleep_for(retry_delay);
-    }
+  // A client that waited here for another share would take a place from this share's own clients.
+  if (share_ != nullptr && handshake->socket().kind() == SocketKind::network &&
+      !share_->try_pass_on(handshake, max_pending_handshakes())) {
+    handshake->evict(Errc::queue_full);
+    handshake.reset();
   }
   if (handshake == nullptr) {
     pending.unlink();

@@ -49,7 +49,7 @@ DescriptorData ConnectionManager::served_address() {
 
 void ConnectionManager::start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop) {
   Acceptor::Handlers handlers{
-      .policy_for = [this](const Identity& identity) { return policy_for(identity); },
+      .policy_for = [this](const ServerHandshake& client) { return policy_for(client.identity()); },
       .on_authenticated =
           [this, &loop](std::unique_ptr<ServerHandshake> handshake) {
             return accept(loop, std::move(handshake));

@@ -19,14 +19,16 @@
 namespace verbline::detail {
 namespace {
 
-/// How often a client connects if the server keeps asking it to try again.
+/// How often a client connects if the server keeps dropping it.
 constexpr int max_tries = 16;
+
+/// A client for which a shared port has no room waits as it would in a backlog. It calls again
+/// after a pause, which grows between these two lengths.
+constexpr std::chrono::milliseconds min_pause(5);
+constexpr std::chrono::milliseconds max_pause(500);
 
 /// How long a server that has hung up without a word gets to tell its wire version.
 constexpr std::chrono::seconds version_timeout(1);
-
-/// The most file descriptors that a client's handshake has open at a time.
-constexpr std::size_t fds_per_connect = 4;
 
 /// Whether a failure concerns only one socket, so that another socket to the peer may still work.
 bool is_retryable(const Error& error) noexcept {
@@ -211,7 +213,7 @@ Task<HandshakeResult> Connector::over_network(std::vector<Route> routes,
 }
 
 Task<> Connector::secure(Dial dial, SocketKind kind) {
-  make_room_for_fds(fds_per_connect);
+  make_room_for_fds(fds_per_handshake);
   Fd connected = co_await dial();
   HandshakeSocket socket(std::move(connected), kind, LinkParams::Role::client);
   const Result<void> secured = co_await as_result(socket.connect(params_.identity, params_.key));
@@ -240,14 +242,20 @@ Task<HandshakeResult> Connector::handshake_on_winner() {
 
 template <class Address>
 Task<HandshakeResult> connect_with_retries(LocalInfo local, Address address, ClientParams params) {
-  for (int tries = 1;; ++tries) {
+  std::chrono::milliseconds pause = min_pause;
+  for (int tries = 1;;) {
     Connector connector(local, params);
     Result<HandshakeResult> result = co_await as_result(connector.to(address));
+    if (!result && result.error().code() == Errc::queue_full) {
+      co_await sleep_for(std::exchange(pause, std::min(2 * pause, max_pause)));
+      continue;
+    }
     if (result || !is_try_again(result.error())) {
       co_return std::move(result).value();
     }
-    if (tries == max_tries) {
-      throw make_error(Errc::peer_lost, "{}, in each of {} tries", result.error().what(), tries);
+    if (tries++ == max_tries) {
+      throw make_error(Errc::peer_lost, "{}, in each of {} tries", result.error().what(),
+                       max_tries);
     }
   }
 }

@@ -19,6 +19,9 @@
 
 namespace verbline::detail {
 
+/// The most file descriptors that one side of a handshake has open at a time.
+inline constexpr std::size_t fds_per_handshake = 4;
+
 /// A worker's identity and configuration, as its handshakes need them. Any thread may read it.
 struct LocalInfo {
   /// What this side says about itself in one handshake.

@@ -1,6 +1,7 @@
 #include "connect/messages.hpp"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <verbline/endpoint.hpp>
 
@@ -24,6 +25,9 @@ constexpr std::uint8_t transport_record = 0x86;
 constexpr std::uint8_t descriptor_record = 0x87;
 
 constexpr std::uint8_t may_send_flag = 1;
+
+constexpr std::array refusals{Errc::timed_out, Errc::access_denied, Errc::rejected,
+                              Errc::unreachable, Errc::queue_full};
 
 void put(Encoder& out, std::uint8_t tag, Bytes body) { put_record<std::uint16_t>(out, tag, body); }
 
@@ -156,8 +160,7 @@ void decode(Decoder& in, AuthReply& reply) {
       case refusal_record:
         reply.refusal = static_cast<Errc>(body.number<std::uint8_t>());
         reply.reason = printable(body.text());
-        if (reply.refusal != Errc::access_denied && reply.refusal != Errc::rejected &&
-            reply.refusal != Errc::unreachable && reply.refusal != Errc::timed_out) {
+        if (std::ranges::find(refusals, reply.refusal) == refusals.end()) {
           body.reject();
         }
         return true;

@@ -78,7 +78,7 @@ struct Hello {
 };
 
 struct AuthReply {
-  /// `timed_out` asks the client to connect again.
+  /// `timed_out` and `queue_full` ask the client to connect again.
   Errc refusal = no_error;
   std::string reason{};
   PeerInfo server{};

@@ -113,6 +113,9 @@ bool PortShare::try_pass_on(std::unique_ptr<ServerHandshake>& client,
     }
     is_claimed = true;
     if (&share != this) {
+      while (!share.waiting_.empty() && share.waiting_.front()->socket().has_hung_up()) {
+        share.waiting_.pop_front();
+      }
       if (share.waiting_.size() >= max_waiting) {
         continue;
       }

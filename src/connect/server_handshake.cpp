@@ -44,8 +44,8 @@ void ServerHandshake::refuse_stranger(const Error& cause) noexcept {
   }
 }
 
-void ServerHandshake::evict() noexcept {
-  socket_.refuse_in_clear(Errc::timed_out, "other callers are waiting");
+void ServerHandshake::evict(Errc why) noexcept {
+  socket_.refuse_in_clear(why, "other callers are waiting");
   ::shutdown(socket_.fd().get(), SHUT_RDWR);
 }
 
@@ -73,7 +73,7 @@ Task<> ServerHandshake::authenticate(const LocalInfo& local, const AuthPolicyFor
 
 Task<> ServerHandshake::recv_hello(const AuthPolicyFor& policy_for) {
   const bool is_listener = identity_.credential == Credential::listener;
-  const AuthPolicy policy = policy_for(identity_);
+  const AuthPolicy policy = policy_for(*this);
   may_send_ = policy.may_send;
   const Result<void> accepted = co_await as_result(socket_.accept(policy.key));
   if (!accepted && accepted.error().code() == Errc::access_denied) {

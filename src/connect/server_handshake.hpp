@@ -18,8 +18,11 @@ struct AuthPolicy {
   bool may_send = true;
 };
 
-/// Returns the policy for a client, or throws the error with which the client is to be refused.
-using AuthPolicyFor = std::function<AuthPolicy(const Identity&)>;
+class ServerHandshake;
+
+/// Returns the policy for an identified client, or throws the error with which the client is to be
+/// refused.
+using AuthPolicyFor = std::function<AuthPolicy(const ServerHandshake&)>;
 
 /// What the accepting program sends to the client.
 struct AcceptParams {
@@ -52,8 +55,9 @@ class ServerHandshake : NonMovable {
   Task<> authenticate(const LocalInfo& local, const AuthPolicyFor& policy_for);
   [[nodiscard]] const Hello& hello() const noexcept { return hello_; }
 
-  /// Drops a client that is not authenticated yet, and asks it to connect again.
-  void evict() noexcept;
+  /// Drops a client that is not authenticated yet, and asks it to connect again. `why` is
+  /// `timed_out` or `queue_full`.
+  void evict(Errc why) noexcept;
 
   /// An optional first part of `accept`, for the same worker: sends the `AuthReply`, and waits for
   /// the client's request. `accept` then has nothing left to wait for, unless a transport fails.

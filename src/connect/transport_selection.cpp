@@ -69,6 +69,7 @@ const Provider& TransportSelection::provider(Transport transport) const noexcept
 
 std::unique_ptr<PendingLink> TransportSelection::prepare(Transport transport, LinkParams::Role role,
                                                          const Fd& socket) const {
+  make_room_for_fds(fds_per_handshake);
   const auto iface = local_->ifaces.find(transport);
   return provider(transport).prepare(
       {.role = role,
@@ -152,6 +153,7 @@ Error TransportSelection::no_common_transport() const {
 EstablishedLink TransportSelection::finish(Transport transport, PendingLink& pending,
                                            HandshakeSocket& handshake_socket, Fd upgrade_socket,
                                            const PeerInfo& own, const PeerInfo& peer) const {
+  make_room_for_fds(fds_per_handshake);
   Fd socket = upgrade_socket ? std::move(upgrade_socket) : handshake_socket.release();
   const Candidate& chosen = *find(transport);
   std::string peer_name;

@@ -34,16 +34,13 @@ void RouteRace::add_later(Task<std::vector<Route>> lookup) {
 
 Task<> RouteRace::run() {
   while (!has_winner_) {
-    if (final_failure_) {
-      throw Error(*final_failure_);
+    const Clock::time_point now = Clock::now();
+    if (now >= give_up_at_ || (untried_.empty() && running_ == 0)) {
+      throw final_failure_ ? Error(*final_failure_) : all_failed();
     }
-    if (untried_.empty()) {
-      if (running_ == 0) {
-        throw all_failed();
-      }
-      co_await changed_.wait("connecting");
-    } else if (Clock::now() < next_start_) {
-      co_await when_any(changed_.wait("connecting"), sleep_until(next_start_));
+    if (untried_.empty() || now < next_start_) {
+      const auto until = untried_.empty() ? give_up_at_ : std::min(next_start_, give_up_at_);
+      co_await when_any(changed_.wait("connecting"), sleep_until(until));
     } else {
       const auto share = max_total_delay / static_cast<std::ptrdiff_t>(route_count_);
       next_start_ = Clock::now() + std::min(max_attempt_delay, share);
@@ -78,8 +75,9 @@ Task<> RouteRace::run_lookup(Task<std::vector<Route>> lookup) {
 }
 
 void RouteRace::note_failure(const Error& error) {
-  if (!is_retryable_(error)) {
+  if (!final_failure_ && !is_retryable_(error)) {
     final_failure_ = error;
+    give_up_at_ = Clock::now() + max_attempt_delay;
   }
   failures_.push_back(error);
   next_start_ = {};

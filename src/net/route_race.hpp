@@ -21,7 +21,8 @@ class RouteRace : NonMovable {
  public:
   /// Connects along a route, and keeps the result. Two attempts may succeed at the same instant.
   using Attempt = std::function<Task<>(Route)>;
-  /// Whether a failure concerns only one route. Any other failure ends the race.
+  /// Whether a failure concerns only one route. Any other failure ends the race, after a moment in
+  /// which another route may still win, since this route may have led to a wrong host.
   using IsRetryable = bool (*)(const Error&);
 
   RouteRace(Loop& loop, Attempt attempt, IsRetryable is_retryable);
@@ -48,6 +49,7 @@ class RouteRace : NonMovable {
   /// The attempts and lookups that have not ended.
   std::size_t running_ = 0;
   Clock::time_point next_start_;
+  Clock::time_point give_up_at_ = Clock::time_point::max();
   bool has_winner_ = false;
   std::optional<Error> final_failure_;
   std::vector<Error> failures_;

@@ -21,6 +21,8 @@ struct CallOutcome {
 
 Task<> run_blocking(const char* name, std::function<void()> function) {
   Loop* loop = co_await own_loop();
+  // One for the outcome, and some for what the function opens.
+  make_room_for_fds(64);
   const auto outcome = std::make_shared<CallOutcome>();
   if (!outcome->ready) {
     throw system_error("eventfd");

@@ -146,10 +146,14 @@ NativeListener::NativeListener(WorkerCore& worker, const SocketAddress& address,
   }
   Acceptor::Handlers handlers{
       .policy_for =
-          [key](const Identity& identity) {
-            if (identity.credential != Credential::listener) {
+          [this, key](const ServerHandshake& client) {
+            if (client.identity().credential != Credential::listener) {
               throw make_error(Errc::unreachable,
                                "the worker is gone, and a listener has its port");
+            }
+            // On the worker's port, a client that nobody claims stays with whoever accepted it.
+            if (!covers(address_, client.local_address())) {
+              throw make_error(Errc::unreachable, "nobody is listening at that address");
             }
             return AuthPolicy{.key = key};
           },
@@ -184,13 +188,9 @@ void NativeListener::join_worker_port(const IpAddress& address, bool shares_port
 }
 
 Task<> NativeListener::enqueue(std::unique_ptr<ServerHandshake> handshake) {
-  // On the worker's port, a client that nobody has claimed stays with the share that accepted it.
-  if (!covers(address_, handshake->local_address())) {
-    handshake->refuse(Errc::unreachable, "nobody is listening at that address");
-    co_return;
-  }
   const WorkerGuard locked(worker_->loop());
   requests_.push(std::move(handshake));
+  co_return;
 }
 
 Task<> NativeListener::until_room() {

@@ -22,7 +22,7 @@ AuthPolicy policy_for_queue_pair(const SoftDevice* device, const Identity& ident
   const auto credentials = number ? device->credentials_for(*number) : std::nullopt;
   if (identity.credential == Credential::queue_pair) {
     if (!credentials) {
-      throw make_error(Errc::unreachable, "the queue pair is gone");
+      throw make_error(Errc::rejected, "the queue pair is gone");
     }
     return {.key = psk_of(credentials->secret)};
   }

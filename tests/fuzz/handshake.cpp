@@ -43,7 +43,7 @@ void decode_each(Bytes body) {
 
 Task<> answer(detail::ServerHandshake& server, const detail::LocalInfo& local, bool& passed,
               bool& ended) {
-  const detail::AuthPolicyFor policy = [](const detail::Identity& /*identity*/) {
+  const detail::AuthPolicyFor policy = [](const detail::ServerHandshake& /*client*/) {
     return detail::AuthPolicy();
   };
   try {

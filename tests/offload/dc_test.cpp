@@ -310,6 +310,8 @@ TEST_P(Dc, OneInitiatorReachesAThousandTargetsWithinItsConnections) {
     receives.post(ReceiveWorkRequest(inbox.local(4 * index, 4), index));
   }
   dci = make_initiator({.streams = DcStreams(), .send_capacity = count});
+  // The fixture's queue pairs may each have called the other, and be closing the spare connection.
+  settle();
   const std::size_t fds = open_fds().size();
   ASSERT_EQ(run(good().to(*address)), success);
   settle();

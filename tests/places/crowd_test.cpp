@@ -6,6 +6,7 @@
 
 #include "places/far_host.hpp"
 #include "support/echo.hpp"
+#include "support/raw_socket.hpp"
 
 // Honest clients get in, however many call at once and however busy the server is.
 
@@ -126,6 +127,25 @@ TEST_P(Crowds, DefaultLimitOnOpenFilesIsRaisedForClientsThatStay) {
     }
   }).join();
   server.join();
+}
+
+TEST(CrowdsByName, RaiseTheDefaultLimitOnOpenFilesToo) {
+  PeerProcess([](Channel& /*test*/) {
+    constexpr std::size_t count = 1100;
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    limit_files(limit.rlim_max);
+    const RawSocket nobody = RawSocket::bound();
+    Node node;
+    std::deque<Pending<Endpoint>> calls;
+    while (calls.size() < std::min<std::size_t>(count, limit.rlim_max / 4)) {
+      calls.push_back(
+          node.start(node.connect(SocketAddress("localhost", nobody.address().port()))));
+    }
+    for (Pending<Endpoint>& each : calls) {
+      EXPECT_TRUE(says(each.outcome(), Errc::unreachable, "nobody is listening"));
+    }
+  }).join();
 }
 
 TEST(BusyServers, DropNoClientOfAnotherHostThatAnswersPromptly) {

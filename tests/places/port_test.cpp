@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <deque>
 #include <vector>
 
@@ -105,6 +107,36 @@ TEST(Ports, WorkersAndAListenerOfOneProcessShareOneAndABusyOneDelaysNoOther) {
   });
 }
 
+TEST(Ports, CrowdForABusyWorkerHoldsUpNoOtherAndGetsInLater) {
+  on_own_host([] {
+    constexpr std::size_t count = 80;
+    // Each worker then has room for 32 waiting clients.
+    const rlimit few_files{256, 256};
+    PeerProcess server([&](Channel& test) {
+      checked(::setrlimit(RLIMIT_NOFILE, &few_files), "setrlimit");
+      Node busy(tcp_only, at_7000);
+      Node other(tcp_only, at_7000);
+      busy.paused = true;
+      test.tell(busy.address());
+      test.tell(other.address());
+      test.hear();
+      busy.paused = false;
+      test.hear();
+    });
+    Node client(tcp_only);
+    const Descriptor busy = server.hear_descriptor();
+    std::deque<Pending<Endpoint>> crowd;
+    while (crowd.size() < count) {
+      crowd.push_back(client.start(client.connect(busy)));
+    }
+    EXPECT_EQ(client.outcome(client.connect(server.hear_descriptor())), success);
+    server.tell();
+    for (Pending<Endpoint>& each : crowd) {
+      EXPECT_EQ(each.outcome(), success);
+    }
+  });
+}
+
 TEST(Ports, ListenerOnTheWorkersPortKeepsToItsAddress) {
   on_own_host([] {
     const ScopedVariable all_interfaces("VERBLINE_INTERFACES", "");
@@ -112,7 +144,7 @@ TEST(Ports, ListenerOnTheWorkersPortKeepsToItsAddress) {
     EXPECT_EQ(OUTCOME(node.listen("192.0.2.1:7000")), std::errc::address_not_available);
     Listener listener = node.listen("127.0.0.2:7000");
     const auto accepting = node.start(listener.accept());
-    EXPECT_EQ(node.outcome(node.connect("127.0.0.1:7000")), Errc::unreachable);
+    EXPECT_EQ(node.outcome(node.connect("127.0.0.1:7000", {.key = "wrong"})), Errc::unreachable);
     EXPECT_EQ(node.outcome(node.connect("127.0.0.2:7000")), success);
   });
 }
@@ -265,11 +297,33 @@ TEST_P(OneWay, QueuePairsConnectInEitherOrderByDescriptorOrParametersAndAgainAft
   with_far_host(side(true), side(false));
 }
 
+TEST_P(OneWay, AwaitedReceiveOutlastsTheRetryTimeoutOfAPeerThatConnectsLate) {
+  with_far_host(
+      [](Channel& test) {
+        Node node(ContextOptions{}, published);
+        QueueEnd own(node, small, {.retry_timeout = 250ms});
+        own.pair.connect(test.hear_descriptor());
+        auto receive = node.start(own.pair.receive(own.region.local()));
+        node.await(sleep_for(400ms));
+        test.tell(own.pair.descriptor());
+        EXPECT_EQ(receive.outcome(), success);
+        test.hear();
+      },
+      [](Channel& far) {
+        Node node;
+        QueueEnd own(node, small);
+        far.tell(own.pair.descriptor());
+        own.pair.connect(far.hear_descriptor());
+        node.await(own.pair.execute(WorkRequest::send(own.region.local())));
+        far.tell();
+      });
+}
+
 TEST_P(OneWay, QueuePairWhosePeerNeverCallsFailsAndSaysWhy) {
   with_far_host(
       [](Channel& test) {
         Node node(ContextOptions{}, {.keep_alive = 2s});
-        QueueEnd own(node, small, {.retry_timeout = 100ms});
+        QueueEnd own(node, small, {.retry_timeout = 20ms});
         own.pair.connect(test.hear_descriptor());
         EXPECT_TRUE(failed_as(node.outcome(own.pair.receive(own.region.local())), Status::flushed));
         EXPECT_TRUE(mentions(own.pair.error_reason(), "192.0.2.1"));

@@ -45,7 +45,7 @@ class MockPeer final : detail::FrameSink {
     const detail::ListenSockets ports(local_info(options));
     detail::Acceptor acceptor(*loop_, local_info(options),
                               {.policy_for =
-                                   [](const detail::Identity& /*identity*/) {
+                                   [](const detail::ServerHandshake& /*client*/) {
                                      return detail::AuthPolicy{.key = detail::psk_of({})};
                                    },
                                .on_authenticated =

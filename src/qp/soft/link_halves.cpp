@@ -90,11 +90,17 @@ class SharedLink final : FrameSink {
     if (paused_ != nullptr && paused_ != &half) {
       return 1;
     }
+    // While the worker spins, one system call in each turn is enough for both halves.
+    if (std::exchange(found_nothing_, false) && poller_ != &half) {
+      return 0;
+    }
     paused_ = nullptr;
     poller_ = &half;
     try {
       send_leftovers();
-      return link_->poll();
+      const std::size_t work = link_->poll();
+      found_nothing_ = work == 0;
+      return work;
     } catch (const Error& error) {
       failure_ = error;
       other(half).wake();
@@ -187,6 +193,7 @@ class SharedLink final : FrameSink {
 
   /// One half's poll serves both, so the other half is woken only if it waits for room.
   bool on_activity() noexcept override {
+    found_nothing_ = false;
     Half* reader = receiver_ != nullptr ? receiver_ : &responder();
     reader = reader->sink != nullptr ? reader : &other(*reader);
     bool was_parked = false;
@@ -207,6 +214,7 @@ class SharedLink final : FrameSink {
   const Half* last_writer_ = nullptr;
   std::optional<Error> failure_;
   bool is_attached_ = false;
+  bool found_nothing_ = false;
   bool has_leftovers_ = false;
   ForkGeneration generation_;
 };

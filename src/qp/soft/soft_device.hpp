@@ -26,7 +26,7 @@ struct QpCredentials {
 /// The pre-shared key of a client that knows a QP only by its raw parameters.
 Digest raw_key(std::uint32_t number, std::uint32_t psn);
 
-/// Names the QP of a `raw_key` in the clear, without giving its number or its PSN away.
+/// Names the QP of a `raw_key` in the clear. Its number and PSN can then be found only by trying.
 std::uint64_t raw_id(const Digest& key);
 
 /// A worker's RDMA device in software. Its QPs are `SoftQp`s.

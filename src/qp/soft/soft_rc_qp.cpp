@@ -12,6 +12,10 @@ namespace {
 /// be. At this limit, the oldest responder that has not been accepted is closed.
 constexpr std::size_t max_responders = 8;
 
+/// How many times `retry_timeout` a peer that cannot be called has to call this side, before an
+/// awaited receive fails. By default that is a minute.
+constexpr int timeouts_for_a_call = 15;
+
 }  // namespace
 
 SoftRcQp::SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOptions& options,
@@ -71,10 +75,10 @@ void SoftRcQp::use_reverse_of(Responder& responder) {
 
 void SoftRcQp::on_connect_failed(const Error& cause) {
   // A firewall or a NAT looks the same as a peer that is gone.
-  if (peer_is_remote_ && cause.code() != Errc::access_denied &&
+  if (peer_is_remote_ && cause.code() != Errc::access_denied && cause.code() != Errc::rejected &&
       cause.code() != Errc::version_mismatch) {
     connect_failure_ = cause;
-    peer_timer_.start(options().retry_timeout);
+    peer_timer_.start(timeouts_for_a_call * options().retry_timeout);
   } else {
     lose_requester(cause);
   }

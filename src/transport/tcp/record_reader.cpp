@@ -19,7 +19,10 @@ RecordReader::RecordReader(TlsSession& tls)
 
 ReadResult RecordReader::read(int socket, MutableBytes first, MutableBytes second) noexcept {
   bool emptied_socket = false;
-  if (!has_input() && !tls_->has_failed()) {
+  // The input that is left may be only the start of a record. Returning nothing must mean that the
+  // socket has been read, because the link then reports its end.
+  std::size_t size = decrypt_into(first, second);
+  if (size == 0 && !tls_->has_failed()) {
     const ssize_t got = ::recv(socket, buffer_.data(), ciphertext_size, MSG_DONTWAIT);
     if (got <= 0) {
       const int cause = got < 0 ? errno : 0;
@@ -30,10 +33,7 @@ ReadResult RecordReader::read(int socket, MutableBytes first, MutableBytes secon
     input_ = {buffer_.data(), static_cast<std::size_t>(got)};
     emptied_socket = input_.size() < ciphertext_size;
     has_trimmable_memory_ |= input_.size() > idle_slack;
-  }
-  std::size_t size = decrypt_into(first);
-  if (size == first.size()) {
-    size += decrypt_into(second);
+    size = decrypt_into(first, second);
   }
   // The records before a bad record are delivered first.
   if (tls_->has_failed()) [[unlikely]] {
@@ -42,10 +42,11 @@ ReadResult RecordReader::read(int socket, MutableBytes first, MutableBytes secon
   return {.size = size, .is_drained = emptied_socket && !has_input()};
 }
 
-std::size_t RecordReader::decrypt_into(MutableBytes space) noexcept {
+std::size_t RecordReader::decrypt_into(MutableBytes first, MutableBytes second) noexcept {
   std::size_t size = 0;
-  while (size < space.size() && has_input() && !tls_->has_failed()) {
-    size += tls_->read(input_, space.subspan(size));
+  while (size < first.size() + second.size() && has_input() && !tls_->has_failed()) {
+    size += tls_->read(
+        input_, size < first.size() ? first.subspan(size) : second.subspan(size - first.size()));
   }
   return size;
 }

@@ -33,7 +33,7 @@ class RecordReader {
 
  private:
   [[nodiscard]] bool has_input() const noexcept { return !input_.empty() || tls_->has_plaintext(); }
-  std::size_t decrypt_into(MutableBytes space) noexcept;
+  std::size_t decrypt_into(MutableBytes first, MutableBytes second) noexcept;
 
   TlsSession* tls_;
   Mapping buffer_;

@@ -61,6 +61,7 @@ TEST(Wire, KeepsTheNumbersOfItsFields) {
                        {Purpose::link, Purpose::software_queue_pair, Purpose::hardware_queue_pair});
   expect_numbered_from(0, {Encryption::automatic, Encryption::required, Encryption::off});
   expect_numbered_from(2, {Errc::timed_out});
+  expect_numbered_from(16, {Errc::queue_full});
   expect_numbered_from(4, {Errc::access_denied});
   expect_numbered_from(9, {Errc::rejected, Errc::unreachable});
   expect_numbered_from(0, {AccessStatus::allowed, AccessStatus::revoked, AccessStatus::no_right,
