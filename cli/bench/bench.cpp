@@ -105,10 +105,10 @@ vl::Task<Plan> receive_plan(const BenchTest& test, vl::Endpoint& peer, Seconds t
 
 std::string describe(const Figures& figures) {
   const Plan& plan = figures.plan;
-  std::string text =
-      fmt::format("{} over {}: {}, window {}, {} memory, {} iterations\n  latency    {:.3f} us",
-                  figures.test, describe_transport(figures.transport, figures.encrypted), format_size(plan.size), plan.window,
-                  to_string(plan.memory), plan.iterations, figures.latency_us);
+  std::string text = fmt::format(
+      "{} over {}: {}, window {}, {} memory, {} iterations\n  latency    {:.3f} us", figures.test,
+      describe_transport(figures.transport, figures.encrypted), format_size(plan.size), plan.window,
+      to_string(plan.memory), plan.iterations, figures.latency_us);
   if (figures.percentiles) {
     text += fmt::format(" (p50 {:.3f}, p99 {:.3f})", figures.percentiles->p50_us,
                         figures.percentiles->p99_us);

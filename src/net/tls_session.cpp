@@ -256,7 +256,7 @@ std::size_t TlsSession::read(Bytes& input, MutableBytes plain) noexcept {
   std::size_t got = 0;
   // Not `SSL_get_error`, which the errors of the application's own calls could mislead.
   if (SSL_read_ex(ssl_, plain.data(), plain.size(), &got) != 1 &&
-      !(SSL_want_read(ssl_) && input_.empty())) [[unlikely]] {
+      (!SSL_want_read(ssl_) || !input_.empty())) [[unlikely]] {
     note_failure();
   }
   input = std::exchange(input_, {});

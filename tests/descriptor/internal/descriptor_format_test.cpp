@@ -39,6 +39,14 @@ TEST(DescriptorFormat, ExampleOfTheSpecificationIsReadAndWrittenExactly) {
   EXPECT_EQ(descriptor.token(), example);
 }
 
+TEST(DescriptorFormat, AdvertisedAddressIsReadAndWrittenAsSpecified) {
+  const Buffer plain = detail::encode_payload(data_of(Descriptor::parse(example)));
+  const Buffer payload = with_tail(plain, {0x03, 6, 0x37, 0x75, 3, 'a', '.', 'b'});
+  EXPECT_TRUE(mentions(parse(payload).describe(), "advertised: a.b:30007\n"));
+  EXPECT_EQ(detail::encode_payload(data_of(parse(payload))), payload);
+  EXPECT_EQ(parse(with_tail(plain, {0x03, 5, 0x37, 0x75, 2, 'a', 0x1b})).token(), example);
+}
+
 TEST(DescriptorFormat, QueuePairIsReadAndWrittenAsSpecified) {
   const Buffer worker =
       with_tail({}, {3, 0x81, 17, 0x11, 0x11, 0, 0, 0, 0, 0, 0, 0x22, 0x22, 0, 0, 0, 0, 0, 0, 1});
