@@ -36,8 +36,10 @@ vl::Worker local_worker(const ConnectSettings& connecting, const Role& role) {
   pin_to(role.cpu);
   // An RDMA device has its own network interface, so verbs cannot be restricted to loopback.
   const bool uses_verbs = connecting.transports.contains(vl::Transport::verbs);
+  // The two processes cannot both have a port that the environment gives.
   return vl::Worker(
-      vl::Context({.transports = connecting.transports, .interfaces = uses_verbs ? "" : "lo"}));
+      vl::Context({.transports = connecting.transports, .interfaces = uses_verbs ? "" : "lo"}),
+      {.port = 0});
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ Clock::duration patience_with(const HandshakeSocket& socket) noexcept {
 
 /// The acceptor retries after this time, because no event reports that a file descriptor has become
 /// free or that the number of handshakes has fallen below the limit.
-constexpr auto retry_delay = 5ms;
+constexpr auto retry_delay = 10ms;
 
 }  // namespace
 

@@ -50,6 +50,12 @@ std::string read_all(const Descriptor& grant, const ContextOptions& settings = {
   return peer.name();
 }
 
+void redirect_first_address_to(const RawSocket& socket) {
+  FarHost::run_near(nft_rule(
+      "nat hook output priority -100",
+      fmt::format("ip daddr 192.0.2.2 meta l4proto tcp redirect to :{}", socket.address().port())));
+}
+
 std::uint64_t bytes_through(const std::string& interface) {
   const std::string table = read_file("/proc/thread-self/net/dev");
   std::istringstream row(table.substr(table.find(interface + ":") + interface.size() + 1));
@@ -200,11 +206,23 @@ TEST(Addresses, ProxyThatAcceptsAndLeadsNowhereIsPassedOver) {
     FarHost far(grant_server());
     RawSocket proxy = RawSocket::bound();
     proxy.listen();
-    FarHost::run_near(nft_rule("nat hook output priority -100",
-                               fmt::format("ip daddr 192.0.2.2 meta l4proto tcp redirect to :{}",
-                                           proxy.address().port())));
+    redirect_first_address_to(proxy);
     EXPECT_TRUE(mentions(read_all(new_grant(far)), "192.0.2.6"));
     EXPECT_TRUE(is_readable(proxy.fd())) << "the proxy was never tried";
+  });
+}
+
+TEST(Addresses, RefusalByAWrongHostDoesNotEndTheSearch) {
+  on_own_network([] {
+    FarHost far(grant_server());
+    RawSocket stranger = RawSocket::bound();
+    stranger.listen();
+    redirect_first_address_to(stranger);
+    Node node;
+    auto connecting = node.start(node.connect(new_grant(far)));
+    RawSocket session = stranger.accept();
+    session.send(bytes_of(std::string_view("VBLN\3\0\0\0", 8)));
+    EXPECT_TRUE(mentions(connecting.get().name(), "192.0.2.6"));
   });
 }
 

@@ -38,6 +38,17 @@ TEST(CardChoice, ComesAfterShmAndBeforeTcp) {
   }
 }
 
+TEST(CardChoice, IsRuledOutIfEitherSideRequiresEncryption) {
+  const Transports network{Transport::verbs, Transport::tcp};
+  Node card({.transports = network});
+  Node strict({.transports = network, .encryption = Encryption::required});
+  for (const Ends& ends : {join(card, strict), join(strict, card)}) {
+    EXPECT_EQ(ends.near.transport(), Transport::tcp);
+    EXPECT_TRUE(ends.near.is_encrypted());
+  }
+  EXPECT_FALSE(join(card, card).near.is_encrypted());
+}
+
 TEST(CardChoice, CardsThatCannotReachEachOtherFallBackToTcpAndSayWhy) {
   Spy spy;
   spy.on_path = [](ibv_qp_attr& path) { path.dest_qp_num ^= 0x8000U; };

@@ -47,6 +47,11 @@ test_malformed_numbers_get_status_2() {
   done
 }
 
+test_two_local_processes_do_not_take_the_port_of_the_environment() {
+  listen echo verbline echo 127.0.0.1:0
+  VERBLINE_TCP_PORT=${address##*:} succeeds verbline demo --transport tcp
+}
+
 test_unknown_setting_lists_the_known_ones() {
   VERBLINE_TRANSPORTS=pigeon fails 2 'pigeon.*shm.*tcp' verbline info
 }

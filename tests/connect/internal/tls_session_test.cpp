@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include "net/unix_socket.hpp"
 #include "support/data.hpp"
+#include "transport/tcp/record_reader.hpp"
 
 namespace verbline::test {
 namespace {
@@ -80,6 +82,23 @@ TEST_F(TlsSessions, TrimmingKeepsARecordThatIsHalfArrivedOrHalfRead) {
   EXPECT_TRUE(same(plain, pattern(1000)));
   server.trim();
   EXPECT_TRUE(same(opened(sealed(plain)), plain));
+}
+
+TEST_F(TlsSessions, ReaderReturnsNothingOnlyAfterReadingItsSocket) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), 0);
+  const detail::Fd writer(ends[0]);
+  const detail::Fd socket(ends[1]);
+  const auto send = [&](Bytes bytes) { detail::send_with_file(writer, bytes, {}); };
+  send(sealed(pattern(100, 1)));
+  const Buffer second = sealed(pattern(100, 2));
+  send(Bytes(second).first(10));
+  detail::tcp::RecordReader reader(server);
+  Buffer plain(100);
+  EXPECT_EQ(reader.read(socket.get(), {}, plain).size, 100U);
+  send(Bytes(second).subspan(10));
+  EXPECT_EQ(reader.read(socket.get(), {}, plain).size, 100U);
+  EXPECT_TRUE(same(plain, pattern(100, 2)));
 }
 
 TEST_F(TlsSessions, FailForGoodOnAReplayedRecord) {
