@@ -22,7 +22,7 @@ bool has_waiting_connection(const Fd& listener) noexcept {
 /// How long a client may keep its handshake waiting before it can be evicted. A client that has
 /// shown the key gets longer, though it may only have replayed another client's message.
 Clock::duration patience_with(const HandshakeSocket& socket) noexcept {
-  return socket.has_shown_key() ? 1s : 250ms;
+  return socket.has_shown_key() ? 3s : 250ms;
 }
 
 /// The acceptor retries after this time, because no event reports that a file descriptor has become

@@ -240,10 +240,19 @@ Task<HandshakeResult> Connector::handshake_on_winner() {
                               local_failure_);
 }
 
+/// A client may be slow because its thread makes many connections at once. If they all called again
+/// together, they would all be slow again.
+Clock::duration random_backoff(Clock::duration last_try, int tries) {
+  const Clock::duration longest =
+      std::min<Clock::duration>(last_try * tries, std::chrono::seconds(4));
+  return longest * random_value<std::uint8_t>() / UINT8_MAX;
+}
+
 template <class Address>
 Task<HandshakeResult> connect_with_retries(LocalInfo local, Address address, ClientParams params) {
   std::chrono::milliseconds pause = min_pause;
   for (int tries = 1;;) {
+    const Clock::time_point began = Clock::now();
     Connector connector(local, params);
     Result<HandshakeResult> result = co_await as_result(connector.to(address));
     if (!result && result.error().code() == Errc::queue_full) {
@@ -257,6 +266,7 @@ Task<HandshakeResult> connect_with_retries(LocalInfo local, Address address, Cli
       throw make_error(Errc::peer_lost, "{}, in each of {} tries", result.error().what(),
                        max_tries);
     }
+    co_await sleep_for(random_backoff(Clock::now() - began, tries));
   }
 }
 

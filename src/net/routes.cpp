@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <tuple>
 
@@ -70,7 +71,7 @@ bool is_routed_from(const std::vector<Interface>& usable, const IpAddress& addre
 std::vector<IpAddress> external_addresses(const std::vector<Interface>& usable) {
   // Each interface gets its first address in before any gets its second.
   using Rank = std::tuple<bool, bool, std::size_t>;
-  std::vector<std::pair<Rank, IpAddress>> ranked;
+  std::multimap<Rank, IpAddress> ranked;
   for (const IpAddress::Family family : {IpAddress::Family::v4, IpAddress::Family::v6}) {
     const auto main = source_address_for({.address = beyond_default_route(family)});
     for (const Interface& interface : usable) {
@@ -78,12 +79,11 @@ std::vector<IpAddress> external_addresses(const std::vector<Interface>& usable) 
       for (const IpAddress& each : interface.addresses) {
         if (each.family == family && is_routable(each)) {
           const bool is_main = main && main->is_same_host(each);
-          ranked.emplace_back(Rank(!is_main, !interface.has_carrier, position++), each);
+          ranked.emplace(Rank(!is_main, !interface.has_carrier, position++), each);
         }
       }
     }
   }
-  std::ranges::stable_sort(ranked, {}, &std::pair<Rank, IpAddress>::first);
   std::vector<IpAddress> addresses;
   addresses.reserve(ranked.size());
   for (const auto& [rank, address] : ranked) {
@@ -96,12 +96,17 @@ std::vector<IpAddress> external_addresses(const std::vector<Interface>& usable) 
 std::vector<Route> routes_to(const std::vector<IpAddress>& addresses,
                              const std::vector<Interface>& usable, bool keeps_to_usable) {
   std::vector<Route> routes;
+  std::vector<Route> through_routers;
   std::vector<Route> last_resorts;
   for (const IpAddress& address : addresses) {
     if (address.is_link_local() && address.scope == 0) {
       add_link_local_routes(address, usable, last_resorts);
     } else if (address.is_loopback() || !keeps_to_usable || is_routed_from(usable, address)) {
-      routes.push_back({.address = address});
+      const bool is_near =
+          address.is_loopback() || std::ranges::any_of(usable, [&](const Interface& each) {
+            return each.is_neighbour(address);
+          });
+      (is_near ? routes : through_routers).push_back({.address = address});
     } else if (!address.is_link_local()) {
       // The routing table prefers another interface, but may have a way through a usable one too.
       for (const Interface& each : usable) {
@@ -111,11 +116,7 @@ std::vector<Route> routes_to(const std::vector<IpAddress>& addresses,
       }
     }
   }
-  std::ranges::stable_partition(routes, [&](const Route& route) {
-    return route.address.is_loopback() || std::ranges::any_of(usable, [&](const Interface& each) {
-             return each.is_neighbour(route.address);
-           });
-  });
+  routes.insert(routes.end(), through_routers.begin(), through_routers.end());
   routes.insert(routes.end(), last_resorts.begin(), last_resorts.end());
   return routes;
 }

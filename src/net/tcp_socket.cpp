@@ -97,6 +97,11 @@ Task<Fd> connect_tcp(Route route, std::chrono::milliseconds keep_alive) {
   Loop* loop = co_await own_loop();
   Fd socket = open_socket(route.address);
   int cause = start_connect(socket, route) ? 0 : errno;
+  // Within a host the connection is there already. The server waits for the first message, so that
+  // should not queue behind the loop's other work.
+  if (IpAddress peer; cause == EINPROGRESS && query(::getpeername, socket, peer)) {
+    cause = 0;
+  }
   if (cause == EINPROGRESS) {
     // Not `within`, whose timeout could not be distinguished from the caller's own deadline.
     co_await when_any(until_writable(*loop, socket.get()), sleep_for(keep_alive));

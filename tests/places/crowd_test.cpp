@@ -129,6 +129,33 @@ TEST_P(Crowds, DefaultLimitOnOpenFilesIsRaisedForClientsThatStay) {
   server.join();
 }
 
+TEST(CrowdsFromOneSlowThread, AllGetThrough) {
+  constexpr std::size_t count = 200;
+  on_own_network([] {
+    FarHost far([](Channel& test) {
+      // It then authenticates 64 clients at a time.
+      const rlimit few_files{512, 512};
+      checked(::setrlimit(RLIMIT_NOFILE, &few_files), "setrlimit");
+      Node node({.interfaces = "wire0"});
+      Listener listener = node.listen("192.0.2.2:7000");
+      test.tell();
+      std::size_t served = 0;
+      node.await(serve_all(node, &listener, count, served));
+      EXPECT_GT(node.counters().callers_refused, 0U) << "nobody was slow enough to be evicted";
+    });
+    far.hear();
+    Node node;
+    Scope visits(node);
+    while (visits.size() < count) {
+      visits.spawn(visit(node.connect("192.0.2.2:7000")));
+    }
+    // The server evicts those that have not gone on within this time.
+    std::this_thread::sleep_for(3500ms);
+    EXPECT_EQ(node.outcome(visits.join()), success);
+    far.join();
+  });
+}
+
 TEST(CrowdsByName, RaiseTheDefaultLimitOnOpenFilesToo) {
   PeerProcess([](Channel& /*test*/) {
     constexpr std::size_t count = 1100;
