@@ -7,6 +7,18 @@
 #include "net/unix_socket.hpp"
 
 namespace verbline::detail {
+namespace {
+
+/// A client that waits for other connections to end is better off than one that loses its best
+/// transport. After `limit`, the handshake goes on with what there is.
+Task<> wait_for_fds(std::size_t count, std::chrono::milliseconds limit) {
+  const Clock::time_point deadline = Clock::now() + limit;
+  while (!make_room_for_fds(count) && Clock::now() < deadline) {
+    co_await sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+}  // namespace
 
 ServerHandshake::ServerHandshake(const LocalInfo& local, Fd socket, SocketKind kind)
     : logger_(local.settings->logger),
@@ -110,6 +122,10 @@ Task<> ServerHandshake::begin_accept(LocalInfo local) {
   } else if (local_.keep_alive != keep_alive_) {
     tune_socket(socket_.fd(), local_.keep_alive);
   }
+  if (may_upgrade()) {
+    // More than it needs, so that the handshakes that are further along get theirs first.
+    co_await wait_for_fds(2 * fds_per_handshake, local_.handshake_timeout);
+  }
   self_ = local_.as_peer(local_.settings->transports, socket_.loopback_ports());
   auth_reply_due_ = false;
   socket_.send(
@@ -148,6 +164,9 @@ Task<EstablishedLink> ServerHandshake::negotiate(const AcceptParams& params) {
       throw selection_->no_common_transport();
     }
     const Transport transport = *request_->transport;
+    if (may_upgrade()) {
+      co_await wait_for_fds(fds_per_handshake, local_.handshake_timeout);
+    }
     TransportReply reply{.queue_pair = params.queue_pair, .private_data = params.private_data};
     const std::unique_ptr<PendingLink> pending = try_transport(reply);
     reply.failures = selection_->take_failures();
@@ -191,9 +210,13 @@ std::unique_ptr<PendingLink> ServerHandshake::try_transport(TransportReply& repl
   }
 }
 
+bool ServerHandshake::may_upgrade() const noexcept {
+  return socket_.kind() == SocketKind::network && needs_link(hello_.purpose) &&
+         selection_->best(SocketKind::local);
+}
+
 std::uint64_t ServerHandshake::listen_for_upgrade() {
-  if (socket_.kind() == SocketKind::local || !needs_link(hello_.purpose) ||
-      !selection_->best(SocketKind::local)) {
+  if (!may_upgrade()) {
     return 0;
   }
   try {

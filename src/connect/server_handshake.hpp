@@ -80,6 +80,8 @@ class ServerHandshake : NonMovable {
   /// Sets up the transport of `request_`. Returns null if that transport is ruled out.
   std::unique_ptr<PendingLink> try_transport(TransportReply& reply);
 
+  /// Whether a client that came over TCP may still get a transport that needs a local socket.
+  [[nodiscard]] bool may_upgrade() const noexcept;
   /// Opens the upgrade socket (see `AuthReply::socket_name`), and returns its name. Returns zero if
   /// no such socket is needed, or if it cannot be opened.
   std::uint64_t listen_for_upgrade();

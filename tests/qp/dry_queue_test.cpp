@@ -84,7 +84,8 @@ class DryQueues : public Conformance {
     }
     EXPECT_TRUE(same(in.bytes, out.bytes));
     if (route().transport == Transport::tcp) {
-      constexpr std::size_t frames_of_a_message = 256;
+      // A frame that travels alone has a TLS record of its own, which is about as long again.
+      const std::size_t frames_of_a_message = route().encrypted ? 512 : 256;
       EXPECT_LE(tcp_bytes_received() - before,
                 arrivals.size() * (load.size + (load.size / 8) + frames_of_a_message));
     }
