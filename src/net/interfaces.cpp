@@ -78,6 +78,10 @@ bool has_address(const std::vector<Interface>& interfaces, const IpAddress& addr
   return std::ranges::any_of(interfaces, [&](const Interface& each) { return each.has(address); });
 }
 
+bool is_own_address(const IpAddress& address) {
+  return address.is_loopback() || has_address(list_interfaces(), address);
+}
+
 InterfaceWatch::InterfaceWatch() noexcept
     : netlink_(
           Fd::open([] { return ::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE); })) {

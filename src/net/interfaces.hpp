@@ -31,6 +31,9 @@ std::vector<Interface> list_interfaces();
 /// Whether one of `interfaces` has this address, whatever the port.
 bool has_address(const std::vector<Interface>& interfaces, const IpAddress& address) noexcept;
 
+/// Whether this is a loopback address, or that of an interface in this network namespace.
+bool is_own_address(const IpAddress& address);
+
 /// Tells cheaply whether the interfaces of this network namespace need to be listed again.
 class InterfaceWatch {
  public:

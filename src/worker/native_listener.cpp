@@ -181,8 +181,7 @@ void NativeListener::join_worker_port(const IpAddress& address, bool shares_port
                covers(address, client.local_address());
       });
   worker_port_.emplace(local.settings, address.port, share_.get());
-  const bool is_own = address.is_loopback() || has_address(list_interfaces(), address);
-  if (!address.is_wildcard() && (!is_own || !worker_port_->reach(address))) {
+  if (!address.is_wildcard() && (!is_own_address(address) || !worker_port_->reach(address))) {
     throw system_error("listen on " + to_string(address), EADDRNOTAVAIL);
   }
 }

@@ -39,15 +39,11 @@ IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
   return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
 }
 
-bool is_own(const IpAddress& address) {
-  return address.is_loopback() || has_address(list_interfaces(), address);
-}
-
 /// Machines that were resumed from one snapshot have equal ids, so the addresses count too.
 bool may_be_remote(const WorkerAddress& worker, const LocalInfo& local) {
   return !may_share_network(worker.network_id, local.namespaces.network_id) ||
          !worker.advertised.empty() ||
-         (worker.addresses.size() > 1 && !is_own(worker.addresses[1]));
+         (worker.addresses.size() > 1 && !is_own_address(worker.addresses[1]));
 }
 
 ConnectionManager::Connect link_to(const Descriptor& peer, Transports wanted) {
@@ -171,7 +167,7 @@ void QpConnector::connect(const QueuePairParameters& peer) const {
     return;
   }
   check_kind(peer.mtu != 0);
-  const bool is_remote = peer.lid != 0 && !is_own(from_gid(peer.gid, peer.lid));
+  const bool is_remote = peer.lid != 0 && !is_own_address(from_gid(peer.gid, peer.lid));
   connect(peer.number, peer.psn, is_remote, [peer](const LocalInfo& local) {
     ClientParams params{.identity = {.credential = Credential::raw_queue_pair},
                         .key = raw_key(peer.number, peer.psn)};
