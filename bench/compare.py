@@ -18,22 +18,24 @@ from rows import HERE, all_rows
 USAGE = """\
 Usage: ./dev bench [OPTION...] [PATTERN...]
 
-Runs the rows of bench/targets.tsv and bench/situations.tsv, and sweeps from 8 bytes to 64 MiB, with
-`verbline bench` and with its rivals: in turn, over loopback and on the same two cores. The ratio is
-our median rate over that of the fastest rival. It writes results.json, and SVG plots of the sweeps.
-The transport "tls" is tcp with encryption. Its ratio is against plain tcp, as for --against.
+Runs the user jobs of bench/jobs.tsv, the rows of bench/targets.tsv and bench/situations.tsv, and
+sweeps from 8 bytes to 64 MiB, on Verbline and on its rivals: in turn, over loopback and on the same
+two cores. Each turn gives the ratio of our rate to a rival's. A row's ratio is the median of those,
+for the rival where that is lowest. It writes results.json, and SVG plots of the sweeps.
+The transport "tls" is tcp with encryption. Its rival is plain tcp.
 
   PATTERN          Only rows whose "TRANSPORT NAME SIZE" matches one of these regular expressions,
-                   as in: 'shm tag_bw 8$' 'tcp sweep_bw' qp_
-  --ucx PATH       A ucx_perftest to compare with; may be repeated (default: the one on PATH)
+                   as in: 'shm stream' 'tag_bw 8$' 'tcp sweep_bw' qp_
+  --ucx PATH       A ucx_perftest to compare with; may be repeated (default: the one on PATH).
+                   The user jobs use the libraries in ../lib from there.
   --fabric PATH    libfabric's fi_pingpong, to show beside tag_lat (./dev gives the one on PATH)
-  --against PATH   Another build of the command, as the only rival. The two take turns to go first,
-                   and the ratio is the median of the ratios of the pairs of runs.
+  --against PATH   Another build of the command, as the only rival. The two take turns to go first.
   --output DIR     Where the results go (default build/bench)
   --runs N         Runs of each program for each row (default 5)
   --cpus A,B       The two cores (default: the first two that this process may use)
   --iterations N   Instead of each row's own count
-  --verbline PATH  The command to measure (default build/release/bin/verbline)
+  --verbline PATH  The command to measure (default build/release/bin/verbline). The user jobs are
+                   verbline_jobs and ucp_jobs in its folder.
   --verbose        Print the figure of each run on standard error
   --list           Print the rows in the columns of bench/situations.tsv, and run nothing
 

@@ -4,9 +4,10 @@ import statistics
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
-from programs import run_fabric, run_ucx, run_verbline
+from programs import path_of, run_fabric, run_job, run_ucx, run_verbline
 from rows import Row
 
 # The ratio is taken against the fastest "rival". An "aside" is only shown.
@@ -42,10 +43,23 @@ class Result:
     name: str
     size: int
     test: str
+    is_job: bool
     target: float | None
     programs: list[Series]
     ratio: float
     met: bool | None
+
+
+def beside(command: str, name: str) -> Path:
+    """The programs of the user jobs are built into the folder of the command."""
+    return path_of(command).absolute().with_name(name)
+
+
+def run_build(command: str, row: Row, cpus: list[str]) -> tuple[float, float]:
+    """Runs a build of Verbline, and returns what `run_verbline` does."""
+    if row.is_job:
+        return run_job(beside(command, "verbline_jobs"), row, cpus), 0
+    return run_verbline(command, row.verbline.split(), row, cpus)
 
 
 def run_round(setup: Setup, row: Row, number: int) -> Iterator[tuple[str, Role, float]]:
@@ -57,20 +71,23 @@ def run_round(setup: Setup, row: Row, number: int) -> Iterator[tuple[str, Role, 
             ("other build", "rival", setup.against),
         ]
         for name, role, program in reversed(builds) if number % 2 else builds:
-            yield name, role, run_verbline(program, row.verbline.split(), row, cpus)[0]
+            yield name, role, run_build(program, row, cpus)[0]
         return
-    rate, bare_rate = run_verbline(setup.verbline, row.verbline.split(), row, cpus)
+    rate, bare_rate = run_build(setup.verbline, row, cpus)
     yield "verbline", "ours", rate
     kind, *call = row.rival.split()
     if kind == "bare":
         yield "bare", "rival", bare_rate
+    elif row.is_job:
+        for label, perftest in setup.perftests:
+            yield label, "rival", run_job(beside(setup.verbline, "ucp_jobs"), row, cpus, perftest)
     elif kind == "verbline":
         yield call[0], "rival", run_verbline(setup.verbline, call, row, cpus)[0]
     else:
         # Encryption is measured against the same test without it. UCX cannot encrypt.
         if kind == "plain":
             plain = replace(row, transport=row.wire)
-            rate = run_verbline(setup.verbline, row.verbline.split(), plain, cpus)[0]
+            rate = run_build(setup.verbline, plain, cpus)[0]
             yield "plain", "rival", rate
         for label, perftest in setup.perftests:
             yield label, "aside" if kind == "plain" else "rival", run_ucx(perftest, call, row, cpus)
@@ -86,14 +103,14 @@ def compare(setup: Setup, row: Row) -> Result:
             if setup.verbose:
                 print(f"  {row}, {program}: {rate:.0f} a second", file=sys.stderr)
     series = [Series(*key, rates, statistics.median(rates)) for key, rates in runs.items()]
-    ours = series[0]
-    best = max((each for each in series if each.role == "rival"), key=lambda each: each.median)
-    if setup.against or best.program == "plain":
-        # The two runs of a pair meet the same conditions, so a slow drift cancels out.
-        ratio = statistics.median(a / b for a, b in zip(ours.rates, best.rates, strict=True))
-    else:
-        ratio = ours.median / best.median
+    # The runs of one turn meet the same conditions, so a slow drift cancels out. Each rival gets
+    # the median of its ratios, and the lowest median counts.
+    ratio = min(
+        statistics.median(a / b for a, b in zip(series[0].rates, each.rates, strict=True))
+        for each in series
+        if each.role == "rival"
+    )
     target = None if setup.against else row.target
     met = None if target is None else ratio >= target
     test = row.verbline.split()[0]
-    return Result(row.transport, row.name, row.size, test, target, series, ratio, met)
+    return Result(row.transport, row.name, row.size, test, row.is_job, target, series, ratio, met)

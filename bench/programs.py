@@ -105,6 +105,15 @@ def run_ucx(program: str, call: list[str], row: Row, cpus: list[str]) -> float:
     return last_figure(program, row, output, ",", 7)
 
 
+def run_job(program: Path, row: Row, cpus: list[str], perftest: str | None = None) -> float:
+    """Runs a user job. The program on UCP gets the libraries that `perftest` was installed with."""
+    command = ["env", f"UCX_TLS={row.wire}"]
+    if perftest:
+        command.append(f"LD_LIBRARY_PATH={path_of(perftest).resolve().parent.parent / 'lib'}")
+    command += [str(program), row.name, row.wire, str(row.size), str(row.iterations), *cpus]
+    return last_figure(program.name, row, output_of(program.name, row, command), None, 0)
+
+
 def run_fabric(program: str, row: Row, cpus: list[str]) -> float:
     options = ["-m", "tagged", "-e", "rdm", "-S", str(row.size), "-I", str(row.iterations)]
     options += ["-p", "shm"] if row.transport == "shm" else ["-p", "tcp;ofi_rxm", "-d", "lo"]

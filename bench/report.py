@@ -3,22 +3,27 @@
 import json
 import platform
 import re
+import statistics
 from dataclasses import asdict
 from pathlib import Path
 
 import pygal
 from comparison import Result, Setup, compare
-from rows import Row
+from rows import JOBS_TARGET, Row
+
+BATCH_PAGES = 128  # As in jobs/job.hpp.
 
 
 def print_columns(*cells: str) -> None:
-    print("{:<24} {:>13} {:>6} {:>6} {:<6}  {}".format(*cells), flush=True)
+    print("{:<26} {:>13} {:>6} {:>6} {:<6}  {}".format(*cells), flush=True)
 
 
 def figure(result: Result, rate: float) -> str:
     """A rate in the unit that suits its row."""
-    if result.test.endswith("_lat"):
+    if result.test.endswith("_lat") or result.test in ("round_trip", "requests"):
         return f"{1e6 / rate:.3f} us"
+    if result.test.startswith("page_"):
+        return f"{rate * BATCH_PAGES * result.size / 1e9:.2f} GB/s"
     if result.test == "pages":
         return f"{1e3 / rate:.2f} ms"
     if result.size < 1024:
@@ -87,6 +92,10 @@ def report(setup: Setup, rows: list[Row], folder: Path) -> None:
             sweeps.setdefault((row.transport, row.name), []).append(results[-1])
     about = {"processor": processor, "kernel": platform.release(), "cpus": cpus, "runs": setup.runs}
     document = about | {"rows": [asdict(result) for result in results]}
+    if ratios := [result.ratio for result in results if result.is_job]:
+        mean = document["jobs_mean"] = statistics.geometric_mean(ratios)
+        target = "" if setup.against else f" (target {JOBS_TARGET:g})"
+        print(f"Geometric mean of {len(ratios)} user jobs: {mean:.2f}{target}")
     (folder / "results.json").write_text(json.dumps(document, indent=2) + "\n")
     for points in sweeps.values():
         plot_sweep(points, folder)

@@ -1,4 +1,4 @@
-"""The rows of the comparison: those of the two tables, and the sweeps."""
+"""The rows of the comparison: those of the three tables, and the sweeps."""
 
 import csv
 from collections.abc import Iterator
@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+
+# No user job, and no size of a sweep, may be slower than this ratio.
+FLOOR = 0.95
+# The target for the geometric mean of the user jobs.
+JOBS_TARGET = 1.7
 
 
 @dataclass(frozen=True)
@@ -18,14 +23,18 @@ class Row:
     iterations: int
     cores: int
     figure: str  # "mean" or "p99"
-    verbline: str  # A test of `verbline bench`, with its options.
-    rival: str  # "bare", or "ucx", "verbline" or "plain" with a test and its options.
+    verbline: str  # A user job, or a test of `verbline bench` with its options.
+    rival: str  # "ucp" for a user job; "bare"; or "ucx", "verbline" or "plain" with a test and its options.
     target: float | None
 
     @property
     def wire(self) -> str:
         """The transport as the programs name it."""
         return "tcp" if self.transport == "tls" else self.transport
+
+    @property
+    def is_job(self) -> bool:
+        return self.rival == "ucp"
 
     def __str__(self) -> str:
         return f"{self.transport} {self.name} {self.size}"
@@ -51,7 +60,14 @@ def row_from(cells: dict[str, str]) -> Row:
 
 def target_row_from(cells: dict[str, str]) -> Row:
     call = f"{cells['test']} --window {cells['window']} --memory {cells['memory']}"
-    added = {"name": cells["test"], "verbline": call, "rival": f"ucx {cells['ucx_test']}"}
+    is_allocated_message = cells["test"].startswith("tag_") and cells["memory"] == "shared"
+    name = cells["test"] + ("_shared" if is_allocated_message else "")
+    added = {"name": name, "verbline": call, "rival": f"ucx {cells['ucx_test']}"}
+    return row_from(cells | added | {"cores": "2", "figure": "mean"})
+
+
+def job_row_from(cells: dict[str, str]) -> Row:
+    added = {"name": cells["job"], "verbline": cells["job"], "rival": "ucp", "ratio": str(FLOOR)}
     return row_from(cells | added | {"cores": "2", "figure": "mean"})
 
 
@@ -62,13 +78,14 @@ def sweep(
     name = test.replace("tag_", "sweep_")
     for size in sorted(sizes):
         iterations = max(10, 150_000_000 // (nanoseconds + size // bytes_a_nanosecond))
-        yield Row(transport, name, size, iterations, 2, "mean", test, f"ucx {test}", 0.9)
+        yield Row(transport, name, size, iterations, 2, "mean", test, f"ucx {test}", FLOOR)
 
 
 def all_rows() -> list[Row]:
     powers_of_two = [2**power for power in range(3, 27)]
     powers_of_four = [8] + [2**power for power in range(4, 27, 2)]
     return [
+        *map(job_row_from, read_table("jobs.tsv")),
         *map(target_row_from, read_table("targets.tsv")),
         *map(row_from, read_table("situations.tsv")),
         # Each sweep also has the first size past each of its transport's thresholds.
