@@ -19,10 +19,8 @@ std::shared_ptr<detail::RegionState> make_registered_region(MutableBytes memory,
 
 std::shared_ptr<detail::RegionState> add_to_index(std::shared_ptr<detail::RegionState> region,
                                                   const detail::Settings& settings) {
-  if (settings.regions != nullptr) {
-    settings.regions->add(region);
-    region->set_index(settings.regions);
-  }
+  settings.regions->add(region);
+  region->set_index(settings.regions);
   return region;
 }
 

@@ -56,7 +56,7 @@ struct Settings {
   Encryption encryption = Encryption::automatic;
   /// One for each registered transport, in use or not, in the order of their ids.
   std::vector<ProviderSlot> providers;
-  /// Null unless a transport in use needs an index of the context's regions.
+  /// The context's regions, by address.
   std::shared_ptr<RegionIndex> regions;
 };
 

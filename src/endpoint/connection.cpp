@@ -111,14 +111,13 @@ bool Connection::end(const Error& cause) {
   if (was_stalled) {
     tags.yield_stalled_receives();
   }
-  if (tables_->paused_connection == this) {
-    tables_->paused_connection = nullptr;
-  }
+  tables_->forbid_taking_from(*this);
   tables_->am().fail_source_matched(*this);
   tags.fail_source_matched(*this);
   tables_->endpoints().note_ended(*this, cause.code() != Errc::closed);
   credits_.close();
   rndv_sender_.close();
+  message_regions_.close();
   bulk_paths_ = {};
   return all_finished;
 }

@@ -131,6 +131,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   // The protocols
 
   MessageSender& sender() noexcept { return sender_; }
+  MessageRegions& message_regions() noexcept { return message_regions_; }
   RndvSender& rndv_sender() noexcept { return rndv_sender_; }
   MessageReceiver& receiver() noexcept { return receiver_; }
   StreamSender& stream_out() noexcept { return stream_out_; }
@@ -175,6 +176,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   BulkPaths bulk_paths_;
 
   MessageSender sender_{*this};
+  MessageRegions message_regions_{*this};
   RndvSender rndv_sender_{*this};
   MessageReceiver receiver_{*this};
   RmaInitiator rma_initiator_{*this};

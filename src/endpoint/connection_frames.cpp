@@ -3,6 +3,8 @@
 #include <chrono>
 #include <utility>
 
+#include "endpoint/worker_tables.hpp"
+
 // How a connection dispatches the frames that arrive, and lets its protocols send theirs.
 
 namespace verbline::detail {
@@ -45,6 +47,10 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       break;
     case FrameType::put_assist:
       rndv_sender_.on_put_assist(word, body_of<RemoteKey>(header, payload));
+      break;
+    case FrameType::region:
+      message_regions_.on_region(word, body_of<std::uint64_t>(header, payload),
+                                 has(flag::for_write));
       break;
     case FrameType::import:
       rma_target_.on_import(word, body_of<Digest>(header, payload));
@@ -103,6 +109,12 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     case FrameType::cancel:
       receiver_.on_cancel(word);
       break;
+    case FrameType::region_ack:
+      message_regions_.on_region_ack(word);
+      break;
+    case FrameType::region_drop:
+      message_regions_.on_region_drop(word, has(flag::for_write));
+      break;
     case FrameType::stream_end:
       stream_in_.on_end(has(flag::aborted));
       break;
@@ -132,8 +144,12 @@ void Connection::on_bare_frame(const FrameHeader& header) {
 
 void Connection::on_polled() {
   if (disconnect_.has_peer_fin()) [[unlikely]] {
+    tables_->forbid_taking_from(*this);
     disconnect_.handle_peer_fin();
     return;
+  }
+  if (recv_in_place_.has_matched() && !receiver_.is_busy() && !has_ended()) {
+    tables_->replying_connection = this;
   }
   recv_in_place_.on_polled(loop().tick());
   stream_in_.on_pause();
@@ -146,6 +162,7 @@ void Connection::produce() {
     return;
   }
   requests_.produce_pong();
+  message_regions_.produce();
   receiver_.fetch_overflow();
   credits_.produce_credit();
   // The protocols take turns to go first, since the first may use all the room in the link.

@@ -69,6 +69,11 @@ enum class FrameType : std::uint8_t {
 
   pause,    ///< Send id. Stops the `data` frames of that send until the next `cts`.
   closing,  ///< This side's `close` waits for sends, and nothing has moved for a while.
+
+  // Allocated memory that holds the buffers of sends or, with `flag::for_write`, of receives
+  region,       ///< Its address; its size. A memfd was passed before.
+  region_ack,   ///< How many more `region` frames have been received.
+  region_drop,  ///< Its address. The region has been freed.
 };
 
 namespace flag {

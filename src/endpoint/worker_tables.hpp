@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 #include "endpoint/am/am_queues.hpp"
 #include "endpoint/connection.hpp"
@@ -9,6 +11,7 @@
 #include "endpoint/flow/credit_pool.hpp"
 #include "endpoint/rma/grant_table.hpp"
 #include "endpoint/tag/tag_matcher.hpp"
+#include "memory/region_index.hpp"
 #include "runtime/loop.hpp"
 
 namespace verbline::detail {
@@ -16,15 +19,18 @@ namespace verbline::detail {
 /// Owns the tables that the connections of one worker share. It needs the worker lock.
 class WorkerTables final : public Counted {
  public:
-  WorkerTables(Loop& loop, std::size_t budget, Clock::duration keep_alive)
+  WorkerTables(Loop& loop, std::size_t budget, Clock::duration keep_alive,
+               std::shared_ptr<const RegionIndex> regions)
       : loop_(loop),
         budget_(budget),
         tags_(loop, budget_),
         am_(loop, budget_),
-        keep_alive_(keep_alive) {}
+        keep_alive_(keep_alive),
+        regions_(std::move(regions)) {}
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] Clock::duration keep_alive() const noexcept { return keep_alive_; }
+  [[nodiscard]] const RegionIndex& regions() const noexcept { return *regions_; }
 
   EndpointTable& endpoints() noexcept { return endpoints_; }
   GrantTable& grants() noexcept { return grants_; }
@@ -52,6 +58,16 @@ class WorkerTables final : public Counted {
   /// The connection that last left a message in its link because no receive was posted, or null.
   /// See `RecvInPlace`.
   Connection* paused_connection = nullptr;
+  /// The connection whose last poll completed a receive, and left no message in progress. In a
+  /// ping-pong, the next receive takes its message directly from that link too.
+  Connection* replying_connection = nullptr;
+
+  /// No receive may take a frame directly from the link of `connection` for now.
+  void forbid_taking_from(const Connection& connection) noexcept {
+    for (Connection** each : {&paused_connection, &replying_connection}) {
+      *each = *each == &connection ? nullptr : *each;
+    }
+  }
 
  private:
   Ref<Loop> loop_;
@@ -62,6 +78,7 @@ class WorkerTables final : public Counted {
   TagMatcher tags_;
   AmQueues am_;
   Clock::duration keep_alive_;
+  std::shared_ptr<const RegionIndex> regions_;
   EndpointTable endpoints_{*this};
   GrantTable grants_;
 };

@@ -89,7 +89,7 @@ class AccessRight : NonMovable {
 
   /// The whole range of a right to a region.
   [[nodiscard]] Buffer buffer() const noexcept {
-    return {data(), bounds_.size, region_->file() ? MemoryKind::memfd : MemoryKind::host};
+    return {data(), bounds_.size, region_->file() ? MemoryKind::memfd : MemoryKind::host, true};
   }
 
   [[nodiscard]] bool is_revoked() const noexcept { return revoked_.load(); }

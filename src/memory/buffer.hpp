@@ -22,6 +22,8 @@ struct Buffer {
   std::byte* data = nullptr;
   std::size_t size = 0;
   MemoryKind kind = MemoryKind::host;
+  /// Set for registered memory, which the program may have unmapped or protected.
+  bool may_fault = false;
 };
 
 }  // namespace verbline::detail

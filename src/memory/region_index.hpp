@@ -44,7 +44,13 @@ class RegionIndex {
   /// is no such region.
   [[nodiscard]] std::shared_ptr<RegionState> find(Bytes buffer, bool writable) const;
 
+  /// A region that contains all of `buffer` and has a memfd, or null.
+  [[nodiscard]] std::shared_ptr<RegionState> find_shareable(Bytes buffer) const;
+
  private:
+  /// Holds the mutex, and keeps a forked child from inheriting it locked.
+  class Lock;
+
   mutable std::mutex mutex_;
   std::multimap<const std::byte*, std::shared_ptr<RegionState>> regions_;
 };

@@ -45,6 +45,11 @@ RegionState::RegionState(std::size_t size) {
   bytes_ = {mapping_.data(), size};
 }
 
+Fd RegionState::open_read_only() const {
+  const std::string path = fmt::format("/proc/self/fd/{}", file_.get());
+  return Fd::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+}
+
 void RegionState::track(const std::shared_ptr<AccessRight>& right) {
   const std::lock_guard lock(mutex_);
   if (std::exchange(rights_generation_, ForkGeneration()).forked()) {
@@ -58,6 +63,7 @@ void RegionState::track(const std::shared_ptr<AccessRight>& right) {
 }
 
 void RegionState::close() noexcept {
+  is_closed_.store(true);
   if (index_ != nullptr) {
     std::exchange(index_, nullptr)->remove(*this);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -35,6 +36,11 @@ class RegionState : NonMovable {
   /// pinned.
   [[nodiscard]] const Fd& file() const noexcept { return file_; }
 
+  /// Another fd for `file`, through which the memory cannot be written. It is empty on a failure.
+  [[nodiscard]] Fd open_read_only() const;
+
+  [[nodiscard]] bool is_closed() const noexcept { return is_closed_.load(); }
+
   /// Revokes `right` when the region closes.
   void track(const std::shared_ptr<AccessRight>& right);
 
@@ -49,6 +55,7 @@ class RegionState : NonMovable {
   Mapping mapping_;
   MutableBytes bytes_;
   bool read_only_ = false;
+  std::atomic<bool> is_closed_ = false;
   std::shared_ptr<RegionIndex> index_;
   ForkGeneration generation_;
   std::mutex mutex_;

@@ -49,9 +49,15 @@ class SgSink : public SgCursor<Scope, TransformDirection::to_memory> {
     if (!this->ok() || this->remaining_ == 0) [[unlikely]] {
       return {};
     }
+    const MutableBytes room = space_in_region();
+    return !room.empty() ? room : space_in_mkey();
+  }
+
+  /// `space` for a request that is under way. It is empty unless the current entry is in a region.
+  [[gnu::always_inline]] MutableBytes space_in_region() noexcept {
     PinnedSpan room = this->pin_at(this->position_, this->remaining_);
     if (!room) [[unlikely]] {
-      return space_in_mkey();
+      return {};
     }
     is_room_checked_ = this->scope_.needs_check(
         room,

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "memory/sg_cursor.hpp"
+#include "util/copy.hpp"
+#include "util/iovec.hpp"
 #include "util/os/checked_copy.hpp"
 
 namespace verbline::detail {
@@ -80,10 +82,13 @@ class SgSource : public SgCursor<Scope, TransformDirection::to_wire> {
   }
 
  private:
-  /// `memmove` without a call for one word. The two ranges of a local copy request may overlap.
+  /// A faster `memmove`. The two ranges of a local copy request may overlap.
   static void move_bytes(std::byte* to, Bytes from) noexcept {
     if (from.size() == sizeof(std::uint64_t)) {
       std::memmove(to, from.data(), sizeof(std::uint64_t));
+    } else if (const std::uint64_t distance = address_of(to) - address_of(from.data());
+               std::min(distance, -distance) >= from.size()) {
+      copy_bytes(to, from);
     } else {
       std::memmove(to, from.data(), from.size());
     }

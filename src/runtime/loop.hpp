@@ -20,6 +20,7 @@
 #include "runtime/timer_heap.hpp"
 #include "runtime/worker_lock.hpp"
 #include "util/log.hpp"
+#include "util/os/memory_map.hpp"
 #include "util/units.hpp"
 
 namespace verbline::detail {
@@ -94,6 +95,15 @@ class Loop final : public Scheduler, public WorkerLock {
   /// Counts the checks of file descriptors and timers. It changes at least as often as `tick`, and
   /// also while the progress thread has taken over.
   [[nodiscard]] std::uint64_t event_polls() const noexcept { return event_polls_; }
+
+  /// Whether no task is ready, and only one poller is active or, with `or_two`, at most two.
+  [[nodiscard]] bool waits_for_one_poller(bool or_two) const noexcept {
+    const Poller* first = active_.first();
+    return (first == active_.last() || (or_two && active_.after(*first) == active_.last())) &&
+           ready_.empty() && deferred_.empty() && flushing_.empty();
+  }
+
+  MemoryMap& memory_map() noexcept { return memory_map_; }
 
   /// Returns whether an operation may copy `bytes` immediately, as it starts. If not, this
   /// iteration has used up its copy budget, and the operation must leave the copy to a poller, so
@@ -252,6 +262,7 @@ class Loop final : public Scheduler, public WorkerLock {
   Alarm alarm_{events_};
   TimerHeap timers_;
   TimerHeap link_timers_;
+  MemoryMap memory_map_;
 
   const Mailbox* progress_mailbox_ = nullptr;
   std::atomic<SleepState> sleep_state_ = SleepState::awake;

@@ -99,12 +99,12 @@ class WorkerLock {
     return (flags_.load() & takeover_requested) != 0;
   }
 
+  /// Whether the current holder of the worker lock is the progress thread. Only the holder may ask.
+  [[nodiscard]] bool held_by_progress_thread() const noexcept { return held_by_progress_thread_; }
+
  protected:
   WorkerLock() = default;
   ~WorkerLock() = default;
-
-  /// Whether the current holder of the worker lock is the progress thread. Only the holder may ask.
-  [[nodiscard]] bool held_by_progress_thread() const noexcept { return held_by_progress_thread_; }
 
   /// Called on the worker's thread after that thread has ended a takeover.
   virtual void on_takeover_ended() noexcept = 0;

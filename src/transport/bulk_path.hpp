@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <verbline/access.hpp>
@@ -10,6 +11,7 @@
 
 #include "memory/access_right.hpp"
 #include "memory/buffer.hpp"
+#include "transport/copy_chooser.hpp"
 #include "transport/shared_key_table.hpp"
 #include "util/iovec.hpp"
 #include "util/os/fd.hpp"
@@ -24,6 +26,9 @@ namespace verbline::detail {
 /// The most bytes that one `BulkPath::copy` moves. Revoking a key may have to wait for one such
 /// copy.
 inline constexpr std::size_t max_bulk_copy = 512 * kib;
+
+/// A transfer of this size does not stay in the caches, so it is written with streaming stores.
+inline constexpr std::size_t min_streamed = 16 * mib;
 
 enum class Direction : std::uint8_t { to_peer, from_peer };
 
@@ -87,8 +92,8 @@ inline TransferResult result_of_refusal(const MappedKey& key, const SharedKeyTab
 /// A read or a write of one or more ranges of one exposed buffer, as a bulk path sees it.
 class Transfer : public Hook<Transfer> {
  public:
-  Transfer(Direction transfer_direction, RemoteKey key) noexcept
-      : direction(transfer_direction), remote(key) {}
+  Transfer(Direction transfer_direction, RemoteKey key, std::uint64_t length) noexcept
+      : direction(transfer_direction), streams(length >= min_streamed), remote(key) {}
   virtual ~Transfer() = default;
 
   /// Up to `limit` of the next local bytes, with their offset in the remote buffer. They are empty
@@ -103,6 +108,9 @@ class Transfer : public Hook<Transfer> {
   virtual void on_end(TransferResult /*result*/) {}
 
   Direction direction;
+  bool streams;
+  /// For a path that has a `chooser_for_message`. If it is empty, the path chooses for each `copy`.
+  std::optional<CopyMethod> method;
   RemoteKey remote;
   /// The `RemoteBuffer::mapping` of the remote buffer, for a path that has set that.
   const PeerMapping* mapping = nullptr;
@@ -145,6 +153,12 @@ class BulkPath : public KeyIssuer {
 
   /// Prepares to reach `remote`. Returns false if this path cannot.
   virtual bool attach(RemoteBuffer& /*remote*/) { return true; }
+
+  /// Null unless the path has both `CopyMethod`s. A message is measured as a whole, because its
+  /// sender makes kernel copies too.
+  [[nodiscard]] virtual CopyChooser* chooser_for_message(std::uint64_t /*length*/) {
+    return nullptr;
+  }
 
   /// Moves the next part of `transfer`, of about `max_bulk_copy` bytes at most. After a failure,
   /// the transfer's position is unspecified.

@@ -16,4 +16,12 @@ bool Link::gather(FrameHeader header, std::span<const Bytes> parts) {
   return true;
 }
 
+bool send_memfd(Link& link, const RegionState& region, bool writable) {
+  if (writable) {
+    return link.send_file(region.file());
+  }
+  const Fd read_only = region.open_read_only();
+  return read_only && link.send_file(read_only);
+}
+
 }  // namespace verbline::detail

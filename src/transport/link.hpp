@@ -136,6 +136,20 @@ class Link : NonMovable {
   /// full. The link may refer to the bytes of `parts` until the next `flush`.
   virtual bool gather(FrameHeader header, std::span<const Bytes> parts);
 
+  /// Adds a frame without flags or a payload, whose word is below 2^56 and grows with each call. A
+  /// link may drop such a frame for the next one, and may deliver it after later frames. Returns
+  /// false, and does nothing, if the link has no faster way for this than `put`.
+  virtual bool put_latest(FrameHeader /*header*/) noexcept { return false; }
+
+  /// With false, nothing waits for the peer's `put_latest`, so the link may deliver those frames
+  /// many polls later. That makes them cheaper for the peer.
+  virtual void set_latest_urgent(bool /*is_urgent*/) noexcept {}
+
+  /// Hints for a ping-pong that uses one link for each direction: a frame is about to be added, or
+  /// has just been sent on the other link.
+  virtual void prepare_to_put() noexcept {}
+  virtual void expect_reply() noexcept {}
+
   /// Sends as much as possible, and keeps a copy of the remainder. Returns true if nothing remains.
   virtual bool flush() = 0;
 
@@ -149,6 +163,10 @@ class Link : NonMovable {
   virtual Taken take(const FramePattern& /*pattern*/, MutableBytes /*buffer*/) noexcept {
     return {};
   }
+
+  /// If this side has just answered a frame, and the loop has nothing else to do, waits about a
+  /// microsecond for the next frame. Returns whether that has arrived. A link may always decline.
+  virtual bool await_reply() noexcept { return false; }
 
   /// Visits the small frames that the peer has sent and `poll` has not delivered, without consuming
   /// them. Only a link whose bulk paths have shared keys must implement this.
@@ -175,6 +193,9 @@ class Link : NonMovable {
  private:
   LinkTraits traits_;
 };
+
+/// Passes the memfd of `region`, which must have one, as `Link::send_file` does.
+bool send_memfd(Link& link, const RegionState& region, bool writable);
 
 // Errors that all links share
 

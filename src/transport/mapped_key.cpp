@@ -1,6 +1,10 @@
 #include "transport/mapped_key.hpp"
 
+#include <utility>
+
 #include "transport/mapped_key_sequences.hpp"
+#include "util/cpu.hpp"
+#include "util/iovec.hpp"
 
 #ifdef VERBLINE_HAS_RSEQ
 
@@ -114,14 +118,43 @@ bool MappedKey::copy_string(std::byte* to, const std::byte* from, std::size_t si
                : "memory", "cc");
   return status != 0;
 }
+
+// clang-format off
+bool MappedKey::stream_lines(std::byte* to, const std::byte* from,
+                             std::size_t size) const noexcept {
+  std::uint64_t status = 0;
+  std::uint64_t scratch = 0;
+  std::size_t done = 0;
+  asm volatile(VERBLINE_RSEQ_BEGIN
+               "jmp .Lnext_line%=\n"
+               ".p2align 5\n"
+               ".Lline%=:\n"
+               VERBLINE_RSEQ_CHECK_KEY
+               "movups (%[from],%[done]), %%xmm0\n"
+               "movups 16(%[from],%[done]), %%xmm1\n"
+               "movups 32(%[from],%[done]), %%xmm2\n"
+               "movups 48(%[from],%[done]), %%xmm3\n"
+               "movntps %%xmm0, (%[to],%[done])\n"
+               "movntps %%xmm1, 16(%[to],%[done])\n"
+               "movntps %%xmm2, 32(%[to],%[done])\n"
+               "movntps %%xmm3, 48(%[to],%[done])\n"
+               "add $64, %[done]\n"
+               ".Lnext_line%=:\n"
+               "cmp %[size], %[done]\n"
+               "jb .Lline%=\n"
+               VERBLINE_RSEQ_END_KEEPING_HAZARD
+               : VERBLINE_RSEQ_OUTPUTS, [done] "+&r"(done)
+               : [to] "r"(to), [from] "r"(from), [size] "r"(size), VERBLINE_RSEQ_INPUTS
+               : "memory", "cc", "xmm0", "xmm1", "xmm2", "xmm3");
+  return status != 0;
+}
+// clang-format on
 // NOLINTEND(misc-const-correctness, readability-non-const-parameter)
 
 bool MappedKey::copy(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
   check_addressable(to, size);
   check_addressable(from, size);
-  // On Intel, `rep movsb` does not read the cache lines that it overwrites, so it is faster than
-  // any vector loop. On AMD it is slower.
-  if (size >= 8192 && __builtin_cpu_is("intel") && __builtin_cpu_supports("avx2")) {
+  if (size >= 8 * kib && has_fast_string_copy()) {
     return copy_string(to, from, size);
   }
   // Processors with AVX-512 that lack VBMI2 lower their clock for the widest registers.
@@ -141,6 +174,35 @@ bool MappedKey::copy(std::byte* to, const std::byte* from, std::size_t size) con
     return copy_words<std::uint32_t>(to, from, size);
   }
   return size >= 2 ? copy_words<std::uint16_t>(to, from, size) : copy_word<std::uint8_t>(to, from);
+}
+
+bool MappedCopier::copy(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  const std::size_t head = -address_of(to) % cache_line;
+  const std::size_t tail = address_of(to + size) % cache_line;
+  // The ends of an unaligned piece need ordinary stores, and so a fence, which is slow.
+  const bool is_aligned = head == 0 && tail == 0;
+  if (!streams_ || size < (is_aligned ? 1 * kib : 16 * kib)) {
+    finish();
+    return key_->copy(to, from, size);
+  }
+  if (!is_aligned) {
+    finish();
+    if ((head != 0 && !key_->copy(to, from, head)) ||
+        (tail != 0 && !key_->copy(to + size - tail, from + size - tail, tail))) {
+      return false;
+    }
+  }
+  check_addressable(to, size);
+  check_addressable(from, size);
+  is_unfenced_ = true;
+  return key_->stream_lines(to + head, from + head, size - head - tail);
+}
+
+void MappedCopier::finish() noexcept {
+  if (std::exchange(is_unfenced_, false)) {
+    asm volatile("sfence" ::: "memory");
+    key_->hazard_->store(0, std::memory_order_release);
+  }
 }
 
 }  // namespace verbline::detail

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <verbline/detail/ref.hpp>
 
 namespace verbline::detail {
 
@@ -65,6 +66,10 @@ class MappedKey {
              std::uint64_t& old) const noexcept;
 
  private:
+  friend class MappedCopier;
+
+  /// Copies whole cache lines with streaming stores, and leaves the hazard published.
+  bool stream_lines(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
   template <class Word>
   bool copy_words(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
   bool copy_string(std::byte* to, const std::byte* from, std::size_t size) const noexcept;
@@ -77,6 +82,28 @@ class MappedKey {
   std::uint64_t tag_ = 0;
   const std::atomic<std::uint64_t>* entry_ = nullptr;
   [[maybe_unused]] std::atomic<std::uint64_t>* hazard_ = nullptr;
+};
+
+/// Copies the pieces of one transfer under a `MappedKey`. With `streams`, it uses *streaming
+/// stores* where that is faster. Those do not read the destination into the cache first.
+///
+/// Streaming stores are not ordered with other stores, so the key's hazard stays published until a
+/// fence has made them visible. Do not wait for anything before `finish`.
+class MappedCopier : NonMovable {
+ public:
+  MappedCopier(const MappedKey& key, bool streams) noexcept : key_(&key), streams_(streams) {}
+  ~MappedCopier() { finish(); }
+
+  /// As `MappedKey::copy`.
+  bool copy(std::byte* to, const std::byte* from, std::size_t size) noexcept;
+
+  /// Makes the bytes that have been copied visible before any later store.
+  void finish() noexcept;
+
+ private:
+  const MappedKey* key_;
+  [[maybe_unused]] bool streams_;
+  [[maybe_unused]] bool is_unfenced_ = false;
 };
 
 }  // namespace verbline::detail

@@ -56,10 +56,8 @@ namespace verbline::detail {
 #endif
 
 // The signature that must precede an abort handler is the operand of an undefined instruction.
-#define VERBLINE_RSEQ_END \
+#define VERBLINE_RSEQ_END_KEEPING_HAZARD \
   ".Lcommitted%=:\n" \
-  "mov %c[hazard](%[self]), %[scratch]\n" \
-  "movq $0, (%[scratch])\n" \
   VERBLINE_RSEQ_DISARM \
   ".pushsection __rseq_failure, \"ax?\", @progbits\n" \
   ".byte 0x0f, 0xb9, 0x3d\n" \
@@ -70,6 +68,11 @@ namespace verbline::detail {
   "xor %k[status], %k[status]\n" \
   "jmp .Lcommitted%=\n" \
   ".popsection\n"
+
+#define VERBLINE_RSEQ_END \
+  VERBLINE_RSEQ_END_KEEPING_HAZARD \
+  "mov %c[hazard](%[self]), %[scratch]\n" \
+  "movq $0, (%[scratch])\n"
 
 // The members are addressed through one register, so that a small access has to save no registers.
 #define VERBLINE_RSEQ_OUTPUTS [status] "=&r"(status), [scratch] "=&r"(scratch)
@@ -151,6 +154,12 @@ inline bool MappedKey::apply(std::byte* /*word*/, std::uint64_t /*operand*/,
                              std::uint64_t& /*old*/) const noexcept {
   return false;
 }
+
+inline bool MappedCopier::copy(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  return key_->copy(to, from, size);
+}
+
+inline void MappedCopier::finish() noexcept {}
 
 #endif
 

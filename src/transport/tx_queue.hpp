@@ -29,6 +29,11 @@ class TxQueue {
     return waiting_.empty() && link_->put(header, payload);
   }
 
+  /// `reserve` for a small frame, inside or outside a round. Null if the frame would have to wait.
+  std::byte* reserve_control(std::size_t size) {
+    return sealed_ || !waiting_.empty() ? nullptr : link_->reserve(size);
+  }
+
   /// Accepts no more frames.
   void seal() noexcept { sealed_ = true; }
   [[nodiscard]] bool is_sealed() const noexcept { return sealed_; }
@@ -55,6 +60,9 @@ class TxQueue {
   /// These are as in `Link`.
   bool gather(FrameHeader header, std::span<const Bytes> parts);
   bool put(FrameHeader header, Bytes payload = {}) { return gather(header, {&payload, 1}); }
+  bool put_latest(FrameHeader header) {
+    return is_open() && (link_->put_latest(header) || put(header));
+  }
   std::byte* reserve(std::size_t size);
   void commit(FrameHeader header);
 

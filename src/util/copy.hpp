@@ -19,12 +19,39 @@ inline void copy_tiny(std::byte* to, Bytes from) noexcept {
   }
 }
 
-/// A `memcpy` that accepts empty spans, and makes no function call for 8 to 16 bytes.
+/// From about this size on, the C library's `memcpy` uses `rep movsb` on every x86 processor.
+inline constexpr std::size_t min_long_copy = 2048;
+
+/// Copies at least `min_long_copy` bytes, in the way that is fastest on this processor.
+void copy_long(std::byte* to, const std::byte* from, std::size_t size) noexcept;
+
+/// A `memcpy` that accepts empty spans, makes no function call for 8 to 16 bytes, and avoids
+/// `rep movsb` where that is slow.
 inline void copy_bytes(std::byte* to, Bytes from) noexcept {
   if (is_tiny(from.size())) {
     copy_tiny(to, from);
+  } else if (from.size() >= min_long_copy) {
+    copy_long(to, from.data(), from.size());
   } else if (!from.empty()) {
     std::memcpy(to, from.data(), from.size());
+  }
+}
+
+/// `copy_bytes` for the paths of single messages. It makes no call for up to 128 bytes either.
+[[gnu::always_inline]] inline void copy_short_inline(std::byte* to, Bytes from) noexcept {
+  const std::size_t size = from.size();
+  const auto copy_ends = [&](std::size_t end) {
+    std::memcpy(to, from.data(), end);
+    std::memcpy(to + size - end, from.data() + size - end, end);
+  };
+  if (size <= 16 || size > 128) {
+    copy_bytes(to, from);
+  } else if (size <= 32) {
+    copy_ends(16);
+  } else if (size <= 64) {
+    copy_ends(32);
+  } else {
+    copy_ends(64);
   }
 }
 

@@ -47,7 +47,8 @@ WorkerCore::WorkerCore(std::shared_ptr<const Settings> settings, const WorkerOpt
       local_(make_local_info(std::move(settings), options)),
       port_settings_(PortSettings::from(options)),
       loop_(make_ref<Loop>(local_.settings->logger)),
-      tables_(make_ref<WorkerTables>(*loop_, options.unmatched_budget, local_.keep_alive)),
+      tables_(make_ref<WorkerTables>(*loop_, options.unmatched_budget, local_.keep_alive,
+                                     local_.settings->regions)),
       rdma_device_(make_rdma_device(*local_.settings)),
       device_(has_hw_device() ? Ref<Device>(hw::make_hw_device(*loop_, rdma_device_))
                               : Ref<Device>(make_ref<SoftDevice>(*loop_))),

@@ -156,9 +156,12 @@ TEST_P(Cancelling, ReceiveThatOutlastsItsSenderHasNoByteOfItsMessage) {
 
 TEST(CancellingACopyThatWasCutShort, FailsTheReceiveWhoseBufferItTouched) {
   Pair pair({.name = "shm", .transport = Transport::shm, .direct = true});
-  const Region source = pair.client.context().allocate(large);
-  std::ranges::fill(source.bytes(), std::byte{7});
-  auto send = pair.client.start(pair.to_server.tag_send(1, source.bytes()));
+  // Ordinary memory, which the receiver does not map.
+  struct alignas(64 * kib) Pages : std::array<std::byte, large> {};
+  const auto pages = std::make_unique<Pages>();
+  const MutableBytes source(pages->data(), large);
+  std::ranges::fill(source, std::byte{7});
+  auto send = pair.client.start(pair.to_server.tag_send(1, source));
   pair.server.await(pair.server.tag_probe(1));
 
   // The kernel's copy ends at this page.

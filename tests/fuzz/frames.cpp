@@ -17,6 +17,8 @@ constexpr std::size_t granted = 40 * kib;
 /// How many words the body of such a frame has.
 std::size_t usual_words(FrameType type) {
   switch (type) {
+    case FrameType::region:
+      return 1;
     case FrameType::put_assist:
     case FrameType::read:
     case FrameType::notice:

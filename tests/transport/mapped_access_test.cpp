@@ -1,6 +1,7 @@
 #include <sys/time.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstring>
 #include <sstream>
@@ -54,6 +55,23 @@ TEST_F(MappedAccess, EverySmallSizeAndAlignmentMovesExactlyItsBytes) {
       ASSERT_TRUE(same(back, expected)) << size << " at " << offset;
     }
   }
+}
+
+TEST_F(MappedAccess, BatchTooLongForTheCacheMovesExactlyItsBytes) {
+  const Buffer data = pattern(18 * mib);
+  const Exposed target(server, route(), 2 * data.size());
+  Buffer expected = blank(target.bytes.size());
+  std::vector<Piece> pieces;
+  // Aligned and unaligned pieces, on both sides of the sizes at which streaming stores begin.
+  constexpr auto sizes = std::to_array<std::size_t>({4096, 1, 960, 1024, 16383, 16385, 600'001});
+  for (std::size_t done = 0; done + sizes.back() <= data.size();
+       done += pieces.back().data.size()) {
+    const std::size_t offset = (2 * done / 64 * 64) + 128 + (pieces.size() % 2 * 5);
+    pieces.push_back({offset, Bytes(data).subspan(done, sizes.at(pieces.size() % sizes.size()))});
+    std::ranges::copy(pieces.back().data, &expected[offset]);
+  }
+  client.await(to_server.write(opened(target.grant), pieces));
+  EXPECT_TRUE(same(target.bytes, expected));
 }
 
 Task<> count_up(Endpoint& peer, const RemoteMemory& memory, std::uint64_t count) {

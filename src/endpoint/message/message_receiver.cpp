@@ -238,9 +238,7 @@ void MessageReceiver::bind(InboundMessage& message, ReceiveRequest& receive) noe
     message.binding = ++bindings_;
     message.is_overtaken = false;
     bound_.push_back(message);
-    if (connection_->tables().paused_connection == connection_) {
-      connection_->tables().paused_connection = nullptr;
-    }
+    connection_->tables().forbid_taking_from(*connection_);
   }
   connection_->disconnect().note_match();
   if (connection_->is_stalled() && !Hook<Stalled>::linked()) [[unlikely]] {

@@ -199,6 +199,7 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   InboundMessage& inbound_of(PendingRts& pending_rts);
   void match_rts(PendingRts& pending_rts, const TagInfo& info, ReceiveRequest& receive);
   void start_transfer(InboundMessage& message);
+  void start_copying(InboundMessage& message);
   void send_cts(InboundMessage& message);
   void stop_transfer(InboundMessage& message) noexcept;
   void on_payload_received(InboundMessage& message);

@@ -199,6 +199,7 @@ bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_ov
     request_rts_credit(cost);
     return false;
   }
+  connection.rndv_sender().share_region(send, length);
   std::byte* space = connection.tx_queue().reserve(size);
   if (space == nullptr) {
     return false;

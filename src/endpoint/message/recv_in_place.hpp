@@ -14,6 +14,7 @@ namespace verbline::detail {
 class RecvInPlace {
  public:
   void note_matched() noexcept { has_matched_ = true; }
+  [[nodiscard]] bool has_matched() const noexcept { return has_matched_; }
 
   void on_polled(long tick) noexcept {
     has_matched_ = false;

@@ -7,7 +7,7 @@
 #include "endpoint/worker_tables.hpp"
 #include "memory/sg_list.hpp"
 
-// Matches a rendezvous message with its receive, and then gets the payload: by a kernel copy, by an
+// Matches a rendezvous message with its receive, and then gets the payload: by a copy, by an
 // RDMA read, or in `data` frames.
 
 namespace verbline::detail {
@@ -137,8 +137,9 @@ void MessageReceiver::match_rts(PendingRts& pending_rts, const TagInfo& info,
 
 void MessageReceiver::start_transfer(InboundMessage& message) {
   Connection& connection = *connection_;
-  RemoteBuffer source{.key = message.pending_rts->source, .size = message.info.length};
-  BulkPath* path = connection.bulk_paths().attach(source, MemoryKind::host);
+  const RemoteKey source = message.pending_rts->source;
+  PeerBuffer attached = connection.message_regions().attach(source, message.info.length, false);
+  BulkPath* path = attached.path;
   if (path == nullptr) {
     send_cts(message);
     return;
@@ -150,15 +151,23 @@ void MessageReceiver::start_transfer(InboundMessage& message) {
     connection.want_to_send();
     return;
   }
-  RndvGet& get = message.get.emplace(*path, source.key, message.buffers(), message.info.length);
-  // `put_assist` frames must not pile up for a sender that does not read them.
-  if (const RemoteKey buffer =
-          connection.tx_queue().has_control() ? RemoteKey() : get.start_put_assist();
-      buffer.key != 0) {
-    connection.control(frame(FrameType::put_assist, message.pending_rts->id), bytes_of(buffer));
+  RndvGet& get =
+      message.get.emplace(std::move(attached), source, message.buffers(), message.info.length);
+  if (!get.chooses_method()) {
+    start_copying(message);
   }
   getting_.push_back(message);
   connection.want_to_work();
+}
+
+void MessageReceiver::start_copying(InboundMessage& message) {
+  Connection& connection = *connection_;
+  // `put_assist` frames must not pile up for a sender that does not read them.
+  const RemoteKey buffer =
+      message.get->start(connection.message_regions(), !connection.tx_queue().has_control());
+  if (buffer.key != 0) {
+    connection.control(frame(FrameType::put_assist, message.pending_rts->id), bytes_of(buffer));
+  }
 }
 
 void MessageReceiver::send_cts(InboundMessage& message) {
@@ -196,12 +205,16 @@ bool MessageReceiver::work() {
   // While the sender finishes its part of one message, this side starts on the next message.
   for (InboundMessage* message = getting_.first(); message != nullptr;) {
     InboundMessage* next = getting_.after(*message);
+    if (!message->get->is_started()) {
+      start_copying(*message);
+    }
     switch (message->get->step()) {
       case RndvGet::Step::waiting:
         break;
       case RndvGet::Step::copied:
         return true;
       case RndvGet::Step::complete:
+        message->get->note_complete();
         on_payload_received(*message);
         return true;
       case RndvGet::Step::revoked:

@@ -10,6 +10,17 @@
 
 namespace verbline::detail {
 
+bool RndvSender::is_worth_exposing(const SendRequest& request,
+                                   std::uint64_t length) const noexcept {
+  return request.data.list().size() == 1 && length > connection_->traits().eager_limit;
+}
+
+void RndvSender::share_region(const SendRequest& request, std::uint64_t length) {
+  if (is_worth_exposing(request, length)) {
+    connection_->message_regions().share(request.data.list()[0], false);
+  }
+}
+
 Rts RndvSender::begin(SendRequest& request, std::uint64_t length) {
   auto owner = std::make_unique<RndvSend>();
   request.id = sends_.insert(*owner);
@@ -18,10 +29,11 @@ Rts RndvSender::begin(SendRequest& request, std::uint64_t length) {
   send.length = length;
 
   Rts rts{.id = request.id, .length = length, .source = {}};
-  const std::span<const Bytes> buffers = request.data.list();
-  if (buffers.size() == 1 && length > connection_->traits().eager_limit) {
+  if (is_worth_exposing(request, length)) {
+    // Allocated memory counts as ordinary here, because closing a key for mapped use takes a system
+    // call.
     const auto [path, key] =
-        connection_->bulk_paths().expose(Buffer::of_host(buffers[0]), Access::read);
+        connection_->bulk_paths().expose(Buffer::of_host(request.data.list()[0]), Access::read);
     send.exposed_on = path != nullptr ? path->get() : nullptr;
     send.key = key.key;
     rts.source = key;
@@ -74,7 +86,8 @@ void RndvSender::produce() {
 
 bool RndvSender::work() {
   RndvSend* send = assisting_.first();
-  if (send != nullptr && !rndv_put(*send->put_path, send->request->data.list()[0], send->target)) {
+  if (send != nullptr &&
+      !rndv_put(send->peer_buffer, send->request->data.list()[0], send->target)) {
     send->unlink();
   }
   return send != nullptr;
@@ -107,11 +120,9 @@ void RndvSender::on_put_assist(std::uint64_t id, RemoteKey target) {
   if (send == nullptr || send->exposed_on == nullptr || send->linked()) {
     return;
   }
-  RemoteBuffer buffer{.key = target, .size = send->length, .is_writable = true};
-  BulkPath* path = connection_->bulk_paths().attach(buffer, MemoryKind::host);
-  if (path != nullptr && path->shared_keys() != nullptr) {
+  send->peer_buffer = connection_->message_regions().attach(target, send->length, true);
+  if (BulkPath* path = send->peer_buffer.path; path != nullptr && path->shared_keys() != nullptr) {
     send->target = target;
-    send->put_path = path;
     assisting_.push_back(*send);
     connection_->want_to_work();
   }

@@ -4,7 +4,7 @@
 #include <verbline/detail/promise.hpp>
 #include <verbline/detail/requests.hpp>
 
-#include "endpoint/frames.hpp"
+#include "endpoint/rendezvous/message_regions.hpp"
 #include "util/slot_table.hpp"
 
 namespace verbline::detail {
@@ -16,6 +16,9 @@ namespace verbline::detail {
 class RndvSender : NonMovable {
  public:
   explicit RndvSender(Connection& connection) noexcept : connection_(&connection) {}
+
+  /// Call this before reserving room for the RTS of `request`.
+  void share_region(const SendRequest& request, std::uint64_t length);
 
   /// Registers a rendezvous send, and exposes its payload if that is worthwhile. Returns the body
   /// of the RTS, which the caller must send next.
@@ -49,13 +52,15 @@ class RndvSender : NonMovable {
     std::uint64_t key = 0;
     /// While it is in `assisting_`: the receive buffer, and the path to it.
     RemoteKey target;
-    BulkPath* put_path = nullptr;
+    PeerBuffer peer_buffer;
     /// How far the `data` frames have got.
     Cursor cursor;
     std::uint64_t sent = 0;
     bool has_cts = false;
   };
 
+  [[nodiscard]] bool is_worth_exposing(const SendRequest& request,
+                                       std::uint64_t length) const noexcept;
   void release(RndvSend& send) noexcept;
 
   Connection* connection_;

@@ -41,13 +41,44 @@ constexpr std::uint64_t claim_count(std::uint64_t length) noexcept {
 
 }  // namespace
 
-RemoteKey RndvGet::start_put_assist() {
+RndvGet::RndvGet(PeerBuffer attached, RemoteKey source, std::span<const MutableBytes> buffers,
+                 std::uint64_t length)
+    : path_(attached.path),
+      mapping_(std::move(attached.mapping)),
+      transfer_(Direction::from_peer, source, buffers, 0, length),
+      chooser_(path_->chooser_for_message(length)),
+      only_buffer_(buffers.size() == 1 ? buffers[0] : MutableBytes()),
+      length_(length),
+      end_(length) {
+  transfer_.mapping = &mapping_;
+}
+
+RndvGet::~RndvGet() {
+  end_put_assist();
+  if (chooser_ != nullptr && is_started_) {
+    chooser_->abandon();
+  }
+}
+
+void RndvGet::note_complete() noexcept {
+  if (chooser_ != nullptr) {
+    std::exchange(chooser_, nullptr)->end(*transfer_.method, length_, Clock::now());
+  }
+}
+
+RemoteKey RndvGet::start(MessageRegions& regions, bool may_ask_sender) {
+  is_started_ = true;
+  if (chooser_ != nullptr) {
+    transfer_.method = chooser_->begin(Clock::now());
+  }
   SharedKeyTable* keys = path_->shared_keys();
-  if (keys == nullptr || only_buffer_.empty() || claim_count(length_) < 2 ||
-      claim_count(length_) >= claim_limit) {
+  if (!may_ask_sender || keys == nullptr || transfer_.method == CopyMethod::bounce ||
+      only_buffer_.empty() || claim_count(length_) < 2 || claim_count(length_) >= claim_limit) {
     return {};
   }
-  const RemoteKey exposed = path_->expose(Buffer::of_host(only_buffer_), Access::write);
+  const MutableBytes room = only_buffer_.first(length_);
+  regions.share(room, true);
+  const RemoteKey exposed = path_->expose(Buffer::of_host(room), Access::write);
   own_key_ = exposed.key;
   if (own_key_ != 0) {
     claims_ = &keys->own_counter(own_key_);
@@ -127,7 +158,8 @@ void RndvGet::end_put_assist() noexcept {
   }
 }
 
-bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
+bool rndv_put(const PeerBuffer& attached, Bytes message, RemoteKey target) noexcept {
+  BulkPath& path = *attached.path;
   const std::size_t chunk = chunk_size(message.size());
   const std::uint64_t chunks = claim_count(message.size());
   auto& shared = path.shared_keys()->peer_counter(target.key);
@@ -145,7 +177,10 @@ bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept {
   const std::uint64_t offset = (chunks - 1 - back_claims(word)) * chunk;
   const MutableBytes part{Buffer::of_host(message).data + offset,
                           std::min(chunk, message.size() - offset)};
-  MessageTransfer transfer(Direction::to_peer, target, {&part, 1}, offset, offset + part.size());
+  MessageTransfer transfer(Direction::to_peer, target, {&part, 1}, offset, message.size());
+  transfer.set_end(offset + part.size());
+  transfer.mapping = &attached.mapping;
+  transfer.method = CopyMethod::kernel;
   const TransferResult result = path.copy(transfer);
   if (result == TransferResult::cut_short) {
     // Leave the claim in place, to show that the buffer has been written. The receiver takes the

@@ -5,7 +5,8 @@
 #include <span>
 #include <verbline/detail/requests.hpp>
 
-#include "endpoint/rendezvous/message_transfer.hpp"
+#include "endpoint/rendezvous/message_regions.hpp"
+#include "transport/message_transfer.hpp"
 
 // Copies a rendezvous message on a synchronous bulk path. If the path's keys are in shared memory,
 // both processes copy: the receiver claims chunks from the front and the sender from the back,
@@ -20,19 +21,23 @@ class RndvGet : NonMovable {
   enum class Step : std::uint8_t { copied, waiting, complete, revoked, failed };
 
   /// `buffers` have room for `length` bytes.
-  RndvGet(BulkPath& path, RemoteKey source, std::span<const MutableBytes> buffers,
-          std::uint64_t length) noexcept
-      : path_(&path),
-        transfer_(Direction::from_peer, source, buffers, 0, length),
-        only_buffer_(buffers.size() == 1 ? buffers[0] : MutableBytes()),
-        length_(length),
-        end_(length) {}
+  RndvGet(PeerBuffer attached, RemoteKey source, std::span<const MutableBytes> buffers,
+          std::uint64_t length);
 
   /// Once the destructor returns, the sender does not touch the receive buffer.
-  ~RndvGet() { end_put_assist(); }
+  ~RndvGet();
 
-  /// Exposes the receive buffer, so that the sender can copy too. The key is zero if it cannot.
-  RemoteKey start_put_assist();
+  /// Whether `start` chooses a `CopyMethod`. It should then be called as late as possible, so that
+  /// a new choice takes effect at once.
+  [[nodiscard]] bool chooses_method() const noexcept { return chooser_ != nullptr; }
+  [[nodiscard]] bool is_started() const noexcept { return is_started_; }
+
+  /// Precedes the first `step`. It exposes the receive buffer, so that the sender can copy too. The
+  /// key is zero if it cannot, or if the sender helps through a bounce buffer instead.
+  RemoteKey start(MessageRegions& regions, bool may_ask_sender);
+
+  /// Call this after `Step::complete`, to record how fast the copy was.
+  void note_complete() noexcept;
 
   /// Copies one chunk at most.
   Step step() noexcept;
@@ -46,7 +51,10 @@ class RndvGet : NonMovable {
   void end_put_assist() noexcept;
 
   BulkPath* path_;
+  PeerMapping mapping_;
   MessageTransfer transfer_;
+  /// Set until the message has been measured, if the path has a choice of methods.
+  CopyChooser* chooser_;
   /// Empty if the receive has several buffers.
   MutableBytes only_buffer_;
   std::uint64_t length_;
@@ -58,12 +66,13 @@ class RndvGet : NonMovable {
   std::uint64_t own_key_ = 0;
   std::atomic<std::uint64_t>* claims_ = nullptr;
   Clock::time_point takeover_at_;
+  bool is_started_ = false;
   bool was_cut_short_ = false;
   bool has_taken_over_ = false;
 };
 
-/// The sender's part: puts one chunk of `message` into `target`. `path` has shared keys. Returns
+/// The sender's part: puts one chunk of `message` into `target`. Its path has shared keys. Returns
 /// false when the sender has nothing more to copy.
-bool rndv_put(BulkPath& path, Bytes message, RemoteKey target) noexcept;
+bool rndv_put(const PeerBuffer& attached, Bytes message, RemoteKey target) noexcept;
 
 }  // namespace verbline::detail

@@ -99,7 +99,8 @@ class Import final : public Counted, public Hook<> {
 };
 
 inline RmaTransfer::RmaTransfer(AccessRequest& access) noexcept
-    : Transfer(direction_of(access), access.import->remote_key()), access_(&access) {
+    : Transfer(direction_of(access), access.import->remote_key(), access.progress->length),
+      access_(&access) {
   mapping = &access.import->mapping();
 }
 

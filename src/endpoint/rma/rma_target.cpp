@@ -1,7 +1,5 @@
 #include "endpoint/rma/rma_target.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -14,23 +12,6 @@
 #include "util/os/checked_copy.hpp"
 
 namespace verbline::detail {
-namespace {
-
-/// Sends the memfd of `right` to the peer. The fd is read-only if `right` allows only reads.
-bool send_memfd(Link& link, const AccessRight& right) {
-  const Fd& file = right.region().file();
-  if (!file) {
-    return false;
-  }
-  if (!allows(Access::read, right.bounds().rights)) {
-    return link.send_file(file);
-  }
-  const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-  const Fd read_only = Fd::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
-  return read_only && link.send_file(read_only);
-}
-
-}  // namespace
 
 RmaTarget::RmaTarget(Connection& connection) noexcept
     : connection_(&connection), copy_policies_(connection.loop()) {}
@@ -299,7 +280,10 @@ bool RmaTarget::send_imported(ImportedGrant& grant) {
   std::uint8_t flags = right.mkey() != nullptr ? flag::of_mkey : 0;
   if (grant.can_be_mapped) {
     body.file_offset = right.offset();
-    flags = send_memfd(connection.link(), right) ? flag::has_file : 0;
+    flags =
+        send_memfd(connection.link(), right.region(), !allows(Access::read, right.bounds().rights))
+            ? flag::has_file
+            : 0;
   }
   copy_bytes(space, bytes_of(body));
   connection.tx_queue().commit(frame(FrameType::imported, 0, sizeof body, flags));

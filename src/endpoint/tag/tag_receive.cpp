@@ -66,6 +66,20 @@ bool take_in_place(WorkerTables& tables, ReceiveRequest& receive) {
   return false;
 }
 
+/// `take_in_place` for a reply that is about to arrive. That saves suspending and resuming the
+/// task.
+[[gnu::noinline]] bool take_reply(WorkerTables& tables, ReceiveRequest& receive) {
+  Connection& from = *tables.replying_connection;
+  if (tables.tags().posted().empty() &&
+      (!receive.connection || receive.connection.get() == &from) && from.link().await_reply() &&
+      take_message(from, receive)) {
+    receive.arrival = tables.next_arrival();
+    return true;
+  }
+  tables.replying_connection = nullptr;
+  return false;
+}
+
 }  // namespace
 
 void ReceiveRequest::start() {
@@ -74,7 +88,8 @@ void ReceiveRequest::start() {
     if (worker->is_shut_down() || !worker->tags().unexpected().empty()) {
       return false;
     }
-    if (take_in_place(*worker, *this)) {
+    if (take_in_place(*worker, *this) ||
+        (worker->replying_connection != nullptr && take_reply(*worker, *this))) {
       finish_at_once();
       return true;
     }

@@ -28,6 +28,7 @@ class FaultyLink final : public Link, FrameSink {
   bool gather(FrameHeader header, std::span<const Bytes> parts) override {
     return inner_->gather(header, parts);
   }
+  void set_latest_urgent(bool is_urgent) noexcept override { inner_->set_latest_urgent(is_urgent); }
   bool flush() override { return inner_->flush(); }
   std::size_t poll() override { return holding_ ? 0 : inner_->poll(); }
   bool prepare_to_park(bool wants_room) override { return inner_->prepare_to_park(wants_room); }

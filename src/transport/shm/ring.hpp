@@ -164,6 +164,13 @@ class RingReader {
     prefetch_for_read(&rings_->slots[(slot_ + ahead) % slot_count]);
   }
 
+  /// Prefetches `size` bytes of the data ring, `ahead` bytes after the start of the next payload.
+  void prefetch_data(std::size_t ahead, std::size_t size) const noexcept {
+    for (std::size_t offset = 0; offset < size; offset += cache_line) {
+      prefetch_for_read(&rings_->data[(data_ + ahead + offset) % data_size]);
+    }
+  }
+
   void advance(std::size_t size) noexcept {
     ++slot_;
     if (size > inline_limit) {

@@ -38,6 +38,7 @@ inline constexpr std::size_t slot_count = 2048;
 inline constexpr std::size_t data_size = 256 * kib;
 /// The maximum number of ranges in one kernel copy.
 inline constexpr std::size_t max_kernel_ranges = 256;
+inline constexpr std::size_t bounce_size = 256 * kib;
 inline constexpr std::size_t key_count = 16384;
 static_assert(key_count <= AccessHazard::max_entries);
 
@@ -62,6 +63,35 @@ struct KeysInUse {
   std::array<iovec, max_kernel_ranges> ranges;
 };
 
+/// A copy through one side's bounce buffer. That side is the initiator. See `BounceInitiator`.
+struct BounceRequest {
+  /// The phases of a request, in the low bits of `state`.
+  static constexpr std::uint64_t posted = 1;
+  static constexpr std::uint64_t accepted = 2;
+  static constexpr std::uint64_t declined = 3;
+  static constexpr std::uint64_t phases = 4;
+
+  /// Bits of `flags`.
+  static constexpr std::uint64_t writes = 1;
+  static constexpr std::uint64_t streams = 2;
+
+  struct Range {
+    Word address;
+    Word size;
+  };
+
+  /// The request's *start* times `phases`, plus its phase. Zero if it has been cancelled. The start
+  /// is the total size of all earlier requests.
+  Word state;
+  Word key;
+  Word flags;
+  Word size;
+  std::array<Range, max_kernel_ranges> ranges;
+  /// The start, plus the bytes that each side has copied into or out of the bounce buffer.
+  alignas(false_sharing_distance) Word initiator_position;
+  alignas(false_sharing_distance) Word owner_position;
+};
+
 /// Bits of `Control::sleep`.
 inline constexpr std::uint64_t wake_for_frames = 1;
 inline constexpr std::uint64_t wake_for_room = 2;
@@ -69,13 +99,15 @@ inline constexpr std::uint64_t wake_for_room = 2;
 /// fence before it checks whether to wake this side.
 inline constexpr std::uint64_t peer_must_fence = 4;
 
-/// The control words of one side, which fit in one page.
+/// The control words of one side.
 struct Control {
   alignas(false_sharing_distance) Capabilities capabilities;
   alignas(false_sharing_distance) Word sleep;
   /// How far this side has read in the other side's rings.
   alignas(false_sharing_distance) Word slots_read;
   Word data_read;
+  /// This side's last frame from `Link::put_latest`: its word times 256, plus its type.
+  alignas(false_sharing_distance) Word latest_frame;
   alignas(false_sharing_distance) KeysInUse in_use;
 };
 
@@ -94,7 +126,9 @@ struct Layout {
   std::array<KeyTable, 2> keys;
   std::array<Rings, 2> rings;
   std::array<std::array<Word, key_count>, 2> counters;
+  std::array<std::array<std::byte, bounce_size>, 2> bounce_buffers;
   std::array<Control, 2> control;
+  std::array<BounceRequest, 2> bounce_requests;
 };
 static_assert(sizeof(KeyTable) % (64 * kib) == 0, "a key table must be whole pages of any size");
 
@@ -115,6 +149,16 @@ class Segment {
   [[nodiscard]] const KeyTable& peer_keys() const noexcept { return layout().keys[1 - side_]; }
   [[nodiscard]] auto& own_counters() const noexcept { return layout().counters[side_]; }
   [[nodiscard]] auto& peer_counters() const noexcept { return layout().counters[1 - side_]; }
+  [[nodiscard]] auto& own_bounce_buffer() const noexcept { return layout().bounce_buffers[side_]; }
+  [[nodiscard]] auto& peer_bounce_buffer() const noexcept {
+    return layout().bounce_buffers[1 - side_];
+  }
+  [[nodiscard]] BounceRequest& own_request() const noexcept {
+    return layout().bounce_requests[side_];
+  }
+  [[nodiscard]] BounceRequest& peer_request() const noexcept {
+    return layout().bounce_requests[1 - side_];
+  }
 
  private:
   Segment(const Fd& file, std::size_t side);

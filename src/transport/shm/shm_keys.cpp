@@ -67,13 +67,13 @@ int ShmKeys::probe() const noexcept {
   return pid == capabilities.pid.load() ? 0 : EFAULT;
 }
 
-std::uint64_t ShmKeys::open_key(Use use) {
+std::uint64_t ShmKeys::open_key(Use use, Buffer buffer, Access rights) {
   const std::lock_guard lock(mutex_);
   if (closed_ || (free_.empty() && open_.size() == key_count)) {
     return 0;
   }
   if (free_.empty()) {
-    open_.push_back(0);
+    open_.emplace_back();
     free_.reserve(open_.capacity());  // So that closing a key cannot fail.
     free_.push_back(static_cast<std::uint32_t>(open_.size() - 1));
   }
@@ -81,7 +81,7 @@ std::uint64_t ShmKeys::open_key(Use use) {
   free_.pop_back();
   serial_ += serial_step;
   const std::uint64_t key = serial_ | (use == Use::mapped ? mapped_bit : 0) | index;
-  open_[index] = key;
+  open_[index] = {.key = key, .buffer = buffer, .rights = rights};
   has_opened_mapped_key_ |= use == Use::mapped;
   segment_->own_keys()[index].store(key, std::memory_order_release);
   return key;
@@ -91,19 +91,21 @@ void ShmKeys::close_key(std::uint64_t key) noexcept {
   if (is_defunct() || generation_.forked()) {
     return;
   }
+  // The entry is cleared before the mutex is taken, so that `with_memory` lets go of the mutex.
+  const std::size_t index = index_of(key);
+  std::uint64_t expected = key;
+  segment_->own_keys()[index].compare_exchange_strong(expected, 0);
   {
     const std::lock_guard lock(mutex_);
-    if (const std::size_t index = index_of(key); open_[index] == key) {
-      open_[index] = 0;
-      segment_->own_keys()[index].store(0);
+    if (open_[index].key == key) {
+      open_[index] = {};
       free_.push_back(static_cast<std::uint32_t>(index));
     }
   }
-  const bool mapped = (key & mapped_bit) != 0;
-  fence(mapped);
+  fence((key & mapped_bit) != 0);
   stop_kernel_copy(key);
   if (const AccessHazard access{segment_->peer().in_use.mapped_key.load()};
-      mapped && access.entry() == index_of(key)) {
+      access.entry() == index) {
     stop_mapped_access(access);
   }
 }
@@ -122,7 +124,7 @@ void ShmKeys::close_all() noexcept {
     KeyTable& table = segment_->own_keys();
     table[0].store(1);
     for (std::size_t index = 1; index < open_.size(); ++index) {
-      open_[index] = 0;
+      open_[index] = {};
       table[index].store(0);
     }
   }
@@ -191,15 +193,39 @@ bool ShmKeys::peer_has_closed() const noexcept { return segment_->peer_keys()[0]
 
 MappedKey ShmKeys::mapped_key(std::uint64_t key) noexcept {
   return {key, index_of(key), segment_->peer_keys()[index_of(key)],
-          segment_->own().in_use.mapped_key, barriers_};
+          segment_->own().in_use.mapped_key, barriers_ && (key & mapped_bit) != 0};
 }
 
-bool ShmKeys::is_peer_alive() const noexcept {
+// The hazard of a bounce request names entry 0, which is not a key.
+MappedKey ShmKeys::bounce_key(std::uint64_t accepted) const noexcept {
+  return {accepted, 0, segment_->peer_request().state, segment_->own().in_use.mapped_key,
+          barriers_};
+}
+
+void ShmKeys::stop_bounce() const noexcept {
+  fence(true);
+  if (const AccessHazard access{segment_->peer().in_use.mapped_key.load()};
+      access.word != 0 && access.entry() == 0) {
+    stop_mapped_access(access);
+  }
+}
+
+bool ShmKeys::is_peer_alive() noexcept {
+  // No pid is reused, and no exec ends, sooner than this.
+  constexpr auto validity = 20us;
+  const auto now = std::chrono::steady_clock::now();
+  if (now - seen_alive_at_ < validity) {
+    return true;
+  }
   // A peer that died or called exec has not closed its keys, and its pid may now belong to another
   // program.
   std::array<pollfd, 2> watches{{{.fd = peer_->exit_fd(), .events = POLLIN, .revents = 0},
                                  {.fd = socket_, .events = POLLRDHUP, .revents = 0}}};
-  return ::poll(watches.data(), watches.size(), 0) == 0;
+  if (::poll(watches.data(), watches.size(), 0) != 0) {
+    return false;
+  }
+  seen_alive_at_ = now;
+  return true;
 }
 
 TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
+#include "memory/copy_policy.hpp"
 #include "transport/bulk_path.hpp"
 #include "transport/shm/segment.hpp"
 #include "util/os/process.hpp"
@@ -29,9 +31,17 @@ namespace verbline::detail::shm {
 ///   whole call, and a thread can be stopped only outside the call.
 class ShmKeys final : public SharedKeyTable {
  public:
-  /// How the peer will access the memory of a key. A key for mapped access allows kernel copies
-  /// too.
+  /// Every key allows both mapped access and kernel copies. Under a key for `mapped` use, a mapped
+  /// access needs no fence, and closing the key takes a system call instead.
   enum class Use : std::uint8_t { kernel, mapped };
+
+  /// The memory behind one of this side's keys.
+  struct Exposed {
+    std::uint64_t key = 0;
+    Buffer buffer{};
+    Access rights = Access::none;
+    MappingInfo mapping_info{};
+  };
 
   /// `socket` is the link's socket. Only `copy` uses it, so it is used only while the link exists.
   ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
@@ -43,13 +53,33 @@ class ShmKeys final : public SharedKeyTable {
   // For the owner of the memory. Any thread may call `close_key` and `is_defunct`.
 
   /// Returns zero if the table is full.
-  std::uint64_t open_key(Use use);
+  std::uint64_t open_key(Use use, Buffer buffer, Access rights);
   void close_key(std::uint64_t key) noexcept;
   void close_all() noexcept;
   [[nodiscard]] bool is_defunct() const noexcept { return defunct_.load(); }
   Word& own_counter(std::uint64_t key) noexcept override;
 
+  /// Returns `use(exposed)`, or false if `key` is not open. Closing the key waits for the call, so
+  /// `use` must return soon after `is_open` has become false.
+  template <class UseMemory>
+  bool with_memory(std::uint64_t key, const UseMemory& use) noexcept {
+    const std::lock_guard lock(mutex_);
+    const std::size_t index = key % key_count;
+    return index != 0 && index < open_.size() && open_[index].key == key && is_open(key) &&
+           use(open_[index]);
+  }
+  [[nodiscard]] bool is_open(std::uint64_t key) const noexcept {
+    return segment_->own_keys()[key % key_count].load(std::memory_order_relaxed) == key;
+  }
+
+  /// The key under which the peer's bounce request may be served while its state is `accepted`.
+  [[nodiscard]] MappedKey bounce_key(std::uint64_t accepted) const noexcept;
+
   // For the initiator
+
+  /// This side has cancelled a bounce request that the peer had accepted. When this returns, the
+  /// peer moves no more of its bytes, even if the peer is stopped.
+  void stop_bounce() const noexcept;
 
   [[nodiscard]] bool can_copy() const noexcept { return copy_error_ == 0; }
 
@@ -63,7 +93,7 @@ class ShmKeys final : public SharedKeyTable {
 
  private:
   [[nodiscard]] int probe() const noexcept;
-  [[nodiscard]] bool is_peer_alive() const noexcept;
+  [[nodiscard]] bool is_peer_alive() noexcept;
   void fence(bool against_mapped_copies) const noexcept;
   void stop_kernel_copy(std::uint64_t key) const noexcept;
   void stop_mapped_access(AccessHazard access) const noexcept;
@@ -73,12 +103,13 @@ class ShmKeys final : public SharedKeyTable {
   int socket_;
   bool barriers_;
   int copy_error_;
+  std::chrono::steady_clock::time_point seen_alive_at_;
   ForkGeneration generation_;
   std::atomic<bool> defunct_ = false;
 
   std::mutex mutex_;
-  /// A private copy of the key table: each entry's open key, or zero. Entry 0 is not a key.
-  std::vector<std::uint64_t> open_{0};
+  /// A private copy of the key table. The `key` of a free entry is zero. Entry 0 is not a key.
+  std::vector<Exposed> open_{1};
   std::vector<std::uint32_t> free_;
   std::uint64_t serial_ = 0;
   bool closed_ = false;

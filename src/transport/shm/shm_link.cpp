@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "net/unix_socket.hpp"
+#include "transport/shm/doorbell.hpp"
 #include "transport/shm/shm_paths.hpp"
 #include "util/copy.hpp"
 #include "util/errors.hpp"
@@ -30,15 +31,28 @@ constexpr std::size_t slots_pretouched = 16;
 constexpr std::size_t slots_prefetched = 3 * slots_pretouched;
 constexpr int pauses_when_caught_up = 64;
 
-/// A prefetch of the data ring speeds up payloads in this range of sizes, and slows down others.
-constexpr std::size_t min_prefetched = 512;
+/// In a stream, the writer and the reader prefetch the data ring for payloads up to these sizes,
+/// and this far ahead. A prefetch slows longer payloads down.
 constexpr std::size_t max_prefetched = 4 * kib;
 constexpr std::size_t data_ahead = 8 * kib;
+constexpr std::size_t max_read_ahead = 512;
+constexpr std::size_t data_read_ahead = 1 * kib;
+
+/// How often `await_reply` looks at the ring, which takes about a microsecond.
+constexpr int max_looks_for_reply = 768;
+
+/// In a ping-pong, a payload of up to this size is fetched together with its slot, and not after
+/// it, by both sides. They guess that each frame is as long as the last one in that direction.
+constexpr std::size_t max_fetched_with_slot = 256;
+
+constexpr std::uint16_t size_to_fetch(std::size_t size) noexcept {
+  return size > inline_limit && size <= max_fetched_with_slot ? static_cast<std::uint16_t>(size)
+                                                              : 0;
+}
 
 constexpr std::size_t max_files_waiting = 256;
 
-// The bytes on the socket: a wake-up, and the byte that carries a passed memfd.
-constexpr std::byte doorbell{'D'};
+/// The byte on the socket that carries a passed memfd.
 constexpr std::byte file_mark{'F'};
 
 [[noreturn, gnu::noinline]] void throw_hung_up() { throw hung_up(); }
@@ -51,6 +65,8 @@ ShmLink::ShmLink(Segment segment, const Fd& socket, bool direct)
       writer_(*segment_),
       reader_(*segment_),
       peer_sleep_(&segment_->peer().sleep),
+      own_latest_(&segment_->own().latest_frame),
+      peer_latest_(&segment_->peer().latest_frame),
       barriers_(register_for_membarrier()) {
   const ucred peer = peer_credentials(socket);
   if (peer.pid == 0) {
@@ -106,10 +122,16 @@ std::string ShmLink::open(Fd socket) {
 }
 
 BulkPaths ShmLink::make_bulk_paths() {
-  return keys_ != nullptr ? shm::make_bulk_paths(keys_) : BulkPaths();
+  if (keys_ == nullptr) {
+    return {};
+  }
+  bounce_server_.emplace(*loop_, *segment_, keys_);
+  return shm::make_bulk_paths(
+      keys_, bounce_initiator_.emplace(*segment_, *keys_, socket_.get(), *bounce_server_));
 }
 
 void ShmLink::attach(Loop& loop, FrameSink& sink) {
+  loop_ = &loop;
   sink_ = &sink;
   watch(loop.events(), socket_.get(), EPOLLIN, WatchKind::link);
 }
@@ -133,38 +155,57 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
   wake_peer(wake_for_frames);
 }
 
-void ShmLink::commit(FrameHeader header) {
+[[gnu::always_inline]] inline void ShmLink::publish_any_size(FrameHeader header) noexcept {
   publish(header);
-  if (consecutive_frames_ >= stream_length && header.size >= min_prefetched &&
+  expected_out_ = size_to_fetch(header.size);
+  if (consecutive_frames_ >= stream_length && header.size > inline_limit &&
       header.size <= max_prefetched) {
     writer_.prefetch_data(data_ahead, header.size);
   }
 }
 
+void ShmLink::commit(FrameHeader header) { publish_any_size(header); }
+
+// This is separate from `put`, so that `put` makes no call and saves no register.
+[[gnu::noinline]] bool ShmLink::put_any_size(FrameHeader header, Bytes payload) noexcept {
+  std::byte* space = reserve(header.size);
+  if (space == nullptr) [[unlikely]] {
+    return false;
+  }
+  copy_short_inline(space, payload);
+  publish_any_size(header);
+  return true;
+}
+
 bool ShmLink::put(FrameHeader header, Bytes payload) {
   if (!is_tiny(payload.size()) || !writer_.has_slot()) [[unlikely]] {
-    return Link::put(header, payload);
+    return put_any_size(header, payload);
   }
   copy_tiny(writer_.space(payload.size()), payload);
   publish(header);
   return true;
 }
 
+bool ShmLink::put_latest(FrameHeader header) noexcept {
+  own_latest_->store((header.word << 8U) | header.type, std::memory_order_release);
+  puts_latest_ = true;
+  // The peer is waiting for this frame, so it will not get ahead.
+  caught_up_ = false;
+  consecutive_frames_ = 0;
+
+  wake_peer(wake_for_frames);
+  return true;
+}
+
 inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
   light_barrier();
   if (peer_sleep_->load(std::memory_order_relaxed) != 0) [[unlikely]] {
-    send_doorbell_if_asleep(reason);
+    ring_doorbell(reason);
   }
 }
 
-[[gnu::noinline]] void ShmLink::send_doorbell_if_asleep(std::uint64_t reason) noexcept {
-  full_barrier();
-  Word& sleep = segment_->peer().sleep;
-  if ((sleep.load(std::memory_order_relaxed) & reason) != 0 &&
-      (sleep.fetch_and(peer_must_fence) & ~peer_must_fence) != 0) {
-    // If the socket is full, the peer already has a doorbell to read.
-    ::send(socket_.get(), &doorbell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-  }
+[[gnu::noinline]] void ShmLink::ring_doorbell(std::uint64_t reason) noexcept {
+  send_doorbell_if_asleep(segment_->peer().sleep, socket_.get(), reason);
 }
 
 std::size_t ShmLink::poll() {
@@ -180,20 +221,86 @@ std::size_t ShmLink::poll() {
       relax();
     }
   }
+  if (consecutive_frames_ == 1) {
+    if (!has_backed_off_ && loop_->waits_for_one_poller(is_one_of_two_)) {
+      has_backed_off_ = true;
+      backoff_.pause();
+    }
+    reader_.prefetch_data(0, expected_in_);
+  }
   if (reader_.peek(header)) {
     return deliver(header);
+  }
+  if ((--polls_until_latest_ == 0 || hung_up_) && poll_latest() != 0) [[unlikely]] {
+    return 1;
   }
   if (hung_up_) [[unlikely]] {
     throw_hung_up();
   }
-  return 0;
+  return bounce_server_ && bounce_server_->has_work() && bounce_server_->poll() ? 1 : 0;
+}
+
+inline void ShmLink::prepare_to_answer(std::size_t size) noexcept {
+  writer_.prefetch(0);
+  writer_.prefetch_data(0, expected_out_);
+  expected_in_ = size_to_fetch(size);
+  if (size > inline_limit) {
+    reader_.prefetch_data(0, std::min(size, max_fetched_with_slot));
+  }
+}
+
+bool ShmLink::await_reply() noexcept {
+  if (consecutive_frames_ != 1 || has_backed_off_ || !loop_->waits_for_one_poller(false) ||
+      !backoff_.expects_quick_reply()) {
+    return false;
+  }
+  backoff_.pause();
+  FrameHeader header;
+  for (int looks = 0; looks < max_looks_for_reply; ++looks) {
+    reader_.prefetch_data(0, expected_in_);
+    if (reader_.peek(header)) {
+      prepare_to_answer(header.size);
+      backoff_.note_quick_reply();
+      if (sleep_ != 0) [[unlikely]] {
+        note_frames(1);
+      }
+      return true;
+    }
+  }
+  has_backed_off_ = true;
+  backoff_.note_slow_reply();
+  return false;
+}
+
+[[gnu::noinline]] std::size_t ShmLink::poll_latest() {
+  polls_until_latest_ = polls_per_latest_;
+  const std::uint64_t latest = peer_latest_->load(std::memory_order_acquire);
+  if (latest == latest_delivered_) {
+    return 0;
+  }
+  // It must not overtake a frame that has arrived since the ring was found empty.
+  if (FrameHeader header;
+      !reader_.peek(header) && sink_->on_frame(frame(latest % 256, latest >> 8U), {})) {
+    latest_delivered_ = latest;
+  } else {
+    polls_until_latest_ = 1;
+  }
+  if (sleep_ != 0) [[unlikely]] {
+    note_frames(1);
+  }
+  return 1;
 }
 
 [[gnu::noinline]] std::size_t ShmLink::deliver(FrameHeader header) {
+  if (puts_latest_) {
+    prefetch_for_write(own_latest_);
+  }
+  backoff_.note_frame();
+  has_backed_off_ = false;
   // In a ping-pong, this side is likely to send next, and a second incoming frame is unlikely.
   const bool is_reply = consecutive_frames_ == 1;
   if (is_reply) {
-    writer_.prefetch(0);
+    prepare_to_answer(header.size);
   }
   std::size_t frames = 0;
   std::size_t bytes = 0;
@@ -202,6 +309,9 @@ std::size_t ShmLink::poll() {
   while (more && frames < (is_reply ? 1 : max_frames_per_poll) && bytes < max_bytes_per_poll) {
     if (header.size > max_frame) [[unlikely]] {
       throw oversized_frame(header.size, max_frame);
+    }
+    if (frames != 0) {
+      reader_.prefetch(slots_read_ahead / 2);
     }
     paused = !sink_->on_frame(header, reader_.payload(header.size));
     if (paused) {
@@ -247,14 +357,19 @@ Taken ShmLink::take(const FramePattern& pattern, MutableBytes buffer) noexcept {
   if (frame.size > max_frame) {
     return {};
   }
-  copy_bytes(to, consume_frame(frame.size));
+  copy_short_inline(to, consume_frame(frame.size));
+  if (frame.size > inline_limit && frame.size <= max_read_ahead && consecutive_frames_ < -1) {
+    reader_.prefetch_data(data_read_ahead, frame.size);
+  }
   release_room();
   return frame;
 }
 
 inline Bytes ShmLink::consume_frame(std::size_t size) noexcept {
   const Bytes payload = reader_.payload(size);
-  reader_.prefetch(slots_read_ahead);
+  if (consecutive_frames_ < 0) {
+    reader_.prefetch(slots_read_ahead);
+  }
   reader_.advance(size);
   consecutive_frames_ = std::min<std::ptrdiff_t>(consecutive_frames_, 0) - 1;
   return payload;
@@ -292,6 +407,7 @@ void ShmLink::set_sleep(std::uint64_t bits) noexcept {
 bool ShmLink::prepare_to_park(bool wants_room) {
   const bool peer_fences = sleep_ != 0;
   frames_since_parked_ = 0;
+  polls_until_latest_ = 1;
   reader_.publish_position();
   set_sleep(peer_must_fence | wake_for_frames | (wants_room ? wake_for_room : 0));
   full_barrier();
@@ -300,7 +416,8 @@ bool ShmLink::prepare_to_park(bool wants_room) {
 
 bool ShmLink::try_park(bool wants_room) {
   FrameHeader header;
-  return !hung_up_ && !reader_.peek(header) && !(wants_room && writer_.has_room(refused_size_));
+  return !hung_up_ && !reader_.peek(header) && peer_latest_->load() == latest_delivered_ &&
+         !(wants_room && writer_.has_room(refused_size_));
 }
 
 bool ShmLink::on_event(std::uint32_t /*events*/) {

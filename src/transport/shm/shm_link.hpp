@@ -1,11 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "transport/link.hpp"
+#include "transport/shm/bounce_initiator.hpp"
+#include "transport/shm/reply_backoff.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/shm/segment.hpp"
 #include "transport/shm/shm_keys.hpp"
@@ -41,31 +45,55 @@ class ShmLink final : public Link, Watch {
   std::byte* reserve(std::size_t size) override;
   void commit(FrameHeader header) override;
   bool put(FrameHeader header, Bytes payload) override;
+  bool put_latest(FrameHeader header) noexcept override;
+  void set_latest_urgent(bool is_urgent) noexcept override {
+    polls_per_latest_ = is_urgent ? 1 : max_polls_per_latest;
+    polls_until_latest_ = std::min(polls_until_latest_, polls_per_latest_);
+  }
+  void prepare_to_put() noexcept override { writer_.prefetch(0); }
+  void expect_reply() noexcept override {
+    consecutive_frames_ = 1;
+    is_one_of_two_ = true;
+  }
   bool flush() override { return true; }
   std::size_t poll() override;
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override;
+  bool await_reply() noexcept override;
   void scan(const std::function<void(const FrameHeader&, Bytes)>& visit) const override;
   bool prepare_to_park(bool wants_room) override;
   bool try_park(bool wants_room) override;
   [[nodiscard]] bool has_trimmable_memory() const noexcept override {
-    return writer_.growth() > idle_slack;
+    return writer_.growth() > idle_slack ||
+           (bounce_initiator_ && bounce_initiator_->has_trimmable_memory());
   }
-  void trim() noexcept override { writer_.trim(); }
+  void trim() noexcept override {
+    writer_.trim();
+    if (bounce_initiator_) {
+      bounce_initiator_->trim();
+    }
+  }
   [[nodiscard]] BulkPaths make_bulk_paths() override;
   bool send_file(const Fd& file) override;
   Fd take_file() override;
 
  private:
+  static constexpr std::uint32_t max_polls_per_latest = 256;
+
   bool on_event(std::uint32_t events) override;
   bool read_socket();
   std::size_t deliver(FrameHeader header);
+  /// A reply of `size` bytes has arrived.
+  void prepare_to_answer(std::size_t size) noexcept;
+  std::size_t poll_latest();
   Taken take_and_release(Taken frame, std::byte* to) noexcept;
   /// Advances past the next frame, and returns its payload, which stays valid until `release_room`.
   Bytes consume_frame(std::size_t size) noexcept;
   void release_room() noexcept;
   void publish(FrameHeader header) noexcept;
+  void publish_any_size(FrameHeader header) noexcept;
+  bool put_any_size(FrameHeader header, Bytes payload) noexcept;
   void wake_peer(std::uint64_t reason) noexcept;
-  void send_doorbell_if_asleep(std::uint64_t reason) noexcept;
+  void ring_doorbell(std::uint64_t reason) noexcept;
   void set_sleep(std::uint64_t bits) noexcept;
   void note_frames(std::size_t count) noexcept;
 
@@ -73,6 +101,14 @@ class ShmLink final : public Link, Watch {
   RingWriter writer_;
   RingReader reader_;
   const Word* peer_sleep_;
+  Word* own_latest_;
+  const Word* peer_latest_;
+  /// The value of `peer_latest_` that was last delivered.
+  std::uint64_t latest_delivered_ = 0;
+  /// Reading `peer_latest_` takes its cache line from the peer, so not every poll may do that.
+  std::uint32_t polls_per_latest_ = max_polls_per_latest;
+  std::uint32_t polls_until_latest_ = 1;
+  bool puts_latest_ = false;
   FrameSink* sink_ = nullptr;
   std::size_t refused_size_ = 0;
   /// What this side last stored in its `sleep` word.
@@ -80,10 +116,21 @@ class ShmLink final : public Link, Watch {
   std::size_t frames_since_parked_ = 0;
   /// How many frames in a row were sent or, if negative, received.
   std::ptrdiff_t consecutive_frames_ = 0;
+  /// The sizes of payload that are fetched together with the next slot in each direction.
+  std::uint16_t expected_in_ = 0;
+  std::uint16_t expected_out_ = 0;
+  ReplyBackoff backoff_;
+  bool has_backed_off_ = false;
+  bool is_one_of_two_ = false;
   bool caught_up_ = false;
   bool barriers_;
   bool hung_up_ = false;
 
+  /// These two exist while the link has bulk paths.
+  std::optional<BounceServer> bounce_server_;
+  std::optional<BounceInitiator> bounce_initiator_;
+
+  Loop* loop_ = nullptr;
   Fd socket_;
   Fifo<Fd> files_;
   std::shared_ptr<const Process> process_;

@@ -1,11 +1,14 @@
 #include "transport/shm/shm_paths.hpp"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 #include <verbline/error.hpp>
 
 #include "transport/mapped_key_sequences.hpp"
 #include "transport/shm/peer_mappings.hpp"
+#include "util/cpu.hpp"
 #include "util/iovec.hpp"
 #include "util/os/rseq.hpp"
 
@@ -19,10 +22,11 @@ class ShmPath : public BulkPath {
   [[nodiscard]] bool is_defunct() const noexcept final { return keys_->is_defunct(); }
   [[nodiscard]] SharedKeyTable* shared_keys() noexcept final { return keys_.get(); }
 
-  RemoteKey expose(Buffer buffer, Access /*rights*/) final {
+  RemoteKey expose(Buffer buffer, Access rights) final {
     return {.address = address_of(buffer.data),
-            .key = keys_->open_key(access_path() == AccessPath::mapped ? ShmKeys::Use::mapped
-                                                                       : ShmKeys::Use::kernel)};
+            .key = keys_->open_key(
+                buffer.kind == MemoryKind::memfd ? ShmKeys::Use::mapped : ShmKeys::Use::kernel,
+                buffer, rights)};
   }
 
   void close() noexcept final {
@@ -72,6 +76,7 @@ class MappedPath final : public ShmPath {
     if (!prepare_rseq()) {
       return result_of_refusal(mapping.key, *keys_);
     }
+    MappedCopier copier(mapping.key, transfer.streams);
     // Each piece counts as a little more than its size, so that the number of tiny pieces is
     // bounded too.
     for (std::size_t moved = 0; moved < max_bulk_copy; moved += cache_line) {
@@ -81,10 +86,14 @@ class MappedPath final : public ShmPath {
         break;
       }
       const auto [to, from] = mapped_ends(writes, piece, mapping.data);
-      if (!mapping.key.copy(to, from, size)) {
+      transfer.advance(size);
+      if (const Piece next = transfer.peek(max_bulk_copy); !next.data.empty()) {
+        prefetch_start(mapping.data + next.offset,
+                       transfer.streams && writes ? 0 : next.data.size());
+      }
+      if (!copier.copy(to, from, size)) {
         return result_of_refusal(mapping.key, *keys_);
       }
-      transfer.advance(size);
       moved += size;
     }
     return TransferResult::moved;
@@ -94,53 +103,107 @@ class MappedPath final : public ShmPath {
   PeerMappings mappings_;
 };
 
-/// Copies with `process_vm_readv` and `process_vm_writev`.
+/// Reaches ordinary memory, with `process_vm_readv` and `process_vm_writev` or through the bounce
+/// buffer, whichever is faster.
 class KernelCopyPath final : public ShmPath {
  public:
-  explicit KernelCopyPath(std::shared_ptr<ShmKeys> keys) noexcept
-      : ShmPath(AccessPath::kernel, std::move(keys)) {}
+  KernelCopyPath(std::shared_ptr<ShmKeys> keys, BounceInitiator& bounce) noexcept
+      : ShmPath(AccessPath::kernel, std::move(keys)), bounce_(&bounce) {}
 
   [[nodiscard]] bool supports(MemoryKind /*initiator*/,
                               MemoryKind /*owner*/) const noexcept override {
     return true;
   }
 
-  bool attach(RemoteBuffer& /*remote*/) override { return keys_->can_copy(); }
+  bool attach(RemoteBuffer& /*remote*/) override {
+    if (choosers_ == nullptr) {
+      choosers_ = std::make_unique<Choosers>();
+    }
+    return keys_->can_copy();
+  }
+
+  CopyChooser* chooser_for_message(std::uint64_t length) override {
+    auto& by_length = choosers_->messages;
+    return &by_length[std::min<std::size_t>(std::bit_width((length - 1) / (64 * kib)),
+                                            by_length.size() - 1)];
+  }
 
   TransferResult copy(Transfer& transfer) noexcept override {
-    // NOLINTBEGIN(*-member-init): every entry that is used is filled below.
-    std::array<iovec, max_kernel_ranges> local;
-    std::array<iovec, max_kernel_ranges> remote;
-    // NOLINTEND(*-member-init)
-    std::size_t local_count = 0;
-    std::size_t remote_count = 0;
-    std::uint64_t remote_end = 0;
-    for (std::size_t left = max_bulk_copy; left != 0 && local_count < local.size();) {
-      const Piece piece = transfer.peek(left);
-      const std::size_t size = piece.data.size();
-      if (size == 0) {
+    RangeList local;
+    RangeList remote;
+    while (local.bytes() != max_bulk_copy && !local.is_full() && !remote.is_full()) {
+      const Piece piece = transfer.peek(max_bulk_copy - local.bytes());
+      if (piece.data.empty()) {
         break;
       }
-      local[local_count++] = local_range(piece.data);
-      // The kernel pins the pages of each remote range separately, so adjacent ranges are joined.
-      if (remote_count != 0 && piece.offset == remote_end) {
-        remote[remote_count - 1].iov_len += size;
-      } else {
-        remote[remote_count++] = remote_range(transfer.remote.address + piece.offset, size);
-      }
-      remote_end = piece.offset + size;
-      transfer.advance(size);
-      left -= size;
+      local.add(local_range(piece.data));
+      remote.add(remote_range(transfer.remote.address + piece.offset, piece.data.size()));
+      transfer.advance(piece.data.size());
     }
-    return keys_->copy(transfer.direction, transfer.remote.key, {local.data(), local_count},
-                       {remote.data(), remote_count});
+    if (transfer.method) {
+      return copy_by(*transfer.method, transfer, local, remote);
+    }
+    const std::size_t size = local.bytes();
+    CopyChooser& chooser = chooser_for(transfer.direction, remote);
+    const CopyMethod method = chooser.begin(Clock::now());
+    const TransferResult result = copy_by(method, transfer, local, remote);
+    chooser.end(method, size, Clock::now());
+    return result;
   }
+
+ private:
+  /// Sizes that differ by less than a factor of 16 share a chooser.
+  static constexpr std::size_t size_classes = 3;
+
+  struct Choosers {
+    std::array<CopyChooser, 8> messages;
+    /// By direction, by total size, and by the mean size of the remote ranges.
+    std::array<std::array<std::array<CopyChooser, size_classes>, size_classes>, 2> accesses;
+  };
+
+  CopyChooser& chooser_for(Direction direction, const RangeList& remote) noexcept {
+    const auto class_of = [](std::size_t size) {
+      return (size > 4 * kib ? 1U : 0U) + (size > 64 * kib ? 1U : 0U);
+    };
+    return choosers_
+        ->accesses[static_cast<std::size_t>(direction)][class_of(remote.bytes())]
+                  [class_of(remote.bytes() / std::max<std::size_t>(remote.ranges().size(), 1))];
+  }
+
+  TransferResult copy_by(CopyMethod method, const Transfer& transfer, RangeList& local,
+                         RangeList& remote) noexcept {
+    const auto kernel_copy = [&](const RangeList& local_part, const RangeList& remote_part) {
+      return keys_->copy(transfer.direction, transfer.remote.key, local_part.ranges(),
+                         remote_part.ranges());
+    };
+    if (method == CopyMethod::kernel) {
+      return kernel_copy(local, remote);
+    }
+    // While the peer does not help, the kernel copies ever larger parts. The peer is asked again
+    // after each part, since it may have been busy for only a moment.
+    const std::size_t size = local.bytes();
+    for (std::size_t part = 64 * kib; local.bytes() != 0; part *= 2) {
+      bounce_->copy(transfer, local, remote);
+      const bool has_moved = local.bytes() != size;
+      if (const std::size_t count = std::min(part, local.bytes()); count != 0) {
+        if (const TransferResult result = kernel_copy(local.split(count), remote.split(count));
+            result != TransferResult::moved) {
+          return has_moved ? TransferResult::cut_short : result;
+        }
+      }
+    }
+    return TransferResult::moved;
+  }
+
+  BounceInitiator* bounce_;
+  std::unique_ptr<Choosers> choosers_;
 };
 
 }  // namespace
 
-BulkPaths make_bulk_paths(const std::shared_ptr<ShmKeys>& keys) {
-  return BulkPaths({std::make_shared<MappedPath>(keys), std::make_shared<KernelCopyPath>(keys)});
+BulkPaths make_bulk_paths(const std::shared_ptr<ShmKeys>& keys, BounceInitiator& bounce) {
+  return BulkPaths(
+      {std::make_shared<MappedPath>(keys), std::make_shared<KernelCopyPath>(keys, bounce)});
 }
 
 }  // namespace verbline::detail::shm

@@ -38,6 +38,7 @@ TEST(Wire, KeepsTheNumbersOfItsFrames) {
       12, {import, imported, target, put, read, read_response, rma_ack, notice, atomic});
   expect_numbered_from(21, {ping, pong, fin, fin_ack, validate, segment_header});
   expect_numbered_from(27, {active, am_rts, stream, stream_end, pause, closing});
+  expect_numbered_from(33, {region, region_ack, region_drop});
   expect_numbered_from(64, {PairFrame::hello, PairFrame::request, PairFrame::data,
                             PairFrame::restart, PairFrame::ack, PairFrame::result, PairFrame::nak,
                             PairFrame::rnr_nak, PairFrame::resume});
@@ -83,11 +84,11 @@ TEST(Wire, KeepsTheIdentitiesAndTheKeysOfTls) {
   using detail::Credential;
   using detail::Identity;
   for (const auto& [identity, text] :
-       {std::pair(Identity(), "verbline4:listener:0:0"),
-        std::pair(Identity{Credential::worker, 0xab}, "verbline4:worker:ab:0"),
-        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline4:grant:ab:c"),
-        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline4:queue-pair:ab:c"),
-        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline4:raw:0:c")}) {
+       {std::pair(Identity(), "verbline5:listener:0:0"),
+        std::pair(Identity{Credential::worker, 0xab}, "verbline5:worker:ab:0"),
+        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline5:grant:ab:c"),
+        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline5:queue-pair:ab:c"),
+        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline5:raw:0:c")}) {
     EXPECT_EQ(to_string(identity), text);
     EXPECT_EQ(Identity::parse(text), identity);
   }
@@ -144,16 +145,22 @@ TEST(Wire, KeepsItsCostsAndLimits) {
 
 TEST(Wire, KeepsTheLayoutOfASegment) {
   namespace shm = detail::shm;
-  EXPECT_EQ(
-      (Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),
-             offsetof(shm::Layout, counters), offsetof(shm::Layout, control), sizeof(shm::Layout)}),
-      (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x14'2400}));
+  EXPECT_EQ((Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),
+                   offsetof(shm::Layout, counters), offsetof(shm::Layout, bounce_buffers),
+                   offsetof(shm::Layout, control), offsetof(shm::Layout, bounce_requests),
+                   sizeof(shm::Layout)}),
+            (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x1c'0000, 0x1c'2500, 0x1c'4800}));
   EXPECT_EQ((Sizes{sizeof(shm::Slot), offsetof(shm::Slot, word), offsetof(shm::Slot, payload),
                    offsetof(shm::Rings, data)}),
             (Sizes{64, 8, 16, 128 * kib}));
   EXPECT_EQ((Sizes{offsetof(shm::Control, capabilities), offsetof(shm::Control, sleep),
-                   offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read)}),
-            (Sizes{0, 128, 256, 264}));
+                   offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read),
+                   offsetof(shm::Control, latest_frame), offsetof(shm::Control, in_use)}),
+            (Sizes{0, 128, 256, 264, 384, 512}));
+  EXPECT_EQ(
+      (Sizes{offsetof(shm::BounceRequest, ranges), offsetof(shm::BounceRequest, initiator_position),
+             offsetof(shm::BounceRequest, owner_position)}),
+      (Sizes{32, 4224, 4352}));
   EXPECT_EQ((Sizes{offsetof(shm::Capabilities, uses_barriers), offsetof(shm::Capabilities, direct),
                    offsetof(shm::Capabilities, probe_address), offsetof(shm::Capabilities, pid)}),
             (Sizes{0, 8, 16, 24}));

@@ -45,14 +45,16 @@ void scribble(Layout& segment, Dice& dice, std::uint64_t grant_id) {
              &control.data_read,
              &control.in_use.kernel_key,
              &control.in_use.mapped_key,
+             &control.latest_frame,
+             &segment.bounce_requests.at(dice.below(2)).state,
              &control.capabilities.direct}
-      .at(dice.below(6))
+      .at(dice.below(8))
       ->store(word());
   // A frame of the first lap, in a slot that is soon to be read.
   detail::shm::Slot& slot = segment.rings.at(dice.below(2)).slots.at(dice.below(12));
   const detail::FrameHeader header{
       .size = static_cast<std::uint32_t>(dice.one_in(3) ? word() : 8 * dice.below(5)),
-      .type = static_cast<std::uint8_t>(dice.below(32)),
+      .type = static_cast<std::uint8_t>(dice.below(36)),
       .flags = static_cast<std::uint8_t>(dice.below(4)),
       .reserved = 1,
       .word = word()};

@@ -9,15 +9,18 @@
 
 namespace verbline::detail {
 
-/// Moves a range of a rendezvous message, which is contiguous at the peer, to or from a list of
+/// Moves a range of a long message, which is contiguous at the peer, to or from a list of
 /// local buffers.
 class MessageTransfer : public Transfer {
  public:
-  /// The first byte of `buffers` belongs at the offset `begin` of the message.
+  /// The first byte of `buffers` belongs at the offset `begin` of a message of `length` bytes.
   MessageTransfer(Direction transfer_direction, RemoteKey key,
                   std::span<const MutableBytes> buffers, std::uint64_t begin,
-                  std::uint64_t end) noexcept
-      : Transfer(transfer_direction, key), buffers_(buffers), offset_(begin), end_(end) {}
+                  std::uint64_t length) noexcept
+      : Transfer(transfer_direction, key, length),
+        buffers_(buffers),
+        offset_(begin),
+        end_(length) {}
 
   /// The offset in the message that the bulk path has reached.
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <verbline/detail/scheduler.hpp>
+
+namespace verbline::detail {
+
+/// How bytes move between the ordinary memory of two processes on one host.
+enum class CopyMethod : std::uint8_t {
+  kernel,  ///< The kernel copies them once.
+  bounce,  ///< Both processes copy them, into and out of a bounce buffer in shared memory.
+};
+
+/// Chooses the `CopyMethod` for transfers of one shape on one connection, by measuring both. Which
+/// is faster depends on the processor, on the distance between the two cores, on the alignment of
+/// the buffers and on what the peer is doing, and all but the first can change at any time.
+///
+/// It measures in *rounds* of several transfers. Now and then a round is a *trial* of the slower
+/// method. Trials become rarer while they keep losing, until they waste only a few percent of the
+/// time.
+class CopyChooser {
+ public:
+  /// Returns the method for a transfer that starts now. Transfers may overlap.
+  CopyMethod begin(Clock::time_point now) noexcept {
+    if (in_flight_++ == 0) {
+      since_ = now;
+    }
+    return method_;
+  }
+
+  /// One of these two follows each `begin`. `method` is the method that `begin` returned.
+  void end(CopyMethod method, std::uint64_t bytes, Clock::time_point now) noexcept;
+  void abandon() noexcept { --in_flight_; }
+
+ private:
+  struct Round {
+    Clock::duration time{};
+    std::uint64_t bytes = 0;
+    std::uint32_t transfers = 0;
+  };
+
+  void end_round() noexcept;
+
+  /// The time per byte in the last round of each method. It is zero before the first round.
+  std::array<float, 2> costs_{};
+  Round round_;
+  /// The start of the time that the next transfer to end is charged for.
+  Clock::time_point since_;
+  /// The time since the last round ended. It includes transfers that had begun before that.
+  Clock::duration spent_{};
+  Clock::duration until_trial_{};
+  std::uint32_t in_flight_ = 0;
+  std::uint8_t trials_lost_ = 0;
+  CopyMethod method_ = CopyMethod::kernel;
+  bool is_trial_ = false;
+};
+
+}  // namespace verbline::detail
