@@ -153,6 +153,23 @@ void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcep
   }
 }
 
+void set_nagle(const Fd& socket, bool is_on) noexcept {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, is_on ? 0 : 1);
+}
+
+void acknowledge_now(const Fd& socket) noexcept {
+  set_option(socket, IPPROTO_TCP, TCP_QUICKACK, 1);
+}
+
+std::chrono::microseconds min_round_trip(const Fd& socket) noexcept {
+  // The kernel's `tcp_info` up to `tcpi_min_rtt`, which the C library's header lacks.
+  std::array<std::uint32_t, 38> info{};
+  info.back() = UINT32_MAX;
+  socklen_t size = sizeof info;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, info.data(), &size);
+  return std::chrono::microseconds(info.back());
+}
+
 void discard_input(const Fd& socket) noexcept {
   // With `MSG_TRUNC` the kernel writes nothing here, but memory checkers want a buffer of the size
   // that is passed.

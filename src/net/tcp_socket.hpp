@@ -46,6 +46,16 @@ std::optional<IpAddress> source_address_for(const Route& route) noexcept;
 /// Configures a connected socket for low latency, and enables TCP keep-alive.
 void tune_socket(const Fd& socket, std::chrono::milliseconds keep_alive) noexcept;
 
+/// With Nagle's algorithm on, the kernel holds a short segment back while an earlier short segment
+/// is unacknowledged. Turning it off sends what has been held back.
+void set_nagle(const Fd& socket, bool is_on) noexcept;
+
+/// Sends the acknowledgement that the kernel may be delaying.
+void acknowledge_now(const Fd& socket) noexcept;
+
+/// The shortest round trip that the kernel has measured. It is over an hour if there is none.
+std::chrono::microseconds min_round_trip(const Fd& socket) noexcept;
+
 /// Discards the received bytes that have not been read.
 void discard_input(const Fd& socket) noexcept;
 

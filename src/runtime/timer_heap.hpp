@@ -9,6 +9,9 @@ namespace verbline::detail {
 /// A min-heap of timers by deadline. Unlike the standard heap, it can remove any timer quickly.
 class TimerHeap {
  public:
+  /// It has room for the timers of a few links, some of which are first started in a steady state.
+  TimerHeap() { timers_.reserve(16); }
+
   /// The timer with the earliest deadline, or null.
   [[nodiscard]] Timer* first() const noexcept { return timers_.empty() ? nullptr : timers_[0]; }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "transport/tcp/frame_writer.hpp"
+#include "transport/tcp/send_burst.hpp"
 #include "util/copy.hpp"
 #include "util/errors.hpp"
 #include "util/iovec.hpp"
@@ -71,12 +72,13 @@ Taken FrameReader::take(const FramePattern& pattern, MutableBytes buffer) noexce
     return {};
   }
   std::memcpy(&header, buffer_.data() + begin_, sizeof header);
-  if (!pattern.matches(header) ||
+  if (!pattern.matches(header) || (header.reserved & mark::filler) != 0 ||
       header.size > std::min(buffer.size(), end_ - begin_ - sizeof header)) {
     return {};
   }
   copy_bytes(buffer.data(), {buffer_.data() + begin_ + sizeof header, header.size});
   begin_ += sizeof header + header.size;
+  is_in_burst_ = (header.reserved & mark::in_burst) != 0;
   return {.size = header.size, .word = header.word};
 }
 
@@ -108,6 +110,7 @@ std::size_t FrameReader::read(int socket, FrameSink& sink) {
                                      : read_plain(socket, destination, spare);
   const std::size_t placed = std::min(result.size, destination.size());
   end_ += result.size - placed;
+  has_read_ |= result.size != 0;
   has_trimmable_memory_ |= end_ > idle_slack;
   if (payload_left_ != 0) {
     payload_left_ -= placed;
@@ -137,6 +140,14 @@ std::size_t FrameReader::parse(FrameSink& sink) {
     std::memcpy(&header, buffer_.data() + begin_, sizeof header);
     if (header.size > max_frame) {
       throw oversized_frame(header.size, max_frame);
+    }
+    is_in_burst_ = (header.reserved & mark::in_burst) != 0;
+    if ((header.reserved & mark::filler) != 0) [[unlikely]] {
+      if (header.size != 0) {
+        throw oversized_frame(header.size, 0);
+      }
+      begin_ += sizeof header;
+      continue;
     }
     const std::size_t available = std::min<std::size_t>(header.size, end_ - begin_ - sizeof header);
     if (available < header.size && header.size <= whole_frame_limit) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <utility>
 
 #include "transport/link.hpp"
 #include "transport/tcp/record_reader.hpp"
@@ -27,6 +28,12 @@ class FrameReader {
     return socket_drained_ && !paused_ && !ended_in_payload_;
   }
   void note_readable() noexcept { socket_drained_ = false; }
+
+  /// Whether the peer may be holding bytes back until those that have been read are acknowledged.
+  /// It is true once for each read. See `SendBurst`.
+  bool take_ack_request() noexcept { return is_in_burst_ && std::exchange(has_read_, false); }
+  [[nodiscard]] bool is_in_burst() const noexcept { return is_in_burst_; }
+  [[nodiscard]] bool has_short_frames() const noexcept { return expect_large_ == 0; }
 
   /// These two functions are as in `Link`.
   [[nodiscard]] bool has_trimmable_memory() const noexcept {
@@ -54,6 +61,9 @@ class FrameReader {
   /// buffer.
   unsigned expect_large_ = 0;
   bool paused_ = false;
+  /// Whether the last frame had `mark::in_burst`.
+  bool is_in_burst_ = false;
+  bool has_read_ = false;
   bool socket_drained_ = false;
   /// The last read ended inside a payload's destination. The cause may be a memory fault, which
   /// only the next read reports.

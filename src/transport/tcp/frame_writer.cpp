@@ -6,14 +6,18 @@
 #include <cerrno>
 #include <utility>
 
+#include "transport/tcp/send_burst.hpp"
 #include "util/copy.hpp"
+#include "util/cpu.hpp"
 #include "util/iovec.hpp"
 
 namespace verbline::detail::tcp {
 namespace {
 
-constexpr std::size_t staging_size = small_batch + sizeof(FrameHeader) + max_frame;
-constexpr std::size_t unwritten_size = large_batch + sizeof(FrameHeader) + max_frame;
+/// A frame's header, and two filler frames before it.
+constexpr std::size_t max_headers = 3 * sizeof(FrameHeader);
+constexpr std::size_t staging_size = small_batch + max_headers + max_frame;
+constexpr std::size_t unwritten_size = large_batch + max_headers + max_frame;
 
 /// Below this size, copying a part is cheaper than adding an `iovec` for it.
 constexpr std::size_t min_borrowed = 2 * kib;
@@ -59,9 +63,23 @@ std::size_t FrameWriter::borrowed_size(std::size_t size) const noexcept {
   return size < min_borrowed ? 0 : size;
 }
 
+void FrameWriter::avoid_slow_offset(FrameHeader header, std::span<const Bytes> parts) {
+  // When its earlier writes have been read, the kernel copies a batch to the start of a page.
+  const std::size_t offset = size_ + sizeof header + header.size - parts.back().size();
+  if (is_string_copy_slow(offset, address_of(parts.back().data()))) {
+    const FrameHeader filler{.reserved =
+                                 static_cast<std::uint16_t>(header.reserved | mark::filler)};
+    stage(bytes_of(filler));
+    stage(bytes_of(filler));
+  }
+}
+
 bool FrameWriter::gather(FrameHeader header, std::span<const Bytes> parts) {
   if (!has_room()) {
     return false;
+  }
+  if (tls_ == nullptr && header.size >= min_borrowed) {
+    avoid_slow_offset(header, parts);
   }
   stage(bytes_of(header));
   for (const Bytes part : parts) {

@@ -39,6 +39,7 @@ class FrameWriter {
   bool flush(int socket) noexcept;
 
   [[nodiscard]] bool is_empty() const noexcept { return size_ == 0; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool is_blocked() const noexcept { return blocked_; }
 
   /// These two functions are as in `Link`.
@@ -52,6 +53,8 @@ class FrameWriter {
   [[nodiscard]] bool has_room() const noexcept;
   /// How much of the end of a part is not copied to the staging buffer.
   [[nodiscard]] std::size_t borrowed_size(std::size_t size) const noexcept;
+  /// Adds filler frames if the kernel would otherwise copy the last part very slowly.
+  void avoid_slow_offset(FrameHeader header, std::span<const Bytes> parts);
   void append_staged(std::size_t size);
   void stage(Bytes bytes);
   void keep_unwritten(std::size_t written) noexcept;

@@ -10,6 +10,8 @@
 namespace verbline::detail::tcp {
 namespace {
 
+constexpr std::chrono::milliseconds filler_delay(1);
+
 LinkTraits traits_with(const TlsSession* tls) noexcept {
   LinkTraits traits = link_traits;
   traits.is_encrypted = tls != nullptr;
@@ -22,11 +24,13 @@ TcpLink::TcpLink(Fd socket, std::unique_ptr<TlsSession> tls, std::chrono::millis
     : Link(traits_with(tls.get())),
       socket_(std::move(socket)),
       tls_(std::move(tls)),
+      burst_(socket_, min_round_trip(socket_)),
       keep_alive_(keep_alive) {}
 
 TcpLink::~TcpLink() {
   unwatch();
   if (socket_) {
+    burst_.end();
     // Closing with unread input sends a reset, which discards the data that has not been sent yet.
     // And closing alone is not enough while a child that ran no fork handlers also holds the
     // socket.
@@ -39,6 +43,7 @@ void TcpLink::attach(Loop& loop, FrameSink& sink) {
   sink_ = &sink;
   watch(loop.events(), socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, WatchKind::link);
   host_check_.emplace(loop, *this);
+  filler_timer_.emplace(loop, *this);
 }
 
 bool TcpLink::flush() {
@@ -49,14 +54,30 @@ bool TcpLink::flush() {
     host_check_->start(keep_alive_ / 8);
   }
   writable_ = false;
-  return writer_.flush(socket_.get());
+  const std::size_t size = writer_.size();
+  burst_.before_write(Clock::now());
+  // A burst that this side answers may be waiting for the answer.
+  pacer_ = {};
+  const bool is_drained = writer_.flush(socket_.get());
+  // The mark counts only once it has been written.
+  burst_.after_write(is_drained ? last_marks_ : 0, size, Clock::now());
+  return is_drained;
 }
 
 std::size_t TcpLink::poll() {
+  const bool is_read_due = burst_.on_poll() && (!reader_.is_in_burst() || pacer_.is_read_due());
+  if (!is_read_due && reader_.is_drained()) {
+    return 0;
+  }
   const std::size_t work = reader_.poll(socket_.get(), *sink_);
   if (work != 0) {
+    if (reader_.is_in_burst() && reader_.has_short_frames()) {
+      pacer_.note_read();
+    }
     return work;
   }
+  burst_.note_empty_read();
+  acknowledge_burst();
   if (host_silent_) [[unlikely]] {
     throw make_error(Errc::peer_lost, "its host has stopped answering");
   }
@@ -73,6 +94,30 @@ std::size_t TcpLink::poll() {
     throw make_error(Errc::peer_lost, "the connection failed: {}", errno_text(cause));
   }
   return 0;
+}
+
+void TcpLink::acknowledge_burst() {
+  if (reader_.take_ack_request()) {
+    acknowledge_now(socket_);
+    filler_timer_->stop();
+    filler_timer_->start(filler_delay);
+  }
+}
+
+void TcpLink::send_filler() {
+  // Frames that are waiting carry the acknowledgement themselves. If the socket takes only part of
+  // the filler, the rest goes with the next frame.
+  if (reader_.is_in_burst() && writer_.is_empty() && writer_.reserve() != nullptr) {
+    burst_.end();
+    writer_.commit({.reserved = mark::filler});
+    flush();
+  }
+}
+
+bool TcpLink::prepare_to_park(bool /*wants_room*/) {
+  burst_.end();
+  acknowledge_burst();
+  return false;
 }
 
 bool TcpLink::try_park(bool wants_room) {

@@ -9,6 +9,7 @@
 #include "transport/link.hpp"
 #include "transport/tcp/frame_reader.hpp"
 #include "transport/tcp/frame_writer.hpp"
+#include "transport/tcp/send_burst.hpp"
 #include "util/os/fd.hpp"
 
 namespace verbline::detail::tcp {
@@ -29,16 +30,16 @@ class TcpLink final : public Link, Watch {
 
   void attach(Loop& loop, FrameSink& sink) override;
   std::byte* reserve(std::size_t /*size*/) override { return writer_.reserve(); }
-  void commit(FrameHeader header) override { writer_.commit(header); }
+  void commit(FrameHeader header) override { writer_.commit(marked(header)); }
   bool gather(FrameHeader header, std::span<const Bytes> parts) override {
-    return writer_.gather(header, parts);
+    return writer_.gather(marked(header), parts);
   }
   bool flush() override;
   std::size_t poll() override;
   Taken take(const FramePattern& pattern, MutableBytes buffer) noexcept override {
     return reader_.take(pattern, buffer);
   }
-  bool prepare_to_park(bool /*wants_room*/) override { return false; }
+  bool prepare_to_park(bool wants_room) override;
   bool try_park(bool wants_room) override;
   [[nodiscard]] bool has_trimmable_memory() const noexcept override {
     return writer_.has_trimmable_memory() || reader_.has_trimmable_memory();
@@ -54,16 +55,28 @@ class TcpLink final : public Link, Watch {
  private:
   bool on_event(std::uint32_t events) override;
   void check_host();
+  FrameHeader marked(FrameHeader header) noexcept {
+    header.reserved = last_marks_ = burst_.marks();
+    return header;
+  }
+  void acknowledge_burst();
+  void send_filler();
 
   Fd socket_;
   std::unique_ptr<TlsSession> tls_;
   FrameWriter writer_{tls_.get()};
   FrameReader reader_{tls_.get()};
+  SendBurst burst_;
+  BurstReadPacer pacer_;
+  std::uint16_t last_marks_ = 0;
   FrameSink* sink_ = nullptr;
   std::chrono::milliseconds keep_alive_;
   /// Checks that the peer's host is alive while data is unacknowledged, since TCP keep-alive probes
   /// only an idle connection.
   std::optional<MemberTimer<TcpLink, &TcpLink::check_host>> host_check_;
+  /// Runs after a burst has been acknowledged. A proxy between the two sides passes no bare
+  /// acknowledgement on, and may delay its own for 40 ms, so a filler frame follows.
+  std::optional<MemberTimer<TcpLink, &TcpLink::send_filler>> filler_timer_;
   /// Whether the socket may have gained room since the last write.
   bool writable_ = true;
   bool hung_up_ = false;
