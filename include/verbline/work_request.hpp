@@ -38,8 +38,21 @@ struct RequestFields {
   /// Copies member by member. For a copy of the whole struct g++ emits wide loads, which stall on
   /// the narrow stores that have just written the members.
   [[nodiscard]] constexpr RequestFields copy() const noexcept {
-    return {opcode, local,  remote,  immediate, operand,   expected,
-            access, stream, options, target,    attachment};
+    RequestFields fields{
+        opcode,
+        local,
+        {remote.address, remote.key},
+        immediate,
+        operand,
+        expected,
+        access,
+        stream,
+        {options.id, options.signalled, options.inline_data, options.solicited, options.fence},
+        target};
+    if (attachment.index() != 0) {
+      fields.attachment = attachment;
+    }
+    return fields;
   }
 
   Opcode opcode = Opcode::send;

@@ -205,6 +205,30 @@ void Qp::fail_receive(Wqe::Owner receive, Status status, std::string_view why) {
   enter_error(fmt::format("a receive failed with {}", explain(status, why)));
 }
 
+[[gnu::always_inline]] inline void Qp::complete_awaited(const Wqe& wqe,
+                                                        const Completion& completion,
+                                                        std::string_view why) {
+  if (wqe.awaiter == nullptr) {
+    return;
+  }
+  const Status status = completion.status;
+  if (status == Status::success) [[likely]] {
+    // Copy member by member: a wide load would stall on the recent narrow stores to `completion`.
+    Completion& result = wqe.awaiter->completion;
+    result.id = wqe.options.id;
+    result.opcode = completion.opcode;
+    result.length = completion.length;
+    result.queue_pair = number_;
+    if (completion.immediate || completion.invalidated_key) {
+      result.immediate = completion.immediate;
+      result.invalidated_key = completion.invalidated_key;
+    }
+    loop().finish(*wqe.awaiter);
+  } else {
+    fail_awaited(wqe, status, why);
+  }
+}
+
 void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
   const bool moved =
       status == Status::success && (!is_local(wqe->opcode) || wqe->opcode == Opcode::copy);
@@ -224,36 +248,19 @@ void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
   }
 }
 
-void Qp::complete_receive(Wqe::Owner receive, Completion completion, bool solicited,
+void Qp::complete_receive(Wqe::Owner receive, const Completion& completion, bool solicited,
                           std::string_view why) {
-  completion.id = receive->options.id;
-  completion.queue_pair = number_;
   if (receive->is_awaited) {
     complete_awaited(*receive, completion, why);
   } else if (!dropping_) {
-    receive_completions_->add(completion, solicited, {});
+    Completion named = completion;
+    named.id = receive->options.id;
+    named.queue_pair = number_;
+    receive_completions_->add(named, solicited, {});
   }
 }
 
-void Qp::complete_awaited(const Wqe& wqe, const Completion& completion, std::string_view why) {
-  if (wqe.awaiter == nullptr) {
-    return;
-  }
-  const Status status = completion.status;
-  if (status == Status::success) [[likely]] {
-    // Copy member by member: a wide load would stall on the recent narrow stores to `completion`.
-    Completion& result = wqe.awaiter->completion;
-    result.id = wqe.options.id;
-    result.opcode = completion.opcode;
-    result.length = completion.length;
-    result.queue_pair = number_;
-    if (completion.immediate || completion.invalidated_key) {
-      result.immediate = completion.immediate;
-      result.invalidated_key = completion.invalidated_key;
-    }
-    loop().finish(*wqe.awaiter);
-    return;
-  }
+[[gnu::noinline]] void Qp::fail_awaited(const Wqe& wqe, Status status, std::string_view why) {
   loop().fail(*wqe.awaiter,
               describe(to_string(wqe.wc_opcode), Error(status, explain(status, why))));
 }

@@ -106,8 +106,8 @@ class Qp : public Counted {
     return drained_;
   }
 
-  /// Sets the id and the QPN in `completion` before delivering the completion.
-  void complete_receive(Wqe::Owner receive, Completion completion, bool solicited,
+  /// Delivers `completion`, with the id and the QPN filled in.
+  void complete_receive(Wqe::Owner receive, const Completion& completion, bool solicited,
                         std::string_view why = {});
   void fail_receive(Wqe::Owner receive, Status status, std::string_view why = {});
 
@@ -163,6 +163,7 @@ class Qp : public Counted {
   void check_drained(const char* operation);
   [[nodiscard]] std::string explain(Status status, std::string_view why = {}) const;
   void complete_awaited(const Wqe& wqe, const Completion& completion, std::string_view why = {});
+  void fail_awaited(const Wqe& wqe, Status status, std::string_view why);
   void flush();
 
   Ref<Device> device_;

@@ -10,7 +10,18 @@
 namespace verbline::detail {
 namespace {
 
-Wqe::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
+/// The commonest case, without loops.
+[[gnu::always_inline]] inline Wqe::Owner with_buffer(const LocalBuffer& buffer) {
+  constexpr std::size_t size = sizeof(Wqe) + sizeof(LocalBuffer);
+  Wqe::Owner wqe(new (take_block(size)) Wqe);
+  wqe->block_size = size;
+  wqe->length = buffer.length;
+  wqe->buffer_count = 1;
+  new (wqe.get() + 1) LocalBuffer(buffer.address, buffer.length, buffer.key);
+  return wqe;
+}
+
+[[gnu::noinline]] Wqe::Owner with_any_buffers(std::span<const LocalBuffer> buffers, bool copy) {
   const std::uint64_t length = length_of(buffers);
   const std::size_t size =
       sizeof(Wqe) + (copy ? sizeof(LocalBuffer) + length : buffers.size_bytes());
@@ -37,6 +48,12 @@ Wqe::Owner with_buffers(std::span<const LocalBuffer> buffers, bool copy) {
   return wqe;
 }
 
+[[gnu::always_inline]] inline Wqe::Owner with_buffers(std::span<const LocalBuffer> buffers,
+                                                      bool copy) {
+  return buffers.size() == 1 && buffers[0].length != 0 && !copy ? with_buffer(buffers[0])
+                                                                : with_any_buffers(buffers, copy);
+}
+
 }  // namespace
 
 void Wqe::Deleter::operator()(Wqe* wqe) const noexcept {
@@ -59,8 +76,11 @@ Wqe::Owner Wqe::create(const RequestFields& request) {
   wqe->opcode = wqe->wc_opcode = request.opcode;
   wqe->access = request.access;
   wqe->immediate = request.immediate;
-  wqe->options = request.options;
-  wqe->remote = request.remote;
+  // Copy member by member: a wide load would stall on the recent narrow stores to `request`.
+  const RequestOptions& options = request.options;
+  wqe->options = {options.id, options.signalled, options.inline_data, options.solicited,
+                  options.fence};
+  wqe->remote = {request.remote.address, request.remote.key};
   wqe->operand = request.operand;
   wqe->expected = request.expected;
   return wqe;

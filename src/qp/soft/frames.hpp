@@ -48,6 +48,12 @@ constexpr bool is_response(FrameType type) noexcept {
 /// In the flags of a `nak`: the keys allowed the request, but the memory could not be accessed.
 inline constexpr std::uint8_t memory_fault = 0x80;
 
+/// In the flags of a `request`: a `RemoteKey` of the requester's buffer follows the `RequestHead`,
+/// and the responder copies the message or the result of the read itself. An `ack` completes it.
+///
+/// In the flags of a `resume`: the responder could not do that, and wants the request in frames.
+inline constexpr std::uint8_t direct = 1;
+
 /// The word by which an RC QP identifies itself: its QPN and its PSN.
 constexpr std::uint64_t identity(std::uint32_t number, std::uint32_t psn) noexcept {
   return (std::uint64_t{number} << 32U) | psn;

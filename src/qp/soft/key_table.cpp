@@ -16,6 +16,24 @@ void KeyEntry::unbind() noexcept {
   right.reset();
 }
 
+RemoteKey KeyEntry::expose(const BulkPaths& paths) {
+  if (const auto found = exposures.find(paths.shared_keys()); found != exposures.end()) {
+    return found->second.second;
+  }
+  std::erase_if(exposures, [](const auto& each) { return each.second.first->is_defunct(); });
+  const auto [path, remote_key] = paths.expose(
+      {.data = bytes.data(), .size = bytes.size(), .may_fault = true},
+      allows(access, MemoryAccess::local_write) ? Access::read | Access::write : Access::read);
+  if (path != nullptr) {
+    exposures.try_emplace(paths.shared_keys(), *path, remote_key);
+    if (right != nullptr) {
+      right->forget_defunct_keys();
+      right->track_key(*path, remote_key.key);
+    }
+  }
+  return remote_key;
+}
+
 void KeyTable::insert(KeyEntry& entry) {
   if (entries_.size() == max_index - 1) {
     throw system_error("making a key", ENOMEM);
@@ -31,6 +49,9 @@ void KeyTable::insert(KeyEntry& entry) {
 
 void KeyTable::erase(KeyEntry& entry) noexcept {
   entry.windows.for_each([](KeyEntry& window) { window.unbind(); });
+  for (const auto& [table, exposure] : std::exchange(entry.exposures, {})) {
+    exposure.first->close_key(exposure.second.key);
+  }
   entry.unbind();
   recent_for(entry.key) = nullptr;
   entries_.erase(entry.key >> tag_bits);

@@ -3,11 +3,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <utility>
 #include <verbline/detail/list.hpp>
 #include <verbline/work_request.hpp>
 
 #include "memory/mkey_state.hpp"
+#include "transport/bulk_paths.hpp"
 #include "util/hash.hpp"
 
 namespace verbline::detail {
@@ -25,6 +28,10 @@ struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
   [[nodiscard]] bool is_bound() const noexcept { return bound_by != nullptr; }
   void unbind() noexcept;
 
+  /// Opens all of this MR to the peer of `paths` until the MR is deregistered, unless that has been
+  /// done. The MR must be pinned. The key is zero if it cannot be opened.
+  RemoteKey expose(const BulkPaths& paths);
+
   std::uint32_t key = 0;
   std::uint32_t domain = 0;
   bool is_window = false;
@@ -33,6 +40,8 @@ struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
 
   /// For an MR: the windows that are bound to it.
   List<KeyEntry, OfRegion> windows;
+  /// For an MR: its keys on the links of requesters that have sent direct requests from it.
+  std::map<const SharedKeyTable*, std::pair<std::shared_ptr<BulkPath>, RemoteKey>> exposures;
   /// For a bound window: the QP that bound it.
   const BoundWindows* bound_by = nullptr;
 };
@@ -60,6 +69,11 @@ class KeyTable : NonMovable {
       return {};
     }
     return entry->pin(range.address, range.length, wanted);
+  }
+
+  /// `KeyEntry::expose` for the MR `key`, which `pin` has accepted.
+  [[nodiscard]] RemoteKey expose(std::uint32_t key, const BulkPaths& paths) const {
+    return find(key)->expose(paths);
   }
 
   // These return false, and change nothing, where a card would report a bind error.

@@ -4,6 +4,17 @@
 
 namespace verbline::detail {
 
+QpLink::QpLink(Loop& loop, EstablishedLink& established_link)
+    : LinkDriver(loop, established_link),
+      bulk_paths_(link().make_bulk_paths()),
+      copy_policy_(loop) {}
+
+BulkPath* QpLink::direct_path(RemoteKey key) const {
+  RemoteBuffer remote{.key = key};
+  return bulk_paths_.shared_keys() != nullptr ? bulk_paths_.attach(remote, MemoryKind::host)
+                                              : nullptr;
+}
+
 bool QpLink::send_copy(QpSource& source, soft::FrameType type, std::uint64_t word,
                        bool needs_check) {
   const std::size_t size =
@@ -30,7 +41,7 @@ bool QpLink::on_fault() {
 void QpLink::on_broken(const Error& cause) {
   loop().log().write(cause.code() == Errc::protocol_error ? LogLevel::warning : LogLevel::info,
                      "a queue pair's link has ended: {}", cause.what());
-  hang_up();
+  drop();
   sink_.unpin();
   tx_pins_.clear();
   on_lost(cause);

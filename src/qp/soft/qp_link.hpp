@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "memory/sg_sink.hpp"
@@ -20,13 +21,16 @@ using QpSink = SgSink<QpKeyScope>;
 /// moves the payload of frames between the link and registered memory.
 class QpLink : public Counted, public LinkDriver, protected RxSink {
  public:
-  QpLink(Loop& loop, EstablishedLink& established_link)
-      : LinkDriver(loop, established_link), copy_policy_(loop) {}
+  QpLink(Loop& loop, EstablishedLink& established_link);
+  ~QpLink() override { close_bulk_paths(); }
 
   [[nodiscard]] bool is_private() const noexcept final { return true; }
 
   /// Closes the link. Must not be called while another link is being polled.
-  void drop() noexcept { hang_up(); }
+  void drop() noexcept {
+    close_bulk_paths();
+    hang_up();
+  }
 
   /// Sends the next bytes of `source`, from up to `max_parts` of its entries, as one frame. Returns
   /// false if the link has no room, or if `source` has failed.
@@ -49,6 +53,13 @@ class QpLink : public Counted, public LinkDriver, protected RxSink {
   /// The link has broken, and has been closed.
   virtual void on_lost(const Error& cause) = 0;
 
+  /// Once this returns, the peer touches no memory of this side.
+  void close_bulk_paths() noexcept { std::exchange(bulk_paths_, {}).close(); }
+
+  /// The path for a direct request with `key`, or null.
+  [[nodiscard]] BulkPath* direct_path(RemoteKey key) const;
+
+  BulkPaths bulk_paths_;
   CopyPolicy copy_policy_;
   /// Receives the payload of the frames for which this object is the `RxSink`.
   QpSink sink_;

@@ -1,5 +1,8 @@
 #include "qp/soft/requester.hpp"
 
+#include <algorithm>
+#include <array>
+#include <new>
 #include <utility>
 
 #include "qp/local_wqe.hpp"
@@ -10,6 +13,12 @@ namespace verbline::detail {
 using soft::FrameType;
 
 namespace {
+
+/// A shorter message is faster in frames, which do not wait for each other.
+constexpr std::uint64_t min_direct = (64 * kib) + 1;
+
+/// A responder that declines one direct request, say for an mkey, will probably decline the next.
+constexpr std::uint32_t framed_after_decline = 16;
 
 soft::RequestHead head_of(const Wqe& wqe) noexcept {
   return {.length = static_cast<std::uint32_t>(wqe.length),
@@ -29,6 +38,7 @@ Requester::Requester(Loop& loop, EstablishedLink& established_link, RequesterSta
 void Requester::halt() noexcept {
   halted_ = true;
   sending_ = nullptr;
+  close_bulk_paths();
   rx_state().discard_rest();
 }
 
@@ -38,6 +48,10 @@ void Requester::produce() {
   if (restart_due_ && !halted_) {
     restart_due_ = !tx_queue().put(frame(FrameType::restart));
   }
+  if (send_short_messages()) {
+    return;
+  }
+  set_acks_urgent(true);
   while (!halted_ && !awaits_resume_ && !restart_due_ && !probing_ &&
          (sending_ != nullptr ? send_data() : send_next_wqe())) {
   }
@@ -53,9 +67,64 @@ inline void Requester::report_signature_error(bool has_error) const noexcept {
   }
 }
 
+/// Sends nothing if anything is unusual or wrong. `send_next_wqe` then finds out what.
+[[gnu::always_inline]] inline bool Requester::send_short_message(const Wqe& wqe) {
+  if (!carries_data(wqe.opcode) || wqe.options.fence || wqe.buffer_count != 1 ||
+      wqe.length > soft::max_short_message || !window_.allows(wqe)) {
+    return false;
+  }
+  const QpKeyScope scope = scope_of(wqe);
+  const PinnedSpan message = scope.pin(wqe.buffers().front());
+  const std::size_t size = sizeof(soft::RequestHead) + wqe.length;
+  std::byte* payload = message ? link().reserve(size) : nullptr;
+  if (payload == nullptr || !copy_into_pinned(payload + sizeof(soft::RequestHead), message.bytes,
+                                              scope.needs_check(message, {.size = wqe.length}))) {
+    return false;
+  }
+  new (payload) soft::RequestHead(head_of(wqe));
+  link().commit(frame(FrameType::request, wqe.remote.address, size));
+  return true;
+}
+
+bool Requester::send_at_once() {
+  // The requests that follow another are sent in groups, so that their slots are fetched together.
+  constexpr std::uint32_t group_size = 16;
+  const bool is_alone = std::exchange(sent_in_, loop().iterations()) != loop().iterations();
+  if (!is_alone && ++held_back_ < group_size) {
+    return false;
+  }
+  held_back_ = 0;
+  if (!is_active() || !send_short_messages()) {
+    return false;
+  }
+  if (is_alone) {
+    state_->owner().on_lone_request();
+  }
+  return true;
+}
+
+bool Requester::send_short_messages() {
+  if (traits().buffered || halted_ || awaits_resume_ || restart_due_ || probing_ ||
+      sending_ != nullptr || tx_queue().has_control()) {
+    return false;
+  }
+  WqeList& sends = state_->wqe_list();
+  while (const Wqe* wqe = sends.next_to_send()) {
+    if (!send_short_message(*wqe)) {
+      return false;
+    }
+    if (wqe->is_awaited || wqe->options.signalled || state_->needs_every_ack()) {
+      set_acks_urgent(true);
+    }
+    window_.on_sent(*wqe);
+    sends.note_sent();
+  }
+  return true;
+}
+
 bool Requester::send_next_wqe() {
   WqeList& sends = state_->wqe_list();
-  const Wqe* wqe = sends.next_to_send();
+  Wqe* wqe = sends.next_to_send();
   if (wqe == nullptr || is_local(wqe->opcode) ||
       (wqe->options.fence &&
        (sends.oldest_in_flight() != nullptr || state_->owner().stops_before(*wqe))) ||
@@ -82,7 +151,7 @@ bool Requester::send_next_wqe() {
     return false;
   }
   window_.on_sent(*wqe);
-  fetches_ += wqe->fetches() ? 1U : 0U;
+  fetches_ += wqe->fetches() && !wqe->is_direct ? 1U : 0U;
   sends.note_sent();
   return true;
 }
@@ -108,8 +177,33 @@ bool Requester::send_probe(const Wqe& wqe) {
   return false;
 }
 
-bool Requester::send_head(const Wqe& wqe) {
+RemoteKey Requester::key_for_direct(const Wqe& wqe) {
+  // The result of a direct read must not overtake an earlier result that is in frames.
+  if (wqe.length < min_direct || wqe.buffer_count != 1 || framed_left_ != 0 ||
+      bulk_paths_.shared_keys() == nullptr || (wqe.fetches() && fetches_ != 0)) {
+    return {};
+  }
+  const LocalBuffer& buffer = wqe.buffers().front();
+  const PinnedSpan span = scope_of(wqe).pin(buffer);
+  if (span.memory == nullptr) {
+    return {};
+  }
+  const RemoteKey key{.address = address_of(span.bytes.data()),
+                      .key = state_->owner().keys().table().expose(buffer.key, bulk_paths_).key};
+  // If the kernel does not copy for this side, it will hardly do so for the peer.
+  return direct_path(key) != nullptr ? key : RemoteKey();
+}
+
+bool Requester::send_head(Wqe& wqe) {
   const soft::RequestHead head = head_of(wqe);
+  const RemoteKey key = key_for_direct(wqe);
+  wqe.is_direct = key.key != 0;
+  if (wqe.is_direct) {
+    const std::array parts{bytes_of(head), bytes_of(key)};
+    return tx_queue().gather(
+        frame(FrameType::request, wqe.remote.address, sizeof head + sizeof key, soft::direct),
+        parts);
+  }
   const soft::Operands operands{.operand = wqe.operand, .expected = wqe.expected};
   const std::uint64_t length = carries_data(wqe.opcode) ? wqe.length : 0;
   const bool is_short = length <= soft::max_short_message;
@@ -132,6 +226,7 @@ bool Requester::send_head(const Wqe& wqe) {
     }
   }
   tx_queue().commit(frame(FrameType::request, wqe.remote.address, size));
+  framed_left_ -= framed_left_ != 0 && wqe.length >= min_direct ? 1U : 0U;
   if (!is_short) {
     sending_ = &wqe;
   }
@@ -159,7 +254,8 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
   } else if (header.size != 0) {
     violation("it sent an answer of type {} with {} bytes", header.type, header.size);
   } else if (type == FrameType::ack) {
-    complete_before(header.word);
+    // A later response may have overtaken it.
+    complete_before(std::max(header.word, oldest_));
   } else if (type == FrameType::nak) {
     on_nak(header.word, header.flags);
   } else if (type == FrameType::rnr_nak) {
@@ -167,6 +263,7 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
   } else if (type == FrameType::resume && awaits_resume_) {
     awaits_resume_ = false;
     restart_due_ = true;
+    framed_left_ = (header.flags & soft::direct) != 0 ? framed_after_decline : framed_left_;
     window_.set_credits(header.word);
     state_->stop_retry_timer();
   } else if (type == FrameType::credit && probing_ && header.word != 0) {
@@ -179,6 +276,9 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
 }
 
 void Requester::on_polled() {
+  if (!halted_ && state_->wqe_list().empty()) {
+    set_acks_urgent(false);
+  }
   if (!halted_) {
     state_->on_responses();
   }
@@ -191,7 +291,7 @@ void Requester::on_polled() {
 void Requester::complete_before(std::uint64_t number) {
   for (; oldest_ != number; ++oldest_) {
     const Wqe* wqe = state_->wqe_list().oldest_in_flight();
-    if (wqe == nullptr || wqe == sending_ || wqe->fetches()) {
+    if (wqe == nullptr || wqe == sending_ || (wqe->fetches() && !wqe->is_direct)) {
       violation("it confirmed a request that it cannot have finished");
     }
     window_.on_acked(*wqe);
@@ -245,7 +345,8 @@ void Requester::on_rnr_nak(std::uint64_t number, Status status) {
 
 void Requester::on_result(const FrameHeader& header, Bytes payload) {
   const Wqe& wqe = complete_before_in_flight(header.word);
-  if (!wqe.fetches() || header.size == 0 || header.size > wqe.length - result_bytes_) {
+  if (!wqe.fetches() || wqe.is_direct || header.size == 0 ||
+      header.size > wqe.length - result_bytes_) {
     violation("it sent bytes that no request asked for");
   }
   if (result_bytes_ == 0) {

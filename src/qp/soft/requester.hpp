@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "qp/soft/frames.hpp"
 #include "qp/soft/qp_link.hpp"
@@ -21,6 +22,10 @@ class Requester final : public QpLink {
   /// Stops sending and completing WQEs for good, because the QP is about to flush them.
   void halt() noexcept;
 
+  /// The fast path. On a link that is not buffered, it sends the unsent WQEs without waiting for a
+  /// flush, as long as they are plain short messages. Returns whether it has sent them all.
+  bool send_at_once();
+
  private:
   bool on_frame(const FrameHeader& header, Bytes payload) override;
   void on_polled() override;
@@ -30,11 +35,22 @@ class Requester final : public QpLink {
 
   // Sending. These return whether `produce` should continue.
   bool send_next_wqe();
-  bool send_head(const Wqe& wqe);
+  bool send_short_messages();
+  bool send_short_message(const Wqe& wqe);
+  bool send_head(Wqe& wqe);
+  /// The key of the WQE's buffer if the WQE is to be a direct request, or else a key of zero.
+  RemoteKey key_for_direct(const Wqe& wqe);
   bool send_data();
   bool send_probe(const Wqe& wqe);
   /// Fails `wqe` with a local error, once all WQEs before it have completed.
   bool fail_in_order(const WcStatus& wc_status, const Wqe& wqe);
+
+  /// No ACK is urgent while the WQEs in flight are all unsignalled.
+  void set_acks_urgent(bool are_urgent) noexcept {
+    if (std::exchange(acks_are_urgent_, are_urgent) != are_urgent) {
+      link().set_latest_urgent(are_urgent);
+    }
+  }
 
   [[nodiscard]] QpKeyScope scope_of(const Wqe& wqe) noexcept;
   void report_signature_error(bool has_error) const noexcept;
@@ -55,8 +71,15 @@ class Requester final : public QpLink {
   RequesterState* state_;
   /// The number of the oldest request in flight.
   std::uint64_t oldest_ = 0;
-  /// The number of reads and atomics in flight.
+  /// The number of reads and atomics in flight, apart from direct requests.
   std::size_t fetches_ = 0;
+  /// How many calls of `send_at_once` in a row have left their WQEs for later.
+  std::uint32_t held_back_ = 0;
+  /// The iteration of the loop in which `send_at_once` was last called.
+  std::uint64_t sent_in_ = UINT64_MAX;
+  /// How many more long requests go in frames, because the responder has asked for that.
+  std::uint32_t framed_left_ = 0;
+  bool acks_are_urgent_ = false;
   bool halted_ = false;
   /// An `rnr_nak` has arrived, and its `resume` has not.
   bool awaits_resume_ = false;

@@ -34,7 +34,11 @@ void RequesterState::attach_requester(EstablishedLink established_link) {
 }
 
 void RequesterState::send_wqes() {
-  requester_ ? requester_->want_to_send() : start_retry_timer(Status::retries_exceeded);
+  if (!requester_) {
+    start_retry_timer(Status::retries_exceeded);
+  } else if (!requester_->send_at_once()) {
+    requester_->want_to_send();
+  }
 }
 
 void RequesterState::halt_requester() noexcept {

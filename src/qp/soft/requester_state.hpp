@@ -34,6 +34,11 @@ class RequesterState {
   /// The word of the `hello` frame.
   [[nodiscard]] virtual std::uint64_t hello_word() const noexcept = 0;
 
+  /// Whether the ACK of an unsignalled WQE has an effect that the program can see.
+  [[nodiscard]] bool needs_every_ack() const noexcept {
+    return owner_->options().signal_all || owner_->dc();
+  }
+
   /// Responses have arrived, so more WQEs may be ready to run.
   virtual void on_responses() = 0;
   void complete_oldest();

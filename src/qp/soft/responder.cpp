@@ -24,8 +24,12 @@ MemoryAccess right_for(Opcode opcode) noexcept {
 }
 
 /// Whether a correct requester could have sent `head` with `size` more bytes in the same frame.
-bool is_well_formed(const soft::RequestHead& head, std::size_t size) noexcept {
+bool is_well_formed(const soft::RequestHead& head, std::size_t size, bool is_direct) noexcept {
   const auto opcode = static_cast<Opcode>(head.opcode);
+  if (is_direct) [[unlikely]] {
+    return opcode <= Opcode::read && head.length > soft::max_short_message &&
+           head.length <= max_message && size == sizeof(RemoteKey);
+  }
   if (is_atomic(opcode)) {
     return head.length == sizeof(std::uint64_t) && size == sizeof(soft::Operands);
   }
@@ -41,6 +45,12 @@ Responder::Responder(Loop& loop, EstablishedLink& established_link, SoftQp& qp)
 bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
   const auto type = static_cast<FrameType>(header.type);
   if (type == FrameType::request && state_ == State::serving) [[likely]] {
+    if (direct_key_) [[unlikely]] {
+      return copy_directly();
+    }
+    if (!has_received_) {
+      qp().on_request_arriving();
+    }
     return on_request(header, payload);
   }
   if (type == FrameType::data && state_ == State::serving) {
@@ -63,6 +73,9 @@ bool Responder::on_frame(const FrameHeader& header, Bytes payload) {
 
 void Responder::on_polled() {
   has_received_ = false;
+  if (responses_.is_ack_due() && !responses_.acknowledge_at_once(link())) {
+    want_to_send();
+  }
   if (std::exchange(is_newly_identified_, false)) [[unlikely]] {
     qp().on_responder_identified();
   }
@@ -120,7 +133,8 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   }
   std::memcpy(&head_, payload.data(), sizeof head_);
   payload = payload.subspan(sizeof head_);
-  if (!is_well_formed(head_, payload.size())) {
+  const bool is_direct = (header.flags & soft::direct) != 0;
+  if (!is_well_formed(head_, payload.size(), is_direct)) {
     violation("it sent a malformed request with the opcode {}", head_.opcode);
   }
   remote_address_ = header.word;
@@ -130,6 +144,11 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
   }
   if (takes_receive(opcode()) && !qp().recv_queue().claim(credits_)) {
     return await_receives(1);
+  }
+  if (is_direct) [[unlikely]] {
+    std::memcpy(&direct_key_.emplace(), payload.data(), sizeof(RemoteKey));
+    direct_done_ = 0;
+    payload = {};
   }
   if (is_send(opcode())) {
     begin_send(payload);
@@ -142,7 +161,7 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
     std::memcpy(&operands, payload.data(), sizeof operands);
     execute_atomic(operands);
   }
-  return true;
+  return !direct_key_ || copy_directly();
 }
 
 void Responder::begin_send(Bytes payload) {
@@ -209,7 +228,7 @@ void Responder::frame_ended() {
   }
 }
 
-inline void Responder::end_message(MkeyStatus mkey_status) {
+void Responder::end_message(MkeyStatus mkey_status) {
   mkey_status == MkeyStatus::none ? complete_message() : nak_message(mkey_status);
 }
 
@@ -236,7 +255,6 @@ void Responder::complete_message() {
     qp().complete_receive(std::move(receive_), completion, head_.solicited != 0);
   }
   responses_.add_ack();
-  want_to_send();
 }
 
 void Responder::execute_read() {
@@ -250,8 +268,10 @@ void Responder::execute_read() {
     nak_access();
     return;
   }
-  responses_.add_read(range);
-  want_to_send();
+  if (!direct_key_) {
+    responses_.add_read(range);
+    want_to_send();
+  }
 }
 
 void Responder::execute_atomic(const soft::Operands& operands) {
@@ -304,16 +324,17 @@ void Responder::nak_unsent_read(MkeyStatus mkey_status) {
 }
 
 void Responder::rnr_nak(Status status) noexcept {
+  direct_key_.reset();
   state_ = State::discarding;
   responses_.set_nak(FrameType::rnr_nak, static_cast<std::uint8_t>(status));
   want_to_send();
 }
 
-void Responder::resume() noexcept {
+void Responder::resume(std::uint8_t flags) noexcept {
   if (state_ == State::discarding) {
     state_ = State::resumed;
     is_synchronized_ = true;
-    responses_.add_resume();
+    responses_.add_resume(flags);
     want_to_send();
   }
 }
@@ -321,6 +342,7 @@ void Responder::resume() noexcept {
 void Responder::nak(Status status, Status receive_status, MkeyStatus mkey_status) {
   const bool is_fault = mkey_status == MkeyStatus::memory_fault;
   state_ = State::failed;
+  direct_key_.reset();
   responses_.set_nak(FrameType::nak,
                      static_cast<std::uint8_t>(static_cast<unsigned>(status) |
                                                (is_fault ? soft::memory_fault : 0U)));
@@ -350,8 +372,8 @@ Wqe::Owner Responder::abandon() noexcept {
   const bool was_waiting = credits_.is_waiting();
   qp().recv_queue().release(credits_);
   // After a NAK, the requests before the failed request still get their results.
-  if (state_ != State::failed &&
-      (sink_.remaining() != 0 || responses_.has_results() || responses_.is_credit_due())) {
+  if (state_ != State::failed && (sink_.remaining() != 0 || direct_key_ ||
+                                  responses_.has_results() || responses_.is_credit_due())) {
     responses_.drop_results();
     rnr_nak(Status::retries_exceeded);
   } else if (was_waiting) {

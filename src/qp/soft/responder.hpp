@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "qp/soft/frames.hpp"
 #include "qp/soft/qp_link.hpp"
@@ -25,7 +27,7 @@ class Responder final : public QpLink {
   EstablishedLink& reverse_link() noexcept { return reverse_link_; }
 
   /// After an RNR NAK, asks the peer to retransmit. Does nothing otherwise.
-  void resume() noexcept;
+  void resume(std::uint8_t flags = 0) noexcept;
 
   /// Makes sure that requests that are already in the link run only if the peer retransmits them.
   void discard_queued_requests() noexcept { is_synchronized_ = false; }
@@ -63,6 +65,18 @@ class Responder final : public QpLink {
   void on_data(const FrameHeader& header, Bytes payload);
   void end_message(MkeyStatus mkey_status);
   void complete_message();
+
+  // Direct requests, in responder_direct.cpp
+
+  /// Copies the next part of the current request. Returns false, as `on_request` does, until the
+  /// request has ended.
+  bool copy_directly();
+  /// These two return how many bytes they have copied, or zero if they cannot.
+  std::size_t pull(BulkPath& path);
+  std::size_t push(BulkPath& path);
+  std::size_t copy_part(BulkPath& path, Direction direction, MutableBytes local, bool may_fault);
+  /// Asks the requester to send the current request again, in frames.
+  void decline_direct();
 
   void execute_read();
   void execute_atomic(const soft::Operands& operands);
@@ -103,6 +117,9 @@ class Responder final : public QpLink {
   Wqe::Owner receive_;
   /// How many bytes of its message are in `data` frames that have not begun to arrive.
   std::uint64_t data_expected_ = 0;
+  /// Set during a direct request, whose frame stays in the link until all of it has been copied.
+  std::optional<RemoteKey> direct_key_;
+  std::uint64_t direct_done_ = 0;
 
   EstablishedLink reverse_link_;
 };

@@ -56,11 +56,12 @@ void ResponseQueue::send_acks(TxQueue& tx_queue, RecvCredits& credits) {
     nak_.reset();
     acked_ = executed_;
   }
-  if (acked_ != executed_ && tx_queue.put(frame(FrameType::ack, executed_))) {
+  if (acked_ != executed_ && tx_queue.put_latest(frame(FrameType::ack, executed_))) {
     acked_ = executed_;
   }
   if ((resume_due_ || credit_due_) &&
-      tx_queue.put(frame(resume_due_ ? FrameType::resume : FrameType::credit, credits.count()))) {
+      tx_queue.put(frame(resume_due_ ? FrameType::resume : FrameType::credit, credits.count(), 0,
+                         resume_due_ ? resume_flags_ : 0))) {
     resume_due_ = credit_due_ = false;
     credits.stop_waiting();
   }

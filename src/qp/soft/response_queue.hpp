@@ -22,7 +22,10 @@ class ResponseQueue {
   /// Answers the next request with a `nak` or an `rnr_nak`, and cancels the credits that are due.
   void set_nak(soft::FrameType type, std::uint8_t flags) noexcept;
 
-  void add_resume() noexcept { resume_due_ = true; }
+  void add_resume(std::uint8_t flags) noexcept {
+    resume_due_ = true;
+    resume_flags_ = flags;
+  }
   void add_credit() noexcept { credit_due_ = true; }
 
   [[nodiscard]] bool has_results() const noexcept { return !results_.empty(); }
@@ -35,6 +38,16 @@ class ResponseQueue {
   /// Sends results until none is left or `link` is full. If the memory of a read cannot be read,
   /// returns the reason, and that read's result stays first in the queue.
   MkeyStatus send_results(QpLink& link, const QpKeyScope& scope);
+
+  /// Sends the ACK without a round, if nothing else is due and `link` has a way to.
+  bool acknowledge_at_once(Link& link) noexcept {
+    if (has_results() || nak_ || !link.put_latest(frame(soft::FrameType::ack, executed_))) {
+      return false;
+    }
+    acked_ = executed_;
+    return true;
+  }
+  [[nodiscard]] bool is_ack_due() const noexcept { return acked_ != executed_; }
 
   /// Sends the responses that have no payload. All results must have been sent.
   void send_acks(TxQueue& tx_queue, RecvCredits& credits);
@@ -57,6 +70,7 @@ class ResponseQueue {
   /// Has bytes remaining while the first result is a read that has been started.
   QpSource source_;
   std::optional<FrameHeader> nak_;
+  std::uint8_t resume_flags_ = 0;
   bool resume_due_ = false;
   bool credit_due_ = false;
 };

@@ -39,6 +39,10 @@ class SoftQp : public Qp {
   virtual bool accept_requests(Responder& responder) noexcept { return is_acceptable(responder); }
   [[nodiscard]] virtual bool is_acceptable(const Responder& responder) const noexcept = 0;
 
+  // Hints for a ping-pong, which uses the outgoing and the incoming link in turn.
+  virtual void on_request_arriving() noexcept {}
+  virtual void on_lone_request() noexcept {}
+
   /// A responder has failed a request of the peer with `status`. `receive` is the receive WQE that
   /// the request had taken, or null. `why` may be empty.
   virtual void on_request_refused(Status status, Wqe::Owner receive, Status receive_status,

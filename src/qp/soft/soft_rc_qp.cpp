@@ -182,6 +182,18 @@ void SoftRcQp::on_responder_lost(Responder& responder) {
   }
 }
 
+void SoftRcQp::on_request_arriving() noexcept {
+  if (requester() != nullptr && requester()->has_link()) {
+    requester()->link().prepare_to_put();
+  }
+}
+
+void SoftRcQp::on_lone_request() noexcept {
+  if (accepted_ != nullptr && accepted_->has_link()) {
+    accepted_->link().expect_reply();
+  }
+}
+
 void SoftRcQp::note_disconnected() {
   if (!std::exchange(disconnected_, true)) {
     device().report(AsyncEvent::Kind::disconnected, number());

@@ -49,6 +49,8 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   void attach_responder(EstablishedLink established_link) override;
   void on_responder_identified() override { use_link_from_peer(); }
   void use_reverse_of(Responder& responder);
+  void on_request_arriving() noexcept override;
+  void on_lone_request() noexcept override;
   void on_responder_lost(Responder& responder) override;
 
   /// Between two resets, the QP executes the requests of only one responder.
