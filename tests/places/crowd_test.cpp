@@ -140,8 +140,10 @@ TEST(CrowdsFromOneSlowThread, AllGetThrough) {
       Listener listener = node.listen("192.0.2.2:7000");
       test.tell();
       std::size_t served = 0;
-      node.await(serve_all(node, &listener, count, served));
-      EXPECT_GT(node.counters().callers_refused, 0U) << "nobody was slow enough to be evicted";
+      auto serving = node.start(serve_all(node, &listener, count, served));
+      drive_until([&] { return node.counters().callers_refused != 0; });
+      test.tell();
+      serving.get();
     });
     far.hear();
     Node node;
@@ -149,8 +151,8 @@ TEST(CrowdsFromOneSlowThread, AllGetThrough) {
     while (visits.size() < count) {
       visits.spawn(visit(node.connect("192.0.2.2:7000")));
     }
-    // The server evicts those that have not gone on within this time.
-    std::this_thread::sleep_for(3500ms);
+    // This thread stands still until the server has evicted a client.
+    far.hear_without_progress();
     EXPECT_EQ(node.outcome(visits.join()), success);
     far.join();
   });
