@@ -12,6 +12,10 @@ endif()
 add_executable(cli_test_peer peer.cpp)
 target_link_libraries(cli_test_peer PRIVATE verbline::verbline)
 verbline_warnings(cli_test_peer)
+add_dependencies(cli_test_peer verbline_jobs)
+if(TARGET ucp_jobs)
+  add_dependencies(cli_test_peer ucp_jobs)
+endif()
 
 # In cases/, a function named test_NAME is one test, and one named each_NAME is a test for each
 # transport. ../verbs/run.sh runs those on verbs, and the ones named card_NAME.

@@ -28,10 +28,10 @@ END
   chmod +x "$1"
 }
 
-test_ratio_is_of_medians_and_against_the_best() {
+test_ratio_is_the_median_of_turns_against_the_best() {
   stand_in ours 90 30 1
-  stand_in old 99 4 5
-  stand_in new 1 10 11
+  stand_in old 9 5 4
+  stand_in new 30 5 10
   succeeds compare --runs 3 --ucx ./old --ucx ./new 'shm tag_bw 8$'
   matches "$output" 'shm tag_bw 8 +30.000 M/s +3.00 +2.5 +met +UCX #1: 5.000 M/s, UCX #2: 10.000 M/s'
   matches "$(paste -sd ' ' order)" '^(ours old new ?){3}$'
@@ -45,7 +45,7 @@ test_missed_target_is_named_and_libfabric_stands_aside() {
   stand_in ucx 4
   stand_in fabric 0.1
   succeeds compare --runs 1 --ucx ./ucx --fabric ./fabric 'tcp tag_lat'
-  matches "$output" 'tcp tag_lat 8 +0.500 us +0.50 +1 +MISSED +UCX #1: 0.250 us, libfabric: 0.100 us'
+  matches "$output" 'tcp tag_lat 8 +0.500 us +0.50 +1.1 +MISSED +UCX #1: 0.250 us, libfabric: 0.100 us'
 }
 
 test_situations_have_their_own_rivals_and_figures() {
@@ -53,8 +53,8 @@ test_situations_have_their_own_rivals_and_figures() {
   stand_in ucx 1 1
   succeeds compare --runs 1 --ucx ./ucx 'shm (p99|one_core|pages|qp_lat)'
   matches "$output" 'shm p99 8 +2.000 us +2.50 '
-  matches "$output" 'shm pages 32768 .* 0.75 +0.9 +MISSED +bare'
-  matches "$output" 'shm qp_lat 8 .* 0.75 +1 +MISSED +tag_lat: 0.125 us'
+  matches "$output" 'shm pages 32768 .* 0.75 +1.4 +MISSED +bare'
+  matches "$output" 'shm qp_lat 8 .* 0.75 +0.7 +met +tag_lat: 0.125 us'
   matches "$(sed -n 1p ucx.calls)" ' -R 99$'
   matches "$(sed -n 2p ours.calls)" ' --cpus 0,0 '
 }
@@ -78,6 +78,37 @@ test_encryption_is_compared_with_plain_tcp_and_ucx_stands_aside() {
   matches "$(stderr_of script)" 'the connection was not encrypted'
 }
 
+test_user_jobs_run_on_each_ucx_and_get_a_geometric_mean() {
+  mkdir -p prefix/bin
+  stand_in ours 1
+  stand_in prefix/bin/ucx 1
+  cat >verbline_jobs <<'END'
+#!/usr/bin/env bash
+echo $(($3 == 8 ? 8000000 : 2000000))
+END
+  cat >ucp_jobs <<'END'
+#!/usr/bin/env bash
+echo "$UCX_TLS $LD_LIBRARY_PATH $*" >>ucp.calls
+echo 1000000
+END
+  chmod +x verbline_jobs ucp_jobs
+  succeeds compare --runs 1 --ucx prefix/bin/ucx 'shm stream (8|256)$'
+  matches "$output" 'shm stream 8 +8.000 M/s +8.00 +0.95 +met'
+  matches "$output" 'Geometric mean of 2 user jobs: 4.00 \(target 1.7\)'
+  matches "$(sed -n 1p ucp.calls)" '^shm /.*/prefix/lib stream shm 8 [0-9]+ 0 1$'
+}
+
+test_every_user_job_moves_the_right_bytes() {
+  local cpu job transport
+  cpu=$(taskset -cp $$ | grep -oE '[0-9]+$')
+  for transport in shm tcp; do
+    for job in round_trip stream requests page_writes page_reads; do
+      succeeds "${verbline_program%/*}/verbline_jobs" "$job" "$transport" 65536 3 "$cpu" "$cpu"
+      matches "$output" '^[0-9]+\.[0-9]+$'
+    done
+  done
+}
+
 test_sweep_is_plotted() {
   stand_in ours 4 2
   stand_in ucx 2 2
@@ -90,7 +121,7 @@ test_command_offers_the_test_of_every_row() {
   succeeds verbline bench --help
   while read -r test _; do
     matches "$output" $'\n'"  $test "
-  done < <(compare --list | cut -f 7 | sort -u)
+  done < <(compare --list | awk -F '\t' '$8 != "ucp"' | cut -f 7 | sort -u)
 }
 
 test_failed_run_gives_no_ratio() {
