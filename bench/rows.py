@@ -24,7 +24,8 @@ class Row:
     cores: int
     figure: str  # "mean" or "p99"
     verbline: str  # A user job, or a test of `verbline bench` with its options.
-    rival: str  # "ucp" for a user job; "bare"; or "ucx", "verbline" or "plain" with a test and its options.
+    # "ucp" for a user job; "bare"; or "ucx", "verbline" or "plain" with a test and its options.
+    rival: str
     target: float | None
 
     @property

@@ -61,7 +61,7 @@ struct Notice {
 enum class AccessPath : std::uint8_t {
   unknown,  ///< The owner has not answered the import yet, or has refused it.
   mapped,   ///< A plain copy to or from memory that is mapped into this process.
-  kernel,   ///< One copy between the two processes, made by the kernel.
+  kernel,   ///< A copy by the kernel or, if that is slower, through a buffer in shared memory.
   framed,   ///< In messages over the connection, which the owner's worker checks and serves.
   device,   ///< By RDMA, which the owner's RDMA device checks and serves.
 };

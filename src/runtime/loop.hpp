@@ -54,6 +54,13 @@ class Loop final : public Scheduler, public WorkerLock {
   /// loop stays ready to sleep.
   void poll_links();
 
+  /// Polls the links once more if the kernel may be holding written bytes back. That releases them.
+  void release_held_writes() {
+    if (std::exchange(may_hold_writes_, false)) [[unlikely]] {
+      poll_links();
+    }
+  }
+
   /// Flushes the pollers' buffered output. Inside a task it does nothing, because the end of the
   /// iteration flushes.
   void flush_outside_tasks();
@@ -101,6 +108,12 @@ class Loop final : public Scheduler, public WorkerLock {
     const Poller* first = active_.first();
     return (first == active_.last() || (or_two && active_.after(*first) == active_.last())) &&
            ready_.empty() && deferred_.empty() && flushing_.empty();
+  }
+
+  void note_held_write() noexcept {
+    if (!held_by_progress_thread()) {
+      may_hold_writes_ = true;
+    }
   }
 
   MemoryMap& memory_map() noexcept { return memory_map_; }
@@ -253,6 +266,7 @@ class Loop final : public Scheduler, public WorkerLock {
   std::size_t copied_ = 0;
   bool shut_down_ = false;
   bool was_armed_ = false;
+  bool may_hold_writes_ = false;
   /// Whether the progress thread has done work since the worker's last `poll_events`.
   bool progress_thread_has_worked_ = false;
 

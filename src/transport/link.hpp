@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <verbline/bytes.hpp>
@@ -144,6 +145,9 @@ class Link : NonMovable {
   /// With false, nothing waits for the peer's `put_latest`, so the link may deliver those frames
   /// many polls later. That makes them cheaper for the peer.
   virtual void set_latest_urgent(bool /*is_urgent*/) noexcept {}
+
+  /// The peer's last frame from `put_latest`, whether or not it has been delivered.
+  [[nodiscard]] virtual std::optional<FrameHeader> latest() const noexcept { return std::nullopt; }
 
   /// Hints for a ping-pong that uses one link for each direction: a frame is about to be added, or
   /// has just been sent on the other link.

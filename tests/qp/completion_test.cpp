@@ -27,6 +27,20 @@ Completion spin_on(CompletionQueue& queue, CompletionQueue* other = nullptr) {
 using Completions = Conformance;
 ON_ROUTES(Completions, back_ends());
 
+TEST_P(Completions, UnsignalledWriteThatHasBeenAcknowledgedIsNotFlushed) {
+  if (route().transport != Transport::shm) {
+    GTEST_SKIP() << "only on shm is an ACK there as soon as it has been sent";
+  }
+  ASSERT_EQ(requester.run(request(Opcode::write)), success);
+  for (int count = 0; count < 3; ++count) {
+    step(1);
+    requester.qp.post(request(Opcode::write));
+    step(3);
+  }
+  requester.qp.set_error();
+  EXPECT_TRUE(requester.has_no_completion());
+}
+
 TEST_P(Completions, PollTakesTheOldestAndNoMoreThanFit) {
   for (std::uint64_t id = 0; id < 5; ++id) {
     requester.qp.post(request(Opcode::write, {.id = id, .signalled = true}));

@@ -9,9 +9,10 @@ namespace {
 
 constexpr std::uint64_t burst_length = 300;
 
-Task<> send_burst(Endpoint& peer) {
+/// Not as one task, because the end of that would end the burst.
+void send_burst(Worker& worker, Endpoint& peer) {
   for (std::uint64_t number = 0; number < burst_length; ++number) {
-    co_await peer.tag_send(1, bytes_of(number));
+    worker.run(peer.tag_send(1, bytes_of(number)));
   }
 }
 
@@ -34,7 +35,7 @@ TEST_P(Bursts, ArriveWholeFromASenderThatIsThenStopped) {
     Endpoint peer = node.await(node.connect(test.hear_descriptor()));
     for (int round = 0; round < rounds; ++round) {
       node.await(peer.tag_recv(2, MutableBytes()));
-      node.run(send_burst(peer));
+      send_burst(node, peer);
       test.tell();
       test.hear_without_progress();
     }
@@ -63,7 +64,7 @@ TEST(BurstsThroughAProxy, ArriveWholeAndLeaveTheConnectionUsable) {
   Endpoint to_client = accepting.get();
   for (int round = 0; round < 10; ++round) {
     ASSERT_TRUE(delivers(server, to_client, client));
-    client.run(send_burst(to_server));
+    send_burst(client, to_server);
     client.paused = true;
     server.await(receive_burst(to_client));
     // Long enough for a filler frame.

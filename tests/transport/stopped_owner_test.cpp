@@ -17,9 +17,9 @@ constexpr std::size_t pool_size = 2 * page_count * page_size;
 
 /// Every second page, where the owner's help is worth most.
 std::vector<Piece> scattered(Bytes batch) {
-  std::vector<Piece> pieces;
+  std::vector<Piece> pieces(page_count);
   for (std::size_t page = 0; page < page_count; ++page) {
-    pieces.push_back({2 * page * page_size, batch.subspan(page * page_size, page_size)});
+    pieces[page] = {2 * page * page_size, batch.subspan(page * page_size, page_size)};
   }
   return pieces;
 }

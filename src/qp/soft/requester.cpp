@@ -36,6 +36,13 @@ Requester::Requester(Loop& loop, EstablishedLink& established_link, RequesterSta
 }
 
 void Requester::halt() noexcept {
+  // An unsignalled WQE whose ACK has merely not been read yet must not be flushed.
+  if (const auto ack =
+          has_link() && !halted_ && !acks_are_urgent_ ? link().latest() : std::nullopt) {
+    for (; oldest_ < ack->word && state_->wqe_list().oldest_in_flight() != nullptr; ++oldest_) {
+      state_->complete_oldest();
+    }
+  }
   halted_ = true;
   sending_ = nullptr;
   close_bulk_paths();

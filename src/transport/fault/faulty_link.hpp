@@ -29,6 +29,9 @@ class FaultyLink final : public Link, FrameSink {
     return inner_->gather(header, parts);
   }
   void set_latest_urgent(bool is_urgent) noexcept override { inner_->set_latest_urgent(is_urgent); }
+  [[nodiscard]] std::optional<FrameHeader> latest() const noexcept override {
+    return inner_->latest();
+  }
   bool flush() override { return inner_->flush(); }
   std::size_t poll() override { return holding_ ? 0 : inner_->poll(); }
   bool prepare_to_park(bool wants_room) override { return inner_->prepare_to_park(wants_room); }

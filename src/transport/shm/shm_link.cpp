@@ -55,6 +55,10 @@ constexpr std::size_t max_files_waiting = 256;
 /// The byte on the socket that carries a passed memfd.
 constexpr std::byte file_mark{'F'};
 
+constexpr FrameHeader frame_in(std::uint64_t latest) noexcept {
+  return frame(latest % 256, latest >> 8U);
+}
+
 [[noreturn, gnu::noinline]] void throw_hung_up() { throw hung_up(); }
 
 }  // namespace
@@ -197,6 +201,11 @@ bool ShmLink::put_latest(FrameHeader header) noexcept {
   return true;
 }
 
+std::optional<FrameHeader> ShmLink::latest() const noexcept {
+  const std::uint64_t word = peer_latest_->load(std::memory_order_acquire);
+  return word != 0 ? std::optional(frame_in(word)) : std::nullopt;
+}
+
 inline void ShmLink::wake_peer(std::uint64_t reason) noexcept {
   light_barrier();
   if (peer_sleep_->load(std::memory_order_relaxed) != 0) [[unlikely]] {
@@ -279,8 +288,7 @@ bool ShmLink::await_reply() noexcept {
     return 0;
   }
   // It must not overtake a frame that has arrived since the ring was found empty.
-  if (FrameHeader header;
-      !reader_.peek(header) && sink_->on_frame(frame(latest % 256, latest >> 8U), {})) {
+  if (FrameHeader header; !reader_.peek(header) && sink_->on_frame(frame_in(latest), {})) {
     latest_delivered_ = latest;
   } else {
     polls_until_latest_ = 1;

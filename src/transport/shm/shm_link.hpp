@@ -50,6 +50,7 @@ class ShmLink final : public Link, Watch {
     polls_per_latest_ = is_urgent ? 1 : max_polls_per_latest;
     polls_until_latest_ = std::min(polls_until_latest_, polls_per_latest_);
   }
+  [[nodiscard]] std::optional<FrameHeader> latest() const noexcept override;
   void prepare_to_put() noexcept override { writer_.prefetch(0); }
   void expect_reply() noexcept override {
     consecutive_frames_ = 1;

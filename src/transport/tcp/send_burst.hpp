@@ -43,6 +43,7 @@ class SendBurst {
   bool on_poll() noexcept;
   void note_empty_read() noexcept { reads_to_skip_ = max_skipped_reads; }
 
+  [[nodiscard]] bool may_hold_bytes() const noexcept { return is_nagle_on_; }
   void end() noexcept;
 
  private:

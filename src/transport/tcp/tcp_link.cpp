@@ -40,6 +40,7 @@ TcpLink::~TcpLink() {
 }
 
 void TcpLink::attach(Loop& loop, FrameSink& sink) {
+  loop_ = &loop;
   sink_ = &sink;
   watch(loop.events(), socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, WatchKind::link);
   host_check_.emplace(loop, *this);
@@ -61,6 +62,9 @@ bool TcpLink::flush() {
   const bool is_drained = writer_.flush(socket_.get());
   // The mark counts only once it has been written.
   burst_.after_write(is_drained ? last_marks_ : 0, size, Clock::now());
+  if (burst_.may_hold_bytes()) {
+    loop_->note_held_write();
+  }
   return is_drained;
 }
 
