@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "support/fixture.hpp"
+#include "support/peer.hpp"
 #include "support/system.hpp"
 
 // Long messages in allocated memory on shm, which the peer maps.
@@ -125,6 +126,47 @@ TEST_F(MappedMessages, TooLongForTheCacheArriveWhole) {
   EXPECT_TRUE(moves(source.bytes(), target.bytes().subspan(9)));
   EXPECT_TRUE(is_blank(target.bytes().first(9)));
   EXPECT_TRUE(is_blank(target.bytes().subspan(9 + size)));
+}
+
+/// Cancels a long send at a later moment in each round, and then sends an empty message.
+void cancel_sends(const ContextOptions& options, Channel& test, int rounds) {
+  Node node(options);
+  Endpoint peer = node.await(node.connect(test.hear_descriptor()));
+  const Region source = node.context().allocate(mib);
+  fill_pattern(source.bytes());
+  for (int round = 0; round < rounds; ++round) {
+    node.polling(peer.tag_recv(2, MutableBytes()));
+    auto send = node.start(peer.tag_send(1, source.bytes()));
+    node.progress();
+    const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(round % 20);
+    while (std::chrono::steady_clock::now() < until) {
+    }
+    send.destroy();
+    node.polling(peer.tag_send(1, Bytes()));
+  }
+  test.hear();
+}
+
+TEST(MappedMessageCancelledPartWay, NeverLeavesItsBytesToTheNextMessage) {
+  const ContextOptions options{.transports = Transport::shm};
+  const int rounds = effort(100, 5000);
+  Node node(options);
+  PeerThread sender([&](Channel& test) { cancel_sends(options, test, rounds); });
+  sender.tell(node.address());
+  Endpoint peer = node.await(node.accept());
+  for (int round = 0; round < rounds; ++round) {
+    Buffer buffer = blank(mib);
+    node.polling(peer.tag_send(2, Bytes()));
+    const Result<TagInfo> first = node.polling(as_result(peer.tag_recv(1, buffer)));
+    if (first && first.value().length == 0) {
+      EXPECT_TRUE(is_blank(buffer)) << round;
+    } else {
+      EXPECT_TRUE(first || first.code() == Errc::aborted);
+      node.polling(peer.tag_recv(1, MutableBytes()));
+    }
+  }
+  sender.tell();
+  sender.join();
 }
 
 }  // namespace

@@ -136,7 +136,11 @@ RndvGet::Step RndvGet::step_together() noexcept {
 
 RndvGet::Step RndvGet::copy(std::size_t limit) noexcept {
   transfer_.set_end(copied_ + std::min(limit, end_ - copied_));
-  switch (path_->copy(transfer_)) {
+  // A mapped copy that has begun can be revoked part-way.
+  const bool may_stop_part_way = mapping_.data != nullptr && mapping_.key.is_open();
+  const TransferResult result = path_->copy(transfer_);
+  was_cut_short_ |= may_stop_part_way && result != TransferResult::moved;
+  switch (result) {
     case TransferResult::moved:
       copied_ = transfer_.offset();
       return Step::copied;
@@ -182,7 +186,8 @@ bool rndv_put(const PeerBuffer& attached, Bytes message, RemoteKey target) noexc
   transfer.mapping = &attached.mapping;
   transfer.method = CopyMethod::kernel;
   const TransferResult result = path.copy(transfer);
-  if (result == TransferResult::cut_short) {
+  if (result == TransferResult::cut_short ||
+      (result != TransferResult::moved && attached.mapping.data != nullptr)) {
     // Leave the claim in place, to show that the buffer has been written. The receiver takes the
     // chunk over after `takeover_delay`.
     return false;
