@@ -231,7 +231,9 @@ std::size_t ShmLink::poll() {
     }
   }
   if (consecutive_frames_ == 1) {
-    if (!has_backed_off_ && loop_->waits_for_one_poller(is_one_of_two_)) {
+    // The progress thread waits for no reply, and must not look at the tasks.
+    if (!has_backed_off_ && !loop_->held_by_progress_thread() &&
+        loop_->waits_for_one_poller(is_one_of_two_)) {
       has_backed_off_ = true;
       backoff_.pause();
     }
