@@ -41,7 +41,8 @@ void check(std::span<const std::byte> buffer, std::uint64_t seed) {
 std::size_t reply_size(std::uint64_t step, std::size_t limit) noexcept {
   constexpr std::size_t smallest = 16;
   const std::uint64_t random = mix(step);
-  const std::uint64_t ranges = std::bit_width(std::max(limit / smallest / 2, std::size_t{1}));
+  const auto ranges = static_cast<unsigned>(
+      std::countr_zero(std::bit_floor(std::max(limit / smallest, std::size_t{2}))));
   const std::size_t low = smallest << (random % ranges);
   return std::min(limit, (low + ((random >> 8U) % low)) / word_size * word_size);
 }

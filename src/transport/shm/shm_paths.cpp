@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 #include <verbline/error.hpp>
 
@@ -124,8 +123,12 @@ class KernelCopyPath final : public ShmPath {
 
   CopyChooser* chooser_for_message(std::uint64_t length) override {
     auto& by_length = choosers_->messages;
-    return &by_length[std::min<std::size_t>(std::bit_width((length - 1) / (64 * kib)),
-                                            by_length.size() - 1)];
+    // One for each doubling of the length.
+    std::size_t index = 0;
+    while (index + 1 < by_length.size() && length > (64 * kib) << index) {
+      ++index;
+    }
+    return &by_length[index];
   }
 
   TransferResult copy(Transfer& transfer) noexcept override {
