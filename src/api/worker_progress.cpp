@@ -35,8 +35,7 @@ void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launc
 
   detail::Spinner& spinner = self->spinner();
   bool busy = true;
-  std::uint64_t turns = 0;
-  for (; !runner.woken; ++turns) {
+  while (!runner.woken) {
     busy = loop.spin(!busy) != 0;
     if (busy) {
       spinner.note_work();
@@ -45,10 +44,6 @@ void Worker::drive(Runner& runner, Idle idle, const std::function<bool()>& launc
     } else if (idle == Idle::sleep && spinner.should_sleep()) {
       loop.sleep();
     }
-  }
-  // The program may be about to exit. But a call that took one turn is probably one of many sends.
-  if (turns > 1) {
-    loop.release_held_writes();
   }
 }
 

@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
@@ -168,6 +169,11 @@ std::chrono::microseconds min_round_trip(const Fd& socket) noexcept {
   socklen_t size = sizeof info;
   ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, info.data(), &size);
   return std::chrono::microseconds(info.back());
+}
+
+bool is_readable(const Fd& socket) noexcept {
+  pollfd watch{.fd = socket.get(), .events = POLLIN, .revents = 0};
+  return ::poll(&watch, 1, 0) != 0;
 }
 
 void discard_input(const Fd& socket) noexcept {

@@ -1,3 +1,9 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <tuple>
+
 #include "support/fixture.hpp"
 #include "support/peer.hpp"
 #include "support/relay.hpp"
@@ -9,17 +15,16 @@ namespace {
 
 constexpr std::uint64_t burst_length = 300;
 
-/// Not as one task, because the end of that would end the burst.
 void send_burst(Worker& worker, Endpoint& peer) {
   for (std::uint64_t number = 0; number < burst_length; ++number) {
     worker.run(peer.tag_send(1, bytes_of(number)));
   }
 }
 
-Task<> receive_burst(Endpoint& peer) {
-  for (std::uint64_t expected = 0; expected < burst_length; ++expected) {
+Task<> receive_burst(Worker& worker, std::uint64_t length = burst_length) {
+  for (std::uint64_t expected = 0; expected < length; ++expected) {
     std::uint64_t number = 0;
-    co_await peer.tag_recv(1, mutable_bytes_of(number));
+    co_await worker.tag_recv(1, mutable_bytes_of(number));
     EXPECT_EQ(number, expected);
   }
 }
@@ -46,11 +51,59 @@ TEST_P(Bursts, ArriveWholeFromASenderThatIsThenStopped) {
     receiver.await(peer.tag_send(2, Bytes()));
     sender.hear();
     sender.stop();
-    receiver.await(receive_burst(peer));
+    receiver.await(receive_burst(receiver));
     sender.resume();
     sender.tell();
   }
   sender.join();
+}
+
+// TCP answers the death of a process that has unread input with a reset, and drops what it holds.
+TEST_P(Bursts, ArriveWholeFromASenderThatDiesWithUnreadInput) {
+  // After these, the receiver's kernel delays its acknowledgements.
+  constexpr int round_trips = 40;
+  struct Shared {
+    std::atomic<std::uint64_t> sent;
+    std::atomic<bool> has_input;
+  };
+  void* memory =
+      ::mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(memory, MAP_FAILED);
+  for (int round = 0; round < 48; ++round) {
+    Shared& shared = *new (memory) Shared();
+    Node receiver(options());
+    PeerProcess sender([&](Channel& test) {
+      Node node(options());
+      Endpoint peer = node.await(node.connect(test.hear_descriptor()));
+      for (int count = 0; count < round_trips; ++count) {
+        node.await(peer.tag_send(2, Bytes()));
+        node.await(peer.tag_recv(2, MutableBytes()));
+      }
+      for (int left = 1 + (round % 3); left != 0 && shared.sent != burst_length; ++shared.sent) {
+        left -= shared.has_input ? 1 : 0;
+        const std::uint64_t number = shared.sent;
+        node.run(peer.tag_send(1, bytes_of(number)));
+      }
+      ::_exit(0);
+    });
+    sender.tell(receiver.address());
+    Endpoint peer = receiver.await(receiver.accept());
+    for (int count = 0; count < round_trips; ++count) {
+      receiver.await(peer.tag_recv(2, MutableBytes()));
+      receiver.run(peer.tag_send(2, Bytes()));
+    }
+    const auto deadline = std::chrono::steady_clock::now() + patience();
+    while (shared.sent < 50 && std::chrono::steady_clock::now() < deadline) {
+    }
+    // It fails if the sender has ended already.
+    std::ignore = receiver.run(as_result(peer.tag_send(3, Bytes())));
+    shared.has_input = true;
+    receiver.paused = true;
+    sender.join();
+    receiver.paused = false;
+    receiver.await(receive_burst(receiver, shared.sent));
+  }
+  ::munmap(memory, sizeof(Shared));
 }
 
 TEST(BurstsThroughAProxy, ArriveWholeAndLeaveTheConnectionUsable) {
@@ -66,7 +119,7 @@ TEST(BurstsThroughAProxy, ArriveWholeAndLeaveTheConnectionUsable) {
     ASSERT_TRUE(delivers(server, to_client, client));
     send_burst(client, to_server);
     client.paused = true;
-    server.await(receive_burst(to_client));
+    server.await(receive_burst(server));
     // Long enough for a filler frame.
     server.await(sleep_for(3ms));
     client.paused = false;

@@ -39,7 +39,6 @@ class FrameWriter {
   bool flush(int socket) noexcept;
 
   [[nodiscard]] bool is_empty() const noexcept { return size_ == 0; }
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool is_blocked() const noexcept { return blocked_; }
 
   /// These two functions are as in `Link`.

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "net/tcp_socket.hpp"
-#include "util/units.hpp"
 
 namespace verbline::detail::tcp {
 namespace {
@@ -15,9 +14,6 @@ constexpr std::chrono::microseconds max_gap(20);
 
 /// The end of a burst can be held back for one round trip, so a distant peer gets no bursts.
 constexpr std::chrono::milliseconds max_round_trip(1);
-
-/// A read costs little in comparison with a longer write.
-constexpr std::size_t max_short_write = 16 * kib;
 
 constexpr std::chrono::microseconds max_read_pause(32);
 constexpr int burst_age_per_pause = 8;
@@ -33,16 +29,16 @@ void SendBurst::before_write(Clock::time_point now) noexcept {
   }
 }
 
-void SendBurst::after_write(std::uint16_t marks, std::size_t size, Clock::time_point now) noexcept {
+void SendBurst::after_write(std::uint16_t marks, Clock::time_point now) noexcept {
   has_written_since_poll_ = true;
-  if (size > max_short_write) {
-    reads_to_skip_ = 0;
-  }
   if (writes_ < min_writes) {
     writes_ += is_peer_near_ ? 1U : 0U;
   } else if (!is_nagle_on_ && (marks & mark::in_burst) != 0) {
     is_nagle_on_ = true;
     set_nagle(*socket_, true);
+  }
+  if (is_nagle_on_ && is_readable(*socket_)) {
+    end();
   }
   last_write_ = now;
 }
@@ -50,11 +46,8 @@ void SendBurst::after_write(std::uint16_t marks, std::size_t size, Clock::time_p
 bool SendBurst::on_poll() noexcept {
   if (!std::exchange(has_written_since_poll_, false)) {
     end();
-  } else if (is_nagle_on_ && reads_to_skip_ != 0) {
-    --reads_to_skip_;
-    return false;
   }
-  return true;
+  return !is_nagle_on_;
 }
 
 void SendBurst::end() noexcept {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <verbline/detail/scheduler.hpp>
 
@@ -25,6 +24,10 @@ inline constexpr std::uint16_t filler = 2;
 /// once. If the program stops polling instead, the peer's acknowledgement makes the kernel send the
 /// rest. So that no acknowledgement is delayed, the frames of a burst have `mark::in_burst`, from
 /// before the first byte that can be held back.
+///
+/// If a process ends with unread input, the kernel resets the connection and drops the bytes that
+/// it holds. So a write that finds input ends the burst. Input that arrives after the last write
+/// carries an acknowledgement.
 class SendBurst {
  public:
   SendBurst(const Fd& socket, std::chrono::microseconds round_trip) noexcept;
@@ -36,25 +39,21 @@ class SendBurst {
 
   /// These two surround each write. `marks` are those of its last frame.
   void before_write(Clock::time_point now) noexcept;
-  void after_write(std::uint16_t marks, std::size_t size, Clock::time_point now) noexcept;
+  void after_write(std::uint16_t marks, Clock::time_point now) noexcept;
 
   /// Call this for each poll of the link. Returns whether the poll should read the socket. During a
-  /// burst, a read that finds nothing costs as much as a short write, so most are skipped.
+  /// burst it need not, since the last write has looked for input.
   bool on_poll() noexcept;
-  void note_empty_read() noexcept { reads_to_skip_ = max_skipped_reads; }
 
-  [[nodiscard]] bool may_hold_bytes() const noexcept { return is_nagle_on_; }
   void end() noexcept;
 
  private:
   /// A header and a body, say, are sent without any delay.
   static constexpr std::uint32_t min_writes = 3;
-  static constexpr std::uint32_t max_skipped_reads = 16;
 
   const Fd* socket_;
   Clock::time_point last_write_;
   std::uint32_t writes_ = 0;
-  std::uint32_t reads_to_skip_ = 0;
   bool has_written_since_poll_ = false;
   bool is_nagle_on_ = false;
   bool is_peer_near_;

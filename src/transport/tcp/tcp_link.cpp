@@ -40,7 +40,6 @@ TcpLink::~TcpLink() {
 }
 
 void TcpLink::attach(Loop& loop, FrameSink& sink) {
-  loop_ = &loop;
   sink_ = &sink;
   watch(loop.events(), socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, WatchKind::link);
   host_check_.emplace(loop, *this);
@@ -55,16 +54,12 @@ bool TcpLink::flush() {
     host_check_->start(keep_alive_ / 8);
   }
   writable_ = false;
-  const std::size_t size = writer_.size();
   burst_.before_write(Clock::now());
   // A burst that this side answers may be waiting for the answer.
   pacer_ = {};
   const bool is_drained = writer_.flush(socket_.get());
   // The mark counts only once it has been written.
-  burst_.after_write(is_drained ? last_marks_ : 0, size, Clock::now());
-  if (burst_.may_hold_bytes()) {
-    loop_->note_held_write();
-  }
+  burst_.after_write(is_drained ? last_marks_ : 0, Clock::now());
   return is_drained;
 }
 
@@ -80,7 +75,6 @@ std::size_t TcpLink::poll() {
     }
     return work;
   }
-  burst_.note_empty_read();
   acknowledge_burst();
   if (host_silent_) [[unlikely]] {
     throw make_error(Errc::peer_lost, "its host has stopped answering");

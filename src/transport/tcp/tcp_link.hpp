@@ -69,7 +69,6 @@ class TcpLink final : public Link, Watch {
   SendBurst burst_;
   BurstReadPacer pacer_;
   std::uint16_t last_marks_ = 0;
-  Loop* loop_ = nullptr;
   FrameSink* sink_ = nullptr;
   std::chrono::milliseconds keep_alive_;
   /// Checks that the peer's host is alive while data is unacknowledged, since TCP keep-alive probes

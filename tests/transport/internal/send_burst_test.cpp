@@ -14,7 +14,26 @@ namespace {
 /// Writes on a clock of its own.
 class SendBursts : public testing::Test {
  protected:
-  SendBursts() { detail::set_nagle(socket_, false); }
+  SendBursts() {
+    const detail::Fd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    sockaddr_in loopback{};
+    loopback.sin_family = AF_INET;
+    loopback.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    auto* address = reinterpret_cast<sockaddr*>(&loopback);
+    socklen_t size = sizeof loopback;
+    checked(::bind(listener.get(), address, size), "bind");
+    checked(::listen(listener.get(), 1), "listen");
+    checked(::getsockname(listener.get(), address, &size), "getsockname");
+    checked(::connect(socket_.get(), address, size), "connect");
+    peer_ = detail::Fd(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    detail::set_nagle(socket_, false);
+  }
+
+  void receive_a_byte() const {
+    checked(::send(peer_.get(), "x", 1, 0), "send");
+    char byte = 0;
+    checked(::recv(socket_.get(), &byte, 1, MSG_PEEK), "recv");
+  }
 
   /// Returns whether the kernel could have held the write back.
   bool write_after(std::chrono::microseconds gap) {
@@ -23,7 +42,7 @@ class SendBursts : public testing::Test {
     burst.before_write(now_);
     const bool may_be_held = is_nagle_on();
     EXPECT_TRUE(!may_be_held || last_marks_ != 0) << "the peer has not been told of the burst";
-    burst.after_write(last_marks_ = marks, 24, now_);
+    burst.after_write(last_marks_ = marks, now_);
     return may_be_held;
   }
 
@@ -44,6 +63,7 @@ class SendBursts : public testing::Test {
 
  private:
   detail::Fd socket_{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  detail::Fd peer_;
   detail::Clock::time_point now_;
   std::uint16_t last_marks_ = 0;
 
@@ -75,6 +95,16 @@ TEST_F(SendBursts, EndWhenTheLoopWaits) {
   burst.on_poll();
   EXPECT_FALSE(is_nagle_on());
   EXPECT_EQ(burst.marks(), 0U);
+}
+
+TEST_F(SendBursts, HoldNothingBackWhileInputIsUnread) {
+  start_burst();
+  receive_a_byte();
+  for (int count = 0; count < 20; ++count) {
+    write_after(1us);
+    EXPECT_FALSE(is_nagle_on());
+    EXPECT_TRUE(burst.on_poll());
+  }
 }
 
 TEST_F(SendBursts, NeverBeginToADistantPeer) {
