@@ -35,10 +35,6 @@ struct CopyStep {
 /// request queries the kernel again.
 class CopyPolicy {
  public:
-  /// The budget for grants of the program's own memory. It is larger than a QP's, because a request
-  /// on an endpoint costs more to begin with, which makes the checks less noticeable.
-  static constexpr int grant_budget = 4096;
-
   /// A policy that reads the clock for every access.
   CopyPolicy() = default;
 

@@ -20,7 +20,6 @@
 #include "runtime/timer_heap.hpp"
 #include "runtime/worker_lock.hpp"
 #include "util/log.hpp"
-#include "util/os/memory_map.hpp"
 #include "util/units.hpp"
 
 namespace verbline::detail {
@@ -53,13 +52,6 @@ class Loop final : public Scheduler, public WorkerLock {
   /// Runs one iteration without running tasks. It does nothing if the loop is armed, so that the
   /// loop stays ready to sleep.
   void poll_links();
-
-  /// Polls the links once more if the kernel may be holding written bytes back. That releases them.
-  void release_held_writes() {
-    if (std::exchange(may_hold_writes_, false)) [[unlikely]] {
-      poll_links();
-    }
-  }
 
   /// Flushes the pollers' buffered output. Inside a task it does nothing, because the end of the
   /// iteration flushes.
@@ -103,20 +95,14 @@ class Loop final : public Scheduler, public WorkerLock {
   /// also while the progress thread has taken over.
   [[nodiscard]] std::uint64_t event_polls() const noexcept { return event_polls_; }
 
-  /// Whether no task is ready, and only one poller is active or, with `or_two`, at most two.
+  /// Whether no task is ready, and only one poller is active or, with `or_two`, at most two. It is
+  /// false for the progress thread, which must not look at the tasks.
   [[nodiscard]] bool waits_for_one_poller(bool or_two) const noexcept {
     const Poller* first = active_.first();
-    return (first == active_.last() || (or_two && active_.after(*first) == active_.last())) &&
+    return !held_by_progress_thread() &&
+           (first == active_.last() || (or_two && active_.after(*first) == active_.last())) &&
            ready_.empty() && deferred_.empty() && flushing_.empty();
   }
-
-  void note_held_write() noexcept {
-    if (!held_by_progress_thread()) {
-      may_hold_writes_ = true;
-    }
-  }
-
-  MemoryMap& memory_map() noexcept { return memory_map_; }
 
   /// Returns whether an operation may copy `bytes` immediately, as it starts. If not, this
   /// iteration has used up its copy budget, and the operation must leave the copy to a poller, so
@@ -266,7 +252,6 @@ class Loop final : public Scheduler, public WorkerLock {
   std::size_t copied_ = 0;
   bool shut_down_ = false;
   bool was_armed_ = false;
-  bool may_hold_writes_ = false;
   /// Whether the progress thread has done work since the worker's last `poll_events`.
   bool progress_thread_has_worked_ = false;
 
@@ -276,7 +261,6 @@ class Loop final : public Scheduler, public WorkerLock {
   Alarm alarm_{events_};
   TimerHeap timers_;
   TimerHeap link_timers_;
-  MemoryMap memory_map_;
 
   const Mailbox* progress_mailbox_ = nullptr;
   std::atomic<SleepState> sleep_state_ = SleepState::awake;

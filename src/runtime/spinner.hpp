@@ -1,9 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <verbline/detail/scheduler.hpp>
+
+#include "util/skip_backoff.hpp"
 
 namespace verbline::detail {
 
@@ -19,14 +20,13 @@ class Spinner {
   void note_work() noexcept {
     if (idle_iterations_ != 0) {
       idle_iterations_ = 0;
-      back_off_ = 0;
+      backoff_.note_success();
     }
   }
 
   /// Call this after each loop iteration that found no work.
   bool should_sleep() noexcept {
-    if (skips_left_ != 0) {
-      --skips_left_;
+    if (backoff_.should_skip()) {
       return true;
     }
     // Most waits end before the clock is read at all.
@@ -41,20 +41,17 @@ class Spinner {
       return false;
     }
     idle_iterations_ = 0;
-    skips_left_ = back_off_;
-    back_off_ = std::min((2 * back_off_) + 1, max_skips);
+    backoff_.note_failure();
     return true;
   }
 
  private:
   static constexpr std::uint64_t iterations_per_clock_read = 32;
-  static constexpr std::uint32_t max_skips = 127;
 
   std::chrono::nanoseconds limit_;
   Clock::time_point began_;
   std::uint64_t idle_iterations_ = 0;
-  std::uint32_t back_off_ = 0;
-  std::uint32_t skips_left_ = 0;
+  SkipBackoff backoff_;
 };
 
 }  // namespace verbline::detail

@@ -109,7 +109,10 @@ class Transfer : public Hook<Transfer> {
 
   Direction direction;
   bool streams;
+  /// If this is set, only the kernel may touch the local bytes.
+  bool local_may_fault = false;
   /// For a path that has a `chooser_for_message`. If it is empty, the path chooses for each `copy`.
+  /// Only a read can use `CopyMethod::bounce`.
   std::optional<CopyMethod> method;
   RemoteKey remote;
   /// The `RemoteBuffer::mapping` of the remote buffer, for a path that has set that.
@@ -154,7 +157,7 @@ class BulkPath : public KeyIssuer {
   /// Prepares to reach `remote`. Returns false if this path cannot.
   virtual bool attach(RemoteBuffer& /*remote*/) { return true; }
 
-  /// Null unless the path has both `CopyMethod`s. A message is measured as a whole, because its
+  /// Null unless the path has a bounce buffer too. A message is measured as a whole, because its
   /// sender makes kernel copies too.
   [[nodiscard]] virtual CopyChooser* chooser_for_message(std::uint64_t /*length*/) {
     return nullptr;

@@ -12,8 +12,9 @@ constexpr std::uint32_t min_round_transfers = 8;
 constexpr std::chrono::microseconds min_round_time(100);
 constexpr std::chrono::microseconds max_round_time(2000);
 
-/// After a kernel copy, parts of the two buffers are in the cache of the other core. The programs
-/// pay for that when they next use the buffers, which is outside the measured time.
+/// After the initiator's own kernel copy, parts of the two buffers are in the cache of the wrong
+/// core. The programs pay for that when they next use the buffers, which is outside the measured
+/// time.
 constexpr float kernel_handicap = 1.1F;
 
 /// The time until the next trial grows fourfold with each trial that is lost, this many times.
@@ -40,13 +41,13 @@ void CopyChooser::end(CopyMethod method, std::uint64_t bytes, Clock::time_point 
 }
 
 void CopyChooser::end_round() noexcept {
-  const CopyMethod other = method_ == CopyMethod::kernel ? CopyMethod::bounce : CopyMethod::kernel;
+  const bool is_kernel = method_ == CopyMethod::kernel;
   const Round round = std::exchange(round_, {});
   const Clock::duration spent = std::exchange(spent_, {});
-  const float other_cost = costs_[static_cast<std::size_t>(other)];
-  const float cost = costs_[static_cast<std::size_t>(method_)] =
-      static_cast<float>(round.time.count()) / static_cast<float>(round.bytes) *
-      (method_ == CopyMethod::kernel ? kernel_handicap : 1);
+  const float other_cost = is_kernel ? rival_cost_ : kernel_cost_;
+  const float cost = static_cast<float>(round.time.count()) / static_cast<float>(round.bytes) *
+                     (is_kernel ? kernel_handicap : 1);
+  (is_kernel ? kernel_cost_ : rival_cost_) = cost;
   const bool was_trial = std::exchange(is_trial_, false);
   const bool has_lost = cost > other_cost;
   if (was_trial && has_lost) {
@@ -63,7 +64,7 @@ void CopyChooser::end_round() noexcept {
     is_trial_ = until_trial_ <= Clock::duration();
   }
   if (has_lost || is_trial_) {
-    method_ = other;
+    method_ = is_kernel ? rival_ : CopyMethod::kernel;
   }
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
 #include <verbline/detail/scheduler.hpp>
 
@@ -11,17 +9,22 @@ namespace verbline::detail {
 enum class CopyMethod : std::uint8_t {
   kernel,  ///< The kernel copies them once.
   bounce,  ///< Both processes copy them, into and out of a bounce buffer in shared memory.
+  split,   ///< Each process has the kernel copy one part of them.
 };
 
-/// Chooses the `CopyMethod` for transfers of one shape on one connection, by measuring both. Which
-/// is faster depends on the processor, on the distance between the two cores, on the alignment of
-/// the buffers and on what the peer is doing, and all but the first can change at any time.
+/// Chooses between `CopyMethod::kernel` and one other method, for transfers of one shape on one
+/// connection, by measuring both. Which is faster depends on the processor, on the distance between
+/// the two cores, on the alignment of the buffers and on what the peer is doing, and all but the
+/// first can change at any time.
 ///
 /// It measures in *rounds* of several transfers. Now and then a round is a *trial* of the slower
 /// method. Trials become rarer while they keep losing, until they waste only a few percent of the
 /// time.
 class CopyChooser {
  public:
+  CopyChooser() = default;
+  explicit CopyChooser(CopyMethod rival) noexcept : rival_(rival) {}
+
   /// Returns the method for a transfer that starts now. Transfers may overlap.
   CopyMethod begin(Clock::time_point now) noexcept {
     if (in_flight_++ == 0) {
@@ -44,7 +47,8 @@ class CopyChooser {
   void end_round() noexcept;
 
   /// The time per byte in the last round of each method. It is zero before the first round.
-  std::array<float, 2> costs_{};
+  float kernel_cost_ = 0;
+  float rival_cost_ = 0;
   Round round_;
   /// The start of the time that the next transfer to end is charged for.
   Clock::time_point since_;
@@ -54,6 +58,7 @@ class CopyChooser {
   std::uint32_t in_flight_ = 0;
   std::uint8_t trials_lost_ = 0;
   CopyMethod method_ = CopyMethod::kernel;
+  CopyMethod rival_ = CopyMethod::bounce;
   bool is_trial_ = false;
 };
 

@@ -32,16 +32,13 @@ inline void prefetch_start(const void* start, std::size_t size) noexcept {
   prefetch_for_read(bytes + (size < 4 * kib ? size : (4 * kib) - 1));
 }
 
-#if defined(__x86_64__)
-/// Whether `rep movsb` is the fastest long copy. On Intel it does not read the cache lines that it
-/// overwrites. On AMD it is slower than a vector loop.
-inline bool has_fast_string_copy() noexcept {
-  return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx2");
-}
-#endif
+/// Whether `rep movsb` is the fastest long copy. On Intel, and on AMD from Zen 5 on, it does not
+/// read the cache lines that it overwrites. On earlier AMD processors a vector loop is faster.
+bool has_fast_string_copy() noexcept;
 
 /// Whether the kernel's `rep movsb` would be about 30 times slower than usual between these
-/// addresses. On AMD it is if the destination is a few bytes further into its page than the source.
+/// addresses. Before Zen 5 it is if the destination is a few bytes further into its page than the
+/// source.
 inline bool is_string_copy_slow([[maybe_unused]] std::uint64_t to,
                                 [[maybe_unused]] std::uint64_t from) noexcept {
 #if defined(__x86_64__)

@@ -16,57 +16,93 @@ constexpr std::size_t page_count = 128;
 constexpr std::size_t pool_size = 2 * page_count * page_size;
 
 /// Every second page, where the owner's help is worth most.
-std::vector<Piece> scattered(Bytes batch) {
-  std::vector<Piece> pieces(page_count);
+template <class PieceType>
+std::vector<PieceType> scattered(MutableBytes batch) {
+  std::vector<PieceType> pieces(page_count);
   for (std::size_t page = 0; page < page_count; ++page) {
     pieces[page] = {2 * page * page_size, batch.subspan(page * page_size, page_size)};
   }
   return pieces;
 }
 
-TEST(StoppedOwner, HoldsNoWriteUpAndWritesNoByteLate) {
-  const Route route{
-      .name = "shm", .transport = Transport::shm, .direct = true, .backing = Backing::registered};
-  PeerProcess owner([&](Channel& test) {
-    Node node(route.options());
-    const Exposed pool(node, route, pool_size, Access::read | Access::write,
-                       {.allow_messages = true});
-    test.tell(pool.grant.descriptor());
-    Endpoint peer = node.await(node.accept());
-    node.polling(peer.until_closed());
-  });
-  Node writer(route.options());
-  const Descriptor grant = owner.hear_descriptor();
-  Endpoint peer = writer.await(writer.connect(grant));
-  const RemoteMemory memory = peer.import(grant);
-  writer.await(peer.read(memory, 0, MutableBytes()));
+class StoppedOwner : public testing::Test {
+ protected:
+  StoppedOwner() { node.await(peer.read(memory, 0, MutableBytes())); }
+  void TearDown() override {
+    node.await(peer.close());
+    owner_.join();
+  }
 
-  Dice dice(test_seed());
-  const Buffer early = pattern(page_count * page_size, 1);
-  const Buffer last = pattern(pool_size, 2);
-  const std::vector<Piece> pieces = scattered(early);
-  for (int round = 0; round < effort(100, 5000); ++round) {
+  /// Repeats `access` until the owner has been stopped at a random moment.
+  template <class MakeAccess>
+  void repeat_until_stopped(const MakeAccess& access) {
     std::atomic<bool> is_stopped = false;
-    const std::jthread stopper([&, delay = std::chrono::microseconds(dice.below(2000))] {
+    const std::jthread stopper([&, delay = std::chrono::microseconds(dice_.below(2000))] {
       std::this_thread::sleep_for(delay);
-      owner.stop();
+      owner_.stop();
       is_stopped = true;
     });
     for (int count = 0; count < 100'000 && !is_stopped; ++count) {
-      writer.run(peer.write(memory, pieces));
+      node.run(access());
     }
-    ASSERT_TRUE(is_stopped);
-    writer.run(peer.write(memory, 0, last));
-    owner.resume();
+    EXPECT_TRUE(is_stopped);
+  }
+
+  void let_owner_run() {
+    owner_.resume();
     // The owner has run again once it has answered.
-    writer.await(peer.tag_send(1, Bytes()));
-    writer.await(peer.flush());
+    node.await(peer.tag_send(1, Bytes()));
+    node.await(peer.flush());
+  }
+
+ private:
+  Route route_{
+      .name = "shm", .transport = Transport::shm, .direct = true, .backing = Backing::registered};
+  PeerProcess owner_{[this](Channel& test) {
+    Node owner(route_.options());
+    const Exposed pool(owner, route_, pool_size, Access::read | Access::write,
+                       {.allow_messages = true});
+    test.tell(pool.grant.descriptor());
+    Endpoint initiator = owner.await(owner.accept());
+    owner.polling(initiator.until_closed());
+  }};
+  Descriptor grant_ = owner_.hear_descriptor();
+  Dice dice_{test_seed()};
+
+ protected:
+  Node node{route_.options()};
+  Endpoint peer = node.await(node.connect(grant_));
+  RemoteMemory memory = peer.import(grant_);
+  Buffer batch = pattern(page_count * page_size, 1);
+};
+
+TEST_F(StoppedOwner, HoldsNoWriteUpAndWritesNoByteLate) {
+  const Buffer last = pattern(pool_size, 2);
+  const std::vector<Piece> pieces = scattered<Piece>(batch);
+  for (int round = 0; round < effort(100, 5000); ++round) {
+    repeat_until_stopped([&] { return peer.write(memory, pieces); });
+    node.run(peer.write(memory, 0, last));
+    let_owner_run();
     Buffer found = blank(pool_size);
-    writer.run(peer.read(memory, 0, found));
+    node.run(peer.read(memory, 0, found));
     ASSERT_TRUE(same(found, last)) << round;
   }
-  writer.await(peer.close());
-  owner.join();
+}
+
+TEST_F(StoppedOwner, HoldsNoReadUpAndFillsNoBufferLate) {
+  const Buffer expected = batch;
+  node.run(peer.write(memory, scattered<Piece>(batch)));
+  const std::vector<MutablePiece> pieces = scattered<MutablePiece>(batch);
+  for (int round = 0; round < effort(100, 5000); ++round) {
+    repeat_until_stopped([&] {
+      fill_blank(batch);
+      return peer.read(memory, pieces);
+    });
+    EXPECT_TRUE(same(batch, expected)) << round;
+    fill_blank(batch);
+    let_owner_run();
+    ASSERT_TRUE(is_blank(batch)) << round;
+  }
 }
 
 }  // namespace

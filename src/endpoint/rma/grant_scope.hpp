@@ -11,9 +11,10 @@ namespace verbline::detail {
 /// The copy policies of one `RmaTarget`.
 struct GrantCopyPolicies {
   explicit GrantCopyPolicies(const Loop& loop) noexcept
-      : registered(loop, CopyPolicy::grant_budget), allocated(loop, 0) {}
+      : registered(loop, 4096), allocated(loop, 0) {}
 
-  /// For the program's own memory.
+  /// For the program's own memory. The budget is larger than a QP's, because a request on an
+  /// endpoint costs more to begin with, which makes the checks less noticeable.
   CopyPolicy registered;
   /// For memory that the library has allocated, whose mappings are queried only once in a period.
   CopyPolicy allocated;

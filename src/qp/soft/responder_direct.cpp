@@ -58,9 +58,7 @@ std::size_t Responder::push(BulkPath& path) {
 std::size_t Responder::copy_part(BulkPath& path, Direction direction, MutableBytes local,
                                  bool may_fault) {
   MessageTransfer transfer(direction, *direct_key_, {&local, 1}, direct_done_, head_.length);
-  if (may_fault) {
-    transfer.method = CopyMethod::kernel;
-  }
+  transfer.local_may_fault = may_fault;
   return path.copy(transfer) == TransferResult::moved ? transfer.offset() - direct_done_ : 0;
 }
 

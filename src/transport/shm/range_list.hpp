@@ -8,6 +8,7 @@
 #include <span>
 
 #include "transport/shm/segment.hpp"
+#include "util/copy.hpp"
 
 namespace verbline::detail::shm {
 
@@ -50,6 +51,22 @@ class RangeList {
       front.add(take(count - front.bytes()));
     }
     return front;
+  }
+
+  /// These two copy between `bytes` and the front of a list of local ranges, which they remove.
+  void scatter(Bytes bytes) noexcept {
+    while (!bytes.empty()) {
+      const iovec part = take(bytes.size());
+      copy_bytes(static_cast<std::byte*>(part.iov_base), bytes.first(part.iov_len));
+      bytes = bytes.subspan(part.iov_len);
+    }
+  }
+  void gather(MutableBytes bytes) noexcept {
+    while (!bytes.empty()) {
+      const iovec part = take(bytes.size());
+      copy_bytes(bytes.data(), {static_cast<const std::byte*>(part.iov_base), part.iov_len});
+      bytes = bytes.subspan(part.iov_len);
+    }
   }
 
  private:

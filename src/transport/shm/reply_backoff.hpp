@@ -1,11 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <verbline/detail/scheduler.hpp>
 
 #include "util/cpu.hpp"
+#include "util/skip_backoff.hpp"
 
 namespace verbline::detail::shm {
 
@@ -44,32 +44,21 @@ class ReplyBackoff {
 
   /// Whether the reply is worth waiting for without returning to the loop. After each slow reply in
   /// a row, twice as many are not.
-  bool expects_quick_reply() noexcept {
-    if (skips_left_ == 0) [[likely]] {
-      return true;
-    }
-    --skips_left_;
-    return false;
-  }
+  bool expects_quick_reply() noexcept { return !waiting_.should_skip(); }
   void note_quick_reply() noexcept {
-    skips_ = 0;
+    waiting_.note_success();
     note_frame();
   }
-  void note_slow_reply() noexcept {
-    skips_left_ = skips_;
-    skips_ = std::min((2 * skips_) + 1, max_skips);
-  }
+  void note_slow_reply() noexcept { waiting_.note_failure(); }
 
  private:
-  static constexpr std::uint32_t max_skips = 127;
   static constexpr std::uint32_t waits_per_sample = 32;
   /// Beyond this, one more transfer of a cache line hardly matters.
   static constexpr std::chrono::nanoseconds max_wait{1500};
 
   std::uint32_t waits_ = 0;
   std::uint32_t pauses_ = 0;
-  std::uint32_t skips_ = 0;
-  std::uint32_t skips_left_ = 0;
+  SkipBackoff waiting_;
   bool is_sampling_ = false;
   Clock::time_point began_;
   Clock::duration paused_for_{};

@@ -63,31 +63,36 @@ struct KeysInUse {
   std::array<iovec, max_kernel_ranges> ranges;
 };
 
-/// A copy through one side's bounce buffer. That side is the initiator. See `BounceInitiator`.
-struct BounceRequest {
+/// One side, the initiator, asks the owner of some memory to help with a copy. See
+/// `AssistInitiator`.
+struct AssistRequest {
   /// The phases of a request, in the low bits of `state`.
   static constexpr std::uint64_t posted = 1;
   static constexpr std::uint64_t accepted = 2;
   static constexpr std::uint64_t declined = 3;
   static constexpr std::uint64_t phases = 4;
 
-  /// Bits of `flags`.
-  static constexpr std::uint64_t writes = 1;
-  static constexpr std::uint64_t streams = 2;
+  enum class Kind : std::uint8_t {
+    bounce_read = 1,  ///< The owner copies its ranges into the initiator's bounce buffer.
+    kernel_read,      ///< The owner has the kernel copy its ranges to the initiator's ranges.
+    kernel_write,     ///< The same in the other direction.
+  };
 
   struct Range {
     Word address;
     Word size;
   };
+  using Ranges = std::array<Range, max_kernel_ranges>;
 
   /// The request's *start* times `phases`, plus its phase. Zero if it has been cancelled. The start
   /// is the total size of all earlier requests.
   Word state;
   Word key;
-  Word flags;
+  Word kind;
   Word size;
-  std::array<Range, max_kernel_ranges> ranges;
-  /// The start, plus the bytes that each side has copied into or out of the bounce buffer.
+  Ranges owner_ranges;
+  Ranges initiator_ranges;
+  /// The start, plus the bytes that each side has copied.
   alignas(false_sharing_distance) Word initiator_position;
   alignas(false_sharing_distance) Word owner_position;
 };
@@ -128,7 +133,7 @@ struct Layout {
   std::array<std::array<Word, key_count>, 2> counters;
   std::array<std::array<std::byte, bounce_size>, 2> bounce_buffers;
   std::array<Control, 2> control;
-  std::array<BounceRequest, 2> bounce_requests;
+  std::array<AssistRequest, 2> assist_requests;
 };
 static_assert(sizeof(KeyTable) % (64 * kib) == 0, "a key table must be whole pages of any size");
 
@@ -153,11 +158,11 @@ class Segment {
   [[nodiscard]] auto& peer_bounce_buffer() const noexcept {
     return layout().bounce_buffers[1 - side_];
   }
-  [[nodiscard]] BounceRequest& own_request() const noexcept {
-    return layout().bounce_requests[side_];
+  [[nodiscard]] AssistRequest& own_request() const noexcept {
+    return layout().assist_requests[side_];
   }
-  [[nodiscard]] BounceRequest& peer_request() const noexcept {
-    return layout().bounce_requests[1 - side_];
+  [[nodiscard]] AssistRequest& peer_request() const noexcept {
+    return layout().assist_requests[1 - side_];
   }
 
  private:

@@ -26,6 +26,9 @@ constexpr std::uint64_t serial_step = 2 * key_count;
 
 constexpr std::size_t index_of(std::uint64_t key) noexcept { return key % key_count; }
 
+/// A kernel copy for an assist request publishes this. It names entry 0, so it is not a key.
+constexpr std::uint64_t assist_marker = serial_step;
+
 /// Paces a wait for the peer's copy, which usually ends within microseconds. It spins first, and
 /// then sleeps.
 class Pacer {
@@ -196,13 +199,26 @@ MappedKey ShmKeys::mapped_key(std::uint64_t key) noexcept {
           segment_->own().in_use.mapped_key, barriers_ && (key & mapped_bit) != 0};
 }
 
-// The hazard of a bounce request names entry 0, which is not a key.
-MappedKey ShmKeys::bounce_key(std::uint64_t accepted) const noexcept {
+// The hazard of an assist request names entry 0, which is not a key.
+MappedKey ShmKeys::assist_key(std::uint64_t accepted) const noexcept {
   return {accepted, 0, segment_->peer_request().state, segment_->own().in_use.mapped_key,
           barriers_};
 }
 
-void ShmKeys::stop_bounce() const noexcept {
+TransferResult ShmKeys::assist_copy(Direction direction, std::uint64_t accepted,
+                                    std::span<const iovec> local,
+                                    std::span<const iovec> remote) noexcept {
+  return copy_under(
+      {.entry = &segment_->peer_request().state, .value = accepted, .key = assist_marker},
+      direction, local, remote);
+}
+
+void ShmKeys::stop_assist(AssistRequest::Kind kind) const noexcept {
+  if (kind != AssistRequest::Kind::bounce_read) {
+    fence(false);
+    stop_kernel_copy(assist_marker);
+    return;
+  }
   fence(true);
   if (const AccessHazard access{segment_->peer().in_use.mapped_key.load()};
       access.word != 0 && access.entry() == 0) {
@@ -230,11 +246,17 @@ bool ShmKeys::is_peer_alive() noexcept {
 
 TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
                              std::span<const iovec> remote) noexcept {
+  return copy_under({.entry = &segment_->peer_keys()[index_of(key)], .value = key, .key = key},
+                    direction, local, remote);
+}
+
+TransferResult ShmKeys::copy_under(CopyPermit permit, Direction direction,
+                                   std::span<const iovec> local,
+                                   std::span<const iovec> remote) noexcept {
   // A retry is needed when the owner, while closing another key, has invalidated this copy's
   // ranges.
   constexpr int max_attempts = 8;
   KeysInUse& in_use = segment_->own().in_use;
-  const Word& entry = segment_->peer_keys()[index_of(key)];
   const auto call = direction == Direction::to_peer ? ::process_vm_writev : ::process_vm_readv;
   ssize_t size = 0;
   for (const iovec& range : local) {
@@ -243,8 +265,8 @@ TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<c
   for (int attempt = 0; attempt < max_attempts && can_copy() && is_peer_alive(); ++attempt) {
     std::ranges::copy(remote, in_use.ranges.begin());
     in_use.thread.store(static_cast<std::uint64_t>(this_thread_id()), std::memory_order_relaxed);
-    in_use.kernel_key.store(key);
-    if (entry.load() != key) {
+    in_use.kernel_key.store(permit.key);
+    if (permit.entry->load() != permit.value) {
       in_use.kernel_key.store(0, std::memory_order_release);
       return peer_has_closed() ? TransferResult::failed : TransferResult::revoked;
     }

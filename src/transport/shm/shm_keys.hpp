@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-#include "memory/copy_policy.hpp"
 #include "transport/bulk_path.hpp"
 #include "transport/shm/segment.hpp"
 #include "util/os/process.hpp"
@@ -40,7 +39,6 @@ class ShmKeys final : public SharedKeyTable {
     std::uint64_t key = 0;
     Buffer buffer{};
     Access rights = Access::none;
-    MappingInfo mapping_info{};
   };
 
   /// `socket` is the link's socket. Only `copy` uses it, so it is used only while the link exists.
@@ -72,14 +70,17 @@ class ShmKeys final : public SharedKeyTable {
     return segment_->own_keys()[key % key_count].load(std::memory_order_relaxed) == key;
   }
 
-  /// The key under which the peer's bounce request may be served while its state is `accepted`.
-  [[nodiscard]] MappedKey bounce_key(std::uint64_t accepted) const noexcept;
+  /// These two serve the peer's assist request for as long as its state is `accepted`: one gives
+  /// the key for copies by the CPU, and the other is like `copy`.
+  [[nodiscard]] MappedKey assist_key(std::uint64_t accepted) const noexcept;
+  TransferResult assist_copy(Direction direction, std::uint64_t accepted,
+                             std::span<const iovec> local, std::span<const iovec> remote) noexcept;
 
   // For the initiator
 
-  /// This side has cancelled a bounce request that the peer had accepted. When this returns, the
+  /// This side has cancelled an assist request that the peer had accepted. When this returns, the
   /// peer moves no more of its bytes, even if the peer is stopped.
-  void stop_bounce() const noexcept;
+  void stop_assist(AssistRequest::Kind kind) const noexcept;
 
   [[nodiscard]] bool can_copy() const noexcept { return copy_error_ == 0; }
 
@@ -92,6 +93,15 @@ class ShmKeys final : public SharedKeyTable {
   Word& peer_counter(std::uint64_t key) noexcept override;
 
  private:
+  /// A kernel copy may start while `entry` holds `value`. It publishes `key` meanwhile.
+  struct CopyPermit {
+    const Word* entry;
+    std::uint64_t value;
+    std::uint64_t key;
+  };
+
+  TransferResult copy_under(CopyPermit permit, Direction direction, std::span<const iovec> local,
+                            std::span<const iovec> remote) noexcept;
   [[nodiscard]] int probe() const noexcept;
   [[nodiscard]] bool is_peer_alive() noexcept;
   void fence(bool against_mapped_copies) const noexcept;

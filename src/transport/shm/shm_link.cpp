@@ -32,7 +32,8 @@ constexpr std::size_t slots_prefetched = 3 * slots_pretouched;
 constexpr int pauses_when_caught_up = 64;
 
 /// In a stream, the writer and the reader prefetch the data ring for payloads up to these sizes,
-/// and this far ahead. A prefetch slows longer payloads down.
+/// and this far ahead. A prefetch slows longer payloads down, and also a fast `rep movsb`, which
+/// would not have read those cache lines.
 constexpr std::size_t max_prefetched = 4 * kib;
 constexpr std::size_t data_ahead = 8 * kib;
 constexpr std::size_t max_read_ahead = 512;
@@ -129,9 +130,9 @@ BulkPaths ShmLink::make_bulk_paths() {
   if (keys_ == nullptr) {
     return {};
   }
-  bounce_server_.emplace(*loop_, *segment_, keys_);
+  assist_server_.emplace(*loop_, *segment_, keys_);
   return shm::make_bulk_paths(
-      keys_, bounce_initiator_.emplace(*segment_, *keys_, socket_.get(), *bounce_server_));
+      keys_, assist_initiator_.emplace(*segment_, *keys_, socket_.get(), *assist_server_));
 }
 
 void ShmLink::attach(Loop& loop, FrameSink& sink) {
@@ -163,7 +164,7 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
   publish(header);
   expected_out_ = size_to_fetch(header.size);
   if (consecutive_frames_ >= stream_length && header.size > inline_limit &&
-      header.size <= max_prefetched) {
+      header.size <= max_prefetched && (header.size < min_long_copy || !has_fast_string_copy())) {
     writer_.prefetch_data(data_ahead, header.size);
   }
 }
@@ -231,9 +232,7 @@ std::size_t ShmLink::poll() {
     }
   }
   if (consecutive_frames_ == 1) {
-    // The progress thread waits for no reply, and must not look at the tasks.
-    if (!has_backed_off_ && !loop_->held_by_progress_thread() &&
-        loop_->waits_for_one_poller(is_one_of_two_)) {
+    if (!has_backed_off_ && loop_->waits_for_one_poller(is_one_of_two_)) {
       has_backed_off_ = true;
       backoff_.pause();
     }
@@ -248,7 +247,7 @@ std::size_t ShmLink::poll() {
   if (hung_up_) [[unlikely]] {
     throw_hung_up();
   }
-  return bounce_server_ && bounce_server_->has_work() && bounce_server_->poll() ? 1 : 0;
+  return assist_server_ && assist_server_->has_work() && assist_server_->poll() ? 1 : 0;
 }
 
 inline void ShmLink::prepare_to_answer(std::size_t size) noexcept {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "transport/link.hpp"
-#include "transport/shm/bounce_initiator.hpp"
+#include "transport/shm/assist_initiator.hpp"
 #include "transport/shm/reply_backoff.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/shm/segment.hpp"
@@ -65,12 +65,12 @@ class ShmLink final : public Link, Watch {
   bool try_park(bool wants_room) override;
   [[nodiscard]] bool has_trimmable_memory() const noexcept override {
     return writer_.growth() > idle_slack ||
-           (bounce_initiator_ && bounce_initiator_->has_trimmable_memory());
+           (assist_initiator_ && assist_initiator_->has_trimmable_memory());
   }
   void trim() noexcept override {
     writer_.trim();
-    if (bounce_initiator_) {
-      bounce_initiator_->trim();
+    if (assist_initiator_) {
+      assist_initiator_->trim();
     }
   }
   [[nodiscard]] BulkPaths make_bulk_paths() override;
@@ -128,8 +128,8 @@ class ShmLink final : public Link, Watch {
   bool hung_up_ = false;
 
   /// These two exist while the link has bulk paths.
-  std::optional<BounceServer> bounce_server_;
-  std::optional<BounceInitiator> bounce_initiator_;
+  std::optional<AssistServer> assist_server_;
+  std::optional<AssistInitiator> assist_initiator_;
 
   Loop* loop_ = nullptr;
   Fd socket_;

@@ -6,6 +6,7 @@
 #include <verbline/error.hpp>
 
 #include "transport/mapped_key_sequences.hpp"
+#include "transport/shm/access_copier.hpp"
 #include "transport/shm/peer_mappings.hpp"
 #include "util/cpu.hpp"
 #include "util/iovec.hpp"
@@ -102,12 +103,12 @@ class MappedPath final : public ShmPath {
   PeerMappings mappings_;
 };
 
-/// Reaches ordinary memory, with `process_vm_readv` and `process_vm_writev` or through the bounce
-/// buffer, whichever is faster.
+/// Reaches ordinary memory, with `process_vm_readv` and `process_vm_writev` or, for a message,
+/// through the bounce buffer if that is faster.
 class KernelCopyPath final : public ShmPath {
  public:
-  KernelCopyPath(std::shared_ptr<ShmKeys> keys, BounceInitiator& bounce) noexcept
-      : ShmPath(AccessPath::kernel, std::move(keys)), bounce_(&bounce) {}
+  KernelCopyPath(std::shared_ptr<ShmKeys> keys, AssistInitiator& assist) noexcept
+      : ShmPath(AccessPath::kernel, std::move(keys)), assist_(&assist) {}
 
   [[nodiscard]] bool supports(MemoryKind /*initiator*/,
                               MemoryKind /*owner*/) const noexcept override {
@@ -115,14 +116,14 @@ class KernelCopyPath final : public ShmPath {
   }
 
   bool attach(RemoteBuffer& /*remote*/) override {
-    if (choosers_ == nullptr) {
-      choosers_ = std::make_unique<Choosers>();
+    if (measured_ == nullptr) {
+      measured_ = std::make_unique<Measured>(*keys_, *assist_);
     }
     return keys_->can_copy();
   }
 
   CopyChooser* chooser_for_message(std::uint64_t length) override {
-    auto& by_length = choosers_->messages;
+    auto& by_length = measured_->messages;
     // One for each doubling of the length.
     std::size_t index = 0;
     while (index + 1 < by_length.size() && length > (64 * kib) << index) {
@@ -143,50 +144,33 @@ class KernelCopyPath final : public ShmPath {
       remote.add(remote_range(transfer.remote.address + piece.offset, piece.data.size()));
       transfer.advance(piece.data.size());
     }
-    if (transfer.method) {
-      return copy_by(*transfer.method, transfer, local, remote);
-    }
-    const std::size_t size = local.bytes();
-    CopyChooser& chooser = chooser_for(transfer.direction, remote);
-    const CopyMethod method = chooser.begin(Clock::now());
-    const TransferResult result = copy_by(method, transfer, local, remote);
-    chooser.end(method, size, Clock::now());
-    return result;
+    return transfer.method ? copy_message(transfer, local, remote)
+                           : measured_->accesses.copy(transfer, local, remote);
   }
 
  private:
-  /// Sizes that differ by less than a factor of 16 share a chooser.
-  static constexpr std::size_t size_classes = 3;
+  /// Only a link that uses this path needs these.
+  struct Measured {
+    Measured(ShmKeys& keys, AssistInitiator& assist) noexcept : accesses(keys, assist) {}
 
-  struct Choosers {
     std::array<CopyChooser, 8> messages;
-    /// By direction, by total size, and by the mean size of the remote ranges.
-    std::array<std::array<std::array<CopyChooser, size_classes>, size_classes>, 2> accesses;
+    AccessCopier accesses;
   };
 
-  CopyChooser& chooser_for(Direction direction, const RangeList& remote) noexcept {
-    const auto class_of = [](std::size_t size) {
-      return (size > 4 * kib ? 1U : 0U) + (size > 64 * kib ? 1U : 0U);
-    };
-    return choosers_
-        ->accesses[static_cast<std::size_t>(direction)][class_of(remote.bytes())]
-                  [class_of(remote.bytes() / std::max<std::size_t>(remote.ranges().size(), 1))];
-  }
-
-  TransferResult copy_by(CopyMethod method, const Transfer& transfer, RangeList& local,
-                         RangeList& remote) noexcept {
+  TransferResult copy_message(const Transfer& transfer, RangeList& local,
+                              RangeList& remote) noexcept {
     const auto kernel_copy = [&](const RangeList& local_part, const RangeList& remote_part) {
       return keys_->copy(transfer.direction, transfer.remote.key, local_part.ranges(),
                          remote_part.ranges());
     };
-    if (method == CopyMethod::kernel) {
+    if (transfer.method == CopyMethod::kernel) {
       return kernel_copy(local, remote);
     }
     // While the peer does not help, the kernel copies ever larger parts. The peer is asked again
     // after each part, since it may have been busy for only a moment.
     const std::size_t size = local.bytes();
     for (std::size_t part = 64 * kib; local.bytes() != 0; part *= 2) {
-      bounce_->copy(transfer, local, remote);
+      assist_->read_through_bounce_buffer(transfer.remote.key, local, remote);
       const bool has_moved = local.bytes() != size;
       if (const std::size_t count = std::min(part, local.bytes()); count != 0) {
         if (const TransferResult result = kernel_copy(local.split(count), remote.split(count));
@@ -198,15 +182,15 @@ class KernelCopyPath final : public ShmPath {
     return TransferResult::moved;
   }
 
-  BounceInitiator* bounce_;
-  std::unique_ptr<Choosers> choosers_;
+  AssistInitiator* assist_;
+  std::unique_ptr<Measured> measured_;
 };
 
 }  // namespace
 
-BulkPaths make_bulk_paths(const std::shared_ptr<ShmKeys>& keys, BounceInitiator& bounce) {
+BulkPaths make_bulk_paths(const std::shared_ptr<ShmKeys>& keys, AssistInitiator& assist) {
   return BulkPaths(
-      {std::make_shared<MappedPath>(keys), std::make_shared<KernelCopyPath>(keys, bounce)});
+      {std::make_shared<MappedPath>(keys), std::make_shared<KernelCopyPath>(keys, assist)});
 }
 
 }  // namespace verbline::detail::shm

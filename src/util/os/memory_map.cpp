@@ -60,15 +60,11 @@ struct ProcmapQuery {
 /// Looks up this process's mappings (VMAs), with `PROCMAP_QUERY` or by scanning /proc's text.
 class VmaReader {
  public:
-  /// `maps` has not been read from.
-  // NOLINTNEXTLINE(*-member-init): `text_` is filled before it is used.
-  explicit VmaReader(int maps) noexcept : maps_(maps) {}
-
   [[nodiscard]] bool has_scanned() const noexcept { return scans_; }
 
   /// The mapping that contains `address`. Each call must pass a higher address than the last.
   std::optional<Vma> at(std::uint64_t address) noexcept {
-    if (maps_ < 0) {
+    if (!maps_) {
       return std::nullopt;
     }
     const std::optional<Vma> vma = scans_ ? std::nullopt : query(address);
@@ -82,7 +78,7 @@ class VmaReader {
     ProcmapQuery query{.query_addr = address,
                        .vma_name_size = name.size(),
                        .vma_name_addr = address_of(name.data())};
-    if (::ioctl(maps_, _IOWR('f', 17, ProcmapQuery), &query) != 0) {
+    if (::ioctl(maps_.get(), _IOWR('f', 17, ProcmapQuery), &query) != 0) {
       scans_ = errno != ENOENT && errno != ENAMETOOLONG;
       return std::nullopt;
     }
@@ -130,7 +126,7 @@ class VmaReader {
     while (unread_.find('\n') == std::string_view::npos) {
       const std::size_t kept = unread_.size();
       std::memmove(text_.data(), unread_.data(), kept);
-      const ssize_t got = ::read(maps_, text_.data() + kept, text_.size() - kept);
+      const ssize_t got = ::read(maps_.get(), text_.data() + kept, text_.size() - kept);
       if (got <= 0 || scanned_bytes_ > max_scanned_bytes) {
         return {};
       }
@@ -142,22 +138,17 @@ class VmaReader {
     return line;
   }
 
-  int maps_;
+  Fd maps_ = Fd::open([] { return ::open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC); });
   bool scans_ = false;
-  std::array<char, 8 * kib> text_;
+  std::array<char, 8 * kib> text_{};
   std::string_view unread_ = "";  // NOLINT(*-redundant-string-init): `memmove` takes no null.
   std::size_t scanned_bytes_ = 0;
 };
 
 }  // namespace
 
-SafeAccess safe_access_to(Bytes range) noexcept { return MemoryMap().safe_access_to(range); }
-
-SafeAccess MemoryMap::safe_access_to(Bytes range) noexcept {
-  if (!maps_) {
-    maps_ = Fd::open([] { return ::open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC); });
-  }
-  VmaReader reader(maps_.get());
+SafeAccess safe_access_to(Bytes range) noexcept {
+  VmaReader reader;
   SafeAccess all{.read = true, .write = true};
   std::uint64_t address = address_of(range.data());
   const std::uint64_t end = address + range.size();
@@ -168,9 +159,6 @@ SafeAccess MemoryMap::safe_access_to(Bytes range) noexcept {
     address = vma.end;
   }
   all.was_scanned = reader.has_scanned();
-  if (all.was_scanned) {
-    maps_ = Fd();
-  }
   return all;
 }
 

@@ -2,8 +2,6 @@
 
 #include <verbline/bytes.hpp>
 
-#include "util/os/fd.hpp"
-
 namespace verbline::detail {
 
 /// The accesses to a range that cannot fault, until the application itself changes the mapping. No
@@ -18,15 +16,5 @@ struct SafeAccess {
 /// Asks the kernel which accesses to `range` are safe. If the kernel gives no answer, for example
 /// without `/proc`, no access is safe.
 SafeAccess safe_access_to(Bytes range) noexcept;
-
-/// `safe_access_to` for frequent callers. It keeps the file in /proc open, since opening the file
-/// takes ten times as long as a query.
-class MemoryMap {
- public:
-  SafeAccess safe_access_to(Bytes range) noexcept;
-
- private:
-  Fd maps_;
-};
 
 }  // namespace verbline::detail

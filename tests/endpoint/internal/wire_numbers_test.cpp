@@ -84,11 +84,11 @@ TEST(Wire, KeepsTheIdentitiesAndTheKeysOfTls) {
   using detail::Credential;
   using detail::Identity;
   for (const auto& [identity, text] :
-       {std::pair(Identity(), "verbline5:listener:0:0"),
-        std::pair(Identity{Credential::worker, 0xab}, "verbline5:worker:ab:0"),
-        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline5:grant:ab:c"),
-        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline5:queue-pair:ab:c"),
-        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline5:raw:0:c")}) {
+       {std::pair(Identity(), "verbline6:listener:0:0"),
+        std::pair(Identity{Credential::worker, 0xab}, "verbline6:worker:ab:0"),
+        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline6:grant:ab:c"),
+        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline6:queue-pair:ab:c"),
+        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline6:raw:0:c")}) {
     EXPECT_EQ(to_string(identity), text);
     EXPECT_EQ(Identity::parse(text), identity);
   }
@@ -147,9 +147,9 @@ TEST(Wire, KeepsTheLayoutOfASegment) {
   namespace shm = detail::shm;
   EXPECT_EQ((Sizes{offsetof(shm::Layout, keys), offsetof(shm::Layout, rings),
                    offsetof(shm::Layout, counters), offsetof(shm::Layout, bounce_buffers),
-                   offsetof(shm::Layout, control), offsetof(shm::Layout, bounce_requests),
+                   offsetof(shm::Layout, control), offsetof(shm::Layout, assist_requests),
                    sizeof(shm::Layout)}),
-            (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x1c'0000, 0x1c'2500, 0x1c'4800}));
+            (Sizes{0, 0x4'0000, 0x10'0000, 0x14'0000, 0x1c'0000, 0x1c'2500, 0x1c'6800}));
   EXPECT_EQ((Sizes{sizeof(shm::Slot), offsetof(shm::Slot, word), offsetof(shm::Slot, payload),
                    offsetof(shm::Rings, data)}),
             (Sizes{64, 8, 16, 128 * kib}));
@@ -157,10 +157,16 @@ TEST(Wire, KeepsTheLayoutOfASegment) {
                    offsetof(shm::Control, slots_read), offsetof(shm::Control, data_read),
                    offsetof(shm::Control, latest_frame), offsetof(shm::Control, in_use)}),
             (Sizes{0, 128, 256, 264, 384, 512}));
-  EXPECT_EQ(
-      (Sizes{offsetof(shm::BounceRequest, ranges), offsetof(shm::BounceRequest, initiator_position),
-             offsetof(shm::BounceRequest, owner_position)}),
-      (Sizes{32, 4224, 4352}));
+  EXPECT_EQ((Sizes{offsetof(shm::AssistRequest, owner_ranges),
+                   offsetof(shm::AssistRequest, initiator_ranges),
+                   offsetof(shm::AssistRequest, initiator_position),
+                   offsetof(shm::AssistRequest, owner_position)}),
+            (Sizes{32, 4128, 8320, 8448}));
+  using Kind = shm::AssistRequest::Kind;
+  EXPECT_EQ((Sizes{static_cast<std::size_t>(Kind::bounce_read),
+                   static_cast<std::size_t>(Kind::kernel_read),
+                   static_cast<std::size_t>(Kind::kernel_write)}),
+            (Sizes{1, 2, 3}));
   EXPECT_EQ((Sizes{offsetof(shm::Capabilities, uses_barriers), offsetof(shm::Capabilities, direct),
                    offsetof(shm::Capabilities, probe_address), offsetof(shm::Capabilities, pid)}),
             (Sizes{0, 8, 16, 24}));

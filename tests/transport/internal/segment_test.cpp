@@ -46,7 +46,7 @@ void scribble(Layout& segment, Dice& dice, std::uint64_t grant_id) {
              &control.in_use.kernel_key,
              &control.in_use.mapped_key,
              &control.latest_frame,
-             &segment.bounce_requests.at(dice.below(2)).state,
+             &segment.assist_requests.at(dice.below(2)).state,
              &control.capabilities.direct}
       .at(dice.below(8))
       ->store(word());

@@ -9,10 +9,9 @@
 #include "support/system.hpp"
 #include "transport/message_transfer.hpp"
 #include "transport/shm/shm_link.hpp"
-#include "util/copy.hpp"
 #include "util/os/mapping.hpp"
 
-// Copies through a link's bounce buffers, between two links in this process.
+// Copies with the owner's help, between two links in this process.
 
 namespace verbline::test {
 namespace {
@@ -20,8 +19,9 @@ namespace {
 using detail::Direction;
 using detail::RemoteKey;
 using detail::TransferResult;
-using detail::shm::BounceRequest;
+using detail::shm::AssistRequest;
 using detail::shm::Segment;
+using Kind = AssistRequest::Kind;
 
 /// One end of a link that carries no frames.
 class LinkEnd final : detail::FrameSink {
@@ -36,8 +36,10 @@ class LinkEnd final : detail::FrameSink {
     paths_ = link.make_bulk_paths();
   }
 
-  RemoteKey expose(MutableBytes bytes, Access rights = Access::read | Access::write) {
-    return paths_.expose({.data = bytes.data(), .size = bytes.size(), .may_fault = true}, rights)
+  RemoteKey expose(MutableBytes bytes, Access rights = Access::read | Access::write,
+                   bool may_fault = false) {
+    return paths_
+        .expose({.data = bytes.data(), .size = bytes.size(), .may_fault = may_fault}, rights)
         .key;
   }
 
@@ -46,10 +48,11 @@ class LinkEnd final : detail::FrameSink {
     return *paths_.attach(any, detail::MemoryKind::host);
   }
 
-  TransferResult copy(Direction direction, RemoteKey key, MutableBytes bytes) {
+  TransferResult copy(Direction direction, RemoteKey key, MutableBytes bytes,
+                      std::optional<detail::CopyMethod> method = {}) {
     const std::vector<MutableBytes> parts = split_mutable(bytes, 3000);
     detail::MessageTransfer transfer(direction, key, parts, 0, bytes.size());
-    transfer.method = detail::CopyMethod::bounce;
+    transfer.method = method;
     TransferResult result = TransferResult::moved;
     while (result == TransferResult::moved && transfer.offset() != bytes.size()) {
       result = path().copy(transfer);
@@ -72,9 +75,9 @@ class LinkEnd final : detail::FrameSink {
   detail::shm::ShmLink link;
 };
 
-class Bounces : public testing::Test {
+class Assists : public testing::Test {
  protected:
-  Bounces() {
+  Assists() {
     std::array<int, 2> ends{};
     checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
     detail::Fd file;
@@ -85,23 +88,25 @@ class Bounces : public testing::Test {
     owner->open();
   }
 
-  BounceRequest& request() { return view_->peer_request(); }
+  AssistRequest& request() { return view_->peer_request(); }
   MutableBytes bounce_buffer() { return view_->peer_bounce_buffer(); }
 
-  /// Posts a write by hand, and lets the owner serve it. Returns whether the owner declined it.
-  bool declines(std::uint64_t key, std::uint64_t address, std::uint64_t size) {
+  /// Posts a request by hand, and lets the owner serve it. Returns whether the owner declined it.
+  bool declines(Kind kind, std::uint64_t key, std::uint64_t address, std::uint64_t size) {
     start_ += mib;
     request().key = key;
-    request().flags = BounceRequest::writes;
+    request().kind = static_cast<std::uint64_t>(kind);
     request().size = size;
-    request().ranges[0].address = address;
-    request().ranges[0].size = size;
-    request().initiator_position = start_ + kib;
-    request().state = (start_ * BounceRequest::phases) + BounceRequest::posted;
+    request().owner_ranges[0].address = address;
+    request().owner_ranges[0].size = size;
+    request().initiator_ranges[0].address = detail::address_of(local.data());
+    request().initiator_ranges[0].size = std::min(size, local.size());
+    request().state = (start_ * AssistRequest::phases) + AssistRequest::posted;
     owner->link.poll();
-    return request().state % BounceRequest::phases == BounceRequest::declined;
+    return request().state % AssistRequest::phases == AssistRequest::declined;
   }
 
+  Buffer local = pattern(kib);
   std::optional<LinkEnd> initiator;
   std::optional<LinkEnd> owner;
 
@@ -115,13 +120,15 @@ constexpr auto sizes = std::to_array<std::size_t>(
 
 void expect_round_trip(LinkEnd& end, RemoteKey key, std::size_t size, std::uint64_t seed) {
   Buffer data = pattern(size, seed);
-  Buffer back = blank(size);
   EXPECT_EQ(end.copy(Direction::to_peer, key, data), TransferResult::moved);
-  EXPECT_EQ(end.copy(Direction::from_peer, key, back), TransferResult::moved);
-  EXPECT_TRUE(same(back, data)) << size;
+  for (const auto method : {std::optional(detail::CopyMethod::bounce), {}}) {
+    Buffer back = blank(size);
+    EXPECT_EQ(end.copy(Direction::from_peer, key, back, method), TransferResult::moved);
+    EXPECT_TRUE(same(back, data)) << size;
+  }
 }
 
-TEST_F(Bounces, MoveEverySizeWhileTheOwnerPolls) {
+TEST_F(Assists, MoveEverySizeWhileTheOwnerPolls) {
   Buffer memory = blank(4 * mib);
   const RemoteKey key = owner->expose(MutableBytes(memory).subspan(3));
   std::jthread polling([&](const std::stop_token& token) {
@@ -143,20 +150,23 @@ TEST_F(Bounces, MoveEverySizeWhileTheOwnerPolls) {
   EXPECT_TRUE(is_blank(Bytes(memory).subspan(3 + sizes.back())));
 }
 
-TEST_F(Bounces, NeedNoOwnerAndLeaveItNothingToDoLater) {
+TEST_F(Assists, NeedNoOwnerAndLeaveItNothingToDoLater) {
   Buffer memory = blank(4 * mib);
   const RemoteKey key = owner->expose(memory);
   for (const std::size_t size : sizes) {
     expect_round_trip(*initiator, key, size, size);
     Buffer data = pattern(size);
-    ASSERT_EQ(initiator->copy(Direction::to_peer, key, data), TransferResult::moved);
+    // Some of these are split.
+    for (int count = 0; count < 20; ++count) {
+      ASSERT_EQ(initiator->copy(Direction::to_peer, key, data), TransferResult::moved);
+    }
     fill_blank(memory);
     EXPECT_EQ(owner->link.poll(), 0U);
     EXPECT_TRUE(is_blank(memory));
   }
 }
 
-TEST_F(Bounces, CrossWhenBothSidesCopyAtOnce) {
+TEST_F(Assists, CrossWhenBothSidesCopyAtOnce) {
   Buffer near = blank(4 * mib);
   Buffer far = blank(4 * mib);
   const RemoteKey near_key = initiator->expose(near);
@@ -170,46 +180,53 @@ TEST_F(Bounces, CrossWhenBothSidesCopyAtOnce) {
   run(*initiator, far_key, 0);
 }
 
-TEST_F(Bounces, AreCheckedByTheOwner) {
+TEST_F(Assists, AreCheckedByTheOwner) {
   Buffer memory = blank(3 * kib);
   const MutableBytes middle = MutableBytes(memory).subspan(kib, kib);
   const RemoteKey key = owner->expose(middle);
   const RemoteKey read_only = owner->expose(middle, Access::read);
+  const RemoteKey write_only = owner->expose(middle, Access::write);
   const RemoteKey closed = owner->expose(middle);
   owner->path().close_key(closed.key);
-  fill_pattern(bounce_buffer());
-  EXPECT_TRUE(declines(key.key, key.address - 1, 8));
-  EXPECT_TRUE(declines(key.key, key.address + 1, kib));
-  EXPECT_TRUE(declines(key.key, key.address + 8, UINT64_MAX - 4));
-  EXPECT_TRUE(declines(read_only.key, key.address, 8));
-  EXPECT_TRUE(declines(closed.key, key.address, 8));
-  EXPECT_TRUE(declines(0, key.address, 8));
-  EXPECT_TRUE(declines(UINT64_MAX, key.address, 8));
-  EXPECT_TRUE(is_blank(memory));
-  EXPECT_FALSE(declines(key.key, key.address, kib));
-  EXPECT_TRUE(same(middle, bounce_buffer().first(kib)));
-}
-
-TEST_F(Bounces, AreDeclinedOnceTheMemoryWouldFault) {
-  const detail::Mapping memory = detail::Mapping::anonymous(64 * kib);
-  const RemoteKey key = owner->expose({memory.data(), memory.size()});
-  EXPECT_FALSE(declines(key.key, key.address, kib));
-  checked(::mprotect(memory.data(), memory.size(), PROT_READ), "mprotect");
-  EXPECT_TRUE(declines(key.key, key.address, kib));
-}
-
-TEST(LongCopies, MoveExactlyTheirBytesAtEveryAlignment) {
-  const Buffer data = pattern(8 * kib);
-  for (std::size_t size = detail::min_long_copy; size < detail::min_long_copy + 260; ++size) {
-    for (std::size_t offset = 0; offset < 64; offset += 7) {
-      Buffer memory = blank(4 * kib);
-      const Bytes part = Bytes(data).subspan(size % 61, size);
-      detail::copy_bytes(&memory[offset], part);
-      ASSERT_TRUE(same(Bytes(memory).subspan(offset, size), part));
-      ASSERT_TRUE(is_blank(Bytes(memory).first(offset)));
-      ASSERT_TRUE(is_blank(Bytes(memory).subspan(offset + size)));
-    }
+  for (const Kind kind : {Kind::bounce_read, Kind::kernel_read, Kind::kernel_write}) {
+    EXPECT_TRUE(declines(kind, key.key, key.address - 1, 8));
+    EXPECT_TRUE(declines(kind, key.key, key.address + 1, kib));
+    EXPECT_TRUE(declines(kind, key.key, key.address + 8, UINT64_MAX - 4));
+    EXPECT_TRUE(
+        declines(kind, (kind == Kind::kernel_write ? read_only : write_only).key, key.address, 8));
+    EXPECT_TRUE(declines(kind, closed.key, key.address, 8));
+    EXPECT_TRUE(declines(kind, 0, key.address, 8));
+    EXPECT_TRUE(declines(kind, UINT64_MAX, key.address, 8));
   }
+  EXPECT_TRUE(declines(Kind(), key.key, key.address, 8));
+  EXPECT_TRUE(is_blank(memory));
+  EXPECT_TRUE(same(local, pattern(kib)));
+
+  EXPECT_FALSE(declines(Kind::kernel_write, key.key, key.address, kib));
+  EXPECT_TRUE(same(middle, local));
+  fill_pattern(middle, 7);
+  EXPECT_FALSE(declines(Kind::kernel_read, key.key, key.address, kib));
+  EXPECT_TRUE(same(local, middle));
+  EXPECT_FALSE(declines(Kind::bounce_read, key.key, key.address, kib));
+  EXPECT_TRUE(same(bounce_buffer().first(kib), middle));
+}
+
+TEST_F(Assists, AreDeclinedIfTheTwoSidesDifferInSize) {
+  Buffer memory = blank(2 * kib);
+  const RemoteKey key = owner->expose(memory);
+  EXPECT_TRUE(declines(Kind::kernel_write, key.key, key.address, 2 * kib));
+  EXPECT_TRUE(is_blank(memory));
+}
+
+TEST_F(Assists, LeaveMemoryThatMayFaultToTheKernel) {
+  const detail::Mapping memory = detail::Mapping::anonymous(64 * kib);
+  const RemoteKey key =
+      owner->expose({memory.data(), memory.size()}, Access::read | Access::write, true);
+  EXPECT_TRUE(declines(Kind::bounce_read, key.key, key.address, kib));
+  EXPECT_FALSE(declines(Kind::kernel_write, key.key, key.address, kib));
+  checked(::mprotect(memory.data(), memory.size(), PROT_NONE), "mprotect");
+  EXPECT_TRUE(declines(Kind::kernel_write, key.key, key.address, kib));
+  EXPECT_TRUE(declines(Kind::kernel_read, key.key, key.address, kib));
 }
 
 }  // namespace
