@@ -25,6 +25,8 @@ class CopyChooser {
   CopyChooser() = default;
   explicit CopyChooser(CopyMethod rival) noexcept : rival_(rival) {}
 
+  [[nodiscard]] CopyMethod method() const noexcept { return method_; }
+
   /// Returns the method for a transfer that starts now. Transfers may overlap.
   CopyMethod begin(Clock::time_point now) noexcept {
     if (in_flight_++ == 0) {
@@ -33,9 +35,10 @@ class CopyChooser {
     return method_;
   }
 
-  /// One of these two follows each `begin`. `method` is the method that `begin` returned.
+  /// One of these three follows each `begin`. `method` is the method that `begin` returned.
   void end(CopyMethod method, std::uint64_t bytes, Clock::time_point now) noexcept;
   void abandon() noexcept { --in_flight_; }
+  void abandon_all() noexcept { in_flight_ = 0; }
 
  private:
   struct Round {

@@ -106,6 +106,32 @@ TEST_P(Ordering, ReadsAndAtomicsSeeEarlierWrites) {
   });
 }
 
+// On shm, a run of long requests changes between direct copies and frames.
+TEST_P(Ordering, RunsOfLongWritesAndReadsKeepTheirOrder) {
+  constexpr std::size_t size = 68 * kib;
+  constexpr std::size_t count = 12;
+  Memory out(requester.domain, count * size);
+  const Memory back(requester.domain, count * size);
+  const Memory there(responder.domain, count * size);
+  renew({.signal_all = true});
+  for (std::uint64_t round = 0; round < 5; ++round) {
+    fill_pattern(out.bytes, round);
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::size_t at = index * size;
+      const std::array list{
+          WorkRequest::write(out.local(at, size), there.remote(at), {.id = 3 * index}),
+          WorkRequest::read(back.local(at, 8), there.remote(at), {.id = (3 * index) + 1}),
+          WorkRequest::read(back.local(at + 8, size - 8), there.remote(at + 8),
+                            {.id = (3 * index) + 2})};
+      requester.qp.post(list);
+    }
+    for (std::uint64_t id = 0; id < 3 * count; ++id) {
+      ASSERT_TRUE(requester.sent(id));
+    }
+    ASSERT_TRUE(same(back.bytes, out.bytes));
+  }
+}
+
 TEST_P(Ordering, LaterWriteWins) {
   requester.qp.post(WorkRequest::write(near.local(), far.remote()));
   EXPECT_EQ(requester.run(WorkRequest::write(source.local(), far.remote(large - page))), success);

@@ -158,6 +158,7 @@ bool Requester::send_next_wqe() {
     return false;
   }
   window_.on_sent(*wqe);
+  direct_chooser_.on_sent(*wqe);
   fetches_ += wqe->fetches() && !wqe->is_direct ? 1U : 0U;
   sends.note_sent();
   return true;
@@ -185,9 +186,8 @@ bool Requester::send_probe(const Wqe& wqe) {
 }
 
 RemoteKey Requester::key_for_direct(const Wqe& wqe) {
-  // The result of a direct read must not overtake an earlier result that is in frames.
   if (wqe.length < min_direct || wqe.buffer_count != 1 || framed_left_ != 0 ||
-      bulk_paths_.shared_keys() == nullptr || (wqe.fetches() && fetches_ != 0)) {
+      bulk_paths_.shared_keys() == nullptr) {
     return {};
   }
   const LocalBuffer& buffer = wqe.buffers().front();
@@ -204,8 +204,13 @@ RemoteKey Requester::key_for_direct(const Wqe& wqe) {
 bool Requester::send_head(Wqe& wqe) {
   const soft::RequestHead head = head_of(wqe);
   const RemoteKey key = key_for_direct(wqe);
-  wqe.is_direct = key.key != 0;
+  wqe.is_timed = key.key != 0;
+  wqe.is_direct = wqe.is_timed && direct_chooser_.prefers_direct(wqe);
   if (wqe.is_direct) {
+    // The result of a direct read must not overtake an earlier result that is in frames.
+    if (wqe.fetches() && fetches_ != 0) {
+      return false;
+    }
     const std::array parts{bytes_of(head), bytes_of(key)};
     return tx_queue().gather(
         frame(FrameType::request, wqe.remote.address, sizeof head + sizeof key, soft::direct),
@@ -295,14 +300,20 @@ void Requester::on_polled() {
   }
 }
 
+inline void Requester::complete_acked(const Wqe& oldest) {
+  ++oldest_;
+  window_.on_acked(oldest);
+  direct_chooser_.on_acked(oldest);
+  state_->complete_oldest();
+}
+
 void Requester::complete_before(std::uint64_t number) {
-  for (; oldest_ != number; ++oldest_) {
+  while (oldest_ != number) {
     const Wqe* wqe = state_->wqe_list().oldest_in_flight();
     if (wqe == nullptr || wqe == sending_ || (wqe->fetches() && !wqe->is_direct)) {
       violation("it confirmed a request that it cannot have finished");
     }
-    window_.on_acked(*wqe);
-    state_->complete_oldest();
+    complete_acked(*wqe);
   }
 }
 
@@ -342,6 +353,7 @@ void Requester::on_rnr_nak(std::uint64_t number, Status status) {
   }
   complete_before_nak(number);
   window_.on_rnr_nak(status == Status::rnr_retries_exceeded);
+  direct_chooser_.on_rnr_nak();
   awaits_resume_ = true;
   sending_ = nullptr;
   fetches_ = 0;
@@ -372,9 +384,7 @@ void Requester::frame_ended() {
   } else if (result_bytes_ == state_->wqe_list().oldest_in_flight()->length) {
     result_bytes_ = 0;
     --fetches_;
-    ++oldest_;
-    window_.on_acked(*state_->wqe_list().oldest_in_flight());
-    state_->complete_oldest();
+    complete_acked(*state_->wqe_list().oldest_in_flight());
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "qp/soft/direct_chooser.hpp"
 #include "qp/soft/frames.hpp"
 #include "qp/soft/qp_link.hpp"
 #include "qp/soft/send_window.hpp"
@@ -38,7 +39,7 @@ class Requester final : public QpLink {
   bool send_short_messages();
   bool send_short_message(const Wqe& wqe);
   bool send_head(Wqe& wqe);
-  /// The key of the WQE's buffer if the WQE is to be a direct request, or else a key of zero.
+  /// The key of the WQE's buffer if the WQE can be a direct request, or else a key of zero.
   RemoteKey key_for_direct(const Wqe& wqe);
   bool send_data();
   bool send_probe(const Wqe& wqe);
@@ -57,6 +58,7 @@ class Requester final : public QpLink {
 
   // Responses
 
+  void complete_acked(const Wqe& oldest);
   /// Completes the requests before the request `number`.
   void complete_before(std::uint64_t number);
   /// The same, and returns the request `number`, which must be in flight.
@@ -87,6 +89,7 @@ class Requester final : public QpLink {
   /// A `probe` is unanswered.
   bool probing_ = false;
   SendWindow window_;
+  DirectChooser direct_chooser_;
 
   /// The newest request in flight, while `source_` has more of its payload to send.
   const Wqe* sending_ = nullptr;

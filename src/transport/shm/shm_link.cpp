@@ -232,7 +232,7 @@ std::size_t ShmLink::poll() {
     }
   }
   if (consecutive_frames_ == 1) {
-    if (!has_backed_off_ && loop_->waits_for_one_poller(is_one_of_two_)) {
+    if (!has_backed_off_ && loop_->waits_for_one_poller(brings_replies_)) {
       has_backed_off_ = true;
       backoff_.pause();
     }

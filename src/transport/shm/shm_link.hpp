@@ -54,7 +54,7 @@ class ShmLink final : public Link, Watch {
   void prepare_to_put() noexcept override { writer_.prefetch(0); }
   void expect_reply() noexcept override {
     consecutive_frames_ = 1;
-    is_one_of_two_ = true;
+    brings_replies_ = true;
   }
   bool flush() override { return true; }
   std::size_t poll() override;
@@ -122,7 +122,8 @@ class ShmLink final : public Link, Watch {
   std::uint16_t expected_out_ = 0;
   ReplyBackoff backoff_;
   bool has_backed_off_ = false;
-  bool is_one_of_two_ = false;
+  /// Whether this link brings the replies to frames that another link has sent.
+  bool brings_replies_ = false;
   bool caught_up_ = false;
   bool barriers_;
   bool hung_up_ = false;

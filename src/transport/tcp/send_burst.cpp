@@ -21,7 +21,7 @@ constexpr int burst_age_per_pause = 8;
 }  // namespace
 
 SendBurst::SendBurst(const Fd& socket, std::chrono::microseconds round_trip) noexcept
-    : socket_(&socket), is_peer_near_(round_trip <= max_round_trip) {}
+    : socket_(&socket), has_short_round_trip_(round_trip <= max_round_trip) {}
 
 void SendBurst::before_write(Clock::time_point now) noexcept {
   if (writes_ != 0 && now - last_write_ > max_gap) {
@@ -32,7 +32,7 @@ void SendBurst::before_write(Clock::time_point now) noexcept {
 void SendBurst::after_write(std::uint16_t marks, Clock::time_point now) noexcept {
   has_written_since_poll_ = true;
   if (writes_ < min_writes) {
-    writes_ += is_peer_near_ ? 1U : 0U;
+    writes_ += has_short_round_trip_ ? 1U : 0U;
   } else if (!is_nagle_on_ && (marks & mark::in_burst) != 0) {
     is_nagle_on_ = true;
     set_nagle(*socket_, true);

@@ -56,7 +56,7 @@ class SendBurst {
   std::uint32_t writes_ = 0;
   bool has_written_since_poll_ = false;
   bool is_nagle_on_ = false;
-  bool is_peer_near_;
+  bool has_short_round_trip_;
 };
 
 /// Spaces the reads of the peer's burst. Each read is acknowledged, which releases the next packet,
