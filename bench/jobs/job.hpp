@@ -51,6 +51,17 @@ using Clock = std::chrono::steady_clock;
 /// Each program defines this. It runs one side of the job, and returns the time of the timed steps.
 Clock::duration run_side(const Job& job);
 
+template <class Side>
+Clock::duration time_side(const Job& job) {
+  Side side(job);
+  side.run({0, job.warm_up()});
+  const Clock::time_point start = Clock::now();
+  side.run({job.warm_up(), job.warm_up() + job.iterations});
+  const Clock::duration time = Clock::now() - start;
+  side.close();
+  return time;
+}
+
 /// Writes all of `buffer`, whose size is a multiple of 8, with values that depend on `seed`.
 void fill(std::span<std::byte> buffer, std::uint64_t seed) noexcept;
 

@@ -180,14 +180,6 @@ class Side {
 
 }  // namespace
 
-Clock::duration run_side(const Job& job) {
-  Side side(job);
-  side.run({0, job.warm_up()});
-  const Clock::time_point start = Clock::now();
-  side.run({job.warm_up(), job.warm_up() + job.iterations});
-  const Clock::duration time = Clock::now() - start;
-  side.close();
-  return time;
-}
+Clock::duration run_side(const Job& job) { return time_side<Side>(job); }
 
 }  // namespace jobs

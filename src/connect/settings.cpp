@@ -149,10 +149,6 @@ Settings::Settings(const ContextOptions& options, LogHook log)
       continue;
     }
     transports.insert(entry.id);
-    regions = regions != nullptr ? regions : provider.region_index();
-  }
-  if (regions == nullptr) {
-    regions = std::make_shared<RegionIndex>();
   }
   if (transports.empty()) {
     throw make_error(Errc::unsupported, "no transport that was asked for can work ({})",

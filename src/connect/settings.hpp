@@ -57,7 +57,7 @@ struct Settings {
   /// One for each registered transport, in use or not, in the order of their ids.
   std::vector<ProviderSlot> providers;
   /// The context's regions, by address.
-  std::shared_ptr<RegionIndex> regions;
+  std::shared_ptr<RegionIndex> regions = std::make_shared<RegionIndex>();
 };
 
 /// Where a worker listens and what its descriptors say, from its options and the environment.

@@ -80,6 +80,7 @@ class Iface : NonMovable {
 struct IfaceParams {
   /// Null unless the context has an RDMA device.
   std::shared_ptr<ib::RdmaDevice> device;
+  std::shared_ptr<RegionIndex> regions;
   std::chrono::milliseconds keep_alive{};
 };
 
@@ -131,10 +132,6 @@ class Provider : NonMovable {
 
   /// Not null for the transport whose device also holds a worker's queue pairs.
   [[nodiscard]] virtual const ib::DeviceList* rdma_devices() const noexcept { return nullptr; }
-
-  /// At most one provider has this. Not null if the transport looks the context's regions up by
-  /// address.
-  [[nodiscard]] virtual std::shared_ptr<RegionIndex> region_index() const { return nullptr; }
 
   /// Called whenever a worker starts. Returns null if the transport's links share nothing.
   [[nodiscard]] virtual std::shared_ptr<Iface> open_iface(const IfaceParams& /*params*/) const {

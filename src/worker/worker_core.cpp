@@ -64,8 +64,9 @@ void WorkerCore::open() {
     if (!settings().transports.contains(slot.id)) {
       continue;
     }
-    if (auto iface =
-            slot.provider->open_iface({.device = rdma_device_, .keep_alive = local_.keep_alive})) {
+    if (auto iface = slot.provider->open_iface({.device = rdma_device_,
+                                                .regions = local_.settings->regions,
+                                                .keep_alive = local_.keep_alive})) {
       local_.ifaces[slot.id] = std::move(iface);
     }
   }

@@ -71,14 +71,12 @@ class VerbsProvider final : public Provider {
           "encryption is required, and the traffic of an RDMA device cannot be encrypted";
     } else if (params.is_wanted) {
       devices_ = ib::query_devices(config);
-      regions_ = devices_.chosen ? std::make_shared<RegionIndex>() : nullptr;
     }
   }
 
   [[nodiscard]] SocketKind socket_kind() const noexcept override { return SocketKind::network; }
   [[nodiscard]] bool probes_path() const noexcept override { return true; }
   [[nodiscard]] const ib::DeviceList* rdma_devices() const noexcept override { return &devices_; }
-  [[nodiscard]] std::shared_ptr<RegionIndex> region_index() const override { return regions_; }
 
   [[nodiscard]] std::string unavailable_reason() const override {
     return devices_.unavailable_reason;
@@ -101,7 +99,7 @@ class VerbsProvider final : public Provider {
 
   [[nodiscard]] std::shared_ptr<Iface> open_iface(const IfaceParams& params) const override {
     return make_link_factory({.device = params.device,
-                              .regions = regions_,
+                              .regions = params.regions,
                               .keep_alive = params.keep_alive,
                               .direct = direct_});
   }
@@ -125,7 +123,6 @@ class VerbsProvider final : public Provider {
 
   bool direct_;
   ib::DeviceList devices_;
-  std::shared_ptr<RegionIndex> regions_;
 };
 
 }  // namespace
