@@ -56,7 +56,8 @@ void acknowledge_now(const Fd& socket) noexcept;
 /// The shortest round trip that the kernel has measured. It is over an hour if there is none.
 std::chrono::microseconds min_round_trip(const Fd& socket) noexcept;
 
-/// Whether a read would find bytes, the end or an error. Unlike a read, it takes no lock.
+/// Whether a read would find bytes, the end or an error. Unlike a read, it does not lock the
+/// socket.
 bool is_readable(const Fd& socket) noexcept;
 
 /// Discards the received bytes that have not been read.

@@ -78,8 +78,9 @@ struct Wqe : Hook<> {
   /// An awaited WQE occupies no slot of its queue. Its completion goes to `awaiter`, which is null
   /// if the task has cancelled the request.
   bool is_awaited = false;
-  /// In software: the WQE has been sent as a direct request, and its `DirectChooser` times it.
+  /// In software: the WQE has been sent as a direct request.
   bool is_direct = false;
+  /// In software: the WQE could be a direct request, so a `DirectChooser` times it.
   bool is_timed = false;
   std::uint16_t stream = 0;
   std::uint16_t buffer_count = 0;

@@ -6,7 +6,7 @@
 #include "transport/message_transfer.hpp"
 
 // Executes a direct request: the responder copies from or to the requester's buffer on a bulk path.
-// Its own memory is never exposed, and it checks its own key again for each part.
+// Its own memory is exposed under no key, and it checks its own key again for each part.
 //
 // Anything that goes wrong here makes the requester send the request again in frames, where both
 // sides find the true cause.

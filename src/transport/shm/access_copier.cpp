@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t min_split_size = 32 * kib;
 constexpr std::size_t min_split_ranges = 16;
 
-/// The CPU gathers a range of up to this size sooner than the peer's kernel pins it.
+/// The CPU gathers a range of up to this size in less time than the kernel takes to pin it.
 constexpr std::size_t max_short_range = 1 * kib;
 constexpr std::size_t max_staged = 128 * kib;
 constexpr std::size_t page = 4 * kib;
@@ -123,7 +123,8 @@ TransferResult AccessCopier::copy_split(Transfer& transfer, RangeList& local, Ra
     }
   };
 
-  // Programs that were written for a card poll the end of a buffer, so that end is copied last.
+  // Programs that were written for RDMA devices poll the end of a buffer, so that end is copied
+  // last.
   const std::size_t tail =
       remote.ranges().size() == 1 && transfer.peek(1).data.empty() ? cache_line : 0;
   const std::size_t front = ((remote.bytes() - tail) * peer_share / shares) + 1;
@@ -132,16 +133,16 @@ TransferResult AccessCopier::copy_split(Transfer& transfer, RangeList& local, Ra
   assist_->post_kernel_copy(transfer.direction, transfer.remote.key, local_front, remote_front);
 
   // Where pieces overlap, the later piece wins.
-  const bool is_ordered =
+  const bool pieces_overlap =
       writes ? has_overlap(remote_front, remote) : has_overlap(local_front, local);
-  if (!is_ordered) {
+  if (!pieces_overlap) {
     copy_part(local.split(local.bytes() - tail), remote.split(remote.bytes() - tail));
   }
   const Ending ending = assist_->finish_kernel_copy();
   has_moved |= ending != Ending::untouched;
-  if (ending == Ending::was_complete) {
+  if (ending == Ending::finished_before_wait) {
     peer_share = std::min(peer_share + 1, shares - 1);
-  } else if (ending == Ending::has_completed) {
+  } else if (ending == Ending::finished_during_wait) {
     peer_share = std::max<std::size_t>(peer_share - 1, 1);
   } else {
     copy_part(local_front, remote_front);

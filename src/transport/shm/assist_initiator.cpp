@@ -20,7 +20,7 @@ constexpr std::chrono::microseconds stall_timeout(100);
 /// Several times what the longest kernel copy should take.
 constexpr std::chrono::microseconds kernel_copy_timeout(500);
 
-/// The kernel copies less than this sooner than a peer wakes.
+/// The kernel copies less than this in less time than a peer takes to wake.
 constexpr std::size_t min_size_to_await_waking = 256 * kib;
 
 /// Times a spin loop, without reading the clock in every turn.
@@ -106,14 +106,14 @@ void AssistInitiator::post_kernel_copy(Direction direction, std::uint64_t key,
 }
 
 AssistInitiator::Ending AssistInitiator::finish_kernel_copy() noexcept {
-  const bool was_complete = peer_progress() == size_;
+  const bool was_finished = peer_progress() == size_;
   for (IdleTimer timer; peer_progress() != size_;) {
     if (phase() != AssistRequest::accepted || timer.pause() > kernel_copy_timeout) {
       return cancel() == AssistRequest::posted ? Ending::untouched : Ending::given_up;
     }
   }
   waking_.note_success();
-  return was_complete ? Ending::was_complete : Ending::has_completed;
+  return was_finished ? Ending::finished_before_wait : Ending::finished_during_wait;
 }
 
 void AssistInitiator::trim() noexcept {

@@ -11,10 +11,10 @@ namespace verbline::detail::shm {
 
 /// Asks the peer to help with a copy of the peer's ordinary memory, by posting an `AssistRequest`.
 ///
-/// The initiator never depends on the peer. If the peer does not accept the request within
-/// microseconds, or stalls, the initiator cancels the request and does the rest itself. Each of the
-/// peer's copies checks the request's state, as an access checks its key. So no byte of a cancelled
-/// request moves later, even if the peer was stopped.
+/// The initiator needs no help from the peer, and waits for no stopped peer. If the peer does not
+/// accept the request within microseconds, or stalls, the initiator cancels the request and does
+/// the rest itself. Each of the peer's copies checks the request's state, as an access checks its
+/// key. So no byte of a cancelled request moves later, even if the peer was stopped.
 class AssistInitiator : NonMovable {
  public:
   /// `server` is this side's own. It is served while a read waits, since the peer may be waiting
@@ -27,15 +27,15 @@ class AssistInitiator : NonMovable {
         socket_(socket),
         server_(&server) {}
 
-  /// The peer fills the bounce buffer, while this side empties it. It reads as much as the peer
-  /// helps with, and removes those bytes from the two lists.
+  /// Empties the bounce buffer while the peer fills it, for as long as the peer helps. Removes the
+  /// bytes that have been read from the two lists.
   void read_through_bounce_buffer(std::uint64_t key, RangeList& local, RangeList& remote) noexcept;
 
   enum class Ending : std::uint8_t {
-    untouched,      ///< The peer has not accepted the request.
-    given_up,       ///< The peer may have moved some of the bytes.
-    was_complete,   ///< The peer had finished before the call.
-    has_completed,  ///< The peer has finished during the call.
+    untouched,             ///< The peer has not accepted the request.
+    given_up,              ///< The peer may have moved some of the bytes.
+    finished_before_wait,  ///< The peer finished before the call.
+    finished_during_wait,  ///< The peer finished during the call.
   };
 
   /// Asks the peer to make one kernel copy. `finish_kernel_copy` must follow, after which the peer
@@ -44,7 +44,7 @@ class AssistInitiator : NonMovable {
                         const RangeList& remote) noexcept;
   Ending finish_kernel_copy() noexcept;
 
-  /// For the caller's own use between reads.
+  /// For staging, while no read uses the buffer.
   MutableBytes borrow_bounce_buffer() noexcept {
     has_trimmable_memory_ = true;
     return segment_->own_bounce_buffer();
@@ -57,7 +57,7 @@ class AssistInitiator : NonMovable {
  private:
   enum class Peer : std::uint8_t { polling, woken, left_asleep };
 
-  /// A peer that keeps being woken without helping is woken
+  /// Wakes the peer if it is asleep. A peer that keeps being woken without helping is woken
   /// ever more rarely, since its progress thread takes time from its program.
   Peer wake_peer() noexcept;
   void post(AssistRequest::Kind kind, std::uint64_t key, const RangeList& remote) noexcept;

@@ -104,7 +104,7 @@ bool AssistServer::copy_with_kernel(Buffer memory, Direction direction) noexcept
       return false;
     }
     local.add(local_range(range));
-    // A prefetch cannot fault, and these miss the TLB in parallel.
+    // A prefetch cannot fault, and the prefetches of all ranges miss the TLB in parallel.
     prefetch_start(range.data(), range.size());
   }
   for (std::size_t index = 0; index < max_kernel_ranges && remote.bytes() < size_; ++index) {
@@ -118,7 +118,8 @@ bool AssistServer::copy_with_kernel(Buffer memory, Direction direction) noexcept
     return false;
   }
   done_ = size_;
-  // If the request has been cancelled, this is no further than the start of the next request.
+  // If the request has been cancelled, this is no further than the start of the next request, for
+  // which it so shows no progress.
   request_->owner_position.store(start() + done_, std::memory_order_release);
   return true;
 }

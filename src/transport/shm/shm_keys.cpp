@@ -57,7 +57,8 @@ ShmKeys::ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const P
       peer_(std::move(peer)),
       socket_(socket),
       barriers_(barriers),
-      copy_error_(probe()) {}
+      copy_error_(probe()),
+      has_probed_(copy_error_ == 0) {}
 
 int ShmKeys::probe() const noexcept {
   const Capabilities& capabilities = segment_->peer().capabilities;
@@ -69,6 +70,8 @@ int ShmKeys::probe() const noexcept {
   }
   return pid == capabilities.pid.load() ? 0 : EFAULT;
 }
+
+bool ShmKeys::has_peer_left_segment() const noexcept { return has_probed_ && probe() == EFAULT; }
 
 std::uint64_t ShmKeys::open_key(Use use, Buffer buffer, Access rights) {
   const std::lock_guard lock(mutex_);
@@ -160,7 +163,8 @@ void ShmKeys::stop_kernel_copy(std::uint64_t key) const noexcept {
   // If that copy has already ended, this may make the next copy fail, which is then retried.
   std::atomic_ref(in_use.ranges[0].iov_len).store(SIZE_MAX);
   const Pacer pacer;
-  while (in_use.kernel_key.load() == key && !(pacer.pause() && peer_->is_halted(thread))) {
+  while (in_use.kernel_key.load() == key &&
+         !(pacer.pause() && (peer_->is_halted(thread) || has_peer_left_segment()))) {
   }
 }
 
@@ -208,7 +212,7 @@ MappedKey ShmKeys::assist_key(std::uint64_t accepted) const noexcept {
 TransferResult ShmKeys::assist_copy(Direction direction, std::uint64_t accepted,
                                     std::span<const iovec> local,
                                     std::span<const iovec> remote) noexcept {
-  return copy_under(
+  return copy_if_permitted(
       {.entry = &segment_->peer_request().state, .value = accepted, .key = assist_marker},
       direction, local, remote);
 }
@@ -246,13 +250,14 @@ bool ShmKeys::is_peer_alive() noexcept {
 
 TransferResult ShmKeys::copy(Direction direction, std::uint64_t key, std::span<const iovec> local,
                              std::span<const iovec> remote) noexcept {
-  return copy_under({.entry = &segment_->peer_keys()[index_of(key)], .value = key, .key = key},
-                    direction, local, remote);
+  return copy_if_permitted(
+      {.entry = &segment_->peer_keys()[index_of(key)], .value = key, .key = key}, direction, local,
+      remote);
 }
 
-TransferResult ShmKeys::copy_under(CopyPermit permit, Direction direction,
-                                   std::span<const iovec> local,
-                                   std::span<const iovec> remote) noexcept {
+TransferResult ShmKeys::copy_if_permitted(CopyPermit permit, Direction direction,
+                                          std::span<const iovec> local,
+                                          std::span<const iovec> remote) noexcept {
   // A retry is needed when the owner, while closing another key, has invalidated this copy's
   // ranges.
   constexpr int max_attempts = 8;

@@ -41,7 +41,8 @@ class ShmKeys final : public SharedKeyTable {
     Access rights = Access::none;
   };
 
-  /// `socket` is the link's socket. Only `copy` uses it, so it is used only while the link exists.
+  /// `socket` is the link's socket. Only kernel copies use it, so it is used only while the link
+  /// exists.
   ShmKeys(std::shared_ptr<const Segment> segment, std::shared_ptr<const Process> peer, int socket,
           bool barriers);
 
@@ -70,9 +71,10 @@ class ShmKeys final : public SharedKeyTable {
     return segment_->own_keys()[key % key_count].load(std::memory_order_relaxed) == key;
   }
 
-  /// These two serve the peer's assist request for as long as its state is `accepted`: one gives
-  /// the key for copies by the CPU, and the other is like `copy`.
+  /// The key for the CPU's copies for the peer's assist request, while its state is `accepted`.
   [[nodiscard]] MappedKey assist_key(std::uint64_t accepted) const noexcept;
+
+  /// `copy` for the peer's assist request, while its state is `accepted`.
   TransferResult assist_copy(Direction direction, std::uint64_t accepted,
                              std::span<const iovec> local, std::span<const iovec> remote) noexcept;
 
@@ -100,9 +102,13 @@ class ShmKeys final : public SharedKeyTable {
     std::uint64_t key;
   };
 
-  TransferResult copy_under(CopyPermit permit, Direction direction, std::span<const iovec> local,
-                            std::span<const iovec> remote) noexcept;
+  TransferResult copy_if_permitted(CopyPermit permit, Direction direction,
+                                   std::span<const iovec> local,
+                                   std::span<const iovec> remote) noexcept;
   [[nodiscard]] int probe() const noexcept;
+  /// Whether the peer no longer maps the segment. After an exec, the id of a thread that was
+  /// copying may belong to the new program.
+  [[nodiscard]] bool has_peer_left_segment() const noexcept;
   [[nodiscard]] bool is_peer_alive() noexcept;
   void fence(bool against_mapped_copies) const noexcept;
   void stop_kernel_copy(std::uint64_t key) const noexcept;
@@ -113,6 +119,8 @@ class ShmKeys final : public SharedKeyTable {
   int socket_;
   bool barriers_;
   int copy_error_;
+  /// Whether the first `probe` succeeded.
+  bool has_probed_;
   std::chrono::steady_clock::time_point seen_alive_at_;
   ForkGeneration generation_;
   std::atomic<bool> defunct_ = false;

@@ -116,14 +116,14 @@ class KernelCopyPath final : public ShmPath {
   }
 
   bool attach(RemoteBuffer& /*remote*/) override {
-    if (measured_ == nullptr) {
-      measured_ = std::make_unique<Measured>(*keys_, *assist_);
+    if (choosers_ == nullptr) {
+      choosers_ = std::make_unique<Choosers>(*keys_, *assist_);
     }
     return keys_->can_copy();
   }
 
   CopyChooser* chooser_for_message(std::uint64_t length) override {
-    auto& by_length = measured_->messages;
+    auto& by_length = choosers_->messages;
     // One for each doubling of the length.
     std::size_t index = 0;
     while (index + 1 < by_length.size() && length > (64 * kib) << index) {
@@ -145,13 +145,13 @@ class KernelCopyPath final : public ShmPath {
       transfer.advance(piece.data.size());
     }
     return transfer.method ? copy_message(transfer, local, remote)
-                           : measured_->accesses.copy(transfer, local, remote);
+                           : choosers_->accesses.copy(transfer, local, remote);
   }
 
  private:
   /// Only a link that uses this path needs these.
-  struct Measured {
-    Measured(ShmKeys& keys, AssistInitiator& assist) noexcept : accesses(keys, assist) {}
+  struct Choosers {
+    Choosers(ShmKeys& keys, AssistInitiator& assist) noexcept : accesses(keys, assist) {}
 
     std::array<CopyChooser, 8> messages;
     AccessCopier accesses;
@@ -183,7 +183,7 @@ class KernelCopyPath final : public ShmPath {
   }
 
   AssistInitiator* assist_;
-  std::unique_ptr<Measured> measured_;
+  std::unique_ptr<Choosers> choosers_;
 };
 
 }  // namespace

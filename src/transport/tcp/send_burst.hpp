@@ -27,7 +27,7 @@ inline constexpr std::uint16_t filler = 2;
 ///
 /// If a process ends with unread input, the kernel resets the connection and drops the bytes that
 /// it holds. So a write that finds input ends the burst. Input that arrives after the last write
-/// carries an acknowledgement.
+/// carries the acknowledgement, unless it has crossed the burst's last packet on the way.
 class SendBurst {
  public:
   SendBurst(const Fd& socket, std::chrono::microseconds round_trip) noexcept;
