@@ -33,7 +33,7 @@ class StoppedOwner : public testing::Test {
     owner_.join();
   }
 
-  /// Repeats `access` until the owner has been stopped at a random moment.
+  /// Runs `access`, and repeats it until the owner has been stopped at a random moment.
   template <class MakeAccess>
   void repeat_until_stopped(const MakeAccess& access) {
     std::atomic<bool> is_stopped = false;
@@ -42,9 +42,10 @@ class StoppedOwner : public testing::Test {
       owner_.stop();
       is_stopped = true;
     });
-    for (int count = 0; count < 100'000 && !is_stopped; ++count) {
+    int count = 0;
+    do {
       node.run(access());
-    }
+    } while (++count < 100'000 && !is_stopped);
     EXPECT_TRUE(is_stopped);
   }
 
