@@ -8,6 +8,8 @@ verbline_warnings(verbline_scale)
 # The user jobs, on Verbline and on UCP. Both programs link the same code for their buffers.
 add_library(verbline_job_common OBJECT EXCLUDE_FROM_ALL jobs/job.cpp jobs/main.cpp)
 verbline_warnings(verbline_job_common)
+# A loop that crosses a cache line can run at half speed, so its place must not depend on the link.
+target_compile_options(verbline_job_common PRIVATE -falign-loops=64)
 add_executable(verbline_jobs EXCLUDE_FROM_ALL jobs/verbline_jobs.cpp)
 target_link_libraries(verbline_jobs PRIVATE verbline_job_common verbline::verbline)
 verbline_warnings(verbline_jobs)
