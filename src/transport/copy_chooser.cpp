@@ -7,15 +7,19 @@
 namespace verbline::detail {
 namespace {
 
-/// A round ends when it has reached both minimums, or the maximum.
+/// A round ends when it has reached the minimums of both transfers and time, or the maximum.
 constexpr std::uint32_t min_round_transfers = 8;
-constexpr std::chrono::microseconds min_round_time(100);
 constexpr std::chrono::microseconds max_round_time(2000);
 
-/// After the initiator's own kernel copy, parts of the two buffers are in the cache of the wrong
-/// core. The programs pay for that when they next use the buffers, which is outside the measured
-/// time.
-constexpr float kernel_handicap = 1.1F;
+/// A factor for what a method costs outside the measured time. After the initiator's own kernel
+/// copy, parts of the two buffers are in the cache of the wrong core. After streaming stores, the
+/// reader has to fetch the bytes from main memory.
+constexpr float handicap_of(CopyMethod method) noexcept {
+  if (method == CopyMethod::streaming_stores) {
+    return 1.5F;
+  }
+  return method == CopyMethod::kernel ? 1.1F : 1;
+}
 
 /// The time until the next trial grows fourfold with each trial that is lost, this many times.
 constexpr std::uint8_t max_trials_lost = 3;
@@ -35,19 +39,19 @@ void CopyChooser::end(CopyMethod method, std::uint64_t bytes, Clock::time_point 
   round_.bytes += bytes;
   ++round_.transfers;
   if (round_.time >= max_round_time ||
-      (round_.time >= min_round_time && round_.transfers >= min_round_transfers)) {
+      (round_.time >= min_round_time_ && round_.transfers >= min_round_transfers)) {
     end_round();
   }
 }
 
 void CopyChooser::end_round() noexcept {
-  const bool is_kernel = method_ == CopyMethod::kernel;
+  const bool is_first = method_ == first_;
   const Round round = std::exchange(round_, {});
   const Clock::duration spent = std::exchange(spent_, {});
-  const float other_cost = is_kernel ? rival_cost_ : kernel_cost_;
+  const float other_cost = is_first ? rival_cost_ : first_cost_;
   const float cost = static_cast<float>(round.time.count()) / static_cast<float>(round.bytes) *
-                     (is_kernel ? kernel_handicap : 1);
-  (is_kernel ? kernel_cost_ : rival_cost_) = cost;
+                     handicap_of(method_);
+  (is_first ? first_cost_ : rival_cost_) = cost;
   const bool was_trial = std::exchange(is_trial_, false);
   const bool has_lost = cost > other_cost;
   if (was_trial && has_lost) {
@@ -64,7 +68,7 @@ void CopyChooser::end_round() noexcept {
     is_trial_ = until_trial_ <= Clock::duration();
   }
   if (has_lost || is_trial_) {
-    method_ = is_kernel ? rival_ : CopyMethod::kernel;
+    method_ = is_first ? rival_ : first_;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <verbline/detail/scheduler.hpp>
 
@@ -10,9 +11,12 @@ enum class CopyMethod : std::uint8_t {
   kernel,  ///< The kernel copies them once.
   bounce,  ///< Both processes copy them, into and out of a bounce buffer in shared memory.
   split,   ///< Each process has the kernel copy one part of them.
+  // These two are ways to fill a buffer in shared memory.
+  ordinary_stores,
+  streaming_stores,
 };
 
-/// Chooses between `CopyMethod::kernel` and one other method, for transfers of one shape on one
+/// Chooses between a first method and its rival, for transfers of one shape on one
 /// connection, by measuring both. Which is faster depends on the processor, on the distance between
 /// the two cores, on the alignment of the buffers and on what the peer is doing, and all but the
 /// first can change at any time.
@@ -23,7 +27,9 @@ enum class CopyMethod : std::uint8_t {
 class CopyChooser {
  public:
   CopyChooser() = default;
-  explicit CopyChooser(CopyMethod rival) noexcept : rival_(rival) {}
+  CopyChooser(CopyMethod first, CopyMethod rival,
+              Clock::duration min_round_time = default_min_round_time) noexcept
+      : min_round_time_(min_round_time), method_(first), first_(first), rival_(rival) {}
 
   [[nodiscard]] CopyMethod method() const noexcept { return method_; }
 
@@ -47,10 +53,13 @@ class CopyChooser {
     std::uint32_t transfers = 0;
   };
 
+  static constexpr std::chrono::microseconds default_min_round_time{100};
+
   void end_round() noexcept;
 
+  Clock::duration min_round_time_ = default_min_round_time;
   /// The time per byte in the last round of each method. It is zero before the first round.
-  float kernel_cost_ = 0;
+  float first_cost_ = 0;
   float rival_cost_ = 0;
   Round round_;
   /// The start of the time that the next transfer to end is charged for.
@@ -61,6 +70,7 @@ class CopyChooser {
   std::uint32_t in_flight_ = 0;
   std::uint8_t trials_lost_ = 0;
   CopyMethod method_ = CopyMethod::kernel;
+  CopyMethod first_ = CopyMethod::kernel;
   CopyMethod rival_ = CopyMethod::bounce;
   bool is_trial_ = false;
 };

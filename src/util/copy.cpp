@@ -1,5 +1,9 @@
 #include "util/copy.hpp"
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 #include <array>
 
 #include "util/cpu.hpp"
@@ -39,6 +43,19 @@ constexpr std::size_t block_size = 4 * sizeof(Vector);
   copy_block(to + last, from + last);
 }
 
+/// Only whole cache lines are streamed.
+void copy_streaming(std::byte* to, Bytes from) noexcept {
+  const std::size_t begin = -address_of(to) % cache_line;
+  const std::size_t end = from.size() - (address_of(to + from.size()) % cache_line);
+  copy_bytes(to, from.first(begin));
+#pragma GCC unroll 4
+  for (std::size_t done = begin; done != end; done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.data() + done)));
+  }
+  copy_bytes(to + end, from.subspan(end));
+}
+
 }  // namespace
 #endif
 
@@ -50,6 +67,24 @@ void copy_long(std::byte* to, const std::byte* from, std::size_t size) noexcept 
   }
 #endif
   std::memcpy(to, from, size);
+}
+
+std::size_t copy_joined_streaming(std::byte* to, std::span<const Bytes> parts) noexcept {
+#if defined(__x86_64__)
+  std::size_t size = 0;
+  for (const Bytes part : parts) {
+    if (part.size() >= min_long_copy) {
+      copy_streaming(to + size, part);
+    } else {
+      copy_bytes(to + size, part);
+    }
+    size += part.size();
+  }
+  _mm_sfence();
+  return size;
+#else
+  return copy_joined(to, parts);
+#endif
 }
 
 }  // namespace verbline::detail

@@ -65,6 +65,10 @@ inline std::size_t copy_joined(std::byte* to, std::span<const Bytes> parts) noex
   return size;
 }
 
+/// `copy_joined` with streaming stores, which bypass the caches, for the long parts. The bytes
+/// become visible before any later store.
+std::size_t copy_joined_streaming(std::byte* to, std::span<const Bytes> parts) noexcept;
+
 /// Stores two words with one 16-byte move. Compilers copy structs with 16-byte loads, and a load
 /// that spans two recent 8-byte stores stalls until both stores have reached the cache.
 inline void store_pair(void* to, std::uint64_t first, std::uint64_t second) noexcept {

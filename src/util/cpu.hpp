@@ -36,6 +36,16 @@ inline void prefetch_start(const void* start, std::size_t size) noexcept {
 /// read the cache lines that it overwrites. On earlier AMD processors a vector loop is faster.
 bool has_fast_string_copy() noexcept;
 
+/// Whether streaming stores can be the faster way to write bytes that another core reads next. A
+/// fast `rep movsb` already avoids reading the cache lines that it overwrites.
+inline bool may_gain_by_streaming() noexcept {
+#if defined(__x86_64__)
+  return !has_fast_string_copy();
+#else
+  return false;
+#endif
+}
+
 /// Whether the kernel's `rep movsb` would be about 30 times slower than usual between these
 /// addresses. Before Zen 5 it is if the destination is a few bytes further into its page than the
 /// source.

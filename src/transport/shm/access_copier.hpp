@@ -28,7 +28,7 @@ class AccessCopier : NonMovable {
 
   /// What has been learned about copies of one direction, total size and mean size of range.
   struct Shape {
-    CopyChooser chooser{CopyMethod::split};
+    CopyChooser chooser{CopyMethod::kernel, CopyMethod::split};
     /// The peer's part of a split copy, out of `shares`. It moves so that both finish together.
     std::size_t peer_share = shares / 2;
   };

@@ -133,8 +133,10 @@ bool AssistServer::fill_bounce_buffer(Buffer memory, bool waits) noexcept {
     }
     if (room_end > done_) {
       idle_looks = 0;
-      if (!keys_->is_open(key_) ||
-          !fill_up_to(std::min(room_end, round_up(done_ + 1, bounce_step)), memory)) {
+      const std::uint64_t end = std::min(room_end, round_up(done_ + 1, bounce_step));
+      if (!keys_->is_open(key_) || !stores_.run(end - done_, [&](bool streams) {
+            return fill_up_to(end, memory, streams);
+          })) {
         return false;
       }
     } else if (!waits || ++idle_looks == max_idle_looks) {
@@ -146,9 +148,9 @@ bool AssistServer::fill_bounce_buffer(Buffer memory, bool waits) noexcept {
   return true;
 }
 
-bool AssistServer::fill_up_to(std::uint64_t end, Buffer memory) noexcept {
+bool AssistServer::fill_up_to(std::uint64_t end, Buffer memory, bool streams) noexcept {
   const MappedKey key = keys_->assist_key(state_);
-  MappedCopier copier(key, false);
+  MappedCopier copier(key, streams);
   while (done_ != end) {
     if (range_.empty()) {
       range_ = range_at(next_range_++, memory);

@@ -6,6 +6,7 @@
 
 #include "runtime/loop.hpp"
 #include "transport/shm/shm_keys.hpp"
+#include "transport/shm/store_chooser.hpp"
 
 namespace verbline::detail::shm {
 
@@ -44,7 +45,7 @@ class AssistServer : NonMovable {
   bool copy(const ShmKeys::Exposed& memory, bool waits) noexcept;
   bool copy_with_kernel(Buffer memory, Direction direction) noexcept;
   bool fill_bounce_buffer(Buffer memory, bool waits) noexcept;
-  bool fill_up_to(std::uint64_t end, Buffer memory) noexcept;
+  bool fill_up_to(std::uint64_t end, Buffer memory, bool streams) noexcept;
 
   const Loop* loop_;
   AssistRequest* request_;
@@ -52,6 +53,7 @@ class AssistServer : NonMovable {
   std::shared_ptr<ShmKeys> keys_;
   /// The last state of the peer's request that left nothing to do.
   std::uint64_t finished_ = 0;
+  StoreChooser stores_;
 
   // A private copy of the accepted request
   std::uint64_t state_ = 0;

@@ -89,6 +89,19 @@ class RingWriter {
     }
   }
 
+  /// Takes ownership of the cache lines that a next payload of `size` bytes would use, if they are
+  /// free. `size` is more than `inline_limit`.
+  void pretouch_data(std::size_t size) noexcept {
+    if (!has_room(size)) {
+      return;
+    }
+    volatile std::byte* next = space(size);
+    for (std::size_t offset = 0; offset < size; offset += cache_line) {
+      next[offset] = std::byte();
+    }
+    touched_ = std::max(touched_, size);
+  }
+
   /// Prefetches for writing the slot that is `ahead` slots after the next slot.
   void prefetch(std::size_t ahead) const noexcept {
     prefetch_for_write(&rings_->slots[(slot_ + ahead) % slot_count]);
@@ -106,11 +119,14 @@ class RingWriter {
   }
 
   /// How many bytes of the rings have been written since the last `trim`.
-  [[nodiscard]] std::uint64_t growth() const noexcept { return position() - trimmed_at_; }
+  [[nodiscard]] std::uint64_t growth() const noexcept {
+    return position() - trimmed_at_ + touched_;
+  }
 
   /// Frees the pages that hold no unread data.
   void trim() noexcept {
     trimmed_at_ = position();
+    touched_ = 0;
     discard_read(rings_->data, reader_->data_read.load(), data_);
     // Freed slots read as zeros, so they must not be freed if this lap or the next has the number
     // 0.
@@ -137,6 +153,8 @@ class RingWriter {
   std::uint64_t slots_read_ = 0;
   std::uint64_t data_read_ = 0;
   std::uint64_t trimmed_at_ = 0;
+  /// The most that `pretouch_data` has written since the last `trim`.
+  std::size_t touched_ = 0;
 };
 
 class RingReader {

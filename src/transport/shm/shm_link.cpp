@@ -32,8 +32,8 @@ constexpr std::size_t slots_prefetched = 3 * slots_pretouched;
 constexpr int pauses_when_caught_up = 64;
 
 /// In a stream, the writer and the reader prefetch the data ring for payloads up to these sizes,
-/// and this far ahead. A prefetch slows longer payloads down, and also a fast `rep movsb`, which
-/// would not have read those cache lines.
+/// and this far ahead. A prefetch slows longer payloads down, and also a fast `rep movsb` and
+/// streaming stores, which would not have read those cache lines.
 constexpr std::size_t max_prefetched = 4 * kib;
 constexpr std::size_t data_ahead = 8 * kib;
 constexpr std::size_t max_read_ahead = 512;
@@ -163,21 +163,47 @@ inline void ShmLink::publish(FrameHeader header) noexcept {
 [[gnu::always_inline]] inline void ShmLink::publish_any_size(FrameHeader header) noexcept {
   publish(header);
   expected_out_ = size_to_fetch(header.size);
+  last_out_ = header.size;
   if (consecutive_frames_ >= stream_length && header.size > inline_limit &&
-      header.size <= max_prefetched && (header.size < min_long_copy || !has_fast_string_copy())) {
+      header.size <= max_prefetched &&
+      (header.size < min_long_copy || !(has_fast_string_copy() || stores_.streams()))) {
     writer_.prefetch_data(data_ahead, header.size);
   }
 }
 
 void ShmLink::commit(FrameHeader header) { publish_any_size(header); }
 
+inline bool ShmLink::is_long_in_stream(std::size_t size) const noexcept {
+  return size >= min_long_copy && consecutive_frames_ >= stream_length;
+}
+
 // This is separate from `put`, so that `put` makes no call and saves no register.
 [[gnu::noinline]] bool ShmLink::put_any_size(FrameHeader header, Bytes payload) noexcept {
+  if (is_long_in_stream(payload.size())) {
+    const std::array parts{payload};
+    return gather(header, parts);
+  }
   std::byte* space = reserve(header.size);
   if (space == nullptr) [[unlikely]] {
     return false;
   }
   copy_short_inline(space, payload);
+  publish_any_size(header);
+  return true;
+}
+
+bool ShmLink::gather(FrameHeader header, std::span<const Bytes> parts) {
+  if (!is_long_in_stream(header.size)) {
+    return Link::gather(header, parts);
+  }
+  std::byte* space = reserve(header.size);
+  if (space == nullptr) {
+    return false;
+  }
+  stores_.run(header.size, [&](bool streams) {
+    (streams ? copy_joined_streaming : copy_joined)(space, parts);
+    return true;
+  });
   publish_any_size(header);
   return true;
 }
@@ -234,7 +260,7 @@ std::size_t ShmLink::poll() {
   if (consecutive_frames_ == 1) {
     if (!has_backed_off_ && loop_->waits_for_one_poller(brings_replies_)) {
       has_backed_off_ = true;
-      backoff_.pause();
+      begin_wait_for_reply();
     }
     reader_.prefetch_data(0, expected_in_);
   }
@@ -248,6 +274,14 @@ std::size_t ShmLink::poll() {
     throw_hung_up();
   }
   return assist_server_ && assist_server_->has_work() && assist_server_->poll() ? 1 : 0;
+}
+
+inline void ShmLink::begin_wait_for_reply() noexcept {
+  // The peer needs about as long to read the payload as this takes.
+  if (last_out_ > max_fetched_with_slot) [[unlikely]] {
+    writer_.pretouch_data(std::exchange(last_out_, 0));
+  }
+  backoff_.pause();
 }
 
 inline void ShmLink::prepare_to_answer(std::size_t size) noexcept {
@@ -264,7 +298,7 @@ bool ShmLink::await_reply() noexcept {
       !backoff_.expects_quick_reply()) {
     return false;
   }
-  backoff_.pause();
+  begin_wait_for_reply();
   FrameHeader header;
   for (int looks = 0; looks < max_looks_for_reply; ++looks) {
     reader_.prefetch_data(0, expected_in_);

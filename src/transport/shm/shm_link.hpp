@@ -13,6 +13,7 @@
 #include "transport/shm/ring.hpp"
 #include "transport/shm/segment.hpp"
 #include "transport/shm/shm_keys.hpp"
+#include "transport/shm/store_chooser.hpp"
 #include "util/fifo.hpp"
 #include "util/os/process.hpp"
 
@@ -45,6 +46,7 @@ class ShmLink final : public Link, Watch {
   std::byte* reserve(std::size_t size) override;
   void commit(FrameHeader header) override;
   bool put(FrameHeader header, Bytes payload) override;
+  bool gather(FrameHeader header, std::span<const Bytes> parts) override;
   bool put_latest(FrameHeader header) noexcept override;
   void set_latest_urgent(bool is_urgent) noexcept override {
     polls_per_latest_ = is_urgent ? 1 : max_polls_per_latest;
@@ -93,6 +95,9 @@ class ShmLink final : public Link, Watch {
   void publish(FrameHeader header) noexcept;
   void publish_any_size(FrameHeader header) noexcept;
   bool put_any_size(FrameHeader header, Bytes payload) noexcept;
+  [[nodiscard]] bool is_long_in_stream(std::size_t size) const noexcept;
+  /// This side has sent one frame, and has nothing to do until the reply.
+  void begin_wait_for_reply() noexcept;
   void wake_peer(std::uint64_t reason) noexcept;
   void ring_doorbell(std::uint64_t reason) noexcept;
   void set_sleep(std::uint64_t bits) noexcept;
@@ -120,6 +125,8 @@ class ShmLink final : public Link, Watch {
   /// The sizes of payload that are fetched together with the next slot in each direction.
   std::uint16_t expected_in_ = 0;
   std::uint16_t expected_out_ = 0;
+  /// The size of the last payload that was sent, until `begin_wait_for_reply` has used it.
+  std::uint32_t last_out_ = 0;
   ReplyBackoff backoff_;
   bool has_backed_off_ = false;
   /// Whether this link brings the replies to frames that another link has sent.
@@ -127,6 +134,8 @@ class ShmLink final : public Link, Watch {
   bool caught_up_ = false;
   bool barriers_;
   bool hung_up_ = false;
+
+  StoreChooser stores_;
 
   /// These two exist while the link has bulk paths.
   std::optional<AssistServer> assist_server_;

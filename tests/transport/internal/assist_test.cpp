@@ -128,6 +128,25 @@ void expect_round_trip(LinkEnd& end, RemoteKey key, std::size_t size, std::uint6
   }
 }
 
+// Where `may_gain_by_streaming`, the flow is long enough for the owner to try streaming stores.
+TEST_F(Assists, KeepALongFlowThroughTheBounceBufferWhole) {
+  Buffer memory = pattern(2 * mib);
+  const RemoteKey key = owner->expose(memory);
+  const std::jthread polling([&](const std::stop_token& token) {
+    while (!token.stop_requested()) {
+      owner->link.poll();
+    }
+  });
+  for (std::size_t round = 0; round < 100; ++round) {
+    Buffer back = blank(mib + round);
+    ASSERT_EQ(
+        initiator->copy(Direction::from_peer, {.address = key.address + round, .key = key.key},
+                        back, detail::CopyMethod::bounce),
+        TransferResult::moved);
+    ASSERT_TRUE(same(back, Bytes(memory).subspan(round, back.size()))) << round;
+  }
+}
+
 TEST_F(Assists, MoveEverySizeWhileTheOwnerPolls) {
   Buffer memory = blank(4 * mib);
   const RemoteKey key = owner->expose(MutableBytes(memory).subspan(3));

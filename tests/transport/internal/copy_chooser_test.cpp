@@ -52,5 +52,24 @@ TEST_F(Choosing, RecoversSoonFromOneInterruption) {
   }
 }
 
+TEST(ChoosingStores, StreamsOnlyWhereThatIsClearlyFasterForTheWriter) {
+  detail::CopyChooser chooser(CopyMethod::ordinary_stores, CopyMethod::streaming_stores);
+  detail::Clock::time_point now;
+  const auto share_streamed = [&](std::chrono::nanoseconds ordinary) {
+    constexpr int count = 200'000;
+    int streamed = 0;
+    for (int each = 0; each < count; ++each) {
+      const CopyMethod method = chooser.begin(now);
+      streamed += method == CopyMethod::streaming_stores ? 1 : 0;
+      now += method == CopyMethod::streaming_stores ? 500ns : ordinary;
+      chooser.end(method, 4096, now);
+    }
+    return static_cast<double>(streamed) / count;
+  };
+  EXPECT_LT(share_streamed(250ns), 0.1);
+  EXPECT_GT(share_streamed(1300ns), 0.9);
+  EXPECT_LT(share_streamed(550ns), 0.15);
+}
+
 }  // namespace
 }  // namespace verbline::test
