@@ -6,6 +6,7 @@
 #include <verbline/combinators.hpp>
 
 #include "connect/transport_selection.hpp"
+#include "net/tcp_socket.hpp"
 #include "net/unix_socket.hpp"
 
 namespace verbline::detail {
@@ -84,6 +85,11 @@ Task<EstablishedLink> ClientHandshake::negotiate() {
   while (true) {
     Fd file;
     const TransportRequest request = propose(file);
+    if (!request.transport && is_readable(socket_.fd())) {
+      // The server has dropped this side, and has closed its upgrade socket. This throws its
+      // reason.
+      co_await socket_.recv(reply_);
+    }
     // A request without a transport is sent too, since it tells the server why none is left.
     socket_.send(request, file);
     file = Fd();

@@ -215,7 +215,7 @@ Task<> HandshakeSocket::read_record() {
   input_ = {};
   record_.resize(tls_header_size);
   co_await read_exactly(record_);
-  if (text_of(record_).starts_with("VBLN") && !has_message_) {
+  if (text_of(record_).starts_with("VBLN") && !(is_server() && has_message_)) {
     co_await read_clear_message();
   }
   if (!is_tls_header(record_)) {

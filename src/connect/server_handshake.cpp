@@ -130,8 +130,16 @@ Task<> ServerHandshake::begin_accept(LocalInfo local) {
   auth_reply_due_ = false;
   socket_.send(
       AuthReply{.server = self_, .may_send = may_send_, .socket_name = listen_for_upgrade()});
+  co_await recv_request();
+}
+
+Task<> ServerHandshake::recv_request() {
   TransportRequest request;
-  co_await socket_.recv(request);
+  const Result<void> received = co_await as_result(socket_.recv(request));
+  if (!received && received.error().code() == Errc::timed_out) {
+    socket_.refuse_in_clear(Errc::timed_out, received.error().what());
+  }
+  received.value();
   request_ = std::move(request);
 }
 
@@ -172,7 +180,7 @@ Task<EstablishedLink> ServerHandshake::negotiate(const AcceptParams& params) {
     reply.failures = selection_->take_failures();
     socket_.send(reply);
     if (pending == nullptr || selection_->provider(transport).probes_path()) {
-      co_await socket_.recv(*request_);
+      co_await recv_request();
     }
     if (pending != nullptr && request_->transport == transport) {
       co_return selection_->finish(transport, *pending, socket_, std::move(upgrade_socket_), self_,

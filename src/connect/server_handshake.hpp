@@ -73,6 +73,8 @@ class ServerHandshake : NonMovable {
   Task<> recv_hello(const AuthPolicyFor& policy_for);
   /// Tells a client that is not authenticated why it is dropped, if it is owed a reason.
   void refuse_stranger(const Error& cause) noexcept;
+  /// Sets `request_`. A client that is too slow is asked to connect again.
+  Task<> recv_request();
   /// Refuses the client, and throws, if it has no transport in common with `local`.
   TransportSelection select_for(const LocalInfo& local);
   Task<EstablishedLink> negotiate(const AcceptParams& params);

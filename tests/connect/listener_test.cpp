@@ -209,6 +209,26 @@ TEST_P(Listeners, SilentPeerIsDroppedAfterTheHandshakeTimeout) {
   EXPECT_GE(std::chrono::steady_clock::now() - began, 20ms);
 }
 
+TEST_P(Listeners, ClientThatStallsAtAnyStepOfTheHandshakeCallsAgain) {
+  constexpr auto timeout = 100ms;
+  Node impatient(options(), {.handshake_timeout = timeout});
+  Listener door = impatient.listen(any_port);
+  const auto run_server_for = [&](std::chrono::milliseconds time) {
+    impatient.run([](auto length) -> Task<> { co_await sleep_for(length); }(time));
+  };
+  for (int turns = 1; turns <= 8; ++turns) {
+    auto accepting = impatient.start(door.accept());
+    auto connecting = client.start(client.connect(door.address()));
+    for (int turn = 0; turn < turns; ++turn) {
+      client.progress();
+      run_server_for(5ms);
+    }
+    run_server_for(timeout + 20ms);
+    ASSERT_EQ(connecting.outcome(), success) << turns;
+    ASSERT_EQ(accepting.outcome(), success) << turns;
+  }
+}
+
 TEST_P(Listeners, ServerThatIsNotVerblineIsAProtocolError) {
   RawSocket foreign = RawSocket::bound();
   foreign.listen();
