@@ -110,6 +110,10 @@ TEST_F(KernelPath, FailsAnAccessWhoseMemoryAnotherThreadProtectsMeanwhile) {
                                : node.outcome(endpoint.read(remote, reads));
     } while (outcome == success && std::chrono::steady_clock::now() < deadline);
     ASSERT_EQ(outcome, Errc::memory_fault);
+    // The failed access was repeated in frames, which the owner may still be serving. Those must
+    // not meet a change of protection, and this read is answered after them.
+    ASSERT_EQ(node.outcome(endpoint.read(remote, 0, MutableBytes(local).first(page))),
+              Errc::memory_fault);
   }
 }
 
