@@ -90,6 +90,14 @@ std::optional<std::string> to_text(std::string_view text) {
   return text.empty() ? std::nullopt : std::optional<std::string>(text);
 }
 
+std::optional<std::string> to_identity(std::string_view text) {
+  return text == "verbline" || text == "mlx5" ? to_text(text) : std::nullopt;
+}
+
+std::optional<std::string> to_link_layer(std::string_view text) {
+  return text == "roce" || text == "infiniband" ? to_text(text) : std::nullopt;
+}
+
 /// A type of option value: its name in the help, its description in errors, and its parser.
 template <class T>
 struct Syntax {
@@ -107,6 +115,8 @@ constexpr Syntax<vl::Transports> a_transport{"shm|tcp|verbs", "a transport", to_
 constexpr Syntax<std::string> a_file{"FILE", "a file name", to_text};
 constexpr Syntax<std::string> an_address{"HOST:PORT", "an address", to_text};
 constexpr Syntax<std::string> a_name{"NAME", "a name", to_text};
+constexpr Syntax<std::string> an_identity{"verbline|mlx5", "verbline or mlx5", to_identity};
+constexpr Syntax<std::string> a_link_layer{"roce|infiniband", "roce or infiniband", to_link_layer};
 
 template <class T, class Field>
 CLI::Option* add(CLI::App& command, const std::string& name, const Syntax<T>& syntax, Field& field,
@@ -149,11 +159,12 @@ class Grammar {
     add_inspect();
     add_echo_and_ping();
     add_bench();
+    add_run();
   }
 
   void run(int argc, const char* const* argv) {
     try {
-      app_.parse(argc, argv);
+      app_.parse(take_program(argc, argv), argv);
     } catch (const CLI::CallForVersion& version) {
       print(version.what());
       return;
@@ -267,6 +278,45 @@ class Grammar {
     add_connecting(app, bench_.connecting);
   }
 
+  void add_run() {
+    CLI::App& app = command("run", "Run a verbs program on a software RDMA device", [this] {
+      if (run_.command.empty()) {
+        fail_usage("run needs a program; see 'verbline run --help'");
+      }
+      run_program(run_);
+    });
+    // These two are only for the help. `take_program` reads them.
+    app.add_option("PROGRAM")->description("The program to run; -- may come before it");
+    app.add_option("ARGUMENTS")->description("Passed to the program as they are");
+    add(app, "--as", an_identity, run_.identity, "The device's name and vendor (default verbline)");
+    add(app, "--link", a_link_layer, run_.link, "The port's link layer (default roce)");
+    add(app, "--counters", a_file, run_.counters,
+        "Each process appends a JSON line of traffic counters at exit");
+    app.add_flag("--audit", run_.audit,
+                 "Also replace rdma-core libraries loaded by path or renamed");
+  }
+
+  /// For `run`, stores the program and its arguments, which CLI11 must not parse. Returns the
+  /// number of arguments that are left for CLI11.
+  int take_program(int argc, const char* const* argv) {
+    if (argc < 2 || std::string_view(argv[1]) != "run") {
+      return argc;
+    }
+    const CLI::App& app = *app_.get_subcommand("run");
+    for (int index = 2; index < argc; ++index) {
+      const std::string word = argv[index];
+      if (word == "--" || word == "-" || !word.starts_with('-')) {
+        run_.command.assign(argv + index + (word == "--" ? 1 : 0), argv + argc);
+        return index;
+      }
+      const CLI::Option* option = app.get_option_no_throw(word);
+      if (option != nullptr && option->get_items_expected_min() > 0) {
+        ++index;
+      }
+    }
+    return argc;
+  }
+
   CLI::App app_{"Moves memory between processes.", "verbline"};
   std::map<const CLI::App*, std::function<void()>> actions_;
   ConnectSettings demo_;
@@ -276,6 +326,7 @@ class Grammar {
   CopyOptions copy_;
   PingOptions ping_;
   BenchOptions bench_;
+  RunOptions run_;
 };
 
 }  // namespace

@@ -64,6 +64,18 @@ struct BenchOptions {
 };
 void bench(const BenchOptions& options);
 
+/// An empty field leaves the inherited environment variable as it is.
+struct RunOptions {
+  std::optional<std::string> identity;
+  std::optional<std::string> link;
+  std::optional<std::string> counters;
+  bool audit = false;
+  /// The program and its arguments. It must not be empty.
+  std::vector<std::string> command;
+};
+/// Replaces this process with the program. Exits with 127 or 126 if the program cannot be started.
+void run_program(const RunOptions& options);
+
 /// A line for each test, for `--help`.
 std::string describe_bench_tests();
 

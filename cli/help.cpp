@@ -63,8 +63,24 @@ std::string footer_of(std::string_view command) {
   # One side in each of two terminals. The second gives the settings and the figures.
   verbline bench write_bw --listen 127.0.0.1:7000
   verbline bench write_bw --connect 127.0.0.1:7000 --iterations 100)"},
+      {"run", R"(
+  verbline run ibv_devinfo                # shows the device verbline0
+  verbline run --as mlx5 --link infiniband -- ibv_devinfo -v
+  verbline run --counters traffic.jsonl -- ib_write_bw --size 4096)"},
   };
   std::string footer = command == "bench" ? describe_bench_tests() + "\n\n" : "";
+  if (command == "run") {
+    footer = R"(Settings:
+  VERBLINE_RUN_AS, VERBLINE_RUN_LINK, VERBLINE_RUN_COUNTERS
+                              What the options set; without the option, the value is inherited
+  VERBLINE_RUN_KEY            A shared key, which lets processes on other hosts connect
+  VERBLINE_RUN_PORT           The first TCP port for connections between hosts
+  VERBLINE_RUN_FAULTS         A plan of faults to inject
+  VERBLINE_LOG=info           Print what the device does
+Exit status: the program's; 127 if it is not found, 126 if it cannot be executed.
+
+)";
+  }
   return footer.append("Examples:").append(examples.at(command));
 }
 

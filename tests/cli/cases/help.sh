@@ -11,6 +11,20 @@ test_version_is_the_projects() {
 # Runs a line as a shell would, with the command under test.
 as_typed() { eval "$1"; }
 
+# Checks that `verbline run` accepts a line and starts its program. The programs that the examples name
+# need not be installed, so a script takes their place.
+run_with_stand_ins() {
+  mkdir -p programs
+  printf '#!/bin/sh\necho started\n' | tee programs/ibv_devinfo >programs/ib_write_bw
+  chmod +x programs/*
+  if [[ $("$verbline_program" run true 2>&1) == *'this build has no'* ]]; then
+    fails 1 'this build has no software RDMA device' as_typed "$1"
+  else
+    PATH=$PWD/programs:$PATH succeeds as_typed "$1"
+    matches "$output" '^started$'
+  fi
+}
+
 # Usage: run_examples [COMMAND]    Servers run in the background, and on a free port.
 run_examples() {
   local line examples address=
@@ -28,6 +42,7 @@ run_examples() {
         succeeds as_typed "$line"
         ends owner 0
         ;;
+      'verbline run '*) run_with_stand_ins "$line" ;;
       *) succeeds as_typed "${line/127.0.0.1:7000/$address}" ;;
     esac
   done
