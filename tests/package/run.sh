@@ -90,6 +90,12 @@ command_works() {
   matches "$said" '^shm: .*verified every page.*tcp: .*verified every page'
 }
 
+run_shows_the_device() {
+  local said
+  said=$(timeout 60 "$1" run -- ibv_devinfo) || fail "$1 run -- ibv_devinfo failed"
+  matches "$said" 'hca_id:[[:space:]]+verbline0'
+}
+
 # Usage: loads PROGRAM PREFIX
 loads() {
   local library
@@ -119,10 +125,13 @@ debian_package() {
   lacks "$(dpkg-deb --field "$deb" Depends)" 'ibverbs|rdmacm'
   matches "$(dpkg-deb --field "$deb" Recommends)" 'libibverbs1.*librdmacm1.*ibverbs-providers'
   matches "$(dpkg-deb --field "$deb" Suggests)" libucx0
+  matches "$(dpkg-deb --info "$deb" shlibs)" "^libverbline ${version%.*} verbline \(= $version\)$"
   quietly apt_get install "$deb"
+  lacks "$(/sbin/ldconfig -p)" /verbline/
   matches "$(/sbin/ldconfig -p | grep -F libverbline)" "$soname"
   [[ -f /usr/share/doc/verbline/docs/install.md ]] || fail 'the package lacks the docs'
   command_works /usr/bin/verbline
+  run_shows_the_device /usr/bin/verbline
   builds_both_ways deb /usr
   loads deb/consumer /usr
   loads deb/by_pkg_config /usr
@@ -144,6 +153,7 @@ moved_static_install() {
   [[ $archive ]] || fail "$static_build has no static library"
   lacks "$(cat "${archive%/*}"/{pkgconfig,cmake/verbline}/*)" 'ibverbs|rdma|mlx5'
   command_works moved/bin/verbline
+  run_shows_the_device moved/bin/verbline
   CMAKE_PREFIX_PATH=$scratch/moved PKG_CONFIG_PATH=$scratch/${archive%/*}/pkgconfig \
     builds_both_ways static "$scratch/moved"
   runs static/loader static/libplugin.so
