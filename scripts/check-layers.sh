@@ -10,7 +10,7 @@
 set -euo pipefail
 cd "${1:-$(dirname "${BASH_SOURCE[0]}")/..}"
 
-layers=(util runtime offload net memory descriptor ib transport connect endpoint qp worker ucx api)
+layers=(util runtime offload net memory descriptor ib transport connect endpoint qp worker ucx api dropin)
 registry=src/transport/registry.cpp
 max_files=30
 declare -A rank

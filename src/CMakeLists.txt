@@ -1,4 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE dropin_sources CONFIGURE_DEPENDS dropin/*.cpp)
+list(REMOVE_ITEM sources ${dropin_sources})
 file(GLOB_RECURSE verbs_sources CONFIGURE_DEPENDS ib/*.cpp qp/hw/*.cpp transport/verbs/*.cpp)
 # The choice of a port and the provider need no rdma-core.
 list(FILTER verbs_sources EXCLUDE REGEX "/(port|provider)\\.cpp$")
@@ -15,7 +17,7 @@ function(verbline_library target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target}
     PUBLIC Threads::Threads
     PRIVATE fmt::fmt PkgConfig::verbline_gcrypt PkgConfig::verbline_isal PkgConfig::verbline_ssl)

@@ -19,6 +19,8 @@ struct ClientParams {
   /// See `TransportRequest::queue_pair`.
   std::vector<std::byte> queue_pair{};
   std::vector<std::byte> private_data{};
+  /// Whether a server on a Unix socket must belong to this process's user.
+  bool needs_same_user = false;
 };
 
 /// Runs the client's side of a handshake on a socket whose `connect` has succeeded. It offers

@@ -3,8 +3,6 @@
 #include <utility>
 #include <verbline/combinators.hpp>
 
-#include "transport/fault/faulty_link.hpp"
-
 namespace verbline::detail {
 
 ConnectionManager::ConnectionManager(Loop& loop, LocalInfo local, const WorkerOptions& options,
@@ -98,6 +96,9 @@ AuthPolicy ConnectionManager::policy_for(const Identity& identity) const {
   if (identity.credential == Credential::listener) {
     throw make_error(Errc::unreachable, "that port is no listener's; it takes descriptors alone");
   }
+  if (identity.credential == Credential::device) {
+    throw make_error(Errc::unreachable, "that port is a worker's, and not one of `verbline run`");
+  }
   if (identity.credential != Credential::raw_queue_pair && !is_for_this_worker(identity)) {
     throw make_error(Errc::unreachable, "the worker is gone, and another has its port");
   }
@@ -151,14 +152,6 @@ void ConnectionManager::run_locked(const Loop& from, std::function<void()> callb
     callback();
   } else {
     loop_->post_locked(std::move(callback));
-  }
-}
-
-void ConnectionManager::inject_faults(EstablishedLink& established) {
-  if (faults_.delay_chance > 0 || faults_.disconnect_chance > 0) {
-    established.link =
-        std::make_unique<FaultyLink>(std::move(established.link), faults_, faulty_links_++);
-    established.reason += "; a fault plan is in force, so everything goes in frames";
   }
 }
 

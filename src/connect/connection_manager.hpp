@@ -11,6 +11,7 @@
 #include "connect/listen_sockets.hpp"
 #include "runtime/loop_scope.hpp"
 #include "runtime/progress_thread.hpp"
+#include "transport/fault/faulty_link.hpp"
 
 namespace verbline::detail {
 
@@ -54,7 +55,7 @@ class ConnectionManager : NonMovable {
   void connect_in_background(std::stop_token stop, Connect connect, OnConnected on_connected);
 
   /// Applies the worker's fault plan to a new link. It needs the worker lock.
-  void inject_faults(EstablishedLink& established);
+  void inject_faults(EstablishedLink& established) { faults_.inject(established); }
 
  private:
   void start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop);
@@ -74,8 +75,7 @@ class ConnectionManager : NonMovable {
   Secret secret_ = random_value<Secret>();
   Loop* loop_;
   Handler* handler_;
-  FaultPlan faults_;
-  std::uint64_t faulty_links_ = 0;
+  FaultInjector faults_;
   bool wants_progress_thread_;
 
   std::optional<ListenSockets> listen_sockets_;

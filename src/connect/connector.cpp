@@ -215,6 +215,9 @@ Task<HandshakeResult> Connector::over_network(std::vector<Route> routes,
 Task<> Connector::secure(Dial dial, SocketKind kind) {
   make_room_for_fds(fds_per_handshake);
   Fd connected = co_await dial();
+  if (params_.needs_same_user && kind == SocketKind::local) {
+    check_same_user(connected);
+  }
   HandshakeSocket socket(std::move(connected), kind, LinkParams::Role::client);
   const Result<void> secured = co_await as_result(socket.connect(params_.identity, params_.key));
   if (!secured && secured.error().code() == Errc::peer_lost && !socket.has_received()) {

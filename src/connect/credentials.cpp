@@ -17,8 +17,8 @@ namespace verbline::detail {
 namespace {
 
 constexpr std::string_view identity_prefix = "verbline";
-constexpr std::array<std::string_view, 5> credential_names{"listener", "worker", "grant",
-                                                           "queue-pair", "raw"};
+constexpr std::array<std::string_view, 6> credential_names{"listener",   "worker", "grant",
+                                                           "queue-pair", "raw",    "device"};
 
 /// Removes the text up to the next colon, and the colon, from `text`.
 std::string_view take_field(std::string_view& text) noexcept {

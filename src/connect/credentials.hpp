@@ -13,12 +13,20 @@ namespace verbline::detail {
 
 /// The version of the handshake, the frames, and the layout of each transport's shared memory or
 /// buffers. Both sides must have the same version.
-inline constexpr std::uint16_t wire_version = 6;
+inline constexpr std::uint16_t wire_version = 7;
 
 Error version_mismatch(std::uint16_t peers);
 
 /// Whose secret a client claims to know.
-enum class Credential : std::uint8_t { listener, worker, grant, queue_pair, raw_queue_pair };
+/// `device` is the shared key of `verbline run`, or no secret at all on a Unix socket.
+enum class Credential : std::uint8_t {
+  listener,
+  worker,
+  grant,
+  queue_pair,
+  raw_queue_pair,
+  device
+};
 
 /// What a client connects to. It is sent in the clear, and holds no secret.
 struct Identity {

@@ -81,6 +81,22 @@ SocketAddress IpAddress::socket_address() const {
 
 std::string to_string(const IpAddress& address) { return to_string(address.socket_address()); }
 
+Gid to_gid(const IpAddress& address) noexcept {
+  if (address.family == IpAddress::Family::v6) {
+    return address.bytes;
+  }
+  Gid gid{};
+  gid[10] = gid[11] = std::byte{0xff};
+  std::copy_n(address.bytes.begin(), IpAddress::v4_size, gid.end() - IpAddress::v4_size);
+  return gid;
+}
+
+IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
+  sockaddr_storage storage{};
+  IpAddress{.family = IpAddress::Family::v6, .bytes = gid, .port = port}.store(storage);
+  return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
+}
+
 std::string gid_text(const std::array<std::byte, 16>& gid) {
   std::array<char, INET6_ADDRSTRLEN> text{};
   return ::inet_ntop(AF_INET6, gid.data(), text.data(), text.size());

@@ -47,6 +47,11 @@ struct IpAddress {
 
 std::string to_string(const IpAddress& address);
 
+/// An RDMA GID. On RoCE v2 it is an IPv6 address, or an IPv4 address in the mapped form.
+using Gid = std::array<std::byte, 16>;
+Gid to_gid(const IpAddress& address) noexcept;
+IpAddress from_gid(const Gid& gid, std::uint16_t port = 0) noexcept;
+
 /// Formats an RDMA GID like an IPv6 address.
 std::string gid_text(const std::array<std::byte, 16>& gid);
 

@@ -54,16 +54,30 @@ bool set_files(const Fd& socket, Files files) noexcept {
   return ::setsockopt(socket.get(), SOL_SOCKET, pass_rights, &taken, sizeof taken) == 0;
 }
 
-Fd listen_unix(std::uint64_t name, Files files) {
+Fd bind_unix(std::uint64_t name, Files files) {
   const Name address(name);
   Fd socket = open_socket();
   if (socket) {
     set_files(socket, files);
   }
-  if (!socket || ::bind(socket.get(), address.get(), address.length) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
+  if (socket && ::bind(socket.get(), address.get(), address.length) == 0) {
+    return socket;
+  }
+  if (errno != EADDRINUSE) {
     throw system_error("listening on a Unix socket");
   }
+  return {};
+}
+
+void start_listening(const Fd& socket) {
+  if (!socket || ::listen(socket.get(), SOMAXCONN) != 0) {
+    throw system_error("listening on a Unix socket");
+  }
+}
+
+Fd listen_unix(std::uint64_t name, Files files) {
+  Fd socket = bind_unix(name, files);
+  start_listening(socket);
   return socket;
 }
 
@@ -118,6 +132,12 @@ ucred peer_credentials(const Fd& socket) {
     throw system_error("reading the peer's credentials");
   }
   return credentials;
+}
+
+void check_same_user(const Fd& socket) {
+  if (const uid_t user = peer_credentials(socket).uid; user != ::geteuid()) {
+    throw make_error(Errc::access_denied, "the peer belongs to another user, {}", user);
+  }
 }
 
 }  // namespace verbline::detail

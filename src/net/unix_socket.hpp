@@ -23,6 +23,10 @@ bool set_files(const Fd& socket, Files files) noexcept;
 /// Accepted sockets inherit the setting `files`.
 Fd listen_unix(std::uint64_t name, Files files);
 
+/// The two steps of `listen_unix`. If the name is taken, `bind_unix` gives an empty result.
+Fd bind_unix(std::uint64_t name, Files files);
+void start_listening(const Fd& socket);
+
 /// On a failure the result is empty, and `errno` is set. `EAGAIN` means that the backlog is full.
 Fd connect_unix(std::uint64_t name);
 
@@ -39,5 +43,8 @@ ssize_t receive_with_memfd(const Fd& socket, MutableBytes data, Fd& file) noexce
 
 /// The peer's `SO_PEERCRED`. The pid is zero if it is not visible in this pid namespace.
 ucred peer_credentials(const Fd& socket);
+
+/// Throws `access_denied` unless the peer belongs to this process's user.
+void check_same_user(const Fd& socket);
 
 }  // namespace verbline::detail

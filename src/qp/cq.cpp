@@ -12,7 +12,7 @@ Cq::Cq(Device& device, std::size_t capacity)
   device.completion_queues().push_back(*this);
 }
 
-void Cq::add(const Completion& completion, bool solicited, SqSlots slots) {
+void Cq::add(const Completion& completion, bool solicited, SqSlots slots, DatagramSource source) {
   if (is_destroyed()) [[unlikely]] {
     slots.release();
     return;
@@ -23,7 +23,7 @@ void Cq::add(const Completion& completion, bool solicited, SqSlots slots) {
     device_->loop().notify(changed_);
     return;
   }
-  cqes_.push_back({.completion = completion, .slots = slots});
+  cqes_.push_back({.completion = completion, .slots = slots, .source = source});
   device_->loop().notify(changed_);
   if (notify_on_ &&
       (*notify_on_ == NotifyOn::any || solicited || completion.status != Status::success)) {
@@ -33,6 +33,10 @@ void Cq::add(const Completion& completion, bool solicited, SqSlots slots) {
 
 void Cq::notify() noexcept {
   notify_on_.reset();
+  deliver_notification();
+}
+
+void Cq::deliver_notification() noexcept {
   notified_ = true;
   device_->loop().mailbox().signal();
 }
@@ -43,9 +47,7 @@ std::size_t Cq::take(std::span<Completion> completions) {
   }
   std::size_t count = 0;
   for (; count < completions.size() && !cqes_.empty(); ++count) {
-    const Cqe oldest = cqes_.pop_front();
-    oldest.slots.release();
-    completions[count] = oldest.completion;
+    take_oldest([&](const Completion& oldest, DatagramSource) { completions[count] = oldest; });
   }
   return count;
 }

@@ -10,6 +10,14 @@
 
 namespace verbline::detail {
 
+/// The sender of a datagram. Every other completion has zeros here.
+struct DatagramSource {
+  std::uint32_t queue_pair : 24 = 0;
+  std::uint32_t service_level : 4 = 0;
+  /// Whether the first 40 bytes of the receive hold a global route header.
+  std::uint32_t has_header : 1 = 0;
+};
+
 /// The implementation of a `CompletionQueue`. A software device uses this class as it is, and a
 /// hardware device derives from it.
 class Cq : public Counted, public Hook<Device> {
@@ -34,8 +42,20 @@ class Cq : public Counted, public Hook<Device> {
   [[nodiscard]] bool has_overrun() const noexcept { return overrun_; }
   Condition& changed() noexcept { return changed_; }
 
-  void add(const Completion& completion, bool solicited, SqSlots slots);
+  [[nodiscard]] std::size_t size() const noexcept { return cqes_.size(); }
+  /// `capacity` is at least `size`.
+  void resize(std::size_t capacity) noexcept { capacity_ = capacity; }
+
+  void add(const Completion& completion, bool solicited, SqSlots slots, DatagramSource source = {});
   std::size_t take(std::span<Completion> completions);
+
+  /// Removes the oldest completion, which must exist, and shows it to `visit`.
+  template <class Visit>
+  void take_oldest(const Visit& visit) {
+    const Cqe oldest = cqes_.pop_front();
+    oldest.slots.release();
+    visit(oldest.completion, oldest.source);
+  }
 
   /// Removes the completions of one QP, without releasing their send queue slots.
   void purge(std::uint32_t queue_pair) noexcept;
@@ -58,11 +78,13 @@ class Cq : public Counted, public Hook<Device> {
 
   /// Delivers the notification that `request_notification` has armed.
   void notify() noexcept;
+  virtual void deliver_notification() noexcept;
 
  private:
   struct Cqe {
     Completion completion;
     SqSlots slots;
+    DatagramSource source;
   };
 
   void on_overrun();

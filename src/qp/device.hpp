@@ -17,6 +17,18 @@ class Cq;
 class Domain;
 class Qp;
 
+/// What the QPs of a device have completed.
+struct DeviceCounters {
+  std::uint64_t requests = 0;
+  std::uint64_t request_bytes = 0;
+  std::uint64_t receives = 0;
+  std::uint64_t receive_bytes = 0;
+  /// Requests and receives that failed. Those that were flushed do not count.
+  std::uint64_t failures = 0;
+  std::uint64_t datagrams_sent = 0;
+  std::uint64_t datagrams_dropped = 0;
+};
+
 /// A worker's RDMA device, in software or in hardware. It tracks the QPs and CQs, and queues their
 /// asynchronous events. Like all classes of this layer, it is used with the worker lock held.
 class Device : public Counted {
@@ -56,7 +68,10 @@ class Device : public Counted {
 
   void report(AsyncEvent::Kind kind, std::uint32_t source);
   std::optional<AsyncEvent> take_event();
+  [[nodiscard]] bool has_events() const noexcept { return !events_.empty(); }
   Condition& reported() noexcept { return reported_; }
+
+  DeviceCounters& counters() noexcept { return counters_; }
 
  private:
   /// Drops repeated events, and events whose source has been destroyed.
@@ -70,6 +85,7 @@ class Device : public Counted {
   Fifo<AsyncEvent> events_;
   std::size_t compact_at_ = 0;
   Condition reported_;
+  DeviceCounters counters_;
 };
 
 }  // namespace verbline::detail

@@ -30,7 +30,7 @@ std::string_view to_string(Opcode opcode) noexcept {
   return name_at(opcode, "send", "send_with_immediate", "send_with_invalidate", "write",
                  "write_with_immediate", "read", "compare_swap", "fetch_add", "bind_window",
                  "local_invalidate", "configure_mkey", "copy", "raw_wqe", "receive",
-                 "receive_write_with_immediate");
+                 "receive_write_with_immediate", "atomic_write");
 }
 
 std::string_view to_string(Status status) noexcept {

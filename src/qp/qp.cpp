@@ -35,6 +35,16 @@ std::string_view default_explanation(Status status) noexcept {
   }
 }
 
+void count_completion(const Completion& completion, std::uint64_t& successes, std::uint64_t& bytes,
+                      std::uint64_t& failures) noexcept {
+  if (completion.status == Status::success) [[likely]] {
+    ++successes;
+    bytes += completion.length;
+  } else if (completion.status != Status::flushed) {
+    ++failures;
+  }
+}
+
 template <class Request>
 void start_awaited(Request& request, const char* operation) {
   if (!request.qp) {
@@ -102,17 +112,27 @@ void Qp::check_own_receives() const {
   }
 }
 
-void Qp::post(std::span<const WorkRequest> requests) {
+inline void Qp::check_can_post() const {
   check_can_send();
   if (!send_completions_) [[unlikely]] {
     throw make_error(Errc::invalid_argument, "its options name no {}",
                      dc_ ? "completions" : "send_completions");
   }
+}
+
+void Qp::post(std::span<const WorkRequest> requests) {
+  check_can_post();
   WqeList posted;
   for (const WorkRequest& request : requests) {
     posted.add(make_wqe(*this, Internals::of(request)));
   }
-  sends_.post(posted, requests.size());
+  post(posted, requests.size());
+}
+
+void Qp::post(WqeList& posted, std::size_t count) {
+  check_can_post();
+  sends_.take_slots(count);
+  (holds_back_ ? held_back_ : sends_).append(posted);
   state_ == QueuePairState::error ? flush() : advance();
 }
 
@@ -155,6 +175,13 @@ void Qp::note_drained() {
   }
 }
 
+void Qp::drain() {
+  holds_back_ = true;
+  if (sends_.empty()) {
+    note_drained();
+  }
+}
+
 void Qp::check_drained(const char* operation) {
   refresh();
   if (!drained_) {
@@ -167,19 +194,28 @@ void Qp::check_drained(const char* operation) {
 std::size_t Qp::cancel_posted(std::uint64_t id) {
   check_drained("cancel_posted");
   std::size_t count = cancel_sent(id);
-  for (Wqe* wqe = sends_.next_to_send(); wqe != nullptr; wqe = sends_.after(*wqe)) {
-    if (wqe->is_posted_as(id)) {
-      wqe->cancel();
-      ++count;
+  for (const WqeList* list : {static_cast<WqeList*>(&sends_), &held_back_}) {
+    for (Wqe* wqe = list->next_to_send(); wqe != nullptr; wqe = list->after(*wqe)) {
+      if (wqe->is_posted_as(id)) {
+        wqe->cancel();
+        ++count;
+      }
     }
   }
   return count;
 }
 
+void Qp::stop_draining() noexcept {
+  must_drain_ = drained_ = holds_back_ = false;
+  if (!held_back_.empty()) {
+    sends_.append(held_back_);
+  }
+}
+
 void Qp::resume() {
   check_drained("resume");
   on_resumed();
-  must_drain_ = drained_ = false;
+  stop_draining();
   advance();
 }
 
@@ -237,6 +273,8 @@ void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
                               .opcode = wqe->wc_opcode,
                               .length = moved ? static_cast<std::uint32_t>(wqe->length) : 0,
                               .queue_pair = number_};
+  DeviceCounters& counters = device_->counters();
+  count_completion(completion, counters.requests, counters.request_bytes, counters.failures);
   if (wqe->is_awaited) {
     sends_.take_completed_slots().release();
     complete_awaited(*wqe, completion, why);
@@ -246,17 +284,22 @@ void Qp::complete_send(Wqe::Owner wqe, Status status, std::string_view why) {
   if (!dropping_ && (status != Status::success || wqe->options.signalled || options_.signal_all)) {
     send_completions_->add(completion, false, sends_.take_completed_slots());
   }
+  if (holds_back_ && sends_.empty() && status == Status::success) [[unlikely]] {
+    note_drained();
+  }
 }
 
 void Qp::complete_receive(Wqe::Owner receive, const Completion& completion, bool solicited,
-                          std::string_view why) {
+                          std::string_view why, DatagramSource source) {
+  DeviceCounters& counters = device_->counters();
+  count_completion(completion, counters.receives, counters.receive_bytes, counters.failures);
   if (receive->is_awaited) {
     complete_awaited(*receive, completion, why);
   } else if (!dropping_) {
     Completion named = completion;
     named.id = receive->options.id;
     named.queue_pair = number_;
-    receive_completions_->add(named, solicited, {});
+    receive_completions_->add(named, solicited, {}, source);
   }
 }
 
@@ -280,8 +323,9 @@ void Qp::enter_error(std::string why) {
     return;
   }
   cause_ = std::move(why);
-  must_drain_ = drained_ = false;
-  loop().log().write(LogLevel::info, "queue pair {:#x} is in error: {}", number_, cause_);
+  stop_draining();
+  loop().log().write(dropping_ ? LogLevel::debug : LogLevel::info,
+                     "queue pair {:#x} is in error: {}", number_, cause_);
   halt();
   flush();
   if (shares_receives_ && !dropping_) {

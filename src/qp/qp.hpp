@@ -62,6 +62,8 @@ class Qp : public Counted {
   void check_unconnected() const;
 
   void post(std::span<const WorkRequest> requests);
+  /// Takes all `count` WQEs of `posted`, which are from `make_wqe`, or throws and takes none.
+  void post(WqeList& posted, std::size_t count);
   void post(std::span<const ReceiveWorkRequest> requests);
   void post(AwaitedSend& awaited);
   void post(AwaitedReceive& awaited);
@@ -69,6 +71,11 @@ class Qp : public Counted {
 
   /// Throws if the device cannot execute `wqe`. It is called only for a WQE that has `WqeDetails`.
   virtual void validate(const Wqe& /*wqe*/) const {}
+
+  /// Holds back the WQEs that are posted from now on, and enters the state `send_queue_drained`
+  /// once the earlier WQEs have completed. Only for a QP in software that is not DC.
+  void drain();
+  [[nodiscard]] bool is_draining() const noexcept { return holds_back_ && !drained_; }
 
   /// These two throw unless the QP is in the state `send_queue_drained`.
   std::size_t cancel_posted(std::uint64_t id);
@@ -82,6 +89,11 @@ class Qp : public Counted {
   void enter_error(std::string why);
 
   virtual void reset();
+
+  // A software QP reads its PSN when it connects, and its rights and timers at each use.
+  void set_psn(std::uint32_t psn) noexcept { psn_ = psn; }
+  QueuePairOptions& change_options() noexcept { return options_; }
+
   virtual void on_worker_stopped() noexcept;
   void disown() noexcept final;
 
@@ -108,7 +120,7 @@ class Qp : public Counted {
 
   /// Delivers `completion`, with the id and the QPN filled in.
   void complete_receive(Wqe::Owner receive, const Completion& completion, bool solicited,
-                        std::string_view why = {});
+                        std::string_view why = {}, DatagramSource source = {});
   void fail_receive(Wqe::Owner receive, Status status, std::string_view why = {});
 
   [[nodiscard]] bool must_drain() const noexcept { return must_drain_; }
@@ -144,6 +156,10 @@ class Qp : public Counted {
   virtual void on_resumed() {}
   void note_drained();
 
+  [[nodiscard]] bool has_unpolled_receives() const noexcept {
+    return receive_completions_ && receive_completions_->size() != 0;
+  }
+
   /// A text such as "a send failed with ...".
   [[nodiscard]] std::string describe_failure(const Wqe& wqe, Status status,
                                              std::string_view why) const;
@@ -159,7 +175,9 @@ class Qp : public Counted {
 
  private:
   void check_can_send() const;
+  void check_can_post() const;
   void check_own_receives() const;
+  void stop_draining() noexcept;
   void check_drained(const char* operation);
   [[nodiscard]] std::string explain(Status status, std::string_view why = {}) const;
   void complete_awaited(const Wqe& wqe, const Completion& completion, std::string_view why = {});
@@ -176,6 +194,9 @@ class Qp : public Counted {
   Ref<RecvQueue> receives_;
   std::optional<DcRole> dc_;
   SendQueue sends_{options_.send_capacity};
+  /// The WQEs that were posted after `drain`.
+  WqeList held_back_;
+  bool holds_back_ = false;
   std::string cause_;
   /// Set during `drop_all`, while posted requests get no completion.
   bool dropping_ = false;

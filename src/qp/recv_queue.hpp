@@ -40,6 +40,7 @@ class RecvQueue : public Counted {
   enum class Position : std::uint8_t { first, last };
   void put_back(Wqe::Owner receive, Position position = Position::first);
 
+  [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
   void set_limit(std::size_t count);
 
   /// Destroys an SRQ, and puts its QPs into error.

@@ -4,14 +4,13 @@
 
 namespace verbline::detail {
 
-void SendQueue::post(WqeList& posted, std::size_t count) {
+void SendQueue::take_slots(std::size_t count) {
   if (count > capacity_ - taken_) {
     throw make_error(Errc::queue_full,
                      "the send queue has {} of {} places taken, and {} requests came; a place is "
                      "free once its completion, or a later one, has been polled",
                      taken_, capacity_, count);
   }
-  append(posted);
   taken_ += static_cast<std::uint32_t>(count);
 }
 

@@ -54,8 +54,8 @@ class SendQueue : public WqeList {
  public:
   explicit SendQueue(std::uint32_t capacity) noexcept : capacity_(capacity) {}
 
-  /// Takes all `count` WQEs of `posted`, or throws `queue_full`.
-  void post(WqeList& posted, std::size_t count);
+  /// Takes `count` slots for posted WQEs, or throws `queue_full`.
+  void take_slots(std::size_t count);
 
   // A completed WQE keeps its slot until its own completion, or a later one, is polled or delivered
   // to a task.

@@ -18,6 +18,9 @@ inline constexpr std::uint64_t max_message = std::uint64_t{1} << 31U;
 /// opcode when it is decoded.
 inline constexpr Opcode no_operation = Opcode::raw_wqe;
 
+/// The `wc_opcode` of a write that was posted as an atomic write. The C++ API has no such request.
+inline constexpr Opcode atomic_write{static_cast<int>(Opcode::receive_write_with_immediate) + 1};
+
 constexpr bool is_send(Opcode opcode) noexcept { return opcode <= Opcode::send_with_invalidate; }
 constexpr bool carries_data(Opcode opcode) noexcept { return opcode < Opcode::read; }
 constexpr bool is_local(Opcode opcode) noexcept { return opcode >= Opcode::bind_window; }
@@ -26,6 +29,17 @@ constexpr bool is_atomic(Opcode opcode) noexcept {
 }
 constexpr bool takes_receive(Opcode opcode) noexcept {
   return is_send(opcode) || opcode == Opcode::write_with_immediate;
+}
+
+/// The right that a request needs of the peer's QP and memory.
+constexpr MemoryAccess right_for(Opcode opcode) noexcept {
+  if (is_send(opcode)) {
+    return MemoryAccess::none;
+  }
+  if (is_atomic(opcode)) {
+    return MemoryAccess::remote_atomic;
+  }
+  return opcode == Opcode::read ? MemoryAccess::remote_read : MemoryAccess::remote_write;
 }
 
 inline MutableBytes bytes_at(std::uint64_t address, std::size_t length) noexcept {

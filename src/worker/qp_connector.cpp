@@ -1,7 +1,5 @@
 #include "worker/qp_connector.hpp"
 
-#include <netinet/in.h>
-
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -19,25 +17,7 @@
 namespace verbline::detail {
 namespace {
 
-using Gid = decltype(QueuePairParameters::gid);
-
 constexpr std::size_t worker_id_offset = 8;
-
-Gid to_gid(const IpAddress& address) noexcept {
-  if (address.family == IpAddress::Family::v6) {
-    return address.bytes;
-  }
-  Gid gid{};
-  gid[10] = gid[11] = std::byte{0xff};
-  std::copy_n(address.bytes.begin(), IpAddress::v4_size, gid.end() - IpAddress::v4_size);
-  return gid;
-}
-
-IpAddress from_gid(const Gid& gid, std::uint16_t port) noexcept {
-  sockaddr_storage storage{};
-  IpAddress{.family = IpAddress::Family::v6, .bytes = gid, .port = port}.store(storage);
-  return IpAddress::from(reinterpret_cast<const sockaddr&>(storage));
-}
 
 /// Machines that were resumed from one snapshot have equal ids, so the addresses count too.
 bool may_be_remote(const WorkerAddress& worker, const LocalInfo& local) {

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <verbline/completion.hpp>
 
+#include "qp/soft/keys/key_fault.hpp"
 #include "transport/link.hpp"
 
 // The wire protocol between two software QPs. Any change here needs a new wire version.
@@ -30,7 +32,7 @@ enum class FrameType : std::uint8_t {
   // From the responder
   ack,      ///< The number of the next request.
   result,   ///< Request number; the next bytes of a read, or an atomic's old value.
-  nak,      ///< Number of the failed request. The flags hold a `Status` and `memory_fault`.
+  nak,      ///< Number of the failed request. The flags are `nak_flags`.
   rnr_nak,  ///< Number of the discarded request. The flags hold its `Status` after a timeout.
   resume,   ///< Credits. Asks for a `restart`.
 
@@ -39,14 +41,19 @@ enum class FrameType : std::uint8_t {
   credit,  ///< From the responder. Credits, at least one.
 
   end,  ///< Nothing. Its sender's half of a link has ended: the responder if the flags are 1.
+
+  datagram,  ///< On a link of its own. The QPN of the target; `DatagramHead`, then the message.
 };
 
 constexpr bool is_response(FrameType type) noexcept {
   return (type >= FrameType::ack && type <= FrameType::resume) || type == FrameType::credit;
 }
 
-/// In the flags of a `nak`: the keys allowed the request, but the memory could not be accessed.
-inline constexpr std::uint8_t memory_fault = 0x80;
+/// The flags of a `nak` have the `Status` in their low half, and the `Refusal` in their high half.
+constexpr std::uint8_t nak_flags(Status status, Refusal refusal) noexcept {
+  return static_cast<std::uint8_t>(static_cast<unsigned>(status) |
+                                   (static_cast<unsigned>(refusal) << 4U));
+}
 
 /// In the flags of a `request`: a `RemoteKey` of the requester's buffer follows the `RequestHead`,
 /// and the responder copies the message or the result of the read itself. An `ack` completes it.

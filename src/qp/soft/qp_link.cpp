@@ -30,7 +30,7 @@ bool QpLink::send_copy(QpSource& source, soft::FrameType type, std::uint64_t wor
 MutableBytes QpLink::space() {
   const MutableBytes room = sink_.space();
   is_room_checked_ = sink_.is_room_checked();
-  return room;
+  return in_order(room);
 }
 
 bool QpLink::on_fault() {

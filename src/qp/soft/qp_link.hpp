@@ -6,10 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "memory/last_word.hpp"
 #include "memory/sg_sink.hpp"
 #include "memory/sg_source.hpp"
 #include "qp/soft/frames.hpp"
-#include "qp/soft/qp_key_scope.hpp"
+#include "qp/soft/keys/qp_key_scope.hpp"
 #include "transport/link_driver.hpp"
 
 namespace verbline::detail {
@@ -63,6 +64,14 @@ class QpLink : public Counted, public LinkDriver, protected RxSink {
   CopyPolicy copy_policy_;
   /// Receives the payload of the frames for which this object is the `RxSink`.
   QpSink sink_;
+  /// Set while the last word of `sink_`'s message must be stored after all other bytes.
+  bool stores_last_word_last_ = false;
+
+  /// The part of `room`, which is from `sink_`, that may be filled in one step.
+  [[nodiscard]] MutableBytes in_order(MutableBytes room) const noexcept {
+    return stores_last_word_last_ && room.size() == sink_.remaining() ? before_last_word(room)
+                                                                      : room;
+  }
 
  private:
   /// `send_from` for bytes that the link must not read itself: they need a checked copy, or come

@@ -28,6 +28,24 @@ soft::RequestHead head_of(const Wqe& wqe) noexcept {
           .solicited = static_cast<std::uint8_t>(wqe.options.solicited)};
 }
 
+/// Empty if the peer has given no reason that this release knows.
+std::string describe_nak(const Wqe& wqe, Refusal refusal) {
+  const MemoryAccess wanted = right_for(wqe.opcode);
+  const std::string reason =
+      explain(refusal, is_send(wqe.opcode) ? MemoryAccess::local_write : wanted);
+  if (reason.empty()) {
+    return {};
+  }
+  if (refusal == Refusal::memory_fault || refusal >= Refusal::queue_pair_forbids) {
+    return "at the peer, " + reason;
+  }
+  if (is_send(wqe.opcode)) {
+    return "the lkey of the peer's receive was refused: " + reason;
+  }
+  return "at the peer, " +
+         describe_refusal(refusal, {wqe.remote.key, wqe.remote.address, wqe.length}, true, wanted);
+}
+
 }  // namespace
 
 Requester::Requester(Loop& loop, EstablishedLink& established_link, RequesterState& state)
@@ -66,6 +84,11 @@ void Requester::produce() {
 
 inline QpKeyScope Requester::scope_of(const Wqe& wqe) noexcept {
   return QpKeyScope::local(state_->owner().keys(), wqe, copy_policy_);
+}
+
+WcStatus Requester::local_failure(const Wqe& wqe, MkeyStatus status) {
+  return {.status = local_status(status),
+          .why = scope_of(wqe).diagnose(wqe.buffers(), status).text};
 }
 
 inline void Requester::report_signature_error(bool has_error) const noexcept {
@@ -148,7 +171,7 @@ bool Requester::send_next_wqe() {
     // The keys of a short message are checked while its one frame is filled.
     const bool is_one_frame = may_send && wqe->length <= soft::max_short_message;
     if (!is_one_frame && !source_.validate()) [[unlikely]] {
-      return fail_in_order(status_for(source_.status()), *wqe);
+      return fail_in_order(local_failure(*wqe, source_.status()), *wqe);
     }
   }
   if (!may_send) [[unlikely]] {
@@ -234,7 +257,7 @@ bool Requester::send_head(Wqe& wqe) {
     const bool is_filled = source_.read({payload, length});
     report_signature_error(source_.has_signature_error());
     if (!is_filled) [[unlikely]] {
-      return fail_in_order(status_for(source_.status()), wqe);
+      return fail_in_order(local_failure(wqe, source_.status()), wqe);
     }
   }
   tx_queue().commit(frame(FrameType::request, wqe.remote.address, size));
@@ -249,7 +272,7 @@ bool Requester::send_data() {
   const bool is_sent = source_.ok() && send_from<max_sge>(source_, FrameType::data, 0);
   report_signature_error(source_.has_signature_error());
   if (!source_.ok()) [[unlikely]] {
-    return fail_in_order(status_for(source_.status()), *sending_);
+    return fail_in_order(local_failure(*sending_, source_.status()), *sending_);
   }
   if (source_.remaining() == 0) {
     sending_ = nullptr;
@@ -335,16 +358,16 @@ void Requester::complete_before_nak(std::uint64_t number) {
 }
 
 void Requester::on_nak(std::uint64_t number, std::uint8_t flags) {
-  const auto status = static_cast<Status>(flags & ~unsigned{soft::memory_fault});
+  const auto status = static_cast<Status>(flags & 0xfU);
   if (status < Status::remote_invalid_request || status > Status::remote_operation_error) {
     violation("it failed a request with the status {}", static_cast<unsigned>(status));
   }
   complete_before_nak(number);
+  const WqeList& sends = state_->wqe_list();
+  const Wqe* failed = sends.oldest_in_flight();
+  failed = failed != nullptr ? failed : sends.next_to_send();
   state_->fail_request(
-      {.status = status,
-       .why = (flags & soft::memory_fault) != 0
-                  ? fmt::format("at the peer, {}", explain(MkeyStatus::memory_fault))
-                  : ""});
+      {.status = status, .why = describe_nak(*failed, static_cast<Refusal>(flags >> 4U))});
 }
 
 void Requester::on_rnr_nak(std::uint64_t number, Status status) {
@@ -380,7 +403,7 @@ void Requester::on_result(const FrameHeader& header, Bytes payload) {
 void Requester::frame_ended() {
   report_signature_error(sink_.has_signature_error());
   if (!sink_.ok()) [[unlikely]] {
-    state_->fail_request(status_for(sink_.status()));
+    state_->fail_request(local_failure(*state_->wqe_list().oldest_in_flight(), sink_.status()));
   } else if (result_bytes_ == state_->wqe_list().oldest_in_flight()->length) {
     result_bytes_ = 0;
     --fetches_;

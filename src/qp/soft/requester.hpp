@@ -54,6 +54,8 @@ class Requester final : public QpLink {
   }
 
   [[nodiscard]] QpKeyScope scope_of(const Wqe& wqe) noexcept;
+  /// The status of `wqe`, one of whose own buffers has failed with `status`.
+  [[nodiscard, gnu::cold]] WcStatus local_failure(const Wqe& wqe, MkeyStatus status);
   void report_signature_error(bool has_error) const noexcept;
 
   // Responses

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "memory/atomic.hpp"
+#include "memory/last_word.hpp"
 #include "qp/local_wqe.hpp"
 #include "qp/soft/soft_qp.hpp"
 
@@ -12,16 +13,6 @@ namespace verbline::detail {
 using soft::FrameType;
 
 namespace {
-
-MemoryAccess right_for(Opcode opcode) noexcept {
-  if (is_send(opcode)) {
-    return MemoryAccess::none;
-  }
-  if (is_atomic(opcode)) {
-    return MemoryAccess::remote_atomic;
-  }
-  return opcode == Opcode::read ? MemoryAccess::remote_read : MemoryAccess::remote_write;
-}
 
 /// Whether a correct requester could have sent `head` with `size` more bytes in the same frame.
 bool is_well_formed(const soft::RequestHead& head, std::size_t size, bool is_direct) noexcept {
@@ -84,13 +75,11 @@ void Responder::on_polled() {
 inline bool Responder::accept_request() {
   if (!is_synchronized_ || !qp().accept_requests(*this)) [[unlikely]] {
     rnr_nak(Status::retries_exceeded);
-    if (qp().is_acceptable(*this)) {
-      resume();
-    }
+    qp().is_acceptable(*this) ? resume() : qp().on_request_ignored(*this);
   } else if (qp().dc() && qp().dc()->key != peer_identity_) [[unlikely]] {
-    nak(Status::remote_access_error);
+    nak(Status::remote_access_error, Refusal::wrong_dc_key);
   } else if (!allows(qp().options().remote_access, right_for(opcode()))) [[unlikely]] {
-    nak(Status::remote_invalid_request);
+    nak(Status::remote_invalid_request, Refusal::queue_pair_forbids);
   } else {
     return true;
   }
@@ -165,14 +154,16 @@ bool Responder::on_request(const FrameHeader& header, Bytes payload) {
 }
 
 void Responder::begin_send(Bytes payload) {
-  SoftRecvQueue& receives = qp().recv_queue();
-  receive_ = receives.take();
+  receive_ = qp().recv_queue().take();
+  stores_last_word_last_ = false;
   if (head_.length > receive_->length) [[unlikely]] {
-    nak(Status::remote_invalid_request, Status::local_length_error);
+    nak(Status::remote_invalid_request,
+        {Refusal::receive_too_small, fmt::format("the message has {} bytes, and the receive {}",
+                                                 head_.length, receive_->length)},
+        Status::local_length_error);
     return;
   }
-  const QpKeyScope scope{
-      .keys = &receives.keys(), .policy = &copy_policy_, .wanted = MemoryAccess::local_write};
+  const QpKeyScope scope = qp().receive_scope(copy_policy_);
   if (!payload.empty()) [[likely]] {
     const MkeyStatus status = write_contiguous(scope, receive_->buffers().front(), payload);
     if (status != MkeyStatus::refused) [[likely]] {
@@ -184,9 +175,9 @@ void Responder::begin_send(Bytes payload) {
   if (sink_.validate()) [[likely]] {
     begin_payload(payload);
   } else if (local_status(sink_.status()) == Status::local_length_error) {
-    nak(Status::remote_invalid_request, Status::local_length_error);
+    nak(Status::remote_invalid_request, diagnose(sink_.status()), Status::local_length_error);
   } else {
-    nak_message();
+    nak_message(sink_.status());
   }
 }
 
@@ -195,15 +186,18 @@ void Responder::begin_write(Bytes payload) {
     receive_ = qp().recv_queue().take();
   }
   const QpKeyScope scope = qp().remote_scope(MemoryAccess::remote_write, copy_policy_);
+  stores_last_word_last_ = qp().acts_as_card();
   if (!payload.empty()) [[likely]] {
-    const MkeyStatus status = write_contiguous(scope, remote_range(), payload);
+    const MkeyStatus status = stores_last_word_last_
+                                  ? write_in_order(scope, remote_range(), payload)
+                                  : write_contiguous(scope, remote_range(), payload);
     if (status != MkeyStatus::refused) [[likely]] {
       end_message(status);
       return;
     }
   }
   sink_.start(scope, remote_range());
-  sink_.validate() ? begin_payload(payload) : nak_message();
+  sink_.validate() ? begin_payload(payload) : nak_message(sink_.status());
 }
 
 void Responder::begin_payload(Bytes payload) {
@@ -243,8 +237,9 @@ void Responder::complete_message() {
         rnr_nak(Status::retries_exceeded);
         state_ = State::failed;
         qp().recv_queue().release(credits_);
-        qp().on_request_refused(Status::retries_exceeded, std::move(receive_),
-                                Status::window_bind_error, {});
+        qp().on_request_refused(
+            Status::retries_exceeded, std::move(receive_), Status::window_bind_error,
+            fmt::format("the peer may not invalidate the key {:#x}", head_.key));
         return;
       }
       completion.invalidated_key = head_.key;
@@ -265,7 +260,7 @@ void Responder::execute_read() {
   const LocalBuffer range = remote_range();
   if (check_entries(qp().remote_scope(MemoryAccess::remote_read, copy_policy_), {&range, 1},
                     TransformDirection::to_wire, range.length) != MkeyStatus::none) [[unlikely]] {
-    nak_access();
+    nak_access(diagnose());
     return;
   }
   if (!direct_key_) {
@@ -282,11 +277,11 @@ void Responder::execute_atomic(const soft::Operands& operands) {
   }
   // Through a zero-based window or an mkey, an aligned address can map to an unaligned word.
   if (!is_word_aligned(remote_address_) || !is_word_aligned(address_of(word.bytes.data()))) {
-    nak(Status::remote_invalid_request);
+    nak(Status::remote_invalid_request, Refusal::misaligned);
     return;
   }
   if (!word) {
-    nak_access();
+    nak_access(diagnose());
     return;
   }
   const std::optional<std::uint64_t> old = try_atomic(
@@ -294,7 +289,7 @@ void Responder::execute_atomic(const soft::Operands& operands) {
       operands.operand,
       opcode() == Opcode::compare_swap ? std::optional(operands.expected) : std::nullopt);
   if (!old) {
-    nak_access(MkeyStatus::memory_fault);
+    nak_access(diagnose(MkeyStatus::memory_fault));
     return;
   }
   responses_.add_atomic(*old);
@@ -315,12 +310,14 @@ void Responder::produce() {
 }
 
 void Responder::nak_unsent_read(MkeyStatus mkey_status) {
+  const KeyFault fault = qp().remote_scope(MemoryAccess::remote_read, copy_policy_)
+                             .diagnose({&responses_.first_range(), 1}, mkey_status);
   responses_.drop_results();
   // A receive WQE that a later request has taken is flushed with the other receives.
   if (Wqe::Owner receive = abandon()) {
     qp().recv_queue().put_back(std::move(receive));
   }
-  nak_access(mkey_status);
+  nak_access(fault);
 }
 
 void Responder::rnr_nak(Status status) noexcept {
@@ -339,31 +336,40 @@ void Responder::resume(std::uint8_t flags) noexcept {
   }
 }
 
-void Responder::nak(Status status, Status receive_status, MkeyStatus mkey_status) {
-  const bool is_fault = mkey_status == MkeyStatus::memory_fault;
-  state_ = State::failed;
-  direct_key_.reset();
-  responses_.set_nak(FrameType::nak,
-                     static_cast<std::uint8_t>(static_cast<unsigned>(status) |
-                                               (is_fault ? soft::memory_fault : 0U)));
-  want_to_send();
-  qp().recv_queue().release(credits_);
-  qp().on_request_refused(status, std::move(receive_), receive_status,
-                          is_fault ? explain(mkey_status) : "");
+KeyFault Responder::diagnose(MkeyStatus mkey_status) {
+  if (is_send(opcode())) {
+    return qp().receive_scope(copy_policy_).diagnose(receive_->buffers(), mkey_status);
+  }
+  const LocalBuffer range = remote_range();
+  return qp().remote_scope(right_for(opcode()), copy_policy_).diagnose({&range, 1}, mkey_status);
 }
 
-void Responder::nak_access(MkeyStatus mkey_status) {
+void Responder::nak(Status status, Refusal refusal) {
+  nak(status, {refusal, explain(refusal, right_for(opcode()))});
+}
+
+void Responder::nak(Status status, const KeyFault& fault, Status receive_status) {
+  state_ = State::failed;
+  direct_key_.reset();
+  responses_.set_nak(FrameType::nak, soft::nak_flags(status, fault.refusal));
+  want_to_send();
+  qp().recv_queue().release(credits_);
+  qp().on_request_refused(status, std::move(receive_), receive_status, fault.text);
+}
+
+void Responder::nak_access(const KeyFault& fault) {
   qp().device().report(AsyncEvent::Kind::access_error, qp().number());
-  nak(Status::remote_access_error, Status::success, mkey_status);
+  nak(Status::remote_access_error, fault);
 }
 
 void Responder::nak_message(MkeyStatus mkey_status) {
+  const KeyFault fault = diagnose(mkey_status);
   if (is_send(opcode())) {
-    nak(Status::remote_operation_error, Status::local_protection_error, mkey_status);
+    nak(Status::remote_operation_error, fault, Status::local_protection_error);
   } else if (receive_ != nullptr) {
-    nak(Status::remote_access_error, Status::local_access_error, mkey_status);
+    nak(Status::remote_access_error, fault, Status::local_access_error);
   } else {
-    nak_access(mkey_status);
+    nak_access(fault);
   }
 }
 

@@ -84,10 +84,12 @@ class Responder final : public QpLink {
   void rnr_nak(Status status) noexcept;
   /// Fails the current request. The peer gets `status`, and the receive WQE that the request has
   /// taken, if any, gets `receive_status`.
-  void nak(Status status, Status receive_status = Status::success,
-           MkeyStatus mkey_status = MkeyStatus::refused);
-  void nak_access(MkeyStatus mkey_status = MkeyStatus::refused);
-  void nak_message(MkeyStatus mkey_status = MkeyStatus::refused);
+  void nak(Status status, const KeyFault& fault, Status receive_status = Status::success);
+  void nak(Status status, Refusal refusal);
+  void nak_access(const KeyFault& fault);
+  void nak_message(MkeyStatus mkey_status);
+  /// Says why the memory of the current request, or of its receive, was refused.
+  [[gnu::cold]] KeyFault diagnose(MkeyStatus mkey_status = MkeyStatus::refused);
   /// Fails the read whose result was being sent, and abandons all later requests.
   void nak_unsent_read(MkeyStatus mkey_status);
 

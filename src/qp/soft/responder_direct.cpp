@@ -35,7 +35,7 @@ bool Responder::copy_directly() {
 }
 
 std::size_t Responder::pull(BulkPath& path) {
-  const MutableBytes room = sink_.space_in_region();
+  const MutableBytes room = in_order(sink_.space_in_region());
   if (room.empty()) {
     return 0;
   }

@@ -32,6 +32,9 @@ class ResponseQueue {
   [[nodiscard]] bool is_resume_due() const noexcept { return resume_due_; }
   [[nodiscard]] bool is_credit_due() const noexcept { return credit_due_; }
 
+  /// The memory of the first result, which is a read's.
+  const LocalBuffer& first_range() noexcept { return results_.front().range; }
+
   /// Discards the unsent results. The requests from the first of those on count as not executed.
   void drop_results() noexcept;
 

@@ -160,16 +160,16 @@ void SoftDevice::erase_credentials(std::uint32_t number) noexcept {
 }
 
 std::uint32_t SoftDevice::allocate_qp_number() {
-  // Verbs reserves the QPNs 0 and 1 for management, and the last QPN for multicast.
-  constexpr std::uint32_t first = 2;
-  if (qp_count() == mask_of_24_bits - first) {
+  if (qp_count() + reserved_.size() == options_.qp_numbers) {
     throw system_error("creating a queue pair", ENOMEM);
   }
-  do {
-    last_qp_number_ = (last_qp_number_ + 1) & mask_of_24_bits;
-  } while (last_qp_number_ < first || last_qp_number_ == mask_of_24_bits ||
-           find(last_qp_number_) != nullptr);
-  return last_qp_number_;
+  while (true) {
+    last_qp_index_ = (last_qp_index_ + 1) % options_.qp_numbers;
+    const std::uint32_t number = options_.first_qp_number + last_qp_index_;
+    if (find(number) == nullptr && !reserved_.contains(number)) {
+      return number;
+    }
+  }
 }
 
 void SoftDevice::set_credentials(std::uint32_t number, const QpCredentials& credentials) {

@@ -26,16 +26,18 @@ const Secret& SoftQp::allow_connections(bool raw) {
 
 WcStatus SoftQp::run_local(const Wqe& wqe) {
   KeyTable& table = keys_.table();
-  bool done = false;
+  std::optional<std::string> failure;
   if (wqe.opcode == Opcode::bind_window) {
-    done = wqe.length != 0 &&
-           table.bind(keys_.domain(), windows_, wqe.remote.key, wqe.buffers().front(), wqe.access);
-  } else if (wqe.opcode == Opcode::local_invalidate && change_of(wqe) == nullptr) {
-    done = table.invalidate(windows_, wqe.remote.key);
-  } else {
+    failure =
+        table.bind(keys_.domain(), windows_, wqe.remote.key,
+                   wqe.length != 0 ? wqe.buffers().front() : LocalBuffer(0, 0, 0), wqe.access);
+  } else if (wqe.opcode != Opcode::local_invalidate || change_of(wqe) != nullptr) {
     return run_offload(*this, wqe);
+  } else if (!table.invalidate(windows_, wqe.remote.key)) {
+    failure = fmt::format("the key {:#x} is no type 2 window that this queue pair has bound",
+                          wqe.remote.key);
   }
-  return {.status = done ? Status::success : Status::window_bind_error};
+  return failure ? WcStatus{Status::window_bind_error, *std::move(failure)} : WcStatus();
 }
 
 bool SoftQp::invalidate_for_peer(std::uint32_t key) noexcept {
@@ -54,6 +56,9 @@ void SoftQp::on_request_refused(Status status, Wqe::Owner receive, Status receiv
   if (receive != nullptr) {
     fail_receive(std::move(receive), receive_status, why);
   } else {
+    if (status == Status::remote_invalid_request && acts_as_card()) {
+      device().report(invalid_request_event, number());
+    }
     enter_error(fmt::format("it refused the peer's request with {}{}{}", to_string(status),
                             why.empty() ? "" : ": ", why));
   }

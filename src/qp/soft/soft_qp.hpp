@@ -39,6 +39,11 @@ class SoftQp : public Qp {
   virtual bool accept_requests(Responder& responder) noexcept { return is_acceptable(responder); }
   [[nodiscard]] virtual bool is_acceptable(const Responder& responder) const noexcept = 0;
 
+  /// A request has come from a responder that is not acceptable, and has been discarded.
+  virtual void on_request_ignored(const Responder& /*responder*/) {}
+
+  [[nodiscard]] bool acts_as_card() const noexcept { return soft_device().options().acts_as_card; }
+
   // Hints for a ping-pong, which uses the outgoing and the incoming link in turn.
   virtual void on_request_arriving() noexcept {}
   virtual void on_lone_request() noexcept {}
@@ -54,6 +59,11 @@ class SoftQp : public Qp {
   /// The memory that a peer's request may access with the right `wanted`.
   [[nodiscard]] QpKeyScope remote_scope(MemoryAccess wanted, CopyPolicy& policy) const noexcept {
     return {.keys = &keys_, .windows = &windows_, .policy = &policy, .wanted = wanted};
+  }
+
+  /// The memory that the QP's receives may use.
+  [[nodiscard]] QpKeyScope receive_scope(CopyPolicy& policy) const noexcept {
+    return {.keys = &recv_queue().keys(), .policy = &policy, .wanted = MemoryAccess::local_write};
   }
 
   /// Invalidates the key of a send with invalidate. Returns false if the peer may not do that.

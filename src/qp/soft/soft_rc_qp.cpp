@@ -26,15 +26,25 @@ SoftRcQp::SoftRcQp(SoftDevice& device, std::uint32_t domain, const QueuePairOpti
 
 std::stop_token SoftRcQp::connect(std::uint32_t peer_number, std::uint32_t peer_psn,
                                   bool peer_is_remote) {
+  accept_from(peer_number, peer_psn);
+  return begin_sending(peer_is_remote);
+}
+
+void SoftRcQp::accept_from(std::uint32_t peer_number, std::uint32_t peer_psn) {
   check_unconnected();
   state_ = QueuePairState::ready_to_send;
   peer_ = soft::identity(peer_number, peer_psn);
-  peer_is_remote_ = peer_is_remote;
-  awaits_link_ = true;
+  only_receives_ = true;
   for (const Ref<Responder>& responder : responders_) {
     responder->discard_queued_requests();
     responder->resume();
   }
+}
+
+std::stop_token SoftRcQp::begin_sending(bool peer_is_remote) {
+  only_receives_ = false;
+  peer_is_remote_ = peer_is_remote;
+  awaits_link_ = true;
   reset_retry_time();
   return begin_connect();
 }
@@ -165,9 +175,22 @@ bool SoftRcQp::accept_requests(Responder& responder) noexcept {
   if (!is_acceptable(responder)) [[unlikely]] {
     return false;
   }
-  has_accepted_ = true;
+  if (!std::exchange(has_accepted_, true) && only_receives_) [[unlikely]] {
+    device().report(established_event, number());
+  }
   accepted_ = &responder;
   return true;
+}
+
+void SoftRcQp::on_request_ignored(const Responder& responder) {
+  const std::uint64_t sender = responder.peer_identity();
+  if (state_ == QueuePairState::ready_to_send && sender != peer_) {
+    loop().log().write(LogLevel::info,
+                       "queue pair {:#x} ignores a request from queue pair {:#x} with the PSN "
+                       "{:#x}: it is connected to {:#x} with the PSN {:#x}",
+                       number(), sender >> 32U, sender & UINT32_MAX, peer_ >> 32U,
+                       peer_ & UINT32_MAX);
+  }
 }
 
 void SoftRcQp::on_responder_lost(Responder& responder) {

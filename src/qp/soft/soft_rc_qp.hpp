@@ -23,6 +23,11 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   /// cannot be reached may still call this side.
   std::stop_token connect(std::uint32_t peer_number, std::uint32_t peer_psn, bool peer_is_remote);
 
+  /// The two halves of `connect`, as in the transitions to RTR and to RTS. Post no send between
+  /// them.
+  void accept_from(std::uint32_t peer_number, std::uint32_t peer_psn);
+  std::stop_token begin_sending(bool peer_is_remote);
+
   void on_connected(EstablishedLink established_link) override;
 
   /// Sends this QP's requests over a connection that the peer has made, if there is one.
@@ -49,6 +54,7 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   void attach_responder(EstablishedLink established_link) override;
   void on_responder_identified() override { use_link_from_peer(); }
   void use_reverse_of(Responder& responder);
+  void on_request_ignored(const Responder& responder) override;
   void on_request_arriving() noexcept override;
   void on_lone_request() noexcept override;
   void on_responder_lost(Responder& responder) override;
@@ -76,6 +82,8 @@ class SoftRcQp final : public SoftQp, public RequesterState {
   bool has_accepted_ = false;
   bool disconnected_ = false;
   bool peer_is_remote_ = false;
+  /// The QP is between `accept_from` and `begin_sending`.
+  bool only_receives_ = false;
   /// The QP has had no outgoing link since `connect`.
   bool awaits_link_ = false;
   /// Why this side could not reach the peer, while `peer_timer_` waits for the peer to call.

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "qp/recv_queue.hpp"
-#include "qp/soft/key_table.hpp"
+#include "qp/soft/keys/key_table.hpp"
 
 namespace verbline::detail {
 
@@ -56,8 +56,9 @@ class SoftRecvQueue final : public RecvQueue {
 
   /// Whether an arriving message may take a receive WQE. If so, the caller must call `take`.
   [[nodiscard]] bool claim(RecvCredits& credits) noexcept {
-    return credits.count_ == 0 ? count() > reserved_ : spend_credit(credits);
+    return credits.count_ == 0 ? has_unreserved() : spend_credit(credits);
   }
+  [[nodiscard]] bool has_unreserved() const noexcept { return count() > reserved_; }
 
   /// Replaces `credits` with new credits for up to `wanted` messages. Returns false if no receive
   /// WQE is free.

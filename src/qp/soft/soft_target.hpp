@@ -31,8 +31,10 @@ class SoftTarget final : public SoftQp {
     return state_ == QueuePairState::ready_to_send;
   }
 
-  void on_request_refused(Status /*status*/, Wqe::Owner receive, Status receive_status,
-                          std::string_view /*why*/) override {
+  void on_request_refused(Status status, Wqe::Owner receive, Status receive_status,
+                          std::string_view why) override {
+    loop().log().write(LogLevel::info, "DC target {:#x} refused a request with {}: {}", number(),
+                       to_string(status), why);
     if (receive != nullptr) {
       complete_receive(std::move(receive), {.status = receive_status, .opcode = Opcode::receive},
                        false);

@@ -29,6 +29,13 @@ void check_plan(const FaultPlan& plan) {
   }
 }
 
+void FaultInjector::inject(EstablishedLink& established) {
+  if (plan_.delay_chance > 0 || plan_.disconnect_chance > 0) {
+    established.link = std::make_unique<FaultyLink>(std::move(established.link), plan_, links_++);
+    established.reason += "; a fault plan is in force, so everything goes in frames";
+  }
+}
+
 FaultyLink::FaultyLink(std::unique_ptr<Link> inner, const FaultPlan& plan, std::uint64_t ordinal)
     : Link(inner->traits()),
       inner_(std::move(inner)),

@@ -7,7 +7,7 @@
 #include <random>
 #include <verbline/faults.hpp>
 
-#include "transport/link.hpp"
+#include "transport/established_link.hpp"
 
 namespace verbline::detail {
 
@@ -65,6 +65,18 @@ class FaultyLink final : public Link, FrameSink {
   bool decided_ = false;
   bool holding_ = false;
   std::optional<MemberTimer<FaultyLink, &FaultyLink::release>> delay_;
+};
+
+/// Applies a fault plan to the links of one worker.
+class FaultInjector {
+ public:
+  explicit FaultInjector(const FaultPlan& plan) noexcept : plan_(plan) {}
+
+  void inject(EstablishedLink& established);
+
+ private:
+  FaultPlan plan_;
+  std::uint64_t links_ = 0;
 };
 
 }  // namespace verbline::detail

@@ -30,4 +30,13 @@ inline void full_barrier() noexcept {
 #endif
 }
 
+/// Makes earlier stores visible before later stores.
+inline void store_barrier() noexcept {
+#if defined(__SANITIZE_THREAD__)
+  full_barrier();
+#else
+  std::atomic_thread_fence(std::memory_order_release);
+#endif
+}
+
 }  // namespace verbline::detail

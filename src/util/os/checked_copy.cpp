@@ -44,17 +44,12 @@ bool copy_by_pipe(const Fd& out, const Fd& in, std::byte* to, Bytes from) noexce
   return true;
 }
 
-bool populate(Bytes bytes, int advice) noexcept {
-  const std::size_t lead = address_of(bytes.data()) % page_size();
-  const iovec pages = remote_range(address_of(bytes.data()) - lead, bytes.size() + lead);
-  return bytes.empty() || ::madvise(pages.iov_base, pages.iov_len, advice) == 0;
-}
+// Linux 5.14 has these, and older C libraries lack the names.
+constexpr int populate_read = 22;
+constexpr int populate_write = 23;
 
 bool copy_if_populated(std::byte* to, Bytes from) noexcept {
-  // Linux 5.14 has these, and older C libraries lack the names.
-  constexpr int populate_read = 22;
-  constexpr int populate_write = 23;
-  if (!populate(from, populate_read) || !populate({to, from.size()}, populate_write)) {
+  if (!populate(from, false) || !populate({to, from.size()}, true)) {
     return false;
   }
   copy_bytes(to, from);
@@ -85,6 +80,15 @@ bool checked_copy(std::byte* to, std::span<const Bytes> parts) noexcept {
     to += part.size();
   }
   return true;
+}
+
+bool can_populate() noexcept { return ::madvise(nullptr, 0, populate_read) == 0; }
+
+bool populate(Bytes bytes, bool for_writing) noexcept {
+  const std::size_t lead = address_of(bytes.data()) % page_size();
+  const iovec pages = remote_range(address_of(bytes.data()) - lead, bytes.size() + lead);
+  return bytes.empty() || ::madvise(pages.iov_base, pages.iov_len,
+                                    for_writing ? populate_write : populate_read) == 0;
 }
 
 bool is_word_writable(std::byte* word) noexcept {

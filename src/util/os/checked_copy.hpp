@@ -19,6 +19,11 @@ inline constexpr std::size_t max_checked_parts = 256;
   return checked_copy(to, {&from, 1});
 }
 
+/// Faults the pages of `bytes` in, and returns false if one cannot be accessed. Before Linux 5.14
+/// it always fails, and `can_populate` is false.
+[[nodiscard]] bool populate(Bytes bytes, bool for_writing) noexcept;
+[[nodiscard]] bool can_populate() noexcept;
+
 /// Whether an atomic instruction on an aligned word would succeed now. The word keeps its value.
 [[nodiscard]] bool is_word_writable(std::byte* word) noexcept;
 

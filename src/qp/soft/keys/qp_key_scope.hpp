@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "memory/mkey_transfer.hpp"
-#include "qp/soft/key_table.hpp"
+#include "qp/soft/keys/key_table.hpp"
 #include "qp/wqe.hpp"
 
 namespace verbline::detail {
@@ -32,6 +32,34 @@ struct QpKeyScope {
   }
   [[nodiscard]] std::shared_ptr<MkeyState> find_mkey(const Entry& entry) const noexcept {
     return keys != nullptr ? keys->find_mkey(entry.key) : nullptr;
+  }
+
+  /// Says why a request for `entries` has failed with `status`. It names the first entry that is
+  /// refused now.
+  [[nodiscard, gnu::cold]] KeyFault diagnose(std::span<const Entry> entries,
+                                             MkeyStatus status) const {
+    if (status == MkeyStatus::memory_fault) {
+      return {Refusal::memory_fault, std::string(explain(status))};
+    }
+    KeyFault through_mkey;
+    for (const Entry& entry : entries) {
+      if (pin(entry)) {
+        continue;
+      }
+      KeyFault fault = keys->table().diagnose(keys->domain(), windows,
+                                              {entry.key, entry.address, entry.length}, wanted);
+      if (fault.refusal != Refusal::mkey) {
+        return fault;
+      }
+      if (through_mkey.refusal == Refusal::unknown) {
+        through_mkey = std::move(fault);
+      }
+    }
+    if (status != MkeyStatus::refused &&
+        through_mkey.text.find(explain(status)) == std::string::npos) {
+      through_mkey.text = explain(status);
+    }
+    return through_mkey;
   }
 
   /// Null for inline data, which is stored in the WQE and has no key.

@@ -1,4 +1,4 @@
-#include "qp/soft/key_table.hpp"
+#include "qp/soft/keys/key_table.hpp"
 
 #include "util/errors.hpp"
 
@@ -34,6 +34,12 @@ RemoteKey KeyEntry::expose(const BulkPaths& paths) {
   return remote_key;
 }
 
+void KeyEntry::close_exposures() noexcept {
+  for (const auto& [table, exposure] : std::exchange(exposures, {})) {
+    exposure.first->close_key(exposure.second.key);
+  }
+}
+
 void KeyTable::insert(KeyEntry& entry) {
   if (entries_.size() == max_index - 1) {
     throw system_error("making a key", ENOMEM);
@@ -49,9 +55,7 @@ void KeyTable::insert(KeyEntry& entry) {
 
 void KeyTable::erase(KeyEntry& entry) noexcept {
   entry.windows.for_each([](KeyEntry& window) { window.unbind(); });
-  for (const auto& [table, exposure] : std::exchange(entry.exposures, {})) {
-    exposure.first->close_key(exposure.second.key);
-  }
+  entry.close_exposures();
   entry.unbind();
   recent_for(entry.key) = nullptr;
   entries_.erase(entry.key >> tag_bits);
@@ -68,20 +72,65 @@ std::shared_ptr<MkeyState> KeyTable::find_mkey(std::uint32_t domain,
   return entry != nullptr && entry->domain == domain ? entry->mkey : nullptr;
 }
 
-bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key,
-                    LocalBuffer range, MemoryAccess access) noexcept {
+KeyFault KeyTable::diagnose(std::uint32_t domain, const BoundWindows* windows, Layout::Run range,
+                            MemoryAccess wanted) const {
+  const KeyEntry* entry = find(range.key);
+  const auto fault = [&](Refusal refusal, std::string_view detail = {}) {
+    return KeyFault{refusal, describe_refusal(refusal, range, windows != nullptr, wanted, detail)};
+  };
+  if (entry == nullptr) {
+    return fault(Refusal::unknown_key);
+  }
+  if (entry->domain != domain) {
+    return fault(Refusal::other_domain);
+  }
+  if (entry->is_window && !is_open_to(*entry, windows)) {
+    return fault(Refusal::window_not_bound);
+  }
+  if (entry->mkey != nullptr) {
+    const bool writes = wanted != MemoryAccess::none && wanted != MemoryAccess::remote_read;
+    Extent extent;
+    const MkeyStatus status =
+        entry->mkey->locate(writes ? TransformDirection::to_memory : TransformDirection::to_wire,
+                            {range.address, range.length}, wanted, extent);
+    return fault(Refusal::mkey, status != MkeyStatus::none ? explain(status) : "");
+  }
+  if (!allows(entry->access, wanted)) {
+    return fault(Refusal::no_right);
+  }
+  if (entry->right != nullptr && !AccessRight::Pin(*entry->right)) {
+    return fault(Refusal::unknown_key, "its region was destroyed");
+  }
+  return fault(Refusal::out_of_range,
+               fmt::format("it covers {} bytes at {:#x}", entry->bytes.size(), entry->address));
+}
+
+std::optional<std::string> KeyTable::bind(std::uint32_t domain, BoundWindows& windows,
+                                          std::uint32_t key, LocalBuffer range,
+                                          MemoryAccess access) {
   KeyEntry* window = find_by_index(key);
-  if (window == nullptr || !window->is_window || window->domain != domain || window->is_bound()) {
-    return false;
+  if (window == nullptr || !window->is_window || window->domain != domain) {
+    return fmt::format("the key {:#x} is no window of this protection domain", key);
+  }
+  if (!window->is_type_1 && (window->is_bound() || range.length == 0)) {
+    return window->is_bound() ? "the window is bound already" : "the range is empty";
+  }
+  if (range.length == 0) {
+    window->unbind();
+    window->key = key;
+    return std::nullopt;
   }
   const bool is_writable =
       allows(access, MemoryAccess::remote_write) || allows(access, MemoryAccess::remote_atomic);
-  const PinnedSpan part = pin(
-      domain, nullptr, {range.key, range.address, range.length},
-      MemoryAccess::bind_window | (is_writable ? MemoryAccess::local_write : MemoryAccess::none));
+  const Layout::Run run{range.key, range.address, range.length};
+  const MemoryAccess wanted =
+      MemoryAccess::bind_window | (is_writable ? MemoryAccess::local_write : MemoryAccess::none);
+  const PinnedSpan part = pin(domain, nullptr, run, wanted);
   if (!part) {
-    return false;
+    return diagnose(domain, nullptr, run, wanted).text;
   }
+  window->unbind();
+  BoundWindows& list = window->is_type_1 ? type_1_ : windows;
   KeyEntry& region = *find(range.key);
   window->key = key;
   window->access = access;
@@ -89,10 +138,10 @@ bool KeyTable::bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t k
   window->mapping_info = {};
   window->address = allows(access, MemoryAccess::zero_based) ? 0 : range.address;
   window->right = region.right;
-  window->bound_by = &windows;
-  windows.push_back(*window);
+  window->bound_by = &list;
+  list.push_back(*window);
   region.windows.push_back(*window);
-  return true;
+  return std::nullopt;
 }
 
 bool KeyTable::invalidate(const BoundWindows& windows, std::uint32_t key) noexcept {

@@ -5,11 +5,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <verbline/detail/list.hpp>
 #include <verbline/work_request.hpp>
 
 #include "memory/mkey_state.hpp"
+#include "qp/soft/keys/key_fault.hpp"
 #include "transport/bulk_paths.hpp"
 #include "util/hash.hpp"
 
@@ -31,10 +34,14 @@ struct KeyEntry : KeyedMemory, Hook<OfRegion>, Hook<OfQueuePair> {
   /// Opens all of this MR to the peer of `paths` until the MR is deregistered, unless that has been
   /// done. The MR must be pinned. The key is zero if it cannot be opened.
   RemoteKey expose(const BulkPaths& paths);
+  /// Undoes every `expose`. Call it before the memory or the rights of an MR change.
+  void close_exposures() noexcept;
 
   std::uint32_t key = 0;
   std::uint32_t domain = 0;
   bool is_window = false;
+  /// A type 1 window serves every QP of its PD, can be bound again, and cannot be invalidated.
+  bool is_type_1 = false;
   /// Set for an mkey. `bytes` is then empty.
   std::shared_ptr<MkeyState> mkey;
 
@@ -65,25 +72,34 @@ class KeyTable : NonMovable {
                                                    MemoryAccess wanted) const noexcept {
     const KeyEntry* entry = find(range.key);
     if (entry == nullptr || entry->domain != domain ||
-        (entry->is_window && (windows == nullptr || entry->bound_by != windows))) {
+        (entry->is_window && !is_open_to(*entry, windows))) {
       return {};
     }
     return entry->pin(range.address, range.length, wanted);
   }
+
+  /// Says why `pin` has refused a range.
+  [[nodiscard]] KeyFault diagnose(std::uint32_t domain, const BoundWindows* windows,
+                                  Layout::Run range, MemoryAccess wanted) const;
 
   /// `KeyEntry::expose` for the MR `key`, which `pin` has accepted.
   [[nodiscard]] RemoteKey expose(std::uint32_t key, const BulkPaths& paths) const {
     return find(key)->expose(paths);
   }
 
-  // These return false, and change nothing, where a card would report a bind error.
-  bool bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key, LocalBuffer range,
-            MemoryAccess access) noexcept;
+  // Where a card would report a bind error, these change nothing. `bind` then returns the reason,
+  // and `invalidate` returns false. An empty range unbinds a type 1 window.
+  std::optional<std::string> bind(std::uint32_t domain, BoundWindows& windows, std::uint32_t key,
+                                  LocalBuffer range, MemoryAccess access);
   bool invalidate(const BoundWindows& windows, std::uint32_t key) noexcept;
 
  private:
   static constexpr unsigned tag_bits = 8;
 
+  [[nodiscard]] bool is_open_to(const KeyEntry& window,
+                                const BoundWindows* windows) const noexcept {
+    return windows != nullptr && (window.bound_by == windows || window.bound_by == &type_1_);
+  }
   [[nodiscard]] KeyEntry* find_by_index(std::uint32_t key) const noexcept;
   [[nodiscard, gnu::always_inline]] KeyEntry* find(std::uint32_t key) const noexcept {
     KeyEntry*& entry = recent_for(key);
@@ -97,6 +113,8 @@ class KeyTable : NonMovable {
   }
 
   IdMap<KeyEntry*> entries_;
+  /// The type 1 windows that are bound.
+  BoundWindows type_1_;
   /// A direct-mapped cache in front of `entries_`, since each step of a request looks up its key.
   mutable std::array<KeyEntry*, 64> recent_{};
   std::uint32_t last_index_ = random_value<std::uint32_t>();
