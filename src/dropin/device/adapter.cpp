@@ -1,0 +1,101 @@
+#include "dropin/device/adapter.hpp"
+
+#include <endian.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "dropin/device/call.hpp"
+#include "util/os/process.hpp"
+
+namespace verbline::detail::dropin {
+namespace {
+
+/// A card has its IPv4 address with RoCE v2 at index 3, and Soft-RoCE at index 1. Scripts name
+/// those indices, so the first four entries all hold the host's main address.
+constexpr std::size_t main_entries = 4;
+
+std::shared_ptr<const Settings> engine_settings(const RunSettings& run) {
+  return std::make_shared<const Settings>(
+      ContextOptions{.transports = Transports::parse(run.key.empty() ? "shm" : "shm,tcp"),
+                     .encryption = Encryption::required});
+}
+
+std::uint64_t make_guid() {
+  // The first byte marks an EUI-64 as locally administered.
+  return (std::uint64_t{2} << 56U) | (NamespaceIds::here().network_id >> 8U) | 1U;
+}
+
+std::vector<GidEntry> roce_gids(const Settings& settings) {
+  std::vector<GidEntry> gids;
+  for (const Interface& interface : settings.usable_interfaces()) {
+    for (const IpAddress& address : interface.addresses) {
+      if (!address.is_link_local() && (interface.has_carrier || interface.is_loopback)) {
+        gids.push_back({to_gid(address), interface.name});
+      }
+    }
+  }
+  if (gids.empty()) {
+    gids.push_back({to_gid(IpAddress::loopback(IpAddress::Family::v4)), "lo"});
+  }
+  std::ranges::stable_sort(gids, {}, [](const GidEntry& entry) {
+    const IpAddress address = from_gid(entry.gid);
+    return std::pair(address.is_loopback(), address.family);
+  });
+  gids.insert(gids.begin(), main_entries - 1, GidEntry(gids.front()));
+  gids.resize(std::min<std::size_t>(gids.size(), gid_table_length));
+  return gids;
+}
+
+GidEntry infiniband_gid(std::uint64_t guid) noexcept {
+  return {std::bit_cast<Gid>(std::array{htobe64(0xfe80ULL << 48U), htobe64(guid)})};
+}
+
+}  // namespace
+
+Adapter::Adapter()
+    : run(RunSettings::from_variables()),
+      settings(engine_settings(run)),
+      guid(make_guid()),
+      gids(run.is_infiniband ? std::vector{infiniband_gid(guid)} : roce_gids(*settings)) {
+  const std::string_view name = run.is_mlx5 ? "mlx5_0" : "verbline0";
+  device.node_type = IBV_NODE_CA;
+  device.transport_type = IBV_TRANSPORT_IB;
+  fmt::format_to(device.name, "{}", name);
+  fmt::format_to(device.dev_name, "uverbs0");
+  fmt::format_to(device.dev_path, "/sys/class/infiniband_verbs/uverbs0");
+  fmt::format_to(device.ibdev_path, "/sys/class/infiniband/{}", name);
+}
+
+std::optional<std::uint8_t> Adapter::index_of(const Gid& gid) const noexcept {
+  const auto found = std::ranges::find(gids, gid, &GidEntry::gid);
+  return found != gids.end() ? std::optional(static_cast<std::uint8_t>(found - gids.begin()))
+                             : std::nullopt;
+}
+
+Gid Adapter::host_of(const ibv_ah_attr& address) const {
+  if (address.port_num != port_number) {
+    refuse(EINVAL, "the address names port {}, and the device has only port 1", address.port_num);
+  }
+  if (address.is_global == 0 && !run.is_infiniband) {
+    refuse(EINVAL,
+           "the address has no GID, which RoCE needs; choose a GID index in the program, "
+           "or use `verbline run --link infiniband`");
+  }
+  if (address.is_global != 0 && address.grh.sgid_index >= gids.size()) {
+    refuse(EINVAL, "sgid_index is {}, and the port has {} GIDs", address.grh.sgid_index,
+           gids.size());
+  }
+  const Gid gid = gid_of(address.grh.dgid);
+  const bool is_here =
+      run.is_infiniband || gid == Gid{} || index_of(gid) || is_own_address(from_gid(gid));
+  return is_here ? Gid{} : gid;
+}
+
+Adapter& adapter() {
+  // It is never destroyed, since other threads may use the device while the process exits.
+  static auto* const instance = new Adapter;
+  return *instance;
+}
+
+}  // namespace verbline::detail::dropin

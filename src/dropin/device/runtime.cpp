@@ -1,0 +1,138 @@
+#include "dropin/device/runtime.hpp"
+
+#include <fcntl.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <utility>
+
+#include "dropin/device/call.hpp"
+#include "qp/soft/requester_state.hpp"
+
+namespace verbline::detail::dropin {
+namespace {
+
+/// The object of a slot that takes datagrams. Every other object is a QPN.
+constexpr std::uint32_t datagram_object = 1;
+
+const Runtime* parents_runtime = nullptr;
+
+void append_counters(const std::string& path, const DeviceCounters& counters) {
+  const std::string line = fmt::format(
+      R"({{"pid": {}, "requests": {}, "request_bytes": {}, "receives": {}, "receive_bytes": {}, )"
+      R"("failures": {}, "datagrams_sent": {}, "datagrams_dropped": {}}})"
+      "\n",
+      ::getpid(), counters.requests, counters.request_bytes, counters.receives,
+      counters.receive_bytes, counters.failures, counters.datagrams_sent,
+      counters.datagrams_dropped);
+  const Fd file = Fd::open(
+      [&] { return ::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666); });
+  // One write, so that the lines of several processes do not mix.
+  if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line)) {
+    adapter().settings->logger.write(LogLevel::warning, "the counters were not written to {}: {}",
+                                     path, errno_text());
+  }
+}
+
+}  // namespace
+
+Runtime::Runtime()
+    : loop_(make_ref<Loop>(adapter().settings->logger)),
+      fabric_(*loop_, adapter()),
+      slot_(claim_slot()),
+      device_(make_ref<SoftDevice>(
+          *loop_, SoftDeviceOptions{.first_qp_number = slot_->service().number << qp_index_bits,
+                                    .qp_numbers = limit::queue_pairs,
+                                    .acts_as_card = true})),
+      datagrams_(*device_,
+                 [this](const PeerDevice& peer, std::stop_token stop, Fabric::OnLink on_link) {
+                   fabric_.connect(peer.host, Service::slot(peer.slot), datagram_object,
+                                   std::move(stop), std::move(on_link));
+                 }),
+      progress_(*loop_),
+      inherited_(parents_runtime) {
+  device_->connect_to_target = [this](RequesterState& requester, std::stop_token stop,
+                                      const Descriptor& target) {
+    const DescriptorData& data = data_of(target);
+    connect(requester, data.hw_port->gid, data.queue_pair, std::move(stop));
+  };
+  device_->start();
+}
+
+Runtime& Runtime::start() {
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    Call::try_at_exit([] {
+      if (instance != nullptr) {
+        instance->finish();
+      }
+    });
+  });
+  instance = new Runtime;
+  return *instance;
+}
+
+void Runtime::forget() noexcept {
+  if (instance != nullptr) {
+    parents_runtime = std::exchange(instance, nullptr);
+  }
+}
+
+std::unique_ptr<Fabric::Claim> Runtime::claim_slot() {
+  // The first and the last slot would hold QPNs that verbs reserves. The search starts at random,
+  // so that a QPN of a process that has ended seldom names a QP of a later process.
+  constexpr std::uint32_t usable = slot_count - 2;
+  const auto first = random_value<std::uint16_t>();
+  for (std::uint32_t tried = 0; tried < usable; ++tried) {
+    std::unique_ptr<Fabric::Claim> slot =
+        fabric_.claim(Service::slot(1 + ((first + tried) % usable)));
+    if (slot != nullptr && slot->listen({.has =
+                                             [this](std::uint32_t object) {
+                                               return object == datagram_object ||
+                                                      device_->find(object) != nullptr;
+                                             },
+                                         .on_link = std::bind_front(&Runtime::accept, this)})) {
+      return slot;
+    }
+  }
+  refuse(EBUSY, "{} processes use the device already", usable);
+}
+
+void Runtime::accept(std::uint32_t object, EstablishedLink link) {
+  if (object == datagram_object) {
+    datagrams_.accept(std::move(link));
+  } else if (auto* qp = static_cast<SoftQp*>(device_->find(object))) {
+    qp->attach_responder(std::move(link));
+  }
+}
+
+void Runtime::connect(RequesterState& requester, const Gid& host, std::uint32_t queue_pair,
+                      std::stop_token stop) {
+  fabric_.connect(host, Service::slot((queue_pair & mask_of_24_bits) >> qp_index_bits), queue_pair,
+                  std::move(stop), [&requester](Result<EstablishedLink> link) {
+                    link ? requester.on_connected(std::move(link).value())
+                         : requester.on_connect_failed(link.error());
+                  });
+}
+
+void Runtime::deliver_events() noexcept {
+  while (const std::optional<AsyncEvent> event = device_->take_event()) {
+    if (const auto found = listeners_.find(event->source); found != listeners_.end()) {
+      found->second->on_event(event->kind);
+    }
+  }
+}
+
+void Runtime::finish() {
+  progress_.stop();
+  // On a card, a datagram has left when its send completes.
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
+  while (datagrams_.has_unsent() && Clock::now() < deadline) {
+    loop_->wait(std::chrono::milliseconds(10));
+    loop_->run_once();
+  }
+  if (const std::string& path = adapter().run.counters_file; !path.empty()) {
+    append_counters(path, device_->counters());
+  }
+}
+
+}  // namespace verbline::detail::dropin
