@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <string>
 
 #include "util/errors.hpp"
 
@@ -19,6 +20,11 @@ T from_environment(const char* name, T otherwise, const Parse& parse) {
   } catch (const Error& error) {
     throw in_context(name, error);
   }
+}
+
+inline std::string text_from_environment(const char* name, const char* otherwise = "") {
+  return from_environment(name, std::string(otherwise),
+                          [](const char* text) { return std::string(text); });
 }
 
 }  // namespace verbline::detail

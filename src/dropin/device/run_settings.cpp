@@ -91,11 +91,11 @@ RunSettings RunSettings::from_variables() {
   RunSettings settings{
       .is_mlx5 = is_chosen("VERBLINE_RUN_AS", "verbline", "mlx5"),
       .is_infiniband = is_chosen("VERBLINE_RUN_LINK", "roce", "infiniband"),
+      .ignores_devx_flag = is_chosen("VERBLINE_RUN_DEVX_FLAG", "refuse", "ignore"),
       .key = from_environment("VERBLINE_RUN_KEY", std::string(), parse_key),
       .first_port = from_environment("VERBLINE_RUN_PORT", default_first_port, parse_first_port),
       .faults = from_environment("VERBLINE_RUN_FAULTS", FaultPlan(), parse_faults),
-      .counters_file = from_environment("VERBLINE_RUN_COUNTERS", std::string(),
-                                        [](const char* text) { return std::string(text); })};
+      .counters_file = text_from_environment("VERBLINE_RUN_COUNTERS")};
   if (settings.is_infiniband && !settings.key.empty()) {
     throw Error(Errc::invalid_argument,
                 "VERBLINE_RUN_KEY needs the link roce, since a LID cannot name another host");

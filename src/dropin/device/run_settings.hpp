@@ -17,6 +17,7 @@ struct RunSettings {
 
   bool is_mlx5 = false;
   bool is_infiniband = false;
+  bool ignores_devx_flag = false;
   /// Empty unless other hosts may connect.
   std::string key;
   std::uint16_t first_port = 0;

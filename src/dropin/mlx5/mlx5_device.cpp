@@ -17,13 +17,16 @@ constexpr std::uint32_t max_initiator_links = 256;
 
 bool is_supported(ibv_device* /*device*/) { return adapter().run.is_mlx5; }
 
-/// Programs pass the flag for DEVX because signatures and crypto need it on a card. So it is
-/// accepted, and only the DEVX commands themselves fail.
 ibv_context* open_mlx5_device(ibv_device* device, mlx5dv_context_attr* attributes) {
   check_mlx5();
   if (attributes != nullptr) {
     check_supported("flags", attributes->flags, MLX5DV_CONTEXT_FLAGS_DEVX);
     check_supported("comp_mask", attributes->comp_mask, 0);
+    if (attributes->flags != 0 && !adapter().run.ignores_devx_flag) {
+      refuse(EOPNOTSUPP,
+             "the device has no DEVX; if the program asks for it only to use mkeys, "
+             "set VERBLINE_RUN_DEVX_FLAG=ignore");
+    }
   }
   return open_device(device);
 }
@@ -74,11 +77,9 @@ ibv_cq_ex* create_mlx5_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes,
     check_supported("flags", mlx5->flags, 0);
   }
   // The size has no effect here, but a program should learn that a card would refuse it.
-  const std::string size =
-      (mask & MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE) != 0
-          ? std::to_string(mlx5->cqe_size)
-          : from_environment("MLX5_CQE_SIZE", std::string("64"),
-                             [](const char* text) { return std::string(text); });
+  const std::string size = (mask & MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE) != 0
+                               ? std::to_string(mlx5->cqe_size)
+                               : text_from_environment("MLX5_CQE_SIZE", "64");
   if (size != "64" && size != "128") {
     refuse(EINVAL, "the size of a CQE is {}, and must be 64 or 128", size);
   }

@@ -242,6 +242,7 @@ void VerbsCq::prepare_to_destroy() {
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
   VerbsContext& owner = context_of(context);
+  check_ring_memory("MLX_CQ_ALLOC_TYPE");
   check_at_most("comp_vector", attributes->comp_vector, limit::completion_vectors - 1);
   check_supported("wc_flags", attributes->wc_flags, IBV_WC_STANDARD_FLAGS);
   check_supported("comp_mask", attributes->comp_mask,

@@ -1,6 +1,10 @@
 #include "dropin/verbs/objects.hpp"
 
+#include <sys/mman.h>
+
 #include <cstddef>
+
+#include "util/environment.hpp"
 
 namespace verbline::detail::dropin {
 
@@ -84,6 +88,19 @@ void check_owner(const Object& object, const VerbsContext& context, std::string_
   if (object.owner != &context) {
     refuse(EINVAL, "{} belongs to another context", name);
   }
+}
+
+void check_ring_memory(const char* variable) {
+  if (!adapter().run.is_mlx5 || text_from_environment(variable) != "HUGE") {
+    return;
+  }
+  constexpr std::size_t huge_page = 2 * mib;
+  void* page = ::mmap(nullptr, huge_page, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+  if (page == MAP_FAILED) {
+    refuse(ENOMEM, "{} is HUGE, and no huge page is free", variable);
+  }
+  ::munmap(page, huge_page);
 }
 
 void destroy(Object* object) {

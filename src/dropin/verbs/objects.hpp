@@ -213,6 +213,10 @@ void check_owner(const Object& object, const VerbsContext& context, std::string_
 /// Does nothing with an object of the parent process.
 void destroy(Object* object);
 
+/// libmlx5 fails to create a queue if `variable` demands huge pages for its ring and there are
+/// none. The device has no rings, but fails in the same way when it is an mlx5.
+void check_ring_memory(const char* variable);
+
 /// A card rounds the depths of its queues up, and programs come to rely on that.
 inline std::uint32_t rounded_depth(std::uint32_t wanted) noexcept {
   return wanted == 0 ? 0 : std::bit_ceil(wanted);

@@ -8,9 +8,7 @@ namespace verbline::detail::dropin {
 namespace {
 
 ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
-  if (wanted->attr.max_wr == 0) {
-    refuse(EINVAL, "max_wr is zero");
-  }
+  check_ring_memory("MLX_SRQ_ALLOC_TYPE");
   check_at_most("max_wr", wanted->attr.max_wr, limit::queue_depth);
   check_at_most("max_sge", wanted->attr.max_sge, max_sge);
   auto* srq = new VerbsSrq(pd_of(pd), *wanted);
@@ -43,7 +41,7 @@ VerbsSrq::VerbsSrq(VerbsPd& its_pd, const ibv_srq_init_attr& wanted)
     : ibv_srq{},
       EventSource(*its_pd.owner),
       domain(&its_pd),
-      attributes{rounded_depth(wanted.attr.max_wr), std::max(wanted.attr.max_sge, 1U), 0},
+      attributes{std::bit_ceil(wanted.attr.max_wr), std::max(wanted.attr.max_sge, 1U), 0},
       queue(Ref<RecvQueue>(make_ref<SoftRecvQueue>(Runtime::get().device(), its_pd.keys(),
                                                    attributes.max_wr, attributes.max_sge, true))) {
   context = its_pd.context;

@@ -197,6 +197,7 @@ VerbsQp& make_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted, const Mlx5Qp
   }
   VerbsPd& pd = pd_of((wanted.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? wanted.pd : nullptr);
   check_owner(pd, context_of(context), "pd");
+  check_ring_memory("MLX_QP_ALLOC_TYPE");
   auto* qp = new VerbsQp(pd, wanted, mlx5);
   wanted.cap = qp->attributes.cap;
   return *qp;
