@@ -239,6 +239,8 @@ void enter(VerbsQp& qp, ibv_qp_state from, ibv_qp_state to) {
 }
 
 void modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
+  // When `rdma_accept` fails, librdmacm puts the QP into error before it returns with `errno`.
+  const int programs_errno = errno;
   VerbsQp& qp = usable(cast(handle));
   const bool has_state = (mask & IBV_QP_STATE) != 0;
   if (has_state && (given->qp_state == IBV_QPS_ERR || given->qp_state == IBV_QPS_RESET)) {
@@ -272,6 +274,7 @@ void modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
   qp.attributes = attributes;
   apply_attributes(qp);
   enter(qp, from, to);
+  errno = programs_errno;
 }
 
 void query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* initial) {
