@@ -51,6 +51,10 @@ VerbsRequest translate(const VerbsQp& qp, const ibv_send_wr& given) {
   if (opcode != Opcode::local_invalidate) {
     fields.local = buffers_of(given.sg_list, given.num_sge, qp.attributes.cap.max_send_sge);
   }
+  if (const std::uint32_t limit = qp.attributes.cap.max_inline_data;
+      fields.options.inline_data && length_of(fields.local.list()) > limit) [[unlikely]] {
+    refuse(ENOMEM, "the inline data has more than the {} bytes of max_inline_data", limit);
+  }
   if (opcode == Opcode::send_with_immediate || opcode == Opcode::write_with_immediate) {
     fields.immediate = be32toh(given.imm_data);
   }
