@@ -92,6 +92,17 @@ if(VERBLINE_VERBS)
   target_link_libraries(verbline_mlx5_tests PRIVATE fmt::fmt)
   target_link_options(verbline_mlx5_tests PRIVATE LINKER:--export-dynamic LINKER:--wrap=dlopen)
 endif()
+# The device of `verbline run`, through the C functions of rdma-core. The program is linked to the
+# libraries that the command would preload, and to the system's librdmacm.
+if(VERBLINE_RUN)
+  verbline_test_program(verbline_dropin_tests dropin LABEL dropin)
+  target_include_directories(verbline_dropin_tests SYSTEM PRIVATE ${verbline_rdma_INCLUDE_DIRS})
+  target_compile_options(verbline_dropin_tests PRIVATE -Wno-missing-field-initializers)
+  target_link_options(verbline_dropin_tests PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(verbline_dropin_tests
+    PRIVATE verbline_shim verbline_ibverbs verbline_mlx5 ${pkgcfg_lib_verbline_rdma_rdmacm})
+  add_dependencies(verbline_dropin_tests verbline_device)
+endif()
 
 # The fuzzers have a build of their own. This is for the linter.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)

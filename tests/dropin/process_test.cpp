@@ -1,0 +1,221 @@
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <future>
+#include <sstream>
+
+#include "dropin/fixture.hpp"
+
+// Threads, processes, and the settings of a process.
+
+namespace verbline::test {
+namespace {
+
+/// Connects `side` to the QP of the other process, and returns that process's region.
+Remote meet(const Side& side, Channel& other) {
+  std::stringstream words;
+  words << side.number() << ' ' << side.memory.at().address << ' ' << side.memory.at().key;
+  other.tell(words.str());
+  words.str(other.hear_without_progress());
+  std::uint32_t peer = 0;
+  Remote remote;
+  words >> peer >> remote.address >> remote.key;
+  side.bring_to(IBV_QPS_RTS, peer);
+  return remote;
+}
+
+/// A forked child with a device of its own, which runs `body` once its QP is connected.
+PeerProcess fork_peer(const std::function<void(const Side&, Channel&)>& body) {
+  return PeerProcess(
+      [&](Channel& test) {
+        OpenDevice device;
+        const Side side = device.make_side({.bytes = mib});
+        meet(side, test);
+        body(side, test);
+      },
+      PeerProcess::Files::inherited);
+}
+
+using DropInProcess = DropIn;
+
+TEST_F(DropInProcess, TargetThatMakesNoCallServesWritesReadsAndAtomics) {
+  a = make_side({.bytes = mib});
+  PeerProcess target = fork_peer([](const Side& side, Channel& test) {
+    // The last call is a poll, after which the device's thread has to take over unasked.
+    for (int polls = 0; polls < 100; ++polls) {
+      EXPECT_TRUE(side.has_no_completion());
+    }
+    test.tell();
+    test.hear_without_progress();
+  });
+  const Remote remote = meet(a, target);
+  target.hear_without_progress();
+  for (const std::size_t length : {std::size_t{8}, 20 * kib, mib}) {
+    fill_pattern(a.memory.bytes, length);
+    must(a.run(IBV_WR_RDMA_WRITE, length, remote));
+    fill_blank(a.memory.bytes);
+    must(a.run(IBV_WR_RDMA_READ, length, remote));
+    EXPECT_TRUE(same(a.memory.bytes.first(length), Bytes(pattern(mib, length)).first(length)));
+  }
+  const auto* word = reinterpret_cast<const std::uint64_t*>(a.memory.bytes.data());
+  const std::uint64_t before = *word;
+  must(a.run(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, remote));
+  must(a.run(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, remote));
+  EXPECT_EQ(*word, before + 1);
+}
+
+TEST_F(DropInProcess, LastByteOfAWriteLandsLast) {
+  constexpr std::size_t rounds = 90;
+  const auto length_of = [](std::size_t round) {
+    return std::array{std::size_t{200}, (20 * kib) + 1, mib - 3}.at(round % 3);
+  };
+  a = make_side({.bytes = mib});
+  PeerProcess target = fork_peer([&](const Side& side, Channel& test) {
+    for (std::size_t round = 0; round < rounds; ++round) {
+      const Buffer expected(length_of(round), static_cast<std::byte>(round));
+      const std::atomic_ref last(side.memory.bytes[expected.size() - 1]);
+      last = std::byte{0xff};
+      test.tell();
+      spin_until([&] { return last == expected.back(); });
+      // A copy in progress would be missing its end, or, if it runs backwards, its start.
+      EXPECT_TRUE(side.memory.bytes[expected.size() - 9] == expected.back() &&
+                  std::memcmp(side.memory.bytes.data(), expected.data(), expected.size()) == 0)
+          << expected.size();
+    }
+    test.hear_without_progress();
+  });
+  const Remote remote = meet(a, target);
+  for (std::size_t round = 0; round < rounds; ++round) {
+    std::memset(a.memory.bytes.data(), static_cast<int>(round), mib);
+    ASSERT_EQ(target.hear_without_progress(), "go");
+    must(a.run(IBV_WR_RDMA_WRITE, length_of(round), remote));
+  }
+  target.tell();
+  target.join();
+}
+
+TEST_F(DropInProcess, ThreadsPostAndPollAtOnce) {
+  constexpr std::uint64_t rounds = 200;
+  auto& counter = *reinterpret_cast<std::uint64_t*>(b.memory.bytes.data()) = 0;
+  std::vector<std::future<void>> threads;
+  for (std::uint64_t thread = 0; thread < 4; ++thread) {
+    const Side from = make_side({.bytes = 100 * kib});
+    const Side to = make_side({.bytes = 100 * kib});
+    threads.push_back(std::async(std::launch::async, [=, this] {
+      connect(from, to);
+      for (std::uint64_t round = 0; round < rounds; ++round) {
+        const MutableBytes message = from.memory.bytes.first(1 + (round * round * 7 % (100 * kib)));
+        fill_pattern(message, (thread * rounds) + round);
+        must(to.receive(100 * kib));
+        must(from.post(IBV_WR_SEND, from.memory.sge(message.size())));
+        ASSERT_TRUE(same(to.memory.bytes.first(to.next().byte_len), message));
+        must(from.next().status);
+        must(from.run(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, b.memory.at()));
+      }
+      must(ibv_destroy_qp(from.qp));
+    }));
+  }
+  std::ranges::for_each(threads, &std::future<void>::get);
+  EXPECT_EQ(counter, 4 * rounds);
+}
+
+TEST_F(DropInProcess, ForkedChildCannotUseOrHarmTheParentsObjects) {
+  connect(a, b);
+  must(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()));
+  must(b.receive(8));
+  PeerProcess(
+      [&](Channel& /*test*/) {
+        EXPECT_EQ(a.post({.opcode = IBV_WR_SEND}), EBADF);
+        // The context and its PD work, with objects of the child's own.
+        const Side own = make_side();
+        connect(own, own);
+        EXPECT_EQ(own.run(IBV_WR_RDMA_WRITE, 8, own.memory.at(8)), IBV_WC_SUCCESS);
+        must(ibv_destroy_qp(b.qp));
+        must(ibv_dereg_mr(b.memory.mr));
+        must(ibv_close_device(context));
+      },
+      PeerProcess::Files::inherited)
+      .join();
+  EXPECT_EQ(a.run(IBV_WR_SEND, 8), IBV_WC_SUCCESS);
+  EXPECT_EQ(b.next().status, IBV_WC_SUCCESS);
+}
+
+TEST_F(DropInProcess, ForkDoesNotDeadlockWithAThreadThatOpensChannels) {
+  std::jthread busy([&](const std::stop_token& stop) {
+    spin_until([&] {
+      must(ibv_destroy_comp_channel(made(ibv_create_comp_channel(context))));
+      return stop.stop_requested();
+    });
+  });
+  for (int round = 0; round < 20; ++round) {
+    PeerProcess([](Channel& /*test*/) {}, PeerProcess::Files::inherited).join();
+  }
+}
+
+TEST_F(DropInProcess, KilledPeerFailsTheOldestRequestAndFlushesTheRest) {
+  PeerProcess peer = fork_peer([](const Side&, Channel& test) { test.hear_without_progress(); });
+  must(a.run(IBV_WR_RDMA_WRITE, 8, meet(a, peer)));
+  must(a.receive(8));
+  must(a.post({.opcode = IBV_WR_SEND}));
+  must(a.post({.opcode = IBV_WR_SEND}));
+  peer.kill();
+  for (const auto status : {IBV_WC_RETRY_EXC_ERR, IBV_WC_WR_FLUSH_ERR, IBV_WC_WR_FLUSH_ERR}) {
+    EXPECT_EQ(a.next().status, status);
+  }
+}
+
+TEST_F(DropInProcess, LogOfEachSideNamesTheKeyTheRangeAndTheRight) {
+  if (!runs_with({"VERBLINE_LOG=info"})) {
+    return;
+  }
+  connect(a, b);
+  const Remote remote = make_region(64, IBV_ACCESS_REMOTE_READ).at();
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(a.run(IBV_WR_RDMA_WRITE, 24, remote), IBV_WC_REM_ACCESS_ERR);
+  const std::string log = testing::internal::GetCapturedStderr();
+  const auto hex = [](std::uint64_t number) {
+    return (std::ostringstream() << std::showbase << std::hex << number).str();
+  };
+  for (const Side& side : {a, b}) {
+    const std::size_t start = log.find("queue pair " + hex(side.number()) + " is in error");
+    ASSERT_NE(start, std::string::npos) << log;
+    const std::string line = log.substr(start, log.find('\n', start) - start);
+    EXPECT_TRUE(mentions(line, "rkey " + hex(remote.key)));
+    EXPECT_TRUE(mentions(line, "24 bytes at " + hex(remote.address)));
+    EXPECT_TRUE(mentions(line, "does not allow remote_write"));
+  }
+}
+
+TEST_F(DropInProcess, FaultsBreakAConnectionAfterTheSparedFrames) {
+  if (!runs_with({"VERBLINE_RUN_FAULTS=disconnect_chance=1,spared_frames=10"})) {
+    return;
+  }
+  connect(a, b);
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  int posted = 0;
+  for (; status == IBV_WC_SUCCESS && posted <= 10; ++posted) {
+    status = a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at());
+  }
+  EXPECT_EQ(status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_GT(posted, 5);
+}
+
+TEST_F(DropInProcess, CountersAreAppendedAtExit) {
+  const ScratchFolder folder;
+  const std::string file = folder.path() / "counters";
+  write_file(file, "earlier\n");
+  if (runs_with({"VERBLINE_RUN_COUNTERS=" + file})) {
+    connect(a, b);
+    must(b.receive(64));
+    must(a.run(IBV_WR_SEND, 10));
+    must(a.run(IBV_WR_RDMA_READ, 100, b.memory.at()));
+    EXPECT_EQ(a.run(IBV_WR_RDMA_READ, 100), IBV_WC_REM_ACCESS_ERR);
+    return;
+  }
+  EXPECT_TRUE(mentions(read_file(file), "earlier\n{\"pid\": "));
+  EXPECT_TRUE(mentions(read_file(file), R"("requests": 2, "request_bytes": 110, "receives": 1, )"
+                                        R"("receive_bytes": 10, "failures": 1, )"));
+}
+
+}  // namespace
+}  // namespace verbline::test
