@@ -1,4 +1,5 @@
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
@@ -10,6 +11,15 @@
 #include "dropin/fixture.hpp"
 
 // The system's librdmacm, on the shim's rdma_cm device.
+
+#if defined(VERBLINE_TEST_TSAN)
+// ThreadSanitizer sees no lock that is taken within its own `write`, and the shim runs each rdma_cm
+// command within `write`. So this program calls the shim's function directly.
+extern "C" ssize_t write(int fd, const void* data, std::size_t size) {
+  static const auto next = reinterpret_cast<decltype(&write)>(::dlsym(RTLD_NEXT, "write"));
+  return next(fd, data, size);
+}
+#endif
 
 namespace verbline::test {
 namespace {
