@@ -105,7 +105,7 @@ TEST_F(DropInMlx5, CryptoNeedsTheKeyTagOfItsDek) {
   std::memset(&secret.key[32], 't', 8);
   mlx5dv_crypto_attr crypto{.encrypt_on_tx = true,
                             .data_unit_size = MLX5DV_BLOCK_SIZE_512,
-                            .initial_tweak = "\x33\x33\x33\x33\x33",
+                            .initial_tweak = {0x33, 0x33, 0x33, 0x33, 0x33},
                             .dek = made(mlx5dv_dek_create(context, &secret))};
   const auto encrypt_with = [&](char tag) {
     std::memset(&crypto.keytag[0], tag, 8);
