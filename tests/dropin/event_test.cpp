@@ -8,6 +8,10 @@
 
 #include "dropin/fixture.hpp"
 
+#if defined(VERBLINE_TEST_ASAN)
+#include <sanitizer/asan_interface.h>
+#endif
+
 // Asynchronous events and completion channels.
 
 namespace verbline::test {
@@ -161,6 +165,15 @@ TEST_F(DropInEvents, NoWakeUpIsLostBetweenPollingAndSleeping) {
 TEST_F(DropInEvents, CancelledWaiterLeavesTheChannelUsable) {
   pthread_t waiter{};
   const auto wait = [](void* its_channel) -> void* {
+#if defined(VERBLINE_TEST_ASAN)
+    // AddressSanitizer leaves the frames that a cancellation unwinds poisoned.
+    const struct Unpoison {
+      ~Unpoison() {
+        auto* frame = static_cast<char*>(__builtin_frame_address(0));
+        ASAN_UNPOISON_MEMORY_REGION(frame - (64 * kib), 64 * kib);
+      }
+    } unpoison;
+#endif
     static ibv_cq* cq = nullptr;
     static void* user_data = nullptr;
     ibv_get_cq_event(static_cast<ibv_comp_channel*>(its_channel), &cq, &user_data);
