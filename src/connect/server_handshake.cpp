@@ -9,6 +9,17 @@
 namespace verbline::detail {
 namespace {
 
+const char* wrong_key_text(Credential credential) noexcept {
+  switch (credential) {
+    case Credential::listener:
+      return "the key is not the listener's";
+    case Credential::device:
+      return "the two hosts have different values of VERBLINE_RUN_KEY";
+    default:
+      return "the descriptor's secret is wrong";
+  }
+}
+
 /// A client that waits for other connections to end is better off than one that loses its best
 /// transport. After `limit`, the handshake goes on with what there is.
 Task<> wait_for_fds(std::size_t count, std::chrono::milliseconds limit) {
@@ -89,8 +100,7 @@ Task<> ServerHandshake::recv_hello(const AuthPolicyFor& policy_for) {
   may_send_ = policy.may_send;
   const Result<void> accepted = co_await as_result(socket_.accept(policy.key));
   if (!accepted && accepted.error().code() == Errc::access_denied) {
-    throw Error(Errc::access_denied,
-                is_listener ? "the key is not the listener's" : "the descriptor's secret is wrong");
+    throw Error(Errc::access_denied, wrong_key_text(identity_.credential));
   }
   accepted.value();
   co_await socket_.recv(hello_);

@@ -60,6 +60,13 @@ std::string first_identity(Bytes extension) {
 
 }  // namespace
 
+void before_openssl_ends([[maybe_unused]] void (*handler)()) noexcept {
+  // From version 4 on, OpenSSL has no `atexit` handler.
+#if OPENSSL_VERSION_MAJOR < 4
+  OPENSSL_atexit(handler);
+#endif
+}
+
 struct TlsSession::Callbacks {
   static TlsSession& of(const SSL* ssl) noexcept {
     return *static_cast<TlsSession*>(BIO_get_data(SSL_get_rbio(ssl)));

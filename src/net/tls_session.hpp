@@ -25,6 +25,10 @@ inline constexpr std::size_t tls_header_size = 5;
 /// transfer.
 inline constexpr std::size_t tls_record_size = (16 * kib) - 64;
 
+/// Calls `handler` before OpenSSL frees its state. That happens only if the application has started
+/// OpenSSL with its `atexit` handler, or calls `OPENSSL_cleanup`.
+void before_openssl_ends(void (*handler)()) noexcept;
+
 /// One end of a TLS 1.3 connection with an external pre-shared key and an ephemeral key exchange.
 /// It does no I/O. Its functions take ciphertext from the front of `input`, write ciphertext to the
 /// front of `output`, and shorten those spans by what they have used.

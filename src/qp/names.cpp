@@ -77,8 +77,10 @@ std::ostream& operator<<(std::ostream& out, const AsyncEvent& event) {
 }
 
 std::error_code make_error_code(Status status) noexcept {
-  static const StatusCategory category;
-  return {static_cast<int>(status), category};
+  // It is never destroyed, since other threads may use it while the process exits.
+  alignas(StatusCategory) static std::array<std::byte, sizeof(StatusCategory)> storage;
+  static const auto* const category = new (storage.data()) StatusCategory;
+  return {static_cast<int>(status), *category};
 }
 
 }  // namespace verbline

@@ -1,5 +1,7 @@
 #include "util/errors.hpp"
 
+#include <array>
+#include <cstddef>
 #include <system_error>
 
 namespace verbline {
@@ -70,8 +72,10 @@ class Category final : public std::error_category {
 }  // namespace
 
 const std::error_category& error_category() noexcept {
-  static const Category category;
-  return category;
+  // It is never destroyed, since other threads may use it while the process exits.
+  alignas(Category) static std::array<std::byte, sizeof(Category)> storage;
+  static const auto* const category = new (storage.data()) Category;
+  return *category;
 }
 
 Error::Error(std::error_code code, const std::string& message, PeerId peer, std::uint64_t length)

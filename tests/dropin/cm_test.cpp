@@ -167,6 +167,22 @@ TEST_F(DropInCm, PortWithoutAListenerRejectsWithAnInvalidServiceId) {
   EXPECT_EQ(client.take(RDMA_CM_EVENT_REJECTED).status, 8);
 }
 
+TEST_F(DropInCm, RequestReachesTheListenerThatReplacesAnother) {
+  must(rdma_connect(client.resolve(port), nullptr));
+  ASSERT_TRUE(is_readable(server.channel->fd, patience()));
+  server.destroy_ids();
+  server.listen(RDMA_PS_TCP, port);
+  server.accept();
+  client.take(RDMA_CM_EVENT_ESTABLISHED);
+}
+
+TEST_F(DropInCm, DestroyingTheIdOfARequestRejectsIt) {
+  must(rdma_connect(client.resolve(port), nullptr));
+  rdma_destroy_ep(server.take(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+  server.ids.pop_back();
+  EXPECT_EQ(client.take(RDMA_CM_EVENT_REJECTED).status, 28);
+}
+
 TEST_F(DropInCm, DestroyedListenerRejectsTheRequestsThatItHasNotTaken) {
   must(rdma_connect(client.resolve(port), nullptr));
   ASSERT_TRUE(is_readable(server.channel->fd, patience()));

@@ -94,14 +94,15 @@ Change Side::change_to(ibv_qp_state state, std::uint32_t peer) const {
                  .retry_cnt = 7,
                  .rnr_retry = 7}};
   const bool is_ud = qp->qp_type == IBV_QPT_UD;
+  const bool is_rc = !is_ud && qp->qp_type != IBV_QPT_UC;
   if (state == IBV_QPS_INIT) {
     change.mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   } else if (state == IBV_QPS_RTR && !is_ud) {
     change.mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+                   (is_rc ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
   } else if (state == IBV_QPS_RTS && qp->state == IBV_QPS_RTR) {
     constexpr int timers = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
-    change.mask |= IBV_QP_SQ_PSN | (is_ud ? 0 : timers | IBV_QP_MAX_QP_RD_ATOMIC);
+    change.mask |= IBV_QP_SQ_PSN | (is_rc ? timers | IBV_QP_MAX_QP_RD_ATOMIC : 0);
   }
   return change;
 }

@@ -9,6 +9,15 @@
 
 // Regions, windows and datagrams.
 
+// NOLINTBEGIN(readability-redundant-declaration): the headers of rdma-core 44 lack these.
+extern "C" {
+struct ibv_buf;
+void* ibv_alloc_buf(ibv_pd* pd, std::size_t size, ibv_buf** buf);
+void ibv_free_buf(ibv_buf* buf);
+ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, std::size_t length, int access);
+}
+// NOLINTEND(readability-redundant-declaration)
+
 namespace verbline::test {
 namespace {
 
@@ -37,6 +46,19 @@ class DropInMemory : public DropIn {
     return {static_cast<std::byte*>(::mmap(address, size, protection, flags, -1, 0)), size};
   }
 };
+
+TEST_F(DropInMemory, AllocatedBufferIsRegisteredOnlyWithinItsRangeAndDomain) {
+  ibv_buf* buffer = nullptr;
+  auto* bytes = static_cast<std::byte*>(made(ibv_alloc_buf(pd, 100, &buffer)));
+  const OpenDevice other;
+  EXPECT_EQ(error_of(ibv_reg_buf_mr(other.pd, buffer, bytes, 100, all_rights)), EINVAL);
+  EXPECT_EQ(error_of(ibv_reg_buf_mr(pd, buffer, bytes + 1, 100, all_rights)), EINVAL);
+  const Region region{made(ibv_reg_buf_mr(pd, buffer, bytes + 1, 99, all_rights)), {bytes + 1, 99}};
+  must(a.run(IBV_WR_RDMA_WRITE, 99, region.at()));
+  EXPECT_TRUE(same(region.bytes, a.memory.bytes.first(99)));
+  must(ibv_dereg_mr(region.mr));
+  ibv_free_buf(buffer);
+}
 
 TEST_F(DropInMemory, Type1WindowHasItsOwnRangeAndRightsUntilItIsBoundAgain) {
   ibv_mw* window = made(ibv_alloc_mw(pd, IBV_MW_TYPE_1));
@@ -171,6 +193,7 @@ TEST_F(DropInUd, HeaderAndCompletionLeadBackToTheSender) {
   ibv_wc received = b.next();
   EXPECT_TRUE(received.byte_len == grh + 100 && received.wc_flags == IBV_WC_GRH);
   EXPECT_EQ(received.src_qp, a.number());
+  EXPECT_EQ(received.sl, 0xa) << "the packet type, for UDP over IPv4";
   EXPECT_TRUE(same(b.memory.bytes.subspan(grh, 100), a.memory.bytes.first(100)));
   iphdr ip{};
   std::memcpy(&ip, &b.memory.bytes[grh - sizeof ip], sizeof ip);

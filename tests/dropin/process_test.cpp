@@ -200,6 +200,23 @@ TEST_F(DropInProcess, FaultsBreakAConnectionAfterTheSparedFrames) {
   EXPECT_GT(posted, 5);
 }
 
+TEST(DropInExit, HandlerThatWasRegisteredBeforeTheDeviceStartedStillGetsEvents) {
+  if (!runs_with({})) {
+    return;
+  }
+  static Side from;
+  static ibv_comp_channel* channel = nullptr;
+  must(std::atexit([] {
+    must(ibv_req_notify_cq(from.cq, 0));
+    must(from.post(IBV_WR_RDMA_WRITE, {}));
+    must(is_readable(channel->fd, patience()) ? 0 : ETIMEDOUT);
+  }));
+  static auto* const device = new OpenDevice;
+  channel = made(ibv_create_comp_channel(device->context));
+  from = device->make_side({.cq = device->make_cq(4, channel)});
+  connect(from, device->make_side());
+}
+
 TEST_F(DropInProcess, CountersAreAppendedAtExit) {
   const ScratchFolder folder;
   const std::string file = folder.path() / "counters";

@@ -158,6 +158,24 @@ TEST_F(DropInQp, SendWithoutAReceiveExhaustsTheRnrRetries) {
   EXPECT_EQ(a.run(IBV_WR_SEND, 8), IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
+TEST_F(DropInQp, UcDropsMessagesThatGetNoReceiveAndGoesOn) {
+  a = make_side({.type = IBV_QPT_UC, .bytes = mib});
+  b = make_side({.type = IBV_QPT_UC, .bytes = mib});
+  connect(a, b);
+  for (const std::size_t length : {std::size_t{8}, 20 * kib, mib}) {
+    must(a.post(IBV_WR_SEND, a.memory.sge(length)));
+    must(a.post(IBV_WR_RDMA_WRITE_WITH_IMM, a.memory.sge(length), b.memory.at()));
+    must(a.post(IBV_WR_SEND, a.memory.sge(length)));
+    for (int count = 0; count < 3; ++count) {
+      EXPECT_EQ(a.next().status, IBV_WC_SUCCESS);
+    }
+    EXPECT_TRUE(b.has_no_completion());
+    must(b.receive(mib));
+    must(a.run(IBV_WR_SEND, length - 1));
+    EXPECT_EQ(b.next().byte_len, length - 1);
+  }
+}
+
 TEST_F(DropInQp, ListsArePostedUpToTheBadRequest) {
   connect(a, b);
   std::array<ibv_recv_wr, 6> receives{};

@@ -12,6 +12,11 @@ namespace {
 
 constexpr std::chrono::seconds timewait(2);
 
+/// A request that finds no listener is repeated for this long. On a card, resolving the route takes
+/// milliseconds, and programs such as perftest rely on their server to be listening by then.
+constexpr std::chrono::milliseconds max_wait_for_listener(500);
+constexpr std::chrono::milliseconds retry_interval(10);
+
 /// The statuses of a SIDR_REP, which answers a request in the datagram port space.
 constexpr int sidr_unsupported = 1;
 constexpr int sidr_rejected = 2;
@@ -58,6 +63,11 @@ void CmId::connect(const rdma_ucm_conn_param& parameters) {
   own_.destination = to_gid(*destination_);
   own_.source_port = source_.port;
   own_.traffic_class = options.traffic_class;
+  listener_deadline_ = Clock::now() + max_wait_for_listener;
+  send_request();
+}
+
+void CmId::send_request() {
   Runtime& runtime = Runtime::get();
   link_ = std::make_unique<CmLink>(runtime.loop(), static_cast<CmLink::Handler&>(*this));
   link_->send(CmMessageType::request, own_);
@@ -70,16 +80,29 @@ void CmId::connect(const rdma_ucm_conn_param& parameters) {
           link_->attach(std::move(link).value());
           return;
         }
-        Runtime::get().loop().log().write(LogLevel::info, "rdma_cm cannot connect to {}: {}",
-                                          to_string(*destination_), link.error().what());
         if (link.code() == Errc::unreachable || link.code() == Errc::peer_lost) {
-          on_rejected({.reject_reason = no_listener_reason});
+          on_no_listener(link.error().what());
         } else {
+          log_connect_failure(link.error().what());
           state_ = State::finished;
           report(CmEventType::unreachable,
                  link.code() == Errc::access_denied ? -EACCES : -ETIMEDOUT);
         }
       });
+}
+
+void CmId::on_no_listener(std::string_view cause) {
+  if (Clock::now() < listener_deadline_) {
+    retry_timer_.start(retry_interval);
+  } else if (!retry_timer_.is_running()) {
+    log_connect_failure(cause);
+    on_rejected({.reject_reason = no_listener_reason});
+  }
+}
+
+void CmId::log_connect_failure(std::string_view cause) const {
+  Runtime::get().loop().log().write(LogLevel::info, "rdma_cm cannot connect to {}: {}",
+                                    to_string(*destination_), cause);
 }
 
 void CmId::on_request(std::unique_ptr<CmLink>& link, const CmMessage& request) {
@@ -123,9 +146,17 @@ void CmId::reject(Bytes private_data, std::uint32_t reason) {
     expect(State::request_received, "rdma_reject");
   }
   CmMessage rejection{.reject_reason = reason != 0 ? reason : consumer_reason};
-  std::memcpy(&rejection.parameters.private_data, private_data.data(), private_data.size());
+  std::ranges::copy(private_data,
+                    std::as_writable_bytes(std::span(rejection.parameters.private_data)).begin());
   link_->send(CmMessageType::reject, rejection);
   state_ = State::finished;
+}
+
+void CmId::reject_if_unanswered() {
+  if (state_ == State::request_received) {
+    reject({}, consumer_reason);
+    Runtime::get().loop().flush_outside_tasks();
+  }
 }
 
 void CmId::disconnect() {
@@ -149,8 +180,14 @@ void CmId::notify_established() {
 
 void CmId::on_message(CmLink& link, CmMessageType type, const CmMessage& message) {
   const bool is_connecting = state_ >= State::request_sent && state_ <= State::reply_sent;
+  if (retry_timer_.is_running()) {
+    return;
+  }
   if (type == CmMessageType::reply && state_ == State::request_sent) {
     on_reply(message);
+  } else if (type == CmMessageType::reject && state_ == State::request_sent &&
+             message.reject_reason == no_listener_reason) {
+    on_no_listener("no id listens at that address");
   } else if (type == CmMessageType::ready && state_ == State::reply_sent) {
     notify_established();
   } else if (type == CmMessageType::reject && is_connecting) {
@@ -164,8 +201,10 @@ void CmId::on_message(CmLink& link, CmMessageType type, const CmMessage& message
   // Any other message has crossed one of this side's, and no longer matters.
 }
 
-void CmId::on_link_closed(CmLink& /*link*/, const Error& /*cause*/) {
-  if (state_ <= State::reply_sent) {
+void CmId::on_link_closed(CmLink& /*link*/, const Error& cause) {
+  if (state_ == State::request_sent) {
+    on_no_listener(cause.what());
+  } else if (state_ <= State::reply_sent) {
     on_rejected({.reject_reason = consumer_reason});
   } else if (state_ < State::disconnected) {
     enter_disconnected();

@@ -72,7 +72,8 @@ CmId::CmId(std::uint32_t handle, CmChannel& channel, std::uint32_t space, bool i
       space_(space),
       is_datagram_(is_datagram),
       own_{.psn = random_psn()},
-      timewait_(Runtime::get().loop(), *this) {}
+      timewait_(Runtime::get().loop(), *this),
+      retry_timer_(Runtime::get().loop(), *this) {}
 
 CmId::~CmId() {
   connecting_.request_stop();

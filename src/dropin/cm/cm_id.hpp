@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string_view>
 #include <unordered_map>
 
 #include "dropin/cm/cm_channel.hpp"
@@ -62,6 +63,8 @@ class CmId final : CmLink::Handler, NonMovable {
   /// Without parameters, it confirms the reply that the active side has got.
   void accept(const rdma_ucm_conn_param& parameters);
   void reject(Bytes private_data, std::uint32_t reason);
+  /// The program is destroying the id.
+  void reject_if_unanswered();
   void disconnect();
   /// The program reports that the peer's first request has arrived.
   void notify_established();
@@ -112,6 +115,9 @@ class CmId final : CmLink::Handler, NonMovable {
   void expect(State state, const char* command) const;
   void claim_port(IpAddress& address);
 
+  void send_request();
+  void on_no_listener(std::string_view cause);
+  void log_connect_failure(std::string_view cause) const;
   void on_message(CmLink& link, CmMessageType type, const CmMessage& message) override;
   void on_link_closed(CmLink& link, const Error& cause) override;
   void on_reply(const CmMessage& reply);
@@ -142,6 +148,8 @@ class CmId final : CmLink::Handler, NonMovable {
   /// An event that came before `accept`, when librdmacm could not have taken it.
   std::optional<rdma_ucm_event_resp> early_event_;
   MemberTimer<CmId, &CmId::on_timewait_over> timewait_;
+  Clock::time_point listener_deadline_;
+  MemberTimer<CmId, &CmId::send_request> retry_timer_;
 };
 
 }  // namespace verbline::detail::dropin

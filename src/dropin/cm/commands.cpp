@@ -129,8 +129,9 @@ void dispatch(CmChannel& channel, const Command& command, ChannelOfFd channel_of
       create_id(channel, command);
       break;
     case RDMA_USER_CM_CMD_DESTROY_ID:
-      with_id(rdma_ucm_destroy_id{}, [&](const CmId& id, const auto& body) {
+      with_id(rdma_ucm_destroy_id{}, [&](CmId& id, const auto& body) {
         command.respond(body.response, rdma_ucm_destroy_id_resp{id.events_reported});
+        id.reject_if_unanswered();
         destroy_id(id.handle());
       });
       break;
@@ -196,11 +197,6 @@ void dispatch(CmChannel& channel, const Command& command, ChannelOfFd channel_of
 }
 
 int execute(CmChannelId channel, const Command* command, ChannelOfFd channel_of_fd) {
-  // librdmacm tries this when it starts, to learn whether the device has AF_IB.
-  if (command->code() == RDMA_USER_CM_CMD_BIND) {
-    errno = EAFNOSUPPORT;
-    return -1;
-  }
   dispatch(channel_of(channel), *command, channel_of_fd);
   Runtime::get().loop().flush_outside_tasks();
   return 0;
@@ -227,6 +223,11 @@ ssize_t write_command(CmChannelId channel, const void* data, std::size_t size,
     return -1;
   }
   const Command command({static_cast<const std::byte*>(data), size});
+  // librdmacm tries this when it starts, to learn whether the device has AF_IB.
+  if (command.code() == RDMA_USER_CM_CMD_BIND) {
+    errno = EAFNOSUPPORT;
+    return -1;
+  }
   const int result =
       command.code() != RDMA_USER_CM_CMD_GET_EVENT
           ? entry<"an rdma_cm command", execute, minus_one>(channel, &command, channel_of_fd)

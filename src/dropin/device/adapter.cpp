@@ -27,21 +27,22 @@ std::uint64_t make_guid() {
 }
 
 std::vector<GidEntry> roce_gids(const Settings& settings) {
+  const auto rank = [](const GidEntry& entry) {
+    const IpAddress address = from_gid(entry.gid);
+    return std::pair(address.is_loopback(), address.family);
+  };
   std::vector<GidEntry> gids;
   for (const Interface& interface : settings.usable_interfaces()) {
     for (const IpAddress& address : interface.addresses) {
       if (!address.is_link_local() && (interface.has_carrier || interface.is_loopback)) {
-        gids.push_back({to_gid(address), interface.name});
+        const GidEntry entry{to_gid(address), interface.name};
+        gids.insert(std::ranges::upper_bound(gids, rank(entry), {}, rank), entry);
       }
     }
   }
   if (gids.empty()) {
     gids.push_back({to_gid(IpAddress::loopback(IpAddress::Family::v4)), "lo"});
   }
-  std::ranges::stable_sort(gids, {}, [](const GidEntry& entry) {
-    const IpAddress address = from_gid(entry.gid);
-    return std::pair(address.is_loopback(), address.family);
-  });
   gids.insert(gids.begin(), main_entries - 1, GidEntry(gids.front()));
   gids.resize(std::min<std::size_t>(gids.size(), gid_table_length));
   return gids;

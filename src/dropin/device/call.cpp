@@ -80,6 +80,7 @@ Call::~Call() {
   if (yields) [[unlikely]] {
     ::sched_yield();
   }
+  errno = programs_errno_;
 }
 
 void Call::wait_until(const std::function<bool()>& is_done) {

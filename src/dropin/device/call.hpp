@@ -19,6 +19,7 @@ namespace verbline::detail::dropin {
 
 /// Holds the one lock that protects all of the device. The thread cannot be cancelled meanwhile,
 /// because the calls of a real device have no cancellation point on their data path.
+/// It restores `errno`, because programs clean up after a failure before they read that.
 class Call : NonMovable {
  public:
   Call() noexcept;
@@ -34,6 +35,7 @@ class Call : NonMovable {
 
  private:
   int cancel_state_ = 0;
+  int programs_errno_ = errno;
 };
 
 /// Fails the current call with the `errno` value `code`. The text goes to the log.

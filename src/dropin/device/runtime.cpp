@@ -3,10 +3,11 @@
 #include <fcntl.h>
 
 #include <chrono>
-#include <cstdlib>
+#include <mutex>
 #include <utility>
 
 #include "dropin/device/call.hpp"
+#include "net/tls_session.hpp"
 #include "qp/soft/requester_state.hpp"
 
 namespace verbline::detail::dropin {
@@ -34,6 +35,9 @@ void append_counters(const std::string& path, const DeviceCounters& counters) {
   }
 }
 
+// This runs after the program's static destructors, which may still wait for the device.
+[[gnu::destructor]] void on_unload() { Runtime::finish_at_exit(); }
+
 }  // namespace
 
 Runtime::Runtime()
@@ -60,15 +64,18 @@ Runtime::Runtime()
 }
 
 Runtime& Runtime::start() {
-  [[maybe_unused]] static const int registered = std::atexit([] {
-    Call::try_at_exit([] {
-      if (instance != nullptr) {
-        instance->finish();
-      }
-    });
-  });
+  static std::once_flag registered;
+  std::call_once(registered, before_openssl_ends, finish_at_exit);
   instance = new Runtime;
   return *instance;
+}
+
+void Runtime::finish_at_exit() {
+  Call::try_at_exit([] {
+    if (instance != nullptr && !instance->progress_.is_stopped()) {
+      instance->finish();
+    }
+  });
 }
 
 void Runtime::forget() noexcept {

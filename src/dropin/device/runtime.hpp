@@ -29,6 +29,8 @@ class Runtime : NonMovable {
   static Runtime* existing() noexcept { return instance; }
   /// For a forked child.
   static void forget() noexcept;
+  /// Outside a `Call`: stops the service thread, sends what is left, and writes the counters.
+  static void finish_at_exit();
 
   [[nodiscard]] Loop& loop() const noexcept { return *loop_; }
   [[nodiscard]] SoftDevice& device() const noexcept { return *device_; }

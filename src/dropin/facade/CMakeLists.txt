@@ -83,7 +83,7 @@ endfunction()
 
 set(facades "")
 set(core_loader $<TARGET_OBJECTS:verbline_core_loader>)
-verbline_facade(ibverbs ibverbs.cpp conversions.cpp ${core_loader})
+verbline_facade(ibverbs ibverbs.cpp regions.cpp conversions.cpp ${core_loader})
 verbline_facade(mlx5 mlx5.cpp ${core_loader})
 foreach(name efa mlx4 hns mana ionic)
   verbline_facade(${name})

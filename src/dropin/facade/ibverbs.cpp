@@ -15,28 +15,8 @@
 namespace verbline::dropin {
 namespace {
 
-/// The start of `ibv_mr_init_attr`, which the headers of rdma-core 44 lack.
-struct RegionAttributes {
-  static constexpr std::uint64_t has_iova = 1;
-  static constexpr std::uint64_t has_address = 2;
-
-  std::size_t length;
-  int access;
-  std::uint64_t mask;
-  std::uint64_t iova;
-  void* address;
-};
-
 /// The values of the private `ibv_gid_type_sysfs`.
 enum class SysfsGidType { infiniband_or_roce_v1, roce_v2 };
-
-ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
-                        int access) {
-  const CoreApi* api = core();
-  return api == nullptr
-             ? nullptr
-             : api->ibv_reg_mr_iova2(pd, address, length, iova, static_cast<unsigned>(access));
-}
 
 int query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, SysfsGidType* type) {
   const CoreApi* api = core();
@@ -92,32 +72,7 @@ VERBLINE_QUERY_GID_TYPE(64, "@");
 VERBLINE_QUERY_GID_TYPE(65, "@@");
 // NOLINTEND(portability-no-assembler)
 
-// Memory regions, address handles and queue pairs
-
-VERBLINE_EXPORT(ibv_mr*, ibv_reg_mr, (ibv_pd * pd, void* address, std::size_t length, int access)) {
-  return register_region(pd, address, length, reinterpret_cast<std::uintptr_t>(address), access);
-}
-
-VERBLINE_EXPORT(ibv_mr*, ibv_reg_mr_iova,
-                (ibv_pd * pd, void* address, std::size_t length, std::uint64_t iova, int access)) {
-  return register_region(pd, address, length, iova, access);
-}
-
-VERBLINE_EXPORT(ibv_mr*, ibv_reg_mr_ex, (ibv_pd * pd, const RegionAttributes* attributes)) {
-  const std::uint64_t mask = attributes->mask;
-  if ((mask & ~(RegionAttributes::has_iova | RegionAttributes::has_address)) != 0) {
-    errno = EOPNOTSUPP;
-    return nullptr;
-  }
-  if ((mask & RegionAttributes::has_address) == 0) {
-    errno = EINVAL;
-    return nullptr;
-  }
-  const std::uint64_t iova = (mask & RegionAttributes::has_iova) != 0
-                                 ? attributes->iova
-                                 : reinterpret_cast<std::uintptr_t>(attributes->address);
-  return register_region(pd, attributes->address, attributes->length, iova, attributes->access);
-}
+// Address handles and queue pairs
 
 VERBLINE_EXPORT(ibv_ah*, ibv_create_ah_from_wc,
                 (ibv_pd * pd, ibv_wc* completion, ibv_grh* header, std::uint8_t port)) {

@@ -78,6 +78,21 @@ VerbsAh::VerbsAh(VerbsPd& its_pd, const ibv_ah_attr& address)
       attributes(address),
       host(adapter().host_of(address)) {}
 
+bool VerbsAh::is_ipv4() const {
+  const auto is_v4 = [](const Gid& gid) { return from_gid(gid).family == IpAddress::Family::v4; };
+  const Gid to = gid_of(attributes.grh.dgid);
+  return is_v4(adapter().gids[attributes.grh.sgid_index].gid) && (to == Gid{} || is_v4(to));
+}
+
+std::uint8_t VerbsAh::reported_service_level() const {
+  constexpr std::uint8_t udp_over_ipv4 = 0xa;
+  constexpr std::uint8_t udp_over_ipv6 = 0x9;
+  if (adapter().run.is_infiniband) {
+    return attributes.sl;
+  }
+  return is_ipv4() ? udp_over_ipv4 : udp_over_ipv6;
+}
+
 RouteHeader VerbsAh::header_for(std::size_t length) const {
   if (attributes.is_global == 0) {
     return {};
@@ -87,9 +102,7 @@ RouteHeader VerbsAh::header_for(std::size_t length) const {
   const Gid to = gid_of(route.dgid) != Gid{} ? gid_of(route.dgid) : from;
   const bool is_infiniband = adapter().run.is_infiniband;
   length += transport_overhead + (is_infiniband ? 0 : udp_overhead);
-  const IpAddress source = from_gid(from);
-  const IpAddress destination = from_gid(to);
-  if (source.family == IpAddress::Family::v6 || destination.family == IpAddress::Family::v6) {
+  if (!is_ipv4()) {
     return std::bit_cast<RouteHeader>(ibv_grh{
         .version_tclass_flow = htobe32((6U << 28U) | (unsigned{route.traffic_class} << 20U) |
                                        (route.flow_label & 0xfffffU)),
@@ -107,8 +120,8 @@ RouteHeader VerbsAh::header_for(std::size_t length) const {
   ip.frag_off = htobe16(IP_DF);
   ip.ttl = route.hop_limit;
   ip.protocol = IPPROTO_UDP;
-  std::memcpy(&ip.saddr, source.bytes.data(), sizeof ip.saddr);
-  std::memcpy(&ip.daddr, destination.bytes.data(), sizeof ip.daddr);
+  std::memcpy(&ip.saddr, from_gid(from).bytes.data(), sizeof ip.saddr);
+  std::memcpy(&ip.daddr, from_gid(to).bytes.data(), sizeof ip.daddr);
   ip.check = checksum_of(ip);
   RouteHeader header{};
   std::memcpy(&header[ipv4_offset], &ip, sizeof ip);

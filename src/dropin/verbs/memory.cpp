@@ -142,8 +142,10 @@ ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova
   try {
     check(wanted);
   } catch (const std::exception& error) {
-    const Call call;
-    errno = note_failure("ibv_reg_mr", error);
+    errno = [&] {
+      const Call call;
+      return note_failure("ibv_reg_mr", error);
+    }();
     return nullptr;
   }
   return entry<"ibv_reg_mr", add_mr>(pd, wanted);

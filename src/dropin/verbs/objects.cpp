@@ -108,12 +108,9 @@ void destroy(Object* object) {
     refuse_object(object);
   }
   if (!object->generation.forked()) {
-    // Programs clean up after a failure before they print its `errno`.
-    const int programs_errno = errno;
     object->check_unused();
     object->prepare_to_destroy();
     delete object;
-    errno = programs_errno;
   }
 }
 

@@ -136,6 +136,10 @@ struct KeyedObject : Object {
 struct VerbsAh final : ibv_ah, Object {
   VerbsAh(VerbsPd& its_pd, const ibv_ah_attr& address);
 
+  [[nodiscard]] bool is_ipv4() const;
+  /// The `sl` of the receiver's completion. On RoCE, an mlx5 gives the type of the packet there,
+  /// and UCX 1.13 relies on that.
+  [[nodiscard]] std::uint8_t reported_service_level() const;
   /// The global route header of a datagram with `length` bytes.
   [[nodiscard]] RouteHeader header_for(std::size_t length) const;
   const DcAddress& dc_address(std::uint32_t number, std::uint64_t key);

@@ -201,6 +201,7 @@ void apply_attributes(const VerbsQp& qp) {
   const ibv_qp_attr& attributes = qp.attributes;
   QueuePairOptions& options = qp.engine().change_options();
   options.remote_access = to_rights(attributes.qp_access_flags);
+  qp.engine().is_unreliable = qp.kind == QpKind::uc;
   options.rnr_retries = qp.kind == QpKind::uc ? 7 : attributes.rnr_retry;
   options.rnr_delay = rnr_delay_of(attributes.min_rnr_timer);
   options.retry_timeout = qp.kind == QpKind::uc ? 2s : retry_timeout_of(attributes);
@@ -239,8 +240,6 @@ void enter(VerbsQp& qp, ibv_qp_state from, ibv_qp_state to) {
 }
 
 void modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
-  // When `rdma_accept` fails, librdmacm puts the QP into error before it returns with `errno`.
-  const int programs_errno = errno;
   VerbsQp& qp = usable(cast(handle));
   const bool has_state = (mask & IBV_QP_STATE) != 0;
   if (has_state && (given->qp_state == IBV_QPS_ERR || given->qp_state == IBV_QPS_RESET)) {
@@ -274,7 +273,6 @@ void modify_qp(ibv_qp* handle, ibv_qp_attr* given, int mask) {
   qp.attributes = attributes;
   apply_attributes(qp);
   enter(qp, from, to);
-  errno = programs_errno;
 }
 
 void query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* initial) {

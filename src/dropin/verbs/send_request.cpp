@@ -42,7 +42,7 @@ void add_datagram_target(Wqe& wqe, const VerbsAh& ah, const VerbsRequest& reques
   target->device = {.host = ah.host, .slot = target->queue_pair >> qp_index_bits};
   target->head = {.qkey = static_cast<std::uint32_t>(request.remote_key),
                   .has_header = ah.attributes.is_global != 0 ? std::uint8_t{1} : std::uint8_t{0},
-                  .service_level = ah.attributes.sl,
+                  .service_level = ah.reported_service_level(),
                   .header = ah.header_for(wqe.length)};
   details_of(wqe).device_state = std::move(target);
 }

@@ -61,6 +61,10 @@ constexpr std::uint8_t nak_flags(Status status, Refusal refusal) noexcept {
 /// In the flags of a `resume`: the responder could not do that, and wants the request in frames.
 inline constexpr std::uint8_t direct = 1;
 
+/// In the flags of a `resume` to a UC QP: the discarded message is dropped. The requester completes
+/// it, and the next request takes its number.
+inline constexpr std::uint8_t dropped = 2;
+
 /// The word by which an RC QP identifies itself: its QPN and its PSN.
 constexpr std::uint64_t identity(std::uint32_t number, std::uint32_t psn) noexcept {
   return (std::uint64_t{number} << 32U) | psn;

@@ -301,6 +301,9 @@ bool Requester::on_frame(const FrameHeader& header, Bytes payload) {
     framed_left_ = (header.flags & soft::direct) != 0 ? framed_after_decline : framed_left_;
     window_.set_credits(header.word);
     state_->stop_retry_timer();
+    if ((header.flags & soft::dropped) != 0) [[unlikely]] {
+      complete_dropped();
+    }
   } else if (type == FrameType::credit && probing_ && header.word != 0) {
     probing_ = false;
     window_.set_credits(header.word);
@@ -383,6 +386,16 @@ void Requester::on_rnr_nak(std::uint64_t number, Status status) {
   result_bytes_ = 0;
   state_->wqe_list().rewind();
   state_->start_retry_timer(status);
+}
+
+void Requester::complete_dropped() {
+  WqeList& sends = state_->wqe_list();
+  const Wqe* wqe = sends.next_to_send();
+  if (!state_->owner().is_unreliable || wqe == nullptr || !takes_receive(wqe->opcode)) {
+    violation("it dropped a request that may not be dropped");
+  }
+  sends.note_sent();
+  state_->complete_oldest();
 }
 
 void Requester::on_result(const FrameHeader& header, Bytes payload) {

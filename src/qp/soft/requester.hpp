@@ -71,6 +71,7 @@ class Requester final : public QpLink {
   void on_result(const FrameHeader& header, Bytes payload);
   void on_nak(std::uint64_t number, std::uint8_t flags);
   void on_rnr_nak(std::uint64_t number, Status status);
+  void complete_dropped();
 
   RequesterState* state_;
   /// The number of the oldest request in flight.

@@ -93,7 +93,21 @@ bool Responder::await_receives(std::uint32_t wanted) {
   }
   rnr_nak(Status::rnr_retries_exceeded);
   qp().recv_queue().await_receives(credits_, wanted);
+  if (qp().is_unreliable) {
+    drop_timer_.stop();
+    is_dropping_ ? drop_message() : drop_timer_.start(max_wait_for_receive);
+  }
   return true;
+}
+
+void Responder::drop_message() {
+  if (state_ == State::discarding && credits_.is_waiting()) {
+    loop().log().write(LogLevel::info, "queue pair {:#x} drops a message: no receive is posted",
+                       qp().number());
+    is_dropping_ = true;
+    qp().recv_queue().release(credits_);
+    resume(soft::dropped);
+  }
 }
 
 bool Responder::on_probe(const FrameHeader& header, Bytes payload) {
@@ -247,6 +261,7 @@ void Responder::complete_message() {
       completion.immediate = head_.immediate;
     }
     has_received_ = true;
+    is_dropping_ = false;
     qp().complete_receive(std::move(receive_), completion, head_.solicited != 0);
   }
   responses_.add_ack();
@@ -375,6 +390,7 @@ void Responder::nak_message(MkeyStatus mkey_status) {
 
 Wqe::Owner Responder::abandon() noexcept {
   rx_state().discard_rest();
+  drop_timer_.stop();
   const bool was_waiting = credits_.is_waiting();
   qp().recv_queue().release(credits_);
   // After a NAK, the requests before the failed request still get their results.

@@ -55,6 +55,9 @@ class Responder final : public QpLink {
   bool on_probe(const FrameHeader& header, Bytes payload);
   bool await_receives(std::uint32_t wanted);
 
+  /// For a UC QP: gives up the message that is waiting for a receive.
+  void drop_message();
+
   /// Whether the peer may make the current request now. If not, a NAK or an RNR NAK is queued.
   bool accept_request();
 
@@ -110,6 +113,8 @@ class Responder final : public QpLink {
   /// Whether the current poll of the link has completed a receive.
   bool has_received_ = false;
   bool is_newly_identified_ = false;
+  /// A message has been dropped since the last receive, so the next need not wait.
+  bool is_dropping_ = false;
   ResponseQueue responses_;
   RecvCredits credits_{*this};
 
@@ -124,6 +129,7 @@ class Responder final : public QpLink {
   std::uint64_t direct_done_ = 0;
 
   EstablishedLink reverse_link_;
+  MemberTimer<Responder, &Responder::drop_message> drop_timer_{loop(), *this};
 };
 
 }  // namespace verbline::detail

@@ -44,6 +44,9 @@ class SoftQp : public Qp {
 
   [[nodiscard]] bool acts_as_card() const noexcept { return soft_device().options().acts_as_card; }
 
+  /// A UC QP is an RC QP that drops the messages for which it gets no receive.
+  bool is_unreliable = false;
+
   // Hints for a ping-pong, which uses the outgoing and the incoming link in turn.
   virtual void on_request_arriving() noexcept {}
   virtual void on_lone_request() noexcept {}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,6 +13,10 @@ class SoftRecvQueue;
 class Responder;
 struct AwaitsReceives;
 struct HoldsReceives;
+
+/// How long a message for a UC or UD QP may wait for a receive before it is dropped. A card drops
+/// it at once, but there the receiver does not compete with the sender for a core.
+inline constexpr std::chrono::milliseconds max_wait_for_receive(100);
 
 /// The credits that one responder has from a receive queue. Each credit allows the responder's peer
 /// to send one message.

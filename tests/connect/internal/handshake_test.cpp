@@ -106,7 +106,7 @@ TEST_F(BadHandshakes, OlderPeerIsRefusedInEitherRole) {
   testing::internal::CaptureStderr();
   const Buffer reply = reply_to(wire(hello, 0, 1));
   EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "wire version 1, and this side 7"));
-  EXPECT_TRUE(same(reply, raw(Preamble{.version = 6, .size = 0})));
+  EXPECT_TRUE(same(reply, raw(Preamble{.version = 7, .size = 0})));
   EXPECT_TRUE(says(connect_to_one_that_says(raw(Preamble{.version = 1})), Errc::version_mismatch,
                    "wire version 1, and this side 7"));
 }

@@ -11,7 +11,6 @@ namespace verbline::detail {
 namespace {
 
 constexpr std::chrono::microseconds retry_delay(200);
-constexpr std::chrono::milliseconds max_wait_for_receive(100);
 
 /// A request with this bit in its Q_Key uses the Q_Key of its QP.
 constexpr std::uint32_t controlled_qkey = 0x8000'0000;
