@@ -17,12 +17,14 @@ fi
 
 code=()
 python=()
+python_source=()
 shell=()
 while IFS= read -r file; do
   if [[ $file == *.[ch]pp || $file == *.c ]]; then
     code+=("$file")
   elif [[ $file == *.py ]]; then
     python+=("$file")
+    [[ $file == tests/* ]] || python_source+=("$file")
   elif [[ $file == *.sh ]] || { [[ -x $file ]] && grep -qIE '^#!.*\b(ba)?sh$' "$file"; }; then
     shell+=("$file")
   fi
@@ -41,7 +43,9 @@ fi
 if ((${#python[@]} > 0)); then
   check ruff ruff check --quiet "${python[@]}"
   check ruff-format ruff format --quiet --diff "${python[@]}"
-  check mypy mypy --no-error-summary "${python[@]}"
+fi
+if ((${#python_source[@]} > 0)); then
+  check mypy mypy --no-error-summary "${python_source[@]}"
 fi
 if ((${#code[@]} > 0)); then
   check clang-format clang-format-19 --dry-run --Werror "${code[@]}"

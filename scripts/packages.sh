@@ -13,6 +13,7 @@ packages_of() {
       interop) echo libucx-dev libasio-dev ;;
       verbs) echo libibverbs-dev librdmacm-dev ibverbs-providers ;;
       verbs_tools) echo ibverbs-utils rdmacm-utils ;;
+      verbs_programs) echo perftest ucx-utils libfabric-bin openmpi-bin python3-{pyverbs,cryptography,mpi4py} iproute2 jq ;;
       guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ;;
       cli) echo libcli11-dev nlohmann-json3-dev ;;
       tests) echo libgtest-dev libgmock-dev librapidcheck-dev nlohmann-json3-dev jq iproute2 nftables openssl python3-pygal valgrind ;;
@@ -22,7 +23,7 @@ packages_of() {
       package) echo dpkg-dev file ;;
       git) echo git ;;
       docs) echo doxygen ;;
-      bench) echo iproute2 python3-pygal ;;
+      bench) echo iproute2 perftest python3-pygal ;;
       fabric) echo libfabric-bin ;;
       ucx) echo ucx-utils ;;
     esac
