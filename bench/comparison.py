@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from programs import path_of, run_fabric, run_job, run_ucx, run_verbline
+from programs import path_of, run_fabric, run_job, run_perftest, run_ucx, run_verbline
 from rows import Row
 
 # The ratio is taken against the fastest "rival". An "aside" is only shown.
@@ -59,6 +59,8 @@ def run_build(command: str, row: Row, cpus: list[str]) -> tuple[float, float]:
     """Runs a build of Verbline, and returns what `run_verbline` does."""
     if row.is_job:
         return run_job(beside(command, "verbline_jobs"), row, cpus), 0
+    if row.verbline.startswith("ib_"):
+        return run_perftest(command, row, cpus), 0
     return run_verbline(command, row.verbline.split(), row, cpus)
 
 

@@ -114,6 +114,19 @@ def run_job(program: Path, row: Row, cpus: list[str], perftest: str | None = Non
     return last_figure(program.name, row, output_of(program.name, row, command), None, 0)
 
 
+def run_perftest(verbline: str, row: Row, cpus: list[str]) -> float:
+    """Runs a program of perftest under `verbline run`. Each side may use both cores."""
+    tool, *options = row.verbline.split()
+    start = ["taskset", "-c", ",".join(cpus), verbline, "run", "--", tool, *options, "--CPU-freq"]
+    start += ["-s", str(row.size), "-n", str(row.iterations)]
+    with serving([*start, "-p", "PORT"]) as port:
+        output = output_of(tool, row, [*start, "-p", port, "127.0.0.1"])
+    # The sixth column is the mean microseconds one way, and the fifth the millions a second.
+    if tool.endswith("_lat"):
+        return 1e6 / last_figure(tool, row, output, None, 5)
+    return 1e6 * last_figure(tool, row, output, None, 4)
+
+
 def run_fabric(program: str, row: Row, cpus: list[str]) -> float:
     options = ["-m", "tagged", "-e", "rdm", "-S", str(row.size), "-I", str(row.iterations)]
     options += ["-p", "shm"] if row.transport == "shm" else ["-p", "tcp;ofi_rxm", "-d", "lo"]

@@ -23,7 +23,7 @@ class Row:
     iterations: int
     cores: int
     figure: str  # "mean" or "p99"
-    verbline: str  # A user job, or a test of `verbline bench` with its options.
+    verbline: str  # A user job, a test of `verbline bench` or a program of perftest, with options.
     # "ucp" for a user job; "bare"; or "ucx", "verbline" or "plain" with a test and its options.
     rival: str
     target: float | None

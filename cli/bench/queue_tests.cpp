@@ -43,8 +43,9 @@ class QueueSide : public Side {
   vl::MemoryRegion to_region_;
 };
 
-/// As in verbs programs, a receive is posted before the send that causes its reply, and only one
-/// send in many is signalled.
+/// One send in `signal_interval` is signalled. With an interval of 1, each send's completion is
+/// awaited before its reply is, as in perftest's ib_send_lat.
+template <std::uint64_t signal_interval>
 class QueueLatency final : public QueueSide {
  public:
   using QueueSide::QueueSide;
@@ -61,10 +62,13 @@ class QueueLatency final : public QueueSide {
         co_await pair_.receive(to_);
       }
       const bool signalled = ++sent_ % signal_interval == 0;
-      if (signalled && sent_ > signal_interval) {
+      if (signal_interval > 1 && signalled && sent_ > signal_interval) {
         co_await reap();
       }
       pair_.post(vl::WorkRequest::send(from_, {.signalled = signalled}));
+      if (signal_interval == 1) {
+        co_await reap();
+      }
       if (is_leader_) {
         co_await pair_.receive(to_);
       }
@@ -72,8 +76,6 @@ class QueueLatency final : public QueueSide {
   }
 
  private:
-  static constexpr std::uint64_t signal_interval = 64;
-
   vl::Task<> reap() {
     const vl::Completion completion = co_await completions_.next();
     if (completion.status != vl::Status::success) {
@@ -136,7 +138,10 @@ using enum BenchTest::Shape;
 using enum MemoryKind;
 
 constexpr auto queue_table = std::to_array<BenchTest>({
-    {"qp_lat", "Sends on a queue pair, back and forth", ping_pong, 1, 8, user, make<QueueLatency>},
+    {"qp_lat", "Sends on a queue pair, back and forth", ping_pong, 1, 8, user,
+     make<QueueLatency<64>>},
+    {"qp_ack_lat", "The same, awaiting each send's completion", ping_pong, 1, 8, user,
+     make<QueueLatency<1>>},
     {"qp_send", "Sends on a queue pair, one way", stream, 1, mebibyte, user, make<QueueSends>},
     {"qp_write", "Writes on a queue pair", stream, 1, mebibyte, user, make<QueueWrites>},
     {"qp_read", "Reads on a queue pair", stream, 1, mebibyte, user, make<QueueReads>},

@@ -22,6 +22,7 @@ const char* check_settings() {
 CoreApi make_api() noexcept {
   CoreApi api{};
   api.check_settings = check_settings;
+  api.expect_cancellation = Call::expect_cancellation;
   api.device_files = entry<"making the device's files", device_files>;
   add_context_functions(api);
   add_query_functions(api);

@@ -87,6 +87,9 @@ struct CoreApi {
   /// Reads the device's settings from the environment. Returns what is wrong with them, or null.
   const char* (*check_settings)();
 
+  /// The shim calls this before each `pthread_cancel`.
+  void (*expect_cancellation)();
+
   /// A folder that has the device's files below `sys/class` and `dev/infiniband`. The device nodes
   /// in it are symbolic links to /dev/null. Null, with `errno` set, if it cannot be made.
   const char* (*device_files)();

@@ -119,6 +119,35 @@ TEST_F(DropInProcess, ThreadsPostAndPollAtOnce) {
   EXPECT_EQ(counter, 4 * rounds);
 }
 
+TEST_F(DropInProcess, CancelledPollerLeavesTheDeviceUsable) {
+  if (!runs_with({})) {
+    return;
+  }
+  connect(a, b);
+  static std::atomic<int> polls;
+  const auto poll = [](void* cq) -> void* {
+    ibv_wc completion;
+    for (int round = 0; round < 100'000'000; ++round) {
+      // Only one call in so many reaches a cancellation point within the device.
+      for (int count = 0; count < 100'000; ++count) {
+        ibv_poll_cq(static_cast<ibv_cq*>(cq), 1, &completion);
+        ++polls;
+      }
+      pthread_testcancel();
+    }
+    return nullptr;
+  };
+  pthread_t poller{};
+  must(pthread_create(&poller, nullptr, poll, b.cq));
+  spin_until([] { return polls > 10'000; });
+  must(pthread_cancel(poller));
+  void* result = nullptr;
+  must(pthread_join(poller, &result));
+  EXPECT_EQ(result, PTHREAD_CANCELED);
+  EXPECT_EQ(polls % 100'000, 0);
+  EXPECT_EQ(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()), IBV_WC_SUCCESS);
+}
+
 TEST_F(DropInProcess, ForkedChildCannotUseOrHarmTheParentsObjects) {
   connect(a, b);
   must(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()));

@@ -3,51 +3,43 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include <atomic>
 #include <condition_variable>
-#include <memory>
 #include <mutex>
-#include <new>
-#include <thread>
+#include <utility>
 
+#include "dropin/cancellation.hpp"
 #include "dropin/device/runtime.hpp"
+#include "util/os/biased_mutex.hpp"
 
 namespace verbline::detail::dropin {
 namespace {
 
-struct ProcessLock {
-  void lock() noexcept {
-    // The mutex is not fair, so a thread that polls in a loop would keep the others out.
-    if (waiters.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-      ::sched_yield();
-    } else if (mutex.try_lock()) [[likely]] {
-      return;
-    }
-    ++waiters;
-    mutex.lock();
-    --waiters;
-  }
+using verbline::dropin::CancellationDisabled;
+using verbline::dropin::disable_cancellation;
 
-  std::mutex mutex;
-  std::atomic<int> waiters = 0;
-};
+constinit BiasedMutex process_lock;
 
-constinit ProcessLock process_lock;
+/// The cancel state that the holder of the lock has to restore.
+constexpr int unchanged = -1;
+int holders_cancel_state = unchanged;
 
-/// It is never destroyed, because destroying it would wait for the threads that wait on it.
-std::condition_variable& changed() {
-  static auto* const condition = new std::condition_variable;
-  return *condition;
-}
+/// It is made by the first thread that waits. It is never destroyed, because destroying it would
+/// wait for the threads that wait on it.
+std::condition_variable_any* condition = nullptr;
 
 [[gnu::constructor]] void install_fork_handlers() {
-  ::pthread_atfork([] { process_lock.lock(); }, [] { process_lock.mutex.unlock(); },
-                   [] {
-                     Runtime::forget();
-                     std::construct_at(&changed());
-                     process_lock.waiters = 0;
-                     process_lock.mutex.unlock();
-                   });
+  ::pthread_atfork(
+      [] {
+        const CancellationDisabled cancellation_disabled;
+        process_lock.lock();
+      },
+      [] { process_lock.unlock(); },
+      [] {
+        Runtime::forget();
+        // The threads that were waiting do not exist here.
+        condition = nullptr;
+        process_lock.unlock_in_child();
+      });
 }
 
 int error_number_of(const std::exception& error) noexcept {
@@ -68,39 +60,57 @@ int error_number_of(const std::exception& error) noexcept {
 }  // namespace
 
 Call::Call() noexcept {
-  ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
-  process_lock.lock();
+  if (!process_lock.try_lock_biased()) [[unlikely]] {
+    const int cancel_state = disable_cancellation();
+    process_lock.lock();
+    holders_cancel_state = cancel_state;
+  }
 }
 
 Call::~Call() {
   Runtime* runtime = Runtime::existing();
   const bool yields = runtime != nullptr && runtime->end_call();
-  process_lock.mutex.unlock();
-  ::pthread_setcancelstate(cancel_state_, nullptr);
+  const int cancel_state = std::exchange(holders_cancel_state, unchanged);
+  process_lock.unlock();
+  if (cancel_state != unchanged) [[unlikely]] {
+    ::pthread_setcancelstate(cancel_state, nullptr);
+  }
   if (yields) [[unlikely]] {
     ::sched_yield();
   }
   errno = programs_errno_;
 }
 
-void Call::wait_until(const std::function<bool()>& is_done) {
-  std::unique_lock lock(process_lock.mutex, std::adopt_lock);
-  changed().wait(lock, is_done);
-  lock.release();
+void Call::expect_cancellation() noexcept {
+  const CancellationDisabled cancellation_disabled;
+  const std::scoped_lock locked(process_lock);
+  process_lock.forbid_bias();
 }
 
-void Call::notify_all() noexcept { changed().notify_all(); }
+void Call::wait_until(const std::function<bool()>& is_done) {
+  if (is_done()) {
+    return;
+  }
+  if (condition == nullptr) {
+    condition = new std::condition_variable_any;
+  }
+  const int cancel_state = holders_cancel_state != unchanged
+                               ? std::exchange(holders_cancel_state, unchanged)
+                               : disable_cancellation();
+  condition->wait(process_lock, is_done);
+  holders_cancel_state = cancel_state;
+}
+
+void Call::notify_all() noexcept {
+  if (condition != nullptr) {
+    condition->notify_all();
+  }
+}
 
 void Call::try_at_exit(void (*last_work)()) {
-  constexpr int max_tries = 500;
-  ++process_lock.waiters;
-  std::unique_lock lock(process_lock.mutex, std::try_to_lock);
-  for (int tries = 1; !lock && tries < max_tries; ++tries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    static_cast<void>(lock.try_lock());
-  }
-  --process_lock.waiters;
-  if (lock) {
+  const CancellationDisabled cancellation_disabled;
+  if (process_lock.try_lock_for(std::chrono::milliseconds(500))) {
+    const std::scoped_lock locked(std::adopt_lock, process_lock);
     last_work();
   }
 }

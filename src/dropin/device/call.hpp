@@ -25,6 +25,10 @@ class Call : NonMovable {
   Call() noexcept;
   ~Call();
 
+  /// The program is about to cancel a thread. Until it first does, a call that has the lock's bias
+  /// does not disable cancellation, which would cost what the bias saves.
+  static void expect_cancellation() noexcept;
+
   /// Within a `Call`: waits, without the lock, until `is_done` holds after a `notify_all`.
   static void wait_until(const std::function<bool()>& is_done);
   static void notify_all() noexcept;
@@ -34,7 +38,6 @@ class Call : NonMovable {
   static void try_at_exit(void (*last_work)());
 
  private:
-  int cancel_state_ = 0;
   int programs_errno_ = errno;
 };
 

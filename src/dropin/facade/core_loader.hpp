@@ -1,7 +1,6 @@
 #pragma once
 
-#include <pthread.h>
-
+#include "dropin/cancellation.hpp"
 #include "dropin/core_api.hpp"
 
 namespace verbline::dropin {
@@ -13,18 +12,5 @@ const CoreApi* load_core(const char*& error);
 /// The core, which the first call loads. If that fails, returns null with `errno` set to ELIBACC,
 /// and the first failure prints the reason.
 const CoreApi* core();
-
-/// Keeps the calling thread from being cancelled. These libraries are built without exceptions, so
-/// cancellation would not run their destructors or finish their updates.
-class CancellationDisabled {
- public:
-  CancellationDisabled() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
-  CancellationDisabled(const CancellationDisabled&) = delete;
-  CancellationDisabled& operator=(const CancellationDisabled&) = delete;
-  ~CancellationDisabled() { ::pthread_setcancelstate(previous_, nullptr); }
-
- private:
-  int previous_ = PTHREAD_CANCEL_ENABLE;
-};
 
 }  // namespace verbline::dropin

@@ -86,16 +86,4 @@ VERBLINE_EXPORT(int, dup3, (int fd, int copy, int flags)) {
 VERBLINE_FCNTL(fcntl)
 VERBLINE_FCNTL(fcntl64)
 
-// For `verbline run`. Returns zero if the core accepts the settings in the environment. Otherwise
-// it sets `message`, and returns EINVAL for a wrong setting or ELIBACC if the core cannot be
-// loaded.
-VERBLINE_EXPORT(int, verbline_check_settings, (const char** message)) {
-  const CoreApi* api = load_core(*message);
-  if (api == nullptr) {
-    return ELIBACC;
-  }
-  *message = api->check_settings();
-  return *message == nullptr ? 0 : EINVAL;
-}
-
 }  // namespace verbline::dropin

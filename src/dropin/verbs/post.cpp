@@ -37,16 +37,15 @@ Opcode opcode_of(ibv_wr_opcode opcode) {
   }
 }
 
-VerbsRequest translate(const VerbsQp& qp, const ibv_send_wr& given) {
-  const Opcode opcode = opcode_of(given.opcode);
-  VerbsRequest request(opcode, given.wr_id, given.send_flags);
+void translate(const VerbsQp& qp, const ibv_send_wr& given, VerbsRequest& request) {
   RequestFields& fields = request.fields;
+  const Opcode opcode = fields.opcode;
   if (opcode == Opcode::bind_window) [[unlikely]] {
     if (given.bind_mw.mw == nullptr || given.bind_mw.mw->type != IBV_MW_TYPE_2) {
       refuse(EINVAL, "a work request binds only a window of type 2; see ibv_bind_mw");
     }
     request.set_bind(*given.bind_mw.mw, given.bind_mw.rkey, given.bind_mw.bind_info);
-    return request;
+    return;
   }
   if (opcode != Opcode::local_invalidate) {
     fields.local = buffers_of(given.sg_list, given.num_sge, qp.attributes.cap.max_send_sge);
@@ -72,10 +71,9 @@ VerbsRequest translate(const VerbsQp& qp, const ibv_send_wr& given) {
   } else if (!is_send(opcode)) {
     fields.remote = {given.wr.rdma.remote_addr, given.wr.rdma.rkey};
   }
-  return request;
 }
 
-void post_one(const VerbsQp& qp, VerbsRequest request) {
+void post_one(const VerbsQp& qp, VerbsRequest& request) {
   WqeList posted;
   posted.add(make_verbs_wqe(qp, request));
   qp.engine().post(posted, 1);
@@ -102,7 +100,9 @@ void post_send(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
   post_list(list, bad, [&](const ibv_send_wr& given) {
     const VerbsQp& qp = usable(cast(handle));
     check_can_post(qp);
-    post_one(qp, translate(qp, given));
+    VerbsRequest request(opcode_of(given.opcode), given.wr_id, given.send_flags);
+    translate(qp, given, request);
+    post_one(qp, request);
   });
 }
 

@@ -118,9 +118,10 @@ inline void Requester::report_signature_error(bool has_error) const noexcept {
 
 bool Requester::send_at_once() {
   // The requests that follow another are sent in groups, so that their slots are fetched together.
+  // Outside a task, the caller flushes after each post anyway.
   constexpr std::uint32_t group_size = 16;
   const bool is_alone = std::exchange(sent_in_, loop().iterations()) != loop().iterations();
-  if (!is_alone && ++held_back_ < group_size) {
+  if (!is_alone && loop().is_in_task() && ++held_back_ < group_size) {
     return false;
   }
   held_back_ = 0;

@@ -20,7 +20,7 @@ measures_every_size() {
   done
 }
 
-latency_tests=(tag_lat am_lat write_lat qp_lat)
+latency_tests=(tag_lat am_lat write_lat qp_lat qp_ack_lat)
 bandwidth_tests=(tag_bw tag_both am_bw stream_bw write_bw read_bw qp_send qp_write qp_read)
 
 each_latency_tests_verify_and_give_percentiles() {
