@@ -42,7 +42,8 @@ int query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, Sysf
 
 VERBLINE_EXPORT(void, ibv_free_device_list, (ibv_device * *list)) { std::free(list); }
 VERBLINE_EXPORT(const char*, ibv_get_device_name, (ibv_device * device)) { return device->name; }
-VERBLINE_EXPORT(int, ibv_get_device_index, (ibv_device* /*device*/)) { return 0; }
+// The kernel does not know the device, so programs must not ask for it over netlink.
+VERBLINE_EXPORT(int, ibv_get_device_index, (ibv_device* /*device*/)) { return -1; }
 
 VERBLINE_EXPORT(int, ibv_query_port_speed,
                 (ibv_context* /*context*/, std::uint32_t port, std::uint64_t* speed)) {

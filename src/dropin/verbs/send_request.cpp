@@ -27,6 +27,14 @@ std::uint64_t operation_for(Opcode opcode) noexcept {
   return index < bits.size() ? bits[index] : IBV_QP_EX_WITH_ATOMIC_WRITE;
 }
 
+/// UCX 1.22 waits for its earlier writes with this read. It names a key that UCX makes only through
+/// DEVX, and that no region here can have.
+bool is_flush_of_ucx(const RequestFields& request) noexcept {
+  constexpr std::uint32_t missing_flush_key = 0xff;
+  return request.remote.key == missing_flush_key && request.remote.address == 0 &&
+         length_of(request.local.list()) == sizeof(std::uint64_t);
+}
+
 VerbsAh& address_of_request(const VerbsQp& qp, const VerbsRequest& request) {
   if (request.address == nullptr) {
     refuse(EINVAL, "the request has no address handle");
@@ -89,6 +97,9 @@ Wqe::Owner make_verbs_wqe(const VerbsQp& qp, VerbsRequest& request) {
     // The responder stores any such write atomically.
     fields.opcode = Opcode::write;
     fields.options.inline_data = true;
+  }
+  if (opcode == Opcode::read && is_flush_of_ucx(fields)) [[unlikely]] {
+    fields.local = {};
   }
   if (qp.kind == QpKind::dc_initiator && !is_local(fields.opcode)) {
     fields.target = &address_of_request(qp, request)

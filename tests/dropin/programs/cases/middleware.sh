@@ -13,6 +13,7 @@ ucx_test() {
   start_server tcp 13337 "$1/ucx_perftest"
   run_client "$1/ucx_perftest" "$server_address" -t "$2" -s "$3" -n "$rounds" -w 10
   matches "$output" "Final: +$rounds "
+  [[ $output$(stdout_of server) != *'UCX  ERROR'* ]] || fail "UCX has logged an error"
   (($(counted client request_bytes) + $(counted server request_bytes) >= rounds * $3)) ||
     fail "the device did not carry the bytes of $2"
   echo "$2 with $3 bytes"

@@ -18,10 +18,11 @@ each_tool() {
 test_all_tools() { each_tool tcp; }
 test_all_tools_with_rdma_cm() { each_tool cm -R; }
 
-test_all_sizes() {
+test_sizes_up_to_8_mib() {
   local tool
   for tool in ib_{send,write,read}_bw; do
-    pair tcp 18515 "$tool" --CPU-freq --all --iters "$(count 200 5)"
+    # perftest spends a fifth of a second on its clock for each size.
+    pair tcp 18515 "$tool" --CPU-freq "$(count --all --size=8388608)" --iters "$(count 200 20)"
     matches "$output" $'\n 8388608 '
   done
 }
