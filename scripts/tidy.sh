@@ -66,6 +66,8 @@ join_sources() {
 # Checks sources of one folder and one kind of target as one.
 are_clean_together() {
   local folder
+  # The precompiled headers do not fit code without exceptions.
+  ! grep -qE -- "^$1"$'\t.* -fno-exceptions' "$scratch/commands" || return 1
   folder=$(mktemp -d -p "$scratch")
   join_sources "$@" >"$folder/joined.cpp" || return 1
   jq --arg file "$1" --arg joined "$folder/joined.cpp" \

@@ -57,10 +57,11 @@ bool set_files(const Fd& socket, Files files) noexcept {
 Fd bind_unix(std::uint64_t name, Files files) {
   const Name address(name);
   Fd socket = open_socket();
-  if (socket) {
-    set_files(socket, files);
+  if (!socket) {
+    throw system_error("opening a Unix socket");
   }
-  if (socket && ::bind(socket.get(), address.get(), address.length) == 0) {
+  set_files(socket, files);
+  if (::bind(socket.get(), address.get(), address.length) == 0) {
     return socket;
   }
   if (errno != EADDRINUSE) {

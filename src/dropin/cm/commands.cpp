@@ -231,13 +231,8 @@ ssize_t write_command(CmChannelId channel, const void* data, std::size_t size,
   const int result =
       command.code() != RDMA_USER_CM_CMD_GET_EVENT
           ? entry<"an rdma_cm command", execute, minus_one>(channel, &command, channel_of_fd)
-          : await_event(
-                [&] {
-                  return entry<"rdma_get_cm_event", prepare_for_cm_event, minus_one>(channel);
-                },
-                [&] {
-                  return entry<"rdma_get_cm_event", take_cm_event, minus_one>(channel, &command);
-                });
+          : await_event(entry<"rdma_get_cm_event", prepare_for_cm_event, minus_one>,
+                        entry<"rdma_get_cm_event", take_cm_event, minus_one>, channel, &command);
   return result == 0 ? static_cast<ssize_t>(size) : -1;
 }
 

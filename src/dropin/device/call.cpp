@@ -9,7 +9,7 @@
 
 #include "dropin/cancellation.hpp"
 #include "dropin/device/runtime.hpp"
-#include "util/os/biased_mutex.hpp"
+#include "runtime/biased_mutex.hpp"
 
 namespace verbline::detail::dropin {
 namespace {

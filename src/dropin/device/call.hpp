@@ -114,6 +114,7 @@ struct Entry<name, function, on_failure, Value (*)(Args...)> {
 /// A C function that runs `function` within a `Call`, and turns an exception into `errno` and a
 /// return value. If `function` returns nothing, success is 0.
 template <FunctionName name, auto function, OnFailure on_failure = OnFailure::error_number>
+// NOLINTNEXTLINE(modernize-avoid-c-style-cast): it takes passing `name` on for a cast.
 inline constexpr auto entry = &Entry<name, function, on_failure>::call;
 
 }  // namespace verbline::detail::dropin

@@ -29,7 +29,8 @@ using SysfsFiles = std::map<std::string, std::string>;
 std::string grouped(Bytes bytes) {
   std::string text;
   for (std::size_t index = 0; index < bytes.size(); index += 2) {
-    text += fmt::format("{}{:02x}", index == 0 ? "" : ":", fmt::join(bytes.subspan(index, 2), ""));
+    text += fmt::format("{}{:02x}{:02x}", index == 0 ? "" : ":", std::to_integer<int>(bytes[index]),
+                        std::to_integer<int>(bytes[index + 1]));
   }
   return text;
 }
@@ -91,8 +92,7 @@ std::string make_files() {
   const SysfsFiles files = describe(adapter());
   const std::string all = fmt::format("{}", files);
   const Digest hash = sha256(bytes_of(std::string_view(all)));
-  const fs::path root =
-      private_folder() / fmt::format("{:02x}", fmt::join(Bytes(hash).first(8), ""));
+  const fs::path root = private_folder() / grouped(Bytes(hash).first(8));
   for (const auto& [name, text] : files) {
     if (const fs::path file = root / "sys/class" / name; !fs::exists(file)) {
       fs::create_directories(file.parent_path());

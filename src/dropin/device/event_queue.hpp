@@ -78,15 +78,16 @@ class EventQueue {
 /// fd, a signal and the cancellation of the thread. Call it outside a `Call`. `prepare` returns an
 /// fd or -1, and `take` returns 1 with an event, 0 without, or -1. The result is 0, or -1 with
 /// `errno` set.
-template <class Prepare, class Take>
-int await_event(const Prepare& prepare, const Take& take) {
+template <class Source, class... Results>
+int await_event(int (*prepare)(Source), int (*take)(Source, Results...), Source source,
+                Results... results) {
   while (true) {
-    const int fd = prepare();
+    const int fd = prepare(source);
     eventfd_t count = 0;
     if (fd < 0 || ::read(fd, &count, sizeof count) < 0) {
       return -1;
     }
-    if (const int taken = take(); taken != 0) {
+    if (const int taken = take(source, results...); taken != 0) {
       return taken < 0 ? -1 : 0;
     }
   }

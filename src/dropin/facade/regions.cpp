@@ -11,6 +11,7 @@
 #include "dropin/facade/export.hpp"
 
 namespace verbline::dropin {
+namespace {
 
 /// The opaque `ibv_buf`.
 struct AllocatedBuffer {
@@ -41,8 +42,6 @@ struct RegionAttributes {
   void* dma_handle;
   const AllocatedBuffer* buffer;
 };
-
-namespace {
 
 ibv_mr* register_region(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                         int access) {

@@ -48,9 +48,8 @@ int take_async_event(ibv_context* context, ibv_async_event* event) {
 
 int get_async_event(ibv_context* context, ibv_async_event* event) {
   using enum OnFailure;
-  return await_event(
-      [&] { return entry<"ibv_get_async_event", prepare_for_async_event, minus_one>(context); },
-      [&] { return entry<"ibv_get_async_event", take_async_event, minus_one>(context, event); });
+  return await_event(entry<"ibv_get_async_event", prepare_for_async_event, minus_one>,
+                     entry<"ibv_get_async_event", take_async_event, minus_one>, context, event);
 }
 
 void ack_async_event(ibv_async_event* event) {

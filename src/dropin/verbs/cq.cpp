@@ -191,9 +191,8 @@ int take_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** user_data) {
 
 int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** user_data) {
   using enum OnFailure;
-  return await_event(
-      [&] { return entry<"ibv_get_cq_event", prepare_for_cq_event, minus_one>(channel); },
-      [&] { return entry<"ibv_get_cq_event", take_cq_event, minus_one>(channel, cq, user_data); });
+  return await_event(entry<"ibv_get_cq_event", prepare_for_cq_event, minus_one>,
+                     entry<"ibv_get_cq_event", take_cq_event, minus_one>, channel, cq, user_data);
 }
 
 void ack_cq_events(ibv_cq* cq, unsigned count) {

@@ -44,6 +44,7 @@ run_client() {
   ends client 0
   ends server 0
   output=$(stdout_of client)
+  export output
 }
 
 # Usage: pair tcp|cm PORT PROGRAM...    For a program that is a client if it is given an address.

@@ -1,4 +1,4 @@
-#include "util/os/biased_mutex.hpp"
+#include "runtime/biased_mutex.hpp"
 
 #include <sched.h>
 
