@@ -38,6 +38,7 @@ class ClientHandshake : NonMovable {
   Task<EstablishedLink> negotiate();
   TransportRequest propose(Fd& file);
   Task<bool> complete(Transport transport);
+  Task<> check_not_dropped();
 
   const LocalInfo* local_;
   const ClientParams* params_;
@@ -85,10 +86,9 @@ Task<EstablishedLink> ClientHandshake::negotiate() {
   while (true) {
     Fd file;
     const TransportRequest request = propose(file);
-    if (!request.transport && is_readable(socket_.fd())) {
-      // The server has dropped this side, and has closed its upgrade socket. This throws its
-      // reason.
-      co_await socket_.recv(reply_);
+    if (!request.transport) {
+      // A server that drops this side closes its upgrade socket.
+      co_await check_not_dropped();
     }
     // A request without a transport is sent too, since it tells the server why none is left.
     socket_.send(request, file);
@@ -104,6 +104,13 @@ Task<EstablishedLink> ClientHandshake::negotiate() {
       co_return selection_->finish(*request.transport, *pending_, socket_,
                                    std::move(upgrade_socket_), self_, auth_reply_.server);
     }
+  }
+}
+
+/// Throws the server's reason if the server has spoken while it is this side's turn.
+Task<> ClientHandshake::check_not_dropped() {
+  if (is_readable(socket_.fd())) {
+    co_await socket_.recv(reply_);
   }
 }
 
@@ -165,6 +172,7 @@ Task<bool> ClientHandshake::complete(Transport transport) {
     co_return false;
   }
   probed.value();
+  co_await check_not_dropped();
   socket_.send(TransportRequest{.transport = transport});
   co_return true;
 }
