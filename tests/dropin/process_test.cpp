@@ -193,6 +193,49 @@ TEST_F(DropInProcess, KilledPeerFailsTheOldestRequestAndFlushesTheRest) {
   }
 }
 
+TEST_F(DropInProcess, LastWritesOfAPeerLandBeforeItsEndFailsARequest) {
+  // They take the survivor several polls of its link.
+  constexpr std::size_t writes = 1500;
+  PeerProcess survivor = fork_peer([&](const Side& side, Channel& test) {
+    // No receive waits for it.
+    must(side.post({.opcode = IBV_WR_SEND}));
+    test.tell();
+    EXPECT_EQ(side.next().status, IBV_WC_RETRY_EXC_ERR);
+    EXPECT_TRUE(same(side.memory.bytes.first(writes), pattern(writes)));
+  });
+  ibv_qp_init_attr_ex deep = qp_attributes({.cq = a.cq});
+  deep.cap.max_send_wr = writes;
+  a.qp = made(ibv_create_qp_ex(context, &deep));
+  fill_pattern(a.memory.bytes.first(writes));
+  const Remote remote = meet(a, survivor);
+  survivor.hear_without_progress();
+  must(a.run(IBV_WR_RDMA_WRITE, 1, remote));
+  survivor.stop();
+  for (std::size_t offset = 0; offset < writes; ++offset) {
+    must(a.post(IBV_WR_RDMA_WRITE, a.memory.sge(1, offset), {remote.address + offset, remote.key}));
+  }
+  must(ibv_destroy_qp(a.qp));
+  survivor.resume();
+  survivor.join();
+}
+
+TEST_F(DropInProcess, ConnectionsLeaveNoFdBehind) {
+  const auto connect_often = [](int rounds) {
+    for (int round = 0; round < rounds; ++round) {
+      OpenDevice device;
+      const Side from = device.make_side();
+      const Side to = device.make_side();
+      connect(from, to);
+      must(from.run(IBV_WR_RDMA_WRITE, 8 * kib, to.memory.at()));
+    }
+  };
+  connect_often(1);
+  const std::size_t fds = open_fds().size();
+  connect_often(50);
+  // The device's thread may still be closing the last links.
+  EXPECT_NO_THROW(spin_until([&] { return open_fds().size() <= fds; }));
+}
+
 TEST_F(DropInProcess, LogOfEachSideNamesTheKeyTheRangeAndTheRight) {
   if (!runs_with({"VERBLINE_LOG=info"})) {
     return;
