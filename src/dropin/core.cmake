@@ -4,7 +4,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp device/*.cpp verbs/*.cpp mlx5/*.cpp cm/*.cpp)
 verbline_library(verbline_device MODULE ${sources} $<TARGET_OBJECTS:verbline>
   $<TARGET_OBJECTS:verbline_without_verbs> $<TARGET_OBJECTS:verbline_without_ucx>)
-set_target_properties(verbline_device PROPERTIES OUTPUT_NAME verbline-device DEFINE_SYMBOL "")
+set_target_properties(verbline_device PROPERTIES OUTPUT_NAME verbline-device DEFINE_SYMBOL ""
+  UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(verbline_device SYSTEM PRIVATE ${verbline_rdma_INCLUDE_DIRS})
 # The verbs ABI gives one object several types, such as ibv_cq and ibv_cq_ex.
 target_compile_options(verbline_device PRIVATE -fno-strict-aliasing)

@@ -73,7 +73,9 @@ inline std::size_t Loop::end_iteration() {
 void Loop::flush_outside_tasks() {
   if (depth_ == 0) {
     const WorkerGuard locked(*this);
-    flush_all();
+    if (!flushing_.empty()) {
+      flush_all();
+    }
   }
 }
 

@@ -73,7 +73,7 @@ void translate(const VerbsQp& qp, const ibv_send_wr& given, VerbsRequest& reques
   }
 }
 
-void post_one(const VerbsQp& qp, VerbsRequest& request) {
+[[gnu::always_inline]] inline void post_one(const VerbsQp& qp, VerbsRequest& request) {
   WqeList posted;
   posted.add(make_verbs_wqe(qp, request));
   qp.engine().post(posted, 1);
