@@ -121,7 +121,9 @@ test_command_offers_the_test_of_every_row() {
   succeeds verbline bench --help
   while read -r test _; do
     matches "$output" $'\n'"  $test "
-  done < <(compare --list | awk -F '\t' '$8 != "ucp"' | cut -f 7 | sort -u)
+  done < <(compare --list | awk -F '\t' '
+    $8 != "ucp" && $7 !~ /^ib_/ { print $7 }
+    sub(/^verbline /, "", $8) { print $8 }' | sort -u)
 }
 
 test_failed_run_gives_no_ratio() {
