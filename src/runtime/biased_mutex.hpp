@@ -20,10 +20,11 @@ namespace verbline::detail {
 /// bias.
 class BiasedMutex : NonMovable {
  public:
-  /// Takes the lock if the mutex is biased towards this thread.
+  /// Takes the lock if the mutex is biased towards this thread, which does not hold it yet.
   bool try_lock_biased() noexcept {
     Favourite* favourite = favoured_.load(std::memory_order_acquire);
-    if (favourite == nullptr || favourite->thread != __builtin_thread_pointer()) {
+    if (favourite == nullptr || favourite->thread != __builtin_thread_pointer() ||
+        favourite->is_inside.load(std::memory_order_relaxed)) {
       return false;
     }
     favourite->is_inside.store(true, std::memory_order_release);

@@ -1,5 +1,8 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <sstream>
@@ -146,6 +149,29 @@ TEST_F(DropInProcess, CancelledPollerLeavesTheDeviceUsable) {
   EXPECT_EQ(result, PTHREAD_CANCELED);
   EXPECT_EQ(polls % 100'000, 0);
   EXPECT_EQ(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()), IBV_WC_SUCCESS);
+}
+
+TEST_F(DropInProcess, CallOfASignalHandlerWithinAnotherCallFails) {
+  connect(a, b);
+  static void* page = nullptr;
+  static ibv_qp* qp = nullptr;
+  static std::atomic<int> result;
+  page = ::mmap(nullptr, sizeof(ibv_recv_wr), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  qp = a.qp;
+  struct sigaction action{};
+  struct sigaction before{};
+  action.sa_handler = [](int /*signal*/) {
+    const int interrupted = errno;
+    result = ibv_destroy_qp(qp);
+    ::mprotect(page, sizeof(ibv_recv_wr), PROT_READ);
+    errno = interrupted;
+  };
+  must(::sigaction(SIGSEGV, &action, &before));
+  EXPECT_EQ(ibv_post_recv(qp, static_cast<ibv_recv_wr*>(page), nullptr), 0);
+  must(::sigaction(SIGSEGV, &before, nullptr));
+  EXPECT_EQ(result, EDEADLK);
+  EXPECT_EQ(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()), IBV_WC_SUCCESS);
+  ::munmap(page, sizeof(ibv_recv_wr));
 }
 
 TEST_F(DropInProcess, ForkedChildCannotUseOrHarmTheParentsObjects) {

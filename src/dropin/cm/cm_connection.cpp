@@ -202,7 +202,8 @@ void CmId::on_message(CmLink& link, CmMessageType type, const CmMessage& message
 }
 
 void CmId::on_link_closed(CmLink& /*link*/, const Error& cause) {
-  if (state_ == State::request_sent) {
+  // After an injected fault, the listener may have the request, and must not get it twice.
+  if (state_ == State::request_sent && adapter().run.faults.disconnect_chance == 0) {
     on_no_listener(cause.what());
   } else if (state_ <= State::reply_sent) {
     on_rejected({.reject_reason = consumer_reason});

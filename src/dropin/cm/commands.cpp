@@ -254,6 +254,9 @@ int open_channel(CmChannelId* number) {
 
 void close_channel(CmChannelId number) {
   const Call call;
+  if (call.is_nested()) {
+    return;
+  }
   CmTable& table = CmTable::get();
   const auto channel = table.channels.extract(number);
   std::vector<std::uint32_t> handles;

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -18,6 +19,9 @@ using verbline::dropin::CancellationDisabled;
 using verbline::dropin::disable_cancellation;
 
 constinit BiasedMutex process_lock;
+
+/// The thread that is within a `Call`.
+std::atomic<const void*> holder = nullptr;
 
 /// The cancel state that the holder of the lock has to restore.
 constexpr int unchanged = -1;
@@ -59,18 +63,27 @@ int error_number_of(const std::exception& error) noexcept {
 
 }  // namespace
 
-Call::Call() noexcept {
+Call::Call() noexcept
+    : is_nested_(holder.load(std::memory_order_relaxed) == __builtin_thread_pointer()) {
+  if (is_nested_) [[unlikely]] {
+    return;
+  }
   if (!process_lock.try_lock_biased()) [[unlikely]] {
     const int cancel_state = disable_cancellation();
     process_lock.lock();
     holders_cancel_state = cancel_state;
   }
+  holder.store(__builtin_thread_pointer(), std::memory_order_relaxed);
 }
 
 Call::~Call() {
+  if (is_nested_) [[unlikely]] {
+    return;
+  }
   Runtime* runtime = Runtime::existing();
   const bool yields = runtime != nullptr && runtime->end_call();
   const int cancel_state = std::exchange(holders_cancel_state, unchanged);
+  holder.store(nullptr, std::memory_order_relaxed);
   process_lock.unlock();
   if (cancel_state != unchanged) [[unlikely]] {
     ::pthread_setcancelstate(cancel_state, nullptr);
@@ -97,7 +110,9 @@ void Call::wait_until(const std::function<bool()>& is_done) {
   const int cancel_state = holders_cancel_state != unchanged
                                ? std::exchange(holders_cancel_state, unchanged)
                                : disable_cancellation();
+  holder.store(nullptr, std::memory_order_relaxed);
   condition->wait(process_lock, is_done);
+  holder.store(__builtin_thread_pointer(), std::memory_order_relaxed);
   holders_cancel_state = cancel_state;
 }
 

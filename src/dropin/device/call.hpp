@@ -25,6 +25,10 @@ class Call : NonMovable {
   Call() noexcept;
   ~Call();
 
+  /// Whether a signal handler has made this call within another. It must then leave the device
+  /// alone.
+  [[nodiscard]] bool is_nested() const noexcept { return is_nested_; }
+
   /// The program is about to cancel a thread. Until it first does, a call that has the lock's bias
   /// does not disable cancellation, which would cost what the bias saves.
   static void expect_cancellation() noexcept;
@@ -39,6 +43,7 @@ class Call : NonMovable {
 
  private:
   int programs_errno_ = errno;
+  bool is_nested_;
 };
 
 /// Fails the current call with the `errno` value `code`. The text goes to the log.
@@ -86,9 +91,8 @@ struct Entry<name, function, on_failure, Value (*)(Args...)> {
   using Returned = std::conditional_t<std::is_void_v<Value>, int, Value>;
 
   static Returned call(Args... args) {
-    int code = 0;
-    {
-      const Call locked;
+    int code = EDEADLK;
+    if (const Call locked; !locked.is_nested()) [[likely]] {
       try {
         if constexpr (std::is_void_v<Value>) {
           function(args...);

@@ -59,6 +59,7 @@ TEST(BiasedMutex, TimedLockFailsWhileTheFavouredThreadIsInside) {
   static BiasedMutex mutex;
   ASSERT_TRUE(becomes_biased(mutex));
   ASSERT_TRUE(mutex.try_lock_biased());
+  EXPECT_FALSE(mutex.try_lock_biased());
   EXPECT_FALSE(mutex.try_lock_for(std::chrono::milliseconds(1)));
   EXPECT_FALSE(mutex.try_lock_for(std::chrono::milliseconds(1)));
   mutex.unlock();
