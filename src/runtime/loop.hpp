@@ -56,7 +56,11 @@ class Loop final : public Scheduler, public WorkerLock {
   /// Flushes the pollers' buffered output. Inside a task it does nothing, because the end of the
   /// iteration flushes.
   void flush_outside_tasks();
-  [[nodiscard]] bool is_in_task() const noexcept { return depth_ != 0; }
+
+  /// Whether the holder of the worker lock is running a task.
+  [[nodiscard]] bool is_in_task() const noexcept {
+    return !held_by_progress_thread() && depth_ != 0;
+  }
 
   /// Whether the coarse clock has ticked since file descriptors and timers were last checked.
   [[nodiscard]] bool is_stale() const noexcept { return coarse_now() != last_tick_; }
