@@ -90,7 +90,7 @@ Change Side::change_to(ibv_qp_state state, std::uint32_t peer) const {
                  .max_dest_rd_atomic = 4,
                  .min_rnr_timer = 1,
                  .port_num = 1,
-                 .timeout = 19,
+                 .timeout = timeout,
                  .retry_cnt = 7,
                  .rnr_retry = 7}};
   const bool is_ud = qp->qp_type == IBV_QPT_UD;

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -90,7 +91,13 @@ struct Side {
   ibv_cq* cq = nullptr;
   ibv_qp* qp = nullptr;
   Region memory;
+  /// The attribute `timeout`. By default the retries take 17 s.
+  std::uint8_t timeout = 19;
 };
+
+/// A `timeout` for which the retries take `shortest_retries`.
+inline constexpr std::uint8_t short_timeout = 10;
+inline constexpr std::chrono::seconds shortest_retries(2);
 
 void connect(const Side& first, const Side& second);
 

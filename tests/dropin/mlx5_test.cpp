@@ -122,7 +122,7 @@ TEST_F(DropInMlx5, CryptoNeedsTheKeyTagOfItsDek) {
   EXPECT_TRUE(is_blank(b.memory.bytes));
 }
 
-TEST_F(DropInMlx5, WrongDcKeyFailsTheInitiatorWhichWorksAgainAfterAReset) {
+TEST_F(DropInMlx5, WrongDcKeyOrLostTargetFailsTheInitiatorUntilItsReset) {
   if (!runs_as_mlx5()) {
     return;
   }
@@ -139,6 +139,7 @@ TEST_F(DropInMlx5, WrongDcKeyFailsTheInitiatorWhichWorksAgainAfterAReset) {
   ibv_ah_attr address = own_address(context);
   ibv_ah* ah = made(ibv_create_ah(pd, &address));
   fill_pattern(a.memory.bytes);
+  const std::uint32_t target = b.number();
   const auto write_with = [&](std::uint64_t key) {
     must(a.modify({{.qp_state = IBV_QPS_RESET}}));
     must(a.modify(
@@ -149,7 +150,7 @@ TEST_F(DropInMlx5, WrongDcKeyFailsTheInitiatorWhichWorksAgainAfterAReset) {
     ibv_wr_start(qp);
     qp->wr_flags = IBV_SEND_SIGNALED;
     ibv_wr_rdma_write(qp, b.memory.at().key, b.memory.at().address);
-    mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), ah, b.number(), key);
+    mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), ah, target, key);
     ibv_wr_set_sge(qp, a.memory.mr->lkey, a.memory.at().address, 8 * kib);
     must(ibv_wr_complete(qp));
     return a.next().status;
@@ -159,6 +160,12 @@ TEST_F(DropInMlx5, WrongDcKeyFailsTheInitiatorWhichWorksAgainAfterAReset) {
   EXPECT_TRUE(a.state() == IBV_QPS_ERR && b.state() == IBV_QPS_RTR);
   EXPECT_EQ(write_with(77), IBV_WC_SUCCESS);
   EXPECT_TRUE(same(b.memory.bytes, a.memory.bytes));
+
+  must(ibv_destroy_qp(b.qp));
+  a.timeout = short_timeout;
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_EQ(write_with(77), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_GE(std::chrono::steady_clock::now() - start, shortest_retries);
 }
 
 }  // namespace

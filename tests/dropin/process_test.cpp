@@ -28,11 +28,13 @@ Remote meet(const Side& side, Channel& other) {
 }
 
 /// A forked child with a device of its own, which runs `body` once its QP is connected.
-PeerProcess fork_peer(const std::function<void(const Side&, Channel&)>& body) {
+PeerProcess fork_peer(const std::function<void(const Side&, Channel&)>& body,
+                      std::uint8_t timeout = Side().timeout) {
   return PeerProcess(
       [&](Channel& test) {
         OpenDevice device;
-        const Side side = device.make_side({.bytes = mib});
+        Side side = device.make_side({.bytes = mib});
+        side.timeout = timeout;
         meet(side, test);
         body(side, test);
       },
@@ -209,6 +211,7 @@ TEST_F(DropInProcess, ForkDoesNotDeadlockWithAThreadThatOpensChannels) {
 
 TEST_F(DropInProcess, KilledPeerFailsTheOldestRequestAndFlushesTheRest) {
   PeerProcess peer = fork_peer([](const Side&, Channel& test) { test.hear_without_progress(); });
+  a.timeout = short_timeout;
   must(a.run(IBV_WR_RDMA_WRITE, 8, meet(a, peer)));
   must(a.receive(8));
   must(a.post({.opcode = IBV_WR_SEND}));
@@ -222,13 +225,15 @@ TEST_F(DropInProcess, KilledPeerFailsTheOldestRequestAndFlushesTheRest) {
 TEST_F(DropInProcess, LastWritesOfAPeerLandBeforeItsEndFailsARequest) {
   // They take the survivor several polls of its link.
   constexpr std::size_t writes = 1500;
-  PeerProcess survivor = fork_peer([&](const Side& side, Channel& test) {
-    // No receive waits for it.
-    must(side.post({.opcode = IBV_WR_SEND}));
-    test.tell();
-    EXPECT_EQ(side.next().status, IBV_WC_RETRY_EXC_ERR);
-    EXPECT_TRUE(same(side.memory.bytes.first(writes), pattern(writes)));
-  });
+  PeerProcess survivor = fork_peer(
+      [&](const Side& side, Channel& test) {
+        // No receive waits for it.
+        must(side.post({.opcode = IBV_WR_SEND}));
+        test.tell();
+        EXPECT_EQ(side.next().status, IBV_WC_RETRY_EXC_ERR);
+        EXPECT_TRUE(same(side.memory.bytes.first(writes), pattern(writes)));
+      },
+      short_timeout);
   ibv_qp_init_attr_ex deep = qp_attributes({.cq = a.cq});
   deep.cap.max_send_wr = writes;
   a.qp = made(ibv_create_qp_ex(context, &deep));
@@ -288,6 +293,7 @@ TEST_F(DropInProcess, FaultsBreakAConnectionAfterTheSparedFrames) {
   if (!runs_with({"VERBLINE_RUN_FAULTS=disconnect_chance=1,spared_frames=10"})) {
     return;
   }
+  a.timeout = short_timeout;
   connect(a, b);
   ibv_wc_status status = IBV_WC_SUCCESS;
   int posted = 0;

@@ -129,7 +129,7 @@ TEST_F(DropInQp, WrongPsnExhaustsTheRetriesAndWritesNothing) {
   a.bring_to(IBV_QPS_RTR, b.number());
   Change change = a.change_to(IBV_QPS_RTS);
   change.attributes.sq_psn += 100;
-  change.attributes.timeout = 10;
+  change.attributes.timeout = short_timeout;
   must(a.modify(change));
   fill_pattern(a.memory.bytes);
   EXPECT_EQ(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()), IBV_WC_RETRY_EXC_ERR);
@@ -137,13 +137,43 @@ TEST_F(DropInQp, WrongPsnExhaustsTheRetriesAndWritesNothing) {
   EXPECT_EQ(b.state(), IBV_QPS_RTS);
 }
 
+// `ibv_srq_pingpong` exits with requests to a peer that has finished, and must not see them fail.
+TEST_F(DropInQp, RequestsToADestroyedPeerFailOnlyAfterTheRetries) {
+  Side late = make_side();
+  const Side peer_of_late = make_side();
+  a.timeout = late.timeout = short_timeout;
+  connect(a, b);
+  connect(late, peer_of_late);
+  must(a.run(IBV_WR_RDMA_WRITE, 8, b.memory.at()));
+  must(late.run(IBV_WR_RDMA_WRITE, 8, peer_of_late.memory.at()));
+  // No receive waits for it.
+  must(a.post({.opcode = IBV_WR_SEND}));
+  const auto start = std::chrono::steady_clock::now();
+  must(ibv_destroy_qp(b.qp));
+  must(ibv_destroy_qp(peer_of_late.qp));
+  EXPECT_EQ(a.next().status, IBV_WC_RETRY_EXC_ERR);
+  const auto first_failure = std::chrono::steady_clock::now();
+  EXPECT_GE(first_failure - start, shortest_retries);
+
+  EXPECT_EQ(late.state(), IBV_QPS_RTS);
+  EXPECT_EQ(late.run(IBV_WR_SEND, 8), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_GE(std::chrono::steady_clock::now() - first_failure, shortest_retries);
+}
+
 TEST_F(DropInQp, PeerThatDoesNotExistFailsOnlyTheFirstRequest) {
   const std::uint32_t destroyed = b.number();
   must(ibv_destroy_qp(b.qp));
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<Side> sides;
   for (const std::uint32_t peer : {0U, 1U, destroyed}) {
-    const Side side = make_side();
+    Side& side = sides.emplace_back(make_side());
+    side.timeout = short_timeout;
     side.bring_to(IBV_QPS_RTS, peer);
-    EXPECT_EQ(side.run(IBV_WR_SEND, 8), IBV_WC_RETRY_EXC_ERR) << peer;
+    must(side.post({.opcode = IBV_WR_SEND}));
+  }
+  for (const Side& side : sides) {
+    EXPECT_EQ(side.next().status, IBV_WC_RETRY_EXC_ERR);
+    EXPECT_GE(std::chrono::steady_clock::now() - start, shortest_retries);
     EXPECT_EQ(side.run(IBV_WR_SEND, 8), IBV_WC_WR_FLUSH_ERR);
     EXPECT_EQ(side.state(), IBV_QPS_ERR);
   }
@@ -309,6 +339,7 @@ TEST_F(DropInQp, HandlesAndKeysOfAnotherContextAreRefused) {
 }
 
 TEST_F(DropInQp, ClosingAContextDestroysItsObjects) {
+  a.timeout = short_timeout;
   {
     OpenDevice other;
     const Side side =

@@ -17,6 +17,7 @@ RequesterState::RequesterState(SoftQp& owner, WqeList& wqe_list) noexcept
     : owner_(&owner), wqe_list_(&wqe_list), retry_timer_(owner.loop(), *this) {}
 
 std::stop_token RequesterState::begin_connect() {
+  link_failure_.clear();
   connecting_ = std::stop_source();
   return connecting_.get_token();
 }
@@ -29,6 +30,7 @@ void RequesterState::attach_requester(EstablishedLink established_link) {
     lose_requester(error);
     return;
   }
+  link_failure_.clear();
   stop_retry_timer();
   on_attached();
 }
@@ -53,6 +55,14 @@ void RequesterState::close_requester() noexcept {
   if (requester_) {
     requester_->drop();
     owner_->loop().release_later(Ref<Counted>(std::move(requester_)));
+  }
+}
+
+void RequesterState::retry_until_timeout(const Error& cause) {
+  close_requester();
+  link_failure_ = unreachable_because(cause);
+  if (wqe_list_->oldest_in_flight() != nullptr) {
+    start_retry_timer(Status::retries_exceeded);
   }
 }
 

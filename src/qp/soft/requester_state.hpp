@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <stop_token>
+#include <string>
 #include <utility>
 
 #include "qp/soft/requester.hpp"
@@ -70,13 +71,19 @@ class RequesterState {
   void halt_requester() noexcept;
   void close_requester() noexcept;
 
+  /// Closes the link, and lets each request wait for its retries to run out, as on a card. Programs
+  /// rely on that time: to get the peer's last requests, and to exit before one of their own fails.
+  void retry_until_timeout(const Error& cause);
+
  private:
-  void on_retry_timeout() { fail_request({.status = timeout_status_}); }
+  void on_retry_timeout() { fail_request({.status = timeout_status_, .why = link_failure_}); }
 
   SoftQp* owner_;
   WqeList* wqe_list_;
   std::stop_source connecting_{std::nostopstate};
   Ref<Requester> requester_;
+  /// Set by `retry_until_timeout`, until there is a new attempt to connect or a link.
+  std::string link_failure_;
 
   Status timeout_status_ = Status::success;
   Clock::duration retry_time_left_{};

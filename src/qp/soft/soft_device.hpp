@@ -35,7 +35,8 @@ struct SoftDeviceOptions {
   std::uint32_t first_qp_number = 2;
   std::uint32_t qp_numbers = mask_of_24_bits - 2;
   /// Gives verbs programs what they expect of a card and the C++ API does not promise: the last
-  /// word of a write is stored last, and an invalid request causes an event.
+  /// word of a write is stored last, an invalid request causes an event, and a request to a peer
+  /// that is gone fails only after its retries.
   bool acts_as_card = false;
 };
 

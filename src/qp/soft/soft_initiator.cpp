@@ -31,6 +31,11 @@ void SoftInitiator::DcConnection::abandon() noexcept {
 }
 
 void SoftInitiator::DcConnection::lose_requester(const Error& cause) {
+  if (!requests_.empty() && owner().acts_as_card()) {
+    retry_until_timeout(cause);
+    send_wqes();
+    return;
+  }
   if (!requests_.empty()) {
     fail_request({.status = Status::retries_exceeded, .why = unreachable_because(cause)});
     return;

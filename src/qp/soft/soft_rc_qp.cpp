@@ -8,8 +8,6 @@
 namespace verbline::detail {
 namespace {
 
-constexpr std::chrono::milliseconds max_wait_for_last_requests(100);
-
 /// Every incoming link gets a responder, even if it is not from the QP's peer, or not yet known to
 /// be. At this limit, the oldest responder that has not been accepted is closed.
 constexpr std::size_t max_responders = 8;
@@ -122,12 +120,9 @@ void SoftRcQp::on_attached() {
 }
 
 void SoftRcQp::lose_requester(const Error& cause) {
-  if (acts_as_card() && requester() != nullptr && accepted_ != nullptr) {
-    // On a card, the last requests of a peer arrive long before the retries run out. So the
-    // incoming link first gets time to deliver its frames and to end.
-    close_requester();
-    connect_failure_ = cause;
-    peer_timer_.start(max_wait_for_last_requests);
+  if (acts_as_card()) {
+    retry_until_timeout(cause);
+    advance();
     return;
   }
   unreachable_ = unreachable_because(cause);
@@ -210,10 +205,7 @@ void SoftRcQp::on_responder_lost(Responder& responder) {
     note_disconnected();
   }
   close_responder(responder);
-  if (has_lost_peer_ && connect_failure_ && acts_as_card()) {
-    peer_timer_.stop();
-    give_up_on_peer();
-  } else if (has_lost_peer_) {
+  if (has_lost_peer_) {
     on_receive_without_peer();
   }
 }
