@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <optional>
 #include <stdexcept>
 
 #include "dropin/fixture.hpp"
@@ -285,6 +286,19 @@ TEST_F(DropInCm, NonBlockingChannelGivesEagain) {
   EXPECT_EQ(error_of(rdma_get_cm_event(server.channel, &event)), EAGAIN);
   establish();
   EXPECT_EQ(error_of(rdma_get_cm_event(server.channel, &event)), EAGAIN);
+}
+
+TEST_F(DropInCm, WaiterKeepsWaitingIfItsChannelIsDestroyed) {
+  std::optional<CmSide> side(std::in_place);
+  rdma_cm_id* id = side->make_id();
+  const int error = wait_while_closing(
+      [channel = side->channel] {
+        rdma_cm_event* event = nullptr;
+        const int result = error_of(rdma_get_cm_event(channel, &event));
+        return result != 0 ? result : rdma_ack_cm_event(event);
+      },
+      [&] { must(rdma_resolve_addr(id, nullptr, loopback(port), 1000)); }, [&] { side.reset(); });
+  EXPECT_TRUE(error == EINTR || error == 0) << error;
 }
 
 TEST_F(DropInCm, ChannelLivesUntilItsLastFdIsClosed) {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <csignal>
 #include <future>
+#include <optional>
 #include <thread>
 
 #include "dropin/fixture.hpp"
@@ -188,6 +189,48 @@ TEST_F(DropInEvents, CancelledWaiterLeavesTheChannelUsable) {
   must(ibv_req_notify_cq(b.cq, 0));
   send();
   EXPECT_EQ(get_cq_event(), 0);
+}
+
+TEST_F(DropInEvents, WaiterKeepsWaitingIfItsChannelIsDestroyed) {
+  must(ibv_req_notify_cq(b.cq, 0));
+  must(b.receive(8));
+  const int error = wait_while_closing(
+      [&] {
+        const int result = get_cq_event();
+        if (result == 0) {
+          ibv_ack_cq_events(b.cq, 1);
+        }
+        return result;
+      },
+      [&] { must(b.modify({{.qp_state = IBV_QPS_ERR}})); },
+      [&] {
+        must(ibv_destroy_qp(b.qp));
+        must(ibv_destroy_cq(b.cq));
+        must(ibv_destroy_comp_channel(channel));
+      });
+  EXPECT_TRUE(error == EINTR || error == 0) << error;
+}
+
+TEST_F(DropInEvents, WaiterKeepsWaitingIfItsContextIsClosed) {
+  std::optional<OpenDevice> device(std::in_place);
+  ibv_srq_init_attr wanted{.attr = {.max_wr = 4, .max_sge = 1}};
+  const Side side = device->make_side({.srq = made(ibv_create_srq(device->pd, &wanted))});
+  side.bring_to(IBV_QPS_INIT);
+  const int error = wait_while_closing(
+      [its_context = device->context] {
+        ibv_async_event event{};
+        const int result = error_of(ibv_get_async_event(its_context, &event));
+        if (result == 0) {
+          ibv_ack_async_event(&event);
+        }
+        return result;
+      },
+      [&] { must(side.modify({{.qp_state = IBV_QPS_ERR}})); },
+      [&] {
+        must(ibv_destroy_qp(side.qp));
+        device.reset();
+      });
+  EXPECT_TRUE(error == EINTR || error == 0) << error;
 }
 
 TEST_F(DropInEvents, SignalInterruptsTheWait) {

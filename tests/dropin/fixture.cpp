@@ -1,9 +1,17 @@
 #include "dropin/fixture.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
+#include <future>
 #include <stdexcept>
 #include <system_error>
 
@@ -38,6 +46,55 @@ void spin_until(const std::function<bool()>& holds) {
 }
 
 void make_non_blocking(int fd) { must(::fcntl(fd, F_SETFL, O_NONBLOCK)); }
+
+int wait_while_closing(const std::function<int()>& wait, const std::function<void()>& cause_event,
+                       const std::function<void()>& close) {
+  static std::atomic<int> signals;
+  signals = 0;
+  struct sigaction action{};
+  struct sigaction before{};
+  action.sa_handler = [](int /*signal*/) {
+    const int interrupted = errno;
+    ::poll(nullptr, 0, signals++ == 0 ? 50 : 0);
+    errno = interrupted;
+  };
+  must(::sigaction(SIGUSR1, &action, &before));
+
+  // On one core and with this policy, the waiter runs only when it has both the event and the
+  // signal.
+  cpu_set_t all_cores;
+  cpu_set_t one_core{};
+  must(::sched_getaffinity(0, sizeof all_cores, &all_cores));
+  CPU_SET(static_cast<unsigned>(::sched_getcpu()), &one_core);
+  must(::sched_setaffinity(0, sizeof one_core, &one_core));
+  std::atomic<pid_t> waiter = 0;
+  std::future<int> result = std::async(std::launch::async, [&] {
+    const sched_param priority{};
+    must(::sched_setscheduler(0, SCHED_BATCH, &priority));
+    waiter = ::gettid();
+    return wait();
+  });
+  const auto has_ended = [&] {
+    return result.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
+  };
+  spin_until([&] {
+    return has_ended() ||
+           (waiter != 0 && read_file("/proc/self/task/" + std::to_string(waiter) + "/syscall")
+                               .starts_with(std::to_string(SYS_read) + " "));
+  });
+  cause_event();
+  ::tgkill(::getpid(), waiter, SIGUSR1);
+  spin_until([&] { return has_ended() || signals != 0; });
+  close();
+  spin_until([&] {
+    ::tgkill(::getpid(), waiter, SIGUSR1);
+    return has_ended();
+  });
+  const int error = result.get();
+  must(::sched_setaffinity(0, sizeof all_cores, &all_cores));
+  must(::sigaction(SIGUSR1, &before, nullptr));
+  return error;
+}
 
 bool runs_with(std::vector<std::string> variables) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread changes the environment.

@@ -44,6 +44,11 @@ inline int error_of(int result) { return result == -1 ? errno : 0; }
 void spin_until(const std::function<bool()>& holds);
 void make_non_blocking(int fd);
 
+/// Runs `wait` in a thread, which a signal holds up just after `cause_event` has woken it. Then
+/// runs `close`, and interrupts the thread. Returns the result of `wait`.
+int wait_while_closing(const std::function<int()>& wait, const std::function<void()>& cause_event,
+                       const std::function<void()>& close);
+
 /// The device reads its settings once in each process. This returns true in a process that has
 /// `variables`. Otherwise it runs the present test in such a process, and returns false.
 bool runs_with(std::vector<std::string> variables);

@@ -26,7 +26,7 @@ struct CmTable {
 
   CmId& add(CmChannel& channel, std::uint32_t space, bool is_datagram);
 
-  std::unordered_map<std::uint32_t, std::unique_ptr<CmChannel>> channels;
+  std::unordered_map<std::uint32_t, SharedEventQueue<CmEvent>> channels;
   std::map<std::uint32_t, std::weak_ptr<CmPort>> ports;
   std::unordered_map<std::uint32_t, std::unique_ptr<CmId>> ids;
   std::uint32_t last_handle = 0;

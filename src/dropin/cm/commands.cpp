@@ -13,13 +13,13 @@ namespace {
 using verbline::dropin::CmChannelId;
 using ChannelOfFd = CmChannelId (*)(int);
 
-CmChannel& channel_of(CmChannelId number) {
+const SharedEventQueue<CmEvent>& channel_of(CmChannelId number) {
   const auto& channels = CmTable::get().channels;
   const auto found = channels.find(number);
   if (found == channels.end()) {
     refuse(EBADF, "the event channel is closed, or belongs to the parent process");
   }
-  return *found->second;
+  return found->second;
 }
 
 CmId& id_in(const CmChannel& channel, std::uint32_t handle) {
@@ -185,7 +185,7 @@ void dispatch(CmChannel& channel, const Command& command, ChannelOfFd channel_of
       break;
     case RDMA_USER_CM_CMD_MIGRATE_ID: {
       const auto body = command.body<rdma_ucm_migrate_id>();
-      CmId& id = id_in(channel_of(channel_of_fd(static_cast<int>(body.fd))), body.id);
+      CmId& id = id_in(*channel_of(channel_of_fd(static_cast<int>(body.fd))), body.id);
       id.migrate(channel);
       command.respond(body.response, rdma_ucm_migrate_resp{id.events_reported});
       break;
@@ -197,22 +197,15 @@ void dispatch(CmChannel& channel, const Command& command, ChannelOfFd channel_of
 }
 
 int execute(CmChannelId channel, const Command* command, ChannelOfFd channel_of_fd) {
-  dispatch(channel_of(channel), *command, channel_of_fd);
+  dispatch(*channel_of(channel), *command, channel_of_fd);
   Runtime::get().loop().flush_outside_tasks();
   return 0;
 }
 
-int prepare_for_cm_event(CmChannelId channel) { return channel_of(channel).prepare_to_wait(); }
-
-int take_cm_event(CmChannelId channel, const Command* command) {
-  std::optional<CmEvent> event = channel_of(channel).pop();
-  if (!event) {
-    return 0;
-  }
-  ++event->id->events_reported;
-  event->response.uid = event->id->uid;
-  command->respond(command->body<rdma_ucm_get_event>().response, event->response);
-  return 1;
+void deliver_cm_event(CmEvent& event, const Command* command) {
+  ++event.id->events_reported;
+  event.response.uid = event.id->uid;
+  command->respond(command->body<rdma_ucm_get_event>().response, event.response);
 }
 
 ssize_t write_command(CmChannelId channel, const void* data, std::size_t size,
@@ -231,8 +224,7 @@ ssize_t write_command(CmChannelId channel, const void* data, std::size_t size,
   const int result =
       command.code() != RDMA_USER_CM_CMD_GET_EVENT
           ? entry<"an rdma_cm command", execute, minus_one>(channel, &command, channel_of_fd)
-          : await_event(entry<"rdma_get_cm_event", prepare_for_cm_event, minus_one>,
-                        entry<"rdma_get_cm_event", take_cm_event, minus_one>, channel, &command);
+          : await_event<"rdma_get_cm_event">(channel_of, deliver_cm_event, channel, &command);
   return result == 0 ? static_cast<ssize_t>(size) : -1;
 }
 
@@ -241,7 +233,7 @@ int open_channel(CmChannelId* number) {
   static CmChannelId last_number = 0;
   auto& channels = CmTable::get().channels;
   const CmChannel& channel =
-      *channels.emplace(++last_number, std::make_unique<CmChannel>()).first->second;
+      *channels.emplace(++last_number, make_event_queue<CmEvent>()).first->second;
   const int fd = ::fcntl(channel.fd(), F_DUPFD_CLOEXEC, 0);
   if (fd < 0) {
     const Error error = system_error("opening the rdma_cm device");

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -74,20 +75,55 @@ class EventQueue {
   std::deque<Event> events_;
 };
 
+/// A thread that waits for an event shares the queue. So if the program closes the queue meanwhile,
+/// the thread goes on waiting, as it does in the kernel.
+template <class Event>
+using SharedEventQueue = std::shared_ptr<EventQueue<Event>>;
+
+template <class Event>
+SharedEventQueue<Event> make_event_queue() {
+  return std::make_shared<EventQueue<Event>>();
+}
+
+/// The parts of `await_event` that run within a `Call`.
+template <class Event, class Source, class... Results>
+struct EventWait {
+  static int prepare(EventWait* wait, Source source) {
+    if (wait->queue == nullptr) {
+      wait->queue = wait->queue_of(source);
+    }
+    return wait->queue->prepare_to_wait();
+  }
+
+  static int take(EventWait* wait, Results... results) {
+    std::optional<Event> event = wait->queue->pop();
+    if (event) {
+      wait->deliver(*event, results...);
+    }
+    return event ? 1 : 0;
+  }
+
+  const SharedEventQueue<Event>& (*queue_of)(Source);
+  void (*deliver)(Event&, Results...);
+  SharedEventQueue<Event> queue{};
+};
+
 /// Waits for an event as a read of a kernel device does, with the same behaviour for a non-blocking
-/// fd, a signal and the cancellation of the thread. Call it outside a `Call`. `prepare` returns an
-/// fd or -1, and `take` returns 1 with an event, 0 without, or -1. The result is 0, or -1 with
-/// `errno` set.
-template <class Source, class... Results>
-int await_event(int (*prepare)(Source), int (*take)(Source, Results...), Source source,
-                Results... results) {
+/// fd, a signal and the cancellation of the thread. Call it outside a `Call`. The result is 0, or
+/// -1 with `errno` set.
+template <FunctionName name, class Event, class Source, class... Results>
+int await_event(const SharedEventQueue<Event>& (*queue_of)(Source),
+                void (*deliver)(Event&, Results...), Source source, Results... results) {
+  using Wait = EventWait<Event, Source, Results...>;
+  Wait wait{queue_of, deliver};
   while (true) {
-    const int fd = prepare(source);
+    const int fd = entry<name, Wait::prepare, OnFailure::minus_one>(&wait, source);
     eventfd_t count = 0;
     if (fd < 0 || ::read(fd, &count, sizeof count) < 0) {
       return -1;
     }
-    if (const int taken = take(source, results...); taken != 0) {
+    if (const int taken = entry<name, Wait::take, OnFailure::minus_one>(&wait, results...);
+        taken != 0) {
       return taken < 0 ? -1 : 0;
     }
   }

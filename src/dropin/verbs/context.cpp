@@ -31,25 +31,18 @@ __be64 get_device_guid(ibv_device* /*device*/) { return htobe64(adapter().guid);
 
 void close_device(ibv_context* context) { delete &context_of(context); }
 
-int prepare_for_async_event(ibv_context* context) {
-  return context_of(context).events.prepare_to_wait();
+const SharedEventQueue<QueuedEvent>& async_events_of(ibv_context* context) {
+  return context_of(context).events;
 }
 
-int take_async_event(ibv_context* context, ibv_async_event* event) {
-  const std::optional<QueuedEvent> oldest = context_of(context).events.pop();
-  if (!oldest) {
-    return 0;
-  }
-  --oldest->source->queued_events;
-  ++oldest->source->unacknowledged;
-  *event = oldest->event;
-  return 1;
+void deliver_async_event(QueuedEvent& oldest, ibv_async_event* event) {
+  --oldest.source->queued_events;
+  ++oldest.source->unacknowledged;
+  *event = oldest.event;
 }
 
 int get_async_event(ibv_context* context, ibv_async_event* event) {
-  using enum OnFailure;
-  return await_event(entry<"ibv_get_async_event", prepare_for_async_event, minus_one>,
-                     entry<"ibv_get_async_event", take_async_event, minus_one>, context, event);
+  return await_event<"ibv_get_async_event">(async_events_of, deliver_async_event, context, event);
 }
 
 void ack_async_event(ibv_async_event* event) {
@@ -73,7 +66,7 @@ VerbsContext::VerbsContext()
   ibv_context& context = verbs.context;
   context.device = &adapter().device;
   context.cmd_fd = command_fd.get();
-  context.async_fd = events.fd();
+  context.async_fd = events->fd();
   context.num_comp_vectors = limit::completion_vectors;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   add_query_operations(verbs);

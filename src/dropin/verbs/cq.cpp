@@ -18,7 +18,7 @@ class NotifyingCq final : public Cq {
  private:
   void deliver_notification() noexcept override {
     if (CompletionChannel* channel = owner_->completion_channel.get()) {
-      channel->events.push(owner_);
+      channel->events->push(owner_);
     }
   }
 
@@ -174,25 +174,18 @@ ibv_comp_channel* create_comp_channel(ibv_context* context) {
 
 void destroy_comp_channel(ibv_comp_channel* channel) { destroy(cast(channel)); }
 
-int prepare_for_cq_event(ibv_comp_channel* channel) {
-  return usable(cast(channel)).events.prepare_to_wait();
+const SharedEventQueue<VerbsCq*>& cq_events_of(ibv_comp_channel* channel) {
+  return usable(cast(channel)).events;
 }
 
-int take_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** user_data) {
-  const std::optional<VerbsCq*> notified = cast(channel)->events.pop();
-  if (!notified) {
-    return 0;
-  }
-  ++(*notified)->unacknowledged;
-  *cq = (*notified)->plain();
-  *user_data = (*notified)->cq_context;
-  return 1;
+void deliver_cq_event(VerbsCq*& notified, ibv_cq** cq, void** user_data) {
+  ++notified->unacknowledged;
+  *cq = notified->plain();
+  *user_data = notified->cq_context;
 }
 
 int get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** user_data) {
-  using enum OnFailure;
-  return await_event(entry<"ibv_get_cq_event", prepare_for_cq_event, minus_one>,
-                     entry<"ibv_get_cq_event", take_cq_event, minus_one>, channel, cq, user_data);
+  return await_event<"ibv_get_cq_event">(cq_events_of, deliver_cq_event, channel, cq, user_data);
 }
 
 void ack_cq_events(ibv_cq* cq, unsigned count) {
@@ -205,7 +198,7 @@ void ack_cq_events(ibv_cq* cq, unsigned count) {
 
 CompletionChannel::CompletionChannel(VerbsContext& its_context)
     : ibv_comp_channel{its_context.handle(), -1, 0}, Object(its_context) {
-  fd = events.fd();
+  fd = events->fd();
 }
 
 VerbsCq::VerbsCq(VerbsContext& its_context, const ibv_cq_init_attr_ex& attributes)
@@ -230,7 +223,7 @@ void VerbsCq::on_event(AsyncEvent::Kind /*kind*/) { report(IBV_EVENT_CQ_ERR, {.c
 
 void VerbsCq::stop_notifications() {
   if (completion_channel.get() != nullptr) {
-    completion_channel->events.extract_if([this](const VerbsCq* each) { return each == this; });
+    completion_channel->events->extract_if([this](const VerbsCq* each) { return each == this; });
   }
 }
 

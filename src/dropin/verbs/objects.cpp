@@ -24,7 +24,7 @@ void EventSource::listen_to(std::uint32_t number) {
 }
 
 void EventSource::report(ibv_event_type type, decltype(ibv_async_event::element) element) {
-  owner->events.push({this, {element, type}});
+  owner->events->push({this, {element, type}});
   ++queued_events;
 }
 
@@ -33,7 +33,7 @@ void EventSource::stop_events() {
     Runtime::get().listeners().erase(std::exchange(engine_number, 0));
   }
   if (std::exchange(queued_events, 0) != 0) {
-    owner->events.extract_if([this](const QueuedEvent& each) { return each.source == this; });
+    owner->events->extract_if([this](const QueuedEvent& each) { return each.source == this; });
   }
 }
 
@@ -62,9 +62,9 @@ VerbsContext& context_of(ibv_context* context) {
                                                 offsetof(ContextTable, verbs.context));
   auto& found = static_cast<VerbsContext&>(*table);
   if (found.generation.forked()) [[unlikely]] {
-    found.events = {};
+    found.events = make_event_queue<QueuedEvent>();
     found.generation = {};
-    context->async_fd = found.events.fd();
+    context->async_fd = found.events->fd();
   }
   return found;
 }

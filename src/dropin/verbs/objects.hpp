@@ -87,7 +87,7 @@ struct VerbsContext : ContextTable, NonMovable {
   ibv_context* handle() noexcept { return &verbs.context; }
 
   Fd command_fd;
-  EventQueue<QueuedEvent> events;
+  SharedEventQueue<QueuedEvent> events = make_event_queue<QueuedEvent>();
   List<Object, Object> objects;
   ForkGeneration generation;
 };
@@ -156,7 +156,7 @@ struct VerbsCq;
 struct CompletionChannel final : ibv_comp_channel, Object {
   explicit CompletionChannel(VerbsContext& its_context);
 
-  EventQueue<VerbsCq*> events;
+  SharedEventQueue<VerbsCq*> events = make_event_queue<VerbsCq*>();
 };
 
 struct VerbsCq final : ibv_cq_ex, EventSource {
