@@ -101,6 +101,8 @@ struct CoreApi {
   /// gives the channel of a file descriptor, or zero.
   ssize_t (*cm_write)(CmChannelId channel, const void* data, std::size_t size,
                       CmChannelId (*channel_of)(int fd));
+  /// A file descriptor of `channel` is about to be closed. It may wait for another thread.
+  void (*cm_prepare_to_close)(CmChannelId channel);
   /// The last file descriptor of `channel` has been closed.
   void (*cm_close)(CmChannelId channel);
 };

@@ -4,8 +4,12 @@
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_verbs.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <functional>
+#include <future>
 #include <optional>
 #include <stdexcept>
 
@@ -299,6 +303,74 @@ TEST_F(DropInCm, WaiterKeepsWaitingIfItsChannelIsDestroyed) {
       },
       [&] { must(rdma_resolve_addr(id, nullptr, loopback(port), 1000)); }, [&] { side.reset(); });
   EXPECT_TRUE(error == EINTR || error == 0) << error;
+}
+
+/// The thread of the test destroys a connection, and another thread takes the events, as in rping.
+class DropInCmEventThread : public DropInCm {
+ protected:
+  /// In the event thread: connects the client, and returns when its DISCONNECTED event is queued.
+  void connect_and_lose_the_peer() {
+    must(rdma_disconnect(establish()));
+    must(is_readable(client.channel->fd, patience()) ? 0 : ETIMEDOUT);
+  }
+
+  /// In the event thread: lets `destroy` begin, and returns when that sleeps or has ended.
+  void fall_behind() {
+    is_behind_ = true;
+    spin_until([&] { return has_destroyed_ || is_in_system_call(tester_, SYS_clock_nanosleep); });
+  }
+
+  void destroy(const std::function<void()>& steps) {
+    spin_until([&] { return is_behind_.load(); });
+    steps();
+    has_destroyed_ = true;
+  }
+
+  void wait_until_destroyed() {
+    spin_until([&] { return has_destroyed_.load(); });
+  }
+
+ private:
+  pid_t tester_ = ::gettid();
+  std::atomic<bool> is_behind_ = false;
+  std::atomic<bool> has_destroyed_ = false;
+};
+
+TEST_F(DropInCmEventThread, GetsTheDisconnectionThatPollShowedWhileTheIdIsDestroyed) {
+  std::future<void> event_thread = std::async(std::launch::async, [&] {
+    connect_and_lose_the_peer();
+    fall_behind();
+    client.take(RDMA_CM_EVENT_DISCONNECTED);
+  });
+  destroy([&] { client.destroy_ids(); });
+  EXPECT_NO_THROW(event_thread.get());
+}
+
+TEST_F(DropInCmEventThread, FindsTheChannelOpenJustAfterADisconnection) {
+  const int fd = client.channel->fd;
+  std::future<void> event_thread = std::async(std::launch::async, [&] {
+    connect_and_lose_the_peer();
+    client.take(RDMA_CM_EVENT_DISCONNECTED);
+    fall_behind();
+    EXPECT_NE(::fcntl(fd, F_GETFD), -1);
+  });
+  rdma_event_channel* spare = made(rdma_create_event_channel());
+  destroy([&] {
+    client.destroy_ids();
+    rdma_destroy_event_channel(std::exchange(client.channel, spare));
+  });
+  event_thread.get();
+}
+
+TEST_F(DropInCmEventThread, IsNotAwaitedForEver) {
+  std::future<void> event_thread = std::async(std::launch::async, [&] {
+    connect_and_lose_the_peer();
+    fall_behind();
+    wait_until_destroyed();
+  });
+  destroy([&] { client.destroy_ids(); });
+  event_thread.get();
+  EXPECT_FALSE(is_readable(client.channel->fd));
 }
 
 TEST_F(DropInCm, ChannelLivesUntilItsLastFdIsClosed) {

@@ -47,6 +47,11 @@ void spin_until(const std::function<bool()>& holds) {
 
 void make_non_blocking(int fd) { must(::fcntl(fd, F_SETFL, O_NONBLOCK)); }
 
+bool is_in_system_call(pid_t thread, long number) {
+  return read_file("/proc/self/task/" + std::to_string(thread) + "/syscall")
+      .starts_with(std::to_string(number) + " ");
+}
+
 int wait_while_closing(const std::function<int()>& wait, const std::function<void()>& cause_event,
                        const std::function<void()>& close) {
   static std::atomic<int> signals;
@@ -77,11 +82,7 @@ int wait_while_closing(const std::function<int()>& wait, const std::function<voi
   const auto has_ended = [&] {
     return result.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
   };
-  spin_until([&] {
-    return has_ended() ||
-           (waiter != 0 && read_file("/proc/self/task/" + std::to_string(waiter) + "/syscall")
-                               .starts_with(std::to_string(SYS_read) + " "));
-  });
+  spin_until([&] { return has_ended() || (waiter != 0 && is_in_system_call(waiter, SYS_read)); });
   cause_event();
   ::tgkill(::getpid(), waiter, SIGUSR1);
   spin_until([&] { return has_ended() || signals != 0; });

@@ -43,6 +43,7 @@ inline int error_of(int result) { return result == -1 ? errno : 0; }
 /// Spins until `holds` returns true. Throws when the test's patience is over.
 void spin_until(const std::function<bool()>& holds);
 void make_non_blocking(int fd);
+bool is_in_system_call(pid_t thread, long number);
 
 /// Runs `wait` in a thread, which a signal holds up just after `cause_event` has woken it. Then
 /// runs `close`, and interrupts the thread. Returns the result of `wait`.

@@ -10,6 +10,7 @@
 
 #include "dropin/cm/cm_channel.hpp"
 #include "dropin/cm/cm_port.hpp"
+#include "dropin/cm/event_thread.hpp"
 
 namespace verbline::detail::dropin {
 
@@ -20,13 +21,18 @@ inline constexpr std::uint32_t consumer_reason = 28;
 /// `RDMA_UDP_QKEY`
 inline constexpr std::uint32_t datagram_qkey = 0x01234567;
 
+struct OpenChannel {
+  SharedEventQueue<CmEvent> events;
+  EventThread thread{};
+};
+
 /// The ids and the ports of this process.
 struct CmTable {
   static CmTable& get();
 
   CmId& add(CmChannel& channel, std::uint32_t space, bool is_datagram);
 
-  std::unordered_map<std::uint32_t, SharedEventQueue<CmEvent>> channels;
+  std::unordered_map<std::uint32_t, OpenChannel> channels;
   std::map<std::uint32_t, std::weak_ptr<CmPort>> ports;
   std::unordered_map<std::uint32_t, std::unique_ptr<CmId>> ids;
   std::uint32_t last_handle = 0;

@@ -19,7 +19,7 @@ const SharedEventQueue<CmEvent>& channel_of(CmChannelId number) {
   if (found == channels.end()) {
     refuse(EBADF, "the event channel is closed, or belongs to the parent process");
   }
-  return found->second;
+  return found->second.events;
 }
 
 CmId& id_in(const CmChannel& channel, std::uint32_t handle) {
@@ -197,12 +197,16 @@ void dispatch(CmChannel& channel, const Command& command, ChannelOfFd channel_of
 }
 
 int execute(CmChannelId channel, const Command* command, ChannelOfFd channel_of_fd) {
+  if (command->code() == RDMA_USER_CM_CMD_DESTROY_ID) {
+    wait_before_destroying_id(channel, command->body<rdma_ucm_destroy_id>().id);
+  }
   dispatch(*channel_of(channel), *command, channel_of_fd);
   Runtime::get().loop().flush_outside_tasks();
   return 0;
 }
 
-void deliver_cm_event(CmEvent& event, const Command* command) {
+void deliver_cm_event(CmEvent& event, CmChannelId channel, const Command* command) {
+  CmTable::get().channels.at(channel).thread = EventThread::taking(event);
   ++event.id->events_reported;
   event.response.uid = event.id->uid;
   command->respond(command->body<rdma_ucm_get_event>().response, event.response);
@@ -224,7 +228,8 @@ ssize_t write_command(CmChannelId channel, const void* data, std::size_t size,
   const int result =
       command.code() != RDMA_USER_CM_CMD_GET_EVENT
           ? entry<"an rdma_cm command", execute, minus_one>(channel, &command, channel_of_fd)
-          : await_event<"rdma_get_cm_event">(channel_of, deliver_cm_event, channel, &command);
+          : await_event<"rdma_get_cm_event">(channel_of, deliver_cm_event, channel, channel,
+                                             &command);
   return result == 0 ? static_cast<ssize_t>(size) : -1;
 }
 
@@ -233,7 +238,8 @@ int open_channel(CmChannelId* number) {
   static CmChannelId last_number = 0;
   auto& channels = CmTable::get().channels;
   const CmChannel& channel =
-      *channels.emplace(++last_number, make_event_queue<CmEvent>()).first->second;
+      *channels.emplace(++last_number, OpenChannel{make_event_queue<CmEvent>()})
+           .first->second.events;
   const int fd = ::fcntl(channel.fd(), F_DUPFD_CLOEXEC, 0);
   if (fd < 0) {
     const Error error = system_error("opening the rdma_cm device");
@@ -242,6 +248,12 @@ int open_channel(CmChannelId* number) {
   }
   *number = last_number;
   return fd;
+}
+
+void prepare_to_close(CmChannelId number) {
+  if (const Call call; !call.is_nested()) {
+    wait_before_closing(number);
+  }
 }
 
 void close_channel(CmChannelId number) {
@@ -253,7 +265,7 @@ void close_channel(CmChannelId number) {
   const auto channel = table.channels.extract(number);
   std::vector<std::uint32_t> handles;
   for (const auto& [handle, id] : table.ids) {
-    if (channel && &id->channel() == channel.mapped().get()) {
+    if (channel && &id->channel() == channel.mapped().events.get()) {
       handles.push_back(handle);
     }
   }
@@ -265,6 +277,7 @@ void close_channel(CmChannelId number) {
 void add_cm_functions(verbline::dropin::CoreApi& api) noexcept {
   api.cm_open = entry<"rdma_create_event_channel", open_channel, OnFailure::minus_one>;
   api.cm_write = write_command;
+  api.cm_prepare_to_close = prepare_to_close;
   api.cm_close = close_channel;
 }
 

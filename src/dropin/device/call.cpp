@@ -6,6 +6,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "dropin/cancellation.hpp"
@@ -44,6 +45,18 @@ std::condition_variable_any* condition = nullptr;
         condition = nullptr;
         process_lock.unlock_in_child();
       });
+}
+
+/// Runs `wait`, which releases the lock and takes it again.
+template <class Wait>
+void wait_within_call(const Wait& wait) {
+  const int cancel_state = holders_cancel_state != unchanged
+                               ? std::exchange(holders_cancel_state, unchanged)
+                               : disable_cancellation();
+  holder.store(nullptr, std::memory_order_relaxed);
+  wait();
+  holder.store(__builtin_thread_pointer(), std::memory_order_relaxed);
+  holders_cancel_state = cancel_state;
 }
 
 int error_number_of(const std::exception& error) noexcept {
@@ -107,13 +120,15 @@ void Call::wait_until(const std::function<bool()>& is_done) {
   if (condition == nullptr) {
     condition = new std::condition_variable_any;
   }
-  const int cancel_state = holders_cancel_state != unchanged
-                               ? std::exchange(holders_cancel_state, unchanged)
-                               : disable_cancellation();
-  holder.store(nullptr, std::memory_order_relaxed);
-  condition->wait(process_lock, is_done);
-  holder.store(__builtin_thread_pointer(), std::memory_order_relaxed);
-  holders_cancel_state = cancel_state;
+  wait_within_call([&] { condition->wait(process_lock, is_done); });
+}
+
+void Call::sleep_for(std::chrono::microseconds time) {
+  wait_within_call([time] {
+    process_lock.unlock();
+    std::this_thread::sleep_for(time);
+    process_lock.lock();
+  });
 }
 
 void Call::notify_all() noexcept {

@@ -36,6 +36,8 @@ class Call : NonMovable {
   /// Within a `Call`: waits, without the lock, until `is_done` holds after a `notify_all`.
   static void wait_until(const std::function<bool()>& is_done);
   static void notify_all() noexcept;
+  /// Within a `Call`: sleeps without the lock.
+  static void sleep_for(std::chrono::microseconds time);
 
   /// Runs `last_work` under the lock, unless the lock stays taken. That is the case if a signal
   /// handler calls `exit` within a `Call`.

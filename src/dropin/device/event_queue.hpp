@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -29,6 +30,14 @@ class EventQueue {
   }
 
   [[nodiscard]] int fd() const noexcept { return fd_.get(); }
+  [[nodiscard]] bool is_blocking() const noexcept {
+    return (::fcntl(fd(), F_GETFL) & O_NONBLOCK) == 0;
+  }
+
+  template <class Match>
+  [[nodiscard]] bool has(const Match& match) const {
+    return std::ranges::any_of(events_, match);
+  }
 
   void push(Event event) {
     events_.push_back(std::move(event));
@@ -64,7 +73,7 @@ class EventQueue {
   /// Returns the fd for `await_event`. If that is going to block, the service thread takes over.
   int prepare_to_wait() {
     if (Runtime* runtime = Runtime::existing();
-        runtime != nullptr && events_.empty() && (::fcntl(fd(), F_GETFL) & O_NONBLOCK) == 0) {
+        runtime != nullptr && events_.empty() && is_blocking()) {
       runtime->progress().expect_sleep();
     }
     return fd();

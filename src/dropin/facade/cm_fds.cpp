@@ -159,6 +159,7 @@ int record_duplicate(int original, int copy) {
 }
 
 int close_cm(int fd) {
+  core()->cm_prepare_to_close(cm_channel_of(fd));
   // The entry goes first, because another thread may get the number as soon as it is closed.
   replace_entry(fd, [] { return Entry{}; });
   return static_cast<int>(::syscall(SYS_close, fd));
