@@ -25,13 +25,23 @@ void Cq::add(const Completion& completion, bool solicited, SqSlots slots, Datagr
   }
   cqes_.push_back({.completion = completion, .slots = slots, .source = source});
   device_->loop().notify(changed_);
-  if (notify_on_ &&
-      (*notify_on_ == NotifyOn::any || solicited || completion.status != Status::success)) {
+  ++added_;
+  if (solicited || completion.status != Status::success) {
+    added_at_solicited_ = added_;
+  }
+  if (notify_on_ && (*notify_on_ == NotifyOn::any || added_at_solicited_ == added_)) {
     notify();
   }
 }
 
+bool Cq::has_unreported(NotifyOn which) const noexcept {
+  const std::uint64_t newest = which == NotifyOn::any ? added_ : added_at_solicited_;
+  const std::uint64_t removed = added_ - cqes_.size();
+  return added_at_notification_ && newest > *added_at_notification_ && newest > removed;
+}
+
 void Cq::notify() noexcept {
+  added_at_notification_ = added_;
   notify_on_.reset();
   deliver_notification();
 }

@@ -76,6 +76,10 @@ class Cq : public Counted, public Hook<Device> {
 
   [[nodiscard]] bool is_awaited() const noexcept { return changed_.is_awaited(); }
 
+  /// Whether a completion of the kind `which` has come since the last notification, and has not
+  /// been polled. It is false before the first notification.
+  [[nodiscard]] bool has_unreported(NotifyOn which) const noexcept;
+
   /// Delivers the notification that `request_notification` has armed.
   void notify() noexcept;
   virtual void deliver_notification() noexcept;
@@ -95,6 +99,11 @@ class Cq : public Counted, public Hook<Device> {
   Fifo<Cqe> cqes_;
   Condition changed_;
   std::optional<NotifyOn> notify_on_;
+  /// The number of completions ever added: until now, up to the last that was solicited or failed,
+  /// and at the last notification.
+  std::uint64_t added_ = 0;
+  std::uint64_t added_at_solicited_ = 0;
+  std::optional<std::uint64_t> added_at_notification_;
   bool notified_ = false;
   bool overrun_ = false;
   bool overrun_reported_ = false;

@@ -163,6 +163,37 @@ TEST_F(DropInEvents, NoWakeUpIsLostBetweenPollingAndSleeping) {
   }
 }
 
+TEST_F(DropInEvents, ArmingReportsACompletionThatCameAfterTheLastEvent) {
+  make_non_blocking(channel->fd);
+  must(ibv_req_notify_cq(b.cq, 0));
+  send();
+  must(get_cq_event());
+  must(b.next().status);
+  send();
+  must(ibv_req_notify_cq(b.cq, 1));
+  EXPECT_EQ(get_cq_event(), EAGAIN) << "the completion is not solicited";
+  must(ibv_req_notify_cq(b.cq, 0));
+  must(get_cq_event());
+  send(IBV_SEND_SOLICITED);
+  must(ibv_req_notify_cq(b.cq, 1));
+  must(get_cq_event());
+  must(ibv_req_notify_cq(b.cq, 0));
+  EXPECT_EQ(get_cq_event(), EAGAIN) << "both completions have been reported";
+  ibv_ack_cq_events(b.cq, 3);
+}
+
+TEST_F(DropInEvents, ArmingDoesNotReportACompletionThatWasPolled) {
+  must(ibv_req_notify_cq(b.cq, 0));
+  send();
+  must(get_cq_event());
+  ibv_ack_cq_events(b.cq, 1);
+  send();
+  must(b.next().status);
+  must(b.next().status);
+  must(ibv_req_notify_cq(b.cq, 0));
+  EXPECT_FALSE(is_readable(channel->fd));
+}
+
 TEST_F(DropInEvents, CancelledWaiterLeavesTheChannelUsable) {
   pthread_t waiter{};
   const auto wait = [](void* its_channel) -> void* {

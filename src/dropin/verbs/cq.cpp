@@ -15,6 +15,15 @@ class NotifyingCq final : public Cq {
   NotifyingCq(VerbsCq& owner, std::size_t capacity)
       : Cq(Runtime::get().device(), capacity), owner_(&owner) {}
 
+  /// A ConnectX reports at once what has come since its last event and has not been polled. Open
+  /// MPI's `udcm` relies on that, because it does not poll again after it has armed the CQ.
+  void request_notification(NotifyOn which) override {
+    Cq::request_notification(which);
+    if (has_unreported(which)) {
+      notify();
+    }
+  }
+
  private:
   void deliver_notification() noexcept override {
     if (CompletionChannel* channel = owner_->completion_channel.get()) {
