@@ -36,8 +36,7 @@ void Cq::add(const Completion& completion, bool solicited, SqSlots slots, Datagr
 
 bool Cq::has_unreported(NotifyOn which) const noexcept {
   const std::uint64_t newest = which == NotifyOn::any ? added_ : added_at_solicited_;
-  const std::uint64_t removed = added_ - cqes_.size();
-  return added_at_notification_ && newest > *added_at_notification_ && newest > removed;
+  return added_at_notification_ && newest > *added_at_notification_ && newest > removed();
 }
 
 void Cq::notify() noexcept {

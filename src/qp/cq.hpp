@@ -43,6 +43,9 @@ class Cq : public Counted, public Hook<Device> {
   Condition& changed() noexcept { return changed_; }
 
   [[nodiscard]] std::size_t size() const noexcept { return cqes_.size(); }
+  /// How many completions have ever been added, and how many of those are gone.
+  [[nodiscard]] std::uint64_t added() const noexcept { return added_; }
+  [[nodiscard]] std::uint64_t removed() const noexcept { return added_ - size(); }
   /// `capacity` is at least `size`.
   void resize(std::size_t capacity) noexcept { capacity_ = capacity; }
 

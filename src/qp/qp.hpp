@@ -51,6 +51,8 @@ class Qp : public Counted {
   /// Adds the name of `operation` and the QPN to `cause`.
   [[nodiscard]] Error describe(std::string_view operation, const Error& cause) const;
 
+  [[nodiscard]] const Ref<Cq>& send_cq() const noexcept { return send_completions_; }
+  [[nodiscard]] const Ref<Cq>& receive_cq() const noexcept { return receive_completions_; }
   [[nodiscard]] bool uses(const Cq& cq) const noexcept {
     return send_completions_.get() == &cq || receive_completions_.get() == &cq;
   }

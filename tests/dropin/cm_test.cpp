@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <future>
 #include <optional>
@@ -212,6 +213,36 @@ TEST_F(DropInCm, DisconnectReachesBothSidesAndFlushesTheReceives) {
   must(rdma_disconnect(passive));
   client.take(RDMA_CM_EVENT_DISCONNECTED);
   EXPECT_EQ((Side{.cq = passive->recv_cq}.next().status), IBV_WC_WR_FLUSH_ERR);
+}
+
+TEST_F(DropInCm, PeersDisconnectionIsReportedAfterTheCompletionsBeforeIt) {
+  for (const bool polls : {true, false}) {
+    rdma_cm_id* passive = establish();
+    rdma_cm_id* active = client.ids.back();
+    must(rdma_post_recvv(passive, nullptr, nullptr, 0));
+    must(rdma_post_sendv(active, nullptr, nullptr, 0, 0));
+    must(Side{.cq = active->send_cq}.next().status);
+    const auto start = std::chrono::steady_clock::now();
+    must(rdma_disconnect(active));
+    client.take(RDMA_CM_EVENT_DISCONNECTED);
+    if (polls) {
+      must(Side{.cq = passive->recv_cq}.next().status);
+    }
+    EXPECT_EQ(server.take(RDMA_CM_EVENT_DISCONNECTED).id, passive);
+    EXPECT_TRUE(polls ||
+                std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(250));
+  }
+}
+
+TEST_F(DropInCm, OwnDisconnectDoesNotWaitForCompletionsToBePolled) {
+  rdma_cm_id* passive = establish();
+  must(rdma_post_recvv(passive, nullptr, nullptr, 0));
+  must(rdma_post_sendv(client.ids[0], nullptr, nullptr, 0, 0));
+  must(Side{.cq = client.ids[0]->send_cq}.next().status);
+  must(rdma_disconnect(client.ids[0]));
+  client.take(RDMA_CM_EVENT_DISCONNECTED);
+  must(rdma_disconnect(passive));
+  EXPECT_TRUE(is_readable(server.channel->fd));
 }
 
 TEST_F(DropInCm, ForkedClientConnectsAndItsDeathDisconnects) {

@@ -167,6 +167,7 @@ void CmId::disconnect() {
     link_->send(CmMessageType::disconnect);
     state_ = State::disconnecting;
   }
+  last_completions_.stop_waiting();
 }
 
 void CmId::notify_established() {
@@ -231,7 +232,14 @@ void CmId::on_rejected(const CmMessage& rejection) {
 }
 
 void CmId::enter_disconnected() {
-  state_ = State::disconnected;
+  if (std::exchange(state_, State::disconnected) == State::established) {
+    last_completions_.start(own_.parameters.qp_num);
+  } else {
+    report_disconnected();
+  }
+}
+
+void CmId::report_disconnected() {
   report(CmEventType::disconnected);
   timewait_.start(timewait);
 }

@@ -73,7 +73,8 @@ CmId::CmId(std::uint32_t handle, CmChannel& channel, std::uint32_t space, bool i
       is_datagram_(is_datagram),
       own_{.psn = random_psn()},
       timewait_(Runtime::get().loop(), *this),
-      retry_timer_(Runtime::get().loop(), *this) {}
+      retry_timer_(Runtime::get().loop(), *this),
+      last_completions_(Runtime::get().loop(), [this] { report_disconnected(); }) {}
 
 CmId::~CmId() {
   connecting_.request_stop();

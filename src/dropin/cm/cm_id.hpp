@@ -10,6 +10,7 @@
 
 #include "dropin/cm/cm_channel.hpp"
 #include "dropin/cm/cm_port.hpp"
+#include "dropin/cm/completion_barrier.hpp"
 #include "dropin/cm/event_thread.hpp"
 
 namespace verbline::detail::dropin {
@@ -129,6 +130,7 @@ class CmId final : CmLink::Handler, NonMovable {
   void on_reply(const CmMessage& reply);
   void on_rejected(const CmMessage& rejection);
   void enter_disconnected();
+  void report_disconnected();
   void on_timewait_over() { report(CmEventType::timewait_exit); }
 
   [[nodiscard]] rdma_ucm_event_resp event(CmEventType type, int status = 0) const noexcept;
@@ -156,6 +158,7 @@ class CmId final : CmLink::Handler, NonMovable {
   MemberTimer<CmId, &CmId::on_timewait_over> timewait_;
   Clock::time_point listener_deadline_;
   MemberTimer<CmId, &CmId::send_request> retry_timer_;
+  CompletionBarrier last_completions_;
 };
 
 }  // namespace verbline::detail::dropin
