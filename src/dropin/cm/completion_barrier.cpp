@@ -27,10 +27,14 @@ void CompletionBarrier::start(std::uint32_t queue_pair) {
 
 void CompletionBarrier::stop_waiting() {
   if (timer_.is_running()) {
-    timer_.stop();
-    marks_.reset();
-    on_passed_();
+    pass();
   }
+}
+
+void CompletionBarrier::pass() {
+  timer_.stop();
+  marks_.reset();
+  on_passed_();
 }
 
 std::vector<CompletionBarrier::Mark> CompletionBarrier::make_marks() const {
@@ -51,12 +55,11 @@ void CompletionBarrier::check() {
   }
   const bool is_polled = std::ranges::all_of(
       *marks_, [](const Mark& mark) { return mark.cq->removed() >= mark.added; });
-  if (!is_polled && Clock::now() < deadline_) {
+  if (is_polled || Clock::now() >= deadline_) {
+    pass();
+  } else {
     timer_.start(polling_check_interval);
-    return;
   }
-  marks_.reset();
-  on_passed_();
 }
 
 }  // namespace verbline::detail::dropin

@@ -28,6 +28,7 @@ class CompletionBarrier : NonMovable {
   };
 
   void check();
+  void pass();
   [[nodiscard]] std::vector<Mark> make_marks() const;
 
   std::function<void()> on_passed_;
