@@ -11,7 +11,8 @@ target_include_directories(verbline_device SYSTEM PRIVATE ${verbline_rdma_INCLUD
 target_compile_options(verbline_device PRIVATE -fno-strict-aliasing)
 file(CONFIGURE OUTPUT core.map CONTENT "{ global: verbline_core_api; local: *; };\n")
 target_link_options(verbline_device PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/core.map LINKER:-z,nodelete)
+  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/core.map LINKER:-z,nodelete
+  LINKER:--wrap=pthread_atfork)
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   target_link_options(verbline_device PRIVATE -static-libstdc++ LINKER:-z,defs)
 endif()

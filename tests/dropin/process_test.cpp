@@ -1,3 +1,5 @@
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -207,6 +209,30 @@ TEST_F(DropInProcess, ForkDoesNotDeadlockWithAThreadThatOpensChannels) {
   for (int round = 0; round < 20; ++round) {
     PeerProcess([](Channel& /*test*/) {}, PeerProcess::Files::inherited).join();
   }
+}
+
+TEST(DropInFork, HandlerThatWasInstalledBeforeTheDeviceStartedMayWaitForACall) {
+  if (!runs_with({})) {
+    return;
+  }
+  static std::atomic<bool> is_forking;
+  static std::atomic<bool> has_called;
+  const auto wait_for_call = [] {
+    is_forking = true;
+    spin_until([] { return has_called.load(); });
+  };
+  must(::pthread_atfork(wait_for_call, nullptr, nullptr));
+  const OpenDevice device;
+  // An rdma_cm channel needs the device's lock, a new fd, and the shim's table of fds.
+  rdma_event_channel* channel = made(rdma_create_event_channel());
+  std::jthread caller([&] {
+    spin_until([] { return is_forking.load(); });
+    rdma_destroy_event_channel(made(rdma_create_event_channel()));
+    has_called = true;
+  });
+  PeerProcess([](Channel& /*test*/) {}, PeerProcess::Files::inherited).join();
+  EXPECT_TRUE(has_called);
+  rdma_destroy_event_channel(channel);
 }
 
 TEST_F(DropInProcess, KilledPeerFailsTheOldestRequestAndFlushesTheRest) {

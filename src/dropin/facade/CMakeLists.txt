@@ -91,7 +91,7 @@ endforeach()
 set(VERBLINE_FACADES ${facades} CACHE INTERNAL "")
 
 verbline_preload(verbline_shim verbline-shim
-  cm_fds.cpp shim_core.cpp shim_fds.cpp shim_paths.cpp ${core_loader})
+  cm_fds.cpp shim_core.cpp shim_fds.cpp shim_fork.cpp shim_paths.cpp ${core_loader})
 
 verbline_preload(verbline_audit verbline-audit audit.cpp)
 list(JOIN facades "\",\"" quoted_facades)

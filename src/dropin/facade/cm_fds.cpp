@@ -15,6 +15,7 @@
 #include <cstdlib>
 
 #include "dropin/facade/core_loader.hpp"
+#include "dropin/fork_handlers.hpp"
 
 // This file makes system calls directly where the function of libc would lead back into the shim.
 
@@ -134,7 +135,7 @@ int open_cm(int flags) {
     return -1;
   }
   if (table_owner.exchange(::getpid()) == 0) {
-    ::pthread_atfork(lock_table, unlock_table, adopt_table_after_fork);
+    verbline_add_fork_handlers(lock_table, unlock_table, adopt_table_after_fork);
   }
   if (!replace_entry(fd, [&] { return Entry{channel, inode_of(fd)}; })) {
     api->cm_close(channel);

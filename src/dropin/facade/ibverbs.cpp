@@ -11,9 +11,17 @@
 #include "dropin/facade/core_loader.hpp"
 #include "dropin/facade/export.hpp"
 #include "dropin/facade/own_folder.hpp"
+#include "dropin/fork_handlers.hpp"
 
 namespace verbline::dropin {
 namespace {
+
+/// Unlike a constructor of the shim, this runs before those of the libraries that use libibverbs.
+[[gnu::constructor]] void install_fork_handlers_early() {
+  if (verbline_install_fork_handlers != nullptr) {
+    verbline_install_fork_handlers();
+  }
+}
 
 /// The values of the private `ibv_gid_type_sysfs`.
 enum class SysfsGidType { infiniband_or_roce_v1, roce_v2 };
