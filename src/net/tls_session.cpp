@@ -8,6 +8,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -23,6 +25,15 @@ namespace verbline::detail {
 namespace {
 
 constexpr NoFork::During in_openssl = NoFork::During::resource_change;
+
+std::atomic<bool> has_openssl_ended = false;
+constexpr const char* openssl_ended = "the program has shut OpenSSL down";
+
+void check_openssl_runs() {
+  if (has_openssl_ended) {
+    throw Error(Errc::unsupported, openssl_ended);
+  }
+}
 
 /// Takes the errors that OpenSSL has queued for this thread, and returns the reason of the first.
 const char* take_reason() noexcept {
@@ -60,12 +71,21 @@ std::string first_identity(Bytes extension) {
 
 }  // namespace
 
+void at_exit_with_openssl(void (*handler)()) noexcept {
+  const NoFork no_fork(in_openssl);
+  // After this, OpenSSL has installed its own handler, which runs later, or it never will.
+  start_openssl();
+  static_cast<void>(std::atexit(handler));
+}
+
 void before_openssl_ends([[maybe_unused]] void (*handler)()) noexcept {
   // From version 4 on, OpenSSL has no `atexit` handler.
 #if OPENSSL_VERSION_MAJOR < 4
   OPENSSL_atexit(handler);
 #endif
 }
+
+void stop_using_openssl() noexcept { has_openssl_ended = true; }
 
 struct TlsSession::Callbacks {
   static TlsSession& of(const SSL* ssl) noexcept {
@@ -186,6 +206,7 @@ struct TlsSession::Callbacks {
   }
 
   static SSL* make_ssl(TlsSession& session) {
+    check_openssl_runs();
     const NoFork no_fork(in_openssl);
     errno = 0;
     // These are made on first use, and never freed.
@@ -219,11 +240,16 @@ TlsSession::TlsSession(std::string identity, const Digest& key)
 }
 
 TlsSession::~TlsSession() {
-  const NoFork no_fork(in_openssl);
-  SSL_free(ssl_);
+  if (!has_openssl_ended) {
+    const NoFork no_fork(in_openssl);
+    SSL_free(ssl_);
+  }
 }
 
 TlsSession::Step TlsSession::handshake(Bytes& input, MutableBytes& output) {
+  if (!is_usable()) {
+    return Step::failed;
+  }
   const NoFork no_fork(in_openssl);
   input_ = input;
   output_ = output;
@@ -246,6 +272,7 @@ TlsSession::Step TlsSession::handshake(Bytes& input, MutableBytes& output) {
 }
 
 Digest TlsSession::export_secret(std::string_view label) const {
+  check_openssl_runs();
   const NoFork no_fork(in_openssl);
   Digest secret{};
   if (SSL_export_keying_material(ssl_, reinterpret_cast<unsigned char*>(secret.data()),
@@ -256,7 +283,7 @@ Digest TlsSession::export_secret(std::string_view label) const {
 }
 
 std::size_t TlsSession::read(Bytes& input, MutableBytes plain) noexcept {
-  if (has_failed()) {
+  if (!is_usable()) {
     return 0;
   }
   input_ = input;
@@ -274,13 +301,13 @@ std::size_t TlsSession::read(Bytes& input, MutableBytes plain) noexcept {
 
 void TlsSession::trim() noexcept {
   // Before 3.0.14, OpenSSL would also free a record that it still needs.
-  if (is_between_records_) {
+  if (is_between_records_ && !has_openssl_ended) {
     SSL_free_buffers(ssl_);
   }
 }
 
 bool TlsSession::write(Bytes plain, MutableBytes& output) noexcept {
-  if (has_failed()) {
+  if (!is_usable()) {
     return false;
   }
   output_ = output;
@@ -299,6 +326,13 @@ bool TlsSession::write(Bytes plain, MutableBytes& output) noexcept {
 
 bool TlsSession::was_ended_by_peer() const noexcept {
   return (static_cast<unsigned>(SSL_get_shutdown(ssl_)) & unsigned{SSL_RECEIVED_SHUTDOWN}) != 0;
+}
+
+bool TlsSession::is_usable() noexcept {
+  if (has_openssl_ended && !has_failed()) [[unlikely]] {
+    failure_ = openssl_ended;
+  }
+  return !has_failed();
 }
 
 void TlsSession::note_failure() noexcept {

@@ -25,9 +25,16 @@ inline constexpr std::size_t tls_header_size = 5;
 /// transfer.
 inline constexpr std::size_t tls_record_size = (16 * kib) - 64;
 
+/// Calls `handler` at exit, while a handshake is still possible.
+void at_exit_with_openssl(void (*handler)()) noexcept;
+
 /// Calls `handler` before OpenSSL frees its state. That happens only if the application has started
 /// OpenSSL with its `atexit` handler, or calls `OPENSSL_cleanup`.
 void before_openssl_ends(void (*handler)()) noexcept;
+
+/// For that handler: from now on, every session fails instead of calling OpenSSL. No other thread
+/// may be using a session.
+void stop_using_openssl() noexcept;
 
 /// One end of a TLS 1.3 connection with an external pre-shared key and an ephemeral key exchange.
 /// It does no I/O. Its functions take ciphertext from the front of `input`, write ciphertext to the
@@ -88,6 +95,8 @@ class TlsSession : NonMovable {
   struct Callbacks;
 
   void note_failure() noexcept;
+  /// False if the session has failed, which it does here after `stop_using_openssl`.
+  bool is_usable() noexcept;
 
   ssl_st* ssl_;
   std::string identity_;

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <sys/mman.h>
@@ -344,6 +345,33 @@ TEST(DropInExit, HandlerThatWasRegisteredBeforeTheDeviceStartedStillGetsEvents) 
   static auto* const device = new OpenDevice;
   channel = made(ibv_create_comp_channel(device->context));
   from = device->make_side({.cq = device->make_cq(4, channel)});
+  connect(from, device->make_side());
+}
+
+TEST(DropInExit, EventsStillComeAfterOpenSslHasEndedAndNewConnectionsFail) {
+  if (!runs_with({})) {
+    return;
+  }
+  static Side from;
+  static Side late;
+  static ibv_comp_channel* channel = nullptr;
+  must(std::atexit([] {
+    must(ibv_req_notify_cq(from.cq, 0));
+    must(from.post(IBV_WR_RDMA_WRITE, {}));
+    must(is_readable(channel->fd, patience()) ? 0 : ETIMEDOUT);
+    must(from.next().status);
+    late.timeout = short_timeout;
+    connect(late, late);
+    must(late.run(IBV_WR_SEND, 8) == IBV_WC_RETRY_EXC_ERR ? 0 : EPROTO);
+  }));
+  // This installs OpenSSL's exit handler, which runs before the handler above.
+  void* start = made(::dlsym(made(::dlopen("libssl.so.3", RTLD_NOW)), "OPENSSL_init_ssl"));
+  ASSERT_EQ((reinterpret_cast<int (*)(std::uint64_t, const void*)>(start)(0, nullptr)), 1);
+  static auto* const device = new OpenDevice;
+  channel = made(ibv_create_comp_channel(device->context));
+  from = device->make_side({.cq = device->make_cq(4, channel)});
+  late = device->make_side();
+  // The handshake is still in progress at exit.
   connect(from, device->make_side());
 }
 

@@ -72,6 +72,7 @@ class Fabric : NonMovable {
   /// later iteration of the loop, unless `stop` is requested before that.
   void connect(const Gid& host, Service service, std::uint32_t object, std::stop_token stop,
                OnLink on_link);
+  [[nodiscard]] bool is_connecting() const noexcept { return connects_.size() != 0; }
 
  private:
   /// The TCP ports at which a service may be, in the order in which they are tried.

@@ -46,7 +46,6 @@ class Progress : NonMovable {
 
   /// The service thread no longer touches the loop.
   void stop() noexcept { is_stopped_ = true; }
-  [[nodiscard]] bool is_stopped() const noexcept { return is_stopped_; }
 
  private:
   void take_loop();

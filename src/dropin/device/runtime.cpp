@@ -65,15 +65,26 @@ Runtime::Runtime()
 
 Runtime& Runtime::start() {
   static std::once_flag registered;
-  std::call_once(registered, before_openssl_ends, finish_at_exit);
+  std::call_once(registered, [] {
+    at_exit_with_openssl(finish_handshakes);
+    before_openssl_ends([] { Call::try_at_exit(stop_using_openssl); });
+  });
   instance = new Runtime;
   return *instance;
 }
 
 void Runtime::finish_at_exit() {
   Call::try_at_exit([] {
-    if (instance != nullptr && !instance->progress_.is_stopped()) {
+    if (instance != nullptr) {
       instance->finish();
+    }
+  });
+}
+
+void Runtime::finish_handshakes() {
+  Call::try_at_exit([] {
+    if (instance != nullptr) {
+      instance->run_at_exit_while([] { return instance->fabric_.is_connecting(); });
     }
   });
 }
@@ -129,14 +140,20 @@ void Runtime::deliver_events() noexcept {
   }
 }
 
-void Runtime::finish() {
-  progress_.stop();
-  // On a card, a datagram has left when its send completes.
+void Runtime::run_at_exit_while(bool (*has_work)()) {
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
-  while (datagrams_.has_unsent() && Clock::now() < deadline) {
+  while (has_work() && Clock::now() < deadline) {
     loop_->wait(std::chrono::milliseconds(10));
     loop_->run_once();
   }
+  // The service thread may have armed the loop before these iterations.
+  loop_->mailbox().wake();
+}
+
+void Runtime::finish() {
+  progress_.stop();
+  // On a card, a datagram has left when its send completes.
+  run_at_exit_while([] { return instance->datagrams_.has_unsent(); });
   if (const std::string& path = adapter().run.counters_file; !path.empty()) {
     append_counters(path, device_->counters());
   }

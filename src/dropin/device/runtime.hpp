@@ -56,9 +56,13 @@ class Runtime : NonMovable {
  private:
   Runtime();
   static Runtime& start();
+  /// At exit. OpenSSL may end before the program's static destructors use the links.
+  static void finish_handshakes();
   std::unique_ptr<Fabric::Claim> claim_slot();
   void accept(std::uint32_t object, EstablishedLink link);
   void deliver_events() noexcept;
+  /// Runs the loop, for at most a second.
+  void run_at_exit_while(bool (*has_work)());
   void finish();
 
   static inline Runtime* instance = nullptr;
