@@ -236,6 +236,30 @@ TEST(DropInFork, HandlerThatWasInstalledBeforeTheDeviceStartedMayWaitForACall) {
   rdma_destroy_event_channel(channel);
 }
 
+TEST_F(DropInProcess, FirstSendArrivesAlthoughItsQueuePairIsDestroyedAtOnce) {
+  for (int round = 0; round < 10; ++round) {
+    const Side receiver = make_side();
+    receiver.bring_to(IBV_QPS_INIT);
+    must(receiver.receive(8));
+    PeerProcess sender(
+        [](Channel& test) {
+          OpenDevice device;
+          const Side side = device.make_side();
+          test.tell(std::to_string(side.number()));
+          side.bring_to(IBV_QPS_RTS,
+                        static_cast<std::uint32_t>(std::stoul(test.hear_without_progress())));
+          must(side.post({.opcode = IBV_WR_SEND}));
+          must(ibv_destroy_qp(side.qp));
+        },
+        PeerProcess::Files::inherited);
+    receiver.bring_to(IBV_QPS_RTR,
+                      static_cast<std::uint32_t>(std::stoul(sender.hear_without_progress())));
+    sender.tell(std::to_string(receiver.number()));
+    EXPECT_EQ(receiver.next().status, IBV_WC_SUCCESS);
+    sender.join();
+  }
+}
+
 TEST_F(DropInProcess, KilledPeerFailsTheOldestRequestAndFlushesTheRest) {
   PeerProcess peer = fork_peer([](const Side&, Channel& test) { test.hear_without_progress(); });
   a.timeout = short_timeout;

@@ -104,6 +104,9 @@ void post_send(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
     translate(qp, given, request);
     post_one(qp, request);
   });
+  if (list != nullptr) {
+    cast(handle)->finish_posting();
+  }
 }
 
 void post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {

@@ -229,6 +229,7 @@ void enter(VerbsQp& qp, ibv_qp_state from, ibv_qp_state to) {
     std::stop_token stop = connected->begin_sending(false);
     connected->use_link_from_peer();
     Runtime::get().connect(*connected, qp.peer_host, attributes.dest_qp_num, std::move(stop));
+    qp.has_new_link = true;
   } else if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
     engine.drain();
   } else if (from == IBV_QPS_SQD && to == IBV_QPS_RTS) {

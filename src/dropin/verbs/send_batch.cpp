@@ -127,6 +127,7 @@ void post_batch(ibv_qp_ex* handle) {
   }
   qp.engine().post(posted, batch.items.size());
   qp.engine().loop().flush_outside_tasks();
+  qp.finish_posting();
 }
 
 void wr_start(ibv_qp_ex* handle) { cast(handle)->batch.mutex.lock(); }

@@ -179,6 +179,21 @@ void VerbsQp::on_event(AsyncEvent::Kind event) {
   }
 }
 
+// A card sends a request when it is posted, so a program may then destroy the QP or exit. Here the
+// first request has to wait for the link, and is then sent twice.
+void VerbsQp::wait_for_first_requests() {
+  has_new_link = false;
+  const Ref<SoftRcQp> qp(static_cast<SoftRcQp&>(engine()));
+  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(250);
+  while (true) {
+    Runtime::get().progress().catch_up();
+    if (qp->sends().empty() || qp->is_blocked() || Clock::now() >= deadline) {
+      return;
+    }
+    Call::sleep_for(std::chrono::microseconds(20));
+  }
+}
+
 void VerbsQp::prepare_to_destroy() {
   // A card would have placed and acknowledged what the peer has sent by now.
   if (attributes.qp_state >= IBV_QPS_RTR) {

@@ -32,8 +32,17 @@ struct VerbsQp final : ibv_qp_ex, mlx5dv_qp_ex, EventSource {
   void on_event(AsyncEvent::Kind event) override;
   void prepare_to_destroy() override;
 
+  /// Call it after posting sends. It may release the lock of the `Call`.
+  void finish_posting() {
+    if (has_new_link) [[unlikely]] {
+      wait_for_first_requests();
+    }
+  }
+
   QpKind kind;
   bool is_extended;
+  /// An RC or UC QP has posted no send since it entered RTS.
+  bool has_new_link = false;
   Use<VerbsPd> domain;
   Use<VerbsCq> send_cq;
   Use<VerbsCq> recv_cq;
@@ -44,6 +53,9 @@ struct VerbsQp final : ibv_qp_ex, mlx5dv_qp_ex, EventSource {
   Gid peer_host{};
   Handle<SoftQp> queue_pair;
   SendBatch batch;
+
+ private:
+  void wait_for_first_requests();
 };
 
 inline VerbsQp* cast(ibv_qp_ex* qp) noexcept { return static_cast<VerbsQp*>(qp); }

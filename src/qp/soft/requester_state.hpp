@@ -27,6 +27,11 @@ class RequesterState {
   }
   virtual void on_connect_failed(const Error& cause) { lose_requester(cause); }
 
+  /// Whether the oldest WQE waits for the peer to post a receive, or has no link to wait for.
+  [[nodiscard]] bool is_blocked() const noexcept {
+    return requester_ ? timeout_status_ == Status::rnr_retries_exceeded : !link_failure_.empty();
+  }
+
   /// The link could not be made, or has broken.
   virtual void lose_requester(const Error& cause) = 0;
 
