@@ -72,6 +72,28 @@ TEST_F(DropInProcess, TargetThatMakesNoCallServesWritesReadsAndAtomics) {
   EXPECT_EQ(*word, before + 1);
 }
 
+// `ib_send_lat --events` overflows its send queue otherwise.
+TEST_F(DropInProcess, SendCompletesBeforeTheReplyToIt) {
+  constexpr int rounds = 5000;
+  PeerProcess echo = fork_peer([](const Side& side, Channel& /*test*/) {
+    must(side.receive(8));
+    for (int round = 0; round < rounds; ++round) {
+      ASSERT_EQ(side.next().opcode, IBV_WC_RECV) << round;
+      must(side.receive(8));
+      must(side.post({.opcode = IBV_WR_SEND}));
+      ASSERT_EQ(side.next().opcode, IBV_WC_SEND) << round;
+    }
+  });
+  meet(a, echo);
+  for (int round = 0; round < rounds; ++round) {
+    must(a.receive(8));
+    must(a.post({.opcode = IBV_WR_SEND}));
+    ASSERT_EQ(a.next().opcode, IBV_WC_SEND) << round;
+    ASSERT_EQ(a.next().opcode, IBV_WC_RECV) << round;
+  }
+  echo.join();
+}
+
 TEST_F(DropInProcess, LastByteOfAWriteLandsLast) {
   constexpr std::size_t rounds = 90;
   const auto length_of = [](std::size_t round) {

@@ -55,11 +55,8 @@ Requester::Requester(Loop& loop, EstablishedLink& established_link, RequesterSta
 
 void Requester::halt() noexcept {
   // An unsignalled WQE whose ACK has merely not been read yet must not be flushed.
-  if (const auto ack =
-          has_link() && !halted_ && !acks_are_urgent_ ? link().latest() : std::nullopt) {
-    for (; oldest_ < ack->word && state_->wqe_list().oldest_in_flight() != nullptr; ++oldest_) {
-      state_->complete_oldest();
-    }
+  if (!acks_are_urgent_) {
+    read_latest_ack();
   }
   halted_ = true;
   sending_ = nullptr;
@@ -332,6 +329,18 @@ inline void Requester::complete_acked(const Wqe& oldest) {
   window_.on_acked(oldest);
   direct_chooser_.on_acked(oldest);
   state_->complete_oldest();
+}
+
+void Requester::read_latest_ack() noexcept {
+  const auto ack = has_link() && !halted_ ? link().latest() : std::nullopt;
+  while (ack && oldest_ < ack->word) {
+    // The result of a read or an atomic may still be in the link.
+    const Wqe* wqe = state_->wqe_list().oldest_in_flight();
+    if (wqe == nullptr || wqe == sending_ || wqe->fetches()) {
+      return;
+    }
+    complete_acked(*wqe);
+  }
 }
 
 void Requester::complete_before(std::uint64_t number) {

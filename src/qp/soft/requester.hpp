@@ -23,6 +23,10 @@ class Requester final : public QpLink {
   /// Stops sending and completing WQEs for good, because the QP is about to flush them.
   void halt() noexcept;
 
+  /// Completes the WQEs that the peer has acknowledged, ahead of the next poll of the link.
+  void read_latest_ack() noexcept;
+  [[nodiscard]] bool awaits_ack() const noexcept { return acks_are_urgent_; }
+
   /// The fast path. On a link that is not buffered, it sends the unsent WQEs without waiting for a
   /// flush, as long as they are plain short messages. Returns whether it has sent them all.
   bool send_at_once();

@@ -73,6 +73,12 @@ class RequesterState {
 
   /// Has the unsent WQEs sent. Without a link, starts the retry timer instead.
   void send_wqes();
+  /// The peer's ACK and its reply come on different links, and a card would report the ACK first.
+  void read_ack_before_reply() noexcept {
+    if (requester_ && requester_->awaits_ack()) {
+      requester_->read_latest_ack();
+    }
+  }
   void halt_requester() noexcept;
   void close_requester() noexcept;
 

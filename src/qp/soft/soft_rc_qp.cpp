@@ -214,6 +214,9 @@ void SoftRcQp::on_request_arriving() noexcept {
   if (requester() != nullptr && requester()->has_link()) {
     requester()->link().prepare_to_put();
   }
+  if (acts_as_card()) {
+    read_ack_before_reply();
+  }
 }
 
 void SoftRcQp::on_lone_request() noexcept {
