@@ -4,6 +4,7 @@
 #include <atomic>
 #include <tuple>
 
+#include "support/departures.hpp"
 #include "support/fixture.hpp"
 #include "support/peer.hpp"
 #include "support/relay.hpp"
@@ -62,6 +63,8 @@ TEST_P(Bursts, ArriveWholeFromASenderThatIsThenStopped) {
 TEST_P(Bursts, ArriveWholeFromASenderThatDiesWithUnreadInput) {
   // After these, the receiver's kernel delays its acknowledgements.
   constexpr int round_trips = 40;
+  // The sender must be able to end while the receiver does not poll.
+  const auto length = unless<std::uint64_t>(Departure::little_credit, 60, burst_length);
   struct Shared {
     std::atomic<std::uint64_t> sent;
     std::atomic<bool> has_input;
@@ -79,7 +82,7 @@ TEST_P(Bursts, ArriveWholeFromASenderThatDiesWithUnreadInput) {
         node.await(peer.tag_send(2, Bytes()));
         node.await(peer.tag_recv(2, MutableBytes()));
       }
-      for (int left = 1 + (round % 3); left != 0 && shared.sent != burst_length; ++shared.sent) {
+      for (int left = 1 + (round % 3); left != 0 && shared.sent != length; ++shared.sent) {
         left -= shared.has_input ? 1 : 0;
         const std::uint64_t number = shared.sent;
         node.run(peer.tag_send(1, bytes_of(number)));
