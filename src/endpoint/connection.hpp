@@ -160,6 +160,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   void on_polled() override;
   void produce() override;
   void on_flushed(bool drained) override;
+  void on_acknowledged(std::uint64_t number) noexcept override;
   bool work() override;
   void on_trimmed() noexcept override;
 

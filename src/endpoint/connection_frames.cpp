@@ -201,6 +201,10 @@ void Connection::on_flushed(bool drained) {
   }
 }
 
+void Connection::on_acknowledged(std::uint64_t number) noexcept {
+  requests_.on_acknowledged(number);
+}
+
 bool Connection::work() {
   stream_in_.on_pause();
   const bool got = receiver_.work();

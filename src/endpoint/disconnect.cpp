@@ -32,7 +32,7 @@ void Disconnect::handle_peer_fin() {
   }
   if (peer_has_all) {
     // Every send has left this process, even if other frames still wait for a flush.
-    connection.requests().finish_unflushed();
+    connection.requests().finish_sent();
   }
   if (!fin.graceful) {
     end_connection(make_error(Errc::peer_lost, "it aborted the connection"), peer_has_all);

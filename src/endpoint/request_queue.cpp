@@ -155,7 +155,8 @@ void RequestQueue::fail(Request& request, const Error& cause) {
 
 void RequestQueue::finish_when_flushed(Request& request) noexcept {
   Connection& connection = *connection_;
-  if (!connection.traits().buffered || connection.tx_queue().frames_sent() == frames_flushed_) {
+  if (!connection.traits().buffered ||
+      (connection.tx_queue().frames_sent() == frames_flushed_ && unacknowledged_.empty())) {
     finish(request);
     return;
   }
@@ -166,10 +167,28 @@ void RequestQueue::finish_when_flushed(Request& request) noexcept {
 
 void RequestQueue::on_link_drained() noexcept {
   frames_flushed_ = connection_->tx_queue().frames_sent();
-  finish_unflushed();
+  if (unflushed_.empty()) {
+    return;
+  }
+  const std::uint64_t awaited = connection_->link().awaited_ack();
+  if (awaited == 0) {
+    finish_sent();
+    return;
+  }
+  while (Request* request = unflushed_.pop_front()) {
+    request->id = awaited;
+    unacknowledged_.push_back(*request);
+  }
 }
 
-void RequestQueue::finish_unflushed() noexcept {
+void RequestQueue::on_acknowledged(std::uint64_t number) noexcept {
+  while (!unacknowledged_.empty() && unacknowledged_.first()->id <= number) {
+    finish(*unacknowledged_.first());
+  }
+}
+
+void RequestQueue::finish_sent() noexcept {
+  on_acknowledged(UINT64_MAX);
   while (Request* request = unflushed_.first()) {
     finish(*request);
   }

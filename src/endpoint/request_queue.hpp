@@ -32,10 +32,13 @@ class RequestQueue : NonMovable {
   void finish(Request& request) noexcept;
   void fail(Request& request, const Error& cause);
 
-  /// Finishes a send once the frames that the link has buffered have left this process.
+  /// Finishes a send once the frames that are in the link have left this process.
   void finish_when_flushed(Request& request) noexcept;
   void on_link_drained() noexcept;
-  void finish_unflushed() noexcept;
+  void on_acknowledged(std::uint64_t number) noexcept;
+
+  /// Finishes every send whose frames are all in the link, because the peer says that it has them.
+  void finish_sent() noexcept;
 
   /// The connection has ended. Fails the requests, except for barriers that wait for nothing else,
   /// which go to `Disconnect`. Returns false if it failed any.
@@ -71,6 +74,9 @@ class RequestQueue : NonMovable {
   List<Request, InOrder> unfinished_;
   /// Sends whose frames are still in the link's buffer.
   List<Request, InQueue> unflushed_;
+  /// Sends whose frames the peer's device has still to acknowledge. The `id` of each is the number
+  /// from `Link::awaited_ack`.
+  List<Request, InQueue> unacknowledged_;
   /// Flushes that wait for a `pong`. The `id` of each is the count that the `pong` must reach.
   List<Request, InQueue> unconfirmed_;
   /// `TxQueue::frames_sent` when the link was last drained.

@@ -94,6 +94,10 @@ class FrameSink {
   /// the connection.
   virtual bool on_payload_fault() { return false; }
 
+  /// The peer has acknowledged everything up to `number`; see `Link::awaited_ack`. This may be
+  /// called outside `Link::poll`.
+  virtual void on_acknowledged(std::uint64_t /*number*/) noexcept {}
+
   /// The link needs polling. Returns false if it was being polled anyway.
   virtual bool on_activity() noexcept = 0;
 };
@@ -156,6 +160,10 @@ class Link : NonMovable {
 
   /// Sends as much as possible, and keeps a copy of the remainder. Returns true if nothing remains.
   virtual bool flush() = 0;
+
+  /// Zero if the frames that have been flushed reach the peer even if this process ends now.
+  /// Otherwise they are safe once `FrameSink::on_acknowledged` reports this number or a higher one.
+  [[nodiscard]] virtual std::uint64_t awaited_ack() const noexcept { return 0; }
 
   /// Delivers a bounded batch of frames, and returns zero if none arrived. If the link has ended,
   /// this throws the reason, but only after everything that the peer sent has been delivered.

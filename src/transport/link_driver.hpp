@@ -95,7 +95,7 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   virtual void produce() = 0;
 
   /// The link has been flushed, and no longer refers to the buffers given to `gather`. With
-  /// `drained`, all frames have left this process.
+  /// `drained`, the link holds no more frames.
   virtual void on_flushed(bool drained) = 0;
 
   /// Does a bounded amount of the work that needs no frames, such as a bulk copy. Returns false if

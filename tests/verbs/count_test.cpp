@@ -48,7 +48,7 @@ class Counts : public SpiedPair {
   VerbsCounters far;
 };
 
-TEST_F(Counts, SmallMessageTakesOneInlineRequestAndOneSendInSixteenIsSignalled) {
+TEST_F(Counts, SmallMessageTakesOneInlineRequest) {
   constexpr std::size_t count = 320;
   measure([&] {
     for (std::size_t round = 0; round < count; ++round) {
@@ -58,7 +58,7 @@ TEST_F(Counts, SmallMessageTakesOneInlineRequestAndOneSendInSixteenIsSignalled) 
   EXPECT_EQ(near.doorbells, count);
   EXPECT_EQ(near.requests, count);
   EXPECT_EQ(near.inline_requests, count);
-  EXPECT_EQ(near.send_completions, count / 16);
+  EXPECT_EQ(near.send_completions, count);
   EXPECT_EQ(near.copied_bytes, 8 * count);
   EXPECT_EQ(far.receive_completions, count);
   EXPECT_EQ(far.receive_doorbells, count / 16);
@@ -81,6 +81,7 @@ TEST_F(Counts, MessagesOfOneTurnShareARequest) {
   });
   EXPECT_EQ(near.doorbells, 1U);
   EXPECT_EQ(near.requests, 1U);
+  EXPECT_EQ(near.send_completions, 1U);
   EXPECT_EQ(far.receive_completions, 1U);
 }
 
@@ -88,6 +89,7 @@ TEST_F(Counts, EagerMessageIsOneListAndIsCopiedOnceOnEachSide) {
   measure([&] { ASSERT_TRUE(delivers(client, to_server, server, 64 * kib)); });
   EXPECT_EQ(near.doorbells, 1U);
   EXPECT_EQ(near.requests, 8U);
+  EXPECT_EQ(near.send_completions, 1U);
   EXPECT_EQ(near.copied_bytes, 64 * kib);
   EXPECT_EQ(far.copied_bytes, 64 * kib);
   EXPECT_EQ(registrations.size(), 0U);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/departures.hpp"
+#include "support/peer.hpp"
 #include "support/system.hpp"
 #include "verbs/fixture.hpp"
 
@@ -198,6 +199,63 @@ TEST_F(CardEndpoints, SegmentThatBreaksTheRulesEndsOnlyItsOwnConnection) {
     EXPECT_TRUE(says(server.outcome(ends.far.until_closed()), Errc::protocol_error, fault.words));
     EXPECT_TRUE(delivers(client, to_server, server));
   }
+}
+
+// A peer's card without receives asks the sender's card to retry, which ends with the process.
+TEST(CardSends, ThatCompletedArriveThoughTheReceiverWasBusyUntilTheSenderDied) {
+  constexpr std::size_t peers = 24;
+  // These fit in the credit of one link, but those of all links do not fit in the shared queue.
+  constexpr std::size_t each = 7;
+  constexpr std::size_t count = each * peers;
+  const Buffer data = pattern(60 * kib);
+  // Each peer's initial credit has to hold all of its messages.
+  Node receiver(on_card(), {.unmatched_budget = 1024 * mib});
+  PeerProcess sender([&](Channel& test) {
+    Node node(on_card());
+    const Descriptor address = test.hear_descriptor();
+    std::vector<Endpoint> endpoints;
+    endpoints.reserve(peers);
+    for (std::size_t peer = 0; peer < peers; ++peer) {
+      node.await(
+          endpoints.emplace_back(node.await(node.connect(address))).tag_send(count, Bytes()));
+    }
+    test.hear();
+    std::deque<Pending<void>> sends;
+    for (std::size_t tag = 0; tag < count; ++tag) {
+      sends.push_back(node.start(endpoints[tag / each].tag_send(tag, data)));
+      if (tag == 0) {
+        ASSERT_EQ(sends.back().outcome(), success);
+      }
+    }
+    settle();
+    std::string completed;
+    for (Pending<void>& send : sends) {
+      completed += send.done() && send.outcome() == success ? 'y' : 'n';
+    }
+    test.tell(completed);
+    test.hear_without_progress();
+  });
+  sender.tell(receiver.address());
+  Buffer received(data.size());
+  std::vector<Endpoint> endpoints;
+  endpoints.reserve(peers);
+  for (std::size_t peer = 0; peer < peers; ++peer) {
+    receiver.await(
+        endpoints.emplace_back(receiver.await(receiver.accept())).tag_recv(count, received));
+  }
+  receiver.paused = true;
+  sender.tell();
+  const std::string completed = sender.hear();
+  sender.kill();
+  receiver.paused = false;
+
+  for (std::size_t tag = 0; tag < count; ++tag) {
+    if (completed.at(tag) == 'y') {
+      ASSERT_EQ(receiver.outcome(endpoints[tag / each].tag_recv(tag, received)), success) << tag;
+      ASSERT_TRUE(same(received, data));
+    }
+  }
+  EXPECT_NE(completed.find('n'), std::string::npos) << "the receiver was never short of receives";
 }
 
 TEST(CardLiveness, SilentCardFailsAnIdleEndpointWhileItsSocketStaysOpen) {

@@ -42,8 +42,9 @@ Rts RndvSender::begin(SendRequest& request, std::uint64_t length) {
 }
 
 bool RndvSender::withdraw(SendRequest& request) {
+  // The id of an eager send is a number of the link, which may equal the id of another send here.
   RndvSend* send = sends_.find(request.id);
-  if (send == nullptr) {
+  if (send == nullptr || send->request != &request) {
     return false;
   }
   if (!connection_->tx_queue().is_sealed()) {

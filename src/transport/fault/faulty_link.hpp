@@ -33,6 +33,9 @@ class FaultyLink final : public Link, FrameSink {
     return inner_->latest();
   }
   bool flush() override { return inner_->flush(); }
+  [[nodiscard]] std::uint64_t awaited_ack() const noexcept override {
+    return inner_->awaited_ack();
+  }
   std::size_t poll() override { return holding_ ? 0 : inner_->poll(); }
   bool prepare_to_park(bool wants_room) override { return inner_->prepare_to_park(wants_room); }
   bool try_park(bool wants_room) override { return holding_ || inner_->try_park(wants_room); }
@@ -51,6 +54,7 @@ class FaultyLink final : public Link, FrameSink {
   }
   void on_placed(std::size_t count) override { sink_->on_placed(count); }
   bool on_payload_fault() override { return sink_->on_payload_fault(); }
+  void on_acknowledged(std::uint64_t number) noexcept override { sink_->on_acknowledged(number); }
   bool on_activity() noexcept override { return sink_->on_activity(); }
 
   /// A random number from 0 up to, but not including, 1.

@@ -12,7 +12,6 @@ namespace verbline::detail::verbs {
 namespace {
 
 constexpr unsigned imm_type_shift = 24;
-constexpr std::uint64_t signal_interval = 16;
 
 /// A poll delivers at most this many segments.
 constexpr std::size_t max_per_poll = 32;
@@ -31,13 +30,11 @@ Error link_error_of(const ibv_wc& failure) {
 }
 
 ib::QpInitAttrs MessageQp::init_attrs(VerbsIface& iface) {
-  // A probe is an RDMA write of zero bytes, which needs this right although it names no memory.
   return {.send_cq = iface.cq_poller().cq(),
           .recv_cq = iface.cq_poller().cq(),
           .srq = iface.srq(),
           .max_send_wr = depth,
-          .max_inline = iface.ibv()->port().max_inline,
-          .remote_access = IBV_ACCESS_REMOTE_WRITE};
+          .max_inline = iface.ibv()->port().max_inline};
 }
 
 MessageQp::MessageQp(VerbsIface& iface, ib::IbvQp qp, Fd socket)
@@ -87,10 +84,6 @@ ibv_send_wr& MessageQp::add(ib::SendList& list, ImmType type, std::uint32_t numb
   ibv_send_wr& request = list.add(ib::send_id(++posted_), payload);
   request.opcode = IBV_WR_SEND_WITH_IMM;
   request.imm_data = htobe32((static_cast<std::uint32_t>(type) << imm_type_shift) | number);
-  if (posted_ - signalled_ >= signal_interval || iface_->is_short_of_buffers()) {
-    request.send_flags = IBV_SEND_SIGNALED;
-    signalled_ = posted_;
-  }
   return request;
 }
 
@@ -128,17 +121,12 @@ bool MessageQp::flush() {
   if (credit_to_return_ >= credit_window / 2 && free_slots() >= spare_slots && list.has_room()) {
     add(list, ImmType::credit, return_credit(), {});
   }
+  list.requests().back().send_flags |= IBV_SEND_SIGNALED;
   if (const int error = qp_->post(list).error; error != 0) [[unlikely]] {
     fail(make_error(Errc::peer_lost, "the device refused a send: {}", errno_text(error)));
     return false;
   }
   return packer_.empty();
-}
-
-void MessageQp::probe() noexcept {
-  if (free_slots() != 0 && !failure_ && qp_->post_empty_write(ib::send_id(posted_ + 1))) {
-    signalled_ = ++posted_;
-  }
 }
 
 std::size_t MessageQp::poll() {
@@ -222,7 +210,9 @@ void MessageQp::on_completion(const ibv_wc& completion) {
     while (!posted_buffers_.empty() && posted_buffers_.front().number <= completed_) {
       iface_->outgoing().give(*posted_buffers_.pop_front().segment);
     }
-    // The CQE of a probe alone must not keep the link active.
+    if (sink_ != nullptr) {
+      sink_->on_acknowledged(completed_);
+    }
     if (sink_ == nullptr || can_post_frames() || has_control_due()) {
       note_activity();
     }

@@ -39,6 +39,11 @@ class MessageQp final : ib::CompletionHandler, Watch, NonMovable {
   /// Posts as many segments as the credit allows. Returns true if no segment is left.
   bool flush();
 
+  /// As `Link::awaited_ack`. The device sends a segment, and repeats it, only while the QP exists.
+  [[nodiscard]] std::uint64_t awaited_ack() const noexcept {
+    return completed_ == posted_ ? 0 : posted_;
+  }
+
   /// As `Link::poll`.
   std::size_t poll();
 
@@ -79,7 +84,7 @@ class MessageQp final : ib::CompletionHandler, Watch, NonMovable {
     std::uint64_t number = 0;
   };
 
-  /// The slots of the send queue. Segments leave `spare_slots` for control messages and probes.
+  /// The slots of the send queue. Segments leave `spare_slots` for control messages.
   static constexpr std::uint32_t depth = 2 * credit_window;
   static constexpr std::uint32_t spare_slots = 4;
 
@@ -88,7 +93,6 @@ class MessageQp final : ib::CompletionHandler, Watch, NonMovable {
   [[nodiscard]] bool has_control_due() const noexcept;
   ibv_send_wr& add(ib::SendList& list, ImmType type, std::uint32_t number,
                    std::span<const LocalBuffer> payload);
-  void probe() noexcept;
   void check_end();
 
   /// Whether the peer has closed the link, and some of its segments have not arrived yet.
@@ -113,9 +117,9 @@ class MessageQp final : ib::CompletionHandler, Watch, NonMovable {
   Fifo<PostedBuffer> posted_buffers_;
   Phase phase_ = Phase::open;
 
-  /// The numbers of the last send that was posted, signalled and completed. Sends count from 1.
+  /// The numbers of the last send that was posted and completed. Sends count from 1, and the last
+  /// of each list is signalled.
   std::uint64_t posted_ = 0;
-  std::uint64_t signalled_ = 0;
   std::uint64_t completed_ = 0;
 
   /// How many more segments may be sent.

@@ -13,9 +13,6 @@ void MessageQp::begin_close() noexcept {
   packer_.clear();
   unpacker_.clear();
   ::send(socket_.get(), &segments_sent_, sizeof segments_sent_, MSG_NOSIGNAL | MSG_DONTWAIT);
-  if (signalled_ != posted_ && !peer_closed_) {
-    probe();
-  }
   timer_->stop();
   timer_->start(iface_->keep_alive() / 2);
   iface_->cq_poller().wake();
@@ -43,10 +40,6 @@ void MessageQp::on_timer() {
     case Phase::open:
       if (peer_closed_ && std::exchange(has_waited_for_last_, true)) {
         fail(make_error(Errc::peer_lost, "its last frames never came"));
-      }
-      // Without a signalled request, an idle QP would keep the buffers of its last sends.
-      if (!posted_buffers_.empty() && completed_ >= signalled_) {
-        probe();
       }
       on_tick_();
       timer_->start(iface_->keep_alive() / 4);

@@ -53,9 +53,6 @@ class VerbsIface final : ib::CompletionHandler, NonMovable {
   bool has_send_buffers(std::size_t count) noexcept;
   BouncePool& outgoing() noexcept { return outgoing_; }
 
-  /// Whether `outgoing` has failed to grow, so that its buffers should be returned quickly.
-  [[nodiscard]] bool is_short_of_buffers() const noexcept { return short_of_buffers_; }
-
   /// Returns a receive buffer, to be posted to the SRQ again.
   void recycle(BounceBuffer& buffer) noexcept;
 

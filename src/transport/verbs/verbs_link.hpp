@@ -44,6 +44,9 @@ class VerbsLink final : public Link {
     return message_qp_->packer().gather(header, parts);
   }
   bool flush() override;
+  [[nodiscard]] std::uint64_t awaited_ack() const noexcept override {
+    return message_qp_->awaited_ack();
+  }
   std::size_t poll() override;
   bool prepare_to_park(bool /*wants_room*/) override { return false; }
   bool try_park(bool wants_room) override {
