@@ -59,13 +59,14 @@ void Disconnect::on_link_broken(const Error& cause) {
   if (peer_fin_ && cause.code() != Errc::protocol_error) {
     handle_peer_fin();
   } else {
-    ended_after_own_fin_ = connection_->tx_queue().is_sealed();
+    has_promised_delivery_ = connection_->tx_queue().is_sealed();
     end_connection(cause, false);
   }
 }
 
 void Disconnect::abort(std::string_view why, bool drops_unread) {
-  ended_after_own_fin_ = connection_->tx_queue().is_sealed();
+  // Even if nothing is unread now, a receive that is cancelled later can give a message back.
+  has_promised_delivery_ = connection_->tx_queue().is_sealed() || !drops_unread;
   send_fin(drops_unread ? flag::unread : 0);
   end_connection(make_error(Errc::closed, "{}", why), false);
 }

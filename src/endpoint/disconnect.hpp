@@ -30,7 +30,7 @@ class Disconnect : NonMovable {
 
   /// Whether the peer's `close` may have succeeded, so that it believes its messages delivered.
   [[nodiscard]] bool peer_may_have_closed() const noexcept {
-    return ended_after_own_fin_ || peer_closed_gracefully();
+    return has_promised_delivery_ || peer_closed_gracefully();
   }
 
   /// Whether the link must stay after the connection has ended.
@@ -87,8 +87,9 @@ class Disconnect : NonMovable {
   bool awaits_fin_ack_ = false;
   /// Whether the peer is known to hold everything that this side has sent.
   bool peer_holds_all_ = false;
-  /// Whether the connection was aborted or lost after this side's graceful `fin`.
-  bool ended_after_own_fin_ = false;
+  /// Whether the connection was aborted or lost, and this side has sent a `fin` without
+  /// `flag::unread`.
+  bool has_promised_delivery_ = false;
   List<Request, InQueue> waits_;
 };
 

@@ -67,6 +67,33 @@ TEST_P(Leaving, MessagesStayIfThePeersCloseCanSucceedOnThisSidesLastWord) {
   expect_messages_kept();
 }
 
+TEST_P(Leaving, MessagesThatACancelledReceiveGivesBackStayIfThePeersCloseSucceeded) {
+  for (const bool aborts_first : {false, true}) {
+    SCOPED_TRACE(aborts_first);
+    Ends ends = join(client, server);
+    to_server = std::move(ends.near);
+    to_client = std::move(ends.far);
+    Buffer buffer(small);
+    auto receives =
+        server.start(when_all(to_client.tag_recv(1, buffer), server.am_recv(1), sleep_for(1h)));
+    leave_messages();
+    server.paused = true;
+    auto closing = client.start(to_server.close());
+    ASSERT_TRUE(closing.waits());
+    if (aborts_first) {
+      to_client.abort();
+    } else {
+      to_client = Endpoint();
+    }
+    server.paused = false;
+    ASSERT_EQ(closing.outcome(), success);
+    receives.destroy();
+    to_client = Endpoint();
+    ASSERT_TRUE(server.try_tag_probe(1));
+    expect_messages_kept();
+  }
+}
+
 TEST_P(Leaving, BothSidesCloseThoughEachHasSendsThatTheOtherDoesNotWant) {
   const Buffer data = pattern(6 * mib);
   std::array waits{
