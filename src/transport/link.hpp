@@ -161,8 +161,8 @@ class Link : NonMovable {
   /// Sends as much as possible, and keeps a copy of the remainder. Returns true if nothing remains.
   virtual bool flush() = 0;
 
-  /// Zero if the frames that have been flushed reach the peer even if this process ends now.
-  /// Otherwise they are safe once `FrameSink::on_acknowledged` reports this number or a higher one.
+  /// Zero if the frames that have been flushed have left this process. Otherwise they have left
+  /// once `FrameSink::on_acknowledged` reports this number or a higher one.
   [[nodiscard]] virtual std::uint64_t awaited_ack() const noexcept { return 0; }
 
   /// Delivers a bounded batch of frames, and returns zero if none arrived. If the link has ended,

@@ -377,17 +377,19 @@ TEST_F(DropInProcess, FaultsBreakAConnectionAfterTheSparedFrames) {
   EXPECT_GT(posted, 5);
 }
 
+void write_and_wait_for_event(const Side& from, const ibv_comp_channel& channel) {
+  must(ibv_req_notify_cq(from.cq, 0));
+  must(from.post(IBV_WR_RDMA_WRITE, {}));
+  must(is_readable(channel.fd, patience()) ? 0 : ETIMEDOUT);
+}
+
 TEST(DropInExit, HandlerThatWasRegisteredBeforeTheDeviceStartedStillGetsEvents) {
   if (!runs_with({})) {
     return;
   }
   static Side from;
   static ibv_comp_channel* channel = nullptr;
-  must(std::atexit([] {
-    must(ibv_req_notify_cq(from.cq, 0));
-    must(from.post(IBV_WR_RDMA_WRITE, {}));
-    must(is_readable(channel->fd, patience()) ? 0 : ETIMEDOUT);
-  }));
+  must(std::atexit([] { write_and_wait_for_event(from, *channel); }));
   static auto* const device = new OpenDevice;
   channel = made(ibv_create_comp_channel(device->context));
   from = device->make_side({.cq = device->make_cq(4, channel)});
@@ -402,9 +404,7 @@ TEST(DropInExit, EventsStillComeAfterOpenSslHasEndedAndNewConnectionsFail) {
   static Side late;
   static ibv_comp_channel* channel = nullptr;
   must(std::atexit([] {
-    must(ibv_req_notify_cq(from.cq, 0));
-    must(from.post(IBV_WR_RDMA_WRITE, {}));
-    must(is_readable(channel->fd, patience()) ? 0 : ETIMEDOUT);
+    write_and_wait_for_event(from, *channel);
     must(from.next().status);
     late.timeout = short_timeout;
     connect(late, late);

@@ -109,12 +109,10 @@ void VerbsIface::close() noexcept {
 }
 
 bool VerbsIface::has_send_buffers(std::size_t count) noexcept {
-  if (outgoing_.free_count() < count && (!short_of_buffers_ || Clock::now() >= next_growth_)) {
+  if (outgoing_.free_count() < count && Clock::now() >= next_growth_) {
     try {
       outgoing_.grow(outgoing_step);
-      short_of_buffers_ = false;
     } catch (const Error& error) {
-      short_of_buffers_ = true;
       next_growth_ = Clock::now() + 1s;
       note_unregistered(error);
     }

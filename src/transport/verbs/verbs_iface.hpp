@@ -77,8 +77,8 @@ class VerbsIface final : ib::CompletionHandler, NonMovable {
   ib::IbvSrq srq_;
 
   std::size_t links_ = 0;
-  bool short_of_buffers_ = false;
   bool has_warned_ = false;
+  /// After `outgoing` has failed to grow, the time of the next attempt.
   Clock::time_point next_growth_;
   std::vector<std::unique_ptr<MessageQp>> retired_;
   std::optional<MemberTimer<VerbsIface, &VerbsIface::reap>> reaper_;
