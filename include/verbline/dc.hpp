@@ -58,6 +58,9 @@ static_assert(std::is_trivially_copyable_v<DcTargetOptions>);
 
 /// A DC target (DCT). It serves any number of initiators, and sends no requests. A request that it
 /// refuses does not affect other requests. Stopping the worker disables the target permanently.
+///
+/// Destroying a target loses no message whose send has succeeded: its completions stay in the
+/// completion queue, and the receives that it has not used stay in the shared queue.
 class DcTarget {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.

@@ -65,7 +65,8 @@ DcTarget::DcTarget(ProtectionDomain& domain, const DcTargetOptions& options)
        .shared_receives = options.shared_receives,
        .remote_access = options.remote_access},
       detail::DcRole{.key = options.key.value_or(detail::random_value<std::uint64_t>()),
-                     .max_connections = options.max_connections});
+                     .max_connections = options.max_connections,
+                     .keeps_completions = true});
 }
 
 std::uint32_t DcTarget::number() const {

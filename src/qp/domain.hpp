@@ -21,6 +21,9 @@ struct DcRole {
   /// For an initiator.
   std::optional<DcStreams> streams{};
   std::uint32_t max_connections = 0;
+  /// Whether the receives that a target has consumed give completions even if it is destroyed. A
+  /// program cannot stop a target first, so it would otherwise lose the last messages.
+  bool keeps_completions = false;
 };
 
 /// The CQs, the SRQ and the DC role with which a QP is created. Each member may be empty.

@@ -295,7 +295,7 @@ void Qp::complete_receive(Wqe::Owner receive, const Completion& completion, bool
   count_completion(completion, counters.receives, counters.receive_bytes, counters.failures);
   if (receive->is_awaited) {
     complete_awaited(*receive, completion, why);
-  } else if (!dropping_) {
+  } else if (!dropping_ || keeps_completions()) {
     Completion named = completion;
     named.id = receive->options.id;
     named.queue_pair = number_;
@@ -348,7 +348,7 @@ void Qp::drop_all(const char* why) noexcept {
   enter_error(why);
   dropping_ = false;
   for (Cq* cq : {send_completions_.get(), receive_completions_.get()}) {
-    if (cq != nullptr) {
+    if (cq != nullptr && !keeps_completions()) {
       cq->purge(number_);
     }
   }

@@ -37,6 +37,7 @@ class Qp : public Counted {
   void set_private_data(std::vector<std::byte> data) noexcept { private_data_ = std::move(data); }
 
   [[nodiscard]] const std::optional<DcRole>& dc() const noexcept { return dc_; }
+  [[nodiscard]] bool is_dc_target() const noexcept { return dc_ && dc_->key; }
   [[nodiscard]] virtual const DomainKeys& domain_keys() const noexcept = 0;
 
   /// The state that the public API reports. It differs from `state` while the send queue is
@@ -149,7 +150,7 @@ class Qp : public Counted {
   virtual void on_destroyed() noexcept = 0;
 
   /// Flushes awaited requests, drops posted requests without a completion, and removes the QP's
-  /// completions from its CQs.
+  /// completions from its CQs. But see `DcRole::keeps_completions`.
   virtual void drop_all(const char* why) noexcept;
 
   /// Turns the WQEs with this id that the hardware holds into no-ops, and returns how many there
@@ -176,6 +177,7 @@ class Qp : public Counted {
   bool has_lost_peer_ = false;
 
  private:
+  [[nodiscard]] bool keeps_completions() const noexcept { return dc_ && dc_->keeps_completions; }
   void check_can_send() const;
   void check_can_post() const;
   void check_own_receives() const;

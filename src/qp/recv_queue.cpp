@@ -54,6 +54,12 @@ void RecvQueue::put_back(Wqe::Owner receive, Position position) {
   on_added(wqe);
 }
 
+void RecvQueue::move_to_back(Wqe& receive) {
+  receive.unlink();
+  wqes_.push_back(receive);
+  on_added(receive);
+}
+
 void RecvQueue::set_limit(std::size_t count) {
   if (count > capacity_) {
     throw make_error(Errc::invalid_argument, "set_limit: {} is more than the capacity of {}", count,

@@ -55,6 +55,9 @@ class RecvQueue : public Counted {
 
   [[nodiscard]] const List<Wqe>& wqes() const noexcept { return wqes_; }
 
+  /// Makes `receive` the newest WQE. Unlike `take`, this cannot reach the limit.
+  void move_to_back(Wqe& receive);
+
  private:
   [[nodiscard]] std::size_t room() const noexcept {
     return posted_ < capacity_ ? capacity_ - posted_ : 0;

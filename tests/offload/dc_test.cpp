@@ -2,6 +2,7 @@
 #include <array>
 #include <deque>
 #include <map>
+#include <ranges>
 
 #include "qp/offloads.hpp"
 #include "support/peer.hpp"
@@ -304,6 +305,45 @@ TEST_P(Dc, CancelledOrDestroyedInitiatorLetsGoOfItsBuffers) {
     fill_blank(near.bytes);
     settle();
     EXPECT_TRUE(is_blank(near.bytes)) << moment;
+  }
+}
+
+TEST_P(Dc, DestroyedTargetLosesNeitherAnAcknowledgedMessageNorAReceive) {
+  constexpr std::uint64_t count = 40;
+  const Memory message(requester.domain, 64 * kib);
+  const Memory buffer(responder.domain, 64 * kib);
+  const auto send = [&](std::uint64_t id) {
+    return WorkRequest::send(message.local(), signalled(id)).to(*address);
+  };
+  for (const int moment : moments) {
+    SCOPED_TRACE(moment);
+    dci = make_initiator({.retry_timeout = 500ms});
+    for (std::uint64_t id = 0; id < count; ++id) {
+      receives.post(ReceiveWorkRequest(buffer.local(), id));
+    }
+    ASSERT_EQ(run(send(0)), success);
+    for (std::uint64_t id = 1; id < count; ++id) {
+      dci.post(send(id));
+    }
+    step(moment);
+    dct = DcTarget();
+    const auto acknowledged =
+        1 + std::ranges::count(endings(count - 1) | std::views::values, Status::success);
+    std::vector<Completion> received = drain(responder.receive_cq);
+    ASSERT_GE(std::ssize(received), acknowledged);
+
+    dct = make_target();
+    address.emplace(dct.descriptor());
+    dci = make_initiator();
+    while (received.size() < count) {
+      ASSERT_EQ(run(send(0)), success);
+      received.push_back(responder.next_receive());
+    }
+    std::ranges::sort(received, {}, &Completion::id);
+    for (std::uint64_t id = 0; id < count; ++id) {
+      EXPECT_EQ(received[id].id, id);
+      EXPECT_EQ(received[id].status, Status::success);
+    }
   }
 }
 

@@ -26,6 +26,10 @@ int spy_on_poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) {
     return count;
   }
   ++spy->polls;
+  if (count == 1 && completions->opcode == IBV_WC_RECV &&
+      std::exchange(spy->hides_a_receive, false)) {
+    return 0;
+  }
   return count > 0 && std::exchange(spy->fails_a_poll, false) ? -1 : count;
 }
 
@@ -103,6 +107,9 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* init_attrs) {
 
 int ibv_destroy_qp(ibv_qp* qp) {
   if (spy != nullptr) {
+    if (spy->on_destroy) {
+      spy->on_destroy(*qp);
+    }
     spy->queue_pairs.erase(qp);
   }
   return REAL(ibv_destroy_qp, "IBVERBS_1.1")(qp);

@@ -46,6 +46,10 @@ class Spy {
 
   std::function<void(ibv_send_wr&)> on_send;
   std::function<void(ibv_qp_attr&)> on_path;
+  /// Called before a QP is destroyed.
+  std::function<void(const ibv_qp&)> on_destroy;
+  /// The next receive that is the only completion of its poll is not reported.
+  bool hides_a_receive = false;
   /// The next poll that finds completions loses them, and fails.
   bool fails_a_poll = false;
   bool lacks_reliable_pairs = false;

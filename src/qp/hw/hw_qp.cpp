@@ -238,11 +238,8 @@ void HwQp::on_device_error() {
 }
 
 void HwQp::halt() {
-  if (dc() && dc()->key) {
-    // A DC target has no state in which it refuses every request, so it is destroyed. That also
-    // discards the CQEs of the messages that arrive after this poll.
-    drain_cqs();
-    ibv_qp_.destroy();
+  if (is_dc_target()) {
+    destroy_target();
   } else {
     if (lifecycle_.is_connected && !ibv_qp_.is_inherited()) {
       ibv_qp_.set_error();
@@ -254,6 +251,18 @@ void HwQp::halt() {
   lifecycle_.is_halted = true;
   requester_.on_halted();
   responder_.on_halted();
+}
+
+// A DC target has no state in which it refuses requests, so it is destroyed. The driver then
+// discards its CQEs, so no message may find a receive between the last poll and that moment.
+void HwQp::destroy_target() {
+  const auto destroy = [this] { ibv_qp_.destroy(); };
+  const auto poll = [this] {
+    drain_cqs();
+    ibv_device().drain_cqs();
+  };
+  ibv_qp_.is_inherited() ? destroy()
+                         : static_cast<HwRecvQueue&>(receives()).while_empty(poll, destroy);
 }
 
 void HwQp::wait_for_flush() {

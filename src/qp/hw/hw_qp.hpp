@@ -70,6 +70,7 @@ class HwQp final : public HwQpBase, ib::CompletionHandler {
 
   /// The device has put the QP into ERR. Finds the cause if there is one, and enters `error`.
   void on_device_error();
+  void destroy_target();
   void wait_for_flush();
   void drain_cqs();
   void read_async_events() { ibv_device().ibv()->async_events().read(); }

@@ -1,13 +1,19 @@
 #include "qp/hw/hw_recv_queue.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
 
+#include "ib/srq_withdrawal.hpp"
 #include "qp/hw/hw_responder.hpp"
 #include "qp/hw/staged_payload.hpp"
 
 namespace verbline::detail::hw {
 namespace {
+
+/// Enough for a message of 2 GiB at 10 Gb/s.
+constexpr std::chrono::seconds max_message_wait(2);
 
 std::uint32_t srq_sge_limit(const ib::Port& port) noexcept {
   return std::min(max_sge, port.max_srq_sge);
@@ -38,7 +44,59 @@ void HwRecvQueue::on_added(Wqe& first) {
 
 Wqe::Owner HwRecvQueue::take_completed(Wqe& receive) {
   --posted_;
+  if (!stalled_.empty()) [[unlikely]] {
+    std::erase(stalled_, &receive);
+  }
   return take(receive);
+}
+
+void HwRecvQueue::post_again(Wqe& receive) {
+  --posted_;
+  move_to_back(receive);
+}
+
+void HwRecvQueue::remove_consumer(std::uint32_t qpn) {
+  consumers_.erase(qpn);
+  if (possible_holders_.erase(qpn) != 0 && possible_holders_.empty()) {
+    for (Wqe* receive : std::exchange(stalled_, {})) {
+      post_again(*receive);
+    }
+  }
+}
+
+void HwRecvQueue::withdraw(const std::function<void()>& poll) {
+  if (posted_ > stalled_.size()) {
+    ib::withdraw_receives(keys_->pd(), srq(), posted_ - stalled_.size(),
+                          [this](std::uint64_t id) { post_again(ib::receive_object<Wqe>(id)); });
+  }
+  const Clock::time_point deadline = Clock::now() + max_message_wait;
+  for (poll(); posted_ > stalled_.size() && Clock::now() < deadline; poll()) {
+    std::this_thread::yield();
+  }
+  if (posted_ > stalled_.size()) {
+    possible_holders_ = consumers_;
+    stalled_.clear();
+    for (Wqe* receive = wqes().first(); receive != next_; receive = wqes().after(*receive)) {
+      stalled_.push_back(receive);
+    }
+  }
+}
+
+void HwRecvQueue::while_empty(const std::function<void()>& poll,
+                              const std::function<void()>& action) {
+  ++pauses_;
+  try {
+    withdraw(poll);
+  } catch (const Error& error) {
+    device().loop().log().write(LogLevel::warning,
+                                "a DC target may lose a message as it ends, because its shared "
+                                "receive queue could not be emptied: {}",
+                                error.what());
+    poll();
+  }
+  action();
+  --pauses_;
+  post_waiting();
 }
 
 void HwRecvQueue::add_to(ib::ReceiveList& list, Wqe& receive) {
@@ -58,7 +116,7 @@ void HwRecvQueue::add_to(ib::ReceiveList& list, Wqe& receive) {
 }
 
 void HwRecvQueue::post_waiting() {
-  while (next_ != nullptr && posted_ < depth_) {
+  while (next_ != nullptr && posted_ < depth_ && pauses_ == 0) {
     ib::ReceiveList list;
     for (Wqe* wqe = next_;
          wqe != nullptr && posted_ + list.size() < depth_ && list.has_room(wqe->buffer_count);

@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <unordered_set>
+#include <vector>
 
 #include "ib/ibv_qp.hpp"
 #include "qp/hw/hw_key_table.hpp"
@@ -48,7 +51,21 @@ class HwRecvQueue final : public RecvQueue {
   /// Posts the waiting receives that the device has room for.
   void post_waiting();
 
+  // For an SRQ
+
+  /// A consumer is a QP that can take receives from the device's SRQ.
+  void add_consumer(std::uint32_t qpn) { consumers_.insert(qpn); }
+  void remove_consumer(std::uint32_t qpn);
+
+  /// Calls `action` while the device's SRQ is empty, so that the consumers answer every message
+  /// with an RNR NAK. Before that, it waits for the messages that have begun, and calls `poll` to
+  /// deliver their CQEs. Afterwards, it posts the receives again.
+  void while_empty(const std::function<void()>& poll, const std::function<void()>& action);
+
  private:
+  void withdraw(const std::function<void()>& poll);
+  /// Call it for a posted receive that the device no longer has.
+  void post_again(Wqe& receive);
   void add_to(ib::ReceiveList& list, Wqe& receive);
   void on_added(Wqe& first) override;
   void collect() override { device().refresh(); }
@@ -60,6 +77,15 @@ class HwRecvQueue final : public RecvQueue {
   std::size_t posted_ = 0;
   /// The first receive that has not been posted.
   Wqe* next_ = nullptr;
+
+  /// Nothing is posted while this is not zero.
+  unsigned pauses_ = 0;
+  std::unordered_set<std::uint32_t> consumers_;
+  /// The receives whose messages had stalled when the SRQ was emptied. If such a message went to a
+  /// DC target that has been destroyed, no CQE will come. The device does not say which QP has a
+  /// receive, so they are posted again only when all of `possible_holders_` have halted.
+  std::vector<Wqe*> stalled_;
+  std::unordered_set<std::uint32_t> possible_holders_;
 };
 
 }  // namespace verbline::detail::hw

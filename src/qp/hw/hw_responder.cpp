@@ -49,6 +49,7 @@ void HwResponder::note_posted(const Wqe& receive) noexcept {
 
 void HwResponder::on_connected() noexcept {
   if (uses_srq_) {
+    queue_->add_consumer(qp_->number());
     // Any receive of the SRQ may now complete on this CQ, so one always counts as outstanding.
     ++outstanding_.all;
     ++cq_->outstanding.all;
@@ -100,7 +101,7 @@ void HwResponder::on_message(Wqe::Owner receive, const Completion& completion) {
 
 void HwResponder::fail(Wqe::Owner receive, const WcStatus& status) {
   // A failed receive puts an RC QP into error, but a DC target goes on serving its initiators.
-  if (qp_->dc() && qp_->dc()->key) {
+  if (qp_->is_dc_target()) {
     qp_->complete_receive(std::move(receive), {.status = status.status, .opcode = Opcode::receive},
                           false);
   } else {
@@ -115,7 +116,9 @@ bool HwResponder::is_flushed(Clock::duration waited) const noexcept {
 
 void HwResponder::on_halted() noexcept {
   cq_->outstanding.remove(std::exchange(outstanding_, {}));
-  if (!uses_srq_) {
+  if (uses_srq_) {
+    queue_->remove_consumer(qp_->number());
+  } else {
     queue_->set_responder(nullptr);
   }
 }
