@@ -94,6 +94,20 @@ TEST_F(CardTransfers, CancelledSendThatIsStillBeingReadMatchesNoReceive) {
   EXPECT_EQ(second.get().length, 20U);
 }
 
+TEST_F(CardTransfers, CloseDoesNotHoldUpTheWorkerThatIsStagingAMessage) {
+  auto send = server.start(to_client.tag_send(1, data));
+  client.await(to_server.tag_probe(1));
+  auto receive = client.start(to_server.tag_recv(1, received));
+  await_unanswered_read();
+  // The library then reads the message into a buffer of its own.
+  receive.cancel();
+  await_unanswered_read();
+  std::optional<Pending<void>> close;
+  expect_no_wait([&] { close.emplace(client, to_server.close()); });
+  EXPECT_EQ(close->outcome(), success);
+  EXPECT_EQ(send.outcome(), Errc::closed);
+}
+
 TEST_F(CardTransfers, DestroyedReadHasLetGoOfItsBuffer) {
   const Exposed target(server, verbs_route(), mib);
   const RemoteMemory memory = import(target);

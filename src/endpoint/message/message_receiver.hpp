@@ -78,7 +78,8 @@ struct InboundMessage : Hook<>, Hook<Bound>, Recycled {
   bool has_begun = false;
   /// Whether an RDMA read, or a copy that was stopped, may have written to the buffers.
   bool touched = false;
-  /// While `async_get` is stopping: why the receive was cancelled, and whether the send was.
+  /// While `async_get` is stopping: why the receive was cancelled, and whether the message has been
+  /// dropped, because its send was cancelled or the endpoint is closing.
   std::optional<Errc> stop_reason;
   bool is_cancelled = false;
 };
@@ -212,6 +213,8 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void start_copying(InboundMessage& message);
   void send_cts(InboundMessage& message);
   void stop_transfer(InboundMessage& message) noexcept;
+  /// If the device is still reading the message, the message is destroyed when that has ended.
+  void drop_without_waiting(PendingRts& pending_rts);
   void drop_cancelled(PendingRts& pending_rts);
   void on_payload_received(InboundMessage& message);
   void complete(InboundMessage& message);

@@ -99,21 +99,23 @@ void MessageReceiver::on_data(const FrameHeader& header, Bytes payload) {
 
 void MessageReceiver::on_cancel(std::uint64_t id) {
   connection_->stats().note_received();
-  PendingRts* pending_rts = find(id);
-  if (pending_rts == nullptr) {
-    return;
+  if (PendingRts* pending_rts = find(id)) {
+    drop_without_waiting(*pending_rts);
   }
-  if (InboundMessage* message = pending_rts->inbound.get();
+}
+
+void MessageReceiver::drop_without_waiting(PendingRts& pending_rts) {
+  if (InboundMessage* message = pending_rts.inbound.get();
       message != nullptr && message->async_get && !message->async_get->stop()) {
     // Only the buffer that the device is writing to has to wait.
     message->is_cancelled = true;
-    drop_descriptor(*pending_rts);
+    drop_descriptor(pending_rts);
     if (message->staging != nullptr && message->receive != nullptr &&
         !message->receive->is_fetch()) {
       connection_->tables().tags().post(*unbind(*message));
     }
   } else {
-    drop_cancelled(*pending_rts);
+    drop_cancelled(pending_rts);
   }
 }
 
@@ -350,7 +352,7 @@ void MessageReceiver::drop_unmatched() {
   if (rts_by_id_) {
     rts_by_id_->for_each([this](PendingRts& each) {
       if (each.inbound == nullptr || each.inbound->receive == nullptr) {
-        destroy_rts(each);
+        drop_without_waiting(each);
       }
     });
   }
