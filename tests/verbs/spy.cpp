@@ -26,6 +26,9 @@ int spy_on_poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) {
     return count;
   }
   ++spy->polls;
+  if (count > 0 && spy->on_completion) {
+    std::for_each_n(completions, count, spy->on_completion);
+  }
   if (count == 1 && completions->opcode == IBV_WC_RECV &&
       std::exchange(spy->hides_a_receive, false)) {
     return 0;

@@ -46,6 +46,7 @@ class Spy {
 
   std::function<void(ibv_send_wr&)> on_send;
   std::function<void(ibv_qp_attr&)> on_path;
+  std::function<void(ibv_wc&)> on_completion;
   /// Called before a QP is destroyed.
   std::function<void(const ibv_qp&)> on_destroy;
   /// The next receive that is the only completion of its poll is not reported.

@@ -2,7 +2,7 @@
 # How `verbline run` starts a program. No program here opens the device, because a device that was
 # built with a sanitizer can be loaded only by a program with the same sanitizer.
 
-unset VERBLINE_RUN_{AS,LINK,COUNTERS,KEY,PORT,FAULTS} LD_PRELOAD LD_AUDIT
+unset VERBLINE_RUN_{AS,LINK,COUNTERS,KEY,PORT,FAULTS,QUIRKS} LD_PRELOAD LD_AUDIT
 
 # Sets `folder` to the folder of the preloaded libraries.
 find_folder() {
@@ -78,6 +78,7 @@ test_wrong_calls_start_nothing() {
   fails 2 "--fast.*see 'verbline run --help'" verbline run --fast touch started
   fails 2 "--as.*see 'verbline run --help'" verbline run --as
   VERBLINE_RUN_AS=mlx4 fails 2 VERBLINE_RUN_AS verbline run touch started
+  VERBLINE_RUN_QUIRKS=two_ports,slow fails 2 "QUIRKS: unknown quirk 'slow'.*two_ports" verbline run touch started
   only_files
 }
 

@@ -4,7 +4,7 @@
 chmod 755 "$scratch"
 chmod 1777 .
 export HOME=$PWD
-unset VERBLINE_RUN_{AS,LINK,COUNTERS,KEY,PORT,FAULTS,DEVX_FLAG}
+unset VERBLINE_RUN_{AS,LINK,COUNTERS,KEY,PORT,FAULTS,QUIRKS,DEVX_FLAG}
 
 # A case may set these for one command.
 server_address=192.0.2.1

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <utility>
 
 #define OF_DEVICE(name) reinterpret_cast<decltype(&::name)>(::dlsym(RTLD_NEXT, #name))
 
@@ -25,6 +26,7 @@ namespace {
 
 Libmlx5Spy* libmlx5_spy = nullptr;
 mlx5dv_qp_ex real_builders;
+mlx5dv_mkey* mkey_to_reuse = nullptr;
 
 }  // namespace
 
@@ -43,10 +45,40 @@ int mlx5dv_query_device(ibv_context* context, mlx5dv_context* capabilities) {
 }
 
 mlx5dv_mkey* mlx5dv_create_mkey(mlx5dv_mkey_init_attr* attributes) {
+  if (mkey_to_reuse != nullptr) {
+    return std::exchange(mkey_to_reuse, nullptr);
+  }
   errno = EOPNOTSUPP;
   return libmlx5_spy == nullptr || libmlx5_spy->has_mkeys
              ? OF_DEVICE(mlx5dv_create_mkey)(attributes)
              : nullptr;
+}
+
+int mlx5dv_destroy_mkey(mlx5dv_mkey* mkey) {
+  if (libmlx5_spy != nullptr && std::exchange(libmlx5_spy->reuses_an_mkey, false)) {
+    mkey_to_reuse = mkey;
+    return 0;
+  }
+  if (libmlx5_spy != nullptr && libmlx5_spy->on_destroy_mkey) {
+    std::exchange(libmlx5_spy->on_destroy_mkey, nullptr)();
+  }
+  return OF_DEVICE(mlx5dv_destroy_mkey)(mkey);
+}
+
+mlx5dv_dek* mlx5dv_dek_create(ibv_context* context, mlx5dv_dek_init_attr* attributes) {
+  mlx5dv_dek* dek = OF_DEVICE(mlx5dv_dek_create)(context, attributes);
+  if (libmlx5_spy != nullptr && dek != nullptr) {
+    ++libmlx5_spy->deks;
+  }
+  return dek;
+}
+
+int mlx5dv_dek_destroy(mlx5dv_dek* dek) {
+  const int error = OF_DEVICE(mlx5dv_dek_destroy)(dek);
+  if (libmlx5_spy != nullptr && error == 0) {
+    --libmlx5_spy->deks;
+  }
+  return error;
 }
 
 ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes,
@@ -69,9 +101,10 @@ mlx5dv_qp_ex* mlx5dv_qp_ex_from_ibv_qp_ex(ibv_qp_ex* qp) {
       ++libmlx5_spy->copies;
       real_builders.wr_memcpy(arguments...);
     };
-    builders->wr_raw_wqe = [](auto... arguments) {
+    builders->wr_raw_wqe = [](mlx5dv_qp_ex* table, const void* wqe) {
       ++libmlx5_spy->raw_wqes;
-      real_builders.wr_raw_wqe(arguments...);
+      libmlx5_spy->raw_wqe_flags = static_cast<const mlx5_wqe_ctrl_seg*>(wqe)->fm_ce_se;
+      real_builders.wr_raw_wqe(table, wqe);
     };
   }
   return builders;

@@ -24,6 +24,9 @@ struct Libmlx5Spy {
   ~Libmlx5Spy();
 
   std::function<void(mlx5dv_context&)> on_query;
+  std::function<void()> on_destroy_mkey;
+  /// The next mkey that is destroyed is given out again, with its number.
+  bool reuses_an_mkey = false;
   bool has_mkeys = true;
   bool has_dc = true;
 
@@ -31,6 +34,10 @@ struct Libmlx5Spy {
   std::vector<unsigned> setters;
   std::size_t copies = 0;
   std::size_t raw_wqes = 0;
+  /// The byte of the last raw WQE that has its fence mode and its signalling.
+  std::uint8_t raw_wqe_flags = 0;
+  /// How many encryption keys the card holds.
+  int deks = 0;
 };
 
 /// A queue pair with offloads, connected to itself.

@@ -8,6 +8,7 @@
 #include "support/data.hpp"
 #include "support/offload_model.hpp"
 #include "support/rerun.hpp"
+#include "verbs/spy.hpp"
 
 namespace verbline::test {
 namespace {
@@ -124,6 +125,79 @@ TEST_F(Mlx5Mkeys, DestroyedWithAnErrorInTheQueueLosesNoCompletion) {
   EXPECT_EQ((std::set{side->next_send().id, side->next_send().id}),
             (std::set<std::uint64_t>{1, 2}));
   EXPECT_EQ(bystander.state(), QueuePairState::ready_to_send);
+}
+
+TEST_F(Mlx5Mkeys, ErrorThatComesDuringTheDestroyLosesNoCompletionOfABystander) {
+  start();
+  Side peer(verbs_route());
+  const Memory inbox(peer.domain, page);
+  side->qp = side->make({.offloads = true});
+  peer.qp = peer.make();
+  connect(side->qp, peer.qp);
+  QueuePair bystander = side->make();
+  bystander.connect(bystander.parameters());
+  Mkey mkey(side->domain, signing);
+  ASSERT_EQ(side->run(sign(mkey, 1)), success);
+  // The write waits on the card, behind a send that has no receive yet.
+  side->qp.post(WorkRequest::send({}, {.id = 1}));
+  side->qp.post(WorkRequest::write(mkey.local(0, 512), inbox.remote(), {.id = 2}));
+  side->qp.post(WorkRequest::send({}, {.id = 3}));
+  card.on_destroy_mkey = [&] {
+    side->node.paused = true;
+    bystander.post(WorkRequest::write({}, RemoteAddress(), {.id = 4, .signalled = true}));
+    for (const std::uint64_t id : {1U, 2U}) {
+      peer.post_receive({}, id);
+      EXPECT_TRUE(peer.received(id));
+    }
+    side->node.paused = false;
+  };
+  mkey = Mkey();
+  EXPECT_EQ(side->next_send().id, 4U);
+  EXPECT_EQ(bystander.state(), QueuePairState::ready_to_send);
+  EXPECT_EQ(side->qp.state(), QueuePairState::ready_to_send);
+}
+
+TEST_F(Mlx5Mkeys, KeyIsOnTheCardOnceAndLeavesItWhenDestroyed) {
+  start();
+  EncryptionKey key(pattern(32));
+  const Mkey first(side->domain, encrypting);
+  const Mkey second(side->domain, encrypting);
+  const std::array list{memory->local()};
+  for (const Mkey* mkey : {&first, &second, &first}) {
+    ASSERT_EQ(configure(*mkey, {.list = list, .crypto = Crypto{.key = &key}}), success);
+  }
+  EXPECT_EQ(card.deks, 1);
+  key = EncryptionKey();
+  EXPECT_EQ(card.deks, 0);
+}
+
+TEST_F(Mlx5Mkeys, QueuedChangeMissesAnotherMkeyOfTheSameNumber) {
+  start();
+  Mkey mkey(side->domain);
+  const std::uint32_t number = mkey.key();
+  const WorkRequest map = WorkRequest::map_list(number, mkey_rights, memory->local(), {.id = 2});
+  side->qp.post(std::array{WorkRequest::send({}), map});
+  card.reuses_an_mkey = true;
+  mkey = Mkey();
+  mkey = Mkey(side->domain);
+  ASSERT_EQ(mkey.key(), number);
+  side->post_receive({}, 1);
+  EXPECT_TRUE(side->sent(2, Status::local_protection_error));
+  EXPECT_EQ(mkey.size(), 0U);
+}
+
+TEST_F(Mlx5Mkeys, ConfigurationThatTheCardFailsChangesNothing) {
+  Spy spy;
+  start();
+  const Mkey mkey(side->domain);
+  spy.on_completion = [](ibv_wc& completion) {
+    if (completion.status == IBV_WC_SUCCESS) {
+      completion.status = IBV_WC_MW_BIND_ERR;
+    }
+  };
+  EXPECT_EQ(side->run(WorkRequest::map_list(mkey.key(), mkey_rights, memory->local())),
+            Status::window_bind_error);
+  EXPECT_EQ(mkey.size(), 0U);
 }
 
 TEST_F(Mlx5Mkeys, FirstErrorOutlastsLaterErrorsAndALostSignature) {

@@ -123,6 +123,17 @@ TEST_F(Mlx5Requests, RawWqeReachesTheCardWhateverItsOpcodeUnlessTheDriverWouldRe
   EXPECT_EQ(card.raw_wqes, 1U);
 }
 
+TEST_F(Mlx5Requests, RawWqeIsSignalledAndIsFencedBehindAConfiguration) {
+  start();
+  const Mkey mkey(side->domain);
+  const Wqe quiet =
+      Wqe(Wqe::write, side->qp.number(), 0).remote(memory->remote(page)).pointer(mkey.local(0, 8));
+  side->qp.post(
+      std::array{WorkRequest::map_list(mkey.key(), mkey_rights, memory->local()), quiet.request()});
+  EXPECT_TRUE(side->has_no_completion());
+  EXPECT_EQ(card.raw_wqe_flags, MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE);
+}
+
 TEST_F(Mlx5Requests, WhatACardsInitiatorCannotDoIsRefused) {
   start();
   DcInitiator dci(side->domain, {.completions = &side->send_cq});
