@@ -24,6 +24,15 @@ class CardTransfers : public SpiedPair {
     on_send = nullptr;
   }
 
+  /// Cancels a receive part-way. The library then reads the message into a buffer of its own.
+  void await_unanswered_staging() {
+    client.await(to_server.tag_probe(1));
+    auto receive = client.start(to_server.tag_recv(1, received));
+    await_unanswered_read();
+    receive.cancel();
+    await_unanswered_read();
+  }
+
   /// A worker that waits for the card polls it without a pause.
   void expect_no_wait(const std::function<void()>& action) {
     const std::size_t before = polls;
@@ -75,12 +84,7 @@ TEST_F(CardTransfers, CancelledSendDoesNotHoldUpTheWorkerThatIsReadingIt) {
 
 TEST_F(CardTransfers, CancelledSendThatIsStillBeingReadMatchesNoReceive) {
   auto send = server.start(to_client.tag_send(1, data));
-  client.await(to_server.tag_probe(1));
-  auto receive = client.start(to_server.tag_recv(1, received));
-  await_unanswered_read();
-  // The library then reads the message into a buffer of its own.
-  receive.cancel();
-  await_unanswered_read();
+  await_unanswered_staging();
   send.cancel();
   ASSERT_EQ(send.outcome(), Errc::cancelled);
   for (const std::size_t size : {10U, 20U}) {
@@ -96,12 +100,7 @@ TEST_F(CardTransfers, CancelledSendThatIsStillBeingReadMatchesNoReceive) {
 
 TEST_F(CardTransfers, CloseDoesNotHoldUpTheWorkerThatIsStagingAMessage) {
   auto send = server.start(to_client.tag_send(1, data));
-  client.await(to_server.tag_probe(1));
-  auto receive = client.start(to_server.tag_recv(1, received));
-  await_unanswered_read();
-  // The library then reads the message into a buffer of its own.
-  receive.cancel();
-  await_unanswered_read();
+  await_unanswered_staging();
   std::optional<Pending<void>> close;
   expect_no_wait([&] { close.emplace(client, to_server.close()); });
   EXPECT_EQ(close->outcome(), success);
