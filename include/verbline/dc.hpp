@@ -60,7 +60,8 @@ static_assert(std::is_trivially_copyable_v<DcTargetOptions>);
 /// refuses does not affect other requests. Stopping the worker disables the target permanently.
 ///
 /// Destroying a target loses no message whose send has succeeded: its completions stay in the
-/// completion queue, and the receives that it has not used stay in the shared queue.
+/// completion queue, and the receives that it has not used stay in the shared queue. On a card,
+/// this holds for a message that has arrived whole within 2 s after the destructor began.
 class DcTarget {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.

@@ -4,8 +4,6 @@
 #include <chrono>
 #include <thread>
 
-#include "ib/ibv_qp.hpp"
-
 namespace verbline::detail::ib {
 namespace {
 
@@ -60,22 +58,30 @@ bool complete_writes(ibv_cq* cq, std::size_t count,
 
 }  // namespace
 
-void withdraw_receives(const Pd& pd, ibv_srq* srq, std::size_t count,
-                       const std::function<void(std::uint64_t)>& withdrawn) {
-  const Owned<ibv_cq> cq = own(
-      libibverbs().create_cq(pd.ibv().get(), 4 * batch_size, nullptr, nullptr, 0), "ibv_create_cq");
-  IbvQp qp(pd, {.send_cq = cq.get(),
-                .recv_cq = cq.get(),
-                .srq = srq,
-                .max_send_wr = batch_size,
-                .remote_access = IBV_ACCESS_REMOTE_WRITE});
-  // The first RNR NAK shows that the SRQ is empty.
-  qp.connect(qp.parameters(0), 0, {.retry_timeout = max_batch_wait, .rnr_retries = 0});
-  for (std::size_t left = count; left > 0;) {
-    const std::size_t size = std::min<std::size_t>(left, batch_size);
-    post_writes(qp, size);
-    left = complete_writes(cq.get(), size, withdrawn) ? left - size : 0;
+SrqWithdrawal::SrqWithdrawal(const Pd& pd, ibv_srq* srq)
+    : cq_(own(libibverbs().create_cq(pd.ibv().get(), 4 * batch_size, nullptr, nullptr, 0),
+              "ibv_create_cq")),
+      qp_(pd, {.send_cq = cq_.get(),
+               .recv_cq = cq_.get(),
+               .srq = srq,
+               .max_send_wr = batch_size,
+               .remote_access = IBV_ACCESS_REMOTE_WRITE}) {}
+
+void SrqWithdrawal::run(std::size_t count, const std::function<void(std::uint64_t)>& withdrawn) {
+  try {
+    qp_.initialise();
+    // The first RNR NAK shows that the SRQ is empty.
+    qp_.connect(qp_.parameters(0), 0, {.retry_timeout = max_batch_wait, .rnr_retries = 0});
+    for (std::size_t left = count; left > 0;) {
+      const std::size_t size = std::min<std::size_t>(left, batch_size);
+      post_writes(qp_, size);
+      left = complete_writes(cq_.get(), size, withdrawn) ? left - size : 0;
+    }
+  } catch (const Error&) {
+    qp_.reset();
+    throw;
   }
+  qp_.reset();
 }
 
 }  // namespace verbline::detail::ib

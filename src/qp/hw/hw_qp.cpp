@@ -92,6 +92,9 @@ ib::IbvQp create_with_capacity(const ib::Pd& pd, ib::QpInitAttrs attrs, std::uin
 
 Ref<HwQp> HwQp::create(IbvDevice& device, std::shared_ptr<HwKeyTable> keys,
                        const QueuePairOptions& options, const QpResources& resources) {
+  if (resources.dc && resources.dc->key) {
+    static_cast<HwRecvQueue&>(*resources.shared_receives).prepare_to_empty();
+  }
   ib::IbvQp ibv_qp = create_with_capacity(keys->pd(), init_attrs_of(device, options, resources),
                                           options.send_capacity);
   if (resources.dc) {
@@ -258,6 +261,7 @@ void HwQp::halt() {
 void HwQp::destroy_target() {
   const auto destroy = [this] { ibv_qp_.destroy(); };
   const auto poll = [this] {
+    // The device does not list a CQ whose handle has been destroyed.
     drain_cqs();
     ibv_device().drain_cqs();
   };

@@ -5,7 +5,6 @@
 #include <thread>
 #include <utility>
 
-#include "ib/srq_withdrawal.hpp"
 #include "qp/hw/hw_responder.hpp"
 #include "qp/hw/staged_payload.hpp"
 
@@ -64,10 +63,16 @@ void HwRecvQueue::remove_consumer(std::uint32_t qpn) {
   }
 }
 
+void HwRecvQueue::prepare_to_empty() {
+  if (!withdrawal_) {
+    withdrawal_.emplace(keys_->pd(), srq());
+  }
+}
+
 void HwRecvQueue::withdraw(const std::function<void()>& poll) {
   if (posted_ > stalled_.size()) {
-    ib::withdraw_receives(keys_->pd(), srq(), posted_ - stalled_.size(),
-                          [this](std::uint64_t id) { post_again(ib::receive_object<Wqe>(id)); });
+    withdrawal_->run(posted_ - stalled_.size(),
+                     [this](std::uint64_t id) { post_again(ib::receive_object<Wqe>(id)); });
   }
   const Clock::time_point deadline = Clock::now() + max_message_wait;
   for (poll(); posted_ > stalled_.size() && Clock::now() < deadline; poll()) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ib/ibv_qp.hpp"
+#include "ib/srq_withdrawal.hpp"
 #include "qp/hw/hw_key_table.hpp"
 #include "qp/recv_queue.hpp"
 
@@ -57,6 +58,10 @@ class HwRecvQueue final : public RecvQueue {
   void add_consumer(std::uint32_t qpn) { consumers_.insert(qpn); }
   void remove_consumer(std::uint32_t qpn);
 
+  /// Creates what `while_empty` needs on the device, or throws. `while_empty` runs in destructors,
+  /// which could not report that the device has no room.
+  void prepare_to_empty();
+
   /// Calls `action` while the device's SRQ is empty, so that the consumers answer every message
   /// with an RNR NAK. Before that, it waits for the messages that have begun, and calls `poll` to
   /// deliver their CQEs. Afterwards, it posts the receives again.
@@ -72,6 +77,7 @@ class HwRecvQueue final : public RecvQueue {
 
   std::shared_ptr<HwKeyTable> keys_;
   std::optional<ib::IbvSrq> srq_;
+  std::optional<ib::SrqWithdrawal> withdrawal_;
   HwResponder* responder_ = nullptr;
   std::size_t depth_;
   std::size_t posted_ = 0;

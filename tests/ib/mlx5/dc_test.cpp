@@ -97,6 +97,11 @@ TEST_F(Mlx5Targets, MessageThatComesWhileTheWorkerStopsIsNotAcknowledged) {
   EXPECT_EQ(send_during([&] { server.node.stop(); }), Status::rnr_retries_exceeded);
 }
 
+TEST_F(Mlx5Targets, MessageThatComesWhileTheCardHasNoRoomForAQueuePairIsNotAcknowledged) {
+  spy.lacks_reliable_pairs = true;
+  EXPECT_EQ(send_during([&] { target = DcTarget(); }), Status::rnr_retries_exceeded);
+}
+
 TEST_F(Mlx5Targets, ReceiveOfAMessageThatNeverEndsReturnsToTheQueue) {
   begin_endless_message(target);
   target = DcTarget();
