@@ -1,11 +1,10 @@
-#include <utility>
-
-#include "endpoint/message/take_in_place.hpp"
-#include "endpoint/worker_tables.hpp"
-
 // Starts, cancels and undoes `tag_recv` and `tag_probe` requests.
 
 #include "endpoint/tag/tag_receive.hpp"
+
+#include <utility>
+
+#include "endpoint/message/take_in_place.hpp"
 
 namespace verbline::detail {
 namespace {

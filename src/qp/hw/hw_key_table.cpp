@@ -1,7 +1,8 @@
 #include "qp/hw/hw_key_table.hpp"
-#include "ib/mlx5/mlx5_mkey.hpp"
 
 #include <utility>
+
+#include "ib/mlx5/mlx5_mkey.hpp"
 
 namespace verbline::detail::hw {
 

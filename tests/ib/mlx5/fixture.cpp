@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "support/rerun.hpp"
+
 #define OF_DEVICE(name) reinterpret_cast<decltype(&::name)>(::dlsym(RTLD_NEXT, #name))
 
 namespace verbline::test {
@@ -111,5 +113,13 @@ mlx5dv_qp_ex* mlx5dv_qp_ex_from_ibv_qp_ex(ibv_qp_ex* qp) {
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+bool is_device_with(const char* quirks) {
+  const bool is_new = is_in_new_process();
+  if (is_new) {
+    ::setenv("VERBLINE_RUN_QUIRKS", quirks, 1);  // NOLINT(concurrency-mt-unsafe): one thread
+  }
+  return is_new;
+}
 
 }  // namespace verbline::test

@@ -40,6 +40,10 @@ struct Libmlx5Spy {
   int deks = 0;
 };
 
+/// Runs the test again in a new process, because the device takes its quirks once. Returns whether
+/// this is that process.
+bool is_device_with(const char* quirks);
+
 /// A queue pair with offloads, connected to itself.
 class OnMlx5 : public testing::Test {
  protected:

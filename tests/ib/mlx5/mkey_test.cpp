@@ -1,13 +1,11 @@
 // What is particular to the mkeys of an mlx5. The offload suite checks the rest on this device.
 
 #include <array>
-#include <cstdlib>
 #include <set>
 
 #include "ib/mlx5/fixture.hpp"
 #include "support/data.hpp"
 #include "support/offload_model.hpp"
-#include "support/rerun.hpp"
 #include "verbs/spy.hpp"
 
 namespace verbline::test {
@@ -272,8 +270,7 @@ TEST_F(Mlx5Mkeys, WhatTheCardLacksIsRefusedByItsField) {
 }
 
 TEST_F(Mlx5Mkeys, CardThatEncryptsOneUnitAtATimeLeavesCryptoToTheProcessor) {
-  if (is_in_new_process()) {
-    ::setenv("VERBLINE_RUN_QUIRKS", "single_block_crypto", 1);  // NOLINT(concurrency-mt-unsafe)
+  if (is_device_with("single_block_crypto")) {
     start();
     expect_emulated_crypto();
   }

@@ -2,22 +2,13 @@
 
 #include <cstdlib>
 
-#include "support/rerun.hpp"
+#include "ib/mlx5/fixture.hpp"
 #include "verbs/fixture.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
 
 namespace verbline::test {
 namespace {
-
-/// The device takes its quirks once, so the test has to go on in a new process.
-bool is_device_with(const char* quirks) {
-  const bool is_new = is_in_new_process();
-  if (is_new) {
-    ::setenv("VERBLINE_RUN_QUIRKS", quirks, 1);
-  }
-  return is_new;
-}
 
 TEST(Mlx5Ports, SecondOneIsUsedIfTheFirstIsDown) {
   if (is_device_with("two_ports")) {
