@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 #include <verbline/bytes.hpp>
 #include <verbline/peer_id.hpp>
 
@@ -21,6 +23,12 @@ constexpr bool allows(Access rights, Access wanted) noexcept { return (rights | 
 
 /// Lists the rights, for example "read, write".
 std::string to_string(Access rights);
+
+/// `size` bytes at `offset` from the start of a grant.
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
 
 /// One part of a batched write: `data` goes to `offset` from the start of the grant.
 struct Piece {
@@ -41,10 +49,16 @@ template <>
 inline constexpr bool is_reference_like<MutablePiece> = true;
 }  // namespace detail
 
+/// The most bytes that a notice can carry.
+inline constexpr std::size_t max_notice_data = 4096;
+
 /// Options for `Endpoint::read` and `Endpoint::write`.
 struct TransferOptions {
   /// If set, the grant's owner gets a `Notice` with this value once all the bytes have moved.
   std::optional<std::uint64_t> notify{};
+  /// Up to `max_notice_data` bytes for `Notice::data`, which must outlive the operation. If there
+  /// are any, the owner gets a notice even without `notify`, and its value is then zero.
+  Bytes notice_data{};
 };
 
 /// Tells a grant's owner that a read or write is complete.
@@ -53,6 +67,8 @@ struct Notice {
   std::uint64_t value = 0;
   /// How many bytes the read or write moved.
   std::uint64_t length = 0;
+  /// A copy of `TransferOptions::notice_data`.
+  std::vector<std::byte> data{};
 
   bool operator==(const Notice&) const = default;
 };

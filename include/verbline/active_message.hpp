@@ -21,7 +21,7 @@ using AmSend = Awaitable<detail::ActiveSendRequest>;
 using AmReceive = Awaitable<detail::ActiveReceiveRequest>;
 using AmFetch = Awaitable<detail::FetchRequest>;
 
-/// An active message that `am_recv` has received. Use it on its worker's thread.
+/// An active message that `am_recv` has received, or `Endpoint::call` has returned. Use it on its worker's thread.
 ///
 /// A short payload arrives with the message. A long payload stays with the sender, whose send waits
 /// until the payload is fetched or declined. Destroying the message declines the payload.
@@ -66,8 +66,18 @@ class ActiveMessage {
   /// `sender()` is `PeerId::none`.
   AmSend reply(AmId id, Bytes header, Bytes payload = {}) const;
 
+  /// Whether the message is the request of an `Endpoint::call`.
+  [[nodiscard]] bool is_call() const;
+
+  /// Sends the response for which that call waits. It is sent as `reply` sends a message, and
+  /// succeeds even if the call has ended meanwhile. Only the first response to a call counts. Fetch
+  /// a long payload first, because the response cancels its send. Throws `invalid_argument` unless
+  /// `is_call()`.
+  AmSend respond(Bytes header, Bytes payload = {}) const;
+
  private:
   friend detail::ActiveReceiveRequest;
+  friend detail::CallRequest;
 
   explicit ActiveMessage(detail::Ref<detail::AmDesc> desc) noexcept : desc_(std::move(desc)) {}
 

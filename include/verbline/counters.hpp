@@ -47,8 +47,50 @@ struct EndpointCounters {
   /// rights before it sends a request, so the usual cause is a revoked grant.
   std::uint64_t peer_accesses_denied = 0;
 
+  /// The peer's reads, writes and atomics that this side's worker has served.
+  std::uint64_t served_bytes_read = 0;
+  std::uint64_t served_bytes_written = 0;
+  std::uint64_t served_atomics = 0;
+  /// The peer's own count of the accesses that this side's worker does not see; see
+  /// `GrantCounters::reported`.
+  std::uint64_t reported_bytes_read = 0;
+  std::uint64_t reported_bytes_written = 0;
+  std::uint64_t reported_atomics = 0;
+  std::uint64_t reported_refusals = 0;
+
+  /// Responses that were dropped, because their `Endpoint::call` had ended.
+  std::uint64_t late_responses = 0;
+
   EndpointCounters& operator+=(const EndpointCounters& other) noexcept;
   bool operator==(const EndpointCounters&) const = default;
+};
+
+/// What peers have done with granted memory.
+struct AccessCounters {
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_written = 0;
+  std::uint64_t atomics = 0;
+  std::uint64_t refusals = 0;
+
+  AccessCounters& operator+=(const AccessCounters& other) noexcept;
+  bool operator==(const AccessCounters&) const = default;
+};
+
+/// Statistics of one grant and its leases. Only `open_leases` ever decreases.
+struct GrantCounters {
+  /// The accesses on `AccessPath::framed`, which the worker serves and counts exactly.
+  AccessCounters served;
+  /// The accesses on the other paths, and the refusals that a peer finds by itself. The worker does
+  /// not see those, so each peer reports its own count: within a second if its worker makes
+  /// progress, and when it ends the connection. The count lacks transfers that failed part-way, and
+  /// the last second of a peer that was killed or is stopped. Nothing checks that it is true.
+  AccessCounters reported;
+  std::uint64_t leases_made = 0;
+  /// The leases that their deadline has revoked.
+  std::uint64_t leases_expired = 0;
+  std::uint64_t open_leases = 0;
+
+  bool operator==(const GrantCounters&) const = default;
 };
 
 /// Statistics of a worker's endpoints. Queue pairs are not counted: they report through their

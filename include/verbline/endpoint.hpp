@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -7,11 +8,14 @@
 #include <utility>
 #include <verbline/access.hpp>
 #include <verbline/active_message.hpp>
+#include <verbline/batch.hpp>
 #include <verbline/bytes.hpp>
 #include <verbline/counters.hpp>
 #include <verbline/descriptor.hpp>
+#include <verbline/detail/adaptors.hpp>
 #include <verbline/detail/requests.hpp>
 #include <verbline/detail/unless_ended.hpp>
+#include <verbline/lease.hpp>
 #include <verbline/tag.hpp>
 #include <verbline/task.hpp>
 #include <verbline/transport.hpp>
@@ -32,14 +36,23 @@ using StreamReceiveSome = Awaitable<detail::StreamSomeRequest>;
 using Transfer = Awaitable<detail::AccessRequest>;
 using RemoteAtomic = Awaitable<detail::AtomicRequest>;
 using EndpointWait = Awaitable<detail::EndpointRequest>;
+using ConfirmCancelled = Awaitable<detail::ConfirmRequest>;
+using AmCall = Awaitable<detail::Within<Awaitable<detail::CallRequest>>>;
+
+/// For `Endpoint::call`.
+struct CallOptions {
+  /// How long to wait for the response.
+  std::chrono::nanoseconds timeout = std::chrono::seconds(30);
+};
+static_assert(std::is_trivially_copyable_v<CallOptions>);
 
 static_assert(std::is_trivially_copyable_v<TransferOptions>);
 
 /// The most bytes of private data that `connect` and `accept` can each carry.
 inline constexpr std::size_t max_private_data = 1024;
 
-/// A peer's grant, as returned by `Endpoint::import`. Copies refer to the same import. Use it on
-/// that endpoint's thread.
+/// A peer's grant or lease, as returned by `Endpoint::import` or `Endpoint::leased_memory`. Copies
+/// refer to the same import. Use it on that endpoint's thread.
 class RemoteMemory {
  public:
   /// An empty handle. Transfers through it fail with `invalid_argument`.
@@ -127,6 +140,10 @@ class Endpoint {
     return TagProbe(std::in_place, detail::Ref<detail::WorkerTables>(), connection_, tag, mask);
   }
 
+  /// Like `Worker::tag_discard`, but only for this peer's messages. Throws `unsupported` with a UCX
+  /// peer.
+  std::size_t tag_discard(Tag tag, TagMask mask = TagMask::exact);
+
   /// Sends an active message to the peer's queue `id`; see `Worker::am_recv`. Active messages from
   /// one endpoint arrive in the order of their sends. `header` has up to `max_am_header` bytes.
   ///
@@ -141,6 +158,18 @@ class Endpoint {
   /// `Worker::am_recv`. It fails as `tag_recv` does, so a wait for a reply ends when the peer is
   /// lost.
   AmReceive am_recv(AmId id) { return AmReceive(std::in_place, connection_, id); }
+
+  /// Sends an active message as `am_send` does, and returns the message with which the peer answers
+  /// it; see `ActiveMessage::respond`. Any number of calls may be in flight, and the peer may answer
+  /// them in any order. A long payload of the response has still to be fetched.
+  ///
+  /// The call fails with `timed_out` after `CallOptions::timeout`, and with `unsupported` with a
+  /// UCX peer. The peer may still get the request of a call that has failed or was cancelled. Its
+  /// response is then dropped, and never given to another call or to `am_recv`.
+  AmCall call(AmId id, Bytes header, Bytes payload = {}, CallOptions options = {}) {
+    return AmCall(std::in_place, detail::Deadline(options.timeout),
+                  Awaitable<detail::CallRequest>(std::in_place, connection_, id, header, payload));
+  }
 
   /// \name Streams
   /// Each direction has one byte stream, which is not ordered relative to messages. Stream sends
@@ -188,13 +217,20 @@ class Endpoint {
   /// UCX peer.
   [[nodiscard]] RemoteMemory import(const UcxKey& key);
 
+  /// The memory of a lease that the peer has made for this connection. It sends nothing, and the
+  /// memory can be used at once, as a grant is. Transfers fail with `access_denied` once the lease
+  /// is revoked, or if it was made for another connection. Throws `invalid_argument` if the key
+  /// names no lease, or another worker's.
+  [[nodiscard]] RemoteMemory leased_memory(const LeaseKey& key);
+
   /// Writes `data` at `offset` in the grant. The write completes when the bytes are in the peer's
   /// memory, so a message sent after that cannot overtake them. Transfers that are in flight
   /// together are not ordered.
   ///
   /// With a revoked grant, a missing right or a range outside the grant, the write fails with
   /// `access_denied`, changes nothing, and leaves the endpoint usable. A write that is cancelled,
-  /// or whose grant is revoked while it is in flight, may be partly applied.
+  /// or whose grant is revoked while it is in flight, may be partly applied; see
+  /// `confirm_cancelled`.
   Transfer write(const RemoteMemory& memory, std::uint64_t offset, Bytes data,
                  TransferOptions options = {}) {
     return transfer(Kind::write, memory, options, &Request::one, Piece{offset, data});
@@ -203,7 +239,10 @@ class Endpoint {
   /// Writes many pieces as one transfer. If any piece is refused, no piece is written.
   Transfer write(const RemoteMemory& memory, std::span<const Piece> pieces,
                  TransferOptions options = {}) {
-    return transfer(Kind::write, memory, options, &Request::sources, pieces);
+    return transfer(Kind::write, memory, options, &Request::many, pieces);
+  }
+  Transfer write(const RemoteMemory& memory, BatchSelection pieces, TransferOptions options = {}) {
+    return transfer(Kind::write, memory, options, &Request::many, detail::Internals::of(pieces));
   }
 
   /// Fills `buffer` from `offset` in the grant. A read is refused for the same reasons as a write.
@@ -214,7 +253,10 @@ class Endpoint {
   }
   Transfer read(const RemoteMemory& memory, std::span<const MutablePiece> pieces,
                 TransferOptions options = {}) {
-    return transfer(Kind::read, memory, options, &Request::targets, pieces);
+    return transfer(Kind::read, memory, options, &Request::many, pieces);
+  }
+  Transfer read(const RemoteMemory& memory, BatchSelection pieces, TransferOptions options = {}) {
+    return transfer(Kind::read, memory, options, &Request::many, detail::Internals::of(pieces));
   }
 
   /// Atomically change the 64-bit word at `offset`, and return its old value. `offset` must be a
@@ -229,6 +271,14 @@ class Endpoint {
                             std::uint64_t expected, std::uint64_t desired) {
     return RemoteAtomic(std::in_place, connection_, memory.import_, offset, desired, expected);
   }
+
+  /// Waits until the writes and atomics that have been cancelled so far can change nothing more in
+  /// the peer's memory, and can deliver no more notices. Each may have been applied in part, in
+  /// whole or not at all. The connection stays usable.
+  ///
+  /// It waits for the peer only if cancelled requests are still on their way to it. It fails if the
+  /// connection ends, because this side then cannot know.
+  ConfirmCancelled confirm_cancelled() { return ConfirmCancelled(std::in_place, connection_); }
 
   /// Waits until every send and transfer that started earlier has ended, and the peer's worker
   /// holds all their messages and notices. Those operations report their own failures.
@@ -278,15 +328,16 @@ class Endpoint {
 
  private:
   friend detail::EndpointFactory;
+  friend class Grant;
   using Kind = detail::Request::Kind;
   using Request = detail::AccessRequest;
 
   Endpoint(detail::Ref<detail::Connection> connection, bool owner) noexcept
       : connection_(std::move(connection)), owner_(owner) {}
 
-  template <class Pieces>
+  template <class Field, class Pieces>
   Transfer transfer(Kind kind, const RemoteMemory& memory, TransferOptions options,
-                    Pieces Request::* field, Pieces pieces) {
+                    Field Request::* field, Pieces pieces) {
     Transfer operation(std::in_place, connection_, kind, memory.import_, options);
     detail::Internals::operation(operation).*field = pieces;
     return operation;

@@ -12,10 +12,10 @@ namespace verbline {
 /// Why an operation failed. Failures of the operating system carry their `errno` instead.
 enum class Errc : std::uint8_t {
   cancelled = 1,     ///< A stop token, a scope or a sibling operation cancelled the operation.
-  timed_out,         ///< The deadline of `within` passed.
+  timed_out,         ///< The deadline of `within`, of a call or of a lease passed.
   truncated,         ///< The message is longer than the buffer; see `Error::length`.
   access_denied,     ///< A key, secret, range or right was refused.
-  revoked,           ///< The grant is revoked, so no more notices can come.
+  revoked,           ///< The grant or lease is revoked, so no more notices can come.
   peer_lost,         ///< The peer died, aborted or cannot be reached any more.
   closed,            ///< The endpoint, listener or worker was closed, or the worker stopped.
   aborted,           ///< The other side cancelled this message part-way.

@@ -1,14 +1,28 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string_view>
 #include <type_traits>
 #include <verbline/access.hpp>
+#include <verbline/counters.hpp>
 #include <verbline/descriptor.hpp>
 #include <verbline/detail/requests.hpp>
+#include <verbline/lease.hpp>
 #include <verbline/task.hpp>
 
 namespace verbline {
+
+class Endpoint;
+
+namespace detail {
+class GrantState;
+}  // namespace detail
+
+/// The most regions that one grant can cover.
+inline constexpr std::size_t max_grant_regions = 4096;
 
 /// For `Worker::grant`.
 struct GrantOptions {
@@ -22,16 +36,17 @@ struct GrantOptions {
   /// If true, a peer that connects with this grant's descriptor may also send tagged messages,
   /// active messages and stream data. Otherwise those sends fail with `access_denied`.
   bool allow_messages = false;
+  /// The grant's name in `Worker::metrics`. It is copied, and peers never see it.
+  std::string_view name{};
 };
 static_assert(std::is_trivially_copyable_v<GrantOptions>);
 
-using NextNotice = Awaitable<detail::NoticeRequest>;
 using GrantRevoke = Awaitable<detail::RevokeRequest>;
 
-/// Gives the holders of its descriptor access to a range of a region. Use it on its worker's
-/// thread.
+/// Gives the holders of its descriptor access to a range of a region, or to many regions. Use it on
+/// its worker's thread.
 ///
-/// Destroying a grant, its region or its worker revokes the grant, so the memory may be reused at
+/// Destroying a grant, any of its regions or its worker revokes the grant, so the memory may be reused at
 /// once.
 class Grant {
  public:
@@ -64,6 +79,24 @@ class Grant {
   ///
   /// Revoking does not wait for a peer process that is stopped, even in the middle of a copy.
   GrantRevoke revoke();
+
+  /// Gives `peer` the rights `access` to some ranges of this grant. The peer passes the lease's key
+  /// to `Endpoint::leased_memory`, and needs no descriptor. It sees the ranges one after the other,
+  /// from offset zero. The list is copied.
+  ///
+  /// Throws `invalid_argument` if the grant lacks a range or a right, if there are more than
+  /// `max_lease_ranges` ranges, or if the rights include `atomic` and an offset or a size is not a
+  /// multiple of 8. Throws `revoked` if the grant is revoked, and `unsupported` for a UCX peer or a
+  /// grant of an mkey. If the connection has ended, the lease is revoked from the start.
+  [[nodiscard]] Lease lease(const Endpoint& peer, std::span<const ByteRange> ranges, Access access,
+                            const LeaseOptions& options = {});
+  [[nodiscard]] Lease lease(const Endpoint& peer, ByteRange range, Access access,
+                            const LeaseOptions& options = {}) {
+    return lease(peer, std::span(&range, 1), access, options);
+  }
+
+  /// What peers have done through the grant and its leases.
+  [[nodiscard]] GrantCounters counters() const;
 
  private:
   friend class Worker;

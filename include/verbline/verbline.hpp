@@ -14,6 +14,7 @@
 ///   destroyed, the library does not touch them.
 /// - **Cancelling** an operation fails it with `cancelled`, or with `timed_out` at a deadline.
 /// - **Threads.** A worker, and every object created from it, is used by one thread at a time.
+///   verbline::WorkerThread lets many threads use one worker.
 /// - **Errors** are thrown as verbline::Error. A function *throws* when it is called, and an
 ///   operation *fails* when it is awaited. An empty or moved-from handle gives `invalid_argument`.
 /// - A *size* is the capacity of a buffer or range, and a *length* is the number of bytes
@@ -26,6 +27,7 @@
 
 #include <verbline/access.hpp>
 #include <verbline/active_message.hpp>
+#include <verbline/batch.hpp>
 #include <verbline/bytes.hpp>
 #include <verbline/combinators.hpp>
 #include <verbline/completion.hpp>
@@ -41,9 +43,12 @@
 #include <verbline/fd.hpp>
 #include <verbline/grant.hpp>
 #include <verbline/keyed_buffers.hpp>
+#include <verbline/lease.hpp>
 #include <verbline/listener.hpp>
 #include <verbline/log.hpp>
+#include <verbline/metrics.hpp>
 #include <verbline/mkey.hpp>
+#include <verbline/operation_handle.hpp>
 #include <verbline/peer_id.hpp>
 #include <verbline/protection_domain.hpp>
 #include <verbline/queue_pair.hpp>
@@ -62,3 +67,4 @@
 #include <verbline/work_request.hpp>
 #include <verbline/worker.hpp>
 #include <verbline/worker_state.hpp>
+#include <verbline/worker_thread.hpp>

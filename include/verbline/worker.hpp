@@ -10,6 +10,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 #include <verbline/context.hpp>
 #include <verbline/counters.hpp>
 #include <verbline/descriptor.hpp>
@@ -17,6 +18,7 @@
 #include <verbline/faults.hpp>
 #include <verbline/grant.hpp>
 #include <verbline/listener.hpp>
+#include <verbline/metrics.hpp>
 #include <verbline/socket_address.hpp>
 #include <verbline/tag.hpp>
 #include <verbline/task.hpp>
@@ -29,6 +31,7 @@ namespace verbline {
 class Mkey;
 
 namespace detail {
+class ThreadCore;
 class WorkerCore;
 }  // namespace detail
 
@@ -228,6 +231,11 @@ class Worker {
   /// Like `tag_probe`, but it does not wait, and does not make the worker progress.
   [[nodiscard]] std::optional<TagInfo> try_tag_probe(Tag tag, TagMask mask = TagMask::exact) const;
 
+  /// Drops the unread messages that `tag_recv` with this tag and mask would get, frees their part of
+  /// the budget, and returns their number. Their sends succeed, and a long message is not
+  /// transferred. It does not make the worker progress, and does not affect later messages.
+  std::size_t tag_discard(Tag tag, TagMask mask = TagMask::exact);
+
   /// Waits for the oldest active message with this id, from any peer. Until they are received,
   /// active messages count against `WorkerOptions::unmatched_budget`. Cancelling consumes no
   /// message.
@@ -247,6 +255,16 @@ class Worker {
   /// include `atomic` and the range does not start at a multiple of 8.
   [[nodiscard]] Grant grant(const Region& region, Access access, const GrantOptions& options = {});
 
+  /// Grants `access` to all of up to `max_grant_regions` regions. Holders see the regions one after
+  /// the other, so the offset of a region is the sum of the sizes before it. A piece may span
+  /// regions. Peers map the memory only if every region is from `Context::allocate`.
+  ///
+  /// Throws `invalid_argument` if the list or a region is empty, if `options` has a range, if a
+  /// region does not allow the rights, or if the rights include `atomic` and a region's address or
+  /// offset is not a multiple of 8.
+  [[nodiscard]] Grant grant(std::span<const Region> regions, Access access,
+                            const GrantOptions& options = {});
+
   /// Grants access to the wire bytes of one of this worker's mkeys, up to the mkey's current size.
   /// The mkey must have the matching remote rights. The grant is strict, so holders see only
   /// transformed bytes. If the mkey is reconfigured, the grant uses the new configuration. If the
@@ -255,6 +273,8 @@ class Worker {
 
   // Destroying the temporary would revoke the grant at once.
   void grant(const Region&& region, Access access, const GrantOptions& options = {}) = delete;
+  void grant(const std::vector<Region>&& regions, Access access,
+             const GrantOptions& options = {}) = delete;
   void grant(const Mkey&& mkey, Access access, const GrantOptions& options = {}) = delete;
 
   /// \}
@@ -356,6 +376,10 @@ class Worker {
   /// number of connections.
   [[nodiscard]] WorkerCounters counters() const;
 
+  /// The counters of the worker, of each open connection and of each open grant, and the use of the
+  /// budget. See `to_prometheus`.
+  [[nodiscard]] WorkerMetrics metrics() const;
+
   /// Describes the transports, thresholds, endpoints and counters, by default on standard error.
   void print_info() const;
   void print_info(std::ostream& out) const;
@@ -370,6 +394,7 @@ class Worker {
   friend class ProtectionDomain;
   friend class RdmaCmListener;
   friend class Scope;
+  friend detail::ThreadCore;
   enum class Idle : std::uint8_t { sleep, spin };
 
   /// The waiter of the operation that `run` or `polling` drives.

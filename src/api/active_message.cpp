@@ -42,4 +42,20 @@ AmSend ActiveMessage::reply(AmId id, Bytes header, Bytes payload) const {
   return AmSend(std::in_place, std::move(connection), id, header, payload);
 }
 
+bool ActiveMessage::is_call() const {
+  return held(desc_, "is_call", "active message").role == detail::AmRole::call;
+}
+
+AmSend ActiveMessage::respond(Bytes header, Bytes payload) const {
+  const AmDesc& desc = held(desc_, "respond", "active message");
+  if (desc.role != detail::AmRole::call) {
+    throw Error(Errc::invalid_argument, "respond: the message is not the request of a call");
+  }
+  AmSend send = reply(desc.id(), header, payload);
+  detail::ActiveSendRequest& request = detail::Internals::operation(send);
+  request.role = detail::AmRole::response;
+  request.call_id = desc.call_id();
+  return send;
+}
+
 }  // namespace verbline

@@ -3,6 +3,7 @@
 
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/import.hpp"
+#include "endpoint/worker_tables.hpp"
 #include "util/held.hpp"
 
 namespace verbline {
@@ -76,6 +77,42 @@ RemoteMemory Endpoint::import(const Descriptor& descriptor) {
   }
   const WorkerGuard locked(connection.worker_lock());
   return RemoteMemory(detail::make_ref<detail::Import>(connection, detail::data_of(descriptor)));
+}
+
+RemoteMemory Endpoint::leased_memory(const LeaseKey& key) {
+  detail::Connection& connection = held(connection_, "leased_memory", "endpoint");
+  const detail::LeaseKeyData& data = detail::Internals::of(key);
+  const auto refusal = [&](const char* why) {
+    return connection.describe("leased_memory of", Error(Errc::invalid_argument, why));
+  };
+  if (!detail::is_lease_id(data.lease_id) ||
+      data.rights > static_cast<std::uint64_t>(Access::read | Access::write | Access::atomic)) {
+    throw refusal("the key names no lease");
+  }
+  if (!connection.peer_caps().grants) {
+    throw refusal("a UCX peer has no leases");
+  }
+  if (!connection.is_tombstone() && connection.session().peer_worker_id != data.worker_id) {
+    throw refusal("the lease is another worker's");
+  }
+  const WorkerGuard locked(connection.worker_lock());
+  return RemoteMemory(detail::make_ref<detail::Import>(connection, data));
+}
+
+std::size_t Endpoint::tag_discard(Tag tag, TagMask mask) {
+  const detail::Connection& connection = held(connection_, "tag_discard", "endpoint");
+  if (!connection.peer_caps().names_sender) {
+    throw connection.describe(
+        "tag_discard from",
+        detail::make_error(Errc::unsupported, "{} does not name a tag's sender; ask the worker instead",
+                           connection.peer_caps().protocol_name));
+  }
+  const WorkerGuard locked(connection.worker_lock());
+  // An endpoint with the id `none` has no peer, but its filter would match every peer.
+  if (!connection.has_tables() || connection.is_anonymous()) {
+    return 0;
+  }
+  return connection.tables().tags().discard({.tag = tag, .mask = mask, .sender = connection.id()});
 }
 
 void Endpoint::abort() noexcept {

@@ -1,7 +1,9 @@
 #include <utility>
+#include <verbline/endpoint.hpp>
 #include <verbline/grant.hpp>
 
-#include "endpoint/rma/grant_state.hpp"
+#include "endpoint/connection.hpp"
+#include "endpoint/grant/lease_state.hpp"
 #include "util/held.hpp"
 
 namespace verbline {
@@ -25,7 +27,7 @@ Descriptor Grant::descriptor() const& {
 }
 
 NextNotice Grant::next_notice() {
-  return NextNotice(std::in_place, detail::Ref(held(state_, "next_notice", "grant")));
+  return NextNotice(std::in_place, detail::Ref<detail::GrantBase>(held(state_, "next_notice", "grant")));
 }
 
 std::optional<Notice> Grant::try_next_notice() {
@@ -33,7 +35,21 @@ std::optional<Notice> Grant::try_next_notice() {
 }
 
 GrantRevoke Grant::revoke() {
-  return GrantRevoke(std::in_place, detail::Ref(held(state_, "revoke", "grant")));
+  return GrantRevoke(std::in_place, detail::Ref<detail::GrantBase>(held(state_, "revoke", "grant")));
+}
+
+Lease Grant::lease(const Endpoint& peer, std::span<const ByteRange> ranges, Access access,
+                   const LeaseOptions& options) {
+  detail::GrantState& grant = held(state_, "lease", "grant");
+  detail::Connection& connection = held(peer.connection_, "lease", "endpoint");
+  const detail::WorkerGuard locked(grant.worker_lock());
+  return Lease(grant.lease(connection, ranges, access, options));
+}
+
+GrantCounters Grant::counters() const {
+  const detail::GrantState& grant = held(state_, "counters", "grant");
+  const detail::WorkerGuard locked(grant.worker_lock());
+  return grant.memory()->share().counters;
 }
 
 }  // namespace verbline

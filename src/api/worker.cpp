@@ -2,20 +2,18 @@
 #include <utility>
 #include <vector>
 #include <verbline/combinators.hpp>
-#include <verbline/mkey.hpp>
 #include <verbline/scope.hpp>
 #include <verbline/worker.hpp>
 
 #include "connect/connector.hpp"
-#include "endpoint/rma/grant_state.hpp"
 #include "qp/qp.hpp"
 #include "ucx/peers.hpp"
 #include "util/held.hpp"
 #include "worker/native_listener.hpp"
 #include "worker/worker_core.hpp"
 
-// The functions of `Worker` for connections, grants and diagnostics. Those for its states and its
-// progress are in worker_progress.cpp.
+// The functions of `Worker` for connections and diagnostics. Those for its states and its progress
+// are in worker_progress.cpp, and those for grants in worker_grants.cpp.
 
 namespace verbline {
 namespace {
@@ -113,36 +111,6 @@ std::string describe(WorkerCore& worker) {
   return text;
 }
 
-detail::Bounds bounds_within(std::uint64_t size, Access access, const GrantOptions& options) {
-  return {.size = options.size.value_or(size - std::min(options.offset, size)), .rights = access};
-}
-
-Ref<detail::GrantState> make_grant(WorkerCore& worker, std::shared_ptr<detail::AccessRight> right,
-                                   const GrantOptions& options) {
-  detail::DescriptorData data = worker.connection_manager("grant").served_address();
-  data.kind = Descriptor::Kind::grant;
-  data.secret = detail::random_value<detail::Secret>();
-  data.size = right->bounds().size;
-  data.access = right->bounds().rights;
-  data.strict = options.strict || right->mkey() != nullptr;
-  data.allow_messages = options.allow_messages;
-  const WorkerGuard locked(worker.loop());
-  return detail::make_ref<detail::GrantState>(worker.tables(), std::move(right), std::move(data));
-}
-
-std::shared_ptr<detail::AccessRight> access_right_for(const WorkerCore& worker,
-                                                      const detail::KeyedMkey& mkey, Access access,
-                                                      const GrantOptions& options) {
-  if (&mkey.device() != &worker.device()) {
-    throw Error(Errc::invalid_argument, "the mkey is another worker's");
-  }
-  const WorkerGuard locked(worker.loop());
-  worker.device().refresh();
-  return detail::AccessRight::create(
-      mkey.state, options.offset,
-      bounds_within(mkey.state->settings()->wire_size(), access, options));
-}
-
 }  // namespace
 
 Scope::Scope(Worker& worker) : Scope(worker.core().loop()) {}
@@ -237,28 +205,9 @@ std::optional<TagInfo> Worker::try_tag_probe(Tag tag, TagMask mask) const {
   return core().tables().tags().peek({.tag = tag, .mask = mask});
 }
 
-Grant Worker::grant(const Region& region, Access access, const GrantOptions& options) {
-  core().check_alive("grant");
-  if (region.state_ == nullptr) {
-    throw detail::empty_handle("grant", "region");
-  }
-  try {
-    const detail::Bounds bounds = bounds_within(region.size(), access, options);
-    return Grant(make_grant(
-        core(), detail::AccessRight::create(region.state_, options.offset, bounds), options));
-  } catch (const Error& error) {
-    throw detail::in_context("grant", error);
-  }
-}
-
-Grant Worker::grant(const Mkey& mkey, Access access, const GrantOptions& options) {
-  core().check_alive("grant");
-  const detail::KeyedMkey& keyed = held(mkey.mkey_.ref(), "grant", "mkey");
-  try {
-    return Grant(make_grant(core(), access_right_for(core(), keyed, access, options), options));
-  } catch (const Error& error) {
-    throw detail::in_context("grant", error);
-  }
+std::size_t Worker::tag_discard(Tag tag, TagMask mask) {
+  const WorkerGuard locked(core().loop());
+  return core().tables().tags().discard({.tag = tag, .mask = mask});
 }
 
 Task<AsyncEvent> Worker::next_event() { return next_event_of(Ref(core())); }
@@ -273,6 +222,30 @@ std::size_t Worker::unmatched_bytes() const {
 WorkerCounters Worker::counters() const {
   const WorkerGuard locked(core().loop());
   return core().counters();
+}
+
+WorkerMetrics Worker::metrics() const {
+  const WorkerGuard locked(core().loop());
+  detail::WorkerTables& tables = core().tables();
+  WorkerMetrics metrics{.worker_id = core().local_info().worker_id,
+                        .counters = core().counters(),
+                        .unmatched_budget = tables.budget().total(),
+                        .unmatched_bytes = tables.budget().held(),
+                        .peers = {},
+                        .grants = tables.grants().metrics()};
+  for (const Ref<detail::Connection>& connection : tables.endpoints().listed()) {
+    if (!connection->has_ended()) {
+      metrics.peers.push_back({.id = connection->id(),
+                               .name = connection->name(),
+                               .transport = connection->traits().transport,
+                               .counters = connection->counters(),
+                               .open_leases = connection->rma_target().open_leases()});
+      metrics.open_leases += metrics.peers.back().open_leases;
+    }
+  }
+  metrics.open_connections = metrics.peers.size();
+  metrics.open_grants = metrics.grants.size();
+  return metrics;
 }
 
 VerbsCounters Worker::verbs_counters() const {

@@ -13,7 +13,7 @@ namespace verbline::detail {
 
 /// The version of the handshake, the frames, and the layout of each transport's shared memory or
 /// buffers. Both sides must have the same version.
-inline constexpr std::uint16_t wire_version = 8;
+inline constexpr std::uint16_t wire_version = 9;
 
 Error version_mismatch(std::uint16_t peers);
 

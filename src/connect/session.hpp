@@ -17,9 +17,10 @@ struct PeerCaps {
   std::size_t max_am_header = verbline::max_am_header;
   /// A message tells which peer sent it, so a receive can wait for one peer.
   bool names_sender = true;
-  /// The peer has grants, whose descriptors can be imported.
+  /// The peer has grants and leases, and takes those of this side.
   bool grants = true;
   bool notices = true;
+  bool calls = true;
   /// One direction of a stream can be ended or aborted while the connection goes on.
   bool half_close = true;
   /// The peer's active messages keep to the size limits of the wire protocol.

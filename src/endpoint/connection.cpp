@@ -104,6 +104,7 @@ bool Connection::end(const Error& cause) {
   }
 
   const bool all_finished = requests_.fail_all(cause);
+  calls_.fail_all(cause);
   rma_initiator_.close();
   rma_target_.close();
   receiver_.drop_all(cause);

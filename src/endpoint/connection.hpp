@@ -9,6 +9,7 @@
 
 #include "connect/session.hpp"
 #include "endpoint/am/am_queues.hpp"
+#include "endpoint/am/pending_calls.hpp"
 #include "endpoint/connection_stats.hpp"
 #include "endpoint/disconnect.hpp"
 #include "endpoint/flow/connection_credits.hpp"
@@ -76,6 +77,11 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   /// Whether a short message may be put into the link at once, without waiting for a flush.
   [[nodiscard]] bool sends_at_once() const noexcept { return sends_at_once_; }
 
+  /// While this is set, no message can overtake the frames that `produce` sends first.
+  void queue_all_sends(bool queues) noexcept {
+    sends_at_once_ = !queues && is_open() && session_.may_send && !traits().buffered;
+  }
+
   /// The program is about to get a reference to this connection.
   void mark_public() noexcept { is_public_ = true; }
   [[nodiscard]] bool is_private() const noexcept override { return !is_public_; }
@@ -134,6 +140,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   MessageRegions& message_regions() noexcept { return message_regions_; }
   RndvSender& rndv_sender() noexcept { return rndv_sender_; }
   MessageReceiver& receiver() noexcept { return receiver_; }
+  PendingCalls& calls() noexcept { return calls_; }
   StreamSender& stream_out() noexcept { return stream_out_; }
   StreamReceiver& stream_in() noexcept { return stream_in_; }
   RmaInitiator& rma_initiator() noexcept { return rma_initiator_; }
@@ -191,6 +198,7 @@ class Connection final : public Counted, public LinkDriver, public Hook<Endpoint
   Disconnect disconnect_{*this};
   StallDetector stall_detector_{*this};
   SourceMatched source_matched_;
+  PendingCalls calls_{*this};
   bool keeps_unread_ = true;
   bool is_public_ = false;
   std::optional<Error> cause_;

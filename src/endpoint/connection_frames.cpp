@@ -55,6 +55,15 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
     case FrameType::import:
       rma_target_.on_import(word, body_of<Digest>(header, payload));
       break;
+    case FrameType::import_region:
+      rma_target_.on_import_region(word, body_of<std::uint64_t>(header, payload));
+      break;
+    case FrameType::lease:
+      rma_initiator_.on_lease(header, payload);
+      break;
+    case FrameType::usage:
+      rma_target_.on_usage(word, body_of<AccessCounters>(header, payload));
+      break;
     case FrameType::imported:
       rma_initiator_.on_imported(body_of<Imported>(header, payload), header.flags);
       break;
@@ -77,7 +86,7 @@ bool Connection::on_frame(const FrameHeader& header, Bytes payload) {
       rma_initiator_.on_read_response(header, payload);
       break;
     case FrameType::notice:
-      rma_target_.on_notice(word, body_of<NoticeBody>(header, payload), header.flags);
+      rma_target_.on_notice(header, payload);
       break;
     case FrameType::credit:
     case FrameType::credit_request:
@@ -143,6 +152,7 @@ void Connection::on_bare_frame(const FrameHeader& header) {
 }
 
 void Connection::on_polled() {
+  rma_initiator_.confirmer().review();
   if (disconnect_.has_peer_fin()) [[unlikely]] {
     tables_->forbid_taking_from(*this);
     disconnect_.handle_peer_fin();
@@ -162,6 +172,7 @@ void Connection::produce() {
     return;
   }
   requests_.produce_pong();
+  rma_target_.produce_leases();
   message_regions_.produce();
   receiver_.fetch_overflow();
   credits_.produce_credit();

@@ -1,37 +1,12 @@
 #include <fmt/format.h>
 
-#include <array>
 #include <string_view>
-#include <utility>
 #include <verbline/counters.hpp>
+
+#include "endpoint/counter_fields.hpp"
 
 namespace verbline {
 namespace {
-
-using Field = std::pair<std::string_view, std::uint64_t EndpointCounters::*>;
-
-constexpr std::array fields{
-    Field{"messages_sent", &EndpointCounters::messages_sent},
-    Field{"messages_received", &EndpointCounters::messages_received},
-    Field{"bytes_sent", &EndpointCounters::bytes_sent},
-    Field{"bytes_received", &EndpointCounters::bytes_received},
-    Field{"announced_messages", &EndpointCounters::announced_messages},
-    Field{"unexpected_messages", &EndpointCounters::unexpected_messages},
-    Field{"unmatched_bytes", &EndpointCounters::unmatched_bytes},
-    Field{"writes", &EndpointCounters::writes},
-    Field{"reads", &EndpointCounters::reads},
-    Field{"atomics", &EndpointCounters::atomics},
-    Field{"mapped_bytes", &EndpointCounters::mapped_bytes},
-    Field{"kernel_bytes", &EndpointCounters::kernel_bytes},
-    Field{"device_bytes", &EndpointCounters::device_bytes},
-    Field{"framed_bytes", &EndpointCounters::framed_bytes},
-    Field{"credit_stalls", &EndpointCounters::credit_stalls},
-    Field{"stream_stalls", &EndpointCounters::stream_stalls},
-    Field{"link_stalls", &EndpointCounters::link_stalls},
-    Field{"accesses_denied", &EndpointCounters::accesses_denied},
-    Field{"peer_accesses_denied", &EndpointCounters::peer_accesses_denied},
-};
-static_assert(fields.size() * sizeof(std::uint64_t) == sizeof(EndpointCounters));
 
 void append(std::string& text, std::string_view name, std::uint64_t value) {
   if (value != 0) {
@@ -42,16 +17,24 @@ void append(std::string& text, std::string_view name, std::uint64_t value) {
 }  // namespace
 
 EndpointCounters& EndpointCounters::operator+=(const EndpointCounters& other) noexcept {
-  for (const auto& [name, field] : fields) {
-    this->*field += other.*field;
+  for (const auto& field : detail::endpoint_counter_fields) {
+    this->*field.member += other.*field.member;
   }
+  return *this;
+}
+
+AccessCounters& AccessCounters::operator+=(const AccessCounters& other) noexcept {
+  bytes_read += other.bytes_read;
+  bytes_written += other.bytes_written;
+  atomics += other.atomics;
+  refusals += other.refusals;
   return *this;
 }
 
 std::string to_string(const EndpointCounters& counters) {
   std::string text;
-  for (const auto& [name, field] : fields) {
-    append(text, name, counters.*field);
+  for (const auto& field : detail::endpoint_counter_fields) {
+    append(text, field.name, counters.*field.member);
   }
   return text;
 }

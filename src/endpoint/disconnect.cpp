@@ -7,6 +7,7 @@ namespace verbline::detail {
 void Disconnect::send_fin(std::uint8_t flags) {
   Connection& connection = *connection_;
   if (!connection.tx_queue().is_sealed()) {
+    connection.rma_initiator().usage().report();
     received_at_fin_ = connection.stats().received();
     connection.control(frame(FrameType::fin, received_at_fin_, 0, flags));
     connection.tx_queue().seal();

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <verbline/access.hpp>
+#include <verbline/detail/message_requests.hpp>
 
 #include "memory/bounds.hpp"
 #include "offload/transform_attrs.hpp"
@@ -29,8 +31,8 @@ enum class FrameType : std::uint8_t {
   reclaim,         ///< Bytes to keep. Requests a refund of the unused credit beyond that.
   refund,          ///< Bytes returned.
 
-  // One-sided access. `import`, `read`, `atomic`, `notice` and the last `put` of a write each get a
-  // response, in order.
+  // One-sided access. `import`, `import_region`, `read`, `atomic`, `notice` and the last `put` of a
+  // write each get a response, in order. Except in the first two, a grant id may be that of a lease.
   import,         ///< Grant id; `import_proof`.
   imported,       ///< Nothing; `Imported`. With `flag::has_file`, a memfd was passed before.
   target,         ///< Grant id. The `put` frames that follow go to this grant.
@@ -40,7 +42,7 @@ enum class FrameType : std::uint8_t {
   /// `AccessStatus`, with an `MkeyStatus` in the flags. Completes a write, a notice or a
   /// `validate`, or refuses an import or the remainder of a read.
   rma_ack,
-  notice,  ///< Grant id; `NoticeBody`.
+  notice,  ///< Grant id; `NoticeBody`, and the notice's data.
   /// Grant id; `AtomicBody`. Fetch-and-add, or compare-and-swap with `flag::compare`. The old value
   /// comes back in a `read_response`.
   atomic,
@@ -74,6 +76,13 @@ enum class FrameType : std::uint8_t {
   region,       ///< Its address; its size. A memfd was passed before.
   region_ack,   ///< How many more `region` frames have been received.
   region_drop,  ///< Its address. The region has been freed.
+
+  /// Grant id, or a lease block; the index of a region, as 8 bytes. The response is an `imported`.
+  import_region,
+  /// Lease id; `LeaseHead`, and `LeasedSlice`s. Lets the peer copy through the lease by itself.
+  /// `flag::last` marks the last frame of the lease.
+  lease,
+  usage,  ///< Grant id, or a lease block; `AccessCounters` since the last such frame.
 };
 
 namespace flag {
@@ -110,7 +119,8 @@ struct CreditRequest {
   /// The balance that the next frame needs, and the balance that the queued frames need together.
   std::uint64_t minimum = 0;
   std::uint64_t wanted = 0;
-  /// The id of the grant that a notice goes to, or the id of an active message.
+  /// The id of the grant that a notice goes to, or the `ActiveWord` of an active message, without
+  /// the size of its header.
   std::uint64_t target = 0;
 };
 
@@ -120,27 +130,64 @@ struct Rts {
   RemoteKey source;
 };
 
+/// The header of a call or a response ends with the call's id, which `header_size` includes.
 struct ActiveWord {
-  constexpr ActiveWord(std::uint64_t am_id, std::size_t size) noexcept
-      : id(static_cast<std::uint16_t>(am_id)), header_size(static_cast<std::uint16_t>(size)) {}
-  explicit constexpr ActiveWord(std::uint64_t word) noexcept : ActiveWord(word, word >> 16U) {}
+  constexpr ActiveWord(std::uint64_t am_id, std::size_t size, AmRole use = AmRole::plain) noexcept
+      : id(static_cast<std::uint16_t>(am_id)),
+        header_size(static_cast<std::uint16_t>(size)),
+        role(use) {}
+  explicit constexpr ActiveWord(std::uint64_t word) noexcept
+      : ActiveWord(word, word >> 16U, static_cast<AmRole>(static_cast<std::uint8_t>(word >> 32U))) {}
 
   [[nodiscard]] constexpr std::uint64_t word() const noexcept {
-    return id | (std::uint64_t{header_size} << 16U);
+    return id | (std::uint64_t{header_size} << 16U) | (static_cast<std::uint64_t>(role) << 32U);
   }
 
   std::uint16_t id;
   std::uint16_t header_size;
+  AmRole role;
 };
 
+/// How many bytes at the end of an active message's header are the id of a call.
+constexpr std::size_t call_id_size(AmRole role) noexcept {
+  return role == AmRole::plain ? 0 : sizeof(std::uint64_t);
+}
+
+/// Describes a grant, and one of its regions.
 struct Imported {
   std::uint64_t size = 0;
   std::uint64_t rights = 0;
   RemoteKey memory;
   std::uint64_t file_offset = 0;
+  /// Without a key for direct access, a grant counts as one region.
+  std::uint64_t regions = 1;
+  std::uint64_t region_size = 0;
 };
 
-struct Range {
+using Range = ByteRange;
+
+/// A lease id consists of a *lease block* and a serial number from 1. A block stands for one grant
+/// on one connection, and is never a grant id.
+inline constexpr std::uint64_t first_lease_block = std::uint64_t{1} << 63U;
+inline constexpr std::uint64_t leases_per_block = std::uint64_t{1} << 28U;
+
+/// The block of a lease id. Any other id stays as it is.
+constexpr std::uint64_t block_of(std::uint64_t id) noexcept {
+  return id >= first_lease_block ? id - (id % leases_per_block) : id;
+}
+
+constexpr bool is_lease_id(std::uint64_t id) noexcept { return block_of(id) != id; }
+
+struct LeaseHead {
+  std::uint64_t key = 0;
+  std::uint64_t rights = 0;
+  /// In nanoseconds of `CLOCK_MONOTONIC`.
+  std::int64_t deadline = 0;
+};
+
+/// `size` bytes at `offset` in a region of the lease's grant.
+struct LeasedSlice {
+  std::uint64_t region = 0;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 };
@@ -175,7 +222,11 @@ struct NoticeBody {
 /// read.
 inline constexpr std::size_t eager_overhead = 192;
 inline constexpr std::size_t rts_cost = 256;
-inline constexpr std::size_t notice_cost = 128;
+inline constexpr std::size_t notice_overhead = 128;
+
+constexpr std::size_t notice_cost(std::size_t data_size) noexcept {
+  return notice_overhead + data_size;
+}
 
 /// The credit that an eager message or a stream frame costs.
 constexpr std::size_t eager_cost(std::size_t size) noexcept { return size + eager_overhead; }

@@ -33,6 +33,8 @@ std::string_view operation_name(Kind kind) noexcept {
       return "read from";
     case Kind::atomic:
       return "atomic operation on";
+    case Kind::confirm_cancelled:
+      return "confirm_cancelled with";
     case Kind::flush:
       return "flush to";
     case Kind::close:
@@ -62,7 +64,7 @@ void EndpointRequest::start() {
 }
 
 Error RequestQueue::describe(const Request& request, const Error& cause) const {
-  return connection_->describe(operation_name(request.kind), cause);
+  return connection_->describe(request.is_call ? "call to" : operation_name(request.kind), cause);
 }
 
 std::optional<Error> RequestQueue::check(const Request& request) const {
@@ -80,6 +82,10 @@ std::optional<Error> RequestQueue::check(const Request& request) const {
       return make_error(Errc::invalid_argument, "the header has {} bytes, and the most is {}", size,
                         peer.max_am_header);
     }
+  }
+  if (!peer.calls && request.is_call) [[unlikely]] {
+    return make_error(Errc::unsupported, "{} has no calls; use am_send and am_recv",
+                      peer.protocol_name);
   }
   if (!peer.half_close && request.kind == Kind::stream_shutdown) [[unlikely]] {
     return make_error(Errc::unsupported, "{} cannot close one direction of a stream",
@@ -149,13 +155,19 @@ void RequestQueue::cancel_now(Request& request, Errc why) {
 void RequestQueue::finish(Request& request) noexcept {
   request.Hook<InQueue>::unlink();
   request.Hook<InOrder>::unlink();
-  connection_->loop().finish(request);
+  // A call goes on until its response has arrived.
+  if (!request.is_call) [[likely]] {
+    connection_->loop().finish(request);
+  }
   review_barriers();
 }
 
 void RequestQueue::fail(Request& request, const Error& cause) {
   request.Hook<InQueue>::unlink();
   request.Hook<InOrder>::unlink();
+  if (request.is_call) {
+    connection_->calls().remove(static_cast<CallRequest&>(request));
+  }
   connection_->loop().fail(request, describe(request, cause));
   review_barriers();
 }

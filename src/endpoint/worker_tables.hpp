@@ -9,7 +9,7 @@
 #include "endpoint/connection.hpp"
 #include "endpoint/endpoint_table.hpp"
 #include "endpoint/flow/credit_pool.hpp"
-#include "endpoint/rma/grant_table.hpp"
+#include "endpoint/grant/grant_table.hpp"
 #include "endpoint/tag/tag_matcher.hpp"
 #include "memory/region_index.hpp"
 #include "runtime/loop.hpp"

@@ -5,6 +5,7 @@
 #include "memory/atomic.hpp"
 #include "memory/mkey_state.hpp"
 #include "util/errors.hpp"
+#include "util/recycler.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -17,6 +18,18 @@ void check_bounds(const char* whole, std::uint64_t size, std::uint64_t offset, B
   if (!allows(Access::read | Access::write | Access::atomic, bounds.rights)) {
     throw make_error(Errc::invalid_argument, "{:#x} is not a set of rights",
                      static_cast<unsigned>(bounds.rights));
+  }
+}
+
+void check_rights(const RegionState& region, std::uint64_t offset, Access rights) {
+  if (region.is_read_only() && !allows(Access::read, rights)) {
+    throw make_error(Errc::invalid_argument, "a read-only region cannot give the rights '{}'",
+                     to_string(rights));
+  }
+  if (allows(rights, Access::atomic) &&
+      !is_word_aligned(reinterpret_cast<std::uintptr_t>(region.bytes().data()) + offset)) {
+    throw make_error(Errc::invalid_argument,
+                     "the right 'atomic' needs a range whose address is a multiple of 8");
   }
 }
 
@@ -34,15 +47,7 @@ Access remote_rights_in(MemoryAccess access) noexcept {
 std::shared_ptr<AccessRight> AccessRight::create(const std::shared_ptr<RegionState>& region,
                                                  std::uint64_t offset, Bounds bounds) {
   check_bounds("region", region->bytes().size(), offset, bounds);
-  if (region->is_read_only() && !allows(Access::read, bounds.rights)) {
-    throw make_error(Errc::invalid_argument, "a read-only region cannot give the rights '{}'",
-                     to_string(bounds.rights));
-  }
-  if (allows(bounds.rights, Access::atomic) &&
-      !is_word_aligned(reinterpret_cast<std::uintptr_t>(region->bytes().data()) + offset)) {
-    throw make_error(Errc::invalid_argument,
-                     "the right 'atomic' needs a range whose address is a multiple of 8");
-  }
+  check_rights(*region, offset, bounds.rights);
   auto right = std::make_shared<AccessRight>(region, nullptr, offset, bounds);
   region->track(right);
   return right;
@@ -72,6 +77,47 @@ std::shared_ptr<AccessRight> AccessRight::create(const std::shared_ptr<MkeyState
   return right;
 }
 
+std::shared_ptr<AccessRight> AccessRight::create(
+    std::span<const std::shared_ptr<RegionState>> regions, Access rights) {
+  Bounds bounds{.rights = rights};
+  for (const std::shared_ptr<RegionState>& region : regions) {
+    check_rights(*region, 0, rights);
+    if (allows(rights, Access::atomic) && !is_word_aligned(bounds.size)) {
+      throw make_error(Errc::invalid_argument,
+                       "the right 'atomic' needs each region at a multiple of 8, and one is at {}",
+                       bounds.size);
+    }
+    bounds.size = end_of(bounds.size, region->bytes().size());
+  }
+  check_bounds("limit", INT64_MAX, 0, bounds);
+  auto right = std::make_shared<AccessRight>(nullptr, nullptr, 0, bounds);
+  for (const std::shared_ptr<RegionState>& region : regions) {
+    region->track(right);
+  }
+  return right;
+}
+
+std::shared_ptr<AccessRight> AccessRight::create_child(const std::shared_ptr<AccessRight>& parent,
+                                                       Bounds bounds) {
+  auto child = std::allocate_shared<AccessRight>(RecyclingAllocator<AccessRight>(), nullptr,
+                                                 nullptr, 0, bounds);
+  child->parent_ = parent;
+  const std::lock_guard lock(parent->mutex_);
+  if (parent->is_revoked()) {
+    child->revoke();
+  } else {
+    parent->children_.push_back(*child);
+  }
+  return child;
+}
+
+AccessRight::~AccessRight() {
+  if (parent_ != nullptr) {
+    const std::lock_guard lock(parent_->mutex_);
+    unlink();
+  }
+}
+
 void AccessRight::track_key(std::shared_ptr<KeyIssuer> issuer, std::uint64_t key) {
   const std::lock_guard lock(mutex_);
   keys_.push_back({std::move(issuer), key});
@@ -98,6 +144,9 @@ void AccessRight::revoke() noexcept {
   }
   for (const IssuedKey& each : std::exchange(keys_, {})) {
     each.issuer->close_key(each.key);
+  }
+  while (AccessRight* child = children_.pop_front()) {
+    child->revoke();
   }
   settled_.store(true);
 }

@@ -5,8 +5,10 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <utility>
 #include <vector>
+#include <verbline/detail/list.hpp>
 #include <verbline/detail/ref.hpp>
 
 #include "memory/bounds.hpp"
@@ -31,9 +33,9 @@ class KeyIssuer {
   [[nodiscard]] virtual bool is_defunct() const noexcept = 0;
 };
 
-/// Revocable rights to a range of a region or of an mkey. Any thread may revoke a right to a
-/// region.
-class AccessRight : NonMovable {
+/// Revocable rights to a range of a region, to many regions, or to a range of an mkey. Any thread
+/// may revoke a right to regions.
+class AccessRight : public Hook<AccessRight>, NonMovable {
  public:
   /// Makes `revoke` wait while this process accesses the memory. Never hold a pin while application
   /// code runs, or while waiting for anything.
@@ -73,12 +75,22 @@ class AccessRight : NonMovable {
   static std::shared_ptr<AccessRight> create(const std::shared_ptr<MkeyState>& mkey,
                                              std::uint64_t offset, Bounds bounds);
 
-  /// Exactly one of `region` and `mkey` is null.
+  /// A right to all of `regions`, which is revoked when any of them closes.
+  static std::shared_ptr<AccessRight> create(std::span<const std::shared_ptr<RegionState>> regions,
+                                             Access rights);
+
+  /// A right that can be revoked alone, and is also revoked with `parent`. It does not know where
+  /// its memory is.
+  static std::shared_ptr<AccessRight> create_child(const std::shared_ptr<AccessRight>& parent,
+                                                   Bounds bounds);
+
+  /// At most one of `region` and `mkey` is set.
   AccessRight(std::shared_ptr<RegionState> region, std::shared_ptr<MkeyState> mkey,
               std::uint64_t offset, Bounds bounds) noexcept
       : region_(std::move(region)), mkey_(std::move(mkey)), offset_(offset), bounds_(bounds) {}
+  ~AccessRight();
 
-  /// Null for a right to a region. If it is set, `region`, `data` and `buffer` must not be called.
+  /// Null for a right to regions. `region`, `data` and `buffer` are only for a right to one region.
   [[nodiscard]] const std::shared_ptr<MkeyState>& mkey() const noexcept { return mkey_; }
   [[nodiscard]] const RegionState& region() const noexcept { return *region_; }
   [[nodiscard]] std::uint64_t offset() const noexcept { return offset_; }
@@ -130,6 +142,9 @@ class AccessRight : NonMovable {
   std::mutex mutex_;
   std::vector<IssuedKey> keys_;
   std::function<void()> on_revoked_;
+  std::shared_ptr<AccessRight> parent_;
+  /// Guarded by `mutex_`, which is taken before that of a child.
+  List<AccessRight, AccessRight> children_;
 };
 
 }  // namespace verbline::detail

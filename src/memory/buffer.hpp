@@ -12,6 +12,16 @@ enum class MemoryKind : std::uint8_t {
   memfd,  ///< Host memory that a file backs, so that a peer on the same host can map it.
 };
 
+/// Memory that consists of many ranges of addresses.
+class ScatteredMemory {
+ public:
+  /// Whether all `size` bytes at `address` belong to the memory. It needs the worker lock.
+  [[nodiscard]] virtual bool contains(std::uint64_t address, std::uint64_t size) noexcept = 0;
+
+ protected:
+  ~ScatteredMemory() = default;
+};
+
 /// A range of memory that knows its kind.
 struct Buffer {
   /// The const is dropped, so the rights that go with the buffer must keep writers out if need be.
@@ -24,6 +34,9 @@ struct Buffer {
   MemoryKind kind = MemoryKind::host;
   /// Set for registered memory, which the program may have unmapped or protected.
   bool may_fault = false;
+  /// Only a bulk path with shared keys accepts this in place of `data` and `size`. It must live
+  /// until the key is closed.
+  ScatteredMemory* scattered = nullptr;
 };
 
 }  // namespace verbline::detail

@@ -97,7 +97,7 @@ class Transfer : public Hook<Transfer> {
   virtual ~Transfer() = default;
 
   /// Up to `limit` of the next local bytes, with their offset in the remote buffer. They are empty
-  /// only at the end.
+  /// only at the end. On a path without shared keys, it may change `remote.key` to their key.
   virtual Piece peek(std::size_t limit) = 0;
 
   /// Steps past bytes that `peek` has returned.
@@ -190,6 +190,13 @@ class BulkPath : public KeyIssuer {
   /// Once this returns, nothing touches the transfer's buffers. It may wait for a device, but never
   /// for the peer's program.
   virtual void cancel(Transfer& /*transfer*/) noexcept {}
+
+  /// The position after all the requests that a device has been given so far.
+  [[nodiscard]] virtual std::uint64_t fence() noexcept { return 0; }
+
+  /// Whether no request before `fence` can change the peer's memory any more. If one can, a poll of
+  /// the link reports activity once that is over.
+  [[nodiscard]] virtual bool has_passed(std::uint64_t /*fence*/) noexcept { return true; }
 
  protected:
   BulkPath(AccessPath access_path, bool is_synchronous) noexcept

@@ -48,6 +48,16 @@ class BulkPaths {
     return nullptr;
   }
 
+  /// The path whose transfers go on in the background, or null. A link has at most one.
+  [[nodiscard]] BulkPath* asynchronous() const noexcept {
+    for (const std::shared_ptr<BulkPath>& path : paths_) {
+      if (!path->is_synchronous()) {
+        return path.get();
+      }
+    }
+    return nullptr;
+  }
+
   /// As `BulkPath::close`, for each path.
   void close() const noexcept {
     for (const std::shared_ptr<BulkPath>& path : paths_) {

@@ -123,7 +123,7 @@ ucs_status_ptr_t UcpLink::send(const PendingSend& pending_send) {
     const auto tag_send = pending_send.id != 0 ? ucp().tag_send_sync_nbx : ucp().tag_send_nbx;
     return tag_send(endpoint_, bytes.data(), bytes.size(), header.word, &param);
   }
-  const auto [id, header_size] = ActiveWord(header.word);
+  const auto [id, header_size, role] = ActiveWord(header.word);
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   param.flags = UCP_AM_SEND_FLAG_REPLY;
   return ucp().am_send_nbx(endpoint_, id, bytes.data(), header_size, bytes.data() + header_size,

@@ -32,6 +32,7 @@ UcpWorkerImpl::UcpWorkerImpl(WorkerTables& tables, std::span<const std::string> 
                    .names_sender = false,
                    .grants = false,
                    .notices = false,
+                   .calls = false,
                    .half_close = false,
                    .limits_am_size = false,
                    .flow_control = false};

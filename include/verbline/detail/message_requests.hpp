@@ -49,17 +49,38 @@ struct StreamSomeRequest final : StreamReceiveRequest {
   [[nodiscard]] std::size_t take() const noexcept { return filled; }
 };
 
+/// What an active message is for. The values are sent on the wire.
+enum class AmRole : std::uint8_t { plain, call, response };
+
 /// An `am_send`. `tag` holds the id, and `data` the payload.
-struct ActiveSendRequest final : SendRequest {
+struct ActiveSendRequest : SendRequest {
   ActiveSendRequest(Ref<Connection> on, std::uint16_t to, Bytes head, Bytes payload) noexcept
       : SendRequest(std::move(on), to, payload, false), header(head) {
     kind = Kind::am_send;
   }
   void start();
 
+  AmRole role = AmRole::plain;
   Bytes header;
+  /// For a call or a response: the call's number on its connection, from 1.
+  std::uint64_t call_id = 0;
   /// Set for a reply to a message whose sender is unknown. It then has no connection.
   const char* unsupported_because = nullptr;
+};
+
+struct CallRequest final : ActiveSendRequest {
+  using Value = ActiveMessage;
+
+  CallRequest(Ref<Connection> on, std::uint16_t to, Bytes head, Bytes payload) noexcept
+      : ActiveSendRequest(std::move(on), to, head, payload) {
+    is_call = true;
+  }
+  void start();
+  ActiveMessage take() noexcept;
+
+  /// Declared before `response`, because destroying that may have to decline its payload.
+  Ref<WorkerTables> tables;
+  Ref<AmDesc> response;
 };
 
 struct ActiveReceiveRequest final : Operation, Hook<> {

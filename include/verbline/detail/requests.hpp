@@ -5,7 +5,9 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <variant>
 #include <verbline/access.hpp>
+#include <verbline/batch.hpp>
 #include <verbline/bytes.hpp>
 #include <verbline/detail/operation.hpp>
 #include <verbline/tag.hpp>
@@ -17,7 +19,7 @@ namespace verbline::detail {
 
 class Connection;
 class Transfer;
-class GrantState;
+class GrantBase;
 class WorkerTables;
 class Import;
 struct InboundMessage;
@@ -65,6 +67,7 @@ struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
     write,
     read,
     atomic,
+    confirm_cancelled,
     flush,
     close,
     until_closed,
@@ -78,6 +81,8 @@ struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   /// The id by which the peer's responses refer to the request. Zero if none is due.
   std::uint64_t id = 0;
   Kind kind;
+  /// Set for the `am_send` of a call. Such a request goes on after its send, until the response.
+  bool is_call = false;
 };
 
 struct SendRequest : Request {
@@ -108,17 +113,21 @@ struct AccessProgress {
   bool notice_due = false;
 };
 
-/// A read or a write. Exactly one of `one`, `sources` and `targets` holds its pieces.
+/// A read or a write. Its pieces are in `many` or, if that holds nothing, in `one`.
 struct AccessRequest : Request {
   AccessRequest(Ref<Connection> on, Kind what, Ref<Import> remote, TransferOptions how) noexcept
-      : Request(std::move(on), what), import(std::move(remote)), options(how) {}
+      : Request(std::move(on), what), import(std::move(remote)), options(how) {
+    if (!how.notice_data.empty()) {
+      options.notify = how.notify.value_or(0);
+    }
+  }
   void start();
 
   Ref<Import> import;
   TransferOptions options;
   Piece one;
-  std::span<const Piece> sources;
-  std::span<const MutablePiece> targets;
+  std::variant<std::monostate, std::span<const Piece>, std::span<const MutablePiece>, BatchIndices>
+      many;
   /// Left empty by a small request that ends at once, which saves initialising it.
   std::optional<AccessProgress> progress;
 };
@@ -140,6 +149,16 @@ struct AtomicRequest final : AccessRequest {
   std::uint64_t operand;
   std::optional<std::uint64_t> expected;
   std::uint64_t old = 0;
+};
+
+/// `confirm_cancelled`. Its `id` is the number of responses that must have arrived.
+struct ConfirmRequest final : Request {
+  explicit ConfirmRequest(Ref<Connection> on) noexcept
+      : Request(std::move(on), Kind::confirm_cancelled) {}
+  void start();
+
+  /// From `BulkPath::fence`.
+  std::uint64_t fence = 0;
 };
 
 /// `flush`, `close` and `until_closed`.
@@ -202,13 +221,13 @@ struct NoticeRequest final : Operation, Hook<> {
   using Value = Notice;
   static constexpr bool consumes = true;
 
-  explicit NoticeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
+  explicit NoticeRequest(Ref<GrantBase> of) noexcept : grant(std::move(of)) {}
   void start();
   void stop(Errc why) override;
   void restore() override;
-  [[nodiscard]] Notice take() const noexcept { return notice; }
+  [[nodiscard]] Notice take() noexcept { return std::move(notice); }
 
-  Ref<GrantState> grant;
+  Ref<GrantBase> grant;
   Notice notice;
   /// The notice's position among the notices of its grant. Zero until there is a notice.
   std::uint64_t arrival = 0;
@@ -217,13 +236,13 @@ struct NoticeRequest final : Operation, Hook<> {
 struct RevokeRequest final : Operation {
   using Value = void;
 
-  explicit RevokeRequest(Ref<GrantState> of) noexcept : grant(std::move(of)) {}
+  explicit RevokeRequest(Ref<GrantBase> of) noexcept : grant(std::move(of)) {}
   void start();
   /// Never called, since the operation finishes as it starts.
   void stop(Errc /*why*/) override {}
   void take() const noexcept {}
 
-  Ref<GrantState> grant;
+  Ref<GrantBase> grant;
 };
 
 }  // namespace verbline::detail

@@ -11,17 +11,15 @@ namespace verbline::detail {
 static_assert(sizeof(AmDesc) + cache_line <= eager_overhead);
 static_assert(sizeof(AmDesc) + sizeof(PendingRts) + cache_line <= rts_cost);
 
-AmDesc& AmDesc::create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
-                       Bytes payload) {
-  const std::size_t size = header.size() + payload.size();
+AmDesc& AmDesc::create(Connection& from, ActiveWord word, std::uint64_t arrival, Bytes start, Bytes rest) {
+  const std::size_t size = start.size() + rest.size();
   auto& desc = new_with_payload<AmDesc>(size);
   desc.tables = &from.tables();
   desc.from = &from;
   desc.is_active = true;
-  desc.set_envelope(from.id(), id, arrival, size, header.size());
-  std::byte* bytes = payload_behind(desc);
-  copy_bytes(bytes, header);
-  copy_bytes(bytes + header.size(), payload);
+  desc.set_envelope(from.id(), word, arrival, size);
+  copy_bytes(payload_behind(desc), start);
+  copy_bytes(payload_behind(desc) + start.size(), rest);
   return desc;
 }
 
@@ -79,6 +77,10 @@ AmQueues::~AmQueues() {
 
 void AmQueues::deliver(AmDesc& desc) {
   Connection& from = *desc.from;
+  if (desc.role == AmRole::response) {
+    from.calls().on_response(desc);
+    return;
+  }
   List<ActiveReceiveRequest>* receives = from.source_matched().am.find(desc.id());
   if (receives == nullptr) {
     receives = &receives_for(desc.id());
@@ -130,11 +132,7 @@ bool AmQueues::take_unexpected(ActiveReceiveRequest& receive, PeerId sender) {
 }
 
 void AmQueues::complete_receive(AmDesc& desc, ActiveReceiveRequest& receive) {
-  if (desc.is_rendezvous()) [[unlikely]] {
-    desc.from->receiver().detach_rts(desc);
-  }
-  desc.from = nullptr;
-  receive.desc = Ref(desc);
+  receive.desc = desc.from->receiver().hand_over(desc);
   loop_->finish(receive);
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <verbline/active_message.hpp>
 
+#include "endpoint/frames.hpp"
 #include "endpoint/message/unexpected_queue.hpp"
 #include "runtime/loop.hpp"
 #include "util/with_payload.hpp"
@@ -19,22 +20,22 @@ namespace verbline::detail {
 /// receive takes the descriptor.
 class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
  public:
-  /// The header and the payload are copied.
-  static AmDesc& create(Connection& from, AmId id, std::uint64_t arrival, Bytes header,
-                        Bytes payload);
+  /// `start` and `rest` are the header and, if it has arrived, the payload. They are copied.
+  static AmDesc& create(Connection& from, ActiveWord word, std::uint64_t arrival, Bytes start,
+ Bytes rest = {});
 
   /// Makes an empty descriptor that can be reused for any message that fits in its `room`.
   static AmDesc& create_reusable(WorkerTables& tables);
   [[nodiscard]] MutableBytes room() noexcept { return {payload_behind(*this), reusable_room}; }
 
   /// Records the sender, id, arrival number and sizes of the message. `size` includes the header.
-  void set_envelope(PeerId peer, AmId am_id, std::uint64_t number, std::size_t size,
-                    std::size_t header_size) noexcept {
+  void set_envelope(PeerId peer, ActiveWord word, std::uint64_t number, std::size_t size) noexcept {
     sender = peer;
-    tag = am_id;
+    tag = word.id;
+    role = word.role;
     arrival = number;
-    payload_size = size - header_size;
-    header_size_ = static_cast<std::uint16_t>(header_size);
+    payload_size = size - word.header_size;
+    header_size_ = word.header_size;
     size_ = static_cast<std::uint32_t>(size);
   }
 
@@ -43,7 +44,15 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
 
   [[nodiscard]] AmId id() const noexcept { return static_cast<AmId>(tag); }
   [[nodiscard]] Bytes bytes() const noexcept { return {payload_behind(*this), size_}; }
-  [[nodiscard]] Bytes header() const noexcept { return bytes().first(header_size_); }
+  [[nodiscard]] ActiveWord word() const noexcept { return {tag, header_size_, role}; }
+  /// The program's header, without the id of a call.
+  [[nodiscard]] Bytes header() const noexcept {
+    return bytes().first(header_size_ - call_id_size(role));
+  }
+  /// For a call or a response.
+  [[nodiscard]] std::uint64_t call_id() const {
+    return value_of<std::uint64_t>(bytes().first(header_size_).last(call_id_size(role)));
+  }
   [[nodiscard]] bool is_rendezvous() const noexcept { return send_id != 0; }
 
   /// The connection of the sender, or null if that is no longer listed. It needs the worker lock.
@@ -119,7 +128,8 @@ class AmQueues : NonMovable {
   }
 
   /// Gives a message to the oldest receive for its sender and id, or else for its id, or else for
-  /// any id. If there is no such receive, the message is queued as unexpected.
+  /// any id. If there is no such receive, the message is queued as unexpected. A response goes to
+  /// its call instead.
   void deliver(AmDesc& desc);
 
   /// Gives `receive` the oldest unexpected message that matches, or posts the receive.

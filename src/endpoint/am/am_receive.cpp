@@ -60,7 +60,7 @@ bool take_in_place(WorkerTables& tables, ActiveReceiveRequest& receive) {
     return false;
   }
   tables.am().use_spare();
-  desc.set_envelope(from->id(), word.id, tables.next_arrival(), taken.size, word.header_size);
+  desc.set_envelope(from->id(), word, tables.next_arrival(), taken.size);
   desc.tables_ref = std::move(receive.tables);
   receive.desc = Ref(desc);
   return true;

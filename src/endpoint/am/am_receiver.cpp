@@ -7,19 +7,28 @@
 // Receives active messages. A rendezvous payload is then transferred like that of a tagged message.
 
 namespace verbline::detail {
+namespace {
+
+bool is_valid(ActiveWord word, const PeerCaps& peer) noexcept {
+  const std::size_t id_size = call_id_size(word.role);
+  return word.role <= AmRole::response && word.header_size >= id_size &&
+         (word.header_size - id_size <= max_am_header || !peer.limits_am_size);
+}
+
+}  // namespace
 
 bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   Connection& connection = *connection_;
   const ActiveWord word(header.word);
   if (payload.size() != header.size || word.header_size > header.size ||
-      ((header.size > whole_frame_limit || word.header_size > max_am_header) &&
-       connection.peer_caps().limits_am_size)) {
+      !is_valid(word, connection.peer_caps()) ||
+      (header.size > whole_frame_limit && connection.peer_caps().limits_am_size)) {
     violation("it sent an active message of {} bytes, {} of them its header", header.size,
               word.header_size);
   }
   connection.credits().check(CreditKind::messages, eager_cost(header.size));
   WorkerTables& tables = connection.tables();
-  if (tables.am().is_awaited(word.id, connection.source_matched().am)) {
+  if (word.role == AmRole::response || tables.am().is_awaited(word.id, connection.source_matched().am)) {
     connection_->recv_in_place().note_matched();
   } else if (connection_->recv_in_place().expects_receives(connection.loop().tick())) {
     leave_in_link();
@@ -29,16 +38,14 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   }
   connection.credits().rx(CreditKind::messages).spend_covered(eager_cost(header.size));
   connection.stats().note_message_received(header.size);
-  tables.am().deliver(AmDesc::create(connection, word.id, tables.next_arrival(),
-                                     payload.first(word.header_size),
-                                     payload.subspan(word.header_size)));
+  tables.am().deliver(AmDesc::create(connection, word, tables.next_arrival(), payload));
   return true;
 }
 
 void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
   const ActiveWord word(header.word);
   if (payload.size() != header.size || header.size != sizeof(Rts) + word.header_size ||
-      (word.header_size > max_am_header && connection_->peer_caps().limits_am_size)) {
+      !is_valid(word, connection_->peer_caps())) {
     violation("it announced an active message in {} bytes, {} of them its header", header.size,
               word.header_size);
   }
@@ -51,13 +58,21 @@ void MessageReceiver::on_am_rts(const FrameHeader& header, Bytes payload) {
   WorkerTables& tables = connection_->tables();
   tables.budget().end_header_turn(connection_->id());
   AmDesc& desc =
-      AmDesc::create(*connection_, word.id, tables.next_arrival(), payload.subspan(sizeof rts), {});
+      AmDesc::create(*connection_, word, tables.next_arrival(), payload.subspan(sizeof rts));
   desc.is_overflow =
       (header.flags & flag::overflow) != 0 && rts.length <= whole_frame_limit - word.header_size;
   desc.attach_rts(*pending_rts);
   ++connection_->stats().counts().messages_received;
   connection_->stats().counts().bytes_received += word.header_size;
   tables.am().deliver(desc);
+}
+
+Ref<AmDesc> MessageReceiver::hand_over(AmDesc& desc) {
+  if (desc.is_rendezvous()) [[unlikely]] {
+    detach_rts(desc);
+  }
+  desc.from = nullptr;
+  return Ref(desc);
 }
 
 void MessageReceiver::detach_rts(AmDesc& desc) {
@@ -75,8 +90,7 @@ void MessageReceiver::take_back(AmDesc& desc) {
   if (desc.is_rendezvous() && pending_rts == nullptr) {
     return;  // The send has been cancelled meanwhile.
   }
-  AmDesc& copy = AmDesc::create(*connection_, desc.id(), desc.arrival, desc.header(),
-                                desc.bytes().subspan(desc.header().size()));
+  AmDesc& copy = AmDesc::create(*connection_, desc.word(), desc.arrival, desc.bytes());
   if (pending_rts != nullptr) {
     desc.is_settled = true;
     copy.is_overflow = desc.is_overflow;

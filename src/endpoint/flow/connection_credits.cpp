@@ -1,6 +1,6 @@
 #include "endpoint/flow/connection_credits.hpp"
 
-#include "endpoint/rma/grant_state.hpp"
+#include "endpoint/grant/grant_base.hpp"
 #include "endpoint/worker_tables.hpp"
 
 namespace verbline::detail {
@@ -68,15 +68,15 @@ std::size_t ConnectionCredits::guaranteed_credit(CreditKind kind) {
   }
   if (kind == rndv) {
     return request->minimum > max_plain_rts && may_send_long_header(*request)
-               ? rts_cost + max_am_header
+               ? rts_cost + max_am_header + call_id_size(AmRole::call)
                : max_plain_rts;
   }
   if (kind == stream) {
     return connection_->stream_in().is_awaited() ? guaranteed_stream_credit : 0;
   }
   if (kind == notices) {
-    const GrantState* grant = connection_->tables().grants().find(request->target);
-    return grant == nullptr || !grant->has_unread() ? notice_cost : 0;
+    const GrantBase* grant = connection_->rma_target().notice_target(request->target);
+    return grant == nullptr || !grant->has_unread() ? notice_cost(max_notice_data) : 0;
   }
   return 0;
 }
@@ -89,8 +89,9 @@ bool ConnectionCredits::may_send_long_header(const CreditRequest& request) {
   if (request.minimum <= budget.rndv().unpromised()) {
     return true;
   }
-  if (!connection_->tables().am().is_awaited(static_cast<AmId>(request.target),
-                                             connection_->source_matched().am)) {
+  if (const ActiveWord word(request.target);
+      word.role != AmRole::response &&
+      !connection_->tables().am().is_awaited(word.id, connection_->source_matched().am)) {
     return false;
   }
   if (budget.begin_header_turn(connection_->id())) {

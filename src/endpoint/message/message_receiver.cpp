@@ -193,14 +193,28 @@ void MessageReceiver::dequeue(UnexpectedMsg& message) noexcept {
   note_dequeued(message);
 }
 
+void MessageReceiver::discard(UnexpectedMsg& message) {
+  if (message.pending_rts != nullptr) {
+    send_ats(*message.pending_rts);
+  } else {
+    destroy_descriptor(message);
+  }
+}
+
+void MessageReceiver::destroy_descriptor(UnexpectedMsg& message) {
+  if (message.is_queued()) {
+    dequeue(message);
+  }
+  if (message.is_active) {
+    static_cast<AmDesc&>(message).drop();
+  } else {
+    PayloadDeleter()(static_cast<TagDesc*>(&message));
+  }
+}
+
 void MessageReceiver::discard_unread() {
   while (UnexpectedMsg* message = unexpected_eager_.first()) {
-    dequeue(*message);
-    if (message->is_active) {
-      static_cast<AmDesc*>(message)->drop();
-    } else {
-      PayloadDeleter()(static_cast<TagDesc*>(message));
-    }
+    destroy_descriptor(*message);
   }
 }
 

@@ -109,6 +109,10 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   /// Gives `receive` an unexpected tagged message of this peer.
   void deliver(TagDesc& desc, ReceiveRequest& receive);
 
+  /// Drops a message that has no receive, and may be queued. The send of a rendezvous message then
+  /// succeeds.
+  void discard(UnexpectedMsg& message);
+
   /// Drops this peer's unexpected eager messages. The connection has ended.
   void discard_unread();
   [[nodiscard]] bool has_unread() const noexcept { return !unexpected_eager_.empty(); }
@@ -178,8 +182,8 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void note_queued(UnexpectedMsg& message) noexcept;
   void note_dequeued(const UnexpectedMsg& message) noexcept;
 
-  /// Separates a rendezvous descriptor from its `PendingRts`, because it is going to the program.
-  void detach_rts(AmDesc& desc);
+  /// Separates a descriptor from this connection, because it is going to the program.
+  Ref<AmDesc> hand_over(AmDesc& desc);
 
   /// Queues a copy of a descriptor again, because the program never took the result of its receive.
   void take_back(AmDesc& desc);
@@ -202,6 +206,8 @@ class MessageReceiver final : public Hook<Stalled>, RxSink, NonMovable {
   void bind(InboundMessage& message, ReceiveRequest& receive) noexcept;
   ReceiveRequest* unbind(InboundMessage& message) noexcept;
   void dequeue(UnexpectedMsg& message) noexcept;
+  void detach_rts(AmDesc& desc);
+  void destroy_descriptor(UnexpectedMsg& message);
 
   /// Spends the credit for an RTS and records it. Returns null if this side has sent its `fin`.
   PendingRts* accept_rts(const Rts& rts, std::size_t cost);

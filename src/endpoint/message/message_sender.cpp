@@ -34,7 +34,7 @@ inline void note_sent(Connection& connection, std::size_t size) noexcept {
   if (connection.tx_queue().send_now(frame(type, word, message.size()), message)) [[likely]] {
     return true;
   }
-  const std::size_t size = Envelope(send).header.size() + send.data.one.size();
+  const std::size_t size = Envelope(send).header_size() + send.data.one.size();
   send.connection->credits().tx(CreditKind::messages).take_back(eager_cost(size));
   send.connection->stats().note_message_unsent(size);
   return false;
@@ -46,18 +46,20 @@ inline void note_sent(Connection& connection, std::size_t size) noexcept {
   const Bytes payload = send.data.one;
   // NOLINTNEXTLINE(*-member-init): it is filled as far as it is used.
   std::array<std::byte, max_joined> joined;
-  copy_bytes(joined.data(), send.header);
-  copy_bytes(joined.data() + send.header.size(), payload);
-  return put_message(send, FrameType::active, ActiveWord(send.tag, send.header.size()).word(),
-                     Bytes(joined).first(send.header.size() + payload.size()));
+  const Envelope envelope(send);
+  envelope.copy_header(joined.data());
+  copy_bytes(joined.data() + envelope.header_size(), payload);
+  return put_message(send, FrameType::active, envelope.word,
+                     Bytes(joined).first(envelope.header_size() + payload.size()));
 }
 
 [[gnu::always_inline]] inline bool MessageSender::send_at_once(ActiveSendRequest& send) {
-  const std::size_t size = send.header.size() + send.data.one.size();
+  const std::size_t header_size = send.header.size() + call_id_size(send.role);
+  const std::size_t size = header_size + send.data.one.size();
   if (size > max_joined || !may_send_at_once(*send.connection, eager_cost(size))) {
     return false;
   }
-  return send.header.empty()
+  return header_size == 0
              ? put_message(send, FrameType::active, ActiveWord(send.tag, 0).word(), send.data.one)
              : put_joined(send);
 }
@@ -116,6 +118,15 @@ void ActiveSendRequest::start() {
   }
 }
 
+void MessageSender::send_or_queue(CallRequest& call) {
+  if (send_at_once(static_cast<ActiveSendRequest&>(call))) {
+    connection_->requests().finish(call);
+  } else {
+    queued_.push_back(call);
+    connection_->want_to_send();
+  }
+}
+
 void MessageSender::withdraw(SendRequest& send) {
   if (!connection_->rndv_sender().withdraw(send) && queued_.first() == &send) {
     // The next send may need less credit than this send.
@@ -137,7 +148,7 @@ void MessageSender::produce() {
     auto& send = static_cast<SendRequest&>(*request);
     const std::uint64_t length = send.data.size();
     const Envelope envelope(send);
-    const std::uint64_t size = envelope.header.size() + length;
+    const std::uint64_t size = envelope.header_size() + length;
     const bool is_eager_sized = is_short(send, size) || (envelope.is_active && length == 0);
     bool sent = false;
     if (is_eager_sized && credits.has(eager_cost(size))) [[likely]] {
@@ -158,7 +169,11 @@ void MessageSender::request_rts_credit(std::size_t cost) {
   constexpr int max_batch = 1024;
   TxCredits& credits = connection_->credits().tx(CreditKind::rndv);
   const Request* queued = queued_.first();
-  CreditRequest request{.minimum = cost, .target = static_cast<const SendRequest*>(queued)->tag};
+  const Envelope first(static_cast<const SendRequest&>(*queued));
+  const ActiveWord word(first.word);
+  CreditRequest request{
+      .minimum = cost,
+      .target = first.is_active ? ActiveWord(word.id, 0, word.role).word() : first.word};
   credits.forget_refusal_unless_of(request);
   if (!credits.may_request()) {
     return;
@@ -166,7 +181,7 @@ void MessageSender::request_rts_credit(std::size_t cost) {
   const bool all_overflow = connection_->credits().tx(CreditKind::messages).is_refused();
   for (int count = 0; queued != nullptr && count < max_batch; ++count) {
     const auto& send = static_cast<const SendRequest&>(*queued);
-    const std::size_t header_size = Envelope(send).header.size();
+    const std::size_t header_size = Envelope(send).header_size();
     if (all_overflow || !is_short(send, header_size + send.data.size())) {
       request.wanted += rts_cost + header_size;
     }
@@ -176,12 +191,12 @@ void MessageSender::request_rts_credit(std::size_t cost) {
 }
 
 bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
-  const auto [is_active, header, word] = Envelope(send);
-  const std::size_t size = header.size() + length;
-  const std::array both{header, send.data.one};
+  const auto [is_active, header, call_id, word] = Envelope(send);
+  const std::size_t size = header.size() + call_id.size() + length;
+  const std::array parts{header, call_id, send.data.one};
   if (!connection_->tx_queue().gather(
           frame(is_active ? FrameType::active : FrameType::eager, word, size),
-          is_active ? std::span<const Bytes>(both) : send.data.list())) {
+          is_active ? std::span<const Bytes>(parts) : send.data.list())) {
     return false;
   }
   note_sent(*connection_, size);
@@ -191,9 +206,9 @@ bool MessageSender::send_eagerly(SendRequest& send, std::uint64_t length) {
 
 bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_overflow) {
   Connection& connection = *connection_;
-  const auto [is_active, header, word] = Envelope(send);
-  const std::size_t size = sizeof(Rts) + header.size();
-  const std::size_t cost = rts_cost + header.size();
+  const Envelope envelope(send);
+  const std::size_t size = sizeof(Rts) + envelope.header_size();
+  const std::size_t cost = rts_cost + envelope.header_size();
   TxCredits& credits = connection.credits().tx(CreditKind::rndv);
   if (!credits.has(cost)) {
     request_rts_credit(cost);
@@ -206,8 +221,8 @@ bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_ov
   }
   const Rts body = connection.rndv_sender().begin(send, length);
   copy_bytes(space, bytes_of(body));
-  copy_bytes(space + sizeof body, header);
-  connection.tx_queue().commit(frame(is_active ? FrameType::am_rts : FrameType::rts, word, size,
+  envelope.copy_header(space + sizeof body);
+  connection.tx_queue().commit(frame(envelope.is_active ? FrameType::am_rts : FrameType::rts, envelope.word, size,
                                      is_overflow ? flag::overflow : 0));
   credits.spend(cost);
   ++connection.stats().counts().announced_messages;

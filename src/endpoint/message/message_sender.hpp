@@ -6,18 +6,34 @@
 #include <verbline/detail/requests.hpp>
 
 #include "endpoint/frames.hpp"
+#include "util/copy.hpp"
 
 namespace verbline::detail {
 
 /// What the first frame of a message carries besides the payload or the RTS.
 struct Envelope {
   explicit Envelope(const SendRequest& send) noexcept
-      : is_active(send.kind == Request::Kind::am_send),
-        header(is_active ? static_cast<const ActiveSendRequest&>(send).header : Bytes()),
-        word(is_active ? ActiveWord(send.tag, header.size()).word() : send.tag) {}
+      : is_active(send.kind == Request::Kind::am_send), word(send.tag) {
+    if (is_active) {
+      const auto& active = static_cast<const ActiveSendRequest&>(send);
+      header = active.header;
+      call_id = bytes_of(active.call_id).first(call_id_size(active.role));
+      word = ActiveWord(send.tag, header_size(), active.role).word();
+    }
+  }
+
+  /// The size of the header on the wire.
+  [[nodiscard]] std::size_t header_size() const noexcept { return header.size() + call_id.size(); }
+
+  /// Copies the header as it is on the wire.
+  void copy_header(std::byte* to) const noexcept {
+    copy_bytes(to, header);
+    copy_bytes(to + header.size(), call_id);
+  }
 
   bool is_active;
   Bytes header;
+  Bytes call_id;
   std::uint64_t word;
 };
 
@@ -37,6 +53,9 @@ class MessageSender : NonMovable {
 
   /// Takes the worker lock, and then sends, queues or fails any send.
   static void start_slow_path(SendRequest& send);
+
+  /// Sends or queues a call that is in the `RequestQueue`.
+  void send_or_queue(CallRequest& call);
 
   /// Calls `send_at_once` if the fast path of the worker lock is available.
   template <class Send>

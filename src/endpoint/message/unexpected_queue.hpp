@@ -5,7 +5,7 @@
 #include <map>
 #include <unordered_set>
 #include <vector>
-#include <verbline/detail/requests.hpp>
+#include <verbline/detail/message_requests.hpp>
 
 #include "endpoint/flow/credit_pool.hpp"
 #include "util/hash.hpp"
@@ -49,6 +49,8 @@ struct UnexpectedMsg : Hook<ByPeer> {
   bool is_active = false;
   /// Whether the message uses rendezvous only because its sender had no credit.
   bool is_overflow = false;
+  /// For an active message.
+  AmRole role = AmRole::plain;
 };
 
 /// The unexpected messages, in the order of their arrival. The queue does not own them.

@@ -333,19 +333,10 @@ void MessageReceiver::destroy_rts(PendingRts& pending_rts) {
 }
 
 void MessageReceiver::drop_descriptor(PendingRts& pending_rts) {
-  UnexpectedMsg* message = pending_rts.message;
-  if (message == nullptr) {
-    return;
+  if (pending_rts.message != nullptr) {
+    destroy_descriptor(*pending_rts.message);
+    pending_rts.message = nullptr;
   }
-  if (message->is_queued()) {
-    dequeue(*message);
-  }
-  if (message->is_active) {
-    static_cast<AmDesc*>(message)->drop();
-  } else {
-    PayloadDeleter()(static_cast<TagDesc*>(message));
-  }
-  pending_rts.message = nullptr;
 }
 
 void MessageReceiver::drop_unmatched() {

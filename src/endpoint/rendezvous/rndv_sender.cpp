@@ -134,7 +134,7 @@ void RndvSender::on_ats(std::uint64_t id) {
   SendRequest& request = *send->request;
   release(*send, true);
   ++connection_->stats().counts().messages_sent;
-  connection_->stats().counts().bytes_sent += Envelope(request).header.size() + request.data.size();
+  connection_->stats().counts().bytes_sent += Envelope(request).header_size() + request.data.size();
   connection_->requests().finish(request);
 }
 

@@ -152,8 +152,8 @@ void MessageReceiver::convert_to_eager(PendingRts& pending_rts) {
   UnexpectedMsg& old = *pending_rts.message;
   UnexpectedMsg* eager = nullptr;
   if (old.is_active) {
-    eager = &AmDesc::create(*connection_, static_cast<AmId>(old.tag), old.arrival,
-                            static_cast<AmDesc&>(old).header(), inbound.staging_bytes);
+    const auto& desc = static_cast<const AmDesc&>(old);
+    eager = &AmDesc::create(*connection_, desc.word(), old.arrival, desc.bytes(), inbound.staging_bytes);
   } else {
     eager = inbound.staging.release();
   }

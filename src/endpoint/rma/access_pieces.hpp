@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
+#include <variant>
 #include <verbline/detail/requests.hpp>
 
 #include "memory/sg_list.hpp"
@@ -24,15 +26,34 @@ inline Direction direction_of(const AccessRequest& request) noexcept {
   return request.kind == Request::Kind::write ? Direction::to_peer : Direction::from_peer;
 }
 
+/// How many pieces a batch has. A request without any stands for its piece `one`.
+inline std::size_t batch_size(const AccessRequest& request) noexcept {
+  if (const auto* indices = std::get_if<BatchIndices>(&request.many)) {
+    return indices->count;
+  }
+  if (const auto* targets = std::get_if<std::span<const MutablePiece>>(&request.many)) {
+    return targets->size();
+  }
+  const auto* sources = std::get_if<std::span<const Piece>>(&request.many);
+  return sources != nullptr ? sources->size() : 0;
+}
+
 inline std::size_t piece_count(const AccessRequest& request) noexcept {
-  return std::max<std::size_t>(1, request.sources.size() + request.targets.size());
+  return std::max<std::size_t>(1, batch_size(request));
 }
 
 inline Piece piece_at(const AccessRequest& request, std::size_t index) noexcept {
-  if (!request.targets.empty()) {
-    return {.offset = request.targets[index].offset, .data = request.targets[index].data};
+  if (batch_size(request) == 0) {
+    return request.one;
   }
-  return request.sources.empty() ? request.one : request.sources[index];
+  if (const auto* indices = std::get_if<BatchIndices>(&request.many)) {
+    return {.offset = indices->lists->offsets[indices->offsets[index]],
+            .data = indices->lists->buffers[indices->buffers[index]]};
+  }
+  if (const auto* targets = std::get_if<std::span<const MutablePiece>>(&request.many)) {
+    return {.offset = (*targets)[index].offset, .data = (*targets)[index].data};
+  }
+  return (*std::get_if<std::span<const Piece>>(&request.many))[index];
 }
 
 /// Up to `limit` bytes of the piece at `cursor`. The result is empty only after the last piece.

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "endpoint/frames.hpp"
+#include "endpoint/grant/grant_memory.hpp"
 #include "memory/mkey_transfer.hpp"
 
 namespace verbline::detail {
@@ -24,27 +25,31 @@ struct GrantCopyPolicies {
 /// grant's bounds, and keeps the grant pinned while bytes move, because a peer is told which of
 /// those two steps has failed, and one pin covers all ranges of a read.
 struct GrantScope {
-  /// Its address is an offset in the grant's region or mkey.
+  /// Its address is an offset in `region`, or else in the grant's mkey.
   using Entry = Layout::Run;
   static constexpr auto on_bad_signature = MkeyTransfer::OnBadSignature::fail;
 
+  /// For a grant of an mkey.
   [[nodiscard]] Entry entry_for(Range range) const noexcept {
     return {.address = right->offset() + range.offset, .length = range.size};
   }
-
-  [[nodiscard]] PinnedSpan pin(const Entry& entry) const noexcept {
-    if (right->mkey() != nullptr) [[unlikely]] {
-      return {};
-    }
-    return {.bytes = {right->region().bytes().data() + entry.address, entry.length}, .pin = {}};
+  [[nodiscard]] static Entry entry_for(const Slice& slice) noexcept {
+    return {.address = slice.offset, .length = slice.size};
   }
 
-  /// All of a grant's memory gets the same answer.
+  [[nodiscard]] PinnedSpan pin(const Entry& entry) const noexcept {
+    if (region == nullptr) [[unlikely]] {
+      return {};
+    }
+    return {.bytes = {region->bytes().data() + entry.address, entry.length}, .pin = {}};
+  }
+
+  /// All of `region` gets the same answer.
   [[nodiscard]] bool needs_check(CopyStep step) const noexcept {
     step.size = has_later_frames ? UINT64_MAX : step.size;
     step.continues |= has_earlier_frames;
-    CopyPolicy& policy = right->region().file() ? policies->allocated : policies->registered;
-    return policy.needs_check({right->data(), right->bounds().size}, *mapping_info, step);
+    CopyPolicy& policy = region->state->file() ? policies->allocated : policies->registered;
+    return policy.needs_check(region->bytes(), region->mapping_info, step);
   }
   [[nodiscard]] bool needs_check(const PinnedSpan& /*span*/, CopyStep step) const noexcept {
     return needs_check(step);
@@ -55,7 +60,8 @@ struct GrantScope {
   }
 
   const AccessRight* right = nullptr;
-  MappingInfo* mapping_info = nullptr;
+  /// The one region that the access touches, or null for a grant of an mkey.
+  GrantedRegion* region = nullptr;
   GrantCopyPolicies* policies = nullptr;
   MemoryAccess wanted = MemoryAccess::none;
   /// A cursor sees one frame of a write at a time, but the copy policy decides by the whole write.

@@ -11,43 +11,61 @@ namespace verbline::detail {
 Import::Import(Connection& connection, const DescriptorData& grant)
     : connection_(connection),
       bounds_{.size = grant.size, .rights = grant.access},
+      state_(State::pending),
+      access_path_(AccessPath::unknown),
       grant_id_(grant.grant_id),
-      proof_(import_proof(grant.secret, connection.session().digest)) {
-  connection.rma_initiator().add(*this);
-}
+      regions_(std::allocate_shared<RemoteRegions>(
+          RecyclingAllocator<RemoteRegions>(), connection, grant.grant_id,
+          import_proof(grant.secret, connection.session().digest), this)) {}
 
-Import::~Import() { connection_->rma_initiator().remove(*this); }
+Import::Import(Connection& connection, const LeaseKeyData& lease)
+    : connection_(connection),
+      bounds_{.size = lease.size, .rights = static_cast<Access>(lease.rights)},
+      state_(State::open),
+      access_path_(AccessPath::framed),
+      grant_id_(lease.lease_id) {}
+
+Import::~Import() { connection_->rma_initiator().usage().take(*this); }
 
 void Import::destroy() noexcept {
   const WorkerGuard locked(connection_->worker_lock());
   delete this;
 }
 
-void Import::open(const Imported& response, const Fd& file, bool of_mkey) {
-  constexpr Access all_rights = Access::read | Access::write | Access::atomic;
-  if (response.rights > static_cast<std::uint64_t>(all_rights) || response.size > INT64_MAX) {
-    violation("it described a grant that cannot be");
-  }
+void Import::open() {
   state_ = State::open;
-  is_of_mkey_ = of_mkey;
-  bounds_ = {.size = response.size, .rights = static_cast<Access>(response.rights)};
-  remote_key_ = response.memory;
+  is_of_mkey_ = regions_->is_of_mkey();
+  bounds_ = regions_->bounds();
+  use_path(regions_->map(), regions_->regions().front().key.key);
+}
 
-  RemoteBuffer remote{.key = response.memory,
-                      .size = response.size,
-                      .kind = file ? MemoryKind::memfd : MemoryKind::host,
-                      .is_writable = !allows(Access::read, bounds_.rights),
-                      .file = &file,
-                      .file_offset = response.file_offset};
-  bulk_path_ = connection_->bulk_paths().attach(remote, MemoryKind::host);
-  access_path_ = bulk_path_ != nullptr ? bulk_path_->access_path() : AccessPath::framed;
-  mapping_ = std::move(remote.mapping);
-  if (SharedKeyTable* keys = bulk_path_ != nullptr ? bulk_path_->shared_keys() : nullptr) {
-    mapping_.key = keys->mapped_key(remote_key_.key);
+void Import::review_lease() {
+  if (regions_ != nullptr || state_ != State::open) [[likely]] {
+    return;
   }
-  if (!remote.failure.empty()) {
-    connection_->loop().log().write(LogLevel::info, "a grant of {} is not mapped: {}",
-                                    connection_->name(), remote.failure);
+  lease_ = connection_->rma_initiator().find_lease(grant_id_);
+  if (lease_ != nullptr) {
+    regions_ = lease_->regions;
+    bounds_ = {.size = lease_->map.size(), .rights = lease_->rights};
+    deadline_ = lease_->deadline;
+    use_path(lease_->map, lease_->key);
+  }
+}
+
+void Import::use_path(const SliceMap& map, std::uint64_t key) {
+  bulk_path_ = regions_->path();
+  access_path_ = bulk_path_ != nullptr ? bulk_path_->access_path() : AccessPath::framed;
+  remote_key_ = {.key = key};
+  mapping_.data = regions_->mapped_base();
+  if (map.slices().size() > 1) {
+    slices_ = &map;
+  } else if (!map.slices().empty()) {
+    const Slice& only = map.slices().front();
+    remote_key_.address = regions_->regions()[only.region].key.address + only.offset;
+    mapping_.data += mapping_.data != nullptr ? remote_key_.address : 0;
+  }
+  if (has_shared_keys()) {
+    mapping_.key = bulk_path_->shared_keys()->mapped_key(key);
   }
 }
 
@@ -55,15 +73,33 @@ void Import::refuse() noexcept {
   state_ = State::refused;
   bulk_path_ = nullptr;
   mapping_.data = nullptr;
-  mapping_.owner.reset();
+  has_fast_path_ = false;
+  slices_ = nullptr;
+  lease_.reset();
+  regions_.reset();
+}
+
+std::byte* Import::mapped_word(const AccessRequest& atomic) const noexcept {
+  if (mapping_.data == nullptr) {
+    return nullptr;
+  }
+  std::uint64_t key = 0;
+  const Piece word = locate(atomic.one, key);
+  std::byte* mapped = mapping_.data + word.offset;
+  return word.data.size() == atomic.one.data.size() && is_word_aligned(address_of(mapped))
+             ? mapped
+             : nullptr;
 }
 
 BulkPath* Import::path_for(const AccessRequest& access) const noexcept {
+  // The owner may not have had the chance to close the key. Only its clock decides.
+  if (deadline_ != Clock::time_point::max() && Clock::now() >= deadline_) [[unlikely]] {
+    return nullptr;
+  }
   // An atomic needs a mapping: only the CPU's atomic instructions are atomic with respect to each
   // other and to those of the owner.
   if (access.kind == Request::Kind::atomic) {
-    return mapping_.data != nullptr && is_word_aligned(address_of(mapping_.data)) ? bulk_path_
-                                                                                  : nullptr;
+    return mapped_word(access) != nullptr ? bulk_path_ : nullptr;
   }
   // A transfer of no bytes must still fail after a revoke. A device would not check its key.
   if (access.progress->length == 0 && !has_shared_keys()) [[unlikely]] {
@@ -77,7 +113,7 @@ TransferResult Import::copy_some(AccessRequest& access) const noexcept {
   if (access.kind == Request::Kind::atomic) {
     auto& atomic = static_cast<AtomicRequest&>(access);
     atomic.progress->issued.offset = sizeof atomic.old;
-    succeeded = prepare_rseq() && mapping_.key.apply(mapping_.data + atomic.one.offset,
+    succeeded = prepare_rseq() && mapping_.key.apply(mapped_word(atomic),
                                                      atomic.operand, atomic.expected, atomic.old);
   } else if (access.progress->length == 0) {
     succeeded = mapping_.key.is_open();

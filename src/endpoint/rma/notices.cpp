@@ -1,8 +1,9 @@
 #include <algorithm>
+#include <cstring>
 
 #include "endpoint/connection.hpp"
+#include "endpoint/grant/lease_state.hpp"
 #include "endpoint/rma/access_pieces.hpp"
-#include "endpoint/rma/grant_state.hpp"
 #include "endpoint/worker_tables.hpp"
 #include "util/os/barrier.hpp"
 
@@ -16,14 +17,38 @@
 namespace verbline::detail {
 namespace {
 
-NoticeBody notice_of(const AccessRequest& access, std::uint64_t serial = 0) noexcept {
-  return {.value = access.options.notify.value_or(0),
-          .length = access.progress->length,
-          .serial = serial};
+std::size_t frame_size_of(const AccessRequest& access) noexcept {
+  return sizeof(NoticeBody) + access.options.notice_data.size();
 }
 
-Notice notice_from(const Connection& sender, const NoticeBody& body) noexcept {
-  return {.sender = sender.id(), .value = body.value, .length = body.length};
+/// Sends the notice of `access`, for which `space` has been reserved.
+void commit_notice(TxQueue& tx_queue, std::byte* space, const AccessRequest& access,
+                   std::uint8_t flags, std::uint64_t serial = 0) {
+  const NoticeBody body{.value = access.options.notify.value_or(0),
+                        .length = access.progress->length,
+                        .serial = serial};
+  copy_bytes(space, bytes_of(body));
+  copy_bytes(space + sizeof body, access.options.notice_data);
+  tx_queue.commit(frame(FrameType::notice, access.import->grant_id(), frame_size_of(access), flags));
+}
+
+bool has_notice_size(const FrameHeader& header) noexcept {
+  return header.size >= sizeof(NoticeBody) && header.size <= sizeof(NoticeBody) + max_notice_data;
+}
+
+NoticeBody body_in(Bytes payload) noexcept {
+  NoticeBody body;
+  std::memcpy(&body, payload.data(), sizeof body);
+  return body;
+}
+
+Notice notice_from(const Connection& sender, Bytes payload) {
+  const NoticeBody body = body_in(payload);
+  const Bytes data = payload.subspan(sizeof body);
+  return {.sender = sender.id(),
+          .value = body.value,
+          .length = body.length,
+          .data = {data.begin(), data.end()}};
 }
 
 }  // namespace
@@ -33,15 +58,17 @@ Notice notice_from(const Connection& sender, const NoticeBody& body) noexcept {
 bool RmaInitiator::notify_directly(AccessRequest& access) {
   Connection& connection = *connection_;
   Import& import = *access.import;
-  const NoticeBody body = notice_of(access, direct_notices_ + 1);
-  if (!connection.is_open() || !notices_.empty() ||
-      !connection.credits().tx(CreditKind::notices).has(notice_cost) ||
-      !connection.tx_queue().send_now(
-          frame(FrameType::notice, import.grant_id(), sizeof body, flag::direct), bytes_of(body))) {
+  TxCredits& credits = connection.credits().tx(CreditKind::notices);
+  const std::size_t cost = notice_cost(access.options.notice_data.size());
+  if (!connection.is_open() || !notices_.empty() || !credits.has(cost)) {
     return false;
   }
-  ++direct_notices_;
-  connection.credits().tx(CreditKind::notices).spend(notice_cost);
+  std::byte* space = connection.tx_queue().reserve_control(frame_size_of(access));
+  if (space == nullptr) {
+    return false;
+  }
+  commit_notice(connection.tx_queue(), space, access, flag::direct, ++direct_notices_);
+  credits.spend(cost);
   connection.stats().note_sent();
   connection.stay_awake();
   if (import.path() == AccessPath::mapped && import.mapping().key.owner_fences()) {
@@ -52,14 +79,14 @@ bool RmaInitiator::notify_directly(AccessRequest& access) {
   // The owner may have closed the key because it has seen this very notice.
   SharedKeyTable& keys = *connection.bulk_paths().shared_keys();
   if (import.mapping().key.is_open() ||
-      keys.peer_counter(SharedKeyTable::notice_counter).load() == body.serial) [[likely]] {
+      keys.peer_counter(SharedKeyTable::notice_counter).load() == direct_notices_) [[likely]] {
     connection.requests().finish(access);
   } else if (keys.peer_has_closed()) {
     // The connection is about to end, and the request will fail with that error.
     return false;
   } else {
     import.refuse();
-    deny(access, AccessStatus::revoked);
+    deny_locally(access, AccessStatus::revoked);
   }
   return true;
 }
@@ -79,19 +106,19 @@ void RmaInitiator::produce_notices() {
       return;
     }
     TxCredits& credits = connection_->credits().tx(CreditKind::notices);
-    if (!credits.has(notice_cost)) {
-      const CreditRequest wanted{.minimum = notice_cost, .target = access.import->grant_id()};
+    const std::size_t cost = notice_cost(access.options.notice_data.size());
+    if (!credits.has(cost)) {
+      const CreditRequest wanted{.minimum = cost, .target = access.import->grant_id()};
       credits.forget_refusal_unless_of(wanted);
       credits.send_request(wanted);
       return;
     }
-    const NoticeBody body = notice_of(access);
-    if (!connection_->tx_queue().put(frame(FrameType::notice, access.import->grant_id(),
-                                           sizeof body, awaits_ack ? flag::unanswered : 0),
-                                     bytes_of(body))) {
+    std::byte* space = connection_->tx_queue().reserve(frame_size_of(access));
+    if (space == nullptr) {
       return;
     }
-    credits.spend(notice_cost);
+    commit_notice(connection_->tx_queue(), space, access, awaits_ack ? flag::unanswered : 0);
+    credits.spend(cost);
     notices_.pop_front();
     if (access.id == 0) {
       access.id = in_frames_.insert(access);
@@ -103,49 +130,63 @@ void RmaInitiator::produce_notices() {
   }
 }
 
-void RmaTarget::on_notice(std::uint64_t grant_id, const NoticeBody& body, std::uint8_t flags) {
+GrantBase* RmaTarget::notice_target(std::uint64_t grant_id) {
+  const ImportedGrant* imported = find(grant_id);
+  if (imported == nullptr || imported->right->is_revoked() || imported->is_overdue()) {
+    return nullptr;
+  }
+  if (imported->lease != nullptr) {
+    return imported->lease;
+  }
+  return connection_->tables().grants().find(grant_id);
+}
+
+void RmaTarget::on_notice(const FrameHeader& header, Bytes payload) {
+  if (!has_notice_size(header)) {
+    violation("it sent a notice of {} bytes", header.size);
+  }
   Connection& connection = *connection_;
-  connection.credits().rx(CreditKind::notices).spend(notice_cost);
+  connection.credits().rx(CreditKind::notices).spend(notice_cost(header.size - sizeof(NoticeBody)));
   connection.credits().rx(CreditKind::notices).review();
-  if ((flags & flag::direct) != 0) {
+  if ((header.flags & flag::direct) != 0) {
     connection.stats().note_received();
-    accept_direct_notice(grant_id, body);
+    accept_direct_notice(header, payload);
     return;
   }
-  GrantState* grant =
-      find(grant_id) != nullptr ? connection.tables().grants().find(grant_id) : nullptr;
-  const bool is_void = (flags & flag::unanswered) != 0 && last_write_failed_;
+  GrantBase* grant = notice_target(header.word);
+  const bool is_void = (header.flags & flag::unanswered) != 0 && last_write_failed_;
   queue_response(
       {.request_type = FrameType::put,
-       .result = grant != nullptr || is_void ? AccessStatus::allowed : AccessStatus::revoked});
+       .result = grant != nullptr || is_void ? AccessStatus::allowed : AccessStatus::revoked,
+       .grant_id = header.word});
   if (grant != nullptr && !is_void) {
-    grant->deliver(notice_from(connection, body), connection);
+    grant->deliver(notice_from(connection, payload), connection);
   }
 }
 
-void RmaTarget::accept_direct_notice(std::uint64_t grant_id, const NoticeBody& body) {
-  const ImportedGrant* imported = find(grant_id);
-  if (imported == nullptr || !imported->importer.linked()) {
+void RmaTarget::accept_direct_notice(const FrameHeader& header, Bytes payload) {
+  const ImportedGrant* imported = find(header.word);
+  SharedKeyTable* keys = connection_->bulk_paths().shared_keys();
+  if (imported == nullptr || !imported->importer.linked() || keys == nullptr) {
     return;
   }
   // `collect_notices` may have accepted a later notice already.
-  last_direct_notice_ = std::max(last_direct_notice_, body.serial);
-  connection_->bulk_paths()
-      .shared_keys()
-      ->own_counter(SharedKeyTable::notice_counter)
+  last_direct_notice_ = std::max(last_direct_notice_, body_in(payload).serial);
+  keys->own_counter(SharedKeyTable::notice_counter)
       .store(last_direct_notice_, std::memory_order_release);
-  imported->importer.grant->deliver(notice_from(*connection_, body), *connection_);
+  imported->importer.grant->deliver(notice_from(*connection_, payload), *connection_);
 }
 
 void RmaTarget::collect_notices(std::optional<std::uint64_t> grant_id) {
-  if (imported_.empty()) {
+  // Without a key, the peer sends no direct notice.
+  if (grant_id ? find(*grant_id)->key.key == 0 : imported_.empty()) {
     return;
   }
   connection_->link().scan([&](const FrameHeader& header, Bytes payload) {
     if (header.type == static_cast<std::uint8_t>(FrameType::notice) &&
-        (header.flags & flag::direct) != 0 && header.size == sizeof(NoticeBody) &&
+        (header.flags & flag::direct) != 0 && has_notice_size(header) &&
         header.word == grant_id.value_or(header.word)) {
-      accept_direct_notice(header.word, body_of<NoticeBody>(header, payload));
+      accept_direct_notice(header, payload);
     }
   });
 }

@@ -17,7 +17,7 @@ namespace {
   const Import* import = access.import.get();
   const Piece piece = access.one;
   if (import == nullptr || &import->connection() != &connection ||
-      import->mapping().data == nullptr || !connection.is_open() ||
+      !import->has_fast_path() || !connection.is_open() ||
       import->bounds().check(right, piece.offset, piece.offset + piece.data.size()) !=
           AccessStatus::allowed) [[unlikely]] {
     return nullptr;
@@ -25,7 +25,9 @@ namespace {
   return &import->mapping();
 }
 
-inline void count_mapped(Connection& connection, bool writes, std::size_t size) noexcept {
+inline void count_mapped(Connection& connection, Import& import, bool writes,
+                         std::size_t size) noexcept {
+  (writes ? import.usage.bytes_written : import.usage.bytes_read) += size;
   EndpointCounters& counts = connection.stats().counts();
   counts.mapped_bytes += size;
   ++(writes ? counts.writes : counts.reads);
@@ -43,7 +45,7 @@ template <bool writes>
   if (!mapping->key.copy_word<std::uint64_t>(to, from)) [[unlikely]] {
     return false;
   }
-  count_mapped(connection, writes, sizeof(std::uint64_t));
+  count_mapped(connection, *access.import, writes, sizeof(std::uint64_t));
   return true;
 }
 
@@ -60,7 +62,7 @@ inline bool copy_small(Connection& connection, AccessRequest& access) noexcept {
   if (!mapping->key.copy(to, from, size)) {
     return false;
   }
-  count_mapped(connection, writes, size);
+  count_mapped(connection, *access.import, writes, size);
   return true;
 }
 
@@ -72,6 +74,7 @@ inline bool apply_mapped(Connection& connection, AtomicRequest& atomic) noexcept
     return false;
   }
   ++connection.stats().counts().atomics;
+  ++atomic.import->usage.atomics;
   return true;
 }
 

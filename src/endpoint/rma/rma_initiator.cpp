@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
+#include <variant>
 
 #include "endpoint/connection.hpp"
 #include "endpoint/rma/access_pieces.hpp"
@@ -19,6 +21,38 @@ Access right_for(const AccessRequest& access) noexcept {
     return Access::atomic;
   }
   return access.kind == Request::Kind::write ? Access::write : Access::read;
+}
+
+std::optional<Error> check_indices(const BatchIndices& indices, bool reads) {
+  const BatchLists& lists = *indices.lists;
+  if (reads && !lists.is_writable) {
+    return Error(Errc::invalid_argument, "the batch was prepared from read-only buffers");
+  }
+  for (std::size_t index = 0; index < indices.count; ++index) {
+    if (indices.buffers[index] >= lists.buffers.size()) {
+      return make_error(Errc::invalid_argument, "the index {} is not in the batch of {} buffers",
+                        indices.buffers[index], lists.buffers.size());
+    }
+    if (indices.offsets[index] >= lists.offsets.size()) {
+      return make_error(Errc::invalid_argument, "the index {} is not in the batch of {} offsets",
+                        indices.offsets[index], lists.offsets.size());
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> check_arguments(const AccessRequest& access) {
+  if (access.kind == Request::Kind::atomic && !is_word_aligned(access.one.offset)) {
+    return make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
+                      access.one.offset);
+  }
+  if (const std::size_t size = access.options.notice_data.size(); size > max_notice_data) {
+    return make_error(Errc::invalid_argument, "the notice's data has {} bytes, and the most is {}",
+                      size, max_notice_data);
+  }
+  const auto* indices = std::get_if<BatchIndices>(&access.many);
+  return indices != nullptr ? check_indices(*indices, access.kind == Request::Kind::read)
+                            : std::nullopt;
 }
 
 void measure(AccessRequest& access) noexcept {
@@ -60,26 +94,24 @@ class RmaInitiator::AsyncTransfer final : public RmaTransfer, public Recycled {
   std::optional<Errc> stop_reason_;
 };
 
-void RmaInitiator::add(Import& import) {
+void RmaInitiator::add(RemoteRegions& regions) {
   if (!connection_->has_ended()) {
-    import.id = imports_.insert(import);
+    regions.id = imports_.insert(regions);
   }
   if (connection_->is_open()) {
-    unsent_imports_.push_back(import);
+    unsent_imports_.push_back(regions);
     connection_->want_to_send();
   }
 }
 
-void RmaInitiator::remove(Import& import) noexcept {
-  import.unlink();
-  imports_.erase(import.id);
+void RmaInitiator::remove(RemoteRegions& regions) noexcept {
+  regions.unlink();
+  imports_.erase(regions.id);
 }
 
 void RmaInitiator::start(AccessRequest& access) {
-  if (access.kind == Request::Kind::atomic && !is_word_aligned(access.one.offset)) {
-    connection_->requests().refuse(
-        access, make_error(Errc::invalid_argument, "the offset {} is not a multiple of 8",
-                           access.one.offset));
+  if (const std::optional<Error> error = check_arguments(access)) [[unlikely]] {
+    connection_->requests().refuse(access, *error);
     return;
   }
   if (!access.import || &access.import->connection() != connection_) {
@@ -113,12 +145,13 @@ void RmaInitiator::route(AccessRequest& access) {
     import.waiting.push_back(access);
     return;
   }
+  import.review_lease();
   const AccessStatus status =
       import.state() == Import::State::refused
           ? AccessStatus::revoked
           : import.bounds().check(right_for(access), access.progress->low, access.progress->high);
   if (status != AccessStatus::allowed) {
-    deny(access, status);
+    deny_locally(access, status);
   } else if (BulkPath* path = import.path_for(access); path == nullptr) {
     use_frames(access);
   } else if (path->is_synchronous()) {
@@ -151,7 +184,7 @@ void RmaInitiator::copy_first() {
       break;
     case TransferResult::revoked:
       import.refuse();
-      deny(access, AccessStatus::revoked);
+      deny_locally(access, AccessStatus::revoked);
       break;
     case TransferResult::refused:
     case TransferResult::failed:
@@ -190,6 +223,7 @@ bool RmaInitiator::stop(AccessRequest& access, Errc why) noexcept {
 
 void RmaInitiator::withdraw(AccessRequest& access) {
   delete std::exchange(access.progress->transfer, nullptr);
+  const bool is_abandoned = open_write_ == &access || access.progress->answers_due != 0;
   if (notices_.first() == &access) {
     // The next notice may be for a grant that has credit.
     connection_->want_to_send();
@@ -198,6 +232,9 @@ void RmaInitiator::withdraw(AccessRequest& access) {
     open_write_ = nullptr;
     connection_->control(frame(FrameType::put, 0, 0, flag::last));
     expect({.request_type = FrameType::put, .weight = 1});
+  }
+  if (is_abandoned) {
+    confirmer_.note_abandoned();
   }
   if (access.id != 0) {
     in_frames_.erase(std::exchange(access.id, 0));
@@ -208,10 +245,14 @@ void RmaInitiator::withdraw(AccessRequest& access) {
 }
 
 void RmaInitiator::close() noexcept {
-  imports_.for_each([](Import& import) {
-    import.unlink();
-    import.refuse();
+  usage_.close();
+  imports_.for_each([](RemoteRegions& regions) {
+    regions.refuse();
+    if (Import* import = regions.import()) {
+      import->refuse();
+    }
   });
+  leases_.reset();
   imports_ = {};
   in_frames_ = {};
   pending_.clear();
@@ -225,6 +266,15 @@ void RmaInitiator::on_data_moved(AccessRequest& access, AccessPath path) {
   } else {
     ++(access.kind == Request::Kind::write ? counts.writes : counts.reads);
     connection_->stats().count_moved(path, access.progress->length);
+  }
+  if (path != AccessPath::framed) {
+    AccessCounters& usage = usage_.counts_of(*access.import);
+    if (access.kind == Request::Kind::atomic) {
+      ++usage.atomics;
+    } else {
+      (access.kind == Request::Kind::write ? usage.bytes_written : usage.bytes_read) +=
+          access.progress->length;
+    }
   }
   access.progress->has_moved = true;
   if (!access.progress->notice_due) {

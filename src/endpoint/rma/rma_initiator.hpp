@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <verbline/detail/requests.hpp>
 
 #include "endpoint/frames.hpp"
+#include "endpoint/rma/cancel_confirmer.hpp"
 #include "endpoint/rma/import.hpp"
+#include "endpoint/rma/usage_reporter.hpp"
 #include "transport/rx_state.hpp"
 #include "util/fifo.hpp"
 #include "util/slot_table.hpp"
@@ -19,10 +22,18 @@ namespace verbline::detail {
 /// then copied directly, posted as RDMA, or sent in frames. The owner checks each frame again.
 class RmaInitiator final : RxSink, NonMovable {
  public:
-  explicit RmaInitiator(Connection& connection) noexcept : connection_(&connection) {}
+  explicit RmaInitiator(Connection& connection) noexcept : connection_(&connection), usage_(connection), confirmer_(connection) {}
 
-  void add(Import& import);
-  void remove(Import& import) noexcept;
+  void add(RemoteRegions& regions);
+  void remove(RemoteRegions& regions) noexcept;
+
+  UsageReporter& usage() noexcept { return usage_; }
+  CancelConfirmer& confirmer() noexcept { return confirmer_; }
+
+  /// As `PeerLeases::find`.
+  [[nodiscard]] std::shared_ptr<const PeerLease> find_lease(std::uint64_t id) {
+    return leases_ != nullptr ? leases_->find(id) : nullptr;
+  }
 
   /// Each time a task copies about this many bytes directly, the scheduler charges it for one more
   /// operation.
@@ -48,6 +59,7 @@ class RmaInitiator final : RxSink, NonMovable {
   bool work();
 
   void on_imported(const Imported& response, std::uint8_t flags);
+  void on_lease(const FrameHeader& header, Bytes payload);
   void on_read_response(const FrameHeader& header, Bytes payload);
   void on_rma_ack(std::uint64_t status, std::uint8_t mkey_status);
 
@@ -83,12 +95,15 @@ class RmaInitiator final : RxSink, NonMovable {
   void mark_fully_issued(AccessRequest& access);
   void on_response(std::uint64_t id);
   void on_data_moved(AccessRequest& access, AccessPath path);
+  void route_waiting(Import& import);
   void deny(AccessRequest& access, AccessResult result);
+  /// `deny` for a refusal that the owner has not seen.
+  void deny_locally(AccessRequest& access, AccessStatus status);
 
   Connection* connection_;
-  SlotTable<Import> imports_;
+  SlotTable<RemoteRegions> imports_;
   SlotTable<AccessRequest> in_frames_;
-  List<Import> unsent_imports_;
+  List<RemoteRegions> unsent_imports_;
   List<Request, InQueue> direct_;
   List<Request, InQueue> framed_;
   List<Request, InQueue> notices_;
@@ -99,6 +114,10 @@ class RmaInitiator final : RxSink, NonMovable {
   /// The grant that `put` frames go to, and the write whose last `put` has not been sent.
   std::uint64_t target_ = 0;
   const AccessRequest* open_write_ = nullptr;
+  /// Null until the first `lease` frame.
+  std::unique_ptr<PeerLeases> leases_;
+  UsageReporter usage_;
+  CancelConfirmer confirmer_;
 };
 
 }  // namespace verbline::detail

@@ -16,6 +16,8 @@ constexpr std::size_t max_bytes_due = 8 * mib;
 
 Error refusal(const AccessRequest& access, AccessResult result) {
   const Bounds& bounds = access.import->bounds();
+  const bool is_lease = is_lease_id(access.import->grant_id());
+  const char* what = is_lease ? "lease" : "grant";
   if (result.status == AccessStatus::memory_fault ||
       result.mkey_status == MkeyStatus::memory_fault) {
     return make_error(Errc::memory_fault, "the owner cannot {} the granted memory: {}",
@@ -31,13 +33,15 @@ Error refusal(const AccessRequest& access, AccessResult result) {
       return make_error(Errc::access_denied, "the grant's mkey refuses it: {}",
                         explain(result.mkey_status));
     case AccessStatus::no_right:
-      return make_error(Errc::access_denied, "the grant's rights are '{}'",
+      return make_error(Errc::access_denied, "the {}'s rights are '{}'", what,
                         to_string(bounds.rights));
     case AccessStatus::out_of_bounds:
-      return make_error(Errc::access_denied, "bytes {} to {} are not all in the grant of {} bytes",
-                        access.progress->low, access.progress->high, bounds.size);
+      return make_error(Errc::access_denied, "bytes {} to {} are not all in the {} of {} bytes",
+                        access.progress->low, access.progress->high, what, bounds.size);
     default:
-      return make_error(Errc::access_denied, "the grant is revoked, or was never the peer's");
+      return {Errc::access_denied,
+              is_lease ? "the lease is revoked or past its deadline, or is another connection's"
+                       : "the grant is revoked, or was never the peer's"};
   }
 }
 
@@ -127,14 +131,15 @@ bool RmaInitiator::produce_atomic(AtomicRequest& atomic) {
 }
 
 bool RmaInitiator::produce_imports() {
-  while (Import* import = unsent_imports_.first()) {
+  while (RemoteRegions* regions = unsent_imports_.first()) {
     if (weight_due_ + import_weight > request_window ||
-        !connection_->tx_queue().put(frame(FrameType::import, import->grant_id(), sizeof(Digest)),
-                                     import->proof())) {
+        !regions->request_next(connection_->tx_queue())) {
       return false;
     }
-    import->unlink();
-    expect({.request_type = FrameType::import, .weight = import_weight, .id = import->id});
+    if (!regions->has_requests()) {
+      regions->unlink();
+    }
+    expect({.request_type = FrameType::import, .weight = import_weight, .id = regions->id});
   }
   return true;
 }
@@ -220,6 +225,7 @@ void RmaInitiator::mark_fully_issued(AccessRequest& access) {
 
 void RmaInitiator::expect(PendingResponse pending) {
   pending_.push_back(pending);
+  confirmer_.note_expected();
   weight_due_ += pending.weight;
   bytes_due_ += pending.bytes_left;
 }
@@ -229,6 +235,7 @@ RmaInitiator::PendingResponse RmaInitiator::take_pending() {
     violation("it answered a request that was never made");
   }
   const PendingResponse pending = pending_.pop_front();
+  confirmer_.note_answered();
   weight_due_ -= pending.weight;
   bytes_due_ -= pending.bytes_left;
   if (!framed_.empty() || !unsent_imports_.empty() || !notices_.empty()) {
@@ -243,13 +250,39 @@ void RmaInitiator::on_imported(const Imported& response, std::uint8_t flags) {
     violation("it answered a transfer as if it were an import");
   }
   const Fd file = (flags & flag::has_file) != 0 ? connection_->link().take_file() : Fd();
-  if (Import* import = imports_.find(pending.id)) {
-    import->open(response, file, (flags & flag::of_mkey) != 0);
-    while (Request* request = import->waiting.pop_front()) {
-      route(as_access(*request));
-    }
+  RemoteRegions* regions = imports_.find(pending.id);
+  if (regions == nullptr || regions->state() != RemoteRegions::State::pending) {
+    return;
+  }
+  regions->add(response, file, (flags & flag::of_mkey) != 0);
+  if (regions->has_requests() && !regions->linked()) {
+    unsent_imports_.push_back(*regions);
+    connection_->want_to_send();
+  }
+  if (Import* import = regions->import();
+      import != nullptr && regions->state() == RemoteRegions::State::open) {
+    import->open();
+    route_waiting(*import);
     connection_->want_to_work();
   }
+}
+
+void RmaInitiator::route_waiting(Import& import) {
+  while (Request* request = import.waiting.pop_front()) {
+    route(as_access(*request));
+  }
+}
+
+void RmaInitiator::on_lease(const FrameHeader& header, Bytes payload) {
+  // Only this side may lack the shared keys, and then the lease works in frames.
+  if (connection_->bulk_paths().shared_keys() == nullptr) {
+    connection_->rx_state().begin(nullptr, header.size, payload);
+    return;
+  }
+  if (leases_ == nullptr) {
+    leases_ = std::make_unique<PeerLeases>(*connection_);
+  }
+  leases_->on_lease(header, payload);
 }
 
 void RmaInitiator::on_rma_ack(std::uint64_t status, std::uint8_t mkey_status) {
@@ -267,12 +300,18 @@ void RmaInitiator::on_rma_ack(std::uint64_t status, std::uint8_t mkey_status) {
       result.mkey_status = static_cast<MkeyStatus>(mkey_status);
       deny(*access, result);
     }
-  } else if (Import* import = imports_.find(pending.id)) {
-    import->refuse();
-    while (Request* request = import->waiting.pop_front()) {
-      route(as_access(*request));
+  } else if (RemoteRegions* regions = imports_.find(pending.id)) {
+    regions->refuse();
+    if (Import* import = regions->import()) {
+      import->refuse();
+      route_waiting(*import);
     }
   }
+}
+
+void RmaInitiator::deny_locally(AccessRequest& access, AccessStatus status) {
+  ++usage_.counts_of(*access.import).refusals;
+  deny(access, status);
 }
 
 void RmaInitiator::deny(AccessRequest& access, AccessResult result) {

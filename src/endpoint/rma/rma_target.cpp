@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "endpoint/connection.hpp"
-#include "endpoint/rma/grant_state.hpp"
 #include "endpoint/worker_tables.hpp"
 #include "memory/atomic.hpp"
 #include "util/os/checked_copy.hpp"
@@ -30,76 +29,65 @@ void RmaTarget::queue_response(Response response) {
   connection_->want_to_send();
 }
 
-void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
-  GrantState* grant = connection_->tables().grants().find(grant_id);
-  const bool is_proved =
-      grant != nullptr &&
-      same_digest(proof, import_proof(grant->data().secret, connection_->session().digest));
-  if (is_proved) {
-    if (imported_.size() >= prune_at_) {
-      std::erase_if(imported_, [](const auto& each) {
-        return each.second.right->is_revoked() && !each.second.importer.linked();
-      });
-      prune_at_ = (2 * imported_.size()) + 16;
-    }
-    if (ImportedGrant& imported = imported_[grant_id]; imported.right == nullptr) {
-      imported.right = grant->right();
-      imported.strict = grant->data().strict;
-      if (connection_->bulk_paths().shared_keys() != nullptr) {
-        grant->add(imported.importer, *connection_);
-      }
-    }
-  }
-  queue_response({.request_type = FrameType::import,
-                  .result = is_proved ? AccessStatus::allowed : AccessStatus::revoked,
-                  .weight = import_weight,
-                  .grant_id = grant_id});
-}
-
 void RmaTarget::on_target(std::uint64_t grant_id) {
+  target_id_ = grant_id;
   target_grant_ = find(grant_id);
   target_ = target_grant_ != nullptr ? target_grant_->right : nullptr;
   sink_.stop();
 }
 
-inline GrantScope RmaTarget::next_frame_scope() noexcept {
+inline Slice RmaTarget::take_slice() noexcept {
+  const Slice slice = target_grant_->memory->map().at(frame_rest_.offset, frame_rest_.size);
+  frame_rest_ = {.offset = frame_rest_.offset + slice.size, .size = frame_rest_.size - slice.size};
+  return slice;
+}
+
+inline GrantScope RmaTarget::next_slice_scope(const Slice& slice) noexcept {
   return {.right = target_.get(),
-          .mapping_info = &target_grant_->mapping_info,
+          .region = &target_grant_->memory->region_of(slice),
           .policies = &copy_policies_,
           .wanted = MemoryAccess::remote_write,
           .has_earlier_frames = std::exchange(write_has_begun_, true),
-          .has_later_frames = !is_last_frame_};
+          .has_later_frames = !is_last_frame_ || frame_rest_.size != 0};
 }
 
-inline AccessResult RmaTarget::write_frame(Range range, Bytes payload) noexcept {
+inline AccessResult RmaTarget::write_frame(Bytes payload) noexcept {
   const AccessRight::Pin pin(*target_);
   if (!pin) {
     return AccessStatus::revoked;
   }
-  const GrantScope scope = next_frame_scope();
-  return write_contiguous(scope, scope.entry_for(range), payload) == MkeyStatus::none
-             ? AccessStatus::allowed
-             : AccessStatus::memory_fault;
+  while (!payload.empty()) {
+    const Slice slice = take_slice();
+    if (write_contiguous(next_slice_scope(slice), GrantScope::entry_for(slice),
+                         payload.first(slice.size)) != MkeyStatus::none) {
+      return AccessStatus::memory_fault;
+    }
+    payload = payload.subspan(slice.size);
+  }
+  return AccessStatus::allowed;
 }
 
 void RmaTarget::on_put(const FrameHeader& header, Bytes payload) {
   const Range range{.offset = header.word, .size = header.size};
   is_last_frame_ = (header.flags & flag::last) != 0;
+  frame_size_ = range.size;
+  frame_rest_ = {};
   if (result_) {
-    result_ = target_ != nullptr
-                  ? target_->check(Access::write, range.offset, end_of(range.offset, range.size))
+    result_ = target_ != nullptr && !target_->is_revoked()
+                  ? target_grant_->check(Access::write, range.offset, end_of(range.offset, range.size))
                   : AccessStatus::revoked;
   }
   if (result_ && range.size != 0) {
     if (target_->mkey() != nullptr) [[unlikely]] {
       result_ = enter_segment(range);
-    } else if (payload.size() == range.size) {
-      result_ = write_frame(range, payload);
-      frame_ended();
-      return;
     } else {
-      const GrantScope scope = next_frame_scope();
-      sink_.start(scope, scope.entry_for(range));
+      frame_rest_ = range;
+      if (payload.size() == range.size) {
+        result_ = write_frame(payload);
+        frame_ended();
+        return;
+      }
+      sink_.stop();
     }
   }
   connection_->rx_state().begin(this, header.size, payload);
@@ -113,6 +101,10 @@ MutableBytes RmaTarget::space() {
   if (!pin) {
     result_ = AccessStatus::revoked;
     return {};
+  }
+  if (sink_.remaining() == 0 && frame_rest_.size != 0) {
+    const Slice slice = take_slice();
+    sink_.start(next_slice_scope(slice), GrantScope::entry_for(slice));
   }
   const MutableBytes room = sink_.space();
   is_room_checked_ = sink_.is_room_checked();
@@ -135,11 +127,15 @@ bool RmaTarget::on_fault() {
 }
 
 void RmaTarget::frame_ended() {
+  if (result_ && frame_size_ != 0) {
+    target_grant_->memory->share().counters.served.bytes_written += frame_size_;
+    connection_->stats().counts().served_bytes_written += frame_size_;
+  }
   if (is_last_frame_) {
     sink_.stop();
     write_has_begun_ = false;
     last_write_failed_ = !result_;
-    queue_response({.request_type = FrameType::put, .result = std::exchange(result_, {})});
+    queue_response({.request_type = FrameType::put, .result = std::exchange(result_, {}), .grant_id = target_id_});
   }
 }
 
@@ -167,7 +163,7 @@ void RmaTarget::on_read(const FrameHeader& header, Bytes payload) {
   }
   const ImportedGrant* grant = find(header.word);
   queue_response({.request_type = FrameType::read,
-                  .result = grant != nullptr ? grant->right->check(Access::read, 0, high)
+                  .result = grant != nullptr ? grant->check(Access::read, 0, high)
                                              : AccessStatus::revoked,
                   .weight = 1 + count,
                   .ranges = count,
@@ -178,26 +174,35 @@ void RmaTarget::on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool c
   if (!is_word_aligned(body.offset)) {
     violation("it asked for an atomic operation at the offset {}", body.offset);
   }
-  Response response{.request_type = FrameType::atomic, .result = AccessStatus::revoked};
+  Response response{.request_type = FrameType::atomic, .result = AccessStatus::revoked, .grant_id = grant_id};
   ImportedGrant* grant = find(grant_id);
   if (const AccessRight::Pin pin =
           grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {
-    response.result = execute_atomic(*grant, body, compare, response.old);
+    response.result = execute_atomic(*grant, body, compare, response.value);
+  }
+  if (response.result) {
+    ++grant->memory->share().counters.served.atomics;
+    ++connection_->stats().counts().served_atomics;
   }
   queue_response(response);
 }
 
 AccessResult RmaTarget::execute_atomic(ImportedGrant& grant, const AtomicBody& body, bool compare,
                                        std::uint64_t& old) noexcept {
-  const AccessRight& right = *grant.right;
   const AccessStatus status =
-      right.check(Access::atomic, body.offset, end_of(body.offset, sizeof old));
+      grant.check(Access::atomic, body.offset, end_of(body.offset, sizeof old));
   if (status != AccessStatus::allowed) {
     return status;
   }
-  const GrantScope scope = scope_of(grant, MemoryAccess::remote_atomic);
-  const GrantScope::Entry entry = scope.entry_for({.offset = body.offset, .size = sizeof old});
-  const MkeyState* mkey = right.mkey().get();
+  const MkeyState* mkey = grant.right->mkey().get();
+  GrantScope scope = scope_of(grant, MemoryAccess::remote_atomic);
+  GrantScope::Entry entry = scope.entry_for(Range{.offset = body.offset, .size = sizeof old});
+  if (mkey == nullptr) {
+    // The right `atomic` is given only where no word lies in two slices.
+    const Slice slice = grant.memory->map().at(body.offset, sizeof old);
+    scope.region = &grant.memory->region_of(slice);
+    entry = GrantScope::entry_for(slice);
+  }
   const PinnedSpan word = mkey != nullptr ? mkey->word_at(entry.address) : scope.pin(entry);
   if (!word || !is_word_aligned(address_of(word.bytes.data()))) {
     return MkeyStatus::no_word;
@@ -215,9 +220,7 @@ void RmaTarget::produce() {
     const Response response = responses_.pop_front();
     queued_weight_ -= response.weight;
     if (!response.result) [[unlikely]] {
-      ++connection_->stats().counts().peer_accesses_denied;
-      connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
-                                      connection_->name());
+      count_refusal(response.grant_id);
     }
     source_.stop();
     for (std::uint32_t left = response.ranges; left > 0; --left) {
@@ -226,13 +229,35 @@ void RmaTarget::produce() {
   }
 }
 
+void RmaTarget::count_refusal(std::uint64_t grant_id) noexcept {
+  ++connection_->stats().counts().peer_accesses_denied;
+  const ImportedGrant* imported = find(block_of(grant_id));
+  if (const GrantState* grant = connection_->tables().grants().find(grant_id);
+      imported != nullptr || grant != nullptr) {
+    ++(imported != nullptr ? imported->memory : grant->memory())->share().counters.served.refusals;
+  }
+  connection_->loop().log().write(LogLevel::debug, "a request of {} was refused",
+                                  connection_->name());
+}
+
+void RmaTarget::on_usage(std::uint64_t grant_id, const AccessCounters& usage) noexcept {
+  EndpointCounters& counts = connection_->stats().counts();
+  counts.reported_bytes_read += usage.bytes_read;
+  counts.reported_bytes_written += usage.bytes_written;
+  counts.reported_atomics += usage.atomics;
+  counts.reported_refusals += usage.refusals;
+  if (const ImportedGrant* grant = find(grant_id)) {
+    grant->memory->share().counters.reported += usage;
+  }
+}
+
 bool RmaTarget::send(Response& response) {
   if (!connection_->tx_queue().is_open()) {
     return false;
   }
   if (response.request_type == FrameType::atomic && response.result) {
-    return connection_->tx_queue().put(frame(FrameType::read_response, 0, sizeof response.old),
-                                       bytes_of(response.old));
+    return connection_->tx_queue().put(frame(FrameType::read_response, 0, sizeof response.value),
+                                       bytes_of(response.value));
   }
   if (response.request_type != FrameType::put && response.result) {
     ImportedGrant* grant = find(response.grant_id);
@@ -240,7 +265,7 @@ bool RmaTarget::send(Response& response) {
             grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {
       tx_pins_.push_back(std::move(pin));
       if (response.request_type == FrameType::import) {
-        return send_imported(*grant);
+        return send_imported(*grant, response.value);
       }
       return grant->right->mkey() != nullptr && response.ranges != 0
                  ? send_mkey_read(response, *grant)
@@ -253,62 +278,45 @@ bool RmaTarget::send(Response& response) {
                                            static_cast<std::uint8_t>(response.result.mkey_status)));
 }
 
-void RmaTarget::expose(ImportedGrant& grant) {
-  AccessRight& right = *grant.right;
-  const auto [path, key] = connection_->bulk_paths().expose(right.buffer(), right.bounds().rights);
-  if (path != nullptr) {
-    right.track_key(*path, key.key);
-    grant.memory = key;
-    grant.can_be_mapped = (*path)->access_path() == AccessPath::mapped;
-  }
-}
-
-bool RmaTarget::send_imported(ImportedGrant& grant) {
-  Connection& connection = *connection_;
-  std::byte* space = connection.tx_queue().reserve(sizeof(Imported));
-  if (space == nullptr) {
-    return false;
-  }
-  AccessRight& right = *grant.right;
-  Imported body;
-  body.size = right.bounds().size;
-  body.rights = static_cast<std::uint64_t>(right.bounds().rights);
-  if (!grant.strict && grant.memory.key == 0) {
-    expose(grant);
-  }
-  body.memory = grant.memory;
-  std::uint8_t flags = right.mkey() != nullptr ? flag::of_mkey : 0;
-  if (grant.can_be_mapped) {
-    body.file_offset = right.offset();
-    flags =
-        send_memfd(connection.link(), right.region(), !allows(Access::read, right.bounds().rights))
-            ? flag::has_file
-            : 0;
-  }
-  copy_bytes(space, bytes_of(body));
-  connection.tx_queue().commit(frame(FrameType::imported, 0, sizeof body, flags));
-  return true;
-}
-
 bool RmaTarget::send_read(Response& response, ImportedGrant& grant) {
   static_assert(max_ranges_per_read <= max_checked_parts);
-  const AccessRight& right = *grant.right;
-  TxQueue& tx_queue = connection_->tx_queue();
-  const bool is_checked =
-      response.ranges != 0 &&
-      scope_of(grant, MemoryAccess::remote_read)
-          .needs_check({.size = response.ranges == 1 ? ranges_.front().size : UINT64_MAX,
-                        .continues = std::exchange(response.has_begun, true)});
+  const GrantMemory& memory = *grant.memory;
+  const GrantedRegion* decided_for = nullptr;
+  bool decision = false;
+  const auto needs_check = [&](GrantedRegion& region) {
+    if (std::exchange(decided_for, &region) != &region) {
+      decision = scope_of(grant, MemoryAccess::remote_read, &region)
+                     .needs_check({.size = response.ranges == 1 ? ranges_.front().size : UINT64_MAX,
+                                   .continues = std::exchange(response.has_begun, true)});
+    }
+    return decision;
+  };
   const LinkTraits& traits = connection_->traits();
-  const std::size_t limit = is_checked ? traits.max_reserve : traits.max_frame;
+  TxQueue& tx_queue = connection_->tx_queue();
   std::array<Bytes, max_ranges_per_read> parts;
   do {
     std::size_t count = 0;
     std::size_t size = 0;
-    for (; count < response.ranges && size < limit; ++count) {
-      const Range& range = ranges_[count];
-      parts[count] = {right.data() + range.offset, std::min(range.size, limit - size)};
+    std::size_t limit = traits.max_frame;
+    bool is_checked = false;
+    for (Cursor next; next.index < response.ranges && count < parts.size() && size < limit;) {
+      const Range range = ranges_[next.index];
+      if (next.offset == range.size) {
+        next = {.index = next.index + 1};
+        continue;
+      }
+      const Slice slice = memory.map().at(range.offset + next.offset, range.size - next.offset);
+      GrantedRegion& region = memory.region_of(slice);
+      if (needs_check(region) && !is_checked) {
+        if (size != 0) {
+          break;
+        }
+        is_checked = true;
+        limit = traits.max_reserve;
+      }
+      parts[count] = region.bytes().subspan(slice.offset, std::min(slice.size, limit - size));
       size += parts[count].size();
+      next.offset += parts[count++].size();
     }
     const FrameHeader header = frame(FrameType::read_response, 0, size);
     if (!is_checked) {
@@ -323,30 +331,38 @@ bool RmaTarget::send_read(Response& response, ImportedGrant& grant) {
       response.result = AccessStatus::memory_fault;
       return send(response);
     }
-    for (const Bytes part : std::span(parts).first(count)) {
-      Range& range = ranges_.front();
-      range = {.offset = range.offset + part.size(), .size = range.size - part.size()};
-      if (range.size == 0) {
-        ranges_.pop_front();
-        --response.ranges;
-      }
-    }
+    note_read(response, grant, size);
   } while (response.ranges != 0);
   return true;
+}
+
+void RmaTarget::note_read(Response& response, const ImportedGrant& grant,
+                          std::uint64_t size) noexcept {
+  grant.memory->share().counters.served.bytes_read += size;
+  connection_->stats().counts().served_bytes_read += size;
+  for (; response.ranges != 0 && ranges_.front().size <= size; --response.ranges) {
+    size -= ranges_.pop_front().size;
+  }
+  if (size != 0) {
+    Range& range = ranges_.front();
+    range = {.offset = range.offset + size, .size = range.size - size};
+  }
 }
 
 void RmaTarget::close() noexcept {
   pin_ = AccessRight::Pin();
   tx_pins_.clear();
   target_.reset();
+  end_leases();
   source_.stop();
   sink_.stop();
   for (const auto& [id, grant] : imported_) {
-    if (grant.memory.key != 0) {
+    if (grant.key.key != 0) {
       grant.right->forget_defunct_keys();
     }
   }
   imported_ = IdMap<ImportedGrant>();
+  last_lease_ids_ = {};
   responses_.clear();
   ranges_.clear();
   trim();

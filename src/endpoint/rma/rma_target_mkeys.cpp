@@ -15,13 +15,13 @@ void RmaTarget::on_validate(const FrameHeader& header, Bytes payload) {
   for (std::size_t index = 0, count = range_count(header); index < count && result; ++index) {
     result = check_access(*grant, writes, range_at(payload, index));
   }
-  queue_response({.request_type = FrameType::put, .result = result});
+  queue_response({.request_type = FrameType::put, .result = result, .grant_id = header.word});
 }
 
 AccessResult RmaTarget::check_access(ImportedGrant& grant, bool writes, Range range) noexcept {
   const AccessStatus status = grant.right->check(writes ? Access::write : Access::read,
                                                  range.offset, end_of(range.offset, range.size));
-  if (status != AccessStatus::allowed) {
+  if (status != AccessStatus::allowed || grant.right->mkey() == nullptr) {
     return status;
   }
   const GrantScope scope =
@@ -52,7 +52,7 @@ bool RmaTarget::send_mkey_read(Response& response, ImportedGrant& grant) {
   const GrantScope scope = scope_of(grant, MemoryAccess::remote_read);
   TxQueue& tx_queue = connection_->tx_queue();
   while (response.ranges != 0) {
-    Range& range = ranges_.front();
+    const Range range = ranges_.front();
     const std::size_t size = std::min(range.size, whole_frame_limit);
     std::byte* payload = tx_queue.reserve(size);
     if (payload == nullptr) {
@@ -66,11 +66,7 @@ bool RmaTarget::send_mkey_read(Response& response, ImportedGrant& grant) {
       return send(response);
     }
     tx_queue.commit(frame(FrameType::read_response, 0, size));
-    range = {.offset = range.offset + size, .size = range.size - size};
-    if (range.size == 0) {
-      ranges_.pop_front();
-      --response.ranges;
-    }
+    note_read(response, grant, size);
   }
   return true;
 }

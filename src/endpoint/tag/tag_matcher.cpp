@@ -55,6 +55,14 @@ std::optional<TagInfo> TagMatcher::peek(const TagFilter& filter) {
   return desc != nullptr ? std::optional(desc->info()) : std::nullopt;
 }
 
+std::size_t TagMatcher::discard(const TagFilter& filter) {
+  std::size_t count = 0;
+  for (; UnexpectedMsg* message = unexpected_.find(filter); ++count) {
+    message->from->receiver().discard(*message);
+  }
+  return count;
+}
+
 void TagMatcher::add_unexpected(TagDesc& desc) {
   unexpected_.insert(desc);
   while (TagRequest* probe = probes_.empty() ? nullptr : probes_.take(desc.info())) {

@@ -25,6 +25,9 @@ class TagMatcher : NonMovable {
   void probe(ProbeRequest& probe);
   [[nodiscard]] std::optional<TagInfo> peek(const TagFilter& filter);
 
+  /// Drops the unexpected messages that match, and returns their number.
+  std::size_t discard(const TagFilter& filter);
+
   /// Queues a message that no receive matches, and completes the probes that match it.
   void add_unexpected(TagDesc& desc);
 

@@ -73,9 +73,14 @@ MutableBytes AssistServer::range_at(std::size_t index, Buffer memory) const noex
     return {};
   }
   const AssistRequest::Range& range = request_->owner_ranges[index];
-  const std::uint64_t offset =
-      range.address.load(std::memory_order_relaxed) - address_of(memory.data);
+  const std::uint64_t address = range.address.load(std::memory_order_relaxed);
   const std::uint64_t size = range.size.load(std::memory_order_relaxed);
+  if (memory.scattered != nullptr) {
+    return memory.scattered->contains(address, size)
+               ? MutableBytes(static_cast<std::byte*>(remote_range(address, size).iov_base), size)
+               : MutableBytes();
+  }
+  const std::uint64_t offset = address - address_of(memory.data);
   return end_of(offset, size) <= memory.size ? MutableBytes(memory.data + offset, size)
                                              : MutableBytes();
 }

@@ -422,7 +422,7 @@ void ShmLink::scan(const std::function<void(const FrameHeader&, Bytes)>& visit) 
   RingReader ahead = reader_;
   FrameHeader header;
   for (std::size_t seen = 0; seen < slot_count && ahead.peek(header); ++seen) {
-    if (header.size <= inline_limit) {
+    if (header.size <= whole_frame_limit) {
       visit(header, ahead.payload(header.size));
     }
     ahead.advance(header.size);

@@ -254,6 +254,10 @@ std::size_t RmaQp::poll() {
     state_ = State::rebuilding;
   }
   std::size_t count = 0;
+  if (is_fence_due()) {
+    awaited_fence_.reset();
+    ++count;
+  }
   while (Transfer* transfer = ended_.pop_front()) {
     ++count;
     transfer->on_end(transfer->ending);

@@ -46,6 +46,14 @@ class RmaQp final : ib::CompletionHandler, NonMovable {
   void cancel(Transfer& transfer) noexcept;
   void close() noexcept;
 
+  /// As in `BulkPath`. Packets of a QP that has been destroyed may still be on their way, until the
+  /// peer has replaced its QP too.
+  [[nodiscard]] std::uint64_t fence() const noexcept { return oldest_ + in_flight_.size(); }
+  [[nodiscard]] bool has_passed(std::uint64_t fence) noexcept {
+    awaited_fence_ = is_past(fence) ? std::nullopt : std::optional(fence);
+    return !awaited_fence_;
+  }
+
   /// Posts as many requests as the send queue and the limit on bytes in flight allow.
   void flush();
 
@@ -54,12 +62,13 @@ class RmaQp final : ib::CompletionHandler, NonMovable {
   /// has been silent for three calls, because a card may make a short ACK timeout much longer.
   void probe();
 
-  /// Continues replacing a failed QP, and reports the transfers that have ended. Returns their
-  /// number.
+  /// Continues replacing a failed QP, and reports the transfers that have ended. Returns zero
+  /// if none has, and no awaited fence has been passed.
   std::size_t poll();
 
   [[nodiscard]] bool is_idle() const noexcept {
-    return state_ != State::failed && ended_.empty() && (!can_post() || lacks_buffers_);
+    return state_ != State::failed && ended_.empty() && (!can_post() || lacks_buffers_) &&
+           !is_fence_due();
   }
 
  private:
@@ -79,6 +88,12 @@ class RmaQp final : ib::CompletionHandler, NonMovable {
 
   static constexpr std::uint32_t depth = 64;
 
+  [[nodiscard]] bool is_past(std::uint64_t fence) const noexcept {
+    return state_ == State::ready && oldest_ >= fence;
+  }
+  [[nodiscard]] bool is_fence_due() const noexcept {
+    return awaited_fence_ && is_past(*awaited_fence_);
+  }
   [[nodiscard]] bool can_post() const noexcept;
   bool add_request(Transfer& transfer, ib::SendList& list);
   std::shared_ptr<ibv_mr> find_mr(Transfer& transfer, const PostedWr& posted);
@@ -122,6 +137,7 @@ class RmaQp final : ib::CompletionHandler, NonMovable {
   std::uint64_t oldest_ = 0;
   std::size_t bytes_in_flight_ = 0;
   std::size_t reads_in_flight_ = 0;
+  std::optional<std::uint64_t> awaited_fence_;
 
   /// `oldest_` at the last `probe`, and for how many calls that request has been in flight.
   std::uint64_t oldest_at_probe_ = UINT64_MAX;

@@ -110,6 +110,10 @@ class VerbsLink::RdmaPath final : public BulkPath {
   void submit(Transfer& transfer) override { link_->rma_qp_.submit(transfer); }
   bool stop(Transfer& transfer) noexcept override { return link_->rma_qp_.stop(transfer); }
   void cancel(Transfer& transfer) noexcept override { link_->rma_qp_.cancel(transfer); }
+  std::uint64_t fence() noexcept override { return link_->rma_qp_.fence(); }
+  bool has_passed(std::uint64_t fence) noexcept override {
+    return link_->rma_qp_.has_passed(fence);
+  }
 
  private:
   VerbsLink* link_;
