@@ -29,6 +29,7 @@
 #include <verbline/active_message.hpp>
 #include <verbline/batch.hpp>
 #include <verbline/bytes.hpp>
+#include <verbline/channel.hpp>
 #include <verbline/combinators.hpp>
 #include <verbline/completion.hpp>
 #include <verbline/completion_queue.hpp>
@@ -39,6 +40,7 @@
 #include <verbline/descriptor.hpp>
 #include <verbline/endpoint.hpp>
 #include <verbline/error.hpp>
+#include <verbline/event.hpp>
 #include <verbline/faults.hpp>
 #include <verbline/fd.hpp>
 #include <verbline/grant.hpp>
@@ -56,6 +58,7 @@
 #include <verbline/region.hpp>
 #include <verbline/result.hpp>
 #include <verbline/scope.hpp>
+#include <verbline/semaphore.hpp>
 #include <verbline/signature.hpp>
 #include <verbline/socket_address.hpp>
 #include <verbline/tag.hpp>

@@ -85,6 +85,40 @@ TEST(AllocationCount, SeesNewAlignedNewAndMalloc) {
   EXPECT_EQ(allocations - before, 3U);
 }
 
+TEST(SteadyTasks, EventsSemaphoresAndChannels) {
+  Worker worker{Context()};
+  Event event;
+  Semaphore semaphore(2);
+  verbline::Channel<int> channel(4);
+  Scope scope(worker);
+  for (int sender = 0; sender < 8; ++sender) {
+    scope.spawn([&]() -> Task<> {
+      for (;;) {
+        co_await event.wait();
+        const Permit permit = co_await semaphore.acquire();
+        co_await channel.send(1);
+      }
+    });
+  }
+  const auto receive = [&]() -> Task<int> {
+    int sum = 0;
+    for (int round = 0; round < 1000; ++round) {
+      event.set();
+      event.reset();
+      sum += co_await within(1h, channel.recv());
+    }
+    co_return sum;
+  };
+  const auto count_allocations = [&]() -> Task<std::size_t> {
+    co_await receive();
+    const std::size_t before = allocations;
+    const int sum = co_await receive();
+    EXPECT_EQ(sum, 1000);
+    co_return allocations - before;
+  };
+  EXPECT_EQ(worker.run(count_allocations), 0U);
+}
+
 class SteadyState : public PairTest {
  protected:
   /// Runs a task on each side for ever, and counts allocations once they have warmed up. The tasks
