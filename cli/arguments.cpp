@@ -60,6 +60,10 @@ std::optional<std::uint64_t> to_count(std::string_view text) {
   return count > 0U ? count : std::nullopt;
 }
 
+std::optional<std::uint64_t> to_readers(std::string_view text) {
+  return text == "unlimited" ? unlimited_readers : to_count(text);
+}
+
 std::optional<Seconds> to_seconds(std::string_view text) {
   const std::optional<double> seconds = to_number<double>(text);
   return seconds > 0.0 ? std::optional(Seconds(*seconds)) : std::nullopt;
@@ -108,6 +112,9 @@ struct Syntax {
 
 constexpr Syntax<std::uint64_t> a_size{"SIZE", "a size, such as 4096, 64K or 1GiB", to_size};
 constexpr Syntax<std::uint64_t> a_count{"N", "a whole number above 0", to_count};
+constexpr Syntax<std::uint64_t> some_readers{"N|unlimited", "a whole number above 0, or unlimited",
+                                             to_readers};
+constexpr Syntax<std::uint16_t> a_port{"PORT", "a port from 0 to 65535", to_number<std::uint16_t>};
 constexpr Syntax<Seconds> a_time{"SECONDS", "a number of seconds above 0", to_seconds};
 constexpr Syntax<std::vector<unsigned>> two_cpus{"A,B", "a pair of CPUs, such as 0,1", to_cpus};
 constexpr Syntax<MemoryKind> a_memory{"user|shared", "user or shared", to_memory};
@@ -203,7 +210,7 @@ class Grammar {
   }
 
   void add_expose() {
-    CLI::App& app = command("expose", "Grant memory, and wait for one write or read", [this] {
+    CLI::App& app = command("expose", "Receive a file, or offer one, through a grant", [this] {
       if (!expose_.input && expose_.output.empty()) {
         fail_usage("expose needs --input, or --size and --output; see 'verbline expose --help'");
       }
@@ -214,8 +221,12 @@ class Grammar {
         ->required();
     auto* size = add(app, "--size", a_size, expose_.size, "The most that a writer may write");
     auto* output = add(app, "--output", a_file, expose_.output, "Where to save what it writes");
-    add(app, "--input", a_file, expose_.input, "Offer this file to a reader instead")
-        ->excludes(size, output);
+    auto* input = add(app, "--input", a_file, expose_.input, "Offer this file to a reader instead")
+                      ->excludes(size, output);
+    add(app, "--readers", some_readers, expose_.readers,
+        "Serve this many readers, at once or in turn (default 1)")
+        ->needs(input);
+    add(app, "--port", a_port, expose_.port, "The TCP port to listen on (default any free port)");
     size->needs(output);
     output->needs(size);
     add_transport(app, expose_.transports);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,12 +17,17 @@ void demo(const ConnectSettings& connecting);
 void info(bool json);
 void inspect(const std::string& descriptor);
 
+constexpr std::uint64_t unlimited_readers = std::numeric_limits<std::uint64_t>::max();
+
 struct ExposeOptions {
   std::string descriptor;
   /// Either `input`, or `size` and `output`.
   std::optional<std::string> input;
   std::uint64_t size = 0;
   std::string output;
+  /// How many readers must finish before the command ends.
+  std::uint64_t readers = 1;
+  std::optional<std::uint16_t> port;
   vl::Transports transports;
   Seconds timeout = Seconds::max();
 };

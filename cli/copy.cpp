@@ -36,37 +36,53 @@ vl::Descriptor load_grant(const std::string& path, vl::Access wanted) {
 /// turn; see file_protocol.hpp.
 class GrantClient {
  public:
-  GrantClient(const vl::Descriptor& descriptor, const ConnectSettings& connecting)
+  GrantClient(const vl::Descriptor& descriptor, vl::Access access,
+              const ConnectSettings& connecting)
       : timeout_(connecting.timeout),
         worker_(vl::Context({.transports = connecting.transports})),
         owner_(run(worker_.connect(descriptor))),
-        memory_(owner_.import(descriptor)) {
+        memory_(owner_.import(descriptor)),
+        is_writer_(access == vl::Access::write) {
     const auto asked = run(vl::as_result(owner_.tag_send(file_protocol::turn_tag, vl::Bytes())));
     owner_is_expose_ = asked.code() != vl::Errc::access_denied;
     if (owner_is_expose_) {
+      throw_any_failure_of_owner();
       asked.value();
-      expect("no turn at the grant, which another transfer may have taken",
-             file_protocol::turn_tag);
+      owner_answers_checks_ = expect("no turn at the grant, which another transfer may have taken",
+                                     file_protocol::turn_tag) == file_protocol::answers_checks;
     }
     start_ = Clock::now();
   }
 
   void write(std::uint64_t offset, vl::Bytes data, vl::TransferOptions options) {
-    run(owner_.write(memory_, offset, data, options));
+    transfer(owner_.write(memory_, offset, data, options), offset + data.size());
   }
 
   void read(std::uint64_t offset, vl::MutableBytes buffer, vl::TransferOptions options = {}) {
-    run(owner_.read(memory_, offset, buffer, options));
+    transfer(owner_.read(memory_, offset, buffer, options), offset + buffer.size());
   }
 
-  /// Waits until the owner has saved the written bytes from its memory to the file.
+  /// Throws if the owner's file has changed, so that the pieces may be of different versions.
+  void check_unchanged() {
+    if (!owner_answers_checks_) {
+      return;
+    }
+    send_check(memory_.size());
+    const std::string status =
+        expect("no word that the file is intact", file_protocol::outcome_tag);
+    if (status != file_protocol::intact) {
+      fail_as_owner(status);
+    }
+  }
+
+  /// Waits until the owner has saved the written bytes on its disk.
   void await_saving() {
     std::string status(owner_is_expose_ ? file_protocol::saving : file_protocol::saved);
     while (status == file_protocol::saving) {
       status = expect("no word that the file was saved", file_protocol::outcome_tag);
     }
     if (status != file_protocol::saved) {
-      fail("the other side could not save the file: {}", status);
+      fail_as_owner(status);
     }
   }
 
@@ -83,9 +99,41 @@ class GrantClient {
     return worker_.run(vl::within(timeout_, std::move(operation)));
   }
 
+  /// Runs a transfer that ends at the offset `end`. If it fails, the owner's reason is preferred.
+  void transfer(vl::Transfer operation, std::uint64_t end) {
+    const vl::Result<void> result = run(vl::as_result(std::move(operation)));
+    if (!result && owner_answers_checks_ && result.code() != vl::Errc::timed_out) {
+      if (result.code() == vl::Errc::memory_fault) {
+        send_check(end);
+      }
+      const auto status = run(vl::as_result(receive_text(owner_, file_protocol::outcome_tag)));
+      if (status && *status != file_protocol::intact) {
+        fail_as_owner(*status);
+      }
+    }
+    result.value();
+  }
+
+  /// A failure is ignored, because an owner that has failed has already sent its reason.
+  void send_check(std::uint64_t length) {
+    [[maybe_unused]] const auto sent =
+        run(vl::as_result(send_text(owner_, file_protocol::check_tag, std::to_string(length))));
+  }
+
+  void throw_any_failure_of_owner() {
+    if (owner_is_expose_ && worker_.try_tag_probe(file_protocol::outcome_tag)) {
+      fail_as_owner(run(receive_text(owner_, file_protocol::outcome_tag)));
+    }
+  }
+
+  [[noreturn]] void fail_as_owner(std::string_view reason) const {
+    fail("the other side could not {} the file: {}", is_writer_ ? "save" : "serve", reason);
+  }
+
   std::string expect(std::string_view otherwise, vl::Tag tag) {
     const vl::Result<std::string> text = run(vl::as_result(receive_text(owner_, tag)));
     if (!text) {
+      throw_any_failure_of_owner();
       fail("{}: {}, {}", otherwise, text.code().message(), owner_.name());
     }
     return *text;
@@ -96,7 +144,9 @@ class GrantClient {
   vl::Endpoint owner_;
   vl::RemoteMemory memory_;
   Clock::time_point start_;
+  bool is_writer_;
   bool owner_is_expose_ = false;
+  bool owner_answers_checks_ = false;
 };
 
 std::uint64_t send_pieces(InputFile& input, std::uint64_t limit, GrantClient& client) {
@@ -146,7 +196,7 @@ void write_file(const CopyOptions& options) {
     fail("{} is larger than the grant: {} bytes, with room for {}", input.name(), *input.size(),
          descriptor.size());
   }
-  GrantClient client(descriptor, options.connecting);
+  GrantClient client(descriptor, vl::Access::write, options.connecting);
   const std::string summary = client.summary(send_pieces(input, descriptor.size(), client));
   client.await_saving();
   client.disconnect();
@@ -156,15 +206,16 @@ void write_file(const CopyOptions& options) {
 void read_file(const CopyOptions& options) {
   const vl::Descriptor descriptor = load_grant(options.descriptor, vl::Access::read);
   OutputFile output(options.file, descriptor.size());
-  GrantClient client(descriptor, options.connecting);
+  GrantClient client(descriptor, vl::Access::read, options.connecting);
   fetch_pieces(client, descriptor.size(), output);
+  client.check_unchanged();
   const std::string summary = client.summary(descriptor.size());
   output.commit();
   // The notice makes `expose` exit, so it is sent only after the file has been committed.
   try {
     client.read(0, {}, {.notify = descriptor.size()});
     client.disconnect();
-  } catch (const vl::Error& error) {
+  } catch (const std::runtime_error& error) {
     report(fmt::format("the file is complete, but its owner was not told: {}", error.what()));
   }
   if (!output.is_standard_output()) {

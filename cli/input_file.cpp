@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "util/os/file_io.hpp"
 
@@ -20,10 +19,10 @@ InputFile::InputFile(const std::string& path)
   }
   // Part of standard input may already have been read.
   start_ = static_cast<std::uint64_t>(std::max<off_t>(::lseek(fd_.get(), 0, SEEK_CUR), 0));
-  size_ = present_size();
+  version_ = present_version();
 }
 
-std::optional<std::uint64_t> InputFile::present_size() const {
+InputFile::Version InputFile::present_version() const {
   struct stat status{};
   if (::fstat(fd_.get(), &status) != 0) {
     fail_errno("cannot read {}", name_);
@@ -32,9 +31,10 @@ std::optional<std::uint64_t> InputFile::present_size() const {
     fail("cannot read {}: it is a directory", name_);
   }
   if (!S_ISREG(status.st_mode)) {
-    return std::nullopt;
+    return {};
   }
-  return std::max(static_cast<std::uint64_t>(status.st_size), start_) - start_;
+  return {.size = std::max(static_cast<std::uint64_t>(status.st_size), start_) - start_,
+          .modified = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec}};
 }
 
 vl::Bytes InputFile::read(vl::MutableBytes buffer) {
@@ -42,23 +42,20 @@ vl::Bytes InputFile::read(vl::MutableBytes buffer) {
   if (!count) {
     fail_errno("cannot read {}", name_);
   }
-  if (*count < buffer.size() && present_size() != size_) {
-    fail("{} changed its size while it was being read", name_);
+  if (*count < buffer.size()) {
+    check_unchanged();
   }
   return buffer.first(*count);
 }
 
-vl::Bytes InputFile::read_whole() {
-  // The extra byte lets a single `read` detect the end of a regular file.
-  whole_ = Buffer(std::max<std::size_t>(size_.value_or(0) + 1, mebibyte));
-  std::size_t filled = read(whole_.bytes()).size();
-  while (filled == whole_.size()) {
-    Buffer larger(2 * filled);
-    std::memcpy(larger.data(), whole_.data(), filled);
-    whole_ = std::move(larger);
-    filled += read(whole_.bytes().subspan(filled)).size();
+void InputFile::check_unchanged() const {
+  const Version present = present_version();
+  if (present.size != version_.size) {
+    fail("{} changed its size while it was being read", name_);
   }
-  return whole_.bytes().first(filled);
+  if (present.modified != version_.modified) {
+    fail("{} was modified while it was being read", name_);
+  }
 }
 
 }  // namespace cli

@@ -54,12 +54,12 @@ OutputFile::OutputFile(const std::string& path, std::uint64_t room)
     // Renaming would replace a file that its owner has made read-only.
     check(!exists || ::access(path.c_str(), W_OK) == 0);
     stage(path);
-    check(!exists || ::fchmod(fd(), existing.st_mode & 0777U) == 0 || errno == EPERM);
+    check(!exists || ::fchmod(fd().get(), existing.st_mode & 0777U) == 0 || errno == EPERM);
     reserve(room);
     return;
   }
   // A stream that cannot be written, such as a closed stream, refuses even an empty write.
-  check(in_place_ && ::write(fd(), "", 0) == 0);
+  check(in_place_ && ::write(fd().get(), "", 0) == 0);
 }
 
 void OutputFile::stage(const std::string& path) {
@@ -75,23 +75,34 @@ void OutputFile::stage(const std::string& path) {
 }
 
 void OutputFile::reserve(std::uint64_t room) {
-  if (room > 0 && ::fallocate(fd(), 0, 0, static_cast<off_t>(room)) != 0 && errno != EOPNOTSUPP) {
+  if (room > 0 && ::fallocate(fd().get(), 0, 0, static_cast<off_t>(room)) != 0 &&
+      errno != EOPNOTSUPP) {
     fail_errno("no room for {} in {}", format_size(room), name_);
   }
 }
 
 void OutputFile::write(vl::Bytes data) {
-  check(util::write_all(fd(), data));
+  check(util::write_all(fd().get(), data));
   written_ += data.size();
+}
+
+void OutputFile::sync_mapped(std::uint64_t length) {
+  constexpr unsigned wait =
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+  // `commit` syncs the whole file, so a kernel that lacks this call loses nothing.
+  check(::sync_file_range(fd().get(), static_cast<off_t>(written_), static_cast<off_t>(length),
+                          wait) == 0 ||
+        errno == ENOSYS);
+  written_ += length;
 }
 
 void OutputFile::sync() {
   // Pipes and most devices have nothing to sync, and fail with one of these errors.
-  check(::fdatasync(fd()) == 0 || errno == EINVAL || (!staged_ && errno == EROFS));
+  check(::fdatasync(fd().get()) == 0 || errno == EINVAL || (!staged_ && errno == EROFS));
 }
 
 void OutputFile::commit() {
-  check(!staged_ || ::ftruncate(fd(), static_cast<off_t>(written_)) == 0);
+  check(!staged_ || ::ftruncate(fd().get(), static_cast<off_t>(written_)) == 0);
   sync();
   if (staged_) {
     check(staged_->publish());

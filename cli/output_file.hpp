@@ -23,7 +23,15 @@ class OutputFile {
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] bool is_standard_output() const noexcept { return standard_output_; }
 
+  /// Whether the file appears only at `commit`. Such a file is regular, and open for reading too.
+  [[nodiscard]] bool is_staged() const noexcept { return staged_.has_value(); }
+  [[nodiscard]] const util::Fd& fd() const noexcept { return staged_ ? staged_->fd() : in_place_; }
+
   void write(vl::Bytes data);
+
+  /// Counts the next `length` bytes of a staged file as written, because they were written through
+  /// a mapping, and waits until they have been sent to the disk.
+  void sync_mapped(std::uint64_t length);
 
   /// Waits until what has been written is on the disk.
   void sync();
@@ -34,7 +42,6 @@ class OutputFile {
   void stage(const std::string& path);
   void reserve(std::uint64_t room);
   void check(bool succeeded) const;
-  [[nodiscard]] int fd() const noexcept { return staged_ ? staged_->fd().get() : in_place_.get(); }
 
   std::string name_;
   /// Only one of these two members is in use.

@@ -1,7 +1,15 @@
 // Plays the programs, other than the command itself, that the command may meet.
 
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
 #include <iostream>
 #include <map>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -46,6 +54,25 @@ vl::Task<> write_text(vl::Worker& worker, const Arguments& arguments) {
   vl::Endpoint owner = co_await worker.connect(descriptor);
   const vl::RemoteMemory memory = owner.import(descriptor);
   co_await owner.write(memory, 0, vl::bytes_of(arguments.at(1)), {.notify = 42});
+  co_await owner.close();
+}
+
+/// FILE INPUT: like `write_text`, with the contents of a file.
+vl::Task<> write_file(vl::Worker& worker, const Arguments& arguments) {
+  std::ostringstream contents;
+  contents << std::ifstream(arguments.at(1)).rdbuf();
+  const Arguments with_text{arguments.at(0), std::move(contents).str()};
+  co_await write_text(worker, with_text);
+}
+
+/// FILE: reads a whole grant as one transfer, without asking for a turn, and prints the bytes.
+vl::Task<> read_grant(vl::Worker& worker, const Arguments& arguments) {
+  const vl::Descriptor descriptor = vl::Descriptor::load(arguments.at(0));
+  vl::Endpoint owner = co_await worker.connect(descriptor);
+  const vl::RemoteMemory memory = owner.import(descriptor);
+  Message contents(descriptor.size());
+  co_await owner.read(memory, 0, contents, {.notify = 42});
+  std::cout << vl::text_of(contents);
   co_await owner.close();
 }
 
@@ -118,14 +145,36 @@ vl::Task<> idle(vl::Worker& worker, const Arguments& arguments) {
   co_await echo.until_closed();
 }
 
+/// Runs `command`, writes its peak resident size in KiB to `report`, and returns its exit status.
+int measure_peak(const char* report, char** command) {
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    ::execv(command[0], command);
+    ::_exit(127);
+  }
+  int status = 0;
+  rusage usage{};
+  if (child < 0 || ::wait4(child, &status, 0, &usage) != child) {
+    return 126;
+  }
+  std::ofstream(report) << usage.ru_maxrss << '\n';
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 3 && std::string_view(argv[1]) == "peak") {
+    return measure_peak(argv[2], argv + 3);
+  }
   const std::map<std::string, vl::Task<> (*)(vl::Worker&, const Arguments&)> roles{
       {"address", save_address},
       {"queue_pair", save_queue_pair},
       {"own", own},
       {"write", write_text},
+      {"write_file", write_file},
+      {"read", read_grant},
       {"garble", garble},
       {"keyed", keyed},
       {"burst", burst},

@@ -20,7 +20,7 @@ AtomicFile::AtomicFile(std::filesystem::path target, const AtomicFileOptions& op
   }
   choose_temporary_name();
   fd_ = Fd::open([&] {
-    return ::open(temporary_name_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, options_.mode);
+    return ::open(temporary_name_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, options_.mode);
   });
 }
 
@@ -55,7 +55,7 @@ bool AtomicFile::publish() {
 bool AtomicFile::open_unnamed() {
   const std::filesystem::path parent = folder();
   fd_ = Fd::open(
-      [&] { return ::open(parent.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, options_.mode); });
+      [&] { return ::open(parent.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, options_.mode); });
   // Without privilege, an unnamed file can be given a name only through /proc.
   return fd_ && ::access(proc_path().c_str(), F_OK) == 0;
 }

@@ -165,14 +165,69 @@ each_file_that_shrinks_under_the_writer_is_not_saved() {
   owner_still_serves
 }
 
-each_file_that_shrinks_under_the_owner_is_served_as_it_was() {
+each_file_that_changed_under_the_owner_is_not_served() {
+  random_file exposed 100000
+  expose -- --input exposed
+  truncate -s 0 exposed
+  fails 1 "could not serve.*'exposed' changed its size" over read grant.vl copy
+  ends_saying owner 1 "'exposed' changed its size"
+  only_files exposed grant.vl
+}
+
+each_file_that_shrinks_during_a_read_fails_both_sides() {
+  random_file original 9000000
+  expose -- --input original
+  start_stalled_reader
+  truncate -s 4500000 original
+  cat <&7 >/dev/null
+  ends_saying reader 1 "could not serve.*'original' changed its size"
+  ends_saying owner 1 "'original' changed its size"
+}
+
+each_file_that_is_modified_after_its_last_piece_fails_both_sides() {
+  random_file original 4000000
+  touch -d yesterday original
+  expose -- --input original
+  start_stalled_reader
+  echo new | dd of=original conv=notrunc status=none
+  cat <&7 >/dev/null
+  ends_saying reader 1 "could not serve.*'original' was modified"
+  ends_saying owner 1 "'original' was modified"
+}
+
+each_file_that_is_replaced_under_the_owner_is_served_as_it_was() {
   random_file original 100000
   cp original exposed
   expose -- --input exposed
-  truncate -s 0 exposed
+  echo new >next
+  mv next exposed
   succeeds over read grant.vl copy
   ends owner 0
   cmp original copy
+}
+
+test_temporary_file_that_cannot_be_written_is_named() {
+  mkdir spool
+  TMPDIR=missing fails 1 "temporary file in 'missing': No such" \
+    verbline expose --descriptor grant.vl --size 1K --output -
+  TMPDIR=spool fails 1 "'/dev/zero' to a temporary file in 'spool': File too large" \
+    with_room 4096 verbline expose --descriptor grant.vl --input /dev/zero
+  only_files spool
+}
+
+each_file_that_fits_is_saved_although_the_grant_would_not_fit() {
+  expose with_room 4096 -- --size 1T --output copy
+  owner_still_serves
+}
+
+each_writer_that_dies_sends_nothing_to_a_pipe() {
+  expose -- --size 16M --output -
+  start_stalled_writer
+  kills writer
+  random_file good 1000
+  succeeds over write grant.vl good
+  ends owner 0
+  stdout_of owner | cmp good -
 }
 
 each_writer_that_dies_is_reported_and_the_wait_goes_on() {
@@ -222,4 +277,31 @@ each_second_writer_cannot_mix_its_file_in() {
   ends writer 0
   ends owner 0
   head -c 6M /dev/zero | cmp - copy
+}
+
+each_stalled_reader_does_not_hold_up_the_others() {
+  random_file original 9000000
+  expose -- --input original --readers 3
+  start_stalled_reader
+  succeeds over read grant.vl first
+  succeeds over read grant.vl second
+  fails 1 'timed out' over read grant.vl too_many --timeout 0.2
+  cat <&7 >rest
+  ends reader 0
+  ends owner 0
+  cmp original first
+  cmp original second
+  tail -c +2 original | cmp - rest
+  matches "$(stdout_of owner | grep -c '^served ')" '^3$'
+}
+
+each_reader_that_dies_is_not_counted() {
+  random_file original 5000001
+  expose -- --input original --readers 2
+  start_stalled_reader
+  succeeds over read grant.vl first
+  kills reader
+  succeeds over read grant.vl second
+  ends owner 0
+  cmp original second
 }

@@ -113,6 +113,50 @@ each_write_takes_the_rest_of_standard_input() {
   tail -c 3000 original | cmp - copy
 }
 
+each_expose_offers_the_rest_of_standard_input() {
+  random_file original 20000
+  expose from original after_reading 5000 -- --input -
+  succeeds over read grant.vl copy
+  ends owner 0
+  tail -c 15000 original | cmp - copy
+}
+
+test_expose_offers_a_file_that_cannot_be_mapped() {
+  expose -- --input /proc/version
+  succeeds verbline read grant.vl copy
+  ends owner 0
+  [[ $(<copy) == "$(</proc/version)" ]] || fail 'the copy differs'
+}
+
+test_unlimited_readers_are_served_until_a_signal() {
+  local name
+  random_file original 1000
+  expose -- --input original --readers unlimited
+  for name in a b c; do
+    succeeds verbline read grant.vl "$name"
+    cmp original "$name"
+  done
+  kills owner TERM
+  fails 2 'above 0, or unlimited' verbline expose --descriptor grant.vl --input original --readers 0
+  fails 2 'requires --input' verbline expose --descriptor grant.vl --size 1K --output d --readers 2
+}
+
+test_expose_listens_on_the_given_port() {
+  local port
+  random_file original 1000
+  listen holder verbline echo 127.0.0.1:0
+  port=${address##*:}
+  fails 1 "$port" verbline expose --descriptor grant.vl --input original --port "$port"
+  kills holder
+  expose -- --input original --port "$port"
+  succeeds verbline inspect grant.vl
+  matches "$output" "127.0.0.1:$port"
+  succeeds verbline read grant.vl copy --transport tcp
+  ends owner 0
+  cmp original copy
+  fails 2 'not a port' verbline expose --descriptor grant.vl --input original --port 65536
+}
+
 each_descriptor_travels_through_a_pipe() {
   random_file original 1000
   mkfifo pipe
