@@ -85,38 +85,42 @@ TEST(AllocationCount, SeesNewAlignedNewAndMalloc) {
   EXPECT_EQ(allocations - before, 3U);
 }
 
-TEST(SteadyTasks, EventsSemaphoresAndChannels) {
-  Worker worker{Context()};
-  Event event;
-  Semaphore semaphore(2);
-  verbline::Channel<int> channel(4);
-  Scope scope(worker);
-  for (int sender = 0; sender < 8; ++sender) {
-    scope.spawn([&]() -> Task<> {
-      for (;;) {
-        co_await event.wait();
-        const Permit permit = co_await semaphore.acquire();
-        co_await channel.send(1);
-      }
-    });
+struct Pipeline {
+  Task<> send_for_ever() {
+    for (;;) {
+      co_await event.wait();
+      const Permit permit = co_await semaphore.acquire();
+      co_await channel.send(1);
+    }
   }
-  const auto receive = [&]() -> Task<int> {
-    int sum = 0;
-    for (int round = 0; round < 1000; ++round) {
+
+  /// Returns the number of allocations.
+  Task<std::size_t> receive(int count) {
+    const std::size_t before = allocations;
+    for (int round = 0; round < count; ++round) {
       event.set();
       event.reset();
-      sum += co_await within(1h, channel.recv());
+      received += co_await within(1h, channel.recv());
     }
-    co_return sum;
-  };
-  const auto count_allocations = [&]() -> Task<std::size_t> {
-    co_await receive();
-    const std::size_t before = allocations;
-    const int sum = co_await receive();
-    EXPECT_EQ(sum, 1000);
     co_return allocations - before;
-  };
-  EXPECT_EQ(worker.run(count_allocations), 0U);
+  }
+
+  Event event;
+  Semaphore semaphore{2};
+  verbline::Channel<int> channel{4};
+  int received = 0;
+};
+
+TEST(SteadyTasks, EventsSemaphoresAndChannels) {
+  Worker worker{Context()};
+  Pipeline pipeline;
+  Scope scope(worker);
+  for (int sender = 0; sender < 8; ++sender) {
+    scope.spawn(pipeline.send_for_ever());
+  }
+  worker.run(pipeline.receive(1000));
+  EXPECT_EQ(worker.run(pipeline.receive(3000)), 0U);
+  EXPECT_EQ(pipeline.received, 4000);
 }
 
 class SteadyState : public PairTest {

@@ -27,6 +27,19 @@ class Channels : public Cooperation {
     received.push_back(*value);
   }
 
+  Task<> receive_with_permit(Semaphore& semaphore, std::size_t count) {
+    const auto both = co_await when_all(semaphore.acquire(count), channel.recv());
+    received.push_back(*std::get<1>(both));
+    co_await yield();
+  }
+
+  Task<> receive_or_give_up() {
+    const auto any = co_await when_any(channel.recv(), yield());
+    if (const std::optional<Item>& value = std::get<0>(any.values)) {
+      received.push_back(**value);
+    }
+  }
+
   /// Everything that has been received, and then everything that is left in the channel.
   Numbers drain() {
     while (const std::optional<Item> value = channel.try_recv()) {
@@ -41,22 +54,21 @@ class Channels : public Cooperation {
 };
 
 TEST_F(Channels, CarriesValuesInOrderAndHoldsTheSenderBack) {
-  Scope scope(worker);
-  scope.spawn([&]() -> Task<> {
+  const auto send_all = [](Items& items) -> Task<> {
     for (int number = 0; number < 500; ++number) {
-      co_await channel.send(item(number));
-      EXPECT_LE(channel.size(), channel.capacity());
+      co_await items.send(item(number));
+      EXPECT_LE(items.size(), items.capacity());
     }
-    channel.close();
-  });
+    items.close();
+  };
+  Scope scope(worker);
+  scope.spawn(send_all(channel));
   run_ready_tasks();
   EXPECT_EQ(channel.size(), 2U);
-  const auto receive_all = [&]() -> Task<> {
-    for (int count = 0; count <= 500; ++count) {
-      co_await receive_one();
-    }
-  };
-  EXPECT_TRUE(says(OUTCOME(worker.run(receive_all)), Errc::closed, "the channel is closed"));
+  for (int count = 0; count < 500; ++count) {
+    worker.run(receive_one());
+  }
+  EXPECT_TRUE(says(OUTCOME(worker.run(receive_one())), Errc::closed, "the channel is closed"));
   Numbers expected(500);
   std::iota(expected.begin(), expected.end(), 0);
   EXPECT_EQ(received, expected);
@@ -65,10 +77,11 @@ TEST_F(Channels, CarriesValuesInOrderAndHoldsTheSenderBack) {
 TEST_F(Channels, CopiesAValueThatIsNotMovedIn) {
   verbline::Channel<std::string> texts(3);
   const std::string text(100, 'x');
-  worker.run([&]() -> Task<> {
-    co_await texts.send(text);
-    co_await texts.send(std::string(100, 'y'));
-  });
+  const auto send_two = [](verbline::Channel<std::string>& to, const std::string& kept) -> Task<> {
+    co_await to.send(kept);
+    co_await to.send(std::string(100, 'y'));
+  };
+  worker.run(send_two(texts, text));
   EXPECT_TRUE(texts.try_send(text));
   EXPECT_EQ(texts.try_recv(), text);
   EXPECT_EQ(worker.run(texts.recv()), std::string(100, 'y'));
@@ -154,12 +167,13 @@ TEST_F(Channels, CancellationAndValueInTheSameTurnLoseNothingInEitherOrder) {
 }
 
 TEST_F(Channels, WhenAnyReturnsBothValuesThatArriveTogether) {
+  const auto receive_any = [](Items& first, Items& second, Numbers& numbers) -> Task<> {
+    const auto any = co_await when_any(first.recv(), second.recv());
+    numbers = {*std::get<0>(any.values).value(), *std::get<1>(any.values).value()};
+  };
   Items other(1);
   Scope scope(worker);
-  scope.spawn([&]() -> Task<> {
-    const auto any = co_await when_any(channel.recv(), other.recv());
-    received = {*std::get<0>(any.values).value(), *std::get<1>(any.values).value()};
-  });
+  scope.spawn(receive_any(channel, other, received));
   put(1);
   EXPECT_TRUE(other.try_send(item(2)));
   worker.run(scope.join());
@@ -195,12 +209,14 @@ TEST_F(Channels, ValueOfADestroyedTaskWakesTheNextReceiver) {
 TEST_F(Channels, FailedWhenAllPutsItsValuesBack) {
   put(1);
   put(2);
-  worker.run([&]() -> Task<> {
-    auto all = as_result(when_all(channel.recv(), channel.recv(), fail_next_turn()));
+  const auto check = [](Items& items) -> Task<> {
+    auto all = as_result(when_all(items.recv(), items.recv(), fail_next_turn()));
     const auto result = co_await all;
     EXPECT_EQ(result.code(), Errc::rejected);
-    EXPECT_EQ(drain(), (Numbers{1, 2}));
-  });
+    EXPECT_EQ(items.size(), 2U);
+  };
+  worker.run(check(channel));
+  EXPECT_EQ(drain(), (Numbers{1, 2}));
 }
 
 TEST_F(Channels, DestroyingItFailsWaitsAndDestroysValues) {
@@ -233,17 +249,6 @@ TEST_F(Channels, RandomCancellationsLoseAndRepeatNoValueAndNoUnit) {
   Semaphore semaphore(3);
   std::vector<Item> sources(steps);
   Numbers made;
-  const auto receive_with_permit = [&](std::size_t count) -> Task<> {
-    const auto both = co_await when_all(semaphore.acquire(count), channel.recv());
-    received.push_back(*std::get<1>(both));
-    co_await yield();
-  };
-  const auto receive_or_give_up = [&]() -> Task<> {
-    const auto any = co_await when_any(channel.recv(), yield());
-    if (const std::optional<Item>& value = std::get<0>(any.values)) {
-      received.push_back(**value);
-    }
-  };
   std::mt19937 random(1);
   std::array<std::unique_ptr<Scope>, 4> scopes;
   for (std::size_t step = 0; step < steps; ++step) {
@@ -259,7 +264,7 @@ TEST_F(Channels, RandomCancellationsLoseAndRepeatNoValueAndNoUnit) {
     } else if (choice == 4) {
       scope->spawn(receive_one());
     } else if (choice == 5) {
-      scope->spawn(receive_with_permit(1 + (random() % 3)));
+      scope->spawn(receive_with_permit(semaphore, 1 + (random() % 3)));
     } else if (choice == 6) {
       scope->spawn(receive_or_give_up());
     } else if (choice == 7) {

@@ -21,16 +21,17 @@ class Semaphores : public Cooperation {
 };
 
 TEST_F(Semaphores, LimitsHowManyTasksRunAtOnce) {
+  const auto work = [](Semaphore& limit, int& now, int& peak) -> Task<> {
+    const Permit permit = co_await limit.acquire();
+    peak = std::max(peak, ++now);
+    co_await yield();
+    --now;
+  };
   int running = 0;
   int most = 0;
   Scope scope(worker);
   for (int task = 0; task < 20; ++task) {
-    scope.spawn([&]() -> Task<> {
-      const Permit permit = co_await semaphore.acquire();
-      most = std::max(most, ++running);
-      co_await yield();
-      --running;
-    });
+    scope.spawn(work(semaphore, running, most));
   }
   worker.run(scope.join());
   EXPECT_EQ(most, 3);
@@ -103,12 +104,13 @@ TEST_F(Semaphores, UnitsOfATaskThatIsDestroyedAfterItsWakeUpGoToTheNext) {
 }
 
 TEST_F(Semaphores, FailedWhenAllReturnsItsUnitsWhileTheOperationStillExists) {
-  worker.run([&]() -> Task<> {
-    auto both = as_result(when_all(semaphore.acquire(2), fail_next_turn()));
+  const auto check = [](Semaphore& units) -> Task<> {
+    auto both = as_result(when_all(units.acquire(2), fail_next_turn()));
     const auto result = co_await both;
     EXPECT_EQ(result.code(), Errc::rejected);
-    EXPECT_EQ(semaphore.available(), 3U);
-  });
+    EXPECT_EQ(units.available(), 3U);
+  };
+  worker.run(check(semaphore));
 }
 
 TEST_F(Semaphores, DestroyingItFailsWaitsAndLeavesPermitsHarmless) {
