@@ -21,7 +21,8 @@ using AmSend = Awaitable<detail::ActiveSendRequest>;
 using AmReceive = Awaitable<detail::ActiveReceiveRequest>;
 using AmFetch = Awaitable<detail::FetchRequest>;
 
-/// An active message that `am_recv` has received, or `Endpoint::call` has returned. Use it on its worker's thread.
+/// An active message that `am_recv` has received, or `Endpoint::call` has returned. Use it on its
+/// worker's thread.
 ///
 /// A short payload arrives with the message. A long payload stays with the sender, whose send waits
 /// until the payload is fetched or declined. Destroying the message declines the payload.

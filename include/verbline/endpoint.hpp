@@ -160,8 +160,8 @@ class Endpoint {
   AmReceive am_recv(AmId id) { return AmReceive(std::in_place, connection_, id); }
 
   /// Sends an active message as `am_send` does, and returns the message with which the peer answers
-  /// it; see `ActiveMessage::respond`. Any number of calls may be in flight, and the peer may answer
-  /// them in any order. A long payload of the response has still to be fetched.
+  /// it; see `ActiveMessage::respond`. Any number of calls may be in flight, and the peer may
+  /// answer them in any order. A long payload of the response has still to be fetched.
   ///
   /// The call fails with `timed_out` after `CallOptions::timeout`, and with `unsupported` with a
   /// UCX peer. The peer may still get the request of a call that has failed or was cancelled. Its

@@ -46,8 +46,8 @@ using GrantRevoke = Awaitable<detail::RevokeRequest>;
 /// Gives the holders of its descriptor access to a range of a region, or to many regions. Use it on
 /// its worker's thread.
 ///
-/// Destroying a grant, any of its regions or its worker revokes the grant, so the memory may be reused at
-/// once.
+/// Destroying a grant, any of its regions or its worker revokes the grant, so the memory may be
+/// reused at once.
 class Grant {
  public:
   /// An empty handle. Its functions throw `invalid_argument`.

@@ -231,8 +231,8 @@ class Worker {
   /// Like `tag_probe`, but it does not wait, and does not make the worker progress.
   [[nodiscard]] std::optional<TagInfo> try_tag_probe(Tag tag, TagMask mask = TagMask::exact) const;
 
-  /// Drops the unread messages that `tag_recv` with this tag and mask would get, frees their part of
-  /// the budget, and returns their number. Their sends succeed, and a long message is not
+  /// Drops the unread messages that `tag_recv` with this tag and mask would get, frees their part
+  /// of the budget, and returns their number. Their sends succeed, and a long message is not
   /// transferred. It does not make the worker progress, and does not affect later messages.
   std::size_t tag_discard(Tag tag, TagMask mask = TagMask::exact);
 

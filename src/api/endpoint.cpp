@@ -104,7 +104,8 @@ std::size_t Endpoint::tag_discard(Tag tag, TagMask mask) {
   if (!connection.peer_caps().names_sender) {
     throw connection.describe(
         "tag_discard from",
-        detail::make_error(Errc::unsupported, "{} does not name a tag's sender; ask the worker instead",
+        detail::make_error(Errc::unsupported,
+                           "{} does not name a tag's sender; ask the worker instead",
                            connection.peer_caps().protocol_name));
   }
   const WorkerGuard locked(connection.worker_lock());

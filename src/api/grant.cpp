@@ -27,7 +27,8 @@ Descriptor Grant::descriptor() const& {
 }
 
 NextNotice Grant::next_notice() {
-  return NextNotice(std::in_place, detail::Ref<detail::GrantBase>(held(state_, "next_notice", "grant")));
+  return NextNotice(std::in_place,
+                    detail::Ref<detail::GrantBase>(held(state_, "next_notice", "grant")));
 }
 
 std::optional<Notice> Grant::try_next_notice() {
@@ -35,7 +36,8 @@ std::optional<Notice> Grant::try_next_notice() {
 }
 
 GrantRevoke Grant::revoke() {
-  return GrantRevoke(std::in_place, detail::Ref<detail::GrantBase>(held(state_, "revoke", "grant")));
+  return GrantRevoke(std::in_place,
+                     detail::Ref<detail::GrantBase>(held(state_, "revoke", "grant")));
 }
 
 Lease Grant::lease(const Endpoint& peer, std::span<const ByteRange> ranges, Access access,

@@ -88,7 +88,8 @@ void add_grants(std::string& text, const std::vector<Labelled<GrantMetrics>>& gr
                [&](const GrantMetrics& grant) { return grant.counters.*member; });
   };
   add_metric(text, grants, "grant_size_bytes", "The size of the grant.", &GrantMetrics::size);
-  add("grant_open_leases", "Leases of the grant that are not revoked.", &GrantCounters::open_leases);
+  add("grant_open_leases", "Leases of the grant that are not revoked.",
+      &GrantCounters::open_leases);
   add("grant_leases_made_total", "Leases made of the grant.", &GrantCounters::leases_made);
   add("grant_leases_expired_total", "Leases that their deadline has revoked.",
       &GrantCounters::leases_expired);

@@ -34,7 +34,8 @@ Ref<detail::GrantState> make_grant(WorkerCore& worker, std::shared_ptr<detail::A
   data.strict = options.strict || right->mkey() != nullptr;
   data.allow_messages = options.allow_messages;
   const WorkerGuard locked(worker.loop());
-  return detail::make_ref<detail::GrantState>(worker.tables(), std::move(right), std::move(regions), std::move(data), std::string(options.name));
+  return detail::make_ref<detail::GrantState>(worker.tables(), std::move(right), std::move(regions),
+                                              std::move(data), std::string(options.name));
 }
 
 std::shared_ptr<detail::AccessRight> access_right_for(const WorkerCore& worker,
@@ -52,8 +53,9 @@ std::shared_ptr<detail::AccessRight> access_right_for(const WorkerCore& worker,
 
 void check_region_list(std::size_t count, const GrantOptions& options) {
   if (count == 0 || count > max_grant_regions) {
-    throw detail::make_error(Errc::invalid_argument, "there are {} regions, and there must be 1 to {}",
-                             count, max_grant_regions);
+    throw detail::make_error(Errc::invalid_argument,
+                             "there are {} regions, and there must be 1 to {}", count,
+                             max_grant_regions);
   }
   if (options.offset != 0 || options.size) {
     throw Error(Errc::invalid_argument,
@@ -70,8 +72,9 @@ Grant Worker::grant(const Region& region, Access access, const GrantOptions& opt
   }
   try {
     const detail::Bounds bounds = bounds_within(region.size(), access, options);
-    return Grant(make_grant(core(), detail::AccessRight::create(region.state_, options.offset, bounds),
-                            {{.state = region.state_, .offset = options.offset, .size = bounds.size}}, options));
+    return Grant(make_grant(
+        core(), detail::AccessRight::create(region.state_, options.offset, bounds),
+        {{.state = region.state_, .offset = options.offset, .size = bounds.size}}, options));
   } catch (const Error& error) {
     throw detail::in_context("grant", error);
   }

@@ -32,7 +32,8 @@ enum class FrameType : std::uint8_t {
   refund,          ///< Bytes returned.
 
   // One-sided access. `import`, `import_region`, `read`, `atomic`, `notice` and the last `put` of a
-  // write each get a response, in order. Except in the first two, a grant id may be that of a lease.
+  // write each get a response, in order. Except in the first two, a grant id may be that of a
+  // lease.
   import,         ///< Grant id; `import_proof`.
   imported,       ///< Nothing; `Imported`. With `flag::has_file`, a memfd was passed before.
   target,         ///< Grant id. The `put` frames that follow go to this grant.
@@ -137,7 +138,8 @@ struct ActiveWord {
         header_size(static_cast<std::uint16_t>(size)),
         role(use) {}
   explicit constexpr ActiveWord(std::uint64_t word) noexcept
-      : ActiveWord(word, word >> 16U, static_cast<AmRole>(static_cast<std::uint8_t>(word >> 32U))) {}
+      : ActiveWord(word, word >> 16U, static_cast<AmRole>(static_cast<std::uint8_t>(word >> 32U))) {
+  }
 
   [[nodiscard]] constexpr std::uint64_t word() const noexcept {
     return id | (std::uint64_t{header_size} << 16U) | (static_cast<std::uint64_t>(role) << 32U);

@@ -180,8 +180,9 @@ class Link : NonMovable {
   /// microsecond for the next frame. Returns whether that has arrived. A link may always decline.
   virtual bool await_reply() noexcept { return false; }
 
-  /// Visits the frames up to `whole_frame_limit` that the peer has sent and `poll` has not delivered,
-  /// without consuming them. Only a link whose bulk paths have shared keys must implement this.
+  /// Visits the frames up to `whole_frame_limit` that the peer has sent and `poll` has not
+  /// delivered, without consuming them. Only a link whose bulk paths have shared keys must
+  /// implement this.
   virtual void scan(const std::function<void(const FrameHeader&, Bytes)>& /*visit*/) const {}
 
   /// As in `Poller`. With `wants_room`, the link also counts as having work once it can accept the

@@ -52,8 +52,10 @@ void UcpLink::queue_rma_response(const SharedOperation& operation, FrameHeader h
 }
 
 void UcpLink::on_import(std::uint64_t id) {
-  const Imported body{
-      .size = keys_.at(id).size, .rights = static_cast<std::uint64_t>(all_rights), .memory = {}, .region_size = keys_.at(id).size};
+  const Imported body{.size = keys_.at(id).size,
+                      .rights = static_cast<std::uint64_t>(all_rights),
+                      .memory = {},
+                      .region_size = keys_.at(id).size};
   queue_rma_response(make_operation(sizeof body, std::array{bytes_of(body)}),
                      frame(FrameType::imported, 0, sizeof body));
 }

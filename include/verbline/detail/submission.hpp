@@ -64,7 +64,9 @@ class Submission : NonMovable {
 
   // For any thread
 
-  [[nodiscard]] bool has_ended() const noexcept { return has_ended_.load(std::memory_order_acquire); }
+  [[nodiscard]] bool has_ended() const noexcept {
+    return has_ended_.load(std::memory_order_acquire);
+  }
 
   /// Returns false if `deadline` passed first.
   bool wait(std::optional<Clock::time_point> deadline);

@@ -11,7 +11,8 @@ namespace verbline::detail {
 static_assert(sizeof(AmDesc) + cache_line <= eager_overhead);
 static_assert(sizeof(AmDesc) + sizeof(PendingRts) + cache_line <= rts_cost);
 
-AmDesc& AmDesc::create(Connection& from, ActiveWord word, std::uint64_t arrival, Bytes start, Bytes rest) {
+AmDesc& AmDesc::create(Connection& from, ActiveWord word, std::uint64_t arrival, Bytes start,
+                       Bytes rest) {
   const std::size_t size = start.size() + rest.size();
   auto& desc = new_with_payload<AmDesc>(size);
   desc.tables = &from.tables();

@@ -22,7 +22,7 @@ class alignas(16) AmDesc final : public Counted, public UnexpectedMsg {
  public:
   /// `start` and `rest` are the header and, if it has arrived, the payload. They are copied.
   static AmDesc& create(Connection& from, ActiveWord word, std::uint64_t arrival, Bytes start,
- Bytes rest = {});
+                        Bytes rest = {});
 
   /// Makes an empty descriptor that can be reused for any message that fits in its `room`.
   static AmDesc& create_reusable(WorkerTables& tables);

@@ -28,7 +28,8 @@ bool MessageReceiver::on_active(const FrameHeader& header, Bytes payload) {
   }
   connection.credits().check(CreditKind::messages, eager_cost(header.size));
   WorkerTables& tables = connection.tables();
-  if (word.role == AmRole::response || tables.am().is_awaited(word.id, connection.source_matched().am)) {
+  if (word.role == AmRole::response ||
+      tables.am().is_awaited(word.id, connection.source_matched().am)) {
     connection_->recv_in_place().note_matched();
   } else if (connection_->recv_in_place().expects_receives(connection.loop().tick())) {
     leave_in_link();

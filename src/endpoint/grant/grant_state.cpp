@@ -10,9 +10,10 @@ namespace verbline::detail {
 
 GrantState::GrantState(WorkerTables& tables, std::shared_ptr<AccessRight> right,
                        std::vector<GrantedRegion> regions, DescriptorData data, std::string name)
-    : GrantBase(tables, tables.grants().next_id(), std::move(right),
-                std::make_shared<GrantMemory>(GrantShare{
-                    .regions = std::move(regions), .rights = data.access, .is_strict = data.strict})),
+    : GrantBase(
+          tables, tables.grants().next_id(), std::move(right),
+          std::make_shared<GrantMemory>(GrantShare{
+              .regions = std::move(regions), .rights = data.access, .is_strict = data.strict})),
       data_(std::move(data)),
       name_(std::move(name)) {
   data_.grant_id = id();

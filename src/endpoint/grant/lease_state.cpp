@@ -6,12 +6,12 @@
 
 namespace verbline::detail {
 
-LeaseState::LeaseState(WorkerTables& tables, GrantState& grant, const std::shared_ptr<GrantMemory>& memory,
-                       Access rights, Connection& peer)
-    : GrantBase(
-          tables, peer.rma_target().next_lease_id(grant),
-          AccessRight::create_child(grant.right(), {.size = memory->map().size(), .rights = rights}),
-          memory),
+LeaseState::LeaseState(WorkerTables& tables, GrantState& grant,
+                       const std::shared_ptr<GrantMemory>& memory, Access rights, Connection& peer)
+    : GrantBase(tables, peer.rma_target().next_lease_id(grant),
+                AccessRight::create_child(grant.right(),
+                                          {.size = memory->map().size(), .rights = rights}),
+                memory),
       worker_id_(grant.data().worker.worker_id) {}
 
 void LeaseState::open(Connection& peer, Clock::time_point until) {

@@ -222,8 +222,8 @@ bool MessageSender::send_rts(SendRequest& send, std::uint64_t length, bool is_ov
   const Rts body = connection.rndv_sender().begin(send, length);
   copy_bytes(space, bytes_of(body));
   envelope.copy_header(space + sizeof body);
-  connection.tx_queue().commit(frame(envelope.is_active ? FrameType::am_rts : FrameType::rts, envelope.word, size,
-                                     is_overflow ? flag::overflow : 0));
+  connection.tx_queue().commit(frame(envelope.is_active ? FrameType::am_rts : FrameType::rts,
+                                     envelope.word, size, is_overflow ? flag::overflow : 0));
   credits.spend(cost);
   ++connection.stats().counts().announced_messages;
   send.Hook<InQueue>::unlink();

@@ -153,7 +153,8 @@ void MessageReceiver::convert_to_eager(PendingRts& pending_rts) {
   UnexpectedMsg* eager = nullptr;
   if (old.is_active) {
     const auto& desc = static_cast<const AmDesc&>(old);
-    eager = &AmDesc::create(*connection_, desc.word(), old.arrival, desc.bytes(), inbound.staging_bytes);
+    eager = &AmDesc::create(*connection_, desc.word(), old.arrival, desc.bytes(),
+                            inbound.staging_bytes);
   } else {
     eager = inbound.staging.release();
   }

@@ -9,7 +9,8 @@ namespace verbline::detail {
 ///
 /// A copy by this process has ended when its request is cancelled. The owner answers frames in
 /// order, and only after it has applied them, so the last response that a cancelled request was
-/// owed confirms all earlier frames. Requests that a device has been given are confirmed by a fence.
+/// owed confirms all earlier frames. Requests that a device has been given are confirmed by a
+/// fence.
 class CancelConfirmer : NonMovable {
  public:
   explicit CancelConfirmer(Connection& connection) noexcept : connection_(&connection) {}

@@ -113,8 +113,8 @@ TransferResult Import::copy_some(AccessRequest& access) const noexcept {
   if (access.kind == Request::Kind::atomic) {
     auto& atomic = static_cast<AtomicRequest&>(access);
     atomic.progress->issued.offset = sizeof atomic.old;
-    succeeded = prepare_rseq() && mapping_.key.apply(mapped_word(atomic),
-                                                     atomic.operand, atomic.expected, atomic.old);
+    succeeded = prepare_rseq() && mapping_.key.apply(mapped_word(atomic), atomic.operand,
+                                                     atomic.expected, atomic.old);
   } else if (access.progress->length == 0) {
     succeeded = mapping_.key.is_open();
   } else {

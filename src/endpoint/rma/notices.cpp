@@ -29,7 +29,8 @@ void commit_notice(TxQueue& tx_queue, std::byte* space, const AccessRequest& acc
                         .serial = serial};
   copy_bytes(space, bytes_of(body));
   copy_bytes(space + sizeof body, access.options.notice_data);
-  tx_queue.commit(frame(FrameType::notice, access.import->grant_id(), frame_size_of(access), flags));
+  tx_queue.commit(
+      frame(FrameType::notice, access.import->grant_id(), frame_size_of(access), flags));
 }
 
 bool has_notice_size(const FrameHeader& header) noexcept {

@@ -16,8 +16,8 @@ namespace {
                                                              Access right) noexcept {
   const Import* import = access.import.get();
   const Piece piece = access.one;
-  if (import == nullptr || &import->connection() != &connection ||
-      !import->has_fast_path() || !connection.is_open() ||
+  if (import == nullptr || &import->connection() != &connection || !import->has_fast_path() ||
+      !connection.is_open() ||
       import->bounds().check(right, piece.offset, piece.offset + piece.data.size()) !=
           AccessStatus::allowed) [[unlikely]] {
     return nullptr;

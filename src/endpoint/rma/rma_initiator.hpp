@@ -22,7 +22,8 @@ namespace verbline::detail {
 /// then copied directly, posted as RDMA, or sent in frames. The owner checks each frame again.
 class RmaInitiator final : RxSink, NonMovable {
  public:
-  explicit RmaInitiator(Connection& connection) noexcept : connection_(&connection), usage_(connection), confirmer_(connection) {}
+  explicit RmaInitiator(Connection& connection) noexcept
+      : connection_(&connection), usage_(connection), confirmer_(connection) {}
 
   void add(RemoteRegions& regions);
   void remove(RemoteRegions& regions) noexcept;

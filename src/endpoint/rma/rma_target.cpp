@@ -73,9 +73,10 @@ void RmaTarget::on_put(const FrameHeader& header, Bytes payload) {
   frame_size_ = range.size;
   frame_rest_ = {};
   if (result_) {
-    result_ = target_ != nullptr && !target_->is_revoked()
-                  ? target_grant_->check(Access::write, range.offset, end_of(range.offset, range.size))
-                  : AccessStatus::revoked;
+    result_ =
+        target_ != nullptr && !target_->is_revoked()
+            ? target_grant_->check(Access::write, range.offset, end_of(range.offset, range.size))
+            : AccessStatus::revoked;
   }
   if (result_ && range.size != 0) {
     if (target_->mkey() != nullptr) [[unlikely]] {
@@ -135,7 +136,9 @@ void RmaTarget::frame_ended() {
     sink_.stop();
     write_has_begun_ = false;
     last_write_failed_ = !result_;
-    queue_response({.request_type = FrameType::put, .result = std::exchange(result_, {}), .grant_id = target_id_});
+    queue_response({.request_type = FrameType::put,
+                    .result = std::exchange(result_, {}),
+                    .grant_id = target_id_});
   }
 }
 
@@ -162,19 +165,20 @@ void RmaTarget::on_read(const FrameHeader& header, Bytes payload) {
     ranges_.push_back(range);
   }
   const ImportedGrant* grant = find(header.word);
-  queue_response({.request_type = FrameType::read,
-                  .result = grant != nullptr ? grant->check(Access::read, 0, high)
-                                             : AccessStatus::revoked,
-                  .weight = 1 + count,
-                  .ranges = count,
-                  .grant_id = header.word});
+  queue_response(
+      {.request_type = FrameType::read,
+       .result = grant != nullptr ? grant->check(Access::read, 0, high) : AccessStatus::revoked,
+       .weight = 1 + count,
+       .ranges = count,
+       .grant_id = header.word});
 }
 
 void RmaTarget::on_atomic(std::uint64_t grant_id, const AtomicBody& body, bool compare) {
   if (!is_word_aligned(body.offset)) {
     violation("it asked for an atomic operation at the offset {}", body.offset);
   }
-  Response response{.request_type = FrameType::atomic, .result = AccessStatus::revoked, .grant_id = grant_id};
+  Response response{
+      .request_type = FrameType::atomic, .result = AccessStatus::revoked, .grant_id = grant_id};
   ImportedGrant* grant = find(grant_id);
   if (const AccessRight::Pin pin =
           grant != nullptr ? AccessRight::Pin(*grant->right) : AccessRight::Pin()) {

@@ -75,8 +75,8 @@ class RmaTarget final : RxSink, NonMovable {
 
  private:
   /// A grant that the peer has imported, a lease, or a lease block. A block has no rights, and only
-  /// lets the peer import the regions that its leases refer to. The hook is linked while the `lease`
-  /// frames are due.
+  /// lets the peer import the regions that its leases refer to. The hook is linked while the
+  /// `lease` frames are due.
   struct ImportedGrant : Hook<> {
     /// The deadline is checked here too, since its timer is late if this process was stopped.
     [[nodiscard]] AccessStatus check(Access wanted, std::uint64_t low,
@@ -128,7 +128,8 @@ class RmaTarget final : RxSink, NonMovable {
   void count_refusal(std::uint64_t grant_id) noexcept;
 
   /// Sends a read from regions. It gathers many ranges into each frame, with one decision of the
-  /// copy policy for each region and at most one system call, which is why it does not use `source_`.
+  /// copy policy for each region and at most one system call, which is why it does not use
+  /// `source_`.
   bool send_read(Response& response, ImportedGrant& grant);
   /// Counts `size` bytes that have been sent, and takes them off the ranges of the read.
   void note_read(Response& response, const ImportedGrant& grant, std::uint64_t size) noexcept;

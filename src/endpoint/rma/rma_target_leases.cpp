@@ -86,7 +86,8 @@ bool RmaTarget::announce(ImportedGrant& lease) {
     }
     rest = rest.subspan(count);
     lease.announced += count;
-    tx_queue.commit(frame(FrameType::lease, lease.lease->id(), size, rest.empty() ? flag::last : 0));
+    tx_queue.commit(
+        frame(FrameType::lease, lease.lease->id(), size, rest.empty() ? flag::last : 0));
   }
   return true;
 }

@@ -20,7 +20,7 @@ key_of_descriptor() {
 
 test_openssl_completes_tls_with_a_listener() {
   listen echo verbline echo 127.0.0.1:0
-  completes_tls "$address" verbline8:listener:0:0 "$(sha256sum </dev/null | cut -d' ' -f1)"
+  completes_tls "$address" verbline9:listener:0:0 "$(sha256sum </dev/null | cut -d' ' -f1)"
 }
 
 test_openssl_completes_tls_with_a_listener_that_has_a_key() {
@@ -28,8 +28,8 @@ test_openssl_completes_tls_with_a_listener_that_has_a_key() {
   listen keeper peer keyed 127.0.0.1:0 sesame
   key=$(openssl kdf -keylen 32 -kdfopt pass:sesame -kdfopt 'salt:verbline listener' \
     -kdfopt n:32768 -kdfopt r:8 -kdfopt p:1 SCRYPT | tr -d ':\n')
-  completes_tls "$address" verbline8:listener:0:0 "$key"
-  start client s_client "$address" verbline8:listener:0:0 "$(sha256sum </dev/null | cut -d' ' -f1)"
+  completes_tls "$address" verbline9:listener:0:0 "$key"
+  start client s_client "$address" verbline9:listener:0:0 "$(sha256sum </dev/null | cut -d' ' -f1)"
   ends client 1
   matches "$(stderr_of client)" 'alert'
 }
@@ -38,7 +38,7 @@ test_openssl_completes_tls_with_the_port_of_a_grant() {
   expose -- --size 1K --output out
   succeeds verbline inspect grant.vl
   field() { sed -n "s/^$1: //p" <<<"$output"; }
-  completes_tls "$(field address)" "verbline8:grant:$(field worker):$(field grant)" \
+  completes_tls "$(field address)" "verbline9:grant:$(field worker):$(field grant)" \
     "$(key_of_descriptor grant.vl)"
 }
 

@@ -105,10 +105,10 @@ TEST_F(BadHandshakes, NewerAnswererFailsTheCallWithBothVersions) {
 TEST_F(BadHandshakes, OlderPeerIsRefusedInEitherRole) {
   testing::internal::CaptureStderr();
   const Buffer reply = reply_to(wire(hello, 0, 1));
-  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "wire version 1, and this side 8"));
-  EXPECT_TRUE(same(reply, raw(Preamble{.version = 8, .size = 0})));
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), "wire version 1, and this side 9"));
+  EXPECT_TRUE(same(reply, raw(Preamble{.version = 9, .size = 0})));
   EXPECT_TRUE(says(connect_to_one_that_says(raw(Preamble{.version = 1})), Errc::version_mismatch,
-                   "wire version 1, and this side 8"));
+                   "wire version 1, and this side 9"));
 }
 
 TEST_F(BadHandshakes, ServerThatKnowsNoTlsIsAskedForItsVersion) {
@@ -119,7 +119,7 @@ TEST_F(BadHandshakes, ServerThatKnowsNoTlsIsAskedForItsVersion) {
   RawSocket second = socket_of_server.accept();
   EXPECT_TRUE(same(second.receive(), raw(Preamble())));
   second.send(raw(Preamble{.version = 3}));
-  EXPECT_TRUE(says(call.outcome(), Errc::version_mismatch, "wire version 3, and this side 8"));
+  EXPECT_TRUE(says(call.outcome(), Errc::version_mismatch, "wire version 3, and this side 9"));
 }
 
 TEST_F(BadHandshakes, IdentityOfAnotherVersionIsToldThisVersion) {
@@ -132,8 +132,8 @@ TEST_F(BadHandshakes, IdentityOfAnotherVersionIsToldThisVersion) {
 }
 
 TEST_F(BadHandshakes, MalformedIdentityGetsNoAnswer) {
-  for (const char* identity : {"someone", "verbline8", "verbline8:listener", "verbline8:other:0:0",
-                               "verbline8:listener:0:0:0", "verbline8:listener:x:0"}) {
+  for (const char* identity : {"someone", "verbline9", "verbline9:listener", "verbline9:other:0:0",
+                               "verbline9:listener:0:0:0", "verbline9:listener:x:0"}) {
     ScriptedPeer peer = scripted(RawSocket::connected_to(listener.address().port()));
     peer.begin(identity, detail::listener_psk_now("key"));
     EXPECT_FALSE(peer.finish()) << identity;

@@ -38,7 +38,7 @@ TEST(Wire, KeepsTheNumbersOfItsFrames) {
       12, {import, imported, target, put, read, read_response, rma_ack, notice, atomic});
   expect_numbered_from(21, {ping, pong, fin, fin_ack, validate, segment_header});
   expect_numbered_from(27, {active, am_rts, stream, stream_end, pause, closing});
-  expect_numbered_from(33, {region, region_ack, region_drop});
+  expect_numbered_from(33, {region, region_ack, region_drop, import_region, lease, usage});
   expect_numbered_from(64, {PairFrame::hello, PairFrame::request, PairFrame::data,
                             PairFrame::restart, PairFrame::ack, PairFrame::result, PairFrame::nak,
                             PairFrame::rnr_nak, PairFrame::resume});
@@ -84,11 +84,11 @@ TEST(Wire, KeepsTheIdentitiesAndTheKeysOfTls) {
   using detail::Credential;
   using detail::Identity;
   for (const auto& [identity, text] :
-       {std::pair(Identity(), "verbline8:listener:0:0"),
-        std::pair(Identity{Credential::worker, 0xab}, "verbline8:worker:ab:0"),
-        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline8:grant:ab:c"),
-        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline8:queue-pair:ab:c"),
-        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline8:raw:0:c")}) {
+       {std::pair(Identity(), "verbline9:listener:0:0"),
+        std::pair(Identity{Credential::worker, 0xab}, "verbline9:worker:ab:0"),
+        std::pair(Identity{Credential::grant, 0xab, 0xc}, "verbline9:grant:ab:c"),
+        std::pair(Identity{Credential::queue_pair, 0xab, 0xc}, "verbline9:queue-pair:ab:c"),
+        std::pair(Identity{Credential::raw_queue_pair, 0, 0xc}, "verbline9:raw:0:c")}) {
     EXPECT_EQ(to_string(identity), text);
     EXPECT_EQ(Identity::parse(text), identity);
   }
@@ -130,9 +130,9 @@ TEST(Wire, KeepsTheRecordsOfAHandshake) {
 }
 
 TEST(Wire, KeepsItsCostsAndLimits) {
-  EXPECT_EQ(
-      (Sizes{detail::eager_overhead, detail::rts_cost, detail::notice_cost, detail::stream_window}),
-      (Sizes{192, 256, 128, 4 * mib}));
+  EXPECT_EQ((Sizes{detail::eager_overhead, detail::rts_cost, detail::notice_overhead,
+                   detail::stream_window}),
+            (Sizes{192, 256, 128, 4 * mib}));
   EXPECT_EQ((Sizes{detail::request_window, detail::import_weight, detail::max_ranges_per_read,
                    detail::soft::max_fetches}),
             (Sizes{4096, 64, 256, 64}));
