@@ -1,4 +1,4 @@
-# Each source here is one program, named example_NAME, and so is the folder kv_cache.
+# Each source here is one program, named example_NAME, and so is each folder.
 add_custom_target(verbline_examples)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 find_path(VERBLINE_ASIO_INCLUDE_DIR asio.hpp)
@@ -16,8 +16,10 @@ foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   verbline_example(${name} ${source})
 endforeach()
-file(GLOB kv_cache_sources CONFIGURE_DEPENDS kv_cache/*.cpp)
-verbline_example(kv_cache ${kv_cache_sources})
+foreach(folder IN ITEMS kv_cache rpc_server)
+  file(GLOB folder_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  verbline_example(${folder} ${folder_sources})
+endforeach()
 if(TARGET example_asio)
   target_include_directories(example_asio SYSTEM PRIVATE ${VERBLINE_ASIO_INCLUDE_DIR})
   # Asio 1.22 does not find Clang's coroutines by itself.

@@ -84,6 +84,26 @@ need_ruff() {
   PATH=$folder/bin:$PATH
 }
 
+# Puts promtool on PATH. Debian has it only in the package of the Prometheus server, which would
+# start a service, so this takes the one program out of that package.
+need_promtool() {
+  local folder=$tools_folder/promtool
+  PATH=$PATH:$folder/usr/bin
+  ! command -v promtool >/dev/null || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "dev: the tests of metrics need promtool, which comes with Prometheus" >&2
+    return
+  fi
+  echo "dev: unpacking promtool into $folder" >&2
+  mkdir -p "$folder"
+  (
+    cd "$folder"
+    apt-get download -qq prometheus >&2 || { as_root apt-get update -qq && apt-get download -qq prometheus; } >&2
+    dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool
+    rm prometheus_*.deb
+  )
+}
+
 # Installs the newest g++ and libraries of conda-forge, and sets VERBLINE_CONDA to their folder.
 # To get newer ones later, delete that folder.
 need_conda() {

@@ -21,14 +21,15 @@ constexpr std::array measurements{
     Measurement{"death", measure_death},       Measurement{"flood", measure_flood},
     Measurement{"matching", measure_matching}, Measurement{"drain", measure_drain},
     Measurement{"idle", measure_idle},         Measurement{"batch", measure_batch},
-    Measurement{"revoke", measure_revoke},     Measurement{"start", measure_start}};
+    Measurement{"revoke", measure_revoke},     Measurement{"leases", measure_leases},
+    Measurement{"regions", measure_regions},   Measurement{"start", measure_start}};
 
 void run(std::span<const std::string_view> names) {
   for (const std::string_view name : names) {
     if (std::ranges::find(measurements, name, &Measurement::name) == measurements.end()) {
       cli::fail_usage(
           "unknown name '{}'; the known ones are death, flood, matching, drain, idle, batch, "
-          "revoke and start",
+          "revoke, leases, regions and start",
           name);
     }
   }

@@ -31,6 +31,8 @@ void measure_drain(vl::Transport transport);
 void measure_idle(vl::Transport transport);
 void measure_batch(vl::Transport transport);
 void measure_revoke(vl::Transport transport);
+void measure_leases(vl::Transport transport);
+void measure_regions(vl::Transport transport);
 void measure_start(vl::Transport transport);
 
 vl::Context context_for(vl::Transport transport);

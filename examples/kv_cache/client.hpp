@@ -1,41 +1,51 @@
 #pragma once
 
+#include <array>
 #include <chrono>
-#include <optional>
-#include <utility>
+#include <cstdint>
+#include <vector>
 
 #include "protocol.hpp"
 
 namespace kv {
 
-/// One connection to the store. Make one call at a time; after a failure, create a new client.
+/// The side of an inference engine: a cache with a tensor for each layer, and a connection to the
+/// store. The engine needs no coroutines. It starts transfers, and tests their handles later.
 class Client {
  public:
-  explicit Client(vl::Endpoint store) : store_(std::move(store)) {}
+  /// How many blocks the cache holds.
+  static constexpr std::size_t slot_count = 4;
 
-  /// Returns false if no page was free, or the loan expired.
-  vl::Task<bool> put(Key key, vl::Bytes page);
+  explicit Client(const vl::Descriptor& store);
 
-  /// Returns false if the key is absent, or the loan expired.
-  vl::Task<bool> get(Key key, vl::MutableBytes page);
+  [[nodiscard]] vl::MutableBytes page(std::size_t slot, std::size_t layer) const {
+    return layers_[layer].bytes().subspan(slot * page_size, page_size);
+  }
 
-  // The steps of `put` and `get`
+  /// Starts to move a block between the store and `slot`. The result is false if the key is absent,
+  /// no block was free, or the lease expired. After a `put` that gives true, the store has the
+  /// block.
+  vl::OperationHandle<bool> start(Verb verb, Key key, std::size_t slot);
 
-  /// Asks the store for a grant to a page. The result is empty if the store has no page to lend.
-  vl::Task<std::optional<vl::RemoteMemory>> borrow(Verb verb, Key key,
-                                                   std::chrono::milliseconds span);
+  /// The two steps of `start`, for clients that misbehave in between.
+  vl::LeaseKey borrow(Verb verb, Key key, std::chrono::milliseconds span);
+  bool write_without_notice(const vl::LeaseKey& lease, std::size_t slot);
 
-  /// Whether the store has kept the page of a `put`.
-  vl::Task<bool> verdict();
-
-  [[nodiscard]] vl::Endpoint& store() { return store_; }
+  void close();
 
  private:
-  vl::Endpoint store_;
-};
+  vl::Task<vl::LeaseKey> ask(Request request);
+  vl::Task<bool> move(Verb verb, vl::LeaseKey lease, std::size_t slot, vl::TransferOptions options);
 
-/// Runs `transfer`, and returns false if the store has revoked the grant. Other failures are
-/// thrown.
-vl::Task<bool> is_allowed(vl::Transfer transfer);
+  vl::Context context_;
+  std::vector<vl::Region> layers_;
+  /// Every page of the cache, and the offset of each layer in a lease.
+  vl::PreparedBatch batch_;
+  /// The indices of each slot's pages in the batch. Those of slot 0 also number the layers.
+  std::array<std::array<std::uint32_t, layer_count>, slot_count> pages_of_{};
+  /// It is declared after what its operations use.
+  vl::WorkerThread thread_{context_};
+  vl::Shared<vl::Endpoint> store_;
+};
 
 }  // namespace kv

@@ -1,7 +1,8 @@
 #pragma once
 
-// The messages between the store and its clients. Pages are never sent in messages: the store lends
-// a page through a grant, and the client reads or writes the page with a notice.
+// The calls between the store and its clients. A block has one page in each layer of a model.
+// Blocks are never sent in messages: the store leases a block's pages, and the client reads or
+// writes them in one batch, with a notice.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,28 +12,23 @@ namespace vl = verbline;
 
 namespace kv {
 
-inline constexpr std::size_t page_size = std::size_t{256} << 10U;
+inline constexpr std::size_t layer_count = 80;
+inline constexpr std::size_t page_size = 4096;
+inline constexpr std::size_t block_size = layer_count * page_size;
 
 using Key = std::uint64_t;
 
-/// From a client, with a `Request` as its header. A client has one outstanding request at a time.
+/// A call with a `Request` as its header. The header of the response is a `vl::LeaseKey`, which is
+/// empty if the key is absent or no block is free. A client's calls are served one at a time.
 inline constexpr vl::AmId request_id = 1;
-
-/// From the store, with the token of a grant as its header. An empty header means that the key is
-/// absent, or that no page is free.
-inline constexpr vl::AmId loan_id = 2;
-
-/// From the store, when the loan for a `put` has ended.
-enum class Verdict : std::uint8_t { dropped, kept };
-inline constexpr vl::AmId verdict_id = 3;
 
 enum class Verb : std::uint32_t { put, get };
 
 struct Request {
   Key key = 0;
   Verb verb = Verb::get;
-  /// After this many milliseconds, the store revokes the grant.
-  std::uint32_t loan_ms = 0;
+  /// After this many milliseconds, the lease revokes itself.
+  std::uint32_t lease_ms = 0;
 };
 
 }  // namespace kv

@@ -2,130 +2,137 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <thread>
-#include <vector>
+
+#include "../child.hpp"
 
 namespace kv {
 namespace {
 
 using namespace std::chrono_literals;
 
-using Words = std::vector<std::uint64_t>;
+using Page = std::array<std::uint64_t, page_size / sizeof(std::uint64_t)>;
 
 constexpr Key first_filled_key = 1000;
 constexpr Key faulty_key = 2000;
 
-/// The contents of a page. Every word is unique to its key and its position.
-Words page_for(Key key) {
-  Words words(page_size / sizeof(std::uint64_t));
-  std::iota(words.begin(), words.end(), key << 32U);
+/// Every word is unique to its key, its layer and its position.
+Page page_for(Key key, std::size_t layer) {
+  Page words{};
+  std::iota(words.begin(), words.end(), (key << 32U) + (layer << 16U));
   return words;
 }
 
-void require(bool holds, const std::string& otherwise) {
-  if (!holds) {
-    throw std::runtime_error(otherwise);
+void compute(const Client& client, std::size_t slot, Key key) {
+  for (std::size_t layer = 0; layer < layer_count; ++layer) {
+    const Page page = page_for(key, layer);
+    std::ranges::copy(vl::bytes_of(page), client.page(slot, layer).begin());
   }
 }
 
-vl::Task<> put(Client& client, Key key) {
-  const Words page = page_for(key);
-  const bool is_kept = co_await client.put(key, vl::bytes_of(page));
-  require(is_kept, "the store did not keep page " + std::to_string(key));
+void verify(const Client& client, std::size_t slot, Key key) {
+  for (std::size_t layer = 0; layer < layer_count; ++layer) {
+    require(vl::value_of<Page>(client.page(slot, layer)) == page_for(key, layer),
+            "block " + std::to_string(key) + " is damaged");
+  }
 }
 
-/// Returns whether the store has the page. Throws if the page's contents are wrong.
-vl::Task<bool> get(Client& client, Key key) {
-  Words page(page_size / sizeof(std::uint64_t));
-  const bool is_there = co_await client.get(key, vl::mutable_bytes_of(page));
-  require(!is_there || page == page_for(key), "page " + std::to_string(key) + " is damaged");
-  co_return is_there;
-}
-
-vl::Task<> be_busy(Client& client) {
+/// The loop of a scheduler: each slot looks a block up, and computes and stores it after a miss.
+void be_busy(Client& client) {
+  struct Step {
+    Verb verb;
+    Key key;
+    vl::OperationHandle<bool> handle;
+  };
+  std::array<std::optional<Step>, Client::slot_count> steps;
   std::minstd_rand random(static_cast<unsigned>(getpid()));
-  int hits = 0;
-  for (int round = 0; round < 60; ++round) {
-    const Key key = random() % (2 * page_count);
-    const bool is_there = co_await get(client, key);
-    if (is_there) {
-      ++hits;
-    } else {
-      co_await put(client, key);
+  const auto is_running = [](const std::optional<Step>& step) { return step.has_value(); };
+  for (int hits = 0, lookups = 0; hits < 30 || std::ranges::any_of(steps, is_running);) {
+    for (std::size_t slot = 0; slot < steps.size(); ++slot) {
+      std::optional<Step>& step = steps[slot];
+      if (!step && hits < 30) {
+        require(++lookups < 1000, "hardly any block was there");
+        const Key key = random() % (2 * block_count);
+        step = {Verb::get, key, client.start(Verb::get, key, slot)};
+      } else if (!step || !step->handle.test()) {
+        std::this_thread::sleep_for(100us);  // An engine would run its model here.
+      } else if (step->verb == Verb::put) {
+        require(step->handle.get(), "the store did not keep block " + std::to_string(step->key));
+        step.reset();
+      } else if (step->handle.get()) {
+        verify(client, slot, step->key);
+        ++hits;
+        step.reset();
+      } else {
+        compute(client, slot, step->key);
+        step = {Verb::put, step->key, client.start(Verb::put, step->key, slot)};
+      }
     }
   }
-  require(hits > 0, "no page was ever there");
 }
 
-vl::Task<vl::RemoteMemory> borrow(Client& client, std::chrono::milliseconds span) {
-  const std::optional<vl::RemoteMemory> page = co_await client.borrow(Verb::put, faulty_key, span);
-  require(page.has_value(), "no page was free");
-  co_return *page;
+vl::LeaseKey borrow_for_rubbish(Client& client, std::chrono::milliseconds span) {
+  compute(client, 0, faulty_key);
+  const vl::LeaseKey lease = client.borrow(Verb::put, faulty_key, span);
+  require(static_cast<bool>(lease), "no block was free");
+  return lease;
 }
 
 /// Writes rubbish continuously until a write is refused. Meanwhile the process gets `signal`.
-vl::Task<> scribble(Client& client, std::chrono::milliseconds span, int signal) {
-  const Words rubbish = page_for(faulty_key);
-  const vl::RemoteMemory page = co_await borrow(client, span);
-  const std::jthread misfortune([signal] {
-    std::this_thread::sleep_for(20ms);
-    kill(getpid(), signal);
-  });
-  for (bool goes_on = true; goes_on;) {
-    goes_on = co_await is_allowed(client.store().write(page, 0, vl::bytes_of(rubbish)));
+void scribble(Client& client, std::chrono::milliseconds span, int signal) {
+  const vl::LeaseKey lease = borrow_for_rubbish(client, span);
+  const std::jthread misfortune = signal_soon(signal);
+  while (client.write_without_notice(lease, 0)) {
   }
-  const bool is_kept = co_await client.verdict();
-  require(!is_kept, "the store kept a page that was never finished");
+  require(!client.start(Verb::get, faulty_key, 0).get(), "the store kept an unfinished block");
 }
 
-vl::Task<> be_slow(Client& client) {
-  const Words late = page_for(faulty_key);
-  const vl::RemoteMemory page = co_await borrow(client, 500ms);
-  const bool is_kept = co_await client.verdict();
-  const bool has_written = co_await is_allowed(client.store().write(page, 0, vl::bytes_of(late)));
-  require(!is_kept && !has_written, "the loan outlasted its time");
+void be_late(Client& client) {
+  const vl::LeaseKey lease = borrow_for_rubbish(client, 200ms);
+  std::this_thread::sleep_for(200ms);
+  require(!client.write_without_notice(lease, 0), "the lease outlasted its time");
 }
 
-vl::Task<> fill(Client& client) {
-  for (Key key = first_filled_key; key < first_filled_key + page_count; ++key) {
-    co_await put(client, key);
+void fill(Client& client) {
+  for (Key key = first_filled_key; key < first_filled_key + block_count; ++key) {
+    compute(client, 0, key);
+    require(client.start(Verb::put, key, 0).get(), "no room for block " + std::to_string(key));
   }
 }
 
-vl::Task<> check(Client& client) {
-  for (Key key = first_filled_key; key < first_filled_key + page_count; ++key) {
-    const bool is_there = co_await get(client, key);
-    require(is_there, "page " + std::to_string(key) + " is missing");
+void check(Client& client) {
+  for (Key key = first_filled_key; key < first_filled_key + block_count; ++key) {
+    require(client.start(Verb::get, key, 0).get(), "block " + std::to_string(key) + " is missing");
+    verify(client, 0, key);
   }
 }
 
 }  // namespace
 
-vl::Task<> play(std::string_view role, Client& client) {
+void play(std::string_view role, Client& client) {
   if (role == "busy") {
-    return be_busy(client);
+    be_busy(client);
+  } else if (role == "killed") {
+    scribble(client, 1min, SIGKILL);
+  } else if (role == "late") {
+    be_late(client);
+  } else if (role == "stopped") {
+    scribble(client, 500ms, SIGSTOP);
+  } else if (role == "fill") {
+    fill(client);
+  } else {
+    require(role == "check", "there is no such role");
+    check(client);
   }
-  if (role == "killed") {
-    return scribble(client, 1min, SIGKILL);
-  }
-  if (role == "slow") {
-    return be_slow(client);
-  }
-  if (role == "stopped") {
-    return scribble(client, 500ms, SIGSTOP);
-  }
-  if (role == "fill") {
-    return fill(client);
-  }
-  require(role == "check", "there is no such role");
-  return check(client);
 }
 
 }  // namespace kv

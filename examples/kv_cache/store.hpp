@@ -10,51 +10,38 @@
 
 namespace kv {
 
-/// Keeps pages under keys, and evicts the least recently used page.
+/// Keeps blocks under keys, and evicts the least recently used block.
 class Store {
  public:
-  /// How many loans are open, how many have expired, and how many have lost their client.
-  struct Loans {
-    int open = 0;
-    int overdue = 0;
-    int abandoned = 0;
-  };
-
-  Store(vl::Worker& worker, std::size_t page_count);
+  Store(vl::Worker& worker, std::size_t block_count);
 
   /// Serves clients until it is cancelled.
   vl::Task<> serve();
 
-  [[nodiscard]] const Loans& loans() const { return loans_; }
-
-  /// The transports over which clients have connected.
-  [[nodiscard]] vl::Transports transports() const { return transports_; }
+  [[nodiscard]] vl::GrantCounters counters() const { return grant_.counters(); }
 
  private:
-  /// A page becomes free when no entry and no loan refers to it.
-  using Page = std::shared_ptr<std::byte>;
+  /// The index of a block, which becomes free when no entry and no lease refers to it.
+  using Block = std::shared_ptr<const std::size_t>;
 
   struct Entry {
     Key key;
-    Page page;
+    Block block;
   };
 
   vl::Task<> serve(vl::Endpoint client);
-  vl::Task<> put(vl::Endpoint& client, Request request);
-  vl::Task<> get(vl::Endpoint& client, Request request);
-  vl::Task<bool> lend(vl::Endpoint& client, Request request, Page page, vl::Access access);
+  vl::Task<> answer(const vl::Endpoint& client, vl::ActiveMessage call);
 
-  Page take_page();
+  Block take_block();
+  Block find(Key key);
   void erase(Key key);
 
   vl::Worker* worker_;
-  std::vector<std::byte> memory_;
-  vl::Region pool_;
-  std::vector<std::byte*> free_pages_;
+  std::vector<vl::Region> layers_;
+  vl::Grant grant_;
+  std::vector<std::size_t> free_blocks_;
   std::list<Entry> by_last_use_;
   std::unordered_map<Key, std::list<Entry>::iterator> by_key_;
-  Loans loans_;
-  vl::Transports transports_;
 };
 
 }  // namespace kv

@@ -56,14 +56,30 @@ Client: read failed with bad signature, and the target calls it damaged
 The disk holds no plaintext$"
 }
 
-each_kv_cache_reuses_the_pages_of_killed_slow_and_stopped_clients() {
+each_kv_cache_reuses_the_blocks_of_killed_late_and_stopped_clients() {
   start cache example kv_cache
   ends cache 0
-  matches "$(stdout_of cache)" "^Three clients have stored and checked pages over $transport
-Pages taken back: 1 from a killed client, 2 from clients that were slow or stopped
-All 16 pages hold new data, while one of those clients is still stopped
-It has gone on and been refused, and all 16 pages are intact$"
+  matches "$(stdout_of cache)" "^Three clients have stored and checked blocks of 80 layers over $transport
+Blocks taken back: 1 from a killed client, 2 from clients that were late or stopped
+All 16 blocks hold new data, while one of those clients is still stopped
+It has gone on and been refused, and all 16 blocks are intact$"
   only_files
+}
+
+each_rpc_server_outlasts_killed_late_and_stopped_clients() {
+  start server example rpc_server
+  ends server 0
+  matches "$(stdout_of server)" "^Three clients have checked their responses over $transport, while another was stopped
+A late response has been dropped, and 1 client has been killed
+The stopped client has gone on, and has checked its responses too$"
+  only_files
+}
+
+test_promtool_accepts_the_metrics_of_the_rpc_server() {
+  start server example rpc_server metrics.txt
+  ends server 0
+  grep -q '^verbline_peer_messages_received_total{' metrics.txt
+  promtool check metrics <metrics.txt
 }
 
 each_tour_of_the_guide_runs() {

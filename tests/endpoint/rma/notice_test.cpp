@@ -56,6 +56,39 @@ TEST_P(Notices, OutlastARevokeByAnOwnerThatHasNotPolled) {
   expect_notices_outlast([&] { EXPECT_TRUE(server.start(target.grant.revoke()).done()); });
 }
 
+TEST_P(Notices, CarryTheCallersBytes) {
+  for (const std::size_t size : {std::size_t{1}, std::size_t{25}, max_notice_data}) {
+    const Buffer words = pattern(size, size);
+    client.await(to_server.write(memory, 0, data, {.notify = 9, .notice_data = words}));
+    client.await(to_server.read(memory, 0, data, {.notice_data = words}));
+    EXPECT_EQ(server.await(target.grant.next_notice()), (Notice{to_client.id(), 9, small, words}));
+    EXPECT_EQ(server.await(target.grant.next_notice()), (Notice{to_client.id(), 0, small, words}));
+  }
+  const Buffer too_long(max_notice_data + 1);
+  EXPECT_TRUE(says(client.outcome(to_server.write(memory, 0, data, {.notice_data = too_long})),
+                   Errc::invalid_argument, "4097 bytes"));
+}
+
+TEST_P(Notices, WithDataKeepToTheBudgetAndNoneIsLost) {
+  constexpr std::size_t budget = 64 * kib;
+  Pair pair(route(), {.unmatched_budget = budget});
+  Exposed owned(pair.server, route(), small);
+  const RemoteMemory remote = pair.to_server.import(owned.grant.descriptor());
+  const Buffer words = pattern(max_notice_data);
+  std::deque<Pending<void>> writes;
+  for (std::uint64_t index = 0; index < 60; ++index) {
+    writes.push_back(pair.client.start(
+        pair.to_server.write(remote, 0, data, {.notify = index, .notice_data = words})));
+  }
+  EXPECT_TRUE(writes.back().waits());
+  EXPECT_LE(pair.server.unmatched_bytes(), budget);
+  for (Pending<void>& write : writes) {
+    EXPECT_EQ(pair.server.await(owned.grant.next_notice()).data, words);
+    EXPECT_EQ(write.outcome(), success);
+  }
+  EXPECT_EQ(pair.server.unmatched_bytes(), 0U);
+}
+
 TEST_P(Notices, OutlastTheRegion) {
   expect_notices_outlast([&] { target.region = Region(); });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Client processes for the examples that put a server to the test.
+
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,18 +12,18 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
+#include <thread>
 #include <utility>
+#include <verbline/verbline.hpp>
 
-#include "protocol.hpp"
-
-namespace kv {
+namespace vl = verbline;
 
 /// Runs this program again, as a client process. The destructor kills that process.
 class Child {
  public:
-  Child(std::string role, std::string descriptor_file) : role_(std::move(role)) {
+  Child(std::string role, std::string server) : role_(std::move(role)) {
     std::string program = "/proc/self/exe";
-    std::array<char*, 4> arguments{program.data(), role_.data(), descriptor_file.data(), nullptr};
+    std::array<char*, 4> arguments{program.data(), role_.data(), server.data(), nullptr};
     const int error =
         posix_spawn(&pid_, program.c_str(), nullptr, nullptr, arguments.data(), environ);
     if (error != 0) {
@@ -63,4 +65,22 @@ class Child {
   pid_t pid_ = 0;
 };
 
-}  // namespace kv
+/// Runs a client process to its end.
+inline vl::Task<> run_alone(const char* role, const std::string& server) {
+  Child child(role, server);
+  co_await child.succeeds();
+}
+
+inline void require(bool holds, const std::string& otherwise) {
+  if (!holds) {
+    throw std::runtime_error(otherwise);
+  }
+}
+
+/// Sends `signal` to this process a moment from now. The destructor waits for that.
+inline std::jthread signal_soon(int signal) {
+  return std::jthread([signal] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    kill(getpid(), signal);
+  });
+}
