@@ -31,7 +31,8 @@ inline constexpr std::size_t max_lease_ranges = 65536;
 
 /// For `Grant::lease`.
 struct LeaseOptions {
-  /// When the lease revokes itself, even if the owner's program is busy then. By default, never.
+  /// When the lease revokes itself. If the program is busy then, the progress thread does it. By
+  /// default, never.
   std::optional<std::chrono::steady_clock::time_point> deadline{};
 };
 static_assert(std::is_trivially_copyable_v<LeaseOptions>);

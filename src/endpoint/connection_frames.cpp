@@ -133,6 +133,9 @@ void Connection::on_bare_frame(const FrameHeader& header) {
     case FrameType::target:
       rma_target_.on_target(word);
       break;
+    case FrameType::lease_end:
+      rma_initiator_.on_lease_end(word);
+      break;
     case FrameType::rma_ack:
       rma_initiator_.on_rma_ack(word, header.flags);
       break;

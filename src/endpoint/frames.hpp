@@ -83,7 +83,8 @@ enum class FrameType : std::uint8_t {
   /// Lease id; `LeaseHead`, and `LeasedSlice`s. Lets the peer copy through the lease by itself.
   /// `flag::last` marks the last frame of the lease.
   lease,
-  usage,  ///< Grant id, or a lease block; `AccessCounters` since the last such frame.
+  usage,      ///< Grant id, or a lease block; `AccessCounters` since the last such frame.
+  lease_end,  ///< Lease id. A lease whose slices have keys of their own has been revoked.
 };
 
 namespace flag {
@@ -181,13 +182,15 @@ constexpr std::uint64_t block_of(std::uint64_t id) noexcept {
 constexpr bool is_lease_id(std::uint64_t id) noexcept { return block_of(id) != id; }
 
 struct LeaseHead {
+  /// A shared key, or zero if each slice has a key of its own.
   std::uint64_t key = 0;
   std::uint64_t rights = 0;
   /// In nanoseconds of `CLOCK_MONOTONIC`.
   std::int64_t deadline = 0;
 };
 
-/// `size` bytes at `offset` in a region of the lease's grant.
+/// `size` bytes at `offset` in a region of the lease's grant. If each slice has a key of its own,
+/// `region` is that key, and `offset` is the address that goes with it.
 struct LeasedSlice {
   std::uint64_t region = 0;
   std::uint64_t offset = 0;

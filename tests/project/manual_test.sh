@@ -46,7 +46,7 @@ extern bool running;
 extern int epoll, most, socket;
 extern epoll_event* events;
 extern asio::io_context io_context;
-namespace of_endpoints { extern vl::Region region; extern vl::RemoteMemory memory; }
+namespace of_endpoints { extern vl::Region region; extern vl::RemoteMemory memory; extern vl::Grant grant; }
 namespace of_queue_pairs { extern vl::MemoryRegion region; extern vl::Bytes memory; }
 }
 END
@@ -55,7 +55,7 @@ END
 # Prints each block of a page as the body of a coroutine.
 fragments_of() {
   local names=of_queue_pairs
-  [[ $1 != docs/@(endpoints|interop).md ]] || names=of_endpoints
+  [[ $1 != docs/@(endpoints|interop|servers).md ]] || names=of_endpoints
   awk -v names="$names" '
     $0 == "```cpp" { inside = 1; body = "#line " FNR + 1 " \"" FILENAME "\"\n"; next }
     inside && $0 == "```" {

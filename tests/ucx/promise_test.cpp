@@ -228,6 +228,10 @@ TEST_F(OverUcx, WhatUcxCannotDoIsRefused) {
   EXPECT_TRUE(is_refused(OUTCOME(server.listen("ucx://127.0.0.1:0", {.key = "secret"}))));
   EXPECT_TRUE(is_refused(OUTCOME(client.connect(listener.address(), {.key = "secret"}))));
   EXPECT_TRUE(is_refused(OUTCOME(server.listen("ucx://0.0.0.0:0"))));
+  EXPECT_TRUE(is_refused(client.outcome(to_server.call(1, {}))));
+  EXPECT_TRUE(is_refused(OUTCOME(to_server.tag_discard(1))));
+  Exposed lent(client, Route(), small);
+  EXPECT_TRUE(is_refused(OUTCOME(lent.grant.lease(to_server, ByteRange(), Access::read))));
   const Exposed granted(server, Route(), small);
   EXPECT_TRUE(says(OUTCOME(to_server.import(granted.grant.descriptor())), Errc::invalid_argument,
                    "UcxKey"));

@@ -36,36 +36,45 @@ void Import::open() {
   state_ = State::open;
   is_of_mkey_ = regions_->is_of_mkey();
   bounds_ = regions_->bounds();
-  use_path(regions_->map(), regions_->regions().front().key.key);
+  use_path(regions_->path(), regions_->map(), regions_->keys(), regions_->keys().front().key);
 }
 
 void Import::review_lease() {
-  if (regions_ != nullptr || state_ != State::open) [[likely]] {
+  if (regions_ != nullptr || lease_ != nullptr || state_ != State::open) [[likely]] {
     return;
   }
   lease_ = connection_->rma_initiator().find_lease(grant_id_);
-  if (lease_ != nullptr) {
-    regions_ = lease_->regions;
-    bounds_ = {.size = lease_->map.size(), .rights = lease_->rights};
-    deadline_ = lease_->deadline;
-    use_path(lease_->map, lease_->key);
+  if (lease_ == nullptr) {
+    return;
+  }
+  regions_ = lease_->regions;
+  bounds_ = {.size = lease_->map.size(), .rights = lease_->rights};
+  deadline_ = lease_->deadline;
+  if (regions_ != nullptr) {
+    use_path(regions_->path(), lease_->map, regions_->keys(), lease_->key);
+  } else {
+    use_path(connection_->bulk_paths().asynchronous(), lease_->map, lease_->keys, 0);
   }
 }
 
-void Import::use_path(const SliceMap& map, std::uint64_t key) {
-  bulk_path_ = regions_->path();
-  access_path_ = bulk_path_ != nullptr ? bulk_path_->access_path() : AccessPath::framed;
-  remote_key_ = {.key = key};
-  mapping_.data = regions_->mapped_base();
+void Import::use_path(BulkPath* path, const SliceMap& map, std::span<const RemoteKey> keys,
+                      std::uint64_t shared_key) {
+  bulk_path_ = path;
+  access_path_ = path != nullptr ? path->access_path() : AccessPath::framed;
+  keys_ = keys;
+  mapping_.data = regions_ != nullptr ? regions_->mapped_base() : nullptr;
   if (map.slices().size() > 1) {
     slices_ = &map;
   } else if (!map.slices().empty()) {
     const Slice& only = map.slices().front();
-    remote_key_.address = regions_->regions()[only.region].key.address + only.offset;
+    remote_key_ = {.address = keys[only.region].address + only.offset,
+                   .key = keys[only.region].key};
     mapping_.data += mapping_.data != nullptr ? remote_key_.address : 0;
   }
-  if (has_shared_keys()) {
-    mapping_.key = bulk_path_->shared_keys()->mapped_key(key);
+  if (SharedKeyTable* table = path != nullptr ? path->shared_keys() : nullptr) {
+    has_shared_key_ = true;
+    remote_key_.key = shared_key;
+    mapping_.key = table->mapped_key(shared_key);
   }
 }
 
@@ -92,8 +101,10 @@ std::byte* Import::mapped_word(const AccessRequest& atomic) const noexcept {
 }
 
 BulkPath* Import::path_for(const AccessRequest& access) const noexcept {
-  // The owner may not have had the chance to close the key. Only its clock decides.
-  if (deadline_ != Clock::time_point::max() && Clock::now() >= deadline_) [[unlikely]] {
+  // The owner of a lease may not have had the chance to close the key at the deadline. It decides
+  // by its own clock, and answers a frame without the harm that a refused RDMA request does.
+  if (lease_ != nullptr &&
+      (lease_->has_ended || (deadline_ != Clock::time_point::max() && Clock::now() >= deadline_))) {
     return nullptr;
   }
   // An atomic needs a mapping: only the CPU's atomic instructions are atomic with respect to each

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <verbline/counters.hpp>
 #include <verbline/detail/requests.hpp>
 #include <verbline/lease.hpp>
@@ -68,8 +69,8 @@ class Import final : public Counted, public Hook<>, public Recycled {
       return piece;
     }
     const Slice slice = slices_->at(piece.offset, piece.data.size());
-    const RemoteKey region = regions_->regions()[slice.region].key;
-    key = lease_ == nullptr ? region.key : key;
+    const RemoteKey region = keys_[slice.region];
+    key = has_shared_key_ ? key : region.key;
     return {.offset = region.address + slice.offset, .data = piece.data.first(slice.size)};
   }
 
@@ -90,7 +91,7 @@ class Import final : public Counted, public Hook<>, public Recycled {
 
   /// Whether the initiator can see by itself that the key is still open.
   [[nodiscard]] bool has_shared_keys() const noexcept {
-    return bulk_path_ != nullptr && bulk_path_->shared_keys() != nullptr;
+    return bulk_path_ != nullptr && has_shared_key_;
   }
 
   /// The bulk path that `access` takes, or null if it goes in frames.
@@ -107,7 +108,8 @@ class Import final : public Counted, public Hook<>, public Recycled {
 
  private:
   void destroy() noexcept override;
-  void use_path(const SliceMap& map, std::uint64_t key);
+  void use_path(BulkPath* path, const SliceMap& map, std::span<const RemoteKey> keys,
+                std::uint64_t shared_key);
   /// Where the word of an atomic is mapped. Null if it is not, or the CPU cannot change it at once.
   [[nodiscard]] std::byte* mapped_word(const AccessRequest& atomic) const noexcept;
 
@@ -118,15 +120,17 @@ class Import final : public Counted, public Hook<>, public Recycled {
   AccessPath access_path_;
   bool is_of_mkey_ = false;
   bool has_fast_path_ = false;
+  bool has_shared_key_ = false;
   BulkPath* bulk_path_ = nullptr;
   std::uint64_t grant_id_;
   RemoteKey remote_key_;
   Clock::time_point deadline_ = Clock::time_point::max();
-  /// A lease has neither until it has a bulk path.
+  /// A lease has neither while it goes in frames.
   std::shared_ptr<RemoteRegions> regions_;
   std::shared_ptr<const PeerLease> lease_;
   /// Null if the memory is contiguous.
   const SliceMap* slices_ = nullptr;
+  std::span<const RemoteKey> keys_;
 };
 
 inline RmaTransfer::RmaTransfer(AccessRequest& access) noexcept

@@ -26,31 +26,13 @@ void PeerLeases::on_lease(const FrameHeader& header, Bytes payload) {
     violation("it described a lease in {} bytes", header.size);
   }
   std::memcpy(&head, payload.data(), sizeof head);
-  const Access rights = rights_from_peer(head.rights);
   if (weight_ >= prune_at_) {
     prune();
   }
   // Only the lease of the last frame can be continued. So a lease that has been pruned part-way is
   // ignored to its end.
   if (std::exchange(last_id_, header.word) != header.word) {
-    const std::uint64_t block = block_of(header.word);
-    if (blocks_.size() >= max_blocks && !blocks_.contains(block)) {
-      prune_at_ = std::min(prune_at_, weight_ + max_blocks);
-      weight_ += entry_weight;
-      return;
-    }
-    std::shared_ptr<RemoteRegions>& regions = blocks_[block];
-    if (regions == nullptr) {
-      regions = std::make_shared<RemoteRegions>(*connection_, block, std::nullopt, nullptr);
-    }
-    leases_[header.word] = std::allocate_shared<PeerLease>(
-        RecyclingAllocator<PeerLease>(),
-        PeerLease{.regions = regions,
-                  .map = {},
-                  .key = head.key,
-                  .rights = rights,
-                  .deadline = Clock::time_point(Clock::duration(head.deadline))});
-    weight_ += entry_weight;
+    add(header.word, head);
   }
   const auto found = leases_.find(header.word);
   if (found == leases_.end() || found->second->is_complete) {
@@ -60,22 +42,61 @@ void PeerLeases::on_lease(const FrameHeader& header, Bytes payload) {
   for (Bytes rest = payload.subspan(sizeof head); !rest.empty();
        rest = rest.subspan(sizeof(LeasedSlice))) {
     const auto slice = value_of<LeasedSlice>(rest.first(sizeof(LeasedSlice)));
-    if (end_of(lease.map.size(), slice.size) > INT64_MAX || slice.offset > INT64_MAX) {
+    if (slice.size == 0 || end_of(lease.map.size(), slice.size) > INT64_MAX ||
+        slice.offset > INT64_MAX) {
       violation("it described a lease that cannot be");
     }
-    lease.map.append(slice.region, slice.offset, slice.size);
+    if (lease.regions != nullptr) {
+      lease.map.append(slice.region, slice.offset, slice.size);
+    } else {
+      lease.map.append(lease.keys.size(), 0, slice.size);
+      lease.keys.push_back({.address = slice.offset, .key = slice.region});
+    }
     ++weight_;
   }
   lease.is_complete = (header.flags & flag::last) != 0;
 }
 
+void PeerLeases::add(std::uint64_t id, const LeaseHead& head) {
+  const Access rights = rights_from_peer(head.rights);
+  weight_ += entry_weight;
+  std::shared_ptr<RemoteRegions> regions;
+  if (connection_->bulk_paths().shared_keys() != nullptr) {
+    const std::uint64_t block = block_of(id);
+    if (blocks_.size() >= max_blocks && !blocks_.contains(block)) {
+      prune_at_ = std::min(prune_at_, weight_ + max_blocks);
+      return;
+    }
+    if (!blocks_.contains(block)) {
+      blocks_.emplace(block,
+                      std::make_shared<RemoteRegions>(*connection_, block, std::nullopt, nullptr));
+    }
+    regions = blocks_.at(block);
+  }
+  leases_[id] = std::allocate_shared<PeerLease>(
+      RecyclingAllocator<PeerLease>(),
+      PeerLease{.regions = std::move(regions),
+                .keys = {},
+                .map = {},
+                .key = head.key,
+                .rights = rights,
+                .deadline = Clock::time_point(Clock::duration(head.deadline))});
+}
+
+void PeerLeases::on_lease_end(std::uint64_t id) noexcept {
+  if (const auto node = leases_.extract(id)) {
+    node.mapped()->has_ended = true;
+  }
+}
+
 void PeerLeases::prune() {
-  SharedKeyTable& keys = *connection_->bulk_paths().shared_keys();
+  SharedKeyTable* keys = connection_->bulk_paths().shared_keys();
   weight_ = 0;
   for (auto next = leases_.begin(); next != leases_.end();) {
     const PeerLease& lease = *next->second;
     const std::size_t weight = entry_weight + lease.map.slices().size();
-    if (keys.mapped_key(lease.key).is_open() && weight_ + weight <= max_weight) {
+    if ((keys == nullptr || keys->mapped_key(lease.key).is_open()) &&
+        weight_ + weight <= max_weight) {
       weight_ += weight;
       ++next;
     } else {
@@ -86,7 +107,7 @@ void PeerLeases::prune() {
     const RemoteRegions& regions = *each.second;
     return regions.state() == RemoteRegions::State::refused ||
            (regions.state() == RemoteRegions::State::open &&
-            !keys.mapped_key(regions.regions().front().key.key).is_open());
+            !keys->mapped_key(regions.keys().front().key).is_open());
   });
   prune_at_ = (2 * weight_) + blocks_.size() + (16 * entry_weight);
 }
@@ -97,6 +118,9 @@ std::shared_ptr<const PeerLease> PeerLeases::find(std::uint64_t id) {
     return nullptr;
   }
   PeerLease& lease = *found->second;
+  if (lease.regions == nullptr) {
+    return lease.is_complete ? found->second : nullptr;
+  }
   const RemoteRegions& grant = *lease.regions;
   if (!lease.is_complete || grant.state() != RemoteRegions::State::open ||
       grant.path() == nullptr) {
@@ -106,8 +130,8 @@ std::shared_ptr<const PeerLease> PeerLeases::find(std::uint64_t id) {
       lease.is_checked ||
       (allows(grant.bounds().rights, lease.rights) &&
        std::ranges::all_of(lease.map.slices(), [&](const Slice& slice) {
-         return slice.region < grant.regions().size() &&
-                end_of(slice.offset, slice.size) <= grant.regions()[slice.region].size;
+         return slice.region < grant.map().slices().size() &&
+                end_of(slice.offset, slice.size) <= grant.map().slices()[slice.region].size;
        }));
   return lease.is_checked ? found->second : nullptr;
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 #include <verbline/detail/scheduler.hpp>
 
 #include "endpoint/rma/remote_regions.hpp"
@@ -12,31 +13,38 @@ namespace verbline::detail {
 
 /// A lease as its owner has described it in `lease` frames.
 struct PeerLease {
+  /// With a shared key, the slices lie in these regions. Otherwise each is a region of its own,
+  /// with a key in `keys`.
   std::shared_ptr<RemoteRegions> regions;
+  std::vector<RemoteKey> keys;
   SliceMap map;
   std::uint64_t key = 0;
   Access rights = Access::none;
   Clock::time_point deadline;
   bool is_complete = false;
+  bool has_ended = false;
   /// Whether the slices are known to lie in the regions.
   bool is_checked = false;
 };
 
-/// The leases through which this side can copy by itself, on a link with shared keys. Any other
-/// lease works in frames, so it is always safe to forget one.
+/// The leases through which this side can copy by itself. Any other lease works in frames, so it is
+/// always safe to forget one.
 ///
-/// The first lease of a block starts the import of its grant's regions. The owner does not say when
-/// it revokes a lease. The shared key shows it, and such leases are dropped as new leases come.
+/// On a link with shared keys, the first lease of a block starts the import of its grant's regions.
+/// The owner does not say when it revokes such a lease. The shared key shows it, and those leases
+/// are dropped as new leases come.
 class PeerLeases : NonMovable {
  public:
   explicit PeerLeases(Connection& connection) noexcept : connection_(&connection) {}
 
   void on_lease(const FrameHeader& header, Bytes payload);
+  void on_lease_end(std::uint64_t id) noexcept;
 
   /// Null unless the lease can be used without frames now.
   [[nodiscard]] std::shared_ptr<const PeerLease> find(std::uint64_t id);
 
  private:
+  void add(std::uint64_t id, const LeaseHead& head);
   void prune();
 
   Connection* connection_;

@@ -34,12 +34,13 @@ bool RemoteRegions::request_next(TxQueue& tx_queue) {
 }
 
 void RemoteRegions::check(const Imported& response) const {
-  const bool is_last = regions_.size() + 1 == response.regions;
+  const bool is_last = keys_.size() + 1 == response.regions;
   const std::uint64_t end = end_of(map_.size(), response.region_size);
   if (response.size > INT64_MAX || response.regions == 0 || response.regions > max_grant_regions ||
+      (response.regions > 1 && response.region_size == 0) ||
       (is_last ? end != response.size : end >= response.size) ||
-      (!regions_.empty() && (response.regions != count_ || response.size != bounds_.size ||
-                             rights_from_peer(response.rights) != bounds_.rights))) {
+      (!keys_.empty() && (response.regions != count_ || response.size != bounds_.size ||
+                          rights_from_peer(response.rights) != bounds_.rights))) {
     violation("it described a grant that cannot be");
   }
 }
@@ -57,18 +58,18 @@ void RemoteRegions::add(const Imported& response, const Fd& file, bool of_mkey) 
                       .file = &file,
                       .file_offset = response.file_offset};
   BulkPath* path = connection_->bulk_paths().attach(remote, MemoryKind::host);
-  is_mixed_ |= !regions_.empty() && path != path_;
+  is_mixed_ |= !keys_.empty() && path != path_;
   path_ = path;
   if (!remote.failure.empty()) {
     connection_->loop().log().write(LogLevel::info, "a grant of {} is not mapped: {}",
                                     connection_->name(), remote.failure);
   }
-  map_.append(regions_.size(), 0, response.region_size);
-  regions_.push_back({.size = response.region_size,
-                      .key = response.memory,
-                      .mapping = std::move(remote.mapping.owner),
-                      .mapped = remote.mapping.data});
-  if (regions_.size() == count_) {
+  map_.append(keys_.size(), 0, response.region_size);
+  keys_.push_back(response.memory);
+  if (remote.mapping.data != nullptr) {
+    mappings_.push_back(std::move(remote.mapping));
+  }
+  if (keys_.size() == count_) {
     open();
   }
 }
@@ -77,18 +78,15 @@ void RemoteRegions::open() {
   state_ = State::open;
   if (is_mixed_) {
     // One transfer takes one path, so all regions take the path for ordinary memory.
-    const auto lacks_key = [](const Region& region) { return region.key.key == 0; };
-    RemoteBuffer first{.key = regions_.front().key, .size = regions_.front().size};
-    path_ = std::ranges::any_of(regions_, lacks_key)
+    RemoteBuffer first{.key = keys_.front(), .size = map_.slices().front().size};
+    path_ = std::ranges::find(keys_, 0U, &RemoteKey::key) != keys_.end()
                 ? nullptr
                 : connection_->bulk_paths().attach(first, MemoryKind::host);
-    for (Region& region : regions_) {
-      region = {.size = region.size, .key = region.key, .mapping = {}};
-    }
-  } else if (regions_.front().mapped != nullptr) {
-    mapped_base_ = std::ranges::min_element(regions_, {}, &Region::mapped)->mapped;
-    for (Region& region : regions_) {
-      region.key.address = address_of(region.mapped) - address_of(mapped_base_);
+    mappings_.clear();
+  } else if (!mappings_.empty()) {
+    mapped_base_ = std::ranges::min_element(mappings_, {}, &PeerMapping::data)->data;
+    for (std::size_t index = 0; index < keys_.size(); ++index) {
+      keys_[index].address = address_of(mappings_[index].data) - address_of(mapped_base_);
     }
   }
 }
@@ -98,7 +96,7 @@ void RemoteRegions::refuse() noexcept {
   unlink();
   path_ = nullptr;
   mapped_base_ = nullptr;
-  regions_.clear();
+  mappings_.clear();
 }
 
 }  // namespace verbline::detail

@@ -23,14 +23,6 @@ class RemoteRegions : public Hook<>, NonMovable {
  public:
   enum class State : std::uint8_t { pending, open, refused };
 
-  struct Region {
-    std::uint64_t size = 0;
-    /// Once the regions are open, the address is relative to `mapped_base` if that is set.
-    RemoteKey key;
-    std::shared_ptr<const void> mapping;
-    std::byte* mapped = nullptr;
-  };
-
   /// For a lease block, `proof` is empty and `import` is null.
   RemoteRegions(Connection& connection, std::uint64_t grant_id, std::optional<Digest> proof,
                 Import* import);
@@ -55,7 +47,8 @@ class RemoteRegions : public Hook<>, NonMovable {
 
   [[nodiscard]] const Bounds& bounds() const noexcept { return bounds_; }
   [[nodiscard]] bool is_of_mkey() const noexcept { return is_of_mkey_; }
-  [[nodiscard]] std::span<const Region> regions() const noexcept { return regions_; }
+  /// One for each region. The addresses are relative to `mapped_base`, if that is set.
+  [[nodiscard]] std::span<const RemoteKey> keys() const noexcept { return keys_; }
   [[nodiscard]] const SliceMap& map() const noexcept { return map_; }
   /// Null if the bytes go in frames.
   [[nodiscard]] BulkPath* path() const noexcept { return path_; }
@@ -80,7 +73,8 @@ class RemoteRegions : public Hook<>, NonMovable {
   std::uint64_t count_ = 1;
   std::uint64_t requested_ = 0;
   Bounds bounds_;
-  std::vector<Region, RecyclingAllocator<Region>> regions_;
+  std::vector<RemoteKey, RecyclingAllocator<RemoteKey>> keys_;
+  std::vector<PeerMapping, RecyclingAllocator<PeerMapping>> mappings_;
   SliceMap map_;
   BulkPath* path_ = nullptr;
   std::byte* mapped_base_ = nullptr;

@@ -61,6 +61,11 @@ class RmaInitiator final : RxSink, NonMovable {
 
   void on_imported(const Imported& response, std::uint8_t flags);
   void on_lease(const FrameHeader& header, Bytes payload);
+  void on_lease_end(std::uint64_t id) noexcept {
+    if (leases_ != nullptr) {
+      leases_->on_lease_end(id);
+    }
+  }
   void on_read_response(const FrameHeader& header, Bytes payload);
   void on_rma_ack(std::uint64_t status, std::uint8_t mkey_status);
 

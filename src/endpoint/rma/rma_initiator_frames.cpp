@@ -274,8 +274,9 @@ void RmaInitiator::route_waiting(Import& import) {
 }
 
 void RmaInitiator::on_lease(const FrameHeader& header, Bytes payload) {
-  // Only this side may lack the shared keys, and then the lease works in frames.
-  if (connection_->bulk_paths().shared_keys() == nullptr) {
+  // If only this side lacks the bulk paths, the lease works in frames.
+  if (const BulkPaths& paths = connection_->bulk_paths();
+      paths.shared_keys() == nullptr && paths.asynchronous() == nullptr) {
     connection_->rx_state().begin(nullptr, header.size, payload);
     return;
   }

@@ -361,7 +361,7 @@ void RmaTarget::close() noexcept {
   source_.stop();
   sink_.stop();
   for (const auto& [id, grant] : imported_) {
-    if (grant.key.key != 0) {
+    if (grant.key.key != 0 || !grant.keys.empty()) {
       grant.right->forget_defunct_keys();
     }
   }

@@ -89,10 +89,10 @@ class RmaTarget final : RxSink, NonMovable {
 
     std::shared_ptr<AccessRight> right;
     std::shared_ptr<GrantMemory> memory;
-    /// The key for direct access. With shared keys it serves all regions.
+    /// The key for direct access to all of the memory, on a link with shared keys.
     RemoteKey key{};
-    /// Otherwise the keys of the regions after the first are here.
-    std::vector<RemoteKey> later_keys;
+    /// Otherwise each region of a grant, or each slice of a lease, has a key here.
+    std::vector<RemoteKey> keys;
     /// Whether the peer needs the memfds.
     bool can_be_mapped = false;
     DirectImporter importer;
@@ -158,12 +158,15 @@ class RmaTarget final : RxSink, NonMovable {
                         std::shared_ptr<GrantMemory> memory);
   /// Opens one key for all of the memory, on a link with shared keys. The grant is pinned.
   void expose_whole(ImportedGrant& grant, MemoryKind kind);
+  /// Opens a key for `buffer`, or returns zero. The grant is pinned.
+  RemoteKey expose(ImportedGrant& grant, Buffer buffer);
   /// The key with which the peer can access a region directly, or zero. The grant is pinned.
-  RemoteKey expose(ImportedGrant& grant, std::size_t region);
+  RemoteKey key_for(ImportedGrant& grant, std::size_t region);
   bool send_imported(ImportedGrant& grant, std::size_t region);
 
   // In rma_target_leases.cpp
   void announce_leases();
+  bool expose_lease(ImportedGrant& lease);
   bool announce(ImportedGrant& lease);
   void end_leases() noexcept;
 

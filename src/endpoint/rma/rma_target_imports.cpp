@@ -54,18 +54,20 @@ void RmaTarget::on_import_region(std::uint64_t grant_id, std::uint64_t region) {
                   .value = region});
 }
 
-void RmaTarget::expose_whole(ImportedGrant& grant, MemoryKind kind) {
-  const auto [path, key] = connection_->bulk_paths().expose(
-      {.kind = kind, .may_fault = true, .scattered = grant.memory.get()},
-      grant.right->bounds().rights);
+RemoteKey RmaTarget::expose(ImportedGrant& grant, Buffer buffer) {
+  const auto [path, key] = connection_->bulk_paths().expose(buffer, grant.right->bounds().rights);
   if (path != nullptr) {
     grant.right->track_key(*path, key.key);
-    grant.key = key;
     grant.can_be_mapped = (*path)->access_path() == AccessPath::mapped;
   }
+  return key;
 }
 
-RemoteKey RmaTarget::expose(ImportedGrant& grant, std::size_t region) {
+void RmaTarget::expose_whole(ImportedGrant& grant, MemoryKind kind) {
+  grant.key = expose(grant, {.kind = kind, .may_fault = true, .scattered = grant.memory.get()});
+}
+
+RemoteKey RmaTarget::key_for(ImportedGrant& grant, std::size_t region) {
   const GrantShare& share = grant.memory->share();
   if (share.is_strict) {
     return {};
@@ -77,18 +79,11 @@ RemoteKey RmaTarget::expose(ImportedGrant& grant, std::size_t region) {
     }
     return grant.key.key != 0 ? RemoteKey{address_of(buffer.data), grant.key.key} : RemoteKey();
   }
-  if (region != 0) {
-    grant.later_keys.resize(share.regions.size() - 1);
+  grant.keys.resize(share.regions.size());
+  if (grant.keys[region].key == 0) {
+    grant.keys[region] = expose(grant, buffer);
   }
-  RemoteKey& known = region == 0 ? grant.key : grant.later_keys[region - 1];
-  if (known.key == 0) {
-    const auto [path, key] = connection_->bulk_paths().expose(buffer, grant.right->bounds().rights);
-    if (path != nullptr) {
-      grant.right->track_key(*path, key.key);
-      known = key;
-    }
-  }
-  return known;
+  return grant.keys[region];
 }
 
 bool RmaTarget::send_imported(ImportedGrant& grant, std::size_t region) {
@@ -101,7 +96,7 @@ bool RmaTarget::send_imported(ImportedGrant& grant, std::size_t region) {
   const std::uint64_t size = grant.right->bounds().size;
   Imported body{.size = size,
                 .rights = static_cast<std::uint64_t>(share.rights),
-                .memory = expose(grant, region),
+                .memory = key_for(grant, region),
                 .region_size = size};
   std::uint8_t flags = grant.right->mkey() != nullptr ? flag::of_mkey : 0;
   if (body.memory.key != 0 || region != 0) {

@@ -8,11 +8,20 @@
 
 // The part of `RmaTarget` that keeps the leases of its connection.
 //
-// A lease works in frames as soon as it is made. On a link with shared keys, `lease` frames also
-// give the peer the slices and a key, with which the peer copies by itself. They are sent only when
-// the link is next flushed, so a lease that is revoked before then costs the peer nothing.
+// A lease works in frames as soon as it is made. On a link with a bulk path, `lease` frames also
+// give the peer the slices and their keys, with which the peer copies by itself. They are sent only
+// when the link is next flushed, so a lease that is revoked before then costs the peer nothing.
 
 namespace verbline::detail {
+namespace {
+
+/// On an RDMA device, each slice needs a registration. That takes about as long as copying 256 KiB
+/// does, so a lease of many small slices, or of few bytes, is served in frames.
+bool is_worth_registering(const SliceMap& map) noexcept {
+  return map.size() >= 16 * kib && map.slices().size() <= 4 + (map.size() / (256 * kib));
+}
+
+}  // namespace
 
 std::uint64_t RmaTarget::next_lease_id(const GrantState& grant) {
   if (connection_->has_ended()) {
@@ -35,7 +44,10 @@ void RmaTarget::add_lease(LeaseState& lease, Clock::time_point deadline) {
   entry.deadline = deadline;
   lease.add(entry.importer, *connection_);
   ++open_leases_;
-  if (connection_->bulk_paths().shared_keys() != nullptr && !lease.memory()->share().is_strict) {
+  const BulkPaths& paths = connection_->bulk_paths();
+  if (!lease.memory()->share().is_strict &&
+      (paths.shared_keys() != nullptr ||
+       (paths.asynchronous() != nullptr && is_worth_registering(lease.memory()->map())))) {
     unannounced_.push_back(entry);
     connection_->queue_all_sends(true);
     connection_->want_to_send();
@@ -43,7 +55,11 @@ void RmaTarget::add_lease(LeaseState& lease, Clock::time_point deadline) {
 }
 
 void RmaTarget::remove_lease(std::uint64_t id) noexcept {
-  imported_.erase(id);
+  // Without shared keys, the peer would find out only by a remote access error.
+  if (const auto node = imported_.extract(id);
+      node.mapped().announced != 0 && !node.mapped().keys.empty()) {
+    connection_->control(frame(FrameType::lease_end, id));
+  }
   --open_leases_;
   connection_->queue_all_sends(!unannounced_.empty());
 }
@@ -55,20 +71,40 @@ void RmaTarget::announce_leases() {
   connection_->queue_all_sends(!unannounced_.empty());
 }
 
+/// Returns whether the peer can be given keys for all of the lease.
+bool RmaTarget::expose_lease(ImportedGrant& lease) {
+  const AccessRight::Pin pin(*lease.right);
+  if (!pin) {
+    return false;
+  }
+  if (connection_->bulk_paths().shared_keys() != nullptr) {
+    // The key is not one for mapped use, so the peer fences each copy, and closing the key takes no
+    // system call.
+    if (lease.key.key == 0) {
+      expose_whole(lease, MemoryKind::host);
+    }
+    return lease.key.key != 0;
+  }
+  for (const Slice& slice : lease.memory->map().slices().subspan(lease.keys.size())) {
+    const Bytes bytes = lease.memory->region_of(slice).bytes().subspan(slice.offset, slice.size);
+    if (lease.keys.emplace_back(expose(lease, Buffer::of_host(bytes))).key == 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// Returns false if the link is full.
 bool RmaTarget::announce(ImportedGrant& lease) {
   constexpr std::size_t per_frame = (whole_frame_limit - sizeof(LeaseHead)) / sizeof(LeasedSlice);
-  // The key is not one for mapped use, so the peer fences each copy, and closing the key takes no
-  // system call.
-  if (const AccessRight::Pin pin(*lease.right); pin && lease.key.key == 0) {
-    expose_whole(lease, MemoryKind::host);
-  }
-  if (lease.key.key == 0) {
+  if (!expose_lease(lease)) {
     return true;
   }
+  // Only a peer with shared keys is sure to have the same clock.
+  const Clock::time_point deadline = lease.keys.empty() ? lease.deadline : Clock::time_point::max();
   const LeaseHead head{.key = lease.key.key,
                        .rights = static_cast<std::uint64_t>(lease.right->bounds().rights),
-                       .deadline = lease.deadline.time_since_epoch().count()};
+                       .deadline = deadline.time_since_epoch().count()};
   TxQueue& tx_queue = connection_->tx_queue();
   for (auto rest = lease.memory->map().slices().subspan(lease.announced); !rest.empty();) {
     const std::size_t count = std::min(rest.size(), per_frame);
@@ -80,12 +116,16 @@ bool RmaTarget::announce(ImportedGrant& lease) {
     copy_bytes(space, bytes_of(head));
     space += sizeof head;
     for (const Slice& slice : rest.first(count)) {
-      const LeasedSlice sent{.region = slice.region, .offset = slice.offset, .size = slice.size};
+      LeasedSlice sent{.region = slice.region, .offset = slice.offset, .size = slice.size};
+      if (!lease.keys.empty()) {
+        sent.region = lease.keys[lease.announced].key;
+        sent.offset = lease.keys[lease.announced].address;
+      }
+      ++lease.announced;
       copy_bytes(space, bytes_of(sent));
       space += sizeof sent;
     }
     rest = rest.subspan(count);
-    lease.announced += count;
     tx_queue.commit(
         frame(FrameType::lease, lease.lease->id(), size, rest.empty() ? flag::last : 0));
   }

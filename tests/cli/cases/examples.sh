@@ -2,7 +2,7 @@
 # The programs in examples/. A requester and its responder run as two processes.
 
 # The examples are built into the command's folder.
-example() { VERBLINE_TRANSPORTS=$transport exec "${verbline_program%/*}/example_$1"; }
+example() { VERBLINE_TRANSPORTS=$transport exec "${verbline_program%/*}/example_$1" "${@:2}"; }
 
 # Usage: ends_printing NAME TEXT    It must have logged a worker's whole life.
 ends_printing() {

@@ -38,7 +38,8 @@ TEST(Wire, KeepsTheNumbersOfItsFrames) {
       12, {import, imported, target, put, read, read_response, rma_ack, notice, atomic});
   expect_numbered_from(21, {ping, pong, fin, fin_ack, validate, segment_header});
   expect_numbered_from(27, {active, am_rts, stream, stream_end, pause, closing});
-  expect_numbered_from(33, {region, region_ack, region_drop, import_region, lease, usage});
+  expect_numbered_from(33,
+                       {region, region_ack, region_drop, import_region, lease, usage, lease_end});
   expect_numbered_from(64, {PairFrame::hello, PairFrame::request, PairFrame::data,
                             PairFrame::restart, PairFrame::ack, PairFrame::result, PairFrame::nak,
                             PairFrame::rnr_nak, PairFrame::resume});

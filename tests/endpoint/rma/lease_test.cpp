@@ -14,6 +14,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Access read_write = Access::read | Access::write;
 
+/// On a card, only a lease with few and large ranges is registered.
 AccessPath lease_path(const Route& route) {
   return route.on_card() ? AccessPath::framed : route.path();
 }
@@ -56,7 +57,7 @@ TEST_P(Leases, JoinTheirRangesAndReachNothingElse) {
     EXPECT_TRUE(says(client.outcome(to_server.write(memory, 1, all)), Errc::access_denied,
                      "not all in the lease"));
     EXPECT_TRUE(same(layers.contents(), scattered(layers.size, ranges, all)));
-    EXPECT_TRUE(round == 0 || memory.path() == lease_path(route()));
+    EXPECT_TRUE(round == 0 || memory.path() == route().path());
   }
 }
 
@@ -142,6 +143,26 @@ TEST_P(Leases, AreRevokedAloneOrWithTheirGrant) {
   EXPECT_EQ(client.outcome(to_server.write(through_second, 0, data)), Errc::access_denied);
   EXPECT_EQ(OUTCOME(lease_of({0, small})), Errc::revoked);
   EXPECT_TRUE(works());
+}
+
+TEST_P(Leases, OfLargeRangesTakeTheGrantsPathUntilTheyAreRevoked) {
+  const Buffer all = pattern(32 * kib);
+  for (const bool has_heard : {false, true}) {
+    Lease lease = lease_of({100 * kib, all.size()});
+    const RemoteMemory memory = borrow(lease);
+    client.await(to_server.write(memory, 0, all));
+    EXPECT_EQ(memory.path(), route().path());
+    lease.revoke();
+    layers.fill(blank(layers.size));
+    // A later lease of the same bytes must not revive the earlier lease's key.
+    const Lease later = lease_of({100 * kib, all.size()});
+    if (has_heard) {
+      settle();
+    }
+    EXPECT_EQ(client.outcome(to_server.write(memory, 0, all)), Errc::access_denied);
+    EXPECT_TRUE(is_blank(layers.contents()));
+    EXPECT_EQ(client.outcome(to_server.write(borrow(later), 0, all)), success);
+  }
 }
 
 TEST_P(Leases, AreRevokedWhenAnotherThreadDestroysARegion) {
@@ -332,6 +353,7 @@ TEST_P(LeaseHolder, ThatIsStoppedWritesNothingAfterTheLeaseHasEnded) {
     settle();
     EXPECT_TRUE(is_blank(layers.contents())) << "in round " << round;
   }
+  holder.kill();
 }
 
 TEST_P(LeaseHolder, IsCutOffByTheProgressThreadWhileTheOwnerIsBusy) {
