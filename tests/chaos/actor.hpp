@@ -43,6 +43,8 @@ inline constexpr std::size_t max_ordered = 20;
 
 inline constexpr AmId question_id = 1;
 inline constexpr AmId answer_id = 2;
+inline constexpr AmId echo_id = 3;
+inline constexpr AmId lease_id = 4;
 
 /// One process of a chaos run. It serves all the others, and itself, while it calls on them.
 struct Actor {
@@ -81,7 +83,7 @@ struct Actor {
   Dice dice;
   Quarantine quarantine;
   Worker worker;
-  /// How many of the connections that came to it have not ended.
+  /// How many of the connections that came to it, and of their calls and leases, have not ended.
   std::size_t guests = 0;
 };
 
@@ -93,6 +95,10 @@ Task<> serve_queue_pairs(Actor& actor);
 /// These end by themselves, soon after the playing has.
 Task<> call_with_endpoints(Actor& actor);
 Task<> call_with_queue_pairs(Actor& actor);
+
+/// Makes `count` calls with `echo_id`, one after the other, and checks their responses.
+Task<> make_calls(Actor& actor, Endpoint& peer, std::size_t count);
+Task<> answer_call(Actor& actor, ActiveMessage request);
 
 /// Keeps connections to every actor, and hardly ever polls them, until the playing has ended.
 void stand_idle(Board& board, const Route& route);

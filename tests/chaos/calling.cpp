@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "chaos/actor.hpp"
+#include "chaos/leases.hpp"
 
 // What an actor does through its endpoints.
 
@@ -25,6 +26,12 @@ class Visit {
     lanes.spawn(send_stream(dice.below(10)));
     for (std::size_t count = dice.size_up_to(4); count != 0; --count) {
       lanes.spawn(mix(dice.below(40)));
+    }
+    for (std::size_t count = dice.below(4); count != 0; --count) {
+      lanes.spawn(make_calls(*actor_, peer_, dice.below(5)));
+    }
+    for (std::size_t count = dice.below(3); count != 0; --count) {
+      lanes.spawn(use_leases(*actor_, peer_, dice.size_up_to(3)));
     }
     if (dice.one_in(4)) {
       co_await sleep_for(actor_->moment());

@@ -116,7 +116,11 @@ TEST_P(Chaos, EveryOperationEndsAndNoByteIsWrongLateOrLeftBehind) {
     const Ledger::Totals more = board->ledger.totals(host_of(each.address.read().value()));
     totals = {.delivered = totals.delivered + more.delivered, .lost = totals.lost + more.lost};
   }
-  std::cout << " delivered_once=" << totals.delivered << '\n';
+  const Ledger::Totals notices = board->notices.totals(Board::any_host);
+  std::cout << " delivered_once=" << totals.delivered << " noticed_once=" << notices.delivered
+            << '\n';
+  EXPECT_EQ(notices.lost, 0U) << "a write through a lease succeeded without its notice";
+  EXPECT_NE(notices.delivered, 0U);
   EXPECT_EQ(totals.lost, 0U);
   EXPECT_NE(totals.delivered, 0U);
   EXPECT_TRUE(has_seen_everything());

@@ -13,6 +13,7 @@ namespace verbline::test {
 class Ledger {
  public:
   static constexpr std::size_t max_messages = 256;
+  static constexpr std::size_t capacity = 1U << 16U;
 
   /// Gives a new connection its number, unless the ledger is full. `host` names the process that it
   /// leads to.
@@ -47,7 +48,7 @@ class Ledger {
   };
 
   std::atomic<std::uint32_t> count_ = 0;
-  std::array<Entry, 1U << 16U> entries_;
+  std::array<Entry, capacity> entries_;
 };
 
 }  // namespace verbline::test

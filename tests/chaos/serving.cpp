@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "chaos/actor.hpp"
+#include "chaos/leases.hpp"
 #include "support/traffic.hpp"
 
 // What an actor does for its callers, and how it checks them.
@@ -116,11 +117,26 @@ Task<> fetch(Actor& actor, ActiveMessage& message, Label label) {
   }
 }
 
-Task<> receive_active(Actor& actor) {
+Task<> serve_call(Actor& actor, LeasedGrants& grants, ActiveMessage request) {
+  ++actor.guests;
+  Task<> service = request.id() == lease_id ? grants.serve(std::move(request))
+                                            : answer_call(actor, std::move(request));
+  co_await std::move(service);
+  --actor.guests;
+}
+
+Task<> receive_active(Actor& actor, LeasedGrants& grants) {
+  Scope calls(actor.worker);
   while (true) {
     Result<ActiveMessage> message =
         co_await receive(actor, Deed::active_message, actor.worker.am_recv());
     if (!message) {
+      continue;
+    }
+    // A response that came here would have the id of its call.
+    EXPECT_EQ(message->is_call(), message->id() == echo_id || message->id() == lease_id);
+    if (message->is_call()) {
+      calls.spawn(serve_call(actor, grants, std::move(message).value()));
       continue;
     }
     Tag tag = 0;
@@ -167,11 +183,12 @@ void check_notice(const Notice& notice, Bytes memory, std::uint64_t origin) {
 }  // namespace
 
 Task<> serve_messages(Actor& actor) {
+  LeasedGrants grants(actor);
   Scope tasks(actor.worker);
   tasks.spawn(receive_ordered(actor));
   for (int count = 0; count < 2; ++count) {
     tasks.spawn(receive_loose(actor, Label::Kind::loose));
-    tasks.spawn(receive_active(actor));
+    tasks.spawn(receive_active(actor, grants));
   }
   tasks.spawn(receive_loose(actor, Label::Kind::unsized));
   actor.seat->address.post(actor.worker.address());
