@@ -157,6 +157,11 @@ class Owner {
         const Result<Notice> notice = co_await as_result(within(until, lease_.next_notice()));
         if (notice) {
           check(*notice);
+          if (!will_cancel && actor_->dice.one_in(3)) {
+            // The holder is at work, so the notices of its next writes wait in the link.
+            std::this_thread::sleep_for(1ms);
+            break;
+          }
         } else if (notice.error().code() != Errc::timed_out) {
           judge_end(notice.error());
           co_return;
