@@ -35,7 +35,7 @@ enum class Deed : std::uint8_t {
   long_request,
   long_response,
   respond,
-  /// A write through a lease, on a path without frames if the route has one.
+  /// A write with a notice through a lease, on a path without frames if the route has one.
   leased_write,
   lease_notice,
   lease_revoked,

@@ -56,7 +56,9 @@ class Holder {
     if (written) {
       EXPECT_EQ(refusals_, 0U) << "a revoked lease works again";
       EXPECT_TRUE(began < offer_.deadline) << "a lease works after its deadline";
-      note_success(label, notifies);
+      if (notifies) {
+        note_notified(label);
+      }
     } else if (written.error().code() == Errc::access_denied) {
       ++refusals_;
       actor_->board->tally(Deed::lease_denied);
@@ -64,10 +66,8 @@ class Holder {
     co_return written;
   }
 
-  void note_success(LeasedWrite label, bool has_notice) const {
-    if (has_notice) {
-      actor_->board->notices.note_sent(request_.number, label.number);
-    }
+  void note_notified(LeasedWrite label) const {
+    actor_->board->notices.note_sent(request_.number, label.number);
     const Route& route = actor_->route;
     if (memory_.path() != AccessPath::framed || !route.direct || route.on_card()) {
       actor_->board->tally(Deed::leased_write);

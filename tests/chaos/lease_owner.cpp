@@ -17,8 +17,8 @@ using Parts = std::vector<MutableBytes>;
 /// The two shares of a grant take turns in stripes, and most stripes lie in two regions or more.
 constexpr std::size_t stripe_size = 200 * kib;
 constexpr std::size_t stripe_count = 6;
-constexpr std::array<std::size_t, 6> region_sizes{150 * kib + 1, 4095,      300 * kib,
-                                                  250 * kib + 7, 346 * kib, 150 * kib - 7};
+constexpr std::array<std::size_t, 6> region_sizes{(150 * kib) + 1, 4095,      300 * kib,
+                                                  (250 * kib) + 7, 346 * kib, (150 * kib) - 7};
 
 /// The bytes of `range`, if `parts` are taken one after the other.
 Parts parts_of(std::span<const MutableBytes> parts, ByteRange range) {

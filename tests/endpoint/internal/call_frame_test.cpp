@@ -1,3 +1,5 @@
+#include <deque>
+
 #include "support/mock_peer.hpp"
 #include "support/system.hpp"
 #include "support/wire.hpp"
@@ -134,7 +136,7 @@ TEST_P(BadCalls, ResponseToARequestThatIsStillUnsentOrUnfetchedEndsItsSend) {
   auto announced = server.start(to_mock.call(queue, {}, payload));
   const Buffer header = pattern(max_am_header);
   // The mock's credit does not cover all of these.
-  std::vector<Pending<ActiveMessage>> queued;
+  std::deque<Pending<ActiveMessage>> queued;
   for (int count = 0; count < 40; ++count) {
     queued.push_back(server.start(to_mock.call(queue, header)));
   }
