@@ -52,19 +52,20 @@ class Shared {
 };
 
 /// Whether a `T` refers to no worker, so that a `WorkerThread` can return a copy to another thread.
-/// It holds for trivially copyable types, for the library's plain values, and for copyable class
-/// templates of those, such as `std::string`, `std::vector` and `Result`. Specialise it for a type
-/// of your own.
+/// It holds for trivially copyable types other than pointers and views, for the library's plain
+/// values, and for copyable class templates of those, such as `std::string`, `std::vector` and
+/// `Result`. Specialise it for a type of your own.
 template <class T>
 inline constexpr bool is_plain_value =
-    std::is_void_v<T> || std::is_trivially_copyable_v<T> || std::is_same_v<T, Descriptor> ||
-    std::is_same_v<T, Error> || std::is_same_v<T, Notice> || std::is_same_v<T, SocketAddress> ||
-    std::is_same_v<T, WorkerMetrics>;
+    std::is_void_v<T> || (std::is_trivially_copyable_v<T> && !detail::is_reference_like<T>) ||
+    std::is_same_v<T, Descriptor> || std::is_same_v<T, Error> || std::is_same_v<T, Notice> ||
+    std::is_same_v<T, SocketAddress> || std::is_same_v<T, WorkerMetrics>;
 
 /// @cond
 template <template <class...> class Template, class... Ts>
 inline constexpr bool is_plain_value<Template<Ts...>> =
-    (is_plain_value<std::remove_cv_t<Ts>> && ...) && std::is_copy_constructible_v<Template<Ts...>>;
+    (is_plain_value<std::remove_cv_t<Ts>> && ...) && !detail::is_reference_like<Template<Ts...>> &&
+    std::is_copy_constructible_v<Template<Ts...>>;
 template <class T>
 inline constexpr bool is_plain_value<Shared<T>> = true;
 /// @endcond
@@ -73,7 +74,8 @@ inline constexpr bool is_plain_value<Shared<T>> = true;
 /// operation, and any thread may use them at any time.
 ///
 /// Destroying the last copy aborts the operation, and waits until it has ended, so that its buffers
-/// are free. On the worker's own thread it cannot wait, and only aborts.
+/// are free. It only aborts where that wait could never end: on the worker's own thread, and on
+/// another worker thread for which the worker's thread is waiting.
 template <class T = void>
 class [[nodiscard("destroying the handle aborts the operation; call detach")]] OperationHandle {
  public:
@@ -84,8 +86,7 @@ class [[nodiscard("destroying the handle aborts the operation; call detach")]] O
   /// library does not touch the operation's buffers.
   [[nodiscard]] bool test() const { return state("test").has_ended(); }
 
-  /// Blocks until the operation has ended. On the worker's own thread, a wait that would block
-  /// throws `invalid_argument`.
+  /// Blocks until the operation has ended. A wait that could never end throws `invalid_argument`.
   void wait() const { state("wait").wait(std::nullopt); }
 
   /// The same, but it returns false after `limit`. The operation then goes on.

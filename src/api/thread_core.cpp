@@ -1,7 +1,9 @@
 #include "api/thread_core.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <exception>
+#include <thread>
 #include <utility>
 #include <verbline/combinators.hpp>
 
@@ -10,7 +12,15 @@
 namespace verbline::detail {
 namespace {
 
-thread_local constinit const ThreadCore* current_thread_core = nullptr;
+thread_local constinit ThreadCore* current_thread_core = nullptr;
+
+/// Guards `wait_` of all worker threads.
+class WaitsLock {
+  static inline constinit std::mutex mutex;
+
+  NoFork no_fork_{NoFork::During::thread_step};
+  std::lock_guard<std::mutex> lock_{mutex};
+};
 
 std::exception_ptr thread_was_destroyed() {
   return std::make_exception_ptr(Error(Errc::closed, "submit: the worker thread was destroyed"));
@@ -20,6 +30,7 @@ std::exception_ptr thread_was_destroyed() {
 
 std::shared_ptr<ThreadCore> ThreadCore::start(const Context& context,
                                               const WorkerOptions& options) {
+  NoFork::expect_thread_steps();
   auto core = std::make_shared<ThreadCore>();
   // A worker may change threads between two uses.
   auto worker = std::make_shared<Worker>(context, options);
@@ -29,6 +40,7 @@ std::shared_ptr<ThreadCore> ThreadCore::start(const Context& context,
     core->serve(*worker);
     core->shut_down();
     worker.reset();
+    core->has_shut_down_.store(true);
     current_thread_core = nullptr;
   });
   return core;
@@ -39,12 +51,14 @@ void ThreadCore::stop() noexcept {
     return;
   }
   stop_.request_stop();
-  if (!is_this_thread()) {
+  ThreadCore* waiter = current();
+  if (waiter == nullptr ||
+      waiter->wait_for(*this, [this] { return has_shut_down_.load(); }, OnCycle::give_up)) {
     thread_.join();
   }
 }
 
-bool ThreadCore::is_this_thread() const noexcept { return current_thread_core == this; }
+ThreadCore* ThreadCore::current() noexcept { return current_thread_core; }
 
 void ThreadCore::serve(Worker& worker) {
   scope_.emplace(worker);
@@ -63,7 +77,6 @@ void ThreadCore::shut_down() {
   std::unique_lock lock(mutex_);
   worker_ = nullptr;
   const std::vector<std::shared_ptr<Submission>> unstarted = std::exchange(submitted_, {});
-  released_.clear();
   lock.unlock();
   scope_.reset();
   for (const std::shared_ptr<Submission>& submission : unstarted) {
@@ -98,14 +111,12 @@ void ThreadCore::take_work() {
   is_work_requested_ = false;
   Worker& worker = *worker_;
   std::vector<std::shared_ptr<Submission>> submitted = std::exchange(submitted_, {});
-  const std::vector<Resident*> released = std::exchange(released_, {});
   lock.unlock();
   for (std::shared_ptr<Submission>& submission : submitted) {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it exists while the worker runs.
     scope_->spawn(execute(std::move(submission), worker));
   }
-  for (Resident* resident : released) {
-    destroy(*resident);
+  while (destroy_next_released()) {
   }
 }
 
@@ -135,19 +146,90 @@ void ThreadCore::release(Resident& resident) noexcept {
     return;
   }
   std::unique_lock lock(mutex_);
+  if (resident.is_destroyed_) {
+    return;
+  }
+  released_.push_back(&resident);
   if (worker_ != nullptr) {
-    released_.push_back(&resident);
     request_work();
   }
-  destroyed_.wait(lock, [&] { return resident.is_destroyed_; });
+  if (ThreadCore* waiter = current()) {
+    lock.unlock();
+    const auto is_destroyed = [&] {
+      const std::lock_guard guard(mutex_);
+      return resident.is_destroyed_;
+    };
+    waiter->wait_for(*this, is_destroyed, OnCycle::go_on);
+  } else {
+    destroyed_.wait(lock, [&] { return resident.is_destroyed_; });
+  }
+}
+
+bool ThreadCore::destroy_next_released() noexcept {
+  std::unique_lock lock(mutex_);
+  if (released_.empty()) {
+    return false;
+  }
+  Resident& resident = *released_.front();
+  released_.pop_front();
+  lock.unlock();
+  // Otherwise `shut_down` is in the middle of destroying it.
+  if (resident.linked()) {
+    destroy(resident);
+  }
+  return true;
 }
 
 void ThreadCore::destroy(Resident& resident) noexcept {
   resident.unlink();
   resident.destroy_object();
   const std::lock_guard lock(mutex_);
+  std::erase(released_, &resident);
   resident.is_destroyed_ = true;
   destroyed_.notify_all();
+}
+
+bool ThreadCore::wait_for(const ThreadCore& other, const std::function<bool()>& is_done,
+                          OnCycle on_cycle) noexcept {
+  if (&other == this) {
+    return false;
+  }
+  // A destructor may wait in turn.
+  Wait outer{.other = &other, .is_done = &is_done};
+  {
+    const WaitsLock locked;
+    std::swap(wait_, outer);
+  }
+  // Such waits are rare, so polling spares every other operation a wake-up.
+  while (true) {
+    if (!destroy_next_released()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    const WaitsLock locked;
+    const bool has_ended = is_done();
+    if (has_ended || (on_cycle == OnCycle::give_up && waits_for_itself())) {
+      wait_ = outer;
+      return has_ended;
+    }
+  }
+}
+
+/// It needs the `WaitsLock`.
+bool ThreadCore::waits_for_itself() const noexcept {
+  std::vector<const ThreadCore*> blocked;
+  const ThreadCore* next = this;
+  for (; std::ranges::find(blocked, next) == blocked.end(); next = next->wait_.other) {
+    if (next->wait_.other == nullptr || (*next->wait_.is_done)() || next->has_released()) {
+      return false;
+    }
+    blocked.push_back(next);
+  }
+  return next == this;
+}
+
+bool ThreadCore::has_released() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return !released_.empty();
 }
 
 }  // namespace verbline::detail

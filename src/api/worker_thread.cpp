@@ -49,15 +49,24 @@ bool Submission::wait(std::optional<Clock::time_point> deadline) {
   if (thread_->is_inherited()) {
     throw inherited_thread("wait");
   }
-  if (thread_->is_this_thread()) {
+  if (!block(deadline)) {
     throw Error(Errc::invalid_argument,
-                "wait: the worker's own thread would wait for itself; use co_await there");
+                "wait: a worker thread would wait for itself; use co_await there");
+  }
+  return has_ended();
+}
+
+bool Submission::block(std::optional<Clock::time_point> deadline) noexcept {
+  const auto is_done = [&] { return has_ended() || (deadline && Clock::now() >= *deadline); };
+  if (ThreadCore* waiter = ThreadCore::current()) {
+    return waiter->wait_for(*thread_, is_done, ThreadCore::OnCycle::give_up);
   }
   std::unique_lock lock(mutex_);
   if (deadline) {
-    return ended_.wait_until(lock, *deadline, [this] { return has_ended(); });
+    ended_.wait_until(lock, *deadline, is_done);
+  } else {
+    ended_.wait(lock, is_done);
   }
-  ended_.wait(lock, [this] { return has_ended(); });
   return true;
 }
 
@@ -73,10 +82,7 @@ void Submission::abandon() noexcept {
   }
   if (!is_detached_.load() && !has_ended()) {
     abort();
-    if (!thread_->is_this_thread()) {
-      std::unique_lock lock(mutex_);
-      ended_.wait(lock, [this] { return has_ended(); });
-    }
+    block(std::nullopt);
   }
   // The worker's thread may hold its reference a little longer, and the result must not wait for
   // that.

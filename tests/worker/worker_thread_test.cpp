@@ -15,6 +15,9 @@ static_assert(is_plain_value<Notice> && is_plain_value<Result<std::vector<std::s
 static_assert(!is_plain_value<Endpoint> && !is_plain_value<RemoteMemory> &&
               !is_plain_value<std::vector<RemoteMemory>> && !is_plain_value<Result<Lease>>);
 
+static_assert(!is_plain_value<Bytes> && !is_plain_value<Endpoint*> &&
+              !is_plain_value<std::string_view> && !is_plain_value<std::optional<Bytes>>);
+
 auto forever() { return sleep_for(std::chrono::hours::max()); }
 
 class Handles : public RouteTest {
@@ -153,6 +156,82 @@ TEST_F(WorkerThreads, PassOnAnyExceptionAndGoOn) {
 TEST_F(WorkerThreads, RefuseToWaitForThemselves) {
   EXPECT_TRUE(says(OUTCOME(thread.run([&] { thread.run([] {}); })), Errc::invalid_argument,
                    "wait for itself"));
+}
+
+/// Both threads call their function at the same moment.
+void run_together(WorkerThread& first, const std::function<void()>& on_first, WorkerThread& second,
+                  const std::function<void()>& on_second) {
+  std::latch both(2);
+  const auto meet_and_call = [&both](const std::function<void()>& function) {
+    return [&both, &function] {
+      both.arrive_and_wait();
+      function();
+    };
+  };
+  const OperationHandle<> started = first.submit(meet_and_call(on_first));
+  second.run(meet_and_call(on_second));
+  started.get();
+}
+
+/// An object of `thread` that sets `is_destroyed`.
+auto watched_object(WorkerThread& thread, std::atomic<bool>& is_destroyed) {
+  return thread.run([&] {
+    const auto set = [](std::atomic<bool>* flag) { flag->store(true); };
+    return std::unique_ptr<std::atomic<bool>, decltype(set)>(&is_destroyed);
+  });
+}
+
+TEST_F(WorkerThreads, ThatReleaseEachOthersObjectsBothWaitForTheirDestruction) {
+  WorkerThread other{Context()};
+  std::array<std::atomic<bool>, 2> is_destroyed{};
+  auto of_thread = watched_object(thread, is_destroyed[0]);
+  auto of_other = watched_object(other, is_destroyed[1]);
+  const auto release = [&](auto& object, std::size_t index) {
+    object = {};
+    EXPECT_TRUE(is_destroyed.at(index));
+  };
+  run_together(thread, [&] { release(of_other, 1); }, other, [&] { release(of_thread, 0); });
+}
+
+TEST_F(WorkerThreads, WaitForAnOperationOfAThreadThatReleasesTheirObject) {
+  WorkerThread other{Context()};
+  std::atomic<bool> is_destroyed = false;
+  auto object = watched_object(thread, is_destroyed);
+  const auto call_other = [&] { EXPECT_EQ(other.run([] { return 3; }), 3); };
+  run_together(thread, call_other, other, [&] { object = {}; });
+  EXPECT_TRUE(is_destroyed);
+}
+
+TEST_F(WorkerThreads, ThatDestroyEachOthersHandlesAbortBothOperations) {
+  WorkerThread other{Context()};
+  std::promise<void> both_ended;
+  std::shared_ptr<void> capture(nullptr, [&](void* /*nothing*/) { both_ended.set_value(); });
+  OperationHandle<> of_thread = thread.submit([capture] { return forever(); });
+  OperationHandle<> of_other = other.submit([capture] { return forever(); });
+  capture.reset();
+  run_together(thread, [&] { of_other = {}; }, other, [&] { of_thread = {}; });
+  EXPECT_EQ(both_ended.get_future().wait_for(patience()), std::future_status::ready);
+  // The thread that set the value has left the promise once it answers.
+  thread.run([] {});
+  other.run([] {});
+}
+
+TEST_F(WorkerThreads, ThatWaitForEachOtherGetAnError) {
+  WorkerThread other{Context()};
+  std::atomic<int> errors = 0;
+  const auto call = [&](WorkerThread& target) {
+    errors += OUTCOME(target.run([] {})) == Errc::invalid_argument ? 1 : 0;
+  };
+  run_together(thread, [&] { call(other); }, other, [&] { call(thread); });
+  EXPECT_GE(errors, 1);
+}
+
+TEST_F(WorkerThreads, MayDestroyAThreadThatHoldsTheirObject) {
+  std::optional<WorkerThread> other(std::in_place, Context());
+  std::atomic<bool> is_destroyed = false;
+  other->submit([object = watched_object(thread, is_destroyed)] { return forever(); }).detach();
+  thread.run([&] { other.reset(); });
+  EXPECT_TRUE(is_destroyed);
 }
 
 TEST_F(WorkerThreads, MayBeDestroyedByAForkedChild) {

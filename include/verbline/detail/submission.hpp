@@ -92,6 +92,8 @@ class Submission : NonMovable {
   virtual void destroy_result() noexcept = 0;
 
   void end(std::exception_ptr failure) noexcept;
+  /// Returns false if the wait could never end.
+  bool block(std::optional<Clock::time_point> deadline) noexcept;
 
   std::shared_ptr<ThreadCore> thread_;
   std::stop_source stop_;
