@@ -84,6 +84,9 @@ class Grant {
   /// to `Endpoint::leased_memory`, and needs no descriptor. It sees the ranges one after the other,
   /// from offset zero. The list is copied.
   ///
+  /// A peer of the same user on shm can reach all of the grant's memory, and checks the ranges by
+  /// itself. To hold a malicious peer to its ranges, make the grant `strict`.
+  ///
   /// Throws `invalid_argument` if the grant lacks a range or a right, if there are more than
   /// `max_lease_ranges` ranges, or if the rights include `atomic` and an offset or a size is not a
   /// multiple of 8. Throws `revoked` if the grant is revoked, and `unsupported` for a UCX peer or a

@@ -4,6 +4,7 @@
 #include <verbline/counters.hpp>
 
 #include "endpoint/counter_fields.hpp"
+#include "util/units.hpp"
 
 namespace verbline {
 namespace {
@@ -16,18 +17,20 @@ void append(std::string& text, std::string_view name, std::uint64_t value) {
 
 }  // namespace
 
+// The sums saturate, so that a peer's report cannot make a counter decrease.
+
 EndpointCounters& EndpointCounters::operator+=(const EndpointCounters& other) noexcept {
   for (const auto& field : detail::endpoint_counter_fields) {
-    this->*field.member += other.*field.member;
+    this->*field.member = detail::saturating_add(this->*field.member, other.*field.member);
   }
   return *this;
 }
 
 AccessCounters& AccessCounters::operator+=(const AccessCounters& other) noexcept {
-  bytes_read += other.bytes_read;
-  bytes_written += other.bytes_written;
-  atomics += other.atomics;
-  refusals += other.refusals;
+  bytes_read = detail::saturating_add(bytes_read, other.bytes_read);
+  bytes_written = detail::saturating_add(bytes_written, other.bytes_written);
+  atomics = detail::saturating_add(atomics, other.atomics);
+  refusals = detail::saturating_add(refusals, other.refusals);
   return *this;
 }
 

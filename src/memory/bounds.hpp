@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <verbline/access.hpp>
 
+#include "util/units.hpp"
+
 namespace verbline::detail {
 
 /// The result of checking a remote access. The values are sent on the wire.
@@ -32,7 +34,7 @@ struct Bounds {
 
 /// `offset + size`, or on overflow a value that is out of all bounds.
 constexpr std::uint64_t end_of(std::uint64_t offset, std::uint64_t size) noexcept {
-  return size > UINT64_MAX - offset ? UINT64_MAX : offset + size;
+  return saturating_add(offset, size);
 }
 
 }  // namespace verbline::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <verbline/grant.hpp>
 
 #include "endpoint/connection.hpp"
 
@@ -16,6 +17,8 @@ constexpr std::size_t entry_weight = 8;
 /// between two prunes.
 constexpr std::size_t max_weight = std::size_t{1} << 20U;
 constexpr std::size_t max_blocks = 1024;
+/// Each region may be a mapping, of which Linux allows a process 65,530 by default.
+constexpr std::size_t max_regions = 4 * max_grant_regions;
 
 }  // namespace
 
@@ -91,11 +94,22 @@ void PeerLeases::on_lease_end(std::uint64_t id) noexcept {
 
 void PeerLeases::prune() {
   SharedKeyTable* keys = connection_->bulk_paths().shared_keys();
+  // The next lease of a block imports its regions again. So a key of zero, which the owner sends
+  // while its key table is full, does not last.
+  std::erase_if(blocks_, [&](const auto& each) {
+    const RemoteRegions& regions = *each.second;
+    if (regions.state() != RemoteRegions::State::open) {
+      return regions.state() == RemoteRegions::State::refused;
+    }
+    const std::uint64_t key = regions.keys().front().key;
+    return key == 0 || !keys->mapped_key(key).is_open();
+  });
   weight_ = 0;
   for (auto next = leases_.begin(); next != leases_.end();) {
     const PeerLease& lease = *next->second;
     const std::size_t weight = entry_weight + lease.map.slices().size();
-    if ((keys == nullptr || keys->mapped_key(lease.key).is_open()) &&
+    if ((keys == nullptr ||
+         (blocks_.contains(block_of(next->first)) && keys->mapped_key(lease.key).is_open())) &&
         weight_ + weight <= max_weight) {
       weight_ += weight;
       ++next;
@@ -103,13 +117,14 @@ void PeerLeases::prune() {
       next = leases_.erase(next);
     }
   }
-  std::erase_if(blocks_, [&](const auto& each) {
-    const RemoteRegions& regions = *each.second;
-    return regions.state() == RemoteRegions::State::refused ||
-           (regions.state() == RemoteRegions::State::open &&
-            !keys->mapped_key(regions.keys().front().key).is_open());
-  });
   prune_at_ = (2 * weight_) + blocks_.size() + (16 * entry_weight);
+}
+
+bool PeerLeases::has_room_for(std::uint64_t regions) const noexcept {
+  for (const auto& [block, known] : blocks_) {
+    regions = saturating_add(regions, known->announced());
+  }
+  return regions <= max_regions;
 }
 
 std::shared_ptr<const PeerLease> PeerLeases::find(std::uint64_t id) {

@@ -40,6 +40,9 @@ class PeerLeases : NonMovable {
   void on_lease(const FrameHeader& header, Bytes payload);
   void on_lease_end(std::uint64_t id) noexcept;
 
+  /// Whether one more block may import that many regions.
+  [[nodiscard]] bool has_room_for(std::uint64_t regions) const noexcept;
+
   /// Null unless the lease can be used without frames now.
   [[nodiscard]] std::shared_ptr<const PeerLease> find(std::uint64_t id);
 

@@ -31,6 +31,9 @@ class RemoteRegions : public Hook<>, NonMovable {
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] Import* import() const noexcept { return import_; }
 
+  /// How many regions the owner has said that there are. Zero before its first response.
+  [[nodiscard]] std::uint64_t announced() const noexcept { return keys_.empty() ? 0 : count_; }
+
   /// Sends the next request, and returns false if the link is full.
   bool request_next(TxQueue& tx_queue);
   [[nodiscard]] bool has_requests() const noexcept {

@@ -254,6 +254,11 @@ void RmaInitiator::on_imported(const Imported& response, std::uint8_t flags) {
   if (regions == nullptr || regions->state() != RemoteRegions::State::pending) {
     return;
   }
+  if (regions->import() == nullptr && regions->announced() == 0 &&
+      !leases_->has_room_for(response.regions)) {
+    regions->refuse();
+    return;
+  }
   regions->add(response, file, (flags & flag::of_mkey) != 0);
   if (regions->has_requests() && !regions->linked()) {
     unsent_imports_.push_back(*regions);

@@ -245,11 +245,10 @@ void RmaTarget::count_refusal(std::uint64_t grant_id) noexcept {
 }
 
 void RmaTarget::on_usage(std::uint64_t grant_id, const AccessCounters& usage) noexcept {
-  EndpointCounters& counts = connection_->stats().counts();
-  counts.reported_bytes_read += usage.bytes_read;
-  counts.reported_bytes_written += usage.bytes_written;
-  counts.reported_atomics += usage.atomics;
-  counts.reported_refusals += usage.refusals;
+  connection_->stats().counts() += {.reported_bytes_read = usage.bytes_read,
+                                    .reported_bytes_written = usage.bytes_written,
+                                    .reported_atomics = usage.atomics,
+                                    .reported_refusals = usage.refusals};
   if (const ImportedGrant* grant = find(grant_id)) {
     grant->memory->share().counters.reported += usage;
   }

@@ -42,7 +42,11 @@ void RmaTarget::on_import(std::uint64_t grant_id, const Digest& proof) {
 }
 
 void RmaTarget::on_import_region(std::uint64_t grant_id, std::uint64_t region) {
-  const ImportedGrant* grant = is_lease_id(grant_id) ? nullptr : find(grant_id);
+  // Without shared keys, a key for a whole region would outlast the leases of a block.
+  const bool names_regions =
+      grant_id < first_lease_block ||
+      (!is_lease_id(grant_id) && connection_->bulk_paths().shared_keys() != nullptr);
+  const ImportedGrant* grant = names_regions ? find(grant_id) : nullptr;
   if (grant != nullptr && region >= grant->memory->share().regions.size()) {
     violation("it asked for region {} of a grant that has {}", region,
               grant->memory->share().regions.size());

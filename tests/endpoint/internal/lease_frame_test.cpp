@@ -67,6 +67,20 @@ class BadHolder : public RouteTest, protected Pair {
                                [](const Region& each) { return !!is_blank(each.bytes()); });
   }
 
+  [[nodiscard]] bool has_shared_keys() const { return route().direct && !route().on_card(); }
+
+  /// An id for which the mock may ask for regions.
+  std::uint64_t import_whole() {
+    if (has_shared_keys()) {
+      return detail::block_of(id);
+    }
+    const Descriptor descriptor = whole.descriptor();
+    const std::uint64_t grant_id = detail::data_of(descriptor).grant_id;
+    mock->send(FrameType::import, grant_id, mock->proof_for(descriptor));
+    mock->take(FrameType::imported);
+    return grant_id;
+  }
+
   AccessStatus status() { return static_cast<AccessStatus>(mock->take(FrameType::rma_ack).word); }
 
   AccessStatus put_to(std::uint64_t through, Range range) {
@@ -170,7 +184,11 @@ TEST_P(BadHolder, LeaseBlockGivesNoAccessEvenAfterItsRegionsAreImported) {
   expect_no_access(block, AccessStatus::no_right);
   for (std::uint64_t index = 0; index < regions.size(); ++index) {
     mock->send(FrameType::import_region, block, bytes_of(index));
-    mock->take(FrameType::imported);
+    if (has_shared_keys()) {
+      mock->take(FrameType::imported);
+    } else {
+      EXPECT_EQ(status(), AccessStatus::revoked);
+    }
   }
   expect_no_access(block, AccessStatus::no_right);
 }
@@ -211,7 +229,7 @@ TEST_P(BadHolder, WriteThatOutlastsItsLeaseReachesNoLaterLease) {
 
 TEST_P(BadHolder, RegionThatTheGrantLacksEndsTheConnection) {
   for (const std::uint64_t index : {std::uint64_t{3}, std::uint64_t{1} << 32U, UINT64_MAX}) {
-    mock->send(FrameType::import_region, detail::block_of(id), bytes_of(index));
+    mock->send(FrameType::import_region, import_whole(), bytes_of(index));
     EXPECT_TRUE(is_dropped("a grant that has 3")) << index;
   }
 }
@@ -292,6 +310,15 @@ TEST_P(BadHolder, UsageCountsOnlyForGrantsOfItsConnectionAndTakesNoMemory) {
   await_handled();
   EXPECT_EQ(whole.counters().reported, claim);
   EXPECT_EQ(whole.counters().served, AccessCounters());
+}
+
+TEST_P(BadHolder, UsageNeverMakesACounterDecrease) {
+  for (const std::uint64_t bytes : {UINT64_MAX - 1, std::uint64_t{3}}) {
+    mock->send(FrameType::usage, detail::block_of(id), raw(AccessCounters{.bytes_read = bytes}));
+  }
+  await_handled();
+  EXPECT_EQ(whole.counters().reported.bytes_read, UINT64_MAX);
+  EXPECT_EQ(to_mock.counters().reported_bytes_read, UINT64_MAX);
 }
 
 TEST(HalfAFrame, OfAWriteStopsWhenItsLeaseIsDestroyed) {

@@ -230,5 +230,31 @@ TEST_P(BadOwnerOfKeys, LeaseThatDoesNotFitItsRegionsIsUsedOnlyInFrames) {
             AccessPath::framed);
 }
 
+TEST_P(BadOwnerOfKeys, BlocksOfManyRegionsTakeBoundedMemory) {
+  Imported each = described(max_grant_regions, max_grant_regions, 1);
+  each.memory = {.address = reinterpret_cast<std::uintptr_t>(memory.data()), .key = 1};
+  for (std::uint64_t block = 0; block < 5; ++block) {
+    describe_lease(first_id + (block * detail::leases_per_block), {});
+    // The worker asks for no more than the first region of the fifth block.
+    for (std::size_t region = 0; region < (block < 4 ? max_grant_regions : 1); ++region) {
+      mock->take(FrameType::import_region);
+      mock->send(FrameType::imported, 0, bytes_of(each));
+    }
+  }
+  await_handled();
+  mock->send(FrameType::imported, 0, bytes_of(each));
+  EXPECT_TRUE(is_dropped("never made"));
+}
+
+TEST_P(BadOwnerOfKeys, BlockWithoutAKeyIsImportedAgain) {
+  describe_lease(++last_id, {});
+  mock->take(FrameType::import_region);
+  mock->send(FrameType::imported, 0, raw(described(kib, 1, kib)));
+  for (int count = 0; count < 32; ++count) {
+    describe_lease(++last_id, {});
+  }
+  EXPECT_EQ(mock->take(FrameType::import_region).word, detail::block_of(last_id));
+}
+
 }  // namespace
 }  // namespace verbline::test
