@@ -40,11 +40,11 @@ class SliceMap {
 
   /// Up to `limit` bytes from `start`, as far as they lie in one slice. `start` is less than
   /// `size()`.
-  [[nodiscard]] Slice at(std::uint64_t start, std::uint64_t limit) const noexcept {
+  [[nodiscard, gnu::always_inline]] Slice at(std::uint64_t start,
+                                             std::uint64_t limit) const noexcept {
     // Most accesses are in the slice of the last access, or in the next slice.
     if (!holds(last_, start) && !holds(++last_, start)) {
-      last_ = static_cast<std::size_t>(std::ranges::upper_bound(slices_, start, {}, &Slice::start) -
-                                       slices_.begin() - 1);
+      search(start);
     }
     const Slice& whole = slices_[last_];
     const std::uint64_t skipped = start - whole.start;
@@ -55,6 +55,11 @@ class SliceMap {
   }
 
  private:
+  [[gnu::noinline]] void search(std::uint64_t start) const noexcept {
+    last_ = static_cast<std::size_t>(std::ranges::upper_bound(slices_, start, {}, &Slice::start) -
+                                     slices_.begin() - 1);
+  }
+
   [[nodiscard]] bool holds(std::size_t index, std::uint64_t start) const noexcept {
     return index < slices_.size() && start - slices_[index].start < slices_[index].size;
   }

@@ -17,7 +17,6 @@ constexpr std::size_t entry_weight = 8;
 /// between two prunes.
 constexpr std::size_t max_weight = std::size_t{1} << 20U;
 constexpr std::size_t max_blocks = 1024;
-/// Each region may be a mapping, of which Linux allows a process 65,530 by default.
 constexpr std::size_t max_regions = 4 * max_grant_regions;
 
 }  // namespace

@@ -77,17 +77,18 @@ class MappedPath final : public ShmPath {
       return result_of_refusal(mapping.key, *keys_);
     }
     MappedCopier copier(mapping.key, transfer.streams);
+    Piece next = transfer.peek(max_bulk_copy);
     // Each piece counts as a little more than its size, so that the number of tiny pieces is
     // bounded too.
     for (std::size_t moved = 0; moved < max_bulk_copy; moved += cache_line) {
-      const Piece piece = transfer.peek(max_bulk_copy);
-      const std::size_t size = piece.data.size();
+      const std::size_t size = next.data.size();
       if (size == 0) {
         break;
       }
-      const auto [to, from] = mapped_ends(writes, piece, mapping.data);
+      const auto [to, from] = mapped_ends(writes, next, mapping.data);
       transfer.advance(size);
-      if (const Piece next = transfer.peek(max_bulk_copy); !next.data.empty()) {
+      next = transfer.peek(max_bulk_copy);
+      if (!next.data.empty()) {
         prefetch_start(mapping.data + next.offset,
                        transfer.streams && writes ? 0 : next.data.size());
       }
