@@ -7,6 +7,8 @@
 
 namespace verbline::detail {
 
+Failure::~Failure() = default;
+
 std::unique_ptr<Failure> Failure::from_current_exception() {
   auto failure = std::make_unique<Failure>();
   failure->exception = std::current_exception();

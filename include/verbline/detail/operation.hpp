@@ -12,6 +12,12 @@ namespace verbline::detail {
 
 /// How an operation failed: with an `Error`, or with whatever a task threw, or both.
 struct Failure {
+  Failure() = default;
+  Failure(const Failure&) = default;
+  Failure& operator=(const Failure&) = delete;
+  /// Out of line, so that the destructor of an operation is small enough to be inlined.
+  ~Failure();
+
   std::optional<Error> error;
   std::exception_ptr exception;
 
@@ -42,7 +48,7 @@ class Operation {
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   Operation& operator=(Operation&&) = delete;
-  virtual ~Operation() = default;
+  [[gnu::always_inline]] virtual ~Operation() = default;
 
   /// Starts `operation`. Returns true if it has already ended; otherwise `waiter` is woken later.
   template <class Op>

@@ -74,6 +74,9 @@ struct Request : Operation, Hook<InQueue>, Hook<InOrder> {
   };
 
   Request(Ref<Connection> on, Kind what) noexcept : connection(std::move(on)), kind(what) {}
+  Request(Request&&) noexcept = default;
+  /// A flow of short sends is limited by its stores, and calls here would add several.
+  [[gnu::always_inline]] ~Request() override = default;
   void take() const noexcept {}
   void stop(Errc why) final;
 
