@@ -43,8 +43,8 @@ class SliceMap {
   [[nodiscard, gnu::always_inline]] Slice at(std::uint64_t start,
                                              std::uint64_t limit) const noexcept {
     // Most accesses are in the slice of the last access, or in the next slice.
-    if (!holds(last_, start) && !holds(++last_, start)) {
-      search(start);
+    if (!holds(last_, start)) {
+      last_ = holds(last_ + 1, start) ? last_ + 1 : search(start);
     }
     const Slice& whole = slices_[last_];
     const std::uint64_t skipped = start - whole.start;
@@ -55,9 +55,9 @@ class SliceMap {
   }
 
  private:
-  [[gnu::noinline]] void search(std::uint64_t start) const noexcept {
-    last_ = static_cast<std::size_t>(std::ranges::upper_bound(slices_, start, {}, &Slice::start) -
-                                     slices_.begin() - 1);
+  [[nodiscard, gnu::noinline]] std::size_t search(std::uint64_t start) const noexcept {
+    return static_cast<std::size_t>(std::ranges::upper_bound(slices_, start, {}, &Slice::start) -
+                                    slices_.begin() - 1);
   }
 
   [[nodiscard]] bool holds(std::size_t index, std::uint64_t start) const noexcept {

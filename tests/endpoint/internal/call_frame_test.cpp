@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "support/mock_peer.hpp"
+#include "support/mocked_pair.hpp"
 #include "support/system.hpp"
 #include "support/wire.hpp"
 
@@ -14,37 +14,19 @@ using detail::AmRole;
 using detail::FrameType;
 
 /// Every test ends by checking that no message is left, and a peer that was there all along.
-class BadCalls : public RouteTest, protected Pair {
+class BadCalls : public MockedPair {
  protected:
   static constexpr AmId queue = 1;
 
-  BadCalls() : Pair(route()) {}
-
-  void SetUp() override { connect(); }
   void TearDown() override {
     EXPECT_TRUE(server.start(server.am_recv()).waits());
     EXPECT_EQ(server.unmatched_bytes(), 0U);
-    EXPECT_TRUE(works());
+    MockedPair::TearDown();
   }
 
-  void connect() {
-    mock.emplace(options(), server.address());
-    to_mock = server.await(server.accept());
+  void connect() override {
+    MockedPair::connect();
     mock->give_credit(64 * kib);
-  }
-
-  /// Checks why the connection ends, and makes a new one.
-  testing::AssertionResult is_dropped(std::string_view why) {
-    mock->await_hang_up();
-    const Outcome outcome = server.outcome(to_mock.until_closed());
-    connect();
-    return says(outcome, Errc::protocol_error, why);
-  }
-
-  /// Returns once the worker has handled every earlier frame.
-  void await_handled() {
-    mock->send(FrameType::ping);
-    mock->take(FrameType::pong);
   }
 
   /// Sends an `active` frame, or an `am_rts` that announces a long payload.
@@ -58,8 +40,6 @@ class BadCalls : public RouteTest, protected Pair {
     send(type, AmRole::response, joined(pattern(small, call_id), bytes_of(call_id)));
   }
 
-  std::optional<MockPeer> mock;
-  Endpoint to_mock;
   std::uint64_t last_send_id = 0;
 };
 ON_ROUTES(BadCalls, routes());

@@ -2,7 +2,7 @@
 #include <deque>
 #include <vector>
 
-#include "support/mock_peer.hpp"
+#include "support/mocked_pair.hpp"
 #include "support/system.hpp"
 #include "support/wire.hpp"
 
@@ -17,7 +17,7 @@ using detail::Range;
 
 /// The mock holds a lease of two ranges in a grant of three regions. Every test ends by checking
 /// the memory outside the lease, and a peer that was there all along.
-class BadHolder : public RouteTest, protected Pair {
+class BadHolder : public MockedPair {
  protected:
   static constexpr std::size_t region_size = 16 * kib;
   /// The end of the second region with the start of the third, and then a part of the first.
@@ -26,7 +26,7 @@ class BadHolder : public RouteTest, protected Pair {
   static constexpr std::size_t leased_size = 3 * kib;
   static constexpr Access all_rights = Access::read | Access::write | Access::atomic;
 
-  BadHolder() : Pair(route()) {
+  BadHolder() {
     for (int count = 0; count < 3; ++count) {
       regions.push_back(route().backing == Backing::registered
                             ? server.context().register_memory(own.emplace_back(region_size))
@@ -36,13 +36,12 @@ class BadHolder : public RouteTest, protected Pair {
     whole = server.grant(regions, all_rights, {.strict = route().backing == Backing::strict});
   }
 
-  void SetUp() override { connect(); }
   void TearDown() override {
     for (const MutableBytes part : leased_parts()) {
       fill_blank(part);
     }
     EXPECT_TRUE(is_all_blank());
-    EXPECT_TRUE(works());
+    MockedPair::TearDown();
   }
 
   static std::uint64_t id_of(const Lease& given) {
@@ -50,9 +49,8 @@ class BadHolder : public RouteTest, protected Pair {
     return value_of<detail::LeaseKeyData>(bytes_of(key)).lease_id;
   }
 
-  void connect() {
-    mock.emplace(options(), server.address());
-    to_mock = server.await(server.accept());
+  void connect() override {
+    MockedPair::connect();
     held = whole.lease(to_mock, leased, all_rights);
     id = id_of(held);
   }
@@ -100,20 +98,6 @@ class BadHolder : public RouteTest, protected Pair {
     mock->send(FrameType::notice, through, joined(bytes_of(body), pattern(data_size)), flags);
   }
 
-  /// Returns once the worker has handled every earlier frame.
-  void await_handled() {
-    mock->send(FrameType::ping);
-    mock->take(FrameType::pong);
-  }
-
-  /// Checks why the connection ends, and makes a new one with a new lease.
-  testing::AssertionResult is_dropped(std::string_view why) {
-    mock->await_hang_up();
-    const Outcome outcome = server.outcome(to_mock.until_closed());
-    connect();
-    return says(outcome, Errc::protocol_error, why);
-  }
-
   void expect_no_access(std::uint64_t through, AccessStatus refusal) {
     SCOPED_TRACE(through);
     for (const Range range : {Range{.offset = 0, .size = 8}, Range{.offset = 0, .size = 0}}) {
@@ -135,8 +119,6 @@ class BadHolder : public RouteTest, protected Pair {
   std::deque<Buffer> own;
   std::vector<Region> regions;
   Grant whole;
-  std::optional<MockPeer> mock;
-  Endpoint to_mock;
   Lease held;
   std::uint64_t id = 0;
 };

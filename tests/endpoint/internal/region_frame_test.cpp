@@ -1,6 +1,6 @@
 #include <vector>
 
-#include "support/mock_peer.hpp"
+#include "support/mocked_pair.hpp"
 #include "support/system.hpp"
 #include "support/wire.hpp"
 
@@ -14,35 +14,11 @@ using detail::Imported;
 using detail::LeasedSlice;
 
 /// The mock is the owner. Every test ends by checking a peer that was there all along.
-class BadOwner : public RouteTest, protected Pair {
+class BadOwner : public MockedPair {
  protected:
   static constexpr std::uint64_t first_id = detail::first_lease_block + 1;
   static constexpr auto both_rights = static_cast<std::uint64_t>(Access::read | Access::write);
   static constexpr std::size_t slices_per_frame = 300;
-
-  BadOwner() : Pair(route()) {}
-
-  void SetUp() override { connect(); }
-  void TearDown() override { EXPECT_TRUE(works()); }
-
-  void connect() {
-    mock.emplace(options(), server.address());
-    to_mock = server.await(server.accept());
-  }
-
-  /// Checks why the connection ends, and makes a new one.
-  testing::AssertionResult is_dropped(std::string_view why) {
-    mock->await_hang_up();
-    const Outcome outcome = server.outcome(to_mock.until_closed());
-    connect();
-    return says(outcome, Errc::protocol_error, why);
-  }
-
-  /// Returns once the worker has handled every earlier frame.
-  void await_handled() {
-    mock->send(FrameType::ping);
-    mock->take(FrameType::pong);
-  }
 
   RemoteMemory import_grant() {
     RemoteMemory memory = to_mock.import(detail::make_descriptor(
@@ -84,9 +60,6 @@ class BadOwner : public RouteTest, protected Pair {
   static std::vector<LeasedSlice> many_slices() {
     return std::vector(slices_per_frame, LeasedSlice{.region = 0, .offset = 0, .size = 1});
   }
-
-  std::optional<MockPeer> mock;
-  Endpoint to_mock;
 };
 ON_ROUTES(BadOwner, routes());
 
