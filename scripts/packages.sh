@@ -97,7 +97,7 @@ need_promtool() {
   echo "dev: unpacking promtool into $folder" >&2
   mkdir -p "$folder"
   (
-    cd "$folder"
+    cd "$folder" || exit
     apt-get download -qq prometheus >&2 || { as_root apt-get update -qq && apt-get download -qq prometheus; } >&2
     dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool
     rm prometheus_*.deb

@@ -45,9 +45,9 @@ vl::Task<> Store::answer(const vl::Endpoint& client, vl::ActiveMessage call) {
     const vl::LeaseKey none;
     co_return co_await call.respond(vl::bytes_of(none));
   }
-  std::vector<vl::ByteRange> pages;
+  std::vector<vl::ByteRange> pages(layer_count);
   for (std::size_t layer = 0; layer < layer_count; ++layer) {
-    pages.push_back({(layer * layers_[0].size()) + (*block * page_size), page_size});
+    pages[layer] = {(layer * layers_[0].size()) + (*block * page_size), page_size};
   }
   const auto span = std::min(std::chrono::milliseconds(request.lease_ms), longest_lease);
   // However this task ends, the lease is revoked before the block can be used again, even if the

@@ -66,7 +66,7 @@ vl::Task<> serve(vl::Worker& worker, vl::Listener& listener) {
 
 }  // namespace
 
-Server::Server(const vl::SocketAddress& address, std::size_t worker_count) : address_(address) {
+Server::Server(vl::SocketAddress address, std::size_t worker_count) : address_(std::move(address)) {
   const vl::Context context;
   for (std::size_t index = 0; index < worker_count; ++index) {
     vl::WorkerThread& thread = workers_.emplace_back(context);

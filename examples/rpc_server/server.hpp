@@ -10,7 +10,7 @@ namespace rpc {
 /// Serves calls on one port, with several workers. The kernel divides the clients among them.
 class Server {
  public:
-  Server(const vl::SocketAddress& address, std::size_t worker_count);
+  Server(vl::SocketAddress address, std::size_t worker_count);
 
   [[nodiscard]] const vl::SocketAddress& address() const { return address_; }
 

@@ -63,11 +63,12 @@ struct Submitted {
     }
     // NOLINTEND(bugprone-unchecked-optional-access)
 
-    void keep(auto value) {
+    template <class T>
+    void keep(T&& value) {
       if constexpr (is_plain_value<Value>) {
-        this->result.emplace(std::move(value));
+        this->result.emplace(std::forward<T>(value));
       } else {
-        this->result.emplace(Internals::make<Given>(this->thread(), std::move(value)));
+        this->result.emplace(Internals::make<Given>(this->thread(), std::forward<T>(value)));
       }
     }
 

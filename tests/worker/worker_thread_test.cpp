@@ -80,6 +80,7 @@ TEST_P(Handles, AreSubmittedTestedAndAbortedFromSeveralThreads) {
     }
   };
   std::vector<std::jthread> users;
+  users.reserve(threads);
   for (std::size_t index = 0; index < threads; ++index) {
     users.emplace_back(use, index);
   }

@@ -295,7 +295,6 @@ bool RmaTarget::send_read(Response& response, ImportedGrant& grant) {
     return decision;
   };
   const LinkTraits& traits = connection_->traits();
-  TxQueue& tx_queue = connection_->tx_queue();
   std::array<Bytes, max_ranges_per_read> parts;
   do {
     std::size_t count = 0;
@@ -321,21 +320,33 @@ bool RmaTarget::send_read(Response& response, ImportedGrant& grant) {
       size += parts[count].size();
       next.offset += parts[count++].size();
     }
-    const FrameHeader header = frame(FrameType::read_response, 0, size);
-    if (!is_checked) {
-      if (!tx_queue.gather(header, {parts.data(), count})) {
-        return false;
-      }
-    } else if (std::byte* payload = tx_queue.reserve(size); payload == nullptr) {
+    if (!send_parts(response, {parts.data(), count}, size, is_checked)) {
       return false;
-    } else if (checked_copy(payload, std::span<const Bytes>(parts.data(), count))) {
-      tx_queue.commit(header);
-    } else {
-      response.result = AccessStatus::memory_fault;
+    }
+    if (!response.result) {
       return send(response);
     }
     note_read(response, grant, size);
   } while (response.ranges != 0);
+  return true;
+}
+
+bool RmaTarget::send_parts(Response& response, std::span<const Bytes> parts, std::size_t size,
+                           bool is_checked) {
+  TxQueue& tx_queue = connection_->tx_queue();
+  const FrameHeader header = frame(FrameType::read_response, 0, size);
+  if (!is_checked) {
+    return tx_queue.gather(header, parts);
+  }
+  std::byte* payload = tx_queue.reserve(size);
+  if (payload == nullptr) {
+    return false;
+  }
+  if (checked_copy(payload, parts)) {
+    tx_queue.commit(header);
+  } else {
+    response.result = AccessStatus::memory_fault;
+  }
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 #include <verbline/detail/requests.hpp>
@@ -131,6 +132,9 @@ class RmaTarget final : RxSink, NonMovable {
   /// copy policy for each region and at most one system call, which is why it does not use
   /// `source_`.
   bool send_read(Response& response, ImportedGrant& grant);
+  /// Sends one frame of a read, and returns false if the link is full. A fault fails `response`.
+  bool send_parts(Response& response, std::span<const Bytes> parts, std::size_t size,
+                  bool is_checked);
   /// Counts `size` bytes that have been sent, and takes them off the ranges of the read.
   void note_read(Response& response, const ImportedGrant& grant, std::uint64_t size) noexcept;
 

@@ -57,8 +57,9 @@ std::optional<TagInfo> TagMatcher::peek(const TagFilter& filter) {
 
 std::size_t TagMatcher::discard(const TagFilter& filter) {
   std::size_t count = 0;
-  for (; UnexpectedMsg* message = unexpected_.find(filter); ++count) {
+  while (UnexpectedMsg* message = unexpected_.find(filter)) {
     message->from->receiver().discard(*message);
+    ++count;
   }
   return count;
 }

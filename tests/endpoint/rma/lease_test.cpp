@@ -84,6 +84,7 @@ TEST_P(Leases, NeedNoRoundTripAfterTheirKeyHasArrived) {
 
 TEST_P(Leases, OfTheMostRangesWork) {
   std::vector<ByteRange> ranges;
+  ranges.reserve(max_lease_ranges);
   for (std::size_t index = 0; index < max_lease_ranges; ++index) {
     ranges.push_back({index * 16, 8});
   }
@@ -275,9 +276,9 @@ TEST_P(Leases, OutliveTheirWorker) {
 }
 
 TEST_P(Leases, MoreThanALinkHasKeysForAllWork) {
-  std::vector<Lease> leases;
-  for (std::size_t index = 0; index < 17'000; ++index) {
-    leases.push_back(lease_of({index * small, small}));
+  std::vector<Lease> leases(17'000);
+  for (std::size_t index = 0; index < leases.size(); ++index) {
+    leases[index] = lease_of({index * small, small});
   }
   for (const std::size_t index : {std::size_t{0}, leases.size() - 1}) {
     client.await(to_server.write(borrow(leases[index]), 0, data));

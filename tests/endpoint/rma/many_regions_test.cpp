@@ -145,6 +145,7 @@ class PreparedBatches : public PairTest {
 
   PreparedBatches() {
     std::vector<MutablePiece> pieces;
+    pieces.reserve(count);
     for (std::size_t index = 0; index < count; ++index) {
       pieces.push_back({index * piece, part(local, index)});
     }
