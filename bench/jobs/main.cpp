@@ -83,11 +83,11 @@ int run(const std::vector<std::string>& words) {
 std::string Job::exchange(std::string_view ours) const {
   require(::send(socket, ours.data(), ours.size(), MSG_NOSIGNAL) >= 0, "send");
   std::string theirs(std::size_t{1} << 16U, '\0');
-  const ssize_t size = ::recv(socket, theirs.data(), theirs.size(), 0);
-  if (size <= 0) {
+  const ssize_t count = ::recv(socket, theirs.data(), theirs.size(), 0);
+  if (count <= 0) {
     throw std::runtime_error("the other process has ended");
   }
-  theirs.resize(static_cast<std::size_t>(size));
+  theirs.resize(static_cast<std::size_t>(count));
   return theirs;
 }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "memory/sg_sink.hpp"
+#include "util/iovec.hpp"
 #include "util/os/barrier.hpp"
 
 // Verbs programs poll the end of a buffer to learn that a write has arrived, because a card stores

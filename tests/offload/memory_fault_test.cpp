@@ -336,13 +336,13 @@ TEST_P(QueuePairFaults, PageThatIsProtectedAfterABusyTimeIsFoundByTheAgent) {
   FragileMemory memory(Damage::no_access);
   Node owner(route().options(), {}, Helped::by_agent);
   Node peer(route().options());
-  QueueEnd target(owner, page);
-  QueueEnd source(peer, page);
-  source.connect(target);
-  const MemoryRegion region = target.domain.register_memory(memory.bytes, all_rights);
+  QueueEnd of_owner(owner, page);
+  QueueEnd of_peer(peer, page);
+  of_peer.connect(of_owner);
+  const MemoryRegion region = of_owner.domain.register_memory(memory.bytes, all_rights);
   const auto write = [&] {
-    return peer.outcome(source.pair.execute(
-        WorkRequest::write(source.region.local(0, 8), region.remote(FragileMemory::healthy_size))));
+    return peer.outcome(of_peer.pair.execute(WorkRequest::write(
+        of_peer.region.local(0, 8), region.remote(FragileMemory::healthy_size))));
   };
   owner.paused = true;
   for (int count = 0; count < 2000; ++count) {
