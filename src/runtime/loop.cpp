@@ -57,8 +57,12 @@ inline std::size_t Loop::begin_iteration(std::uint32_t spin_budget, bool stale) 
     work += poll_events(false);
     park_idle();
   }
-  return work +
-         poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? spin_budget : 1);
+  work += poll_all(ready_.empty() && deferred_.empty() && flushing_.empty() ? spin_budget : 1);
+  if (flushes_before_tasks_) [[unlikely]] {
+    flushes_before_tasks_ = false;
+    work += flush_all();
+  }
+  return work;
 }
 
 inline std::size_t Loop::end_iteration() {

@@ -132,6 +132,9 @@ class Loop final : public Scheduler, public WorkerLock {
     }
   }
 
+  /// Makes this iteration flush between its polls and its tasks too.
+  void flush_before_tasks() noexcept { flushes_before_tasks_ = true; }
+
   /// Takes a poller out of the loop.
   static void retire(Poller& poller) noexcept {
     poller.Hook<Active>::unlink();
@@ -257,6 +260,7 @@ class Loop final : public Scheduler, public WorkerLock {
   std::size_t copied_ = 0;
   bool shut_down_ = false;
   bool was_armed_ = false;
+  bool flushes_before_tasks_ = false;
   /// Whether the progress thread has done work since the worker's last `poll_events`.
   bool progress_thread_has_worked_ = false;
 

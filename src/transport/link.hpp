@@ -100,6 +100,9 @@ class FrameSink {
 
   /// The link needs polling. Returns false if it was being polled anyway.
   virtual bool on_activity() noexcept = 0;
+
+  /// On a link that two sinks share, the other sink's poll is delivering requests to this sink.
+  virtual void on_requests_elsewhere() noexcept {}
 };
 
 struct LinkTraits {

@@ -132,6 +132,10 @@ class LinkDriver : public Poller, protected FrameSink, Watch {
   void on_placed(std::size_t count) final { rx_state_.placed(count); }
   bool on_payload_fault() final { return rx_state_.fault(); }
   bool on_activity() noexcept final;
+  void on_requests_elsewhere() noexcept final {
+    want_to_send();
+    loop_->flush_before_tasks();
+  }
 
   bool on_event(std::uint32_t events) final;
   void on_grace_over();

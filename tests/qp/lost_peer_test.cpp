@@ -102,6 +102,30 @@ TEST_P(LostPeers, MessagesAndAnswersThatLeftThePeerFirstAreStillDelivered) {
   expect_fails_for_lost_peer(second);
 }
 
+Task<> receive_and_leave(QueuePair& queue_pair, LocalBuffer buffer) {
+  co_await queue_pair.receive(buffer);
+  queue_pair = QueuePair();
+}
+
+// On tcp both directions share a socket. The receiver sleeps and then writes, so it polls only for
+// the response to that write, and that poll reads the message.
+TEST_P(LostPeers, SendSucceedsIfItsReceiverLeavesAtOnce) {
+  for (int round = 0; round < 8; ++round) {
+    renew();
+    expect_works();
+    auto received = responder.node.start(receive_and_leave(responder.qp, inbox.local()));
+    drive_until([&] { return responder.node.arm(); });
+    responder.node.progress();
+    responder.qp.post(WorkRequest::write({}, source.remote()));
+    responder.node.progress();
+    auto sent = requester.start(WorkRequest::send(source.local(0, 8)));
+    requester.node.progress();
+    responder.node.progress();
+    EXPECT_EQ(received.outcome(), success) << round;
+    EXPECT_EQ(sent.outcome(), success) << round;
+  }
+}
+
 TEST_P(LostPeers, PostedReceivesStayAsOnACardAndAResetMakesAFreshStart) {
   expect_works();
   responder.post_receive(inbox.local(), 1);

@@ -134,8 +134,16 @@ class SharedLink final : FrameSink {
   }
 
   void note_news(Half& half) noexcept {
-    if (&half != poller_ && !std::exchange(half.has_news, true)) {
+    if (&half == poller_) {
+      return;
+    }
+    if (!std::exchange(half.has_news, true)) {
       half.wake();
+    }
+    // The responder's own poll may come only after a task has seen the receive complete, and has
+    // ended the program. The acknowledgement must leave before that.
+    if (&half == &responder() && half.sink != nullptr) {
+      half.sink->on_requests_elsewhere();
     }
   }
 
