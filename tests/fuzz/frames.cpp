@@ -15,7 +15,7 @@ constexpr std::size_t guard = 64;
 constexpr std::size_t granted = 40 * kib;
 constexpr Access all_rights = Access::read | Access::write | Access::atomic;
 
-constexpr std::size_t frame_types = static_cast<std::size_t>(FrameType::usage);
+constexpr std::size_t frame_types = static_cast<std::size_t>(FrameType::lease_end);
 constexpr std::size_t operation_kinds = 17;
 
 /// The worker's first lease is the mock's, and the mock's own lease has the same id.
@@ -36,11 +36,6 @@ struct Leased {
         of_mock(grant.lease(mock, ranges, all_rights)),
         of_other(grant.lease(other, {.offset = 0, .size = kib}, all_rights)) {
     require(id_of(of_mock) == lease_id && id_of(of_other) == others_lease_id, "the leases' ids");
-  }
-
-  static std::uint64_t id_of(const Lease& lease) {
-    const LeaseKey key = lease.key();
-    return value_of<detail::LeaseKeyData>(bytes_of(key)).lease_id;
   }
 
   void revoke() {

@@ -18,6 +18,12 @@
 
 namespace verbline::test {
 
+/// The id by which frames name `lease`.
+inline std::uint64_t id_of(const Lease& lease) {
+  const LeaseKey key = lease.key();
+  return value_of<detail::LeaseKeyData>(bytes_of(key)).lease_id;
+}
+
 /// Makes a true handshake, and then sends whatever frames a test gives it. Its waits drive this
 /// thread's nodes.
 class MockPeer final : detail::FrameSink {

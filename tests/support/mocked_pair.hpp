@@ -20,6 +20,8 @@ class MockedPair : public RouteTest, protected Pair {
     to_mock = server.await(server.accept());
   }
 
+  [[nodiscard]] bool has_shared_keys() const { return route().direct && !route().on_card(); }
+
   /// Checks why the connection ends, and makes a new one.
   testing::AssertionResult is_dropped(std::string_view why) {
     mock->await_hang_up();

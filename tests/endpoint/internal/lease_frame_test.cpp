@@ -44,11 +44,6 @@ class BadHolder : public MockedPair {
     MockedPair::TearDown();
   }
 
-  static std::uint64_t id_of(const Lease& given) {
-    const LeaseKey key = given.key();
-    return value_of<detail::LeaseKeyData>(bytes_of(key)).lease_id;
-  }
-
   void connect() override {
     MockedPair::connect();
     held = whole.lease(to_mock, leased, all_rights);
@@ -64,8 +59,6 @@ class BadHolder : public MockedPair {
     return std::ranges::all_of(regions,
                                [](const Region& each) { return !!is_blank(each.bytes()); });
   }
-
-  [[nodiscard]] bool has_shared_keys() const { return route().direct && !route().on_card(); }
 
   /// An id for which the mock may ask for regions.
   std::uint64_t import_whole() {
@@ -310,9 +303,8 @@ TEST(HalfAFrame, OfAWriteStopsWhenItsLeaseIsDestroyed) {
   const Endpoint peer = server.await(server.accept());
   Exposed exposed(server, tcp, 64 * kib);
   Lease held = exposed.grant.lease(peer, {.offset = 0, .size = 64 * kib}, Access::write);
-  const LeaseKey key = held.key();
   const Buffer sent = pattern(64 * kib);
-  mock.send(FrameType::target, value_of<detail::LeaseKeyData>(bytes_of(key)).lease_id);
+  mock.send(FrameType::target, id_of(held));
   mock.send_start(detail::frame(FrameType::put, 0, sent.size(), detail::flag::last),
                   Bytes(sent).first(32 * kib));
   drive_until([&] { return !is_blank(exposed.bytes); });

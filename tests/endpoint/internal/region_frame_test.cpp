@@ -49,7 +49,7 @@ class BadOwner : public MockedPair {
 
   /// A worker without shared keys has no use for `lease` frames, and skips them.
   testing::AssertionResult is_dropped_or_skipped(std::string_view why) {
-    if (route().direct && !route().on_card()) {
+    if (has_shared_keys()) {
       return is_dropped(why);
     }
     await_handled();
