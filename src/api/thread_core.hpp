@@ -60,7 +60,7 @@ class ThreadCore : NonMovable {
   /// Makes the worker's thread call `take_work`. It needs `mutex_`.
   void request_work();
   void take_work();
-  /// Returns whether there was one.
+  /// Returns false if no object has been released.
   bool destroy_next_released() noexcept;
   void destroy(Resident& resident) noexcept;
   [[nodiscard]] bool has_released() const noexcept;
