@@ -15,6 +15,7 @@ option(VERBLINE_UCX "Build the component for UCX peers, which loads UCX on first
 include(CMakeDependentOption)
 cmake_dependent_option(VERBLINE_RUN "Build the device that `verbline run` gives to verbs programs"
   ${PROJECT_IS_TOP_LEVEL} VERBLINE_VERBS OFF)
+option(VERBLINE_PYTHON "Build the Python extension module, which needs nanobind" OFF)
 option(VERBLINE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -72,6 +73,9 @@ endif()
 if(VERBLINE_BUILD_CLI)
   add_subdirectory(cli)
   add_subdirectory(bench)
+endif()
+if(VERBLINE_PYTHON)
+  add_subdirectory(python)
 endif()
 if(VERBLINE_BUILD_EXAMPLES)
   add_subdirectory(examples)

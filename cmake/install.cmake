@@ -22,33 +22,21 @@ install(FILES README.md CHANGELOG.md DESTINATION ${doc_folder})
 install(DIRECTORY docs examples DESTINATION ${doc_folder}
   FILES_MATCHING REGEX "\\.(md|svg|cpp|hpp)$")
 
-if(VERBLINE_BUILD_CLI)
-  if(BUILD_SHARED_LIBS)
-    verbline_path_between(BINDIR LIBDIR bin_to_lib)
-    set_property(TARGET verbline_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
-  endif()
-  install(TARGETS verbline_cli)
+include(cmake/install-command.cmake)
+if(VERBLINE_BUILD_CLI AND BUILD_SHARED_LIBS)
+  verbline_path_between(BINDIR LIBDIR bin_to_lib)
+  set_property(TARGET verbline_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
 endif()
 
-# What `verbline run` loads. Only that command puts this folder on the library path.
-if(VERBLINE_RUN)
-  list(TRANSFORM VERBLINE_FACADES PREPEND verbline_ OUTPUT_VARIABLE run_targets)
-  list(APPEND run_targets verbline_shim verbline_audit)
-  if(TARGET verbline_device)
-    list(APPEND run_targets verbline_device)
-  endif()
-  install(TARGETS ${run_targets} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/verbline)
-
-  # CPack would list every soname in the package's shlibs file, and so tell dpkg that the package
-  # provides libibverbs.so.1. This shlibs file replaces CPack's, and lists only libverbline.
-  if(PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS)
-    get_target_property(soversion verbline SOVERSION)
-    set(shlibs ${PROJECT_BINARY_DIR}/debian/shlibs)
-    file(WRITE ${shlibs} "libverbline ${soversion} verbline (= ${PROJECT_VERSION})\n")
-    set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_BINARY_DIR}/debian/own-shlibs.cmake)
-    file(WRITE ${CPACK_PROJECT_CONFIG_FILE} "set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS OFF)\n"
-      "list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA \"${shlibs}\")\n")
-  endif()
+# CPack would list every soname in the package's shlibs file, and so tell dpkg that the package
+# provides libibverbs.so.1. This shlibs file replaces CPack's, and lists only libverbline.
+if(VERBLINE_RUN AND PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS)
+  get_target_property(soversion verbline SOVERSION)
+  set(shlibs ${PROJECT_BINARY_DIR}/debian/shlibs)
+  file(WRITE ${shlibs} "libverbline ${soversion} verbline (= ${PROJECT_VERSION})\n")
+  set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_BINARY_DIR}/debian/own-shlibs.cmake)
+  file(WRITE ${CPACK_PROJECT_CONFIG_FILE} "set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS OFF)\n"
+    "list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA \"${shlibs}\")\n")
 endif()
 
 # What a program must link besides the library. A shared one brings its own.

@@ -22,7 +22,7 @@ shell=()
 while IFS= read -r file; do
   if [[ $file == *.[ch]pp || $file == *.c ]]; then
     code+=("$file")
-  elif [[ $file == *.py ]]; then
+  elif [[ $file == *.py || $file == *.pyi ]]; then
     python+=("$file")
     [[ $file == tests/* ]] || python_source+=("$file")
   elif [[ $file == *.sh ]] || { [[ -x $file ]] && grep -qIE '^#!.*\b(ba)?sh$' "$file"; }; then

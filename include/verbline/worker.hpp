@@ -265,6 +265,10 @@ class Worker {
   [[nodiscard]] Grant grant(std::span<const Region> regions, Access access,
                             const GrantOptions& options = {});
 
+  /// The same for regions that are not in one array. No pointer may be null.
+  [[nodiscard]] Grant grant(std::span<const Region* const> regions, Access access,
+                            const GrantOptions& options = {});
+
   /// Grants access to the wire bytes of one of this worker's mkeys, up to the mkey's current size.
   /// The mkey must have the matching remote rights. The grant is strict, so holders see only
   /// transformed bytes. If the mkey is reconfigured, the grant uses the new configuration. If the

@@ -81,18 +81,27 @@ Grant Worker::grant(const Region& region, Access access, const GrantOptions& opt
 }
 
 Grant Worker::grant(std::span<const Region> regions, Access access, const GrantOptions& options) {
+  std::vector<const Region*> pointers;
+  for (const Region& region : regions) {
+    pointers.push_back(&region);
+  }
+  return grant(pointers, access, options);
+}
+
+Grant Worker::grant(std::span<const Region* const> regions, Access access,
+                    const GrantOptions& options) {
   core().check_alive("grant");
   try {
     check_region_list(regions.size(), options);
     std::vector<std::shared_ptr<detail::RegionState>> states;
     std::vector<detail::GrantedRegion> granted;
-    for (const Region& region : regions) {
-      if (region.size() == 0) {
+    for (const Region* region : regions) {
+      if (region == nullptr || region->size() == 0) {
         throw detail::make_error(Errc::invalid_argument, "region {} of the list is empty",
                                  states.size());
       }
-      states.push_back(region.state_);
-      granted.push_back({.state = region.state_, .size = region.size()});
+      states.push_back(region->state_);
+      granted.push_back({.state = region->state_, .size = region->size()});
     }
     return Grant(make_grant(core(), detail::AccessRight::create(states, access), std::move(granted),
                             options));

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <verbline/log.hpp>
+
+#include "gil.hpp"
+
+// What the extension module needs from the Python part of the package.
+
+namespace verbline::python {
+
+/// These objects are set once, while the package is imported, and are never released.
+struct Package {
+  /// (code, errno, message, peer, length) -> exception
+  PyObject* make_error = nullptr;
+  /// Takes an object without the buffer protocol. Returns a buffer or a DLPack capsule.
+  PyObject* export_memory = nullptr;
+  /// Subclasses of `tuple`.
+  PyObject* tag_info = nullptr;
+  PyObject* notice = nullptr;
+};
+
+Package& package() noexcept;
+
+/// Makes an instance of a named tuple, without running Python code.
+nb::object make_named_tuple(PyObject* type, const nb::tuple& fields);
+
+/// Writes a line to the pipe from which the package feeds `logging`. It is safe on any thread, and
+/// never takes the GIL. If the pipe is full, the line goes to standard error.
+void write_log(LogLevel level, std::string_view line) noexcept;
+
+/// Makes `Error` raise the package's exceptions, and defines `set_package`.
+void bind_package(nb::module_& module);
+
+}  // namespace verbline::python
