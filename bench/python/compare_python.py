@@ -6,10 +6,12 @@ are medians. Run it in a network namespace, as `./dev bench-python` does.
 
 import argparse
 import contextlib
+import os
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +31,13 @@ class Row:
 
 
 MESSAGE_PROGRAMS = (
-    ("verbline asyncio", "verbline uvloop", "verbline blocking", "verbline uvloop tcp"),
+    (
+        "verbline asyncio",
+        "verbline uvloop",
+        "verbline blocking",
+        "verbline allocated",
+        "verbline uvloop tcp",
+    ),
     (
         *("pyzmq ipc", "pyzmq tcp"),
         *("streams asyncio unix", "streams uvloop unix", "streams uvloop tcp"),
@@ -58,8 +66,15 @@ ROWS = [
         for job in ("read", "write")
     ),
     *(
-        Row(f"dask {job}", "dask_job.py", job, lambda rate: f"{1 / rate:.3f} s", ("verbline",), ("tcp",))
-        for job in ("transpose", "rechunk", "replicate")
+        Row(
+            f"dask {job}",
+            "dask_job.py",
+            job,
+            lambda rate: f"{1 / rate:.3f} s",
+            ("verbline", "verbline encrypted"),
+            ("tcp",),
+        )
+        for job in ("replicate", "gather", "rechunk", "p2p", "transpose")
     ),
 ]
 
@@ -70,6 +85,7 @@ def run(row: Row, program: str, peers_python: str) -> float:
     python = sys.executable if is_dask or program in row.ours else peers_python
     command = [python, str(HERE / row.script), program, row.job]
     with contextlib.ExitStack() as stack:
+        env = {**os.environ, "TMPDIR": stack.enter_context(tempfile.TemporaryDirectory())}
         if not is_dask:
             server = stack.enter_context(
                 subprocess.Popen(
@@ -77,6 +93,7 @@ def run(row: Row, program: str, peers_python: str) -> float:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     text=True,
+                    env=env,
                 )
             )
             stack.callback(server.terminate)
@@ -85,7 +102,11 @@ def run(row: Row, program: str, peers_python: str) -> float:
                 raise RuntimeError("its server did not start")
             command.append(line.split()[1])
         client = subprocess.run(
-            ["timeout", str(PATIENCE), *command], capture_output=True, text=True, check=False
+            ["timeout", str(PATIENCE), *command],
+            capture_output=True,
+            text=True,
+            check=False,
+            env=env,
         )
     rate = re.search(r"^rate (\S+)$", client.stdout, re.MULTILINE)
     if client.returncode != 0 or rate is None:

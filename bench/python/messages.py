@@ -6,6 +6,7 @@ Each library is imported only by its own program.
 
 import asyncio
 import os
+import tempfile
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, TypeAlias
@@ -22,6 +23,10 @@ def buffers(job: str) -> tuple[Array, Array]:
     return numpy.ones(int(job), "uint8"), numpy.ones(8, "uint8")
 
 
+def socket_path() -> str:
+    return f"{tempfile.gettempdir()}/bench-{os.getpid()}"
+
+
 def measured(request: Array, reply: Array) -> Iterator[None]:
     """The server replies with the request's last bytes, which the client checks at the end."""
     for count, _ in enumerate(rounds(1)):
@@ -33,9 +38,15 @@ def measured(request: Array, reply: Array) -> Iterator[None]:
 
 
 def exchange(
-    job: str, is_client: bool, send: Callable[[Array], object], receive: Callable[[Array], object]
+    job: str,
+    is_client: bool,
+    send: Callable[[Array], object],
+    receive: Callable[[Array], object],
+    memory: Array | None = None,
 ) -> None:
     request, reply = buffers(job)
+    if memory is not None:
+        memory[:], request = request, memory
     if is_client:
         for _ in measured(request, reply):
             send(request)
@@ -76,7 +87,7 @@ async def verbline_async(transports: str | None, job: str, address: str | None) 
     await exchange_async(job, bool(address), partial(peer.tag_send, 1), partial(peer.tag_recv, 1))
 
 
-def verbline_blocking(job: str, address: str | None) -> None:
+def verbline_blocking(allocates: bool, job: str, address: str | None) -> None:
     import verbline
 
     worker = verbline.blocking.Worker()
@@ -84,7 +95,8 @@ def verbline_blocking(job: str, address: str | None) -> None:
         listener = worker.listen("127.0.0.1:0")
         announce(listener.address)
     peer = worker.connect(address) if address else listener.accept()
-    exchange(job, bool(address), partial(peer.tag_send, 1), partial(peer.tag_recv, 1))
+    memory = worker.context.allocate(int(job)).array() if allocates else None
+    exchange(job, bool(address), partial(peer.tag_send, 1), partial(peer.tag_recv, 1), memory)
 
 
 def zmq_socket(context: Any, scheme: str, address: str | None) -> Any:  # noqa: ANN401
@@ -94,7 +106,7 @@ def zmq_socket(context: Any, scheme: str, address: str | None) -> Any:  # noqa: 
     if address:
         socket.connect(address)
     else:
-        socket.bind("tcp://127.0.0.1:*" if scheme == "tcp" else f"ipc://@bench-{os.getpid()}")
+        socket.bind("tcp://127.0.0.1:*" if scheme == "tcp" else f"ipc://{socket_path()}")
         announce(socket.last_endpoint.decode())
     return socket
 
@@ -127,14 +139,14 @@ async def streams(scheme: str, job: str, address: str | None) -> None:
     if address and scheme == "tcp":
         await talk(*await asyncio.open_connection("127.0.0.1", int(address)))
     elif address:
-        await talk(*await asyncio.open_unix_connection(f"\0{address}"))
+        await talk(*await asyncio.open_unix_connection(address))
     elif scheme == "tcp":
         server = await asyncio.start_server(talk, "127.0.0.1", 0)
         announce(server.sockets[0].getsockname()[1])
         await server.serve_forever()
     else:
-        server = await asyncio.start_unix_server(talk, f"\0bench-{os.getpid()}")
-        announce(f"bench-{os.getpid()}")
+        server = await asyncio.start_unix_server(talk, socket_path())
+        announce(socket_path())
         await server.serve_forever()
 
 
@@ -144,18 +156,17 @@ async def ucxx_async(mode: str, job: str, address: str | None) -> None:
     async def talk(peer: Any) -> None:  # noqa: ANN401
         await exchange_async(job, bool(address), peer.send, peer.recv)
 
-    # With its default handling of errors, UCX does not use its shared-memory transports.
     ucxx.init(progress_mode=mode)
     if address:
-        await talk(await ucxx.create_endpoint("127.0.0.1", int(address), False))
+        await talk(await ucxx.create_endpoint("127.0.0.1", int(address)))
     else:
-        listener = ucxx.create_listener(talk, endpoint_error_handling=False)
+        listener = ucxx.create_listener(talk)
         announce(listener.port)
         await asyncio.Event().wait()
 
 
 def ucxx_core(job: str, address: str | None) -> None:
-    """UCXX's low-level module, which is private, in a loop that polls."""
+    """UCXX's low-level module, which is private, in a loop that polls, without error handling."""
     from ucxx._lib import libucxx
     from ucxx._lib.arr import Array as UcxArray
 
@@ -192,7 +203,8 @@ if __name__ == "__main__":
         {
             "verbline asyncio": on(asyncio.run, verbline_async, None),
             "verbline uvloop": on(uvloop.run, verbline_async, None),
-            "verbline blocking": verbline_blocking,
+            "verbline blocking": partial(verbline_blocking, False),
+            "verbline allocated": partial(verbline_blocking, True),
             "verbline uvloop tcp": on(uvloop.run, verbline_async, "tcp"),
             "pyzmq ipc": partial(zmq_blocking, "ipc"),
             "pyzmq tcp": partial(zmq_blocking, "tcp"),

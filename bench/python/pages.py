@@ -61,7 +61,9 @@ def on_verbline(memory: str, job: str, address: str | None) -> None:
     import verbline
 
     worker = verbline.blocking.Worker()
-    pool = make_pool(worker.context.allocate(PAGES * PAGE).array() if memory == "allocated" else None)
+    pool = make_pool(
+        worker.context.allocate(PAGES * PAGE).array() if memory == "allocated" else None
+    )
     if address is None:
         grant = worker.grant(pool, verbline.Access.READ | verbline.Access.WRITE)
         serve(grant.descriptor)

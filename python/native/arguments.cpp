@@ -20,7 +20,9 @@ using detail::make_error;
       fmt::format("{} must be {}, not {}", name, wanted, nb::inst_name(value).c_str()).c_str());
 }
 
-bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+bool is_list(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
 
 void check_count(const char* name, std::size_t count, std::size_t offsets) {
   if (count != offsets) {

@@ -32,7 +32,8 @@ PyOperation tag_send(PyEndpoint& self, nb::handle tag, nb::handle data, bool is_
   const std::span<const Bytes> sources = held.sources(data, "data");
   return start(self.driver(), std::move(held), to_timeout(timeout), [&] {
     const auto send = [&](auto buffers) {
-      return is_sync ? self.get().tag_send_sync(value, buffers) : self.get().tag_send(value, buffers);
+      return is_sync ? self.get().tag_send_sync(value, buffers)
+                     : self.get().tag_send(value, buffers);
     };
     return sources.size() == 1 ? send(sources.front()) : send(sources);
   });
@@ -61,7 +62,8 @@ PyOperation am_send(PyEndpoint& self, nb::handle id, nb::handle header, nb::hand
 PyOperation call(PyEndpoint& self, nb::handle id, nb::handle header, nb::handle payload,
                  nb::handle timeout) {
   Outgoing message(id, header, payload);
-  const CallOptions options{.timeout = to_timeout(timeout).value_or(std::chrono::nanoseconds::max())};
+  const CallOptions options{.timeout =
+                                to_timeout(timeout).value_or(std::chrono::nanoseconds::max())};
   return start(
       self.driver(), std::move(message.held), {},
       [&] { return self.get().call(message.id, message.header, message.payload, options); },
@@ -225,10 +227,12 @@ void bind_endpoint(nb::module_& module) {
            [](PyEndpoint& self) {
              return !self.driver()->is_inherited() && self.use(&Endpoint::is_open);
            })
-      .def("id", [](PyEndpoint& self) { return static_cast<std::uint64_t>(self.use(&Endpoint::id)); })
+      .def("id",
+           [](PyEndpoint& self) { return static_cast<std::uint64_t>(self.use(&Endpoint::id)); })
       .def("name", [](PyEndpoint& self) { return self.use(&Endpoint::name); })
       .def("transport", [](PyEndpoint& self) { return to_string(self.use(&Endpoint::transport)); })
-      .def("transport_reason", [](PyEndpoint& self) { return self.use(&Endpoint::transport_reason); })
+      .def("transport_reason",
+           [](PyEndpoint& self) { return self.use(&Endpoint::transport_reason); })
       .def("is_encrypted", [](PyEndpoint& self) { return self.use(&Endpoint::is_encrypted); })
       .def("private_data",
            [](PyEndpoint& self) { return to_python(self.use(&Endpoint::private_data)); })

@@ -61,8 +61,9 @@ PyLease make_lease(PyGrant& self, PyEndpoint& peer, nb::handle offsets, nb::hand
 
 void bind_descriptor(nb::module_& module) {
   nb::class_<Descriptor>(module, "Descriptor")
-      .def_static("parse",
-                  [](const nb::bytes& text) { return Descriptor::parse({text.c_str(), text.size()}); })
+      .def_static(
+          "parse",
+          [](const nb::bytes& text) { return Descriptor::parse({text.c_str(), text.size()}); })
       .def_static("load", Descriptor::load, nb::call_guard<WithoutGil>())
       .def("save", &Descriptor::save, nb::call_guard<WithoutGil>())
       .def("token", &Descriptor::token)
@@ -124,13 +125,13 @@ void bind_grant(nb::module_& module) {
   nb::class_<PyGrant> grant(module, "Grant", nb::is_weak_referenceable());
   def_notices(grant, [](PyGrant& self) -> Owned<Grant>& { return self.grant; });
   grant
-      .def("descriptor",
-           [](PyGrant& self) { return self.grant.use([](Grant& own) { return own.descriptor(); }); })
       .def(
-          "revoke",
-          [](PyGrant& self) {
-            return start(self.grant.driver(), {}, {}, [&] { return self.grant.get().revoke(); });
-          })
+          "descriptor",
+          [](PyGrant& self) { return self.grant.use([](Grant& own) { return own.descriptor(); }); })
+      .def("revoke",
+           [](PyGrant& self) {
+             return start(self.grant.driver(), {}, {}, [&] { return self.grant.get().revoke(); });
+           })
       .def("lease", make_lease, nb::arg(), any, any, any, any)
       .def("close", [](PyGrant& self) {
         self.grant.close();

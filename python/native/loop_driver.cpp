@@ -80,7 +80,8 @@ std::uint64_t LoopDriver::poll(Request& request) {
   return locked(
       [&]() -> std::uint64_t {
         const Clock::time_point now = Clock::now();
-        const Clock::time_point deadline = slice_end_ ? *slice_end_ : slice_end_.emplace(now + slice);
+        const Clock::time_point deadline =
+            slice_end_ ? *slice_end_ : slice_end_.emplace(now + slice);
         idle_since_.reset();
         if (now < deadline && !request.has_ended()) {
           poll_inline(request, deadline);
@@ -122,9 +123,9 @@ LoopDriver::Turn LoopDriver::turn() {
           return {.ended = std::exchange(ended_, {}), .is_armed = true};
         }
         const bool was_spinning = idle_since_.has_value();
-        const Polled polled = poll_until([this] { return !ended_.empty(); },
-                                         is_slow ? std::min(spin_, transfer_pause) : 0us,
-                                         Clock::now() + slice);
+        const Polled polled =
+            poll_until([this] { return !ended_.empty(); },
+                       is_slow ? std::min(spin_, transfer_pause) : 0us, Clock::now() + slice);
         if (polled != Polled::idle) {
           idle_since_.reset();
         }

@@ -21,8 +21,8 @@ class LoopDriver final : public Driver {
   void check_thread() const override;
 
   /// Polls briefly for a request that has just started, since a reply often comes in less time than
-  /// an iteration of the loop takes. Returns zero if the task may take the result at once. Otherwise
-  /// the task must wait until `turn` returns the ticket that this returns.
+  /// an iteration of the loop takes. Returns zero if the task may take the result at once.
+  /// Otherwise the task must wait until `turn` returns the ticket that this returns.
   std::uint64_t poll(Request& request);
 
   struct Turn {

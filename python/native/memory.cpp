@@ -95,17 +95,19 @@ void bind_memory(nb::module_& module) {
 
   nb::class_<Context>(module, "Context")
       .def("__init__", make_context, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
- nb::arg().none(), nb::arg().none())
-      .def("allocate",
-           [](const Context& self, nb::handle size) {
-             return std::make_unique<Memory>(self.allocate(to_unsigned(size, "size")));
-           },
-           nb::arg().none())
-      .def("register",
-           [](const Context& self, nb::handle buffer) {
-             return std::make_unique<Memory>(self, Buffer(buffer, "buffer"));
-           },
-           nb::arg().none())
+           nb::arg().none(), nb::arg().none())
+      .def(
+          "allocate",
+          [](const Context& self, nb::handle size) {
+            return std::make_unique<Memory>(self.allocate(to_unsigned(size, "size")));
+          },
+          nb::arg().none())
+      .def(
+          "register",
+          [](const Context& self, nb::handle buffer) {
+            return std::make_unique<Memory>(self, Buffer(buffer, "buffer"));
+          },
+          nb::arg().none())
       .def("transports", [](const Context& self) { return to_string(self.transports()); })
       .def("info", [](const Context& self) { return to_string(self.info()); });
 }

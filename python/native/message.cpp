@@ -15,7 +15,8 @@ PyOperation fetch(PyMessage& self, nb::handle buffer, nb::handle timeout) {
 PyOperation fetch_bytes(PyMessage& self, nb::handle timeout) {
   // Python code cannot see this object until the fetch has filled it.
   const nb::object result = checked(PyBytes_FromStringAndSize(
-      nullptr, static_cast<Py_ssize_t>(std::min<std::uint64_t>(self.payload_size, PY_SSIZE_T_MAX))));
+      nullptr,
+      static_cast<Py_ssize_t>(std::min<std::uint64_t>(self.payload_size, PY_SSIZE_T_MAX))));
   OperationBuffers held;
   const Bytes room = held.source(result, "payload");
   return start(
@@ -24,8 +25,8 @@ PyOperation fetch_bytes(PyMessage& self, nb::handle timeout) {
       [result] { return result; });
 }
 
-PyOperation reply(PyMessage& self, bool is_response, nb::handle id, nb::handle header, nb::handle payload,
-                  nb::handle timeout) {
+PyOperation reply(PyMessage& self, bool is_response, nb::handle id, nb::handle header,
+                  nb::handle payload, nb::handle timeout) {
   OperationBuffers held;
   const Bytes head = held.source(header, "header");
   const Bytes data = held.source(payload, "payload");
@@ -55,8 +56,9 @@ PyMessage::PyMessage(std::shared_ptr<Driver> driver, ActiveMessage received)
 }
 
 nb::object to_tag_info(const TagInfo& info) {
-  return make_named_tuple(package().tag_info, nb::make_tuple(info.tag, info.length,
-                                                             static_cast<std::uint64_t>(info.sender)));
+  return make_named_tuple(
+      package().tag_info,
+      nb::make_tuple(info.tag, info.length, static_cast<std::uint64_t>(info.sender)));
 }
 
 void bind_message(nb::module_& module) {

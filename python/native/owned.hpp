@@ -46,7 +46,8 @@ class Owned {
     }
   }
 
-  /// Destroys the object. A forked child leaves it alone, since it may be in the middle of a change.
+  /// Destroys the object. A forked child leaves it alone, since it may be in the middle of a
+  /// change.
   void close() {
     if (driver_->is_inherited()) {
       std::ignore = object_.release();

@@ -13,10 +13,9 @@ constinit int log_fd = -1;
 void raise_error(const Error& error) {
   const bool is_own = error.code().category() == error_category();
   const int code = error.code().value();
-  const nb::tuple arguments =
-      nb::make_tuple(is_own ? code : 0, is_own ? 0 : code,
-                     checked(PyUnicode_DecodeFSDefault(error.what())),
-                     static_cast<std::uint64_t>(error.peer()), error.length());
+  const nb::tuple arguments = nb::make_tuple(
+      is_own ? code : 0, is_own ? 0 : code, checked(PyUnicode_DecodeFSDefault(error.what())),
+      static_cast<std::uint64_t>(error.peer()), error.length());
   const nb::object exception = checked(
       call_python([&] { return PyObject_CallObject(package().make_error, arguments.ptr()); }));
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
@@ -30,7 +29,8 @@ Package& package() noexcept {
 }
 
 nb::object make_named_tuple(PyObject* type, const nb::tuple& fields) {
-  static const auto make_tuple = reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
+  static const auto make_tuple =
+      reinterpret_cast<newfunc>(PyType_GetSlot(&PyTuple_Type, Py_tp_new));
   return checked(
       make_tuple(reinterpret_cast<PyTypeObject*>(type), nb::make_tuple(fields).ptr(), nullptr));
 }

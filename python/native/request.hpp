@@ -96,7 +96,8 @@ class RequestFor final : public Request {
       : Request(driver, std::move(buffers)), convert_(std::move(convert)) {}
 
   [[nodiscard]] bool can_detach() const noexcept override {
-    return !detail::OperationOf<A>::consumes && (std::is_void_v<Value> || std::is_integral_v<Value>);
+    return !detail::OperationOf<A>::consumes &&
+           (std::is_void_v<Value> || std::is_integral_v<Value>);
   }
 
   std::optional<A> awaitable;

@@ -91,7 +91,8 @@ bool ThreadDriver::sleep(Poller& poller, std::optional<Clock::time_point> deadli
 }
 
 template <class IsDone>
-void ThreadDriver::drive(Poller& poller, IsDone is_done, std::optional<Clock::time_point> deadline) {
+void ThreadDriver::drive(Poller& poller, IsDone is_done,
+                         std::optional<Clock::time_point> deadline) {
   for (unsigned iteration = 1; !is_closed() && !is_done(); ++iteration) {
     bool has_worked = false;
     bool is_armed = false;

@@ -68,9 +68,9 @@ void make_worker(PyWorker* self, const Context& context, bool is_blocking, nb::h
   const std::shared_ptr<Driver> driver =
       is_blocking ? std::shared_ptr<Driver>(make_driver<ThreadDriver>(context, options))
                   : make_driver<LoopDriver>(context, options);
-  new (self) PyWorker(driver, "worker", PeerSource<Endpoint>([own = driver.get()] {
-                        return own->worker().accept();
-                      }));
+  new (self)
+      PyWorker(driver, "worker",
+               PeerSource<Endpoint>([own = driver.get()] { return own->worker().accept(); }));
 }
 
 template <class Target>
@@ -89,10 +89,10 @@ PyOperation connect(PyWorker& self, const Target& target, const std::string& tra
 PyListener listen(PyWorker& self, const std::string& address, const nb::bytes& key,
                   bool share_port) {
   const ListenOptions options{.key = {key.c_str(), key.size()}, .share_port = share_port};
-  return {self.driver(), "listener",
-          use_worker(
-              self, [&](Worker& worker) { return Listening(worker.listen(address, options)); },
-              true)};
+  return {
+      self.driver(), "listener",
+      use_worker(
+          self, [&](Worker& worker) { return Listening(worker.listen(address, options)); }, true)};
 }
 
 PyOperation receive_active(PyWorker& self, nb::handle id, nb::handle timeout) {

@@ -59,7 +59,7 @@ class Region(Closing):
 
         lengths = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         count = -1 if -1 in lengths else math.prod(lengths)
-        return numpy.frombuffer(self._memory(), dtype, count, offset).reshape(lengths)
+        return numpy.frombuffer(self.view(), dtype, count, offset).reshape(lengths)
 
     def close(self) -> None:
         """Close the grants that were given this object, and drop its reference to the memory."""

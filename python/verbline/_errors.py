@@ -3,7 +3,6 @@
 import builtins
 
 
-
 class Error(Exception):
     """The base of Verbline's exceptions. A failure of the operating system is an `OSError`."""
 

@@ -37,7 +37,7 @@ def key_bytes(key: str | bytes | None) -> bytes:
 class Wrapper(Generic[NativeT]):
     """Holds an object of the extension module. Only the package makes these."""
 
-    __slots__ = ("__weakref__", "_native", "_driver")
+    __slots__ = ("__weakref__", "_driver", "_native")
 
     def __init__(self, native: NativeT, driver: Any) -> None:  # noqa: ANN401
         self._native = native

@@ -192,7 +192,7 @@ def call(
 ) -> Operation[_native.Message]:
     """Send an active message, and return the message with which the peer's `respond` answers it.
 
-    The peer may still carry out a call that has timed out or was cancelled. Its response is dropped.
+    The peer may still carry out a call that timed out or was cancelled. Its response is dropped.
     """
     return self._native.call(id, header, payload, timeout)
 
@@ -206,7 +206,7 @@ def fetch(self: MessageBase, buffer: Buffer, *, timeout: float | None = None) ->
 
 
 def fetch_bytes(self: MessageBase, *, timeout: float | None = None) -> Operation[bytes]:
-    """Fetch the payload into a new `bytes`. Check `payload_size` first unless you trust the peer."""
+    """Fetch the payload into a new `bytes`. If you distrust the peer, check `payload_size`."""
     return self._native.fetch_bytes(timeout)
 
 
@@ -386,7 +386,7 @@ def compare_swap(
     *,
     timeout: float | None = None,
 ) -> Operation[int]:
-    """Atomically set the word at `offset` to `desired` if it is `expected`. Return its old value."""
+    """Atomically replace `expected` by `desired` at `offset`, and return the word's old value."""
     return self._native.atomic(_remote(memory), offset, desired, expected, True, timeout)
 
 

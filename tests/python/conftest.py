@@ -6,9 +6,8 @@ import os
 
 import pytest
 import uvloop
-from support import PATIENCE
-
 import verbline
+from support import PATIENCE
 from verbline import blocking
 
 if "VERBLINE_OWN_NETWORK" not in os.environ:

@@ -7,9 +7,8 @@ import threading
 import time
 
 import pytest
-from support import LONG, PATIENCE, finish, pattern, start_program, wait_until
-
 import verbline
+from support import LONG, PATIENCE, finish, pattern, start_program, wait_until
 from verbline import Access, blocking
 from verbline.blocking import submit
 

@@ -7,9 +7,8 @@ import mmap
 
 import numpy
 import pytest
-from support import LONG
-
 import verbline
+from support import LONG
 from verbline import Access, blocking
 
 

@@ -6,9 +6,8 @@ import random
 import time
 
 import pytest
-from support import LONG, PATIENCE, pattern, started
-
 import verbline
+from support import LONG, PATIENCE, pattern, started
 
 
 async def cancel_after_success(coroutine, trigger):

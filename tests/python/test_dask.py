@@ -12,13 +12,12 @@ import dask
 import dask.array
 import numpy
 import pytest
+import verbline
 from distributed import Client, LocalCluster
 from distributed.comm import CommClosedError, connect, listen
 from distributed.comm.core import FatalCommClosedError
 from distributed.protocol import to_serialize
 from support import LONG, PATIENCE, needs_own_network, pattern, started, wait_until
-
-import verbline
 from verbline.dask import _backend
 
 pytestmark = needs_own_network
@@ -77,7 +76,11 @@ async def test_both_sides_close_with_unread_messages_and_leave_nothing(transport
     worker = _backend._Security("", {}).worker()
     while "verbline_peer_" in worker.metrics():
         await asyncio.sleep(0.01)
-    assert [line[-2:] for line in worker.metrics().splitlines() if line.startswith("verbline_budget_used")] == [" 0"]
+    assert [
+        line[-2:]
+        for line in worker.metrics().splitlines()
+        if line.startswith("verbline_budget_used")
+    ] == [" 0"]
 
 
 @pytest.mark.parametrize("end", ["close", "abort"])
@@ -173,14 +176,18 @@ class Hosts(contextlib.ExitStack):
     """Runs `dask` in network namespaces that are joined to this one by a bridge."""
 
     def __enter__(self):
-        self.ip("link add hosts type bridge", "address add 192.0.2.17/28 dev hosts", "link set hosts up")
+        self.ip(
+            "link add hosts type bridge", "address add 192.0.2.17/28 dev hosts", "link set hosts up"
+        )
         self.callback(self.ip, "link delete hosts")
         self.count = 0
         return self
 
     @staticmethod
     def ip(*commands, prefix=()):
-        subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+        subprocess.run(
+            [*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True
+        )
 
     def start(self, *command):
         process = self.enter_context(subprocess.Popen(command, start_new_session=True))

@@ -5,9 +5,8 @@ import weakref
 
 import numpy
 import pytest
-from support import LONG, pattern
-
 import verbline
+from support import LONG, pattern
 from verbline import Access
 
 PAGE = 4096
@@ -44,9 +43,10 @@ def test_array_in_allocated_memory_is_granted_as_allocated(threads):
     _grant, memory = open_grant(threads, pool[2])
     threads.client.write(memory, 4, numpy.float32([1.5]))
     assert (memory.size, pool[2, 1], pool.sum()) == (PAGE, 1.5, 1.5)
-    assert memory.path == {"shm": "mapped", "tcp": "framed", "verbs": "device"}[
-        threads.client.transport
-    ]
+    assert (
+        memory.path
+        == {"shm": "mapped", "tcp": "framed", "verbs": "device"}[threads.client.transport]
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,9 +124,9 @@ async def test_lease_gives_its_ranges_until_its_duration_ends(pair):
             await pair.client.write(memory, 0, b"x")
 
         grant = pair.far.grant(target, READ_WRITE)
-        with grant.lease(pair.server, [0], [8], Access.READ, duration=0.01) as short:
-            with pytest.raises(TimeoutError):
-                await short.next_notice()
+        short = grant.lease(pair.server, [0], [8], Access.READ, duration=0.01)
+        with pytest.raises(TimeoutError):
+            await short.next_notice()
         with pytest.raises(ValueError, match="32"):
             pair.client.leased_memory(b"short")
 

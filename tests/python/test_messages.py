@@ -6,9 +6,8 @@ import time
 
 import numpy
 import pytest
-from support import LONG, PATIENCE, pattern, started
-
 import verbline
+from support import LONG, PATIENCE, pattern, started
 
 
 @pytest.mark.parametrize("size", [0, 8, 100_000, LONG])
@@ -68,7 +67,9 @@ async def test_calls_are_answered_in_any_order(pair):
             assert await request.fetch_bytes() == pattern(LONG, n).tobytes()
             await request.respond(request.header, b"done")
         responses = await asyncio.gather(*calls)
-        assert [(r.header, r.payload) for r in responses] == [(bytes([n]), b"done") for n in range(3)]
+        assert [(r.header, r.payload) for r in responses] == [
+            (bytes([n]), b"done") for n in range(3)
+        ]
 
 
 async def test_active_message_can_be_replied_to_and_declined(pair):

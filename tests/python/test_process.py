@@ -6,9 +6,8 @@ import os
 import threading
 
 import pytest
-from support import PATIENCE, finish, run_program, start_program, started, wait_until
-
 import verbline
+from support import PATIENCE, finish, run_program, start_program, started, wait_until
 
 
 def test_worker_needs_a_running_loop():
@@ -165,8 +164,8 @@ def test_exit_with_operations_in_flight_is_clean(transport):
 @pytest.mark.parametrize(
     "body",
     [
-        "peer = blocking.Worker().connect(target); [peer.tag_send(1, bytes(999)) for _ in R]",
-        "peer = blocking.Worker().connect(target); [submit(peer.tag_send, 1, bytes(999)) for _ in R]",
+        "peer = connect(); [peer.tag_send(1, bytes(999)) for _ in R]",
+        "peer = connect(); [submit(peer.tag_send, 1, bytes(999)) for _ in R]",
         "asyncio.run(send())",
     ],
 )
@@ -176,6 +175,8 @@ def test_exit_without_close_delivers_what_was_sent(threads, body):
         from verbline import blocking
         from verbline.blocking import submit
         target, R = verbline.Descriptor(sys.argv[1]), range(5000)
+        def connect():
+            return blocking.Worker().connect(target)
         async def send():
             peer = await verbline.Worker().connect(target)
             for _ in R:

@@ -8,9 +8,8 @@ import socket
 from pathlib import Path
 
 import pytest
-from support import run_program, wait_until
-
 import verbline
+from support import run_program, wait_until
 from verbline import Access, Descriptor, _errors, blocking
 
 

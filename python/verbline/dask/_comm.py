@@ -103,7 +103,9 @@ class VerblineComm(Comm):
             self.abort()
             raise CommClosedError(f"in {self}: the message is truncated") from error
 
-    async def write(self, msg: object, serializers: object = None, on_error: str = "message") -> int:
+    async def write(
+        self, msg: object, serializers: object = None, on_error: str = "message"
+    ) -> int:
         self._check_open()
         # Only the compressors limit the size of a frame, and the receiver copies to join shards.
         compresses = self.handshake_options.get("compression")
@@ -185,7 +187,7 @@ class VerblineComm(Comm):
     def abort(self) -> None:
         self._is_closed = True
         self._endpoint.abort()
-        # The unread messages of a connection that was closed would stay with the worker. In a forked
-        # child there is nothing to drop.
+        # The unread messages of a connection that was closed would stay with the worker. In a
+        # forked child there is nothing to drop.
         with contextlib.suppress(RuntimeError):
             self._endpoint.tag_discard(0, mask=ANY_TAG)
