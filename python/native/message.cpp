@@ -22,7 +22,7 @@ PyOperation fetch_bytes(PyMessage& self, nb::handle timeout) {
   return start(
       self.message.driver(), std::move(held), to_timeout(timeout),
       [&] { return self.message.get().fetch({const_cast<std::byte*>(room.data()), room.size()}); },
-      [result] { return result; });
+      [result] { return nb::borrow(result); });
 }
 
 PyOperation reply(PyMessage& self, bool is_response, nb::handle id, nb::handle header,

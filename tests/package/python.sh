@@ -35,9 +35,11 @@ abi3/bin/pip install -q "$wheels"/*-cp312-abi3-*.whl
 check_installed abi3
 abi3/bin/python -c 'import torch'
 "$root/scripts/in-own-network" abi3/bin/python -m pytest -q "$root/tests/python"
+"$root/scripts/in-own-network" env VERBLINE_TEST_TRANSPORTS=verbs abi3/bin/verbline run --as mlx5 -- \
+  abi3/bin/python -m pytest -q "$root"/tests/python/test_{messages,cancellation,memory,buffers}.py
 
 echo "python.sh: the last commit, from a git URL, with the extra for Dask"
 /usr/bin/python3 -m venv git
-git/bin/pip install -q "verbline[dask] @ git+file://$root"
+git/bin/pip install -q "verbline[dask] @ git+file://localhost$root"
 check_installed git
 git/bin/python -c 'from distributed.comm.registry import get_backend; get_backend("verbline")'

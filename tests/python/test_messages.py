@@ -116,14 +116,14 @@ async def test_listener_checks_its_key_and_passes_private_data(pair):
 
 
 async def test_iterating_a_listener_ends_when_it_is_closed(pair):
-    async def collect():
-        return [peer async for peer in listener]
+    async def greet_all():
+        return [await peer.am_send(1) async for peer in listener]
 
     async with pair:
         listener = pair.far.listen("127.0.0.1:0")
-        peers = await started(collect())
-        clients = [await pair.near.connect(listener.address) for _ in range(2)]
-        await clients[1].flush()
+        peers = await started(greet_all())
+        for _ in range(2):
+            await (await pair.near.connect(listener.address)).am_recv(1)
         listener.close()
         assert len(await peers) == 2
 
