@@ -53,9 +53,6 @@ class Driver : detail::NonMovable {
     return function();
   }
 
-  /// Raises unless this thread may start operations.
-  virtual void check_thread() const {}
-
   /// Lets an operation go on without a handle. Its failure is logged.
   void detach(std::unique_ptr<Request> request);
 

@@ -229,6 +229,11 @@ void bind_endpoint(nb::module_& module) {
            })
       .def("id",
            [](PyEndpoint& self) { return static_cast<std::uint64_t>(self.use(&Endpoint::id)); })
+      .def("is_same",
+           [](PyEndpoint& self, PyEndpoint& other) {
+             return self.driver() == other.driver() &&
+                    self.use([&](const Endpoint& own) { return own.id() == other.get().id(); });
+           })
       .def("name", [](PyEndpoint& self) { return self.use(&Endpoint::name); })
       .def("transport", [](PyEndpoint& self) { return to_string(self.use(&Endpoint::transport)); })
       .def("transport_reason",

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
@@ -10,7 +9,8 @@ namespace verbline::python {
 
 namespace nb = nanobind;
 
-/// Calls a function of Python's C API that may run Python code, or wait for the GIL.
+/// Calls a function of Python's C API that may run Python code, or wait for the GIL. `function`
+/// must not throw.
 ///
 /// Before Python 3.14, a daemon thread that asks for the GIL during the interpreter's shutdown gets
 /// `pthread_exit`. Unwinding through a `noexcept` frame would then abort the process. So the thread
@@ -19,7 +19,7 @@ template <class F>
 auto call_python(F function) {
   try {
     return function();
-  } catch (const abi::__forced_unwind&) {
+  } catch (...) {
     while (true) {
       ::pause();
     }

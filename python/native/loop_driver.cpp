@@ -26,14 +26,6 @@ constexpr Clock::duration transfer_pause = 20us;
 LoopDriver::LoopDriver(const Context& context, const WorkerOptions& options)
     : Driver(context, options), spin_(options.spin) {}
 
-void LoopDriver::check_thread() const {
-  if (std::this_thread::get_id() != thread_) [[unlikely]] {
-    throw std::runtime_error(
-        "this worker belongs to the event loop of another thread; use "
-        "asyncio.run_coroutine_threadsafe, or a verbline.blocking.Worker");
-  }
-}
-
 void LoopDriver::on_end(Request& request) {
   if (request.ticket != 0) {
     ended_.push_back(std::exchange(request.ticket, 0));

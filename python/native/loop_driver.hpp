@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "driver.hpp"
@@ -17,8 +16,6 @@ namespace verbline::python {
 class LoopDriver final : public Driver {
  public:
   LoopDriver(const Context& context, const WorkerOptions& options);
-
-  void check_thread() const override;
 
   /// Polls briefly for a request that has just started, since a reply often comes in less time than
   /// an iteration of the loop takes. Returns zero if the task may take the result at once.
@@ -43,7 +40,6 @@ class LoopDriver final : public Driver {
   void poll_inline(Request& request, Clock::time_point deadline);
   bool should_sleep();
 
-  std::thread::id thread_ = std::this_thread::get_id();
   Clock::duration spin_;
   std::uint64_t last_ticket_ = 0;
   std::vector<std::uint64_t> ended_;

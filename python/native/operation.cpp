@@ -26,15 +26,24 @@ D& PyOperation::driver_as() const {
   return dynamic_cast<D&>(*driver_);
 }
 
-nb::object PyOperation::take() {
-  if (!request_->has_ended() || std::exchange(is_taken_, true)) {
-    throw std::runtime_error("the operation has no result to take");
+void PyOperation::settle() {
+  if (!request_->has_ended()) {
+    throw std::runtime_error("the operation has not ended");
   }
   if (!is_settled_) {
     driver_->locked([this] { request_->settle(); });
     is_settled_ = true;
   }
-  return request_->take();
+  request_->release_buffers();
+  driver_->release_detached();
+}
+
+nb::object PyOperation::take() {
+  settle();
+  if (!result_.is_valid()) {
+    result_ = request_->take();
+  }
+  return result_;
 }
 
 void PyOperation::discard() {
@@ -53,6 +62,15 @@ std::uint64_t PyOperation::poll() {
 
 bool PyOperation::wait(nb::handle timeout) {
   return driver_as<ThreadDriver>().wait(*request_, to_timeout(timeout));
+}
+
+nb::object PyOperation::finish() {
+  wait(nb::none());
+  // Python would raise a pending KeyboardInterrupt as this returns, and so lose the result.
+  if (call_python(PyErr_CheckSignals) != 0) {
+    throw nb::python_error();
+  }
+  return take();
 }
 
 void PyOperation::submit() {
@@ -84,11 +102,8 @@ void bind_operation(nb::module_& module) {
       .def("discard", &PyOperation::discard)
       .def("poll", &PyOperation::poll)
       .def("wait", &PyOperation::wait, nb::arg().none())
-      .def("finish",
-           [](PyOperation& self) {
-             self.wait(nb::none());
-             return self.take();
-           })
+      .def("finish", &PyOperation::finish)
+      .def("settle", &PyOperation::settle)
       .def("submit", &PyOperation::submit)
       .def("cancel", &PyOperation::cancel)
       .def("has_ended", &PyOperation::has_ended);

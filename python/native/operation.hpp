@@ -18,7 +18,11 @@ class PyOperation {
   PyOperation& operator=(PyOperation&&) = delete;
   ~PyOperation();
 
-  /// Returns the result of a request that has ended, or raises its failure. Call it only once.
+  /// Makes the result of a request that has ended final, and releases its buffers.
+  void settle();
+
+  /// Settles, and returns the result or raises the failure. It may be called again, but only by one
+  /// thread at a time.
   nb::object take();
 
   void discard();
@@ -28,6 +32,7 @@ class PyOperation {
 
   /// For a `ThreadDriver`. `cancel` returns false, and does nothing, if the request has ended.
   bool wait(nb::handle timeout);
+  nb::object finish();
   void submit();
   bool cancel();
   [[nodiscard]] bool has_ended() const;
@@ -38,9 +43,9 @@ class PyOperation {
 
   std::shared_ptr<Driver> driver_;
   std::unique_ptr<Request> request_;
+  nb::object result_;
   bool is_submitted_ = false;
   bool is_settled_ = false;
-  bool is_taken_ = false;
 };
 
 /// Converts the value of an operation, if it has one, as nanobind does.
@@ -54,8 +59,6 @@ struct ToPython {
 template <class Make, class Convert = ToPython, class PutBack = std::nullptr_t>
 PyOperation start(const std::shared_ptr<Driver>& driver, OperationBuffers buffers, Timeout timeout,
                   Make make, Convert convert = {}, PutBack put_back = nullptr) {
-  driver->check_process();
-  driver->check_thread();
   driver->release_detached();
   const bool is_long = buffers.size() >= Driver::long_transfer;
   auto request = std::make_unique<RequestFor<std::invoke_result_t<Make>, Convert>>(

@@ -59,7 +59,6 @@ void Request::unwind() {
 }
 
 nb::object Request::take() {
-  release_buffers();
   if (failure_) {
     std::rethrow_exception(failure_);
   }

@@ -47,7 +47,8 @@ class Request : detail::Waiter, detail::Timer {
   }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// These need the GIL instead of the lock, after `settle` or `discard`. Call `take` only once.
+  /// These need the GIL instead of the lock, after `settle` or `discard`. `take` succeeds only
+  /// once.
   void release_buffers() noexcept {
     [[maybe_unused]] const OperationBuffers released = std::move(buffers_);
   }

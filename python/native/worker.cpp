@@ -231,7 +231,6 @@ void bind_worker(nb::module_& module) {
              Driver& driver = *self.driver();
              return !driver.is_inherited() && driver.locked([&] { return !driver.is_closed(); });
            })
-      .def("check_thread", [](PyWorker& self) { self.driver()->check_thread(); })
       .def("event_fd", [](PyWorker& self) { return use_worker(self, &Worker::event_fd); })
       .def("turn",
            [](PyWorker& self) {

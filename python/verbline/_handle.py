@@ -54,7 +54,7 @@ class Handle(Closing, Generic[ValueT]):
     logged. Any other operation is cancelled, so a receive consumes nothing.
     """
 
-    __slots__ = ("_failure", "_lock", "_operation", "_owner", "_value", "_wrap")
+    __slots__ = ("_lock", "_operation", "_owner", "_value", "_wrap")
     _value: ValueT
 
     def __init__(
@@ -65,20 +65,13 @@ class Handle(Closing, Generic[ValueT]):
         self._owner: object | None = owner
         self._wrap = wrap
         self._lock = threading.RLock()
-        self._failure: Exception | None = None
 
     def test(self) -> bool:
         """Whether the operation has ended, in whatever way. Its buffers are then free."""
         if not self._operation.has_ended():
             return False
-        with self._lock:
-            if self._owner is not None:
-                self._owner = None
-                try:
-                    value = self._operation.take()
-                    self._value = value if self._wrap is None else self._wrap(value, None)
-                except Exception as failure:
-                    self._failure = failure.with_traceback(None)
+        self._operation.settle()
+        self._owner = None
         return True
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -92,8 +85,10 @@ class Handle(Closing, Generic[ValueT]):
         """Like `wait`, but return the operation's value, or raise its failure or `TimeoutError`."""
         if not self.wait(timeout):
             raise TimeoutError(f"the operation is still in flight after {timeout} s")
-        if self._failure is not None:
-            raise self._failure
+        with self._lock:
+            if not hasattr(self, "_value"):
+                value = self._operation.take()
+                self._value = value if self._wrap is None else self._wrap(value, None)
         return self._value
 
     def cancel(self) -> bool:

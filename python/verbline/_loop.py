@@ -22,7 +22,7 @@ WrappedT = TypeVar("WrappedT")
 class LoopDriver:
     """Gives a worker turns on the running loop, and wakes the tasks that wait for it."""
 
-    __slots__ = ("_context", "_fd", "_futures", "_loop", "_native", "is_scheduled")
+    __slots__ = ("_context", "_is_scheduled", "_loop", "_native", "_waits")
 
     def __init__(self, native: _native.Worker) -> None:
         try:
@@ -33,59 +33,70 @@ class LoopDriver:
                 "or use verbline.blocking.Worker"
             ) from None
         self._native = native
-        self._futures: dict[int, asyncio.Future[None]] = {}
+        self._waits: dict[int, tuple[asyncio.Future[None], _native.Operation[Any]]] = {}
         self._context = contextvars.Context()
-        self._fd: int | None = native.event_fd()
-        self._loop.add_reader(self._fd, self._on_readable)
-        self.schedule()
+        self._loop.add_reader(native.event_fd(), self._on_readable)
+        self._schedule()
 
-    def schedule(self) -> None:
-        """Ask for a turn. The event fd is of no use until a turn has armed the worker again."""
-        self._check_loop()
-        self._loop.call_soon(self._take_turn, context=self._context)
-        self.is_scheduled = True
+    def prepare(self) -> None:
+        """Call this before an operation starts, which leaves the worker in need of a turn."""
+        if asyncio.get_running_loop() is not self._loop:
+            raise RuntimeError(
+                "this worker belongs to another event loop: that of another thread, of an earlier "
+                "asyncio.run or of the parent process; make a worker for each loop"
+            )
+        if not self._is_scheduled:
+            self._schedule()
 
     async def wait(self, operation: _native.Operation[Any], ticket: int) -> None:
-        """Wait for the ticket of `operation`. If the wait is interrupted, undo the operation."""
+        """Wait until a turn reports the ticket of `operation`."""
+        future = self._loop.create_future()
         try:
-            self._check_loop()
-            future = self._futures[ticket] = self._loop.create_future()
+            self._waits[ticket] = (future, operation)
             await future
-        except BaseException:
-            self._futures.pop(ticket, None)
-            operation.discard()
-            raise
+        finally:
+            self._waits.pop(ticket, None)
 
     def abort(self) -> None:
-        """Destroy the worker, and wake the tasks whose operations that has failed."""
-        if self._fd is None or not self._native.is_open():
+        """Destroy the worker. That fails its operations, and the next turn wakes their tasks."""
+        if not self._native.is_open():
             return
-        if self._loop.is_running():
-            self._native.check_thread()
-        self._loop.remove_reader(self._fd)
-        self._fd = None
+        if self._loop.is_running() and asyncio._get_running_loop() is not self._loop:
+            raise RuntimeError("this worker belongs to the event loop of another thread")
+        self._loop.remove_reader(self._native.event_fd())
         self._native.abort()
-        if not self._loop.is_closed():
-            self._take_turn()
+        if not self._is_scheduled and not self._loop.is_closed():
+            self._schedule()
 
-    def _check_loop(self) -> None:
-        if asyncio.get_running_loop() is not self._loop:
-            raise RuntimeError("this worker belongs to another event loop; make one for each loop")
+    def _schedule(self) -> None:
+        self._loop.call_soon(self._take_turn, context=self._context)
+        self._is_scheduled = True
 
     def _on_readable(self) -> None:
-        if not self.is_scheduled:
+        if not self._is_scheduled:
             self._take_turn()
 
     def _take_turn(self) -> None:
-        self.is_scheduled = False
-        ended, is_armed = self._native.turn()
-        for ticket in ended:
-            future = self._futures.pop(ticket, None)
-            if future is not None and not future.done():
-                future.set_result(None)
-        if not is_armed:
-            self._loop.call_soon(self._take_turn, context=self._context)
-            self.is_scheduled = True
+        try:
+            self._is_scheduled = False
+            ended, is_armed = self._native.turn()
+            self._wake(ended)
+            if not is_armed:
+                self._schedule()
+        except BaseException:
+            # A signal handler has raised, and the program may well run the loop again.
+            if self._native.is_open():
+                self._schedule()
+                self._wake(
+                    [t for t, (_, operation) in self._waits.items() if operation.has_ended()]
+                )
+            raise
+
+    def _wake(self, tickets: list[int]) -> None:
+        for ticket in tickets:
+            wait = self._waits.get(ticket)
+            if wait is not None and not wait[0].done():
+                wait[0].set_result(None)
 
 
 @overload
@@ -102,16 +113,15 @@ def awaited(start: Callable[..., Any], wrap: Callable[..., Any] | None = None) -
 
     @functools.wraps(start)
     async def method(self: Wrapper[Any], *args: object, **kwargs: object) -> object:
-        operation = start(self, *args, **kwargs)
         driver: LoopDriver = self._driver
-        if not driver.is_scheduled:
-            try:
-                driver.schedule()
-            except BaseException:
-                operation.discard()
-                raise
-        if ticket := operation.poll():
-            await driver.wait(operation, ticket)
+        driver.prepare()
+        operation = start(self, *args, **kwargs)
+        try:
+            if ticket := operation.poll():
+                await driver.wait(operation, ticket)
+        except BaseException:
+            operation.discard()
+            raise
         return operation.take() if wrap is None else wrap(operation.take(), driver)
 
     return method

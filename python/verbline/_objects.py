@@ -7,6 +7,8 @@ functions that may wait, and `_aio` and `blocking` put the two together.
 from __future__ import annotations
 
 import contextlib
+import inspect
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -29,9 +31,15 @@ LeaseT = TypeVar("LeaseT", bound="LeaseBase")
 
 def key_bytes(key: str | bytes | None) -> bytes:
     """A listener's key as the library takes it, where an empty key means none."""
+    if not isinstance(key, str | bytes | None):
+        raise TypeError(f"key must be a str or bytes, not {type(key).__name__}")
     if key in ("", b""):
         raise InvalidArgumentError("the key is empty; pass None to do without one")
     return key.encode() if isinstance(key, str) else key or b""
+
+
+def _result_of(member: object) -> str:
+    return member.__annotations__.get("return", "") if inspect.isfunction(member) else ""
 
 
 class Wrapper(Generic[NativeT]):
@@ -42,6 +50,17 @@ class Wrapper(Generic[NativeT]):
     def __init__(self, native: NativeT, driver: Any) -> None:  # noqa: ANN401
         self._native = native
         self._driver = driver
+
+    def __init_subclass__(cls) -> None:
+        """Make `help` show each method of `_operations` under its own name, with its result."""
+        super().__init_subclass__()
+        for name, method in vars(cls).items():
+            if result := re.search(r"^Operation\[(.*)\]$", _result_of(method)):
+                public = result[1].replace("_native.Message", "ActiveMessage")
+                method.__name__, method.__qualname__ = name, f"{cls.__name__}.{name}"
+                method.__signature__ = inspect.signature(method).replace(
+                    return_annotation=public.removeprefix("_native.")
+                )
 
     def __reduce__(self) -> str:
         raise TypeError(
@@ -145,6 +164,13 @@ class EndpointBase(Wrapper[_native.Endpoint]):
                 raise
         finally:
             self.abort()
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both refer to the same connection."""
+        return isinstance(other, EndpointBase) and self._native.is_same(other._native)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     def __repr__(self) -> str:
         state = self._native.name() if self.is_open else "closed"
@@ -309,7 +335,7 @@ class WorkerBase(Wrapper[_native.Worker], Generic[EndpointT, ListenerT, GrantT])
         context: Context | None = None,
         *,
         port: int | None = None,
-        advertise: str = "",
+        advertise: str | None = None,
         unmatched_budget: int = 64 << 20,
         spin: float = 100e-6,
         keep_alive: float = 10.0,
@@ -338,7 +364,7 @@ class WorkerBase(Wrapper[_native.Worker], Generic[EndpointT, ListenerT, GrantT])
             keep_alive,
             handshake_timeout,
             port,
-            advertise,
+            advertise or "",
         )
         self._driver = self._start()
 
@@ -373,7 +399,9 @@ class WorkerBase(Wrapper[_native.Worker], Generic[EndpointT, ListenerT, GrantT])
             key: If given, only peers that know it can connect.
             share_port: Lets other listeners of this user that also set it use the same port.
         """
-        native = self._native.listen(address, key_bytes(key), share_port)
+        if not isinstance(address, str):
+            raise TypeError(f'address must be "HOST:PORT", not {type(address).__name__}')
+        native = self._native.listen(address, key_bytes(key), bool(share_port))
         return self._listener_type(native, self._driver)
 
     def endpoint(self, id: int) -> EndpointT:
@@ -403,7 +431,7 @@ class WorkerBase(Wrapper[_native.Worker], Generic[EndpointT, ListenerT, GrantT])
         parts = memory if isinstance(memory, list | tuple) else [memory]
         exported = [part._memory() if isinstance(part, Region) else part for part in parts]
         native = self._native.grant(
-            self._context._native, exported, access, strict, allow_messages, name
+            self._context._native, exported, access, bool(strict), bool(allow_messages), name
         )
         for part in parts:
             if isinstance(part, Region):

@@ -83,7 +83,10 @@ def next_request(
 def accept_request(
     self: RequestBase, private_data: Buffer = b"", *, timeout: float | None = None
 ) -> Operation[_native.Endpoint]:
-    """Complete the handshake, and send the peer up to 1 KiB of `private_data`."""
+    """Complete the handshake, and send the peer up to 1 KiB of `private_data`.
+
+    This answers the request, so cancelling it makes the peer's connection fail.
+    """
     return self._native.accept(private_data, timeout)
 
 
@@ -119,7 +122,7 @@ def tag_send(
     message, or any send with `sync`, ends when a receive has taken it. If the send is cancelled,
     the receiver gets the whole message, or nothing, or `AbortedError`.
     """
-    return self._native.tag_send(tag, data, sync, timeout)
+    return self._native.tag_send(tag, data, bool(sync), timeout)
 
 
 def tag_recv(

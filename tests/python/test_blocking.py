@@ -8,7 +8,7 @@ import time
 
 import pytest
 import verbline
-from support import LONG, PATIENCE, finish, pattern, start_program, wait_until
+from support import LONG, PATIENCE, finish, pattern, run_program, start_program, wait_until
 from verbline import Access, blocking
 from verbline.blocking import submit
 
@@ -27,6 +27,11 @@ def test_each_class_has_the_documented_functions_of_its_asyncio_twin(name):
     assert public(blocking) == public(verbline) != {}
 
 
+def test_help_shows_the_public_name_and_result():
+    assert blocking.Worker.am_recv.__qualname__ == "Worker.am_recv"
+    assert inspect.signature(verbline.Worker.am_recv).return_annotation == "ActiveMessage"
+
+
 def test_results_are_blocking_objects(threads):
     with threads.far.listen("127.0.0.1:0") as listener:
         connecting = submit(threads.near.connect, listener.address)
@@ -41,8 +46,8 @@ def test_results_are_blocking_objects(threads):
 def test_handles_advance_while_no_thread_is_in_a_call(threads):
     data, buffer = pattern(8 * LONG), bytearray(8 * LONG)
     handles = [submit(threads.client.tag_send, 1, data), submit(threads.far.tag_recv, 1, buffer)]
-    wait_until(lambda: buffer == data.tobytes())
-    wait_until(lambda: all(handle.test() for handle in handles))
+    wait_until(lambda: all(handle.test() for handle in handles))  # `test` makes no progress.
+    assert buffer == data.tobytes()
     assert handles[1].result().length == handles[1].result().length == len(data)
     assert not handles[1].cancel()
 
@@ -75,6 +80,15 @@ def test_dropped_send_goes_on_and_dropped_receive_consumes_nothing(threads):
     buffer = bytearray(LONG)
     threads.far.tag_recv(1, buffer, timeout=PATIENCE)
     assert buffer == pattern(LONG).tobytes()
+
+
+def test_dropped_send_releases_its_buffer_after_a_flush(threads):
+    data = bytearray(LONG)
+    submit(threads.client.tag_send, 1, data)
+    flush = submit(threads.client.flush)
+    threads.far.tag_recv(1, bytearray(LONG))
+    flush.result()
+    data.clear()
 
 
 def test_failure_of_a_dropped_send_is_logged(threads, caplog):
@@ -165,3 +179,40 @@ def test_ctrl_c_cancels_a_blocking_call(other_threads):
     time.sleep(0.05)
     program.send_signal(signal.SIGINT)
     assert finish(program) == "1\n"
+
+
+def test_ctrl_c_just_before_the_message_loses_nothing():
+    output = run_program(
+        """
+        import signal, threading, time, verbline
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        worker = verbline.blocking.Worker()
+        peer = worker.connect(worker.address)
+        threading.Thread(target=worker.am_recv, daemon=True).start()
+
+        def interrupt_and_send():
+            signal.raise_signal(signal.SIGINT)
+            peer.tag_send(1, b"x")
+
+        time.sleep(0.05)
+        try:
+            threading.Timer(0.02, interrupt_and_send).start()
+            worker.tag_recv(1, bytearray(1))
+        except KeyboardInterrupt:
+            print(worker.tag_recv(1, bytearray(1), timeout=10).length)
+        """
+    )
+    assert output == "1\n"
+
+
+def test_result_can_be_asked_for_again_after_an_interrupt(threads):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    threads.client.am_send(1, b"head")
+    handle = submit(threads.far.am_recv, 1)
+    wrap, handle._wrap = handle._wrap, interrupt
+    with pytest.raises(KeyboardInterrupt):
+        handle.result()
+    handle._wrap = wrap
+    assert handle.result().header == b"head"

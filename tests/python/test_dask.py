@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 from distributed.comm import CommClosedError, connect, listen
 from distributed.comm.core import FatalCommClosedError
 from distributed.protocol import to_serialize
-from support import LONG, PATIENCE, needs_own_network, pattern, started, wait_until
+from support import LONG, PATIENCE, needs_own_network, pattern, start_program, started, wait_until
 from verbline.dask import _backend
 
 pytestmark = needs_own_network
@@ -99,6 +99,38 @@ async def test_message_that_was_written_before_abort_arrives(transport):
     await client.write("last words")
     client.abort()
     assert await server.read() == "last words"
+
+
+async def test_medium_message_leaves_before_the_peer_reads(transport):
+    client, server = await comm_pair()
+    values = pattern(500_000)
+    await client.write({"array": to_serialize(values)})
+    await client.close()
+    values[:] = 0
+    assert ((await server.read())["array"] == pattern(500_000)).all()
+
+
+async def test_peer_that_answers_after_the_connect_timeout_is_waited_for():
+    with start_program(
+        """
+        import asyncio, sys, time
+        from distributed.comm import listen
+
+        async def main():
+            accepted = asyncio.Queue()
+            listener = await listen("verbline://127.0.0.1", accepted.put)
+            print(listener.contact_address, flush=True)
+            time.sleep(4)
+            comm = await accepted.get()
+            await comm.write(await comm.read())
+            await comm.close()
+        asyncio.run(main())
+        """
+    ) as program:
+        comm = await connect(program.stdout.readline().strip(), timeout=3)
+        await comm.write("echo")
+        assert await comm.read() == "echo"
+        assert comm.extra_info["transport"] == "shm"
 
 
 @pytest.mark.parametrize("words", [[2**64 - 1], [1, 2**63], [1, 2**60]])

@@ -82,6 +82,7 @@ async def test_active_message_can_be_replied_to_and_declined(pair):
         assert (await pair.client.am_recv(4)).header == b"no"
         with pytest.raises(verbline.ClosedError, match="message is closed"):
             await message.fetch(bytearray(LONG))
+        assert {pair.far.endpoint(message.sender)} == {pair.server} != {pair.client}
         await pair.far.endpoint(message.sender).am_send(5)
         assert (await pair.client.am_recv(5)).payload == b""
 

@@ -1,6 +1,7 @@
 """Threads, loops, forks, exits and killed peers."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import threading
@@ -19,6 +20,7 @@ async def test_another_thread_cannot_await_but_can_call_and_drop(pair):
     async with pair:
         with pytest.raises(RuntimeError, match="another thread"):
             await asyncio.to_thread(lambda: asyncio.run(pair.client.tag_send(1, b"x")))
+        assert pair.client.counters()["messages_sent"] == 0
         with pytest.raises(RuntimeError, match="another thread"):
             await asyncio.to_thread(pair.near.abort)
         for end in (list.clear, lambda clients: clients[0].abort()):
@@ -39,6 +41,35 @@ def test_worker_of_an_earlier_loop_is_refused():
         asyncio.run(worker.accept())
     worker.abort()
     assert not worker.is_open
+
+
+def test_loop_can_go_on_after_an_interrupt_in_a_turn(context):
+    class Interrupted:
+        """Raises as a signal handler would, once a turn has ended an operation."""
+
+        def __init__(self, driver):
+            self.driver, self.native = driver, driver._native
+
+        def turn(self):
+            result = self.native.turn()
+            if result[0]:
+                self.driver._native = self.native
+                raise KeyboardInterrupt
+            return result
+
+    async def begin():
+        worker = verbline.Worker(context)
+        peer = await worker.connect(worker.address)
+        await worker.flush()
+        worker._driver._native = Interrupted(worker._driver)
+        receive = await started(worker.tag_recv(1, bytearray(64 << 20)))
+        return asyncio.gather(receive, peer.tag_send(1, bytes(64 << 20)))
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        transfer = loop.run_until_complete(begin())
+        with pytest.raises(KeyboardInterrupt):
+            loop.run_until_complete(transfer)
+        assert loop.run_until_complete(asyncio.wait_for(transfer, PATIENCE))[0].length == 64 << 20
 
 
 def test_dropped_workers_leave_no_thread_and_no_file(context):

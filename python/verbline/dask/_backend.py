@@ -22,13 +22,25 @@ from distributed.comm.tcp import BaseTCPBackend
 from distributed.comm.utils import ensure_concrete_host
 from distributed.utils import get_ip
 
-from .. import AccessError, ClosedError, ConnectionRequest, Context, Error, Listener, Worker
+from .. import (
+    AccessError,
+    ClosedError,
+    ConnectionRequest,
+    Context,
+    Endpoint,
+    Error,
+    Listener,
+    Worker,
+)
 from ._comm import VerblineComm, spawn
 
 logger = logging.getLogger("verbline.dask")
 
 _PREFIX = "verbline://"
 _KEY_SETTING = "distributed.comm.verbline.key"
+
+# A handshake that takes longer than this many seconds goes on after `connect` has returned.
+_QUICK_HANDSHAKE = 0.5
 
 # An open worker lives as long as its loop is open.
 _workers: weakref.WeakValueDictionary[tuple[asyncio.AbstractEventLoop, bool], Worker] = (
@@ -69,22 +81,52 @@ class VerblineConnector(Connector):
         self, address: str, deserialize: bool = True, **connection_args: object
     ) -> VerblineComm:
         security = _Security(address, connection_args)
-        target = unparse_host_port(*parse_host_port(address))
+        host, port = parse_host_port(address)
+        handshake = asyncio.create_task(_handshake(security, unparse_host_port(host, port)))
+        # If `_reach` fails too, nobody takes the task's failure.
+        handshake.add_done_callback(lambda task: task.cancelled() or task.exception())
         try:
-            endpoint = await security.worker().connect(target, key=security.key)
-        except AccessError as error:
-            raise FatalCommClosedError(f"{error}; check {_KEY_SETTING} on both sides") from error
-        except Error as error:
-            kind = FatalCommClosedError if error.code == "version_mismatch" else CommClosedError
-            raise kind(str(error)) from error
-        # The listener answers with the address from which it saw this side connect.
-        try:
-            host, port = parse_host_port(endpoint.private_data.decode())
-            local = unparse_host_port(str(ipaddress.ip_address(host)), port)
-        except ValueError:
-            endpoint.abort()
-            raise FatalCommClosedError(f"{_PREFIX + address} is not a listener of Dask") from None
-        return VerblineComm(endpoint, _PREFIX + local, _PREFIX + address, deserialize)
+            await asyncio.wait([handshake], timeout=_QUICK_HANDSHAKE)
+            if not handshake.done():
+                # Dask limits the time to reach a peer's socket, but not the time for the peer to
+                # answer, since a task may hold the peer's GIL for minutes.
+                local = await _reach(host, port)
+                return VerblineComm(handshake, local, _PREFIX + address, deserialize)
+        except BaseException:
+            handshake.cancel()
+            raise
+        endpoint = handshake.result()
+        return VerblineComm(endpoint, _local_address(endpoint), _PREFIX + address, deserialize)
+
+
+async def _handshake(security: _Security, target: str) -> Endpoint:
+    try:
+        endpoint = await security.worker().connect(target, key=security.key)
+    except AccessError as error:
+        raise FatalCommClosedError(f"{error}; check {_KEY_SETTING} on both sides") from error
+    except Error as error:
+        kind = FatalCommClosedError if error.code == "version_mismatch" else CommClosedError
+        raise kind(str(error)) from error
+    try:
+        _local_address(endpoint)
+    except ValueError:
+        endpoint.abort()
+        raise FatalCommClosedError(f"{_PREFIX + target} is not a listener of Dask") from None
+    return endpoint
+
+
+def _local_address(endpoint: Endpoint) -> str:
+    """The listener answers with the address from which it saw this side connect."""
+    host, port = parse_host_port(endpoint.private_data.decode())
+    return _PREFIX + unparse_host_port(str(ipaddress.ip_address(host)), port)
+
+
+async def _reach(host: str, port: int) -> str:
+    """Check that the peer's kernel takes a connection, and return this side's address."""
+    transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, host, port)
+    address = transport.get_extra_info("sockname")
+    transport.close()
+    return _PREFIX + unparse_host_port(*address[:2])
 
 
 class VerblineListener(BaseListener):

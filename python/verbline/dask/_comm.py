@@ -39,19 +39,38 @@ class VerblineComm(Comm):
     """
 
     def __init__(
-        self, endpoint: Endpoint, local_address: str, peer_address: str, deserialize: bool = True
+        self,
+        endpoint: "Endpoint | asyncio.Task[Endpoint]",
+        local_address: str,
+        peer_address: str,
+        deserialize: bool = True,
     ) -> None:
+        """With a task, the first `read` or `write` waits for the task's endpoint."""
         super().__init__(deserialize=deserialize)
-        self._endpoint = endpoint
+        self._connecting = endpoint if isinstance(endpoint, asyncio.Task) else None
         # Dask's `connect` reads these two attributes.
-        self._local_addr = local_address
-        self._peer_addr = peer_address
-        self._info = {"transport": endpoint.transport, "encrypted": endpoint.is_encrypted}
+        self._local_addr, self._peer_addr = local_address, peer_address
+        self._info: dict[str, Any] = {}
         self._shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
         self._is_closed = False
         self._outbox: collections.deque[list[memoryview]] = collections.deque()
         self._sender: asyncio.Task[None] | None = None
         self._reading: asyncio.Timeout | None = None
+        if isinstance(endpoint, Endpoint):
+            self._adopt(endpoint)
+
+    def _adopt(self, endpoint: Endpoint) -> None:
+        self._connecting = None
+        self._endpoint = endpoint
+        self._info = {"transport": endpoint.transport, "encrypted": endpoint.is_encrypted}
+
+    async def _finish_connecting(self) -> None:
+        if self._connecting is not None:
+            try:
+                self._adopt(await self._connecting)
+            except BaseException:
+                self.abort()
+                raise
 
     @property
     def local_address(self) -> str:
@@ -63,7 +82,7 @@ class VerblineComm(Comm):
 
     @property
     def same_host(self) -> bool:
-        return self._info["transport"] == "shm" or super().same_host
+        return self._info.get("transport") == "shm" or super().same_host
 
     @property
     def extra_info(self) -> dict[str, Any]:
@@ -71,11 +90,13 @@ class VerblineComm(Comm):
         return self._info
 
     def closed(self) -> bool:
-        return self._is_closed or not self._endpoint.is_open
+        has_ended = self._connecting is None and not self._endpoint.is_open
+        return self._is_closed or has_ended
 
     async def read(self, deserializers: object = None) -> object:
         if self._is_closed:
             raise CommClosedError(f"in {self}: the comm is closed")
+        await self._finish_connecting()
         if self._reading is not None:
             raise RuntimeError(f"in {self}: another task is already reading")
         try:
@@ -107,6 +128,7 @@ class VerblineComm(Comm):
         self, msg: object, serializers: object = None, on_error: str = "message"
     ) -> int:
         self._check_open()
+        await self._finish_connecting()
         # Only the compressors limit the size of a frame, and the receiver copies to join shards.
         compresses = self.handshake_options.get("compression")
         frames = await to_frames(
@@ -149,6 +171,8 @@ class VerblineComm(Comm):
             self._sender = None
 
     async def close(self) -> None:
+        if self._connecting is not None:
+            self.abort()
         if self._is_closed:
             return
         self._is_closed = True
@@ -186,6 +210,9 @@ class VerblineComm(Comm):
 
     def abort(self) -> None:
         self._is_closed = True
+        if self._connecting is not None:
+            self._connecting.cancel()
+            return
         self._endpoint.abort()
         # The unread messages of a connection that was closed would stay with the worker. In a
         # forked child there is nothing to drop.

@@ -1,7 +1,8 @@
 """Carries the frames of one Dask message over an endpoint.
 
-The endpoint's stream has the number of frames and the size of each, as 64-bit little-endian words,
-and then the short frames. Each long frame is a tagged message, which moves straight from the
+The endpoint's stream has the number of frames and the size of each, as 64-bit little-endian words.
+Then it has the short frames, and then the medium ones. Like a socket, the stream takes some data
+before the peer reads. Each long frame is a tagged message instead, which moves straight from the
 sender's buffer into the receiver's.
 """
 
@@ -14,7 +15,8 @@ import numpy
 
 from .. import Endpoint
 
-_LONG_FRAME = 64 << 10
+_MEDIUM_FRAME = 64 << 10
+_LONG_FRAME = 1 << 20
 _TAG = 0
 _MAX_FRAMES = 1 << 26
 
@@ -32,14 +34,24 @@ async def _run_all(operations: Sequence[Coroutine[Any, Any, object]]) -> None:
             task.cancel()
 
 
+def _by_size(frames: Sequence[memoryview]) -> list[list[memoryview]]:
+    """The short, the medium and the long frames, without the empty ones."""
+    groups: list[list[memoryview]] = [[], [], []]
+    for frame in filter(len, frames):
+        groups[(frame.nbytes >= _MEDIUM_FRAME) + (frame.nbytes >= _LONG_FRAME)].append(frame)
+    return groups
+
+
 async def send_frames(endpoint: Endpoint, frames: Sequence[memoryview]) -> None:
     """Send one message. Only one task at a time may send."""
     sizes = [frame.nbytes for frame in frames]
     head = struct.pack(f"<{len(sizes) + 1}Q", len(sizes), *sizes)
-    short = [frame for frame in frames if frame.nbytes < _LONG_FRAME]
+    short, medium, long = _by_size(frames)
     await endpoint.stream_send(b"".join([head, *short]))
-    if len(short) < len(frames):
-        await _run_all([endpoint.tag_send(_TAG, f) for f in frames if f.nbytes >= _LONG_FRAME])
+    for frame in medium:
+        await endpoint.stream_send(frame)
+    if long:
+        await _run_all([endpoint.tag_send(_TAG, frame) for frame in long])
 
 
 async def receive_frames(endpoint: Endpoint) -> list[memoryview]:
@@ -53,10 +65,10 @@ async def receive_frames(endpoint: Endpoint) -> list[memoryview]:
     await endpoint.stream_recv_exactly(sizes)
     # A frame that shared a buffer would keep the other frames' memory for as long as it lives.
     frames = [numpy.empty(size, "u1").data for size in sizes.tolist()]
-    for frame in frames:
-        if 0 < frame.nbytes < _LONG_FRAME:
-            await endpoint.stream_recv_exactly(frame)
-    if long := [frame for frame in frames if frame.nbytes >= _LONG_FRAME]:
+    short, medium, long = _by_size(frames)
+    for frame in short + medium:
+        await endpoint.stream_recv_exactly(frame)
+    if long:
         await _run_all([_receive_long(endpoint, frame) for frame in long])
     return frames
 
