@@ -8,11 +8,13 @@
 namespace verbline::python {
 
 PyOperation::~PyOperation() {
-  if (request_ == nullptr || is_settled_) {
+  if (request_ == nullptr || result_.is_valid()) {
     return;
   }
   if (driver_->is_inherited()) {
     std::ignore = request_.release();
+  } else if (is_settled_) {
+    driver_->locked([this] { request_->destroy_value(); });
   } else if (is_submitted_ && request_->can_detach()) {
     driver_->detach(std::move(request_));
   } else {

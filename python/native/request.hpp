@@ -35,6 +35,9 @@ class Request : detail::Waiter, detail::Timer {
   /// `cancelled`. It does nothing after `settle`.
   void discard();
 
+  /// Destroys a value that `settle` has kept and nobody has taken. It may belong to the worker.
+  virtual void destroy_value() noexcept = 0;
+
   /// Whether `discard` would undo nothing, because the operation has ended or is about to.
   [[nodiscard]] bool is_done() noexcept { return has_ended() || operation()->done(); }
 
@@ -100,6 +103,8 @@ class RequestFor final : public Request {
     return !detail::OperationOf<A>::consumes &&
            (std::is_void_v<Value> || std::is_integral_v<Value>);
   }
+
+  void destroy_value() noexcept override { value_.reset(); }
 
   std::optional<A> awaitable;
   /// For a task that takes an item from a queue. Unlike a receive, a task cannot undo that itself.

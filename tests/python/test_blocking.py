@@ -91,6 +91,15 @@ def test_dropped_send_releases_its_buffer_after_a_flush(threads):
     data.clear()
 
 
+def test_results_that_are_never_taken_are_released_safely(threads):
+    for _ in range(300):
+        threads.client.am_send(1, b"head")
+        assert submit(threads.far.am_recv, 1).wait()
+        assert submit(threads.near.connect, threads.far.address).wait()
+        assert submit(threads.far.accept).wait()
+    wait_until(lambda: threads.far.metrics().count("verbline_peer_sent_bytes_total{") == 1)
+
+
 def test_failure_of_a_dropped_send_is_logged(threads, caplog):
     submit(threads.client.tag_send, 1, pattern(LONG))
     threads.server.abort()

@@ -198,10 +198,11 @@ def test_local_cluster(processes, capfd):
         job, answer = transposed_sum()
         assert (job.compute() == answer).all()
         assert set().union(*client.run(connections).values()) == {("shm", False)}
+        # Later on, Dask logs a traceback if it closes a worker in the middle of a heartbeat.
+        assert "Traceback" not in capfd.readouterr().err
         if processes:
             client.restart()
         assert client.submit(len, client.scatter(pattern(LONG))).result() == LONG
-    assert "Traceback" not in capfd.readouterr().err
 
 
 class Hosts(contextlib.ExitStack):
