@@ -6,8 +6,9 @@ import os
 
 import pytest
 import uvloop
-import verbline
 from support import PATIENCE
+
+import verbline
 from verbline import blocking
 
 if "VERBLINE_OWN_NETWORK" not in os.environ:

@@ -7,8 +7,9 @@ import threading
 import time
 
 import pytest
-import verbline
 from support import LONG, PATIENCE, finish, pattern, run_program, start_program, wait_until
+
+import verbline
 from verbline import Access, blocking
 from verbline.blocking import submit
 

@@ -7,8 +7,9 @@ import mmap
 
 import numpy
 import pytest
-import verbline
 from support import LONG
+
+import verbline
 from verbline import Access, blocking
 
 

@@ -6,8 +6,9 @@ import random
 import time
 
 import pytest
-import verbline
 from support import LONG, PATIENCE, pattern, started
+
+import verbline
 
 
 async def cancel_after_success(coroutine, trigger):

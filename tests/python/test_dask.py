@@ -12,12 +12,13 @@ import dask
 import dask.array
 import numpy
 import pytest
-import verbline
 from distributed import Client, LocalCluster
 from distributed.comm import CommClosedError, connect, listen
 from distributed.comm.core import FatalCommClosedError
 from distributed.protocol import to_serialize
 from support import LONG, PATIENCE, needs_own_network, pattern, start_program, started, wait_until
+
+import verbline
 from verbline.dask import _backend
 
 pytestmark = needs_own_network

@@ -11,6 +11,7 @@ import types
 import pytest
 from distributed.utils import get_ip
 from support import needs_own_network
+
 from verbline.dask import VerblineListener
 
 pytestmark = needs_own_network

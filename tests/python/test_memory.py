@@ -5,8 +5,9 @@ import weakref
 
 import numpy
 import pytest
-import verbline
 from support import LONG, pattern
+
+import verbline
 from verbline import Access
 
 PAGE = 4096

@@ -6,8 +6,9 @@ import time
 
 import numpy
 import pytest
-import verbline
 from support import LONG, PATIENCE, pattern, started
+
+import verbline
 
 
 @pytest.mark.parametrize("size", [0, 8, 100_000, LONG])

@@ -7,8 +7,9 @@ import os
 import threading
 
 import pytest
-import verbline
 from support import PATIENCE, finish, run_program, start_program, started, wait_until
+
+import verbline
 
 
 def test_worker_needs_a_running_loop():

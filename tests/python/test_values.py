@@ -8,8 +8,9 @@ import socket
 from pathlib import Path
 
 import pytest
-import verbline
 from support import run_program, wait_until
+
+import verbline
 from verbline import Access, Descriptor, _errors, blocking
 
 
