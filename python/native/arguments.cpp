@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <verbline/detail/adaptors.hpp>
 
 #include "util/errors.hpp"
 

@@ -38,7 +38,7 @@ class Request : detail::Waiter, detail::Timer {
   /// Destroys a value that `settle` has kept and nobody has taken. It may belong to the worker.
   virtual void destroy_value() noexcept = 0;
 
-  /// Whether `discard` would undo nothing, because the operation has ended or is about to.
+  /// Whether the operation has its result. That can be so before `has_ended` is true.
   [[nodiscard]] bool is_done() noexcept { return has_ended() || operation()->done(); }
 
   /// Whether the operation is useful even if nobody takes its result, as a send is.

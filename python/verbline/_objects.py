@@ -30,7 +30,7 @@ LeaseT = TypeVar("LeaseT", bound="LeaseBase")
 
 
 def key_bytes(key: str | bytes | None) -> bytes:
-    """A listener's key as the library takes it, where an empty key means none."""
+    """Check a listener's key, and return its bytes. The library takes no bytes to mean no key."""
     if not isinstance(key, str | bytes | None):
         raise TypeError(f"key must be a str or bytes, not {type(key).__name__}")
     if key in ("", b""):
