@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <verbline/detail/adaptors.hpp>
 
 #include "util/errors.hpp"
 
@@ -90,9 +91,7 @@ std::chrono::nanoseconds to_duration(nb::handle seconds, const char* name) {
   if (std::isnan(value)) {
     throw make_error(Errc::invalid_argument, "{} is not a number", name);
   }
-  constexpr double century = 100 * 365 * 24 * 3600.0;
-  return std::chrono::ceil<std::chrono::nanoseconds>(
-      std::chrono::duration<double>(std::clamp(value, 0.0, century)));
+  return detail::clamp_span(std::chrono::duration<double>(value));
 }
 
 Access to_access(nb::handle flags) {

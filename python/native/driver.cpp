@@ -41,7 +41,9 @@ class Launch final : public detail::Operation {
 }  // namespace
 
 Driver::Driver(const Context& context, const WorkerOptions& options)
-    : worker_(std::in_place, context, options), background_(std::in_place, *worker_) {}
+    : log_(LogLevel::warning, write_log),
+      worker_(std::in_place, context, options),
+      background_(std::in_place, *worker_) {}
 
 Driver::~Driver() = default;
 
@@ -100,7 +102,8 @@ void Driver::retire(Request& request) {
   if (auto entry = detached_.extract(&request)) {
     request.settle();
     if (const std::optional<std::string> failure = request.failure_text()) {
-      write_log(LogLevel::warning, "an operation whose handle was dropped has failed: " + *failure);
+      log_.write(LogLevel::warning, "an operation whose handle was dropped has failed: {}",
+                 *failure);
     }
     ended_detached_.push_back(std::move(entry.mapped()));
     has_ended_detached_ = true;

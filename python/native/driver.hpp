@@ -13,6 +13,7 @@
 
 #include "fair_mutex.hpp"
 #include "request.hpp"
+#include "util/log.hpp"
 #include "util/os/fork_gate.hpp"
 #include "util/units.hpp"
 
@@ -99,6 +100,7 @@ class Driver : detail::NonMovable {
   virtual void on_closed() noexcept {}
 
   FairMutex& mutex() noexcept { return mutex_; }
+  [[nodiscard]] const detail::Logger& log() const noexcept { return log_; }
 
   /// Safe without the lock.
   [[nodiscard]] bool has_long_transfer() const noexcept {
@@ -117,6 +119,7 @@ class Driver : detail::NonMovable {
   void shut_down(bool linger) noexcept;
 
   detail::ForkGeneration generation_;
+  detail::Logger log_;
   FairMutex mutex_;
   std::optional<Worker> worker_;
   std::optional<Scope> background_;

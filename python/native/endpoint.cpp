@@ -39,19 +39,6 @@ PyOperation tag_send(PyEndpoint& self, nb::handle tag, nb::handle data, bool is_
   });
 }
 
-/// The arguments of `am_send` and `call`.
-struct Outgoing {
-  Outgoing(nb::handle queue, nb::handle head, nb::handle data)
-      : id(to_unsigned<AmId>(queue, "id")),
-        header(held.source(head, "header")),
-        payload(held.source(data, "payload")) {}
-
-  OperationBuffers held;
-  AmId id;
-  Bytes header;
-  Bytes payload;
-};
-
 PyOperation am_send(PyEndpoint& self, nb::handle id, nb::handle header, nb::handle payload,
                     nb::handle timeout) {
   Outgoing message(id, header, payload);

@@ -26,6 +26,13 @@ auto call_python(F function) {
   }
 }
 
+/// Runs Python's handlers of the pending signals, and throws what they raise.
+inline void check_signals() {
+  if (call_python(PyErr_CheckSignals) != 0) {
+    throw nb::python_error();
+  }
+}
+
 /// Lets other Python threads run while this object exists.
 class WithoutGil : detail::NonMovable {
  public:

@@ -37,13 +37,12 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
 void make_context(Context* self, const std::string& transports, const std::string& interfaces,
                   const std::string& device, std::optional<bool> direct_access,
                   std::optional<Encryption> encryption, std::optional<LogLevel> log_level) {
-  const ContextOptions options{
-      .transports = transports.empty() ? Transports() : Transports::parse(transports),
-      .interfaces = interfaces,
-      .log_level = log_level,
-      .direct_access = direct_access,
-      .verbs = {.device = device},
-      .encryption = encryption};
+  const ContextOptions options{.transports = Transports::parse(transports),
+                               .interfaces = interfaces,
+                               .log_level = log_level,
+                               .direct_access = direct_access,
+                               .verbs = {.device = device},
+                               .encryption = encryption};
   new (self) Context(options, write_log);
 }
 

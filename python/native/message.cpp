@@ -27,13 +27,11 @@ PyOperation fetch_bytes(PyMessage& self, nb::handle timeout) {
 
 PyOperation reply(PyMessage& self, bool is_response, nb::handle id, nb::handle header,
                   nb::handle payload, nb::handle timeout) {
-  OperationBuffers held;
-  const Bytes head = held.source(header, "header");
-  const Bytes data = held.source(payload, "payload");
-  const auto queue = to_unsigned<AmId>(id, "id");
-  return start(self.message.driver(), std::move(held), to_timeout(timeout), [&] {
+  Outgoing answer(id, header, payload);
+  return start(self.message.driver(), std::move(answer.held), to_timeout(timeout), [&] {
     const ActiveMessage& message = self.message.get();
-    return is_response ? message.respond(head, data) : message.reply(queue, head, data);
+    return is_response ? message.respond(answer.header, answer.payload)
+                       : message.reply(answer.id, answer.header, answer.payload);
   });
 }
 

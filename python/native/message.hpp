@@ -24,6 +24,19 @@ struct PyMessage {
   nb::object payload;
 };
 
+/// The arguments of an active message that this side sends.
+struct Outgoing {
+  Outgoing(nb::handle queue, nb::handle head, nb::handle data)
+      : id(to_unsigned<AmId>(queue, "id")),
+        header(held.source(head, "header")),
+        payload(held.source(data, "payload")) {}
+
+  OperationBuffers held;
+  AmId id;
+  Bytes header;
+  Bytes payload;
+};
+
 /// Converts the value of `am_recv` or `call`.
 inline auto to_message(std::shared_ptr<Driver> driver) {
   return [driver = std::move(driver)](ActiveMessage message) {

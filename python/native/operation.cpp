@@ -69,9 +69,7 @@ bool PyOperation::wait(nb::handle timeout) {
 nb::object PyOperation::finish() {
   wait(nb::none());
   // Python would raise a pending KeyboardInterrupt as this returns, and so lose the result.
-  if (call_python(PyErr_CheckSignals) != 0) {
-    throw nb::python_error();
-  }
+  check_signals();
   return take();
 }
 

@@ -24,8 +24,9 @@ Package& package() noexcept;
 /// Makes an instance of a named tuple, without running Python code.
 nb::object make_named_tuple(PyObject* type, const nb::tuple& fields);
 
-/// Writes a line to the pipe from which the package feeds `logging`. It is safe on any thread, and
-/// never takes the GIL. If the pipe is full, the line goes to standard error.
+/// The hook of a `Logger`, which has made `line` printable. It writes to the pipe from which the
+/// package feeds `logging`, or to standard error if that is full. It is safe on any thread, and
+/// never takes the GIL.
 void write_log(LogLevel level, std::string_view line) noexcept;
 
 /// Makes `Error` raise the package's exceptions, and defines `set_package`.

@@ -9,9 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "package.hpp"
 #include "runtime/alarm.hpp"
-#include "util/errors.hpp"
 
 namespace verbline::python {
 namespace {
@@ -35,12 +33,7 @@ WorkerOptions without_agent(WorkerOptions options) noexcept {
 }  // namespace
 
 ThreadDriver::Poller::Poller(std::chrono::nanoseconds spin)
-    : spinner(spin),
-      wake_up(detail::Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-  if (!wake_up) {
-    throw detail::system_error("eventfd");
-  }
-}
+    : spinner(spin), wake_up(detail::open_eventfd(EFD_NONBLOCK)) {}
 
 ThreadDriver::ThreadDriver(const Context& context, const WorkerOptions& options)
     : Driver(context, without_agent(options)),
@@ -156,9 +149,7 @@ bool ThreadDriver::wait(Request& request, Timeout timeout) {
     if (request.has_ended()) {
       return true;
     }
-    if (call_python(PyErr_CheckSignals) != 0) {
-      throw nb::python_error();
-    }
+    check_signals();
     now = Clock::now();
     if (now >= deadline) {
       return false;
@@ -187,7 +178,7 @@ void ThreadDriver::serve() {
         drive(background_poller_, [&] { return !is_needed(); }, std::nullopt);
         continue;
       } catch (const std::exception& error) {
-        write_log(LogLevel::error, std::string("the worker's thread failed: ") + error.what());
+        log().write(LogLevel::error, "the worker's thread failed: {}", error.what());
       }
     }
     is_background_parked_ = has_leader_ && caller_.is_asleep;

@@ -77,10 +77,9 @@ template <class Target>
 PyOperation connect(PyWorker& self, const Target& target, const std::string& transports,
                     const nb::bytes& key, nb::handle private_data, nb::handle timeout) {
   const Buffer data(private_data, "private_data");
-  const ConnectOptions options{
-      .transports = transports.empty() ? Transports() : Transports::parse(transports),
-      .key = {key.c_str(), key.size()},
-      .private_data = data.bytes()};
+  const ConnectOptions options{.transports = Transports::parse(transports),
+                               .key = {key.c_str(), key.size()},
+                               .private_data = data.bytes()};
   return start(
       self.driver(), {}, to_timeout(timeout),
       [&] { return self.driver()->worker().connect(target, options); }, to_endpoint(self.driver()));

@@ -149,4 +149,5 @@ class Worker(_objects.WorkerBase[Endpoint, Listener, Grant]):
     async def __aexit__(self, kind: object, *exception: object) -> None:
         if kind is None:
             await self.close()
-        self.abort()
+        else:
+            self.abort()

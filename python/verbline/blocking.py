@@ -157,4 +157,5 @@ class Worker(_objects.WorkerBase[Endpoint, Listener, Grant]):
     def __exit__(self, kind: object, *exception: object) -> None:
         if kind is None:
             self.close()
-        self.abort()
+        else:
+            self.abort()

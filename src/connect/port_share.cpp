@@ -55,12 +55,7 @@ std::shared_ptr<PortShare::Port> PortShare::find_port(std::uint64_t network_id,
 }
 
 PortShare::PortShare(const LocalInfo& local, std::uint16_t port, Kind kind, Claims claims)
-    : kind_(kind),
-      claims_(std::move(claims)),
-      ready_(Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-  if (!ready_) {
-    throw system_error("eventfd");
-  }
+    : kind_(kind), claims_(std::move(claims)), ready_(open_eventfd(EFD_NONBLOCK)) {
   const PortsGuard locked;
   std::shared_ptr<Port> joined = find_port(local.namespaces.network_id, port);
   for (const PortShare* other : joined->shares) {

@@ -13,7 +13,7 @@ namespace verbline::detail {
 namespace {
 
 struct CallOutcome {
-  Fd ready = Fd::open([] { return ::eventfd(0, EFD_CLOEXEC); });
+  Fd ready = open_eventfd();
   std::exception_ptr failure;
 };
 
@@ -24,9 +24,6 @@ Task<> run_blocking(const char* name, std::function<void()> function) {
   // One for the outcome, and some for what the function opens.
   make_room_for_fds(64);
   const auto outcome = std::make_shared<CallOutcome>();
-  if (!outcome->ready) {
-    throw system_error("eventfd");
-  }
   const auto body = [function, outcome] {
     try {
       function();

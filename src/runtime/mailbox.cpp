@@ -2,17 +2,12 @@
 
 #include <sys/eventfd.h>
 
+#include <cerrno>
 #include <utility>
-
-#include "util/errors.hpp"
 
 namespace verbline::detail {
 
-Mailbox::Mailbox(EventSet& events)
-    : eventfd_(Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-  if (!eventfd_) {
-    throw system_error("eventfd");
-  }
+Mailbox::Mailbox(EventSet& events) : eventfd_(open_eventfd(EFD_NONBLOCK)) {
   watch(events, eventfd_.get(), EPOLLIN);
 }
 

@@ -10,29 +10,33 @@
 
 namespace verbline::detail {
 
+/// Rounds `span` up to the clock's unit. A negative span is zero, and the longest is a century.
+template <class Rep, class Period>
+Clock::duration clamp_span(std::chrono::duration<Rep, Period> span) noexcept {
+  // Compared as floating point, since `hours::max()` overflows the clock's own type.
+  constexpr std::chrono::hours century(24 * 365 * 100);
+  const std::chrono::duration<double> seconds = span;
+  if (seconds >= century) {
+    return century;
+  }
+  return seconds.count() > 0 ? std::chrono::ceil<Clock::duration>(span) : Clock::duration::zero();
+}
+
 /// A point in time, or a span that is counted from the moment the waiting begins.
 class Deadline {
  public:
   explicit Deadline(Clock::time_point at) noexcept : value_(at.time_since_epoch()) {}
 
   template <class Rep, class Period>
-  explicit Deadline(std::chrono::duration<Rep, Period> span) noexcept : relative_(true) {
-    // Compared as floating point, since `hours::max()` overflows the clock's own type.
-    constexpr std::chrono::hours century(24 * 365 * 100);
-    const std::chrono::duration<double> seconds = span;
-    if (seconds >= century) {
-      value_ = century;
-    } else if (seconds.count() > 0) {
-      value_ = std::chrono::ceil<Clock::duration>(span);
-    }
-  }
+  explicit Deadline(std::chrono::duration<Rep, Period> span) noexcept
+      : value_(clamp_span(span)), relative_(true) {}
 
   [[nodiscard]] Clock::time_point resolve() const noexcept {
     return (relative_ ? Clock::now() : Clock::time_point()) + value_;
   }
 
  private:
-  Clock::duration value_{};
+  Clock::duration value_;
   bool relative_ = false;
 };
 

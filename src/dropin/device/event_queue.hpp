@@ -23,10 +23,7 @@ class EventQueue {
  public:
   EventQueue() {
     make_room_for_fds(1);
-    fd_ = Fd::open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE); });
-    if (!fd_) {
-      throw system_error("eventfd");
-    }
+    fd_ = open_eventfd(EFD_SEMAPHORE);
   }
 
   [[nodiscard]] int fd() const noexcept { return fd_.get(); }

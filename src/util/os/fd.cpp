@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -11,6 +12,8 @@
 #include <climits>
 #include <new>
 #include <span>
+
+#include "util/errors.hpp"
 
 namespace verbline::detail {
 namespace {
@@ -64,6 +67,14 @@ void Fd::close() noexcept {
 Fd accept_from(const Fd& listener) noexcept {
   return Fd::open(
       [&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
+Fd open_eventfd(int flags) {
+  Fd fd = Fd::open([flags] { return ::eventfd(0, EFD_CLOEXEC | flags); });
+  if (!fd) {
+    throw system_error("eventfd");
+  }
+  return fd;
 }
 
 std::size_t fd_limit() noexcept {

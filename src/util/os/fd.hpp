@@ -63,6 +63,9 @@ class Fd {
 /// `errno` is set.
 Fd accept_from(const Fd& listener) noexcept;
 
+/// Makes an eventfd with `EFD_CLOEXEC` and `flags`. Throws if that fails.
+Fd open_eventfd(int flags = 0);
+
 /// How many file descriptors the process may have open (`ulimit -n`).
 std::size_t fd_limit() noexcept;
 
