@@ -145,7 +145,12 @@ Task<> Driver::close_endpoints() {
   for (const PeerMetrics& peer : worker().metrics().peers) {
     closes.push_back(as_result(worker().endpoint(peer.id).close()));
   }
-  static_cast<void>(co_await when_all(std::move(closes)));
+  const std::vector<Result<void>> results = co_await when_all(std::move(closes));
+  for (const Result<void>& result : results) {
+    if (result.code() == Errc::timed_out) {
+      throw Error(result.error());
+    }
+  }
 }
 
 void Driver::close(bool linger) {
@@ -165,8 +170,10 @@ void Driver::shut_down(bool linger) noexcept {
     if (!worker_) {
       return;
     }
-    if (linger) {
-      static_cast<void>(worker_->run(as_result(within(linger_time, close_endpoints()))));
+    if (linger && !worker_->run(as_result(within(linger_time, close_endpoints())))) {
+      log_.write(LogLevel::warning,
+                 "closing a worker that was left open timed out, so a peer may not have got all "
+                 "that was sent to it");
     }
     background_.reset();
     worker_.reset();

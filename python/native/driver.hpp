@@ -83,7 +83,7 @@ class Driver : detail::NonMovable {
   /// For a condition that a few iterations bring about, whatever the peers do.
   void progress_until(const std::function<bool()>& is_done);
 
-  /// Closes every open connection, and ignores failures. Closing a connection delivers its data.
+  /// Closes every open connection, which delivers its data. It fails only if it times out.
   Task<> close_endpoints();
 
   // For any thread

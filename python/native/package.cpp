@@ -1,5 +1,6 @@
 #include "package.hpp"
 
+#include <atomic>
 #include <climits>
 #include <cstdio>
 #include <string>
@@ -8,7 +9,8 @@
 namespace verbline::python {
 namespace {
 
-constinit int log_fd = -1;
+/// It is -1 while nobody reads the pipe.
+constinit std::atomic<int> log_fd = -1;
 
 void raise_error(const Error& error) {
   const bool is_own = error.code().category() == error_category();
@@ -64,6 +66,7 @@ void bind_package(nb::module_& module) {
                  .notice = notice.release().ptr()};
     log_fd = log_pipe;
   });
+  module.def("stop_log_pipe", [] { log_fd = -1; });
 }
 
 }  // namespace verbline::python

@@ -25,11 +25,11 @@ Package& package() noexcept;
 nb::object make_named_tuple(PyObject* type, const nb::tuple& fields);
 
 /// The hook of a `Logger`, which has made `line` printable. It writes to the pipe from which the
-/// package feeds `logging`, or to standard error if that is full. It is safe on any thread, and
-/// never takes the GIL.
+/// package feeds `logging`, or to standard error if that is full or stopped. It is safe on any
+/// thread, and never takes the GIL.
 void write_log(LogLevel level, std::string_view line) noexcept;
 
-/// Makes `Error` raise the package's exceptions, and defines `set_package`.
+/// Makes `Error` raise the package's exceptions, and defines `set_package` and `stop_log_pipe`.
 void bind_package(nb::module_& module);
 
 }  // namespace verbline::python

@@ -37,7 +37,7 @@ class _Pipe:
         self._reader, self.writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._reset()
         os.register_at_fork(after_in_child=self._replace)
-        atexit.register(self.drain)
+        atexit.register(self._stop)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -66,6 +66,11 @@ class _Pipe:
                 *lines, self._partial = (self._partial + data).split(b"\n")
                 for line in map(bytes.decode, lines):
                     logger.log(_LEVELS[line[0]], "%s", line[1:])
+
+    def _stop(self) -> None:
+        """Have later lines go to standard error, since workers are closed after `atexit`."""
+        _native.stop_log_pipe()
+        self.drain()
 
     def _run(self) -> None:
         poller = select.poll()

@@ -18,6 +18,7 @@ def set_package(
     log_pipe: int,
     /,
 ) -> None: ...
+def stop_log_pipe() -> None: ...
 
 class Encryption(enum.Enum):
     auto = 0

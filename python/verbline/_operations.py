@@ -106,7 +106,7 @@ def until_closed(self: EndpointBase, *, timeout: float | None = None) -> Operati
 
 
 def close_endpoints(self: AnyWorker, timeout: float | None) -> Operation[None]:
-    """Close every open connection, and ignore their failures."""
+    """Close every open connection, and ignore every failure but the timeout."""
     return self._native.close_endpoints(timeout)
 
 

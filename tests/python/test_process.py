@@ -235,3 +235,28 @@ async def test_killed_peer_fails_the_operations_that_depend_on_it(context):
             threading.Timer(0.05, program.kill).start()
             with pytest.raises(ConnectionError):
                 await receive
+
+
+async def test_exit_reports_what_a_busy_peer_has_not_taken(context):
+    async with verbline.Worker(context) as worker:
+        with start_program(
+            """
+            import sys, verbline
+            peer = verbline.blocking.Worker().connect(verbline.Descriptor(sys.argv[1]))
+            verbline.blocking.submit(peer.tag_send, 1, bytes(3 << 20))
+            sys.stdin.read()
+            """,
+            worker.address,
+        ) as program:
+            await worker.tag_probe(1)
+            _, errors = program.communicate(timeout=PATIENCE)  # It blocks the loop.
+    assert "a peer may not have got all that was sent to it" in errors
+    assert "whose handle was dropped has failed" in errors
+
+
+def test_close_reports_that_it_has_timed_out(threads, caplog):
+    send = verbline.blocking.submit(threads.client.tag_send, 1, bytes(3 << 20))
+    threads.near.close(timeout=0.01)
+    assert "a peer may not have got all that was sent to it" in caplog.text
+    with pytest.raises(verbline.Error):
+        send.result()
