@@ -111,7 +111,7 @@ void expect_faults(Node& node, Endpoint& endpoint, const RemoteMemory& remote,
   EXPECT_EQ(node.outcome(endpoint.write(remote, 2 * page, data, {.notify = 2})), success);
   EXPECT_TRUE(same(memory.bytes.subspan(2 * page, page), data));
   std::optional<Notice> notice;
-  drive_until([&] { return notice || (notice = grant.try_next_notice()); });
+  drive_until([&] { return (notice = grant.try_next_notice()).has_value(); });
   EXPECT_EQ(notice.value().value, 2U);
 }
 

@@ -45,7 +45,11 @@ WorkerOptions with_help(WorkerOptions options, Helped helped) {
 void drive_until(const std::function<bool()>& done, int fd) {
   const auto deadline = Clock::now() + patience();
   while (!done()) {
-    if (progress_or_arm() && !done() && !sleep_on_nodes(patience(), fd)) {
+    const bool may_sleep = progress_or_arm();
+    if (may_sleep && done()) {
+      return;
+    }
+    if (may_sleep && !sleep_on_nodes(patience(), fd)) {
       throw std::runtime_error("the wait timed out, with every worker asleep");
     }
     if (Clock::now() > deadline) {

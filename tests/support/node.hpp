@@ -15,7 +15,8 @@
 namespace verbline::test {
 
 /// Drives this thread's nodes until `done` holds, and throws if `patience` runs out first. It looks
-/// again only when a node has had work, or `fd` is readable.
+/// again only when a node has had work, or `fd` is readable. It does not call `done` again once
+/// that has returned true, so `done` may consume what it waits for.
 void drive_until(const std::function<bool()>& done, int fd = -1);
 
 /// Drives them until none has anything to do. It shows that something does not happen; to see that
