@@ -51,9 +51,9 @@ struct WorkerOptions {
   /// Whether the worker begins in the state `running`. Otherwise it begins in the state `idle`.
   bool start_running = true;
   /// Whether the worker may start a progress thread, which serves peers while the program does not
-  /// poll. The thread starts with the first grant, or when the first software queue pair is
-  /// connected or asked for its descriptor or parameters. Without the thread, peers wait until the
-  /// worker makes progress.
+  /// poll. The thread starts with the first grant or the first endpoint over TCP, or when the first
+  /// software queue pair is connected or asked for its descriptor or parameters. Without the
+  /// thread, peers wait until the worker makes progress.
   bool agent = true;
   /// Faults to inject, for testing. By default, none.
   FaultPlan faults{};

@@ -28,10 +28,11 @@ DescriptorData ConnectionManager::address() {
     listen_sockets_.emplace(local_, port_settings_, [this](const ServerHandshake& client) {
       return is_for_this_worker(client.identity());
     });
-    start_acceptor(acceptor_, *loop_);
+    make_acceptor(acceptor_, *loop_, listen_sockets_->share());
+    listen_sockets_->serve_with(*acceptor_);
   }
   for (const Fd* socket : listen_sockets_->refresh()) {
-    serve(*socket);
+    serve(*socket, SocketKind::network);
   }
   return {
       .kind = Descriptor::Kind::worker, .worker = listen_sockets_->address(), .secret = secret_};
@@ -39,43 +40,64 @@ DescriptorData ConnectionManager::address() {
 
 DescriptorData ConnectionManager::served_address() {
   DescriptorData data = address();
-  if (wants_progress_thread_ && !progress_thread_) {
-    start_progress_thread();
+  start_progress_thread();
+  if (progress_thread_ && !are_handshakes_on_progress_thread_) {
+    move_handshakes_to_progress_thread();
   }
   return data;
 }
 
-void ConnectionManager::start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop) {
+void ConnectionManager::keep_reading(const Link& link) {
+  // Where threads are forbidden, one warning is enough for any number of peers.
+  if (link.traits().loses_unread && !has_progress_thread_failed_) {
+    start_progress_thread();
+  }
+}
+
+void ConnectionManager::make_acceptor(std::optional<Acceptor>& acceptor, Loop& loop,
+                                      PortShare* share) {
   Acceptor::Handlers handlers{
       .policy_for = [this](const ServerHandshake& client) { return policy_for(client.identity()); },
       .on_authenticated =
           [this, &loop](std::unique_ptr<ServerHandshake> handshake) {
             return accept(loop, std::move(handshake));
           }};
-  listen_sockets_->serve_with(
-      acceptor.emplace(loop, local_, std::move(handlers), listen_sockets_->share()));
+  acceptor.emplace(loop, local_, std::move(handlers), share);
 }
 
-void ConnectionManager::serve(const Fd& socket) {
-  if (!progress_thread_) {
-    acceptor_->serve(socket, SocketKind::network);
+void ConnectionManager::serve(const Fd& socket, SocketKind kind) {
+  if (!are_handshakes_on_progress_thread_) {
+    acceptor_->serve(socket, kind);
     return;
   }
   progress_thread_->loop().mailbox().post(
-      [this, &socket] { progress_acceptor_->serve(socket, SocketKind::network); });
+      [this, &socket, kind] { progress_acceptor_->serve(socket, kind); });
 }
 
 void ConnectionManager::start_progress_thread() {
+  if (!wants_progress_thread_ || progress_thread_) {
+    return;
+  }
   try {
-    start_acceptor(progress_acceptor_, progress_thread_.emplace(*loop_).loop());
-    progress_thread_->start();
-    acceptor_->stop_accepting();
+    progress_thread_.emplace(*loop_).start();
   } catch (const Error& error) {
-    progress_acceptor_.reset();
     progress_thread_.reset();
+    has_progress_thread_failed_ = true;
     loop_->log().write(LogLevel::warning,
                        "the worker has no agent, so peers have to wait for its progress: {}",
                        error.what());
+  }
+}
+
+void ConnectionManager::move_handshakes_to_progress_thread() {
+  are_handshakes_on_progress_thread_ = true;
+  acceptor_->stop_accepting();
+  Loop& loop = progress_thread_->loop();
+  loop.mailbox().post([this, &loop, share = listen_sockets_->share()] {
+    make_acceptor(progress_acceptor_, loop, share);
+  });
+  for (const auto& [socket, kind] : listen_sockets_->sockets()) {
+    serve(*socket, kind);
   }
 }
 
@@ -119,7 +141,7 @@ Task<> ConnectionManager::accept(Loop& loop, std::unique_ptr<ServerHandshake> ha
 
 void ConnectionManager::connect_in_background(std::stop_token stop, Connect connect,
                                               OnConnected on_connected) {
-  if (!progress_thread_) {
+  if (!are_handshakes_on_progress_thread_) {
     connects_.spawn(
         run_connect(*loop_, std::move(stop), std::move(connect), std::move(on_connected)));
     return;

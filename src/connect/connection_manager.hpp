@@ -17,7 +17,7 @@ namespace verbline::detail {
 
 /// Makes the connections of a running worker that no task of the program awaits: it accepts the
 /// clients that hold one of the worker's descriptors, and connects queue pairs in the background.
-/// It owns the progress thread, which runs those handshakes once it has been started.
+/// It owns the progress thread, which runs those handshakes from the first `served_address` on.
 class ConnectionManager : NonMovable {
  public:
   /// What the connection manager needs from the layers above it.
@@ -54,13 +54,18 @@ class ConnectionManager : NonMovable {
   /// the worker lock before then, `on_connected` is not called.
   void connect_in_background(std::stop_token stop, Connect connect, OnConnected on_connected);
 
+  /// Called with the link of each new endpoint. If the link needs a reader at all times, this
+  /// starts the progress thread, provided that the worker's options allow one.
+  void keep_reading(const Link& link);
+
   /// Applies the worker's fault plan to a new link. It needs the worker lock.
   void inject_faults(EstablishedLink& established) { faults_.inject(established); }
 
  private:
-  void start_acceptor(std::optional<Acceptor>& acceptor, Loop& loop);
+  void make_acceptor(std::optional<Acceptor>& acceptor, Loop& loop, PortShare* share);
   void start_progress_thread();
-  void serve(const Fd& socket);
+  void move_handshakes_to_progress_thread();
+  void serve(const Fd& socket, SocketKind kind);
   [[nodiscard]] bool is_for_this_worker(const Identity& identity) const;
   [[nodiscard]] AuthPolicy policy_for(const Identity& identity) const;
   Task<> accept(Loop& loop, std::unique_ptr<ServerHandshake> handshake);
@@ -77,11 +82,14 @@ class ConnectionManager : NonMovable {
   Handler* handler_;
   FaultInjector faults_;
   bool wants_progress_thread_;
+  bool has_progress_thread_failed_ = false;
+  bool are_handshakes_on_progress_thread_ = false;
 
   std::optional<ListenSockets> listen_sockets_;
   std::optional<Acceptor> acceptor_;
   LoopScope connects_;
   std::optional<ProgressThread> progress_thread_;
+  /// It is made and used on the progress thread.
   std::optional<Acceptor> progress_acceptor_;
 };
 

@@ -74,14 +74,22 @@ std::vector<const Fd*> ListenSockets::refresh() {
   return added;
 }
 
-void ListenSockets::serve_with(Acceptor& acceptor) const {
+std::vector<std::pair<const Fd*, SocketKind>> ListenSockets::sockets() const {
+  std::vector<std::pair<const Fd*, SocketKind>> all;
   if (local_socket_) {
-    acceptor.serve(local_socket_, SocketKind::local);
+    all.emplace_back(&local_socket_, SocketKind::local);
   }
   if (port_) {
     for (const Fd& socket : port_->sockets()) {
-      acceptor.serve(socket, SocketKind::network);
+      all.emplace_back(&socket, SocketKind::network);
     }
+  }
+  return all;
+}
+
+void ListenSockets::serve_with(Acceptor& acceptor) const {
+  for (const auto& [socket, kind] : sockets()) {
+    acceptor.serve(*socket, kind);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "connect/acceptor.hpp"
@@ -26,6 +27,9 @@ class ListenSockets {
 
   /// Null unless the worker was given its port.
   [[nodiscard]] PortShare* share() const noexcept { return share_.get(); }
+
+  /// Every socket, as of the last `refresh`. Each stays in its place while this object lives.
+  [[nodiscard]] std::vector<std::pair<const Fd*, SocketKind>> sockets() const;
 
   /// Makes `acceptor` accept from each socket. This object must outlive the acceptor.
   void serve_with(Acceptor& acceptor) const;

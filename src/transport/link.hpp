@@ -116,6 +116,9 @@ struct LinkTraits {
   /// Whether frames stay in this process until `flush`.
   bool buffered = false;
   bool is_encrypted = false;
+  /// Whether frames that have left the sender's process can be lost with its end of the link, for
+  /// as long as this side does not read.
+  bool loses_unread = false;
   /// See `Poller::poll_cost_`.
   std::uint32_t poll_cost = 1;
 };

@@ -164,13 +164,16 @@ void WorkerCore::on_accepted(const Identity& identity, HandshakeResult result) {
     attach_responder(*soft_device(), identity, std::move(result.link));
     return;
   }
+  connection_manager_->keep_reading(*result.link.link);
   unaccepted_peers_.push(tables_->endpoints().add(std::move(result.link), result.session));
   loop_->notify(peer_connected_);
 }
 
 Endpoint WorkerCore::adopt(HandshakeResult result) {
   const WorkerGuard locked(*loop_);
-  connection_manager("connecting").inject_faults(result.link);
+  ConnectionManager& manager = connection_manager("connecting");
+  manager.inject_faults(result.link);
+  manager.keep_reading(*result.link.link);
   return EndpointFactory::owning(tables_->endpoints().add(std::move(result.link), result.session));
 }
 

@@ -237,6 +237,33 @@ async def test_killed_peer_fails_the_operations_that_depend_on_it(context):
                 await receive
 
 
+@pytest.mark.parametrize("ending", ["pass", "worker.close()"], ids=["exit", "close"])
+async def test_busy_receiver_gets_every_message_whose_send_succeeded(context, ending):
+    async with verbline.Worker(context) as worker:
+        with start_program(
+            f"""
+            import contextlib, sys, verbline
+            worker = verbline.blocking.Worker()
+            peer = worker.connect(verbline.Descriptor(sys.argv[1]))
+            peer.tag_send(0, b"")
+            sys.stdin.read()
+            sent = 0
+            with contextlib.suppress(TimeoutError):
+                while sent < 300:
+                    peer.tag_send(1, bytes(7000), timeout=0.3)
+                    sent += 1
+            print(sent)
+            {ending}
+            """,
+            worker.address,
+        ) as program:
+            await worker.tag_recv(0, bytearray())
+            sent = int(program.communicate(timeout=PATIENCE)[0])  # It blocks the loop.
+        assert sent > 0
+        for _ in range(sent):
+            await worker.tag_recv(1, bytearray(7000), timeout=PATIENCE)
+
+
 async def test_exit_reports_what_a_busy_peer_has_not_taken(context):
     async with verbline.Worker(context) as worker:
         with start_program(

@@ -184,14 +184,14 @@ TEST_P(Agents, SendsLandInTheReceivesOfAnAbsentProgram) {
   }
 }
 
-TEST_P(Agents, ThreadLivesFromTheFirstGrantOrQueuePairUntilStopOrDestruction) {
+TEST_P(Agents, ThreadLivesFromTheFirstGrantQueuePairOrTcpPeerUntilStopOrDestruction) {
   const NewThreads threads;
   auto own = std::make_unique<Node>(options(), WorkerOptions(), Helped::by_agent);
   Ends ends = join(node, *own);
   const Listener listener = own->listen("127.0.0.1:0");
   EXPECT_TRUE(delivers(node, ends.near, *own));
   const Exposed unhelped(node, route(), small);
-  EXPECT_TRUE(threads.number(0));
+  EXPECT_TRUE(threads.number(route().transport == Transport::tcp ? 1 : 0));
 
   const Exposed first(*own, route(), small);
   EXPECT_TRUE(threads.number(1));

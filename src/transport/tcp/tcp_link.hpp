@@ -19,6 +19,7 @@ inline constexpr LinkTraits link_traits{.transport = Transport::tcp,
                                         .max_reserve = max_frame,
                                         .eager_limit = max_frame,
                                         .buffered = true,
+                                        .loses_unread = true,
                                         .poll_cost = 64};
 
 /// A link that carries frames over a connected TCP socket, which `tune_socket` has configured.
