@@ -42,6 +42,7 @@ DescriptorData ConnectionManager::served_address() {
   DescriptorData data = address();
   start_progress_thread();
   if (progress_thread_ && !are_handshakes_on_progress_thread_) {
+    progress_thread_->check_often();
     move_handshakes_to_progress_thread();
   }
   return data;

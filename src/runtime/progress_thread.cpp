@@ -15,7 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::chrono::microseconds check_interval = 4ms;
+constexpr std::chrono::microseconds long_check_interval = 100ms;
+constexpr std::chrono::microseconds short_check_interval = 4ms;
 constexpr auto max_spin = 50us;
 
 /// The shorter interval after a takeover that found work. The worker may have taken the lock back
@@ -34,7 +35,8 @@ ProgressThread::ProgressThread(Loop& worker)
     : worker_(&worker),
       own_loop_(make_ref<Loop>(worker.log())),
       tasks_(*own_loop_),
-      spinner_(max_spin) {}
+      spinner_(max_spin),
+      check_interval_(long_check_interval) {}
 
 ProgressThread::~ProgressThread() { stop(); }
 
@@ -54,6 +56,13 @@ void ProgressThread::stop() noexcept {
   own_loop_->mailbox().signal();
   thread_.join();
   unwatch();
+}
+
+void ProgressThread::check_often() {
+  own_loop_->mailbox().post([this] {
+    check_interval_ = short_check_interval;
+    next_check_ = {};
+  });
 }
 
 void ProgressThread::spawn(std::function<Task<>()> make) {
@@ -93,7 +102,7 @@ Clock::time_point ProgressThread::check_worker(Clock::time_point now) {
   if (now < next_check_) {
     return next_check_;
   }
-  next_check_ = now + check_interval;
+  next_check_ = now + check_interval_;
   const std::uint64_t iterations = worker_->iterations();
   if (std::exchange(iterations_seen_, iterations) != iterations) {
     return next_check_;
@@ -125,7 +134,7 @@ Clock::time_point ProgressThread::serve_links(Clock::time_point now,
   if (!has_taken_over_) {
     unwatch();
     return next_check_ =
-               now + (std::exchange(found_work_, false) ? busy_check_interval : check_interval);
+               now + (std::exchange(found_work_, false) ? busy_check_interval : check_interval_);
   }
   worker_is_armed_ = worker_->was_armed();
   serve_at_ = now;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,7 +16,7 @@ namespace verbline::detail {
 /// A thread that serves a worker's links while the application makes no progress. It also runs its
 /// own loop, for library tasks that must never wait for the application.
 ///
-/// The thread reads the worker's iteration count every few milliseconds. If the count has not
+/// The thread reads the worker's iteration count at an interval. If the count has not
 /// changed, the thread takes over the worker lock, and serves the links until the worker's thread
 /// takes the lock back. The periodic check stops while the worker sleeps inside the library, and
 /// while the progress thread has taken over and has no work.
@@ -29,6 +30,10 @@ class ProgressThread final : Watch, NonMovable {
 
   void start();
   void stop() noexcept;
+
+  /// Shortens the interval to a few milliseconds, for peers that wait for an answer. Until then it
+  /// is so long that the checks do not show in the worker's latency.
+  void check_often();
 
   /// Calls `make` on the progress thread, and runs the resulting task on that thread's loop.
   void spawn(std::function<Task<>()> make);
@@ -48,6 +53,7 @@ class ProgressThread final : Watch, NonMovable {
   LoopScope tasks_;
   Spinner spinner_;
   std::uint64_t iterations_seen_ = 0;
+  std::chrono::microseconds check_interval_;
   Clock::time_point next_check_;
   /// The time at which the pending events of the worker's links are to be handled.
   Clock::time_point serve_at_ = Clock::time_point::max();
