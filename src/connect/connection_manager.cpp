@@ -28,7 +28,7 @@ DescriptorData ConnectionManager::address() {
     listen_sockets_.emplace(local_, port_settings_, [this](const ServerHandshake& client) {
       return is_for_this_worker(client.identity());
     });
-    make_acceptor(acceptor_, *loop_, listen_sockets_->share());
+    make_acceptor(acceptor_, *loop_);
     listen_sockets_->serve_with(*acceptor_);
   }
   for (const Fd* socket : listen_sockets_->refresh()) {
@@ -55,15 +55,14 @@ void ConnectionManager::keep_reading(const Link& link) {
   }
 }
 
-void ConnectionManager::make_acceptor(std::optional<Acceptor>& acceptor, Loop& loop,
-                                      PortShare* share) {
+void ConnectionManager::make_acceptor(std::optional<Acceptor>& acceptor, Loop& loop) {
   Acceptor::Handlers handlers{
       .policy_for = [this](const ServerHandshake& client) { return policy_for(client.identity()); },
       .on_authenticated =
           [this, &loop](std::unique_ptr<ServerHandshake> handshake) {
             return accept(loop, std::move(handshake));
           }};
-  acceptor.emplace(loop, local_, std::move(handlers), share);
+  acceptor.emplace(loop, local_, std::move(handlers), listen_sockets_->share());
 }
 
 void ConnectionManager::serve(const Fd& socket, SocketKind kind) {
@@ -94,9 +93,7 @@ void ConnectionManager::move_handshakes_to_progress_thread() {
   are_handshakes_on_progress_thread_ = true;
   acceptor_->stop_accepting();
   Loop& loop = progress_thread_->loop();
-  loop.mailbox().post([this, &loop, share = listen_sockets_->share()] {
-    make_acceptor(progress_acceptor_, loop, share);
-  });
+  loop.mailbox().post([this, &loop] { make_acceptor(progress_acceptor_, loop); });
   for (const auto& [socket, kind] : listen_sockets_->sockets()) {
     serve(*socket, kind);
   }

@@ -62,7 +62,7 @@ class ConnectionManager : NonMovable {
   void inject_faults(EstablishedLink& established) { faults_.inject(established); }
 
  private:
-  void make_acceptor(std::optional<Acceptor>& acceptor, Loop& loop, PortShare* share);
+  void make_acceptor(std::optional<Acceptor>& acceptor, Loop& loop);
   void start_progress_thread();
   void move_handshakes_to_progress_thread();
   void serve(const Fd& socket, SocketKind kind);

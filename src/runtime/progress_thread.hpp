@@ -16,10 +16,10 @@ namespace verbline::detail {
 /// A thread that serves a worker's links while the application makes no progress. It also runs its
 /// own loop, for library tasks that must never wait for the application.
 ///
-/// The thread reads the worker's iteration count at an interval. If the count has not
-/// changed, the thread takes over the worker lock, and serves the links until the worker's thread
-/// takes the lock back. The periodic check stops while the worker sleeps inside the library, and
-/// while the progress thread has taken over and has no work.
+/// The thread reads the worker's iteration count at an interval. If the count has not changed, the
+/// thread takes over the worker lock, and serves the links until the worker's thread takes the lock
+/// back. The periodic check stops while the worker sleeps inside the library, and while the
+/// progress thread has taken over and has no work.
 class ProgressThread final : Watch, NonMovable {
  public:
   /// Before `start` and after `stop`, the progress thread's loop belongs to the worker's thread.
